@@ -1,0 +1,1 @@
+"""Serial Numba kernels over ranges of rows. Internal to fleetmeans: see docs/architecture.md."""

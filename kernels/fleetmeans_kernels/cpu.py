@@ -1,0 +1,60 @@
+"""What Numba compiles for, and every size that depends on it."""
+
+from typing import NamedTuple
+
+from llvmlite import binding
+from numba import config
+
+NAME: str = config.CPU_NAME or binding.get_host_cpu_name()
+FEATURES: str = (
+    binding.get_host_cpu_features().flatten()
+    if config.CPU_FEATURES is None
+    else config.CPU_FEATURES
+)
+
+#: Centers in a panel: one cache line of float32. LLVM splits it into the registers it has.
+LANES = 16
+#: Rows in a tile. Their accumulators fill half of AVX2's or NEON's register file.
+TILE_ROWS = 4
+#: Features that the int8 tile sums before it widens the sum.
+RUN = 32
+#: A batch's results and its packed rows each stay within about this much of the L2 cache.
+BATCH_BYTES = 192 * 1024
+
+
+class Limits(NamedTuple):
+    """How large the int8 codes of a vector may be."""
+
+    code: float
+    half_run: float  # the norm of the 16 codes of a run that meet in one 16-bit lane
+
+
+class Int8Dot(NamedTuple):
+    """One family's instruction for sums of byte products."""
+
+    name: str
+    needs: tuple[str, ...]
+    intrinsic: str
+    lanes: int  # 32-bit lanes in a register
+    row_offset: int = 128  # x86 takes one operand unsigned, so rows are stored with an offset
+    sum_bits: int = 32
+    rows: Limits = Limits(127, 1024)
+    centers: Limits = Limits(127, 1024)
+
+
+# The 16-bit multiply-add saturates a pair of products, which 2 * 255 * 64 stays below. Sums of
+# pairs wrap, which is harmless while the true sum fits: 255 * 128 does, by Cauchy-Schwarz.
+_SHORT_ROWS, _SHORT_CENTERS = Limits(127, 255), Limits(64, 128)
+
+INT8_DOTS = (
+    Int8Dot("AVX-512 VNNI", ("avx512vnni",), "llvm.x86.avx512.vpdpbusd.512", 16),
+    Int8Dot("AVX-VNNI", ("avxvnni",), "llvm.x86.avx512.vpdpbusd.256", 8),
+    Int8Dot(
+        "AVX2", ("avx2",), "llvm.x86.avx2.pmadd.ub.sw", 8, 128, 16, _SHORT_ROWS, _SHORT_CENTERS
+    ),
+    Int8Dot("Arm dot product", ("dotprod",), "llvm.aarch64.neon.sdot.v4i32.v16i8", 4, 0),
+)
+#: The best that this CPU has, or None: then only the float tile is used.
+INT8_DOT = next(
+    (dot for dot in INT8_DOTS if all(f"+{need}" in FEATURES.split(",") for need in dot.needs)), None
+)

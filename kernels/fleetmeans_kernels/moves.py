@@ -1,0 +1,42 @@
+"""What dense and sparse sums share: finding the rows that moved, and each cluster's ledger."""
+
+from fleetmeans_kernels.compiler import Array, inlined
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.vector import differs, get, load, lowest_bit, store
+
+#: A ledger's columns: the members of positive weight, their weight and their weighted squared
+#: distance from the cluster's anchor; then the last two for all rows that have left.
+COUNT, WEIGHT, SQUARE, WEIGHT_LEFT, SQUARE_LEFT, LEDGER = range(6)
+
+
+@inlined
+def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array) -> tuple[int, int]:
+    """List rows from `first` on whose label is not the cluster that they are counted in.
+
+    Stops at `last` or when `out` is full, and returns the next row and the count.
+    """
+    count = 0
+    while first + LANES <= last and count + LANES <= out.size:
+        mask = differs(load(labels, first), load(counted, first))
+        while mask:
+            store(out, count, first + lowest_bit(mask))
+            mask &= mask - 1
+            count += 1
+        first += LANES
+    while first < last and count < out.size:
+        store(out, count, first)
+        count += get(labels, first) != get(counted, first)
+        first += 1
+    return first, count
+
+
+@inlined
+def book(ledger: Array, cluster: int, weight: float, square: float) -> None:
+    """Enter a row that joins a cluster or, with a negative weight, leaves it."""
+    at = cluster * LEDGER
+    store(ledger, at + COUNT, get(ledger, at + COUNT) + (1 if weight > 0 else -1))
+    store(ledger, at + WEIGHT, get(ledger, at + WEIGHT) + weight)
+    store(ledger, at + SQUARE, get(ledger, at + SQUARE) + weight * square)
+    if weight < 0:
+        store(ledger, at + WEIGHT_LEFT, get(ledger, at + WEIGHT_LEFT) - weight)
+        store(ledger, at + SQUARE_LEFT, get(ledger, at + SQUARE_LEFT) - weight * square)

@@ -1,0 +1,104 @@
+"""The distance from every row to every center, accurate in float64 whatever the offset."""
+
+from typing import Any
+
+from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.cpu import TILE_ROWS
+from fleetmeans_kernels.distance import distance
+from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source
+from fleetmeans_kernels.tasks import claim
+from fleetmeans_kernels.vector import (
+    LINE,
+    QUAD,
+    get,
+    get_wide,
+    load_line,
+    load_quad,
+    multiply_add,
+    root,
+    store,
+)
+
+#: A distance from a dot product that is this far below |x|^2 + |c|^2 has lost too many digits.
+CANCELLED = 1e-3
+
+
+@inlined
+def _difference_tile(block: Array, r: int, panels: Array, panel: int) -> tuple[Any, Any, Any, Any]:
+    d = block.shape[1]
+    sum0 = sum1 = sum2 = sum3 = load_line(panels, 0) * 0
+    for f in range(d):
+        centers = load_line(panels, (panel * d + f) * LINE)
+        gap0, gap1 = centers - get(block, r * d + f), centers - get(block, (r + 1) * d + f)
+        gap2, gap3 = centers - get(block, (r + 2) * d + f), centers - get(block, (r + 3) * d + f)
+        sum0, sum1 = multiply_add(gap0, gap0, sum0), multiply_add(gap1, gap1, sum1)
+        sum2, sum3 = multiply_add(gap2, gap2, sum2), multiply_add(gap3, gap3, sum3)
+    return sum0, sum1, sum2, sum3
+
+
+@kernel
+def dense_distances(
+    queue: Array, rows: DenseRows, panels: Array, out: Array, block: Array, results: Array
+) -> None:
+    """Write the distances to centers packed as (panels, d, LINE) float64.
+
+    `block` (rows, d) and `results` (rows, panels * LINE) are float64 scratch for whole tiles.
+    """
+    d, k, width = block.shape[1], out.shape[1], results.shape[1]
+    first = last = 0
+    while True:
+        if first >= last:
+            first, last = claim(queue)
+        if first >= last:
+            return
+        count = min(len(block), last - first)
+        for r in range(count):
+            row = source(rows, first + r) * d
+            for f in range(d):
+                store(block, r * d + f, get_wide(rows.values, row + f))
+        for panel in range(len(panels)):
+            for r in range(0, count, TILE_ROWS):
+                at = r * width + panel * LINE
+                for sums in _difference_tile(block, r, panels, panel):
+                    store(results, at, root(sums))
+                    at += width
+        for r in range(count):
+            for j in range(k):
+                store(out, (first + r) * k + j, get(results, r * width + j))
+        first += count
+
+
+@kernel
+def sparse_distances(
+    queue: Array, rows: SparseRows, table: TermTable, out: Array, dots: Array
+) -> None:
+    """Write the distances to a table's centers. `dots` is (stride,) float64 zeros."""
+    k = out.shape[1]
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            begin, end = entries(rows, i)
+            square = 0.0
+            for entry in range(begin, end):
+                term, value = get(rows.terms, entry), get_wide(rows.values, entry)
+                square += value * value
+                start = get(table.start, term)
+                if start < table.postings:
+                    for j in range(0, table.stride, QUAD):
+                        line = load_quad(table.values, start + j)
+                        store(dots, j, multiply_add(line, value, load_quad(dots, j)))
+                else:
+                    for place in range(start, start + get(table.length, term)):
+                        j = get(table.owner, place - table.postings)
+                        store(dots, j, get(dots, j) + value * get_wide(table.values, place))
+            for j in range(k):
+                factor = get(table.factor, j)
+                squares = square + get(table.square, j) * factor * factor
+                estimate = squares - 2 * factor * get(dots, j)
+                if estimate < CANCELLED * squares:
+                    estimate = distance(rows, i, table, j)
+                store(out, i * k + j, root(estimate))
+                store(dots, j, 0.0)

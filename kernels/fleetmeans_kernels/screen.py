@@ -1,0 +1,91 @@
+"""What every screen has in common.
+
+A screen bounds distances cheaply, in float32 and in units of `Panels.scale`. It works on a
+*batch*: some rows, each paired with some panels of `LANES` centers. For each pair it writes a lower
+bound for every lane; `upper_bound` turns any of them into the matching upper bound.
+
+Each screen has an estimate s of the squared distance between stand-ins for the row x and the center
+c, which lie within e(x) and e(c) of them. Rounding moves s by at most a relative error, and by
+slack(x) * (|x|^2 + |c|^2) if it was computed from a dot product. So, with e = e(x) + e(c),
+
+    lower = sqrt(s - slack * (|x|^2 + |c|^2)) * shrink - e
+    upper = (sqrt((lower + e)^2 + 2 * slack * (|x|^2 + |c|^2)) + e) * grow
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.centers import Centers
+from fleetmeans_kernels.compiler import Array, inlined
+from fleetmeans_kernels.rows import Rows
+from fleetmeans_kernels.vector import get, load, maximum, multiply_add, root
+
+#: The relative error of one float32 operation.
+ROUNDING = 2.0**-24
+#: Scaled values are at most about 2^30, so no distance comes near this.
+FAR = np.float32(2.0**100)
+#: Squares below 2^-126 underflow. This much in every e covers 2^26 of them.
+TINY = 2.0**-50
+#: A margin for the handful of roundings in one step of bookkeeping.
+UP, DOWN = np.float32(1 + 8 * ROUNDING), np.float32(1 - 8 * ROUNDING)
+
+
+class Panels(NamedTuple):
+    """The centers' places in the panels. A *slot* is panel * LANES + lane."""
+
+    center: Array  # (slots,) int32: who is in a slot; -1 pads the last panel
+    slot: Array  # (k,) int32: the inverse
+    square: Array  # (slots,) float32: |c|^2
+    error: Array  # (slots,) float32: e(c); -FAR in the padding, which puts it out of reach
+    scale: float
+    shrink: np.float32
+    grow: np.float32
+
+
+class Batch(NamedTuple):
+    """One thread's rows in hand. The pairs of row r are numbered from start[r] to start[r + 1]."""
+
+    row: Array  # (rows,) int64
+    start: Array  # (rows + 1,) int64
+    square: Array  # (rows,) float32: |x|^2
+    error: Array  # (rows,) float32: e(x)
+    slack: Array  # (rows,) float32
+    panel: Array  # (pairs,) int32
+    lower: Array  # (pairs, LANES) float32
+    least: Array  # (pairs,) float32: the least lane of `lower`
+    finalists: Array  # (panels,) int64: for one row's pairs, masks of the lanes that may win
+
+
+def screen_batch(
+    screen: Any, rows: Rows, centers: Centers, panels: Panels, batch: Batch, count: int
+) -> None:
+    """Fill in `square`, `error`, `slack` and `lower` for the first `count` rows of a batch."""
+    raise NotImplementedError
+
+
+def drop_ties(screen: Any, rows: Rows, centers: Centers, batch: Batch, r: int) -> None:
+    """Clear any of row r's `finalists` that are known, cheaply, to lose by the reference."""
+    raise NotImplementedError
+
+
+@inlined
+def lower_bounds(estimates: Any, errors: Any, panels: Panels) -> Any:
+    """Return lower bounds from estimates that are already free of slack."""
+    return root(maximum(estimates, 0)) * panels.shrink - errors
+
+
+@inlined
+def lower_bounds_from_dots(dots: Any, panels: Panels, slot: int, batch: Batch, r: int) -> Any:
+    """Return lower bounds for the panel at `slot`, from the dot products with row r."""
+    squares = load(panels.square, slot) + get(batch.square, r)
+    estimates = multiply_add(dots, -2, squares * (np.float32(1) - get(batch.slack, r)))
+    return lower_bounds(estimates, load(panels.error, slot) + get(batch.error, r), panels)
+
+
+@inlined
+def upper_bound(lower: np.float32, panels: Panels, slot: int, batch: Batch, r: int) -> np.float32:
+    """Return the upper bound that goes with the lower one for row r and a slot."""
+    error = get(panels.error, slot) + get(batch.error, r)
+    slack = get(batch.slack, r) * (get(panels.square, slot) + get(batch.square, r))
+    return (root(multiply_add(lower + error, lower + error, slack + slack)) + error) * panels.grow

@@ -1,0 +1,225 @@
+"""The center update for sparse rows: sums by difference, laid out like the `TermTable`.
+
+Threads own ranges of terms, and each entry takes its moves in row order, so no thread count changes
+a bit. An entry counts its rows, and vanishes without residue when the last one leaves. A term is
+then in no more clusters than rows, which is all the room that its posting list needs.
+"""
+
+from typing import Any, NamedTuple
+
+from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.distance import add_product
+from fleetmeans_kernels.moves import book, list_moves
+from fleetmeans_kernels.rows import SparseRows, entries, weight
+from fleetmeans_kernels.tasks import claim, stopped
+from fleetmeans_kernels.vector import (
+    get,
+    get_wide,
+    load_like,
+    load_quad,
+    multiply_add,
+    rounded_like,
+    store,
+)
+
+#: The rows of a chunk's report: the sum of squares as high and low part, and the squared shift.
+HIGH, LOW, SHIFT, REPORT = range(4)
+
+
+class SparseSums(NamedTuple):
+    """Each cluster's sum, in the places that `TermTable.start` gives."""
+
+    length: Array  # (d,) int32
+    owner: Array  # int32
+    totals: Array  # float64
+    counts: Array  # int32: the rows in each total
+    ledger: Array  # (k, LEDGER) float64, about the origin
+
+
+@inlined
+def _add_entry(
+    sums: SparseSums, table: TermTable, term: int, j: int, value: float, rows: int
+) -> None:
+    """Add a value to cluster j's sum for a term, and 1 or -1 to its count of rows."""
+    start = get(table.start, term)
+    place, end = start + j, 0
+    if start >= table.postings:
+        place, end = start, start + get(sums.length, term)
+        while place < end and get(sums.owner, place - table.postings) != j:
+            place += 1
+        if place == end:
+            store(sums.owner, place - table.postings, j)
+            store(sums.length, term, end + 1 - start)
+    count = get(sums.counts, place) + rows
+    store(sums.counts, place, count)
+    store(sums.totals, place, get(sums.totals, place) + value if count else 0.0)
+    if end and not count:
+        _drop_posting(sums, table, term, place)
+
+
+@inlined
+def _drop_posting(sums: SparseSums, table: TermTable, term: int, place: int) -> None:
+    """Close the gap with the list's last posting, and leave zeros behind that."""
+    length = get(sums.length, term) - 1
+    last = get(table.start, term) + length
+    store(sums.length, term, length)
+    store(sums.owner, place - table.postings, get(sums.owner, last - table.postings))
+    store(sums.totals, place, get(sums.totals, last))
+    store(sums.counts, place, get(sums.counts, last))
+    store(sums.totals, last, 0.0)
+    store(sums.counts, last, 0)
+
+
+@kernel
+def move_sparse(
+    queue: Array,
+    rows: SparseRows,
+    table: TermTable,
+    sums: SparseSums,
+    labels: Array,
+    counted: Array,
+    parts: int,
+    moved: Array,
+    mine: Array,
+) -> int:
+    """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
+
+    A task is one of `parts` ranges of terms. `moved` and `mine` are a thread's int64 scratch, the
+    second as long as the longest row.
+    """
+    moves = 0
+    while True:
+        part, end = claim(queue)
+        if part >= end:
+            return moves
+        low, high = table.start.size * part // parts, table.start.size * (part + 1) // parts
+        first = 0
+        while first < labels.size and not stopped(queue):
+            first, count = list_moves(labels, counted, first, labels.size, moved)
+            moves += count if part == 0 else 0
+            for at in range(count):
+                i = get(moved, at)
+                start, stop = entries(rows, i)
+                owned, square = 0, 0.0
+                for entry in range(start, stop):
+                    term, value = get(rows.terms, entry), get_wide(rows.values, entry)
+                    square += value * value
+                    store(mine, owned, entry)
+                    owned += (low <= term) & (term < high)
+                w, j, sign = -weight(rows, i), get(counted, i), -1
+                for _ in range(2):  # out of the old cluster, then into the new one
+                    if j >= 0 and w != 0:
+                        if part == 0:
+                            book(sums.ledger, j, w, square)
+                        for own in range(owned):
+                            entry = get(mine, own)
+                            value = w * get_wide(rows.values, entry)
+                            _add_entry(sums, table, get(rows.terms, entry), j, value, sign)
+                    w, j, sign = -w, get(labels, i), 1
+
+
+@kernel
+def clear_sparse(table: TermTable, sums: SparseSums, terms: Array, cleared: Array) -> None:
+    """Empty the sums of the clusters that are flagged in `cleared`."""
+    for term in terms:
+        start = get(table.start, term)
+        if start < table.postings:
+            for j in range(cleared.size):
+                if get(cleared, j):
+                    store(sums.totals, start + j, 0.0)
+                    store(sums.counts, start + j, 0)
+        else:
+            for place in range(start + get(sums.length, term) - 1, start - 1, -1):
+                if get(cleared, get(sums.owner, place - table.postings)):
+                    _drop_posting(sums, table, term, place)
+
+
+@inlined
+def add_square(report: Array, stride: int, j: int, value: Any) -> None:
+    """Add the square of a value, or of a vector of them, to a report at center j."""
+    high, low = HIGH * stride + j, LOW * stride + j
+    highs, lows = add_product(
+        load_like(report, high, value), load_like(report, low, value), value, value
+    )
+    store(report, high, highs)
+    store(report, low, lows)
+
+
+@inlined
+def _average_line(
+    table: TermTable, sums: SparseSums, start: int, weights: Array, quads: Array, report: Array
+) -> None:
+    for at in range(quads.size):
+        j = get(quads, at)
+        mean = rounded_like(load_quad(sums.totals, start + j) / load_quad(weights, j), table.values)
+        step = mean - load_quad(table.values, start + j)
+        store(table.values, start + j, mean)
+        store(table.screen, start + j, mean * table.scale)
+        add_square(report, table.stride, j, mean)
+        shift = SHIFT * table.stride + j
+        store(report, shift, multiply_add(step, step, load_quad(report, shift)))
+
+
+@inlined
+def _average_postings(
+    table: TermTable, sums: SparseSums, term: int, weights: Array, report: Array, steps: Array
+) -> None:
+    start, length = get(table.start, term), get(sums.length, term)
+    old_end, shift = start + get(table.length, term), SHIFT * table.stride
+    # The old list may have other owners, in another order: `steps` lines the two up.
+    for place in range(start, old_end):
+        store(steps, get(table.owner, place - table.postings), get_wide(table.values, place))
+    for place in range(start, start + length):
+        j = get(sums.owner, place - table.postings)
+        mean = rounded_like(get(sums.totals, place) / get(weights, j), table.values)
+        step = mean - get(steps, j)
+        store(steps, j, 0.0)
+        store(table.values, place, mean)
+        store(table.screen, place, mean * table.scale)
+        add_square(report, table.stride, j, mean)
+        store(report, shift + j, multiply_add(step, step, get(report, shift + j)))
+    for place in range(start, max(old_end, start + length)):
+        if place < old_end:
+            j = get(table.owner, place - table.postings)
+            store(
+                report,
+                shift + j,
+                multiply_add(get(steps, j), get(steps, j), get(report, shift + j)),
+            )
+            store(steps, j, 0.0)
+        store(table.owner, place - table.postings, get(sums.owner, place - table.postings))
+    store(table.length, term, length)
+
+
+@kernel
+def sparse_means(
+    queue: Array,
+    table: TermTable,
+    sums: SparseSums,
+    terms: Array,
+    cuts: Array,
+    weights: Array,
+    quads: Array,
+    reports: Array,
+    steps: Array,
+) -> None:
+    """Replace the table's centers with the clusters' means, in place.
+
+    A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. Only the
+    clusters from each of `quads` to QUAD further are brought up to date. `steps` is a thread's
+    (stride,) zeros.
+    """
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for chunk in range(first, last):
+            report = reports[chunk]
+            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
+                term = get(terms, at)
+                start = get(table.start, term)
+                if start < table.postings:
+                    _average_line(table, sums, start, weights, quads, report)
+                else:
+                    _average_postings(table, sums, term, weights, report, steps)

@@ -1,0 +1,153 @@
+"""Getting centers into and out of a `TermTable`."""
+
+from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.compiler import Array, kernel
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.distance import add_product
+from fleetmeans_kernels.rows import SparseRows, entries
+from fleetmeans_kernels.sums_sparse import HIGH, LOW, add_square
+from fleetmeans_kernels.tasks import claim
+from fleetmeans_kernels.vector import (
+    QUAD,
+    count_bits,
+    differs,
+    get,
+    get_wide,
+    load,
+    load_quad,
+    lowest_bit,
+    store,
+)
+
+
+@kernel
+def count_terms(queue: Array, rows: SparseRows, counts: Array) -> None:
+    """Add to a thread's own `counts` how many rows have each term."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            start, end = entries(rows, i)
+            for entry in range(start, end):
+                term = get(rows.terms, entry)
+                store(counts, term, get(counts, term) + 1)
+
+
+@kernel
+def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, values: Array) -> None:
+    """Compress a matrix to CSR. With `terms` empty, only count each row's non-zeros into `starts`."""
+    d = dense.shape[1]
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for j in range(first, last):
+            at = get(starts, j)
+            for f in range(0, d, LANES):
+                if f + LANES <= d:
+                    mask = differs(load(dense, j * d + f), 0)
+                else:
+                    mask = 0
+                    for lane in range(d - f):
+                        mask |= (get(dense, j * d + f + lane) != 0) << lane
+                if not terms.size:
+                    at += count_bits(mask)
+                    continue
+                while mask:
+                    term = f + lowest_bit(mask)
+                    mask &= mask - 1
+                    store(terms, at, term)
+                    store(values, at, get(dense, j * d + term))
+                    at += 1
+            if not terms.size:
+                store(starts, j, at)
+
+
+@kernel
+def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> None:
+    """Write the centers into an empty table that has room for them. The queue counts terms."""
+    while True:
+        low, high = claim(queue)
+        if low >= high:
+            return
+        for j in range(k):
+            first, last = entries(centers, j)
+            for entry in range(first, last):
+                term = get(centers.terms, entry)
+                if low <= term < high:
+                    start = get(table.start, term)
+                    place = start + j
+                    if start >= table.postings:
+                        place = start + get(table.length, term)
+                        store(table.length, term, place + 1 - start)
+                        store(table.owner, place - table.postings, j)
+                    store(table.values, place, get_wide(centers.values, entry))
+                    store(table.screen, place, get_wide(table.values, place) * table.scale)
+
+
+@kernel
+def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, reports: Array) -> None:
+    """Add up each center's squares chunk by chunk, to the same bits as `sparse_means`."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for chunk in range(first, last):
+            report = reports[chunk]
+            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
+                start = get(table.start, get(terms, at))
+                if start < table.postings:
+                    for j in range(0, table.stride, QUAD):
+                        add_square(report, table.stride, j, load_quad(table.values, start + j))
+                else:
+                    for place in range(start, start + get(table.length, get(terms, at))):
+                        j = get(table.owner, place - table.postings)
+                        add_square(report, table.stride, j, get_wide(table.values, place))
+
+
+@kernel
+def merge_squares(reports: Array, merged: Array, square: Array) -> None:
+    """Add the chunks' sums of squares, in order, for the centers flagged in `merged`."""
+    for j in range(merged.size):
+        if merged[j]:
+            high = low = 0.0
+            for chunk in range(len(reports)):
+                high, low = add_product(
+                    high, low + reports[chunk, LOW, j], reports[chunk, HIGH, j], 1.0
+                )
+            square[HIGH, j], square[LOW, j] = high, low
+
+
+@kernel
+def read_table(
+    queue: Array,
+    table: TermTable,
+    terms: Array,
+    cuts: Array,
+    ends: Array,
+    columns: Array,
+    values: Array,
+) -> None:
+    """Write each chunk's non-zeros of center j from `ends[chunk, j]` on, and advance that.
+
+    With `columns` empty, nothing is written, so that `ends` counts them.
+    """
+    k = ends.shape[1]
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for chunk in range(first, last):
+            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
+                term = get(terms, at)
+                start = get(table.start, term)
+                common = start < table.postings
+                for offset in range(k if common else get(table.length, term)):
+                    value = get(table.values, start + offset)
+                    j = offset if common else get(table.owner, start + offset - table.postings)
+                    end = get(ends, chunk * k + j)
+                    store(ends, chunk * k + j, end + (value != 0))
+                    if columns.size and value != 0:
+                        store(columns, end, term)
+                        store(values, end, value * get(table.factor, j))

@@ -1,0 +1,154 @@
+"""The int8 tile.
+
+A vector's stand-in is `step * codes`, and its error e is the norm of what that leaves out. The dot
+product of two code vectors is an exact integer, so the triangle inequality certifies the result.
+
+Codes are stored four to an int32, a *word*. For each run of `RUN` features, a panel holds a vector
+that cancels the rows' offset, and then a vector for each word of the run.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.compiler import implements, inlined
+from fleetmeans_kernels.cpu import INT8_DOT, INT8_DOTS, LANES, RUN, Limits
+from fleetmeans_kernels.screen import ROUNDING, TINY, Batch, Panels, lower_bounds_from_dots
+from fleetmeans_kernels.screen_dense import (
+    ERROR,
+    FACTS,
+    SQUARE,
+    STEP,
+    Int8Screen,
+    listed,
+    pack_center,
+    pack_row,
+    slack,
+    tile,
+)
+from fleetmeans_kernels.vector import (
+    add_products,
+    convert,
+    finish_run,
+    first_lane,
+    get,
+    largest,
+    load,
+    magnitude,
+    maximum,
+    multiply_add,
+    nearest_integer,
+    negate_run,
+    root,
+    splat,
+    store,
+    store_bytes,
+    total,
+)
+
+#: 127 * 127 * d must fit an int32.
+MAX_FEATURES = 1 << 16
+WORDS = RUN // 4
+RUN_DEPTH = WORDS + 1
+
+_DOT = INT8_DOT or INT8_DOTS[0]  # without an instruction, nothing here is ever compiled
+_ROW_LIMITS, _CENTER_LIMITS, _OFFSET = _DOT.rows, _DOT.centers, _DOT.row_offset
+_SHORT_SUMS = _DOT.sum_bits == 16
+_OFFSET_WORD = np.full(4, _OFFSET, np.uint8).view(np.int32)[0]
+#: A 16-bit lane sums the first two codes of each word, and its neighbor the other two.
+_FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)
+#: Rounding 16 codes adds at most sqrt(16) / 2 to their norm; the rest covers float32's error.
+_ROUNDED_NORM = 2.01
+
+
+@inlined
+def _step(screen: Int8Screen, limits: Limits) -> np.float32:
+    """Return the least step at which the codes of `centered` keep within the limits."""
+    tops, half_run = splat(np.float32(0)), np.float32(0)
+    for f in range(0, screen.origin.size, RUN):
+        a, b = load(screen.centered, f), load(screen.centered, f + LANES)
+        tops = maximum(maximum(magnitude(a), magnitude(b)), tops)
+        if _SHORT_SUMS:
+            squares = multiply_add(a, a, b * b)
+            first = squares * load(_FIRST_HALF, 0)
+            half_run = maximum(maximum(total(first), total(squares - first)), half_run)
+    step = maximum(largest(tops) / limits.code, root(half_run) / (limits.half_run - _ROUNDED_NORM))
+    return np.float32(maximum(step, TINY))
+
+
+@inlined
+def _quantize(screen: Int8Screen, place: int, limits: Limits, offset: int) -> tuple[Any, Any, Any]:
+    """Write the codes of `centered` to a place. Return its step, square and error."""
+    step, width = _step(screen, limits), screen.packed.shape[1]
+    inverse = np.float32(1) / step
+    squares = residues = splat(np.float32(0))
+    for word in range(0, width, LANES // 4):
+        values = load(screen.centered, 4 * word)
+        codes = nearest_integer(values * inverse)
+        store_bytes(screen.packed, place * width + word, convert(codes, np.int32) + offset)
+        residue = multiply_add(codes, -step, values)
+        squares, residues = (
+            multiply_add(codes, codes, squares),
+            multiply_add(residue, residue, residues),
+        )
+    square = total(squares) * step * step
+    # The sum of the residues has rounded, and so have the values, on their way to float32.
+    error = root(total(residues)) * 1.001 + 4 * ROUNDING * root(square) + TINY
+    return step, square, error
+
+
+@implements(pack_row, Int8Screen)
+def _pack_row(screen: Int8Screen, place: int) -> None:
+    step, square, error = _quantize(screen, place, _ROW_LIMITS, _OFFSET)
+    store(screen.facts, place * FACTS + STEP, step)
+    store(screen.facts, place * FACTS + SQUARE, square)
+    store(screen.facts, place * FACTS + ERROR, error)
+
+
+@implements(pack_center, Int8Screen)
+def _pack_center(screen: Int8Screen, panels: Panels, slot: int) -> None:
+    step, square, error = _quantize(screen, screen.spare, _CENTER_LIMITS, 0)
+    store(screen.steps, slot, step)
+    store(panels.square, slot, square)
+    store(panels.error, slot, error)
+    width = screen.packed.shape[1]
+    at = slot // LANES * screen.panels.shape[1] * LANES + slot % LANES
+    for run in range(screen.spare * width, (screen.spare + 1) * width, WORDS):
+        offsets = splat(np.int32(0))
+        for word in range(WORDS):
+            codes = get(screen.packed, run + word)
+            store(screen.panels, at + (1 + word) * LANES, codes)
+            offsets = add_products(offsets, _OFFSET_WORD, splat(np.int32(codes)))
+        store(screen.panels, at, first_lane(negate_run(offsets)))
+        at += RUN_DEPTH * LANES
+
+
+@implements(slack, Int8Screen)
+def _slack(screen: Int8Screen) -> float:
+    """Allow, twice over, a rounding for each term of a lane's sum of squares and 16 more."""
+    return 2 * ROUNDING * (screen.origin.size / LANES + 16)
+
+
+@implements(tile, Int8Screen)
+def _tile(screen: Int8Screen, panels: Panels, batch: Batch, panel: int, at: int) -> None:
+    r0, row0, out0 = listed(screen, at)
+    r1, row1, out1 = listed(screen, at + 1)
+    r2, row2, out2 = listed(screen, at + 2)
+    r3, row3, out3 = listed(screen, at + 3)
+    depth = panel * screen.panels.shape[1]
+    dot0 = dot1 = dot2 = dot3 = splat(np.int32(0))
+    for run in range(0, screen.packed.shape[1], WORDS):
+        sum0 = sum1 = sum2 = sum3 = load(screen.panels, depth * LANES)
+        for word in range(WORDS):
+            centers = load(screen.panels, (depth + 1 + word) * LANES)
+            sum0 = add_products(sum0, get(screen.packed, row0 + run + word), centers)
+            sum1 = add_products(sum1, get(screen.packed, row1 + run + word), centers)
+            sum2 = add_products(sum2, get(screen.packed, row2 + run + word), centers)
+            sum3 = add_products(sum3, get(screen.packed, row3 + run + word), centers)
+        dot0, dot1 = dot0 + finish_run(sum0), dot1 + finish_run(sum1)
+        dot2, dot3 = dot2 + finish_run(sum2), dot3 + finish_run(sum3)
+        depth += RUN_DEPTH
+    slot = panel * LANES
+    for dots, r, out in ((dot0, r0, out0), (dot1, r1, out1), (dot2, r2, out2), (dot3, r3, out3)):
+        scaled = convert(dots, np.float32) * load(screen.steps, slot) * get(screen.step, r)
+        store(batch.lower, out, lower_bounds_from_dots(scaled, panels, slot, batch, r))

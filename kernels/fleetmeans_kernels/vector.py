@@ -1,0 +1,489 @@
+"""Explicit SIMD for Numba. This is the one file that speaks LLVM.
+
+A `Vector` is a fixed number of lanes that LLVM spreads over the registers the CPU has, so the same
+kernel source serves every instruction set. `+ - * /` work lane by lane, and so do the functions
+here; a scalar operand is converted to the lane type and repeated. Memory access is unchecked, and
+offsets count elements from the start of a contiguous array, whatever its shape.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fleetmeans_kernels.cpu import INT8_DOT, LANES
+
+#: Numba has no float16, so such arrays reach the kernels viewed as this record.
+HALF = np.dtype([("float16", np.uint16)])
+#: Lanes of `load_quad`: one AVX2 register of float64.
+QUAD = 4
+#: Lanes of `load_line`: one cache line of float64.
+LINE = 8
+
+_I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+_F32, _F64 = ir.FloatType(), ir.DoubleType()
+
+
+class Vector(types.Type):
+    """`lanes` values of one dtype, held in registers."""
+
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+def _call(builder: Any, name: str, returns: Any, *args: Any, **options: Any) -> Any:
+    signature = ir.FunctionType(returns, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, args, **options)
+
+
+def _suffix(kind: Any) -> str:
+    if isinstance(kind, Vector):
+        return f"v{kind.lanes}{_suffix(kind.dtype)}"
+    return f"f{kind.bitwidth}"
+
+
+def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+
+def _shaped(like: Any, lane: Any) -> Any:
+    return ir.VectorType(lane, like.type.count) if isinstance(like.type, ir.VectorType) else lane
+
+
+def _constant(like: Any, lane: Any, value: float) -> Any:
+    kind = _shaped(like, lane)
+    return kind([value] * kind.count) if isinstance(kind, ir.VectorType) else kind(value)
+
+
+def _as(context: Any, builder: Any, value: Any, kind: Any, wanted: Any) -> Any:
+    """Convert a scalar to the wanted scalar or vector type. A vector must have it already."""
+    if isinstance(kind, Vector):
+        assert kind == wanted, f"{kind} meets {wanted}"
+        return value
+    if not isinstance(wanted, Vector):
+        return context.cast(builder, value, kind, wanted)
+    empty = context.get_value_type(wanted)(ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, kind, wanted.dtype), _I32(0))
+    return _pick(builder, first, empty, [0] * wanted.lanes)
+
+
+def _common(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Vector)), kinds[0])
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a lowering that brings all operands to one type and calls `emit`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = _common(*signature.args)
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, kind, *(_as(context, builder, *pair, kind) for pair in pairs))
+
+    return lower
+
+
+def _is_float(kind: Any) -> bool:
+    return isinstance(kind.dtype if isinstance(kind, Vector) else kind, types.Float)
+
+
+# Arithmetic
+
+
+def _define_operator(symbols: tuple[Any, ...], for_floats: str, for_integers: str) -> None:
+    def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, for_floats if _is_float(kind) else for_integers)(a, b)
+
+    def typer(a: Any, b: Any) -> Any:
+        return _common(a, b) if isinstance(_common(a, b), Vector) else None
+
+    for symbol in symbols:
+        type_callable(symbol)(lambda _: typer)
+        for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+            lower_builtin(symbol, *operands)(_lanewise(emit))
+
+
+_define_operator((operator.add, operator.iadd), "fadd", "add")
+_define_operator((operator.sub, operator.isub), "fsub", "sub")
+_define_operator((operator.mul, operator.imul), "fmul", "mul")
+_define_operator((operator.truediv,), "fdiv", "sdiv")
+
+
+def _builtin(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, kind: Any, *args: Any) -> Any:
+        return _call(builder, f"llvm.{name}.{_suffix(kind)}", args[0].type, *args)
+
+    return _lanewise(emit)
+
+
+def _choose(relation: str) -> Callable[..., Any]:
+    return _lanewise(lambda ir_, _, a, b: ir_.select(ir_.fcmp_ordered(relation, a, b), a, b))
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a * b + c, fused where the CPU can."""
+    return _common(a, b, c)(a, b, c), _builtin("fmuladd")
+
+
+@intrinsic
+def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a * b + c with a single rounding, on every CPU."""
+    return _common(a, b, c)(a, b, c), _builtin("fma")
+
+
+@intrinsic
+def root(_: Any, a: Any) -> Any:
+    """Return the square root."""
+    return a(a), _builtin("sqrt")
+
+
+@intrinsic
+def magnitude(_: Any, a: Any) -> Any:
+    """Return the absolute value."""
+    return a(a), _builtin("fabs")
+
+
+@intrinsic
+def nearest_integer(_: Any, a: Any) -> Any:
+    """Round to a whole number, keeping the type."""
+    return a(a), _builtin("rint")
+
+
+@intrinsic
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    """Return the lesser, without a branch; `b` if either is NaN."""
+    return _common(a, b)(a, b), _choose("<")
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """Return the greater, without a branch; `b` if either is NaN."""
+    return _common(a, b)(a, b), _choose(">")
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then` where a < b, else `otherwise`."""
+
+    def emit(builder: Any, _kind: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+    return _common(a, b)(a, b, then, otherwise), _lanewise(emit)
+
+
+# Conversion
+
+
+def _widen_half(builder: Any, bits: Any) -> Any:
+    """Turn float16 bits into float32 by integer steps, since not every CPU has an instruction."""
+    bits = builder.zext(bits, _shaped(bits, _I32))
+
+    def number(value: int) -> Any:
+        return _constant(bits, _I32, value)
+
+    shifted = builder.shl(builder.and_(bits, number(0x7FFF)), number(13))
+    floats = _shaped(bits, _F32)
+    finite = builder.fmul(builder.bitcast(shifted, floats), _constant(bits, _F32, 2.0**112))
+    special = builder.icmp_unsigned(">=", shifted, number(0x7C00 << 13))
+    size = builder.select(
+        special, builder.or_(shifted, number(0xFF << 23)), builder.bitcast(finite, bits.type)
+    )
+    sign = builder.shl(builder.and_(bits, number(0x8000)), number(16))
+    return builder.bitcast(builder.or_(size, sign), floats)
+
+
+def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    if isinstance(source, types.Record):
+        value, source = _widen_half(builder, value), types.float32
+    if source == target:
+        return value
+    if isinstance(source, types.Integer) and isinstance(target, types.Integer):
+        return context.cast(builder, value, source, target)
+    if isinstance(source, types.Integer):
+        step = builder.sitofp if source.signed else builder.uitofp
+    elif isinstance(target, types.Integer):
+        step = builder.fptosi
+    else:
+        step = builder.fpext if target.bitwidth > source.bitwidth else builder.fptrunc
+    return step(value, _shaped(value, context.get_value_type(target)))
+
+
+@intrinsic
+def convert(_: Any, vector: Any, dtype: Any) -> Any:
+    """Convert every lane to a NumPy scalar type."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _convert(context, builder, args[0], vector.dtype, dtype.dtype)
+
+    return Vector(dtype.dtype, vector.lanes)(vector, dtype), lower
+
+
+@intrinsic
+def rounded_like(_: Any, value: Any, array: Any) -> Any:
+    """Round float64 to what `array` can store, keeping the type."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        stored = _convert(context, builder, args[0], types.float64, array.dtype)
+        return _convert(context, builder, stored, array.dtype, types.float64)
+
+    return value(value, array), lower
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """Repeat a scalar in each of `LANES` lanes."""
+    vector = Vector(value)
+    return vector(value), lambda context, ir_, _s, args: _as(context, ir_, args[0], value, vector)
+
+
+# Memory
+
+
+def _address(context: Any, builder: Any, array: Any, args: Any, kind: Any) -> Any:
+    data = context.make_array(array)(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), kind.as_pointer())
+
+
+def _read(array: Any, kind: Any) -> Callable[..., Any]:
+    """Return a lowering that reads a scalar or vector type, converting from the array's dtype."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        half = isinstance(array.dtype, types.Record)
+        stored, dtype = _I16 if half else context.get_value_type(array.dtype), kind
+        if isinstance(kind, Vector):
+            stored, dtype = ir.VectorType(stored, kind.lanes), kind.dtype
+        value = builder.load(_address(context, builder, array, args, stored), align=1, typ=stored)
+        return _convert(context, builder, value, array.dtype, dtype)
+
+    return lower
+
+
+def _reader(kind_for: Callable[[Any], Any]) -> Any:
+    @intrinsic
+    def read(_: Any, array: Any, offset: Any) -> Any:
+        kind = kind_for(array.dtype)
+        return kind(array, types.intp), _read(array, kind)
+
+    return read
+
+
+#: Read one element. Integers come as int64, so that all index arithmetic has one type.
+get = _reader(lambda dtype: types.int64 if isinstance(dtype, types.Integer) else dtype)
+#: Read `LANES` elements as they are stored.
+load = _reader(Vector)
+#: Read one, `QUAD`, `LINE` or `LANES` elements of any numeric type as float64.
+get_wide = _reader(lambda _: types.float64)
+load_quad = _reader(lambda _: Vector(types.float64, QUAD))
+load_line = _reader(lambda _: Vector(types.float64, LINE))
+load_wide = _reader(lambda _: Vector(types.float64))
+
+
+@intrinsic
+def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
+    """Read a scalar or a vector of the same type as `like`."""
+    return like(array, types.intp, like), _read(array, like)
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write a scalar or a vector, converted to the array's dtype."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        if isinstance(value, Vector):
+            stored = _convert(context, builder, args[2], value.dtype, array.dtype)
+        else:
+            stored = context.cast(builder, args[2], value, array.dtype)
+        builder.store(stored, _address(context, builder, array, args, stored.type), align=1)
+
+    return types.void(array, types.intp, value), lower
+
+
+@intrinsic
+def store_bytes(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Write the low byte of each int32 lane, packed four to an element of an int32 array."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        low = builder.trunc(args[2], _shaped(args[2], _I8))
+        builder.store(low, _address(context, builder, array, args, low.type), align=1)
+
+    return types.void(array, types.intp, vector), lower
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for a cache line that will be read soon. Any offset is safe."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args, _I8)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(array, types.intp), lower
+
+
+@intrinsic
+def fetch_add(_: Any, array: Any, offset: Any, amount: Any) -> Any:
+    """Add to an int64 element atomically, and return what it held."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args, _I64)
+        return builder.atomic_rmw("add", address, args[2], "monotonic")
+
+    return types.int64(array, types.intp, types.int64), lower
+
+
+# Across lanes
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(_: Any, vector: Any) -> Any:
+        def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            value = args[0]
+            while (half := value.type.count // 2) > 0:
+                low, high = (_pick(builder, value, value, range(at, at + half)) for at in (0, half))
+                value = combine(builder, low, high)
+            return builder.extract_element(value, _I32(0))
+
+        return vector.dtype(vector), lower
+
+    return reduce
+
+
+#: The sum, the least and the greatest of the lanes, by halving: one fixed order on every CPU.
+total = _reduction(lambda ir_, a, b: ir_.fadd(a, b))
+smallest = _reduction(lambda ir_, a, b: ir_.select(ir_.fcmp_ordered("<", a, b), a, b))
+largest = _reduction(lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", a, b), a, b))
+
+
+def _comparison(relation: str) -> Any:
+    def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
+        floats = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        compare = floats if _is_float(kind) else builder.icmp_signed
+        return builder.zext(builder.bitcast(compare(relation, a, b), ir.IntType(kind.lanes)), _I64)
+
+    @intrinsic
+    def mask(_: Any, a: Any, b: Any) -> Any:
+        return types.int64(a, b), _lanewise(emit)
+
+    return mask
+
+
+#: A bit for each lane in which the relation holds. A NaN differs, and is never at most.
+at_most, differs = _comparison("<="), _comparison("!=")
+
+
+@intrinsic
+def with_lane(_: Any, vector: Any, lane: Any, value: Any) -> Any:
+    """Return the vector with one lane replaced, without a trip through memory."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        numbers = Vector(types.int32, vector.lanes)
+        every = context.get_value_type(numbers)(list(range(vector.lanes)))
+        chosen = builder.icmp_signed("==", every, _as(context, builder, args[1], lane, numbers))
+        return builder.select(chosen, _as(context, builder, args[2], value, vector), args[0])
+
+    return vector(vector, lane, value), lower
+
+
+@intrinsic
+def first_lane(_: Any, vector: Any) -> Any:
+    """Return lane 0."""
+    return vector.dtype(vector), lambda _c, ir_, _s, args: ir_.extract_element(args[0], _I32(0))
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """Return the index of a mask's lowest set bit."""
+    return types.int64(types.int64), lambda _c, ir_, _s, args: ir_.cttz(args[0], cgutils.false_bit)
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    """Return how many bits of a mask are set."""
+    return types.int64(types.int64), lambda _c, ir_, _s, args: ir_.ctpop(args[0])
+
+
+# Byte products. Each int32 lane of an operand holds four codes. A *run sum* is opaque: one int32
+# a lane, or two int16 that `finish_run` adds.
+
+
+def _by_register(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply a one-register instruction to each register of the operands."""
+    assert INT8_DOT is not None
+    width, parts = INT8_DOT.lanes, []
+    for at in range(0, LANES, width):
+        registers = [_pick(builder, vector, vector, range(at, at + width)) for vector in vectors]
+        parts.append(builder.bitcast(emit(*registers), registers[0].type))
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [_pick(builder, *parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _viewed(builder: Any, register: Any, lane: Any) -> Any:
+    return builder.bitcast(register, ir.VectorType(lane, register.type.count * 32 // lane.width))
+
+
+@intrinsic
+def add_products(_: Any, run: Any, row: Any, centers: Any) -> Any:
+    """Add the four products of a row's codes (one int32) with each lane's codes to a run sum."""
+    assert INT8_DOT is not None
+    name, short = INT8_DOT.intrinsic, INT8_DOT.sum_bits == 16
+    # LLVM declared VNNI's byte operands as int32 lanes until version 22.
+    codes = _I32 if "vpdpbusd" in name and binding.llvm_version_info < (22,) else _I8
+
+    def emit(builder: Any, _kind: Any, *vectors: Any) -> Any:
+        def step(run: Any, *operands: Any) -> Any:
+            operands = tuple(_viewed(builder, operand, codes) for operand in operands)
+            if not short:
+                return _call(builder, name, run.type, run, *operands)
+            run = _viewed(builder, run, _I16)
+            return builder.add(run, _call(builder, name, run.type, *operands))
+
+        return _by_register(builder, step, *vectors)
+
+    return run(run, row, centers), _lanewise(emit)
+
+
+@intrinsic
+def negate_run(_: Any, run: Any) -> Any:
+    """Return minus a run sum."""
+    assert INT8_DOT is not None
+    lane = ir.IntType(INT8_DOT.sum_bits)
+
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        sums = _viewed(builder, args[0], lane)
+        return builder.bitcast(builder.sub(sums.type(None), sums), args[0].type)
+
+    return run(run), lower
+
+
+@intrinsic
+def finish_run(_: Any, run: Any) -> Any:
+    """Return a run sum as one int32 a lane."""
+    assert INT8_DOT is not None
+    short = INT8_DOT.sum_bits == 16
+
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def add_pairs(register: Any) -> Any:
+            sums = _viewed(builder, register, _I16)
+            ones = _constant(sums, _I16, 1)
+            return _call(builder, "llvm.x86.avx2.pmadd.wd", register.type, sums, ones)
+
+        return _by_register(builder, add_pairs, args[0]) if short else args[0]
+
+    return run(run), lower

@@ -1,0 +1,92 @@
+"""From what users pass to what the engine takes."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from fleetmeans.engine.dataset import SMALLEST, Dataset, Matrix
+from fleetmeans.engine.threads import Team
+from fleetmeans_kernels.compiler import Array
+
+_READ_IN_PLACE = [np.float64, np.float32, np.float16, np.bool_, *map(np.dtype, "bBhHiIqQ")]
+#: For scikit-learn's checks. Finiteness is left to `Dataset`, which checks it in parallel.
+ARRAY_CHECKS: dict[str, Any] = {
+    "accept_sparse": "csr",
+    "dtype": _READ_IN_PLACE,
+    "order": "C",
+    "ensure_all_finite": False,
+}
+#: Up to this many values, a float64 copy of integers costs less than compiling for their type.
+CONVERTED_VALUES = 1 << 21
+#: Keeps weighted sums of squared distances finite.
+HEAVIEST = 1e30
+
+
+def as_weights(sample_weight: Any, n: int) -> Array | None:
+    """Return float64 weights, or None if all are one."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n, sample_weight)
+    weights: Array = check_array(
+        sample_weight, dtype=np.float64, order="C", ensure_2d=False, input_name="sample_weight"
+    )
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}.")
+    least, most = weights.min(), weights.max()
+    if least < 0:
+        raise ValueError("Negative values in data passed to `sample_weight`.")
+    if most == 0:
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    if most > HEAVIEST:
+        raise ValueError(f"sample_weight has a value of {most:.3g}; the limit is {HEAVIEST:g}.")
+    return None if least == most == 1 else weights
+
+
+def as_dataset(X: Matrix, sample_weight: Any, n_threads: int | None) -> Dataset:
+    """Return the dataset for a matrix that has passed `ARRAY_CHECKS`."""
+    if X.dtype not in (np.float32, np.float64) and X.size <= CONVERTED_VALUES:
+        # SciPy's astype would sort the caller's indices.
+        X = (
+            type(X)((X.data.astype(float), X.indices, X.indptr), X.shape)
+            if sparse.issparse(X)
+            else X.astype(float)
+        )
+    return Dataset(X, as_weights(sample_weight, X.shape[0]), Team(n_threads))
+
+
+def check_clusterable(data: Dataset, k: int) -> None:
+    """Refuse rows that cannot be split into k clusters."""
+    if data.n < k:
+        raise ValueError(f"n_samples={data.n} should be >= n_clusters={k}.")
+    if 0 < data.largest < SMALLEST:
+        raise ValueError(
+            f"The largest value in X has size {data.largest:.3g}. Squared distances underflow "
+            f"below {SMALLEST:g}: rescale the data."
+        )
+
+
+def as_start(centers: Any, data: Dataset, k: int) -> Matrix:
+    """Return starting centers of the right shape and type. The engine checks their values."""
+    start = check_array(
+        centers,
+        accept_sparse="csr",
+        dtype=data.dtype,
+        order="C",
+        ensure_all_finite=False,
+        input_name="init",
+    )
+    problem = f"The shape of the initial centers {start.shape} does not match the number of"
+    if start.shape[0] != k:
+        raise ValueError(f"{problem} clusters {k}.")
+    if start.shape[1] != data.d:
+        raise ValueError(f"{problem} features of the data {data.d}.")
+    return Dataset(start, None, data.team).matrix if sparse.issparse(start) else start
+
+
+def as_dense(matrix: Matrix) -> Array:
+    """Return a matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix

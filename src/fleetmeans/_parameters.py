@@ -1,0 +1,77 @@
+"""What each parameter may be. A name means the same in every estimator and function."""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Rule(NamedTuple):
+    """A test for a parameter's value, and the words for what passes it."""
+
+    passes: Callable[[Any], object]
+    text: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            lambda value: self.passes(value) or other.passes(value), f"{self.text} or {other.text}"
+        )
+
+
+def one_of(*words: str) -> Rule:
+    """Return the rule for a choice of strings."""
+    return Rule(
+        lambda value: isinstance(value, str) and value in words, ", ".join(map(repr, words))
+    )
+
+
+def integer(least: int) -> Rule:
+    """Return the rule for a whole number."""
+    return Rule(
+        lambda value: isinstance(value, Integral) and int(value) >= least,
+        f"an int of at least {least}",
+    )
+
+
+NONE = Rule(lambda value: value is None, "None")
+BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a bool")
+CALLABLE = Rule(callable, "a callable")
+NON_NEGATIVE = Rule(
+    lambda value: isinstance(value, Real) and 0 <= float(value) < np.inf,
+    "a finite number of at least 0",
+)
+ARRAY = Rule(
+    lambda value: (
+        not np.isscalar(value) and (hasattr(value, "__len__") or hasattr(value, "__array__"))
+    ),
+    "an array of centers",
+)
+
+RULES: dict[str, Rule] = {
+    "algorithm": one_of("auto", "lloyd", "elkan"),
+    "copy_x": BOOLEAN,
+    "init": one_of("k-means++", "random") | CALLABLE | ARRAY,
+    "max_iter": integer(1),
+    "n_clusters": integer(1),
+    "n_init": one_of("auto") | integer(1),
+    "n_local_trials": integer(1) | NONE,
+    "n_threads": integer(1) | NONE,
+    "random_state": integer(0)
+    | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
+    | NONE,
+    "return_n_iter": BOOLEAN,
+    "tol": NON_NEGATIVE,
+    "verbose": integer(0) | BOOLEAN,
+}
+
+
+def check_parameters(
+    owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule] = RULES
+) -> None:
+    """Refuse the first value that breaks its rule. Names without a rule are passed over."""
+    for name, value in values.items():
+        if name in rules and not rules[name].passes(value):
+            raise ValueError(
+                f"The {name!r} parameter of {owner} must be {rules[name].text}. Got {value!r} instead."
+            )

@@ -1,0 +1,181 @@
+"""Centers as the engine holds them: one array for dense rows, a term table for sparse ones."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans.engine.dataset import Dataset, Matrix, kernel_rows, largest_value, screen_scale
+from fleetmeans.engine.memory import aligned_zeros, read_only, round_up
+from fleetmeans.engine.threads import Team
+from fleetmeans_kernels import centers as forms
+from fleetmeans_kernels import table
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.sums_sparse import REPORT
+from fleetmeans_kernels.vector import QUAD
+
+#: Centers this many times beyond the rows' range get a screen scale of their own.
+HEADROOM = 2**10
+#: A term that can be in more than this share of the centers gets a whole line.
+COMMON_SHARE = 0.25
+#: The table is worked on in up to MAX_CHUNKS ranges of at least CHUNK_TERMS terms.
+MAX_CHUNKS, CHUNK_TERMS = 64, 2048
+
+
+class Centers(ABC):
+    """k centers, the scale at which they are screened, and how far each has moved in all."""
+
+    form: forms.Centers
+
+    def __init__(self, k: int, scale: float) -> None:
+        self.k, self.scale, self.travel = k, scale, np.zeros(k)
+
+    def record_move(self, squared_shifts: Array) -> None:
+        """Add one step to the distance traveled. A center that has moved never seems at rest."""
+        further = np.nextafter(self.travel + np.sqrt(squared_shifts), np.inf)
+        self.travel = np.where(squared_shifts > 0, further, self.travel)
+
+    @abstractmethod
+    def export(self) -> Matrix:
+        """Return a copy as a dense array or, for sparse rows, as CSR."""
+
+    @abstractmethod
+    def squares(self) -> Array:
+        """Return each center's squared length."""
+
+
+class ArrayCenters(Centers):
+    """Centers for dense rows."""
+
+    def __init__(self, values: Array, scale: float) -> None:
+        super().__init__(len(values), scale)
+        self.hold(values)
+
+    def hold(self, values: Array) -> None:
+        """Take an array as the centers."""
+        self.values, self.form = values, forms.DenseCenters(read_only(values))
+
+    def export(self) -> Array:
+        return self.values.copy()
+
+    def squares(self) -> Array:
+        return np.einsum("jf,jf->j", self.values, self.values, dtype=np.float64)
+
+
+class TableCenters(Centers):
+    """Centers for sparse rows, with `room[t]` places at least for term t."""
+
+    form: forms.TermTable
+
+    def __init__(self, matrix: Matrix, scale: float, team: Team, room: Array | None = None) -> None:
+        (k, d), self.team = matrix.shape, team
+        super().__init__(k, scale)
+        needs = np.bincount(matrix.indices, minlength=d)
+        needs = needs if room is None else np.maximum(needs, room)
+        #: The terms that a center has or can get, and where each chunk of them begins.
+        self.terms = np.flatnonzero(needs > 0)
+        chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
+        # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
+        self.cuts = np.searchsorted(self.terms, np.arange(chunks + 1) * d // chunks)
+        self.form = self._lay_out(needs[self.terms], d, matrix.dtype)
+        self.work = self.form.values.size + 10.0 * len(self.terms)
+        parts = team.threads_for(5.0 * matrix.nnz)
+        team.run(
+            table.fill_table,
+            d,
+            self.form,
+            kernel_rows(matrix),
+            k,
+            work=5.0 * matrix.nnz,
+            step=d // parts + 1,
+        )
+        reports = self.new_reports()
+        team.run(
+            table.sum_squares, chunks, self.form, self.terms, self.cuts, reports, work=self.work
+        )
+        table.merge_squares(reports, np.ones(k, bool), self.form.square)
+
+    def _lay_out(self, needs: Array, d: int, dtype: np.dtype[np.floating]) -> forms.TermTable:
+        stride = round_up(self.k, QUAD if self.k < 4 * LANES else LANES)
+        common = needs > (COMMON_SHARE * self.k if self.k > LANES else 0)
+        postings = stride * (1 + int(np.count_nonzero(common)))
+        lists = np.where(common, 0, needs)
+        ends = np.cumsum(lists)
+        start = np.zeros(d, np.int64)
+        start[self.terms] = np.where(common, stride * np.cumsum(common), postings + ends - lists)
+        size = postings + int(lists.sum())
+        return forms.TermTable(
+            start=start,
+            length=np.zeros(d, np.int32),
+            owner=np.zeros(size - postings, np.int32),
+            values=aligned_zeros(size, dtype),
+            screen=aligned_zeros(size, np.float32),
+            factor=np.ones(stride),
+            square=np.zeros((2, stride)),
+            stride=stride,
+            postings=postings,
+            scale=self.scale,
+        )
+
+    def new_reports(self) -> Array:
+        """Return zeros for each chunk's sums over its terms."""
+        return np.zeros((len(self.cuts) - 1, REPORT, self.form.stride))
+
+    def export(self) -> Matrix:
+        chunks, d = len(self.cuts) - 1, len(self.form.start)
+
+        def read(ends: Array, columns: Array, values: Array) -> None:
+            args = self.form, self.terms, self.cuts, ends, columns, values
+            self.team.run(table.read_table, chunks, *args, work=2 * self.work)
+
+        counts = np.zeros((chunks, self.k), np.int64)
+        read(counts, np.empty(0, _index_type(d)), np.empty(0, self.form.values.dtype))
+        starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
+        columns, values = (
+            np.empty(starts[-1], _index_type(d)),
+            np.empty(starts[-1], self.form.values.dtype),
+        )
+        read(starts[:-1] + np.cumsum(counts, axis=0) - counts, columns, values)
+        return _csr(values, columns, starts, d)
+
+    def squares(self) -> Array:
+        return (self.form.square[0] * self.form.factor**2)[: self.k]
+
+
+def _index_type(count: int) -> type:
+    return np.int32 if count < 2**31 else np.int64
+
+
+def _csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
+    starts = starts.astype(_index_type(max(d, starts[-1])))
+    return sparse.csr_array((values, columns, starts), (len(starts) - 1, d))
+
+
+def compress(dense: Array, team: Team) -> Matrix:
+    """Return a dense array as CSR, many times sooner than SciPy does."""
+    dense, (k, d) = read_only(dense), dense.shape
+
+    def scan(starts: Array, size: int) -> tuple[Array, Array]:
+        columns, values = np.empty(size, _index_type(d)), np.empty(size, dense.dtype)
+        team.run(table.list_nonzeros, k, dense, starts, columns, values, work=dense.size / 2)
+        return values, columns
+
+    counts = np.zeros(k, np.int64)
+    scan(counts, 0)
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    return _csr(*scan(starts.copy(), starts[-1]), starts, d)
+
+
+def place(data: Dataset, matrix: Matrix, room: Array | None = None) -> Centers:
+    """Check a matrix of centers, and put it in the form that suits the rows."""
+    matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
+    if sparse.issparse(matrix) != data.sparse:
+        matrix = compress(matrix, data.team) if data.sparse else matrix.toarray()
+    largest = largest_value(
+        matrix.data if data.sparse else matrix, data.team, "The array of centers"
+    )
+    scale = screen_scale(largest if largest > HEADROOM * data.largest else data.largest)
+    if data.sparse:
+        return TableCenters(matrix, scale, data.team, room)
+    return ArrayCenters(np.ascontiguousarray(matrix), scale)

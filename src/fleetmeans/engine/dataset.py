@@ -1,0 +1,158 @@
+"""The rows to cluster, proven safe for the kernels, with what is known about them."""
+
+import copy
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans.engine.memory import LEAST_BUDGET, read_only
+from fleetmeans.engine.threads import Team
+from fleetmeans_kernels import survey, table
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows
+from fleetmeans_kernels.vector import HALF
+
+#: A dense array or a CSR matrix.
+Matrix = Any
+
+#: Squared distances between values in this range neither overflow nor underflow in float64.
+SMALLEST, LARGEST = 1e-130, 1e130
+#: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
+SCALED_BITS = 20
+
+_ALL_ROWS, _UNIT_WEIGHTS = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
+
+
+def kernel_rows(matrix: Matrix) -> Rows:
+    """Return a matrix as the kernels take it, without a copy if it is C-ordered or CSR."""
+    values = read_only(matrix.data if sparse.issparse(matrix) else matrix)
+    if values.dtype in (np.float16, np.bool_):
+        values = values.view(HALF if values.dtype == np.float16 else np.uint8)
+    if not sparse.issparse(matrix):
+        return DenseRows(values, _ALL_ROWS, _UNIT_WEIGHTS)
+    terms, starts = read_only(matrix.indices), read_only(matrix.indptr)
+    return SparseRows(values, terms, starts, _ALL_ROWS, _UNIT_WEIGHTS)
+
+
+def largest_value(values: Array, team: Team, name: str) -> float:
+    """Return the largest magnitude in an array, or refuse it."""
+    flat = read_only(values).reshape(-1)
+    largest: float = max(team.run(survey.largest_magnitude, flat.size, flat, work=flat.size / 3))
+    if largest == math.inf:
+        floats = flat.view(np.float16) if flat.dtype == HALF else flat
+        raise ValueError(f"{name} contains {'NaN' if np.isnan(floats.max()) else 'infinity'}.")
+    if largest > LARGEST:
+        raise ValueError(
+            f"{name} contains a value of size {largest:.3g}. Squared distances overflow beyond "
+            f"{LARGEST:g}: rescale the data."
+        )
+    return largest
+
+
+def screen_scale(largest: float) -> float:
+    """Return the power of two that brings values up to `largest` into the screens' range."""
+    return math.ldexp(1, SCALED_BITS - math.frexp(max(largest, SMALLEST))[1])
+
+
+def _without_duplicates(matrix: Matrix, team: Team) -> Matrix:
+    """Check a CSR matrix's structure. Return it, or a copy in which duplicates are summed."""
+    (n, d), starts = matrix.shape, matrix.indptr
+    stored = min(len(matrix.data), len(matrix.indices))
+    if (
+        len(starts) != n + 1
+        or starts[0] != 0
+        or starts[-1] > stored
+        or (starts[1:] < starts[:-1]).any()
+    ):
+        raise ValueError("The indptr of the CSR matrix X does not describe its rows and entries.")
+    faults = team.run(
+        survey.index_faults,
+        n,
+        kernel_rows(matrix),
+        work=stored + 5 * n,
+        scratch=lambda _: (np.zeros(d, np.int64),),
+        most=1 + stored // (4 * d),
+    )
+    if survey.OUT_OF_RANGE in faults:
+        raise ValueError(f"The CSR matrix X has column indices out of range for {d} columns.")
+    if survey.REPEATED in faults:
+        matrix = type(matrix)((matrix.data, matrix.indices, starts), matrix.shape, copy=True)
+        matrix.sum_duplicates()
+    return matrix
+
+
+class Dataset:
+    """Some or all rows of a matrix, with their weights and the threads that work on them."""
+
+    def __init__(self, matrix: Matrix, weights: Array | None, team: Team) -> None:
+        self.sparse: bool = sparse.issparse(matrix)
+        self.matrix = _without_duplicates(matrix, team) if self.sparse else matrix
+        self.rows, self.team = kernel_rows(self.matrix), team
+        self.n: int = matrix.shape[0]
+        self.d: int = matrix.shape[1]
+        #: The type of centers and distances.
+        self.dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+        values = self.rows.values[: self.matrix.indptr[-1]] if self.sparse else self.rows.values
+        self.largest = largest_value(values, team, "Input X")
+        #: The values in an average row.
+        self.width: float = values.size / self.n
+        self.longest: int = int(np.diff(self.matrix.indptr).max()) if self.sparse else self.d
+        self.budget = max(LEAST_BUDGET, sum(array.nbytes for array in self.rows) // 2)
+        self.weights: Array | None = None
+        #: What the screens keep between seeding, iterations and restarts.
+        self.packed: Any = None
+        self._weigh(weights)
+
+    def _weigh(self, weights: Array | None) -> None:
+        self.weights = weights
+        self.rows = self.rows._replace(
+            weights=_UNIT_WEIGHTS if weights is None else read_only(weights)
+        )
+
+    def _sources(self, picks: Array) -> Array:
+        return self.rows.subset[picks] if self.rows.subset.size else picks
+
+    def reweighted(self, weights: Array | None) -> "Dataset":
+        """Return the same rows with other weights."""
+        other = copy.copy(self)
+        other._weigh(weights)
+        return other
+
+    def select(self, picks: Array, weights: Array | None = None) -> "Dataset":
+        """Return some of the rows, at least one, without copying them."""
+        other = self.reweighted(weights)
+        other.rows = other.rows._replace(subset=read_only(self._sources(picks).astype(np.int64)))
+        other.n, other.packed = len(picks), None
+        vars(other).pop("term_counts", None)
+        return other
+
+    def weights_of(self, picks: Array) -> Array | None:
+        """Return the weights of some rows, or None if all are one."""
+        return None if self.weights is None else self.weights[picks]
+
+    def weighted(self, values: Array) -> Array:
+        """Multiply a value for each row by the row's weight, in place."""
+        return values if self.weights is None else np.multiply(values, self.weights, out=values)
+
+    def take(self, picks: Array) -> Matrix:
+        """Return a copy of some rows, in the type of centers."""
+        return self.matrix[self._sources(picks)].astype(self.dtype, copy=False)
+
+    @functools.cached_property
+    def term_counts(self) -> Array:
+        """For sparse rows, how many have each term."""
+        counts: list[Array] = []
+
+        def own_counts(_: int) -> tuple[Array]:
+            counts.append(np.zeros(self.d, np.int64))
+            return (counts[-1],)
+
+        entries = self.n * self.width
+        most = 1 + int(entries) // (4 * self.d)
+        self.team.run(
+            table.count_terms, self.n, self.rows, work=entries, scratch=own_counts, most=most
+        )
+        return functools.reduce(np.add, counts)

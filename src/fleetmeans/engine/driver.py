@@ -1,0 +1,98 @@
+"""The one loop of K-Means, with scikit-learn's stopping rules."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.assignment import Effort
+from fleetmeans.engine.centers import place
+from fleetmeans.engine.dataset import Dataset, Matrix
+from fleetmeans.engine.shard import Shard
+from fleetmeans.engine.sums import open_sums
+from fleetmeans_kernels.compiler import Array
+
+
+class Tolerance:
+    """The summed squared shift at which a run stops: `tol` times the mean variance of a feature."""
+
+    def __init__(self, tol: float, data: Dataset | None = None) -> None:
+        """Without data, `tol` is the shift itself."""
+        self._tol, self._data = tol, data
+
+    @functools.cached_property
+    def value(self) -> float:
+        """The limit. The variance is unweighted, and of the rows with positive weight."""
+        if self._data is None or self._tol == 0:
+            return self._tol
+        data = self._data
+        if data.weights is not None:
+            data = data.reweighted((data.weights > 0).astype(np.float64))
+        count = data.n if data.weights is None else data.weights.sum()
+        return float(self._tol * scatter(data) / (count * data.d))
+
+    def covers(self, shift: float) -> bool:
+        """Tell whether a shift is within the limit, measuring the variance only if it may be."""
+        if (data := self._data) is not None and data.weights is None:
+            if shift > self._tol * data.largest**2 * data.width / data.d:
+                return False
+        return shift <= self.value
+
+
+def scatter(data: Dataset) -> float:
+    """Return the inertia of the rows about their mean."""
+    centers = place(data, data.take(np.zeros(1, int)), data.term_counts if data.sparse else None)
+    sums = open_sums(data, centers)
+    sums.follow(np.zeros(data.n, np.int32))
+    return float(sums.update_centers().scatters.sum())
+
+
+class Iteration(NamedTuple):
+    """What one iteration did."""
+
+    inertia: float  # with the new labels and the old centers
+    moved: int
+    shift: float
+    skipped: float  # the share of the n * k distances that was never looked at
+
+
+class Run(NamedTuple):
+    """The result of iterating from one start."""
+
+    centers: Matrix
+    labels: Array
+    inertia: float
+    history: list[Iteration]
+    reason: Literal["labels", "tolerance", "max_iter", "observer"]
+    effort: Effort
+
+
+#: Sees each iteration and the shard after it, and returns True to stop the run.
+Observer = Callable[[int, Iteration, Shard], bool]
+
+
+def iterate(
+    shard: Shard, max_iter: int, tolerance: Tolerance, observe: Observer | None = None
+) -> Run:
+    """Alternate assignment and update until the labels or the centers settle."""
+    history: list[Iteration] = []
+    reason: Literal["labels", "tolerance", "max_iter", "observer"] = "max_iter"
+    for index in range(max_iter):
+        screened = shard.effort.screened
+        moved = shard.assign()
+        shift, inertia = shard.update_centers() if shard.refill() else (0.0, 0.0)
+        skipped = 1 - (shard.effort.screened - screened) / (shard.data.n * shard.centers.k)
+        history.append(Iteration(inertia, moved, shift, max(skipped, 0.0)))
+        stop = observe is not None and observe(index, history[-1], shard)
+        if stop or moved == 0 or tolerance.covers(shift):
+            reason = "observer" if stop else "labels" if moved == 0 else "tolerance"
+            break
+    return Run(*shard.finish(relabel=history[-1].shift > 0), history, reason, shard.effort)
+
+
+def same_partition(labels: Array, others: Array, k: int) -> bool:
+    """Tell whether two labelings differ at most in the clusters' numbers."""
+    renamed = np.zeros(k, others.dtype)
+    renamed[labels] = others
+    return bool((renamed[labels] == others).all())

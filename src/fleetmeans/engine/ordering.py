@@ -1,0 +1,37 @@
+"""An order of the centers in which each panel holds neighbors, so that a row needs few panels.
+
+The order changes the time of a fit and nothing else.
+"""
+
+import numpy as np
+
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.cpu import LANES
+
+#: Rounds of two-means that refine each split.
+ROUNDS = 3
+
+
+def _split(points: Array, size: int) -> Array:
+    """Return an order of the points whose first `size` and the rest are two compact halves."""
+    # einsum, because a BLAS call would leave its threads spinning beside ours.
+    points = points - points.mean(axis=0)
+    direction = points[np.einsum("jf,jf->j", points, points).argmax()]
+    for _ in range(ROUNDS):
+        order = np.argsort(np.einsum("jf,f->j", points, direction))
+        direction = points[order[size:]].mean(axis=0)
+    return order
+
+
+def neighbor_order(centers: Array, scale: float) -> Array:
+    """Return the centers' numbers, halved again and again at a panel's boundary."""
+    points = (np.subtract(centers, centers[0], dtype=np.float64) * scale).astype(np.float32)
+    order = np.arange(len(points), dtype=np.int32)
+    pending = [order]
+    while pending:
+        members = pending.pop()
+        if len(members) > LANES:
+            size = -(-len(members) // LANES) // 2 * LANES
+            members[:] = members[_split(points[members], size)]
+            pending += [members[:size], members[size:]]
+    return order

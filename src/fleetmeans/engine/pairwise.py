@@ -1,0 +1,47 @@
+"""The distances from all rows to all centers."""
+
+import numpy as np
+
+from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.memory import aligned_zeros, round_up
+from fleetmeans_kernels import pairwise
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.cpu import TILE_ROWS
+from fleetmeans_kernels.vector import LINE
+
+BLOCK_ROWS = 4 * TILE_ROWS
+
+
+def all_distances(data: Dataset, centers: Centers) -> Array:
+    """Return the (n, k) Euclidean distances, in the centers' type."""
+    k, d = centers.k, data.d
+    out = np.empty((data.n, k), centers.form.values.dtype)
+    work = data.n * k * (2 + data.width / 8)
+    if isinstance(centers, TableCenters):
+        stride = centers.form.stride
+        data.team.run(
+            pairwise.sparse_distances,
+            data.n,
+            data.rows,
+            centers.form,
+            out,
+            work=work,
+            scratch=lambda _: (np.zeros(stride),),
+        )
+        return out
+    assert isinstance(centers, ArrayCenters)
+    padded = np.zeros((round_up(k, LINE), d))
+    padded[:k] = centers.values
+    panels = aligned_zeros((len(padded) // LINE, d, LINE), np.float64)
+    panels[:] = padded.reshape(-1, LINE, d).transpose(0, 2, 1)
+    data.team.run(
+        pairwise.dense_distances,
+        data.n,
+        data.rows,
+        panels,
+        out,
+        work=work,
+        scratch=lambda _: (np.zeros((BLOCK_ROWS, d)), np.empty((BLOCK_ROWS, len(padded)))),
+    )
+    return out

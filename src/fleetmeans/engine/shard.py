@@ -1,0 +1,91 @@
+"""A shard: some rows with their packed copy, bounds, labels and sums. The driver sees only this."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.assignment import Assigner, Effort, inertia, own_distances
+from fleetmeans.engine.centers import place
+from fleetmeans.engine.dataset import Dataset, Matrix
+from fleetmeans.engine.sums import open_sums
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.moves import COUNT
+
+#: A row within this share of a center's length is on it, but for the rounding of a sparse mean.
+MEAN_ROUNDING = 2.0**-44
+
+
+class Loan(NamedTuple):
+    """Rows that are summed in an empty cluster for one update, though their labels stay."""
+
+    rows: Array
+    labels: Array
+    clusters: Array
+    inertia: float  # theirs, to the centers of their labels
+
+
+class Shard:
+    """One run's state for the rows in this process."""
+
+    def __init__(self, data: Dataset, start: Matrix, algorithm: str, passes: int) -> None:
+        self.data = data
+        self.centers = place(data, start, data.term_counts if data.sparse else None)
+        self._assigner = Assigner(data, self.centers, algorithm, passes)
+        self._sums = open_sums(data, self.centers)
+        self._loan: Loan | None = None
+
+    @property
+    def effort(self) -> Effort:
+        """The work of all assignments so far."""
+        return self._assigner.effort
+
+    def assign(self) -> int:
+        """Label the rows by the centers and sum them. Return how many labels changed."""
+        labels = self._assigner.assign(self.centers)
+        moved = self._sums.follow(labels)
+        if loan := self._loan:
+            now = labels[loan.rows]
+            moved += np.count_nonzero(now != loan.labels) - np.count_nonzero(now != loan.clusters)
+        self._loan = None
+        return int(moved)
+
+    def refill(self) -> bool:
+        """Lend each empty cluster a row, farthest from its center first, emptying no other.
+
+        Returns False if there is no point to that, because every row is on its center.
+        """
+        counts, labels = self._sums.ledger[:, COUNT].copy(), self._assigner.labels
+        if counts.all():
+            return True
+        distances = own_distances(self.data, self.centers, labels)
+        if self.data.weights is not None:
+            distances[self.data.weights == 0] = -1
+        noise = MEAN_ROUNDING**2 * self.centers.squares()[labels] if self.data.sparse else 0
+        if (distances <= noise).all():
+            return False
+        empty, lent = np.flatnonzero(counts == 0), []
+        # At most one row of each other cluster is passed over, so the k farthest are enough.
+        far = np.flatnonzero(distances >= np.partition(distances, -len(counts))[-len(counts)])
+        for row in far[np.argsort(-distances[far], kind="stable")][: len(counts)]:
+            if len(lent) < len(empty) and counts[labels[row]] > 1:
+                counts[labels[row]] -= 1
+                lent.append(row)
+        rows, borrowed = np.array(lent), labels.copy()
+        self._loan = Loan(rows, labels[rows], empty, self.data.weighted(distances)[rows].sum())
+        borrowed[rows] = empty
+        self._sums.follow(borrowed)
+        return True
+
+    def update_centers(self) -> tuple[float, float]:
+        """Move the centers to the means. Return the summed squared shift, and the inertia before."""
+        shifts, _, inertias = self._sums.update_centers()
+        total = inertias.sum()
+        if loan := self._loan:
+            total = np.delete(inertias, loan.clusters).sum() + loan.inertia
+        return float(shifts.sum()), max(float(total), 0.0)
+
+    def finish(self, relabel: bool) -> tuple[Matrix, Array, float]:
+        """Return the centers, the labels and the inertia, assigning once more if asked."""
+        labels = self._assigner.assign(self.centers) if relabel else self._assigner.labels
+        del self._sums  # makes room for the export
+        return self.centers.export(), labels, inertia(self.data, self.centers, labels)

@@ -1,0 +1,230 @@
+"""Each cluster's sum, kept up to date by the rows that move, and the means that follow from it."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.assignment import own_distances
+from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans_kernels import sums_dense, sums_sparse, table
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.moves import COUNT, LEDGER, SQUARE, SQUARE_LEFT, WEIGHT, WEIGHT_LEFT
+from fleetmeans_kernels.vector import QUAD
+
+#: A sum is built anew when what has passed through it is this many times what it holds, in weight
+#: or in squared size. The residue of the differences then stays below about 2^-40 of the spread.
+WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
+#: Dense sums have up to MAX_CHUNKS copies, of CHUNK_BYTES in all, each for enough rows to pay.
+MAX_CHUNKS, CHUNK_BYTES, CHUNK_ROWS = 64, 1 << 20, 4096
+#: Moves that a thread lists at a time.
+MOVES = 1024
+
+
+class Update(NamedTuple):
+    """What replacing the centers with the means did, for each cluster."""
+
+    shifts: Array  # squared
+    scatters: Array  # the inertia of its members to their mean
+    inertias: Array  # the same to the old center
+
+
+class Sums(ABC):
+    """The sums of one dataset's rows by cluster. Rows of weight zero are in none."""
+
+    #: (k, LEDGER): the clusters' counts and weights, and what measures their rounding.
+    ledger: Array
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        #: The cluster that each row is summed in.
+        self.counted = np.full(data.n, -1, np.int32)
+        self._moves = data.n  # as a forecast of the next work
+
+    def follow(self, labels: Array) -> int:
+        """Move the rows to the clusters that `labels` names. Return how many moved."""
+        self._moves = self._move(labels)
+        self.counted[:] = labels
+        return self._moves
+
+    def _worn(self, held: Array) -> Array:
+        """Flag the sums whose rounding is too large beside the squared size that they hold."""
+        ledger = self.ledger
+        passed = np.abs(ledger[:, SQUARE]) + ledger[:, SQUARE_LEFT]
+        worn = passed > np.maximum(SQUARE_RESIDUE, 4 * ledger[:, COUNT]) * held
+        return worn | (ledger[:, WEIGHT_LEFT] > WEIGHT_RESIDUE * ledger[:, WEIGHT])
+
+    def _rebuild(self, clusters: Array) -> None:
+        labels, members = self.counted.copy(), np.flatnonzero(clusters[self.counted])
+        self._clear(clusters, members)
+        self.counted[members], moves, self._moves = -1, self._moves, len(members)
+        self.follow(labels)
+        self._moves = moves
+
+    @abstractmethod
+    def _move(self, labels: Array) -> int: ...
+
+    @abstractmethod
+    def _clear(self, clusters: Array, members: Array) -> None: ...
+
+    @abstractmethod
+    def update_centers(self) -> Update:
+        """Replace the centers with the means. No cluster may be empty."""
+
+
+class ArraySums(Sums):
+    """Sums of dense rows."""
+
+    def __init__(self, data: Dataset, centers: ArrayCenters) -> None:
+        super().__init__(data)
+        k, d = centers.values.shape
+        chunks = max(
+            1, min(MAX_CHUNKS, CHUNK_BYTES // (8 * k * d), data.n // max(CHUNK_ROWS, 64 * k))
+        )
+        self._centers = centers
+        self._form = sums_dense.DenseSums(
+            aligned_zeros((chunks, k, d), np.float64),
+            np.zeros((chunks, k, LEDGER)),
+            centers.export(),
+        )
+
+    def _move(self, labels: Array) -> int:
+        data, (chunks, k, _) = self.data, self._form.totals.shape
+        work = data.n / 4 + self._moves * (40 + data.d)
+        parts = min(k, -(-data.team.threads_for(work) // chunks))
+        moves = data.team.run(
+            sums_dense.move_dense,
+            chunks * parts,
+            data.rows,
+            self._form,
+            labels,
+            self.counted,
+            parts,
+            work=work,
+            step=1,
+            scratch=lambda _: (np.empty(MOVES, np.int64),),
+        )
+        self.ledger = self._form.ledger.sum(axis=0)
+        return sum(moves)
+
+    def _clear(self, clusters: Array, members: Array) -> None:
+        self._form.totals[:, clusters] = self._form.ledger[:, clusters] = 0
+        # Each cluster's heaviest member is its new anchor, so copies of a row average to that row.
+        if self.data.weights is not None:
+            members = members[np.argsort(-self.data.weights[members], kind="stable")]
+        owners, first = np.unique(self.counted[members], return_index=True)
+        self._form.anchors[owners] = self.data.take(members[first])
+
+    def _means(self) -> tuple[Array, Array, Array]:
+        centers, weights = self._centers, self.ledger[:, WEIGHT].copy()
+        means, report = np.empty_like(centers.values), np.empty((centers.k, 3))
+        self.data.team.run(
+            sums_dense.dense_means,
+            centers.k,
+            self._form,
+            weights,
+            centers.form.values,
+            means,
+            report,
+            work=self._form.totals.size / 2 + 2 * means.size,
+            scratch=lambda _: (np.empty(self.data.d),),
+        )
+        return means, report, self.ledger[:, SQUARE] - weights * report[:, sums_dense.TO_MEAN]
+
+    def update_centers(self) -> Update:
+        means, report, scatter = self._means()
+        if (worn := self._worn(scatter) | ~np.isfinite(scatter)).any():
+            self._rebuild(worn)
+            means, report, scatter = self._means()
+        self._centers.hold(means)
+        self._centers.record_move(report[:, sums_dense.SHIFT])
+        inertias = scatter + self.ledger[:, WEIGHT] * report[:, sums_dense.TO_OLD]
+        return Update(report[:, sums_dense.SHIFT], scatter, inertias)
+
+
+class TableSums(Sums):
+    """Sums of sparse rows. The table must have room for the rows' term counts."""
+
+    #: Below this share of the squared sizes, their difference says too little of the inertia.
+    CANCELLED = 1e-3
+
+    def __init__(self, data: Dataset, centers: TableCenters) -> None:
+        super().__init__(data)
+        self._centers, places = centers, centers.form.values.size
+        self.ledger = np.zeros((centers.k, LEDGER))
+        self._averaged = np.full((centers.k, LEDGER), np.nan)
+        self._form = sums_sparse.SparseSums(
+            length=np.zeros(data.d, np.int32),
+            owner=np.zeros(centers.form.owner.size, np.int32),
+            totals=aligned_zeros(places, np.float64),
+            counts=np.zeros(places, np.int32),
+            ledger=self.ledger,
+        )
+
+    def _move(self, labels: Array) -> int:
+        data = self.data
+        work = data.n / 4 + self._moves * (20 + 10 * data.width)
+        parts = data.team.threads_for(work)
+        moves = data.team.run(
+            sums_sparse.move_sparse,
+            parts,
+            data.rows,
+            self._centers.form,
+            self._form,
+            labels,
+            self.counted,
+            parts,
+            work=work,
+            step=1,
+            scratch=lambda _: (np.empty(MOVES, np.int64), np.empty(data.longest + 1, np.int64)),
+        )
+        return sum(moves)
+
+    def _clear(self, clusters: Array, members: Array) -> None:
+        sums_sparse.clear_sparse(self._centers.form, self._form, self._centers.terms, clusters)
+        self.ledger[clusters], self._averaged[clusters] = 0, np.nan
+
+    def update_centers(self) -> Update:
+        centers, form = self._centers, self._centers.form
+        if (worn := self._worn(self.ledger[:, SQUARE])).any():
+            self._rebuild(worn)
+        # Every row that joins or leaves shows in the ledger, unless it is too light to.
+        stale = (self.ledger != self._averaged).any(axis=1) | (self.data.weights is not None)
+        self._averaged = self.ledger.copy()
+        weights, reports = np.ones(form.stride), centers.new_reports()
+        weights[: centers.k] = self.ledger[:, WEIGHT]
+        quads = np.unique(np.flatnonzero(stale) // QUAD) * QUAD
+        self.data.team.run(
+            sums_sparse.sparse_means,
+            len(reports),
+            form,
+            self._form,
+            centers.terms,
+            centers.cuts,
+            weights,
+            quads,
+            reports,
+            work=2 * centers.work,
+            scratch=lambda _: (np.zeros(form.stride),),
+        )
+        table.merge_squares(reports, stale, form.square)
+        shifts, weights = (
+            reports[:, sums_sparse.SHIFT, : centers.k].sum(axis=0),
+            weights[: centers.k],
+        )
+        centers.record_move(shifts)
+        scatter = self.ledger[:, SQUARE] - weights * centers.squares()
+        if scatter.sum() < self.CANCELLED * self.ledger[:, SQUARE].sum():
+            distances = own_distances(self.data, centers, self.counted)
+            scatter = np.bincount(self.counted, self.data.weighted(distances), centers.k)
+        return Update(shifts, scatter, scatter + weights * shifts)
+
+
+def open_sums(data: Dataset, centers: Centers) -> Sums:
+    """Return empty sums that update these centers."""
+    if isinstance(centers, TableCenters):
+        return TableSums(data, centers)
+    assert isinstance(centers, ArrayCenters)
+    return ArraySums(data, centers)

@@ -1,0 +1,103 @@
+"""Running a kernel on several threads.
+
+Numba's `prange` is unsafe after a fork or from two callers at once, and ignores thread limits. The
+kernels are serial and release the GIL instead, and claim their work from a shared queue.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import joblib
+import numpy as np
+import sklearn  # noqa: F401  (loads the OpenMP runtime whose limit is obeyed)
+from threadpoolctl import ThreadpoolController
+
+from fleetmeans_kernels.tasks import END
+
+# Work is estimated in nanoseconds on one core, within a factor of a few.
+#: The least work for which one more thread is worth waking.
+THREAD_WORK = 100e3
+#: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
+CLAIM_WORK = 5e6
+#: The most work that the calling thread takes part in: while in a kernel, it sees no signal.
+CALLER_WORK = 20e6
+
+Scratch = Callable[[int], tuple[Any, ...]]
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1024, "fleetmeans")  # it starts a thread only when none is idle
+
+
+@functools.cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def allowed_threads() -> int:
+    """Return the cores this thread may use, under affinity, CPU quotas and the OpenMP limit."""
+    limits = [library.num_threads for library in _openmp().lib_controllers]
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal():
+        limits.append(int(outermost))
+    return int(min([joblib.cpu_count(), *filter(None, limits)]))
+
+
+class Team:
+    """The threads of one call into the library."""
+
+    def __init__(self, n_threads: int | None = None) -> None:
+        self._n_threads = n_threads
+
+    @functools.cached_property
+    def size(self) -> int:
+        """The most threads to use. Small work never asks, since finding out takes time."""
+        return self._n_threads or allowed_threads()
+
+    def threads_for(self, work: float) -> int:
+        """Return how many threads this much work keeps busy."""
+        return 1 if work < 2 * THREAD_WORK else min(self.size, int(work / THREAD_WORK))
+
+    def run(
+        self,
+        kernel: Callable[..., Any],
+        items: int,
+        *args: Any,
+        work: float,
+        scratch: Scratch = lambda _: (),
+        step: int | None = None,
+        most: int | None = None,
+    ) -> list[Any]:
+        """Call `kernel(queue, *args, *scratch(thread))` until the items are done.
+
+        Items are claimed `step` at a time, by at `most` that many threads. Returns the results of
+        the threads that took part.
+        """
+        threads = max(1, min(self.threads_for(work), items, most or items))
+        if step is None:
+            claims = max(work / CLAIM_WORK, 1 if threads == 1 else 16 * threads)
+            step = int(items / claims) + 1
+        queue = np.array([0, items, step])
+        if threads == 1 and work <= CALLER_WORK:
+            return [kernel(queue, *args, *scratch(0))]
+        helpers: list[Future[Any]] = []
+        try:
+            takes_part = work <= CALLER_WORK
+            for thread in range(takes_part, threads):
+                helpers.append(_pool().submit(kernel, queue, *args, *scratch(thread)))
+            if not takes_part:
+                return [helper.result() for helper in helpers]
+            own = kernel(queue, *args, *scratch(0))
+            return [own, *(helper.result() for helper in helpers if not helper.cancel())]
+        except BaseException:
+            queue[END] = 0
+            wait(helpers)
+            raise
