@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.bounds import Bounds, list_panels, remember
+from fleetmeans_kernels.bounds import Bounds, list_panels, list_unsettled, remember
 from fleetmeans_kernels.centers import Centers
 from fleetmeans_kernels.compiler import Array, inlined, kernel
-from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import distance
-from fleetmeans_kernels.rows import Rows
+from fleetmeans_kernels.rows import Rows, prefetch_row
 from fleetmeans_kernels.screen import (
     DOWN,
     FAR,
@@ -19,12 +19,12 @@ from fleetmeans_kernels.screen import (
     Panels,
     drop_ties,
     screen_batch,
+    slot_of,
     upper_bound,
 )
-from fleetmeans_kernels.tasks import END, claim
+from fleetmeans_kernels.tasks import END, claim, stopped
 from fleetmeans_kernels.vector import (
     at_most,
-    count_bits,
     get,
     load,
     lowest_bit,
@@ -42,87 +42,139 @@ REFERENCE_NOISE = 2.0**-40
 CROWD = 4
 #: Rechecks that a thread makes before it judges the screen.
 PATIENCE = 4096
+#: Doubtful rows lie scattered in memory, so each is asked for this many rows ahead.
+AHEAD = 3
 
 
 @inlined
-def _front_runner(batch: Batch, r: int) -> tuple[int, int, np.float32, np.float32]:
-    """Return the pair and lane of row r's least lower bound, that bound, and the next one.
+def _rank_pairs(batch: Batch, count: int) -> None:
+    """Find each pair's `least` lane, and each row's `best` pair and the `second` of the others."""
+    for pair in range(get(batch.start, count)):
+        store(batch.least, pair, smallest(load(batch.lower, pair * LANES)))
+    for r in range(count):
+        best_pair, best, second = get(batch.start, r), FAR, FAR
+        for pair in range(get(batch.start, r), get(batch.start, r + 1)):
+            least = get(batch.least, pair)
+            best_pair = pair if least < best else best_pair
+            best, second = minimum(least, best), minimum(maximum(least, best), second)
+        store(batch.best, r, best_pair)
+        store(batch.second, r, second)
 
-    Leaves in `least` each pair's least lane, with the front runner left out.
-    """
-    best_pair, best, second = get(batch.start, r), FAR, FAR
+
+@inlined
+def _rank_lanes(batch: Batch, count: int) -> None:
+    """Narrow `best` and `second` to lanes, and leave the best out of its pair's `least`."""
+    for r in range(count):
+        pair = get(batch.best, r)
+        lanes = load(batch.lower, pair * LANES)
+        lane = lowest_bit(at_most(lanes, get(batch.least, pair)))
+        others = smallest(with_lane(lanes, lane, FAR))
+        store(batch.least, pair, others)
+        store(batch.best, r, pair * LANES + lane)
+        store(batch.second, r, minimum(get(batch.second, r), others))
+
+
+@inlined
+def _list_doubtful(panels: Panels, batch: Batch, count: int) -> int:
+    """Bound each front runner from above, and list the rows in which another center may beat it."""
+    doubtful = 0
+    for r in range(count):
+        best = get(batch.best, r)
+        upper = upper_bound(get(batch.lower, best), panels, slot_of(batch, best), batch, r)
+        store(batch.upper, r, upper)
+        store(batch.doubtful, doubtful, r)
+        doubtful += get(batch.second, r) <= upper
+    return doubtful
+
+
+@inlined
+def _list_finalists(batch: Batch, r: int) -> int:
+    """List the places in `lower` of the centers that may win row r, and count them."""
+    upper, home, count = get(batch.upper, r), get(batch.best, r) >> LANE_BITS, 0
     for pair in range(get(batch.start, r), get(batch.start, r + 1)):
-        least = smallest(load(batch.lower, pair * LANES))
-        store(batch.least, pair, least)
-        best_pair = pair if least < best else best_pair
-        best, second = minimum(least, best), minimum(maximum(least, best), second)
-    lanes = load(batch.lower, best_pair * LANES)
-    lane = lowest_bit(at_most(lanes, best))
-    others = smallest(with_lane(lanes, lane, FAR))
-    store(batch.least, best_pair, others)
-    return best_pair, lane, best, minimum(second, others)
-
-
-@inlined
-def _mark_finalists(batch: Batch, r: int, upper: np.float32) -> int:
-    """Mark the lanes whose lower bound is within `upper`, and count them."""
-    first, count = get(batch.start, r), 0
-    for pair in range(first, get(batch.start, r + 1)):
-        mask = at_most(load(batch.lower, pair * LANES), upper)
-        store(batch.finalists, pair - first, mask)
-        count += count_bits(mask)
+        if (get(batch.least, pair) <= upper) | (pair == home):
+            mask = at_most(load(batch.lower, pair * LANES), upper)
+            while mask:
+                store(batch.finalists, count, pair * LANES + lowest_bit(mask))
+                mask &= mask - 1
+                count += 1
     return count
 
 
 @inlined
 def _recheck(
-    rows: Rows, centers: Centers, panels: Panels, batch: Batch, r: int, upper: np.float32
-) -> tuple[int, int, np.float32, int]:
-    """Decide among the finalists by the reference distance, and tighten their lower bounds.
-
-    Returns the winner's pair, lane and upper bound, and how many distances that took.
-    """
-    first, last = get(batch.start, r), get(batch.start, r + 1)
-    best, best_center, best_pair, best_lane, rechecks = np.inf, 0, 0, 0, 0
-    for pair in range(first, last):
-        mask = get(batch.finalists, pair - first)
-        while mask:
-            lane = lowest_bit(mask)
-            mask &= mask - 1
-            if get(batch.lower, pair * LANES + lane) > upper:
-                continue
-            slot = get(batch.panel, pair) * LANES + lane
-            j = get(panels.center, slot)
-            exact = distance(rows, get(batch.row, r), centers, j)
-            rechecks += 1
-            scaled = root(exact) * panels.scale
-            noise = REFERENCE_NOISE * root(get(panels.square, slot)) + TINY
-            store(batch.lower, pair * LANES + lane, scaled * DOWN - noise)
-            if exact < best or (exact == best and j < best_center):
-                best, best_center, best_pair, best_lane = exact, j, pair, lane
-                upper = np.float32(scaled * UP + noise)
-    for pair in range(first, last):
-        if get(batch.finalists, pair - first):
-            lanes = with_lane(
-                load(batch.lower, pair * LANES), best_lane if pair == best_pair else -1, FAR
-            )
-            store(batch.least, pair, smallest(lanes))
-    return best_pair, best_lane, upper, rechecks
+    rows: Rows, centers: Centers, panels: Panels, batch: Batch, r: int, finalists: int
+) -> None:
+    """Decide among row r's finalists by the reference distance, and tighten their bounds."""
+    best, best_center, best_place, upper = np.inf, 0, 0, 0.0
+    for at in range(finalists):
+        place = get(batch.finalists, at)
+        slot = slot_of(batch, place)
+        j = get(panels.center, slot)
+        exact = distance(rows, get(batch.row, r), centers, j)
+        scaled = root(exact) * panels.scale
+        noise = REFERENCE_NOISE * root(get(panels.square, slot)) + TINY
+        store(batch.lower, place, scaled * DOWN - noise)
+        if (exact < best) | ((exact == best) & (j < best_center)):
+            best, best_center, best_place, upper = exact, j, place, scaled * UP + noise
+    store(batch.best, r, best_place)
+    store(batch.upper, r, upper)
 
 
 @inlined
 def _fill_batch(
     bounds: Bounds, panels: Panels, labels: Array, batch: Batch, first: int, last: int
-) -> tuple[int, int]:
-    """Take rows from `first` on until the batch is full. Return the next row, and the count."""
+) -> int:
+    """Take rows from `waiting[first:last]` until the batch is full, and count them."""
     count, end, room = 0, 0, batch.panel.size - bounds.group.size
-    while first < last and count < batch.row.size and end < room:
-        start, end = end, list_panels(bounds, panels, first, get(labels, first), batch.panel, end)
-        store(batch.row, count, first)
-        store(batch.start, count + 1, end)
-        count += end > start
-        first += 1
-    return first, count
+    while count < minimum(last - first, batch.row.size) and end < room:
+        i = get(batch.waiting, first + count)
+        end = list_panels(bounds, panels, i, get(labels, i), batch.panel, end)
+        store(batch.row, count, i)
+        count += 1
+        store(batch.start, count, end)
+    return count
+
+
+@inlined
+def _settle(
+    rows: Rows, centers: Centers, panels: Panels, screen: Any, batch: Batch, count: int
+) -> tuple[int, int]:
+    """Leave each row's winner in `best` and `upper`. Count the doubtful rows and the rechecks.
+
+    The steps are separate loops, so that the CPU overlaps the work of neighboring rows.
+    """
+    _rank_pairs(batch, count)
+    _rank_lanes(batch, count)
+    doubtful, rechecks = _list_doubtful(panels, batch, count), 0
+    for at in range(-AHEAD, doubtful):
+        if at + AHEAD < doubtful:
+            prefetch_row(rows, get(batch.row, get(batch.doubtful, at + AHEAD)))
+        if at >= 0:
+            r = get(batch.doubtful, at)
+            finalists = _list_finalists(batch, r)
+            if finalists > CROWD:
+                finalists = drop_ties(screen, rows, centers, batch, r, finalists)
+            _recheck(rows, centers, panels, batch, r, finalists)
+            rechecks += finalists
+    return doubtful, rechecks
+
+
+@inlined
+def _record(
+    panels: Panels, bounds: Bounds, labels: Array, batch: Batch, count: int, doubtful: int
+) -> None:
+    for r in range(count):
+        best = get(batch.best, r)
+        store(labels, get(batch.row, r), get(panels.center, slot_of(batch, best)))
+        store(batch.lower, best, FAR)
+    if bounds.groups:
+        for at in range(doubtful if bounds.span else 0):  # a recheck has outdated `least`
+            r = get(batch.doubtful, at)
+            for pair in range(get(batch.start, r), get(batch.start, r + 1)):
+                store(batch.least, pair, smallest(load(batch.lower, pair * LANES)))
+        for r in range(count):
+            remember(bounds, batch, r)
 
 
 @kernel
@@ -142,31 +194,24 @@ def assign(
     Returns the pairs screened, the distances rechecked, and whether this thread gave up. It does so,
     and stops the others, when the screen leaves more than `tolerated` rechecks for each pair.
     """
-    pairs = rechecks = first = last = 0
-    while True:
-        if first >= last:
-            first, last = claim(queue)
-        if first >= last:
-            return pairs, rechecks, False
+    pairs = rechecks = first = last = taken = waiting = 0
+    while not stopped(queue):
+        if taken == waiting:
+            if first >= last:
+                first, last = claim(queue)
+            if first >= last:
+                break
+            taken = waiting = 0
+            while first < last and 8 * waiting < 7 * batch.row.size:
+                end = minimum(first + batch.row.size - waiting, last)
+                waiting = list_unsettled(bounds, panels, labels, first, end, batch.waiting, waiting)
+                first = end
+        count = _fill_batch(bounds, panels, labels, batch, taken, waiting)
+        screen_batch(screen, rows, centers, panels, batch, count)
+        doubtful, made = _settle(rows, centers, panels, screen, batch, count)
+        _record(panels, bounds, labels, batch, count, doubtful)
+        taken, pairs, rechecks = taken + count, pairs + get(batch.start, count), rechecks + made
         if rechecks > tolerated * pairs + PATIENCE:
             queue[END] = 0
             return pairs, rechecks, True
-        first, count = _fill_batch(bounds, panels, labels, batch, first, last)
-        screen_batch(screen, rows, centers, panels, batch, count)
-        pairs += get(batch.start, count)
-        for r in range(count):
-            pair, lane, lower, second = _front_runner(batch, r)
-            upper = upper_bound(lower, panels, get(batch.panel, pair) * LANES + lane, batch, r)
-            if second <= upper:
-                store(batch.least, pair, lower)
-                if _mark_finalists(batch, r, upper) > CROWD:
-                    drop_ties(screen, rows, centers, batch, r)
-                pair, lane, upper, made = _recheck(rows, centers, panels, batch, r, upper)
-                rechecks += made
-            slot = get(batch.panel, pair) * LANES + lane
-            store(labels, get(batch.row, r), get(panels.center, slot))
-            if bounds.groups:
-                store(
-                    batch.lower, pair * LANES, with_lane(load(batch.lower, pair * LANES), lane, FAR)
-                )
-                remember(bounds, batch, r, slot, upper)
+    return pairs, rechecks, False

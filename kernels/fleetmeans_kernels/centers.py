@@ -20,9 +20,8 @@ class TermTable(NamedTuple):
     zero and shared by the terms that no center can have. Center j is `values * factor[j]`.
     """
 
-    start: Array  # (d,) int64: where a term's line or list begins
-    length: Array  # (d,) int32: how long a rare term's list is
-    owner: Array  # int32: the center of each posting, counted from `postings`
+    start: Array  # (d,) integers: where a term's line or list begins
+    owner: Array  # int32, counted from `postings`: each posting's center; before a list, its length
     values: Array  # float32 or float64
     screen: Array  # float32: `values * scale`
     factor: Array  # (stride,) float64
@@ -36,12 +35,18 @@ Centers = DenseCenters | TermTable
 
 
 @inlined
+def list_end(table: TermTable, owner: Array, start: int) -> int:
+    """Return where the posting list at `start` ends, by the table's or the sums' owners."""
+    return start + get(owner, start - 1 - table.postings)
+
+
+@inlined
 def find_posting(table: TermTable, term: int, center: int) -> int:
     """Return where a center's value for a term is. Place 0 holds a zero for those it lacks."""
     start = get(table.start, term)
     if start < table.postings:
         return start + center
-    for place in range(start, start + get(table.length, term)):
+    for place in range(start, list_end(table, table.owner, start)):
         if get(table.owner, place - table.postings) == center:
             return place
     return 0

@@ -13,7 +13,8 @@ FEATURES: str = (
 )
 
 #: Centers in a panel: one cache line of float32. LLVM splits it into the registers it has.
-LANES = 16
+LANE_BITS = 4
+LANES = 1 << LANE_BITS
 #: Rows in a tile. Their accumulators fill half of AVX2's or NEON's register file.
 TILE_ROWS = 4
 #: Features that the int8 tile sums before it widens the sum.

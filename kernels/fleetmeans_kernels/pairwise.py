@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import TILE_ROWS
 from fleetmeans_kernels.distance import distance
@@ -91,7 +91,7 @@ def sparse_distances(
                         line = load_quad(table.values, start + j)
                         store(dots, j, multiply_add(line, value, load_quad(dots, j)))
                 else:
-                    for place in range(start, start + get(table.length, term)):
+                    for place in range(start, list_end(table, table.owner, start)):
                         j = get(table.owner, place - table.postings)
                         store(dots, j, get(dots, j) + value * get_wide(table.values, place))
             for j in range(k):

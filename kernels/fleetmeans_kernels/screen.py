@@ -18,6 +18,7 @@ import numpy as np
 
 from fleetmeans_kernels.centers import Centers
 from fleetmeans_kernels.compiler import Array, inlined
+from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.rows import Rows
 from fleetmeans_kernels.vector import get, load, maximum, multiply_add, root
 
@@ -54,7 +55,12 @@ class Batch(NamedTuple):
     panel: Array  # (pairs,) int32
     lower: Array  # (pairs, LANES) float32
     least: Array  # (pairs,) float32: the least lane of `lower`
-    finalists: Array  # (panels,) int64: for one row's pairs, masks of the lanes that may win
+    best: Array  # (rows,) int64: the front runner's place in `lower`
+    second: Array  # (rows,) float32: the least lower bound of the others
+    upper: Array  # (rows,) float32: the front runner's upper bound
+    doubtful: Array  # (rows + 1,) int64: rows of the batch that need a recheck
+    waiting: Array  # (rows,) int64: rows on their way into a batch
+    finalists: Array  # (slots,) int64: for one row, the places in `lower` that may win
 
 
 def screen_batch(
@@ -64,15 +70,15 @@ def screen_batch(
     raise NotImplementedError
 
 
-def drop_ties(screen: Any, rows: Rows, centers: Centers, batch: Batch, r: int) -> None:
-    """Clear any of row r's `finalists` that are known, cheaply, to lose by the reference."""
+def drop_ties(screen: Any, rows: Rows, centers: Centers, batch: Batch, r: int, count: int) -> int:
+    """Drop any of row r's `finalists` that are known, cheaply, to lose. Return how many are left."""
     raise NotImplementedError
 
 
 @inlined
 def lower_bounds(estimates: Any, errors: Any, panels: Panels) -> Any:
     """Return lower bounds from estimates that are already free of slack."""
-    return root(maximum(estimates, 0)) * panels.shrink - errors
+    return multiply_add(root(maximum(estimates, 0)), panels.shrink, -0.0 - errors)
 
 
 @inlined
@@ -89,3 +95,9 @@ def upper_bound(lower: np.float32, panels: Panels, slot: int, batch: Batch, r: i
     error = get(panels.error, slot) + get(batch.error, r)
     slack = get(batch.slack, r) * (get(panels.square, slot) + get(batch.square, r))
     return (root(multiply_add(lower + error, lower + error, slack + slack)) + error) * panels.grow
+
+
+@inlined
+def slot_of(batch: Batch, place: int) -> int:
+    """Return the slot that a place in `lower` stands for."""
+    return get(batch.panel, place >> LANE_BITS) * LANES + (place & (LANES - 1))

@@ -102,6 +102,16 @@ def listed(screen: DenseScreen, at: int) -> tuple[int, int, int]:
     return r, get(screen.offset, r), (entry >> ROW_BITS) * LANES
 
 
+@inlined
+def take_up(screen: DenseScreen, place: int, batch: Batch, r: int) -> None:
+    """Make a packed row the batch's row r."""
+    store(screen.offset, r, place * screen.packed.shape[1])
+    store(screen.step, r, get(screen.facts, place * FACTS + STEP))
+    store(batch.square, r, get(screen.facts, place * FACTS + SQUARE))
+    store(batch.error, r, get(screen.facts, place * FACTS + ERROR))
+    store(batch.slack, r, slack(screen))
+
+
 @implements(screen_batch, FloatScreen, Int8Screen)
 def _screen_batch(
     screen: DenseScreen, rows: DenseRows, centers: Any, panels: Panels, batch: Batch, count: int
@@ -115,11 +125,7 @@ def _screen_batch(
             pack_row(screen, place)
         for line in range(0, width, LANES):
             prefetch(screen.packed, place * width + line)
-        store(screen.offset, r, place * width)
-        store(screen.step, r, get(screen.facts, place * FACTS + STEP))
-        store(batch.square, r, get(screen.facts, place * FACTS + SQUARE))
-        store(batch.error, r, get(screen.facts, place * FACTS + ERROR))
-        store(batch.slack, r, slack(screen))
+        take_up(screen, place, batch, r)
         for pair in range(get(batch.start, r), get(batch.start, r + 1)):
             panel = get(batch.panel, pair)
             size = get(screen.sizes, panel)
@@ -137,5 +143,7 @@ def _screen_batch(
 
 
 @implements(drop_ties, FloatScreen, Int8Screen)
-def _drop_ties(screen: DenseScreen, rows: DenseRows, centers: Any, batch: Batch, r: int) -> None:
-    """Dense ties have no shortcut."""
+def _drop_ties(
+    screen: DenseScreen, rows: DenseRows, centers: Any, batch: Batch, r: int, count: int
+) -> int:
+    return count  # dense ties have no shortcut

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, implements, inlined
-from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import uncovered
 from fleetmeans_kernels.rows import SparseRows, entries
 from fleetmeans_kernels.screen import (
@@ -20,13 +20,14 @@ from fleetmeans_kernels.screen import (
     drop_ties,
     lower_bounds_from_dots,
     screen_batch,
+    slot_of,
 )
 from fleetmeans_kernels.vector import (
     differs,
     get,
     get_wide,
     load,
-    lowest_bit,
+    minimum,
     multiply_add,
     prefetch,
     splat,
@@ -35,45 +36,76 @@ from fleetmeans_kernels.vector import (
 
 
 class SparseScreen(NamedTuple):
-    """One thread's scratch, for the row in hand."""
+    """Packed rows, shared by all threads, and one thread's scratch.
 
-    factor: Array  # (slots,) float32: the table's, shared by all threads
-    line: Array  # (longest row,) int64: where the lines of the common terms are
-    value: Array  # (longest row,) float32: the row's values for them
-    rare: Array  # (longest row,) int64: the entries with rare terms
-    dots: Array  # (slots,) float32: the rare terms' part of the dot products
+    A packed entry holds its term's place in the table and its scaled value. A row's common terms
+    come first. The first `kept` rows are packed on first use, where their entries are in the
+    matrix or, for a subset, would be; a later row is packed for each scan, at `spare`.
+    """
+
+    starts: Array  # (kept + 1,) int64
+    place: Array  # like `TermTable.start`
+    value: Array  # float32
+    common: Array  # (kept,) int32: how many of a row's terms are common, plus one once it is packed
+    square: Array  # (kept,) float32: |x|^2
+    spare: int
+    factor: Array  # (slots,) float32: the table's
+    dots: Array  # (slots,) float32: one row's dot products; stale outside its pairs
     shared: Array  # (panels,) int64: masks of the centers that have a term of the row
 
 
 @inlined
-def _split_row(
-    screen: SparseScreen, rows: SparseRows, i: int, table: TermTable
-) -> tuple[int, int, float]:
-    """Sort a row's entries into common and rare, without a branch. Return both counts and |x|^2."""
-    first, last = entries(rows, i)
-    common, rare, square = 0, 0, np.float32(0)
-    for entry in range(first, last):
-        start = get(table.start, get(rows.terms, entry))
-        value = np.float32(get_wide(rows.values, entry) * table.scale)
-        square += value * value
-        prefetch(table.screen, start)
-        store(screen.line, common, start)
-        store(screen.value, common, value)
-        store(screen.rare, rare, entry)
-        common += start < table.postings
-        rare += start >= table.postings
-    return common, rare, square
+def sparse_slack(entries: int) -> float:
+    """Return the slack for a row: |x|^2 and 2 x.c each round once for every entry."""
+    share = 2 * ROUNDING * (entries + 16)
+    return share * (1 + share)
 
 
 @inlined
-def _add_postings(screen: SparseScreen, rows: SparseRows, table: TermTable, rare: int) -> None:
-    for slot in range(0, screen.dots.size, LANES):
-        store(screen.dots, slot, splat(np.float32(0)))
-    for at in range(rare):
-        entry = get(screen.rare, at)
-        term, value = get(rows.terms, entry), np.float32(get_wide(rows.values, entry) * table.scale)
-        start = get(table.start, term)
-        for place in range(start, start + get(table.length, term)):
+def _pack_row(
+    screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, at: int
+) -> tuple[int, float]:
+    """Pack a row from `at` on, without a branch. Return its common terms' count and |x|^2."""
+    first, last = entries(rows, i)
+    front, back, square = at, at + last - first - 1, 0.0
+    for entry in range(first, last):
+        start = get(table.start, get(rows.terms, entry))
+        value = get_wide(rows.values, entry) * table.scale
+        square += value * value
+        common = start < table.postings
+        store(screen.place, front if common else back, start)
+        store(screen.value, front if common else back, value)
+        front, back = front + common, back - 1 + common
+    return front - at, square
+
+
+@inlined
+def _packed_row(
+    screen: SparseScreen, rows: SparseRows, table: TermTable, batch: Batch, r: int
+) -> tuple[int, int, int]:
+    """Take up row r. Return where its packed entries start, turn rare and end."""
+    i = get(batch.row, r)
+    first, last = entries(rows, i)
+    kept = i < screen.common.size
+    at = get(screen.starts, i) if kept else screen.spare
+    if kept and get(screen.common, i):
+        common, square = get(screen.common, i) - 1, np.float64(get(screen.square, i))
+    else:
+        common, square = _pack_row(screen, rows, i, table, at)
+        if kept:
+            store(screen.common, i, common + 1)
+            store(screen.square, i, square)
+    store(batch.square, r, square)
+    store(batch.error, r, TINY)
+    store(batch.slack, r, sparse_slack(last - first))
+    return at, at + common, at + last - first
+
+
+@inlined
+def _add_postings(screen: SparseScreen, table: TermTable, first: int, last: int) -> None:
+    for at in range(first, last):
+        start, value = get(screen.place, at), get(screen.value, at)
+        for place in range(start, list_end(table, table.owner, start)):
             j = get(table.owner, place - table.postings)
             store(
                 screen.dots, j, multiply_add(value, get(table.screen, place), get(screen.dots, j))
@@ -90,25 +122,27 @@ def _screen_batch(
     count: int,
 ) -> None:
     for r in range(count):
-        common, rare, square = _split_row(screen, rows, get(batch.row, r), table)
-        _add_postings(screen, rows, table, rare)
-        store(batch.square, r, square)
-        store(batch.error, r, TINY)
-        # |x|^2 and 2 x.c each round once for every entry, by a share of |x|^2 + |c|^2 at most.
-        store(batch.slack, r, np.expm1(2 * ROUNDING * (common + rare + 16)))
-        last = get(batch.start, r + 1) - 1
+        first, rare, end = _packed_row(screen, rows, table, batch, r)
+        for at in range(rare, end):  # they arrive while the common terms are summed
+            prefetch(table.owner, get(screen.place, at) - 1 - table.postings)
+            prefetch(table.screen, get(screen.place, at))
+        pairs = range(get(batch.start, r), get(batch.start, r + 1))
         # Two panels at a time hide the latency of the additions. An odd one out is done twice.
-        for pair0 in range(get(batch.start, r), last + 1, 2):
-            pair1 = pair0 + (pair0 < last)
+        for pair0 in range(pairs.start, pairs.stop, 2):
+            pair1 = minimum(pair0 + 1, pairs.stop - 1)
             slot0, slot1 = get(batch.panel, pair0) * LANES, get(batch.panel, pair1) * LANES
-            dot0, dot1 = load(screen.dots, slot0), load(screen.dots, slot1)
-            for at in range(common):
-                line, value = get(screen.line, at), get(screen.value, at)
+            dot0 = dot1 = splat(np.float32(0))
+            for at in range(first, rare):
+                line, value = get(screen.place, at), get(screen.value, at)
                 dot0 = multiply_add(load(table.screen, line + slot0), value, dot0)
                 dot1 = multiply_add(load(table.screen, line + slot1), value, dot1)
-            dot0, dot1 = dot0 * load(screen.factor, slot0), dot1 * load(screen.factor, slot1)
-            store(batch.lower, pair0 * LANES, lower_bounds_from_dots(dot0, panels, slot0, batch, r))
-            store(batch.lower, pair1 * LANES, lower_bounds_from_dots(dot1, panels, slot1, batch, r))
+            store(screen.dots, slot0, dot0)
+            store(screen.dots, slot1, dot1)
+        _add_postings(screen, table, rare, end)
+        for pair in pairs:
+            slot = get(batch.panel, pair) * LANES
+            dots = load(screen.dots, slot) * load(screen.factor, slot)
+            store(batch.lower, pair * LANES, lower_bounds_from_dots(dots, panels, slot, batch, r))
 
 
 @inlined
@@ -127,29 +161,32 @@ def _mark_shared(screen: SparseScreen, rows: SparseRows, i: int, table: TermTabl
                 mask = differs(load(table.values, start + panel * LANES), 0)
                 store(screen.shared, panel, get(screen.shared, panel) | mask)
         else:
-            for place in range(start, start + get(table.length, term)):
+            for place in range(start, list_end(table, table.owner, start)):
                 j = get(table.owner, place - table.postings)
                 store(screen.shared, j // LANES, get(screen.shared, j // LANES) | 1 << j % LANES)
     return own
 
 
 @implements(drop_ties, SparseScreen)
-def _drop_ties(screen: SparseScreen, rows: SparseRows, table: Any, batch: Batch, r: int) -> None:
+def _drop_ties(
+    screen: SparseScreen, rows: SparseRows, table: Any, batch: Batch, r: int, count: int
+) -> int:
     """Keep one of the finalists that share no term with the row: for those, the reference is a sum.
 
     At the start the centers are single documents of length one, and many rows tie with most.
     """
     own = _mark_shared(screen, rows, get(batch.row, r), table)
-    first = get(batch.start, r)
-    best, best_at, best_bit = np.inf, 0, 0
-    for at in range(get(batch.start, r + 1) - first):
-        panel = get(batch.panel, first + at)
-        strangers = get(batch.finalists, at) & ~get(screen.shared, panel)
-        store(batch.finalists, at, get(batch.finalists, at) & ~strangers)
-        while strangers:
-            lane = lowest_bit(strangers)
-            strangers &= strangers - 1
-            exact = own + uncovered(table, panel * LANES + lane, 0.0, 0.0)
-            if exact < best:
-                best, best_at, best_bit = exact, at, 1 << lane
-    store(batch.finalists, best_at, get(batch.finalists, best_at) | best_bit)
+    best, best_place, left = np.inf, -1, 0
+    for at in range(count):
+        place = get(batch.finalists, at)
+        j = slot_of(batch, place)
+        if get(screen.shared, j >> LANE_BITS) >> (j & (LANES - 1)) & 1:
+            store(batch.finalists, left, place)
+            left += 1
+            continue
+        exact = own + uncovered(table, j, 0.0, 0.0)
+        if exact < best:
+            best, best_place = exact, place
+    if best_place >= 0:
+        store(batch.finalists, left, best_place)
+    return left + (best_place >= 0)

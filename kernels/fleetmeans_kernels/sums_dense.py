@@ -66,7 +66,8 @@ def move_dense(
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    A task is one chunk and one of `parts` ranges of clusters. `moved` is a thread's int64 scratch.
+    A task is one chunk and one of `parts` ranges of clusters. With one part, `counted` is brought
+    up to date too. `moved` is a thread's int64 scratch.
     """
     chunks, k, d = sums.totals.shape
     moves = 0
@@ -88,6 +89,8 @@ def move_dense(
                     if low <= j < high and w != 0:
                         _add_row(sums, chunk, j, rows.values, source(rows, i) * d, w)
                     w, j = -w, get(labels, i)
+                if parts == 1:
+                    store(counted, i, get(labels, i))
 
 
 @kernel

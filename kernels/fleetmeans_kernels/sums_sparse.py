@@ -7,7 +7,7 @@ then in no more clusters than rows, which is all the room that its posting list 
 
 from typing import Any, NamedTuple
 
-from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.distance import add_product
 from fleetmeans_kernels.moves import book, list_moves
@@ -19,6 +19,7 @@ from fleetmeans_kernels.vector import (
     load_like,
     load_quad,
     multiply_add,
+    prefetch,
     rounded_like,
     store,
 )
@@ -30,7 +31,6 @@ HIGH, LOW, SHIFT, REPORT = range(4)
 class SparseSums(NamedTuple):
     """Each cluster's sum, in the places that `TermTable.start` gives."""
 
-    length: Array  # (d,) int32
     owner: Array  # int32
     totals: Array  # float64
     counts: Array  # int32: the rows in each total
@@ -39,31 +39,29 @@ class SparseSums(NamedTuple):
 
 @inlined
 def _add_entry(
-    sums: SparseSums, table: TermTable, term: int, j: int, value: float, rows: int
+    sums: SparseSums, table: TermTable, start: int, j: int, value: float, rows: int
 ) -> None:
-    """Add a value to cluster j's sum for a term, and 1 or -1 to its count of rows."""
-    start = get(table.start, term)
+    """Add a value to cluster j's sum for the term at `start`, and 1 or -1 to its count of rows."""
     place, end = start + j, 0
     if start >= table.postings:
-        place, end = start, start + get(sums.length, term)
+        place, end = start, list_end(table, sums.owner, start)
         while place < end and get(sums.owner, place - table.postings) != j:
             place += 1
         if place == end:
             store(sums.owner, place - table.postings, j)
-            store(sums.length, term, end + 1 - start)
+            store(sums.owner, start - 1 - table.postings, end + 1 - start)
     count = get(sums.counts, place) + rows
     store(sums.counts, place, count)
     store(sums.totals, place, get(sums.totals, place) + value if count else 0.0)
     if end and not count:
-        _drop_posting(sums, table, term, place)
+        _drop_posting(sums, table, start, place)
 
 
 @inlined
-def _drop_posting(sums: SparseSums, table: TermTable, term: int, place: int) -> None:
+def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) -> None:
     """Close the gap with the list's last posting, and leave zeros behind that."""
-    length = get(sums.length, term) - 1
-    last = get(table.start, term) + length
-    store(sums.length, term, length)
+    last = list_end(table, sums.owner, start) - 1
+    store(sums.owner, start - 1 - table.postings, last - start)
     store(sums.owner, place - table.postings, get(sums.owner, last - table.postings))
     store(sums.totals, place, get(sums.totals, last))
     store(sums.counts, place, get(sums.counts, last))
@@ -82,11 +80,12 @@ def move_sparse(
     parts: int,
     moved: Array,
     mine: Array,
+    places: Array,
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    A task is one of `parts` ranges of terms. `moved` and `mine` are a thread's int64 scratch, the
-    second as long as the longest row.
+    A task is one of `parts` ranges of terms. `moved`, `mine` and `places` are a thread's int64
+    scratch, the last two longer than the longest row.
     """
     moves = 0
     while True:
@@ -107,15 +106,22 @@ def move_sparse(
                     square += value * value
                     store(mine, owned, entry)
                     owned += (low <= term) & (term < high)
+                for own in range(owned):
+                    place = get(table.start, get(rows.terms, get(mine, own)))
+                    store(places, own, place)
+                    line = place < table.postings
+                    prefetch(sums.owner, 0 if line else place - table.postings)
+                    for j in (get(counted, i), get(labels, i)):
+                        prefetch(sums.totals, place + j * line)
+                        prefetch(sums.counts, place + j * line)
                 w, j, sign = -weight(rows, i), get(counted, i), -1
                 for _ in range(2):  # out of the old cluster, then into the new one
                     if j >= 0 and w != 0:
                         if part == 0:
                             book(sums.ledger, j, w, square)
                         for own in range(owned):
-                            entry = get(mine, own)
-                            value = w * get_wide(rows.values, entry)
-                            _add_entry(sums, table, get(rows.terms, entry), j, value, sign)
+                            value = w * get_wide(rows.values, get(mine, own))
+                            _add_entry(sums, table, get(places, own), j, value, sign)
                     w, j, sign = -w, get(labels, i), 1
 
 
@@ -130,9 +136,9 @@ def clear_sparse(table: TermTable, sums: SparseSums, terms: Array, cleared: Arra
                     store(sums.totals, start + j, 0.0)
                     store(sums.counts, start + j, 0)
         else:
-            for place in range(start + get(sums.length, term) - 1, start - 1, -1):
+            for place in range(list_end(table, sums.owner, start) - 1, start - 1, -1):
                 if get(cleared, get(sums.owner, place - table.postings)):
-                    _drop_posting(sums, table, term, place)
+                    _drop_posting(sums, table, start, place)
 
 
 @inlined
@@ -163,10 +169,10 @@ def _average_line(
 
 @inlined
 def _average_postings(
-    table: TermTable, sums: SparseSums, term: int, weights: Array, report: Array, steps: Array
+    table: TermTable, sums: SparseSums, start: int, weights: Array, report: Array, steps: Array
 ) -> None:
-    start, length = get(table.start, term), get(sums.length, term)
-    old_end, shift = start + get(table.length, term), SHIFT * table.stride
+    length = list_end(table, sums.owner, start) - start
+    old_end, shift = list_end(table, table.owner, start), SHIFT * table.stride
     # The old list may have other owners, in another order: `steps` lines the two up.
     for place in range(start, old_end):
         store(steps, get(table.owner, place - table.postings), get_wide(table.values, place))
@@ -189,7 +195,7 @@ def _average_postings(
             )
             store(steps, j, 0.0)
         store(table.owner, place - table.postings, get(sums.owner, place - table.postings))
-    store(table.length, term, length)
+    store(table.owner, start - 1 - table.postings, length)
 
 
 @kernel
@@ -222,4 +228,4 @@ def sparse_means(
                 if start < table.postings:
                     _average_line(table, sums, start, weights, quads, report)
                 else:
-                    _average_postings(table, sums, term, weights, report, steps)
+                    _average_postings(table, sums, start, weights, report, steps)

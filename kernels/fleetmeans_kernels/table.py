@@ -1,6 +1,6 @@
 """Getting centers into and out of a `TermTable`."""
 
-from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
@@ -79,8 +79,8 @@ def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> N
                     start = get(table.start, term)
                     place = start + j
                     if start >= table.postings:
-                        place = start + get(table.length, term)
-                        store(table.length, term, place + 1 - start)
+                        place = list_end(table, table.owner, start)
+                        store(table.owner, start - 1 - table.postings, place + 1 - start)
                         store(table.owner, place - table.postings, j)
                     store(table.values, place, get_wide(centers.values, entry))
                     store(table.screen, place, get_wide(table.values, place) * table.scale)
@@ -101,7 +101,7 @@ def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, repor
                     for j in range(0, table.stride, QUAD):
                         add_square(report, table.stride, j, load_quad(table.values, start + j))
                 else:
-                    for place in range(start, start + get(table.length, get(terms, at))):
+                    for place in range(start, list_end(table, table.owner, start)):
                         j = get(table.owner, place - table.postings)
                         add_square(report, table.stride, j, get_wide(table.values, place))
 
@@ -143,7 +143,7 @@ def read_table(
                 term = get(terms, at)
                 start = get(table.start, term)
                 common = start < table.postings
-                for offset in range(k if common else get(table.length, term)):
+                for offset in range(k if common else list_end(table, table.owner, start) - start):
                     value = get(table.values, start + offset)
                     j = offset if common else get(table.owner, start + offset - table.postings)
                     end = get(ends, chunk * k + j)

@@ -1,7 +1,7 @@
 """Explicit SIMD for Numba. This is the one file that speaks LLVM.
 
 A `Vector` is a fixed number of lanes that LLVM spreads over the registers the CPU has, so the same
-kernel source serves every instruction set. `+ - * /` work lane by lane, and so do the functions
+kernel source serves every instruction set. `+ - * / & |` work lane by lane, and so do the functions
 here; a scalar operand is converted to the lane type and repeated. Memory access is unchecked, and
 offsets count elements from the start of a contiguous array, whatever its shape.
 """
@@ -120,6 +120,8 @@ _define_operator((operator.add, operator.iadd), "fadd", "add")
 _define_operator((operator.sub, operator.isub), "fsub", "sub")
 _define_operator((operator.mul, operator.imul), "fmul", "mul")
 _define_operator((operator.truediv,), "fdiv", "sdiv")
+_define_operator((operator.and_,), "and_", "and_")
+_define_operator((operator.or_,), "or_", "or_")
 
 
 def _builtin(name: str) -> Callable[..., Any]:
@@ -130,7 +132,11 @@ def _builtin(name: str) -> Callable[..., Any]:
 
 
 def _choose(relation: str) -> Callable[..., Any]:
-    return _lanewise(lambda ir_, _, a, b: ir_.select(ir_.fcmp_ordered(relation, a, b), a, b))
+    def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
+        compare = builder.fcmp_ordered if _is_float(kind) else builder.icmp_signed
+        return builder.select(compare(relation, a, b), a, b)
+
+    return _lanewise(emit)
 
 
 @intrinsic
@@ -173,16 +179,6 @@ def minimum(_: Any, a: Any, b: Any) -> Any:
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """Return the greater, without a branch; `b` if either is NaN."""
     return _common(a, b)(a, b), _choose(">")
-
-
-@intrinsic
-def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Return `then` where a < b, else `otherwise`."""
-
-    def emit(builder: Any, _kind: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
-
-    return _common(a, b)(a, b, then, otherwise), _lanewise(emit)
 
 
 # Conversion
@@ -230,6 +226,15 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
         return _convert(context, builder, args[0], vector.dtype, dtype.dtype)
 
     return Vector(dtype.dtype, vector.lanes)(vector, dtype), lower
+
+
+@intrinsic
+def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
+    """View every lane's bits as a NumPy scalar type of the same size."""
+    kind = Vector(dtype.dtype, vector.lanes)
+    return kind(vector, dtype), lambda c, ir_, _s, args: ir_.bitcast(
+        args[0], c.get_value_type(kind)
+    )
 
 
 @intrinsic
@@ -452,7 +457,9 @@ def add_products(_: Any, run: Any, row: Any, centers: Any) -> Any:
             if not short:
                 return _call(builder, name, run.type, run, *operands)
             run = _viewed(builder, run, _I16)
-            return builder.add(run, _call(builder, name, run.type, *operands))
+            run = builder.add(run, _call(builder, name, run.type, *operands))
+            # An empty instruction stops LLVM from regrouping the sums, which spills registers.
+            return builder.asm(ir.FunctionType(run.type, [run.type]), "", "=x,0", [run], False)
 
         return _by_register(builder, step, *vectors)
 

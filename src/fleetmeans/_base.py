@@ -16,10 +16,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_dense, as_start, check_clusterable
 from fleetmeans._parameters import RULES, Rule, check_parameters
-from fleetmeans.engine.assignment import Assigner, inertia
+from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import Centers, place
 from fleetmeans.engine.dataset import Dataset, Matrix
-from fleetmeans.engine.pairwise import all_distances
+from fleetmeans.engine.distances import all_distances, inertia
 from fleetmeans.engine.seeding import kmeans_plusplus
 from fleetmeans_kernels.compiler import Array
 
@@ -105,7 +105,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if not isinstance(self.init, str):
             return as_start(self.init, data, k)
         if self.init == "k-means++":
-            return data.take(kmeans_plusplus(data, k, random_state).picks)
+            return data.take(np.array(kmeans_plusplus(data, k, random_state).picks))
         weights = np.ones(data.n) if data.weights is None else data.weights
         return data.take(random_state.choice(data.n, k, replace=False, p=weights / weights.sum()))
 
@@ -121,7 +121,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             )
 
     def _label(self, data: Dataset, centers: Centers) -> Array:
-        return Assigner(data, centers).assign(centers)
+        return Assigner(data).assign(centers)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return `labels_`."""

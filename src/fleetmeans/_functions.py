@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils import check_array, check_random_state
 
 from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_dense, check_clusterable
@@ -99,4 +100,4 @@ def kmeans_plusplus(
     picks = seeding.kmeans_plusplus(
         data, n_clusters, check_random_state(random_state), n_local_trials
     ).picks
-    return as_dense(data.take(picks)), picks
+    return as_dense(data.take(np.array(picks))), np.array(picks)

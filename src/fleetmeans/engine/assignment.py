@@ -7,16 +7,16 @@ import numpy as np
 from fleetmeans.engine import pruning
 from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.ordering import neighbor_order
-from fleetmeans.engine.screens import Screen, open_screen
-from fleetmeans_kernels import assign, assign_narrow, distance
+from fleetmeans.engine.screens import PACKED_SHARE, Screen, open_screen
+from fleetmeans_kernels import assign, assign_narrow
 from fleetmeans_kernels.bounds import Bounds
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 
-#: Up to this k * (d + 2), direct distances across rows beat any screen.
-NARROW_WORK = 100
+#: Lanes run across rows up to this many features and, if bounds are an option, this k * (d + 6).
+NARROW_FEATURES, NARROW_WORK = 24, 1000
 #: From this many values in a row, a bound for each center costs less than the scans it saves.
 PER_CENTER_WIDTH = 64
 #: The center-to-center test runs with at least this many rows for each center, and at most this
@@ -30,8 +30,111 @@ RESERVE = 0.1
 class Effort:
     """Counts of work, which have no noise."""
 
-    screened: int = 0  # distances bounded by a screen or computed outright
+    screened: int = 0  # distances bounded by a screen
     rechecked: int = 0  # distances that a screen left to the reference
+
+
+class _NarrowScan:
+    """Every center for every row, with lanes across rows."""
+
+    def __init__(self, data: Dataset, centers: Centers, keep: bool) -> None:
+        blocks, self._depth = -(-data.n // LANES), data.d + 1
+        self._work = data.n * (1 + data.d / 2 + centers.k * (data.d + 6) / 100)
+        kept = (
+            min(blocks, int(PACKED_SHARE * data.budget) // (4 * LANES * self._depth)) if keep else 0
+        )
+        threads = data.team.threads_for(self._work)
+        shared = (
+            aligned_zeros((kept + threads, self._depth, LANES), np.float32),
+            np.zeros(kept, np.uint8),
+        )
+        own = round_up(centers.k, TILE_ROWS), self._depth
+        self._screens = [
+            assign_narrow.NarrowScreen(
+                data.origin, centers.scale, *shared, kept + thread, np.zeros(own, np.float32)
+            )
+            for thread in range(threads)
+        ]
+
+    def __call__(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
+        results = data.team.run(
+            assign_narrow.assign_narrow,
+            -(-data.n // LANES),
+            data.rows,
+            centers.form,
+            labels,
+            work=self._work,
+            scratch=lambda thread: (self._screens[thread],),
+        )
+        rechecked, gave_up = map(sum, zip(*results, strict=True))
+        effort.screened += data.n * centers.k
+        effort.rechecked += rechecked * centers.k
+        return not gave_up
+
+
+def _scan(
+    data: Dataset, centers: Centers, screen: Screen, bounds: Bounds, labels: Array, effort: Effort
+) -> bool:
+    args = data.rows, centers.form, screen.panels, bounds, labels, screen.tolerated
+    results = data.team.run(assign.assign, data.n, *args, work=screen.work, scratch=screen.scratch)
+    pairs, rechecks, gave_up = map(sum, zip(*results, strict=True))
+    effort.screened += pairs * centers.k // screen.count
+    effort.rechecked += rechecks
+    return not gave_up
+
+
+class _Gaps:
+    """The center-to-center test: the bounds that come from assigning the centers to themselves."""
+
+    def __init__(
+        self, data: Dataset, centers: Centers, order: Array, grouping: pruning.Grouping
+    ) -> None:
+        self._rows = Dataset(centers.export(), None, data.team)
+        self._rows.needs_precision = True
+        self._screen = open_screen(self._rows, centers, order, keep=False)
+        self.bounds = pruning.new_bounds(centers.k, centers.k, grouping)
+
+    def measure(self, centers: Centers) -> None:
+        self._rows.rows = self._rows.rows._replace(values=centers.form.values)
+        self._screen.load(centers, np.ones(centers.k, bool))
+        nearest = np.zeros(centers.k, np.int32)
+        _scan(self._rows, centers, self._screen, self.bounds, nearest, Effort())
+        # A center with a twin was labeled as the twin, whose distance is then left out.
+        self.bounds.lower.reshape(centers.k, -1)[nearest != np.arange(centers.k)] = 0
+
+
+class _PanelScan:
+    """Rows against panels of centers: all of them, or those that the bounds leave open."""
+
+    def __init__(self, data: Dataset, centers: Centers, keep: bool, prune: bool) -> None:
+        k, self._order = centers.k, np.arange(centers.k)
+        if prune and isinstance(centers, ArrayCenters):
+            self._order = neighbor_order(centers.values, centers.scale)
+        self._screen = open_screen(data, centers, self._order, keep)
+        self._seen, grouping, self._gaps = np.full(k, np.nan), pruning.NO_BOUNDS, None
+        if prune:
+            gaps = not data.sparse and data.d <= GAP_FEATURES and data.n >= GAP_ROWS * k
+            most = int(data.budget * (1 - RESERVE) - self._screen.nbytes) // (
+                4 * (data.n + gaps * k)
+            )
+            grouping = pruning.finest_grouping(
+                self._screen.count, most, data.width >= PER_CENTER_WIDTH
+            )
+            self._gaps = _Gaps(data, centers, self._order, grouping) if gaps else None
+        self._bounds = pruning.new_bounds(
+            data.n, k, grouping, self._gaps.bounds.lower if self._gaps else None
+        )
+
+    def __call__(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
+        self._screen.load(centers, centers.travel != self._seen)
+        if self._bounds.known:
+            pruning.loosen(self._bounds, (centers.travel - self._seen)[self._order] * centers.scale)
+            if self._gaps:
+                self._gaps.measure(centers)
+        self._seen = centers.travel
+        separated = _scan(data, centers, self._screen, self._bounds, labels, effort)
+        self._bounds = self._bounds._replace(known=self._bounds.groups > 0)
+        return separated
 
 
 class Assigner:
@@ -40,109 +143,31 @@ class Assigner:
     `algorithm` is "lloyd", "elkan" or "auto"; `passes` is how many calls there may be.
     """
 
-    def __init__(
-        self, data: Dataset, centers: Centers, algorithm: str = "lloyd", passes: int = 1
-    ) -> None:
+    def __init__(self, data: Dataset, algorithm: str = "lloyd", passes: int = 1) -> None:
         self.data, self.effort = data, Effort()
-        self.labels = np.zeros(data.n, np.int32)
-        self._keep = passes > 1
-        self._prune = algorithm == "elkan" or (algorithm == "auto" and passes > 2)
-        few = not data.sparse and data.d < LANES and centers.k * (data.d + 2) <= NARROW_WORK
-        self._screen: Screen | None = None
-        if algorithm == "elkan" or not few:
-            self._order = np.arange(centers.k)
-            if self._prune and isinstance(centers, ArrayCenters):
-                self._order = neighbor_order(centers.values, centers.scale)
-            self._start(centers, precise=False)
+        self.labels = aligned_zeros(data.n, np.int32)
+        self._algorithm, self._passes = algorithm, passes
+        self._scan: _NarrowScan | _PanelScan | None = None
 
-    def _start(self, centers: Centers, precise: bool) -> None:
-        data, self._screen = self.data, None
-        self._bounds = pruning.new_bounds(0, centers.k, pruning.NO_BOUNDS)  # frees the old ones
-        self._screen = open_screen(
-            data, self._order, centers.scale, keep=self._keep, precise=precise
+    def _choose(self, centers: Centers) -> _NarrowScan | _PanelScan:
+        data, keep = self.data, self._passes > 1
+        prune = self._algorithm == "elkan" or (self._algorithm == "auto" and self._passes > 2)
+        narrow = (
+            not data.sparse
+            and not data.needs_precision
+            and data.d <= NARROW_FEATURES
+            and centers.k <= assign_narrow.MAX_CENTERS
         )
-        self._seen = np.full(centers.k, np.nan)
-        self._gap_screen: Screen | None = None
-        if not self._prune:
-            return
-        gaps = not data.sparse and data.d <= GAP_FEATURES and data.n >= GAP_ROWS * centers.k
-        most = int(data.budget * (1 - RESERVE) - self._screen.nbytes) // (
-            4 * (data.n + gaps * centers.k)
-        )
-        grouping = pruning.finest_grouping(self._screen.count, most, data.width >= PER_CENTER_WIDTH)
-        if gaps:
-            self._gap_bounds = pruning.new_bounds(centers.k, centers.k, grouping)
-            as_rows = Dataset(centers.export(), None, data.team)
-            self._gap_screen = open_screen(
-                as_rows, self._order, centers.scale, keep=False, precise=True
-            )
-        self._bounds = pruning.new_bounds(
-            data.n, centers.k, grouping, self._gap_bounds.lower if gaps else None
-        )
+        if narrow and (
+            not prune or (self._algorithm == "auto" and centers.k * (data.d + 6) <= NARROW_WORK)
+        ):
+            return _NarrowScan(data, centers, keep)
+        return _PanelScan(data, centers, keep, prune)
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
-        if self._screen is None:
-            self._assign_narrow(centers)
+        self._scan = self._scan or self._choose(centers)
+        if self._scan(self.data, centers, self.labels, self.effort):
             return self.labels
-        changed = centers.travel != self._seen
-        self._screen.load(centers, changed)
-        if self._bounds.known:
-            pruning.loosen(self._bounds, (centers.travel - self._seen)[self._order] * centers.scale)
-            self._measure_gaps(centers)
-        self._seen = centers.travel
-        if not self._scan(self._screen, centers, self._bounds, self.labels):
-            self._start(centers, precise=True)
-            return self.assign(centers)
-        if self._prune and not self._bounds.known:
-            self._bounds = self._bounds._replace(known=True)
-        return self.labels
-
-    def _scan(self, screen: Screen, centers: Centers, bounds: Bounds, labels: Array) -> bool:
-        """Run the assignment kernel. Return False if the screen could not separate the centers."""
-        data = screen.data
-        args = data.rows, centers.form, screen.panels, bounds, labels, screen.tolerated
-        results = data.team.run(
-            assign.assign, data.n, *args, work=screen.scan_work, scratch=screen.scratch
-        )
-        pairs, rechecks, gave_up = map(sum, zip(*results, strict=True))
-        self.effort.screened += pairs * centers.k // screen.count
-        self.effort.rechecked += rechecks
-        return not gave_up
-
-    def _measure_gaps(self, centers: Centers) -> None:
-        """Bound each center's distance to the others, by assigning the centers to themselves."""
-        if (screen := self._gap_screen) is None:
-            return
-        screen.data.rows = screen.data.rows._replace(values=centers.form.values)
-        screen.load(centers, np.ones(centers.k, bool))
-        nearest = np.empty(centers.k, np.int32)
-        self._scan(screen, centers, self._gap_bounds, nearest)
-        # A center with a twin was labeled as the twin, whose distance is then left out.
-        self._gap_bounds.lower.reshape(centers.k, -1)[nearest != np.arange(centers.k)] = 0
-
-    def _assign_narrow(self, centers: Centers) -> None:
-        data = self.data
-        data.team.run(
-            assign_narrow.assign_narrow,
-            data.n,
-            data.rows,
-            centers.form,
-            self.labels,
-            work=data.n * (2 + data.d + centers.k * data.d / 10),
-            scratch=lambda _: (aligned_zeros((data.d + 1, assign_narrow.BLOCK), np.float64),),
-        )
-        self.effort.screened += data.n * centers.k
-
-
-def own_distances(data: Dataset, centers: Centers, labels: Array) -> Array:
-    """Return each row's squared reference distance to the center that its label names."""
-    out = np.empty(data.n)
-    work = data.n * (5 + data.width * (5 if data.sparse else 0.4))
-    data.team.run(distance.own_distances, data.n, data.rows, centers.form, labels, out, work=work)
-    return out
-
-
-def inertia(data: Dataset, centers: Centers, labels: Array) -> float:
-    """Return the weighted sum of the squared distances from the rows to their centers."""
-    return float(data.weighted(own_distances(data, centers, labels)).sum())
+        self.data.needs_precision, self._scan = True, None
+        return self.assign(centers)

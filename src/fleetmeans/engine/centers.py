@@ -71,14 +71,12 @@ class TableCenters(Centers):
     def __init__(self, matrix: Matrix, scale: float, team: Team, room: Array | None = None) -> None:
         (k, d), self.team = matrix.shape, team
         super().__init__(k, scale)
-        needs = np.bincount(matrix.indices, minlength=d)
-        needs = needs if room is None else np.maximum(needs, room)
         #: The terms that a center has or can get, and where each chunk of them begins.
-        self.terms = np.flatnonzero(needs > 0)
+        self.terms, needs = _needs(matrix, room)
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
         self.cuts = np.searchsorted(self.terms, np.arange(chunks + 1) * d // chunks)
-        self.form = self._lay_out(needs[self.terms], d, matrix.dtype)
+        self.form = self._lay_out(needs, d, matrix.dtype)
         self.work = self.form.values.size + 10.0 * len(self.terms)
         parts = team.threads_for(5.0 * matrix.nnz)
         team.run(
@@ -100,14 +98,13 @@ class TableCenters(Centers):
         stride = round_up(self.k, QUAD if self.k < 4 * LANES else LANES)
         common = needs > (COMMON_SHARE * self.k if self.k > LANES else 0)
         postings = stride * (1 + int(np.count_nonzero(common)))
-        lists = np.where(common, 0, needs)
+        lists = np.where(common, 0, 1 + needs)
         ends = np.cumsum(lists)
-        start = np.zeros(d, np.int64)
-        start[self.terms] = np.where(common, stride * np.cumsum(common), postings + ends - lists)
         size = postings + int(lists.sum())
+        start = np.zeros(d, _index_type(size))
+        start[self.terms] = np.where(common, stride * np.cumsum(common), postings + ends - needs)
         return forms.TermTable(
             start=start,
-            length=np.zeros(d, np.int32),
             owner=np.zeros(size - postings, np.int32),
             values=aligned_zeros(size, dtype),
             screen=aligned_zeros(size, np.float32),
@@ -141,6 +138,18 @@ class TableCenters(Centers):
 
     def squares(self) -> Array:
         return (self.form.square[0] * self.form.factor**2)[: self.k]
+
+
+def _needs(matrix: Matrix, room: Array | None) -> tuple[Array, Array]:
+    """Return the terms that need places, in order, and how many each needs."""
+    d = matrix.shape[1]
+    if room is None and LANES * matrix.nnz < d:  # a few seeds must not cost the vocabulary
+        terms, counts = np.unique(matrix.indices, return_counts=True)
+        return terms.astype(np.int64), counts
+    needs = np.bincount(matrix.indices, minlength=d)
+    needs = needs if room is None else np.maximum(needs, room)
+    terms = np.flatnonzero(needs > 0)
+    return terms, needs[terms]
 
 
 def _index_type(count: int) -> type:

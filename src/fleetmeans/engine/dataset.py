@@ -22,6 +22,7 @@ Matrix = Any
 SMALLEST, LARGEST = 1e-130, 1e130
 #: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
 SCALED_BITS = 20
+ORIGIN_SAMPLE = 256
 
 _ALL_ROWS, _UNIT_WEIGHTS = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
 
@@ -99,11 +100,11 @@ class Dataset:
         self.largest = largest_value(values, team, "Input X")
         #: The values in an average row.
         self.width: float = values.size / self.n
-        self.longest: int = int(np.diff(self.matrix.indptr).max()) if self.sparse else self.d
+        self.longest: int = int(self.lengths().max()) if self.sparse else self.d
         self.budget = max(LEAST_BUDGET, sum(array.nbytes for array in self.rows) // 2)
         self.weights: Array | None = None
-        #: What the screens keep between seeding, iterations and restarts.
-        self.packed: Any = None
+        #: Set once a fast screen has failed to separate these rows' centers.
+        self.needs_precision = False
         self._weigh(weights)
 
     def _weigh(self, weights: Array | None) -> None:
@@ -125,8 +126,9 @@ class Dataset:
         """Return some of the rows, at least one, without copying them."""
         other = self.reweighted(weights)
         other.rows = other.rows._replace(subset=read_only(self._sources(picks).astype(np.int64)))
-        other.n, other.packed = len(picks), None
-        vars(other).pop("term_counts", None)
+        other.n = len(picks)
+        for known in "origin", "term_counts":
+            vars(other).pop(known, None)
         return other
 
     def weights_of(self, picks: Array) -> Array | None:
@@ -140,6 +142,18 @@ class Dataset:
     def take(self, picks: Array) -> Matrix:
         """Return a copy of some rows, in the type of centers."""
         return self.matrix[self._sources(picks)].astype(self.dtype, copy=False)
+
+    @functools.cached_property
+    def origin(self) -> Array:
+        """A point amid dense rows: the mean of a sample, without its largest tenth."""
+        sample = self.take(np.arange(0, self.n, 1 + self.n // ORIGIN_SAMPLE))
+        usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
+        return sample[usual].sum(axis=0, dtype=np.float64) / len(usual)
+
+    def lengths(self) -> Array:
+        """Return how many entries each sparse row has."""
+        starts, subset = self.matrix.indptr, self.rows.subset
+        return starts[subset + 1] - starts[subset] if subset.size else np.diff(starts)
 
     @functools.cached_property
     def term_counts(self) -> Array:

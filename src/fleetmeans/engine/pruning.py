@@ -38,6 +38,8 @@ def new_bounds(n: int, k: int, grouping: Grouping, gaps: Array | None = None) ->
     return Bounds(
         upper=np.empty(n if groups else 0, np.float32),
         lower=aligned_zeros(n * groups, np.float32),
+        due=aligned_zeros(n if groups else 0, np.float32),
+        clock=np.zeros(1, np.float32),
         travel=np.zeros(panels * LANES, np.float32),
         drift=drift,
         gaps=np.empty(0, np.float32) if gaps is None else gaps,
@@ -56,6 +58,7 @@ def _advance(totals: Array, steps: Array) -> None:
 def loosen(bounds: Bounds, steps: Array) -> None:
     """Account for the centers having moved by `steps`, in the order and the units of the panels."""
     _advance(bounds.travel[: len(steps)], steps)
+    _advance(bounds.clock, 2 * steps.max(keepdims=True))
     if bounds.span:
         steps = np.maximum.reduceat(steps, np.arange(0, len(steps), bounds.span * LANES))
     _advance(bounds.drift[: len(steps)], steps)

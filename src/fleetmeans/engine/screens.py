@@ -1,15 +1,17 @@
 """The buffers behind each screen: packed rows, packed centers, and each thread's scratch."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fleetmeans.engine.centers import Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
-from fleetmeans_kernels import cpu, screen_dense, tile_float, tile_int8  # noqa: F401  (registers the tiles)
+from fleetmeans_kernels import cpu, screen_dense, tile_float, tile_int8  # noqa: F401
 from fleetmeans_kernels.assign import REFERENCE_NOISE
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
@@ -19,65 +21,113 @@ from fleetmeans_kernels.screen_sparse import SparseScreen
 MAX_BATCH_ROWS = 256
 #: However many panels there are, a batch has room for full scans of this many rows.
 MIN_BATCH_ROWS = 32
-#: Rows from which the origin is estimated.
-ORIGIN_SAMPLE = 256
 #: Packed rows may take this share of the budget; the bounds get what they leave.
 PACKED_SHARE = 0.6
 #: Below this many features, the padding and the rechecks cost more than int8 saves.
 INT8_FEATURES = 24
 
 
+def new_panels(order: Array, slots: int, scale: float, roundings: int) -> Panels:
+    """Return empty panels, for a screen whose estimate has this many relative roundings."""
+    center, slot = np.full(slots, -1, np.int32), np.empty(len(order), np.int32)
+    center[: len(order)], slot[order] = order, np.arange(len(order))
+    margin = (roundings + 16) * ROUNDING
+    shrink, grow = np.float32(math.exp(-margin)), np.float32(math.exp(4 * margin))
+    return Panels(
+        center, slot, np.zeros(slots, np.float32), np.full(slots, -FAR), scale, shrink, grow
+    )
+
+
+def new_batch(rows: int, panels: int) -> Batch:
+    """Return a batch for up to this many rows, any one of which may need all the panels."""
+    fits = max(cpu.BATCH_BYTES // (4 * LANES), MIN_BATCH_ROWS * panels)
+    pairs = min(fits, rows * panels) + panels
+    row, best, waiting = np.empty((3, rows), np.int64)
+    start, doubtful = np.zeros((2, rows + 1), np.int64)
+    square, error, slack, second, upper = np.empty((5, rows), np.float32)
+    return Batch(
+        row=row,
+        start=start,
+        square=square,
+        error=error,
+        slack=slack,
+        panel=np.empty(pairs, np.int32),
+        lower=aligned_zeros((pairs, LANES), np.float32),
+        least=np.empty(pairs, np.float32),
+        best=best,
+        second=second,
+        upper=upper,
+        doubtful=doubtful,
+        waiting=waiting,
+        finalists=np.empty(panels * LANES, np.int64),
+    )
+
+
+class Tile:
+    """The choice between the int8 and the float32 tile for dense rows, and the sizes that follow."""
+
+    def __init__(self, data: Dataset) -> None:
+        fits = INT8_FEATURES <= data.d <= tile_int8.MAX_FEATURES
+        self.int8 = cpu.INT8_DOT is not None and fits and not data.needs_precision
+        self._data, self._dtype = data, np.int32 if self.int8 else np.float32
+        #: 32-bit words in a packed row, and vectors in a panel.
+        self.width = round_up(data.d, RUN) // 4 if self.int8 else data.d
+        self.depth = self.width // tile_int8.WORDS * tile_int8.RUN_DEPTH if self.int8 else data.d
+        self.roundings = 0 if self.int8 else data.d
+        #: Estimated nanoseconds for one row and one panel.
+        self.pair_work = 6 + 0.4 * self.width
+
+    def screens(
+        self, panels: int, kept: int, rows: int, lists: int, threads: int
+    ) -> Callable[[int], screen_dense.DenseScreen]:
+        """Allocate what the threads share, and return the maker of a thread's own screen."""
+        places = kept + threads * rows
+        kind = functools.partial(
+            screen_dense.Int8Screen if self.int8 else screen_dense.FloatScreen,
+            origin=self._data.origin,
+            packed=aligned_zeros((places, self.width), self._dtype),
+            facts=np.zeros((places, screen_dense.FACTS), np.float32),
+            panels=aligned_zeros((panels, self.depth, LANES), self._dtype),
+            steps=np.zeros(panels * LANES, np.float32),
+            kept=kept,
+        )
+        d = self._data.d
+        return lambda thread: kind(
+            spare=kept + thread * rows,
+            centered=aligned_zeros(round_up(d, RUN), np.float32),
+            offset=np.empty(rows, np.int64),
+            step=np.empty(rows, np.float32),
+            lists=np.empty((lists, rows + TILE_ROWS), np.int32),
+            sizes=np.zeros(lists, np.int32),
+        )
+
+
 class Screen(ABC):
-    """Centers in panels, in a given order, and what the kernels need to screen rows against them."""
+    """Centers in panels, and what the kernels need to screen up to n rows against them."""
 
     #: Rechecks for each pair at which a more precise screen would be faster.
     tolerated = math.inf
     #: The bytes of the rows' packed copy.
-    nbytes = 0
-    #: Estimated nanoseconds to screen one row against one panel.
-    pair_work: float
-    batch_rows = MAX_BATCH_ROWS
+    nbytes: int
 
-    def __init__(self, data: Dataset, order: Array, scale: float, roundings: int) -> None:
-        self.data, self.count = data, -(-len(order) // LANES)
-        slots = self.count * LANES
-        center, slot = np.full(slots, -1, np.int32), np.empty(len(order), np.int32)
-        center[: len(order)], slot[order] = order, np.arange(len(order))
-        margin = (roundings + 16) * ROUNDING
-        shrink, grow = np.float32(math.exp(-margin)), np.float32(math.exp(4 * margin))
-        self.panels = Panels(
-            center, slot, np.zeros(slots, np.float32), np.full(slots, -FAR), scale, shrink, grow
-        )
+    def __init__(
+        self, data: Dataset, order: Array, scale: float, roundings: int, pair_work: float, rows: int
+    ) -> None:
+        self.team, self.count = data.team, -(-len(order) // LANES)
+        self.panels = new_panels(order, self.count * LANES, scale, roundings)
+        #: Estimated nanoseconds to screen every row against every panel.
+        self.work = data.n * ((self.count + 2) * pair_work + 20)
+        self.threads, self._rows = data.team.threads_for(self.work), min(rows, data.n)
         self._scratch: dict[int, tuple[Any, Batch]] = {}
-
-    @property
-    def scan_work(self) -> float:
-        """Estimated nanoseconds to screen every row against every panel."""
-        return self.data.n * ((self.count + 2) * self.pair_work + 20)
 
     def scratch(self, thread: int) -> tuple[Any, Batch]:
         """Return a thread's own screen and batch."""
         if thread not in self._scratch:
-            rows = min(self.batch_rows, self.data.n)
-            fits = max(cpu.BATCH_BYTES // (4 * LANES), MIN_BATCH_ROWS * self.count)
-            pairs = min(fits, rows * self.count) + self.count
-            square, error, slack = np.empty((3, rows), np.float32)
-            batch = Batch(
-                row=np.empty(rows, np.int64),
-                start=np.zeros(rows + 1, np.int64),
-                square=square,
-                error=error,
-                slack=slack,
-                panel=np.empty(pairs, np.int32),
-                lower=aligned_zeros((pairs, LANES), np.float32),
-                least=np.empty(pairs, np.float32),
-                finalists=np.empty(self.count, np.int64),
-            )
-            self._scratch[thread] = self._own_screen(thread, rows), batch
+            self._scratch[thread] = self._own_screen(thread), new_batch(self._rows, self.count)
         return self._scratch[thread]
 
     @abstractmethod
-    def _own_screen(self, thread: int, rows: int) -> Any: ...
+    def _own_screen(self, thread: int) -> Any: ...
 
     @abstractmethod
     def load(self, centers: Centers, changed: Array) -> None:
@@ -87,113 +137,79 @@ class Screen(ABC):
 class TableScreen(Screen):
     """The screen for sparse rows. The table is its own packed form."""
 
-    def __init__(self, data: Dataset, k: int, scale: float) -> None:
-        super().__init__(data, np.arange(k), scale, roundings=0)
-        self.pair_work = 5 + data.width
-        self._factor = np.zeros(self.count * LANES, np.float32)
+    def __init__(self, data: Dataset, centers: TableCenters, keep: bool) -> None:
+        super().__init__(
+            data, np.arange(centers.k), centers.scale, 0, 5 + data.width, MAX_BATCH_ROWS
+        )
+        ends = np.cumsum(data.lengths()) if keep else np.empty(0, np.int64)
+        entry_bytes = centers.form.start.itemsize + 4
+        kept = int(
+            np.searchsorted(
+                ends * entry_bytes + 16 * np.arange(len(ends)), PACKED_SHARE * data.budget
+            )
+        )
+        starts = np.concatenate([[0], ends[:kept]])
+        self._longest, size = data.longest, starts[-1] + self.threads * data.longest
+        self.nbytes = int(size * entry_bytes + 16 * kept)
+        self._shared = SparseScreen(
+            starts=starts,
+            place=np.empty(size, centers.form.start.dtype),
+            value=np.empty(size, np.float32),
+            common=np.zeros(kept, np.int32),
+            square=np.empty(kept, np.float32),
+            spare=int(starts[-1]),
+            factor=np.zeros(self.count * LANES, np.float32),
+            dots=np.empty(0, np.float32),
+            shared=np.empty(0, np.int64),
+        )
 
-    def _own_screen(self, thread: int, rows: int) -> SparseScreen:
-        line, rare = np.empty((2, self.data.longest + 1), np.int64)
-        value, dots = np.empty(len(line), np.float32), aligned_zeros(len(self._factor), np.float32)
-        return SparseScreen(self._factor, line, value, rare, dots, np.empty(self.count, np.int64))
+    def _own_screen(self, thread: int) -> SparseScreen:
+        return self._shared._replace(
+            spare=self._shared.spare + thread * self._longest,
+            dots=aligned_zeros(self.count * LANES, np.float32),
+            shared=np.empty(self.count, np.int64),
+        )
 
     def load(self, centers: Centers, changed: Array) -> None:
         assert isinstance(centers, TableCenters)
         squares = centers.squares() * centers.scale**2
-        self._factor[: centers.k] = centers.form.factor[: centers.k]
+        self._shared.factor[: centers.k] = centers.form.factor[: centers.k]
         self.panels.square[: centers.k] = squares
         self.panels.error[: centers.k] = REFERENCE_NOISE * np.sqrt(squares)
 
 
-class PackedRows(NamedTuple):
-    """The packed copy of a dataset's first `kept` rows, and spare places for each thread."""
-
-    int8: bool
-    scale: float
-    origin: Array
-    packed: Array
-    facts: Array
-    kept: int
-
-
-def _origin(data: Dataset) -> Array:
-    """Return a point amid the rows: the mean of a sample, without its largest tenth."""
-    sample = data.take(np.arange(0, data.n, 1 + data.n // ORIGIN_SAMPLE))
-    usual = np.argsort(np.abs(sample).max(axis=1))[: len(sample) - len(sample) // 10]
-    return sample[usual].mean(axis=0, dtype=np.float64)
-
-
 class TileScreen(Screen):
-    """The screen for dense rows, with the int8 or the float32 tile."""
+    """The screen for dense rows."""
 
-    def __init__(self, data: Dataset, order: Array, scale: float, int8: bool, keep: bool) -> None:
-        super().__init__(data, order, scale, roundings=0 if int8 else data.d)
-        width = round_up(data.d, RUN) // 4 if int8 else data.d
-        depth = width // tile_int8.WORDS * tile_int8.RUN_DEPTH if int8 else data.d
-        self.int8, dtype = int8, np.int32 if int8 else np.float32
-        self.pair_work = 6 + 0.4 * width
-        self.batch_rows = min(MAX_BATCH_ROWS, max(MIN_BATCH_ROWS, cpu.BATCH_BYTES // (4 * width)))
-        if int8:  # a recheck costs about what int8 saves on half a pair
+    def __init__(self, data: Dataset, order: Array, scale: float, keep: bool) -> None:
+        tile = Tile(data)
+        rows = min(MAX_BATCH_ROWS, max(MIN_BATCH_ROWS, cpu.BATCH_BYTES // (4 * tile.width)))
+        super().__init__(data, order, scale, tile.roundings, tile.pair_work, rows)
+        if tile.int8:  # a recheck costs about what int8 saves on half a pair
             self.tolerated = 2.0
-        self._rows = self._packed_rows(width, dtype, keep)
-        self.nbytes = self._rows.packed.nbytes + self._rows.facts.nbytes
-        self._panels = aligned_zeros((self.count, depth, LANES), dtype)
-        self._steps = np.zeros(self.count * LANES, np.float32)
+        row_bytes = 4 * (tile.width + screen_dense.FACTS)
+        kept = min(data.n, int(PACKED_SHARE * data.budget) // row_bytes) if keep else 0
+        self.nbytes, self._pack_work = kept * row_bytes, len(order) * (20 + data.d)
+        self._screens = tile.screens(self.count, kept, self._rows, self.count, self.threads)
 
-    def _packed_rows(self, width: int, dtype: type, keep: bool) -> PackedRows:
-        data, scale = self.data, self.panels.scale
-        if data.packed is not None and data.packed[:2] == (self.int8, scale):
-            return data.packed
-        data.packed = None  # frees the copy for another screen first
-        fitting = int(PACKED_SHARE * data.budget) // (4 * (width + screen_dense.FACTS))
-        kept = min(data.n, fitting) if keep else 0
-        places = kept + data.team.size * min(self.batch_rows, data.n)
-        packed, facts = (
-            aligned_zeros((places, width), dtype),
-            np.zeros((places, screen_dense.FACTS), np.float32),
-        )
-        rows = PackedRows(self.int8, scale, _origin(data), packed, facts, kept)
-        data.packed = rows if keep else None
-        return rows
-
-    def _own_screen(self, thread: int, rows: int) -> screen_dense.DenseScreen:
-        kind = screen_dense.Int8Screen if self.int8 else screen_dense.FloatScreen
-        return kind(
-            origin=self._rows.origin,
-            packed=self._rows.packed,
-            facts=self._rows.facts,
-            panels=self._panels,
-            steps=self._steps,
-            kept=self._rows.kept,
-            spare=self._rows.kept + thread * rows,
-            centered=aligned_zeros(round_up(self.data.d, RUN), np.float32),
-            offset=np.empty(rows, np.int64),
-            step=np.empty(rows, np.float32),
-            lists=np.empty((self.count, rows + TILE_ROWS), np.int32),
-            sizes=np.zeros(self.count, np.int32),
-        )
+    def _own_screen(self, thread: int) -> screen_dense.DenseScreen:
+        return self._screens(thread)
 
     def load(self, centers: Centers, changed: Array) -> None:
-        self.data.team.run(
+        self.team.run(
             screen_dense.pack_centers,
             self.count,
             centers.form,
             self.panels,
             changed,
-            work=centers.k * (20 + self.data.d),
+            work=self._pack_work,
             scratch=lambda thread: self.scratch(thread)[:1],
+            most=self.threads,
         )
 
 
-def open_screen(
-    data: Dataset, order: Array, scale: float, *, keep: bool, precise: bool = False
-) -> Screen:
-    """Return the fastest screen for the rows, or a `precise` one if that could not separate them.
-
-    With `keep`, rows stay packed for later passes, as far as the budget goes.
-    """
-    if data.sparse:
-        return TableScreen(data, len(order), scale)
-    precise = precise or (data.packed is not None and not data.packed.int8)
-    int8 = cpu.INT8_DOT is not None and INT8_FEATURES <= data.d <= tile_int8.MAX_FEATURES
-    return TileScreen(data, order, scale, int8 and not precise, keep)
+def open_screen(data: Dataset, centers: Centers, order: Array, keep: bool) -> Screen:
+    """Return the screen for the rows. With `keep`, they stay packed as far as the budget goes."""
+    if isinstance(centers, TableCenters):
+        return TableScreen(data, centers, keep)
+    return TileScreen(data, order, centers.scale, keep)

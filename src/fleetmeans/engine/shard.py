@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assignment import Assigner, Effort, inertia, own_distances
+from fleetmeans.engine.assignment import Assigner, Effort
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset, Matrix
+from fleetmeans.engine.distances import inertia, own_distances
 from fleetmeans.engine.sums import open_sums
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT
@@ -30,7 +31,7 @@ class Shard:
     def __init__(self, data: Dataset, start: Matrix, algorithm: str, passes: int) -> None:
         self.data = data
         self.centers = place(data, start, data.term_counts if data.sparse else None)
-        self._assigner = Assigner(data, self.centers, algorithm, passes)
+        self._assigner = Assigner(data, algorithm, passes)
         self._sums = open_sums(data, self.centers)
         self._loan: Loan | None = None
 

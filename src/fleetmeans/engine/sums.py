@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assignment import own_distances
 from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans_kernels import sums_dense, sums_sparse, table
 from fleetmeans_kernels.compiler import Array
@@ -46,7 +46,6 @@ class Sums(ABC):
     def follow(self, labels: Array) -> int:
         """Move the rows to the clusters that `labels` names. Return how many moved."""
         self._moves = self._move(labels)
-        self.counted[:] = labels
         return self._moves
 
     def _worn(self, held: Array) -> Array:
@@ -106,6 +105,8 @@ class ArraySums(Sums):
             step=1,
             scratch=lambda _: (np.empty(MOVES, np.int64),),
         )
+        if parts > 1:
+            self.counted[:] = labels
         self.ledger = self._form.ledger.sum(axis=0)
         return sum(moves)
 
@@ -156,7 +157,6 @@ class TableSums(Sums):
         self.ledger = np.zeros((centers.k, LEDGER))
         self._averaged = np.full((centers.k, LEDGER), np.nan)
         self._form = sums_sparse.SparseSums(
-            length=np.zeros(data.d, np.int32),
             owner=np.zeros(centers.form.owner.size, np.int32),
             totals=aligned_zeros(places, np.float64),
             counts=np.zeros(places, np.int32),
@@ -178,8 +178,12 @@ class TableSums(Sums):
             parts,
             work=work,
             step=1,
-            scratch=lambda _: (np.empty(MOVES, np.int64), np.empty(data.longest + 1, np.int64)),
+            scratch=lambda _: (
+                np.empty(MOVES, np.int64),
+                *np.empty((2, data.longest + 1), np.int64),
+            ),
         )
+        self.counted[:] = labels
         return sum(moves)
 
     def _clear(self, clusters: Array, members: Array) -> None:

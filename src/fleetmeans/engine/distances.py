@@ -1,11 +1,11 @@
-"""The distances from all rows to all centers."""
+"""Distances as results: from each row to its own center, or to all."""
 
 import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
-from fleetmeans_kernels import pairwise
+from fleetmeans_kernels import distance, pairwise
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import TILE_ROWS
 from fleetmeans_kernels.vector import LINE
@@ -45,3 +45,16 @@ def all_distances(data: Dataset, centers: Centers) -> Array:
         scratch=lambda _: (np.zeros((BLOCK_ROWS, d)), np.empty((BLOCK_ROWS, len(padded)))),
     )
     return out
+
+
+def own_distances(data: Dataset, centers: Centers, labels: Array) -> Array:
+    """Return each row's squared reference distance to the center that its label names."""
+    out = np.empty(data.n)
+    work = data.n * (5 + data.width * (5 if data.sparse else 0.4))
+    data.team.run(distance.own_distances, data.n, data.rows, centers.form, labels, out, work=work)
+    return out
+
+
+def inertia(data: Dataset, centers: Centers, labels: Array) -> float:
+    """Return the weighted sum of the squared distances from the rows to their centers."""
+    return float(data.weighted(own_distances(data, centers, labels)).sum())

@@ -1,0 +1,176 @@
+"""The screens of k-means++: which rows each of up to `LANES` candidates may win, and for how much."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.centers import DenseCenters, TermTable
+from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.cpu import LANE_BITS, LANES, TILE_ROWS
+from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, weight
+from fleetmeans_kernels.screen import TINY, UP, Batch, Panels
+from fleetmeans_kernels.screen_dense import (
+    ROW_BITS,
+    DenseScreen,
+    center_vector,
+    pack_center,
+    pack_row,
+    take_up,
+    tile,
+)
+from fleetmeans_kernels.screen_sparse import sparse_slack
+from fleetmeans_kernels.seeding import BLOCK, BLOCK_PANELS, Coverage, Prospects, weights_at
+from fleetmeans_kernels.tasks import claim
+from fleetmeans_kernels.vector import (
+    at_most,
+    convert,
+    get,
+    get_wide,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+    total,
+)
+
+LANE_MASK = (1 << LANES) - 1
+
+
+@inlined
+def _pack_candidates(
+    screen: DenseScreen, candidates: DenseCenters, panels: Panels, batch: Batch
+) -> None:
+    count = len(candidates.values)
+    for j in range(count):
+        center_vector(screen, candidates.values, j, panels.scale)
+        pack_row(screen, screen.spare + 1 + j)
+        take_up(screen, screen.spare + 1 + j, batch, j)
+    for at in range(count + TILE_ROWS):
+        j = minimum(at, count - 1)
+        store(screen.lists, at, j << ROW_BITS | j)
+
+
+@kernel
+def screen_dense_candidates(
+    queue: Array,
+    rows: DenseRows,
+    candidates: DenseCenters,
+    coverage: Coverage,
+    prospects: Prospects,
+    panels: Panels,
+    packed: Array,
+    spare: int,
+    screen: DenseScreen,
+    batch: Batch,
+    gains: Array,
+) -> None:
+    """Fill `prospects` with a dense tile, the roles swapped so that no lane idles.
+
+    Here the rows are in the panels, and the candidates are the tile's rows. The first blocks are
+    packed once, and flagged in `packed`; later ones for each step, from the thread's `spare` panel
+    on. `gains` is (LANES, LANES) float64 scratch.
+    """
+    _pack_candidates(screen, candidates, panels, batch)
+    count, units = len(candidates.values), panels.scale * panels.scale * UP
+    while True:
+        begin, end = claim(queue)
+        if begin >= end:
+            return
+        for block in range(begin, end):
+            first, kept = block * BLOCK, block < packed.size
+            size, base = (
+                minimum(coverage.closest.size - first, BLOCK),
+                block * BLOCK_PANELS if kept else spare,
+            )
+            if not (kept and get(packed, block)):
+                for r in range(size):
+                    center_vector(screen, rows.values, source(rows, first + r), panels.scale)
+                    pack_center(screen, panels, base * LANES + r)
+                if kept:
+                    store(packed, block, 1)
+            for j in range(count):
+                store(gains, j * LANES, splat(0.0))
+            for panel in range((size + LANES - 1) >> LANE_BITS):
+                for at in range(0, count, TILE_ROWS):
+                    tile(screen, panels, batch, base + panel, at)
+                i = first + panel * LANES
+                closest = convert(
+                    multiply_add(load(coverage.closest, i), units, TINY * TINY), np.float32
+                )
+                present = (1 << minimum(size - panel * LANES, LANES)) - 1
+                for j in range(count):
+                    lower = maximum(load(batch.lower, j * LANES), 0)
+                    savings = closest - lower * lower
+                    mask = present & ~at_most(savings, 0)
+                    store(prospects.mask, (block * LANES + j) * BLOCK_PANELS + panel, mask)
+                    if mask:
+                        wide = convert(maximum(savings, 0), np.float64) * weights_at(coverage, i)
+                        store(gains, j * LANES, load(gains, j * LANES) + wide)
+            for j in range(count):
+                store(prospects.gain, block * LANES + j, total(load(gains, j * LANES)))
+
+
+@inlined
+def _sparse_dots(rows: SparseRows, i: int, table: TermTable) -> Any:
+    """Return the dot products of a row with a table of lines, two entries at a time."""
+    first, last = entries(rows, i)
+    even = odd = splat(np.float32(0))
+    for entry in range(first, last - 1, 2):
+        even = _add_entry(rows, entry, table, even)
+        odd = _add_entry(rows, entry + 1, table, odd)
+    return even + (_add_entry(rows, last - 1, table, odd) if (last - first) & 1 else odd)
+
+
+@inlined
+def _add_entry(rows: SparseRows, entry: int, table: TermTable, dots: Any) -> Any:
+    line = load(table.screen, get(table.start, get(rows.terms, entry)))
+    return multiply_add(line, get_wide(rows.values, entry) * table.scale, dots)
+
+
+@kernel
+def screen_sparse_candidates(
+    queue: Array,
+    rows: SparseRows,
+    table: TermTable,
+    coverage: Coverage,
+    prospects: Prospects,
+    center_squares: Array,
+    row_squares: Array,
+) -> None:
+    """Fill `prospects` for a table without rare terms.
+
+    The squared lengths are scaled float32: FAR pads the centers', and a row's is -1 until known.
+    """
+    units = table.scale * table.scale * UP
+    while True:
+        begin, end = claim(queue)
+        if begin >= end:
+            return
+        for block in range(begin, end):
+            masks, gains = block * LANES * BLOCK_PANELS, splat(0.0)
+            for at in range(masks, masks + LANES * BLOCK_PANELS):
+                store(prospects.mask, at, 0)
+            for r in range(minimum(coverage.closest.size - block * BLOCK, BLOCK)):
+                i = block * BLOCK + r
+                first, last = entries(rows, i)
+                if get(row_squares, i) < 0:
+                    square = 0.0
+                    for entry in range(first, last):
+                        square += (get_wide(rows.values, entry) * table.scale) ** 2
+                    store(row_squares, i, square)
+                squares = (load(center_squares, 0) + get(row_squares, i)) * (
+                    1 - sparse_slack(last - first)
+                )
+                lower = multiply_add(_sparse_dots(rows, i, table), -2, squares - TINY * TINY)
+                savings = get(coverage.closest, i) * units - lower
+                mask = LANE_MASK ^ at_most(savings, 0)
+                if mask:
+                    gains += convert(maximum(savings, 0), np.float64) * weight(rows, i)
+                while mask:
+                    at = masks + lowest_bit(mask) * BLOCK_PANELS + (r >> LANE_BITS)
+                    mask &= mask - 1
+                    store(prospects.mask, at, get(prospects.mask, at) | 1 << (r & (LANES - 1)))
+            store(prospects.gain, block * LANES, gains)

@@ -1,0 +1,76 @@
+"""The buffers for screening the candidates of k-means++."""
+
+import numpy as np
+
+from fleetmeans.engine.centers import Centers
+from fleetmeans.engine.dataset import Dataset, screen_scale
+from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans.engine.screens import PACKED_SHARE, Tile, new_batch, new_panels
+from fleetmeans_kernels import seeding_screens
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.screen import FAR
+from fleetmeans_kernels.seeding import BLOCK, BLOCK_PANELS, Coverage, Prospects
+
+
+class DenseCandidates:
+    """Dense rows packed into panels, as far as the budget goes."""
+
+    def __init__(self, data: Dataset, trials: int) -> None:
+        tile, blocks = Tile(data), -(-data.n // BLOCK)
+        self._data, self.int8 = data, tile.int8
+        self._work = data.n * (tile.pair_work * trials / LANES + tile.width / 4)
+        threads = min(blocks, data.team.threads_for(self._work))
+        kept = min(blocks, int(PACKED_SHARE * data.budget) // (4 * BLOCK * (tile.depth + 4)))
+        count = (
+            min(-(-data.n // LANES), kept * BLOCK_PANELS)
+            if kept == blocks
+            else (kept + threads) * BLOCK_PANELS
+        )
+        self._panels = new_panels(
+            np.empty(0, int), count * LANES, screen_scale(data.largest), tile.roundings
+        )
+        self._packed, screens = (
+            np.zeros(kept, np.uint8),
+            tile.screens(count, 0, LANES + 1, 1, threads),
+        )
+        self._scratch = [
+            (
+                (kept + thread) * BLOCK_PANELS,
+                screens(thread),
+                new_batch(LANES, 1),
+                aligned_zeros((LANES, LANES), np.float64),
+            )
+            for thread in range(threads)
+        ]
+
+    def screen(self, candidates: Centers, coverage: Coverage, prospects: Prospects) -> None:
+        """Fill `prospects`."""
+        args = self._data.rows, candidates.form, coverage, prospects, self._panels, self._packed
+        self._data.team.run(
+            seeding_screens.screen_dense_candidates,
+            len(coverage.mass),
+            *args,
+            work=self._work,
+            scratch=self._scratch.__getitem__,
+        )
+
+
+class SparseCandidates:
+    """Sparse rows, which are read in place."""
+
+    int8 = False
+
+    def __init__(self, data: Dataset, trials: int) -> None:
+        self._data, self._squares = data, np.full(data.n, -1, np.float32)
+
+    def screen(self, candidates: Centers, coverage: Coverage, prospects: Prospects) -> None:
+        """Fill `prospects`."""
+        data, squares = self._data, np.full(LANES, FAR)
+        squares[: candidates.k] = candidates.squares() * candidates.scale**2
+        args = data.rows, candidates.form, coverage, prospects, squares, self._squares
+        data.team.run(
+            seeding_screens.screen_sparse_candidates,
+            len(coverage.mass),
+            *args,
+            work=data.n * (10 + data.width),
+        )
