@@ -9,11 +9,10 @@ from fleetmeans_kernels.centers import Centers
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import distance
-from fleetmeans_kernels.rows import Rows, prefetch_row
+from fleetmeans_kernels.rows import AHEAD, Rows, prefetch_row
 from fleetmeans_kernels.screen import (
     DOWN,
     FAR,
-    TINY,
     UP,
     Batch,
     Panels,
@@ -36,14 +35,10 @@ from fleetmeans_kernels.vector import (
     with_lane,
 )
 
-#: The sparse reference drops 2^-90 of |c|^2, which moves a distance by up to 2^-45 of |c|.
-REFERENCE_NOISE = 2.0**-40
 #: With more finalists than this, it pays to look for ties first.
 CROWD = 4
 #: Rechecks that a thread makes before it judges the screen.
 PATIENCE = 4096
-#: Doubtful rows lie scattered in memory, so each is asked for this many rows ahead.
-AHEAD = 3
 
 
 @inlined
@@ -109,11 +104,10 @@ def _recheck(
     best, best_center, best_place, upper = np.inf, 0, 0, 0.0
     for at in range(finalists):
         place = get(batch.finalists, at)
-        slot = slot_of(batch, place)
-        j = get(panels.center, slot)
+        j = get(panels.center, slot_of(batch, place))
         exact = distance(rows, get(batch.row, r), centers, j)
         scaled = root(exact) * panels.scale
-        noise = REFERENCE_NOISE * root(get(panels.square, slot)) + TINY
+        noise = get(panels.noise, 0)
         store(batch.lower, place, scaled * DOWN - noise)
         if (exact < best) | ((exact == best) & (j < best_center)):
             best, best_center, best_place, upper = exact, j, place, scaled * UP + noise

@@ -15,6 +15,7 @@ import numpy as np
 
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
+from fleetmeans_kernels.rows import AHEAD
 from fleetmeans_kernels.screen import DOWN, FAR, UP, Batch, Panels, slot_of
 from fleetmeans_kernels.vector import (
     at_most,
@@ -75,14 +76,15 @@ def list_unsettled(
         while mask:
             i = base + lowest_bit(mask)
             mask &= mask - 1
-            prefetch(bounds.lower, i * bounds.groups)
             store(out, end, i)
             end += 1
     for listed in range(at, end):
         i = get(out, listed)
+        coming = get(out, minimum(listed + AHEAD, end - 1)) * bounds.groups
         label = get(labels, i)
         upper, least = _upper_now(bounds, panels, i, label), splat(FAR)
         for group in range(0, bounds.groups, LANES):
+            prefetch(bounds.lower, coming + group)
             least = minimum(_lower_now(bounds, i, label, upper, group), least)
         margin = smallest(least) - upper
         store(bounds.due, i, (clock + margin) * DOWN)

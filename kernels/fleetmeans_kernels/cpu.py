@@ -21,6 +21,8 @@ TILE_ROWS = 4
 RUN = 32
 #: A batch's results and its packed rows each stay within about this much of the L2 cache.
 BATCH_BYTES = 192 * 1024
+#: The relative error of the quick square root: AVX's estimate, or elsewhere the exact one.
+ROUGH_ROOT_ERROR = 1.5 * 2.0**-12 if "+avx" in FEATURES.split(",") else 0.0
 
 
 class Limits(NamedTuple):

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from fleetmeans_kernels.compiler import Array, implements, inlined
 from fleetmeans_kernels.vector import get, prefetch
 
+#: Rows on a list lie scattered in memory, so each is asked for this many places ahead.
+AHEAD = 4
+
 
 class DenseRows(NamedTuple):
     """A C-ordered matrix of any numeric type."""
@@ -58,7 +61,7 @@ def prefetch_row(rows: Rows, i: int) -> None:
 @implements(prefetch_row, DenseRows)
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
     d = rows.values.shape[1]
-    for f in range(0, min(d, 512 // rows.values.itemsize), 64 // rows.values.itemsize):
+    for f in range(0, min(d, 1024 // rows.values.itemsize), 64 // rows.values.itemsize):
         prefetch(rows.values, source(rows, i) * d + f)
 
 

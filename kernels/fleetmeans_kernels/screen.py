@@ -20,7 +20,7 @@ from fleetmeans_kernels.centers import Centers
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.rows import Rows
-from fleetmeans_kernels.vector import get, load, maximum, multiply_add, root
+from fleetmeans_kernels.vector import get, load, maximum, multiply_add, root, rough_root
 
 #: The relative error of one float32 operation.
 ROUNDING = 2.0**-24
@@ -39,6 +39,7 @@ class Panels(NamedTuple):
     slot: Array  # (k,) int32: the inverse
     square: Array  # (slots,) float32: |c|^2
     error: Array  # (slots,) float32: e(c); -FAR in the padding, which puts it out of reach
+    noise: Array  # (1,) float64: how far the reference may be from a true distance
     scale: float
     shrink: np.float32
     grow: np.float32
@@ -76,17 +77,14 @@ def drop_ties(screen: Any, rows: Rows, centers: Centers, batch: Batch, r: int, c
 
 
 @inlined
-def lower_bounds(estimates: Any, errors: Any, panels: Panels) -> Any:
-    """Return lower bounds from estimates that are already free of slack."""
-    return multiply_add(root(maximum(estimates, 0)), panels.shrink, -0.0 - errors)
+def rough_lower_bounds(estimates: Any, panels: Panels, slot: int, batch: Batch, r: int) -> Any:
+    """Return lower bounds from estimates that are free of slack, by the quick square root.
 
-
-@inlined
-def lower_bounds_from_dots(dots: Any, panels: Panels, slot: int, batch: Batch, r: int) -> Any:
-    """Return lower bounds for the panel at `slot`, from the dot products with row r."""
-    squares = load(panels.square, slot) + get(batch.square, r)
-    estimates = multiply_add(dots, -2, squares * (np.float32(1) - get(batch.slack, r)))
-    return lower_bounds(estimates, load(panels.error, slot) + get(batch.error, r), panels)
+    Its error must be in `shrink` and `grow`. Raising an estimate to the least normal float32 adds
+    less than TINY.
+    """
+    roots = rough_root(maximum(estimates, 2.0**-126))
+    return multiply_add(roots, panels.shrink, -get(batch.error, r) - load(panels.error, slot))
 
 
 @inlined

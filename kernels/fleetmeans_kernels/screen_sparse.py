@@ -18,7 +18,6 @@ from fleetmeans_kernels.screen import (
     Batch,
     Panels,
     drop_ties,
-    lower_bounds_from_dots,
     screen_batch,
     slot_of,
 )
@@ -27,9 +26,11 @@ from fleetmeans_kernels.vector import (
     get,
     get_wide,
     load,
+    maximum,
     minimum,
     multiply_add,
     prefetch,
+    root,
     splat,
     store,
 )
@@ -142,7 +143,10 @@ def _screen_batch(
         for pair in pairs:
             slot = get(batch.panel, pair) * LANES
             dots = load(screen.dots, slot) * load(screen.factor, slot)
-            store(batch.lower, pair * LANES, lower_bounds_from_dots(dots, panels, slot, batch, r))
+            squares = load(panels.square, slot) + get(batch.square, r)
+            estimates = multiply_add(dots, -2, squares * (np.float32(1) - get(batch.slack, r)))
+            errors = load(panels.error, slot) + get(batch.error, r)
+            store(batch.lower, pair * LANES, root(maximum(estimates, 0)) * panels.shrink - errors)
 
 
 @inlined

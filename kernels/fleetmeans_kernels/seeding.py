@@ -12,7 +12,7 @@ from fleetmeans_kernels.centers import Centers
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
-from fleetmeans_kernels.rows import Rows, prefetch_row, weight
+from fleetmeans_kernels.rows import AHEAD, Rows, prefetch_row, weight
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     get,
@@ -85,7 +85,7 @@ def try_candidate(
                     mask &= mask - 1
                     listed += 1
             for at in range(base, listed):
-                prefetch_row(rows, base + get(wins.row, minimum(at + 3, listed - 1)))
+                prefetch_row(rows, base + get(wins.row, minimum(at + AHEAD, listed - 1)))
                 i = base + get(wins.row, at)
                 exact, closest = distance(rows, i, candidates, j), get(coverage.closest, i)
                 gain += weight(rows, i) * maximum(closest - exact, 0)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import DenseRows, prefetch_row, source, weight
+from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     get,
@@ -23,8 +23,6 @@ from fleetmeans_kernels.vector import (
     total,
 )
 
-#: Moved rows lie scattered in memory, so each is asked for this many moves ahead.
-AHEAD = 4
 #: The columns of the report of `dense_means`.
 SHIFT, TO_MEAN, TO_OLD = range(3)
 

@@ -33,7 +33,7 @@ class SparseSums(NamedTuple):
 
     owner: Array  # int32
     totals: Array  # float64
-    counts: Array  # int32: the rows in each total
+    counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
     ledger: Array  # (k, LEDGER) float64, about the origin
 
 
@@ -50,6 +50,7 @@ def _add_entry(
         if place == end:
             store(sums.owner, place - table.postings, j)
             store(sums.owner, start - 1 - table.postings, end + 1 - start)
+            store(sums.counts, start - 1, 1)
     count = get(sums.counts, place) + rows
     store(sums.counts, place, count)
     store(sums.totals, place, get(sums.totals, place) + value if count else 0.0)
@@ -62,6 +63,7 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
     """Close the gap with the list's last posting, and leave zeros behind that."""
     last = list_end(table, sums.owner, start) - 1
     store(sums.owner, start - 1 - table.postings, last - start)
+    store(sums.counts, start - 1, 1)
     store(sums.owner, place - table.postings, get(sums.owner, last - table.postings))
     store(sums.totals, place, get(sums.totals, last))
     store(sums.counts, place, get(sums.counts, last))
@@ -153,49 +155,35 @@ def add_square(report: Array, stride: int, j: int, value: Any) -> None:
 
 
 @inlined
-def _average_line(
-    table: TermTable, sums: SparseSums, start: int, weights: Array, quads: Array, report: Array
-) -> None:
-    for at in range(quads.size):
-        j = get(quads, at)
-        mean = rounded_like(load_quad(sums.totals, start + j) / load_quad(weights, j), table.values)
-        step = mean - load_quad(table.values, start + j)
-        store(table.values, start + j, mean)
-        store(table.screen, start + j, mean * table.scale)
-        add_square(report, table.stride, j, mean)
-        shift = SHIFT * table.stride + j
-        store(report, shift, multiply_add(step, step, load_quad(report, shift)))
+def _set_mean(table: TermTable, place: int, mean: Any, old: Any, report: Array, j: int) -> None:
+    """Store one mean or a quad of them, and report on it for center j."""
+    mean, shift = rounded_like(mean, table.values), SHIFT * table.stride + j
+    store(table.values, place, mean)
+    store(table.screen, place, mean * table.scale)
+    add_square(report, table.stride, j, mean)
+    store(report, shift, multiply_add(mean - old, mean - old, load_like(report, shift, mean)))
 
 
 @inlined
-def _average_postings(
-    table: TermTable, sums: SparseSums, start: int, weights: Array, report: Array, steps: Array
+def _adopt_owners(
+    table: TermTable, sums: SparseSums, start: int, report: Array, old: Array
 ) -> None:
-    length = list_end(table, sums.owner, start) - start
-    old_end, shift = list_end(table, table.owner, start), SHIFT * table.stride
-    # The old list may have other owners, in another order: `steps` lines the two up.
-    for place in range(start, old_end):
-        store(steps, get(table.owner, place - table.postings), get_wide(table.values, place))
-    for place in range(start, start + length):
+    """Give a list the sums' owners, each with its old value, and report the values that drop out."""
+    before, after = list_end(table, table.owner, start), list_end(table, sums.owner, start)
+    for place in range(start, before):
+        store(old, get(table.owner, place - table.postings), get_wide(table.values, place))
+    for place in range(start, after):
         j = get(sums.owner, place - table.postings)
-        mean = rounded_like(get(sums.totals, place) / get(weights, j), table.values)
-        step = mean - get(steps, j)
-        store(steps, j, 0.0)
-        store(table.values, place, mean)
-        store(table.screen, place, mean * table.scale)
-        add_square(report, table.stride, j, mean)
-        store(report, shift + j, multiply_add(step, step, get(report, shift + j)))
-    for place in range(start, max(old_end, start + length)):
-        if place < old_end:
-            j = get(table.owner, place - table.postings)
-            store(
-                report,
-                shift + j,
-                multiply_add(get(steps, j), get(steps, j), get(report, shift + j)),
-            )
-            store(steps, j, 0.0)
+        store(table.values, place, get(old, j))
+        store(old, j, 0.0)
+    for place in range(start, before):
+        j = get(table.owner, place - table.postings)
+        shift = SHIFT * table.stride + j
+        store(report, shift, multiply_add(get(old, j), get(old, j), get(report, shift)))
+        store(old, j, 0.0)
+    for place in range(start - 1, after):
         store(table.owner, place - table.postings, get(sums.owner, place - table.postings))
-    store(table.owner, start - 1 - table.postings, length)
+    store(sums.counts, start - 1, 0)
 
 
 @kernel
@@ -208,12 +196,12 @@ def sparse_means(
     weights: Array,
     quads: Array,
     reports: Array,
-    steps: Array,
+    old: Array,
 ) -> None:
     """Replace the table's centers with the clusters' means, in place.
 
     A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. Only the
-    clusters from each of `quads` to QUAD further are brought up to date. `steps` is a thread's
+    clusters from each of `quads` to QUAD further are brought up to date. `old` is a thread's
     (stride,) zeros.
     """
     while True:
@@ -226,6 +214,17 @@ def sparse_means(
                 term = get(terms, at)
                 start = get(table.start, term)
                 if start < table.postings:
-                    _average_line(table, sums, start, weights, quads, report)
-                else:
-                    _average_postings(table, sums, start, weights, report, steps)
+                    for quad in range(quads.size):
+                        j = get(quads, quad)
+                        means = load_quad(sums.totals, start + j) / load_quad(weights, j)
+                        _set_mean(
+                            table, start + j, means, load_quad(table.values, start + j), report, j
+                        )
+                    continue
+                end = list_end(table, sums.owner, start)
+                if get(sums.counts, start - 1) or end != list_end(table, table.owner, start):
+                    _adopt_owners(table, sums, start, report, old)
+                for place in range(start, end):
+                    j = get(table.owner, place - table.postings)
+                    mean = get(sums.totals, place) / get(weights, j)
+                    _set_mean(table, place, mean, get_wide(table.values, place), report, j)

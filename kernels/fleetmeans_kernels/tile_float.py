@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetmeans_kernels.compiler import implements, inlined
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.screen import ROUNDING, TINY, Batch, Panels, lower_bounds
+from fleetmeans_kernels.screen import ROUNDING, TINY, Batch, Panels, rough_lower_bounds
 from fleetmeans_kernels.screen_dense import (
     ERROR,
     FACTS,
@@ -65,8 +65,7 @@ def _tile(screen: FloatScreen, panels: Panels, batch: Batch, panel: int, at: int
         gap3 = centers - get(screen.packed, row3 + f)
         sum0, sum1 = multiply_add(gap0, gap0, sum0), multiply_add(gap1, gap1, sum1)
         sum2, sum3 = multiply_add(gap2, gap2, sum2), multiply_add(gap3, gap3, sum3)
-    errors = load(panels.error, panel * LANES)
-    store(batch.lower, out0, lower_bounds(sum0, errors + get(batch.error, r0), panels))
-    store(batch.lower, out1, lower_bounds(sum1, errors + get(batch.error, r1), panels))
-    store(batch.lower, out2, lower_bounds(sum2, errors + get(batch.error, r2), panels))
-    store(batch.lower, out3, lower_bounds(sum3, errors + get(batch.error, r3), panels))
+    store(batch.lower, out0, rough_lower_bounds(sum0, panels, panel * LANES, batch, r0))
+    store(batch.lower, out1, rough_lower_bounds(sum1, panels, panel * LANES, batch, r1))
+    store(batch.lower, out2, rough_lower_bounds(sum2, panels, panel * LANES, batch, r2))
+    store(batch.lower, out3, rough_lower_bounds(sum3, panels, panel * LANES, batch, r3))

@@ -13,7 +13,13 @@ import numpy as np
 
 from fleetmeans_kernels.compiler import implements, inlined
 from fleetmeans_kernels.cpu import INT8_DOT, INT8_DOTS, LANES, RUN, Limits
-from fleetmeans_kernels.screen import ROUNDING, TINY, Batch, Panels, lower_bounds_from_dots
+from fleetmeans_kernels.screen import (
+    ROUNDING,
+    TINY,
+    Batch,
+    Panels,
+    rough_lower_bounds,
+)
 from fleetmeans_kernels.screen_dense import (
     ERROR,
     FACTS,
@@ -27,10 +33,7 @@ from fleetmeans_kernels.screen_dense import (
     tile,
 )
 from fleetmeans_kernels.vector import (
-    add_products,
     convert,
-    finish_run,
-    first_lane,
     get,
     largest,
     load,
@@ -38,8 +41,8 @@ from fleetmeans_kernels.vector import (
     maximum,
     multiply_add,
     nearest_integer,
-    negate_run,
     root,
+    run_dots,
     splat,
     store,
     store_bytes,
@@ -54,7 +57,6 @@ RUN_DEPTH = WORDS + 1
 _DOT = INT8_DOT or INT8_DOTS[0]  # without an instruction, nothing here is ever compiled
 _ROW_LIMITS, _CENTER_LIMITS, _OFFSET = _DOT.rows, _DOT.centers, _DOT.row_offset
 _SHORT_SUMS = _DOT.sum_bits == 16
-_OFFSET_WORD = np.full(4, _OFFSET, np.uint8).view(np.int32)[0]
 #: A 16-bit lane sums the first two codes of each word, and its neighbor the other two.
 _FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)
 #: Rounding 16 codes adds at most sqrt(16) / 2 to their norm; the rest covers float32's error.
@@ -105,6 +107,13 @@ def _pack_row(screen: Int8Screen, place: int) -> None:
     store(screen.facts, place * FACTS + ERROR, error)
 
 
+@inlined
+def _pair_sums(word: int) -> int:
+    """Add a word's codes, each plus 128, in pairs: the first two in the low half of the result."""
+    raised = word ^ 0x80808080
+    return (raised & 0x00FF00FF) + (raised >> 8 & 0x00FF00FF)
+
+
 @implements(pack_center, Int8Screen)
 def _pack_center(screen: Int8Screen, panels: Panels, slot: int) -> None:
     step, square, error = _quantize(screen, screen.spare, _CENTER_LIMITS, 0)
@@ -114,12 +123,16 @@ def _pack_center(screen: Int8Screen, panels: Panels, slot: int) -> None:
     width = screen.packed.shape[1]
     at = slot // LANES * screen.panels.shape[1] * LANES + slot % LANES
     for run in range(screen.spare * width, (screen.spare + 1) * width, WORDS):
-        offsets = splat(np.int32(0))
+        pairs = 0  # the sums of the first and of the last two codes of the words, 16 bits apart
         for word in range(WORDS):
             codes = get(screen.packed, run + word)
             store(screen.panels, at + (1 + word) * LANES, codes)
-            offsets = add_products(offsets, _OFFSET_WORD, splat(np.int32(codes)))
-        store(screen.panels, at, first_lane(negate_run(offsets)))
+            pairs += _pair_sums(codes)
+        first, second = (
+            -_OFFSET * ((pairs & 0xFFFF) - 2 * WORDS * 128),
+            -_OFFSET * ((pairs >> 16) - 2 * WORDS * 128),
+        )
+        store(screen.panels, at, second << 16 | first & 0xFFFF if _SHORT_SUMS else first + second)
         at += RUN_DEPTH * LANES
 
 
@@ -138,17 +151,21 @@ def _tile(screen: Int8Screen, panels: Panels, batch: Batch, panel: int, at: int)
     depth = panel * screen.panels.shape[1]
     dot0 = dot1 = dot2 = dot3 = splat(np.int32(0))
     for run in range(0, screen.packed.shape[1], WORDS):
-        sum0 = sum1 = sum2 = sum3 = load(screen.panels, depth * LANES)
-        for word in range(WORDS):
-            centers = load(screen.panels, (depth + 1 + word) * LANES)
-            sum0 = add_products(sum0, get(screen.packed, row0 + run + word), centers)
-            sum1 = add_products(sum1, get(screen.packed, row1 + run + word), centers)
-            sum2 = add_products(sum2, get(screen.packed, row2 + run + word), centers)
-            sum3 = add_products(sum3, get(screen.packed, row3 + run + word), centers)
-        dot0, dot1 = dot0 + finish_run(sum0), dot1 + finish_run(sum1)
-        dot2, dot3 = dot2 + finish_run(sum2), dot3 + finish_run(sum3)
+        offsets = row0 + run, row1 + run, row2 + run, row3 + run
+        run0, run1, run2, run3 = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
+        dot0, dot1, dot2, dot3 = dot0 + run0, dot1 + run1, dot2 + run2, dot3 + run3
         depth += RUN_DEPTH
-    slot = panel * LANES
-    for dots, r, out in ((dot0, r0, out0), (dot1, r1, out1), (dot2, r2, out2), (dot3, r3, out3)):
-        scaled = convert(dots, np.float32) * load(screen.steps, slot) * get(screen.step, r)
-        store(batch.lower, out, lower_bounds_from_dots(scaled, panels, slot, batch, r))
+    _write_bounds(dot0, screen, panels, panel * LANES, batch, r0, out0)
+    _write_bounds(dot1, screen, panels, panel * LANES, batch, r1, out1)
+    _write_bounds(dot2, screen, panels, panel * LANES, batch, r2, out2)
+    _write_bounds(dot3, screen, panels, panel * LANES, batch, r3, out3)
+
+
+@inlined
+def _write_bounds(
+    dots: Any, screen: Int8Screen, panels: Panels, slot: int, batch: Batch, r: int, out: int
+) -> None:
+    squares = (load(panels.square, slot) + get(batch.square, r)) * (1 - slack(screen))
+    steps = load(screen.steps, slot) * (np.float32(-2) * get(screen.step, r))
+    estimates = multiply_add(convert(dots, np.float32), steps, squares)
+    store(batch.lower, out, rough_lower_bounds(estimates, panels, slot, batch, r))

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fleetmeans_kernels.cpu import INT8_DOT, LANES
+from fleetmeans_kernels.cpu import INT8_DOT, LANES, ROUGH_ROOT_ERROR, RUN
 
 #: Numba has no float16, so such arrays reach the kernels viewed as this record.
 HALF = np.dtype([("float16", np.uint16)])
@@ -405,12 +405,6 @@ def with_lane(_: Any, vector: Any, lane: Any, value: Any) -> Any:
 
 
 @intrinsic
-def first_lane(_: Any, vector: Any) -> Any:
-    """Return lane 0."""
-    return vector.dtype(vector), lambda _c, ir_, _s, args: ir_.extract_element(args[0], _I32(0))
-
-
-@intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     """Return the index of a mask's lowest set bit."""
     return types.int64(types.int64), lambda _c, ir_, _s, args: ir_.cttz(args[0], cgutils.false_bit)
@@ -422,75 +416,99 @@ def count_bits(_: Any, mask: Any) -> Any:
     return types.int64(types.int64), lambda _c, ir_, _s, args: ir_.ctpop(args[0])
 
 
-# Byte products. Each int32 lane of an operand holds four codes. A *run sum* is opaque: one int32
-# a lane, or two int16 that `finish_run` adds.
+# Instructions of one CPU family
 
 
-def _by_register(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
-    """Apply a one-register instruction to each register of the operands."""
-    assert INT8_DOT is not None
-    width, parts = INT8_DOT.lanes, []
+def _by_register(builder: Any, width: int, emit: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply an instruction for `width` lanes to each register of the operands."""
+    parts = []
     for at in range(0, LANES, width):
         registers = [_pick(builder, vector, vector, range(at, at + width)) for vector in vectors]
         parts.append(builder.bitcast(emit(*registers), registers[0].type))
     while len(parts) > 1:
         both = range(2 * parts[0].type.count)
-        parts = [_pick(builder, *parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+        parts = [_pick(builder, parts[at], parts[at + 1], both) for at in range(0, len(parts), 2)]
     return parts[0]
+
+
+@intrinsic
+def rough_root(_: Any, a: Any) -> Any:
+    """Return the square root of positive float32 lanes, within `cpu.ROUGH_ROOT_ERROR`."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def estimate(register: Any) -> Any:
+            return _call(builder, "llvm.x86.avx.rsqrt.ps.256", register.type, register)
+
+        return builder.fmul(args[0], _by_register(builder, 8, estimate, args[0]))
+
+    return a(a), lower if ROUGH_ROOT_ERROR else _builtin("sqrt")
 
 
 def _viewed(builder: Any, register: Any, lane: Any) -> Any:
     return builder.bitcast(register, ir.VectorType(lane, register.type.count * 32 // lane.width))
 
 
-@intrinsic
-def add_products(_: Any, run: Any, row: Any, centers: Any) -> Any:
-    """Add the four products of a row's codes (one int32) with each lane's codes to a run sum."""
+def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
+    """Add to each lane's sum the four products of its bytes in `row` and in `centers`."""
     assert INT8_DOT is not None
     name, short = INT8_DOT.intrinsic, INT8_DOT.sum_bits == 16
     # LLVM declared VNNI's byte operands as int32 lanes until version 22.
     codes = _I32 if "vpdpbusd" in name and binding.llvm_version_info < (22,) else _I8
 
-    def emit(builder: Any, _kind: Any, *vectors: Any) -> Any:
-        def step(run: Any, *operands: Any) -> Any:
-            operands = tuple(_viewed(builder, operand, codes) for operand in operands)
-            if not short:
-                return _call(builder, name, run.type, run, *operands)
-            run = _viewed(builder, run, _I16)
-            run = builder.add(run, _call(builder, name, run.type, *operands))
-            # An empty instruction stops LLVM from regrouping the sums, which spills registers.
-            return builder.asm(ir.FunctionType(run.type, [run.type]), "", "=x,0", [run], False)
+    def step(sums: Any, *operands: Any) -> Any:
+        operands = tuple(_viewed(builder, operand, codes) for operand in operands)
+        if not short:
+            return _call(builder, name, sums.type, sums, *operands)
+        sums = _viewed(builder, sums, _I16)
+        sums = builder.add(sums, _call(builder, name, sums.type, *operands))
+        # An empty instruction stops LLVM from regrouping the sums, which spills registers.
+        return builder.asm(ir.FunctionType(sums.type, [sums.type]), "", "=x,0", [sums], False)
 
-        return _by_register(builder, step, *vectors)
+    return _by_register(builder, INT8_DOT.lanes, step, sums, row, centers)
 
-    return run(run, row, centers), _lanewise(emit)
+
+def _widen_sums(builder: Any, sums: Any) -> Any:
+    def add_halves(register: Any) -> Any:
+        halves = _viewed(builder, register, _I16)
+        ones = _constant(halves, _I16, 1)
+        return _call(builder, "llvm.x86.avx2.pmadd.wd", register.type, halves, ones)
+
+    assert INT8_DOT is not None
+    return (
+        _by_register(builder, INT8_DOT.lanes, add_halves, sums) if INT8_DOT.sum_bits == 16 else sums
+    )
 
 
 @intrinsic
-def negate_run(_: Any, run: Any) -> Any:
-    """Return minus a run sum."""
-    assert INT8_DOT is not None
-    lane = ir.IntType(INT8_DOT.sum_bits)
+def run_dots(_: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
+    """Return for each of some rows the int32 dot products of a run of codes with a panel's.
 
-    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        sums = _viewed(builder, args[0], lane)
-        return builder.bitcast(builder.sub(sums.type(None), sums), args[0].type)
+    Both arrays are int32, four codes to an element. The panel has, from `at` on, a vector to start
+    the sums from, and then a vector for each element of the run. On AVX2 a lane's sum is two int16
+    halves, one for the first two codes of each element and one for the others.
+    """
+    vector = Vector(types.int32)
 
-    return run(run), lower
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def read(array: Any, value: Any, offset: Any, further: int, kind: Any) -> Any:
+            place = builder.add(offset, offset.type(further))
+            return _as(
+                context,
+                builder,
+                _read(array, kind)(context, builder, None, (value, place)),
+                kind,
+                vector,
+            )
 
+        starts = cgutils.unpack_tuple(builder, args[1])
+        sums = [read(panel, args[2], args[3], 0, vector)] * len(starts)
+        for word in range(RUN // 4):
+            centers = read(panel, args[2], args[3], (1 + word) * LANES, vector)
+            for r, start in enumerate(starts):
+                row = read(rows, args[0], start, word, types.int32)
+                sums[r] = _add_products(builder, sums[r], row, centers)
+        return context.make_tuple(
+            builder, signature.return_type, [_widen_sums(builder, one) for one in sums]
+        )
 
-@intrinsic
-def finish_run(_: Any, run: Any) -> Any:
-    """Return a run sum as one int32 a lane."""
-    assert INT8_DOT is not None
-    short = INT8_DOT.sum_bits == 16
-
-    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        def add_pairs(register: Any) -> Any:
-            sums = _viewed(builder, register, _I16)
-            ones = _constant(sums, _I16, 1)
-            return _call(builder, "llvm.x86.avx2.pmadd.wd", register.type, sums, ones)
-
-        return _by_register(builder, add_pairs, args[0]) if short else args[0]
-
-    return run(run), lower
+    return types.UniTuple(vector, len(offsets))(rows, offsets, panel, types.intp), lower

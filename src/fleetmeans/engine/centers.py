@@ -102,7 +102,10 @@ class TableCenters(Centers):
         ends = np.cumsum(lists)
         size = postings + int(lists.sum())
         start = np.zeros(d, _index_type(size))
-        start[self.terms] = np.where(common, stride * np.cumsum(common), postings + ends - needs)
+        start[self.terms] = postings + ends - needs
+        # Lines of like frequency lie together, so that the busiest share cache lines and pages.
+        busiest = np.argsort(-np.log2(needs[common]).astype(np.int8), kind="stable")
+        start[self.terms[common][busiest]] = np.arange(stride, postings, stride)
         return forms.TermTable(
             start=start,
             owner=np.zeros(size - postings, np.int32),

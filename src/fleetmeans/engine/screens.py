@@ -12,10 +12,9 @@ from fleetmeans.engine.centers import Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans_kernels import cpu, screen_dense, tile_float, tile_int8  # noqa: F401
-from fleetmeans_kernels.assign import REFERENCE_NOISE
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
-from fleetmeans_kernels.screen import FAR, ROUNDING, Batch, Panels
+from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Batch, Panels
 from fleetmeans_kernels.screen_sparse import SparseScreen
 
 MAX_BATCH_ROWS = 256
@@ -25,16 +24,25 @@ MIN_BATCH_ROWS = 32
 PACKED_SHARE = 0.6
 #: Below this many features, the padding and the rechecks cost more than int8 saves.
 INT8_FEATURES = 24
+#: The sparse reference drops 2^-90 of |c|^2, which moves a distance by up to 2^-45 of |c|.
+REFERENCE_NOISE = 2.0**-40
 
 
-def new_panels(order: Array, slots: int, scale: float, roundings: int) -> Panels:
-    """Return empty panels, for a screen whose estimate has this many relative roundings."""
+def new_panels(order: Array, slots: int, scale: float, error: float) -> Panels:
+    """Return empty panels, for a screen whose estimate has this relative error."""
     center, slot = np.full(slots, -1, np.int32), np.empty(len(order), np.int32)
     center[: len(order)], slot[order] = order, np.arange(len(order))
-    margin = (roundings + 16) * ROUNDING
-    shrink, grow = np.float32(math.exp(-margin)), np.float32(math.exp(4 * margin))
+    margin = error + 16 * ROUNDING
+    shrink, grow = np.float32(math.exp(-margin)), np.float32(math.exp(2 * margin + 32 * ROUNDING))
     return Panels(
-        center, slot, np.zeros(slots, np.float32), np.full(slots, -FAR), scale, shrink, grow
+        center,
+        slot,
+        np.zeros(slots, np.float32),
+        np.full(slots, -FAR),
+        np.full(1, TINY),
+        scale,
+        shrink,
+        grow,
     )
 
 
@@ -73,7 +81,7 @@ class Tile:
         #: 32-bit words in a packed row, and vectors in a panel.
         self.width = round_up(data.d, RUN) // 4 if self.int8 else data.d
         self.depth = self.width // tile_int8.WORDS * tile_int8.RUN_DEPTH if self.int8 else data.d
-        self.roundings = 0 if self.int8 else data.d
+        self.error = 1.001 * cpu.ROUGH_ROOT_ERROR + (0 if self.int8 else data.d * ROUNDING)
         #: Estimated nanoseconds for one row and one panel.
         self.pair_work = 6 + 0.4 * self.width
 
@@ -111,10 +119,10 @@ class Screen(ABC):
     nbytes: int
 
     def __init__(
-        self, data: Dataset, order: Array, scale: float, roundings: int, pair_work: float, rows: int
+        self, data: Dataset, order: Array, scale: float, error: float, pair_work: float, rows: int
     ) -> None:
         self.team, self.count = data.team, -(-len(order) // LANES)
-        self.panels = new_panels(order, self.count * LANES, scale, roundings)
+        self.panels = new_panels(order, self.count * LANES, scale, error)
         #: Estimated nanoseconds to screen every row against every panel.
         self.work = data.n * ((self.count + 2) * pair_work + 20)
         self.threads, self._rows = data.team.threads_for(self.work), min(rows, data.n)
@@ -176,6 +184,7 @@ class TableScreen(Screen):
         self._shared.factor[: centers.k] = centers.form.factor[: centers.k]
         self.panels.square[: centers.k] = squares
         self.panels.error[: centers.k] = REFERENCE_NOISE * np.sqrt(squares)
+        self.panels.noise[0] = REFERENCE_NOISE * np.sqrt(squares.max()) + TINY
 
 
 class TileScreen(Screen):
@@ -184,7 +193,7 @@ class TileScreen(Screen):
     def __init__(self, data: Dataset, order: Array, scale: float, keep: bool) -> None:
         tile = Tile(data)
         rows = min(MAX_BATCH_ROWS, max(MIN_BATCH_ROWS, cpu.BATCH_BYTES // (4 * tile.width)))
-        super().__init__(data, order, scale, tile.roundings, tile.pair_work, rows)
+        super().__init__(data, order, scale, tile.error, tile.pair_work, rows)
         if tile.int8:  # a recheck costs about what int8 saves on half a pair
             self.tolerated = 2.0
         row_bytes = 4 * (tile.width + screen_dense.FACTS)

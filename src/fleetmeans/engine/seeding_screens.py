@@ -27,7 +27,7 @@ class DenseCandidates:
             else (kept + threads) * BLOCK_PANELS
         )
         self._panels = new_panels(
-            np.empty(0, int), count * LANES, screen_scale(data.largest), tile.roundings
+            np.empty(0, int), count * LANES, screen_scale(data.largest), tile.error
         )
         self._packed, screens = (
             np.zeros(kept, np.uint8),
