@@ -83,36 +83,37 @@ def _list_doubtful(panels: Panels, batch: Batch, count: int) -> int:
 
 
 @inlined
-def _list_finalists(batch: Batch, r: int) -> int:
-    """List the places in `lower` of the centers that may win row r, and count them."""
-    upper, home, count = get(batch.upper, r), get(batch.best, r) >> LANE_BITS, 0
+def _list_finalists(batch: Batch, r: int, end: int) -> int:
+    """Append the centers that may win row r to `finalists[:end]`, and return its new end."""
+    upper, home = get(batch.upper, r), get(batch.best, r) >> LANE_BITS
     for pair in range(get(batch.start, r), get(batch.start, r + 1)):
         if (get(batch.least, pair) <= upper) | (pair == home):
             mask = at_most(load(batch.lower, pair * LANES), upper)
             while mask:
-                store(batch.finalists, count, pair * LANES + lowest_bit(mask))
+                store(batch.finalists, end, pair * LANES + lowest_bit(mask))
+                store(batch.holder, end, r)
                 mask &= mask - 1
-                count += 1
-    return count
+                end += 1
+    return end
 
 
 @inlined
-def _recheck(
-    rows: Rows, centers: Centers, panels: Panels, batch: Batch, r: int, finalists: int
-) -> None:
-    """Decide among row r's finalists by the reference distance, and tighten their bounds."""
-    best, best_center, best_place, upper = np.inf, 0, 0, 0.0
+def _recheck(rows: Rows, centers: Centers, panels: Panels, batch: Batch, finalists: int) -> None:
+    """Decide among each row's finalists by the reference distance, and tighten their bounds."""
     for at in range(finalists):
-        place = get(batch.finalists, at)
+        prefetch_row(rows, get(batch.row, get(batch.holder, minimum(at + AHEAD, finalists - 1))))
+        j = get(panels.center, slot_of(batch, get(batch.finalists, at)))
+        store(batch.exact, at, distance(rows, get(batch.row, get(batch.holder, at)), centers, j))
+    best, best_center, best_place, holder, noise = np.inf, 0, 0, -1, get(panels.noise, 0)
+    for at in range(finalists):
+        r, place, exact = get(batch.holder, at), get(batch.finalists, at), get(batch.exact, at)
         j = get(panels.center, slot_of(batch, place))
-        exact = distance(rows, get(batch.row, r), centers, j)
-        scaled = root(exact) * panels.scale
-        noise = get(panels.noise, 0)
-        store(batch.lower, place, scaled * DOWN - noise)
-        if (exact < best) | ((exact == best) & (j < best_center)):
-            best, best_center, best_place, upper = exact, j, place, scaled * UP + noise
-    store(batch.best, r, best_place)
-    store(batch.upper, r, upper)
+        wins = (r != holder) | (exact < best) | ((exact == best) & (j < best_center))
+        best, best_center = exact if wins else best, j if wins else best_center
+        best_place, holder = place if wins else best_place, r
+        store(batch.lower, place, root(exact) * panels.scale * DOWN - noise)
+        store(batch.upper, r, root(best) * panels.scale * UP + noise)
+        store(batch.best, r, best_place)
 
 
 @inlined
@@ -141,16 +142,11 @@ def _settle(
     _rank_pairs(batch, count)
     _rank_lanes(batch, count)
     doubtful, rechecks = _list_doubtful(panels, batch, count), 0
-    for at in range(-AHEAD, doubtful):
-        if at + AHEAD < doubtful:
-            prefetch_row(rows, get(batch.row, get(batch.doubtful, at + AHEAD)))
-        if at >= 0:
-            r = get(batch.doubtful, at)
-            finalists = _list_finalists(batch, r)
-            if finalists > CROWD:
-                finalists = drop_ties(screen, rows, centers, batch, r, finalists)
-            _recheck(rows, centers, panels, batch, r, finalists)
-            rechecks += finalists
+    for at in range(doubtful):
+        first, rechecks = rechecks, _list_finalists(batch, get(batch.doubtful, at), rechecks)
+        if rechecks - first > CROWD:
+            rechecks = drop_ties(screen, rows, centers, batch, first, rechecks)
+    _recheck(rows, centers, panels, batch, rechecks)
     return doubtful, rechecks
 
 

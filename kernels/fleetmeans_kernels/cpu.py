@@ -29,6 +29,7 @@ class Limits(NamedTuple):
     """How large the int8 codes of a vector may be."""
 
     code: float
+    pair: float  # the sum of two neighboring codes
     half_run: float  # the norm of the 16 codes of a run that meet in one 16-bit lane
 
 
@@ -41,13 +42,13 @@ class Int8Dot(NamedTuple):
     lanes: int  # 32-bit lanes in a register
     row_offset: int = 128  # x86 takes one operand unsigned, so rows are stored with an offset
     sum_bits: int = 32
-    rows: Limits = Limits(127, 1024)
-    centers: Limits = Limits(127, 1024)
+    rows: Limits = Limits(127, 1024, 1024)
+    centers: Limits = Limits(127, 1024, 1024)
 
 
-# The 16-bit multiply-add saturates a pair of products, which 2 * 255 * 64 stays below. Sums of
-# pairs wrap, which is harmless while the true sum fits: 255 * 128 does, by Cauchy-Schwarz.
-_SHORT_ROWS, _SHORT_CENTERS = Limits(127, 255), Limits(64, 128)
+# The 16-bit multiply-add saturates a pair of products, which 255 * 128 stays below. Sums of pairs
+# wrap, which is harmless while the true sum fits: 218 * 150 does, by Cauchy-Schwarz.
+_SHORT_ROWS, _SHORT_CENTERS = Limits(127, 1024, 218), Limits(127, 128, 150)
 
 INT8_DOTS = (
     Int8Dot("AVX-512 VNNI", ("avx512vnni",), "llvm.x86.avx512.vpdpbusd.512", 16),

@@ -67,6 +67,7 @@ def _prefetch_dense(rows: DenseRows, i: int) -> None:
 
 @implements(prefetch_row, SparseRows)
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
-    first = get(rows.starts, source(rows, i))
-    prefetch(rows.values, first)
-    prefetch(rows.terms, first)
+    first, last = entries(rows, i)
+    for entry in range(first, min(last, first + 128), 64 // rows.values.itemsize):
+        prefetch(rows.values, entry)
+        prefetch(rows.terms, entry)

@@ -61,7 +61,9 @@ class Batch(NamedTuple):
     upper: Array  # (rows,) float32: the front runner's upper bound
     doubtful: Array  # (rows + 1,) int64: rows of the batch that need a recheck
     waiting: Array  # (rows,) int64: rows on their way into a batch
-    finalists: Array  # (slots,) int64: for one row, the places in `lower` that may win
+    finalists: Array  # (pairs * LANES,) int32: the places in `lower` that may win a doubtful row
+    holder: Array  # (pairs * LANES,) int32: the row of each finalist
+    exact: Array  # (pairs * LANES,) float64: its reference distance
 
 
 def screen_batch(
@@ -71,8 +73,10 @@ def screen_batch(
     raise NotImplementedError
 
 
-def drop_ties(screen: Any, rows: Rows, centers: Centers, batch: Batch, r: int, count: int) -> int:
-    """Drop any of row r's `finalists` that are known, cheaply, to lose. Return how many are left."""
+def drop_ties(
+    screen: Any, rows: Rows, centers: Centers, batch: Batch, first: int, last: int
+) -> int:
+    """Drop from one row's range of finalists any that are known, cheaply, to lose. Return its end."""
     raise NotImplementedError
 
 

@@ -144,6 +144,6 @@ def _screen_batch(
 
 @implements(drop_ties, FloatScreen, Int8Screen)
 def _drop_ties(
-    screen: DenseScreen, rows: DenseRows, centers: Any, batch: Batch, r: int, count: int
+    screen: DenseScreen, rows: DenseRows, centers: Any, batch: Batch, first: int, last: int
 ) -> int:
-    return count  # dense ties have no shortcut
+    return last  # dense ties have no shortcut

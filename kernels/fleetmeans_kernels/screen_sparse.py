@@ -173,15 +173,15 @@ def _mark_shared(screen: SparseScreen, rows: SparseRows, i: int, table: TermTabl
 
 @implements(drop_ties, SparseScreen)
 def _drop_ties(
-    screen: SparseScreen, rows: SparseRows, table: Any, batch: Batch, r: int, count: int
+    screen: SparseScreen, rows: SparseRows, table: Any, batch: Batch, first: int, last: int
 ) -> int:
     """Keep one of the finalists that share no term with the row: for those, the reference is a sum.
 
     At the start the centers are single documents of length one, and many rows tie with most.
     """
-    own = _mark_shared(screen, rows, get(batch.row, r), table)
-    best, best_place, left = np.inf, -1, 0
-    for at in range(count):
+    own = _mark_shared(screen, rows, get(batch.row, get(batch.holder, first)), table)
+    best, best_place, left = np.inf, -1, first
+    for at in range(first, last):
         place = get(batch.finalists, at)
         j = slot_of(batch, place)
         if get(screen.shared, j >> LANE_BITS) >> (j & (LANES - 1)) & 1:

@@ -11,13 +11,14 @@ from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.distance import add_product
 from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import SparseRows, entries, weight
+from fleetmeans_kernels.rows import SparseRows, entries, prefetch_row, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     get,
     get_wide,
     load_like,
     load_quad,
+    minimum,
     multiply_add,
     prefetch,
     rounded_like,
@@ -100,6 +101,7 @@ def move_sparse(
             first, count = list_moves(labels, counted, first, labels.size, moved)
             moves += count if part == 0 else 0
             for at in range(count):
+                prefetch_row(rows, get(moved, minimum(at + 2, count - 1)))
                 i = get(moved, at)
                 start, stop = entries(rows, i)
                 owned, square = 0, 0.0

@@ -59,22 +59,27 @@ _ROW_LIMITS, _CENTER_LIMITS, _OFFSET = _DOT.rows, _DOT.centers, _DOT.row_offset
 _SHORT_SUMS = _DOT.sum_bits == 16
 #: A 16-bit lane sums the first two codes of each word, and its neighbor the other two.
 _FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)
-#: Rounding 16 codes adds at most sqrt(16) / 2 to their norm; the rest covers float32's error.
-_ROUNDED_NORM = 2.01
+_EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
+#: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers float32.
+_ROUNDED_NORM, _ROUNDED_PAIR = 2.01, 1.01
 
 
 @inlined
 def _step(screen: Int8Screen, limits: Limits) -> np.float32:
     """Return the least step at which the codes of `centered` keep within the limits."""
-    tops, half_run = splat(np.float32(0)), np.float32(0)
+    tops = pairs = splat(np.float32(0))
+    half_run = np.float32(0)
     for f in range(0, screen.origin.size, RUN):
         a, b = load(screen.centered, f), load(screen.centered, f + LANES)
         tops = maximum(maximum(magnitude(a), magnitude(b)), tops)
         if _SHORT_SUMS:
+            next_a, next_b = load(screen.centered, f + 1), load(screen.centered, f + LANES + 1)
+            pairs = maximum(maximum(magnitude(a + next_a), magnitude(b + next_b)), pairs)
             squares = multiply_add(a, a, b * b)
             first = squares * load(_FIRST_HALF, 0)
             half_run = maximum(maximum(total(first), total(squares - first)), half_run)
     step = maximum(largest(tops) / limits.code, root(half_run) / (limits.half_run - _ROUNDED_NORM))
+    step = maximum(largest(pairs * load(_EVEN, 0)) / (limits.pair - _ROUNDED_PAIR), step)
     return np.float32(maximum(step, TINY))
 
 

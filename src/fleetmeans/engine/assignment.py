@@ -18,7 +18,7 @@ from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 #: Lanes run across rows up to this many features and, if bounds are an option, this k * (d + 6).
 NARROW_FEATURES, NARROW_WORK = 24, 1000
 #: From this many values in a row, a bound for each center costs less than the scans it saves.
-PER_CENTER_WIDTH = 64
+PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 256, 32
 #: The center-to-center test runs with at least this many rows for each center, and at most this
 #: many features. Beyond that, centers are rarely twice as far apart as rows are from them.
 GAP_ROWS, GAP_FEATURES = 64, 32
@@ -107,25 +107,35 @@ class _PanelScan:
     """Rows against panels of centers: all of them, or those that the bounds leave open."""
 
     def __init__(self, data: Dataset, centers: Centers, keep: bool, prune: bool) -> None:
-        k, self._order = centers.k, np.arange(centers.k)
-        if prune and isinstance(centers, ArrayCenters):
-            self._order = neighbor_order(centers.values, centers.scale)
+        self._order, self._seen = np.arange(centers.k), np.full(centers.k, np.nan)
         self._screen = open_screen(data, centers, self._order, keep)
-        self._seen, grouping, self._gaps = np.full(k, np.nan), pruning.NO_BOUNDS, None
-        if prune:
-            gaps = not data.sparse and data.d <= GAP_FEATURES and data.n >= GAP_ROWS * k
-            most = int(data.budget * (1 - RESERVE) - self._screen.nbytes) // (
-                4 * (data.n + gaps * k)
+        self._bounds = pruning.new_bounds(0, centers.k, pruning.NO_BOUNDS)
+        self._gaps: _Gaps | None = None
+        # With many features, the first update moves the centers so far that no bound survives it,
+        # and the means show which centers are neighbors better than the starting rows do.
+        self._passes_to_bounds = (data.sparse or data.d > GAP_FEATURES) if prune else np.inf
+
+    def _start_bounds(self, data: Dataset, centers: Centers) -> None:
+        k = centers.k
+        if isinstance(centers, ArrayCenters):
+            self._order, self._seen = (
+                neighbor_order(centers.values, centers.scale),
+                np.full(k, np.nan),
             )
-            grouping = pruning.finest_grouping(
-                self._screen.count, most, data.width >= PER_CENTER_WIDTH
-            )
-            self._gaps = _Gaps(data, centers, self._order, grouping) if gaps else None
+            self._screen.reorder(self._order)
+        gaps = not data.sparse and data.d <= GAP_FEATURES and data.n >= GAP_ROWS * k
+        most = int(data.budget * (1 - RESERVE) - self._screen.nbytes) // (4 * (data.n + gaps * k))
+        per_center = data.width >= (PER_CENTER_ENTRIES if data.sparse else PER_CENTER_FEATURES)
+        grouping = pruning.finest_grouping(self._screen.count, most, per_center)
+        self._gaps = _Gaps(data, centers, self._order, grouping) if gaps else None
         self._bounds = pruning.new_bounds(
             data.n, k, grouping, self._gaps.bounds.lower if self._gaps else None
         )
 
     def __call__(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
+        if self._passes_to_bounds == 0:
+            self._start_bounds(data, centers)
+        self._passes_to_bounds -= 1
         self._screen.load(centers, centers.travel != self._seen)
         if self._bounds.known:
             pruning.loosen(self._bounds, (centers.travel - self._seen)[self._order] * centers.scale)

@@ -67,7 +67,9 @@ def new_batch(rows: int, panels: int) -> Batch:
         upper=upper,
         doubtful=doubtful,
         waiting=waiting,
-        finalists=np.empty(panels * LANES, np.int64),
+        finalists=np.empty(pairs * LANES, np.int32),
+        holder=np.empty(pairs * LANES, np.int32),
+        exact=np.empty(pairs * LANES),
     )
 
 
@@ -127,6 +129,10 @@ class Screen(ABC):
         self.work = data.n * ((self.count + 2) * pair_work + 20)
         self.threads, self._rows = data.team.threads_for(self.work), min(rows, data.n)
         self._scratch: dict[int, tuple[Any, Batch]] = {}
+
+    def reorder(self, order: Array) -> None:
+        """Give the centers other slots. All must be loaded anew."""
+        self.panels.center[: len(order)], self.panels.slot[order] = order, np.arange(len(order))
 
     def scratch(self, thread: int) -> tuple[Any, Batch]:
         """Return a thread's own screen and batch."""
