@@ -84,11 +84,12 @@ def _list_doubtful(panels: Panels, batch: Batch, count: int) -> int:
 
 @inlined
 def _list_finalists(batch: Batch, r: int, end: int) -> int:
-    """Append the centers that may win row r to `finalists[:end]`, and return its new end."""
-    upper, home = get(batch.upper, r), get(batch.best, r) >> LANE_BITS
+    """Append the other centers that may win row r to `finalists[:end]`, and return its new end."""
+    upper, best = get(batch.upper, r), get(batch.best, r)
     for pair in range(get(batch.start, r), get(batch.start, r + 1)):
-        if (get(batch.least, pair) <= upper) | (pair == home):
+        if get(batch.least, pair) <= upper:
             mask = at_most(load(batch.lower, pair * LANES), upper)
+            mask &= ~((pair == best >> LANE_BITS) << (best & (LANES - 1)))
             while mask:
                 store(batch.finalists, end, pair * LANES + lowest_bit(mask))
                 store(batch.holder, end, r)
@@ -99,21 +100,21 @@ def _list_finalists(batch: Batch, r: int, end: int) -> int:
 
 @inlined
 def _recheck(rows: Rows, centers: Centers, panels: Panels, batch: Batch, finalists: int) -> None:
-    """Decide among each row's finalists by the reference distance, and tighten their bounds."""
+    """Measure the finalists by the reference distance. Each that beats its row's best replaces it."""
+    noise = get(panels.noise, 0)
     for at in range(finalists):
         prefetch_row(rows, get(batch.row, get(batch.holder, minimum(at + AHEAD, finalists - 1))))
-        j = get(panels.center, slot_of(batch, get(batch.finalists, at)))
-        store(batch.exact, at, distance(rows, get(batch.row, get(batch.holder, at)), centers, j))
-    best, best_center, best_place, holder, noise = np.inf, 0, 0, -1, get(panels.noise, 0)
-    for at in range(finalists):
-        r, place, exact = get(batch.holder, at), get(batch.finalists, at), get(batch.exact, at)
+        r, place = get(batch.holder, at), get(batch.finalists, at)
         j = get(panels.center, slot_of(batch, place))
-        wins = (r != holder) | (exact < best) | ((exact == best) & (j < best_center))
-        best, best_center = exact if wins else best, j if wins else best_center
-        best_place, holder = place if wins else best_place, r
-        store(batch.lower, place, root(exact) * panels.scale * DOWN - noise)
-        store(batch.upper, r, root(best) * panels.scale * UP + noise)
-        store(batch.best, r, best_place)
+        exact = distance(rows, get(batch.row, r), centers, j)
+        scaled, best = root(exact) * panels.scale, get(batch.exact, r)
+        store(batch.lower, place, scaled * DOWN - noise)
+        if exact < best or (
+            exact == best and j < get(panels.center, slot_of(batch, get(batch.best, r)))
+        ):
+            store(batch.exact, r, exact)
+            store(batch.best, r, place)
+            store(batch.upper, r, scaled * UP + noise)
 
 
 @inlined
@@ -142,11 +143,22 @@ def _settle(
     _rank_pairs(batch, count)
     _rank_lanes(batch, count)
     doubtful, rechecks = _list_doubtful(panels, batch, count), 0
-    for at in range(doubtful):
-        first, rechecks = rechecks, _list_finalists(batch, get(batch.doubtful, at), rechecks)
-        if rechecks - first > CROWD:
-            rechecks = drop_ties(screen, rows, centers, batch, first, rechecks)
-    _recheck(rows, centers, panels, batch, rechecks)
+    # The front runners go first: their exact distances rule out about half of their rivals.
+    for rivals in range(2):
+        finalists = 0
+        for at in range(doubtful):
+            r, first = get(batch.doubtful, at), finalists
+            if rivals:
+                finalists = _list_finalists(batch, r, first)
+                if finalists - first > CROWD:
+                    finalists = drop_ties(screen, rows, centers, batch, first, finalists)
+            else:
+                store(batch.finalists, at, get(batch.best, r))
+                store(batch.holder, at, r)
+                store(batch.exact, r, np.inf)
+                finalists += 1
+        _recheck(rows, centers, panels, batch, finalists)
+        rechecks += finalists
     return doubtful, rechecks
 
 

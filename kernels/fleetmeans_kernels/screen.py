@@ -63,7 +63,7 @@ class Batch(NamedTuple):
     waiting: Array  # (rows,) int64: rows on their way into a batch
     finalists: Array  # (pairs * LANES,) int32: the places in `lower` that may win a doubtful row
     holder: Array  # (pairs * LANES,) int32: the row of each finalist
-    exact: Array  # (pairs * LANES,) float64: its reference distance
+    exact: Array  # (rows,) float64: the best reference distance of a doubtful row
 
 
 def screen_batch(

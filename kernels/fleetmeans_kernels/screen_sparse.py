@@ -26,6 +26,8 @@ from fleetmeans_kernels.vector import (
     get,
     get_wide,
     load,
+    load_half,
+    load_like,
     maximum,
     minimum,
     multiply_add,
@@ -34,6 +36,9 @@ from fleetmeans_kernels.vector import (
     splat,
     store,
 )
+
+#: Entries by which the fetch of a line runs ahead.
+AHEAD = 24
 
 
 class SparseScreen(NamedTuple):
@@ -103,6 +108,29 @@ def _packed_row(
 
 
 @inlined
+def _sum_lines(
+    screen: SparseScreen,
+    table: TermTable,
+    first: int,
+    last: int,
+    slot0: int,
+    slot1: int,
+    zeros: Any,
+) -> None:
+    """Write the common terms' part of `dots` for two panels, the second as wide as `zeros`."""
+    dot0, dot1 = splat(np.float32(0)), zeros
+    for at in range(first, last):
+        line, value = get(screen.place, at), get(screen.value, at)
+        coming = get(screen.place, at + AHEAD)
+        prefetch(table.screen, coming + slot0)
+        prefetch(table.screen, coming + slot1)
+        dot0 = multiply_add(load(table.screen, line + slot0), value, dot0)
+        dot1 = multiply_add(load_like(table.screen, line + slot1, zeros), value, dot1)
+    store(screen.dots, slot0, dot0)
+    store(screen.dots, slot1, dot1)
+
+
+@inlined
 def _add_postings(screen: SparseScreen, table: TermTable, first: int, last: int) -> None:
     for at in range(first, last):
         start, value = get(screen.place, at), get(screen.value, at)
@@ -132,13 +160,10 @@ def _screen_batch(
         for pair0 in range(pairs.start, pairs.stop, 2):
             pair1 = minimum(pair0 + 1, pairs.stop - 1)
             slot0, slot1 = get(batch.panel, pair0) * LANES, get(batch.panel, pair1) * LANES
-            dot0 = dot1 = splat(np.float32(0))
-            for at in range(first, rare):
-                line, value = get(screen.place, at), get(screen.value, at)
-                dot0 = multiply_add(load(table.screen, line + slot0), value, dot0)
-                dot1 = multiply_add(load(table.screen, line + slot1), value, dot1)
-            store(screen.dots, slot0, dot0)
-            store(screen.dots, slot1, dot1)
+            if slot1 + LANES // 2 >= table.stride:  # spares a cache line for each term
+                _sum_lines(screen, table, first, rare, slot0, slot1, load_half(table.screen, 0))
+            else:
+                _sum_lines(screen, table, first, rare, slot0, slot1, load(table.screen, 0))
         _add_postings(screen, table, rare, end)
         for pair in pairs:
             slot = get(batch.panel, pair) * LANES

@@ -290,6 +290,8 @@ def _reader(kind_for: Callable[[Any], Any]) -> Any:
 get = _reader(lambda dtype: types.int64 if isinstance(dtype, types.Integer) else dtype)
 #: Read `LANES` elements as they are stored.
 load = _reader(Vector)
+#: The same for half as many.
+load_half = _reader(lambda dtype: Vector(dtype, LANES // 2))
 #: Read one, `QUAD`, `LINE` or `LANES` elements of any numeric type as float64.
 get_wide = _reader(lambda _: types.float64)
 load_quad = _reader(lambda _: Vector(types.float64, QUAD))

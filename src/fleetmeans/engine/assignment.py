@@ -18,7 +18,7 @@ from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 #: Lanes run across rows up to this many features and, if bounds are an option, this k * (d + 6).
 NARROW_FEATURES, NARROW_WORK = 24, 1000
 #: From this many values in a row, a bound for each center costs less than the scans it saves.
-PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 256, 32
+PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 128, 32
 #: The center-to-center test runs with at least this many rows for each center, and at most this
 #: many features. Beyond that, centers are rarely twice as far apart as rows are from them.
 GAP_ROWS, GAP_FEATURES = 64, 32

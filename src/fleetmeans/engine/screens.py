@@ -69,7 +69,7 @@ def new_batch(rows: int, panels: int) -> Batch:
         waiting=waiting,
         finalists=np.empty(pairs * LANES, np.int32),
         holder=np.empty(pairs * LANES, np.int32),
-        exact=np.empty(pairs * LANES),
+        exact=np.empty(rows),
     )
 
 
@@ -167,7 +167,7 @@ class TableScreen(Screen):
         self.nbytes = int(size * entry_bytes + 16 * kept)
         self._shared = SparseScreen(
             starts=starts,
-            place=np.empty(size, centers.form.start.dtype),
+            place=aligned_zeros(int(size), centers.form.start.dtype),
             value=np.empty(size, np.float32),
             common=np.zeros(kept, np.int32),
             square=np.empty(kept, np.float32),
