@@ -151,6 +151,11 @@ def _screen_batch(
     count: int,
 ) -> None:
     for r in range(count):
+        coming = get(batch.row, minimum(r + 2, count - 1))
+        if coming < screen.common.size:
+            for at in range(get(screen.starts, coming), get(screen.starts, coming + 1), LANES):
+                prefetch(screen.place, at)
+                prefetch(screen.value, at)
         first, rare, end = _packed_row(screen, rows, table, batch, r)
         for at in range(rare, end):  # they arrive while the common terms are summed
             prefetch(table.owner, get(screen.place, at) - 1 - table.postings)
