@@ -17,9 +17,10 @@ from fleetmeans_kernels.screen import (
     Batch,
     Panels,
     drop_ties,
+    first_lanes,
     screen_batch,
     slot_of,
-    upper_bound,
+    upper_bounds,
 )
 from fleetmeans_kernels.tasks import END, claim, stopped
 from fleetmeans_kernels.vector import (
@@ -57,13 +58,17 @@ def _rank_pairs(batch: Batch, count: int) -> None:
 
 
 @inlined
-def _rank_lanes(batch: Batch, count: int) -> None:
+def _rank_lanes(panels: Panels, batch: Batch, count: int) -> None:
     """Narrow `best` and `second` to lanes, and leave the best out of its pair's `least`."""
     for r in range(count):
         pair = get(batch.best, r)
         lanes = load(batch.lower, pair * LANES)
         lane = lowest_bit(at_most(lanes, get(batch.least, pair)))
         others = smallest(with_lane(lanes, lane, FAR))
+        slot = get(batch.panel, pair) * LANES + lane
+        store(batch.front, r, get(batch.least, pair))
+        store(batch.front, batch.row.size + r, get(panels.error, slot))
+        store(batch.front, 2 * batch.row.size + r, get(panels.square, slot))
         store(batch.least, pair, others)
         store(batch.best, r, pair * LANES + lane)
         store(batch.second, r, minimum(get(batch.second, r), others))
@@ -73,12 +78,14 @@ def _rank_lanes(batch: Batch, count: int) -> None:
 def _list_doubtful(panels: Panels, batch: Batch, count: int) -> int:
     """Bound each front runner from above, and list the rows in which another center may beat it."""
     doubtful = 0
-    for r in range(count):
-        best = get(batch.best, r)
-        upper = upper_bound(get(batch.lower, best), panels, slot_of(batch, best), batch, r)
-        store(batch.upper, r, upper)
-        store(batch.doubtful, doubtful, r)
-        doubtful += get(batch.second, r) <= upper
+    for first in range(0, count, LANES):
+        upper = upper_bounds(panels, batch, first)
+        store(batch.upper, first, upper)
+        mask = at_most(load(batch.second, first), upper) & first_lanes(count - first)
+        while mask:
+            store(batch.doubtful, doubtful, first + lowest_bit(mask))
+            mask &= mask - 1
+            doubtful += 1
     return doubtful
 
 
@@ -141,7 +148,7 @@ def _settle(
     The steps are separate loops, so that the CPU overlaps the work of neighboring rows.
     """
     _rank_pairs(batch, count)
-    _rank_lanes(batch, count)
+    _rank_lanes(panels, batch, count)
     doubtful, rechecks = _list_doubtful(panels, batch, count), 0
     # The front runners go first: their exact distances rule out about half of their rivals.
     for rivals in range(2):

@@ -15,7 +15,7 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import DenseRows, source
-from fleetmeans_kernels.screen import FAR, ROUNDING, TINY
+from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, first_lanes
 from fleetmeans_kernels.tasks import END, claim
 from fleetmeans_kernels.vector import (
     at_most,
@@ -146,8 +146,8 @@ def assign_narrow(
                     store(screen.packed, block, 1)
             best, second = _two_best(screen, at)
             store(labels, block * LANES, best & (MAX_CENTERS - 1))
-            mask = _doubtful(best, second, load(screen.blocks, at + d * LANES), d) & (
-                (1 << count) - 1
+            mask = _doubtful(best, second, load(screen.blocks, at + d * LANES), d) & first_lanes(
+                count
             )
             done += count
             while mask:

@@ -16,7 +16,7 @@ import numpy as np
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.rows import AHEAD
-from fleetmeans_kernels.screen import DOWN, FAR, UP, Batch, Panels, slot_of
+from fleetmeans_kernels.screen import DOWN, FAR, UP, Batch, Panels, first_lanes, slot_of
 from fleetmeans_kernels.vector import (
     at_most,
     get,
@@ -72,7 +72,7 @@ def list_unsettled(
         return at + last - first
     clock, end = get(bounds.clock, 0), at
     for base in range(first, last, LANES):
-        mask = at_most(load(bounds.due, base), clock) & ((1 << minimum(last - base, LANES)) - 1)
+        mask = at_most(load(bounds.due, base), clock) & first_lanes(last - base)
         while mask:
             i = base + lowest_bit(mask)
             mask &= mask - 1

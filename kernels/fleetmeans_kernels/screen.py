@@ -2,7 +2,7 @@
 
 A screen bounds distances cheaply, in float32 and in units of `Panels.scale`. It works on a
 *batch*: some rows, each paired with some panels of `LANES` centers. For each pair it writes a lower
-bound for every lane; `upper_bound` turns any of them into the matching upper bound.
+bound for every lane; `upper_bounds` turns any of them into the matching upper bound.
 
 Each screen has an estimate s of the squared distance between stand-ins for the row x and the center
 c, which lie within e(x) and e(c) of them. Rounding moves s by at most a relative error, and by
@@ -20,7 +20,7 @@ from fleetmeans_kernels.centers import Centers
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.rows import Rows
-from fleetmeans_kernels.vector import get, load, maximum, multiply_add, root, rough_root
+from fleetmeans_kernels.vector import get, load, maximum, minimum, multiply_add, root, rough_root
 
 #: The relative error of one float32 operation.
 ROUNDING = 2.0**-24
@@ -57,9 +57,10 @@ class Batch(NamedTuple):
     lower: Array  # (pairs, LANES) float32
     least: Array  # (pairs,) float32: the least lane of `lower`
     best: Array  # (rows,) int64: the front runner's place in `lower`
+    front: Array  # (3, rows) float32: its lower bound, and its center's error and square
     second: Array  # (rows,) float32: the least lower bound of the others
     upper: Array  # (rows,) float32: the front runner's upper bound
-    doubtful: Array  # (rows + 1,) int64: rows of the batch that need a recheck
+    doubtful: Array  # (rows,) int64: rows of the batch that need a recheck
     waiting: Array  # (rows,) int64: rows on their way into a batch
     finalists: Array  # (pairs * LANES,) int32: the places in `lower` that may win a doubtful row
     holder: Array  # (pairs * LANES,) int32: the row of each finalist
@@ -92,14 +93,22 @@ def rough_lower_bounds(estimates: Any, panels: Panels, slot: int, batch: Batch, 
 
 
 @inlined
-def upper_bound(lower: np.float32, panels: Panels, slot: int, batch: Batch, r: int) -> np.float32:
-    """Return the upper bound that goes with the lower one for row r and a slot."""
-    error = get(panels.error, slot) + get(batch.error, r)
-    slack = get(batch.slack, r) * (get(panels.square, slot) + get(batch.square, r))
-    return (root(multiply_add(lower + error, lower + error, slack + slack)) + error) * panels.grow
+def upper_bounds(panels: Panels, batch: Batch, r: int) -> Any:
+    """Return the upper bounds that go with the front runners' lower ones, for a vector of rows."""
+    rows = batch.row.size
+    error = load(batch.front, rows + r) + load(batch.error, r)
+    slack = load(batch.slack, r) * (load(batch.front, 2 * rows + r) + load(batch.square, r))
+    reach = load(batch.front, r) + error
+    return (root(multiply_add(reach, reach, slack + slack)) + error) * panels.grow
 
 
 @inlined
 def slot_of(batch: Batch, place: int) -> int:
     """Return the slot that a place in `lower` stands for."""
     return get(batch.panel, place >> LANE_BITS) * LANES + (place & (LANES - 1))
+
+
+@inlined
+def first_lanes(count: int) -> int:
+    """Return a mask of the first `count` lanes, or of all."""
+    return (1 << minimum(count, LANES)) - 1

@@ -8,7 +8,7 @@ from fleetmeans_kernels.centers import DenseCenters, TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES, TILE_ROWS
 from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, weight
-from fleetmeans_kernels.screen import TINY, UP, Batch, Panels
+from fleetmeans_kernels.screen import TINY, UP, Batch, Panels, first_lanes
 from fleetmeans_kernels.screen_dense import (
     ROW_BITS,
     DenseScreen,
@@ -100,7 +100,7 @@ def screen_dense_candidates(
                 closest = convert(
                     multiply_add(load(coverage.closest, i), units, TINY * TINY), np.float32
                 )
-                present = (1 << minimum(size - panel * LANES, LANES)) - 1
+                present = first_lanes(size - panel * LANES)
                 for j in range(count):
                     lower = maximum(load(batch.lower, j * LANES), 0)
                     savings = closest - lower * lower

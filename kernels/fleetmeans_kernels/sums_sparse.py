@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
 from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import SparseRows, entries, prefetch_row, weight
+from fleetmeans_kernels.rows import AHEAD, SparseRows, entries, prefetch_row, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
+    LINE,
     get,
     get_wide,
     load_like,
@@ -80,14 +82,14 @@ def move_sparse(
     sums: SparseSums,
     labels: Array,
     counted: Array,
-    parts: int,
+    parts: Array,
     moved: Array,
     mine: Array,
     places: Array,
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    A task is one of `parts` ranges of terms. `moved`, `mine` and `places` are a thread's int64
+    A task is the range of terms from `parts[t]` to `parts[t + 1]`. `moved`, `mine` and `places` are a thread's int64
     scratch, the last two longer than the longest row.
     """
     moves = 0
@@ -95,7 +97,7 @@ def move_sparse(
         part, end = claim(queue)
         if part >= end:
             return moves
-        low, high = table.start.size * part // parts, table.start.size * (part + 1) // parts
+        low, high = get(parts, part), get(parts, part + 1)
         first = 0
         while first < labels.size and not stopped(queue):
             first, count = list_moves(labels, counted, first, labels.size, moved)
@@ -213,8 +215,12 @@ def sparse_means(
         for chunk in range(first, last):
             report = reports[chunk]
             for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
-                term = get(terms, at)
-                start = get(table.start, term)
+                coming = get(table.start, get(terms, minimum(at + 2 * AHEAD, terms.size - 1)))
+                for place in range(coming, coming + minimum(table.stride, 2 * LANES), LINE):
+                    prefetch(sums.totals, place)
+                    prefetch(table.values, place)
+                    prefetch(table.screen, place)
+                start = get(table.start, get(terms, at))
                 if start < table.postings:
                     for quad in range(quads.size):
                         j = get(quads, quad)

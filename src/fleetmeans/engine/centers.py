@@ -95,9 +95,7 @@ class TableCenters(Centers):
         table.merge_squares(reports, np.ones(k, bool), self.form.square)
 
     def _lay_out(self, needs: Array, d: int, dtype: np.dtype[np.floating]) -> forms.TermTable:
-        stride = round_up(
-            self.k, QUAD if self.k <= QUAD else LANES // 2 if self.k < 4 * LANES else LANES
-        )
+        stride = round_up(self.k, QUAD if self.k < 4 * LANES else LANES)
         common = needs > (COMMON_SHARE * self.k if self.k > LANES else 0)
         postings = stride * (1 + int(np.count_nonzero(common)))
         lists = np.where(common, 0, 1 + needs)

@@ -50,12 +50,12 @@ def new_batch(rows: int, panels: int) -> Batch:
     """Return a batch for up to this many rows, any one of which may need all the panels."""
     fits = max(cpu.BATCH_BYTES // (4 * LANES), MIN_BATCH_ROWS * panels)
     pairs = min(fits, rows * panels) + panels
-    row, best, waiting = np.empty((3, rows), np.int64)
-    start, doubtful = np.zeros((2, rows + 1), np.int64)
-    square, error, slack, second, upper = np.empty((5, rows), np.float32)
+    rows = round_up(rows, LANES)
+    row, best, waiting, doubtful = np.empty((4, rows), np.int64)
+    square, error, slack, second, upper = np.zeros((5, rows), np.float32)
     return Batch(
         row=row,
-        start=start,
+        start=np.zeros(rows + 1, np.int64),
         square=square,
         error=error,
         slack=slack,
@@ -63,6 +63,7 @@ def new_batch(rows: int, panels: int) -> Batch:
         lower=aligned_zeros((pairs, LANES), np.float32),
         least=np.empty(pairs, np.float32),
         best=best,
+        front=np.zeros((3, rows), np.float32),
         second=second,
         upper=upper,
         doubtful=doubtful,
@@ -127,7 +128,10 @@ class Screen(ABC):
         self.panels = new_panels(order, self.count * LANES, scale, error)
         #: Estimated nanoseconds to screen every row against every panel.
         self.work = data.n * ((self.count + 2) * pair_work + 20)
-        self.threads, self._rows = data.team.threads_for(self.work), min(rows, data.n)
+        self.threads, self._rows = (
+            data.team.threads_for(self.work),
+            round_up(min(rows, data.n), LANES),
+        )
         self._scratch: dict[int, tuple[Any, Batch]] = {}
 
     def reorder(self, order: Array) -> None:

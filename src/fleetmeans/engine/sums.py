@@ -155,6 +155,7 @@ class TableSums(Sums):
         super().__init__(data)
         self._centers, places = centers, centers.form.values.size
         self.ledger = np.zeros((centers.k, LEDGER))
+        self._entries_to = np.cumsum(data.term_counts)
         self._averaged = np.full((centers.k, LEDGER), np.nan)
         self._form = sums_sparse.SparseSums(
             owner=np.zeros(centers.form.owner.size, np.int32),
@@ -166,10 +167,14 @@ class TableSums(Sums):
     def _move(self, labels: Array) -> int:
         data = self.data
         work = data.n / 4 + self._moves * (20 + 10 * data.width)
-        parts = data.team.threads_for(work)
+        threads = data.team.threads_for(work)
+        shares = np.linspace(0, self._entries_to[-1], threads + 1)[1:-1]
+        parts = np.concatenate(
+            [[0], self._entries_to.searchsorted(shares.astype(np.int64)), [data.d]]
+        )
         moves = data.team.run(
             sums_sparse.move_sparse,
-            parts,
+            threads,
             data.rows,
             self._centers.form,
             self._form,
