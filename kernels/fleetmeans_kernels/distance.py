@@ -72,7 +72,8 @@ def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> floa
         value = term_value(table, get(rows.terms, entry), j)
         gap = get_wide(rows.values, entry) - value * factor
         result = multiply_add(gap, gap, result)
-        high, low = add_product(high, low, value, value)
+        if value != 0 or table.postings < table.values.size:  # seeds share few terms with a row
+            high, low = add_product(high, low, value, value)
     return result + uncovered(table, j, high, low)
 
 

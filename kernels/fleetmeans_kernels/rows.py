@@ -7,7 +7,7 @@ Row `i` of a kernel is row `subset[i]` of the matrix, or row `i` itself if `subs
 from typing import NamedTuple
 
 from fleetmeans_kernels.compiler import Array, implements, inlined
-from fleetmeans_kernels.vector import get, prefetch
+from fleetmeans_kernels.vector import get, per_line, prefetch
 
 #: Rows on a list lie scattered in memory, so each is asked for this many places ahead.
 AHEAD = 4
@@ -61,13 +61,13 @@ def prefetch_row(rows: Rows, i: int) -> None:
 @implements(prefetch_row, DenseRows)
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
     d = rows.values.shape[1]
-    for f in range(0, min(d, 1024 // rows.values.itemsize), 64 // rows.values.itemsize):
+    for f in range(0, min(d, 16 * per_line(rows.values)), per_line(rows.values)):
         prefetch(rows.values, source(rows, i) * d + f)
 
 
 @implements(prefetch_row, SparseRows)
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
     first, last = entries(rows, i)
-    for entry in range(first, min(last, first + 128), 64 // rows.values.itemsize):
+    for entry in range(first, min(last, first + 128), per_line(rows.values)):
         prefetch(rows.values, entry)
         prefetch(rows.terms, entry)

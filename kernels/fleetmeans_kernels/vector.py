@@ -342,6 +342,16 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def per_line(_: Any, array: Any) -> Any:
+    """Return how many of an array's elements fill a cache line, as a constant."""
+
+    def lower(context: Any, _builder: Any, _signature: Any, _args: Any) -> Any:
+        return _I64(64 // context.get_abi_sizeof(context.get_data_type(array.dtype)))
+
+    return types.int64(array), lower
+
+
+@intrinsic
 def fetch_add(_: Any, array: Any, offset: Any, amount: Any) -> Any:
     """Add to an int64 element atomically, and return what it held."""
 
