@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.assign import PATIENCE
-from fleetmeans_kernels.centers import DenseCenters
+from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.distance import distance
-from fleetmeans_kernels.rows import DenseRows, source
-from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, first_lanes
+from fleetmeans_kernels.rows import DenseRows, source, unit
+from fleetmeans_kernels.screen import FAR, ROUNDING, first_lanes
 from fleetmeans_kernels.tasks import END, claim
 from fleetmeans_kernels.vector import (
     at_most,
@@ -41,6 +41,7 @@ class NarrowScreen(NamedTuple):
 
     origin: Array  # (d,) float64
     scale: float
+    noise: float  # how far the reference may be from a true distance
     blocks: Array  # (kept + threads, d + 1, LANES) float32: the features, then |x|^2
     packed: Array  # (kept,) uint8: flags
     spare: int  # the thread's own block, for rows that are not kept
@@ -53,7 +54,10 @@ def _pack_centers(screen: NarrowScreen, centers: DenseCenters) -> None:
     for j in range(len(screen.centers)):
         square = 0.0 if j < k else np.float64(FAR)
         for f in range(d if j < k else 0):
-            value = (get_wide(centers.values, j * d + f) - get(screen.origin, f)) * screen.scale
+            value = (
+                get_wide(centers.values, j * d + f) * center_unit(centers, j)
+                - get(screen.origin, f)
+            ) * screen.scale
             store(screen.centers, j * (d + 1) + f, -2 * value)
             square += value * value
         store(screen.centers, j * (d + 1) + d, square)
@@ -63,9 +67,9 @@ def _pack_centers(screen: NarrowScreen, centers: DenseCenters) -> None:
 def _pack_rows(screen: NarrowScreen, rows: DenseRows, first: int, count: int, at: int) -> None:
     d = screen.origin.size
     for r in range(count):
-        row, square = source(rows, first + r) * d, 0.0
+        row, factor, square = source(rows, first + r) * d, unit(rows, first + r), 0.0
         for f in range(d):
-            value = (get_wide(rows.values, row + f) - get(screen.origin, f)) * screen.scale
+            value = (get_wide(rows.values, row + f) * factor - get(screen.origin, f)) * screen.scale
             store(screen.blocks, at + f * LANES + r, value)
             square += value * value
         store(screen.blocks, at + d * LANES + r, square)
@@ -101,15 +105,17 @@ def _enter(estimates: Any, j: int, best: Any, second: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def _doubtful(best: Any, second: Any, squares: Any, d: int) -> int:
+def _doubtful(best: Any, second: Any, squares: Any, screen: NarrowScreen) -> int:
     """Return a mask of the rows whose two least scores are within rounding of each other.
 
     An estimate s is off by at most slack * (|x|^2 + |c|^2), and |c|^2 <= 2 |x|^2 + 2 s. Negative
     scores sort backwards as integers, but then lie within that error of zero.
     """
-    slack = (2 * d + 16) * ROUNDING
+    slack = (2 * screen.origin.size + 16) * ROUNDING
     share = 4 * MAX_CENTERS * ROUNDING + 5 * slack
-    reach = reinterpret(best, np.float32) + multiply_add(squares, 7 * slack, TINY * TINY)
+    reach = reinterpret(best, np.float32) + multiply_add(
+        squares, 7 * slack, screen.noise * screen.noise
+    )
     return at_most(reinterpret(second, np.float32) * (1 - share), reach)
 
 
@@ -146,9 +152,9 @@ def assign_narrow(
                     store(screen.packed, block, 1)
             best, second = _two_best(screen, at)
             store(labels, block * LANES, best & (MAX_CENTERS - 1))
-            mask = _doubtful(best, second, load(screen.blocks, at + d * LANES), d) & first_lanes(
-                count
-            )
+            mask = _doubtful(
+                best, second, load(screen.blocks, at + d * LANES), screen
+            ) & first_lanes(count)
             done += count
             while mask:
                 i = block * LANES + lowest_bit(mask)

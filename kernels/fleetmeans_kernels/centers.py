@@ -10,6 +10,7 @@ class DenseCenters(NamedTuple):
     """Centers for dense rows."""
 
     values: Array  # (k, d) float32 or float64
+    units: Array  # (k,) float64: one over their lengths under the cosine metric, else empty
 
 
 class TermTable(NamedTuple):
@@ -35,24 +36,24 @@ Centers = DenseCenters | TermTable
 
 
 @inlined
+def center_unit(centers: DenseCenters, j: int) -> float:
+    """Return what center `j` is multiplied by."""
+    return get(centers.units, j) if centers.units.size else 1.0
+
+
+@inlined
 def list_end(table: TermTable, owner: Array, start: int) -> int:
     """Return where the posting list at `start` ends, by the table's or the sums' owners."""
     return start + get(owner, start - 1 - table.postings)
 
 
 @inlined
-def find_posting(table: TermTable, term: int, center: int) -> int:
-    """Return where a center's value for a term is. Place 0 holds a zero for those it lacks."""
-    start = get(table.start, term)
-    if start < table.postings:
-        return start + center
-    for place in range(start, list_end(table, table.owner, start)):
-        if get(table.owner, place - table.postings) == center:
-            return place
-    return 0
-
-
-@inlined
 def term_value(table: TermTable, term: int, center: int) -> float:
     """Return a center's entry in `values` for a term."""
-    return get_wide(table.values, find_posting(table, term, center))
+    start = get(table.start, term)
+    if start < table.postings:
+        return get_wide(table.values, start + center)
+    for place in range(start, list_end(table, table.owner, start)):
+        if get(table.owner, place - table.postings) == center:
+            return get_wide(table.values, place)
+    return 0.0

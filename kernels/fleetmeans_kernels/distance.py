@@ -5,15 +5,18 @@ from typing import Any
 from fleetmeans_kernels.centers import Centers, DenseCenters, TermTable, term_value
 from fleetmeans_kernels.compiler import Array, implements, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows, entries, source
+from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows, entries, source, unit
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     fused_multiply_add,
     get,
     get_wide,
     load_wide,
+    maximum,
     multiply_add,
+    root,
     splat,
+    store,
     total,
 )
 
@@ -22,24 +25,42 @@ NEGLIGIBLE = 2.0**-90
 
 
 def distance(rows: Rows, i: int, centers: Centers, j: int) -> float:
-    """Return the squared distance from row `i` to center `j`, in float64."""
+    """Return the squared distance from row `i` to center `j`, in float64.
+
+    Under the cosine metric it is 2 (1 - cosine), the squared distance between their directions.
+    """
     raise NotImplementedError
+
+
+@inlined
+def chord(dot: float, units: float) -> float:
+    """Return 2 (1 - cosine) from a dot product and the product of both inverse lengths."""
+    return 2 * maximum(1 - dot * units, 0)
+
+
+@inlined
+def _term(x: Any, c: Any, cosine: bool, total: Any) -> Any:
+    return multiply_add(x, c, total) if cosine else multiply_add(x - c, x - c, total)
+
+
+@inlined
+def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool) -> float:
+    """Sum products or squared differences: whole vectors lane by lane, then the rest in order."""
+    d = x.shape[1]
+    whole, lanes = d - d % LANES, splat(0.0)
+    for f in range(0, whole, LANES):
+        lanes = _term(load_wide(x, row * d + f), load_wide(c, center * d + f), cosine, lanes)
+    result = total(lanes) if whole else 0.0
+    for f in range(whole, d):
+        result = _term(get_wide(x, row * d + f), get_wide(c, center * d + f), cosine, result)
+    return result
 
 
 @implements(distance, DenseRows)
 def _dense_distance(rows: DenseRows, i: int, centers: DenseCenters, j: int) -> float:
-    """Sum the squared differences: whole vectors lane by lane, then the rest in order."""
-    d = rows.values.shape[1]
-    row, center, whole = source(rows, i) * d, j * d, d - d % LANES
-    lanes = splat(0.0)
-    for f in range(0, whole, LANES):
-        gap = load_wide(rows.values, row + f) - load_wide(centers.values, center + f)
-        lanes = multiply_add(gap, gap, lanes)
-    result: float = total(lanes)
-    for f in range(whole, d):
-        rest = get_wide(rows.values, row + f) - get_wide(centers.values, center + f)
-        result = multiply_add(rest, rest, result)
-    return result
+    cosine = rows.units.size > 0
+    result = _dense_sum(rows.values, source(rows, i), centers.values, j, cosine)
+    return chord(result, unit(rows, i) * get(centers.units, j)) if cosine else result
 
 
 @inlined
@@ -68,11 +89,17 @@ def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> floa
     """Sum the squared differences over the row's entries, and add the rest of |c|^2."""
     first, last = entries(rows, i)
     factor, result, high, low = get(table.factor, j), 0.0, 0.0, 0.0
+    if rows.units.size:
+        for entry in range(first, last):
+            value = term_value(table, get(rows.terms, entry), j)
+            result = multiply_add(get_wide(rows.values, entry), value, result)
+        return chord(result, unit(rows, i) * factor)
+    seeds = table.postings == table.values.size  # no lists: likely seeds, which share few terms
     for entry in range(first, last):
         value = term_value(table, get(rows.terms, entry), j)
         gap = get_wide(rows.values, entry) - value * factor
         result = multiply_add(gap, gap, result)
-        if value != 0 or table.postings < table.values.size:  # seeds share few terms with a row
+        if not seeds or value != 0:
             high, low = add_product(high, low, value, value)
     return result + uncovered(table, j, high, low)
 
@@ -86,3 +113,34 @@ def own_distances(queue: Array, rows: Rows, centers: Centers, labels: Array, out
             return
         for i in range(first, last):
             out[i] = distance(rows, i, centers, get(labels, i))
+
+
+def squared_length(rows: Rows, i: int) -> float:
+    """Return |x|^2 of row `i` as it is stored."""
+    raise NotImplementedError
+
+
+@implements(squared_length, DenseRows)
+def _dense_length(rows: DenseRows, i: int) -> float:
+    return _dense_sum(rows.values, source(rows, i), rows.values, source(rows, i), True)
+
+
+@implements(squared_length, SparseRows)
+def _sparse_length(rows: SparseRows, i: int) -> float:
+    first, last = entries(rows, i)
+    result = 0.0
+    for entry in range(first, last):
+        result = multiply_add(get_wide(rows.values, entry), get_wide(rows.values, entry), result)
+    return result
+
+
+@kernel
+def inverse_lengths(queue: Array, rows: Rows, out: Array) -> None:
+    """Write one over each row's length, or zero for a zero row."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            square = squared_length(rows, i)
+            store(out, i, 1 / root(square) if square > 0 else 0.0)

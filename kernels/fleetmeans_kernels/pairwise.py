@@ -6,7 +6,7 @@ from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import TILE_ROWS
 from fleetmeans_kernels.distance import distance
-from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source
+from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, unit
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     LINE,
@@ -54,9 +54,9 @@ def dense_distances(
             return
         count = min(len(block), last - first)
         for r in range(count):
-            row = source(rows, first + r) * d
+            row, factor = source(rows, first + r) * d, unit(rows, first + r)
             for f in range(d):
-                store(block, r * d + f, get_wide(rows.values, row + f))
+                store(block, r * d + f, get_wide(rows.values, row + f) * factor)
         for panel in range(len(panels)):
             for r in range(0, count, TILE_ROWS):
                 at = r * width + panel * LINE
@@ -83,7 +83,7 @@ def sparse_distances(
             begin, end = entries(rows, i)
             square = 0.0
             for entry in range(begin, end):
-                term, value = get(rows.terms, entry), get_wide(rows.values, entry)
+                term, value = get(rows.terms, entry), get_wide(rows.values, entry) * unit(rows, i)
                 square += value * value
                 start = get(table.start, term)
                 if start < table.postings:

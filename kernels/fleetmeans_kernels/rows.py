@@ -2,6 +2,9 @@
 
 Row `i` of a kernel is row `subset[i]` of the matrix, or row `i` itself if `subset` is empty.
 `weights` follows the kernel's numbering, and is empty when every weight is one.
+
+Under the cosine metric, `units` holds one over the length of each row of the matrix, or zero for a
+zero row, and the kernels work on the rows times that. Otherwise it is empty.
 """
 
 from typing import NamedTuple
@@ -19,6 +22,7 @@ class DenseRows(NamedTuple):
     values: Array
     subset: Array
     weights: Array
+    units: Array
 
 
 class SparseRows(NamedTuple):
@@ -29,6 +33,7 @@ class SparseRows(NamedTuple):
     starts: Array
     subset: Array
     weights: Array
+    units: Array
 
 
 Rows = DenseRows | SparseRows
@@ -44,6 +49,12 @@ def source(rows: Rows, i: int) -> int:
 def weight(rows: Rows, i: int) -> float:
     """Return the weight of row `i`."""
     return get(rows.weights, i) if rows.weights.size else 1.0
+
+
+@inlined
+def unit(rows: Rows, i: int) -> float:
+    """Return what row `i` is multiplied by."""
+    return get(rows.units, source(rows, i)) if rows.units.size else 1.0
 
 
 @inlined

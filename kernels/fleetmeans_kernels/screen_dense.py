@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from fleetmeans_kernels.centers import DenseCenters
+from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, implements, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
-from fleetmeans_kernels.rows import DenseRows, source
+from fleetmeans_kernels.rows import DenseRows, source, unit
 from fleetmeans_kernels.screen import Batch, Panels, drop_ties, screen_batch
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import get, get_wide, load_wide, prefetch, store
@@ -67,15 +67,21 @@ def tile(screen: DenseScreen, panels: Panels, batch: Batch, panel: int, at: int)
 
 
 @inlined
-def center_vector(screen: DenseScreen, values: Array, row: int, scale: float) -> None:
-    """Write (row - origin) * scale to `centered`. Only the last step, to float32, rounds much."""
+def center_vector(
+    screen: DenseScreen, values: Array, row: int, factor: float, scale: float
+) -> None:
+    """Write (row * factor - origin) * scale to `centered`. Only the last step, to float32, rounds much."""
     d = screen.origin.size
     whole = d - d % LANES
     for f in range(0, whole, LANES):
-        some = load_wide(values, row * d + f) - load_wide(screen.origin, f)
+        some = load_wide(values, row * d + f) * factor - load_wide(screen.origin, f)
         store(screen.centered, f, some * scale)
     for f in range(whole, d):
-        store(screen.centered, f, (get_wide(values, row * d + f) - get(screen.origin, f)) * scale)
+        store(
+            screen.centered,
+            f,
+            (get_wide(values, row * d + f) * factor - get(screen.origin, f)) * scale,
+        )
 
 
 @kernel
@@ -90,7 +96,7 @@ def pack_centers(
         for slot in range(first * LANES, last * LANES):
             j = get(panels.center, slot)
             if j >= 0 and get(changed, j):
-                center_vector(screen, centers.values, j, panels.scale)
+                center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
                 pack_center(screen, panels, slot)
 
 
@@ -121,7 +127,7 @@ def _screen_batch(
         i = get(batch.row, r)
         place = i if i < screen.kept else screen.spare + r
         if i >= screen.kept or get(screen.facts, place * FACTS + ERROR) == 0:
-            center_vector(screen, rows.values, source(rows, i), panels.scale)
+            center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
             pack_row(screen, place)
         for line in range(0, width, LANES):
             prefetch(screen.packed, place * width + line)

@@ -11,7 +11,7 @@ from fleetmeans_kernels.centers import TermTable, list_end
 from fleetmeans_kernels.compiler import Array, implements, inlined
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import uncovered
-from fleetmeans_kernels.rows import SparseRows, entries
+from fleetmeans_kernels.rows import SparseRows, entries, unit
 from fleetmeans_kernels.screen import (
     ROUNDING,
     TINY,
@@ -73,10 +73,10 @@ def _pack_row(
 ) -> tuple[int, float]:
     """Pack a row from `at` on, without a branch. Return its common terms' count and |x|^2."""
     first, last = entries(rows, i)
-    front, back, square = at, at + last - first - 1, 0.0
+    front, back, square, scale = at, at + last - first - 1, 0.0, unit(rows, i) * table.scale
     for entry in range(first, last):
         start = get(table.start, get(rows.terms, entry))
-        value = get_wide(rows.values, entry) * table.scale
+        value = get_wide(rows.values, entry) * scale
         square += value * value
         common = start < table.postings
         store(screen.place, front if common else back, start)
@@ -218,7 +218,7 @@ def _drop_ties(
             store(batch.finalists, left, place)
             left += 1
             continue
-        exact = own + uncovered(table, j, 0.0, 0.0)
+        exact = 2.0 if rows.units.size else own + uncovered(table, j, 0.0, 0.0)
         if exact < best:
             best, best_place = exact, place
     if best_place >= 0:

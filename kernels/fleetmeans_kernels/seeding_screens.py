@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.centers import DenseCenters, TermTable
+from fleetmeans_kernels.centers import DenseCenters, TermTable, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES, TILE_ROWS
-from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, weight
+from fleetmeans_kernels.distance import squared_length
+from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, unit, weight
 from fleetmeans_kernels.screen import TINY, UP, Batch, Panels, first_lanes
 from fleetmeans_kernels.screen_dense import (
     ROW_BITS,
@@ -45,7 +46,7 @@ def _pack_candidates(
 ) -> None:
     count = len(candidates.values)
     for j in range(count):
-        center_vector(screen, candidates.values, j, panels.scale)
+        center_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
         pack_row(screen, screen.spare + 1 + j)
         take_up(screen, screen.spare + 1 + j, batch, j)
     for at in range(count + TILE_ROWS):
@@ -87,7 +88,8 @@ def screen_dense_candidates(
             )
             if not (kept and get(packed, block)):
                 for r in range(size):
-                    center_vector(screen, rows.values, source(rows, first + r), panels.scale)
+                    i = first + r
+                    center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
                     pack_center(screen, panels, base * LANES + r)
                 if kept:
                     store(packed, block, 1)
@@ -117,17 +119,18 @@ def screen_dense_candidates(
 def _sparse_dots(rows: SparseRows, i: int, table: TermTable) -> Any:
     """Return the dot products of a row with a table of lines, two entries at a time."""
     first, last = entries(rows, i)
+    scale = unit(rows, i) * table.scale
     even = odd = splat(np.float32(0))
     for entry in range(first, last - 1, 2):
-        even = _add_entry(rows, entry, table, even)
-        odd = _add_entry(rows, entry + 1, table, odd)
-    return even + (_add_entry(rows, last - 1, table, odd) if (last - first) & 1 else odd)
+        even = _add_entry(rows, entry, table, scale, even)
+        odd = _add_entry(rows, entry + 1, table, scale, odd)
+    return even + (_add_entry(rows, last - 1, table, scale, odd) if (last - first) & 1 else odd)
 
 
 @inlined
-def _add_entry(rows: SparseRows, entry: int, table: TermTable, dots: Any) -> Any:
+def _add_entry(rows: SparseRows, entry: int, table: TermTable, scale: float, dots: Any) -> Any:
     line = load(table.screen, get(table.start, get(rows.terms, entry)))
-    return multiply_add(line, get_wide(rows.values, entry) * table.scale, dots)
+    return multiply_add(line, get_wide(rows.values, entry) * scale, dots)
 
 
 @kernel
@@ -137,12 +140,13 @@ def screen_sparse_candidates(
     table: TermTable,
     coverage: Coverage,
     prospects: Prospects,
-    center_squares: Array,
+    center_facts: Array,
     row_squares: Array,
 ) -> None:
     """Fill `prospects` for a table without rare terms.
 
-    The squared lengths are scaled float32: FAR pads the centers', and a row's is -1 until known.
+    `center_facts` (2, LANES) holds the squared lengths, padded with FAR, and -2 * factor. A row's
+    squared length is -1 until known. All are scaled float32.
     """
     units = table.scale * table.scale * UP
     while True:
@@ -157,14 +161,15 @@ def screen_sparse_candidates(
                 i = block * BLOCK + r
                 first, last = entries(rows, i)
                 if get(row_squares, i) < 0:
-                    square = 0.0
-                    for entry in range(first, last):
-                        square += (get_wide(rows.values, entry) * table.scale) ** 2
-                    store(row_squares, i, square)
-                squares = (load(center_squares, 0) + get(row_squares, i)) * (
+                    store(
+                        row_squares, i, squared_length(rows, i) * (unit(rows, i) * table.scale) ** 2
+                    )
+                squares = (load(center_facts, 0) + get(row_squares, i)) * (
                     1 - sparse_slack(last - first)
                 )
-                lower = multiply_add(_sparse_dots(rows, i, table), -2, squares - TINY * TINY)
+                lower = multiply_add(
+                    _sparse_dots(rows, i, table), load(center_facts, LANES), squares - TINY * TINY
+                )
                 savings = get(coverage.closest, i) * units - lower
                 mask = LANE_MASK ^ at_most(savings, 0)
                 if mask:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, weight
+from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     get,
@@ -17,6 +17,7 @@ from fleetmeans_kernels.vector import (
     load,
     load_wide,
     multiply_add,
+    root,
     rounded_like,
     splat,
     store,
@@ -24,7 +25,7 @@ from fleetmeans_kernels.vector import (
 )
 
 #: The columns of the report of `dense_means`.
-SHIFT, TO_MEAN, TO_OLD = range(3)
+SHIFT, TO_MEAN, TO_OLD, LENGTH, REPORT = range(5)
 
 
 class DenseSums(NamedTuple):
@@ -36,17 +37,18 @@ class DenseSums(NamedTuple):
 
 
 @inlined
-def _add_row(sums: DenseSums, chunk: int, j: int, values: Array, row: int, w: float) -> None:
+def _add_row(sums: DenseSums, chunk: int, j: int, rows: DenseRows, i: int, w: float) -> None:
     k, d = sums.anchors.shape
     at, whole = (chunk * k + j) * d, d - d % LANES
+    values, row, factor = rows.values, source(rows, i) * d, unit(rows, i)
     squares = splat(0.0)
     for f in range(0, whole, LANES):
-        gaps = load_wide(values, row + f) - load_wide(sums.anchors, j * d + f)
+        gaps = load_wide(values, row + f) * factor - load_wide(sums.anchors, j * d + f)
         store(sums.totals, at + f, multiply_add(gaps, w, load(sums.totals, at + f)))
         squares = multiply_add(gaps, gaps, squares)
     square = total(squares)
     for f in range(whole, d):
-        gap = get_wide(values, row + f) - get_wide(sums.anchors, j * d + f)
+        gap = get_wide(values, row + f) * factor - get_wide(sums.anchors, j * d + f)
         store(sums.totals, at + f, multiply_add(gap, w, get(sums.totals, at + f)))
         square = multiply_add(gap, gap, square)
     book(sums.ledger, chunk * k + j, w, square)
@@ -67,7 +69,7 @@ def move_dense(
     A task is one chunk and one of `parts` ranges of clusters. With one part, `counted` is brought
     up to date too. `moved` is a thread's int64 scratch.
     """
-    chunks, k, d = sums.totals.shape
+    chunks, k, _ = sums.totals.shape
     moves = 0
     while True:
         task, end = claim(queue)
@@ -83,9 +85,9 @@ def move_dense(
                 prefetch_row(rows, get(moved, min(at + AHEAD, count - 1)))
                 i = get(moved, at)
                 w, j = -weight(rows, i), get(counted, i)
-                for _ in range(2):  # out of the old cluster, then into the new one
+                for _side in range(2):  # out of the old cluster, then into the new one
                     if low <= j < high and w != 0:
-                        _add_row(sums, chunk, j, rows.values, source(rows, i) * d, w)
+                        _add_row(sums, chunk, j, rows, i, w)
                     w, j = -w, get(labels, i)
                 if parts == 1:
                     store(counted, i, get(labels, i))
@@ -96,6 +98,7 @@ def dense_means(
     queue: Array,
     sums: DenseSums,
     weights: Array,
+    cosine: bool,
     old: Array,
     new: Array,
     report: Array,
@@ -103,8 +106,9 @@ def dense_means(
 ) -> None:
     """Write each cluster's mean to `new`. The queue counts clusters; `merged` is (d,) scratch.
 
-    `report` (k, 3) gets the squared SHIFT from `old`, and the squared distances from the anchor to
-    the mean (TO_MEAN) and from the unrounded mean to `old` (TO_OLD).
+    Under the `cosine` metric the mean is scaled to length one. `report` gets the squared SHIFT from
+    `old`; the squared distances from the anchor to the mean (TO_MEAN) and from the plain mean to
+    `old` (TO_OLD); and the plain mean's LENGTH.
     """
     chunks, k, d = sums.totals.shape
     while True:
@@ -117,13 +121,20 @@ def dense_means(
             for chunk in range(chunks):
                 for f in range(d):
                     store(merged, f, get(merged, f) + get(sums.totals, (chunk * k + j) * d + f))
-            shift = to_mean = to_old = 0.0
+            shift = to_mean = to_old = square = 0.0
             for f in range(d):
-                step, before = get(merged, f) / get(weights, j), get_wide(old, j * d + f)
-                anchor = get_wide(sums.anchors, j * d + f)
-                mean = rounded_like(anchor + step, new)
+                step, anchor = get(merged, f) / get(weights, j), get_wide(sums.anchors, j * d + f)
+                from_old = anchor - get_wide(old, j * d + f) + step
+                store(merged, f, anchor + step)
+                to_mean, to_old = to_mean + step * step, to_old + from_old * from_old
+                square += (anchor + step) * (anchor + step)
+            factor = 1 / root(square) if cosine and square > 0 else 1.0
+            for f in range(d):
+                mean = rounded_like(get(merged, f) * factor, new)
                 store(new, j * d + f, mean)
-                shift += (mean - before) * (mean - before)
-                to_mean += step * step
-                to_old += (anchor - before + step) * (anchor - before + step)
-            report[j, SHIFT], report[j, TO_MEAN], report[j, TO_OLD] = shift, to_mean, to_old
+                shift += (mean - get_wide(old, j * d + f)) ** 2
+            at = j * REPORT
+            store(report, at + SHIFT, shift)
+            store(report, at + TO_MEAN, to_mean)
+            store(report, at + TO_OLD, to_old)
+            store(report, at + LENGTH, root(square))

@@ -12,7 +12,7 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
 from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import AHEAD, SparseRows, entries, prefetch_row, weight
+from fleetmeans_kernels.rows import AHEAD, SparseRows, entries, prefetch_row, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     LINE,
@@ -124,9 +124,9 @@ def move_sparse(
                 for _ in range(2):  # out of the old cluster, then into the new one
                     if j >= 0 and w != 0:
                         if part == 0:
-                            book(sums.ledger, j, w, square)
+                            book(sums.ledger, j, w, square * unit(rows, i) ** 2)
                         for own in range(owned):
-                            value = w * get_wide(rows.values, get(mine, own))
+                            value = w * unit(rows, i) * get_wide(rows.values, get(mine, own))
                             _add_entry(sums, table, get(places, own), j, value, sign)
                     w, j, sign = -w, get(labels, i), 1
 
@@ -202,7 +202,7 @@ def sparse_means(
     reports: Array,
     old: Array,
 ) -> None:
-    """Replace the table's centers with the clusters' means, in place.
+    """Replace the table's centers with the sums divided by `weights`, in place.
 
     A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. Only the
     clusters from each of `quads` to QUAD further are brought up to date. `old` is a thread's

@@ -41,7 +41,7 @@ def _pack_center(screen: FloatScreen, panels: Panels, slot: int) -> None:
     first = slot // LANES * d * LANES + slot % LANES
     for f in range(d):
         store(screen.panels, first + f * LANES, get(screen.centered, f))
-    store(panels.error, slot, _rounding_error(screen))
+    store(panels.error, slot, _rounding_error(screen) + get(panels.noise, 0))
 
 
 @implements(slack, FloatScreen)

@@ -124,7 +124,7 @@ def _pack_center(screen: Int8Screen, panels: Panels, slot: int) -> None:
     step, square, error = _quantize(screen, screen.spare, _CENTER_LIMITS, 0)
     store(screen.steps, slot, step)
     store(panels.square, slot, square)
-    store(panels.error, slot, error)
+    store(panels.error, slot, error + get(panels.noise, 0))
     width = screen.packed.shape[1]
     at = slot // LANES * screen.panels.shape[1] * LANES + slot % LANES
     for run in range(screen.spare * width, (screen.spare + 1) * width, WORDS):

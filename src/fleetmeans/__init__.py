@@ -1,7 +1,10 @@
 """Exact K-Means on a CPU, as a drop-in for scikit-learn's."""
 
+from fleetmeans._bisecting import BisectingKMeans
 from fleetmeans._functions import k_means, kmeans_plusplus
 from fleetmeans._kmeans import KMeans
+from fleetmeans._minibatch import MiniBatchKMeans
+from fleetmeans._monitor import FitState
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "k_means", "kmeans_plusplus"]
+__all__ = ["BisectingKMeans", "FitState", "KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"]

@@ -1,6 +1,7 @@
 """What the estimators share: their input, their start, and all that follows from the centers."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,16 +12,18 @@ from sklearn.base import (
     ClusterMixin,
     TransformerMixin,
 )
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_dense, as_start, check_clusterable
+from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_start, check_clusterable
+from fleetmeans._monitor import Monitor
 from fleetmeans._parameters import RULES, Rule, check_parameters
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Centers, place
+from fleetmeans.engine.centers import Centers, as_dense, compress, place
 from fleetmeans.engine.dataset import Dataset, Matrix
 from fleetmeans.engine.distances import all_distances, inertia
 from fleetmeans.engine.seeding import kmeans_plusplus
+from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array
 
 
@@ -32,21 +35,36 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     n_init: Any
     n_threads: int | None
     labels_: Array
+    # Estimators without these parameters keep the defaults.
+    metric = "euclidean"
+    max_memory: int | None = None
     _centers: Matrix
     _rules: ClassVar[dict[str, Rule]] = RULES
 
     @property
     def cluster_centers_(self) -> Array:
         """The centers as a dense array. Predictions follow edits to it, in place too."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet.")
+        check_is_fitted(self)
         # Centers of sparse rows stay sparse until someone looks.
         self._centers = as_dense(self._centers)
         return self._centers
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
-        self._centers = centers if sparse.issparse(centers) else np.asanyarray(centers)
+        self._centers = (
+            sparse.csr_array(centers) if sparse.issparse(centers) else np.asanyarray(centers)
+        )
+
+    @property
+    def sparse_centers_(self) -> Matrix:
+        """A copy of the centers as a CSR array, made without the dense form if that is unread."""
+        check_is_fitted(self)
+        if sparse.issparse(self._centers):
+            return self._centers.copy()
+        return compress(
+            self._centers.astype(np.promote_types(self._centers.dtype, np.float32), copy=False),
+            Team(self.n_threads),
+        )
 
     @property
     def _n_features_out(self) -> int:
@@ -64,7 +82,11 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _dataset(self, X: Any, sample_weight: Any, *, reset: bool) -> Dataset:
         check_parameters(type(self).__name__, vars(self), self._rules)
         return as_dataset(
-            validate_data(self, X, reset=reset, **ARRAY_CHECKS), sample_weight, self.n_threads
+            validate_data(self, X, reset=reset, **ARRAY_CHECKS),
+            sample_weight,
+            self.n_threads,
+            self.metric,
+            self.max_memory,
         )
 
     def _training_data(self, X: Any, sample_weight: Any) -> Dataset:
@@ -75,12 +97,21 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _with_centers(self, X: Any, sample_weight: Any = None) -> tuple[Dataset, Centers]:
         """Return new rows and the fitted centers, which users may have replaced."""
         check_is_fitted(self)
-        data, centers = self._dataset(X, sample_weight, reset=False), self._centers
-        if centers.ndim != 2 or centers.shape[0] == 0 or centers.shape[1] != data.d:
-            raise ValueError(
-                f"X has {data.d} features, but cluster_centers_ has shape {centers.shape}."
-            )
-        return data, place(data, centers)
+        data = self._dataset(X, sample_weight, reset=False)
+        self._check_centers(data)
+        return data, place(data, self._centers)
+
+    def _check_centers(self, data: Dataset) -> None:
+        shape, dtype = self._centers.shape, self._centers.dtype
+        if len(shape) != 2 or shape[0] == 0 or shape[1] != data.d:
+            raise ValueError(f"X has {data.d} features, but cluster_centers_ has shape {shape}.")
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+            raise ValueError(f"cluster_centers_ must hold real numbers, not {dtype}.")
+
+    def _history(self, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> dict[str, Array]:
+        """Turn a row for each iteration into named columns."""
+        columns = {name: np.array([row[at] for row in rows]) for at, name in enumerate(names)}
+        return {**columns, "inertia": self._reported(columns["inertia"])}
 
     def _restarts(self, for_random: int) -> int:
         """Return how many starts to try."""
@@ -97,21 +128,32 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             return 1
         return int(self.n_init)
 
-    def _start(self, data: Dataset, k: int, random_state: np.random.RandomState) -> Matrix:
+    def _start(
+        self,
+        data: Dataset,
+        k: int,
+        random_state: np.random.RandomState,
+        monitor: Monitor | None = None,
+    ) -> Matrix:
         """Return k starting centers by `init`."""
         if callable(self.init):
-            rows = data.take(np.arange(data.n)) if data.rows.subset.size else data.matrix
+            whole = not data.rows.subset.size and data.matrix.dtype == data.dtype
+            rows = data.matrix if whole else data.take(np.arange(data.n))
             return as_start(self.init(rows, k, random_state=random_state), data, k)
         if not isinstance(self.init, str):
             return as_start(self.init, data, k)
         if self.init == "k-means++":
-            return data.take(np.array(kmeans_plusplus(data, k, random_state).picks))
+            advance = monitor.stage("Seeding", k) if monitor else lambda: None
+            seeding = kmeans_plusplus(data, k, random_state, advance=advance)
+            return data.take(np.array(seeding.picks))
         weights = np.ones(data.n) if data.weights is None else data.weights
         return data.take(random_state.choice(data.n, k, replace=False, p=weights / weights.sum()))
 
     def _warn_of_missing_clusters(self) -> None:
         present = np.zeros(self.n_clusters, bool)
-        present[self.labels_] = True
+        for labels in self.labels_[: 64 * self.n_clusters], self.labels_:  # most show early
+            if not present.all():
+                present[labels] = True
         if not present.all():
             warnings.warn(
                 f"Number of distinct clusters ({present.sum()}) found smaller than n_clusters "
@@ -119,6 +161,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 ConvergenceWarning,
                 stacklevel=3,
             )
+
+    def _reported(self, inertia: Any) -> Any:
+        """Convert from the engine's squared distances, which are twice 1 - cosine."""
+        return inertia / 2 if self.metric == "cosine" else inertia
 
     def _label(self, data: Dataset, centers: Centers) -> Array:
         return Assigner(data).assign(centers)
@@ -140,6 +186,6 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return all_distances(*self._with_centers(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return minus the weighted sum of squared distances from the rows to their centers."""
+        """Return minus the inertia of X: the weighted sum of squared distances, or of 1 - cosine."""
         data, centers = self._with_centers(X, sample_weight)
-        return -inertia(data, centers, self._label(data, centers))
+        return -self._reported(inertia(data, centers, self._label(data, centers)))

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
-from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_dense, check_clusterable
+from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, check_clusterable
 from fleetmeans._kmeans import KMeans
 from fleetmeans._parameters import check_parameters
 from fleetmeans.engine import seeding
+from fleetmeans.engine.centers import as_dense
 from fleetmeans_kernels.compiler import Array
 
 
@@ -26,6 +27,7 @@ def k_means(
     copy_x: bool = True,
     algorithm: str = "auto",
     return_n_iter: bool = False,
+    metric: str = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Any, ...]:
     """Cluster X with `KMeans`, which describes the parameters.
@@ -49,6 +51,7 @@ def k_means(
         random_state=random_state,
         copy_x=copy_x,
         algorithm=algorithm,
+        metric=metric,
         n_threads=n_threads,
     ).fit(X, sample_weight=sample_weight)
     result = model.cluster_centers_, model.labels_, model.inertia_
@@ -63,6 +66,7 @@ def kmeans_plusplus(
     x_squared_norms: Any = None,
     random_state: Any = None,
     n_local_trials: int | None = None,
+    metric: str = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Array, Array]:
     """Pick starting centers by greedy k-means++.
@@ -80,8 +84,8 @@ def kmeans_plusplus(
     random_state : int or RandomState, optional
     n_local_trials : int, optional
         Candidates for each center; by default `2 + int(log(n_clusters))`.
-    n_threads : int, optional
-        As in `KMeans`.
+    metric, n_threads
+        As in `KMeans`. Under the cosine metric the centers are the rows scaled to length one.
 
     Returns
     -------
@@ -90,7 +94,9 @@ def kmeans_plusplus(
         The rows of X that the centers are.
     """
     check_parameters("kmeans_plusplus", locals())
-    data = as_dataset(check_array(X, input_name="X", **ARRAY_CHECKS), sample_weight, n_threads)
+    data = as_dataset(
+        check_array(X, input_name="X", **ARRAY_CHECKS), sample_weight, n_threads, metric
+    )
     check_clusterable(data, n_clusters)
     if x_squared_norms is not None and len(x_squared_norms) != data.n:
         raise ValueError(

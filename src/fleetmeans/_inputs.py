@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from fleetmeans.engine.dataset import SMALLEST, Dataset, Matrix
+from fleetmeans.engine.memory import check_fits
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array
 
@@ -23,6 +24,8 @@ ARRAY_CHECKS: dict[str, Any] = {
 CONVERTED_VALUES = 1 << 21
 #: Keeps weighted sums of squared distances finite.
 HEAVIEST = 1e30
+#: The least that a fit needs for each value of the centers: the value, its sum and copies.
+CENTER_BYTES = 20
 
 
 def as_weights(sample_weight: Any, n: int) -> Array | None:
@@ -46,7 +49,13 @@ def as_weights(sample_weight: Any, n: int) -> Array | None:
     return None if least == most == 1 else weights
 
 
-def as_dataset(X: Matrix, sample_weight: Any, n_threads: int | None) -> Dataset:
+def as_dataset(
+    X: Matrix,
+    sample_weight: Any,
+    n_threads: int | None,
+    metric: str = "euclidean",
+    max_memory: int | None = None,
+) -> Dataset:
     """Return the dataset for a matrix that has passed `ARRAY_CHECKS`."""
     if X.dtype not in (np.float32, np.float64) and X.size <= CONVERTED_VALUES:
         # SciPy's astype would sort the caller's indices.
@@ -55,13 +64,21 @@ def as_dataset(X: Matrix, sample_weight: Any, n_threads: int | None) -> Dataset:
             if sparse.issparse(X)
             else X.astype(float)
         )
-    return Dataset(X, as_weights(sample_weight, X.shape[0]), Team(n_threads))
+    return Dataset(
+        X, as_weights(sample_weight, X.shape[0]), Team(n_threads), metric == "cosine", max_memory
+    )
 
 
 def check_clusterable(data: Dataset, k: int) -> None:
     """Refuse rows that cannot be split into k clusters."""
     if data.n < k:
         raise ValueError(f"n_samples={data.n} should be >= n_clusters={k}.")
+    if not data.members:
+        raise ValueError(
+            "X has no row with both a positive weight and a direction, which metric='cosine' needs."
+        )
+    places = min(k * data.d, data.n * data.width)  # sparse centers follow the rows' entries
+    check_fits(places * CENTER_BYTES, f"{k:,} centers of {data.d:,} features, with their sums,")
     if 0 < data.largest < SMALLEST:
         raise ValueError(
             f"The largest value in X has size {data.largest:.3g}. Squared distances underflow "
@@ -85,8 +102,3 @@ def as_start(centers: Any, data: Dataset, k: int) -> Matrix:
     if start.shape[1] != data.d:
         raise ValueError(f"{problem} features of the data {data.d}.")
     return Dataset(start, None, data.team).matrix if sparse.issparse(start) else start
-
-
-def as_dense(matrix: Matrix) -> Array:
-    """Return a matrix as an array."""
-    return matrix.toarray() if sparse.issparse(matrix) else matrix

@@ -50,7 +50,17 @@ ARRAY = Rule(
 
 RULES: dict[str, Rule] = {
     "algorithm": one_of("auto", "lloyd", "elkan"),
+    "batch_size": integer(1),
+    "bisecting_strategy": one_of("biggest_inertia", "largest_cluster"),
+    "callback": CALLABLE | NONE,
+    "compute_labels": BOOLEAN,
     "copy_x": BOOLEAN,
+    "init_size": integer(1) | NONE,
+    "max_memory": integer(0) | NONE,
+    "max_no_improvement": integer(0) | NONE,
+    "metric": one_of("euclidean", "cosine"),
+    "progress": BOOLEAN,
+    "reassignment_ratio": NON_NEGATIVE,
     "init": one_of("k-means++", "random") | CALLABLE | ARRAY,
     "max_iter": integer(1),
     "n_clusters": integer(1),

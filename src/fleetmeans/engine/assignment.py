@@ -14,6 +14,7 @@ from fleetmeans_kernels import assign, assign_narrow
 from fleetmeans_kernels.bounds import Bounds
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
+from fleetmeans_kernels.screen import TINY
 
 #: Lanes run across rows up to this many features and, if bounds are an option, this k * (d + 6).
 NARROW_FEATURES, NARROW_WORK = 24, 1000
@@ -51,7 +52,12 @@ class _NarrowScan:
         own = round_up(centers.k, TILE_ROWS), self._depth
         self._screens = [
             assign_narrow.NarrowScreen(
-                data.origin, centers.scale, *shared, kept + thread, np.zeros(own, np.float32)
+                data.origin,
+                centers.scale,
+                TINY + data.noise * centers.scale,
+                *shared,
+                kept + thread,
+                np.zeros(own, np.float32),
             )
             for thread in range(threads)
         ]
@@ -89,13 +95,16 @@ class _Gaps:
     def __init__(
         self, data: Dataset, centers: Centers, order: Array, grouping: pruning.Grouping
     ) -> None:
-        self._rows = Dataset(centers.export(), None, data.team)
+        self._rows = Dataset(centers.export(), None, data.team, data.cosine)
         self._rows.needs_precision = True
         self._screen = open_screen(self._rows, centers, order, keep=False)
         self.bounds = pruning.new_bounds(centers.k, centers.k, grouping)
 
     def measure(self, centers: Centers) -> None:
-        self._rows.rows = self._rows.rows._replace(values=centers.form.values)
+        assert isinstance(centers, ArrayCenters)
+        self._rows.rows = self._rows.rows._replace(
+            values=centers.form.values, units=centers.form.units
+        )
         self._screen.load(centers, np.ones(centers.k, bool))
         nearest = np.zeros(centers.k, np.int32)
         _scan(self._rows, centers, self._screen, self.bounds, nearest, Effort())
@@ -153,8 +162,10 @@ class Assigner:
     `algorithm` is "lloyd", "elkan" or "auto"; `passes` is how many calls there may be.
     """
 
-    def __init__(self, data: Dataset, algorithm: str = "lloyd", passes: int = 1) -> None:
-        self.data, self.effort = data, Effort()
+    def __init__(
+        self, data: Dataset, algorithm: str = "lloyd", passes: int = 1, effort: Effort | None = None
+    ) -> None:
+        self.data, self.effort = data, effort or Effort()
         self.labels = aligned_zeros(data.n, np.int32)
         self._algorithm, self._passes = algorithm, passes
         self._scan: _NarrowScan | _PanelScan | None = None

@@ -5,8 +5,17 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.dataset import Dataset, Matrix, kernel_rows, largest_value, screen_scale
-from fleetmeans.engine.memory import aligned_zeros, read_only, round_up
+from fleetmeans.engine.dataset import (
+    ALL_ONES,
+    Dataset,
+    Matrix,
+    inverse_lengths,
+    kernel_rows,
+    largest_value,
+    scale_rows,
+    screen_scale,
+)
+from fleetmeans.engine.memory import aligned_zeros, check_fits, read_only, round_up
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import centers as forms
 from fleetmeans_kernels import table
@@ -28,8 +37,9 @@ class Centers(ABC):
 
     form: forms.Centers
 
-    def __init__(self, k: int, scale: float) -> None:
+    def __init__(self, k: int, scale: float, data: Dataset) -> None:
         self.k, self.scale, self.travel = k, scale, np.zeros(k)
+        self.team, self.cosine = data.team, data.cosine
 
     def record_move(self, squared_shifts: Array) -> None:
         """Add one step to the distance traveled. A center that has moved never seems at rest."""
@@ -48,13 +58,14 @@ class Centers(ABC):
 class ArrayCenters(Centers):
     """Centers for dense rows."""
 
-    def __init__(self, values: Array, scale: float) -> None:
-        super().__init__(len(values), scale)
+    def __init__(self, values: Array, scale: float, data: Dataset) -> None:
+        super().__init__(len(values), scale, data)
         self.hold(values)
 
     def hold(self, values: Array) -> None:
         """Take an array as the centers."""
-        self.values, self.form = values, forms.DenseCenters(read_only(values))
+        units = inverse_lengths(values, self.team) if self.cosine else ALL_ONES
+        self.values, self.form = values, forms.DenseCenters(read_only(values), units)
 
     def export(self) -> Array:
         return self.values.copy()
@@ -68,9 +79,11 @@ class TableCenters(Centers):
 
     form: forms.TermTable
 
-    def __init__(self, matrix: Matrix, scale: float, team: Team, room: Array | None = None) -> None:
-        (k, d), self.team = matrix.shape, team
-        super().__init__(k, scale)
+    def __init__(
+        self, matrix: Matrix, scale: float, data: Dataset, room: Array | None = None
+    ) -> None:
+        (k, d), team = matrix.shape, data.team
+        super().__init__(k, scale, data)
         #: The terms that a center has or can get, and where each chunk of them begins.
         self.terms, needs = _needs(matrix, room)
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
@@ -88,11 +101,22 @@ class TableCenters(Centers):
             work=5.0 * matrix.nnz,
             step=d // parts + 1,
         )
+        self.merge_squares(self.sum_squares(self.form), np.ones(k, bool))
+
+    def sum_squares(self, form: forms.TermTable) -> Array:
+        """Return each chunk's sums of squares, for values that are laid out like these."""
         reports = self.new_reports()
-        team.run(
-            table.sum_squares, chunks, self.form, self.terms, self.cuts, reports, work=self.work
+        self.team.run(
+            table.sum_squares, len(reports), form, self.terms, self.cuts, reports, work=self.work
         )
-        table.merge_squares(reports, np.ones(k, bool), self.form.square)
+        return reports
+
+    def merge_squares(self, reports: Array, changed: Array) -> None:
+        """Take the flagged centers' sums of squares from the chunks' reports."""
+        table.merge_squares(reports, changed, self.form.square)
+        if self.cosine:
+            lengths = np.sqrt(self.form.square[0])
+            np.divide(1, lengths, out=self.form.factor, where=lengths > 0)
 
     def _lay_out(self, needs: Array, d: int, dtype: np.dtype[np.floating]) -> forms.TermTable:
         stride = round_up(self.k, QUAD if self.k < 4 * LANES else LANES)
@@ -101,6 +125,7 @@ class TableCenters(Centers):
         lists = np.where(common, 0, 1 + needs)
         ends = np.cumsum(lists)
         size = postings + int(lists.sum())
+        check_fits(size * (dtype.itemsize + 8), f"{self.k:,} centers over {len(needs):,} terms")
         start = np.zeros(d, _index_type(size))
         start[self.terms] = postings + ends - needs
         # Lines of like frequency lie together, so that the busiest share cache lines and pages.
@@ -122,11 +147,13 @@ class TableCenters(Centers):
         """Return zeros for each chunk's sums over its terms."""
         return np.zeros((len(self.cuts) - 1, REPORT, self.form.stride))
 
-    def export(self) -> Matrix:
+    def export(self, scaled: bool = False) -> Matrix:
+        """Return the values as CSR: as they are stored, or `scaled` by their factors."""
+        form = self.form if scaled else self.form._replace(factor=np.ones(self.form.stride))
         chunks, d = len(self.cuts) - 1, len(self.form.start)
 
         def read(ends: Array, columns: Array, values: Array) -> None:
-            args = self.form, self.terms, self.cuts, ends, columns, values
+            args = form, self.terms, self.cuts, ends, columns, values
             self.team.run(table.read_table, chunks, *args, work=2 * self.work)
 
         counts = np.zeros((chunks, self.k), np.int64)
@@ -164,6 +191,15 @@ def _csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
     return sparse.csr_array((values, columns, starts), (len(starts) - 1, d))
 
 
+def as_dense(matrix: Matrix) -> Array:
+    """Return a matrix as an array."""
+    if not sparse.issparse(matrix):
+        return matrix
+    k, d = matrix.shape
+    check_fits(k * d * matrix.dtype.itemsize, f"A dense array of {k:,} centers by {d:,} features")
+    return matrix.toarray()
+
+
 def compress(dense: Array, team: Team) -> Matrix:
     """Return a dense array as CSR, many times sooner than SciPy does."""
     dense, (k, d) = read_only(dense), dense.shape
@@ -179,15 +215,32 @@ def compress(dense: Array, team: Team) -> Matrix:
     return _csr(*scan(starts.copy(), starts[-1]), starts, d)
 
 
+def _directions(matrix: Matrix, team: Team) -> Matrix:
+    """Return centers of length one within float32's rounding: the same, if they are already."""
+    units = inverse_lengths(matrix, team)
+    if not units.all():
+        raise ValueError(
+            f"Center {units.argmin()} is all zero, so it has no direction for metric='cosine'."
+        )
+    return matrix if np.abs(units - 1).max() <= 2.0**-23 else scale_rows(matrix, units)
+
+
+def adopt(data: Dataset, rows: Matrix) -> Centers:
+    """Return rows that were taken from the dataset as centers."""
+    return (TableCenters if data.sparse else ArrayCenters)(rows, screen_scale(data.reach), data)
+
+
 def place(data: Dataset, matrix: Matrix, room: Array | None = None) -> Centers:
     """Check a matrix of centers, and put it in the form that suits the rows."""
     matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
     if sparse.issparse(matrix) != data.sparse:
-        matrix = compress(matrix, data.team) if data.sparse else matrix.toarray()
+        matrix = compress(matrix, data.team) if data.sparse else as_dense(matrix)
     largest = largest_value(
         matrix.data if data.sparse else matrix, data.team, "The array of centers"
     )
-    scale = screen_scale(largest if largest > HEADROOM * data.largest else data.largest)
+    if data.cosine:
+        matrix, largest = _directions(matrix, data.team), 1
+    scale = screen_scale(largest if largest > HEADROOM * data.reach else data.reach)
     if data.sparse:
-        return TableCenters(matrix, scale, data.team, room)
-    return ArrayCenters(np.ascontiguousarray(matrix), scale)
+        return TableCenters(matrix, scale, data, room)
+    return ArrayCenters(np.ascontiguousarray(matrix), scale, data)

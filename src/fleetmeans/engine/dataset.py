@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.memory import LEAST_BUDGET, read_only
+from fleetmeans.engine.memory import LEAST_BUDGET, UNCHECKED, available_bytes, read_only
 from fleetmeans.engine.threads import Team
-from fleetmeans_kernels import survey, table
+from fleetmeans_kernels import distance, survey, table
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.vector import HALF
@@ -24,7 +24,7 @@ SMALLEST, LARGEST = 1e-130, 1e130
 SCALED_BITS = 20
 ORIGIN_SAMPLE = 256
 
-_ALL_ROWS, _UNIT_WEIGHTS = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
+_ALL_ROWS, ALL_ONES = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
 
 
 def kernel_rows(matrix: Matrix) -> Rows:
@@ -33,9 +33,9 @@ def kernel_rows(matrix: Matrix) -> Rows:
     if values.dtype in (np.float16, np.bool_):
         values = values.view(HALF if values.dtype == np.float16 else np.uint8)
     if not sparse.issparse(matrix):
-        return DenseRows(values, _ALL_ROWS, _UNIT_WEIGHTS)
+        return DenseRows(values, _ALL_ROWS, ALL_ONES, ALL_ONES)
     terms, starts = read_only(matrix.indices), read_only(matrix.indptr)
-    return SparseRows(values, terms, starts, _ALL_ROWS, _UNIT_WEIGHTS)
+    return SparseRows(values, terms, starts, _ALL_ROWS, ALL_ONES, ALL_ONES)
 
 
 def largest_value(values: Array, team: Team, name: str) -> float:
@@ -51,6 +51,37 @@ def largest_value(values: Array, team: Team, name: str) -> float:
             f"{LARGEST:g}: rescale the data."
         )
     return largest
+
+
+def inverse_lengths(matrix: Matrix, team: Team) -> Array:
+    """Return one over each row's length, or zero for a zero row."""
+    out, rows = np.empty(matrix.shape[0]), kernel_rows(matrix)
+    team.run(
+        distance.inverse_lengths, len(out), rows, out, work=rows.values.size / 2 + 5 * len(out)
+    )
+    return read_only(out)
+
+
+def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+    """Return a copy in which each row is multiplied by its factor, in the same type."""
+    if not sparse.issparse(matrix):
+        return (matrix * factors[:, None]).astype(matrix.dtype, copy=False)
+    values = (matrix.data * np.repeat(factors, np.diff(matrix.indptr))).astype(
+        matrix.dtype, copy=False
+    )
+    return sparse.csr_array((values, matrix.indices.copy(), matrix.indptr), matrix.shape)
+
+
+def stack_rows(blocks: list[Matrix]) -> Matrix:
+    """Return dense or sparse matrices one below the other."""
+    return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def replace_rows(matrix: Matrix, which: Array, rows: Matrix) -> Matrix:
+    """Return a copy of a matrix with some of its rows replaced."""
+    order = np.arange(matrix.shape[0])
+    order[which] = matrix.shape[0] + np.arange(rows.shape[0])
+    return stack_rows([matrix, rows.astype(matrix.dtype)])[order]
 
 
 def screen_scale(largest: float) -> float:
@@ -88,7 +119,14 @@ def _without_duplicates(matrix: Matrix, team: Team) -> Matrix:
 class Dataset:
     """Some or all rows of a matrix, with their weights and the threads that work on them."""
 
-    def __init__(self, matrix: Matrix, weights: Array | None, team: Team) -> None:
+    def __init__(
+        self,
+        matrix: Matrix,
+        weights: Array | None,
+        team: Team,
+        cosine: bool = False,
+        max_memory: int | None = None,
+    ) -> None:
         self.sparse: bool = sparse.issparse(matrix)
         self.matrix = _without_duplicates(matrix, team) if self.sparse else matrix
         self.rows, self.team = kernel_rows(self.matrix), team
@@ -101,17 +139,47 @@ class Dataset:
         #: The values in an average row.
         self.width: float = values.size / self.n
         self.longest: int = int(self.lengths().max()) if self.sparse else self.d
-        self.budget = max(LEAST_BUDGET, sum(array.nbytes for array in self.rows) // 2)
+        self.cosine, self._max_memory = cosine, max_memory
         self.weights: Array | None = None
         #: Set once a fast screen has failed to separate these rows' centers.
         self.needs_precision = False
+        #: The inertia of the zero rows under the cosine metric, which have no weight here.
+        self.idle_inertia = 0.0
+        #: The largest value as the kernels see it.
+        self.reach = 1.0 if cosine else self.largest
+        if cosine:
+            self.rows = self.rows._replace(units=inverse_lengths(self.matrix, team))
+            if (idle := self.rows.units == 0).any():
+                weights = np.ones(self.n) if weights is None else weights.copy()
+                self.idle_inertia, weights[idle] = 2 * weights[idle].sum(), 0
         self._weigh(weights)
+
+    @functools.cached_property
+    def budget(self) -> int:
+        """The bytes that packed rows and bounds may take."""
+        if self._max_memory is not None:
+            return self._max_memory
+        size = sum(array.nbytes for array in self.rows)
+        budget = max(LEAST_BUDGET, size // 2)
+        return min(budget, available_bytes() // 2) if size > UNCHECKED else budget
+
+    @property
+    def noise(self) -> float:
+        """How far the reference distance may be from a true one, in the rows' units.
+
+        1 - cosine is off by a rounding for each term, which near zero moves its root by the root of
+        that. Centers in float32 are also of length one only within 2^-24.
+        """
+        return 4 * math.sqrt((self.longest + 64) * 2.0**-52) if self.cosine else 0.0
+
+    @property
+    def members(self) -> int:
+        """How many rows have a positive weight."""
+        return self.n if self.weights is None else int(np.count_nonzero(self.weights))
 
     def _weigh(self, weights: Array | None) -> None:
         self.weights = weights
-        self.rows = self.rows._replace(
-            weights=_UNIT_WEIGHTS if weights is None else read_only(weights)
-        )
+        self.rows = self.rows._replace(weights=ALL_ONES if weights is None else read_only(weights))
 
     def _sources(self, picks: Array) -> Array:
         return self.rows.subset[picks] if self.rows.subset.size else picks
@@ -126,10 +194,17 @@ class Dataset:
         """Return some of the rows, at least one, without copying them."""
         other = self.reweighted(weights)
         other.rows = other.rows._replace(subset=read_only(self._sources(picks).astype(np.int64)))
-        other.n = len(picks)
+        other.n, other.idle_inertia = len(picks), 0.0
         for known in "origin", "term_counts":
             vars(other).pop(known, None)
         return other
+
+    def positive(self) -> "Dataset":
+        """Return the rows of positive weight."""
+        if self.weights is None:
+            return self
+        rows = np.flatnonzero(self.weights)
+        return self.select(rows, self.weights[rows])
 
     def weights_of(self, picks: Array) -> Array | None:
         """Return the weights of some rows, or None if all are one."""
@@ -140,8 +215,9 @@ class Dataset:
         return values if self.weights is None else np.multiply(values, self.weights, out=values)
 
     def take(self, picks: Array) -> Matrix:
-        """Return a copy of some rows, in the type of centers."""
-        return self.matrix[self._sources(picks)].astype(self.dtype, copy=False)
+        """Return a copy of some rows, in the type of centers and as the kernels see them."""
+        rows = self.matrix[self._sources(picks)].astype(self.dtype, copy=False)
+        return scale_rows(rows, self.rows.units[self._sources(picks)]) if self.cosine else rows
 
     @functools.cached_property
     def origin(self) -> Array:
@@ -149,6 +225,10 @@ class Dataset:
         sample = self.take(np.arange(0, self.n, 1 + self.n // ORIGIN_SAMPLE))
         usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
         return sample[usual].sum(axis=0, dtype=np.float64) / len(usual)
+
+    def idle(self) -> Array:
+        """Flag the zero rows, under the cosine metric."""
+        return self.rows.units[self._sources(np.arange(self.n))] == 0
 
     def lengths(self) -> Array:
         """Return how many entries each sparse row has."""

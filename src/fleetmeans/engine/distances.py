@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.memory import aligned_zeros, round_up
+from fleetmeans.engine.memory import aligned_zeros, check_fits, round_up
 from fleetmeans_kernels import distance, pairwise
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import TILE_ROWS
@@ -14,10 +14,10 @@ BLOCK_ROWS = 4 * TILE_ROWS
 
 
 def all_distances(data: Dataset, centers: Centers) -> Array:
-    """Return the (n, k) Euclidean distances, in the centers' type."""
-    k, d = centers.k, data.d
-    out = np.empty((data.n, k), centers.form.values.dtype)
-    work = data.n * k * (2 + data.width / 8)
+    """Return the (n, k) Euclidean distances, or 1 - cosine, in the centers' type."""
+    k, dtype = centers.k, centers.form.values.dtype
+    check_fits(data.n * k * dtype.itemsize, f"The distances from {data.n:,} rows to {k:,} centers")
+    out, work = np.empty((data.n, k), dtype), data.n * k * (2 + data.width / 8)
     if isinstance(centers, TableCenters):
         stride = centers.form.stride
         data.team.run(
@@ -29,21 +29,25 @@ def all_distances(data: Dataset, centers: Centers) -> Array:
             work=work,
             scratch=lambda _: (np.zeros(stride),),
         )
-        return out
-    assert isinstance(centers, ArrayCenters)
-    padded = np.zeros((round_up(k, LINE), d))
-    padded[:k] = centers.values
-    panels = aligned_zeros((len(padded) // LINE, d, LINE), np.float64)
-    panels[:] = padded.reshape(-1, LINE, d).transpose(0, 2, 1)
-    data.team.run(
-        pairwise.dense_distances,
-        data.n,
-        data.rows,
-        panels,
-        out,
-        work=work,
-        scratch=lambda _: (np.zeros((BLOCK_ROWS, d)), np.empty((BLOCK_ROWS, len(padded)))),
-    )
+    else:
+        assert isinstance(centers, ArrayCenters)
+        padded = np.zeros((round_up(k, LINE), data.d))
+        padded[:k] = centers.values * centers.form.units[:, None] if data.cosine else centers.values
+        panels = aligned_zeros((len(padded) // LINE, data.d, LINE), np.float64)
+        panels[:] = padded.reshape(-1, LINE, data.d).transpose(0, 2, 1)
+        data.team.run(
+            pairwise.dense_distances,
+            data.n,
+            data.rows,
+            panels,
+            out,
+            work=work,
+            scratch=lambda _: (np.zeros((BLOCK_ROWS, data.d)), np.empty((BLOCK_ROWS, len(padded)))),
+        )
+    if data.cosine:
+        out *= out
+        out /= 2
+        out[data.idle()] = 1
     return out
 
 
@@ -57,4 +61,4 @@ def own_distances(data: Dataset, centers: Centers, labels: Array) -> Array:
 
 def inertia(data: Dataset, centers: Centers, labels: Array) -> float:
     """Return the weighted sum of the squared distances from the rows to their centers."""
-    return float(data.weighted(own_distances(data, centers, labels)).sum())
+    return float(data.weighted(own_distances(data, centers, labels)).sum()) + data.idle_inertia

@@ -1,13 +1,13 @@
 """The one loop of K-Means, with scikit-learn's stopping rules."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assignment import Effort
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.assignment import Assigner, Effort
+from fleetmeans.engine.centers import adopt, place
 from fleetmeans.engine.dataset import Dataset, Matrix
 from fleetmeans.engine.shard import Shard
 from fleetmeans.engine.sums import open_sums
@@ -30,22 +30,27 @@ class Tolerance:
         if data.weights is not None:
             data = data.reweighted((data.weights > 0).astype(np.float64))
         count = data.n if data.weights is None else data.weights.sum()
-        return float(self._tol * scatter(data) / (count * data.d))
+        return float(self._tol * mean_and_scatter(data)[1] / (count * data.d))
 
     def covers(self, shift: float) -> bool:
         """Tell whether a shift is within the limit, measuring the variance only if it may be."""
         if (data := self._data) is not None and data.weights is None:
-            if shift > self._tol * data.largest**2 * data.width / data.d:
+            if shift > self._tol * data.reach**2 * data.width / data.d:
                 return False
         return shift <= self.value
 
 
-def scatter(data: Dataset) -> float:
-    """Return the inertia of the rows about their mean."""
-    centers = place(data, data.take(np.zeros(1, int)), data.term_counts if data.sparse else None)
+def mean_and_scatter(data: Dataset) -> tuple[Matrix, float]:
+    """Return the rows' mean, as one row, and their inertia about it."""
+    anchor = data.take(np.array([0 if data.weights is None else data.weights.argmax()]))
+    centers = place(data, anchor, data.term_counts if data.sparse else None)
     sums = open_sums(data, centers)
     sums.follow(np.zeros(data.n, np.int32))
-    return float(sums.update_centers().scatters.sum())
+    scatter = float(sums.update_centers().scatters.sum())
+    return centers.export(), max(scatter, 0.0)
+
+
+Reason = Literal["labels", "tolerance", "max_iter", "observer"]
 
 
 class Iteration(NamedTuple):
@@ -64,12 +69,12 @@ class Run(NamedTuple):
     labels: Array
     inertia: float
     history: list[Iteration]
-    reason: Literal["labels", "tolerance", "max_iter", "observer"]
+    reason: Reason
     effort: Effort
 
 
-#: Sees each iteration and the shard after it, and returns True to stop the run.
-Observer = Callable[[int, Iteration, Shard], bool]
+#: Sees each iteration and a getter for its centers, and returns True to stop the run.
+Observer = Callable[[int, Iteration, Callable[[], Matrix]], bool]
 
 
 def iterate(
@@ -77,14 +82,16 @@ def iterate(
 ) -> Run:
     """Alternate assignment and update until the labels or the centers settle."""
     history: list[Iteration] = []
-    reason: Literal["labels", "tolerance", "max_iter", "observer"] = "max_iter"
+    reason: Reason = "max_iter"
     for index in range(max_iter):
         screened = shard.effort.screened
         moved = shard.assign()
-        shift, inertia = shard.update_centers() if shard.refill() else (0.0, 0.0)
+        shift, inertia = (
+            shard.update_centers() if shard.refill() else (0.0, shard.data.idle_inertia)
+        )
         skipped = 1 - (shard.effort.screened - screened) / (shard.data.n * shard.centers.k)
         history.append(Iteration(inertia, moved, shift, max(skipped, 0.0)))
-        stop = observe is not None and observe(index, history[-1], shard)
+        stop = observe is not None and observe(index, history[-1], shard.centers.export)
         if stop or moved == 0 or tolerance.covers(shift):
             reason = "observer" if stop else "labels" if moved == 0 else "tolerance"
             break
@@ -96,3 +103,32 @@ def same_partition(labels: Array, others: Array, k: int) -> bool:
     renamed = np.zeros(k, others.dtype)
     renamed[labels] = others
     return bool((renamed[labels] == others).all())
+
+
+def best_run(runs: Iterable[Run], k: int) -> Run:
+    """Return the best of some restarts. A later one wins with a lower inertia and another partition."""
+    best = None
+    for run in runs:
+        if best is None or (
+            run.inertia < best.inertia and not same_partition(run.labels, best.labels, k)
+        ):
+            best = run
+        if run.reason == "observer":
+            break
+    assert best is not None
+    return best
+
+
+def trivial_run(data: Dataset, k: int) -> Run:
+    """Return the result for fewer than k rows of positive weight: each is a center, some twice."""
+    assert data.weights is not None
+    centers = data.take(np.resize(np.flatnonzero(data.weights), k))
+    labels = Assigner(data).assign(adopt(data, centers))
+    return Run(
+        centers,
+        labels,
+        data.idle_inertia,
+        [Iteration(data.idle_inertia, data.n, 0, 0)],
+        "labels",
+        Effort(),
+    )

@@ -1,15 +1,46 @@
 """Buffers for the kernels, and the budget that they share."""
 
+import contextlib
 import math
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from fleetmeans_kernels.compiler import Array
 
 CACHE_LINE = 64
 #: Packed rows and bounds may take this much, or half the input if that is more.
 LEAST_BUDGET = 256_000_000
+#: Smaller requests are not worth asking the system about.
+UNCHECKED = 32_000_000
+CGROUP_LIMITS = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
+
+
+def available_bytes() -> int:
+    """Return the memory that this process can still take, within its container's and its own limit."""
+    process = psutil.Process()
+    used, room = process.memory_info(), [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        if (limit := process.rlimit(psutil.RLIMIT_DATA)[0]) != psutil.RLIM_INFINITY:
+            room.append(limit - used.data)
+        for path in CGROUP_LIMITS:
+            with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
+                room.append(int(path.read_text()) - (used.rss - used.shared))
+    return max(min(room), 0)
+
+
+def check_fits(nbytes: float, what: str) -> None:
+    """Refuse a request that is larger than the memory there is."""
+    if nbytes > UNCHECKED and nbytes > (available := available_bytes()):
+        raise MemoryError(
+            f"{what} would take {nbytes / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are available."
+        )
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
@@ -21,8 +52,8 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
 
 def read_only(array: Array) -> Array:
     """Return a contiguous view that cannot be written, so that one compiled signature serves all."""
-    view = np.require(array, requirements="CAE").view()
-    view.flags.writeable = False
+    view = np.ascontiguousarray(array if array.flags.aligned else array.copy()).view()
+    view.setflags(write=False)
     return view
 
 

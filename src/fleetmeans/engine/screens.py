@@ -28,7 +28,7 @@ INT8_FEATURES = 24
 REFERENCE_NOISE = 2.0**-40
 
 
-def new_panels(order: Array, slots: int, scale: float, error: float) -> Panels:
+def new_panels(order: Array, slots: int, scale: float, error: float, noise: float) -> Panels:
     """Return empty panels, for a screen whose estimate has this relative error."""
     center, slot = np.full(slots, -1, np.int32), np.empty(len(order), np.int32)
     center[: len(order)], slot[order] = order, np.arange(len(order))
@@ -39,7 +39,7 @@ def new_panels(order: Array, slots: int, scale: float, error: float) -> Panels:
         slot,
         np.zeros(slots, np.float32),
         np.full(slots, -FAR),
-        np.full(1, TINY),
+        np.full(1, TINY + noise * scale),
         scale,
         shrink,
         grow,
@@ -125,7 +125,7 @@ class Screen(ABC):
         self, data: Dataset, order: Array, scale: float, error: float, pair_work: float, rows: int
     ) -> None:
         self.team, self.count = data.team, -(-len(order) // LANES)
-        self.panels = new_panels(order, self.count * LANES, scale, error)
+        self.panels = new_panels(order, self.count * LANES, scale, error, data.noise)
         #: Estimated nanoseconds to screen every row against every panel.
         self.work = data.n * ((self.count + 2) * pair_work + 20)
         self.threads, self._rows = (
@@ -159,6 +159,7 @@ class TableScreen(Screen):
         super().__init__(
             data, np.arange(centers.k), centers.scale, 0, 5 + data.width, MAX_BATCH_ROWS
         )
+        self._noise = self.panels.noise[0]
         ends = np.cumsum(data.lengths()) if keep else np.empty(0, np.int64)
         entry_bytes = centers.form.start.itemsize + 4
         kept = int(
@@ -193,8 +194,8 @@ class TableScreen(Screen):
         squares = centers.squares() * centers.scale**2
         self._shared.factor[: centers.k] = centers.form.factor[: centers.k]
         self.panels.square[: centers.k] = squares
-        self.panels.error[: centers.k] = REFERENCE_NOISE * np.sqrt(squares)
-        self.panels.noise[0] = REFERENCE_NOISE * np.sqrt(squares.max()) + TINY
+        self.panels.noise[0] = self._noise + REFERENCE_NOISE * np.sqrt(squares.max())
+        self.panels.error[: centers.k] = self.panels.noise
 
 
 class TileScreen(Screen):

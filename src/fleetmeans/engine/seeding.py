@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fleetmeans.engine.assignment import Effort
-from fleetmeans.engine.centers import Centers, place
+from fleetmeans.engine.centers import Centers, adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros
@@ -86,7 +86,7 @@ class Seeding:
     def add_first(self, uniform: float) -> None:
         """Draw the first seed by weight."""
         picks = self._draw(np.array([uniform]))
-        seed = place(self.data, self.data.take(np.array(picks)))
+        seed = adopt(self.data, self.data.take(np.array(picks)))
         self._coverage.closest[:] = own_distances(self.data, seed, np.zeros(self.data.n, np.int32))
         self._coverage.mass[:] = np.add.reduceat(
             self.data.weighted(self._coverage.closest.copy()), np.arange(0, self.data.n, BLOCK)
@@ -97,7 +97,7 @@ class Seeding:
         """Draw candidates by weighted squared distance, and keep the first that gains the most."""
         picks, best = self._draw(uniforms), (-1.0, 0)
         for first in range(0, len(picks), LANES):
-            candidates = place(self.data, self.data.take(np.array(picks[first : first + LANES])))
+            candidates = adopt(self.data, self.data.take(np.array(picks[first : first + LANES])))
             caps = self._caps(candidates)
             for j in caps.argsort()[::-1].tolist():
                 if caps[j] >= best[0] and (rank := (self._try(candidates, j), -first - j)) > best:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fleetmeans.engine.centers import Centers
+from fleetmeans.engine.centers import Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset, screen_scale
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans.engine.screens import PACKED_SHARE, Tile, new_batch, new_panels
@@ -27,7 +27,7 @@ class DenseCandidates:
             else (kept + threads) * BLOCK_PANELS
         )
         self._panels = new_panels(
-            np.empty(0, int), count * LANES, screen_scale(data.largest), tile.error
+            np.empty(0, int), count * LANES, screen_scale(data.reach), tile.error, data.noise
         )
         self._packed, screens = (
             np.zeros(kept, np.uint8),
@@ -65,9 +65,11 @@ class SparseCandidates:
 
     def screen(self, candidates: Centers, coverage: Coverage, prospects: Prospects) -> None:
         """Fill `prospects`."""
-        data, squares = self._data, np.full(LANES, FAR)
-        squares[: candidates.k] = candidates.squares() * candidates.scale**2
-        args = data.rows, candidates.form, coverage, prospects, squares, self._squares
+        assert isinstance(candidates, TableCenters)
+        data, k, facts = self._data, candidates.k, np.zeros((2, LANES), np.float32)
+        facts[0, k:] = FAR
+        facts[:, :k] = candidates.squares() * candidates.scale**2, -2 * candidates.form.factor[:k]
+        args = data.rows, candidates.form, coverage, prospects, facts, self._squares
         data.team.run(
             seeding_screens.screen_sparse_candidates,
             len(coverage.mass),

@@ -29,16 +29,17 @@ class Shard:
     """One run's state for the rows in this process."""
 
     def __init__(self, data: Dataset, start: Matrix, algorithm: str, passes: int) -> None:
-        self.data = data
-        self.centers = place(data, start, data.term_counts if data.sparse else None)
-        self._assigner = Assigner(data, algorithm, passes)
-        self._sums = open_sums(data, self.centers)
+        self.data, self._algorithm, self._passes = data, algorithm, passes
         self._loan: Loan | None = None
+        self.effort = Effort()
+        self._open(start)
 
-    @property
-    def effort(self) -> Effort:
-        """The work of all assignments so far."""
-        return self._assigner.effort
+    def _open(self, start: Matrix) -> None:
+        self.centers = place(self.data, start, self.data.term_counts if self.data.sparse else None)
+        self._assigner = Assigner(self.data, self._algorithm, self._passes, self.effort)
+        self._sums = open_sums(self.data, self.centers)
+        #: The labels from before the sums had to start over.
+        self._earlier: Array | None = None
 
     def assign(self) -> int:
         """Label the rows by the centers and sum them. Return how many labels changed."""
@@ -47,7 +48,9 @@ class Shard:
         if loan := self._loan:
             now = labels[loan.rows]
             moved += np.count_nonzero(now != loan.labels) - np.count_nonzero(now != loan.clusters)
-        self._loan = None
+        if self._earlier is not None:
+            moved = np.count_nonzero(labels != self._earlier)
+        self._loan = self._earlier = None
         return int(moved)
 
     def refill(self) -> bool:
@@ -62,6 +65,7 @@ class Shard:
         if self.data.weights is not None:
             distances[self.data.weights == 0] = -1
         noise = MEAN_ROUNDING**2 * self.centers.squares()[labels] if self.data.sparse else 0
+        noise += self.data.noise**2
         if (distances <= noise).all():
             return False
         empty, lent = np.flatnonzero(counts == 0), []
@@ -79,11 +83,15 @@ class Shard:
 
     def update_centers(self) -> tuple[float, float]:
         """Move the centers to the means. Return the summed squared shift, and the inertia before."""
-        shifts, _, inertias = self._sums.update_centers()
+        shifts, _, inertias, replacement = self._sums.update_centers()
+        if replacement is not None:
+            labels = self._assigner.labels
+            self._open(replacement)
+            self._assigner.labels[:] = self._earlier = labels
         total = inertias.sum()
         if loan := self._loan:
             total = np.delete(inertias, loan.clusters).sum() + loan.inertia
-        return float(shifts.sum()), max(float(total), 0.0)
+        return float(shifts.sum()), max(float(total), 0.0) + self.data.idle_inertia
 
     def finish(self, relabel: bool) -> tuple[Matrix, Array, float]:
         """Return the centers, the labels and the inertia, assigning once more if asked."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
-from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.dataset import Dataset, Matrix, replace_rows
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans_kernels import sums_dense, sums_sparse, table
+from fleetmeans_kernels import sums_dense, sums_sparse
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT, LEDGER, SQUARE, SQUARE_LEFT, WEIGHT, WEIGHT_LEFT
 from fleetmeans_kernels.vector import QUAD
@@ -21,6 +21,8 @@ WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
 MAX_CHUNKS, CHUNK_BYTES, CHUNK_ROWS = 64, 1 << 20, 4096
 #: Moves that a thread lists at a time.
 MOVES = 1024
+#: A mean of unit vectors that is shorter than this is zero but for rounding.
+NO_DIRECTION = 2.0**-36
 
 
 class Update(NamedTuple):
@@ -29,6 +31,8 @@ class Update(NamedTuple):
     shifts: Array  # squared
     scatters: Array  # the inertia of its members to their mean
     inertias: Array  # the same to the old center
+    #: The centers, if the sums could not write them all in place and must start over with these.
+    replacement: Matrix | None = None
 
 
 class Sums(ABC):
@@ -120,12 +124,13 @@ class ArraySums(Sums):
 
     def _means(self) -> tuple[Array, Array, Array]:
         centers, weights = self._centers, self.ledger[:, WEIGHT].copy()
-        means, report = np.empty_like(centers.values), np.empty((centers.k, 3))
+        means, report = np.empty_like(centers.values), np.empty((centers.k, sums_dense.REPORT))
         self.data.team.run(
             sums_dense.dense_means,
             centers.k,
             self._form,
             weights,
+            centers.cosine,
             centers.form.values,
             means,
             report,
@@ -139,6 +144,8 @@ class ArraySums(Sums):
         if (worn := self._worn(scatter) | ~np.isfinite(scatter)).any():
             self._rebuild(worn)
             means, report, scatter = self._means()
+        lost = self.data.cosine & (report[:, sums_dense.LENGTH] < NO_DIRECTION)
+        means[lost], report[lost, sums_dense.SHIFT] = self._centers.values[lost], 0
         self._centers.hold(means)
         self._centers.record_move(report[:, sums_dense.SHIFT])
         inertias = scatter + self.ledger[:, WEIGHT] * report[:, sums_dense.TO_OLD]
@@ -202,8 +209,16 @@ class TableSums(Sums):
         # Every row that joins or leaves shows in the ledger, unless it is too light to.
         stale = (self.ledger != self._averaged).any(axis=1) | (self.data.weights is not None)
         self._averaged = self.ledger.copy()
-        weights, reports = np.ones(form.stride), centers.new_reports()
-        weights[: centers.k] = self.ledger[:, WEIGHT]
+        weights, reports = self.ledger[:, WEIGHT], centers.new_reports()
+        divisors, lost, old = np.ones(form.stride), np.zeros(centers.k, bool), None
+        divisors[: centers.k] = weights
+        if centers.cosine:
+            lengths = self._lengths()
+            lost = lengths < NO_DIRECTION * weights
+            divisors[: centers.k], old = (
+                np.where(lost, 1, lengths),
+                centers.export()[lost] if lost.any() else None,
+            )
         quads = np.unique(np.flatnonzero(stale) // QUAD) * QUAD
         self.data.team.run(
             sums_sparse.sparse_means,
@@ -212,23 +227,39 @@ class TableSums(Sums):
             self._form,
             centers.terms,
             centers.cuts,
-            weights,
+            divisors,
             quads,
             reports,
             work=2 * centers.work,
             scratch=lambda _: (np.zeros(form.stride),),
         )
-        table.merge_squares(reports, stale, form.square)
-        shifts, weights = (
-            reports[:, sums_sparse.SHIFT, : centers.k].sum(axis=0),
-            weights[: centers.k],
-        )
+        centers.merge_squares(reports, stale)
+        shifts = np.where(lost, 0, reports[:, sums_sparse.SHIFT, : centers.k].sum(axis=0))
         centers.record_move(shifts)
-        scatter = self.ledger[:, SQUARE] - weights * centers.squares()
-        if scatter.sum() < self.CANCELLED * self.ledger[:, SQUARE].sum():
+        squares = self.ledger[:, SQUARE]
+        if centers.cosine:
+            # A center whose sum is zero stays, but the lists have no room for its terms.
+            kept = (
+                None if old is None else replace_rows(centers.export(), np.flatnonzero(lost), old)
+            )
+            return Update(
+                shifts,
+                squares - lengths * (lengths / weights),
+                2 * weights - lengths * (2 - shifts),
+                kept,
+            )
+        scatter = squares - weights * centers.squares()
+        if scatter.sum() < self.CANCELLED * squares.sum():
             distances = own_distances(self.data, centers, self.counted)
             scatter = np.bincount(self.counted, self.data.weighted(distances), centers.k)
         return Update(shifts, scatter, scatter + weights * shifts)
+
+    def _lengths(self) -> Array:
+        """Return the length of each cluster's sum."""
+        totals = self._centers.form._replace(owner=self._form.owner, values=self._form.totals)
+        return np.sqrt(
+            self._centers.sum_squares(totals)[:, sums_sparse.HIGH, : self._centers.k].sum(axis=0)
+        )
 
 
 def open_sums(data: Dataset, centers: Centers) -> Sums:

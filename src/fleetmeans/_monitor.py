@@ -1,0 +1,109 @@
+"""What users see of a running fit: printed lines, progress bars and their callback."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from scipy import sparse
+
+from fleetmeans.engine.centers import as_dense
+from fleetmeans.engine.dataset import Matrix
+from fleetmeans.engine.driver import Observer, Run, Tolerance
+from fleetmeans_kernels.compiler import Array
+
+
+@dataclass(frozen=True)
+class FitState:
+    """What `callback` is given after each iteration or mini-batch step. It may be kept.
+
+    Attributes
+    ----------
+    iteration : int
+        Counted from zero, anew for each restart or bisection.
+    inertia : float
+        As in the estimator's `history_`.
+    shift : float
+        The summed squared distance that the centers moved.
+    """
+
+    iteration: int
+    inertia: float
+    shift: float
+    _centers: Matrix = field(repr=False)
+
+    @functools.cached_property
+    def centers(self) -> Array:
+        """The centers after this iteration, as a dense array."""
+        return as_dense(self._centers)
+
+    @functools.cached_property
+    def sparse_centers(self) -> Matrix:
+        """The same as a CSR array, which for sparse input costs only their non-zeros."""
+        return sparse.csr_array(self._centers)
+
+
+class Monitor:
+    """One fit's reporting. As a context manager, it closes its bar however the fit ends."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._bar = model, None
+        self.stopped = False
+        if model.progress:
+            from tqdm.auto import tqdm  # the "progress" extra
+
+            self._bar = tqdm()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def say(self, line: str) -> None:
+        """Print a line if the estimator is verbose."""
+        if self._model.verbose:
+            (print if self._bar is None else self._bar.write)(line)
+
+    def stage(self, name: str, total: int) -> Callable[[], object]:
+        """Start the bar over, and return what advances it."""
+        if self._bar is None:
+            return lambda: None
+        self._bar.set_description(name, refresh=False)
+        self._bar.reset(total)
+        return self._bar.update
+
+    def wants_stop(
+        self, iteration: int, inertia: float, shift: float, centers: Callable[[], Matrix]
+    ) -> bool:
+        """Show the callback an iteration, and return whether it asks to stop."""
+        if self._model.callback is not None:
+            self.stopped = bool(
+                self._model.callback(FitState(iteration, inertia, shift, centers()))
+            )
+        return self.stopped
+
+    def observer(self, advance: Callable[[], object]) -> Observer:
+        """Return the driver's observer for one run."""
+
+        def observe(index: int, iteration: Any, centers: Callable[[], Matrix]) -> bool:
+            inertia = self._model._reported(iteration.inertia)
+            self.say(
+                f"Iteration {index}, inertia {inertia}{'' if self._model.algorithm == 'elkan' else '.'}"
+            )
+            advance()
+            return self.wants_stop(index, inertia, iteration.shift, centers)
+
+        return observe
+
+    def conclude(self, run: Run, tolerance: Tolerance) -> Run:
+        """Say why a run stopped, and hand it back."""
+        start = f"Converged at iteration {len(run.history) - 1}:"
+        if run.reason == "labels":
+            self.say(f"{start} strict convergence.")
+        elif run.reason == "tolerance":
+            self.say(
+                f"{start} center shift {run.history[-1].shift} within tolerance {tolerance.value}."
+            )
+        return run

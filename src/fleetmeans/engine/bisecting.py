@@ -1,0 +1,85 @@
+"""Bisecting K-Means: a tree that grows by splitting one leaf in two, and its descent."""
+
+import heapq
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.assignment import Assigner
+from fleetmeans.engine.centers import place
+from fleetmeans.engine.dataset import Dataset, Matrix, stack_rows
+from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.driver import Run
+from fleetmeans_kernels.compiler import Array
+
+
+class Tree(NamedTuple):
+    """A binary tree of k leaves. Nodes below k are the leaves, from left to right; k is the root."""
+
+    children: Array  # (k - 1, 2): of node k, k + 1, ...
+    centers: Matrix  # (2 k - 1, d)
+
+
+#: A node's way from the root, as 0 for left and 1 for right. Sorted paths run from left to right.
+Path = tuple[int, ...]
+
+
+def grow(
+    data: Dataset, root: Matrix, k: int, by_size: bool, bisect: Callable[[Dataset], Run | None]
+) -> tuple[Tree, Array]:
+    """Split the leaf with the most inertia, or the most rows, until there are k. Return the labels too.
+
+    `bisect` returns None to stop the growth. Leaves that cannot be split, for that or because their
+    rows are all the same, get an empty twin at the end.
+    """
+    centers: dict[Path, Matrix] = {(): root}
+    leaves: dict[Path, Array] = {(): np.arange(data.n)}
+    queue: list[tuple[float, Path]] = [(0.0, ())]
+    while queue and len(leaves) < k:
+        path = heapq.heappop(queue)[1]
+        part = data.select(leaves[path], data.weights_of(leaves[path]))
+        if part.members < 2:
+            continue
+        if (run := bisect(part)) is None:
+            break
+        sizes = np.bincount(run.labels, None if part.weights is None else part.weights > 0, 2)
+        if not sizes.all():
+            continue
+        errors = np.bincount(
+            run.labels, part.weighted(own_distances(part, place(part, run.centers), run.labels)), 2
+        )
+        rows = leaves.pop(path)
+        for side in 0, 1:
+            centers[*path, side], leaves[*path, side] = (
+                run.centers[[side]],
+                rows[run.labels == side],
+            )
+            heapq.heappush(queue, (-float(sizes[side] if by_size else errors[side]), (*path, side)))
+    while len(leaves) < k:
+        path = min(leaves, key=len)
+        centers[*path, 0] = centers[*path, 1] = centers[path]
+        leaves[*path, 0], leaves[*path, 1] = leaves.pop(path), np.empty(0, int)
+    paths = [*sorted(leaves), *sorted(centers.keys() - leaves.keys())]
+    number, labels = {path: node for node, path in enumerate(paths)}, np.empty(data.n, np.int32)
+    for path, rows in leaves.items():
+        labels[rows] = number[path]
+    children = np.array([[number[*path, 0], number[*path, 1]] for path in paths[k:]], int).reshape(
+        -1, 2
+    )
+    return Tree(children, stack_rows([centers[path] for path in paths])), labels
+
+
+def descend(data: Dataset, tree: Tree) -> Array:
+    """Return the leaf that each row reaches by taking the nearer child at every node."""
+    k, labels = len(tree.children) + 1, np.zeros(data.n, np.int32)
+    pending = [(k if k > 1 else 0, np.arange(data.n))]
+    while pending:
+        node, rows = pending.pop()
+        if node < k:
+            labels[rows] = node
+        elif len(rows):
+            part, children = data.select(rows), tree.children[node - k]
+            sides = Assigner(part).assign(place(part, tree.centers[children]))
+            pending += [(child, rows[sides == side]) for side, child in enumerate(children)]
+    return labels

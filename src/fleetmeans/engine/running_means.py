@@ -1,0 +1,118 @@
+"""Centers as the running means of the batches that they have been given."""
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans.engine.centers import ArrayCenters, TableCenters, compress, place
+from fleetmeans.engine.dataset import Dataset, Matrix, replace_rows
+from fleetmeans.engine.sums import NO_DIRECTION
+from fleetmeans_kernels import minibatch, table
+from fleetmeans_kernels.compiler import Array
+
+#: Ranges of terms in the sparse update. Fixed, since a center's squares are summed range by range.
+TERM_PARTS = 2
+
+
+class RunningMeans:
+    """Float64 centers, each times its `mass` the weighted sum of its rows so far.
+
+    The mass is the rows' weight or, under the cosine metric, the length of their sum.
+    """
+
+    def __init__(self, data: Dataset, matrix: Matrix, masses: Array) -> None:
+        """Make room for the entries of `data`, in which a row stands once for each time it will come."""
+        room = None
+        if data.sparse:
+            matrix = matrix if sparse.issparse(matrix) else compress(matrix, data.team)
+            room = data.term_counts + np.bincount(matrix.indices, minlength=data.d)
+        self.masses, self._start = masses, matrix
+        self.centers = place(data, matrix.astype(np.float64), room)
+
+    def pull(self, batch: Dataset, labels: Array) -> None:
+        """Add a batch's rows, all of positive weight, to the centers that the labels name."""
+        weights = np.ones(batch.n) if batch.weights is None else batch.weights
+        gained = np.bincount(labels, weights, self.centers.k)
+        fresh, totals = (self.masses == 0) & (gained > 0), self.masses + gained
+        if isinstance(self.centers, TableCenters):
+            lengths = self._pull_table(self.centers, batch, labels, weights, fresh, totals)
+        else:
+            assert isinstance(self.centers, ArrayCenters)
+            lengths = self._pull_array(self.centers, batch, labels, weights / totals[labels], fresh)
+        self.masses = totals * lengths
+        self.centers.record_move(gained)  # marks them for packing; no bounds rely on how far
+
+    def _pull_array(
+        self, centers: ArrayCenters, batch: Dataset, labels: Array, shares: Array, fresh: Array
+    ) -> Array | float:
+        order, means = labels.argsort(kind="stable"), centers.values
+        starts = labels[order].searchsorted(np.arange(centers.k + 1, dtype=labels.dtype))
+        old = means.copy() if centers.cosine else means
+        batch.team.run(
+            minibatch.pull_dense,
+            centers.k,
+            batch.rows,
+            order,
+            starts,
+            shares,
+            fresh,
+            means,
+            work=batch.n * (20 + batch.d / 2),
+            scratch=lambda _: (np.empty(batch.d),),
+        )
+        if not centers.cosine:
+            return 1.0
+        lengths = np.sqrt(centers.squares())
+        lost = lengths < NO_DIRECTION
+        means[lost] = old[lost]
+        means /= np.where(lost, 1, lengths)[:, None]
+        centers.hold(means)
+        return np.where(lost, 0, lengths)
+
+    def _pull_table(
+        self,
+        centers: TableCenters,
+        batch: Dataset,
+        labels: Array,
+        weights: Array,
+        fresh: Array,
+        totals: Array,
+    ) -> Array | float:
+        """Add the rows to the stored values, and let the factors shrink the centers as a whole."""
+        form, k = centers.form, centers.k
+        if fresh.any():
+            minibatch.zero_centers(form, centers.terms, fresh, np.flatnonzero(fresh))
+            form.square[:, :k][:, fresh] = 0
+        # What one stored unit is worth in a center's sum.
+        worth = np.where(fresh, totals, form.factor[:k] * self.masses)
+        changes = np.zeros((TERM_PARTS + 1, *form.square.shape))
+        changes[-1] = form.square
+        batch.team.run(
+            minibatch.pull_sparse,
+            TERM_PARTS,
+            batch.rows,
+            form,
+            labels,
+            weights / worth[labels],
+            TERM_PARTS,
+            changes,
+            work=10 * batch.n * batch.width,
+            step=1,
+            scratch=lambda _: (np.empty(batch.longest + 1, np.int64),),
+        )
+        table.merge_squares(changes, np.ones(k, bool), form.square)
+        np.divide(worth, totals, out=form.factor[:k], where=totals > 0)
+        if not centers.cosine:
+            return 1.0
+        lengths = np.sqrt(np.maximum(centers.squares(), 0))
+        lost = lengths < NO_DIRECTION
+        form.factor[:k] /= np.where(lost, 1, lengths)
+        return np.where(lost, 0, lengths)
+
+    def export(self) -> Matrix:
+        """Return the centers in float64. Sparse ones that have lost their direction start over."""
+        if not isinstance(self.centers, TableCenters):
+            return self.centers.export()
+        matrix = self.centers.export(scaled=True)
+        if self.centers.cosine and len(lost := np.flatnonzero(self.centers.squares() < 0.5)):
+            return replace_rows(matrix, lost, self._start[lost])
+        return matrix
