@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.assign import PATIENCE
+from fleetmeans_kernels.assign_direct import two_nearest
 from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
-from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import DenseRows, source, unit
 from fleetmeans_kernels.screen import FAR, ROUNDING, first_lanes
 from fleetmeans_kernels.tasks import END, claim
@@ -119,16 +119,6 @@ def _doubtful(best: Any, second: Any, squares: Any, screen: NarrowScreen) -> int
     return at_most(reinterpret(second, np.float32) * (1 - share), reach)
 
 
-@inlined
-def _nearest(rows: DenseRows, i: int, centers: DenseCenters) -> int:
-    best, label = np.inf, 0
-    for j in range(len(centers.values)):
-        exact = distance(rows, i, centers, j)
-        if exact < best:
-            best, label = exact, j
-    return label
-
-
 @kernel
 def assign_narrow(
     queue: Array, rows: DenseRows, centers: DenseCenters, labels: Array, screen: NarrowScreen
@@ -159,7 +149,7 @@ def assign_narrow(
             while mask:
                 i = block * LANES + lowest_bit(mask)
                 mask &= mask - 1
-                store(labels, i, _nearest(rows, i, centers))
+                store(labels, i, two_nearest(rows, i, centers, len(centers.values))[0])
                 rechecked += 1
                 if rechecked > TOLERATED * done + PATIENCE:
                     queue[END] = 0

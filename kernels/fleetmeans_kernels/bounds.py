@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.compiler import Array, inlined
+from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.rows import AHEAD
 from fleetmeans_kernels.screen import DOWN, FAR, UP, Batch, Panels, first_lanes, slot_of
@@ -143,3 +143,24 @@ def remember(bounds: Bounds, batch: Batch, r: int) -> None:
             lower = maximum(least, 0) + get(bounds.drift, group)
             store(bounds.lower, i * bounds.groups + group, lower * DOWN)
             previous = group
+
+
+@inlined
+def _advance(totals: Array, at: int, step: float) -> None:
+    """Add a step to a float32 total, never by less than the step."""
+    if step > 0:
+        store(totals, at, (get(totals, at) + step) * UP)
+
+
+@kernel
+def loosen(bounds: Bounds, panels: Panels, steps: Array) -> None:
+    """Account for each center having moved by its step, in the rows' units."""
+    size, fastest, overall = maximum(bounds.span * LANES, 1), 0.0, 0.0
+    for slot in range(steps.size):
+        step = get(steps, get(panels.center, slot)) * panels.scale
+        _advance(bounds.travel, slot, step)
+        fastest, overall = maximum(step, fastest), maximum(step, overall)
+        if (slot + 1) % size == 0 or slot + 1 == steps.size:
+            _advance(bounds.drift, slot // size, fastest)
+            fastest = 0.0
+    _advance(bounds.clock, 0, 2 * overall)

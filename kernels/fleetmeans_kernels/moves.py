@@ -1,12 +1,15 @@
 """What dense and sparse sums share: finding the rows that moved, and each cluster's ledger."""
 
-from fleetmeans_kernels.compiler import Array, inlined
+from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.vector import differs, get, load, lowest_bit, store
 
 #: A ledger's columns: the members of positive weight, their weight and their weighted squared
 #: distance from the cluster's anchor; then the last two for all rows that have left.
 COUNT, WEIGHT, SQUARE, WEIGHT_LEFT, SQUARE_LEFT, LEDGER = range(6)
+#: A sum is built anew when what has passed through it is this many times what it holds, in weight
+#: or in squared size. The residue of the differences then stays below about 2^-40 of the spread.
+WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
 
 
 @inlined
@@ -40,3 +43,23 @@ def book(ledger: Array, cluster: int, weight: float, square: float) -> None:
     if weight < 0:
         store(ledger, at + WEIGHT_LEFT, get(ledger, at + WEIGHT_LEFT) - weight)
         store(ledger, at + SQUARE_LEFT, get(ledger, at + SQUARE_LEFT) - weight * square)
+
+
+@inlined
+def is_worn(ledger: Array, cluster: int, held: float) -> bool:
+    """Tell whether a sum's rounding is too large beside the squared size that it holds."""
+    at = cluster * LEDGER
+    passed = abs(get(ledger, at + SQUARE)) + get(ledger, at + SQUARE_LEFT)
+    # A fresh sum about its heaviest member has passed at most count + 1 times what it holds.
+    fine = passed <= max(SQUARE_RESIDUE, 4 * get(ledger, at + COUNT)) * held
+    return not fine or get(ledger, at + WEIGHT_LEFT) > WEIGHT_RESIDUE * get(ledger, at + WEIGHT)
+
+
+@kernel
+def flag_worn(ledger: Array, out: Array) -> int:
+    """Flag the worn sums among those that are taken about the origin, and count them."""
+    count = 0
+    for j in range(out.size):
+        out[j] = is_worn(ledger, j, ledger[j, SQUARE])
+        count += out[j]
+    return count

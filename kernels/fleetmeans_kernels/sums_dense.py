@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.moves import book, list_moves
+from fleetmeans_kernels.moves import LEDGER, SQUARE, WEIGHT, book, is_worn, list_moves
 from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
@@ -24,8 +24,10 @@ from fleetmeans_kernels.vector import (
     total,
 )
 
-#: The columns of the report of `dense_means`.
-SHIFT, TO_MEAN, TO_OLD, LENGTH, REPORT = range(5)
+#: The rows of the report of `dense_means`.
+SHIFT, SCATTER, INERTIA, WORN, REPORT = range(5)
+#: A mean of unit vectors that is shorter than this is zero but for rounding.
+NO_DIRECTION = 2.0**-36
 
 
 class DenseSums(NamedTuple):
@@ -97,7 +99,7 @@ def move_dense(
 def dense_means(
     queue: Array,
     sums: DenseSums,
-    weights: Array,
+    ledger: Array,
     cosine: bool,
     old: Array,
     new: Array,
@@ -106,9 +108,10 @@ def dense_means(
 ) -> None:
     """Write each cluster's mean to `new`. The queue counts clusters; `merged` is (d,) scratch.
 
-    Under the `cosine` metric the mean is scaled to length one. `report` gets the squared SHIFT from
-    `old`; the squared distances from the anchor to the mean (TO_MEAN) and from the plain mean to
-    `old` (TO_OLD); and the plain mean's LENGTH.
+    `ledger` is the sum of the chunks'. Under the `cosine` metric the mean is scaled to length one,
+    and a center stays if it has no direction. `report` (REPORT, k) gets each center's squared SHIFT
+    from `old`, its members' inertia to the plain mean (SCATTER) and to `old` (INERTIA), and whether
+    its sum is WORN.
     """
     chunks, k, d = sums.totals.shape
     while True:
@@ -121,20 +124,25 @@ def dense_means(
             for chunk in range(chunks):
                 for f in range(d):
                     store(merged, f, get(merged, f) + get(sums.totals, (chunk * k + j) * d + f))
+            members = get(ledger, j * LEDGER + WEIGHT)
             shift = to_mean = to_old = square = 0.0
             for f in range(d):
-                step, anchor = get(merged, f) / get(weights, j), get_wide(sums.anchors, j * d + f)
+                step, anchor = get(merged, f) / members, get_wide(sums.anchors, j * d + f)
                 from_old = anchor - get_wide(old, j * d + f) + step
                 store(merged, f, anchor + step)
                 to_mean, to_old = to_mean + step * step, to_old + from_old * from_old
                 square += (anchor + step) * (anchor + step)
-            factor = 1 / root(square) if cosine and square > 0 else 1.0
+            factor, stays = 1 / root(square) if cosine else 1.0, cosine and square < NO_DIRECTION**2
             for f in range(d):
-                mean = rounded_like(get(merged, f) * factor, new)
+                mean = (
+                    get_wide(old, j * d + f)
+                    if stays
+                    else rounded_like(get(merged, f) * factor, new)
+                )
                 store(new, j * d + f, mean)
                 shift += (mean - get_wide(old, j * d + f)) ** 2
-            at = j * REPORT
-            store(report, at + SHIFT, shift)
-            store(report, at + TO_MEAN, to_mean)
-            store(report, at + TO_OLD, to_old)
-            store(report, at + LENGTH, root(square))
+            scatter = get(ledger, j * LEDGER + SQUARE) - members * to_mean
+            store(report, SHIFT * k + j, shift)
+            store(report, SCATTER * k + j, scatter)
+            store(report, INERTIA * k + j, scatter + members * to_old)
+            store(report, WORN * k + j, is_worn(ledger, j, scatter))

@@ -119,7 +119,8 @@ class KMeans(BaseKMeans):
             runs = (self._run(data, random_state, tolerance, monitor) for _ in range(restarts))
             best = best_run(runs, k) if data.members >= k else trivial_run(data, k)
         self._centers, self.labels_, self._effort = best.centers, best.labels, best.effort
-        self.inertia_, self.n_iter_ = self._reported(best.inertia), len(best.history)
+        self.inertia_ = self._reported(float(best.inertias.sum()) + data.idle_inertia)
+        self.n_iter_ = len(best.history)
         self.history_ = self._history(Iteration._fields, best.history)
         self._warn_of_missing_clusters()
         return self

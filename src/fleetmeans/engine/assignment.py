@@ -1,5 +1,6 @@
 """Finding each row's nearest center, and the choice of strategy. No choice changes a label."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,8 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.ordering import neighbor_order
 from fleetmeans.engine.screens import PACKED_SHARE, Screen, open_screen
-from fleetmeans_kernels import assign, assign_narrow
-from fleetmeans_kernels.bounds import Bounds
+from fleetmeans_kernels import assign, assign_direct, assign_narrow
+from fleetmeans_kernels.bounds import Bounds, loosen
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.screen import TINY
@@ -25,14 +26,49 @@ PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 128, 32
 GAP_ROWS, GAP_FEATURES = 64, 32
 #: What the threads' scratch and the allocator may take from the budget.
 RESERVE = 0.1
+#: The reference alone is fastest up to this many centers, or this n * k * (d + 16).
+DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
+
+
+def is_direct(data: Dataset, k: int) -> bool:
+    """Tell whether a screen for k centers would cost more than it saves."""
+    return (k <= DIRECT_CENTERS and data.d > NARROW_FEATURES) or data.n * k * (
+        data.width + 16
+    ) <= DIRECT_WORK
 
 
 @dataclass
 class Effort:
     """Counts of work, which have no noise."""
 
-    screened: int = 0  # distances bounded by a screen
+    screened: int = 0  # distances bounded by a screen, or computed outright
     rechecked: int = 0  # distances that a screen left to the reference
+
+
+class _DirectScan:
+    """The reference distance to every center, for all rows or for those that may have moved."""
+
+    def __init__(self, data: Dataset, centers: Centers, prune: bool) -> None:
+        self._due, self._clock, self._seen = (
+            np.zeros(data.n),
+            0.0 if prune else np.inf,
+            centers.travel,
+        )
+        self._work = data.n * centers.k * (4 + data.d / 5)
+
+    def __call__(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
+        steps = sorted((centers.travel - self._seen).tolist())
+        self._clock, self._seen = self._clock + sum(steps[-2:]), centers.travel
+        args = data.rows, centers.form, centers.k, labels, self._due, self._clock, data.noise
+        scanned = data.team.run(
+            assign_direct.assign_direct,
+            data.n,
+            *args,
+            work=self._work,
+            scratch=lambda _: (np.empty(256, np.int64),),
+        )
+        effort.screened += sum(scanned) * centers.k
+        return True
 
 
 class _NarrowScan:
@@ -147,13 +183,18 @@ class _PanelScan:
         self._passes_to_bounds -= 1
         self._screen.load(centers, centers.travel != self._seen)
         if self._bounds.known:
-            pruning.loosen(self._bounds, (centers.travel - self._seen)[self._order] * centers.scale)
+            loosen(self._bounds, self._screen.panels, centers.travel - self._seen)
             if self._gaps:
                 self._gaps.measure(centers)
         self._seen = centers.travel
         separated = _scan(data, centers, self._screen, self._bounds, labels, effort)
-        self._bounds = self._bounds._replace(known=self._bounds.groups > 0)
+        if self._bounds.groups and not self._bounds.known:
+            self._bounds = self._bounds._replace(known=True)
         return separated
+
+
+#: Brings the labels up to date, or returns False if its screen could not separate the centers.
+Scan = Callable[[Dataset, Centers, Array, Effort], bool]
 
 
 class Assigner:
@@ -168,11 +209,13 @@ class Assigner:
         self.data, self.effort = data, effort or Effort()
         self.labels = aligned_zeros(data.n, np.int32)
         self._algorithm, self._passes = algorithm, passes
-        self._scan: _NarrowScan | _PanelScan | None = None
+        self._scan: Scan | None = None
 
-    def _choose(self, centers: Centers) -> _NarrowScan | _PanelScan:
+    def _choose(self, centers: Centers) -> Scan:
         data, keep = self.data, self._passes > 1
         prune = self._algorithm == "elkan" or (self._algorithm == "auto" and self._passes > 2)
+        if not data.sparse and self._algorithm != "elkan" and is_direct(data, centers.k):
+            return _DirectScan(data, centers, prune)
         narrow = (
             not data.sparse
             and not data.needs_precision

@@ -9,7 +9,6 @@ import numpy as np
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset, Matrix, stack_rows
-from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.driver import Run
 from fleetmeans_kernels.compiler import Array
 
@@ -46,16 +45,15 @@ def grow(
         sizes = np.bincount(run.labels, None if part.weights is None else part.weights > 0, 2)
         if not sizes.all():
             continue
-        errors = np.bincount(
-            run.labels, part.weighted(own_distances(part, place(part, run.centers), run.labels)), 2
-        )
         rows = leaves.pop(path)
         for side in 0, 1:
             centers[*path, side], leaves[*path, side] = (
                 run.centers[[side]],
                 rows[run.labels == side],
             )
-            heapq.heappush(queue, (-float(sizes[side] if by_size else errors[side]), (*path, side)))
+            heapq.heappush(
+                queue, (-float(sizes[side] if by_size else run.inertias[side]), (*path, side))
+            )
     while len(leaves) < k:
         path = min(leaves, key=len)
         centers[*path, 0] = centers[*path, 1] = centers[path]

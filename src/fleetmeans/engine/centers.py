@@ -43,8 +43,8 @@ class Centers(ABC):
 
     def record_move(self, squared_shifts: Array) -> None:
         """Add one step to the distance traveled. A center that has moved never seems at rest."""
-        further = np.nextafter(self.travel + np.sqrt(squared_shifts), np.inf)
-        self.travel = np.where(squared_shifts > 0, further, self.travel)
+        steps = np.sqrt(squared_shifts)
+        self.travel = self.travel + (steps + np.sign(steps) * self.travel * 2.0**-50)
 
     @abstractmethod
     def export(self) -> Matrix:

@@ -159,7 +159,7 @@ class Dataset:
         """The bytes that packed rows and bounds may take."""
         if self._max_memory is not None:
             return self._max_memory
-        size = sum(array.nbytes for array in self.rows)
+        size = sum(array.nbytes for array in self.rows) * self.n // self.matrix.shape[0]
         budget = max(LEAST_BUDGET, size // 2)
         return min(budget, available_bytes() // 2) if size > UNCHECKED else budget
 

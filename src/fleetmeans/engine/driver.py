@@ -67,7 +67,7 @@ class Run(NamedTuple):
 
     centers: Matrix
     labels: Array
-    inertia: float
+    inertias: Array  # of each cluster
     history: list[Iteration]
     reason: Reason
     effort: Effort
@@ -110,7 +110,8 @@ def best_run(runs: Iterable[Run], k: int) -> Run:
     best = None
     for run in runs:
         if best is None or (
-            run.inertia < best.inertia and not same_partition(run.labels, best.labels, k)
+            run.inertias.sum() < best.inertias.sum()
+            and not same_partition(run.labels, best.labels, k)
         ):
             best = run
         if run.reason == "observer":
@@ -127,7 +128,7 @@ def trivial_run(data: Dataset, k: int) -> Run:
     return Run(
         centers,
         labels,
-        data.idle_inertia,
+        np.zeros(k),
         [Iteration(data.idle_inertia, data.n, 0, 0)],
         "labels",
         Effort(),

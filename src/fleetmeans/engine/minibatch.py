@@ -17,6 +17,8 @@ from fleetmeans_kernels.compiler import Array
 REVIEW_ROWS = 10
 #: A starved center stays if it saves more than this share of an average cluster's inertia.
 WORTH_KEEPING = 0.25
+#: Rows of the batch by which that is judged.
+WITNESSES = 128
 #: The steps of the first era. Each later era is as long as all before it.
 FIRST_ERA = 32
 
@@ -99,11 +101,7 @@ class Stepper:
         centers, counts = self.means.centers, self._counts
         self._unreviewed += batch.n
         # Clearing a sparse center costs the whole table, so that is spread over as many entries.
-        clearing = (
-            centers.work / (REVIEW_ROWS * (1 + batch.width))
-            if isinstance(centers, TableCenters)
-            else 0
-        )
+        clearing = centers.work / (1 + batch.width) if isinstance(centers, TableCenters) else 0
         if self._unreviewed < max(REVIEW_ROWS * centers.k, clearing):
             return np.empty(0, int)
         self._unreviewed = 0
@@ -111,9 +109,10 @@ class Stepper:
         if not len(few):
             return few
         # A small cluster far from all other rows would cost much to give up.
-        squares = all_distances(batch, centers)[:, few]
+        some = np.arange(0, batch.n, 1 + batch.n // WITNESSES)
+        squares = all_distances(batch.select(some), centers)[:, few]
         squares = 2 * squares if batch.cosine else squares**2
-        gaps = np.where(labels[:, None] == few, np.inf, squares).min(axis=0)
+        gaps = np.where(labels[some, None] == few, np.inf, squares).min(axis=0)
         weight = batch.n if batch.weights is None else batch.weights.sum()
         savings = (counts[few] + weight / batch.n) / counts.sum() * gaps
         idle = few[(savings < WORTH_KEEPING * errors.sum() / weight / centers.k)]

@@ -1,4 +1,4 @@
-"""The bounds of Elkan's method: how fine they are, and how they follow the centers."""
+"""The bounds of Elkan's method: how fine they are, and their buffers."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans_kernels.bounds import Bounds
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.screen import UP
 
 
 class Grouping(NamedTuple):
@@ -48,17 +47,3 @@ def new_bounds(n: int, k: int, grouping: Grouping, gaps: Array | None = None) ->
         span=span,
         known=False,
     )
-
-
-def _advance(totals: Array, steps: Array) -> None:
-    """Add steps to float32 totals, never by less than the step."""
-    np.copyto(totals, (totals + steps) * float(UP), "same_kind", where=steps > 0)
-
-
-def loosen(bounds: Bounds, steps: Array) -> None:
-    """Account for the centers having moved by `steps`, in the order and the units of the panels."""
-    _advance(bounds.travel[: len(steps)], steps)
-    _advance(bounds.clock, 2 * steps.max(keepdims=True))
-    if bounds.span:
-        steps = np.maximum.reduceat(steps, np.arange(0, len(steps), bounds.span * LANES))
-    _advance(bounds.drift[: len(steps)], steps)

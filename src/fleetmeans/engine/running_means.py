@@ -5,9 +5,9 @@ from scipy import sparse
 
 from fleetmeans.engine.centers import ArrayCenters, TableCenters, compress, place
 from fleetmeans.engine.dataset import Dataset, Matrix, replace_rows
-from fleetmeans.engine.sums import NO_DIRECTION
 from fleetmeans_kernels import minibatch, table
 from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.sums_dense import NO_DIRECTION
 
 #: Ranges of terms in the sparse update. Fixed, since a center's squares are summed range by range.
 TERM_PARTS = 2

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fleetmeans.engine.assignment import Effort
+from fleetmeans.engine.assignment import Effort, is_direct
 from fleetmeans.engine.centers import Centers, adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
@@ -31,6 +31,7 @@ class Seeding:
     def __init__(self, data: Dataset, trials: int) -> None:
         self.data, self.effort, self._trials = data, Effort(), trials
         self.picks: list[int] = []
+        self._direct = is_direct(data, trials)
         self._blocks = blocks = -(-data.n // BLOCK)
         closest, weights = (aligned_zeros(n, np.float64) for n in (data.n, data.rows.weights.size))
         # Before the first seed, all rows are equally far: it is drawn by weight alone.
@@ -40,8 +41,11 @@ class Seeding:
         )
         self._coverage = seeding.Coverage(closest, weights, mass)
         self._prospects = seeding.Prospects(
-            np.empty((blocks, LANES, BLOCK_PANELS), np.uint16), np.zeros((blocks, LANES))
+            np.zeros((blocks, LANES, BLOCK_PANELS), np.uint16), np.zeros((blocks, LANES))
         )
+        if self._direct:  # every row stays open to every candidate
+            present = np.packbits(np.arange(blocks * BLOCK) < data.n, bitorder="little")
+            self._prospects.mask[:] = present.view(np.uint16).reshape(blocks, 1, -1)
         self._best, self._trial = _new_wins(blocks), _new_wins(blocks)
         self._screen: DenseCandidates | SparseCandidates | None = None
 
@@ -54,6 +58,8 @@ class Seeding:
 
     def _caps(self, candidates: Centers) -> Array:
         """Screen the candidates, and return a cap on each one's gain."""
+        if self._direct:
+            return np.full(candidates.k, np.inf)
         kind = SparseCandidates if self.data.sparse else DenseCandidates
         self._screen = self._screen or kind(self.data, self._trials)
         self._screen.screen(candidates, self._coverage, self._prospects)

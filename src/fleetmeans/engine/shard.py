@@ -7,7 +7,7 @@ import numpy as np
 from fleetmeans.engine.assignment import Assigner, Effort
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset, Matrix
-from fleetmeans.engine.distances import inertia, own_distances
+from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.sums import open_sums
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT
@@ -58,9 +58,9 @@ class Shard:
 
         Returns False if there is no point to that, because every row is on its center.
         """
-        counts, labels = self._sums.ledger[:, COUNT].copy(), self._assigner.labels
-        if counts.all():
+        if np.count_nonzero(self._sums.ledger[:, COUNT]) == self.centers.k:
             return True
+        counts, labels = self._sums.ledger[:, COUNT].copy(), self._assigner.labels
         distances = own_distances(self.data, self.centers, labels)
         if self.data.weights is not None:
             distances[self.data.weights == 0] = -1
@@ -88,13 +88,14 @@ class Shard:
             labels = self._assigner.labels
             self._open(replacement)
             self._assigner.labels[:] = self._earlier = labels
-        total = inertias.sum()
+        total = np.add.reduce(inertias)
         if loan := self._loan:
             total = np.delete(inertias, loan.clusters).sum() + loan.inertia
-        return float(shifts.sum()), max(float(total), 0.0) + self.data.idle_inertia
+        return float(np.add.reduce(shifts)), max(float(total), 0.0) + self.data.idle_inertia
 
-    def finish(self, relabel: bool) -> tuple[Matrix, Array, float]:
-        """Return the centers, the labels and the inertia, assigning once more if asked."""
+    def finish(self, relabel: bool) -> tuple[Matrix, Array, Array]:
+        """Return the centers, the labels and each cluster's inertia, assigning once more if asked."""
         labels = self._assigner.assign(self.centers) if relabel else self._assigner.labels
-        del self._sums  # makes room for the export
-        return self.centers.export(), labels, inertia(self.data, self.centers, labels)
+        del self._sums, self._assigner  # makes room for the export
+        errors = self.data.weighted(own_distances(self.data, self.centers, labels))
+        return self.centers.export(), labels, np.bincount(labels, errors, self.centers.k)

@@ -11,18 +11,19 @@ from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans_kernels import sums_dense, sums_sparse
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.moves import COUNT, LEDGER, SQUARE, SQUARE_LEFT, WEIGHT, WEIGHT_LEFT
+from fleetmeans_kernels.moves import (
+    LEDGER,
+    SQUARE,
+    WEIGHT,
+    flag_worn,
+)
+from fleetmeans_kernels.sums_dense import NO_DIRECTION
 from fleetmeans_kernels.vector import QUAD
 
-#: A sum is built anew when what has passed through it is this many times what it holds, in weight
-#: or in squared size. The residue of the differences then stays below about 2^-40 of the spread.
-WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
 #: Dense sums have up to MAX_CHUNKS copies, of CHUNK_BYTES in all, each for enough rows to pay.
 MAX_CHUNKS, CHUNK_BYTES, CHUNK_ROWS = 64, 1 << 20, 4096
 #: Moves that a thread lists at a time.
 MOVES = 1024
-#: A mean of unit vectors that is shorter than this is zero but for rounding.
-NO_DIRECTION = 2.0**-36
 
 
 class Update(NamedTuple):
@@ -51,13 +52,6 @@ class Sums(ABC):
         """Move the rows to the clusters that `labels` names. Return how many moved."""
         self._moves = self._move(labels)
         return self._moves
-
-    def _worn(self, held: Array) -> Array:
-        """Flag the sums whose rounding is too large beside the squared size that they hold."""
-        ledger = self.ledger
-        passed = np.abs(ledger[:, SQUARE]) + ledger[:, SQUARE_LEFT]
-        worn = passed > np.maximum(SQUARE_RESIDUE, 4 * ledger[:, COUNT]) * held
-        return worn | (ledger[:, WEIGHT_LEFT] > WEIGHT_RESIDUE * ledger[:, WEIGHT])
 
     def _rebuild(self, clusters: Array) -> None:
         labels, members = self.counted.copy(), np.flatnonzero(clusters[self.counted])
@@ -111,7 +105,7 @@ class ArraySums(Sums):
         )
         if parts > 1:
             self.counted[:] = labels
-        self.ledger = self._form.ledger.sum(axis=0)
+        self.ledger = np.add.reduce(self._form.ledger)
         return sum(moves)
 
     def _clear(self, clusters: Array, members: Array) -> None:
@@ -122,14 +116,14 @@ class ArraySums(Sums):
         owners, first = np.unique(self.counted[members], return_index=True)
         self._form.anchors[owners] = self.data.take(members[first])
 
-    def _means(self) -> tuple[Array, Array, Array]:
-        centers, weights = self._centers, self.ledger[:, WEIGHT].copy()
-        means, report = np.empty_like(centers.values), np.empty((centers.k, sums_dense.REPORT))
+    def _means(self) -> tuple[Array, Array]:
+        centers = self._centers
+        means, report = np.empty_like(centers.values), np.empty((sums_dense.REPORT, centers.k))
         self.data.team.run(
             sums_dense.dense_means,
             centers.k,
             self._form,
-            weights,
+            self.ledger,
             centers.cosine,
             centers.form.values,
             means,
@@ -137,19 +131,16 @@ class ArraySums(Sums):
             work=self._form.totals.size / 2 + 2 * means.size,
             scratch=lambda _: (np.empty(self.data.d),),
         )
-        return means, report, self.ledger[:, SQUARE] - weights * report[:, sums_dense.TO_MEAN]
+        return means, report
 
     def update_centers(self) -> Update:
-        means, report, scatter = self._means()
-        if (worn := self._worn(scatter) | ~np.isfinite(scatter)).any():
-            self._rebuild(worn)
-            means, report, scatter = self._means()
-        lost = self.data.cosine & (report[:, sums_dense.LENGTH] < NO_DIRECTION)
-        means[lost], report[lost, sums_dense.SHIFT] = self._centers.values[lost], 0
+        means, (shifts, scatters, inertias, worn) = self._means()
+        if np.count_nonzero(worn):
+            self._rebuild(worn > 0)
+            means, (shifts, scatters, inertias, worn) = self._means()
         self._centers.hold(means)
-        self._centers.record_move(report[:, sums_dense.SHIFT])
-        inertias = scatter + self.ledger[:, WEIGHT] * report[:, sums_dense.TO_OLD]
-        return Update(report[:, sums_dense.SHIFT], scatter, inertias)
+        self._centers.record_move(shifts)
+        return Update(shifts, scatters, inertias)
 
 
 class TableSums(Sums):
@@ -162,7 +153,7 @@ class TableSums(Sums):
         super().__init__(data)
         self._centers, places = centers, centers.form.values.size
         self.ledger = np.zeros((centers.k, LEDGER))
-        self._entries_to = np.cumsum(data.term_counts)
+        self._entries_to = np.cumsum(np.append(data.term_counts[centers.terms], 0))
         self._averaged = np.full((centers.k, LEDGER), np.nan)
         self._form = sums_sparse.SparseSums(
             owner=np.zeros(centers.form.owner.size, np.int32),
@@ -175,10 +166,9 @@ class TableSums(Sums):
         data = self.data
         work = data.n / 4 + self._moves * (20 + 10 * data.width)
         threads = data.team.threads_for(work)
-        shares = np.linspace(0, self._entries_to[-1], threads + 1)[1:-1]
-        parts = np.concatenate(
-            [[0], self._entries_to.searchsorted(shares.astype(np.int64)), [data.d]]
-        )
+        shares = np.arange(threads + 1) * self._entries_to[-1] // threads
+        parts = self._centers.terms[self._entries_to.searchsorted(shares)] if shares[-1] else shares
+        parts[0], parts[-1] = 0, data.d
         moves = data.team.run(
             sums_sparse.move_sparse,
             threads,
@@ -204,7 +194,7 @@ class TableSums(Sums):
 
     def update_centers(self) -> Update:
         centers, form = self._centers, self._centers.form
-        if (worn := self._worn(self.ledger[:, SQUARE])).any():
+        if flag_worn(self.ledger, worn := np.empty(centers.k, bool)):
             self._rebuild(worn)
         # Every row that joins or leaves shows in the ledger, unless it is too light to.
         stale = (self.ledger != self._averaged).any(axis=1) | (self.data.weights is not None)
@@ -219,7 +209,7 @@ class TableSums(Sums):
                 np.where(lost, 1, lengths),
                 centers.export()[lost] if lost.any() else None,
             )
-        quads = np.unique(np.flatnonzero(stale) // QUAD) * QUAD
+        quads = np.flatnonzero(np.add.reduceat(stale, np.arange(0, centers.k, QUAD))) * QUAD
         self.data.team.run(
             sums_sparse.sparse_means,
             len(reports),
