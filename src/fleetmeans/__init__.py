@@ -5,6 +5,15 @@ from fleetmeans._functions import k_means, kmeans_plusplus
 from fleetmeans._kmeans import KMeans
 from fleetmeans._minibatch import MiniBatchKMeans
 from fleetmeans._monitor import FitState
+from fleetmeans._terms import top_terms
 
 __version__ = "0.1.0"
-__all__ = ["BisectingKMeans", "FitState", "KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"]
+__all__ = [
+    "BisectingKMeans",
+    "FitState",
+    "KMeans",
+    "MiniBatchKMeans",
+    "k_means",
+    "kmeans_plusplus",
+    "top_terms",
+]

@@ -114,6 +114,7 @@ class MiniBatchKMeans(BaseKMeans):
         with Monitor(self) as monitor:
             start = self._seed(sampler, self._restarts(3), monitor)
             centers, steps, estimate = self._iterate(sampler, start, size, monitor)
+        centers = start if data.members < self.n_clusters else centers  # each row is a center
         self._centers, self.history_ = (
             centers.astype(data.dtype),
             self._history(Step._fields, steps),

@@ -66,6 +66,7 @@ RULES: dict[str, Rule] = {
     "n_clusters": integer(1),
     "n_init": one_of("auto") | integer(1),
     "n_local_trials": integer(1) | NONE,
+    "n_terms": integer(1),
     "n_threads": integer(1) | NONE,
     "random_state": integer(0)
     | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState")

@@ -133,7 +133,7 @@ class TableCenters(Centers):
         start[self.terms[common][busiest]] = np.arange(stride, postings, stride)
         return forms.TermTable(
             start=start,
-            owner=np.zeros(size - postings, np.int32),
+            owner=np.zeros(size - postings, np.int16 if self.k < 2**15 else np.int32),
             values=aligned_zeros(size, dtype),
             screen=aligned_zeros(size, np.float32),
             factor=np.ones(stride),

@@ -39,7 +39,7 @@ def check_fits(nbytes: float, what: str) -> None:
     """Refuse a request that is larger than the memory there is."""
     if nbytes > UNCHECKED and nbytes > (available := available_bytes()):
         raise MemoryError(
-            f"{what} would take {nbytes / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are available."
+            f"{what} would take {nbytes / 1e6:,.0f} MB, but {available / 1e6:,.0f} MB are available."
         )
 
 

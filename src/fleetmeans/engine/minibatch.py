@@ -19,6 +19,8 @@ REVIEW_ROWS = 10
 WORTH_KEEPING = 0.25
 #: Rows of the batch by which that is judged.
 WITNESSES = 128
+#: For this many batches, a center counts as having had one more row: its own may yet come.
+GRACE_BATCHES = 8
 #: The steps of the first era. Each later era is as long as all before it.
 FIRST_ERA = 32
 
@@ -112,9 +114,10 @@ class Stepper:
         some = np.arange(0, batch.n, 1 + batch.n // WITNESSES)
         squares = all_distances(batch.select(some), centers)[:, few]
         squares = 2 * squares if batch.cosine else squares**2
-        gaps = np.where(labels[some, None] == few, np.inf, squares).min(axis=0)
+        gaps = np.where(labels[some, None] == few, squares.max(), squares).min(axis=0)
         weight = batch.n if batch.weights is None else batch.weights.sum()
-        savings = (counts[few] + weight / batch.n) / counts.sum() * gaps
+        benefit_of_doubt = weight / batch.n * (counts.sum() < GRACE_BATCHES * weight)
+        savings = (counts[few] + benefit_of_doubt) / counts.sum() * gaps
         idle = few[(savings < WORTH_KEEPING * errors.sum() / weight / centers.k)]
         return idle[counts[idle].argsort(kind="stable")][
             : min(batch.n // 2, np.count_nonzero(errors / (errors.sum() or 1)))

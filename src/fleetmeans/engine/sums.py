@@ -156,7 +156,7 @@ class TableSums(Sums):
         self._entries_to = np.cumsum(np.append(data.term_counts[centers.terms], 0))
         self._averaged = np.full((centers.k, LEDGER), np.nan)
         self._form = sums_sparse.SparseSums(
-            owner=np.zeros(centers.form.owner.size, np.int32),
+            owner=np.zeros(centers.form.owner.size, centers.form.owner.dtype),
             totals=aligned_zeros(places, np.float64),
             counts=np.zeros(places, np.int32),
             ledger=self.ledger,

@@ -1,0 +1,78 @@
+"""`python -m fleetmeans`: a demonstration, compiling ahead, and what this machine uses."""
+
+import argparse
+import time
+import timeit
+from typing import Any
+
+import numpy as np
+import sklearn.cluster
+from scipy import sparse
+from sklearn.datasets import load_digits
+
+import fleetmeans
+from fleetmeans.engine.threads import allowed_threads
+from fleetmeans_kernels import cache, cpu
+from fleetmeans_kernels.compiler import Array
+
+
+def shifted_digits() -> Array:
+    """Return scikit-learn's 1,797 handwritten digits, each at 25 offsets of up to two pixels."""
+    framed = np.pad(load_digits().images, ((0, 0), (2, 2), (2, 2)))
+    windows = np.lib.stride_tricks.sliding_window_view(framed, (8, 8), axis=(1, 2))
+    return windows.reshape(-1, 64).astype(np.float64)
+
+
+def demo() -> None:
+    """Cluster handwritten digits beside scikit-learn."""
+    X, k = shifted_digits(), 100
+    print(f"{len(X):,} shifted handwritten digits of {X.shape[1]} pixels, k={k}")
+    print("The first run on a machine compiles the kernels, which is not timed.", flush=True)
+    seconds = []
+    for name, library in ("fleetmeans", fleetmeans), ("scikit-learn", sklearn.cluster):
+        model = library.KMeans(k, random_state=0)
+        seconds.append(min(timeit.repeat(lambda fit=model.fit: fit(X), number=1, repeat=2)))  # type: ignore[misc]
+        print(
+            f"{name:13}{seconds[-1]:7.3f} s   inertia {model.inertia_:,.1f}   {model.n_iter_} iterations"
+        )
+    print(f"fleetmeans was {seconds[1] / seconds[0]:.1f} times as fast")
+
+
+def warmup() -> None:
+    """Compile the kernels for float32 and float64, dense and CSR, into the cache."""
+    start, rng = time.perf_counter(), np.random.default_rng(0)
+    for dtype in np.float32, np.float64:
+        # One shape for each kernel: direct, narrow, the float tile, the int8 tile and sparse.
+        shapes = (40, 3, 2), (4000, 3, 8), (4000, 16, 64), (4000, 64, 20)
+        cases: list[tuple[Any, int]] = [(rng.random((n, d), dtype), k) for n, d, k in shapes]
+        cases.append((sparse.random_array((4000, 500), density=0.02, dtype=dtype).tocsr(), 20))
+        for X, k in cases:
+            for estimator in fleetmeans.KMeans, fleetmeans.MiniBatchKMeans:
+                for metric in "euclidean", "cosine":
+                    model = estimator(k, max_iter=4, metric=metric).fit(X)
+                    model.transform(X)
+                    model.sparse_centers_, model.cluster_centers_, model.score(X)  # noqa: B018
+    print(f"Ready after {time.perf_counter() - start:.0f} s. The kernels are in {cache.folder()}")
+
+
+def info() -> None:
+    """Print the instruction set, the threads and the cache in use."""
+    print(f"fleetmeans   {fleetmeans.__version__}")
+    print(f"CPU          {cpu.NAME}")
+    print(f"int8 screen  {cpu.INT8_DOT.name if cpu.INT8_DOT else 'none: float tiles only'}")
+    print(f"threads      {allowed_threads()}")
+    print(f"cache        {cache.folder()} ({len(list(cache.folder().glob('*')))} kernels)")
+
+
+def main() -> None:
+    """Run the command that the arguments name."""
+    parser = argparse.ArgumentParser(prog="python -m fleetmeans", description=fleetmeans.__doc__)
+    parser.set_defaults(run=demo)
+    commands = parser.add_subparsers(title="commands (default: demo)")
+    for command in demo, warmup, info:
+        commands.add_parser(command.__name__, help=command.__doc__).set_defaults(run=command)
+    parser.parse_args().run()
+
+
+if __name__ == "__main__":
+    main()

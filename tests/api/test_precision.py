@@ -1,0 +1,84 @@
+"""Offsets, scales and sizes at which float arithmetic loses clusters."""
+
+import numpy as np
+import pytest
+
+from fleetmeans import BisectingKMeans, KMeans
+from tests import naive
+from tests.samples import ESTIMATORS, FORMS, blobs, noise
+
+
+def fit(estimator, X):
+    return estimator(5, init="k-means++", n_init=2, random_state=0).fit(X)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_float32_coordinates(estimator):
+    X = (noise(5000, 2) * 0.02 + (48.85, 2.35)).astype(np.float32)
+    model = estimator(20, random_state=0).fit(X)
+    assert np.array_equal(model.predict(X), model.labels_)
+    if estimator is not BisectingKMeans:
+        naive.assert_nearest(X, model.cluster_centers_, model.labels_)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("d", [4, 40])
+@pytest.mark.parametrize(
+    ("offset", "factor", "dtype"),
+    [
+        (1e5, 1, np.float32),
+        (1.7e9, 1, np.float64),
+        (0, 1e19, np.float32),
+        (0, 1e-25, np.float32),
+        (0, 1e120, np.float64),
+        (0, 1e-120, np.float64),
+    ],
+)
+def test_offsets_and_scales_keep_the_partition(estimator, form, d, offset, factor, dtype):
+    plain = blobs(2000, d)[0]
+    X = (plain * factor + offset).astype(dtype)
+    model = fit(estimator, form(X))
+    assert naive.same_partition(model.labels_, fit(estimator, plain).labels_)
+    costs = naive.costs(X, model.cluster_centers_)
+    np.testing.assert_allclose(model.transform(form(X)), np.sqrt(costs), rtol=1e-6)
+    assert model.score(form(X)) == pytest.approx(-costs.min(axis=1).sum(), rel=1e-9, abs=0)
+    assert model.inertia_ == pytest.approx(2000 * d * factor**2, rel=0.1, abs=0)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_history_is_accurate_under_an_offset(form):
+    X = noise(500, 3) + 1.7e9
+    history = KMeans(4, init=X[:4], max_iter=3).fit(form(X)).history_
+    np.testing.assert_allclose(history["inertia"], naive.lloyd(X, X[:4], 3)[2], rtol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[:2])
+def test_groups_far_apart(estimator):
+    X, truth, centers = blobs(3000, 2, 6, seed=1)
+    away = np.repeat([-1e5, 1e5], 3)[:, None]
+    X = (X + away[truth]).astype(np.float32)
+    model = estimator(6, init=centers + away, random_state=0).fit(X)
+    assert model.inertia_ == pytest.approx(6000, rel=0.05)
+
+
+def test_twenty_million_float32_values():
+    X = np.random.default_rng(0).random((20_000_000, 1), np.float32)
+    X[::20] += 10
+    model = KMeans(2, init=[[0], [10]], n_threads=1).fit(X)
+    np.testing.assert_allclose(model.cluster_centers_[:, 0], [0.5, 10.5], atol=1e-3)
+
+
+@pytest.mark.parametrize("d", [8, 64])
+def test_one_dominant_column(d):
+    X = noise(20_000, d, dtype=np.float32)
+    X[:, 1] *= 1e4
+    model = KMeans(100, random_state=0, max_iter=10).fit(X)
+    naive.assert_nearest(X, model.cluster_centers_, model.labels_)
+    assert model._effort.rechecked < 0.1 * len(X) * 11
+
+
+def test_float32_noise_gives_the_same_bits_on_two_threads():
+    X = noise(20_000, 16, dtype=np.float32)
+    one, two = (KMeans(30, random_state=0, n_threads=n).fit(X) for n in (1, 2))
+    assert np.array_equal(one.cluster_centers_, two.cluster_centers_)

@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import settings
+
+from fleetmeans.engine import threads
+from tests.samples import PATHS
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=150, database=None
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=PATHS)
+def problem(request):
+    """Rows and a k, for each way of assigning."""
+    return PATHS[request.param]()
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Make small work run on all threads, as large work does."""
+    monkeypatch.setattr(threads, "THREAD_WORK", 50.0)

@@ -1,0 +1,84 @@
+"""Input is read in place, and the budget changes the time and nothing else."""
+
+import numpy as np
+import psutil
+import pytest
+from scipy import sparse
+
+from fleetmeans import KMeans
+from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, check_array
+from fleetmeans.engine import memory
+from fleetmeans.engine.pruning import finest_grouping
+from fleetmeans.engine.shard import Shard
+from tests.samples import ESTIMATORS, dataset, noise, text
+
+
+@pytest.mark.parametrize("budget", [0, 100_000, 600_000])
+def test_a_small_budget_gives_the_same_bits(problem, budget, eager_threads):
+    X, k = problem
+    models = [
+        KMeans(k, random_state=0, max_iter=12, max_memory=m, n_threads=3).fit(X)
+        for m in (None, budget)
+    ]
+    assert np.array_equal(*(model.cluster_centers_ for model in models))
+    assert np.array_equal(*(model.labels_ for model in models))
+
+
+@pytest.mark.parametrize(("budget", "span"), [(10**8, 0), (3 * 10**6, 1), (700_000, 4), (0, 32)])
+def test_bounds_coarsen_to_fit_the_budget(budget, span):
+    X = noise(5000, 128)
+    shard = Shard(dataset(X, max_memory=budget), X[:512], "elkan", 9)
+    shard.assign(), shard.assign()
+    scan = shard._assigner._scan
+    assert scan._bounds.span == span
+    assert scan._bounds.lower.nbytes + scan._screen.nbytes <= max(budget, 4 * len(X))
+
+
+def test_groups_cover_all_panels():
+    for panels in range(1, 40):
+        for most in range(50):
+            groups, span = finest_grouping(panels, most, per_center=False)
+            assert (groups - 1) * span < panels <= groups * span
+            assert groups <= max(most, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.uint8, np.int64, bool])
+def test_a_read_only_map_is_not_copied(dtype, tmp_path):
+    np.save(tmp_path / "X.npy", np.ones((1 << 16, 33), dtype))
+    X = np.load(tmp_path / "X.npy", mmap_mode="r")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fleetmeans.engine.dataset.largest_value", lambda *_: 1.0)  # spares a compile
+        assert np.shares_memory(as_dataset(check_array(X, **ARRAY_CHECKS), None, 1).rows.values, X)
+
+
+def test_unsorted_csr_is_not_copied_or_touched():
+    X = text()
+    indices, rows = X.indices.copy(), as_dataset(check_array(X, **ARRAY_CHECKS), None, 1).rows
+    assert np.shares_memory(rows.values, X.data)
+    assert np.shares_memory(rows.terms, X.indices)
+    for estimator in ESTIMATORS:
+        estimator(5, max_iter=2).fit(X).predict(X)
+    assert np.array_equal(X.indices, indices)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_centers_that_cannot_fit_are_refused_with_the_sizes(estimator, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**7)
+    with pytest.raises(MemoryError, match=r"2,000 centers of 1,000 features.* 40 MB, but 10 MB"):
+        estimator(2000).fit(noise(2000, 1000))
+
+
+def test_dense_centers_that_cannot_fit_are_refused():
+    model = KMeans()
+    model.cluster_centers_ = sparse.csr_array((100_000, 1 << 30))
+    with pytest.raises(MemoryError, match="100,000 centers by 1,073,741,824 features"):
+        _ = model.cluster_centers_
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="needs cgroups")
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "CGROUP_LIMITS", [limit := tmp_path / "memory.max"])
+    limit.write_text("max\n")
+    assert memory.available_bytes() > 0
+    limit.write_text("1000\n")
+    assert memory.available_bytes() == 0

@@ -1,0 +1,130 @@
+"""Living in a pipeline: limits, forks, several callers and Ctrl-C."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from fleetmeans import KMeans
+from fleetmeans.engine import threads
+from tests.samples import ESTIMATORS, noise, run_python
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with threadpool_limits(8, "openmp"):
+        yield
+
+
+def test_limits_are_obeyed(many_cores, monkeypatch):
+    assert threads.allowed_threads() == 8
+    with threadpool_limits(1):
+        assert threads.allowed_threads() == 1
+    monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
+    assert threads.allowed_threads() == 5
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 3)  # which is how a container's quota shows
+    assert threads.allowed_threads() == 3
+
+
+def test_a_joblib_worker_gets_its_share():
+    shares = joblib.Parallel(2)(joblib.delayed(threads.allowed_threads)() for _ in range(2))
+    assert max(shares) <= max(1, joblib.cpu_count() // 2)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_one_thread_means_one_kernel_at_a_time(estimator, eager_threads, monkeypatch):
+    run, widths = threads.Team.run, set()
+
+    def counted(*args, **options):
+        widths.add(len(results := run(*args, **options)))
+        return results
+
+    monkeypatch.setattr(threads.Team, "run", counted)
+    monkeypatch.setattr(threads, "CALLER_WORK", 0)
+    with threadpool_limits(1):
+        estimator(5, max_iter=2).fit(X := noise(3000, 3)).predict(X)
+    assert widths == {1}
+    estimator(5, max_iter=2, n_threads=3).fit(X)
+    assert max(widths) == 3
+
+
+def test_several_callers_at_once(eager_threads):
+    X = noise(5000, 30)
+    with ThreadPoolExecutor(4) as pool:
+        models = list(pool.map(lambda _: KMeans(20, random_state=0, n_threads=2).fit(X), range(8)))
+        labels = list(pool.map(models[0].predict, [X] * 8))
+    assert all(
+        np.array_equal(model.cluster_centers_, models[0].cluster_centers_) for model in models
+    )
+    assert all(np.array_equal(some, models[0].labels_) for some in labels)
+
+
+def test_an_error_stops_the_other_threads():
+    started = threading.Barrier(2)
+
+    def work(queue, thread):
+        started.wait()
+        if thread == 0:
+            raise KeyboardInterrupt
+        while queue[1]:
+            pass
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.Team(2).run(work, 100, work=1e6, scratch=lambda thread: (thread,))
+
+
+@posix
+def test_fork_after_a_fit_and_during_a_compile():
+    program = """
+        import os, threading, time, numpy as np
+        from numba.core.compiler_lock import global_compiler_lock
+        from fleetmeans import KMeans
+
+        X = np.random.default_rng(0).normal(size=(30_000, 30))
+        fit = lambda: KMeans(20, random_state=0, max_iter=5, n_threads=2).fit(X)
+        model, holding = fit(), threading.Event()
+        threading.Thread(target=global_compiler_lock(lambda: (holding.set(), time.sleep(0.3)))).start()
+        holding.wait()
+        if os.fork() == 0:
+            model.transform(X)  # not loaded yet, so it needs the compiler's lock
+            os._exit(0 if fit().inertia_ == model.inertia_ else 1)
+        print(os.wait()[1])
+    """
+    assert run_python(program).split() == ["0"]
+
+
+@posix
+def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
+    program = """
+        import os, signal, threading, numpy as np
+        from fleetmeans import KMeans
+        from fleetmeans.engine.threads import Team
+        from fleetmeans_kernels.assign import assign
+
+        X = np.random.default_rng(0).normal(size=(400_000, 30))
+        small = lambda: KMeans(20, random_state=0, max_iter=5).fit(X[:9000]).inertia_
+        before, run, seen = small(), Team.run, []
+
+        def interrupted(team, kernel, *args, **options):
+            if kernel is assign:
+                seen.append(args[5])
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            return run(team, kernel, *args, **options)
+
+        Team.run = interrupted
+        try:
+            KMeans(40_000, init=X[:40_000], n_threads=2).fit(X)
+        except KeyboardInterrupt:
+            Team.run = run
+            print(len(seen), np.count_nonzero(seen[0]) < len(X) / 2, small() == before)
+    """
+    assert run_python(program, env=os.environ).split() == ["1", "True", "True"]

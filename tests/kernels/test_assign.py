@@ -1,0 +1,99 @@
+"""Assignment against the oracle, over shapes at the edges of lanes, tiles and panels."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from fleetmeans.engine import assignment
+from fleetmeans.engine.assignment import Assigner
+from fleetmeans.engine.centers import place
+from fleetmeans.engine.shard import Shard
+from tests import naive
+from tests.samples import dataset, noise, text
+
+EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
+sizes = st.sampled_from(EDGES)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _screen_small_problems():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(assignment, "DIRECT_WORK", 0)
+        patch.setattr(assignment, "GAP_ROWS", 1)
+        yield
+
+
+@given(sizes, sizes, sizes, st.booleans(), st.sampled_from(["lloyd", "elkan"]), st.integers(0, 99))
+def test_exact_ties_go_to_the_lowest_index(n, d, k, is_sparse, algorithm, seed):
+    rng = np.random.default_rng(seed)
+    X, start = (rng.integers(-1, 2, (m, d)) * (rng.random((m, d)) < 3 / d) * 1.0 for m in (n, k))
+    data = dataset(sparse.csr_array(X) if is_sparse else X)
+    assigner, centers = Assigner(data, algorithm, passes=3), place(data, start)
+    for _ in range(3):  # the last pass runs on bounds
+        assert np.array_equal(assigner.assign(centers), naive.costs(X, start).argmin(axis=1))
+
+
+@given(
+    sizes,
+    sizes,
+    sizes,
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([None, 0, 3000]),
+    st.integers(0, 99),
+)
+def test_pruning_never_loses_the_nearest_center(n, d, k, is_sparse, cosine, budget, seed):
+    X = noise(n + k, d, seed) * (noise(n + k, d, seed + 1) > 0) + (np.arange(d) == 0)
+    data = dataset(sparse.csr_array(X) if is_sparse else X, cosine=cosine, max_memory=budget)
+    shard = Shard(data, X[:k], "elkan", 9)
+    for _ in range(8):
+        shard.assign()
+        metric = "cosine" if cosine else "euclidean"
+        naive.assert_nearest(X, shard.centers.export(), shard._assigner.labels, metric)
+        if shard.refill():
+            shard.update_centers()
+
+
+@pytest.mark.parametrize("d", [2, 12, 40, 200])
+@pytest.mark.parametrize("algorithm", ["auto", "elkan"])
+def test_bounds_follow_centers_that_jump(d, algorithm):
+    rng, X = np.random.default_rng(d), noise(2000, d) + 4 * noise(8, d, 1)[np.arange(2000) % 8]
+    data = dataset(X)
+    centers, assigner = place(data, X[:50].copy()), Assigner(data, algorithm, passes=99)
+    for size in [1e-3, 1, 1e-9, 100, 1e-2, 0, 5]:
+        naive.assert_nearest(X, centers.values, assigner.assign(centers))
+        moved = centers.values + size * rng.normal(size=(50, d)) * (rng.random((50, 1)) < 0.2)
+        moved[7] = moved[31]  # twins
+        centers.record_move(((moved - centers.values) ** 2).sum(axis=1))
+        centers.hold(moved)
+    assert 31 not in assigner.assign(centers)
+
+
+@pytest.mark.parametrize("d", [3, 20, 64])
+def test_rows_a_hair_from_the_boundary(d):
+    start = noise(2, d) + 100
+    steps = np.array([sign * 2.0**-bits for bits in range(8, 40) for sign in (1, -1)])
+    X = start.mean(axis=0) + steps[:, None] * (start[1] - start[0])
+    start = np.vstack([start, noise(30, d, 1)])
+    data = dataset(X)
+    assert np.array_equal(Assigner(data).assign(place(data, start)), steps > 0)
+
+
+@pytest.mark.parametrize("d", [4, 64])
+def test_a_screen_that_cannot_separate_gives_way(d):
+    X = noise(40_000, d) + np.where(np.arange(40_000) % 2, 1e5, -1e5)[:, None]
+    assigner = Assigner(data := dataset(X, threads=1))
+    naive.assert_nearest(X, X[:32], assigner.assign(place(data, X[:32])))
+    assert assigner.effort.rechecked < 0.15 * len(X) * 32
+
+
+def test_documents_that_share_no_term_are_not_rechecked_against_all():
+    X = text(2000, 50_000, length=3)
+    assigner = Assigner(data := dataset(X))
+    labels = assigner.assign(place(data, X[:64]))
+    dots = (X @ X[:64].T).toarray()
+    assert (dots.max(axis=1) == 0).sum() > 200
+    np.testing.assert_allclose(dots[np.arange(2000), labels], dots.max(axis=1), atol=1e-15)
+    assert assigner.effort.rechecked < 2 * 2000

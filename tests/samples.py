@@ -1,0 +1,82 @@
+"""Data for the tests."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.threads import Team
+
+ROOT = Path(__file__).parents[1]
+ESTIMATORS = [KMeans, MiniBatchKMeans, BisectingKMeans]
+FORMS = [pytest.param(np.asarray, id="dense"), pytest.param(sparse.csr_array, id="csr")]
+
+
+def blobs(n=600, d=4, k=5, seed=0):
+    """Rows, true labels and true centers: centers from N(0, 10^2), and unit noise."""
+    rng = np.random.default_rng(seed)
+    centers, labels = rng.normal(0, 10, (k, d)), np.arange(n) % k
+    return centers[labels] + rng.normal(size=(n, d)), labels, centers
+
+
+def noise(n, d, seed=0, dtype=np.float64):
+    return np.random.default_rng(seed).normal(size=(n, d)).astype(dtype)
+
+
+def text(n=1500, d=6000, topics=12, length=30, seed=0, dtype=np.float64):
+    """Documents of length one with common and rare terms, in unsorted order."""
+    rng = np.random.default_rng(seed)
+    ranks = np.exp(rng.uniform(0, np.log(d), (n, length))).astype(int)
+    offsets = rng.integers(topics, size=(n, 1)) * 97 * (rng.random((n, length)) < 0.5)
+    rows = np.repeat(np.arange(n), length)
+    X = sparse.csr_array(
+        (rng.random(n * length) + 0.1, (rows, ((ranks + offsets) % d).ravel())), (n, d)
+    )
+    owner = np.repeat(np.arange(n), np.diff(X.indptr))
+    values, order = (
+        X.data / sparse.linalg.norm(X, axis=1)[owner],
+        np.lexsort((rng.random(X.nnz), owner)),
+    )
+    return sparse.csr_array(
+        (values[order].astype(dtype), X.indices[order].astype(np.int32), X.indptr.astype(np.int32)),
+        (n, d),
+    )
+
+
+#: A shape for each way of assigning, as (rows, k).
+PATHS = {
+    "direct": lambda: (noise(1500, 40), 3),
+    "narrow": lambda: (noise(6000, 3), 11),
+    "float": lambda: (noise(6000, 12), 70),
+    "int8": lambda: (noise(3000, 50), 37),
+    "int8-wide": lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 37),
+    "sparse": lambda: (text(d=3000), 37),
+    "sparse-long": lambda: (text(800, 3000, length=90), 20),
+}
+
+
+def dataset(X, weights=None, threads=2, **options):
+    return Dataset(X, weights, Team(threads), **options)
+
+
+def run_python(code, *, timeout=240, **options):
+    """Run a program in a new interpreter, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=timeout, cwd=ROOT, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def shared_data(name):
+    """A file of the data sets beside the project, or a skip."""
+    if not (path := ROOT.parent / "shared" / "data" / name).exists():
+        pytest.skip(f"{name} is not here")
+    return path
