@@ -37,8 +37,8 @@ from fleetmeans_kernels.vector import (
     store,
 )
 
-#: Entries by which the fetch of a line runs ahead.
-AHEAD = 24
+#: Entries by which the fetch of a line, or of a list, runs ahead.
+AHEAD, LISTS_AHEAD = 24, 12
 
 
 class SparseScreen(NamedTuple):
@@ -131,8 +131,18 @@ def _sum_lines(
 
 
 @inlined
+def _prefetch_list(table: TermTable, start: int) -> None:
+    prefetch(table.owner, start - 1 - table.postings)
+    prefetch(table.owner, start + LANES - table.postings)
+    prefetch(table.screen, start)
+    prefetch(table.screen, start + LANES - 1)
+
+
+@inlined
 def _add_postings(screen: SparseScreen, table: TermTable, first: int, last: int) -> None:
     for at in range(first, last):
+        if at + LISTS_AHEAD < last:
+            _prefetch_list(table, get(screen.place, at + LISTS_AHEAD))
         start, value = get(screen.place, at), get(screen.value, at)
         for place in range(start, list_end(table, table.owner, start)):
             j = get(table.owner, place - table.postings)
@@ -157,9 +167,8 @@ def _screen_batch(
                 prefetch(screen.place, at)
                 prefetch(screen.value, at)
         first, rare, end = _packed_row(screen, rows, table, batch, r)
-        for at in range(rare, end):  # they arrive while the common terms are summed
-            prefetch(table.owner, get(screen.place, at) - 1 - table.postings)
-            prefetch(table.screen, get(screen.place, at))
+        for at in range(rare, minimum(rare + LISTS_AHEAD, end)):
+            _prefetch_list(table, get(screen.place, at))
         pairs = range(get(batch.start, r), get(batch.start, r + 1))
         # Two panels at a time hide the latency of the additions. An odd one out is done twice.
         for pair0 in range(pairs.start, pairs.stop, 2):

@@ -1,0 +1,92 @@
+"""Look for shapes at which fleetmeans is slower than scikit-learn, or "auto" chooses badly.
+
+    python -m benchmarks.sweep [--most-work 3e11]
+
+Each shape runs ten iterations from its first rows. One whose n * k * (d + 16) * iterations exceeds
+the limit runs fewer, and is left out if even one iteration does.
+"""
+
+import argparse
+import functools
+import itertools
+import time
+import warnings
+
+import numpy as np
+import sklearn.cluster
+
+import fleetmeans
+from benchmarks.asv_suite.cases import mixture
+
+BASE = {"n": 20_000, "d": 32, "k": 32}
+AXES = {
+    "n": [100, 1000, 200_000, 5_000_000],
+    "d": [1, 3, 12, 24, 128, 4096],
+    "k": [2, 6, 256, 2048, 16_384],
+}
+
+
+def uniform(n, d, dtype):
+    return np.random.default_rng(0).random((n, d), dtype)
+
+
+def repeats(n, d, dtype):
+    return mixture(500, d, dtype)[np.arange(n) % 500]
+
+
+def dominant(n, d, dtype):
+    return mixture(n, d, dtype) * np.where(np.arange(d) == 0, 1e4, 1).astype(dtype)
+
+
+def shapes():
+    changes = [{axis: value} for axis in AXES for value in AXES[axis]]
+    for a, b in itertools.combinations(AXES, 2):
+        changes += [{a: AXES[a][i], b: AXES[b][j]} for i in (0, -1) for j in (0, -1)]
+    for change in changes:
+        yield mixture, *(BASE | change).values()
+    for make, d in itertools.product([uniform, repeats, dominant], [4, 128]):
+        yield make, 100_000, d, 64
+
+
+def seconds(call):
+    """The best of the runs that fit in a third of a second."""
+    times = []
+    while sum(times) < 0.3:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--most-work", type=float, default=3e11)
+    most = parser.parse_args().most_work
+    warnings.simplefilter("ignore")
+    print("data      dtype          n     d      k  steps    seconds  scikit-learn/ours  auto/best")
+    for (make, n, d, k), dtype in itertools.product(shapes(), [np.float32, np.float64]):
+        steps = min(10, int(most / (n * k * (d + 16))))
+        if k > n or n * d > 4e8 or not steps:
+            continue
+        X = make(n, d, dtype)
+        options = {"init": X[:k], "max_iter": steps, "tol": 0}
+        fits = [
+            functools.partial(fleetmeans.KMeans(k, algorithm=name, **options).fit, X)
+            for name in ("auto", "lloyd", "elkan")
+        ]
+        for name in "auto", "lloyd", "elkan":  # compiles what the shape needs
+            fleetmeans.KMeans(k, algorithm=name, **options | {"max_iter": min(steps, 3)}).fit(
+                X[: max(k, 20_000)]
+            )
+        ours, theirs = (
+            list(map(seconds, fits)),
+            seconds(functools.partial(sklearn.cluster.KMeans(k, **options).fit, X)),
+        )
+        line = f"{make.__name__:10}{dtype.__name__}{n:9}{d:6}{k:7}{steps:7}{ours[0]:11.4f}"
+        print(f"{line}{theirs / ours[0]:19.1f}{ours[0] / min(ours):11.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
