@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
@@ -20,3 +21,10 @@ def problem(request):
 def eager_threads(monkeypatch):
     """Make small work run on all threads, as large work does."""
     monkeypatch.setattr(threads, "THREAD_WORK", 50.0)
+
+
+@pytest.fixture(autouse=True)
+def _no_windows():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")

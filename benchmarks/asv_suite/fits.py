@@ -126,7 +126,7 @@ class Options(Call):
 class Startup(Call):
     """A new process that imports and fits, first with an empty cache."""
 
-    PROGRAM = "import fleetmeans, numpy; fleetmeans.KMeans(32).fit(numpy.random.rand(5000, 64))"
+    PROGRAM = "import fleetmeans, numpy; fleetmeans.KMeans(32).fit(numpy.random.rand(5000, 128))"
 
     def start(self, **variables):
         command = [sys.executable, "-c", self.PROGRAM]

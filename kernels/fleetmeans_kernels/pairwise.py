@@ -1,4 +1,4 @@
-"""The distance from every row to every center, accurate in float64 whatever the offset."""
+"""The distance from every row to every center, accurate whatever the offset."""
 
 from typing import Any
 
@@ -7,15 +7,19 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import TILE_ROWS
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, unit
+from fleetmeans_kernels.screen import first_lanes
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
-    LINE,
     QUAD,
+    at_most,
     get,
     get_wide,
     load_line,
     load_quad,
+    lowest_bit,
+    maximum,
     multiply_add,
+    per_line,
     root,
     store,
 )
@@ -29,7 +33,7 @@ def _difference_tile(block: Array, r: int, panels: Array, panel: int) -> tuple[A
     d = block.shape[1]
     sum0 = sum1 = sum2 = sum3 = load_line(panels, 0) * 0
     for f in range(d):
-        centers = load_line(panels, (panel * d + f) * LINE)
+        centers = load_line(panels, (panel * d + f) * per_line(panels))
         gap0, gap1 = centers - get(block, r * d + f), centers - get(block, (r + 1) * d + f)
         gap2, gap3 = centers - get(block, (r + 2) * d + f), centers - get(block, (r + 3) * d + f)
         sum0, sum1 = multiply_add(gap0, gap0, sum0), multiply_add(gap1, gap1, sum1)
@@ -39,11 +43,18 @@ def _difference_tile(block: Array, r: int, panels: Array, panel: int) -> tuple[A
 
 @kernel
 def dense_distances(
-    queue: Array, rows: DenseRows, panels: Array, out: Array, block: Array, results: Array
+    queue: Array,
+    rows: DenseRows,
+    panels: Array,
+    scale: float,
+    out: Array,
+    block: Array,
+    results: Array,
 ) -> None:
-    """Write the distances to centers packed as (panels, d, LINE) float64.
+    """Write the distances to centers that are packed, times `scale`, as (panels, d, cache line).
 
-    `block` (rows, d) and `results` (rows, panels * LINE) are float64 scratch for whole tiles.
+    `block` (rows, d) and `results` (rows, all lanes) are scratch for whole tiles, in the panels' type.
+    The scale is a power of two, so the differences are those of the values as they are stored.
     """
     d, k, width = block.shape[1], out.shape[1], results.shape[1]
     first = last = 0
@@ -54,18 +65,18 @@ def dense_distances(
             return
         count = min(len(block), last - first)
         for r in range(count):
-            row, factor = source(rows, first + r) * d, unit(rows, first + r)
+            row, factor = source(rows, first + r) * d, unit(rows, first + r) * scale
             for f in range(d):
                 store(block, r * d + f, get_wide(rows.values, row + f) * factor)
         for panel in range(len(panels)):
             for r in range(0, count, TILE_ROWS):
-                at = r * width + panel * LINE
+                at = r * width + panel * per_line(panels)
                 for sums in _difference_tile(block, r, panels, panel):
                     store(results, at, root(sums))
                     at += width
         for r in range(count):
             for j in range(k):
-                store(out, (first + r) * k + j, get(results, r * width + j))
+                store(out, (first + r) * k + j, get(results, r * width + j) * (1 / scale))
         first += count
 
 
@@ -73,7 +84,7 @@ def dense_distances(
 def sparse_distances(
     queue: Array, rows: SparseRows, table: TermTable, out: Array, dots: Array
 ) -> None:
-    """Write the distances to a table's centers. `dots` is (stride,) float64 zeros."""
+    """Write the distances to a table's centers. `dots` is (stride,) float64 scratch."""
     k = out.shape[1]
     while True:
         first, last = claim(queue)
@@ -82,6 +93,8 @@ def sparse_distances(
         for i in range(first, last):
             begin, end = entries(rows, i)
             square = 0.0
+            for j in range(table.stride):
+                store(dots, j, 0.0)
             for entry in range(begin, end):
                 term, value = get(rows.terms, entry), get_wide(rows.values, entry) * unit(rows, i)
                 square += value * value
@@ -94,11 +107,15 @@ def sparse_distances(
                     for place in range(start, list_end(table, table.owner, start)):
                         j = get(table.owner, place - table.postings)
                         store(dots, j, get(dots, j) + value * get_wide(table.values, place))
+            for j in range(0, table.stride, QUAD):
+                factors = load_quad(table.factor, j)
+                squares = multiply_add(load_quad(table.square, j), factors * factors, square)
+                estimates = multiply_add(load_quad(dots, j), factors * -2, squares)
+                store(dots, j, root(maximum(estimates, 0)))
+                mask = at_most(estimates, squares * CANCELLED) & first_lanes(maximum(k - j, 0))
+                while mask:
+                    near = j + lowest_bit(mask)
+                    mask &= mask - 1
+                    store(dots, near, root(distance(rows, i, table, near)))
             for j in range(k):
-                factor = get(table.factor, j)
-                squares = square + get(table.square, j) * factor * factor
-                estimate = squares - 2 * factor * get(dots, j)
-                if estimate < CANCELLED * squares:
-                    estimate = distance(rows, i, table, j)
-                store(out, i * k + j, root(estimate))
-                store(dots, j, 0.0)
+                store(out, i * k + j, get(dots, j))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.moves import LEDGER, SQUARE, WEIGHT, book, is_worn, list_moves
+from fleetmeans_kernels.moves import COUNT, LEDGER, SQUARE, WEIGHT, book, is_worn, list_moves
 from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
@@ -124,7 +124,7 @@ def dense_means(
             for chunk in range(chunks):
                 for f in range(d):
                     store(merged, f, get(merged, f) + get(sums.totals, (chunk * k + j) * d + f))
-            members = get(ledger, j * LEDGER + WEIGHT)
+            members = get(ledger, j * LEDGER + WEIGHT) if get(ledger, j * LEDGER + COUNT) else 1.0
             shift = to_mean = to_old = square = 0.0
             for f in range(d):
                 step, anchor = get(merged, f) / members, get_wide(sums.anchors, j * d + f)

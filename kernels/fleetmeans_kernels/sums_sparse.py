@@ -15,13 +15,13 @@ from fleetmeans_kernels.moves import book, list_moves
 from fleetmeans_kernels.rows import AHEAD, SparseRows, entries, prefetch_row, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
-    LINE,
     get,
     get_wide,
     load_like,
     load_quad,
     minimum,
     multiply_add,
+    per_line,
     prefetch,
     rounded_like,
     store,
@@ -216,7 +216,9 @@ def sparse_means(
             report = reports[chunk]
             for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
                 coming = get(table.start, get(terms, minimum(at + 2 * AHEAD, terms.size - 1)))
-                for place in range(coming, coming + minimum(table.stride, 2 * LANES), LINE):
+                for place in range(
+                    coming, coming + minimum(table.stride, 2 * LANES), per_line(sums.totals)
+                ):
                     prefetch(sums.totals, place)
                     prefetch(table.values, place)
                     prefetch(table.screen, place)

@@ -22,8 +22,6 @@ from fleetmeans_kernels.cpu import INT8_DOT, LANES, ROUGH_ROOT_ERROR, RUN
 HALF = np.dtype([("float16", np.uint16)])
 #: Lanes of `load_quad`: one AVX2 register of float64.
 QUAD = 4
-#: Lanes of `load_line`: one cache line of float64.
-LINE = 8
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _F32, _F64 = ir.FloatType(), ir.DoubleType()
@@ -292,10 +290,11 @@ get = _reader(lambda dtype: types.int64 if isinstance(dtype, types.Integer) else
 load = _reader(Vector)
 #: The same for half as many.
 load_half = _reader(lambda dtype: Vector(dtype, LANES // 2))
-#: Read one, `QUAD`, `LINE` or `LANES` elements of any numeric type as float64.
+#: The same for a cache line's worth.
+load_line = _reader(lambda dtype: Vector(dtype, 512 // dtype.bitwidth))
+#: Read one, `QUAD` or `LANES` elements of any numeric type as float64.
 get_wide = _reader(lambda _: types.float64)
 load_quad = _reader(lambda _: Vector(types.float64, QUAD))
-load_line = _reader(lambda _: Vector(types.float64, LINE))
 load_wide = _reader(lambda _: Vector(types.float64))
 
 

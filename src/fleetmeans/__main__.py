@@ -43,7 +43,7 @@ def warmup() -> None:
     start, rng = time.perf_counter(), np.random.default_rng(0)
     for dtype in np.float32, np.float64:
         # One shape for each kernel: direct, narrow, the float tile, the int8 tile and sparse.
-        shapes = (40, 3, 2), (4000, 3, 8), (4000, 16, 64), (4000, 64, 20)
+        shapes = (40, 3, 2), (4000, 3, 8), (4000, 16, 300), (4000, 80, 20)
         cases: list[tuple[Any, int]] = [(rng.random((n, d), dtype), k) for n, d, k in shapes]
         cases.append((sparse.random_array((4000, 500), density=0.02, dtype=dtype).tocsr(), 20))
         for X, k in cases:

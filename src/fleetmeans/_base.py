@@ -1,8 +1,10 @@
 """What the estimators share: their input, their start, and all that follows from the centers."""
 
+import copy
+import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,15 +15,27 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_start, check_clusterable
+from fleetmeans._inputs import (
+    ARRAY_CHECKS,
+    as_dataset,
+    as_start,
+    check_clusterable,
+    checked_csr,
+    is_dask,
+    refuse_dask,
+)
 from fleetmeans._monitor import Monitor
 from fleetmeans._parameters import RULES, Rule, check_parameters
+from fleetmeans._predictor import Predictor
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Centers, as_dense, compress, place
-from fleetmeans.engine.dataset import Dataset, Matrix
+from fleetmeans.engine.centers import Centers, compress, place
+from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, inertia
+from fleetmeans.engine.matrices import Matrix, as_dense
+from fleetmeans.engine.oversampling import ROUNDS, Cover, kmeans_parallel
 from fleetmeans.engine.seeding import kmeans_plusplus
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array
@@ -51,9 +65,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
-        self._centers = (
-            sparse.csr_array(centers) if sparse.issparse(centers) else np.asanyarray(centers)
-        )
+        self._centers = checked_csr(centers) if sparse.issparse(centers) else np.asanyarray(centers)
 
     @property
     def sparse_centers_(self) -> Matrix:
@@ -81,13 +93,17 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _dataset(self, X: Any, sample_weight: Any, *, reset: bool) -> Dataset:
         check_parameters(type(self).__name__, vars(self), self._rules)
-        return as_dataset(
+        refuse_dask(type(self).__name__, X, sample_weight)
+        data = as_dataset(
             validate_data(self, X, reset=reset, **ARRAY_CHECKS),
             sample_weight,
             self.n_threads,
             self.metric,
             self.max_memory,
         )
+        if reset:
+            self._sparse_input = data.sparse
+        return data
 
     def _training_data(self, X: Any, sample_weight: Any) -> Dataset:
         data = self._dataset(X, sample_weight, reset=True)
@@ -117,7 +133,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Return how many starts to try."""
         given = not isinstance(self.init, str) and not callable(self.init)
         if self.n_init == "auto":
-            return 1 if given or self.init == "k-means++" else for_random
+            return 1 if given or self.init in ("k-means++", "k-means||") else for_random
         if given and self.n_init != 1:
             warnings.warn(
                 "Explicit initial center position passed: performing only one init in "
@@ -142,6 +158,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             return as_start(self.init(rows, k, random_state=random_state), data, k)
         if not isinstance(self.init, str):
             return as_start(self.init, data, k)
+        if self.init == "k-means||":
+            advance = monitor.stage("Seeding", ROUNDS + 1) if monitor else lambda: None
+            as_data = functools.partial(Dataset, team=data.team, cosine=data.cosine)
+            return kmeans_parallel(Cover(data), k, random_state, as_data, advance)
         if self.init == "k-means++":
             advance = monitor.stage("Seeding", k) if monitor else lambda: None
             seeding = kmeans_plusplus(data, k, random_state, advance=advance)
@@ -149,18 +169,23 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         weights = np.ones(data.n) if data.weights is None else data.weights
         return data.take(random_state.choice(data.n, k, replace=False, p=weights / weights.sum()))
 
-    def _warn_of_missing_clusters(self) -> None:
-        present = np.zeros(self.n_clusters, bool)
-        for labels in self.labels_[: 64 * self.n_clusters], self.labels_:  # most show early
-            if not present.all():
-                present[labels] = True
-        if not present.all():
+    def _warn_of_missing_clusters(self, sizes: Array | None = None) -> None:
+        if sizes is None:  # most clusters show early
+            sizes = np.bincount(self.labels_[: 64 * self.n_clusters], minlength=self.n_clusters)
+            sizes = sizes if sizes.all() else np.bincount(self.labels_, minlength=self.n_clusters)
+        if not sizes.all():
             warnings.warn(
-                f"Number of distinct clusters ({present.sum()}) found smaller than n_clusters "
-                f"({self.n_clusters}). Possibly due to duplicate points in X.",
+                f"Number of distinct clusters ({np.count_nonzero(sizes)}) found smaller than "
+                f"n_clusters ({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
+
+    def _lazily(self, method: str, X: Any, sample_weight: Any = None) -> Any:
+        from fleetmeans import _dask  # the "dask" extra
+
+        check_is_fitted(self)
+        return _dask.lazily(self, method, X, sample_weight)
 
     def _reported(self, inertia: Any) -> Any:
         """Convert from the engine's squared distances, which are twice 1 - cosine."""
@@ -175,17 +200,75 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return the distances from its rows to the centers."""
-        return all_distances(*self.fit(X, sample_weight=sample_weight)._with_centers(X))
+        return self.fit(X, sample_weight=sample_weight)._transform(X)
+
+    def _transform(self, X: Any) -> Array:
+        return self._lazily("transform", X) if is_dask(X) else all_distances(*self._with_centers(X))
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest center; of equally near ones, the lowest."""
-        return self._label(*self._with_centers(X))
+        return self._lazily("predict", X) if is_dask(X) else self._label(*self._with_centers(X))
 
     def transform(self, X: Any) -> Array:
         """Return the distance from each row to each center, of shape (n_samples, n_clusters)."""
-        return all_distances(*self._with_centers(X))
+        return self._transform(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of X: the weighted sum of squared distances, or of 1 - cosine."""
+        if is_dask(X):
+            return float(self._lazily("score", X, sample_weight).compute())
         data, centers = self._with_centers(X, sample_weight)
         return -self._reported(inertia(data, centers, self._label(data, centers)))
+
+
+class FlatKMeans(BaseKMeans):
+    """An estimator that labels a row by the nearest of all its centers."""
+
+    @classmethod
+    def from_centers(cls, centers: Any, **parameters: Any) -> Self:
+        """Return a model that predicts by a dense or sparse matrix of centers, and fits from them."""
+        checked = check_array(
+            centers,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            copy=True,
+            input_name="centers",
+        )
+        model = cls(**{"n_clusters": checked.shape[0], "init": checked, **parameters})
+        validate_data(model, centers, skip_check_array=True)
+        model.cluster_centers_ = checked.copy()
+        model._sparse_input = sparse.issparse(checked)
+        return model
+
+    def to_sklearn(self) -> Any:
+        """Return a fitted `sklearn.cluster.KMeans` with these centers.
+
+        Under the cosine metric it gives the same labels, but its distances are Euclidean.
+        """
+        import sklearn.cluster  # slow to import
+
+        k, theirs = self.cluster_centers_.shape[0], sklearn.cluster.KMeans()
+        # A token fit sets whatever private state this release of scikit-learn keeps.
+        token = np.arange(k, dtype=np.float64)[:, None]
+        theirs.set_params(n_clusters=k, init=token, n_init=1, max_iter=1).fit(token)
+        shared = {
+            name: value for name, value in self.get_params().items() if name in theirs.get_params()
+        }
+        shared["algorithm"] = "elkan" if shared.get("algorithm") == "elkan" else "lloyd"
+        shared["init"] = (
+            "k-means++" if isinstance(self.init, str) and "||" in self.init else as_dense(self.init)
+        )
+        theirs.set_params(**shared)
+        for name in "labels_", "inertia_", "n_iter_", "feature_names_in_":
+            vars(theirs).pop(name, None)
+            if hasattr(self, name) and not is_dask(getattr(self, name)):
+                setattr(theirs, name, copy.copy(getattr(self, name)))
+        dtype = np.promote_types(self.cluster_centers_.dtype, np.float32)
+        theirs.cluster_centers_ = np.array(self.cluster_centers_, dtype, order="C")
+        theirs.n_features_in_ = self.cluster_centers_.shape[1]
+        return theirs
+
+    def predictor(self) -> Predictor:
+        """Return a frozen, thread-safe callable for serving, ready for rows like those of the fit."""
+        check_is_fitted(self)
+        return Predictor(self, getattr(self, "_sparse_input", sparse.issparse(self._centers)))

@@ -7,13 +7,15 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from fleetmeans._base import BaseKMeans
+from fleetmeans._inputs import is_dask
 from fleetmeans._monitor import FitState, Monitor
 from fleetmeans._parameters import CALLABLE, RULES, Rule, integer, one_of
 from fleetmeans.engine.bisecting import Tree, descend, grow
-from fleetmeans.engine.centers import as_dense, place
-from fleetmeans.engine.dataset import Dataset, stack_rows
+from fleetmeans.engine.centers import place
+from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import inertia
-from fleetmeans.engine.driver import Iteration, Run, Tolerance, best_run, iterate, mean_and_scatter
+from fleetmeans.engine.driver import Iteration, Run, Tolerance, best_run, mean_and_scatter
+from fleetmeans.engine.matrices import as_dense, stack_rows
 from fleetmeans.engine.shard import Shard
 from fleetmeans_kernels.compiler import Array
 
@@ -109,10 +111,7 @@ class BisectingKMeans(BaseKMeans):
                 shard = Shard(
                     part, self._start(part, 2, random_state), self.algorithm, self.max_iter + 1
                 )
-                return monitor.conclude(
-                    iterate(shard, self.max_iter, tolerance, monitor.observer(lambda: None)),
-                    tolerance,
-                )
+                return monitor.run(shard, tolerance, announce=False)
 
             def bisect(part: Dataset) -> Run | None:
                 if monitor.stopped:
@@ -125,7 +124,11 @@ class BisectingKMeans(BaseKMeans):
                 return best
 
             tree, self.labels_ = grow(
-                data, root, k, self.bisecting_strategy == "largest_cluster", bisect
+                data,
+                root.astype(data.dtype),
+                k,
+                self.bisecting_strategy == "largest_cluster",
+                bisect,
             )
         self._centers, self._branches = (
             tree.centers[:k].copy(),
@@ -143,8 +146,10 @@ class BisectingKMeans(BaseKMeans):
     def predict(self, X: Any) -> Array:
         """Return the leaf that each row reaches in the tree of splits."""
         branches = getattr(self, "_branches", None)
-        if branches is None or len(branches.children) != self._n_features_out - 1:
-            return super().predict(X)  # the centers are the user's, and have no tree
+        if is_dask(X) or branches is None or len(branches.children) != self._n_features_out - 1:
+            return super().predict(
+                X
+            )  # for Dask, or for centers that are the user's and have no tree
         data = self._dataset(X, None, reset=False)
         self._check_centers(data)
         leaves = (

@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 
-from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, check_clusterable
+from fleetmeans._inputs import check_clusterable, read_rows
 from fleetmeans._kmeans import KMeans
 from fleetmeans._parameters import check_parameters
 from fleetmeans.engine import seeding
-from fleetmeans.engine.centers import as_dense
+from fleetmeans.engine.matrices import as_dense
 from fleetmeans_kernels.compiler import Array
 
 
@@ -94,9 +94,7 @@ def kmeans_plusplus(
         The rows of X that the centers are.
     """
     check_parameters("kmeans_plusplus", locals())
-    data = as_dataset(
-        check_array(X, input_name="X", **ARRAY_CHECKS), sample_weight, n_threads, metric
-    )
+    data = read_rows("kmeans_plusplus", X, sample_weight, n_threads, metric)
     check_clusterable(data, n_clusters)
     if x_squared_norms is not None and len(x_squared_norms) != data.n:
         raise ValueError(

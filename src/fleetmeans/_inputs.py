@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fleetmeans.engine.dataset import SMALLEST, Dataset, Matrix
+from fleetmeans.engine.dataset import SMALLEST, Dataset
+from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import check_fits
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array
@@ -79,9 +80,14 @@ def check_clusterable(data: Dataset, k: int) -> None:
         )
     places = min(k * data.d, data.n * data.width)  # sparse centers follow the rows' entries
     check_fits(places * CENTER_BYTES, f"{k:,} centers of {data.d:,} features, with their sums,")
-    if 0 < data.largest < SMALLEST:
+    check_range(data.largest)
+
+
+def check_range(largest: float) -> None:
+    """Refuse rows that are too small to tell apart."""
+    if 0 < largest < SMALLEST:
         raise ValueError(
-            f"The largest value in X has size {data.largest:.3g}. Squared distances underflow "
+            f"The largest value in X has size {largest:.3g}. Squared distances underflow "
             f"below {SMALLEST:g}: rescale the data."
         )
 
@@ -101,4 +107,40 @@ def as_start(centers: Any, data: Dataset, k: int) -> Matrix:
         raise ValueError(f"{problem} clusters {k}.")
     if start.shape[1] != data.d:
         raise ValueError(f"{problem} features of the data {data.d}.")
-    return Dataset(start, None, data.team).matrix if sparse.issparse(start) else start
+    return checked_csr(start) if sparse.issparse(start) else start
+
+
+def checked_csr(matrix: Matrix) -> Matrix:
+    """Return a copy of sparse centers that the kernels can trust."""
+    copy = sparse.csr_array(matrix, copy=True)
+    copy.check_format(full_check=True)
+    copy.sum_duplicates()
+    return copy
+
+
+def is_dask(value: Any) -> bool:
+    """Tell whether a value is a Dask collection, without importing Dask."""
+    return hasattr(value, "__dask_graph__")
+
+
+def refuse_dask(owner: str, *values: Any) -> None:
+    """Refuse Dask collections, which NumPy would quietly gather."""
+    if any(map(is_dask, values)):
+        raise ValueError(
+            f"{owner} does not run on Dask collections; only KMeans does, with a Dask array as X. "
+            "Call `.compute()` first if the data fits in memory."
+        )
+
+
+def read_rows(
+    owner: str,
+    X: Any,
+    sample_weight: Any = None,
+    n_threads: int | None = None,
+    metric: str = "euclidean",
+) -> Dataset:
+    """Return the dataset for the X of a function."""
+    refuse_dask(owner, X, sample_weight)
+    return as_dataset(
+        check_array(X, input_name="X", **ARRAY_CHECKS), sample_weight, n_threads, metric
+    )

@@ -1,26 +1,33 @@
 """The KMeans estimator."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
+from scipy import sparse
 from sklearn.utils import check_random_state
 
-from fleetmeans._base import BaseKMeans
+from fleetmeans._base import FlatKMeans
+from fleetmeans._inputs import is_dask
 from fleetmeans._monitor import FitState, Monitor
+from fleetmeans._parameters import check_parameters
+from fleetmeans.engine.breathing import breathe
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.driver import Iteration, Run, Tolerance, best_run, iterate, trivial_run
+from fleetmeans.engine.driver import Iteration, Run, Tolerance, best_run, trivial_run
+from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.shard import Shard
+from fleetmeans_kernels.compiler import Array
 
 
-class KMeans(BaseKMeans):
+class KMeans(FlatKMeans):
     """Exact K-Means for dense and sparse rows, with scikit-learn's interface.
 
     Parameters
     ----------
     n_clusters : int, default=8
-    init : "k-means++", "random", matrix of shape (n_clusters, n_features) or callable
+    init : "k-means++", "k-means||", "random", matrix of shape (n_clusters, n_features) or callable
+        "k-means||" takes six passes over X in place of n_clusters: for large k and data on disk.
         A callable is called as `init(X, n_clusters, random_state=...)` and returns such a matrix.
     n_init : int or "auto", default="auto"
         Starts to try. "auto" is ten for "random" and for a callable, else one.
@@ -39,6 +46,9 @@ class KMeans(BaseKMeans):
     metric : "euclidean" or "cosine", default="euclidean"
         With "cosine" (spherical K-Means) centers have length one, and `inertia_`, `score` and
         `transform` use 1 - cosine.
+    refine : bool, default=False
+        After convergence, move centers from where they are least needed to where the error is
+        largest, for as long as that lowers the inertia. Not for Dask arrays.
     n_threads : int, optional
         By default the cores that the process may use, within threadpoolctl's OpenMP limit and
         `OMP_NUM_THREADS`. The result does not depend on it.
@@ -85,6 +95,7 @@ class KMeans(BaseKMeans):
         copy_x: bool = True,
         algorithm: str = "auto",
         metric: str = "euclidean",
+        refine: bool = False,
         n_threads: int | None = None,
         max_memory: int | None = None,
         progress: bool = False,
@@ -100,40 +111,69 @@ class KMeans(BaseKMeans):
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.metric = metric
+        self.refine = refine
         self.n_threads = n_threads
         self.max_memory = max_memory
         self.progress = progress
         self.callback = callback
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X, a dense or sparse matrix. A weight of zero leaves a row out."""
-        data, k = self._training_data(X, sample_weight), int(self.n_clusters)
-        if self.algorithm == "elkan" and k == 1:
+        """Cluster the rows of a dense or sparse matrix, or of a Dask array of such blocks.
+
+        A weight of zero leaves a row out.
+        """
+        check_parameters("KMeans", vars(self))
+        if self.algorithm == "elkan" and self.n_clusters == 1:
             message = (
                 "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
             )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        restarts, tolerance = self._restarts(10), Tolerance(self.tol, data)
-        random_state = check_random_state(self.random_state)
-        with Monitor(self) as monitor:
-            runs = (self._run(data, random_state, tolerance, monitor) for _ in range(restarts))
-            best = best_run(runs, k) if data.members >= k else trivial_run(data, k)
-        self._centers, self.labels_, self._effort = best.centers, best.labels, best.effort
-        self.inertia_ = self._reported(float(best.inertias.sum()) + data.idle_inertia)
-        self.n_iter_ = len(best.history)
-        self.history_ = self._history(Iteration._fields, best.history)
-        self._warn_of_missing_clusters()
+        if is_dask(X):
+            self._warn_of_missing_clusters(self._fit_blocks(X, sample_weight, self._restarts(10)))
+        else:
+            self._fit_rows(self._training_data(X, sample_weight), self._restarts(10))
+            self._warn_of_missing_clusters()
         return self
 
-    def _run(
-        self,
-        data: Dataset,
-        random_state: np.random.RandomState,
-        tolerance: Tolerance,
-        monitor: Monitor,
-    ) -> Run:
-        start = self._start(data, int(self.n_clusters), random_state, monitor)
-        monitor.say("Initialization complete")
-        shard = Shard(data, start, self.algorithm, self.max_iter + 1)
-        observe = monitor.observer(monitor.stage("Iterations", self.max_iter))
-        return monitor.conclude(iterate(shard, self.max_iter, tolerance, observe), tolerance)
+    def _fit_rows(self, data: Dataset, restarts: int) -> None:
+        k, tolerance = int(self.n_clusters), Tolerance(self.tol, data)
+        random_state = check_random_state(self.random_state)
+        with Monitor(self) as monitor:
+
+            def run_from(start: Matrix, announce: bool = True) -> Run:
+                return monitor.run(
+                    Shard(data, start, self.algorithm, self.max_iter + 1), tolerance, announce
+                )
+
+            runs = (run_from(self._start(data, k, random_state, monitor)) for _ in range(restarts))
+            best = best_run(runs, k) if data.members >= k else trivial_run(data, k)
+            if self.refine and not monitor.stopped:
+                monitor.say("Refining")
+                best = breathe(
+                    data, best, functools.partial(run_from, announce=False), random_state
+                )
+        self._keep(best, data.idle_inertia)
+
+    def _fit_blocks(self, X: Any, sample_weight: Any, restarts: int) -> Array:
+        from fleetmeans import _dask  # the "dask" extra
+
+        if self.refine:
+            raise ValueError("refine=True does not run on Dask arrays.")
+        X = _dask.row_blocks(X)
+        with Monitor(self) as monitor:
+            best, idle_inertia, sizes = _dask.fit(
+                self, X, sample_weight, restarts, check_random_state(self.random_state), monitor
+            )
+        self._keep(best, idle_inertia)
+        vars(self).pop("feature_names_in_", None)
+        self.n_features_in_, self._sparse_input = X.shape[1], sparse.issparse(best.centers)
+        self.labels_ = self.predict(X)
+        return sizes
+
+    def _keep(self, best: Run, idle_inertia: float) -> None:
+        self._centers, self.labels_, self._effort = best.centers, best.labels, best.effort
+        self.inertia_ = self._reported(float(best.inertias.sum()) + idle_inertia)
+        self.n_iter_, self.history_ = (
+            len(best.history),
+            self._history(Iteration._fields, best.history),
+        )

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fleetmeans._base import BaseKMeans
+from fleetmeans._base import FlatKMeans
 from fleetmeans._inputs import check_clusterable
 from fleetmeans._monitor import FitState, Monitor
 from fleetmeans.engine.centers import place
-from fleetmeans.engine.dataset import Matrix
 from fleetmeans.engine.distances import inertia
 from fleetmeans.engine.driver import Tolerance, trivial_run
+from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.minibatch import Sampler, Step, Stepper, Tally, batches, label_all
 
 
@@ -32,7 +32,7 @@ class _Plateau:
         self._best = min(self._best, self.value)
 
 
-class MiniBatchKMeans(BaseKMeans):
+class MiniBatchKMeans(FlatKMeans):
     """K-Means by small random batches, with scikit-learn's interface.
 
     Parameters

@@ -7,9 +7,8 @@ from typing import Any, Self
 
 from scipy import sparse
 
-from fleetmeans.engine.centers import as_dense
-from fleetmeans.engine.dataset import Matrix
-from fleetmeans.engine.driver import Observer, Run, Tolerance
+from fleetmeans.engine.driver import Iteration, Run, Shards, Tolerance, iterate
+from fleetmeans.engine.matrices import Matrix, as_dense
 from fleetmeans_kernels.compiler import Array
 
 
@@ -84,21 +83,21 @@ class Monitor:
             )
         return self.stopped
 
-    def observer(self, advance: Callable[[], object]) -> Observer:
-        """Return the driver's observer for one run."""
+    def run(self, shards: Shards, tolerance: Tolerance, announce: bool = True) -> Run:
+        """Iterate from one start, in view of the user. A part of a larger job is not announced."""
+        model, end = self._model, "" if self._model.algorithm == "elkan" else "."
+        if announce:
+            self.say("Initialization complete")
+        advance = self.stage("Iterations", model.max_iter) if announce else lambda: None
 
-        def observe(index: int, iteration: Any, centers: Callable[[], Matrix]) -> bool:
-            inertia = self._model._reported(iteration.inertia)
-            self.say(
-                f"Iteration {index}, inertia {inertia}{'' if self._model.algorithm == 'elkan' else '.'}"
-            )
+        def observe(index: int, iteration: Iteration, centers: Callable[[], Matrix]) -> bool:
+            inertia = model._reported(iteration.inertia)
+            if model.verbose:
+                self.say(f"Iteration {index}, inertia {inertia}{end}")
             advance()
             return self.wants_stop(index, inertia, iteration.shift, centers)
 
-        return observe
-
-    def conclude(self, run: Run, tolerance: Tolerance) -> Run:
-        """Say why a run stopped, and hand it back."""
+        run = iterate(shards, model.max_iter, tolerance, observe)
         start = f"Converged at iteration {len(run.history) - 1}:"
         if run.reason == "labels":
             self.say(f"{start} strict convergence.")

@@ -61,17 +61,21 @@ RULES: dict[str, Rule] = {
     "metric": one_of("euclidean", "cosine"),
     "progress": BOOLEAN,
     "reassignment_ratio": NON_NEGATIVE,
-    "init": one_of("k-means++", "random") | CALLABLE | ARRAY,
+    "init": one_of("k-means++", "k-means||", "random") | CALLABLE | ARRAY,
+    "m": integer(1),
     "max_iter": integer(1),
     "n_clusters": integer(1),
     "n_init": one_of("auto") | integer(1),
     "n_local_trials": integer(1) | NONE,
     "n_terms": integer(1),
+    "n_typical": integer(0),
     "n_threads": integer(1) | NONE,
     "random_state": integer(0)
     | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
     | NONE,
+    "refine": BOOLEAN,
     "return_n_iter": BOOLEAN,
+    "sample_size": integer(1) | NONE,
     "tol": NON_NEGATIVE,
     "verbose": integer(0) | BOOLEAN,
 }

@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._parameters import check_parameters
-from fleetmeans.engine.dataset import Matrix
+from fleetmeans.engine.matrices import Matrix
 from fleetmeans_kernels.compiler import Array
 
 

@@ -10,20 +10,21 @@ from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.ordering import neighbor_order
-from fleetmeans.engine.screens import PACKED_SHARE, Screen, open_screen
+from fleetmeans.engine.screens import INT8_FEATURES, PACKED_SHARE, Screen, open_screen
 from fleetmeans_kernels import assign, assign_direct, assign_narrow
 from fleetmeans_kernels.bounds import Bounds, loosen
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.screen import TINY
 
-#: Lanes run across rows up to this many features and, if bounds are an option, this k * (d + 6).
-NARROW_FEATURES, NARROW_WORK = 24, 1000
+#: Lanes run across rows up to NARROW_FEATURES, if k * (d + 6) is within NARROW_WORK. Where nothing is
+#: pruned anyway, they do so for any k below the int8 screen's features.
+NARROW_FEATURES, NARROW_WORK = 64, 2600
 #: From this many values in a row, a bound for each center costs less than the scans it saves.
 PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 128, 32
 #: The center-to-center test runs with at least this many rows for each center, and at most this
 #: many features. Beyond that, centers are rarely twice as far apart as rows are from them.
-GAP_ROWS, GAP_FEATURES = 64, 32
+GAP_ROWS, GAP_FEATURES = 64, 16
 #: What the threads' scratch and the allocator may take from the budget.
 RESERVE = 0.1
 #: The reference alone is fastest up to this many centers, or this n * k * (d + 16).
@@ -32,7 +33,7 @@ DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
 
 def is_direct(data: Dataset, k: int) -> bool:
     """Tell whether a screen for k centers would cost more than it saves."""
-    return (k <= DIRECT_CENTERS and data.d > NARROW_FEATURES) or data.n * k * (
+    return (k <= DIRECT_CENTERS and data.d >= INT8_FEATURES) or data.n * k * (
         data.width + 16
     ) <= DIRECT_WORK
 
@@ -217,13 +218,13 @@ class Assigner:
         if not data.sparse and self._algorithm != "elkan" and is_direct(data, centers.k):
             return _DirectScan(data, centers, prune)
         narrow = (
-            not data.sparse
-            and not data.needs_precision
-            and data.d <= NARROW_FEATURES
-            and centers.k <= assign_narrow.MAX_CENTERS
+            not (data.sparse or data.needs_precision) and centers.k <= assign_narrow.MAX_CENTERS
         )
-        if narrow and (
-            not prune or (self._algorithm == "auto" and centers.k * (data.d + 6) <= NARROW_WORK)
+        cheap = data.d <= NARROW_FEATURES and centers.k * (data.d + 6) <= NARROW_WORK
+        if (
+            narrow
+            and self._algorithm != "elkan"
+            and (cheap or (not prune and data.d < INT8_FEATURES))
         ):
             return _NarrowScan(data, centers, keep)
         return _PanelScan(data, centers, keep, prune)

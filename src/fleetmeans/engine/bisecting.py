@@ -8,8 +8,9 @@ import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
-from fleetmeans.engine.dataset import Dataset, Matrix, stack_rows
+from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.driver import Run
+from fleetmeans.engine.matrices import Matrix, stack_rows
 from fleetmeans_kernels.compiler import Array
 
 

@@ -8,13 +8,12 @@ from scipy import sparse
 from fleetmeans.engine.dataset import (
     ALL_ONES,
     Dataset,
-    Matrix,
     inverse_lengths,
     kernel_rows,
     largest_value,
-    scale_rows,
     screen_scale,
 )
+from fleetmeans.engine.matrices import Matrix, as_dense, row_squares, scale_rows
 from fleetmeans.engine.memory import aligned_zeros, check_fits, read_only, round_up
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import centers as forms
@@ -71,7 +70,7 @@ class ArrayCenters(Centers):
         return self.values.copy()
 
     def squares(self) -> Array:
-        return np.einsum("jf,jf->j", self.values, self.values, dtype=np.float64)
+        return row_squares(self.values)
 
 
 class TableCenters(Centers):
@@ -189,15 +188,6 @@ def _index_type(count: int) -> type:
 def _csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
     starts = starts.astype(_index_type(max(d, starts[-1])))
     return sparse.csr_array((values, columns, starts), (len(starts) - 1, d))
-
-
-def as_dense(matrix: Matrix) -> Array:
-    """Return a matrix as an array."""
-    if not sparse.issparse(matrix):
-        return matrix
-    k, d = matrix.shape
-    check_fits(k * d * matrix.dtype.itemsize, f"A dense array of {k:,} centers by {d:,} features")
-    return matrix.toarray()
 
 
 def compress(dense: Array, team: Team) -> Matrix:

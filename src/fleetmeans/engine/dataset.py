@@ -3,11 +3,11 @@
 import copy
 import functools
 import math
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fleetmeans.engine.matrices import Matrix, scale_rows
 from fleetmeans.engine.memory import LEAST_BUDGET, UNCHECKED, available_bytes, read_only
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import distance, survey, table
@@ -15,16 +15,13 @@ from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.vector import HALF
 
-#: A dense array or a CSR matrix.
-Matrix = Any
-
 #: Squared distances between values in this range neither overflow nor underflow in float64.
 SMALLEST, LARGEST = 1e-130, 1e130
 #: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
 SCALED_BITS = 20
 ORIGIN_SAMPLE = 256
 
-_ALL_ROWS, ALL_ONES = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
+ALL_ROWS, ALL_ONES = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
 
 
 def kernel_rows(matrix: Matrix) -> Rows:
@@ -33,9 +30,9 @@ def kernel_rows(matrix: Matrix) -> Rows:
     if values.dtype in (np.float16, np.bool_):
         values = values.view(HALF if values.dtype == np.float16 else np.uint8)
     if not sparse.issparse(matrix):
-        return DenseRows(values, _ALL_ROWS, ALL_ONES, ALL_ONES)
+        return DenseRows(values, ALL_ROWS, ALL_ONES, ALL_ONES)
     terms, starts = read_only(matrix.indices), read_only(matrix.indptr)
-    return SparseRows(values, terms, starts, _ALL_ROWS, ALL_ONES, ALL_ONES)
+    return SparseRows(values, terms, starts, ALL_ROWS, ALL_ONES, ALL_ONES)
 
 
 def largest_value(values: Array, team: Team, name: str) -> float:
@@ -60,28 +57,6 @@ def inverse_lengths(matrix: Matrix, team: Team) -> Array:
         distance.inverse_lengths, len(out), rows, out, work=rows.values.size / 2 + 5 * len(out)
     )
     return read_only(out)
-
-
-def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
-    """Return a copy in which each row is multiplied by its factor, in the same type."""
-    if not sparse.issparse(matrix):
-        return (matrix * factors[:, None]).astype(matrix.dtype, copy=False)
-    values = (matrix.data * np.repeat(factors, np.diff(matrix.indptr))).astype(
-        matrix.dtype, copy=False
-    )
-    return sparse.csr_array((values, matrix.indices.copy(), matrix.indptr), matrix.shape)
-
-
-def stack_rows(blocks: list[Matrix]) -> Matrix:
-    """Return dense or sparse matrices one below the other."""
-    return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
-
-
-def replace_rows(matrix: Matrix, which: Array, rows: Matrix) -> Matrix:
-    """Return a copy of a matrix with some of its rows replaced."""
-    order = np.arange(matrix.shape[0])
-    order[which] = matrix.shape[0] + np.arange(rows.shape[0])
-    return stack_rows([matrix, rows.astype(matrix.dtype)])[order]
 
 
 def screen_scale(largest: float) -> float:
@@ -198,6 +173,10 @@ class Dataset:
         for known in "origin", "term_counts":
             vars(other).pop(known, None)
         return other
+
+    def unweighted(self) -> "Dataset":
+        """Return the rows with every positive weight set to one."""
+        return self if self.weights is None else self.reweighted(np.sign(self.weights))
 
     def positive(self) -> "Dataset":
         """Return the rows of positive weight."""

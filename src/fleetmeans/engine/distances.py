@@ -1,16 +1,19 @@
 """Distances as results: from each row to its own center, or to all."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.memory import aligned_zeros, check_fits, round_up
+from fleetmeans.engine.memory import CACHE_LINE, aligned_zeros, check_fits, round_up
 from fleetmeans_kernels import distance, pairwise
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import TILE_ROWS
-from fleetmeans_kernels.vector import LINE
 
 BLOCK_ROWS = 4 * TILE_ROWS
+#: Distances in one slab.
+SLAB = 1 << 21
 
 
 def all_distances(data: Dataset, centers: Centers) -> Array:
@@ -31,18 +34,28 @@ def all_distances(data: Dataset, centers: Centers) -> Array:
         )
     else:
         assert isinstance(centers, ArrayCenters)
-        padded = np.zeros((round_up(k, LINE), data.d))
-        padded[:k] = centers.values * centers.form.units[:, None] if data.cosine else centers.values
-        panels = aligned_zeros((len(padded) // LINE, data.d, LINE), np.float64)
-        panels[:] = padded.reshape(-1, LINE, data.d).transpose(0, 2, 1)
+        wide = np.dtype(np.float64) if data.cosine else dtype  # 1 - cosine cancels
+        lanes = CACHE_LINE // wide.itemsize
+        padded = np.zeros((round_up(k, lanes), data.d), wide)
+        padded[:k] = (
+            centers.values
+            * (centers.form.units[:, None] if data.cosine else np.ones(1))
+            * centers.scale
+        )
+        panels = aligned_zeros((len(padded) // lanes, data.d, lanes), wide)
+        panels[:] = padded.reshape(-1, lanes, data.d).transpose(0, 2, 1)
         data.team.run(
             pairwise.dense_distances,
             data.n,
             data.rows,
             panels,
+            centers.scale,
             out,
             work=work,
-            scratch=lambda _: (np.zeros((BLOCK_ROWS, data.d)), np.empty((BLOCK_ROWS, len(padded)))),
+            scratch=lambda _: (
+                np.zeros((BLOCK_ROWS, data.d), wide),
+                np.empty((BLOCK_ROWS, len(padded)), wide),
+            ),
         )
     if data.cosine:
         out *= out
@@ -62,3 +75,11 @@ def own_distances(data: Dataset, centers: Centers, labels: Array) -> Array:
 def inertia(data: Dataset, centers: Centers, labels: Array) -> float:
     """Return the weighted sum of the squared distances from the rows to their centers."""
     return float(data.weighted(own_distances(data, centers, labels)).sum()) + data.idle_inertia
+
+
+def distance_slabs(data: Dataset, centers: Centers) -> Iterator[tuple[Array, Array]]:
+    """Yield `all_distances` for a few rows at a time, with the rows' numbers."""
+    size = max(SLAB // centers.k, 4 * BLOCK_ROWS)
+    for first in range(0, data.n, size):
+        rows = np.arange(first, min(first + size, data.n))
+        yield rows, all_distances(data.select(rows), centers)

@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner, Effort
-from fleetmeans.engine.centers import adopt, place
-from fleetmeans.engine.dataset import Dataset, Matrix
-from fleetmeans.engine.shard import Shard
-from fleetmeans.engine.sums import open_sums
+from fleetmeans.engine.centers import adopt
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.sums import PlainMeans
 from fleetmeans_kernels.compiler import Array
 
 
@@ -26,11 +26,8 @@ class Tolerance:
         """The limit. The variance is unweighted, and of the rows with positive weight."""
         if self._data is None or self._tol == 0:
             return self._tol
-        data = self._data
-        if data.weights is not None:
-            data = data.reweighted((data.weights > 0).astype(np.float64))
-        count = data.n if data.weights is None else data.weights.sum()
-        return float(self._tol * mean_and_scatter(data)[1] / (count * data.d))
+        data = self._data.unweighted()
+        return self._tol * mean_and_scatter(data)[1] / (data.members * data.d)
 
     def covers(self, shift: float) -> bool:
         """Tell whether a shift is within the limit, measuring the variance only if it may be."""
@@ -42,12 +39,8 @@ class Tolerance:
 
 def mean_and_scatter(data: Dataset) -> tuple[Matrix, float]:
     """Return the rows' mean, as one row, and their inertia about it."""
-    anchor = data.take(np.array([0 if data.weights is None else data.weights.argmax()]))
-    centers = place(data, anchor, data.term_counts if data.sparse else None)
-    sums = open_sums(data, centers)
-    sums.follow(np.zeros(data.n, np.int32))
-    scatter = float(sums.update_centers().scatters.sum())
-    return centers.export(), max(scatter, 0.0)
+    mean, scatter = PlainMeans(data, 1).of(np.zeros(data.n, np.int32))
+    return mean, float(scatter[0])
 
 
 Reason = Literal["labels", "tolerance", "max_iter", "observer"]
@@ -77,8 +70,22 @@ class Run(NamedTuple):
 Observer = Callable[[int, Iteration, Callable[[], Matrix]], bool]
 
 
+class Shards(Protocol):
+    """What the driver needs of the rows, wherever they are. `Shard` describes the methods."""
+
+    effort: Effort
+    pairs: int  # rows times centers
+    idle_inertia: float
+
+    def assign(self) -> int: ...
+    def refill(self) -> bool: ...
+    def update_centers(self) -> tuple[float, float]: ...
+    def export(self) -> Matrix: ...
+    def finish(self, relabel: bool) -> tuple[Matrix, Array, Array]: ...
+
+
 def iterate(
-    shard: Shard, max_iter: int, tolerance: Tolerance, observe: Observer | None = None
+    shard: Shards, max_iter: int, tolerance: Tolerance, observe: Observer | None = None
 ) -> Run:
     """Alternate assignment and update until the labels or the centers settle."""
     history: list[Iteration] = []
@@ -86,12 +93,10 @@ def iterate(
     for index in range(max_iter):
         screened = shard.effort.screened
         moved = shard.assign()
-        shift, inertia = (
-            shard.update_centers() if shard.refill() else (0.0, shard.data.idle_inertia)
-        )
-        skipped = 1 - (shard.effort.screened - screened) / (shard.data.n * shard.centers.k)
+        shift, inertia = shard.update_centers() if shard.refill() else (0.0, shard.idle_inertia)
+        skipped = 1 - (shard.effort.screened - screened) / shard.pairs
         history.append(Iteration(inertia, moved, shift, max(skipped, 0.0)))
-        stop = observe is not None and observe(index, history[-1], shard.centers.export)
+        stop = observe is not None and observe(index, history[-1], shard.export)
         if stop or moved == 0 or tolerance.covers(shift):
             reason = "observer" if stop else "labels" if moved == 0 else "tolerance"
             break
@@ -100,6 +105,8 @@ def iterate(
 
 def same_partition(labels: Array, others: Array, k: int) -> bool:
     """Tell whether two labelings differ at most in the clusters' numbers."""
+    if not len(labels):  # they are on a cluster
+        return False
     renamed = np.zeros(k, others.dtype)
     renamed[labels] = others
     return bool((renamed[labels] == others).all())
@@ -121,9 +128,8 @@ def best_run(runs: Iterable[Run], k: int) -> Run:
 
 
 def trivial_run(data: Dataset, k: int) -> Run:
-    """Return the result for fewer than k rows of positive weight: each is a center, some twice."""
-    assert data.weights is not None
-    centers = data.take(np.resize(np.flatnonzero(data.weights), k))
+    """Return the result for at most k rows of positive weight: each is a center, some twice."""
+    centers = data.positive().take(np.arange(k) % data.members)
     labels = Assigner(data).assign(adopt(data, centers))
     return Run(
         centers,

@@ -7,10 +7,11 @@ import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import TableCenters, place
-from fleetmeans.engine.dataset import Dataset, Matrix, replace_rows
+from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, inertia, own_distances
+from fleetmeans.engine.matrices import Matrix, replace_rows
 from fleetmeans.engine.running_means import RunningMeans
-from fleetmeans.engine.shard import MEAN_ROUNDING
+from fleetmeans.engine.shard import farthest_rows
 from fleetmeans_kernels.compiler import Array
 
 #: Starved centers are looked for after this many rows for each center.
@@ -173,13 +174,8 @@ def label_all(data: Dataset, matrix: Matrix) -> tuple[Matrix, Array, float]:
         empty = np.flatnonzero(np.bincount(labels, data.weights, k) == 0)
         if not len(empty) or attempt == k:
             break
-        distances = own_distances(data, centers, labels) * (
-            1 if data.weights is None else data.weights > 0
-        )
-        far = np.argsort(-distances, kind="stable")[: len(empty)]
-        far = far[
-            distances[far] > MEAN_ROUNDING**2 * centers.squares()[labels[far]] + data.noise**2
-        ]
+        far, distances = farthest_rows(data, centers, labels)
+        far = far[distances > 0][: len(empty)]
         if not len(far):
             break
         matrix = replace_rows(matrix, empty[: len(far)], data.take(far))

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from fleetmeans.engine.centers import ArrayCenters, TableCenters, compress, place
-from fleetmeans.engine.dataset import Dataset, Matrix, replace_rows
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.matrices import Matrix, replace_rows
 from fleetmeans_kernels import minibatch, table
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.sums_dense import NO_DIRECTION

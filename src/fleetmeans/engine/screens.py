@@ -159,7 +159,7 @@ class TableScreen(Screen):
         super().__init__(
             data, np.arange(centers.k), centers.scale, 0, 5 + data.width, MAX_BATCH_ROWS
         )
-        self._noise = self.panels.noise[0]
+        self._noise, self._layout = self.panels.noise[0], centers.form.start
         ends = np.cumsum(data.lengths()) if keep else np.empty(0, np.int64)
         entry_bytes = centers.form.start.itemsize + 4
         kept = int(
@@ -191,6 +191,8 @@ class TableScreen(Screen):
 
     def load(self, centers: Centers, changed: Array) -> None:
         assert isinstance(centers, TableCenters)
+        if centers.form.start is not self._layout:  # the packed places are another table's
+            self._shared.common[:], self._layout = 0, centers.form.start
         squares = centers.squares() * centers.scale**2
         self._shared.factor[: centers.k] = centers.form.factor[: centers.k]
         self.panels.square[: centers.k] = squares

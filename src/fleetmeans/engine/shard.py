@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner, Effort
-from fleetmeans.engine.centers import place
-from fleetmeans.engine.dataset import Dataset, Matrix
+from fleetmeans.engine.centers import Centers, place
+from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.sums import open_sums
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT
@@ -25,6 +26,35 @@ class Loan(NamedTuple):
     inertia: float  # theirs, to the centers of their labels
 
 
+def farthest_rows(data: Dataset, centers: Centers, labels: Array) -> tuple[Array, Array]:
+    """Return the k rows of positive weight that are farthest from their centers, and how far.
+
+    A distance that is only rounding is given as zero.
+    """
+    distances = own_distances(data, centers, labels)
+    noise = MEAN_ROUNDING**2 * centers.squares()[labels] if data.sparse else 0
+    distances[distances <= noise + data.noise**2] = 0
+    if data.weights is not None:
+        distances[data.weights == 0] = -1
+    count = min(centers.k, data.n)
+    far = np.flatnonzero(distances >= max(np.partition(distances, -count)[-count], 0))
+    far = far[np.argsort(-distances[far], kind="stable")[:count]]
+    return far, distances[far]
+
+
+def choose_loans(labels: Array, counts: Array) -> Array:
+    """Return which of the farthest rows, with these labels, go to the empty clusters.
+
+    A cluster's last row is passed over. That happens once for each at most, so k rows are enough.
+    """
+    left, lent = counts.copy(), []
+    for at, label in enumerate(labels):
+        if left[label] > 1:
+            left[label] -= 1
+            lent.append(at)
+    return np.array(lent[: np.count_nonzero(counts == 0)], int)
+
+
 class Shard:
     """One run's state for the rows in this process."""
 
@@ -32,6 +62,7 @@ class Shard:
         self.data, self._algorithm, self._passes = data, algorithm, passes
         self._loan: Loan | None = None
         self.effort = Effort()
+        self.pairs, self.idle_inertia = data.n * start.shape[0], data.idle_inertia
         self._open(start)
 
     def _open(self, start: Matrix) -> None:
@@ -60,23 +91,14 @@ class Shard:
         """
         if np.count_nonzero(self._sums.ledger[:, COUNT]) == self.centers.k:
             return True
-        counts, labels = self._sums.ledger[:, COUNT].copy(), self._assigner.labels
-        distances = own_distances(self.data, self.centers, labels)
-        if self.data.weights is not None:
-            distances[self.data.weights == 0] = -1
-        noise = MEAN_ROUNDING**2 * self.centers.squares()[labels] if self.data.sparse else 0
-        noise += self.data.noise**2
-        if (distances <= noise).all():
+        counts, labels = self._sums.ledger[:, COUNT], self._assigner.labels
+        far, distances = farthest_rows(self.data, self.centers, labels)
+        if not distances.any():
             return False
-        empty, lent = np.flatnonzero(counts == 0), []
-        # At most one row of each other cluster is passed over, so the k farthest are enough.
-        far = np.flatnonzero(distances >= np.partition(distances, -len(counts))[-len(counts)])
-        for row in far[np.argsort(-distances[far], kind="stable")][: len(counts)]:
-            if len(lent) < len(empty) and counts[labels[row]] > 1:
-                counts[labels[row]] -= 1
-                lent.append(row)
-        rows, borrowed = np.array(lent), labels.copy()
-        self._loan = Loan(rows, labels[rows], empty, self.data.weighted(distances)[rows].sum())
+        lent, empty = choose_loans(labels[far], counts), np.flatnonzero(counts == 0)
+        rows, borrowed = far[lent], labels.copy()
+        errors = distances[lent] * (1 if self.data.weights is None else self.data.weights[rows])
+        self._loan = Loan(rows, labels[rows], empty, errors.sum())
         borrowed[rows] = empty
         self._sums.follow(borrowed)
         return True
@@ -92,6 +114,10 @@ class Shard:
         if loan := self._loan:
             total = np.delete(inertias, loan.clusters).sum() + loan.inertia
         return float(np.add.reduce(shifts)), max(float(total), 0.0) + self.data.idle_inertia
+
+    def export(self) -> Matrix:
+        """Return a copy of the centers."""
+        return self.centers.export()
 
     def finish(self, relabel: bool) -> tuple[Matrix, Array, Array]:
         """Return the centers, the labels and each cluster's inertia, assigning once more if asked."""

@@ -1,17 +1,21 @@
 """Each cluster's sum, kept up to date by the rows that move, and the means that follow from it."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
-from fleetmeans.engine.dataset import Dataset, Matrix, replace_rows
+from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters, place
+from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.matrices import Matrix, replace_rows
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans_kernels import sums_dense, sums_sparse
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import (
+    COUNT,
     LEDGER,
     SQUARE,
     WEIGHT,
@@ -68,7 +72,7 @@ class Sums(ABC):
 
     @abstractmethod
     def update_centers(self) -> Update:
-        """Replace the centers with the means. No cluster may be empty."""
+        """Replace the centers with the means. That of an empty cluster means nothing."""
 
 
 class ArraySums(Sums):
@@ -201,7 +205,7 @@ class TableSums(Sums):
         self._averaged = self.ledger.copy()
         weights, reports = self.ledger[:, WEIGHT], centers.new_reports()
         divisors, lost, old = np.ones(form.stride), np.zeros(centers.k, bool), None
-        divisors[: centers.k] = weights
+        divisors[: centers.k] = np.where(self.ledger[:, COUNT] > 0, weights, 1)
         if centers.cosine:
             lengths = self._lengths()
             lost = lengths < NO_DIRECTION * weights
@@ -239,7 +243,7 @@ class TableSums(Sums):
                 kept,
             )
         scatter = squares - weights * centers.squares()
-        if scatter.sum() < self.CANCELLED * squares.sum():
+        if not self.data.cosine and scatter.sum() < self.CANCELLED * squares.sum():
             distances = own_distances(self.data, centers, self.counted)
             scatter = np.bincount(self.counted, self.data.weighted(distances), centers.k)
         return Update(shifts, scatter, scatter + weights * shifts)
@@ -258,3 +262,24 @@ def open_sums(data: Dataset, centers: Centers) -> Sums:
         return TableSums(data, centers)
     assert isinstance(centers, ArrayCenters)
     return ArraySums(data, centers)
+
+
+class PlainMeans:
+    """The clusters' float64 means for labels from elsewhere. Directions are averaged, not rescaled."""
+
+    def __init__(self, data: Dataset, k: int) -> None:
+        plain, heaviest = copy.copy(data), 0 if data.weights is None else data.weights.argmax()
+        plain.cosine = False
+        start = (
+            sparse.csr_array((k, data.d))
+            if data.sparse
+            else data.take(np.full(k, heaviest)).astype(np.float64)
+        )
+        self._centers = place(plain, start, data.term_counts if data.sparse else None)
+        self.sums = open_sums(data, self._centers)
+
+    def of(self, labels: Array) -> tuple[Matrix, Array]:
+        """Return the means, and each cluster's inertia about its own."""
+        self.moved = self.sums.follow(labels)
+        scatters = self.sums.update_centers().scatters
+        return self._centers.export(), np.maximum(scatters, 0)

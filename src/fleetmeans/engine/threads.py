@@ -15,6 +15,7 @@ import numpy as np
 import sklearn  # noqa: F401  (loads the OpenMP runtime whose limit is obeyed)
 from threadpoolctl import ThreadpoolController
 
+from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.tasks import END
 
 # Work is estimated in nanoseconds on one core, within a factor of a few.
@@ -49,6 +50,11 @@ def allowed_threads() -> int:
     if outermost.isdecimal():
         limits.append(int(outermost))
     return int(min([joblib.cpu_count(), *filter(None, limits)]))
+
+
+def whole_queue(items: int) -> Array:
+    """Return a queue from which one thread takes all items at once."""
+    return np.array([0, items, items])
 
 
 class Team:

@@ -1,0 +1,83 @@
+"""Reading clusters as a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans._base import BaseKMeans
+from fleetmeans._inputs import read_rows
+from fleetmeans._parameters import check_parameters
+from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.matrices import as_dense
+from fleetmeans.engine.sums import PlainMeans
+
+COLUMNS = ("cluster", "size", "inertia", "typical_rows")
+
+
+def describe_clusters(
+    model: BaseKMeans,
+    X: Any,
+    *,
+    features: Any = None,
+    feature_names: Sequence[Any] | None = None,
+    sample_weight: Any = None,
+    n_typical: int = 3,
+) -> dict[str, Any]:
+    """Return columns with a row for each cluster, ready for a pandas or Polars data frame.
+
+    They are "cluster", "size" (rows), "inertia", "typical_rows" (the positions in X of the rows nearest
+    to the center, the nearest first), and the mean of each named feature under its name.
+
+    Parameters
+    ----------
+    model : a fitted fleetmeans estimator
+    X : dense or sparse matrix
+        Rows as the model takes them.
+    features : data frame or matrix, optional
+        The same rows' numbers to average, such as those before scaling. By default X.
+    feature_names : sequence, optional
+        A name for each of those columns, or None to leave one out. By default a frame's own names,
+        "x0", "x1", ... for an array, and none for a sparse matrix.
+    sample_weight : array-like, optional
+        Weighs the inertias and the means. A row of weight zero is not counted.
+    n_typical : int, default=3
+    """
+    check_parameters("describe_clusters", {"n_typical": n_typical})
+    data, centers = model._with_centers(X, sample_weight)
+    labels, k = model.predict(X), centers.k
+    source = X if features is None else features
+    table = read_rows(
+        "describe_clusters",
+        source,
+        sample_weight if np.ndim(sample_weight) else None,
+        model.n_threads,
+    )
+    if table.n != data.n:
+        raise ValueError(f"X has {data.n} rows, but features has {table.n}.")
+    rows = np.arange(data.n) if table.weights is None else np.flatnonzero(table.weights)
+    distances = own_distances(data, centers, labels)
+    order = rows[np.lexsort((distances[rows], labels[rows]))]
+    sizes = np.bincount(labels[rows], minlength=k)
+    typical = [members[:n_typical].tolist() for members in np.split(order, np.cumsum(sizes)[:-1])]
+    inertias = np.bincount(labels, data.weighted(distances), k)
+    inertias[0] += data.idle_inertia
+    result = dict(
+        zip(COLUMNS, (np.arange(k), sizes, model._reported(inertias), typical), strict=True)
+    )
+
+    if feature_names is None:
+        numbered = [None if sparse.issparse(source) else f"x{f}" for f in range(table.d)]
+        feature_names = getattr(source, "columns", numbered)
+    if len(names := list(feature_names)) != table.d:
+        raise ValueError(f"There are {table.d} features, but {len(names)} names.")
+    named = [f for f, name in enumerate(names) if name is not None]
+    means = as_dense(PlainMeans(table, k).of(labels)[0][:, named]) if named else np.empty((k, 0))
+    means[sizes == 0] = np.nan
+    for f, column in zip(named, means.T, strict=True):
+        name = str(names[f])
+        while name in result:  # a feature may be called "size"
+            name += "_mean"
+        result[name] = column
+    return result

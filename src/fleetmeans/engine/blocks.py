@@ -1,0 +1,123 @@
+"""One block of distributed rows, on its worker. Every call is safe to repeat, here or elsewhere.
+
+What a block remembers between calls only saves time: any answer follows from its rows and the
+arguments alone, up to the rounding of sums.
+"""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.assignment import Assigner, Effort
+from fleetmeans.engine.centers import Centers, place
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.driver import mean_and_scatter
+from fleetmeans.engine.matrices import Matrix, scale_rows, squared_gaps
+from fleetmeans.engine.oversampling import Cover
+from fleetmeans.engine.shard import farthest_rows
+from fleetmeans.engine.sums import PlainMeans
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.moves import COUNT, WEIGHT
+
+
+class Report(NamedTuple):
+    """One assignment's result for some blocks. Reports merge by adding their fields."""
+
+    sums: Matrix  # float64
+    weights: Array
+    counts: Array
+    inertia: float
+    moved: int  # too high if a block's memory was lost
+    fingerprint: int  # of the labels
+    screened: int
+
+
+class Summary(NamedTuple):
+    """What must be known of a block before a fit."""
+
+    members: int
+    mean: Matrix  # unweighted, of the members
+    scatter: float
+    largest: float
+    idle_inertia: float
+
+
+class Block:
+    """A block's rows with their packed copy, bounds, labels and sums."""
+
+    def __init__(self, data: Dataset, index: int, algorithm: str) -> None:
+        self.data, self._index, self._algorithm = data, index, algorithm
+        self._cover: Cover | None = None
+        self._seen: tuple[Matrix, Centers] | None = None
+        self._means: PlainMeans | None = None
+
+    def summary(self) -> Summary:
+        """Describe the rows."""
+        data = self.data
+        mean, scatter = mean_and_scatter(data.unweighted())
+        return Summary(data.members, mean, scatter, data.largest, data.idle_inertia)
+
+    def _covered(self, rounds: list[Matrix]) -> tuple[Cover, Array]:
+        total = sum(candidates.shape[0] for candidates in rounds)
+        if self._cover is None or self._cover.count > total or not rounds:
+            self._cover, self._weights = Cover(self.data), np.empty(0)
+        for end, candidates in zip(
+            np.cumsum([some.shape[0] for some in rounds]), rounds, strict=True
+        ):
+            if self._cover.count < end:
+                self._weights = self._cover.add(candidates)
+        return self._cover, self._weights
+
+    def draw(self, rounds: list[Matrix], count: int, seed: int) -> tuple[Matrix, Array]:
+        """Return `Cover.draw` after these rounds of candidates."""
+        return self._covered(rounds)[0].draw(count, seed + (self._index << 31))
+
+    def candidate_weights(self, rounds: list[Matrix]) -> Array:
+        """Return the weight that each candidate is nearest to."""
+        return self._covered(rounds)[1]
+
+    def _label(self, matrix: Matrix) -> tuple[Centers, Array]:
+        centers, self._cover = place(self.data, matrix), None
+        if self._seen is None or self._seen[1].scale != centers.scale:
+            self._assigner = Assigner(self.data, self._algorithm, passes=1 << 30)
+        else:
+            centers.travel = self._seen[1].travel
+            centers.record_move(squared_gaps(matrix, self._seen[0]))
+        self._seen, self._assigner.effort = (matrix, centers), Effort()
+        return centers, self._assigner.assign(centers)
+
+    def assign(self, matrix: Matrix) -> Report:
+        """Label the rows by these centers, and sum them."""
+        centers, labels = self._label(matrix)
+        self._means = self._means or PlainMeans(self.data, centers.k)
+        means, scatters = self._means.of(labels)
+        weights, counts = self._means.sums.ledger[:, [WEIGHT, COUNT]].T
+        weights = np.where(counts > 0, weights, 0)
+        inertia = scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix)
+        digest = hashlib.blake2b(
+            labels.data, digest_size=16, key=str(self._index).encode()
+        ).digest()
+        return Report(
+            scale_rows(means, weights),
+            weights,
+            counts,
+            inertia,
+            self._means.moved,
+            int.from_bytes(digest),
+            self._assigner.effort.screened,
+        )
+
+    def farthest(self, matrix: Matrix) -> tuple[Matrix, Array, Array, Array]:
+        """Return the rows farthest from these centers, with distances, labels and weights."""
+        centers, labels = self._label(matrix)
+        rows, distances = farthest_rows(self.data, centers, labels)
+        weights = np.ones(len(rows)) if self.data.weights is None else self.data.weights[rows]
+        return self.data.take(rows).astype(np.float64), distances, labels[rows], weights
+
+    def finish(self, matrix: Matrix) -> Array:
+        """Return each cluster's inertia, and below that its rows."""
+        centers, labels = self._label(matrix)
+        errors = self.data.weighted(own_distances(self.data, centers, labels))
+        return np.array([np.bincount(labels, weights, centers.k) for weights in (errors, None)])

@@ -1,0 +1,78 @@
+"""Labeling a few rows in microseconds: one kernel call, on buffers that are ready."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from fleetmeans.engine import pruning
+from fleetmeans.engine.centers import HEADROOM, place
+from fleetmeans.engine.dataset import LARGEST, Dataset
+from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.memory import read_only
+from fleetmeans.engine.screens import open_screen
+from fleetmeans.engine.threads import Team, whole_queue
+from fleetmeans_kernels import assign, distance, survey
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.rows import Rows
+
+#: The most rows, and for sparse ones the most entries in all, of one request.
+MAX_ROWS, MAX_ENTRIES = 16, 1 << 14
+
+
+class Desk:
+    """Packed centers, and scratch for as many callers as come at once."""
+
+    def __init__(self, centers: Matrix, cosine: bool) -> None:
+        """Take float64 centers in the form, dense or CSR, that the requests will have."""
+        stand_ins = Dataset(centers, None, Team(1), cosine)
+        self._like = stand_ins.select(np.arange(MAX_ROWS) * stand_ins.n // MAX_ROWS)
+        self._like.longest = MAX_ENTRIES if stand_ins.sparse else stand_ins.d
+        self.centers = place(self._like, centers)
+        self._limit = LARGEST if cosine else min(HEADROOM * stand_ins.largest, LARGEST)
+        self._bounds = pruning.new_bounds(0, self.centers.k, pruning.NO_BOUNDS)
+        self._free: list[tuple[Any, ...]] = []
+        self._entry: Callable[..., Any] | None = None
+
+    def _new_seat(self) -> tuple[Any, ...]:
+        screen = open_screen(self._like, self.centers, np.arange(self.centers.k), keep=False)
+        screen.load(self.centers, np.ones(self.centers.k, bool))
+        seen = np.zeros(self._like.d if self._like.sparse else 0, np.int64)
+        return screen.panels, *screen.scratch(0), seen
+
+    def label(self, rows: Rows, count: int) -> Array | None:
+        """Return the labels of float64 rows with int32 indices, or None if they need the full checks."""
+        values = rows.values.reshape(-1)
+        if survey.largest_magnitude(whole_queue(values.size), values) > self._limit:
+            return None
+        try:
+            seat = self._free.pop()
+        except IndexError:
+            seat = self._new_seat()
+        panels, screen, batch, seen = seat
+        if self._like.sparse:
+            if survey.index_faults(whole_queue(count), rows, seen):
+                return None  # and the seat, with its marks, is dropped
+            seen[rows.terms] = 0
+        if self._like.cosine:
+            distance.inverse_lengths(whole_queue(count), rows, units := np.empty(count))
+            rows = rows._replace(units=read_only(units))
+        labels = np.zeros(count, np.int32)
+        args = (
+            whole_queue(count),
+            rows,
+            self.centers.form,
+            panels,
+            self._bounds,
+            labels,
+            math.inf,
+            screen,
+            batch,
+        )
+        if self._entry is None:  # working out the arguments' types takes longer than the kernel
+            self._entry = assign.assign.compile(tuple(map(numba.typeof, args)))
+        self._entry(*args)
+        self._free.append(seat)
+        return labels

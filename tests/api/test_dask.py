@@ -1,0 +1,148 @@
+"""KMeans on a real cluster of processes on the loopback interface."""
+
+import os
+import signal
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from scipy import sparse
+
+import fleetmeans
+from examples import on_dask
+from fleetmeans import KMeans, _dask
+from fleetmeans.engine.blocks import Block
+from tests import naive
+from tests.samples import FORMS, blobs, dataset, noise, text
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def spread(X, rows=400):
+    return da.from_array(
+        sparse.csr_matrix(X) if sparse.issparse(X) else X, (rows, -1), asarray=False
+    )
+
+
+def assert_same_fit(ours, local):
+    assert ours.n_iter_ == local.n_iter_
+    assert np.array_equal(ours.labels_.compute(), local.labels_)
+    np.testing.assert_allclose(ours.cluster_centers_, local.cluster_centers_, atol=1e-12)
+    assert ours.inertia_ == pytest.approx(local.inertia_, rel=1e-12)
+
+
+@pytest.mark.parametrize("X", [noise(1500, 70), text(d=3000)], ids=["dense", "csr"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
+    weights = (
+        np.arange(1500) // 400 * np.random.default_rng(0).random(1500) if weighted else None
+    )  # one block has none
+    options = {"init": naive.means(X, np.arange(1500) % 37, 37), "metric": metric, "tol": 1e-2}
+    ours, local = (
+        KMeans(37, **options).fit(rows, sample_weight=weights) for rows in (spread(X), X)
+    )
+    assert_same_fit(ours, local)
+    assert np.array_equal(ours.history_["moved"], local.history_["moved"])
+    np.testing.assert_allclose(ours.history_["inertia"], local.history_["inertia"])
+    assert ours.history_["skipped"][-1] > 0  # the bounds have stayed on the workers
+    assert isinstance(distances := ours.transform(spread(X)), da.Array)
+    np.testing.assert_allclose(distances.compute(), local.transform(X), atol=1e-7)
+    assert ours.score(spread(X), sample_weight=weights) == pytest.approx(-local.inertia_)
+    assert not any(client.run(lambda: len(_dask._MEMORY)).values())
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_empty_clusters_are_refilled_as_locally(client, form, monkeypatch):
+    monkeypatch.setattr(_dask, "FAN_IN", 2)
+    X, start = form(noise(900, 3)), np.vstack([noise(3, 3), np.full((2, 3), 90)])
+    assert_same_fit(
+        KMeans(5, init=start, max_iter=4).fit(spread(X, 200)),
+        KMeans(5, init=start, max_iter=4).fit(X),
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_seeding_finds_the_blobs(client, form, init):
+    X, truth, _ = blobs(1200, k=3)
+    assert naive.same_partition(
+        KMeans(3, init=init, n_init=4, random_state=0).fit_predict(spread(form(X))).compute(), truth
+    )
+
+
+def test_column_chunks_unknown_sizes_and_empty_blocks(client):
+    X = noise(900, 4)
+    chunked = da.from_array(X, (300, 2))[da.arange(900, chunks=300) >= 350]
+    options = {"init": X[:3], "max_iter": 3}
+    assert_same_fit(KMeans(3, **options).fit(chunked), KMeans(3, **options).fit(X[350:]))
+
+
+def test_a_killed_worker_costs_only_time(client):
+    X = noise(1600, 70)
+
+    def kill_a_worker(state):
+        if state.iteration == 3:
+            os.kill(
+                next(iter(client.run(os.getpid).values())),
+                getattr(signal, "SIGKILL", signal.SIGTERM),
+            )
+
+    assert_same_fit(
+        KMeans(37, init=X[:37], callback=kill_a_worker).fit(spread(X)),
+        KMeans(37, init=X[:37]).fit(X),
+    )
+    client.wait_for_workers(2)
+
+
+def test_the_example(client):
+    assert on_dask.main().tolist() == [12_500] * 8
+
+
+def test_bad_blocks_name_the_cause(client):
+    with pytest.raises(ValueError, match="NaN"):
+        KMeans(2).fit(spread(np.vstack([noise(500, 2), [np.nan, 0]])))
+    with pytest.raises(ValueError, match="n_samples=3"):
+        KMeans(5).fit(spread(noise(3, 2)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        fleetmeans.MiniBatchKMeans(2).fit,
+        fleetmeans.MiniBatchKMeans(2).partial_fit,
+        fleetmeans.BisectingKMeans(2).fit,
+        KMeans(2, refine=True).fit,
+        KMeans(2, init=lambda X, k, random_state: X[:k]).fit,
+        lambda X: fleetmeans.kmeans_plusplus(X, 2),
+        lambda X: fleetmeans.choose_k(X, [2]),
+        lambda X: fleetmeans.silhouette_score(X, np.arange(500) % 2),
+    ],
+)
+def test_what_cannot_run_distributed_says_so(call):
+    with pytest.raises(ValueError, match="Dask"):
+        call(spread(noise(500, 2)))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_block_answers_the_same_whatever_it_remembers(form):
+    X, starts = form(noise(900, 70)), [noise(37, 70, seed) / 4 for seed in range(3)]
+    veteran = Block(dataset(X), 0, "elkan")
+    for start in *starts, starts[2], starts[0] * 1.001, starts[0]:
+        seasoned, fresh = veteran.assign(start), Block(dataset(X), 0, "elkan").assign(start)
+        assert seasoned.fingerprint == fresh.fingerprint
+        np.testing.assert_allclose(naive.dense(seasoned.sums), naive.dense(fresh.sums), atol=1e-12)
