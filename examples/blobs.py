@@ -26,9 +26,7 @@ def main():
         inertias = [
             KMeans(4, init=init, n_init=1, random_state=seed).fit(X).inertia_ for seed in range(30)
         ]
-        print(
-            f"{init}: {sum(inertia > 1.01 * good.inertia_ for inertia in inertias)} of 30 seeds end poorly"
-        )
+        print(f"{init}: {sum(inertia > 1.01 * good.inertia_ for inertia in inertias)} of 30 fail")
         axes[2, 0].plot(sorted(inertias), marker=".", label=init)
     axes[2, 0].set(xlabel="seeds, sorted", ylabel="inertia")
     axes[2, 0].legend()

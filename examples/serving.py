@@ -15,9 +15,7 @@ def main(folder):
 
     assign = fleetmeans.load(Path(folder, "digits.npz")).predictor()
     clusters, distances = assign.nearest(X[:1], 3)
-    print(
-        f"cluster {assign(X[:1])[0]}; the nearest three are {clusters[0]} at {distances[0].round(1)}"
-    )
+    print(f"cluster {assign(X[:1])[0]}; nearest: {clusters[0]} at {distances[0].round(1)}")
     return model.labels_, assign(X)
 
 

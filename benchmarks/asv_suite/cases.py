@@ -14,7 +14,7 @@ STEPS = 15
 
 
 def mixture(n, d, dtype=np.float32, seed=0):
-    """Overlapping clusters with a decaying spectrum, so that pruning helps but does not do it all."""
+    """Overlapping clusters with a decaying spectrum, so that pruning helps only so far."""
     rng = np.random.default_rng(seed)
     rows = rng.standard_normal((n, d), dtype)
     rows += rng.standard_normal((100, d), dtype)[rng.integers(100, size=n)]

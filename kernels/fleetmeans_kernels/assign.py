@@ -107,7 +107,7 @@ def _list_finalists(batch: Batch, r: int, end: int) -> int:
 
 @inlined
 def _recheck(rows: Rows, centers: Centers, panels: Panels, batch: Batch, finalists: int) -> None:
-    """Measure the finalists by the reference distance. Each that beats its row's best replaces it."""
+    """Measure the finalists by the reference distance. One that beats its row's best wins."""
     noise = get(panels.noise, 0)
     for at in range(finalists):
         prefetch_row(rows, get(batch.row, get(batch.holder, minimum(at + AHEAD, finalists - 1))))
@@ -200,8 +200,8 @@ def assign(
 ) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center, and keep its bounds true.
 
-    Returns the pairs screened, the distances rechecked, and whether this thread gave up. It does so,
-    and stops the others, when the screen leaves more than `tolerated` rechecks for each pair.
+    Returns the pairs screened, the distances rechecked, and whether this thread gave up. It does
+    so, and stops the others, when the screen leaves more than `tolerated` rechecks for each pair.
     """
     pairs = rechecks = first = last = taken = waiting = 0
     while not stopped(queue):

@@ -40,7 +40,7 @@ def assign_direct(
     noise: float,
     waiting: Array,
 ) -> int:
-    """Label the rows that are `due` by the clock, and return how many. `waiting` is int64 scratch."""
+    """Label the rows that are `due` by the clock, and count them. `waiting` is int64 scratch."""
     first = last = scanned = 0
     while True:
         if first >= last:

@@ -65,7 +65,7 @@ def _lower_now(bounds: Bounds, i: int, label: int, upper: np.float32, group: int
 def list_unsettled(
     bounds: Bounds, panels: Panels, labels: Array, first: int, last: int, out: Array, at: int
 ) -> int:
-    """Append the rows of a range whose label the bounds do not prove to `out[:at]`; return its end."""
+    """Append the rows whose label the bounds do not prove to `out[:at]`; return its end."""
     if not bounds.known:
         for i in range(first, last):
             store(out, at + i - first, i)

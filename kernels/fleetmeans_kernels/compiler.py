@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function) -> Any:
     """Compile a function that Python calls, on first use, and keep it on disk."""
     dispatcher = njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = KernelCache(f"{function.__module__}.{function.__name__}")

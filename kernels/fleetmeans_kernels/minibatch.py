@@ -1,6 +1,7 @@
-"""The mini-batch update (Sculley, 2010): a center is the running mean of all rows it has been given.
+"""The mini-batch update (Sculley, 2010): a center is the running mean of its rows.
 
-Each value takes its rows in batch order, and belongs to one thread, so no thread count changes a bit.
+Each value takes its rows in batch order, and belongs to one thread, so no thread count changes a
+bit.
 """
 
 from fleetmeans_kernels.centers import TermTable, list_end

@@ -53,8 +53,9 @@ def dense_distances(
 ) -> None:
     """Write the distances to centers that are packed, times `scale`, as (panels, d, cache line).
 
-    `block` (rows, d) and `results` (rows, all lanes) are scratch for whole tiles, in the panels' type.
-    The scale is a power of two, so the differences are those of the values as they are stored.
+    `block` (rows, d) and `results` (rows, all lanes) are scratch for whole tiles, in the panels'
+    type. The scale is a power of two, so the differences are those of the values as they are
+    stored.
     """
     d, k, width = block.shape[1], out.shape[1], results.shape[1]
     first = last = 0

@@ -77,7 +77,7 @@ def screen_batch(
 def drop_ties(
     screen: Any, rows: Rows, centers: Centers, batch: Batch, first: int, last: int
 ) -> int:
-    """Drop from one row's range of finalists any that are known, cheaply, to lose. Return its end."""
+    """Drop from one row's range of finalists any that are known to lose. Return its end."""
     raise NotImplementedError
 
 

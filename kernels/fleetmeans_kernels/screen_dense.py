@@ -70,7 +70,7 @@ def tile(screen: DenseScreen, panels: Panels, batch: Batch, panel: int, at: int)
 def center_vector(
     screen: DenseScreen, values: Array, row: int, factor: float, scale: float
 ) -> None:
-    """Write (row * factor - origin) * scale to `centered`. Only the last step, to float32, rounds much."""
+    """Write (row * factor - origin) * scale to `centered`. The last step rounds to float32."""
     d = screen.origin.size
     whole = d - d % LANES
     for f in range(0, whole, LANES):

@@ -190,7 +190,7 @@ def _screen_batch(
 
 @inlined
 def _mark_shared(screen: SparseScreen, rows: SparseRows, i: int, table: TermTable) -> float:
-    """Fill `shared` for a row. Return the row's own part of the reference distance to the others."""
+    """Fill `shared` for a row. Return the row's part of its distance to the others."""
     for panel in range(screen.shared.size):
         store(screen.shared, panel, 0)
     first, last = entries(rows, i)

@@ -49,7 +49,7 @@ class Wins(NamedTuple):
 
     row: Array  # (blocks, BLOCK) uint16
     closest: Array  # (blocks, BLOCK) float64
-    count: Array  # (blocks,) int64
+    size: Array  # (blocks,) int64
     gain: Array  # (blocks,) float64
 
 
@@ -93,7 +93,7 @@ def try_candidate(
                 store(wins.closest, won, exact)
                 won += exact < closest
             rechecks += listed - base
-            store(wins.count, block, won - base)
+            store(wins.size, block, won - base)
             store(wins.gain, block, gain)
 
 
@@ -105,7 +105,7 @@ def accept(queue: Array, wins: Wins, coverage: Coverage) -> None:
         if begin >= end:
             return
         for block in range(begin, end):
-            base, count = block * BLOCK, get(wins.count, block)
+            base, count = block * BLOCK, get(wins.size, block)
             for at in range(base, base + count):
                 store(coverage.closest, base + get(wins.row, at), get(wins.closest, at))
             if count:

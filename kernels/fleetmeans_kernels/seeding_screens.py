@@ -1,4 +1,4 @@
-"""The screens of k-means++: which rows each of up to `LANES` candidates may win, and for how much."""
+"""The screens of k-means++: which rows each candidate may win, and for how much."""
 
 from typing import Any
 

@@ -89,8 +89,8 @@ def move_sparse(
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    A task is the range of terms from `parts[t]` to `parts[t + 1]`. `moved`, `mine` and `places` are a thread's int64
-    scratch, the last two longer than the longest row.
+    A task is the range of terms from `parts[t]` to `parts[t + 1]`. `moved`, `mine` and `places` are
+    a thread's int64 scratch, the last two longer than the longest row.
     """
     moves = 0
     while True:
@@ -172,7 +172,7 @@ def _set_mean(table: TermTable, place: int, mean: Any, old: Any, report: Array, 
 def _adopt_owners(
     table: TermTable, sums: SparseSums, start: int, report: Array, old: Array
 ) -> None:
-    """Give a list the sums' owners, each with its old value, and report the values that drop out."""
+    """Give a list the sums' owners, each with its old value, and report those that drop out."""
     before, after = list_end(table, table.owner, start), list_end(table, sums.owner, start)
     for place in range(start, before):
         store(old, get(table.owner, place - table.postings), get_wide(table.values, place))
@@ -204,8 +204,8 @@ def sparse_means(
 ) -> None:
     """Replace the table's centers with the sums divided by `weights`, in place.
 
-    A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. Only the
-    clusters from each of `quads` to QUAD further are brought up to date. `old` is a thread's
+    A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. Only
+    the clusters from each of `quads` to QUAD further are brought up to date. `old` is a thread's
     (stride,) zeros.
     """
     while True:

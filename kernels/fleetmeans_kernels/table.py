@@ -36,7 +36,7 @@ def count_terms(queue: Array, rows: SparseRows, counts: Array) -> None:
 
 @kernel
 def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, values: Array) -> None:
-    """Compress a matrix to CSR. With `terms` empty, only count each row's non-zeros into `starts`."""
+    """Compress a matrix to CSR. With `terms` empty, only count the rows' sizes into `starts`."""
     d = dense.shape[1]
     while True:
         first, last = claim(queue)

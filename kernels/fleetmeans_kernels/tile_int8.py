@@ -60,7 +60,8 @@ _SHORT_SUMS = _DOT.sum_bits == 16
 #: A 16-bit lane sums the first two codes of each word, and its neighbor the other two.
 _FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)
 _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
-#: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers float32.
+#: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers
+#: float32.
 _ROUNDED_NORM, _ROUNDED_PAIR = 2.01, 1.01
 
 

@@ -33,7 +33,7 @@ def demo() -> None:
         model = library.KMeans(k, random_state=0)
         seconds.append(min(timeit.repeat(lambda fit=model.fit: fit(X), number=1, repeat=2)))  # type: ignore[misc]
         print(
-            f"{name:13}{seconds[-1]:7.3f} s   inertia {model.inertia_:,.1f}   {model.n_iter_} iterations"
+            f"{name:13}{seconds[-1]:7.3f} s   inertia {model.inertia_:,.1f}   {model.n_iter_} steps"
         )
     print(f"fleetmeans was {seconds[1] / seconds[0]:.1f} times as fast")
 
@@ -51,7 +51,8 @@ def warmup() -> None:
                 for metric in "euclidean", "cosine":
                     model = estimator(k, max_iter=4, metric=metric).fit(X)
                     model.transform(X)
-                    model.sparse_centers_, model.cluster_centers_, model.score(X)  # noqa: B018
+                    model.predictor()
+                    _ = model.cluster_centers_, model.score(X), model.sparse_centers_
     print(f"Ready after {time.perf_counter() - start:.0f} s. The kernels are in {cache.folder()}")
 
 

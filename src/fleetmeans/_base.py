@@ -214,7 +214,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return self._transform(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return minus the inertia of X: the weighted sum of squared distances, or of 1 - cosine."""
+        """Return minus the inertia of X to the nearest centers."""
         if is_dask(X):
             return float(self._lazily("score", X, sample_weight).compute())
         data, centers = self._with_centers(X, sample_weight)
@@ -226,7 +226,7 @@ class FlatKMeans(BaseKMeans):
 
     @classmethod
     def from_centers(cls, centers: Any, **parameters: Any) -> Self:
-        """Return a model that predicts by a dense or sparse matrix of centers, and fits from them."""
+        """Return a model that predicts by these dense or sparse centers, and fits from them."""
         checked = check_array(
             centers,
             accept_sparse="csr",
@@ -269,6 +269,6 @@ class FlatKMeans(BaseKMeans):
         return theirs
 
     def predictor(self) -> Predictor:
-        """Return a frozen, thread-safe callable for serving, ready for rows like those of the fit."""
+        """Return a frozen, thread-safe callable, ready for rows like those of the fit."""
         check_is_fitted(self)
         return Predictor(self, getattr(self, "_sparse_input", sparse.issparse(self._centers)))

@@ -44,7 +44,7 @@ class KSweep:
 
     @property
     def elbow(self) -> int | None:
-        """The k at which the inertia is farthest below the line through its ends, if it is below."""
+        """The k at which the inertia is farthest below the line through its ends, if any."""
         ends = [0, -1]
         below = np.interp(self.ks, self.ks[ends], self.inertias[ends]) - self.inertias
         return int(self.ks[below.argmax()]) if below.max() > 0 else None

@@ -93,7 +93,7 @@ def _row_weights(X: da.Array, sample_weight: Any) -> da.Array:
 
 
 class _Blocks:
-    """The blocks of one fit, held by the workers. As a context manager, it frees them at the end."""
+    """The blocks of one fit, held by the workers. As a context manager, it frees them."""
 
     def __init__(self, model: Any, X: da.Array, sample_weight: Any) -> None:
         try:

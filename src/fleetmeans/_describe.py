@@ -27,8 +27,8 @@ def describe_clusters(
 ) -> dict[str, Any]:
     """Return columns with a row for each cluster, ready for a pandas or Polars data frame.
 
-    They are "cluster", "size" (rows), "inertia", "typical_rows" (the positions in X of the rows nearest
-    to the center, the nearest first), and the mean of each named feature under its name.
+    They are "cluster", "size" (rows), "inertia", "typical_rows" (the positions in X of the rows
+    nearest to the center, the nearest first), and the mean of each named feature under its name.
 
     Parameters
     ----------

@@ -165,7 +165,7 @@ class KMeans(FlatKMeans):
                 self, X, sample_weight, restarts, check_random_state(self.random_state), monitor
             )
         self._keep(best, idle_inertia)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_, self._sparse_input = X.shape[1], sparse.issparse(best.centers)
         self.labels_ = self.predict(X)
         return sizes

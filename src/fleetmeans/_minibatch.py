@@ -69,6 +69,8 @@ class MiniBatchKMeans(FlatKMeans):
         "reassigned".
     """
 
+    _tally: Tally
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -124,7 +126,7 @@ class MiniBatchKMeans(FlatKMeans):
             self._centers, self.labels_, total = label_all(data, self._centers)
             self._warn_of_missing_clusters()
         else:
-            vars(self).pop("labels_", None)
+            self.__dict__.pop("labels_", None)
             total = (
                 estimate * (data.n if data.weights is None else data.weights.sum())
                 + data.idle_inertia

@@ -88,5 +88,5 @@ def check_parameters(
     for name, value in values.items():
         if name in rules and not rules[name].passes(value):
             raise ValueError(
-                f"The {name!r} parameter of {owner} must be {rules[name].text}. Got {value!r} instead."
+                f"The {name!r} parameter of {owner} must be {rules[name].text}. Got {value!r}."
             )

@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 
 
 class Predictor:
-    """Rows in, the labels of `predict` out. Made by `model.predictor()`, and safe to share by threads.
+    """Rows in, the labels of `predict` out. Made by `model.predictor()`; thread-safe.
 
-    Later changes to the model do not reach it. A NumPy array or a CSR matrix of up to 16 rows takes a
-    short path; anything else takes that of `predict`.
+    Later changes to the model do not reach it. A NumPy array or a CSR matrix of up to 16 rows takes
+    a short path; anything else takes that of `predict`.
     """
 
     def __init__(self, model: "BaseKMeans", sparse_input: bool) -> None:
         self._model, self._sparse_input = copy.copy(model), sparse_input
-        vars(self._model).pop("labels_", None)
+        self._model.__dict__.pop("labels_", None)
         self._model._centers = model.sparse_centers_ if sparse_input else model._centers.copy()
         self._d: int = model._centers.shape[1]
         self._desks: dict[bool, Desk] = {}
@@ -81,7 +81,7 @@ class Predictor:
         return self._model.predict(X)
 
     def nearest(self, X: Any, m: int) -> tuple[Array, Array]:
-        """Return each row's m nearest centers, the nearest first, and the distances as in `transform`."""
+        """Return each row's m nearest centers in order, and the distances as in `transform`."""
         check_parameters("nearest", {"m": m})
         data, k = self._model._dataset(X, None, reset=False), self._model._centers.shape[0]
         if m > k:

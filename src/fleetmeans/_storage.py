@@ -103,8 +103,8 @@ def _decode(value: Any, arrays: Any) -> Any:
 def save(model: BaseKMeans, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to a file, whole or not at all.
 
-    Functions cannot be stored: a `callback` is left out, and a callable `init` with a warning. So are
-    the lazy `labels_` of a fit on Dask.
+    Functions cannot be stored: a `callback` is left out, and a callable `init` with a warning. So
+    are the lazy `labels_` of a fit on Dask.
     """
     if _ESTIMATORS.get(type(model).__name__) is not type(model):
         raise ValueError(
@@ -178,5 +178,5 @@ def load(path: str | os.PathLike[str]) -> BaseKMeans:
                 f"{path} is not a fleetmeans model, or is cut or damaged: {error}"
             ) from error
     raise ValueError(
-        f"{path} has format version {header['version']}, and this fleetmeans reads up to {VERSION}. Upgrade fleetmeans."
+        f"{path} has format version {header['version']}; this reads {VERSION}. Upgrade fleetmeans."
     )

@@ -22,7 +22,7 @@ def _names(terms: Any, d: int) -> Array:
             f"{type(terms).__name__} has no names for its columns. Pass a list of them."
         )
     elif isinstance(terms, Mapping):
-        terms = sorted(terms, key=terms.get)  # a vectorizer's `vocabulary_`
+        terms = sorted(terms, key=terms.__getitem__)  # a vectorizer's `vocabulary_`
     names = np.asarray(terms, dtype=object)
     if names.shape != (d,):
         raise ValueError(f"The centers have {d} features, but there are {names.size} terms.")
@@ -32,9 +32,9 @@ def _names(terms: Any, d: int) -> Array:
 def top_terms(model: Any, terms: Any, n_terms: int = 10) -> list[list[str]]:
     """Return for each cluster the words that set it apart from the corpus, the strongest first.
 
-    A term that has the share p of a center's weight, and the share q of the average center's, scores
-    p * log(p / q): its part in the Kullback-Leibler divergence between the two. Words common to all
-    clusters score about zero, and are left out if they score no more than that.
+    A term that has the share p of a center's weight, and the share q of the average center's,
+    scores p * log(p / q): its part in the Kullback-Leibler divergence between the two. Words common
+    to all clusters score about zero, and are left out if they score no more than that.
 
     Parameters
     ----------
@@ -53,7 +53,7 @@ def top_terms(model: Any, terms: Any, n_terms: int = 10) -> list[list[str]]:
     (k, d), labels = centers.shape, getattr(model, "labels_", None)
     names = _names(terms, d)
     sizes = np.ones(k) if labels is None else np.bincount(labels, minlength=k)[:k] + 1e-9
-    corpus, named, result = sizes @ centers, np.not_equal(names, None), []
+    corpus, named, result = sizes @ centers, np.array([name is not None for name in names]), []
     corpus /= corpus.sum() or 1
     for first, last in itertools.pairwise(centers.indptr):
         columns, shares = centers.indices[first:last], centers.data[first:last]

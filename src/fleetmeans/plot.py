@@ -1,4 +1,4 @@
-"""Pictures of a clustering. Each function draws on the `Axes` it is given, or a new one, and returns it.
+"""Pictures of a clustering. Each function draws on a given or new `Axes`, and returns it.
 
 This module needs the "plot" extra. Names from the user's data are shown as they are, never as math.
 """
@@ -18,6 +18,7 @@ from sklearn.utils.validation import validate_data
 
 from fleetmeans._choose import KSweep
 from fleetmeans._inputs import refuse_dask
+from fleetmeans._monitor import FitState
 from fleetmeans._silhouette import silhouette_samples
 from fleetmeans.engine.matrices import Matrix, as_dense
 from fleetmeans_kernels.compiler import Array
@@ -75,7 +76,8 @@ class _Plane:
 
     def draw(self, ax: Axes, labels: Array, k: int) -> None:
         ax.scatter(
-            *self.points.T,
+            self.points[:, 0],
+            self.points[:, 1],
             c=_colors(labels, k),
             s=float(np.clip(6000 / len(labels), 3, 20)),
             alpha=0.6,
@@ -107,7 +109,8 @@ def clusters(
     plane.draw(ax, _labels(model, plane.rows), k)
     spots = plane.project(centers)
     ax.scatter(
-        *spots.T,
+        spots[:, 0],
+        spots[:, 1],
         c=_colors(np.arange(k), k),
         marker="X",
         s=130 if k <= MOST_NUMBERED else 30,
@@ -133,9 +136,11 @@ def steps(
 ) -> Axes:
     """Run the first iterations of a copy of a `KMeans`, and draw each center's path from its start.
 
-    The rows have the colors that they have after `n_steps`, so 0, 1, 2, ... side by side tell the story.
+    The rows have the colors that they have after `n_steps`, so 0, 1, 2, ... side by side tell the
+    story.
     """
-    ax, model, seen = _axes(ax), clone(model), []
+    ax, model = _axes(ax), clone(model)
+    seen: list[FitState] = []
     data = model._training_data(X, None)
     start = model._start(data, model.n_clusters, check_random_state(model.random_state))
     model.cluster_centers_ = start
@@ -152,7 +157,13 @@ def steps(
     for path in paths:
         ax.plot(*path.T, color="black", marker="o", markersize=3, linewidth=1)
     ax.scatter(
-        *paths[:, -1].T, c=_colors(np.arange(k), k), marker="X", s=130, edgecolors="black", zorder=3
+        paths[:, -1, 0],
+        paths[:, -1, 1],
+        c=_colors(np.arange(k), k),
+        marker="X",
+        s=130,
+        edgecolors="black",
+        zorder=3,
     )
     ax.set_title(f"after iteration {len(seen)}" if seen else "start")
     return ax

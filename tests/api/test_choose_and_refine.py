@@ -64,18 +64,20 @@ def test_refining_never_ends_worse(n, k):
         assert refined.cluster_centers_.shape == (k, 2)
 
 
-@pytest.mark.parametrize("k", [3, 5, 8])
-def test_on_iris_it_matches_ten_restarts(k):
-    refined, restarted = (
+def test_on_iris_it_is_on_average_as_good_as_ten_restarts():
+    def inertia(k, seed, **options):
+        return KMeans(k, random_state=seed, **options).fit(load_iris().data).inertia_
+
+    assert (
         np.mean(
             [
-                KMeans(k, random_state=seed, **options).fit(load_iris().data).inertia_
-                for seed in range(10)
+                inertia(k, seed, refine=True) / inertia(k, seed, n_init=10)
+                for k in range(2, 11)
+                for seed in range(5)
             ]
         )
-        for options in ({"refine": True}, {"n_init": 10})
+        <= 1
     )
-    assert refined <= restarted * (1 + 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,8 @@ def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
     assert np.array_equal(ours.history_["moved"], local.history_["moved"])
     np.testing.assert_allclose(ours.history_["inertia"], local.history_["inertia"])
     assert ours.history_["skipped"][-1] > 0  # the bounds have stayed on the workers
-    assert isinstance(distances := ours.transform(spread(X)), da.Array)
+    distances = ours.transform(spread(X))
+    assert isinstance(distances, da.Array)
     np.testing.assert_allclose(distances.compute(), local.transform(X), atol=1e-7)
     assert ours.score(spread(X), sample_weight=weights) == pytest.approx(-local.inertia_)
     assert not any(client.run(lambda: len(_dask._MEMORY)).values())

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import sklearn.cluster
@@ -52,7 +54,7 @@ def test_the_reported_shift_is_the_true_one(form, metric):
     MiniBatchKMeans(
         6, batch_size=50, max_iter=1, metric=metric, callback=seen.append, random_state=0
     ).fit(form(noise(500, 4)))
-    true = [((b.centers - a.centers) ** 2).sum() for a, b in zip(seen, seen[1:], strict=False)]
+    true = [((b.centers - a.centers) ** 2).sum() for a, b in itertools.pairwise(seen)]
     np.testing.assert_allclose([state.shift for state in seen[1:]], true, rtol=1e-8)
 
 

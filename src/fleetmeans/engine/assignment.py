@@ -17,8 +17,8 @@ from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.screen import TINY
 
-#: Lanes run across rows up to NARROW_FEATURES, if k * (d + 6) is within NARROW_WORK. Where nothing is
-#: pruned anyway, they do so for any k below the int8 screen's features.
+#: Lanes run across rows up to NARROW_FEATURES, if k * (d + 6) is within NARROW_WORK. Where nothing
+#: is pruned anyway, they do so for any k below the int8 screen's features.
 NARROW_FEATURES, NARROW_WORK = 64, 2600
 #: From this many values in a row, a bound for each center costs less than the scans it saves.
 PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 128, 32

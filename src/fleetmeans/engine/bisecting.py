@@ -15,7 +15,7 @@ from fleetmeans_kernels.compiler import Array
 
 
 class Tree(NamedTuple):
-    """A binary tree of k leaves. Nodes below k are the leaves, from left to right; k is the root."""
+    """A binary tree of k leaves. Nodes below k are the leaves, left to right; k is the root."""
 
     children: Array  # (k - 1, 2): of node k, k + 1, ...
     centers: Matrix  # (2 k - 1, d)
@@ -28,10 +28,10 @@ Path = tuple[int, ...]
 def grow(
     data: Dataset, root: Matrix, k: int, by_size: bool, bisect: Callable[[Dataset], Run | None]
 ) -> tuple[Tree, Array]:
-    """Split the leaf with the most inertia, or the most rows, until there are k. Return the labels too.
+    """Split the leaf with the most inertia, or the most rows, until there are k.
 
-    `bisect` returns None to stop the growth. Leaves that cannot be split, for that or because their
-    rows are all the same, get an empty twin at the end.
+    Returns the tree and the labels. `bisect` returns None to stop the growth. Leaves that cannot be
+    split, for that or because their rows are all the same, get an empty twin at the end.
     """
     centers: dict[Path, Matrix] = {(): root}
     leaves: dict[Path, Array] = {(): np.arange(data.n)}

@@ -42,18 +42,19 @@ def _utilities(data: Dataset, run: Run) -> Array:
 
 
 def _breathe_out(data: Dataset, run: Run, k: int) -> Matrix:
-    """Return the k most useful centers. Of two neighbors, each useless beside the other, one stays."""
+    """Return the k most useful centers. Of two that are useless side by side, one stays."""
     as_rows = Dataset(run.centers, None, data.team, data.cosine)
-    count, removed, frozen = as_rows.n, [], set()
-    for j in _utilities(data, run).argsort(kind="stable"):
-        if len(removed) == count - k:
-            break
-        if j not in frozen:
+    count, frozen = as_rows.n, set()
+    removed: list[int] = []
+    # Each removal shields one neighbor, so twice as many candidates are enough.
+    candidates = _utilities(data, run).argsort(kind="stable")[: 2 * (count - k)]
+    for j, gaps in zip(
+        candidates, all_distances(as_rows, place(as_rows, run.centers[candidates])).T, strict=True
+    ):
+        if j not in frozen and len(removed) < count - k:
             removed.append(j)
-            gaps = all_distances(as_rows, place(as_rows, run.centers[[j]]))[:, 0]
             gaps[removed] = np.inf
-            if len(frozen) < k:
-                frozen.add(gaps.argmin())
+            frozen.add(gaps.argmin())
     return run.centers[np.delete(np.arange(count), removed)]
 
 

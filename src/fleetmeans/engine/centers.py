@@ -1,6 +1,7 @@
 """Centers as the engine holds them: one array for dense rows, a term table for sparse ones."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -56,6 +57,8 @@ class Centers(ABC):
 
 class ArrayCenters(Centers):
     """Centers for dense rows."""
+
+    form: forms.DenseCenters
 
     def __init__(self, values: Array, scale: float, data: Dataset) -> None:
         super().__init__(len(values), scale, data)
@@ -181,7 +184,7 @@ def _needs(matrix: Matrix, room: Array | None) -> tuple[Array, Array]:
     return terms, needs[terms]
 
 
-def _index_type(count: int) -> type:
+def _index_type(count: int) -> type[np.integer[Any]]:
     return np.int32 if count < 2**31 else np.int64
 
 

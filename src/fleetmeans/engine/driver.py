@@ -31,9 +31,14 @@ class Tolerance:
 
     def covers(self, shift: float) -> bool:
         """Tell whether a shift is within the limit, measuring the variance only if it may be."""
-        if (data := self._data) is not None and data.weights is None:
-            if shift > self._tol * data.reach**2 * data.width / data.d:
-                return False
+        data = self._data
+        # The variance is at most the mean square.
+        if (
+            data
+            and data.weights is None
+            and shift > self._tol * data.reach**2 * data.width / data.d
+        ):
+            return False
         return shift <= self.value
 
 
@@ -113,7 +118,7 @@ def same_partition(labels: Array, others: Array, k: int) -> bool:
 
 
 def best_run(runs: Iterable[Run], k: int) -> Run:
-    """Return the best of some restarts. A later one wins with a lower inertia and another partition."""
+    """Return the best of some restarts. A later one needs less inertia and a new partition."""
     best = None
     for run in runs:
         if best is None or (

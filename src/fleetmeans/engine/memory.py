@@ -23,7 +23,7 @@ CGROUP_LIMITS = (
 
 
 def available_bytes() -> int:
-    """Return the memory that this process can still take, within its container's and its own limit."""
+    """Return the memory that this process can take, within its container's and its own limit."""
     process = psutil.Process()
     used, room = process.memory_info(), [psutil.virtual_memory().available]
     if sys.platform == "linux":
@@ -39,7 +39,7 @@ def check_fits(nbytes: float, what: str) -> None:
     """Refuse a request that is larger than the memory there is."""
     if nbytes > UNCHECKED and nbytes > (available := available_bytes()):
         raise MemoryError(
-            f"{what} would take {nbytes / 1e6:,.0f} MB, but {available / 1e6:,.0f} MB are available."
+            f"{what} would take {nbytes / 1e6:,.0f} MB, but {available / 1e6:,.0f} MB are free."
         )
 
 
@@ -51,7 +51,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
 
 
 def read_only(array: Array) -> Array:
-    """Return a contiguous view that cannot be written, so that one compiled signature serves all."""
+    """Return a contiguous read-only view, so that one compiled signature serves all."""
     view = np.ascontiguousarray(array if array.flags.aligned else array.copy()).view()
     view.setflags(write=False)
     return view

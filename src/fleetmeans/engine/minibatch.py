@@ -141,7 +141,7 @@ class Sampler:
         )
 
     def sample(self, size: int, least: int) -> Dataset:
-        """Return a weighted sample that stands for the rows, of at `least` that many different ones."""
+        """Return a weighted sample that stands for the rows, with at `least` that many rows."""
         if size < self.data.members:
             rows, counts = np.unique(self.draw(size), return_counts=True)
             if len(rows) >= least:
@@ -166,7 +166,7 @@ def batches(sampler: Sampler, stepper: Stepper, size: int, count: int) -> Iterat
 
 
 def label_all(data: Dataset, matrix: Matrix) -> tuple[Matrix, Array, float]:
-    """Return centers, labels and inertia, after moving any center without rows to a farthest row."""
+    """Return centers, labels and inertia, after moving idle centers to the farthest rows."""
     k = matrix.shape[0]
     for attempt in range(k + 1):
         centers = place(data, matrix.astype(np.float64))

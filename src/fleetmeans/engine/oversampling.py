@@ -1,7 +1,7 @@
 """k-means|| (Bahmani and others, 2012): seeding in a handful of passes instead of k.
 
-Each pass draws many candidates at once, by weighted squared distance to those before. The candidates,
-weighted by the rows that they are nearest to, are then clustered in memory.
+Each pass draws many candidates at once, by weighted squared distance to those before. The
+candidates, weighted by the rows that they are nearest to, then go through k-means++ in memory.
 """
 
 from collections.abc import Callable
@@ -13,16 +13,14 @@ from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
-from fleetmeans.engine.driver import Tolerance, iterate, trivial_run
+from fleetmeans.engine.driver import trivial_run
 from fleetmeans.engine.matrices import Matrix, stack_rows
 from fleetmeans.engine.seeding import kmeans_plusplus
-from fleetmeans.engine.shard import Shard
 from fleetmeans_kernels.compiler import Array
 
 ROUNDS = 5
 #: Candidates in a round: this share of k, plus a number that costs less than the pass itself.
 ROUND_SHARE, ROUND_EXTRA = 0.4, 64
-CANDIDATE_ITERATIONS = 10
 
 
 class Covers(Protocol):
@@ -75,7 +73,7 @@ def kmeans_parallel(
     as_data: Callable[[Matrix, Array], Dataset],
     advance: Callable[[], object],
 ) -> Matrix:
-    """Return k centers. `as_data` makes a dataset of weighted candidates; `advance` follows each pass."""
+    """Return k centers. `as_data` makes a dataset of candidates; `advance` follows a pass."""
     rounds: list[Matrix] = []
     weights = np.empty(0)
     while len(rounds) <= ROUNDS or np.count_nonzero(weights) < k:
@@ -89,7 +87,4 @@ def kmeans_parallel(
     data = as_data(stack_rows(rounds), weights)
     if data.members <= k:
         return trivial_run(data, k).centers
-    start = data.take(np.array(kmeans_plusplus(data, k, random_state).picks))
-    return iterate(
-        Shard(data, start, "auto", CANDIDATE_ITERATIONS), CANDIDATE_ITERATIONS, Tolerance(0)
-    ).centers
+    return data.take(np.array(kmeans_plusplus(data, k, random_state).picks))

@@ -21,7 +21,7 @@ class RunningMeans:
     """
 
     def __init__(self, data: Dataset, matrix: Matrix, masses: Array) -> None:
-        """Make room for the entries of `data`, in which a row stands once for each time it will come."""
+        """Make room for the entries of `data`, which has a row as often as it will come."""
         room = None
         if data.sparse:
             matrix = matrix if sparse.issparse(matrix) else compress(matrix, data.team)

@@ -11,7 +11,7 @@ import numpy as np
 from fleetmeans.engine.centers import Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
-from fleetmeans_kernels import cpu, screen_dense, tile_float, tile_int8  # noqa: F401
+from fleetmeans_kernels import cpu, screen_dense, tile_int8
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
 from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Batch, Panels
@@ -75,7 +75,7 @@ def new_batch(rows: int, panels: int) -> Batch:
 
 
 class Tile:
-    """The choice between the int8 and the float32 tile for dense rows, and the sizes that follow."""
+    """The choice between the int8 and the float32 tile, and the sizes that follow."""
 
     def __init__(self, data: Dataset) -> None:
         fits = INT8_FEATURES <= data.d <= tile_int8.MAX_FEATURES

@@ -78,7 +78,7 @@ class Seeding:
             self._screen
             and self._screen.int8
             and rechecks > OPEN_SHARE * data.n
-            and self._trial.count.sum() < WON_SHARE * rechecks
+            and self._trial.size.sum() < WON_SHARE * rechecks
         ):
             data.needs_precision, self._screen = True, None
         return float(self._trial.gain.sum())

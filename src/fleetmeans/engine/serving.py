@@ -16,7 +16,7 @@ from fleetmeans.engine.screens import open_screen
 from fleetmeans.engine.threads import Team, whole_queue
 from fleetmeans_kernels import assign, distance, survey
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.rows import Rows
+from fleetmeans_kernels.rows import Rows, SparseRows
 
 #: The most rows, and for sparse ones the most entries in all, of one request.
 MAX_ROWS, MAX_ENTRIES = 16, 1 << 14
@@ -43,7 +43,7 @@ class Desk:
         return screen.panels, *screen.scratch(0), seen
 
     def label(self, rows: Rows, count: int) -> Array | None:
-        """Return the labels of float64 rows with int32 indices, or None if they need the full checks."""
+        """Return the labels of float64 rows with int32 indices, or None if they need more care."""
         values = rows.values.reshape(-1)
         if survey.largest_magnitude(whole_queue(values.size), values) > self._limit:
             return None
@@ -52,7 +52,7 @@ class Desk:
         except IndexError:
             seat = self._new_seat()
         panels, screen, batch, seen = seat
-        if self._like.sparse:
+        if isinstance(rows, SparseRows):
             if survey.index_faults(whole_queue(count), rows, seen):
                 return None  # and the seat, with its marks, is dropped
             seen[rows.terms] = 0

@@ -78,11 +78,11 @@ class Shard:
         moved = self._sums.follow(labels)
         if loan := self._loan:
             now = labels[loan.rows]
-            moved += np.count_nonzero(now != loan.labels) - np.count_nonzero(now != loan.clusters)
+            moved += int(np.sum(now != loan.labels) - np.sum(now != loan.clusters))
         if self._earlier is not None:
-            moved = np.count_nonzero(labels != self._earlier)
+            moved = int(np.count_nonzero(labels != self._earlier))
         self._loan = self._earlier = None
-        return int(moved)
+        return moved
 
     def refill(self) -> bool:
         """Lend each empty cluster a row, farthest from its center first, emptying no other.
@@ -104,7 +104,7 @@ class Shard:
         return True
 
     def update_centers(self) -> tuple[float, float]:
-        """Move the centers to the means. Return the summed squared shift, and the inertia before."""
+        """Move the centers to the means. Return the squared shift, and the inertia before."""
         shifts, _, inertias, replacement = self._sums.update_centers()
         if replacement is not None:
             labels = self._assigner.labels
@@ -120,7 +120,7 @@ class Shard:
         return self.centers.export()
 
     def finish(self, relabel: bool) -> tuple[Matrix, Array, Array]:
-        """Return the centers, the labels and each cluster's inertia, assigning once more if asked."""
+        """Return the centers, the labels and each cluster's inertia, relabeling first if asked."""
         labels = self._assigner.assign(self.centers) if relabel else self._assigner.labels
         del self._sums, self._assigner  # makes room for the export
         errors = self.data.weighted(own_distances(self.data, self.centers, labels))

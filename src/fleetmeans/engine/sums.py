@@ -265,7 +265,7 @@ def open_sums(data: Dataset, centers: Centers) -> Sums:
 
 
 class PlainMeans:
-    """The clusters' float64 means for labels from elsewhere. Directions are averaged, not rescaled."""
+    """The clusters' float64 means for labels from elsewhere. A mean of directions stays short."""
 
     def __init__(self, data: Dataset, k: int) -> None:
         plain, heaviest = copy.copy(data), 0 if data.weights is None else data.weights.argmax()

@@ -12,7 +12,6 @@ from typing import Any
 
 import joblib
 import numpy as np
-import sklearn  # noqa: F401  (loads the OpenMP runtime whose limit is obeyed)
 from threadpoolctl import ThreadpoolController
 
 from fleetmeans_kernels.compiler import Array
