@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from examples import blobs, colors, on_disk, patients, serving, text_topics
+from examples import blobs, colors, families, on_disk, patients, serving, text_topics
 from fleetmeans import __main__ as command_line
 from tests import naive
 from tests.samples import shared_data
@@ -62,3 +62,12 @@ def test_command_line(words, expected, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["fleetmeans", *words])
     command_line.main()
     assert expected in capsys.readouterr().out
+
+
+def test_families():
+    agreement, segments = families.main()
+    solved = {pair for pair, score in agreement.items() if score > 0.9}
+    assert {name for shape, name in solved if shape == "blobs"} == {name for _, name in agreement}
+    assert ("stretched", "GaussianMixture") in solved
+    assert {name for shape, name in solved if shape in ("moons", "circles")} == {"DBSCAN"}
+    assert segments["size"].tolist() == [50] * 4

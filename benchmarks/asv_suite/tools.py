@@ -6,10 +6,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import sklearn.cluster
+import sklearn.mixture
 
 import fleetmeans
 
-from .cases import DENSE, SMALL, SPARSE, STEPS, load, steps
+from .cases import DENSE, FLOAT, SMALL, SPARSE, STEPS, best_time, load, steps, unit
 from .fits import Call
 
 
@@ -94,3 +96,30 @@ class Elsewhere(Call):
 
     def time_steps(self, place):
         self.call()
+
+
+class Alternatives(Call):
+    MODELS = {
+        "dbscan": ("DBSCAN", {"eps": 1.5, "min_samples": 10}),
+        "ward": ("AgglomerativeClustering", {"linkage": "ward"}),
+        "single": ("AgglomerativeClustering", {"linkage": "single"}),
+        "average": ("AgglomerativeClustering", {"linkage": "average"}),
+        "mixture": ("GaussianMixture", {"n_components": 8, "random_state": 0}),
+    }
+    params, param_names = list(MODELS), ["model"]
+
+    def fit_call(self, model, library):
+        name, options = self.MODELS[model]
+        return functools.partial(getattr(library, name)(**options).fit, load(FLOAT)[0][:10_000])
+
+    def setup(self, model):
+        self.call = self.fit_call(model, fleetmeans)
+        self.call()
+
+    def time_fit(self, model):
+        self.call()
+
+    @unit("ours / scikit-learn")
+    def track_ratio(self, model):
+        theirs = self.fit_call(model, sklearn.mixture if model == "mixture" else sklearn.cluster)
+        return best_time(self.call) / best_time(theirs, 1)

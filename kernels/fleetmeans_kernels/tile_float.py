@@ -18,6 +18,11 @@ from fleetmeans_kernels.screen_dense import (
 from fleetmeans_kernels.vector import get, load, multiply_add, root, splat, store, total
 
 
+def relative_error(d: int) -> float:
+    """Return the share by which a sum of d squares, and so its root, can be off."""
+    return d * ROUNDING
+
+
 @inlined
 def _rounding_error(screen: FloatScreen) -> float:
     """Return how far `centered` may be from the true vector: one rounding a value, doubled."""

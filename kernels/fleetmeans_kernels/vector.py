@@ -416,6 +416,12 @@ def with_lane(_: Any, vector: Any, lane: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lane_of(_: Any, vector: Any, lane: Any) -> Any:
+    """Return one lane."""
+    return vector.dtype(vector, types.intp), lambda _c, ir_, _s, args: ir_.extract_element(*args)
+
+
+@intrinsic
 def lowest_bit(_: Any, mask: Any) -> Any:
     """Return the index of a mask's lowest set bit."""
     return types.int64(types.int64), lambda _c, ir_, _s, args: ir_.cttz(args[0], cgutils.false_bit)

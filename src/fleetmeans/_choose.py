@@ -70,22 +70,61 @@ class KSweep:
         return plot.sweep(self, ax)
 
 
+@dataclass(frozen=True, eq=False)
+class MixtureSweep:
+    """The result of `choose_k` for Gaussian mixtures. Printed, it is a table.
+
+    Attributes
+    ----------
+    ks, scores : ndarrays
+        In the order of rising k. A lower score is better.
+    criterion : "bic" or "aic"
+    models : dict of int to GaussianMixture
+    """
+
+    ks: Array
+    scores: Array
+    criterion: str
+    models: dict[int, Any] = field(repr=False)
+
+    @property
+    def best_k(self) -> int:
+        """The k with the lowest score."""
+        return int(self.ks[self.scores.argmin()])
+
+    def __repr__(self) -> str:
+        rows = (
+            f"{k:5}{score:14.1f}{'  best' * int(k == self.best_k)}"
+            for k, score in zip(self.ks, self.scores, strict=True)
+        )
+        return "\n".join([f"{'k':>5}{self.criterion.upper():>14}", *rows])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the scores, and return the `Axes`."""
+        from fleetmeans import plot  # the "plot" extra
+
+        return plot.criterion_curve(self, ax)
+
+
 def choose_k(
     X: Any,
     ks: Iterable[int],
     *,
+    criterion: str = "silhouette",
     sample_weight: Any = None,
     sample_size: int | None = 10_000,
     random_state: Any = None,
     **parameters: Any,
-) -> KSweep:
-    """Fit `KMeans` for each k, and measure the inertias and the silhouettes.
+) -> Any:
+    """Fit `KMeans` for each k, and return a `KSweep` of the inertias and the silhouettes.
 
     Parameters
     ----------
     X : dense or sparse matrix
     ks : iterable of int
         One may be among them, for the elbow.
+    criterion : "silhouette", "bic" or "aic"
+        The last two fit `GaussianMixture` instead, and return a `MixtureSweep`.
     sample_weight : array-like, optional
         Weighs the fits. The silhouettes are unweighted, and of the rows with positive weight.
     sample_size : int or None, default=10_000
@@ -93,14 +132,30 @@ def choose_k(
         the same for every k. Under `metric="cosine"` they are always of all rows.
     random_state : int or RandomState, optional
     **parameters
-        For `KMeans`.
+        For the estimator.
     """
     ks = list(ks)
     if not ks:
         raise ValueError("ks is empty.")
     for k in ks:
-        check_parameters("choose_k", {"n_clusters": k, "sample_size": sample_size})
+        check_parameters(
+            "choose_k", {"n_clusters": k, "sample_size": sample_size, "criterion": criterion}
+        )
     ks = sorted(set(map(int, ks)))
+    if criterion != "silhouette":
+        from fleetmeans._mixture import GaussianMixture  # not needed for K-Means
+
+        if sample_weight is not None:
+            raise ValueError("GaussianMixture takes no sample_weight.")
+        mixtures = {
+            k: GaussianMixture(k, random_state=random_state, **parameters).fit(X) for k in ks
+        }
+        return MixtureSweep(
+            np.array(ks),
+            np.array([getattr(one, criterion)(X) for one in mixtures.values()]),
+            criterion,
+            mixtures,
+        )
     template = KMeans(ks[-1], random_state=random_state, **parameters)
     data = template._training_data(X, sample_weight)
     rows = np.arange(data.n) if data.weights is None else np.flatnonzero(data.weights)

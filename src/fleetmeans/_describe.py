@@ -9,6 +9,7 @@ from scipy import sparse
 from fleetmeans._base import BaseKMeans
 from fleetmeans._inputs import read_rows
 from fleetmeans._parameters import check_parameters
+from fleetmeans.engine.centers import place
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import as_dense
 from fleetmeans.engine.sums import PlainMeans
@@ -17,7 +18,7 @@ COLUMNS = ("cluster", "size", "inertia", "typical_rows")
 
 
 def describe_clusters(
-    model: BaseKMeans,
+    model: Any,
     X: Any,
     *,
     features: Any = None,
@@ -33,6 +34,8 @@ def describe_clusters(
     Parameters
     ----------
     model : a fitted fleetmeans estimator
+        Of one without centers, such as `AgglomerativeClustering`, the clusters' means stand in for
+        them, and X must be the rows of the fit. DBSCAN's noise is left out.
     X : dense or sparse matrix
         Rows as the model takes them.
     features : data frame or matrix, optional
@@ -45,14 +48,25 @@ def describe_clusters(
     n_typical : int, default=3
     """
     check_parameters("describe_clusters", {"n_typical": n_typical})
-    data, centers = model._with_centers(X, sample_weight)
-    labels, k = model.predict(X), centers.k
+    if isinstance(model, BaseKMeans):
+        (data, centers), labels = model._with_centers(X, sample_weight), model.predict(X)
+    else:
+        labels = model.predict(X) if hasattr(model, "predict") else model.labels_
+        data = read_rows("describe_clusters", X, sample_weight)
+        if len(labels) != data.n or labels.max() < 0:
+            raise ValueError(
+                f"X has {data.n} rows, and the model has {np.sum(labels >= 0)} in clusters."
+            )
+        data = data.reweighted(data.weighted((labels >= 0).astype(np.float64)))
+        sample_weight, labels = data.weights, np.maximum(labels, 0).astype(np.int32)
+        centers = place(data, PlainMeans(data, labels.max() + 1).of(labels)[0])
+    k, in_units = centers.k, 0.5 if data.cosine else 1
     source = X if features is None else features
     table = read_rows(
         "describe_clusters",
         source,
         sample_weight if np.ndim(sample_weight) else None,
-        model.n_threads,
+        data.team.size,
     )
     if table.n != data.n:
         raise ValueError(f"X has {data.n} rows, but features has {table.n}.")
@@ -63,9 +77,7 @@ def describe_clusters(
     typical = [members[:n_typical].tolist() for members in np.split(order, np.cumsum(sizes)[:-1])]
     inertias = np.bincount(labels, data.weighted(distances), k)
     inertias[0] += data.idle_inertia
-    result = dict(
-        zip(COLUMNS, (np.arange(k), sizes, model._reported(inertias), typical), strict=True)
-    )
+    result = dict(zip(COLUMNS, (np.arange(k), sizes, inertias * in_units, typical), strict=True))
 
     if feature_names is None:
         numbered = [None if sparse.issparse(source) else f"x{f}" for f in range(table.d)]

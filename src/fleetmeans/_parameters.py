@@ -48,6 +48,16 @@ ARRAY = Rule(
     "an array of centers",
 )
 
+#: The names that scikit-learn and SciPy have for each metric.
+SYNONYMS = {
+    "euclidean": "euclidean",
+    "l2": "euclidean",
+    "manhattan": "manhattan",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "cosine": "cosine",
+}
+
 RULES: dict[str, Rule] = {
     "algorithm": one_of("auto", "lloyd", "elkan"),
     "batch_size": integer(1),
@@ -55,6 +65,7 @@ RULES: dict[str, Rule] = {
     "callback": CALLABLE | NONE,
     "compute_labels": BOOLEAN,
     "copy_x": BOOLEAN,
+    "criterion": one_of("silhouette", "bic", "aic"),
     "init_size": integer(1) | NONE,
     "max_memory": integer(0) | NONE,
     "max_no_improvement": integer(0) | NONE,

@@ -10,20 +10,31 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.cluster import hierarchy
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
-from fleetmeans._choose import KSweep
+from fleetmeans._choose import KSweep, MixtureSweep
 from fleetmeans._inputs import refuse_dask
 from fleetmeans._monitor import FitState
 from fleetmeans._silhouette import silhouette_samples
 from fleetmeans.engine.matrices import Matrix, as_dense
 from fleetmeans_kernels.compiler import Array
 
-__all__ = ["clusters", "convergence", "elbow", "silhouette_curve", "silhouettes", "steps", "sweep"]
+__all__ = [
+    "clusters",
+    "convergence",
+    "criterion_curve",
+    "dendrogram",
+    "elbow",
+    "silhouette_curve",
+    "silhouettes",
+    "steps",
+    "sweep",
+]
 
 #: With more clusters than this, their numbers would hide the picture.
 MOST_NUMBERED = 30
@@ -170,7 +181,13 @@ def steps(
 
 
 def _curve(
-    ax: Axes, result: KSweep, values: Array, name: str, chosen: int | None, mark: str, color: str
+    ax: Axes,
+    result: KSweep | MixtureSweep,
+    values: Array,
+    name: str,
+    chosen: int | None,
+    mark: str,
+    color: str,
 ) -> Axes:
     ax.plot(result.ks, values, marker="o", color=color)
     if chosen is not None:
@@ -195,6 +212,13 @@ def silhouette_curve(result: KSweep, ax: Axes | None = None) -> Axes:
     """Draw the mean silhouettes of `choose_k`, and ring the best."""
     name = "silhouette" + (f" ({result.sample_size:,} sampled rows)" if result.sample_size else "")
     return _curve(_axes(ax), result, result.silhouettes, name, result.best_k, "best", "C1")
+
+
+def criterion_curve(result: MixtureSweep, ax: Axes | None = None) -> Axes:
+    """Draw the BIC or AIC of `choose_k`, and ring the best."""
+    return _curve(
+        _axes(ax), result, result.scores, result.criterion.upper(), result.best_k, "best", "C0"
+    )
 
 
 def sweep(result: KSweep, ax: Axes | None = None) -> Axes:
@@ -257,4 +281,33 @@ def convergence(model: Any, ax: Axes | None = None) -> Axes:
         twin.set_yscale("symlog", linthresh=1)
         twin.set_ylim(bottom=0)
         twin.set_ylabel("rows moved", color="C1")
+    return ax
+
+
+def dendrogram(
+    model: Any, ax: Axes | None = None, *, names: Any = None, max_leaves: int = 40
+) -> Axes:
+    """Draw the tree of an `AgglomerativeClustering` with its cut, or that of a linkage matrix.
+
+    Beyond `max_leaves`, the lowest branches are drawn as one leaf with their number of rows.
+    """
+    ax, tree, cut = _axes(ax), getattr(model, "linkage_matrix_", model), None
+    if 1 < (k := getattr(model, "n_clusters_", 1)) <= len(tree):
+        cut = (tree[-k, 2] + tree[-k + 1, 2]) / 2
+        ax.axhline(cut, color="black", linestyle="--", linewidth=1)
+    labels = None if names is None else list(map(str, names))
+    with plt.rc_context({"text.parse_math": False}):
+        hierarchy.dendrogram(
+            tree,
+            max_leaves,
+            "lastp",
+            cut,
+            labels=labels,
+            ax=ax,
+            leaf_rotation=90,
+            above_threshold_color="gray",
+        )
+    for label in ax.get_xticklabels():
+        label.set_parse_math(False)
+    ax.set_ylabel("height of the merge")
     return ax

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fleetmeans
-from tests.samples import ESTIMATORS, blobs
+from tests.samples import ESTIMATORS, blobs, run_python
 
 # A seed draws other rows from weighted data than from repeated data, in scikit-learn too.
 BY_THE_SEED = {
@@ -70,3 +70,24 @@ def test_weights_are_routed(estimator):
         model = estimator(3, random_state=0).set_fit_request(sample_weight=True)
         routed = make_pipeline(model).fit(X, sample_weight=weights)[-1]
     assert routed.inertia_ == estimator(3, random_state=0).fit(X, sample_weight=weights).inertia_
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(
+    [
+        fleetmeans.DBSCAN(),
+        fleetmeans.AgglomerativeClustering(),
+        fleetmeans.GaussianMixture(n_init=2, max_iter=5),
+    ]
+)
+def test_estimator_checks_of_the_alternatives(estimator, check):
+    check(estimator)
+
+
+def test_kmeans_does_not_import_the_alternatives():
+    loaded = run_python("import sys, fleetmeans; print(*sys.modules)").split()
+    assert not [
+        name
+        for name in loaded
+        if name.startswith("fleetmeans") and name.endswith(("density", "hierarchy", "mixture"))
+    ]

@@ -11,7 +11,7 @@ import numpy as np
 from fleetmeans.engine.centers import Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
-from fleetmeans_kernels import cpu, screen_dense, tile_int8
+from fleetmeans_kernels import cpu, screen_dense, tile_float, tile_int8
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
 from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Batch, Panels
@@ -84,7 +84,9 @@ class Tile:
         #: 32-bit words in a packed row, and vectors in a panel.
         self.width = round_up(data.d, RUN) // 4 if self.int8 else data.d
         self.depth = self.width // tile_int8.WORDS * tile_int8.RUN_DEPTH if self.int8 else data.d
-        self.error = 1.001 * cpu.ROUGH_ROOT_ERROR + (0 if self.int8 else data.d * ROUNDING)
+        self.error = 1.001 * cpu.ROUGH_ROOT_ERROR + (
+            0 if self.int8 else tile_float.relative_error(data.d)
+        )
         #: Estimated nanoseconds for one row and one panel.
         self.pair_work = 6 + 0.4 * self.width
 
