@@ -31,8 +31,11 @@ def main():
     axes[2, 0].set(xlabel="seeds, sorted", ylabel="inertia")
     axes[2, 0].legend()
 
+    stretched = np.array([[0, 0], [0, 4], [0, 8], [0, 12]])[good.labels_] + (
+        X - good.cluster_centers_[good.labels_]
+    ) * [6, 0.5]
     failures = {
-        "stretched blobs": X @ [[0.6, -0.6], [-0.4, 0.8]] @ [[1, 0], [2, 1]],
+        "stretched blobs": stretched,
         "outliers": np.vstack([X, [[25, 25], [-25, 20]]]),
         "unscaled features": X * [100, 1],
     }

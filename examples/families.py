@@ -39,7 +39,11 @@ def compare():
             labels, name = model.fit_predict(X), type(model).__name__
             agreement[shape, name] = adjusted_rand_score(truth, labels)
             ax.scatter(*X.T, c=[f"C{label}" if label >= 0 else "black" for label in labels], s=6)
-            ax.set(title=f"{name}: {agreement[shape, name]:.2f}", xticks=[], yticks=[])
+            ax.set(
+                title=f"{name}\nagreement {max(agreement[shape, name], 0):.2f}",
+                xticks=[],
+                yticks=[],
+            )
         row[0].set_ylabel(shape)
     return agreement
 

@@ -17,7 +17,7 @@ def test_blobs():
     sweep, poor = blobs.main()
     assert round(sweep.models[4].inertia_, 2) == 454.38
     assert round(poor.inertia_, 1) == 746.6
-    assert sweep.best_k == 4
+    assert sweep.best_k == sweep.elbow == 4
 
 
 def test_patients():

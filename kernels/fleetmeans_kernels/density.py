@@ -168,7 +168,7 @@ def _list_near_panels(boxes: Array, own: int, count: int, limit: float, out: Arr
 
 @inlined
 def _all_cores(search: Search, panel: int) -> bool:
-    for j in range(panel * LANES, minimum((panel + 1) * LANES, search.mass.size)):  # noqa: SIM110
+    for j in range(panel * LANES, minimum((panel + 1) * LANES, search.mass.size)):
         if get(search.mass, j) < search.needed:
             return False
     return True

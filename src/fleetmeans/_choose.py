@@ -44,9 +44,10 @@ class KSweep:
 
     @property
     def elbow(self) -> int | None:
-        """The k at which the inertia is farthest below the line through its ends, if any."""
-        ends = [0, -1]
-        below = np.interp(self.ks, self.ks[ends], self.inertias[ends]) - self.inertias
+        """The k at which the log of the inertia is farthest below the line through its ends."""
+        ends, floor = [0, -1], 1e-6 * self.inertias.max() or 1
+        logs = np.log(np.maximum(self.inertias, floor))
+        below = np.interp(self.ks, self.ks[ends], logs[ends]) - logs
         return int(self.ks[below.argmax()]) if below.max() > 0 else None
 
     def __repr__(self) -> str:

@@ -21,7 +21,7 @@ from fleetmeans._choose import KSweep, MixtureSweep
 from fleetmeans._inputs import refuse_dask
 from fleetmeans._monitor import FitState
 from fleetmeans._silhouette import silhouette_samples
-from fleetmeans.engine.matrices import Matrix, as_dense
+from fleetmeans.engine.matrices import Matrix, as_dense, scale_rows
 from fleetmeans_kernels.compiler import Array
 
 __all__ = [
@@ -117,7 +117,14 @@ def clusters(
     ax, centers = _axes(ax), model.sparse_centers_
     validate_data(model, X, reset=False, skip_check_array=True)
     plane, k = _Plane(X, max_points, model.metric == "cosine"), centers.shape[0]
-    plane.draw(ax, _labels(model, plane.rows), k)
+    labels = _labels(model, plane.rows)
+    plane.draw(ax, labels, k)
+    if model.metric == "cosine":  # a direction is drawn as far out as its rows lie along it
+        cosines = (normalize(plane.rows) @ centers.T)[np.arange(len(labels)), labels]
+        lengths = np.bincount(labels, np.ravel(cosines), k) / np.maximum(
+            np.bincount(labels, minlength=k), 1
+        )
+        centers = scale_rows(centers, lengths)
     spots = plane.project(centers)
     ax.scatter(
         spots[:, 0],
@@ -198,7 +205,7 @@ def _curve(
         )
     ax.set_xlabel("k")
     ax.set_ylabel(name, color=color)
-    ax.margins(0.08)
+    ax.margins(0.12)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax
 
