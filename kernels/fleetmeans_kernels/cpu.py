@@ -40,7 +40,6 @@ class Int8Dot(NamedTuple):
     needs: tuple[str, ...]
     intrinsic: str
     lanes: int  # 32-bit lanes in a register
-    row_offset: int = 128  # x86 takes one operand unsigned, so rows are stored with an offset
     sum_bits: int = 32
     rows: Limits = Limits(127, 1024, 1024)
     centers: Limits = Limits(127, 1024, 1024)
@@ -53,10 +52,7 @@ _SHORT_ROWS, _SHORT_CENTERS = Limits(127, 1024, 218), Limits(127, 128, 150)
 INT8_DOTS = (
     Int8Dot("AVX-512 VNNI", ("avx512vnni",), "llvm.x86.avx512.vpdpbusd.512", 16),
     Int8Dot("AVX-VNNI", ("avxvnni",), "llvm.x86.avx512.vpdpbusd.256", 8),
-    Int8Dot(
-        "AVX2", ("avx2",), "llvm.x86.avx2.pmadd.ub.sw", 8, 128, 16, _SHORT_ROWS, _SHORT_CENTERS
-    ),
-    Int8Dot("Arm dot product", ("dotprod",), "llvm.aarch64.neon.sdot.v4i32.v16i8", 4, 0),
+    Int8Dot("AVX2", ("avx2",), "llvm.x86.avx2.pmadd.ub.sw", 8, 16, _SHORT_ROWS, _SHORT_CENTERS),
 )
 #: The best that this CPU has, or None: then only the float tile is used.
 INT8_DOT = next(

@@ -22,6 +22,8 @@ from fleetmeans_kernels.vector import (
 
 #: Two float64 carry 106 bits, less what long sums lose. A smaller share of |c|^2 is rounding.
 NEGLIGIBLE = 2.0**-90
+#: A squared length below this has lost its digits, so the row counts as zero.
+UNDERFLOW = 1e-290
 
 
 def distance(rows: Rows, i: int, centers: Centers, j: int) -> float:
@@ -143,4 +145,4 @@ def inverse_lengths(queue: Array, rows: Rows, out: Array) -> None:
             return
         for i in range(first, last):
             square = squared_length(rows, i)
-            store(out, i, 1 / root(square) if square > 0 else 0.0)
+            store(out, i, 1 / root(square) if square > UNDERFLOW else 0.0)

@@ -55,7 +55,9 @@ WORDS = RUN // 4
 RUN_DEPTH = WORDS + 1
 
 _DOT = INT8_DOT or INT8_DOTS[0]  # without an instruction, nothing here is ever compiled
-_ROW_LIMITS, _CENTER_LIMITS, _OFFSET = _DOT.rows, _DOT.centers, _DOT.row_offset
+_ROW_LIMITS, _CENTER_LIMITS = _DOT.rows, _DOT.centers
+#: The instructions take one operand unsigned, so the rows' codes are stored plus this.
+_OFFSET = 128
 _SHORT_SUMS = _DOT.sum_bits == 16
 #: A 16-bit lane sums the first two codes of each word, and its neighbor the other two.
 _FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)

@@ -65,7 +65,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
-        self._centers = checked_csr(centers) if sparse.issparse(centers) else np.asanyarray(centers)
+        self._centers = checked_csr(centers) if sparse.issparse(centers) else np.asarray(centers)
 
     @property
     def sparse_centers_(self) -> Matrix:

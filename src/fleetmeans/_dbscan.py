@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_non_negative, validate_data
 
-from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_weights, refuse_dask
+from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_weights, check_range, refuse_dask
 from fleetmeans._parameters import NONE, SYNONYMS, Rule, check_parameters, integer, one_of
 from fleetmeans.engine import density
 from fleetmeans.engine.dataset import Dataset
@@ -111,6 +111,7 @@ class DBSCAN(ClusterMixin, BaseEstimator):
             metric = "manhattan" if self.p == 1 else "euclidean"
         X = validate_data(self, X, **ARRAY_CHECKS)
         data = as_dataset(X, None, max(self.n_jobs or 0, 0) or None, metric)
+        check_range(data.largest)
         weights = as_weights(sample_weight, data.n)
         if metric == "precomputed":
             self.labels_, core = density.dbscan_of_graph(

@@ -48,7 +48,8 @@ class KMeans(FlatKMeans):
         `transform` use 1 - cosine.
     refine : bool, default=False
         After convergence, move centers from where they are least needed to where the error is
-        largest, for as long as that lowers the inertia. Not for Dask arrays.
+        largest, for as long as that lowers the inertia. Not for Dask arrays. `callback` sees
+        these runs too, some with extra centers; `n_iter_` and `history_` are of the best.
     n_threads : int, optional
         By default the cores that the process may use, within threadpoolctl's OpenMP limit and
         `OMP_NUM_THREADS`. The result does not depend on it.

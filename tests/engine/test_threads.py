@@ -127,3 +127,16 @@ def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
             print(len(seen), np.count_nonzero(seen[0]) < len(X) / 2, small() == before)
     """
     assert run_python(program, env=os.environ).split() == ["1", "True", "True"]
+
+
+def test_a_thread_may_fit_after_the_main_one_has_ended():
+    program = """
+        import threading, numpy as np
+        from fleetmeans import KMeans
+
+        X = np.random.default_rng(0).normal(size=(30_000, 30))
+        fit = lambda: print(KMeans(20, max_iter=2, n_threads=2).fit(X).n_iter_)
+        fit()
+        threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
+    """
+    assert run_python(program).split() == ["2", "2"]

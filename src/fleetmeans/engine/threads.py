@@ -6,8 +6,10 @@ kernels are serial and release the GIL instead, and claim their work from a shar
 
 import functools
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
 from typing import Any
 
 import joblib
@@ -28,9 +30,41 @@ CALLER_WORK = 20e6
 Scratch = Callable[[int], tuple[Any, ...]]
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(1024, "fleetmeans")  # it starts a thread only when none is idle
+class _Pool:
+    """Threads that start when none is idle.
+
+    ThreadPoolExecutor would refuse work once the main thread has ended, while another may still
+    fit.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="fleetmeans", daemon=True).start()
+        future: Future[Any] = Future()
+        self._jobs.put((future, functools.partial(function, *args)))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            self._do(*self._jobs.get())  # a call of its own, so that no array outlives the job
+
+    def _do(self, future: Future[Any], job: Callable[[], Any]) -> None:
+        if not future.set_running_or_notify_cancel():
+            self._idle.release()
+            return
+        try:
+            report = functools.partial(future.set_result, job())
+        except BaseException as error:
+            report = functools.partial(future.set_exception, error)
+        self._idle.release()  # first, or the caller's next job would start another thread
+        report()
+
+
+_pool = functools.cache(_Pool)
 
 
 @functools.cache
