@@ -216,9 +216,8 @@ def sparse_means(
             report = reports[chunk]
             for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
                 coming = get(table.start, get(terms, minimum(at + 2 * AHEAD, terms.size - 1)))
-                for place in range(
-                    coming, coming + minimum(table.stride, 2 * LANES), per_line(sums.totals)
-                ):
+                size = minimum(table.stride, 2 * LANES) if coming < table.postings else 0
+                for place in range(coming, coming + size, per_line(sums.totals)):
                     prefetch(sums.totals, place)
                     prefetch(table.values, place)
                     prefetch(table.screen, place)

@@ -150,19 +150,26 @@ def _slack(screen: Int8Screen) -> float:
     return 2 * ROUNDING * (screen.origin.size / LANES + 16)
 
 
+@inlined
+def tile_dots(screen: Int8Screen, rows: tuple[int, int, int, int], panel: int) -> tuple[Any, ...]:
+    """Return the dot products of four packed rows, given by their offsets, with a panel."""
+    depth = panel * screen.panels.shape[1]
+    dot0 = dot1 = dot2 = dot3 = splat(np.int32(0))
+    for run in range(0, screen.packed.shape[1], WORDS):
+        offsets = rows[0] + run, rows[1] + run, rows[2] + run, rows[3] + run
+        run0, run1, run2, run3 = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
+        dot0, dot1, dot2, dot3 = dot0 + run0, dot1 + run1, dot2 + run2, dot3 + run3
+        depth += RUN_DEPTH
+    return dot0, dot1, dot2, dot3
+
+
 @implements(tile, Int8Screen)
 def _tile(screen: Int8Screen, panels: Panels, batch: Batch, panel: int, at: int) -> None:
     r0, row0, out0 = listed(screen, at)
     r1, row1, out1 = listed(screen, at + 1)
     r2, row2, out2 = listed(screen, at + 2)
     r3, row3, out3 = listed(screen, at + 3)
-    depth = panel * screen.panels.shape[1]
-    dot0 = dot1 = dot2 = dot3 = splat(np.int32(0))
-    for run in range(0, screen.packed.shape[1], WORDS):
-        offsets = row0 + run, row1 + run, row2 + run, row3 + run
-        run0, run1, run2, run3 = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
-        dot0, dot1, dot2, dot3 = dot0 + run0, dot1 + run1, dot2 + run2, dot3 + run3
-        depth += RUN_DEPTH
+    dot0, dot1, dot2, dot3 = tile_dots(screen, (row0, row1, row2, row3), panel)
     _write_bounds(dot0, screen, panels, panel * LANES, batch, r0, out0)
     _write_bounds(dot1, screen, panels, panel * LANES, batch, r1, out1)
     _write_bounds(dot2, screen, panels, panel * LANES, batch, r2, out2)

@@ -403,6 +403,18 @@ at_most, differs = _comparison("<="), _comparison("!=")
 
 
 @intrinsic
+def where_at_most(_: Any, a: Any, b: Any, value: Any) -> Any:
+    """Return an int32 vector of a scalar in the lanes where a <= b, and of zero in the others."""
+    kind = Vector(types.int32, a.lanes)
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        values = _as(context, builder, args[2], value, kind)
+        return builder.select(builder.fcmp_ordered("<=", *args[:2]), values, values.type(None))
+
+    return kind(a, b, value), lower
+
+
+@intrinsic
 def with_lane(_: Any, vector: Any, lane: Any, value: Any) -> Any:
     """Return the vector with one lane replaced, without a trip through memory."""
 

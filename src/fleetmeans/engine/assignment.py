@@ -10,8 +10,15 @@ from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.ordering import neighbor_order
-from fleetmeans.engine.screens import INT8_FEATURES, PACKED_SHARE, Screen, open_screen
-from fleetmeans_kernels import assign, assign_direct, assign_narrow
+from fleetmeans.engine.screens import (
+    INT8_FEATURES,
+    PACKED_SHARE,
+    Screen,
+    Tile,
+    new_panels,
+    open_screen,
+)
+from fleetmeans_kernels import assign, assign_across, assign_direct, assign_narrow
 from fleetmeans_kernels.bounds import Bounds, loosen
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
@@ -20,6 +27,8 @@ from fleetmeans_kernels.screen import TINY
 #: Lanes run across rows up to NARROW_FEATURES, if k * (d + 6) is within NARROW_WORK. Where nothing
 #: is pruned anyway, they do so for any k below the int8 screen's features.
 NARROW_FEATURES, NARROW_WORK = 64, 2600
+#: They do so in int8 up to this k * d, until less than the share SETTLING of the rows move.
+ACROSS_WORK, SETTLING = 8192, 0.005
 #: From this many values in a row, a bound for each center costs less than the scans it saves.
 PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 128, 32
 #: The center-to-center test runs with at least this many rows for each center, and at most this
@@ -115,6 +124,56 @@ class _NarrowScan:
         return not gave_up
 
 
+class _AcrossScan:
+    """Every center for every row, in int8 with lanes across rows."""
+
+    def __init__(self, data: Dataset, centers: Centers, keep: bool) -> None:
+        tile, blocks, slots = Tile(data), -(-data.n // LANES), round_up(centers.k, TILE_ROWS)
+        self._work = data.n * (tile.pair_work * slots / LANES + tile.width)
+        threads = data.team.threads_for(self._work)
+        kept = (
+            min(blocks, int(PACKED_SHARE * data.budget) // (4 * LANES * (tile.depth + 4)))
+            if keep
+            else 0
+        )
+        panels = new_panels(
+            np.empty(0, int), (kept + threads) * LANES, centers.scale, 0, data.noise
+        )
+        self._shared, screens = (
+            (panels, np.zeros(kept, np.uint8)),
+            tile.screens(kept + threads, 0, slots + 1, 0, threads),
+        )
+        lists = 2, assign_across.MAX_CENTERS * LANES + 256
+        self._scratch = [
+            (
+                kept + thread,
+                screens(thread),
+                assign_across.Doubts(
+                    aligned_zeros((slots, LANES), np.float32),
+                    np.empty((2, LANES), np.int32),
+                    *np.empty(lists, np.int64),
+                ),
+            )
+            for thread in range(threads)
+        ]
+
+    def __call__(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
+        results = data.team.run(
+            assign_across.assign_across,
+            -(-data.n // LANES),
+            data.rows,
+            centers.form,
+            labels,
+            *self._shared,
+            work=self._work,
+            scratch=self._scratch.__getitem__,
+        )
+        rechecks, gave_up = map(sum, zip(*results, strict=True))
+        effort.screened += data.n * centers.k
+        effort.rechecked += rechecks
+        return not gave_up
+
+
 def _scan(
     data: Dataset, centers: Centers, screen: Screen, bounds: Bounds, labels: Array, effort: Effort
 ) -> bool:
@@ -152,14 +211,18 @@ class _Gaps:
 class _PanelScan:
     """Rows against panels of centers: all of them, or those that the bounds leave open."""
 
-    def __init__(self, data: Dataset, centers: Centers, keep: bool, prune: bool) -> None:
+    def __init__(
+        self, data: Dataset, centers: Centers, keep: bool, prune: bool, settling: bool
+    ) -> None:
         self._order, self._seen = np.arange(centers.k), np.full(centers.k, np.nan)
         self._screen = open_screen(data, centers, self._order, keep)
         self._bounds = pruning.new_bounds(0, centers.k, pruning.NO_BOUNDS)
         self._gaps: _Gaps | None = None
         # With many features, the first update moves the centers so far that no bound survives it,
         # and the means show which centers are neighbors better than the starting rows do.
-        self._passes_to_bounds = (data.sparse or data.d > GAP_FEATURES) if prune else np.inf
+        self._passes_to_bounds = (
+            (data.sparse or data.d > GAP_FEATURES) and not settling if prune else np.inf
+        )
 
     def _start_bounds(self, data: Dataset, centers: Centers) -> None:
         k = centers.k
@@ -211,6 +274,7 @@ class Assigner:
         self.labels = aligned_zeros(data.n, np.int32)
         self._algorithm, self._passes = algorithm, passes
         self._scan: Scan | None = None
+        self._settling = False
 
     def _choose(self, centers: Centers) -> Scan:
         data, keep = self.data, self._passes > 1
@@ -227,7 +291,25 @@ class Assigner:
             and (cheap or (not prune and data.d < INT8_FEATURES))
         ):
             return _NarrowScan(data, centers, keep)
-        return _PanelScan(data, centers, keep, prune)
+        few = centers.k <= assign_across.MAX_CENTERS and centers.k * data.d <= ACROSS_WORK
+        if (
+            few
+            and not data.sparse
+            and Tile(data).int8
+            and self._algorithm != "elkan"
+            and not self._settling
+        ):
+            return _AcrossScan(data, centers, keep)
+        return _PanelScan(data, centers, keep, prune, self._settling)
+
+    def note_moves(self, moved: int) -> None:
+        """Learn how many labels the last pass changed: when few do, bounds begin to pay."""
+        if (
+            isinstance(self._scan, _AcrossScan)
+            and self._algorithm == "auto"
+            and 0 < moved < SETTLING * self.data.n
+        ):
+            self._settling, self._scan = True, None
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
