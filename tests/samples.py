@@ -54,8 +54,9 @@ PATHS = {
     "direct": lambda: (noise(1500, 40), 3),
     "narrow": lambda: (noise(6000, 3), 11),
     "float": lambda: (noise(12_000, 12), 150),
-    "int8": lambda: (noise(3000, 70), 37),
-    "int8-wide": lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 37),
+    "across": lambda: (noise(3000, 70), 37),
+    "int8": lambda: (noise(3000, 70), 70),
+    "int8-wide": lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 66),
     "sparse": lambda: (text(d=3000), 37),
     "sparse-long": lambda: (text(800, 3000, length=90), 20),
 }

@@ -170,8 +170,8 @@ def assign_across(
 ) -> tuple[int, bool]:
     """Give each row the label of its nearest center. The queue counts panels of rows.
 
-    The first panels are packed once, and flagged in `packed`; later ones each time, into the thread's
-    `spare` panel. Returns the rechecks, and whether the thread gave up.
+    The first panels are packed once, and flagged in `packed`; later ones each time, into the
+    thread's `spare` panel. Returns the rechecks, and whether the thread gave up.
     """
     worst, k = _pack_centers(screen, centers, panels), len(centers.values)
     room = doubts.row.size - MAX_CENTERS * LANES

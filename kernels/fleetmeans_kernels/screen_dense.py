@@ -32,6 +32,7 @@ class DenseScreen(NamedTuple):
     kept: int
     spare: int
     centered: Array  # float32: one vector on its way to being packed, padded with zeros
+    dots: Array  # (TILE_ROWS, LANES) int32: the int8 tile's sums
     offset: Array  # (batch rows,) int64: where each row of the batch is in `packed`
     step: Array  # (batch rows,) float32
     lists: Array  # (panels, more than batch rows) int32

@@ -123,7 +123,7 @@ def _sum_lines(
         line, value = get(screen.place, at), get(screen.value, at)
         coming = get(screen.place, at + AHEAD)
         prefetch(table.screen, coming + slot0)
-        prefetch(table.screen, coming + slot1)
+        prefetch(table.screen, coming + slot1 + LANES // 4 - 1)
         dot0 = multiply_add(load(table.screen, line + slot0), value, dot0)
         dot1 = multiply_add(load_like(table.screen, line + slot1, zeros), value, dot1)
     store(screen.dots, slot0, dot0)
@@ -174,7 +174,7 @@ def _screen_batch(
         for pair0 in range(pairs.start, pairs.stop, 2):
             pair1 = minimum(pair0 + 1, pairs.stop - 1)
             slot0, slot1 = get(batch.panel, pair0) * LANES, get(batch.panel, pair1) * LANES
-            if slot1 + LANES // 2 >= table.stride:  # spares a cache line for each term
+            if slot1 == slot0 or slot1 + LANES // 2 >= table.stride:  # half a panel will do
                 _sum_lines(screen, table, first, rare, slot0, slot1, load_half(table.screen, 0))
             else:
                 _sum_lines(screen, table, first, rare, slot0, slot1, load(table.screen, 0))

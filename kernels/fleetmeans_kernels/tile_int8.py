@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fleetmeans_kernels.compiler import implements, inlined
-from fleetmeans_kernels.cpu import INT8_DOT, INT8_DOTS, LANES, RUN, Limits
+from fleetmeans_kernels.cpu import INT8_DOT, INT8_DOTS, LANES, RUN, TILE_ROWS, Limits
 from fleetmeans_kernels.screen import (
     ROUNDING,
     TINY,
@@ -154,13 +154,19 @@ def _slack(screen: Int8Screen) -> float:
 def tile_dots(screen: Int8Screen, rows: tuple[int, int, int, int], panel: int) -> tuple[Any, ...]:
     """Return the dot products of four packed rows, given by their offsets, with a panel."""
     depth = panel * screen.panels.shape[1]
-    dot0 = dot1 = dot2 = dot3 = splat(np.int32(0))
+    for r in range(TILE_ROWS):
+        store(screen.dots, r * LANES, splat(np.int32(0)))
     for run in range(0, screen.packed.shape[1], WORDS):
         offsets = rows[0] + run, rows[1] + run, rows[2] + run, rows[3] + run
-        run0, run1, run2, run3 = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
-        dot0, dot1, dot2, dot3 = dot0 + run0, dot1 + run1, dot2 + run2, dot3 + run3
+        runs = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
+        # The registers are full, and LLVM's own spills are not aligned.
+        store(screen.dots, 0, load(screen.dots, 0) + runs[0])
+        store(screen.dots, LANES, load(screen.dots, LANES) + runs[1])
+        store(screen.dots, 2 * LANES, load(screen.dots, 2 * LANES) + runs[2])
+        store(screen.dots, 3 * LANES, load(screen.dots, 3 * LANES) + runs[3])
         depth += RUN_DEPTH
-    return dot0, dot1, dot2, dot3
+    dots = screen.dots
+    return load(dots, 0), load(dots, LANES), load(dots, 2 * LANES), load(dots, 3 * LANES)
 
 
 @implements(tile, Int8Screen)

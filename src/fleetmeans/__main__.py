@@ -42,8 +42,9 @@ def warmup() -> None:
     """Compile the kernels for float32 and float64, dense and CSR, into the cache."""
     start, rng = time.perf_counter(), np.random.default_rng(0)
     for dtype in np.float32, np.float64:
-        # One shape for each kernel: direct, narrow, the float tile, the int8 tile and sparse.
-        shapes = (40, 3, 2), (4000, 3, 8), (4000, 16, 300), (4000, 80, 20)
+        # One shape for each kernel: direct, narrow, the float tile, the int8 tile both ways, and
+        # sparse.
+        shapes = (40, 3, 2), (4000, 3, 8), (4000, 16, 300), (4000, 80, 20), (4000, 80, 80)
         cases: list[tuple[Any, int]] = [(rng.random((n, d), dtype), k) for n, d, k in shapes]
         cases.append((sparse.random_array((4000, 500), density=0.02, dtype=dtype).tocsr(), 20))
         for X, k in cases:

@@ -52,7 +52,12 @@ def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
     weights = (
         np.arange(1500) // 400 * np.random.default_rng(0).random(1500) if weighted else None
     )  # one block has none
-    options = {"init": naive.means(X, np.arange(1500) % 37, 37), "metric": metric, "tol": 1e-2}
+    options = {
+        "init": naive.means(X, np.arange(1500) % 37, 37),
+        "metric": metric,
+        "algorithm": "elkan",
+        "tol": 1e-2,
+    }
     ours, local = (
         KMeans(37, **options).fit(rows, sample_weight=weights) for rows in (spread(X), X)
     )

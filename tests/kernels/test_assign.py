@@ -6,11 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from fleetmeans import KMeans
 from fleetmeans.engine import assignment
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.shard import Shard
 from tests import naive
+from tests.kernels.test_screens import HARD
 from tests.samples import dataset, noise, text
 
 EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
@@ -56,7 +58,7 @@ def test_pruning_never_loses_the_nearest_center(n, d, k, is_sparse, cosine, budg
             shard.update_centers()
 
 
-@pytest.mark.parametrize("d", [2, 12, 40, 200])
+@pytest.mark.parametrize("d", [2, 12, 40, 100, 200])
 @pytest.mark.parametrize("algorithm", ["auto", "elkan"])
 def test_bounds_follow_centers_that_jump(d, algorithm):
     rng, X = np.random.default_rng(d), noise(2000, d) + 4 * noise(8, d, 1)[np.arange(2000) % 8]
@@ -71,7 +73,7 @@ def test_bounds_follow_centers_that_jump(d, algorithm):
     assert 31 not in assigner.assign(centers)
 
 
-@pytest.mark.parametrize("d", [3, 20, 64])
+@pytest.mark.parametrize("d", [3, 20, 64, 100, 300])
 def test_rows_a_hair_from_the_boundary(d):
     start = noise(2, d) + 100
     steps = np.array([sign * 2.0**-bits for bits in range(8, 40) for sign in (1, -1)])
@@ -81,9 +83,9 @@ def test_rows_a_hair_from_the_boundary(d):
     assert np.array_equal(Assigner(data).assign(place(data, start)), steps > 0)
 
 
-@pytest.mark.parametrize("d", [4, 64])
+@pytest.mark.parametrize("d", [4, 100, 300])
 def test_a_screen_that_cannot_separate_gives_way(d):
-    X = noise(40_000, d) + np.where(np.arange(40_000) % 2, 1e5, -1e5)[:, None]
+    X = noise(20_000, d) + np.where(np.arange(20_000) % 2, 1e5, -1e5)[:, None]
     assigner = Assigner(data := dataset(X, threads=1))
     naive.assert_nearest(X, X[:32], assigner.assign(place(data, X[:32])))
     assert assigner.effort.rechecked < 0.15 * len(X) * 32
@@ -97,3 +99,18 @@ def test_documents_that_share_no_term_are_not_rechecked_against_all():
     assert (dots.max(axis=1) == 0).sum() > 200
     np.testing.assert_allclose(dots[np.arange(2000), labels], dots.max(axis=1), atol=1e-15)
     assert assigner.effort.rechecked < 2 * 2000
+
+
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize(("d", "k"), [(7, 50), (100, 61)], ids=["narrow", "across"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_scans_across_rows_never_exclude_the_nearest(kind, d, k, metric):
+    X = HARD[kind](noise(400, d))
+    data = dataset(X, cosine=metric == "cosine")
+    naive.assert_nearest(X, X[-k:], Assigner(data).assign(place(data, X[-k:])), metric)
+
+
+def test_auto_turns_to_bounds_once_few_rows_move():
+    history = KMeans(40, random_state=0, tol=0).fit(noise(20_000, 3) @ noise(3, 100)).history_
+    assert not history["skipped"][:3].any()
+    assert history["skipped"][-1] > 0.5

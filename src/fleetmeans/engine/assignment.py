@@ -27,8 +27,9 @@ from fleetmeans_kernels.screen import TINY
 #: Lanes run across rows up to NARROW_FEATURES, if k * (d + 6) is within NARROW_WORK. Where nothing
 #: is pruned anyway, they do so for any k below the int8 screen's features.
 NARROW_FEATURES, NARROW_WORK = 64, 2600
-#: They do so in int8 up to this k * d, until less than the share SETTLING of the rows move.
-ACROSS_WORK, SETTLING = 8192, 0.005
+#: They do so in int8 up to this d and this k * d, until less than the share SETTLING of the rows
+#: move.
+ACROSS_FEATURES, ACROSS_WORK, SETTLING = 256, 8192, 0.005
 #: From this many values in a row, a bound for each center costs less than the scans it saves.
 PER_CENTER_FEATURES, PER_CENTER_ENTRIES = 128, 32
 #: The center-to-center test runs with at least this many rows for each center, and at most this
@@ -291,7 +292,11 @@ class Assigner:
             and (cheap or (not prune and data.d < INT8_FEATURES))
         ):
             return _NarrowScan(data, centers, keep)
-        few = centers.k <= assign_across.MAX_CENTERS and centers.k * data.d <= ACROSS_WORK
+        few = (
+            centers.k <= assign_across.MAX_CENTERS
+            and data.d <= ACROSS_FEATURES
+            and centers.k * data.d <= ACROSS_WORK
+        )
         if (
             few
             and not data.sparse

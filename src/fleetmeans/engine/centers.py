@@ -91,7 +91,7 @@ class TableCenters(Centers):
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
         self.cuts = np.searchsorted(self.terms, np.arange(chunks + 1) * d // chunks)
-        self.form = self._lay_out(needs, d, matrix.dtype)
+        self.form = self._lay_out(needs, d, matrix.dtype, updated=room is not None)
         self.work = self.form.values.size + 10.0 * len(self.terms)
         parts = team.threads_for(5.0 * matrix.nnz)
         team.run(
@@ -120,8 +120,12 @@ class TableCenters(Centers):
             lengths = np.sqrt(self.form.square[0])
             np.divide(1, lengths, out=self.form.factor, where=lengths > 0)
 
-    def _lay_out(self, needs: Array, d: int, dtype: np.dtype[np.floating]) -> forms.TermTable:
-        stride = round_up(self.k, QUAD if self.k < 4 * LANES else LANES)
+    def _lay_out(
+        self, needs: Array, d: int, dtype: np.dtype[np.floating], updated: bool
+    ) -> forms.TermTable:
+        # Aligned lines are faster to read, and short ones to update.
+        short = self.k < 4 * LANES and (updated or self.k <= 2)
+        stride = round_up(self.k, QUAD if short else LANES)
         common = needs > (COMMON_SHARE * self.k if self.k > LANES else 0)
         postings = stride * (1 + int(np.count_nonzero(common)))
         lists = np.where(common, 0, 1 + needs)

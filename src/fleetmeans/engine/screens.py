@@ -108,6 +108,7 @@ class Tile:
         return lambda thread: kind(
             spare=kept + thread * rows,
             centered=aligned_zeros(round_up(d, RUN), np.float32),
+            dots=aligned_zeros((TILE_ROWS, LANES), np.int32),
             offset=np.empty(rows, np.int64),
             step=np.empty(rows, np.float32),
             lists=np.empty((lists, rows + TILE_ROWS), np.int32),
