@@ -63,7 +63,7 @@ class Doubts(NamedTuple):
 
 @inlined
 def _pack_centers(screen: Int8Screen, centers: DenseCenters, panels: Panels) -> tuple[Any, Any]:
-    """Pack the centers after the thread's first spare place. Return their largest error and square."""
+    """Pack the centers after the first spare place. Return their largest error and square."""
     error = square = np.float32(0)
     for j in range(len(centers.values)):
         place = screen.spare + 1 + j

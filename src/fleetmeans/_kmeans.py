@@ -8,7 +8,7 @@ from typing import Any, Self
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from fleetmeans._base import FlatKMeans
+from fleetmeans._flat import FlatKMeans
 from fleetmeans._inputs import is_dask
 from fleetmeans._monitor import FitState, Monitor
 from fleetmeans._parameters import check_parameters

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fleetmeans._base import FlatKMeans
+from fleetmeans._flat import FlatKMeans
 from fleetmeans._inputs import check_clusterable
 from fleetmeans._monitor import FitState, Monitor
 from fleetmeans.engine.centers import place

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fleetmeans import KMeans
-from fleetmeans.engine import assignment
+from fleetmeans.engine import assignment, scans
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.shard import Shard
@@ -23,7 +23,7 @@ sizes = st.sampled_from(EDGES)
 def _screen_small_problems():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assignment, "DIRECT_WORK", 0)
-        patch.setattr(assignment, "GAP_ROWS", 1)
+        patch.setattr(scans, "GAP_ROWS", 1)
         yield
 
 

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from fleetmeans.engine.assignment import Assigner, Effort
+from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.scans import Effort
 from fleetmeans.engine.sums import PlainMeans
 from fleetmeans_kernels.compiler import Array
 

@@ -5,7 +5,6 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.assignment import Effort
 from fleetmeans.engine.blocks import Report
 from fleetmeans.engine.matrices import (
     Matrix,
@@ -15,6 +14,7 @@ from fleetmeans.engine.matrices import (
     squared_gaps,
     stack_rows,
 )
+from fleetmeans.engine.scans import Effort
 from fleetmeans.engine.shard import choose_loans
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.sums_dense import NO_DIRECTION

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fleetmeans.engine.assignment import Effort, is_direct
+from fleetmeans.engine.assignment import is_direct
 from fleetmeans.engine.centers import Centers, adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans.engine.scans import Effort
 from fleetmeans.engine.seeding_screens import DenseCandidates, SparseCandidates
 from fleetmeans_kernels import seeding
 from fleetmeans_kernels.compiler import Array

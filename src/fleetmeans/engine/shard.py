@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assignment import Assigner, Effort
+from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import Centers, place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.scans import Effort
 from fleetmeans.engine.sums import open_sums
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT
