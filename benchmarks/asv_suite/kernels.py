@@ -10,9 +10,9 @@ from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, own_distances
+from fleetmeans.engine.means import open_sums
 from fleetmeans.engine.running_means import RunningMeans
 from fleetmeans.engine.seeding import kmeans_plusplus
-from fleetmeans.engine.sums import open_sums
 from fleetmeans.engine.threads import Team
 
 from .cases import KERNEL_CASES, load, steps, unit

@@ -14,7 +14,7 @@ from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.distance import distance
-from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, unit
+from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row
 from fleetmeans_kernels.screen import FAR, UP, Panels, first_lanes
 from fleetmeans_kernels.screen_dense import (
     ERROR,
@@ -23,7 +23,7 @@ from fleetmeans_kernels.screen_dense import (
     STEP,
     Int8Screen,
     center_vector,
-    pack_center,
+    pack_as_centers,
     pack_row,
     slack,
 )
@@ -186,10 +186,7 @@ def assign_across(
             first, kept = block * LANES, block < packed.size
             count, panel = minimum(labels.size - first, LANES), block if kept else spare
             if not (kept and get(packed, block)):
-                for r in range(count):
-                    i = first + r
-                    center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
-                    pack_center(screen, panels, panel * LANES + r)
+                pack_as_centers(screen, panels, rows, first, count, panel * LANES)
                 if kept:
                     store(packed, block, 1)
             best, second = _two_best(screen, doubts, panel)

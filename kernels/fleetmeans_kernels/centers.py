@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fleetmeans_kernels.compiler import Array, inlined
-from fleetmeans_kernels.vector import get, get_wide
+from fleetmeans_kernels.vector import get, get_wide, store
 
 
 class DenseCenters(NamedTuple):
@@ -57,3 +57,17 @@ def term_value(table: TermTable, term: int, center: int) -> float:
         if get(table.owner, place - table.postings) == center:
             return get_wide(table.values, place)
     return 0.0
+
+
+@inlined
+def find_or_add(table: TermTable, owner: Array, start: int, j: int) -> tuple[int, bool]:
+    """Return center j's place for the term at `start`, and whether that is a new posting."""
+    if start < table.postings:
+        return start + j, False
+    place, end = start, list_end(table, owner, start)
+    while place < end and get(owner, place - table.postings) != j:
+        place += 1
+    if place == end:
+        store(owner, place - table.postings, j)
+        store(owner, start - 1 - table.postings, end + 1 - start)
+    return place, place == end

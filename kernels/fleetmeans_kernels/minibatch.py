@@ -4,8 +4,8 @@ Each value takes its rows in batch order, and belongs to one thread, so no threa
 bit.
 """
 
-from fleetmeans_kernels.centers import TermTable, list_end
-from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.centers import TermTable, find_or_add, list_end
+from fleetmeans_kernels.compiler import Array, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
 from fleetmeans_kernels.rows import (
@@ -81,20 +81,6 @@ def pull_dense(
                 store(centers, j * d + f, get(centers, j * d + f) + get(step, f))
 
 
-@inlined
-def _place(table: TermTable, start: int, j: int) -> int:
-    """Return where center j's value is for the term at `start`, adding a posting if need be."""
-    if start < table.postings:
-        return start + j
-    place, end = start, list_end(table, table.owner, start)
-    while place < end and get(table.owner, place - table.postings) != j:
-        place += 1
-    if place == end:
-        store(table.owner, place - table.postings, j)
-        store(table.owner, start - 1 - table.postings, end + 1 - start)
-    return place
-
-
 @kernel
 def pull_sparse(
     queue: Array,
@@ -130,7 +116,9 @@ def pull_sparse(
             gained, dropped = changes[part, HIGH, j], changes[part, LOW, j]
             for at in range(owned):
                 entry = get(mine, at)
-                place = _place(table, get(table.start, get(rows.terms, entry)), j)
+                place = find_or_add(
+                    table, table.owner, get(table.start, get(rows.terms, entry)), j
+                )[0]
                 old = get(table.values, place)
                 new = multiply_add(get_wide(rows.values, entry), share, old)
                 store(table.values, place, new)

@@ -102,6 +102,16 @@ def pack_centers(
 
 
 @inlined
+def pack_as_centers(
+    screen: DenseScreen, panels: Panels, rows: DenseRows, first: int, count: int, slot: int
+) -> None:
+    """Pack some rows into the slots from `slot` on, for a tile whose roles are swapped."""
+    for i in range(first, first + count):
+        center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
+        pack_center(screen, panels, slot + i - first)
+
+
+@inlined
 def listed(screen: DenseScreen, at: int) -> tuple[int, int, int]:
     """Return a list entry's row of the batch, its offset in `packed` and its offset in `lower`."""
     entry = get(screen.lists, at)

@@ -8,13 +8,13 @@ from fleetmeans_kernels.centers import DenseCenters, TermTable, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES, TILE_ROWS
 from fleetmeans_kernels.distance import squared_length
-from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, unit, weight
+from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, unit, weight
 from fleetmeans_kernels.screen import TINY, UP, Batch, Panels, first_lanes
 from fleetmeans_kernels.screen_dense import (
     ROW_BITS,
     DenseScreen,
     center_vector,
-    pack_center,
+    pack_as_centers,
     pack_row,
     take_up,
     tile,
@@ -87,10 +87,7 @@ def screen_dense_candidates(
                 block * BLOCK_PANELS if kept else spare,
             )
             if not (kept and get(packed, block)):
-                for r in range(size):
-                    i = first + r
-                    center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
-                    pack_center(screen, panels, base * LANES + r)
+                pack_as_centers(screen, panels, rows, first, size, base * LANES)
                 if kept:
                     store(packed, block, 1)
             for j in range(count):

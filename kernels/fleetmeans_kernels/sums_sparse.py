@@ -7,7 +7,9 @@ then in no more clusters than rows, which is all the room that its posting list 
 
 from typing import Any, NamedTuple
 
-from fleetmeans_kernels.centers import TermTable, list_end
+import numpy as np
+
+from fleetmeans_kernels.centers import TermTable, find_or_add, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
@@ -27,8 +29,9 @@ from fleetmeans_kernels.vector import (
     store,
 )
 
-#: The rows of a chunk's report: the sum of squares as high and low part, and the squared shift.
-HIGH, LOW, SHIFT, REPORT = range(4)
+#: The rows of a chunk's report: the new values' sum of squares as high and low part, their squared
+#: SHIFT from the old ones, and the dot product of that step with the old ones.
+HIGH, LOW, SHIFT, CROSS, REPORT = range(5)
 
 
 class SparseSums(NamedTuple):
@@ -37,6 +40,7 @@ class SparseSums(NamedTuple):
     owner: Array  # int32
     totals: Array  # float64
     counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
+    touched: Array  # (d,) bool: the terms whose totals have changed
     ledger: Array  # (k, LEDGER) float64, about the origin
 
 
@@ -45,19 +49,13 @@ def _add_entry(
     sums: SparseSums, table: TermTable, start: int, j: int, value: float, rows: int
 ) -> None:
     """Add a value to cluster j's sum for the term at `start`, and 1 or -1 to its count of rows."""
-    place, end = start + j, 0
-    if start >= table.postings:
-        place, end = start, list_end(table, sums.owner, start)
-        while place < end and get(sums.owner, place - table.postings) != j:
-            place += 1
-        if place == end:
-            store(sums.owner, place - table.postings, j)
-            store(sums.owner, start - 1 - table.postings, end + 1 - start)
-            store(sums.counts, start - 1, 1)
+    place, added = find_or_add(table, sums.owner, start, j)
+    if added:
+        store(sums.counts, start - 1, 1)
     count = get(sums.counts, place) + rows
     store(sums.counts, place, count)
     store(sums.totals, place, get(sums.totals, place) + value if count else 0.0)
-    if end and not count:
+    if not count and start >= table.postings:
         _drop_posting(sums, table, start, place)
 
 
@@ -115,6 +113,7 @@ def move_sparse(
                 for own in range(owned):
                     place = get(table.start, get(rows.terms, get(mine, own)))
                     store(places, own, place)
+                    sums.touched[np.uintp(get(rows.terms, get(mine, own)))] = True
                     line = place < table.postings
                     prefetch(sums.owner, 0 if line else place - table.postings)
                     for j in (get(counted, i), get(labels, i)):
@@ -159,13 +158,20 @@ def add_square(report: Array, stride: int, j: int, value: Any) -> None:
 
 
 @inlined
+def _report_step(report: Array, stride: int, j: int, old: Any, step: Any) -> None:
+    shift, cross = SHIFT * stride + j, CROSS * stride + j
+    store(report, shift, multiply_add(step, step, load_like(report, shift, step)))
+    store(report, cross, multiply_add(step, old, load_like(report, cross, step)))
+
+
+@inlined
 def _set_mean(table: TermTable, place: int, mean: Any, old: Any, report: Array, j: int) -> None:
     """Store one mean or a quad of them, and report on it for center j."""
-    mean, shift = rounded_like(mean, table.values), SHIFT * table.stride + j
+    mean = rounded_like(mean, table.values)
     store(table.values, place, mean)
     store(table.screen, place, mean * table.scale)
     add_square(report, table.stride, j, mean)
-    store(report, shift, multiply_add(mean - old, mean - old, load_like(report, shift, mean)))
+    _report_step(report, table.stride, j, old, mean - old)
 
 
 @inlined
@@ -182,8 +188,7 @@ def _adopt_owners(
         store(old, j, 0.0)
     for place in range(start, before):
         j = get(table.owner, place - table.postings)
-        shift = SHIFT * table.stride + j
-        store(report, shift, multiply_add(get(old, j), get(old, j), get(report, shift)))
+        _report_step(report, table.stride, j, get(old, j), -get(old, j))
         store(old, j, 0.0)
     for place in range(start - 1, after):
         store(table.owner, place - table.postings, get(sums.owner, place - table.postings))
@@ -202,7 +207,7 @@ def sparse_means(
     reports: Array,
     old: Array,
 ) -> None:
-    """Replace the table's centers with the sums divided by `weights`, in place.
+    """Replace the table's values for some terms with the sums divided by `weights`, in place.
 
     A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. Only
     the clusters from each of `quads` to QUAD further are brought up to date. `old` is a thread's

@@ -150,4 +150,6 @@ def read_table(
                     store(ends, chunk * k + j, end + (value != 0))
                     if columns.size and value != 0:
                         store(columns, end, term)
-                        store(values, end, value * get(table.factor, j))
+                        store(
+                            values, end, value / (1 / get(table.factor, j))
+                        )  # as `sparse_means` would

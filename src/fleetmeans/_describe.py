@@ -12,7 +12,7 @@ from fleetmeans._parameters import check_parameters
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import as_dense
-from fleetmeans.engine.sums import PlainMeans
+from fleetmeans.engine.means import PlainMeans
 
 COLUMNS = ("cluster", "size", "inertia", "typical_rows")
 

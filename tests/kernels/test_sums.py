@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from fleetmeans.engine.centers import place
-from fleetmeans.engine.sums import open_sums
+from fleetmeans.engine.means import open_sums
 from tests import naive
 from tests.samples import FORMS, dataset, noise, text
 

@@ -27,6 +27,7 @@ def test_squares_have_the_same_bits_in_fit_and_in_predict():
     for _ in range(4):
         shard.assign()
         shard.update_centers()
+    shard._sums.settle()
     again = place(data, shard.centers.export())
     assert again.form.values.size != shard.centers.form.values.size
     assert np.array_equal(again.form.square[:, :30], shard.centers.form.square[:, :30])

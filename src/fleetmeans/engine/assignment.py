@@ -25,9 +25,8 @@ DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
 
 def is_direct(data: Dataset, k: int) -> bool:
     """Tell whether a screen for k centers would cost more than it saves."""
-    return (k <= DIRECT_CENTERS and data.d >= INT8_FEATURES) or data.n * k * (
-        data.width + 16
-    ) <= DIRECT_WORK
+    tiny = data.n * k * (data.width + 16) <= DIRECT_WORK
+    return tiny or (k <= DIRECT_CENTERS and data.d >= INT8_FEATURES)
 
 
 class Assigner:
@@ -46,34 +45,20 @@ class Assigner:
         self._settling = False
 
     def _choose(self, centers: Centers) -> Scan:
-        data, keep = self.data, self._passes > 1
+        data, k, keep = self.data, centers.k, self._passes > 1
         prune = self._algorithm == "elkan" or (self._algorithm == "auto" and self._passes > 2)
-        if not data.sparse and self._algorithm != "elkan" and is_direct(data, centers.k):
+        if data.sparse or self._algorithm == "elkan" or self._settling:
+            return PanelScan(data, centers, keep, prune, self._settling)
+        if is_direct(data, k):
             return DirectScan(data, centers, prune)
-        narrow = (
-            not (data.sparse or data.needs_precision) and centers.k <= assign_narrow.MAX_CENTERS
-        )
-        cheap = data.d <= NARROW_FEATURES and centers.k * (data.d + 6) <= NARROW_WORK
-        if (
-            narrow
-            and self._algorithm != "elkan"
-            and (cheap or (not prune and data.d < INT8_FEATURES))
-        ):
+        cheap = data.d <= NARROW_FEATURES and k * (data.d + 6) <= NARROW_WORK
+        narrow = cheap or (not prune and data.d < INT8_FEATURES)
+        if narrow and k <= assign_narrow.MAX_CENTERS and not data.needs_precision:
             return NarrowScan(data, centers, keep)
-        few = (
-            centers.k <= assign_across.MAX_CENTERS
-            and data.d <= ACROSS_FEATURES
-            and centers.k * data.d <= ACROSS_WORK
-        )
-        if (
-            few
-            and not data.sparse
-            and Tile(data).int8
-            and self._algorithm != "elkan"
-            and not self._settling
-        ):
+        across = data.d <= ACROSS_FEATURES and k * data.d <= ACROSS_WORK
+        if across and k <= assign_across.MAX_CENTERS and Tile(data).int8:
             return AcrossScan(data, centers, keep)
-        return PanelScan(data, centers, keep, prune, self._settling)
+        return PanelScan(data, centers, keep, prune, settling=False)
 
     def note_moves(self, moved: int) -> None:
         """Learn how many labels the last pass changed: when few do, bounds begin to pay."""

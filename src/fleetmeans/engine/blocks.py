@@ -15,10 +15,10 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.driver import mean_and_scatter
 from fleetmeans.engine.matrices import Matrix, scale_rows, squared_gaps
+from fleetmeans.engine.means import PlainMeans
 from fleetmeans.engine.oversampling import Cover
 from fleetmeans.engine.scans import Effort
 from fleetmeans.engine.shard import farthest_rows
-from fleetmeans.engine.sums import PlainMeans
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT, WEIGHT
 

@@ -90,7 +90,8 @@ class TableCenters(Centers):
         self.terms, needs = _needs(matrix, room)
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
-        self.cuts = np.searchsorted(self.terms, np.arange(chunks + 1) * d // chunks)
+        self.chunk_starts = np.arange(chunks + 1) * d // chunks
+        self.cuts = self.terms.searchsorted(self.chunk_starts)
         self.form = self._lay_out(needs, d, matrix.dtype, updated=room is not None)
         self.work = self.form.values.size + 10.0 * len(self.terms)
         parts = team.threads_for(5.0 * matrix.nnz)
@@ -104,6 +105,8 @@ class TableCenters(Centers):
             step=d // parts + 1,
         )
         self.merge_squares(self.sum_squares(self.form), np.ones(k, bool))
+        #: Whether the centers are the values times the factors, and not the values as they are.
+        self.factored = False
 
     def sum_squares(self, form: forms.TermTable) -> Array:
         """Return each chunk's sums of squares, for values that are laid out like these."""
@@ -153,9 +156,8 @@ class TableCenters(Centers):
         """Return zeros for each chunk's sums over its terms."""
         return np.zeros((len(self.cuts) - 1, REPORT, self.form.stride))
 
-    def export(self, scaled: bool = False) -> Matrix:
-        """Return the values as CSR: as they are stored, or `scaled` by their factors."""
-        form = self.form if scaled else self.form._replace(factor=np.ones(self.form.stride))
+    def export(self) -> Matrix:
+        form = self.form if self.factored else self.form._replace(factor=np.ones(self.form.stride))
         chunks, d = len(self.cuts) - 1, len(self.form.start)
 
         def read(ends: Array, columns: Array, values: Array) -> None:

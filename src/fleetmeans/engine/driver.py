@@ -10,8 +10,8 @@ from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.means import PlainMeans
 from fleetmeans.engine.scans import Effort
-from fleetmeans.engine.sums import PlainMeans
 from fleetmeans_kernels.compiler import Array
 
 

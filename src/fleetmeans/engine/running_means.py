@@ -79,7 +79,7 @@ class RunningMeans:
         totals: Array,
     ) -> Array | float:
         """Add the rows to the stored values, and let the factors shrink the centers as a whole."""
-        form, k = centers.form, centers.k
+        form, k, centers.factored = centers.form, centers.k, True
         if fresh.any():
             minibatch.zero_centers(form, centers.terms, fresh, np.flatnonzero(fresh))
             form.square[:, :k][:, fresh] = 0
@@ -113,7 +113,7 @@ class RunningMeans:
         """Return the centers in float64. Sparse ones that have lost their direction start over."""
         if not isinstance(self.centers, TableCenters):
             return self.centers.export()
-        matrix = self.centers.export(scaled=True)
+        matrix = self.centers.export()
         if self.centers.cosine and len(lost := np.flatnonzero(self.centers.squares() < 0.5)):
             return replace_rows(matrix, lost, self._start[lost])
         return matrix

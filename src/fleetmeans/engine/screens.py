@@ -24,8 +24,9 @@ MIN_BATCH_ROWS = 32
 PACKED_SHARE = 0.6
 #: Below this many features, the padding and the rechecks cost more than int8 saves.
 INT8_FEATURES = 24
-#: The sparse reference drops 2^-90 of |c|^2, which moves a distance by up to 2^-45 of |c|.
-REFERENCE_NOISE = 2.0**-40
+#: Between full updates a sparse center's |c|^2 is good to about 2^-48, which moves the reference
+#: distance by up to 2^-24 of |c|.
+REFERENCE_NOISE = 2.0**-22
 
 
 def new_panels(order: Array, slots: int, scale: float, error: float, noise: float) -> Panels:

@@ -9,8 +9,8 @@ from fleetmeans.engine.centers import Centers, place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.means import open_sums
 from fleetmeans.engine.scans import Effort
-from fleetmeans.engine.sums import open_sums
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT
 
@@ -123,6 +123,7 @@ class Shard:
 
     def finish(self, relabel: bool) -> tuple[Matrix, Array, Array]:
         """Return the centers, the labels and each cluster's inertia, relabeling first if asked."""
+        relabel |= self._sums.settle()
         labels = self._assigner.assign(self.centers) if relabel else self._assigner.labels
         del self._sums, self._assigner  # makes room for the export
         errors = self.data.weighted(own_distances(self.data, self.centers, labels))

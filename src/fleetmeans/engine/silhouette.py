@@ -9,7 +9,7 @@ from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, distance_slabs
 from fleetmeans.engine.matrices import replace_rows, row_squares
-from fleetmeans.engine.sums import PlainMeans
+from fleetmeans.engine.means import PlainMeans
 from fleetmeans_kernels.compiler import Array
 
 #: The side of a square of distances.

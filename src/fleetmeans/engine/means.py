@@ -1,0 +1,42 @@
+"""The sums that suit a dataset, and plain means for labels from elsewhere."""
+
+import copy
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters, place
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.sums import ArraySums, Sums
+from fleetmeans.engine.sums_table import TableSums
+from fleetmeans_kernels.compiler import Array
+
+
+def open_sums(data: Dataset, centers: Centers, lazy: bool = True) -> Sums:
+    """Return empty sums that update these centers; if `lazy`, only as far as rows have moved."""
+    if isinstance(centers, TableCenters):
+        return TableSums(data, centers, lazy)
+    assert isinstance(centers, ArrayCenters)
+    return ArraySums(data, centers)
+
+
+class PlainMeans:
+    """The clusters' float64 means for labels from elsewhere. A mean of directions stays short."""
+
+    def __init__(self, data: Dataset, k: int) -> None:
+        plain, heaviest = copy.copy(data), 0 if data.weights is None else data.weights.argmax()
+        plain.cosine = False
+        start = (
+            sparse.csr_array((k, data.d))
+            if data.sparse
+            else data.take(np.full(k, heaviest)).astype(np.float64)
+        )
+        self._centers = place(plain, start, data.term_counts if data.sparse else None)
+        self.sums = open_sums(data, self._centers, lazy=False)
+
+    def of(self, labels: Array) -> tuple[Matrix, Array]:
+        """Return the means, and each cluster's inertia about its own."""
+        self.moved = self.sums.follow(labels)
+        scatters = self.sums.update_centers().scatters
+        return self._centers.export(), np.maximum(scatters, 0)
