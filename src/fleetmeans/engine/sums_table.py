@@ -112,7 +112,8 @@ class TableSums(Sums):
             work=3 * centers.work * len(terms) / max(len(centers.terms), 1),
             scratch=lambda _: (np.zeros(centers.form.stride),),
         )
-        return reports, *np.add.reduce(reports[:, sums_sparse.SHIFT :, : centers.k])
+        steps, crosses = np.add.reduce(reports[:, sums_sparse.SHIFT :, : centers.k])
+        return reports, steps, crosses
 
     def _shifts(self, old: Array, squares: Array, steps: Array, crosses: Array) -> Array:
         """Return |f' v' - f v|^2 from the old factors f, |v|^2, |v' - v|^2 and (v' - v).v."""
