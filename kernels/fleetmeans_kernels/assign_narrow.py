@@ -33,7 +33,7 @@ from fleetmeans_kernels.vector import (
 
 MAX_CENTERS = 256
 #: The share of rows that may go to the reference before a more precise screen is faster.
-TOLERATED = 0.1
+TOLERATED = 0.05
 
 
 class NarrowScreen(NamedTuple):
@@ -151,6 +151,6 @@ def assign_narrow(
                 mask &= mask - 1
                 store(labels, i, two_nearest(rows, i, centers, len(centers.values))[0])
                 rechecked += 1
-                if rechecked > TOLERATED * done + PATIENCE:
+                if rechecked > TOLERATED * done + PATIENCE / LANES:
                     queue[END] = 0
                     return rechecked, True

@@ -92,8 +92,10 @@ def test_fork_after_a_fit_and_during_a_compile():
         X = np.random.default_rng(0).normal(size=(30_000, 30))
         fit = lambda: KMeans(20, random_state=0, max_iter=5, n_threads=2).fit(X)
         model, holding = fit(), threading.Event()
-        threading.Thread(target=global_compiler_lock(lambda: (holding.set(),
-        time.sleep(0.3)))).start() holding.wait() if os.fork() == 0:
+        compile_slowly = global_compiler_lock(lambda: (holding.set(), time.sleep(0.3)))
+        threading.Thread(target=compile_slowly).start()
+        holding.wait()
+        if os.fork() == 0:
             model.transform(X)  # not loaded yet, so it needs the compiler's lock
             os._exit(0 if fit().inertia_ == model.inertia_ else 1)
         print(os.wait()[1])
