@@ -63,7 +63,11 @@ DENSE, SPARSE = "mixture-n50000-d128-k256", "documents-n20000-d30000-k64"
 FLOAT, NARROW = "mixture-n50000-d12-k256", "mixture-n500000-d3-k32"
 #: One case for each assignment kernel.
 KERNEL_CASES = [DENSE, FLOAT, NARROW, "mixture-n50000-d128-k16", SPARSE]
-ALL_CASES = [DENSE, SPARSE] if SMALL else list(CASES)
+
+
+def some(cases):
+    """Return the cases for an asv benchmark. asv starts a process for each, so SMALL keeps one."""
+    return list(cases)[: 1 if SMALL else None]
 
 
 @functools.lru_cache(1)

@@ -10,7 +10,7 @@ import sklearn.cluster
 
 import fleetmeans
 
-from .cases import ALL_CASES, DENSE, SMALL, SPARSE, best_time, load, steps, unit
+from .cases import CASES, DENSE, SMALL, SPARSE, best_time, load, some, steps, unit
 
 
 class Call:
@@ -20,11 +20,11 @@ class Call:
 
 
 class Steps(Call):
-    params, param_names = (ALL_CASES, [1, 2]), ["case", "threads"]
+    params, param_names = (some(CASES), some([2, 1])), ["case", "threads"]
 
     def setup_cache(self):
         """Compile in a process of its own, whose memory is not measured."""
-        for case in ALL_CASES:
+        for case in some(CASES):
             steps(fleetmeans, case)()
 
     def setup(self, case, threads):
@@ -85,7 +85,7 @@ def job_call(job, library, case):
 
 
 class Jobs(Call):
-    params, param_names = (list(JOBS), [DENSE, SPARSE]), ["job", "case"]
+    params, param_names = (list(JOBS), some([DENSE, SPARSE])), ["job", "case"]
 
     def setup(self, job, case):
         self.call = job_call(job, fleetmeans, case)
@@ -100,7 +100,10 @@ class Jobs(Call):
 
 
 class Quality(Call):
-    params, param_names = (["fit", "minibatch", "bisecting"], [DENSE, SPARSE]), ["job", "case"]
+    params, param_names = (
+        (["fit", "minibatch", "bisecting"], some([DENSE, SPARSE])),
+        ["job", "case"],
+    )
 
     @unit("inertia")
     def track_inertia(self, job, case):
@@ -113,7 +116,7 @@ class Options(Call):
         "no_memory": {"max_memory": 0},
         "callback": {"callback": lambda state: False},
     }
-    params, param_names = (list(OPTIONS), [DENSE, SPARSE]), ["option", "case"]
+    params, param_names = (list(OPTIONS), some([DENSE, SPARSE])), ["option", "case"]
 
     def setup(self, option, case):
         self.call = steps(fleetmeans, case, **self.OPTIONS[option])

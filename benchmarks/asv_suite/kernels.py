@@ -15,7 +15,7 @@ from fleetmeans.engine.running_means import RunningMeans
 from fleetmeans.engine.seeding import kmeans_plusplus
 from fleetmeans.engine.threads import Team
 
-from .cases import KERNEL_CASES, load, steps, unit
+from .cases import KERNEL_CASES, load, some, steps, unit
 
 KERNELS = ["survey", "assign", "update", "distance", "transform", "seed", "minibatch"]
 
@@ -27,7 +27,7 @@ def kernel_call(name, case):
     data, k = Dataset(X, None, Team(1)), len(start)
     centers = place(data, start, data.term_counts if data.sparse else None)
     assigner, sums = Assigner(data, "lloyd", passes=2), open_sums(data, centers)
-    labels, some = assigner.assign(centers).copy(), data.select(np.arange(data.n // 10))
+    labels, tenth = assigner.assign(centers).copy(), data.select(np.arange(data.n // 10))
     means = RunningMeans(data, start, np.ones(k))
 
     def update():
@@ -40,7 +40,7 @@ def kernel_call(name, case):
         "assign": lambda: assigner.assign(centers),
         "update": update,
         "distance": lambda: own_distances(data, centers, labels),
-        "transform": lambda: all_distances(some, centers),
+        "transform": lambda: all_distances(tenth, centers),
         "seed": lambda: kmeans_plusplus(data, 8, np.random.RandomState(0)),
         "minibatch": lambda: means.pull(data, labels),
     }[name]
@@ -49,7 +49,7 @@ def kernel_call(name, case):
 
 
 class Kernel:
-    params, param_names = (KERNELS, KERNEL_CASES), ["kernel", "case"]
+    params, param_names = (KERNELS, some(KERNEL_CASES)), ["kernel", "case"]
     number, repeat, rounds, warmup_time, timeout = 1, (5, 15, 0.4), 3, 0, 300
     timer = staticmethod(time.process_time)
 
@@ -61,7 +61,7 @@ class Kernel:
 
 
 class Counts:
-    params, param_names, timeout = KERNEL_CASES, ["case"], 300
+    params, param_names, timeout = some(KERNEL_CASES), ["case"], 300
 
     def setup(self, case):
         self.model = steps(fleetmeans, case)()

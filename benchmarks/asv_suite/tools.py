@@ -11,7 +11,7 @@ import sklearn.mixture
 
 import fleetmeans
 
-from .cases import DENSE, FLOAT, SMALL, SPARSE, STEPS, best_time, load, steps, unit
+from .cases import DENSE, FLOAT, SMALL, SPARSE, STEPS, best_time, load, some, steps, unit
 from .fits import Call
 
 
@@ -29,21 +29,21 @@ class Tools(Call):
             "one_row",
             "nearest",
         ],
-        [DENSE, SPARSE],
+        some([SPARSE, DENSE]),
     )
     param_names = ["tool", "case"]
 
     def setup(self, tool, case):
         X, start = load(case)
-        model, some, k = steps(fleetmeans, case)(), X[:10_000], 8 if SMALL else len(start)
+        model, head, k = steps(fleetmeans, case)(), X[:10_000], 8 if SMALL else len(start)
         assign, row, names = model.predictor(), X[:1], list(map(str, range(X.shape[1])))
         self.call = {
             "kmeans_parallel": lambda: fleetmeans.KMeans(
                 k, init="k-means||", max_iter=1, random_state=0
             ).fit(X),
-            "refine": lambda: fleetmeans.KMeans(16, refine=True, random_state=0).fit(some),
-            "choose_k": lambda: fleetmeans.choose_k(some, range(2, 6), random_state=0),
-            "silhouette": lambda: fleetmeans.silhouette_score(some, model.labels_[:10_000]),
+            "refine": lambda: fleetmeans.KMeans(16, refine=True, random_state=0).fit(head),
+            "choose_k": lambda: fleetmeans.choose_k(head, range(2, 6), random_state=0),
+            "silhouette": lambda: fleetmeans.silhouette_score(head, model.labels_[:10_000]),
             "cosine_silhouette": lambda: fleetmeans.silhouette_score(
                 X, model.labels_, metric="cosine"
             ),
@@ -51,7 +51,7 @@ class Tools(Call):
             "top_terms": lambda: fleetmeans.top_terms(model, names),
             "save_and_load": lambda: round_trip(model),
             "one_row": lambda: [assign(row) for _ in range(1000)],
-            "nearest": lambda: assign.nearest(some, 3),
+            "nearest": lambda: assign.nearest(head, 3),
         }[tool]
         self.call()
 
