@@ -35,6 +35,7 @@ def demo() -> None:
         print(
             f"{name:13}{seconds[-1]:7.3f} s   inertia {model.inertia_:,.1f}   {model.n_iter_} steps"
         )
+    print("Whole-number pixels tie often, and rounding breaks ties differently in the two.")
     print(f"fleetmeans was {seconds[1] / seconds[0]:.1f} times as fast")
 
 

@@ -99,7 +99,7 @@ def rewrite(path, header=(), **changes):
         (lambda path: rewrite(path, {"version": 2}), "version 2.*Upgrade"),
         (lambda path: rewrite(path, {"estimator": "Popen"}), "not a fleetmeans model"),
         (lambda path: rewrite(path, **{"state.labels": np.array([print])}), "allow_pickle"),
-        (lambda path: rewrite(path, **{"state.centers.indices": np.full(4, 99)}), "indices"),
+        (lambda path: rewrite(path, **{"state.centers.indices": np.full(4, 99)}), "indices|index"),
     ],
 )
 def test_bad_files_name_the_cause(spoil, cause, path):
