@@ -42,12 +42,12 @@ class Assigner:
         self.labels = aligned_zeros(data.n, np.int32)
         self._algorithm, self._passes = algorithm, passes
         self._scan: Scan | None = None
-        self._settling = False
+        self._settling = self._panels_only = False
 
     def _choose(self, centers: Centers) -> Scan:
         data, k, keep = self.data, centers.k, self._passes > 1
         prune = self._algorithm == "elkan" or (self._algorithm == "auto" and self._passes > 2)
-        if data.sparse or self._algorithm == "elkan" or self._settling:
+        if data.sparse or self._algorithm == "elkan" or self._panels_only:
             return PanelScan(data, centers, keep, prune, self._settling)
         if is_direct(data, k):
             return DirectScan(data, centers, prune)
@@ -67,12 +67,17 @@ class Assigner:
             and self._algorithm == "auto"
             and 0 < moved < SETTLING * self.data.n
         ):
-            self._settling, self._scan = True, None
+            self._settling, self._panels_only, self._scan = True, True, None
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
         self._scan = self._scan or self._choose(centers)
         if self._scan(self.data, centers, self.labels, self.effort):
             return self.labels
-        self.data.needs_precision, self._scan = True, None
+        # Panels recheck less than a scan across rows does, so int8 gets a second chance there.
+        if isinstance(self._scan, AcrossScan):
+            self._panels_only = True
+        else:
+            self.data.needs_precision = True
+        self._scan = None
         return self.assign(centers)
