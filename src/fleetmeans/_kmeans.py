@@ -27,7 +27,7 @@ class KMeans(FlatKMeans):
     ----------
     n_clusters : int, default=8
     init : "k-means++", "k-means||", "random", matrix of shape (n_clusters, n_features) or callable
-        "k-means||" takes six passes over X in place of n_clusters: for large k and data on disk.
+        "k-means||" takes six rounds over X in place of n_clusters: for large k and data on disk.
         A callable is called as `init(X, n_clusters, random_state=...)` and returns such a matrix.
     n_init : int or "auto", default="auto"
         Starts to try. "auto" is ten for "random" and for a callable, else one.
