@@ -6,7 +6,7 @@ import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.memory import CACHE_LINE, aligned_zeros, check_fits, round_up
+from fleetmeans.engine.memory import CACHE_LINE, as_panels, check_fits
 from fleetmeans_kernels import distance, pairwise
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import TILE_ROWS
@@ -36,14 +36,8 @@ def all_distances(data: Dataset, centers: Centers) -> Array:
         assert isinstance(centers, ArrayCenters)
         wide = np.dtype(np.float64) if data.cosine else dtype  # 1 - cosine cancels
         lanes = CACHE_LINE // wide.itemsize
-        padded = np.zeros((round_up(k, lanes), data.d), wide)
-        padded[:k] = (
-            centers.values
-            * (centers.form.units[:, None] if data.cosine else np.ones(1))
-            * centers.scale
-        )
-        panels = aligned_zeros((len(padded) // lanes, data.d, lanes), wide)
-        panels[:] = padded.reshape(-1, lanes, data.d).transpose(0, 2, 1)
+        units = centers.form.units[:, None] if data.cosine else np.ones(1)
+        panels = as_panels(centers.values * units * centers.scale, lanes, 0, wide)
         data.team.run(
             pairwise.dense_distances,
             data.n,
@@ -54,7 +48,7 @@ def all_distances(data: Dataset, centers: Centers) -> Array:
             work=work,
             scratch=lambda _: (
                 np.zeros((BLOCK_ROWS, data.d), wide),
-                np.empty((BLOCK_ROWS, len(padded)), wide),
+                np.empty((BLOCK_ROWS, len(panels) * lanes), wide),
             ),
         )
     if data.cosine:

@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 from scipy.spatial import cKDTree
 
-from fleetmeans.engine.memory import aligned_zeros, check_fits, round_up
+from fleetmeans.engine.memory import as_panels, check_fits
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import hierarchy
 from fleetmeans_kernels.compiler import Array
@@ -31,12 +31,9 @@ def _new_merges(n: int) -> Merges:
 
 
 def _pack(rows: Array, names: Array, n: int, manhattan: bool) -> Points:
-    padded = np.full((round_up(len(rows), LANES), rows.shape[1]), np.nan)
-    padded[: len(rows)], place = rows, np.zeros(n, np.int64)
+    panels, place = as_panels(rows, LANES, np.nan, np.float64), np.zeros(n, np.int64)
     place[names] = np.arange(len(names))
-    panels = aligned_zeros((len(padded) // LANES, rows.shape[1], LANES), np.float64)
-    panels[:] = padded.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1)
-    return Points(panels, np.resize(names, len(padded)), place, manhattan)
+    return Points(panels, np.resize(names, len(panels) * LANES), place, manhattan)
 
 
 def _from_points(rows: Array, single: bool, manhattan: bool) -> Merges:

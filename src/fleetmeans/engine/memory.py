@@ -60,3 +60,13 @@ def read_only(array: Array) -> Array:
 def round_up(count: int, multiple: int) -> int:
     """Return the least multiple that is at least `count`."""
     return -(-count // multiple) * multiple
+
+
+def as_panels(rows: Array, lanes: int, padding: float, dtype: Any) -> Array:
+    """Return rows as aligned, feature-major panels of shape (panels, d, lanes)."""
+    n, d = rows.shape
+    padded = np.full((round_up(n, lanes), d), padding, dtype)
+    padded[:n] = rows
+    panels = aligned_zeros((len(padded) // lanes, d, lanes), dtype)
+    panels[:] = padded.reshape(-1, lanes, d).transpose(0, 2, 1)
+    return panels

@@ -11,9 +11,9 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.ordering import neighbor_order
 from fleetmeans.engine.screens import (
-    PACKED_SHARE,
     Screen,
     Tile,
+    how_many_kept,
     new_panels,
     open_screen,
 )
@@ -72,9 +72,7 @@ class NarrowScan:
     def __init__(self, data: Dataset, centers: Centers, keep: bool) -> None:
         blocks, self._depth = -(-data.n // LANES), data.d + 1
         self._work = data.n * (1 + data.d / 2 + centers.k * (data.d + 6) / 100)
-        kept = (
-            min(blocks, int(PACKED_SHARE * data.budget) // (4 * LANES * self._depth)) if keep else 0
-        )
+        kept = how_many_kept(data, blocks, 4 * LANES * self._depth) if keep else 0
         threads = data.team.threads_for(self._work)
         shared = (
             aligned_zeros((kept + threads, self._depth, LANES), np.float32),
@@ -116,11 +114,7 @@ class AcrossScan:
         tile, blocks, slots = Tile(data), -(-data.n // LANES), round_up(centers.k, TILE_ROWS)
         self._work = data.n * (tile.pair_work * slots / LANES + tile.width)
         threads = data.team.threads_for(self._work)
-        kept = (
-            min(blocks, int(PACKED_SHARE * data.budget) // (4 * LANES * (tile.depth + 4)))
-            if keep
-            else 0
-        )
+        kept = how_many_kept(data, blocks, 4 * LANES * (tile.depth + 4)) if keep else 0
         panels = new_panels(
             np.empty(0, int), (kept + threads) * LANES, centers.scale, 0, data.noise
         )

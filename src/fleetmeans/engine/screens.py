@@ -29,6 +29,11 @@ INT8_FEATURES = 24
 REFERENCE_NOISE = 2.0**-22
 
 
+def how_many_kept(data: Dataset, count: int, bytes_each: int) -> int:
+    """Return how many of some packed rows, or blocks of rows, fit in their share of the budget."""
+    return min(count, int(PACKED_SHARE * data.budget) // bytes_each)
+
+
 def new_panels(order: Array, slots: int, scale: float, error: float, noise: float) -> Panels:
     """Return empty panels, for a screen whose estimate has this relative error."""
     center, slot = np.full(slots, -1, np.int32), np.empty(len(order), np.int32)
@@ -214,7 +219,7 @@ class TileScreen(Screen):
         if tile.int8:  # a recheck costs about what int8 saves on half a pair
             self.tolerated = 2.0
         row_bytes = 4 * (tile.width + screen_dense.FACTS)
-        kept = min(data.n, int(PACKED_SHARE * data.budget) // row_bytes) if keep else 0
+        kept = how_many_kept(data, data.n, row_bytes) if keep else 0
         self.nbytes, self._pack_work = kept * row_bytes, len(order) * (20 + data.d)
         self._screens = tile.screens(self.count, kept, self._rows, self.count, self.threads)
 

@@ -5,7 +5,7 @@ import numpy as np
 from fleetmeans.engine.centers import Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset, screen_scale
 from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans.engine.screens import PACKED_SHARE, Tile, new_batch, new_panels
+from fleetmeans.engine.screens import Tile, how_many_kept, new_batch, new_panels
 from fleetmeans_kernels import seeding_screens
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.screen import FAR
@@ -20,7 +20,7 @@ class DenseCandidates:
         self._data, self.int8 = data, tile.int8
         self._work = data.n * (tile.pair_work * trials / LANES + tile.width / 4)
         threads = min(blocks, data.team.threads_for(self._work))
-        kept = min(blocks, int(PACKED_SHARE * data.budget) // (4 * BLOCK * (tile.depth + 4)))
+        kept = how_many_kept(data, blocks, 4 * BLOCK * (tile.depth + 4))
         count = (
             min(-(-data.n // LANES), kept * BLOCK_PANELS)
             if kept == blocks
