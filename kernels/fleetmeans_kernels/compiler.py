@@ -4,14 +4,18 @@ No kernel allocates, so reference counting is off and passing a tuple of arrays 
 floating-point operation is reordered, so a result's bits follow from the source alone.
 """
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, types
+from numba.core import codegen, compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import overload
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.extending import lower_builtin
 
 from fleetmeans_kernels.cache import KernelCache
 
@@ -19,7 +23,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Function = Callable[..., Any]
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
-_INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+_INLINED = {**_OPTIONS, "nopython": True, "forceinline": True, "no_cpython_wrapper": True}
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait for this lock for ever.
@@ -37,15 +41,65 @@ def kernel(function: Function) -> Any:
     return dispatcher
 
 
-def inlined(function: Function) -> Function:
-    """Compile a function that only kernels call, and that LLVM folds into them."""
+class _Fragment(codegen.JITCodeLibrary):
+    """A helper's code, which is optimized and turned into machine code only within a kernel.
 
+    Numba would do both for each helper alone, and again for each level of callers.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@functools.cache
+def _compile_helper(function: Function, kinds: tuple[Any, ...]) -> Any:
+    flags, target = compiler.Flags(), cpu_target.target_context
+    cpu_target.options.parse_as_flags(flags, _INLINED)
+    flags.no_compile = True
+    library = _Fragment(target.codegen(), function.__qualname__)
+    return compiler.compile_extra(
+        cpu_target.typing_context, target, function, kinds, None, flags, {}, library
+    )
+
+
+def _define(callee: Function, body_for: Callable[[tuple[Any, ...]], Function]) -> None:
+    """Let kernels call `callee`, with the body that `body_for` gives for the arguments' types."""
+
+    class Template(templates.AbstractTemplate):
+        key = callee
+
+        def generic(self, args: tuple[Any, ...], _keywords: Any) -> Any:
+            kinds = tuple(map(types.unliteral, args))
+            return _compile_helper(body_for(kinds), kinds).signature
+
+    templates.infer_global(callee, types.Function(Template))
+
+    @lower_builtin(callee, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        helper = _compile_helper(body_for(signature.args), signature.args)
+        context.add_linking_libs([helper.library])
+        return context.call_internal_no_propagate(builder, helper.fndesc, signature, args)[1]
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function that only kernels call, and that LLVM folds into them. It cannot raise."""
+
+    @functools.wraps(function)
     def callee(*args: Any) -> Any:
         raise TypeError(f"{function.__name__} runs only inside a kernel")
 
-    overload(callee, jit_options=_INLINED, strict=False)(lambda *args: function)
-    callee.__doc__, callee.__name__ = function.__doc__, function.__name__
+    _define(callee, lambda _: function)
     return callee
+
+
+@functools.cache
+def _bodies(generic: Function) -> dict[type, Function]:
+    bodies: dict[type, Function] = {}
+    _define(generic, lambda kinds: bodies[kinds[0].instance_class])
+    return bodies
 
 
 def implements(generic: Function, *kinds: type) -> Callable[[Function], Function]:
@@ -55,10 +109,7 @@ def implements(generic: Function, *kinds: type) -> Callable[[Function], Function
     """
 
     def register(function: Function) -> Function:
-        def choose(*args: Any) -> Function | None:
-            return function if args[0].instance_class in kinds else None
-
-        overload(generic, jit_options=_INLINED, strict=False)(choose)
+        _bodies(generic).update(dict.fromkeys(kinds, function))
         return function
 
     return register
