@@ -6,7 +6,7 @@ the reading of a clock that adds up how far the centers move.
 
 import numpy as np
 
-from fleetmeans_kernels.centers import Centers
+from fleetmeans_kernels.centers import Centers, DenseCenters
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import AHEAD, Rows, prefetch_row
@@ -32,21 +32,21 @@ def two_nearest(rows: Rows, i: int, centers: Centers, k: int) -> tuple[int, floa
 def assign_direct(
     queue: Array,
     rows: Rows,
-    centers: Centers,
-    k: int,
+    centers: DenseCenters,
     labels: Array,
     due: Array,
     clock: float,
     noise: float,
     waiting: Array,
-) -> int:
-    """Label the rows that are `due` by the clock, and count them. `waiting` is int64 scratch."""
+) -> tuple[int, int, bool]:
+    """Label the rows that are `due` by the clock, and count the distances. `waiting` is scratch."""
     first = last = scanned = 0
+    k = len(centers.values)
     while True:
         if first >= last:
             first, last = claim(queue)
         if first >= last:
-            return scanned
+            return scanned * k, 0, False
         count = 0
         while first < last and count < waiting.size:
             store(waiting, count, first)

@@ -1,21 +1,19 @@
 """Assignment for few features and few centers, where bounds would cost more than they save.
 
 Lanes run across rows, so there is no work for a single row unless the screen cannot decide it. A
-score is the float32 estimate |x|^2 + |c|^2 - 2 x.c with the center's number in its lowest bits:
-as an integer, the least score then names the winner.
+*score* is the float32 estimate |c|^2 - 2 x.c, which lacks only |x|^2 to be the squared distance.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign import PATIENCE
 from fleetmeans_kernels.assign_direct import two_nearest
 from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.rows import DenseRows, source, unit
-from fleetmeans_kernels.screen import FAR, ROUNDING, first_lanes
+from fleetmeans_kernels.screen import FAR, PATIENCE, ROUNDING, first_lanes
 from fleetmeans_kernels.tasks import END, claim
 from fleetmeans_kernels.vector import (
     at_most,
@@ -26,12 +24,13 @@ from fleetmeans_kernels.vector import (
     maximum,
     minimum,
     multiply_add,
-    reinterpret,
     splat,
     store,
+    where_at_most,
 )
 
-MAX_CENTERS = 256
+#: A center in reach adds this and its number to a row's vote, which below twice this names the one.
+MAX_CENTERS = VOTE = 256
 #: The share of rows that may go to the reference before a more precise screen is faster.
 TOLERATED = 0.05
 
@@ -46,6 +45,7 @@ class NarrowScreen(NamedTuple):
     packed: Array  # (kept,) uint8: flags
     spare: int  # the thread's own block, for rows that are not kept
     centers: Array  # (whole tiles, d + 1) float32: -2 c, then |c|^2
+    scores: Array  # (whole tiles, LANES) float32
 
 
 @inlined
@@ -76,63 +76,58 @@ def _pack_rows(screen: NarrowScreen, rows: DenseRows, first: int, count: int, at
 
 
 @inlined
-def _two_best(screen: NarrowScreen, at: int) -> tuple[Any, Any]:
-    """Return the two least scores of each row in the block at `at`."""
-    d, packed = screen.origin.size, screen.centers
-    squares = load(screen.blocks, at + d * LANES)
-    best = second = reinterpret(splat(FAR), np.int32)
+def _score(screen: NarrowScreen, at: int, d: int) -> Any:
+    """Fill `scores` for the block at `at`, and return each row's least."""
+    packed, best = screen.centers, splat(FAR)
     for j in range(0, len(packed), TILE_ROWS):
         c0, c1, c2, c3 = j * (d + 1), (j + 1) * (d + 1), (j + 2) * (d + 1), (j + 3) * (d + 1)
-        sum0, sum1 = squares + get(packed, c0 + d), squares + get(packed, c1 + d)
-        sum2, sum3 = squares + get(packed, c2 + d), squares + get(packed, c3 + d)
+        sum0, sum1 = splat(get(packed, c0 + d)), splat(get(packed, c1 + d))
+        sum2, sum3 = splat(get(packed, c2 + d)), splat(get(packed, c3 + d))
         for f in range(d):
             values = load(screen.blocks, at + f * LANES)
             sum0 = multiply_add(values, get(packed, c0 + f), sum0)
             sum1 = multiply_add(values, get(packed, c1 + f), sum1)
             sum2 = multiply_add(values, get(packed, c2 + f), sum2)
             sum3 = multiply_add(values, get(packed, c3 + f), sum3)
-        best, second = _enter(sum0, j, best, second)
-        best, second = _enter(sum1, j + 1, best, second)
-        best, second = _enter(sum2, j + 2, best, second)
-        best, second = _enter(sum3, j + 3, best, second)
-    return best, second
+        store(screen.scores, j * LANES, sum0)
+        store(screen.scores, (j + 1) * LANES, sum1)
+        store(screen.scores, (j + 2) * LANES, sum2)
+        store(screen.scores, (j + 3) * LANES, sum3)
+        best = minimum(minimum(minimum(sum0, sum1), minimum(sum2, sum3)), best)
+    return best
 
 
 @inlined
-def _enter(estimates: Any, j: int, best: Any, second: Any) -> tuple[Any, Any]:
-    scores = reinterpret(estimates, np.int32) & -MAX_CENTERS | j
-    return minimum(scores, best), minimum(maximum(scores, best), second)
+def _vote(screen: NarrowScreen, best: Any, squares: Any) -> Any:
+    """Add up VOTE plus the number of each center whose score is within rounding of the best.
 
-
-@inlined
-def _doubtful(best: Any, second: Any, squares: Any, screen: NarrowScreen) -> int:
-    """Return a mask of the rows whose two least scores are within rounding of each other.
-
-    An estimate s is off by at most slack * (|x|^2 + |c|^2), and |c|^2 <= 2 |x|^2 + 2 s. Negative
-    scores sort backwards as integers, but then lie within that error of zero.
+    An estimate s is off by at most slack * (|x|^2 + |c|^2), and |c|^2 <= 2 |x|^2 + 2 s.
     """
     slack = (2 * screen.origin.size + 16) * ROUNDING
-    share = 4 * MAX_CENTERS * ROUNDING + 5 * slack
-    reach = reinterpret(best, np.float32) + multiply_add(
-        squares, 7 * slack, screen.noise * screen.noise
-    )
-    return at_most(reinterpret(second, np.float32) * (1 - share), reach)
+    margin = multiply_add(squares, 7 * slack, 2 * screen.noise * screen.noise)
+    reach = best + multiply_add(maximum(best + squares, 0), 5 * slack, margin)
+    votes = none = splat(np.int32(0))
+    ballots = splat(np.int32(VOTE))
+    for j in range(len(screen.scores)):
+        votes += where_at_most(load(screen.scores, j * LANES), reach, ballots, none)
+        ballots += 1
+    return votes
 
 
 @kernel
 def assign_narrow(
     queue: Array, rows: DenseRows, centers: DenseCenters, labels: Array, screen: NarrowScreen
-) -> tuple[int, bool]:
+) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center. `labels` has room for a whole last block.
 
-    The queue counts blocks. Returns the rows rechecked, and whether the thread gave up.
+    The queue counts blocks. Returns the distances screened and rechecked, and whether the thread gave up.
     """
     _pack_centers(screen, centers)
-    d, done, rechecked = screen.origin.size, 0, 0
+    (k, d), done, rechecked = centers.values.shape, 0, 0
     while True:
         first, last = claim(queue)
         if first >= last:
-            return rechecked, False
+            return done * k, rechecked * k, False
         for block in range(first, last):
             kept, count = block < screen.packed.size, minimum(labels.size - block * LANES, LANES)
             at = (block if kept else screen.spare) * (d + 1) * LANES
@@ -140,17 +135,21 @@ def assign_narrow(
                 _pack_rows(screen, rows, block * LANES, count, at)
                 if kept:
                     store(screen.packed, block, 1)
-            best, second = _two_best(screen, at)
-            store(labels, block * LANES, best & (MAX_CENTERS - 1))
-            mask = _doubtful(
-                best, second, load(screen.blocks, at + d * LANES), screen
-            ) & first_lanes(count)
+            if d == 2:  # for places and colors, LLVM then unrolls the loop over the features
+                best = _score(screen, at, 2)
+            elif d == 3:
+                best = _score(screen, at, 3)
+            else:
+                best = _score(screen, at, d)
+            votes = _vote(screen, best, load(screen.blocks, at + d * LANES))
+            store(labels, block * LANES, votes - VOTE)
+            mask = at_most(2 * VOTE, votes) & first_lanes(count)
             done += count
             while mask:
                 i = block * LANES + lowest_bit(mask)
                 mask &= mask - 1
-                store(labels, i, two_nearest(rows, i, centers, len(centers.values))[0])
+                store(labels, i, two_nearest(rows, i, centers, k)[0])
                 rechecked += 1
                 if rechecked > TOLERATED * done + PATIENCE / LANES:
                     queue[END] = 0
-                    return rechecked, True
+                    return done * k, rechecked * k, True

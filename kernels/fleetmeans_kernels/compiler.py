@@ -18,6 +18,7 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin
 
 from fleetmeans_kernels.cache import KernelCache
+from fleetmeans_kernels.vector import keep_loops_rolled
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Function = Callable[..., Any]
@@ -46,6 +47,10 @@ class _Fragment(codegen.JITCodeLibrary):
 
     Numba would do both for each helper alone, and again for each level of callers.
     """
+
+    def add_ir_module(self, ir_module: Any) -> None:
+        keep_loops_rolled(ir_module)
+        super().add_ir_module(ir_module)
 
     def _optimize_final_module(self) -> None:
         pass

@@ -23,6 +23,7 @@ RUN = 32
 BATCH_BYTES = 192 * 1024
 #: The relative error of the quick square root: AVX's estimate, or elsewhere the exact one.
 ROUGH_ROOT_ERROR = 1.5 * 2.0**-12 if "+avx" in FEATURES.split(",") else 0.0
+HAS_AVX2 = "+avx2" in FEATURES.split(",")
 
 
 class Limits(NamedTuple):

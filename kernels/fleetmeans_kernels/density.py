@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.centers import Centers, DenseCenters, TermTable
 from fleetmeans_kernels.compiler import Array, implements, inlined, kernel
-from fleetmeans_kernels.cpu import LANES, TILE_ROWS
+from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
-from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows, entries, unit
-from fleetmeans_kernels.screen import Batch, Panels, screen_batch
+from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows, entries
+from fleetmeans_kernels.screen import Panels
 from fleetmeans_kernels.screen_dense import (
-    ROW_BITS,
     DenseScreen,
-    center_vector,
-    pack_row,
-    take_up,
-    tile,
+    lower_bounds,
+    pack_row_at,
+    run_tiles,
 )
+from fleetmeans_kernels.screen_sparse import SparseScreen, sparse_bounds, sum_dots
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     at_most,
@@ -197,7 +196,6 @@ def search_dense(
     box_limit: float,
     search: Search,
     screen: DenseScreen,
-    batch: Batch,
     parent: Array,
     spread: Array,
     near: Array,
@@ -212,12 +210,8 @@ def search_dense(
             first, size, asking = own * LANES, minimum(n - own * LANES, LANES), 0
             for r in range(size):
                 if _asks(search, first + r):
-                    center_vector(
-                        screen, rows.values, first + r, unit(rows, first + r), panels.scale
-                    )
-                    pack_row(screen, screen.spare + r)
-                    take_up(screen, screen.spare + r, batch, r)
-                    store(screen.lists, asking, r << ROW_BITS | r)
+                    pack_row_at(screen, rows, first + r, panels.scale, screen.spare + r)
+                    store(screen.listed, asking, screen.spare + r)
                     asking += 1
             count = own + 1 if search.stage != ATTACH else (n + LANES - 1) // LANES
             for at in range(_list_near_panels(boxes, own, count, box_limit, near) if asking else 0):
@@ -233,25 +227,17 @@ def search_dense(
                         and root == _sole_root(search, parent, own)
                     ):
                         continue
-                for padding in range(TILE_ROWS - 1):
-                    store(screen.lists, asking + padding, get(screen.lists, 0))
-                for entry in range(0, asking, TILE_ROWS):
-                    tile(screen, panels, batch, panel, entry)
+                facts = run_tiles(screen, panels, panel, 0, asking)
                 listed, asking = asking, 0
                 for entry in range(listed):
-                    r = get(screen.lists, entry) >> ROW_BITS
-                    _visit(
-                        rows,
-                        centers,
-                        search,
-                        parent,
-                        spread,
-                        first + r,
-                        panel * LANES,
-                        load(batch.lower, r * LANES),
+                    place = get(screen.listed, entry)
+                    i, lower = (
+                        first + place - screen.spare,
+                        lower_bounds(screen, panels, facts, entry),
                     )
-                    store(screen.lists, asking, get(screen.lists, entry))
-                    asking += _asks(search, first + r)
+                    _visit(rows, centers, search, parent, spread, i, panel * LANES, lower)
+                    store(screen.listed, asking, place)
+                    asking += _asks(search, i)
                 if not asking:
                     break
 
@@ -263,34 +249,22 @@ def search_sparse(
     table: TermTable,
     panels: Panels,
     search: Search,
-    screen: Any,
-    batch: Batch,
+    screen: SparseScreen,
     parent: Array,
     spread: Array,
 ) -> None:
     """Run a pass for some rows. The table's posting lists are an inverted index of the rows."""
     count = (search.mass.size + LANES - 1) // LANES
     for panel in range(count):
-        store(batch.panel, panel, panel)
+        store(screen.listed, panel, panel)
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for i in range(begin, end):
             if _asks(search, i):
-                batch.row[0], batch.start[1] = (
-                    i,
-                    i // LANES + 1 if search.stage != ATTACH else count,
-                )
-                screen_batch(screen, rows, table, panels, batch, 1)
-                for panel in range(get(batch.start, 1)):
-                    _visit(
-                        rows,
-                        table,
-                        search,
-                        parent,
-                        spread,
-                        i,
-                        panel * LANES,
-                        load(batch.lower, panel * LANES),
-                    )
+                needed = i // LANES + 1 if search.stage != ATTACH else count
+                facts = sum_dots(screen, rows, i, table, 0, needed)
+                for slot in range(0, needed * LANES, LANES):
+                    lower = sparse_bounds(screen, panels, slot, facts)
+                    _visit(rows, table, search, parent, spread, i, slot, lower)

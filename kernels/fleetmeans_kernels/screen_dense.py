@@ -1,20 +1,32 @@
-"""The loops around a dense tile: pack each row once, list each panel's rows, run the tile."""
+"""What the dense tiles share: packed rows and centers, and the bounds that a tile gives."""
 
 from typing import Any, NamedTuple
 
 from fleetmeans_kernels.centers import DenseCenters, center_unit
-from fleetmeans_kernels.compiler import Array, implements, inlined, kernel
+from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.rows import DenseRows, source, unit
-from fleetmeans_kernels.screen import Batch, Panels, drop_ties, screen_batch
+from fleetmeans_kernels.screen import Panels
+from fleetmeans_kernels.screen_fine import FineScreen, pack_fine
 from fleetmeans_kernels.tasks import claim
-from fleetmeans_kernels.vector import get, get_wide, load_wide, prefetch, store
+from fleetmeans_kernels.vector import (
+    get,
+    get_wide,
+    load,
+    load_wide,
+    maximum,
+    multiply_add,
+    prefetch,
+    rough_root,
+    store,
+)
 
 #: The columns of `DenseScreen.facts`. An error of zero marks a row that is not packed yet.
 STEP, SQUARE, ERROR, FACTS = 0, 1, 2, 3
-#: A list entry is pair << ROW_BITS | row of the batch.
-ROW_BITS = 10
-ROW_MASK = (1 << ROW_BITS) - 1
+#: Memory drops requests that come in a burst, so a tile asks for the rows that are this much
+#: further down the list, a little at a time. It may look that far past the list's end.
+LIST_AHEAD = 3 * TILE_ROWS
+LIST_PADDING = LIST_AHEAD + TILE_ROWS
 
 
 class DenseScreen(NamedTuple):
@@ -32,11 +44,8 @@ class DenseScreen(NamedTuple):
     kept: int
     spare: int
     centered: Array  # float32: one vector on its way to being packed, padded with zeros
-    dots: Array  # (TILE_ROWS, LANES) int32: the int8 tile's sums
-    offset: Array  # (batch rows,) int64: where each row of the batch is in `packed`
-    step: Array  # (batch rows,) float32
-    lists: Array  # (panels, more than batch rows) int32
-    sizes: Array  # (panels,) int32, zero between batches
+    listed: Array  # int64: places of rows for the tiles. Stale ones fill the last tile
+    sums: Array  # (rows, LANES): the tiles' results for one panel
 
 
 class FloatScreen(DenseScreen):
@@ -57,13 +66,13 @@ def pack_center(screen: DenseScreen, panels: Panels, slot: int) -> None:
     raise NotImplementedError
 
 
-def slack(screen: DenseScreen) -> float:
-    """Return the tile's slack, as defined in `screen.py`."""
+def tile(screen: DenseScreen, panel: int, at: int, out: int) -> None:
+    """Write the results of the `TILE_ROWS` rows from `listed[at]` on to `sums`, from `out` on."""
     raise NotImplementedError
 
 
-def tile(screen: DenseScreen, panels: Panels, batch: Batch, panel: int, at: int) -> None:
-    """Write the lower bounds of the `TILE_ROWS` pairs from `lists[at]` on."""
+def estimates(screen: DenseScreen, sums: Any, steps: Any, squares: Any, place: int) -> Any:
+    """Turn a tile's results for a row into squared distances between the stand-ins."""
     raise NotImplementedError
 
 
@@ -78,16 +87,18 @@ def center_vector(
         some = load_wide(values, row * d + f) * factor - load_wide(screen.origin, f)
         store(screen.centered, f, some * scale)
     for f in range(whole, d):
-        store(
-            screen.centered,
-            f,
-            (get_wide(values, row * d + f) * factor - get(screen.origin, f)) * scale,
-        )
+        one = get_wide(values, row * d + f) * factor - get(screen.origin, f)
+        store(screen.centered, f, one * scale)
 
 
 @kernel
 def pack_centers(
-    queue: Array, centers: DenseCenters, panels: Panels, changed: Array, screen: DenseScreen
+    queue: Array,
+    centers: DenseCenters,
+    panels: Panels,
+    changed: Array,
+    fine: FineScreen,
+    screen: DenseScreen,
 ) -> None:
     """Pack the centers that are flagged as changed. The queue counts panels."""
     while True:
@@ -99,68 +110,51 @@ def pack_centers(
             if j >= 0 and get(changed, j):
                 center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
                 pack_center(screen, panels, slot)
+                if fine.codes.size:
+                    pack_fine(fine, screen.centered, j, j)
 
 
 @inlined
-def pack_as_centers(
-    screen: DenseScreen, panels: Panels, rows: DenseRows, first: int, count: int, slot: int
-) -> None:
-    """Pack some rows into the slots from `slot` on, for a tile whose roles are swapped."""
-    for i in range(first, first + count):
-        center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
-        pack_center(screen, panels, slot + i - first)
+def pack_row_at(screen: DenseScreen, rows: DenseRows, i: int, scale: float, place: int) -> None:
+    """Pack row `i` into a place."""
+    center_vector(screen, rows.values, source(rows, i), unit(rows, i), scale)
+    pack_row(screen, place)
 
 
 @inlined
-def listed(screen: DenseScreen, at: int) -> tuple[int, int, int]:
-    """Return a list entry's row of the batch, its offset in `packed` and its offset in `lower`."""
-    entry = get(screen.lists, at)
-    r = entry & ROW_MASK
-    return r, get(screen.offset, r), (entry >> ROW_BITS) * LANES
+def tile_rows(screen: DenseScreen, at: int) -> tuple[int, int, int, int]:
+    """Return where the rows from `listed[at]` on start in `packed`."""
+    listed, width = screen.listed, screen.packed.shape[1]
+    row0, row1 = get(listed, at) * width, get(listed, at + 1) * width
+    return row0, row1, get(listed, at + 2) * width, get(listed, at + 3) * width
 
 
 @inlined
-def take_up(screen: DenseScreen, place: int, batch: Batch, r: int) -> None:
-    """Make a packed row the batch's row r."""
-    store(screen.offset, r, place * screen.packed.shape[1])
-    store(screen.step, r, get(screen.facts, place * FACTS + STEP))
-    store(batch.square, r, get(screen.facts, place * FACTS + SQUARE))
-    store(batch.error, r, get(screen.facts, place * FACTS + ERROR))
-    store(batch.slack, r, slack(screen))
+def prefetch_rows(screen: DenseScreen, rows: tuple[int, int, int, int], offset: int) -> None:
+    """Ask for a cache line of each of a tile's rows."""
+    prefetch(screen.packed, rows[0] + offset)
+    prefetch(screen.packed, rows[1] + offset)
+    prefetch(screen.packed, rows[2] + offset)
+    prefetch(screen.packed, rows[3] + offset)
 
 
-@implements(screen_batch, FloatScreen, Int8Screen)
-def _screen_batch(
-    screen: DenseScreen, rows: DenseRows, centers: Any, panels: Panels, batch: Batch, count: int
-) -> None:
-    width, room = screen.packed.shape[1], screen.lists.shape[1]
-    for r in range(count):
-        i = get(batch.row, r)
-        place = i if i < screen.kept else screen.spare + r
-        if i >= screen.kept or get(screen.facts, place * FACTS + ERROR) == 0:
-            center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
-            pack_row(screen, place)
-        for line in range(0, width, LANES):
-            prefetch(screen.packed, place * width + line)
-        take_up(screen, place, batch, r)
-        for pair in range(get(batch.start, r), get(batch.start, r + 1)):
-            panel = get(batch.panel, pair)
-            size = get(screen.sizes, panel)
-            store(screen.lists, panel * room + size, pair << ROW_BITS | r)
-            store(screen.sizes, panel, size + 1)
-    for panel in range(screen.sizes.size):
-        first = panel * room
-        last = first + get(screen.sizes, panel)
-        if last > first:
-            for padding in range(TILE_ROWS - 1):  # the last tile repeats its last pair
-                store(screen.lists, last + padding, get(screen.lists, last - 1))
-            for at in range(first, last, TILE_ROWS):
-                tile(screen, panels, batch, panel, at)
-            store(screen.sizes, panel, 0)
+@inlined
+def run_tiles(screen: DenseScreen, panels: Panels, panel: int, first: int, last: int) -> Any:
+    """Fill `sums` for the rows `listed[first:last]`. Return what `lower_bounds` needs besides."""
+    for at in range(first, last, TILE_ROWS):
+        tile(screen, panel, at, (at - first) * LANES)
+    slot = panel * LANES
+    return first, load(screen.steps, slot), load(panels.square, slot), load(panels.error, slot)
 
 
-@implements(drop_ties, FloatScreen, Int8Screen)
-def _drop_ties(
-    screen: DenseScreen, rows: DenseRows, centers: Any, batch: Batch, first: int, last: int
-) -> int:
-    return last  # dense ties have no shortcut
+@inlined
+def lower_bounds(screen: DenseScreen, panels: Panels, facts: Any, at: int) -> Any:
+    """Return the lower bounds of the row `listed[at]`, after `run_tiles`.
+
+    The quick square root's error is in `shrink`. Raising an estimate to the least normal float32
+    adds less than TINY.
+    """
+    first, steps, squares, errors = facts
+    place, sums = get(screen.listed, at), load(screen.sums, (at - first) * LANES)
+    roots = rough_root(maximum(estimates(screen, sums, steps, squares, place), 2.0**-126))
+    return multiply_add(roots, panels.shrink, -(errors + get(screen.facts, place * FACTS + ERROR)))

@@ -1,6 +1,8 @@
 """The screen for sparse rows: float32 dot products with a `TermTable`.
 
-Centers keep their own order here, so a slot is a center's number.
+Centers keep their own order here, so a slot is a center's number. The stand-ins are exact, but
+rounding moves the estimate of a squared distance by up to slack(x) * (|x|^2 + |c|^2). A row's
+*facts* are its |x|^2 and its slack.
 """
 
 from typing import Any, NamedTuple
@@ -8,19 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.centers import TermTable, list_end
-from fleetmeans_kernels.compiler import Array, implements, inlined
+from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import uncovered
-from fleetmeans_kernels.rows import SparseRows, entries, unit
-from fleetmeans_kernels.screen import (
-    ROUNDING,
-    TINY,
-    Batch,
-    Panels,
-    drop_ties,
-    screen_batch,
-    slot_of,
-)
+from fleetmeans_kernels.rows import SparseRows, entries, prefetch_row, unit
+from fleetmeans_kernels.screen import ROUNDING, Panels
 from fleetmeans_kernels.vector import (
     differs,
     get,
@@ -35,6 +29,7 @@ from fleetmeans_kernels.vector import (
     root,
     splat,
     store,
+    zeros_like,
 )
 
 #: Entries by which the fetch of a line, or of a list, runs ahead.
@@ -55,8 +50,9 @@ class SparseScreen(NamedTuple):
     common: Array  # (kept,) int32: how many of a row's terms are common, plus one once it is packed
     square: Array  # (kept,) float32: |x|^2
     spare: int
-    factor: Array  # (slots,) float32: the table's
-    dots: Array  # (slots,) float32: one row's dot products; stale outside its pairs
+    factor: Array  # (slots,) float32: -2 times the table's
+    listed: Array  # int32: panels to scan
+    dots: Array  # (slots,) float32: one row's dot products; stale outside its panels
     shared: Array  # (panels,) int64: masks of the centers that have a term of the row
 
 
@@ -87,10 +83,9 @@ def _pack_row(
 
 @inlined
 def _packed_row(
-    screen: SparseScreen, rows: SparseRows, table: TermTable, batch: Batch, r: int
-) -> tuple[int, int, int]:
-    """Take up row r. Return where its packed entries start, turn rare and end."""
-    i = get(batch.row, r)
+    screen: SparseScreen, rows: SparseRows, i: int, table: TermTable
+) -> tuple[int, int, int, np.float32]:
+    """Return where row i's packed entries start, turn rare and end, and its |x|^2."""
     first, last = entries(rows, i)
     kept = i < screen.common.size
     at = get(screen.starts, i) if kept else screen.spare
@@ -101,33 +96,66 @@ def _packed_row(
         if kept:
             store(screen.common, i, common + 1)
             store(screen.square, i, square)
-    store(batch.square, r, square)
-    store(batch.error, r, TINY)
-    store(batch.slack, r, sparse_slack(last - first))
-    return at, at + common, at + last - first
+    return at, at + common, at + last - first, np.float32(square)
 
 
 @inlined
-def _sum_lines(
+def prefetch_packed(screen: SparseScreen, rows: SparseRows, i: int) -> None:
+    """Ask for the start of row i, packed or not."""
+    if i < screen.common.size:
+        for at in range(0, 2 * LANES, LANES):
+            prefetch(screen.place, get(screen.starts, i) + at)
+            prefetch(screen.value, get(screen.starts, i) + at)
+    else:
+        prefetch_row(rows, i)
+
+
+@inlined
+def _add_line(
+    screen: SparseScreen, table: TermTable, at: int, slots: tuple[int, int], dots: tuple[Any, Any]
+) -> tuple[Any, Any]:
+    """Add one packed entry's part to the dot products with two panels."""
+    (slot0, slot1), (dot0, dot1) = slots, dots
+    line, value = get(screen.place, at), get(screen.value, at)
+    coming = get(screen.place, at + AHEAD)
+    prefetch(table.screen, coming + slot0)
+    prefetch(table.screen, coming + slot1 + LANES // 4 - 1)
+    dot0 = multiply_add(load(table.screen, line + slot0), value, dot0)
+    return dot0, multiply_add(load_like(table.screen, line + slot1, dot1), value, dot1)
+
+
+@inlined
+def _sum_two_panels(
+    screen: SparseScreen, table: TermTable, first: int, last: int, slots: tuple[int, int], like: Any
+) -> None:
+    """Write the common terms' part of `dots` for two panels, the second as wide as `like`."""
+    even = odd = splat(np.float32(0)), zeros_like(like)
+    for at in range(first, last - 1, 2):  # two sums hide the latency of the additions
+        even = _add_line(screen, table, at, slots, even)
+        odd = _add_line(screen, table, at + 1, slots, odd)
+    if (last - first) & 1:
+        even = _add_line(screen, table, last - 1, slots, even)
+    store(screen.dots, slots[0], even[0] + odd[0])
+    store(screen.dots, slots[1], even[1] + odd[1])
+
+
+@inlined
+def _sum_four_panels(
     screen: SparseScreen,
     table: TermTable,
     first: int,
     last: int,
-    slot0: int,
-    slot1: int,
-    zeros: Any,
+    slots: tuple[int, int],
+    more: tuple[int, int],
 ) -> None:
-    """Write the common terms' part of `dots` for two panels, the second as wide as `zeros`."""
-    dot0, dot1 = splat(np.float32(0)), zeros
+    dots = others = splat(np.float32(0)), splat(np.float32(0))
     for at in range(first, last):
-        line, value = get(screen.place, at), get(screen.value, at)
-        coming = get(screen.place, at + AHEAD)
-        prefetch(table.screen, coming + slot0)
-        prefetch(table.screen, coming + slot1 + LANES // 4 - 1)
-        dot0 = multiply_add(load(table.screen, line + slot0), value, dot0)
-        dot1 = multiply_add(load_like(table.screen, line + slot1, zeros), value, dot1)
-    store(screen.dots, slot0, dot0)
-    store(screen.dots, slot1, dot1)
+        dots = _add_line(screen, table, at, slots, dots)
+        others = _add_line(screen, table, at, more, others)
+    store(screen.dots, slots[0], dots[0])
+    store(screen.dots, slots[1], dots[1])
+    store(screen.dots, more[0], others[0])
+    store(screen.dots, more[1], others[1])
 
 
 @inlined
@@ -151,41 +179,55 @@ def _add_postings(screen: SparseScreen, table: TermTable, first: int, last: int)
             )
 
 
-@implements(screen_batch, SparseScreen)
-def _screen_batch(
-    screen: SparseScreen,
-    rows: SparseRows,
-    table: TermTable,
-    panels: Panels,
-    batch: Batch,
-    count: int,
-) -> None:
-    for r in range(count):
-        coming = get(batch.row, minimum(r + 2, count - 1))
-        if coming < screen.common.size:
-            for at in range(get(screen.starts, coming), get(screen.starts, coming + 1), LANES):
-                prefetch(screen.place, at)
-                prefetch(screen.value, at)
-        first, rare, end = _packed_row(screen, rows, table, batch, r)
-        for at in range(rare, minimum(rare + LISTS_AHEAD, end)):
-            _prefetch_list(table, get(screen.place, at))
-        pairs = range(get(batch.start, r), get(batch.start, r + 1))
-        # Two panels at a time hide the latency of the additions. An odd one out is done twice.
-        for pair0 in range(pairs.start, pairs.stop, 2):
-            pair1 = minimum(pair0 + 1, pairs.stop - 1)
-            slot0, slot1 = get(batch.panel, pair0) * LANES, get(batch.panel, pair1) * LANES
-            if slot1 == slot0 or slot1 + LANES // 2 >= table.stride:  # half a panel will do
-                _sum_lines(screen, table, first, rare, slot0, slot1, load_half(table.screen, 0))
-            else:
-                _sum_lines(screen, table, first, rare, slot0, slot1, load(table.screen, 0))
-        _add_postings(screen, table, rare, end)
-        for pair in pairs:
-            slot = get(batch.panel, pair) * LANES
-            dots = load(screen.dots, slot) * load(screen.factor, slot)
-            squares = load(panels.square, slot) + get(batch.square, r)
-            estimates = multiply_add(dots, -2, squares * (np.float32(1) - get(batch.slack, r)))
-            errors = load(panels.error, slot) + get(batch.error, r)
-            store(batch.lower, pair * LANES, root(maximum(estimates, 0)) * panels.shrink - errors)
+@inlined
+def _slots(screen: SparseScreen, at: int, last: int) -> tuple[int, int]:
+    """Return the slots of two listed panels. One that is left over is done twice."""
+    return get(screen.listed, at) * LANES, get(screen.listed, minimum(at + 1, last - 1)) * LANES
+
+
+@inlined
+def sum_dots(
+    screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, first: int, last: int
+) -> tuple[np.float32, np.float32]:
+    """Fill `dots` for row i and the panels `listed[first:last]`, and return the row's facts."""
+    start, rare, end, square = _packed_row(screen, rows, i, table)
+    for at in range(rare, minimum(rare + LISTS_AHEAD, end)):
+        _prefetch_list(table, get(screen.place, at))
+    for at in range(first, last, 4):
+        slots = _slots(screen, at, last)
+        if at + 2 < last:
+            _sum_four_panels(screen, table, start, rare, slots, _slots(screen, at + 2, last))
+        elif slots[0] == slots[1] or slots[1] + LANES // 2 >= table.stride:  # half a panel will do
+            _sum_two_panels(screen, table, start, rare, slots, load_half(table.screen, 0))
+        else:
+            _sum_two_panels(screen, table, start, rare, slots, load(table.screen, 0))
+    _add_postings(screen, table, rare, end)
+    return square, np.float32(sparse_slack(end - start))
+
+
+@inlined
+def sparse_bounds(screen: SparseScreen, panels: Panels, slot: int, facts: Any) -> Any:
+    """Return a row's lower bounds for the panel at `slot`, after `sum_dots`."""
+    square, slack = facts
+    squares = (load(panels.square, slot) + square) * (np.float32(1) - slack)
+    estimates = multiply_add(load(screen.dots, slot), load(screen.factor, slot), squares)
+    return root(maximum(estimates, 0)) * panels.shrink - load(panels.error, slot)
+
+
+@inlined
+def upper_bound(panels: Panels, j: int, lower: np.float32, facts: Any) -> np.float32:
+    """Return the upper bound that goes with a row's lower bound for center j."""
+    square, slack = facts
+    error, rounding = get(panels.error, j), slack * (get(panels.square, j) + square)
+    reach = lower + error
+    return (root(multiply_add(reach, reach, rounding + rounding)) + error) * panels.grow
+
+
+@inlined
+def estimate(screen: SparseScreen, panels: Panels, j: int, facts: Any) -> float:
+    """Return a row's estimated squared distance to center j, in its own units."""
+    product = get_wide(screen.dots, j) * get(screen.factor, j)
+    return (product + get(panels.square, j) + facts[0]) / (panels.scale * panels.scale)
 
 
 @inlined
@@ -210,26 +252,26 @@ def _mark_shared(screen: SparseScreen, rows: SparseRows, i: int, table: TermTabl
     return own
 
 
-@implements(drop_ties, SparseScreen)
-def _drop_ties(
-    screen: SparseScreen, rows: SparseRows, table: Any, batch: Batch, first: int, last: int
+@inlined
+def drop_ties(
+    screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, finalists: Array, count: int
 ) -> int:
-    """Keep one of the finalists that share no term with the row: for those, the reference is a sum.
+    """Keep one of the finalists that share no term with row i, and return how many are left.
 
-    At the start the centers are single documents of length one, and many rows tie with most.
+    For those, the reference is a sum. At the start the centers are single documents of length one,
+    and many rows tie with most.
     """
-    own = _mark_shared(screen, rows, get(batch.row, get(batch.holder, first)), table)
-    best, best_place, left = np.inf, -1, first
-    for at in range(first, last):
-        place = get(batch.finalists, at)
-        j = slot_of(batch, place)
+    own = _mark_shared(screen, rows, i, table)
+    best, nearest, left = np.inf, -1, 0
+    for at in range(count):
+        j = get(finalists, at)
         if get(screen.shared, j >> LANE_BITS) >> (j & (LANES - 1)) & 1:
-            store(batch.finalists, left, place)
+            store(finalists, left, j)
             left += 1
             continue
         exact = 2.0 if rows.units.size else own + uncovered(table, j, 0.0, 0.0)
         if exact < best:
-            best, best_place = exact, place
-    if best_place >= 0:
-        store(batch.finalists, left, best_place)
-    return left + (best_place >= 0)
+            best, nearest = exact, j
+    if nearest >= 0:
+        store(finalists, left, nearest)
+    return left + (nearest >= 0)

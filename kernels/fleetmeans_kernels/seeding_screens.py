@@ -6,18 +6,17 @@ import numpy as np
 
 from fleetmeans_kernels.centers import DenseCenters, TermTable, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
-from fleetmeans_kernels.cpu import LANE_BITS, LANES, TILE_ROWS
+from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import squared_length
-from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, unit, weight
-from fleetmeans_kernels.screen import TINY, UP, Batch, Panels, first_lanes
+from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, unit, weight
+from fleetmeans_kernels.screen import TINY, UP, Panels, first_lanes
 from fleetmeans_kernels.screen_dense import (
-    ROW_BITS,
     DenseScreen,
     center_vector,
-    pack_as_centers,
+    lower_bounds,
+    pack_center,
     pack_row,
-    take_up,
-    tile,
+    run_tiles,
 )
 from fleetmeans_kernels.screen_sparse import sparse_slack
 from fleetmeans_kernels.seeding import BLOCK, BLOCK_PANELS, Coverage, Prospects, weights_at
@@ -41,17 +40,11 @@ LANE_MASK = (1 << LANES) - 1
 
 
 @inlined
-def _pack_candidates(
-    screen: DenseScreen, candidates: DenseCenters, panels: Panels, batch: Batch
-) -> None:
-    count = len(candidates.values)
-    for j in range(count):
+def _pack_candidates(screen: DenseScreen, candidates: DenseCenters, panels: Panels) -> None:
+    for j in range(len(candidates.values)):
         center_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
         pack_row(screen, screen.spare + 1 + j)
-        take_up(screen, screen.spare + 1 + j, batch, j)
-    for at in range(count + TILE_ROWS):
-        j = minimum(at, count - 1)
-        store(screen.lists, at, j << ROW_BITS | j)
+        store(screen.listed, j, screen.spare + 1 + j)
 
 
 @kernel
@@ -65,7 +58,6 @@ def screen_dense_candidates(
     packed: Array,
     spare: int,
     screen: DenseScreen,
-    batch: Batch,
     gains: Array,
 ) -> None:
     """Fill `prospects` with a dense tile, the roles swapped so that no lane idles.
@@ -74,7 +66,7 @@ def screen_dense_candidates(
     packed once, and flagged in `packed`; later ones for each step, from the thread's `spare` panel
     on. `gains` is (LANES, LANES) float64 scratch.
     """
-    _pack_candidates(screen, candidates, panels, batch)
+    _pack_candidates(screen, candidates, panels)
     count, units = len(candidates.values), panels.scale * panels.scale * UP
     while True:
         begin, end = claim(queue)
@@ -87,21 +79,22 @@ def screen_dense_candidates(
                 block * BLOCK_PANELS if kept else spare,
             )
             if not (kept and get(packed, block)):
-                pack_as_centers(screen, panels, rows, first, size, base * LANES)
+                for i in range(first, first + size):
+                    center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
+                    pack_center(screen, panels, base * LANES + i - first)
                 if kept:
                     store(packed, block, 1)
             for j in range(count):
                 store(gains, j * LANES, splat(0.0))
             for panel in range((size + LANES - 1) >> LANE_BITS):
-                for at in range(0, count, TILE_ROWS):
-                    tile(screen, panels, batch, base + panel, at)
+                facts = run_tiles(screen, panels, base + panel, 0, count)
                 i = first + panel * LANES
                 closest = convert(
                     multiply_add(load(coverage.closest, i), units, TINY * TINY), np.float32
                 )
                 present = first_lanes(size - panel * LANES)
                 for j in range(count):
-                    lower = maximum(load(batch.lower, j * LANES), 0)
+                    lower = maximum(lower_bounds(screen, panels, facts, j), 0)
                     savings = closest - lower * lower
                     mask = present & ~at_most(savings, 0)
                     store(prospects.mask, (block * LANES + j) * BLOCK_PANELS + panel, mask)

@@ -4,24 +4,29 @@ Rows are cut into fixed *chunks*, each with sums of its own, and a sum takes its
 Sums are of x - anchor, a point near the cluster, so that a large offset costs no digits.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.moves import COUNT, LEDGER, SQUARE, WEIGHT, book, is_worn, list_moves
-from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, unit, weight
+from fleetmeans_kernels.rows import AHEAD, DenseRows, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
+    QUAD,
     get,
     get_wide,
-    load,
-    load_wide,
+    load_like,
+    load_quad,
+    minimum,
     multiply_add,
+    prefetch,
     root,
     rounded_like,
     splat,
     store,
     total,
+    total_by_quad,
+    zeros_like,
 )
 
 #: The rows of the report of `dense_means`.
@@ -39,20 +44,47 @@ class DenseSums(NamedTuple):
 
 
 @inlined
-def _add_row(sums: DenseSums, chunk: int, j: int, rows: DenseRows, i: int, w: float) -> None:
+def _add_values(
+    sums: DenseSums,
+    at: tuple[int, int, int],
+    f: int,
+    values: Array,
+    factor: float,
+    w: float,
+    squares: Any,
+) -> Any:
+    """Add one value, or a vector of them, to a sum. Return `squares` with their squares added."""
+    row, anchor, place = at
+    gaps = load_like(values, row + f, squares) * factor - load_like(
+        sums.anchors, anchor + f, squares
+    )
+    store(sums.totals, place + f, multiply_add(gaps, w, load_like(sums.totals, place + f, squares)))
+    return multiply_add(gaps, gaps, squares)
+
+
+@inlined
+def _add_row(
+    sums: DenseSums, chunk: int, j: int, rows: DenseRows, i: int, w: float, coming: int
+) -> None:
+    """Add row i with weight w to a chunk's sum of cluster j, and ask for the `coming` row."""
     k, d = sums.anchors.shape
-    at, whole = (chunk * k + j) * d, d - d % LANES
-    values, row, factor = rows.values, source(rows, i) * d, unit(rows, i)
-    squares = splat(0.0)
-    for f in range(0, whole, LANES):
-        gaps = load_wide(values, row + f) * factor - load_wide(sums.anchors, j * d + f)
-        store(sums.totals, at + f, multiply_add(gaps, w, load(sums.totals, at + f)))
-        squares = multiply_add(gaps, gaps, squares)
-    square = total(squares)
-    for f in range(whole, d):
-        gap = get_wide(values, row + f) * factor - get_wide(sums.anchors, j * d + f)
-        store(sums.totals, at + f, multiply_add(gap, w, get(sums.totals, at + f)))
-        square = multiply_add(gap, gap, square)
+    at, factor, later = (
+        (source(rows, i) * d, j * d, (chunk * k + j) * d),
+        unit(rows, i),
+        source(rows, coming) * d,
+    )
+    lanes, quad = splat(0.0), zeros_like(load_quad(sums.totals, 0))
+    for f in range(0, d - d % LANES, LANES):
+        prefetch(rows.values, later + f)
+        prefetch(rows.values, later + f + LANES // 2)
+        lanes = _add_values(sums, at, f, rows.values, factor, w, lanes)
+    prefetch(rows.values, later + d - d % LANES)
+    prefetch(rows.values, later + d - 1)
+    for f in range(d - d % LANES, d - d % QUAD, QUAD):
+        quad = _add_values(sums, at, f, rows.values, factor, w, quad)
+    square = total(total_by_quad(lanes) + quad)
+    for f in range(d - d % QUAD, d):
+        square = _add_values(sums, at, f, rows.values, factor, w, square)
     book(sums.ledger, chunk * k + j, w, square)
 
 
@@ -65,11 +97,12 @@ def move_dense(
     counted: Array,
     parts: int,
     moved: Array,
+    mine: Array,
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
     A task is one chunk and one of `parts` ranges of clusters. With one part, `counted` is brought
-    up to date too. `moved` is a thread's int64 scratch.
+    up to date too. `moved` and `mine`, which is over twice as long, are a thread's int64 scratch.
     """
     chunks, k, _ = sums.totals.shape
     moves = 0
@@ -83,16 +116,56 @@ def move_dense(
         while first < last and not stopped(queue):
             first, count = list_moves(labels, counted, first, last, moved)
             moves += count if part == 0 else 0
-            for at in range(count):
-                prefetch_row(rows, get(moved, min(at + AHEAD, count - 1)))
+            owned = 0
+            for at in range(count):  # twice the row to leave a cluster, and one more to join one
                 i = get(moved, at)
-                w, j = -weight(rows, i), get(counted, i)
-                for _side in range(2):  # out of the old cluster, then into the new one
-                    if low <= j < high and w != 0:
-                        _add_row(sums, chunk, j, rows, i, w)
-                    w, j = -w, get(labels, i)
-                if parts == 1:
-                    store(counted, i, get(labels, i))
+                leaves, joins = get(counted, i), get(labels, i)
+                store(mine, owned, 2 * i)
+                owned += (low <= leaves) & (leaves < high)
+                store(mine, owned, 2 * i + 1)
+                owned += (low <= joins) & (joins < high)
+            for at in range(owned):
+                i, joins = get(mine, at) >> 1, get(mine, at) & 1
+                j = get(counted, i) + joins * (get(labels, i) - get(counted, i))
+                w, coming = (
+                    (2 * joins - 1) * weight(rows, i),
+                    get(mine, minimum(at + AHEAD, owned - 1)),
+                )
+                if w != 0:
+                    _add_row(sums, chunk, j, rows, i, w, coming >> 1)
+            for at in range(count if parts == 1 else 0):
+                store(counted, get(moved, at), get(labels, get(moved, at)))
+
+
+@inlined
+def _average(
+    sums: DenseSums,
+    at: int,
+    members: float,
+    old: Array,
+    mean: Array,
+    f: int,
+    sizes: tuple[Any, Any, Any],
+) -> tuple[Any, Any, Any]:
+    """Write one feature's `mean`, or a vector's. Add its squared gaps to anchor, `old` and zero."""
+    to_anchor, to_old, to_zero = sizes
+    summed = load_like(sums.totals, at + f, to_zero)
+    for chunk in range(1, len(sums.totals)):
+        summed += load_like(sums.totals, chunk * sums.anchors.size + at + f, to_zero)
+    step, anchor = summed / members, load_like(sums.anchors, at + f, to_zero)
+    gap, value = anchor - load_like(old, at + f, to_zero) + step, anchor + step
+    store(mean, f, value)
+    return to_anchor + step * step, to_old + gap * gap, to_zero + value * value
+
+
+@inlined
+def _replace(
+    old: Array, new: Array, at: int, mean: Array, f: int, factor: float, shift: Any
+) -> Any:
+    value = rounded_like(load_like(mean, f, shift) * factor, new)
+    store(new, at + f, value)
+    step = value - load_like(old, at + f, shift)
+    return shift + step * step
 
 
 @kernel
@@ -104,43 +177,40 @@ def dense_means(
     old: Array,
     new: Array,
     report: Array,
-    merged: Array,
+    mean: Array,
 ) -> None:
-    """Write each cluster's mean to `new`. The queue counts clusters; `merged` is (d,) scratch.
+    """Write each cluster's mean to `new`. The queue counts clusters; `mean` is (d,) scratch.
 
     `ledger` is the sum of the chunks'. Under the `cosine` metric the mean is scaled to length one,
     and a center stays if it has no direction. `report` (REPORT, k) gets each center's squared SHIFT
     from `old`, its members' inertia to the plain mean (SCATTER) and to `old` (INERTIA), and whether
     its sum is WORN.
     """
-    chunks, k, d = sums.totals.shape
+    k, d = sums.anchors.shape
+    whole, zeros = d - d % QUAD, zeros_like(load_quad(sums.totals, 0))
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for j in range(first, last):
-            for f in range(d):
-                store(merged, f, 0.0)
-            for chunk in range(chunks):
-                for f in range(d):
-                    store(merged, f, get(merged, f) + get(sums.totals, (chunk * k + j) * d + f))
             members = get(ledger, j * LEDGER + WEIGHT) if get(ledger, j * LEDGER + COUNT) else 1.0
-            shift = to_mean = to_old = square = 0.0
-            for f in range(d):
-                step, anchor = get(merged, f) / members, get_wide(sums.anchors, j * d + f)
-                from_old = anchor - get_wide(old, j * d + f) + step
-                store(merged, f, anchor + step)
-                to_mean, to_old = to_mean + step * step, to_old + from_old * from_old
-                square += (anchor + step) * (anchor + step)
-            factor, stays = 1 / root(square) if cosine else 1.0, cosine and square < NO_DIRECTION**2
-            for f in range(d):
-                mean = (
-                    get_wide(old, j * d + f)
-                    if stays
-                    else rounded_like(get(merged, f) * factor, new)
-                )
-                store(new, j * d + f, mean)
-                shift += (mean - get_wide(old, j * d + f)) ** 2
+            quads, steps = (zeros, zeros, zeros), zeros
+            for f in range(0, whole, QUAD):
+                quads = _average(sums, j * d, members, old, mean, f, quads)
+            sizes = total(quads[0]), total(quads[1]), total(quads[2])
+            for f in range(whole, d):
+                sizes = _average(sums, j * d, members, old, mean, f, sizes)
+            to_mean, to_old, square = sizes
+            factor = 1 / root(square) if cosine else 1.0
+            if cosine and square < NO_DIRECTION**2:
+                factor = 1.0
+                for f in range(d):
+                    store(mean, f, get_wide(old, j * d + f))
+            for f in range(0, whole, QUAD):
+                steps = _replace(old, new, j * d, mean, f, factor, steps)
+            shift = total(steps)
+            for f in range(whole, d):
+                shift = _replace(old, new, j * d, mean, f, factor, shift)
             scatter = get(ledger, j * LEDGER + SQUARE) - members * to_mean
             store(report, SHIFT * k + j, shift)
             store(report, SCATTER * k + j, scatter)

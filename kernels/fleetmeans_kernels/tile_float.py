@@ -1,19 +1,23 @@
 """The float32 tile. It sums squared differences, so its error is relative to the distance."""
 
+from typing import Any
+
 import numpy as np
 
 from fleetmeans_kernels.compiler import implements, inlined
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.screen import ROUNDING, TINY, Batch, Panels, rough_lower_bounds
+from fleetmeans_kernels.screen import ROUNDING, TINY, Panels
 from fleetmeans_kernels.screen_dense import (
     ERROR,
     FACTS,
+    LIST_AHEAD,
     FloatScreen,
-    listed,
+    estimates,
     pack_center,
     pack_row,
-    slack,
+    prefetch_rows,
     tile,
+    tile_rows,
 )
 from fleetmeans_kernels.vector import get, load, multiply_add, root, splat, store, total
 
@@ -49,28 +53,28 @@ def _pack_center(screen: FloatScreen, panels: Panels, slot: int) -> None:
     store(panels.error, slot, _rounding_error(screen) + get(panels.noise, 0))
 
 
-@implements(slack, FloatScreen)
-def _slack(screen: FloatScreen) -> float:
-    return 0.0
+@implements(estimates, FloatScreen)
+def _estimates(screen: FloatScreen, sums: Any, steps: Any, squares: Any, place: int) -> Any:
+    return sums
+
+
+@inlined
+def _add_square(sums: Any, gaps: Any) -> Any:
+    return multiply_add(gaps, gaps, sums)
 
 
 @implements(tile, FloatScreen)
-def _tile(screen: FloatScreen, panels: Panels, batch: Batch, panel: int, at: int) -> None:
-    r0, row0, out0 = listed(screen, at)
-    r1, row1, out1 = listed(screen, at + 1)
-    r2, row2, out2 = listed(screen, at + 2)
-    r3, row3, out3 = listed(screen, at + 3)
-    d = screen.origin.size
+def _tile(screen: FloatScreen, panel: int, at: int, out: int) -> None:
+    d, (row0, row1, row2, row3) = screen.origin.size, tile_rows(screen, at)
+    prefetch_rows(screen, tile_rows(screen, at + LIST_AHEAD), 0)
     sum0 = sum1 = sum2 = sum3 = splat(np.float32(0))
     for f in range(d):
         centers = load(screen.panels, (panel * d + f) * LANES)
-        gap0 = centers - get(screen.packed, row0 + f)
-        gap1 = centers - get(screen.packed, row1 + f)
-        gap2 = centers - get(screen.packed, row2 + f)
-        gap3 = centers - get(screen.packed, row3 + f)
-        sum0, sum1 = multiply_add(gap0, gap0, sum0), multiply_add(gap1, gap1, sum1)
-        sum2, sum3 = multiply_add(gap2, gap2, sum2), multiply_add(gap3, gap3, sum3)
-    store(batch.lower, out0, rough_lower_bounds(sum0, panels, panel * LANES, batch, r0))
-    store(batch.lower, out1, rough_lower_bounds(sum1, panels, panel * LANES, batch, r1))
-    store(batch.lower, out2, rough_lower_bounds(sum2, panels, panel * LANES, batch, r2))
-    store(batch.lower, out3, rough_lower_bounds(sum3, panels, panel * LANES, batch, r3))
+        sum0 = _add_square(sum0, centers - get(screen.packed, row0 + f))
+        sum1 = _add_square(sum1, centers - get(screen.packed, row1 + f))
+        sum2 = _add_square(sum2, centers - get(screen.packed, row2 + f))
+        sum3 = _add_square(sum3, centers - get(screen.packed, row3 + f))
+    store(screen.sums, out, sum0)
+    store(screen.sums, out + LANES, sum1)
+    store(screen.sums, out + 2 * LANES, sum2)
+    store(screen.sums, out + 3 * LANES, sum3)

@@ -16,25 +16,26 @@ from fleetmeans_kernels.cpu import INT8_DOT, INT8_DOTS, LANES, RUN, TILE_ROWS, L
 from fleetmeans_kernels.screen import (
     ROUNDING,
     TINY,
-    Batch,
     Panels,
-    rough_lower_bounds,
 )
 from fleetmeans_kernels.screen_dense import (
     ERROR,
     FACTS,
+    LIST_AHEAD,
     SQUARE,
     STEP,
     Int8Screen,
-    listed,
+    estimates,
     pack_center,
     pack_row,
-    slack,
+    prefetch_rows,
     tile,
+    tile_rows,
 )
 from fleetmeans_kernels.vector import (
     convert,
     get,
+    lane_of,
     largest,
     load,
     magnitude,
@@ -47,6 +48,7 @@ from fleetmeans_kernels.vector import (
     store,
     store_bytes,
     total,
+    total_by_quad,
 )
 
 #: 127 * 127 * d must fit an int32.
@@ -59,12 +61,12 @@ _ROW_LIMITS, _CENTER_LIMITS = _DOT.rows, _DOT.centers
 #: The instructions take one operand unsigned, so the rows' codes are stored plus this.
 _OFFSET = 128
 _SHORT_SUMS = _DOT.sum_bits == 16
-#: A 16-bit lane sums the first two codes of each word, and its neighbor the other two.
-_FIRST_HALF = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // 4)
 _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
 #: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers
 #: float32.
 _ROUNDED_NORM, _ROUNDED_PAIR = 2.01, 1.01
+#: An estimate is off by five roundings of |x|^2 + |c|^2, and so its root by this share of |x| + |c|.
+_CANCELLATION = (5.1 * ROUNDING) ** 0.5
 
 
 @inlined
@@ -75,12 +77,13 @@ def _step(screen: Int8Screen, limits: Limits) -> np.float32:
     for f in range(0, screen.origin.size, RUN):
         a, b = load(screen.centered, f), load(screen.centered, f + LANES)
         tops = maximum(maximum(magnitude(a), magnitude(b)), tops)
-        if _SHORT_SUMS:
+        if limits.pair < 2 * limits.code:
             next_a, next_b = load(screen.centered, f + 1), load(screen.centered, f + LANES + 1)
             pairs = maximum(maximum(magnitude(a + next_a), magnitude(b + next_b)), pairs)
-            squares = multiply_add(a, a, b * b)
-            first = squares * load(_FIRST_HALF, 0)
-            half_run = maximum(maximum(total(first), total(squares - first)), half_run)
+        if _SHORT_SUMS:  # a 16-bit lane sums the first two codes of each word, or the other two
+            squares = total_by_quad(multiply_add(a, a, b * b))
+            first = lane_of(squares, 0) + lane_of(squares, 1)
+            half_run = maximum(maximum(first, lane_of(squares, 2) + lane_of(squares, 3)), half_run)
     step = maximum(largest(tops) / limits.code, root(half_run) / (limits.half_run - _ROUNDED_NORM))
     step = maximum(largest(pairs * load(_EVEN, 0)) / (limits.pair - _ROUNDED_PAIR), step)
     return np.float32(maximum(step, TINY))
@@ -91,26 +94,24 @@ def _quantize(screen: Int8Screen, place: int, limits: Limits, offset: int) -> tu
     """Write the codes of `centered` to a place. Return its step, square and error."""
     step, width = _step(screen, limits), screen.packed.shape[1]
     inverse = np.float32(1) / step
-    squares = residues = splat(np.float32(0))
+    squares, residues = splat(np.int32(0)), splat(np.float32(0))
     for word in range(0, width, LANES // 4):
         values = load(screen.centered, 4 * word)
         codes = nearest_integer(values * inverse)
         store_bytes(screen.packed, place * width + word, convert(codes, np.int32) + offset)
         residue = multiply_add(codes, -step, values)
-        squares, residues = (
-            multiply_add(codes, codes, squares),
-            multiply_add(residue, residue, residues),
-        )
-    square = total(squares) * step * step
+        squares += convert(codes * codes, np.int32)
+        residues = multiply_add(residue, residue, residues)
+    square = total(convert(squares, np.float64)) * step * step
     # The sum of the residues has rounded, and so have the values, on their way to float32.
-    error = root(total(residues)) * 1.001 + 4 * ROUNDING * root(square) + TINY
+    error = root(total(residues)) * 1.001 + (4 * ROUNDING + _CANCELLATION) * root(square) + TINY
     return step, square, error
 
 
 @implements(pack_row, Int8Screen)
 def _pack_row(screen: Int8Screen, place: int) -> None:
     step, square, error = _quantize(screen, place, _ROW_LIMITS, _OFFSET)
-    store(screen.facts, place * FACTS + STEP, step)
+    store(screen.facts, place * FACTS + STEP, -2 * step)
     store(screen.facts, place * FACTS + SQUARE, square)
     store(screen.facts, place * FACTS + ERROR, error)
 
@@ -144,49 +145,26 @@ def _pack_center(screen: Int8Screen, panels: Panels, slot: int) -> None:
         at += RUN_DEPTH * LANES
 
 
-@implements(slack, Int8Screen)
-def _slack(screen: Int8Screen) -> float:
-    """Allow, twice over, a rounding for each term of a lane's sum of squares and 16 more."""
-    return 2 * ROUNDING * (screen.origin.size / LANES + 16)
-
-
-@inlined
-def tile_dots(screen: Int8Screen, rows: tuple[int, int, int, int], panel: int) -> tuple[Any, ...]:
-    """Return the dot products of four packed rows, given by their offsets, with a panel."""
-    depth = panel * screen.panels.shape[1]
-    for r in range(TILE_ROWS):
-        store(screen.dots, r * LANES, splat(np.int32(0)))
-    for run in range(0, screen.packed.shape[1], WORDS):
-        offsets = rows[0] + run, rows[1] + run, rows[2] + run, rows[3] + run
-        runs = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
-        # The registers are full, and LLVM's own spills are not aligned.
-        store(screen.dots, 0, load(screen.dots, 0) + runs[0])
-        store(screen.dots, LANES, load(screen.dots, LANES) + runs[1])
-        store(screen.dots, 2 * LANES, load(screen.dots, 2 * LANES) + runs[2])
-        store(screen.dots, 3 * LANES, load(screen.dots, 3 * LANES) + runs[3])
-        depth += RUN_DEPTH
-    dots = screen.dots
-    return load(dots, 0), load(dots, LANES), load(dots, 2 * LANES), load(dots, 3 * LANES)
+@implements(estimates, Int8Screen)
+def _estimates(screen: Int8Screen, sums: Any, steps: Any, squares: Any, place: int) -> Any:
+    steps *= get(screen.facts, place * FACTS + STEP)
+    squares += get(screen.facts, place * FACTS + SQUARE)
+    return multiply_add(convert(sums, np.float32), steps, squares)
 
 
 @implements(tile, Int8Screen)
-def _tile(screen: Int8Screen, panels: Panels, batch: Batch, panel: int, at: int) -> None:
-    r0, row0, out0 = listed(screen, at)
-    r1, row1, out1 = listed(screen, at + 1)
-    r2, row2, out2 = listed(screen, at + 2)
-    r3, row3, out3 = listed(screen, at + 3)
-    dot0, dot1, dot2, dot3 = tile_dots(screen, (row0, row1, row2, row3), panel)
-    _write_bounds(dot0, screen, panels, panel * LANES, batch, r0, out0)
-    _write_bounds(dot1, screen, panels, panel * LANES, batch, r1, out1)
-    _write_bounds(dot2, screen, panels, panel * LANES, batch, r2, out2)
-    _write_bounds(dot3, screen, panels, panel * LANES, batch, r3, out3)
-
-
-@inlined
-def _write_bounds(
-    dots: Any, screen: Int8Screen, panels: Panels, slot: int, batch: Batch, r: int, out: int
-) -> None:
-    squares = (load(panels.square, slot) + get(batch.square, r)) * (1 - slack(screen))
-    steps = load(screen.steps, slot) * (np.float32(-2) * get(screen.step, r))
-    estimates = multiply_add(convert(dots, np.float32), steps, squares)
-    store(batch.lower, out, rough_lower_bounds(estimates, panels, slot, batch, r))
+def _tile(screen: Int8Screen, panel: int, at: int, out: int) -> None:
+    width, depth = screen.packed.shape[1], panel * screen.panels.shape[1]
+    (row0, row1, row2, row3), coming = tile_rows(screen, at), tile_rows(screen, at + LIST_AHEAD)
+    for r in range(TILE_ROWS):
+        store(screen.sums, out + r * LANES, splat(np.int32(0)))
+    for run in range(0, width, WORDS):
+        prefetch_rows(screen, coming, run)
+        offsets = row0 + run, row1 + run, row2 + run, row3 + run
+        run0, run1, run2, run3 = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
+        # The registers are full, and LLVM's own spills are not aligned.
+        store(screen.sums, out, load(screen.sums, out) + run0)
+        store(screen.sums, out + LANES, load(screen.sums, out + LANES) + run1)
+        store(screen.sums, out + 2 * LANES, load(screen.sums, out + 2 * LANES) + run2)
+        store(screen.sums, out + 3 * LANES, load(screen.sums, out + 3 * LANES) + run3)
+        depth += RUN_DEPTH

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fleetmeans_kernels.cpu import INT8_DOT, LANES, ROUGH_ROOT_ERROR, RUN
+from fleetmeans_kernels.cpu import HAS_AVX2, INT8_DOT, LANES, ROUGH_ROOT_ERROR, RUN
 
 #: Numba has no float16, so such arrays reach the kernels viewed as this record.
 HALF = np.dtype([("float16", np.uint16)])
@@ -24,7 +24,7 @@ HALF = np.dtype([("float16", np.uint16)])
 QUAD = 4
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_F32, _F64 = ir.FloatType(), ir.DoubleType()
+_F32 = ir.FloatType()
 
 
 class Vector(types.Type):
@@ -120,6 +120,8 @@ _define_operator((operator.mul, operator.imul), "fmul", "mul")
 _define_operator((operator.truediv,), "fdiv", "sdiv")
 _define_operator((operator.and_,), "and_", "and_")
 _define_operator((operator.or_,), "or_", "or_")
+type_callable(operator.neg)(lambda _: lambda a: a if isinstance(a, Vector) else None)
+lower_builtin(operator.neg, Vector)(lambda _context, ir_, _signature, args: ir_.fneg(*args))
 
 
 def _builtin(name: str) -> Callable[..., Any]:
@@ -227,12 +229,20 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
-    """View every lane's bits as a NumPy scalar type of the same size."""
-    kind = Vector(dtype.dtype, vector.lanes)
-    return kind(vector, dtype), lambda c, ir_, _s, args: ir_.bitcast(
-        args[0], c.get_value_type(kind)
-    )
+def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
+    """View the bits of a scalar, or of every lane, as a NumPy scalar type of the same size."""
+    kind = Vector(dtype.dtype, value.lanes) if isinstance(value, Vector) else dtype.dtype
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(kind))
+
+    return kind(value, dtype), lower
+
+
+@intrinsic
+def zeros_like(_: Any, vector: Any) -> Any:
+    """Return zeros of the same type."""
+    return vector(vector), lambda _context, _builder, _signature, args: args[0].type(None)
 
 
 @intrinsic
@@ -296,6 +306,17 @@ load_line = _reader(lambda dtype: Vector(dtype, 512 // dtype.bitwidth))
 get_wide = _reader(lambda _: types.float64)
 load_quad = _reader(lambda _: Vector(types.float64, QUAD))
 load_wide = _reader(lambda _: Vector(types.float64))
+
+
+@intrinsic
+def get_bits(_: Any, array: Any, offset: Any) -> Any:
+    """Read the bits of a float32 as a signed number, which orders positive floats as they are."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args, _I32)
+        return builder.sext(builder.load(address, typ=_I32), _I64)
+
+    return types.int64(array, types.intp), lower
 
 
 @intrinsic
@@ -364,25 +385,81 @@ def fetch_add(_: Any, array: Any, offset: Any, amount: Any) -> Any:
 # Across lanes
 
 
+def _halved(builder: Any, value: Any, combine: Callable[..., Any], lanes: int) -> Any:
+    """Combine a vector's halves until that many lanes are left: one fixed order on every CPU."""
+    while (half := value.type.count // 2) >= lanes:
+        low, high = (_pick(builder, value, value, range(at, at + half)) for at in (0, half))
+        value = combine(builder, low, high)
+    return value
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def reduce(_: Any, vector: Any) -> Any:
         def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            value = args[0]
-            while (half := value.type.count // 2) > 0:
-                low, high = (_pick(builder, value, value, range(at, at + half)) for at in (0, half))
-                value = combine(builder, low, high)
-            return builder.extract_element(value, _I32(0))
+            return builder.extract_element(_halved(builder, args[0], combine, 1), _I32(0))
 
         return vector.dtype(vector), lower
 
     return reduce
 
 
-#: The sum, the least and the greatest of the lanes, by halving: one fixed order on every CPU.
-total = _reduction(lambda ir_, a, b: ir_.fadd(a, b))
-smallest = _reduction(lambda ir_, a, b: ir_.select(ir_.fcmp_ordered("<", a, b), a, b))
+def _sum(builder: Any, a: Any, b: Any) -> Any:
+    return (builder.add if isinstance(a.type.element, ir.IntType) else builder.fadd)(a, b)
+
+
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+#: The sum, the least and the greatest of the lanes.
+total, smallest = _reduction(_sum), _reduction(_lesser)
 largest = _reduction(lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def total_by_quad(_: Any, vector: Any) -> Any:
+    """Return `QUAD` sums, each of every fourth lane."""
+    kind = Vector(vector.dtype, QUAD)
+    return kind(vector), lambda _c, ir_, _s, args: _halved(ir_, args[0], _sum, QUAD)
+
+
+@intrinsic
+def least_lanes(_: Any, array: Any, offset: Any) -> Any:
+    """Return the least lane of each of eight vectors in a float32 array, as one vector."""
+    # Each step halves the lanes of two registers, and joins what is left, by AVX's cheap shuffles.
+    steps = (
+        (4, [0, 1, 2, 3, 8, 9, 10, 11], [(0, 4), (1, 5), (2, 6), (3, 7)]),
+        (2, [0, 1, 8, 9, 4, 5, 12, 13], [(0, 1), (2, 3)]),
+        (1, [0, 2, 8, 10, 4, 6, 12, 14], [(0, 1)]),
+    )
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def read(at: int) -> Any:
+            place = args[0], builder.add(args[1], _I64(at * LANES))
+            return _read(array, Vector(array.dtype))(context, builder, None, place)
+
+        def merge(a: Any, b: Any, lanes: list[int], gap: int) -> Any:
+            others = [lane + gap for lane in lanes]
+            return _lesser(builder, _pick(builder, a, b, lanes), _pick(builder, a, b, others))
+
+        parts = [_halved(builder, read(at), _lesser, 8) for at in range(8)]
+        for gap, lanes, couples in steps:
+            parts = [merge(parts[a], parts[b], lanes, gap) for a, b in couples]
+        return parts[0]
+
+    return Vector(array.dtype, 8)(array, types.intp), lower
+
+
+@intrinsic
+def pair_products(_: Any, a: Any, b: Any) -> Any:
+    """Multiply int16 lanes, and add the int32 products of neighbors."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        wide = builder.mul(*(builder.sext(vector, _shaped(vector, _I32)) for vector in args))
+        return builder.add(*(_pick(builder, wide, wide, range(at, a.lanes, 2)) for at in (0, 1)))
+
+    return Vector(types.int32, a.lanes // 2)(a, b), lower
 
 
 def _comparison(relation: str) -> Any:
@@ -403,20 +480,19 @@ at_most, differs = _comparison("<="), _comparison("!=")
 
 
 @intrinsic
-def where_at_most(_: Any, a: Any, b: Any, value: Any) -> Any:
-    """Return an int32 vector of a scalar in the lanes where a <= b, and of zero in the others."""
-    kind = Vector(types.int32, a.lanes)
+def where_at_most(_: Any, a: Any, b: Any, value: Any, others: Any) -> Any:
+    """Return `others` with `value` in the lanes where a <= b."""
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        values = _as(context, builder, args[2], value, kind)
-        return builder.select(builder.fcmp_ordered("<=", *args[:2]), values, values.type(None))
+        values = _as(context, builder, args[2], value, others)
+        return builder.select(builder.fcmp_ordered("<=", *args[:2]), values, args[3])
 
-    return kind(a, b, value), lower
+    return others(a, b, value, others), lower
 
 
 @intrinsic
 def with_lane(_: Any, vector: Any, lane: Any, value: Any) -> Any:
-    """Return the vector with one lane replaced, without a trip through memory."""
+    """Return the vector with one lane replaced, if it has that lane."""
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         numbers = Vector(types.int32, vector.lanes)
@@ -471,6 +547,32 @@ def rough_root(_: Any, a: Any) -> Any:
         return builder.fmul(args[0], _by_register(builder, 8, estimate, args[0]))
 
     return a(a), lower if ROUGH_ROOT_ERROR else _builtin("sqrt")
+
+
+@intrinsic
+def look_up(_: Any, table: Any, keys: Any) -> Any:
+    """Return the lanes of a float32 vector that the lowest four bits of int32 keys name."""
+
+    def by_permutes(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        halves = [_pick(builder, args[0], args[0], range(at, at + 8)) for at in (0, 8)]
+
+        def permute(keys: Any) -> Any:
+            low, high = (
+                _call(builder, "llvm.x86.avx2.permps", half.type, half, keys) for half in halves
+            )
+            bit = builder.shl(keys, _constant(keys, _I32, 28))
+            return builder.select(builder.icmp_signed("<", bit, bit.type(None)), high, low)
+
+        return builder.bitcast(_by_register(builder, 8, permute, args[1]), args[0].type)
+
+    def by_lanes(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        result, keys = args[0], builder.and_(args[1], _constant(args[1], _I32, LANES - 1))
+        for lane in map(_I32, range(LANES)):
+            value = builder.extract_element(args[0], builder.extract_element(keys, lane))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return table(table, keys), by_permutes if HAS_AVX2 else by_lanes
 
 
 def _viewed(builder: Any, register: Any, lane: Any) -> Any:
@@ -541,3 +643,17 @@ def run_dots(_: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
         )
 
     return types.UniTuple(vector, len(offsets))(rows, offsets, panel, types.intp), lower
+
+
+def keep_loops_rolled(module: Any) -> None:
+    """Stop LLVM from unrolling a module's loops of unknown length.
+
+    They are short here, or fill the registers as written, so unrolling adds branches and spills.
+    """
+    hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+    for function in module.functions:
+        for block in function.blocks:
+            if isinstance(block.terminator, ir.Branch):
+                loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+                loop.operands = loop, hint  # LLVM knows a loop's node by its naming itself
+                block.terminator.set_metadata("llvm.loop", loop)

@@ -8,7 +8,7 @@ from scipy import sparse
 from fleetmeans import KMeans
 from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, check_array
 from fleetmeans.engine import memory
-from fleetmeans.engine.pruning import finest_grouping
+from fleetmeans.engine.screens import group_span
 from fleetmeans.engine.shard import Shard
 from tests.samples import ESTIMATORS, dataset, noise, text
 
@@ -24,22 +24,22 @@ def test_a_small_budget_gives_the_same_bits(problem, budget, eager_threads):
     assert np.array_equal(*(model.labels_ for model in models))
 
 
-@pytest.mark.parametrize(("budget", "span"), [(10**8, 0), (3 * 10**6, 1), (700_000, 4), (0, 32)])
+@pytest.mark.parametrize(("budget", "span"), [(10**8, 1), (2 * 10**6, 1), (700_000, 4), (0, 32)])
 def test_bounds_coarsen_to_fit_the_budget(budget, span):
     X = noise(5000, 128)
     shard = Shard(dataset(X, max_memory=budget), X[:512], "elkan", 9)
     shard.assign(), shard.assign()
     scan = shard._assigner._scan
-    assert scan._bounds.span == span
-    assert scan._bounds.lower.nbytes + scan._screen.nbytes <= max(budget, 4 * len(X))
+    assert scan.bounds.span == span
+    extras = scan.bounds.lower, scan._history.centered, *scan._fine
+    assert scan.nbytes + sum(array.nbytes for array in extras) <= max(budget, 5 * len(X))
 
 
 def test_groups_cover_all_panels():
     for panels in range(1, 40):
         for most in range(50):
-            groups, span = finest_grouping(panels, most, per_center=False)
-            assert (groups - 1) * span < panels <= groups * span
-            assert groups <= max(most, 1)
+            span, groups = group_span(panels, most), max(most, 1)
+            assert (span - 1) * groups < panels <= span * groups
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.uint8, np.int64, bool])

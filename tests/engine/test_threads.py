@@ -109,7 +109,7 @@ def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
         import os, signal, threading, numpy as np
         from fleetmeans import KMeans
         from fleetmeans.engine.threads import Team
-        from fleetmeans_kernels.assign import assign
+        from fleetmeans_kernels.assign_dense import assign
 
         X = np.random.default_rng(0).normal(size=(400_000, 30))
         small = lambda: KMeans(20, random_state=0, max_iter=5).fit(X[:9000]).inertia_

@@ -6,14 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fleetmeans import KMeans
-from fleetmeans.engine import assignment, scans
+from fleetmeans.engine import assignment, scan_dense
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.shard import Shard
 from tests import naive
 from tests.kernels.test_screens import HARD
-from tests.samples import dataset, noise, text
+from tests.samples import blobs, dataset, noise, text
 
 EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
 sizes = st.sampled_from(EDGES)
@@ -23,7 +22,8 @@ sizes = st.sampled_from(EDGES)
 def _screen_small_problems():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assignment, "DIRECT_WORK", 0)
-        patch.setattr(scans, "GAP_ROWS", 1)
+        patch.setattr(scan_dense, "CLEAR_ROWS", 0)
+        patch.setattr(scan_dense, "HISTORY_ROWS", 0)
         yield
 
 
@@ -64,7 +64,7 @@ def test_bounds_follow_centers_that_jump(d, algorithm):
     rng, X = np.random.default_rng(d), noise(2000, d) + 4 * noise(8, d, 1)[np.arange(2000) % 8]
     data = dataset(X)
     centers, assigner = place(data, X[:50].copy()), Assigner(data, algorithm, passes=99)
-    for size in [1e-3, 1, 1e-9, 100, 1e-2, 0, 5]:
+    for size in [1e-3, 1, 1e-9, 100, 1e-2, 0, 5] + [0.05, 0.2] * 15:  # past the last stamp, twice
         naive.assert_nearest(X, centers.values, assigner.assign(centers))
         moved = centers.values + size * rng.normal(size=(50, d)) * (rng.random((50, 1)) < 0.2)
         moved[7] = moved[31]  # twins
@@ -102,15 +102,24 @@ def test_documents_that_share_no_term_are_not_rechecked_against_all():
 
 
 @pytest.mark.parametrize("kind", HARD)
-@pytest.mark.parametrize(("d", "k"), [(7, 50), (100, 61)], ids=["narrow", "across"])
+@pytest.mark.parametrize(("d", "k"), [(7, 50), (100, 61)], ids=["narrow", "int8"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_scans_across_rows_never_exclude_the_nearest(kind, d, k, metric):
+def test_hard_data_never_hides_the_nearest(kind, d, k, metric):
     X = HARD[kind](noise(400, d))
     data = dataset(X, cosine=metric == "cosine")
-    naive.assert_nearest(X, X[-k:], Assigner(data).assign(place(data, X[-k:])), metric)
+    assigner, centers = Assigner(data, "auto", passes=9), place(data, X[-k:])
+    for _ in range(3):
+        naive.assert_nearest(X, X[-k:], assigner.assign(centers), metric)
 
 
-def test_auto_turns_to_bounds_once_few_rows_move():
-    history = KMeans(40, random_state=0, tol=0).fit(noise(20_000, 3) @ noise(3, 100)).history_
-    assert not history["skipped"][:3].any()
-    assert history["skipped"][-1] > 0.5
+def test_centers_that_swing_back_and_forth_do_not_wear_the_bounds_down():
+    X, _, start = blobs(3000, 40, 64)
+    data = dataset(X)
+    centers, assigner = place(data, start), Assigner(data, "elkan", passes=99)
+    for swing in range(14):
+        if swing == 2:
+            screened = assigner.effort.screened
+        assigner.assign(centers)
+        centers.record_move(np.full(64, 40.0))
+        centers.hold(centers.values + (-1) ** swing)
+    assert assigner.effort.screened == screened

@@ -5,12 +5,23 @@ import pytest
 from scipy import sparse
 
 from fleetmeans.engine.centers import place
-from fleetmeans.engine.screens import open_screen
+from fleetmeans.engine.scan_dense import DenseScan
+from fleetmeans.engine.screens import TableScreen, new_fine_screen
 from fleetmeans_kernels import cpu
 from fleetmeans_kernels.compiler import kernel
+from fleetmeans_kernels.contest import enter
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.screen import screen_batch, upper_bounds
-from fleetmeans_kernels.vector import store
+from fleetmeans_kernels.rows import unit
+from fleetmeans_kernels.screen_dense import (
+    ERROR,
+    center_vector,
+    lower_bounds,
+    pack_row_at,
+    run_tiles,
+)
+from fleetmeans_kernels.screen_fine import fine_estimate, pack_fine
+from fleetmeans_kernels.screen_sparse import sparse_bounds, sum_dots, upper_bound
+from fleetmeans_kernels.vector import load, store
 from tests import naive
 from tests.samples import dataset, noise
 
@@ -18,30 +29,60 @@ ROWS, K = 32, 21
 
 
 @kernel
-def bound_all(rows, centers, panels, screen, batch, upper):
-    screen_batch(screen, rows, centers, panels, batch, ROWS)
-    for slot in range(K):
+def bound_dense(rows, panels, screen, contest, lower, upper):
+    for r in range(ROWS):
+        pack_row_at(screen, rows, r, panels.scale, r)
+        screen.listed[r] = r
+    for panel in range(2):
+        facts = run_tiles(screen, panels, panel, 0, ROWS)
         for r in range(ROWS):
-            batch.front[0, r] = batch.lower[batch.start[r] + slot // LANES, slot % LANES]
-            batch.front[1, r], batch.front[2, r] = panels.error[slot], panels.square[slot]
-        for r in range(0, ROWS, LANES):
-            store(upper, slot * ROWS + r, upper_bounds(panels, batch, r))
+            enter(contest, 0, panel, lower_bounds(screen, panels, facts, r))
+            errors = load(panels.error, panel * LANES) + screen.facts[r, ERROR]
+            store(lower[r], panel * LANES, load(contest.lower, 0))
+            store(upper[r], panel * LANES, (load(contest.lower, 0) + errors + errors) * panels.grow)
 
 
-def screened(X, start, precise, cosine=False):
-    data = dataset(X, cosine=cosine)
-    data.needs_precision = precise
-    centers = place(data, start)
-    screen = open_screen(data, centers, np.arange(K), keep=False)
-    screen.load(centers, np.ones(K, bool))
-    own, batch = screen.scratch(0)
-    batch.row[:], batch.start[:] = np.arange(ROWS), np.arange(ROWS + 1) * 2
-    batch.panel[: 2 * ROWS] = np.tile([0, 1], ROWS)
-    upper = np.empty((K, ROWS), np.float32)
-    bound_all(data.rows, centers.form, screen.panels, own, batch, upper)
-    lower = batch.lower[: 2 * ROWS].reshape(ROWS, -1)
+@kernel
+def bound_finely(rows, panels, screen, fine, lower, upper):
+    for r in range(ROWS):
+        center_vector(screen, rows.values, r, unit(rows, r), panels.scale)
+        pack_fine(fine, screen.centered, K + r, K + r)
+        for j in range(K):
+            square, margin = fine_estimate(fine, K + r, j, 0, 0)
+            margin += panels.noise[0] + square**0.5 * 2.0**-22
+            lower[r, j], upper[r, j] = square**0.5 - margin, square**0.5 + margin
+
+
+@kernel
+def bound_sparse(rows, table, panels, screen, lower, upper):
+    screen.listed[0], screen.listed[1] = 0, 1
+    for r in range(ROWS):
+        facts = sum_dots(screen, rows, r, table, 0, 2)
+        for slot in range(0, 2 * LANES, LANES):
+            store(lower[r], slot, sparse_bounds(screen, panels, slot, facts))
+        for j in range(K):
+            upper[r, j] = upper_bound(panels, j, lower[r, j], facts)
+
+
+def screened(name, X, start, cosine=False):
+    data = dataset(sparse.csr_array(X) if name == "sparse" else X, cosine=cosine)
+    data.needs_precision = name == "float"
+    centers, (lower, upper) = place(data, start), np.full((2, ROWS, 2 * LANES), np.inf, np.float32)
+    if name == "sparse":
+        screen = TableScreen(data, centers, keep=False, rows=1)
+        screen.load(centers)
+        bound_sparse(data.rows, centers.form, screen.panels, screen.own(0), lower, upper)
+    else:
+        scan = DenseScan(data, centers, keep=False, unbounded=np.inf)
+        scan._fine = new_fine_screen(data, K, 1e9)
+        scan.prepare(data, centers)
+        screen, _, contest = scan.scratch(0)
+        if name == "fine":
+            bound_finely(data.rows, scan.panels, screen, scan._fine, lower, upper)
+        else:
+            bound_dense(data.rows, scan.panels, screen, contest, lower, upper)
     assert (lower[:, K:] > 1e29).all()
-    return lower[:, :K].astype(float) / centers.scale, upper.T.astype(float) / centers.scale
+    return (bound[:, :K].astype(float) / centers.scale for bound in (lower, upper))
 
 
 HARD = {
@@ -59,26 +100,26 @@ HARD = {
     "column": lambda X: X * np.where(np.arange(X.shape[1]) == 3, 1e4, 1),
     "groups": lambda X: X + np.sign(X[:, :1]) * 1e5,
 }
-SCREENS = [(np.asarray, False), (np.asarray, True), (sparse.csr_array, False)]
+#: The most that each screen's bounds are apart on plain data, as a share of the distance.
+SCREENS = {"int8": 0.04 if cpu.INT8_DOT else 0.002, "fine": 0.001, "float": 0.002, "sparse": 1e-4}
 
 
-@pytest.mark.parametrize(("form", "precise"), SCREENS, ids=["int8", "float", "sparse"])
+@pytest.mark.parametrize("name", SCREENS)
 @pytest.mark.parametrize("d", [24, 33, 64, 1000])
 @pytest.mark.parametrize("kind", HARD)
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_bounds_enclose_every_distance(form, precise, d, kind, metric):
+def test_bounds_enclose_every_distance(name, d, kind, metric):
     points = HARD[kind](noise(ROWS + K, d, seed=d))
     X, start = points[:ROWS], points[ROWS - 4 : -4]  # four centers are rows
-    lower, upper = screened(form(X), start, precise, metric == "cosine")
+    lower, upper = screened(name, X, start, metric == "cosine")
     as_seen = naive.directions if metric == "cosine" else naive.dense
     true = np.sqrt(naive.costs(as_seen(X), as_seen(start)))
     assert (lower <= true).all()
     assert (true <= upper).all()
 
 
-@pytest.mark.parametrize(("form", "precise"), SCREENS, ids=["int8", "float", "sparse"])
-def test_bounds_are_tight_on_plain_data(form, precise):
+@pytest.mark.parametrize("name", SCREENS)
+def test_bounds_are_tight_on_plain_data(name):
     points = noise(ROWS + K, 64)
-    lower, upper = screened(form(points[:ROWS]), points[ROWS:], precise)
-    int8 = form is np.asarray and not precise and cpu.INT8_DOT
-    assert ((upper - lower) / upper).max() < (0.04 if int8 else 0.002)
+    lower, upper = screened(name, points[:ROWS], points[ROWS:])
+    assert ((upper - lower) / upper).max() < SCREENS[name]

@@ -1,24 +1,24 @@
 """Finding each row's nearest center, and the choice of strategy. No choice changes a label."""
 
+import math
+
 import numpy as np
 
 from fleetmeans.engine.centers import Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans.engine.scans import AcrossScan, DirectScan, Effort, NarrowScan, PanelScan, Scan
-from fleetmeans.engine.screens import (
-    INT8_FEATURES,
-    Tile,
-)
-from fleetmeans_kernels import assign_across, assign_narrow
+from fleetmeans.engine.scan_dense import CLEAR_FEATURES, DenseScan
+from fleetmeans.engine.scan_sparse import SparseScan
+from fleetmeans.engine.scans import DirectScan, Effort, NarrowScan, Scan
+from fleetmeans.engine.screens import INT8_FEATURES
+from fleetmeans_kernels import assign_narrow
 from fleetmeans_kernels.compiler import Array
 
 #: Lanes run across rows up to NARROW_FEATURES, if k * (d + 6) is within NARROW_WORK. Where nothing
 #: is pruned anyway, they do so for any k below the int8 screen's features.
 NARROW_FEATURES, NARROW_WORK = 64, 2600
-#: They do so in int8 up to this d and this k * d, until less than the share SETTLING of the rows
-#: move.
-ACROSS_FEATURES, ACROSS_WORK, SETTLING = 256, 8192, 0.005
+#: Bounds take over from that once less than this share of the rows move.
+SETTLING = 0.0
 #: The reference alone is fastest up to this many centers, or this n * k * (d + 16).
 DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
 
@@ -42,42 +42,39 @@ class Assigner:
         self.labels = aligned_zeros(data.n, np.int32)
         self._algorithm, self._passes = algorithm, passes
         self._scan: Scan | None = None
-        self._settling = self._panels_only = False
+        self._settling = False
 
     def _choose(self, centers: Centers) -> Scan:
         data, k, keep = self.data, centers.k, self._passes > 1
         prune = self._algorithm == "elkan" or (self._algorithm == "auto" and self._passes > 2)
-        if data.sparse or self._algorithm == "elkan" or self._panels_only:
-            return PanelScan(data, centers, keep, prune, self._settling)
-        if is_direct(data, k):
-            return DirectScan(data, centers, prune)
-        cheap = data.d <= NARROW_FEATURES and k * (data.d + 6) <= NARROW_WORK
-        narrow = cheap or (not prune and data.d < INT8_FEATURES)
-        if narrow and k <= assign_narrow.MAX_CENTERS and not data.needs_precision:
-            return NarrowScan(data, centers, keep)
-        across = data.d <= ACROSS_FEATURES and k * data.d <= ACROSS_WORK
-        if across and k <= assign_across.MAX_CENTERS and Tile(data).int8:
-            return AcrossScan(data, centers, keep)
-        return PanelScan(data, centers, keep, prune, settling=False)
+        # With many features, the first update moves the centers so far that no bound survives it,
+        # and the means show which centers are neighbors better than the starting rows do.
+        wait = (data.sparse or data.d > CLEAR_FEATURES) and not self._settling
+        unbounded = int(wait) if prune else math.inf
+        if data.sparse:
+            return SparseScan(data, centers, keep, unbounded)
+        if self._algorithm != "elkan" and not self._settling:
+            if is_direct(data, k):
+                return DirectScan(data, centers, prune)
+            cheap = data.d <= NARROW_FEATURES and k * (data.d + 6) <= NARROW_WORK
+            narrow = cheap or (not prune and data.d < INT8_FEATURES)
+            if narrow and k <= assign_narrow.MAX_CENTERS and not data.needs_precision:
+                return NarrowScan(data, centers, keep)
+        return DenseScan(data, centers, keep, unbounded)
 
     def note_moves(self, moved: int) -> None:
         """Learn how many labels the last pass changed: when few do, bounds begin to pay."""
         if (
-            isinstance(self._scan, AcrossScan)
+            isinstance(self._scan, NarrowScan)
             and self._algorithm == "auto"
             and 0 < moved < SETTLING * self.data.n
         ):
-            self._settling, self._panels_only, self._scan = True, True, None
+            self._settling, self._scan = True, None
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
         self._scan = self._scan or self._choose(centers)
-        if self._scan(self.data, centers, self.labels, self.effort):
+        if self._scan.run(self.data, centers, self.labels, self.effort):
             return self.labels
-        # Panels recheck less than a scan across rows does, so int8 gets a second chance there.
-        if isinstance(self._scan, AcrossScan):
-            self._panels_only = True
-        else:
-            self.data.needs_precision = True
-        self._scan = None
+        self.data.needs_precision, self._scan = True, None
         return self.assign(centers)

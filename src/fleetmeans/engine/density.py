@@ -10,11 +10,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
-from fleetmeans.engine.centers import ArrayCenters, Centers, adopt
+from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters, adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import round_up
-from fleetmeans.engine.screens import Tile, new_batch, new_panels, open_screen
+from fleetmeans.engine.screens import TableScreen, Tile, new_fine_screen, new_panels
 from fleetmeans.engine.threads import Scratch
 from fleetmeans_kernels import density, screen_dense
 from fleetmeans_kernels.compiler import Array
@@ -55,13 +55,11 @@ class _Passes:
         self._scratch: Scratch
         if isinstance(centers, ArrayCenters):
             tile = Tile(data)
-            panels = new_panels(
-                np.arange(n), self._count * LANES, centers.scale, tile.error, data.noise
-            )
+            panels = new_panels(n, self._count * LANES, centers.scale, tile.error, data.noise)
             self._work = n * self._count * tile.pair_work
             self.threads = data.team.threads_for(self._work)
-            screens = functools.cache(tile.screens(self._count, 0, LANES, 1, self.threads))
-            args = centers.form, panels, np.ones(n, bool)
+            screens = functools.cache(tile.screens(self._count, 0, LANES, LANES, self.threads))
+            args = centers.form, panels, np.ones(n, bool), new_fine_screen(data, n, 0)
             data.team.run(
                 screen_dense.pack_centers,
                 self._count,
@@ -82,16 +80,16 @@ class _Passes:
             )
             self._scratch = lambda thread: (
                 screens(thread),
-                new_batch(LANES, 1),
                 *self._own(thread),
                 np.empty(self._count + LANES, np.int64),
             )
         else:
-            screen = open_screen(data, centers, np.arange(n), keep=False)
-            screen.load(centers, np.ones(n, bool))
-            self._work, self.threads = screen.work, screen.threads
+            assert isinstance(centers, TableCenters)
+            screen = TableScreen(data, centers, keep=False, rows=1)
+            screen.load(centers)
+            self._work, self.threads = screen.work, data.team.threads_for(screen.work)
             self._call = density.search_sparse, n, data.rows, centers.form, screen.panels
-            self._scratch = lambda thread: (*screen.scratch(thread), *self._own(thread))
+            self._scratch = lambda thread: (screen.own(thread), *self._own(thread))
 
     def run(self, search: Search) -> None:
         self._team.run(*self._call, search, work=self._work, scratch=self._scratch)

@@ -2,26 +2,22 @@
 
 import functools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.centers import Centers, TableCenters
+from fleetmeans.engine.centers import TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
-from fleetmeans_kernels import cpu, screen_dense, tile_float, tile_int8
-from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels import cpu, screen_dense, screen_fine, tile_float, tile_int8
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
-from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Batch, Panels
+from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Panels
+from fleetmeans_kernels.screen_fine import FineScreen
 from fleetmeans_kernels.screen_sparse import SparseScreen
 
-MAX_BATCH_ROWS = 256
-#: However many panels there are, a batch has room for full scans of this many rows.
-MIN_BATCH_ROWS = 32
-#: Packed rows may take this share of the budget; the bounds get what they leave.
-PACKED_SHARE = 0.6
+#: Packed rows may take this share of the budget, and with the bounds this share. The rest is for the
+#: threads' scratch and the allocator.
+PACKED_SHARE, BOUNDS_SHARE = 0.6, 0.9
 #: Below this many features, the padding and the rechecks cost more than int8 saves.
 INT8_FEATURES = 24
 #: Between full updates a sparse center's |c|^2 is good to about 2^-48, which moves the reference
@@ -34,50 +30,36 @@ def how_many_kept(data: Dataset, count: int, bytes_each: int) -> int:
     return min(count, int(PACKED_SHARE * data.budget) // bytes_each)
 
 
-def new_panels(order: Array, slots: int, scale: float, error: float, noise: float) -> Panels:
-    """Return empty panels, for a screen whose estimate has this relative error."""
-    center, slot = np.full(slots, -1, np.int32), np.empty(len(order), np.int32)
-    center[: len(order)], slot[order] = order, np.arange(len(order))
-    margin = error + 16 * ROUNDING
-    shrink, grow = np.float32(math.exp(-margin)), np.float32(math.exp(2 * margin + 32 * ROUNDING))
+def group_span(panels: int, most: float) -> int:
+    """Return the fewest panels in a group that leave at `most` that many groups, or one."""
+    return -(-panels // max(int(most), 1))
+
+
+def new_panels(k: int, slots: int, scale: float, error: float, noise: float) -> Panels:
+    """Return empty panels for k centers, and a screen whose estimate has this relative error."""
+    center = np.arange(slots, dtype=np.int32)
+    center[k:], margin = -1, error + 16 * ROUNDING
     return Panels(
-        center,
-        slot,
-        np.zeros(slots, np.float32),
-        np.full(slots, -FAR),
-        np.full(1, TINY + noise * scale),
-        scale,
-        shrink,
-        grow,
+        center=center,
+        square=aligned_zeros(slots, np.float32),
+        error=np.full(slots, -FAR),
+        noise=np.full(1, TINY + noise * scale),
+        scale=scale,
+        shrink=np.float32(math.exp(-margin)),
+        grow=np.float32(math.exp(2 * margin + 32 * ROUNDING)),
     )
 
 
-def new_batch(rows: int, panels: int) -> Batch:
-    """Return a batch for up to this many rows, any one of which may need all the panels."""
-    fits = max(cpu.BATCH_BYTES // (4 * LANES), MIN_BATCH_ROWS * panels)
-    pairs = min(fits, rows * panels) + panels
-    rows = round_up(rows, LANES)
-    row, best, waiting, doubtful = np.empty((4, rows), np.int64)
-    square, error, slack, second, upper = np.zeros((5, rows), np.float32)
-    return Batch(
-        row=row,
-        start=np.zeros(rows + 1, np.int64),
-        square=square,
-        error=error,
-        slack=slack,
-        panel=np.empty(pairs, np.int32),
-        lower=aligned_zeros((pairs, LANES), np.float32),
-        least=np.empty(pairs, np.float32),
-        best=best,
-        front=np.zeros((3, rows), np.float32),
-        second=second,
-        upper=upper,
-        doubtful=doubtful,
-        waiting=waiting,
-        finalists=np.empty(pairs * LANES, np.int32),
-        holder=np.empty(pairs * LANES, np.int32),
-        exact=np.empty(rows),
+def new_fine_screen(data: Dataset, k: int, room: float) -> FineScreen:
+    """Return the second screen for as many rows as fit in so many bytes, or an empty one."""
+    width, items = round_up(data.d, RUN), k + data.n
+    places = min(int(room - 4 * screen_fine.FACTS * items) // (2 * width), items)
+    places, items = (places, items) if places > 2 * k else (0, 0)
+    codes, facts = (
+        aligned_zeros((places, width), np.int16),
+        np.zeros((items, screen_fine.FACTS), np.int32),
     )
+    return FineScreen(codes, facts, np.full(1, k))
 
 
 class Tile:
@@ -97,7 +79,7 @@ class Tile:
         self.pair_work = 6 + 0.4 * self.width
 
     def screens(
-        self, panels: int, kept: int, rows: int, lists: int, threads: int
+        self, panels: int, kept: int, rows: int, pairs: int, threads: int
     ) -> Callable[[int], screen_dense.DenseScreen]:
         """Allocate what the threads share, and return the maker of a thread's own screen."""
         places = kept + threads * rows
@@ -114,133 +96,56 @@ class Tile:
         return lambda thread: kind(
             spare=kept + thread * rows,
             centered=aligned_zeros(round_up(d, RUN), np.float32),
-            dots=aligned_zeros((TILE_ROWS, LANES), np.int32),
-            offset=np.empty(rows, np.int64),
-            step=np.empty(rows, np.float32),
-            lists=np.empty((lists, rows + TILE_ROWS), np.int32),
-            sizes=np.zeros(lists, np.int32),
+            listed=np.zeros(pairs + screen_dense.LIST_PADDING, np.int64),
+            sums=aligned_zeros((rows + TILE_ROWS, LANES), self._dtype),
         )
 
 
-class Screen(ABC):
-    """Centers in panels, and what the kernels need to screen up to n rows against them."""
-
-    #: Rechecks for each pair at which a more precise screen would be faster.
-    tolerated = math.inf
-    #: The bytes of the rows' packed copy.
-    nbytes: int
-
-    def __init__(
-        self, data: Dataset, order: Array, scale: float, error: float, pair_work: float, rows: int
-    ) -> None:
-        self.team, self.count = data.team, -(-len(order) // LANES)
-        self.panels = new_panels(order, self.count * LANES, scale, error, data.noise)
-        #: Estimated nanoseconds to screen every row against every panel.
-        self.work = data.n * ((self.count + 2) * pair_work + 20)
-        self.threads, self._rows = (
-            data.team.threads_for(self.work),
-            round_up(min(rows, data.n), LANES),
-        )
-        self._scratch: dict[int, tuple[Any, Batch]] = {}
-
-    def reorder(self, order: Array) -> None:
-        """Give the centers other slots. All must be loaded anew."""
-        self.panels.center[: len(order)], self.panels.slot[order] = order, np.arange(len(order))
-
-    def scratch(self, thread: int) -> tuple[Any, Batch]:
-        """Return a thread's own screen and batch."""
-        if thread not in self._scratch:
-            self._scratch[thread] = self._own_screen(thread), new_batch(self._rows, self.count)
-        return self._scratch[thread]
-
-    @abstractmethod
-    def _own_screen(self, thread: int) -> Any: ...
-
-    @abstractmethod
-    def load(self, centers: Centers, changed: Array) -> None:
-        """Bring the panels up to date with the centers, of which those flagged have changed."""
-
-
-class TableScreen(Screen):
+class TableScreen:
     """The screen for sparse rows. The table is its own packed form."""
 
-    def __init__(self, data: Dataset, centers: TableCenters, keep: bool) -> None:
-        super().__init__(
-            data, np.arange(centers.k), centers.scale, 0, 5 + data.width, MAX_BATCH_ROWS
-        )
+    def __init__(self, data: Dataset, centers: TableCenters, keep: bool, rows: int) -> None:
+        """A thread can list all panels for `rows` rows. With `keep`, rows stay packed."""
+        self.count, self._rows = -(-centers.k // LANES), rows
+        self.panels = new_panels(centers.k, self.count * LANES, centers.scale, 0, data.noise)
+        #: Estimated nanoseconds to screen every row against every panel.
+        self.work = data.n * ((self.count + 2) * (5 + data.width) + 20)
         self._noise, self._layout = self.panels.noise[0], centers.form.start
         ends = np.cumsum(data.lengths()) if keep else np.empty(0, np.int64)
         entry_bytes = centers.form.start.itemsize + 4
-        kept = int(
-            np.searchsorted(
-                ends * entry_bytes + 16 * np.arange(len(ends)), PACKED_SHARE * data.budget
-            )
-        )
-        starts = np.concatenate([[0], ends[:kept]])
-        self._longest, size = data.longest, starts[-1] + self.threads * data.longest
-        self.nbytes = int(size * entry_bytes + 16 * kept)
+        sizes = ends * entry_bytes + 16 * np.arange(len(ends))
+        kept = int(sizes.searchsorted(PACKED_SHARE * data.budget)) if keep else 0
+        starts, self._longest = np.concatenate([[0], ends[:kept]]), data.longest
+        size = int(starts[-1]) + data.team.threads_for(self.work) * data.longest
+        self.nbytes = size * entry_bytes + 16 * kept
         self._shared = SparseScreen(
             starts=starts,
-            place=aligned_zeros(int(size), centers.form.start.dtype),
+            place=aligned_zeros(size, centers.form.start.dtype),
             value=np.empty(size, np.float32),
             common=np.zeros(kept, np.int32),
             square=np.empty(kept, np.float32),
             spare=int(starts[-1]),
             factor=np.zeros(self.count * LANES, np.float32),
+            listed=np.empty(0, np.int32),
             dots=np.empty(0, np.float32),
             shared=np.empty(0, np.int64),
         )
 
-    def _own_screen(self, thread: int) -> SparseScreen:
+    def own(self, thread: int) -> SparseScreen:
+        """Return a new screen for a thread."""
         return self._shared._replace(
             spare=self._shared.spare + thread * self._longest,
+            listed=np.empty(max(self._rows, 1024 // self.count) * self.count, np.int32),
             dots=aligned_zeros(self.count * LANES, np.float32),
             shared=np.empty(self.count, np.int64),
         )
 
-    def load(self, centers: Centers, changed: Array) -> None:
-        assert isinstance(centers, TableCenters)
+    def load(self, centers: TableCenters) -> None:
+        """Bring the panels up to date with the centers."""
         if centers.form.start is not self._layout:  # the packed places are another table's
             self._shared.common[:], self._layout = 0, centers.form.start
         squares = centers.squares() * centers.scale**2
-        self._shared.factor[: centers.k] = centers.form.factor[: centers.k]
+        self._shared.factor[: centers.k] = -2 * centers.form.factor[: centers.k]
         self.panels.square[: centers.k] = squares
-        self.panels.noise[0] = self._noise + REFERENCE_NOISE * np.sqrt(squares.max())
+        self.panels.noise[0] = self._noise + REFERENCE_NOISE * math.sqrt(squares.max())
         self.panels.error[: centers.k] = self.panels.noise
-
-
-class TileScreen(Screen):
-    """The screen for dense rows."""
-
-    def __init__(self, data: Dataset, order: Array, scale: float, keep: bool) -> None:
-        tile = Tile(data)
-        rows = min(MAX_BATCH_ROWS, max(MIN_BATCH_ROWS, cpu.BATCH_BYTES // (4 * tile.width)))
-        super().__init__(data, order, scale, tile.error, tile.pair_work, rows)
-        if tile.int8:  # a recheck costs about what int8 saves on half a pair
-            self.tolerated = 2.0
-        row_bytes = 4 * (tile.width + screen_dense.FACTS)
-        kept = how_many_kept(data, data.n, row_bytes) if keep else 0
-        self.nbytes, self._pack_work = kept * row_bytes, len(order) * (20 + data.d)
-        self._screens = tile.screens(self.count, kept, self._rows, self.count, self.threads)
-
-    def _own_screen(self, thread: int) -> screen_dense.DenseScreen:
-        return self._screens(thread)
-
-    def load(self, centers: Centers, changed: Array) -> None:
-        self.team.run(
-            screen_dense.pack_centers,
-            self.count,
-            centers.form,
-            self.panels,
-            changed,
-            work=self._pack_work,
-            scratch=lambda thread: self.scratch(thread)[:1],
-            most=self.threads,
-        )
-
-
-def open_screen(data: Dataset, centers: Centers, order: Array, keep: bool) -> Screen:
-    """Return the screen for the rows. With `keep`, they stay packed as far as the budget goes."""
-    if isinstance(centers, TableCenters):
-        return TableScreen(data, centers, keep)
-    return TileScreen(data, order, centers.scale, keep)

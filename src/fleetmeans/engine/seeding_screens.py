@@ -5,7 +5,7 @@ import numpy as np
 from fleetmeans.engine.centers import Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset, screen_scale
 from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans.engine.screens import Tile, how_many_kept, new_batch, new_panels
+from fleetmeans.engine.screens import Tile, how_many_kept, new_panels
 from fleetmeans_kernels import seeding_screens
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.screen import FAR
@@ -27,17 +27,16 @@ class DenseCandidates:
             else (kept + threads) * BLOCK_PANELS
         )
         self._panels = new_panels(
-            np.empty(0, int), count * LANES, screen_scale(data.reach), tile.error, data.noise
+            0, count * LANES, screen_scale(data.reach), tile.error, data.noise
         )
         self._packed, screens = (
             np.zeros(kept, np.uint8),
-            tile.screens(count, 0, LANES + 1, 1, threads),
+            tile.screens(count, 0, LANES + 1, LANES, threads),
         )
         self._scratch = [
             (
                 (kept + thread) * BLOCK_PANELS,
                 screens(thread),
-                new_batch(LANES, 1),
                 aligned_zeros((LANES, LANES), np.float64),
             )
             for thread in range(threads)

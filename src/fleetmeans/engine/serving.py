@@ -7,14 +7,14 @@ from typing import Any
 import numba
 import numpy as np
 
-from fleetmeans.engine import pruning
 from fleetmeans.engine.centers import HEADROOM, place
 from fleetmeans.engine.dataset import LARGEST, Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import read_only
-from fleetmeans.engine.screens import open_screen
+from fleetmeans.engine.scan_dense import DenseScan
+from fleetmeans.engine.scan_sparse import SparseScan
 from fleetmeans.engine.threads import Team, whole_queue
-from fleetmeans_kernels import assign, distance, survey
+from fleetmeans_kernels import distance, survey
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.rows import Rows, SparseRows
 
@@ -32,15 +32,14 @@ class Desk:
         self._like.longest = MAX_ENTRIES if stand_ins.sparse else stand_ins.d
         self.centers = place(self._like, centers)
         self._limit = LARGEST if cosine else min(HEADROOM * stand_ins.largest, LARGEST)
-        self._bounds = pruning.new_bounds(0, self.centers.k, pruning.NO_BOUNDS)
+        self._kind = SparseScan if stand_ins.sparse else DenseScan
         self._free: list[tuple[Any, ...]] = []
         self._entry: Callable[..., Any] | None = None
 
     def _new_seat(self) -> tuple[Any, ...]:
-        screen = open_screen(self._like, self.centers, np.arange(self.centers.k), keep=False)
-        screen.load(self.centers, np.ones(self.centers.k, bool))
+        scan = self._kind(self._like, self.centers, keep=False, unbounded=math.inf)
         seen = np.zeros(self._like.d if self._like.sparse else 0, np.int64)
-        return screen.panels, *screen.scratch(0), seen
+        return (*scan.prepare(self._like, self.centers), *scan.scratch(0)), seen
 
     def label(self, rows: Rows, count: int) -> Array | None:
         """Return the labels of float64 rows with int32 indices, or None if they need more care."""
@@ -51,7 +50,7 @@ class Desk:
             seat = self._free.pop()
         except IndexError:
             seat = self._new_seat()
-        panels, screen, batch, seen = seat
+        buffers, seen = seat
         if isinstance(rows, SparseRows):
             if survey.index_faults(whole_queue(count), rows, seen):
                 return None  # and the seat, with its marks, is dropped
@@ -61,18 +60,14 @@ class Desk:
             rows = rows._replace(units=read_only(units))
         labels = np.zeros(count, np.int32)
         args = (
-            whole_queue(count),
+            whole_queue(-(-count // self._kind.item_rows)),
             rows,
             self.centers.form,
-            panels,
-            self._bounds,
             labels,
-            math.inf,
-            screen,
-            batch,
+            *buffers,
         )
         if self._entry is None:  # working out the arguments' types takes longer than the kernel
-            self._entry = assign.assign.compile(tuple(map(numba.typeof, args)))
+            self._entry = self._kind.kernel.compile(tuple(map(numba.typeof, args)))
         self._entry(*args)
         self._free.append(seat)
         return labels

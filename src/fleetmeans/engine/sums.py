@@ -100,7 +100,7 @@ class ArraySums(Sums):
             parts,
             work=work,
             step=1,
-            scratch=lambda _: (np.empty(MOVES, np.int64),),
+            scratch=lambda _: (np.empty(MOVES, np.int64), np.empty(2 * MOVES + 1, np.int64)),
         )
         if parts > 1:
             self.counted[:] = labels

@@ -1,0 +1,159 @@
+"""Assignment of sparse rows: prune by the bounds, screen what is left, and recheck close calls."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.bounds_sparse import Bounds, list_panels, remember
+from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.distance import distance
+from fleetmeans_kernels.rows import SparseRows
+from fleetmeans_kernels.screen import DOWN, FAR, UP, Panels
+from fleetmeans_kernels.screen_sparse import (
+    SparseScreen,
+    drop_ties,
+    estimate,
+    prefetch_packed,
+    sparse_bounds,
+    sum_dots,
+    upper_bound,
+)
+from fleetmeans_kernels.tasks import claim, stopped
+from fleetmeans_kernels.vector import (
+    at_most,
+    get,
+    lane_of,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    root,
+    smallest,
+    splat,
+    store,
+    where_at_most,
+    with_lane,
+)
+
+#: With more finalists than this, it pays to look for ties first.
+CROWD = 4
+#: The screen's estimate of a distance is reported if it is certain within this share.
+ESTIMATE_ERROR = 5e-5
+
+
+class Batch(NamedTuple):
+    """One thread's unsettled rows. Row r needs the panels `screen.listed[start[r]:start[r + 1]]`."""
+
+    row: Array  # (rows,) int64
+    start: Array  # (rows + 1,) int64
+    lower: Array  # (slots,) float32: one row's lower bounds; stale outside its panels
+    finalists: Array  # (slots,) int32
+
+
+@inlined
+def _gather(
+    bounds: Bounds, labels: Array, listed: Array, batch: Batch, first: int, last: int
+) -> tuple[int, int]:
+    """Take in rows from `first` on while there is room. Return the next, and how many are in."""
+    count = end = 0
+    while first < last and count < batch.row.size and end + bounds.group.size <= listed.size:
+        start, end = end, list_panels(bounds, first, get(labels, first), listed, end)
+        store(batch.row, count, first)
+        store(batch.start, count + 1, end)
+        count, first = count + (end > start), first + 1
+    return first, count
+
+
+@inlined
+def _front_runner(
+    screen: SparseScreen, panels: Panels, batch: Batch, r: int, facts: tuple[np.float32, np.float32]
+) -> tuple[int, np.float32, np.float32]:
+    """Fill `lower`. Return the center with the least bound, that bound, and the next least."""
+    best, second, slots = splat(FAR), splat(FAR), splat(np.int32(0))
+    for at in range(get(batch.start, r), get(batch.start, r + 1)):
+        slot = get(screen.listed, at) * LANES
+        lower = sparse_bounds(screen, panels, slot, facts)
+        store(batch.lower, slot, lower)
+        slots = where_at_most(lower, best, slot, slots)
+        best, second = minimum(lower, best), minimum(maximum(lower, best), second)
+    least = smallest(best)
+    lane = lowest_bit(at_most(best, least))
+    return lane_of(slots, lane) + lane, least, smallest(minimum(with_lane(best, lane, FAR), second))
+
+
+@inlined
+def _recheck(
+    screen: SparseScreen,
+    rows: SparseRows,
+    table: TermTable,
+    panels: Panels,
+    batch: Batch,
+    r: int,
+    upper: np.float32,
+) -> tuple[int, float, int]:
+    """Return row r's label by the reference, its squared distance, and the distances it took."""
+    i, count = get(batch.row, r), 0
+    for at in range(get(batch.start, r), get(batch.start, r + 1)):
+        slot = get(screen.listed, at) * LANES
+        mask = at_most(load(batch.lower, slot), upper)
+        while mask:
+            store(batch.finalists, count, slot + lowest_bit(mask))
+            mask &= mask - 1
+            count += 1
+    if count > CROWD:
+        count = drop_ties(screen, rows, i, table, batch.finalists, count)
+    label, best = 0, np.inf
+    for at in range(count):
+        j = get(batch.finalists, at)
+        exact = distance(rows, i, table, j)
+        store(batch.lower, j, root(exact) * panels.scale * DOWN - get(panels.noise, 0))
+        if exact < best or (exact == best and j < label):
+            label, best = j, exact
+    return label, best, count
+
+
+@kernel
+def assign_sparse(
+    queue: Array,
+    rows: SparseRows,
+    table: TermTable,
+    labels: Array,
+    panels: Panels,
+    bounds: Bounds,
+    squares: Array,
+    screen: SparseScreen,
+    batch: Batch,
+) -> tuple[int, int, bool]:
+    """Give each row the label of its nearest center, and keep its bounds true.
+
+    Unless it is empty, `squares` gets each scanned row's squared distance, within twice
+    ESTIMATE_ERROR. Returns the distances screened and rechecked, and False: it never gives up.
+    """
+    pairs = rechecks = first = last = 0
+    while not stopped(queue):
+        if first >= last:
+            first, last = claim(queue)
+        if first >= last:
+            break
+        first, count = _gather(bounds, labels, screen.listed, batch, first, last)
+        for r in range(count):
+            prefetch_packed(screen, rows, get(batch.row, minimum(r + 2, count - 1)))
+            i, start, end = get(batch.row, r), get(batch.start, r), get(batch.start, r + 1)
+            facts = sum_dots(screen, rows, i, table, start, end)
+            label, least, second = _front_runner(screen, panels, batch, r, facts)
+            upper = upper_bound(panels, label, least, facts)
+            if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
+                label, square, made = _recheck(screen, rows, table, panels, batch, r, upper)
+                upper = np.float32(root(square) * panels.scale * UP + get(panels.noise, 0))
+                rechecks += made
+            else:
+                square = estimate(screen, panels, label, facts)
+            store(labels, i, label)
+            if squares.size:
+                store(squares, i, square)
+            if bounds.groups:
+                remember(bounds, i, label, upper, batch.lower, screen.listed, start, end)
+        pairs += get(batch.start, count)
+    return pairs * bounds.travel.size // bounds.group.size, rechecks, False

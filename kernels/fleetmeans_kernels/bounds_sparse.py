@@ -1,0 +1,119 @@
+"""Pruning sparse rows by the triangle inequality, after Elkan (2003), with lanes across centers.
+
+Each row has an upper bound on the distance to its own center, and for each *group* of centers a
+lower bound on the distance to any other center in it. A group is one center, one panel or several.
+
+Bounds loosen by how far the centers travel. They are stored with the travel so far folded in, so
+that a settled row costs a read and no write: now, upper + travel[center] and lower - drift[group].
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.cpu import LANE_BITS, LANES
+from fleetmeans_kernels.screen import DOWN, FAR, UP
+from fleetmeans_kernels.vector import (
+    at_most,
+    get,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    smallest,
+    store,
+    with_lane,
+)
+
+
+class Bounds(NamedTuple):
+    """What is known of each row's distances. The arrays can be read a vector past the end."""
+
+    upper: Array  # (n,) float32
+    lower: Array  # (n * groups,) float32
+    travel: Array  # (k,) float32: how far each center has come
+    drift: Array  # float32: the same for each group's fastest center; NaN up to a whole vector
+    group: Array  # (panels,) int32: the group of each panel
+    groups: int  # zero if nothing is pruned
+    span: int  # panels in a group, or zero if each center is a group
+    known: bool  # whether `upper` and `lower` have been written
+
+
+@inlined
+def list_panels(bounds: Bounds, i: int, label: int, out: Array, start: int) -> int:
+    """Append the panels that row i must scan to `out[:start]`, in order, and return its new end.
+
+    These are none, or whole groups that include the row's own center.
+    """
+    count, end, unsettled = bounds.group.size, start, 0
+    if not bounds.known:
+        for panel in range(count):
+            store(out, start + panel, panel)
+        return start + count
+    upper, home = get(bounds.upper, i) + get(bounds.travel, label), label >> LANE_BITS
+    for group in range(0, bounds.groups, LANES):
+        lower = load(bounds.lower, i * bounds.groups + group) - load(bounds.drift, group)
+        mask = at_most(lower, upper)
+        unsettled |= mask
+        if bounds.span == 0:
+            store(out, end, group >> LANE_BITS)
+            end += (mask != 0) | (group >> LANE_BITS == home)
+            continue
+        own = get(bounds.group, home) - group
+        mask |= (own >> LANE_BITS == 0) << (own & (LANES - 1))
+        while mask:
+            first = (group + lowest_bit(mask)) * bounds.span
+            mask &= mask - 1
+            for panel in range(first, minimum(first + bounds.span, count)):
+                store(out, end, panel)
+                end += 1
+    return end if unsettled else start
+
+
+@inlined
+def remember(
+    bounds: Bounds,
+    i: int,
+    label: int,
+    upper: np.float32,
+    lower: Array,
+    listed: Array,
+    first: int,
+    last: int,
+) -> None:
+    """Store row i's new bounds, from the `lower` bound of each center in `listed[first:last]`."""
+    store(bounds.upper, i, upper * UP - get(bounds.travel, label) * DOWN)
+    previous, least = -1, FAR
+    for at in range(first, last):
+        panel = get(listed, at)
+        lanes = with_lane(maximum(load(lower, panel * LANES), 0), label - panel * LANES, FAR)
+        if bounds.span == 0:
+            lanes += load(bounds.drift, panel * LANES)
+            store(bounds.lower, i * bounds.groups + panel * LANES, lanes * DOWN)
+        else:
+            group = get(bounds.group, panel)
+            least = minimum(smallest(lanes), least if group == previous else FAR)
+            store(
+                bounds.lower, i * bounds.groups + group, (least + get(bounds.drift, group)) * DOWN
+            )
+            previous = group
+
+
+@inlined
+def _advance(totals: Array, at: int, step: float) -> None:
+    """Add a step to a float32 total, never by less than the step."""
+    if step > 0:
+        store(totals, at, (get(totals, at) + step) * UP)
+
+
+@kernel
+def loosen(bounds: Bounds, steps: Array) -> None:
+    """Account for each center having moved by its step, in the screen's units."""
+    size, fastest = maximum(bounds.span * LANES, 1), 0.0
+    for j in range(steps.size):
+        _advance(bounds.travel, j, get(steps, j))
+        fastest = maximum(get(steps, j), fastest)
+        if (j + 1) % size == 0 or j + 1 == steps.size:
+            _advance(bounds.drift, j // size, fastest)
+            fastest = 0.0

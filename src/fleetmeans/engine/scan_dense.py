@@ -1,0 +1,176 @@
+"""The scan of dense rows against panels of centers, and the buffers of its bounds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.centers import ArrayCenters, Centers
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.memory import aligned_zeros, round_up
+from fleetmeans.engine.ordering import neighbor_order
+from fleetmeans.engine.scans import Effort, Scan
+from fleetmeans.engine.screens import (
+    BOUNDS_SHARE,
+    Tile,
+    group_span,
+    how_many_kept,
+    new_fine_screen,
+    new_panels,
+)
+from fleetmeans_kernels import assign_dense, bounds_dense, cpu, screen_dense
+from fleetmeans_kernels.assign_dense import MAX_WORDS, Batch
+from fleetmeans_kernels.bounds_dense import STAMPS, WORD, Bounds, History
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.contest import NO_KEY, TAG_ERROR, Contest
+from fleetmeans_kernels.cpu import LANES, RUN
+
+#: A batch takes in words up to this many rows, and up to this many pairs or so many for each panel.
+BATCH_ROWS, BATCH_PAIRS, PANEL_PAIRS = 512, 3072, 32
+#: The centers' past is kept from this many rows on, in up to this share of the budget.
+HISTORY_ROWS, HISTORY_SHARE = 4096, 0.15
+#: The center-to-center test runs up to this many features: beyond that, centers are rarely twice as
+#: far apart as rows are from them. It needs this many rows for each pair of centers.
+CLEAR_FEATURES, CLEAR_ROWS = 16, 0.25
+#: int8 is given up above this share of rechecks: each costs about what it saves on half a panel.
+INT8_RECHECKS = 2 / LANES
+
+
+def _new_bounds(n: int, order: Array, span: int) -> Bounds:
+    """Return bounds for n rows that know nothing yet."""
+    k, groups = len(order), -(-len(order) // (span * LANES))
+    home = np.empty(k, np.int32)
+    home[order] = np.arange(k) // (span * LANES)
+    return Bounds(
+        upper=np.empty(n, np.float32),
+        stamp=np.empty(n, np.uint8),
+        lower=aligned_zeros((-(-n // WORD), groups, WORD), np.int32),
+        moved=np.zeros((k if n else 0, STAMPS), np.float32),
+        drift=np.zeros((groups, STAMPS), np.float32),
+        clear=np.zeros(k, np.float32),
+        home=home,
+        span=span,
+        now=0,
+        known=False,
+    )
+
+
+class DenseScan(Scan):
+    """Dense rows against all panels, or against those that the bounds leave open."""
+
+    kernel, item_rows = staticmethod(assign_dense.assign_dense), WORD
+
+    def __init__(self, data: Dataset, centers: Centers, keep: bool, unbounded: float) -> None:
+        """With `keep`, rows stay packed. Bounds start after `unbounded` passes."""
+        tile, k = Tile(data), centers.k
+        self._count = -(-k // LANES)
+        super().__init__(data.n * ((self._count + 2) * tile.pair_work + 20))
+        rows = min(BATCH_ROWS, cpu.BATCH_BYTES // (4 * tile.width), data.n)
+        self._rows, self._threads = round_up(max(rows, 1), WORD), data.team.threads_for(self._work)
+        row_bytes = 4 * (tile.width + screen_dense.FACTS)
+        kept = how_many_kept(data, data.n, row_bytes) if keep else 0
+        self.nbytes, self._tolerated = kept * row_bytes, INT8_RECHECKS if tile.int8 else math.inf
+        most = max(BATCH_PAIRS, PANEL_PAIRS * self._count) + WORD * self._count
+        self._pairs = min(most, self._rows * self._count)
+        self._screens = tile.screens(self._count, kept, self._rows, self._pairs, self._threads)
+        self.panels = new_panels(
+            k, self._count * LANES, centers.scale, tile.error + TAG_ERROR, data.noise
+        )
+        self.bounds, self._unbounded = _new_bounds(0, np.arange(k), 1), unbounded
+        self._packed_at, self._fine = np.full(k, np.nan), new_fine_screen(data, k, 0)
+        self._history: History | None = None
+        self._spacing: _Spacing | None = None
+
+    def _new_scratch(self, thread: int) -> tuple[Any, ...]:
+        rows, pairs, count = self._rows, self._pairs, self._count
+        batch = Batch(
+            masks=np.empty((MAX_WORDS, count), np.int64),
+            upper=np.empty(WORD, np.float32),
+            reach=np.zeros(WORD, np.float32),
+            number=np.empty((MAX_WORDS, WORD), np.int32),
+            place=np.empty(rows, np.int64),
+            start=np.zeros(count + 1, np.int64),
+        )
+        contest = Contest(
+            row=np.empty(rows, np.int64),
+            error=np.empty(rows, np.float32),
+            upper=np.empty(rows, np.float32),
+            key=np.full(rows, NO_KEY),
+            winner=np.empty(rows, np.int32),
+            rivals=np.empty(rows, np.int32),
+            owner=np.empty(pairs, np.int32),
+            panel=np.empty(pairs, np.int32),
+            lower=aligned_zeros((pairs, LANES), np.float32),
+            least=np.empty(pairs, np.float32),
+            open=np.empty(pairs, np.int32),
+            finalists=np.empty(pairs * LANES + 1, np.int32),
+            margin=np.empty(pairs * LANES, np.float32),
+        )
+        return self._screens(thread), batch, contest
+
+    def _start_bounds(self, data: Dataset, centers: ArrayCenters) -> None:
+        k, width = centers.k, round_up(data.d, RUN)
+        order = neighbor_order(centers.values, centers.scale)
+        self.panels.center[:k], self._packed_at = order, np.full(k, np.nan)
+        fit = int(HISTORY_SHARE * data.budget) // (4 * k * width) if data.n >= HISTORY_ROWS else 0
+        stamps = min(fit, STAMPS) if fit > 2 else 0
+        self._history = History(
+            np.empty((stamps or STAMPS, k)), np.empty((stamps, k, width), np.float32)
+        )
+        room = BOUNDS_SHARE * data.budget - self.nbytes - self._history.centered.nbytes
+        self.bounds = _new_bounds(data.n, order, group_span(self._count, room / (4 * data.n)))
+        if Tile(data).int8:
+            self._fine = new_fine_screen(data, k, room - self.bounds.lower.nbytes)
+        if data.d <= CLEAR_FEATURES and data.n >= CLEAR_ROWS * k * k and k > 1:
+            self._spacing = _Spacing(data, centers)
+
+    def _for_centers(self, data: Dataset, kernel: Any, items: int, *args: Any, work: float) -> None:
+        def screen(thread: int) -> tuple[Any, ...]:
+            return self.scratch(thread)[:1]
+
+        data.team.run(kernel, items, *args, work=work, scratch=screen, most=self._threads)
+
+    def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
+        assert isinstance(centers, ArrayCenters)
+        if self._history is not None:
+            now = (self.bounds.now + 1) % len(self._history.travel)
+            self.bounds = self.bounds._replace(known=True, now=now)
+            if self._spacing:
+                self.bounds.clear[:] = self._spacing.half_gaps(centers)
+        elif self._unbounded <= 0:
+            self._start_bounds(data, centers)
+        self._unbounded -= 1
+        changed, self._packed_at = centers.travel != self._packed_at, centers.travel
+        form, work = centers.form, centers.k * (20 + data.d)
+        args: tuple[Any, ...] = form, self.panels, changed, self._fine
+        self._for_centers(data, screen_dense.pack_centers, self._count, *args, work=work)
+        if self._history is not None:
+            args, groups = (form, centers.travel, self.panels), len(self.bounds.drift)
+            self._for_centers(
+                data,
+                bounds_dense.measure_moves,
+                groups,
+                *args,
+                self.bounds,
+                self._history,
+                work=work,
+            )
+        return self.panels, self.bounds, self._fine, self._tolerated
+
+
+class _Spacing(DenseScan):
+    """The center-to-center test: the bound that comes from assigning the centers to themselves."""
+
+    def __init__(self, data: Dataset, centers: ArrayCenters) -> None:
+        self._as_rows = Dataset(centers.export(), None, data.team, data.cosine)
+        super().__init__(self._as_rows, centers, keep=False, unbounded=math.inf)
+        self.bounds = _new_bounds(centers.k, np.arange(centers.k), self._count)
+
+    def half_gaps(self, centers: ArrayCenters) -> Array:
+        """Return at most half the distance from each center to the nearest other."""
+        values, units = centers.form
+        self._as_rows.rows = self._as_rows.rows._replace(values=values, units=units)
+        self.run(self._as_rows, centers, nearest := np.zeros(centers.k, np.int32), Effort())
+        gaps = self.bounds.lower.reshape(-1)[: centers.k].view(np.float32)
+        # A center with a twin was labeled as the twin, whose distance is then left out.
+        return np.where(nearest == np.arange(centers.k), gaps / 2, 0)

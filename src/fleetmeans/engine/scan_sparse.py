@@ -1,0 +1,76 @@
+"""The scan of sparse rows against a term table, and the buffers of its bounds."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.centers import Centers, TableCenters
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.memory import aligned_zeros, round_up
+from fleetmeans.engine.scans import Scan
+from fleetmeans.engine.screens import BOUNDS_SHARE, TableScreen, group_span
+from fleetmeans_kernels import assign_sparse
+from fleetmeans_kernels.bounds_sparse import Bounds, loosen
+from fleetmeans_kernels.cpu import LANES
+
+BATCH_ROWS = 128
+#: From this many entries in a row, a bound for each center costs less than the scans it saves.
+PER_CENTER_ENTRIES = 32
+
+
+def _new_bounds(n: int, k: int, span: int) -> Bounds:
+    """Return bounds for n rows that know nothing yet."""
+    panels = -(-k // LANES)
+    groups = 0 if not n else -(-panels // span) if span else panels * LANES
+    drift = np.full(round_up(groups, LANES), np.nan, np.float32)
+    drift[: groups if span else k] = 0
+    return Bounds(
+        upper=np.empty(n, np.float32),
+        lower=aligned_zeros(n * groups, np.float32),
+        travel=np.zeros(k, np.float32),
+        drift=drift,
+        group=np.arange(panels, dtype=np.int32) // np.int32(max(span, 1)),
+        groups=groups,
+        span=span,
+        known=False,
+    )
+
+
+class SparseScan(Scan):
+    """Sparse rows against all panels, or against those that the bounds leave open."""
+
+    kernel = staticmethod(assign_sparse.assign_sparse)
+
+    def __init__(self, data: Dataset, centers: Centers, keep: bool, unbounded: float) -> None:
+        """With `keep`, rows stay packed. Bounds start after `unbounded` passes."""
+        assert isinstance(centers, TableCenters)
+        self._screen = TableScreen(data, centers, keep, BATCH_ROWS // 4)
+        super().__init__(self._screen.work)
+        self.nbytes, self.bounds = self._screen.nbytes, _new_bounds(0, centers.k, 1)
+        self._unbounded, self._seen = unbounded, centers.travel
+        #: Give this a length to have a pass write the rows' squared distances, nearly exact.
+        self.squares = np.empty(0)
+
+    def _new_scratch(self, thread: int) -> tuple[Any, ...]:
+        slots = self._screen.count * LANES
+        batch = assign_sparse.Batch(
+            row=np.empty(BATCH_ROWS, np.int64),
+            start=np.zeros(BATCH_ROWS + 1, np.int64),
+            lower=aligned_zeros(slots, np.float32),
+            finalists=np.empty(slots, np.int32),
+        )
+        return self._screen.own(thread), batch
+
+    def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
+        assert isinstance(centers, TableCenters)
+        if self.bounds.groups:
+            self.bounds = self.bounds._replace(known=True)
+            loosen(self.bounds, (centers.travel - self._seen) * centers.scale)
+        elif self._unbounded <= 0:
+            most = (BOUNDS_SHARE * data.budget - self.nbytes) / (4 * data.n)
+            each = data.width >= PER_CENTER_ENTRIES and self._screen.count * LANES <= most
+            span = 0 if each else group_span(self._screen.count, most)
+            self.bounds = _new_bounds(data.n, centers.k, span)
+        self._unbounded, self._seen = self._unbounded - 1, centers.travel
+        self._screen.load(centers)
+        return self._screen.panels, self.bounds, self.squares
