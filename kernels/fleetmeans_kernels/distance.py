@@ -137,12 +137,12 @@ def _sparse_length(rows: SparseRows, i: int) -> float:
 
 
 @kernel
-def inverse_lengths(queue: Array, rows: Rows, out: Array) -> None:
-    """Write one over each row's length, or zero for a zero row."""
+def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
+    """Write each row's squared length or, if `inverse`, one over its length or zero for none."""
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for i in range(first, last):
             square = squared_length(rows, i)
-            store(out, i, 1 / root(square) if square > UNDERFLOW else 0.0)
+            store(out, i, (1 / root(square) if square > UNDERFLOW else 0.0) if inverse else square)

@@ -2,7 +2,7 @@
 
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.vector import differs, get, load, lowest_bit, store
+from fleetmeans_kernels.vector import differs, get, load, lowest_bit, root, store
 
 #: A ledger's columns: the members of positive weight, their weight and their weighted squared
 #: distance from the cluster's anchor; then the last two for all rows that have left.
@@ -63,3 +63,11 @@ def flag_worn(ledger: Array, out: Array) -> int:
         out[j] = is_worn(ledger, j, ledger[j, SQUARE])
         count += out[j]
     return count
+
+
+@kernel
+def add_steps(travel: Array, squared_shifts: Array) -> None:
+    """Add a step to each center's travel. One that has moved never seems at rest."""
+    for j in range(travel.size):
+        if squared_shifts[j] > 0:
+            travel[j] += root(squared_shifts[j]) + travel[j] * 2.0**-50

@@ -32,8 +32,8 @@ from fleetmeans_kernels.vector import (
     zeros_like,
 )
 
-#: Entries by which the fetch of a line, or of a list, runs ahead.
-AHEAD, LISTS_AHEAD = 24, 12
+#: Entries by which the fetch of a line, of a list, and of the entries themselves runs ahead.
+AHEAD, LISTS_AHEAD, STREAM_AHEAD = 24, 12, 192
 
 
 class SparseScreen(NamedTuple):
@@ -119,18 +119,25 @@ def _add_line(
     line, value = get(screen.place, at), get(screen.value, at)
     coming = get(screen.place, at + AHEAD)
     prefetch(table.screen, coming + slot0)
-    prefetch(table.screen, coming + slot1 + LANES // 4 - 1)
-    dot0 = multiply_add(load(table.screen, line + slot0), value, dot0)
+    prefetch(table.screen, coming + slot1)
+    dot0 = multiply_add(load_like(table.screen, line + slot0, dot0), value, dot0)
     return dot0, multiply_add(load_like(table.screen, line + slot1, dot1), value, dot1)
 
 
 @inlined
-def _sum_two_panels(
-    screen: SparseScreen, table: TermTable, first: int, last: int, slots: tuple[int, int], like: Any
+def _sum_two(
+    screen: SparseScreen,
+    table: TermTable,
+    first: int,
+    last: int,
+    slots: tuple[int, int],
+    like: tuple[Any, Any],
 ) -> None:
-    """Write the common terms' part of `dots` for two panels, the second as wide as `like`."""
-    even = odd = splat(np.float32(0)), zeros_like(like)
+    """Write the common terms' part of `dots` from two slots on, for vectors as wide as `like`."""
+    even = odd = zeros_like(like[0]), zeros_like(like[1])
     for at in range(first, last - 1, 2):  # two sums hide the latency of the additions
+        prefetch(screen.place, at + STREAM_AHEAD)
+        prefetch(screen.value, at + STREAM_AHEAD)
         even = _add_line(screen, table, at, slots, even)
         odd = _add_line(screen, table, at + 1, slots, odd)
     if (last - first) & 1:
@@ -181,7 +188,7 @@ def _add_postings(screen: SparseScreen, table: TermTable, first: int, last: int)
 
 @inlined
 def _slots(screen: SparseScreen, at: int, last: int) -> tuple[int, int]:
-    """Return the slots of two listed panels. One that is left over is done twice."""
+    """Return the slots of two listed panels. One that is left over is named twice."""
     return get(screen.listed, at) * LANES, get(screen.listed, minimum(at + 1, last - 1)) * LANES
 
 
@@ -193,14 +200,18 @@ def sum_dots(
     start, rare, end, square = _packed_row(screen, rows, i, table)
     for at in range(rare, minimum(rare + LISTS_AHEAD, end)):
         _prefetch_list(table, get(screen.place, at))
+    half, whole = load_half(table.screen, 0), load(table.screen, 0)
     for at in range(first, last, 4):
         slots = _slots(screen, at, last)
         if at + 2 < last:
             _sum_four_panels(screen, table, start, rare, slots, _slots(screen, at + 2, last))
-        elif slots[0] == slots[1] or slots[1] + LANES // 2 >= table.stride:  # half a panel will do
-            _sum_two_panels(screen, table, start, rare, slots, load_half(table.screen, 0))
+        elif slots[0] == slots[1]:
+            second = slots[0] + LANES // 2 * (slots[0] + LANES // 2 < table.stride)
+            _sum_two(screen, table, start, rare, (slots[0], second), (half, half))
+        elif slots[1] + LANES // 2 >= table.stride:
+            _sum_two(screen, table, start, rare, slots, (whole, half))
         else:
-            _sum_two_panels(screen, table, start, rare, slots, load(table.screen, 0))
+            _sum_two(screen, table, start, rare, slots, (whole, whole))
     _add_postings(screen, table, rare, end)
     return square, np.float32(sparse_slack(end - start))
 

@@ -6,6 +6,8 @@ Sums are of x - anchor, a point near the cluster, so that a large offset costs n
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.moves import COUNT, LEDGER, SQUARE, WEIGHT, book, is_worn, list_moves
@@ -30,7 +32,7 @@ from fleetmeans_kernels.vector import (
 )
 
 #: The rows of the report of `dense_means`.
-SHIFT, SCATTER, INERTIA, WORN, REPORT = range(5)
+SHIFT, SCATTER, INERTIA, SETTLED, REPORT = range(5)
 #: A mean of unit vectors that is shorter than this is zero but for rounding.
 NO_DIRECTION = 2.0**-36
 
@@ -160,12 +162,15 @@ def _average(
 
 @inlined
 def _replace(
-    old: Array, new: Array, at: int, mean: Array, f: int, factor: float, shift: Any
-) -> Any:
-    value = rounded_like(load_like(mean, f, shift) * factor, new)
+    old: Array, new: Array, at: int, mean: Array, f: int, factor: float, sizes: tuple[Any, Any]
+) -> tuple[Any, Any]:
+    """Write one value of a center, or a vector of them. Add its squared gaps to `old` and `mean`."""
+    to_old, to_mean = sizes
+    exact = load_like(mean, f, to_old)
+    value = rounded_like(exact * factor, new)
     store(new, at + f, value)
-    step = value - load_like(old, at + f, shift)
-    return shift + step * step
+    step = value - load_like(old, at + f, to_old)
+    return to_old + step * step, to_mean + (value - exact) * (value - exact)
 
 
 @kernel
@@ -177,24 +182,25 @@ def dense_means(
     old: Array,
     new: Array,
     report: Array,
+    worn: Array,
     mean: Array,
-) -> None:
+) -> int:
     """Write each cluster's mean to `new`. The queue counts clusters; `mean` is (d,) scratch.
 
     `ledger` is the sum of the chunks'. Under the `cosine` metric the mean is scaled to length one,
     and a center stays if it has no direction. `report` (REPORT, k) gets each center's squared SHIFT
-    from `old`, its members' inertia to the plain mean (SCATTER) and to `old` (INERTIA), and whether
-    its sum is WORN.
+    from `old`, its members' inertia to the plain mean (SCATTER), to `old` (INERTIA) and to `new`
+    (SETTLED, or NaN). Returns how many sums it has flagged as `worn`.
     """
-    k, d = sums.anchors.shape
+    (k, d), count = sums.anchors.shape, 0
     whole, zeros = d - d % QUAD, zeros_like(load_quad(sums.totals, 0))
     while True:
         first, last = claim(queue)
         if first >= last:
-            return
+            return count
         for j in range(first, last):
             members = get(ledger, j * LEDGER + WEIGHT) if get(ledger, j * LEDGER + COUNT) else 1.0
-            quads, steps = (zeros, zeros, zeros), zeros
+            quads, steps = (zeros, zeros, zeros), (zeros, zeros)
             for f in range(0, whole, QUAD):
                 quads = _average(sums, j * d, members, old, mean, f, quads)
             sizes = total(quads[0]), total(quads[1]), total(quads[2])
@@ -208,11 +214,15 @@ def dense_means(
                     store(mean, f, get_wide(old, j * d + f))
             for f in range(0, whole, QUAD):
                 steps = _replace(old, new, j * d, mean, f, factor, steps)
-            shift = total(steps)
+            gaps = total(steps[0]), total(steps[1])
             for f in range(whole, d):
-                shift = _replace(old, new, j * d, mean, f, factor, shift)
+                gaps = _replace(old, new, j * d, mean, f, factor, gaps)
             scatter = get(ledger, j * LEDGER + SQUARE) - members * to_mean
-            store(report, SHIFT * k + j, shift)
+            store(report, SHIFT * k + j, gaps[0])
             store(report, SCATTER * k + j, scatter)
             store(report, INERTIA * k + j, scatter + members * to_old)
-            store(report, WORN * k + j, is_worn(ledger, j, scatter))
+            # Far from the origin, the mean itself has rounded too much to tell.
+            fine = square * members * 2.0**-60 <= scatter
+            store(report, SETTLED * k + j, scatter + members * gaps[1] if fine else np.nan)
+            worn[j] = is_worn(ledger, j, scatter)
+            count += worn[j]

@@ -14,7 +14,7 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
 from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import AHEAD, SparseRows, entries, prefetch_row, unit, weight
+from fleetmeans_kernels.rows import AHEAD, SparseRows, entries, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     get,
@@ -32,6 +32,8 @@ from fleetmeans_kernels.vector import (
 #: The rows of a chunk's report: the new values' sum of squares as high and low part, their squared
 #: SHIFT from the old ones, and the dot product of that step with the old ones.
 HIGH, LOW, SHIFT, CROSS, REPORT = range(5)
+#: Entries by which the fetch of a sum runs ahead.
+SUMS_AHEAD = 16
 
 
 class SparseSums(NamedTuple):
@@ -42,6 +44,15 @@ class SparseSums(NamedTuple):
     counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
     touched: Array  # (d,) bool: the terms whose totals have changed
     ledger: Array  # (k, LEDGER) float64, about the origin
+
+
+class Shifts(NamedTuple):
+    """One thread's entries on their way to other clusters: int64, longer than the longest row."""
+
+    entry: Array
+    row: Array
+    start: Array  # of the entry's term
+    sides: Array  # the cluster that it leaves, or -1, above the one that it joins
 
 
 @inlined
@@ -72,6 +83,39 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
     store(sums.counts, last, 0)
 
 
+@inlined
+def _list_entries(
+    rows: SparseRows, i: int, coming: int, low: int, high: int, shifts: Shifts, count: int
+) -> int:
+    """Append row i's entries for a range of terms, and ask for the `coming` row along the way."""
+    first, last = entries(rows, i)
+    ahead = entries(rows, coming)[0] - first
+    for entry in range(first, last):
+        prefetch(rows.terms, entry + ahead)
+        prefetch(rows.values, entry + ahead)
+        store(shifts.entry, count, entry)
+        count += np.uint64(get(rows.terms, entry) - low) < np.uint64(high - low)
+    return count
+
+
+@inlined
+def _apply(
+    rows: SparseRows, table: TermTable, sums: SparseSums, shifts: Shifts, count: int
+) -> None:
+    for at in range(count):
+        coming, sides = get(shifts.start, at + SUMS_AHEAD), get(shifts.sides, at + SUMS_AHEAD)
+        line = (coming - table.postings) >> 63  # all ones, or zero for a list
+        prefetch(sums.owner, (coming - table.postings) & ~line)
+        for place in (coming + (sides >> 32 & line), coming + (sides & 0xFFFFFFFF & line)):
+            prefetch(sums.totals, place)
+            prefetch(sums.counts, place)
+        i, start, sides = get(shifts.row, at), get(shifts.start, at), get(shifts.sides, at)
+        value = weight(rows, i) * unit(rows, i) * get_wide(rows.values, get(shifts.entry, at))
+        if sides >= 0:
+            _add_entry(sums, table, start, sides >> 32, -value, -1)
+        _add_entry(sums, table, start, sides & 0xFFFFFFFF, value, 1)
+
+
 @kernel
 def move_sparse(
     queue: Array,
@@ -80,54 +124,47 @@ def move_sparse(
     sums: SparseSums,
     labels: Array,
     counted: Array,
+    squares: Array,
     parts: Array,
     moved: Array,
-    mine: Array,
-    places: Array,
+    shifts: Shifts,
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    A task is the range of terms from `parts[t]` to `parts[t + 1]`. `moved`, `mine` and `places` are
-    a thread's int64 scratch, the last two longer than the longest row.
+    A task is the range of terms from `parts[t]` to `parts[t + 1]`. `squares` holds |x|^2 for each
+    row of the matrix. `moved` is a thread's int64 scratch.
     """
     moves = 0
     while True:
         part, end = claim(queue)
         if part >= end:
             return moves
-        low, high = get(parts, part), get(parts, part + 1)
-        first = 0
+        low, high, first = get(parts, part), get(parts, part + 1), 0
         while first < labels.size and not stopped(queue):
             first, count = list_moves(labels, counted, first, labels.size, moved)
-            moves += count if part == 0 else 0
+            moves, listed = moves + (count if part == 0 else 0), 0
             for at in range(count):
-                prefetch_row(rows, get(moved, minimum(at + 2, count - 1)))
-                i = get(moved, at)
-                start, stop = entries(rows, i)
-                owned, square = 0, 0.0
-                for entry in range(start, stop):
-                    term, value = get(rows.terms, entry), get_wide(rows.values, entry)
-                    square += value * value
-                    store(mine, owned, entry)
-                    owned += (low <= term) & (term < high)
-                for own in range(owned):
-                    place = get(table.start, get(rows.terms, get(mine, own)))
-                    store(places, own, place)
-                    sums.touched[np.uintp(get(rows.terms, get(mine, own)))] = True
-                    line = place < table.postings
-                    prefetch(sums.owner, 0 if line else place - table.postings)
-                    for j in (get(counted, i), get(labels, i)):
-                        prefetch(sums.totals, place + j * line)
-                        prefetch(sums.counts, place + j * line)
-                w, j, sign = -weight(rows, i), get(counted, i), -1
-                for _ in range(2):  # out of the old cluster, then into the new one
-                    if j >= 0 and w != 0:
-                        if part == 0:
-                            book(sums.ledger, j, w, square * unit(rows, i) ** 2)
-                        for own in range(owned):
-                            value = w * unit(rows, i) * get_wide(rows.values, get(mine, own))
-                            _add_entry(sums, table, get(places, own), j, value, sign)
-                    w, j, sign = -w, get(labels, i), 1
+                i, coming = get(moved, at), get(moved, minimum(at + 2, count - 1))
+                w, leaves, joins = weight(rows, i), get(counted, i), get(labels, i)
+                if w != 0:
+                    before, listed = (
+                        listed,
+                        _list_entries(rows, i, coming, low, high, shifts, listed),
+                    )
+                    for own in range(before, listed):
+                        term = get(rows.terms, get(shifts.entry, own))
+                        sums.touched[np.uintp(term)] = True
+                        store(shifts.start, own, get(table.start, term))
+                        store(shifts.row, own, i)
+                        store(shifts.sides, own, leaves << 32 | joins)
+                if w != 0 and part == 0:
+                    square = get(squares, source(rows, i)) * unit(rows, i) ** 2
+                    if leaves >= 0:
+                        book(sums.ledger, leaves, -w, square)
+                    book(sums.ledger, joins, w, square)
+                if listed > moved.size or at + 1 == count:
+                    _apply(rows, table, sums, shifts, listed)
+                    listed = 0
 
 
 @kernel

@@ -302,8 +302,9 @@ load = _reader(Vector)
 load_half = _reader(lambda dtype: Vector(dtype, LANES // 2))
 #: The same for a cache line's worth.
 load_line = _reader(lambda dtype: Vector(dtype, 512 // dtype.bitwidth))
-#: Read one, `QUAD` or `LANES` elements of any numeric type as float64.
+#: Read one, two, `QUAD` or `LANES` elements of any numeric type as float64.
 get_wide = _reader(lambda _: types.float64)
+load_pair = _reader(lambda _: Vector(types.float64, 2))
 load_quad = _reader(lambda _: Vector(types.float64, QUAD))
 load_wide = _reader(lambda _: Vector(types.float64))
 
@@ -369,6 +370,12 @@ def per_line(_: Any, array: Any) -> Any:
         return _I64(64 // context.get_abi_sizeof(context.get_data_type(array.dtype)))
 
     return types.int64(array), lower
+
+
+@intrinsic
+def holds_float32(_: Any, array: Any) -> Any:
+    """Tell whether an array is of float32, as a constant."""
+    return types.boolean(array), lambda *_: ir.IntType(1)(array.dtype == types.float32)
 
 
 @intrinsic

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
@@ -10,12 +11,11 @@ from fleetmeans._base import BaseKMeans
 from fleetmeans._inputs import is_dask
 from fleetmeans._monitor import FitState, Monitor
 from fleetmeans._parameters import CALLABLE, RULES, Rule, integer, one_of
-from fleetmeans.engine.bisecting import Tree, descend, grow
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.bisecting import descend, grow, pair_placer
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.distances import inertia
-from fleetmeans.engine.driver import Iteration, Run, Tolerance, best_run, mean_and_scatter
-from fleetmeans.engine.matrices import as_dense, stack_rows
+from fleetmeans.engine.driver import Iteration, Run, Tolerance, best_run
+from fleetmeans.engine.matrices import as_dense, row_of
+from fleetmeans.engine.means import PlainMeans
 from fleetmeans.engine.shard import Shard
 from fleetmeans_kernels.compiler import Array
 
@@ -97,10 +97,11 @@ class BisectingKMeans(BaseKMeans):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a dense or sparse matrix."""
         data, k = self._training_data(X, sample_weight), int(self.n_clusters)
-        random_state, (root, scatter) = (
-            check_random_state(self.random_state),
-            mean_and_scatter(data),
-        )
+        random_state, place = check_random_state(self.random_state), pair_placer(data, data.dtype)
+        # The root is the first of two clusters, and has all the rows.
+        means = PlainMeans(data, 2, pair_placer(data, np.dtype(np.float64)))
+        pair, (scatter, _) = means.of(np.zeros(data.n, np.int32))
+        root = row_of(pair, 0).astype(data.dtype)
         spread = scatter / (data.n if data.weights is None else data.weights.sum())
         tolerance = Tolerance(self.tol * min(1, spread / SMALL_SPREAD))
         splits: list[list[Iteration]] = []
@@ -109,7 +110,11 @@ class BisectingKMeans(BaseKMeans):
 
             def run(part: Dataset) -> Run:
                 shard = Shard(
-                    part, self._start(part, 2, random_state), self.algorithm, self.max_iter + 1
+                    part,
+                    self._start(part, 2, random_state),
+                    self.algorithm,
+                    self.max_iter + 1,
+                    place,
                 )
                 return monitor.run(shard, tolerance, announce=False)
 
@@ -123,18 +128,10 @@ class BisectingKMeans(BaseKMeans):
                 advance()
                 return best
 
-            tree, self.labels_ = grow(
-                data,
-                root.astype(data.dtype),
-                k,
-                self.bisecting_strategy == "largest_cluster",
-                bisect,
+            growth = grow(
+                data, root, scatter, k, self.bisecting_strategy == "largest_cluster", bisect
             )
-        self._centers, self._branches = (
-            tree.centers[:k].copy(),
-            Tree(tree.children, tree.centers[k:].copy()),
-        )
-        self.inertia_ = inertia(data, place(data, self._centers), self.labels_)
+        self._branches, self._centers, self.labels_, self.inertia_ = growth
         rows = [
             (*iteration, split) for split, history in enumerate(splits) for iteration in history
         ]
@@ -155,4 +152,4 @@ class BisectingKMeans(BaseKMeans):
         leaves = (
             self.sparse_centers_ if sparse.issparse(branches.centers) else as_dense(self._centers)
         )
-        return descend(data, Tree(branches.children, stack_rows([leaves, branches.centers])))
+        return descend(data, branches, leaves)

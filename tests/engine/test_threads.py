@@ -109,15 +109,15 @@ def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
         import os, signal, threading, numpy as np
         from fleetmeans import KMeans
         from fleetmeans.engine.threads import Team
-        from fleetmeans_kernels.assign_dense import assign
+        from fleetmeans_kernels.assign_dense import assign_dense
 
         X = np.random.default_rng(0).normal(size=(400_000, 30))
         small = lambda: KMeans(20, random_state=0, max_iter=5).fit(X[:9000]).inertia_
         before, run, seen = small(), Team.run, []
 
         def interrupted(team, kernel, *args, **options):
-            if kernel is assign:
-                seen.append(args[5])
+            if kernel is assign_dense:
+                seen.append(args[3])
                 threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
             return run(team, kernel, *args, **options)
 

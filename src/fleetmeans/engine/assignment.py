@@ -7,6 +7,7 @@ import numpy as np
 from fleetmeans.engine.centers import Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans.engine.pairs import PairCenters, PairScan
 from fleetmeans.engine.scan_dense import CLEAR_FEATURES, DenseScan
 from fleetmeans.engine.scan_sparse import SparseScan
 from fleetmeans.engine.scans import DirectScan, Effort, NarrowScan, Scan
@@ -51,6 +52,8 @@ class Assigner:
         # and the means show which centers are neighbors better than the starting rows do.
         wait = (data.sparse or data.d > CLEAR_FEATURES) and not self._settling
         unbounded = int(wait) if prune else math.inf
+        if isinstance(centers, PairCenters):
+            return PairScan(data)
         if data.sparse:
             return SparseScan(data, centers, keep, unbounded)
         if self._algorithm != "elkan" and not self._settling:

@@ -2,39 +2,60 @@
 
 import heapq
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.centers import Placer, place_movable
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.driver import Run
-from fleetmeans.engine.matrices import Matrix, stack_rows
+from fleetmeans.engine.matrices import Matrix, row_of, stack_rows
+from fleetmeans.engine.pairs import PairTable
 from fleetmeans_kernels.compiler import Array
 
 
 class Tree(NamedTuple):
-    """A binary tree of k leaves. Nodes below k are the leaves, left to right; k is the root."""
+    """The inner nodes of a binary tree. Its k leaves are nodes 0 to k - 1, left to right."""
 
-    children: Array  # (k - 1, 2): of node k, k + 1, ...
-    centers: Matrix  # (2 k - 1, d)
+    children: Array  # (k - 1, 2): of node k, which is the root, node k + 1, ...
+    centers: Matrix  # (k - 1, d)
+
+
+class Growth(NamedTuple):
+    """A grown tree, with what is known of its leaves."""
+
+    tree: Tree
+    leaves: Matrix
+    labels: Array
+    inertia: float
 
 
 #: A node's way from the root, as 0 for left and 1 for right. Sorted paths run from left to right.
 Path = tuple[int, ...]
 
 
+def pair_placer(data: Dataset, dtype: np.dtype[Any]) -> Placer:
+    """Return what places two centers of a type for some of the rows, one pair after another."""
+    return PairTable(data, dtype).place if data.sparse else place_movable
+
+
 def grow(
-    data: Dataset, root: Matrix, k: int, by_size: bool, bisect: Callable[[Dataset], Run | None]
-) -> tuple[Tree, Array]:
+    data: Dataset,
+    root: Matrix,
+    scatter: float,
+    k: int,
+    by_size: bool,
+    bisect: Callable[[Dataset], Run | None],
+) -> Growth:
     """Split the leaf with the most inertia, or the most rows, until there are k.
 
-    Returns the tree and the labels. `bisect` returns None to stop the growth. Leaves that cannot be
+    `scatter` is the root's inertia. `bisect` returns None to stop the growth. Leaves that cannot be
     split, for that or because their rows are all the same, get an empty twin at the end.
     """
     centers: dict[Path, Matrix] = {(): root}
     leaves: dict[Path, Array] = {(): np.arange(data.n)}
+    inertias: dict[Path, float] = {(): scatter}
     queue: list[tuple[float, Path]] = [(0.0, ())]
     while queue and len(leaves) < k:
         path = heapq.heappop(queue)[1]
@@ -49,15 +70,17 @@ def grow(
         rows = leaves.pop(path)
         for side in 0, 1:
             centers[*path, side], leaves[*path, side] = (
-                run.centers[[side]],
+                row_of(run.centers, side),
                 rows[run.labels == side],
             )
+            inertias[*path, side] = run.inertias[side]
             heapq.heappush(
                 queue, (-float(sizes[side] if by_size else run.inertias[side]), (*path, side))
             )
     while len(leaves) < k:
         path = min(leaves, key=len)
         centers[*path, 0] = centers[*path, 1] = centers[path]
+        inertias[*path, 0], inertias[*path, 1] = inertias[path], 0
         leaves[*path, 0], leaves[*path, 1] = leaves.pop(path), np.empty(0, int)
     paths = [*sorted(leaves), *sorted(centers.keys() - leaves.keys())]
     number, labels = {path: node for node, path in enumerate(paths)}, np.empty(data.n, np.int32)
@@ -66,19 +89,24 @@ def grow(
     children = np.array([[number[*path, 0], number[*path, 1]] for path in paths[k:]], int).reshape(
         -1, 2
     )
-    return Tree(children, stack_rows([centers[path] for path in paths])), labels
+    nodes = [centers[path] for path in paths]
+    tree = Tree(children, stack_rows(nodes[k:]) if k > 1 else root[:0])
+    return Growth(
+        tree, stack_rows(nodes[:k]), labels, float(sum(map(inertias.__getitem__, leaves)))
+    )
 
 
-def descend(data: Dataset, tree: Tree) -> Array:
+def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
     """Return the leaf that each row reaches by taking the nearer child at every node."""
     k, labels = len(tree.children) + 1, np.zeros(data.n, np.int32)
-    pending = [(k if k > 1 else 0, np.arange(data.n))]
+    pending, centers = [(k if k > 1 else 0, np.arange(data.n))], stack_rows([leaves, tree.centers])
+    place = pair_placer(data, np.promote_types(centers.dtype, data.dtype))
     while pending:
         node, rows = pending.pop()
         if node < k:
             labels[rows] = node
         elif len(rows):
             part, children = data.select(rows), tree.children[node - k]
-            sides = Assigner(part).assign(place(part, tree.centers[children]))
+            sides = Assigner(part).assign(place(part, centers[children]))
             pending += [(child, rows[sides == side]) for side, child in enumerate(children)]
     return labels

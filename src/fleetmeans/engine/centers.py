@@ -1,6 +1,7 @@
 """Centers as the engine holds them: one array for dense rows, a term table for sparse ones."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from fleetmeans_kernels import centers as forms
 from fleetmeans_kernels import table
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.moves import add_steps
 from fleetmeans_kernels.sums_sparse import REPORT
 from fleetmeans_kernels.vector import QUAD
 
@@ -42,9 +44,9 @@ class Centers(ABC):
         self.team, self.cosine = data.team, data.cosine
 
     def record_move(self, squared_shifts: Array) -> None:
-        """Add one step to the distance traveled. A center that has moved never seems at rest."""
-        steps = np.sqrt(squared_shifts)
-        self.travel = self.travel + (steps + np.sign(steps) * self.travel * 2.0**-50)
+        """Add one step to the distance traveled."""
+        self.travel = self.travel.copy()  # scans hold on to the old one
+        add_steps(self.travel, squared_shifts)
 
     @abstractmethod
     def export(self) -> Matrix:
@@ -128,14 +130,14 @@ class TableCenters(Centers):
     ) -> forms.TermTable:
         # Aligned lines are faster to read, and short ones to update.
         short = self.k < 4 * LANES and (updated or self.k <= 2)
-        stride = round_up(self.k, QUAD if short else LANES)
+        stride = round_up(self.k, LANES if not short else QUAD if self.k <= QUAD else LANES // 2)
         common = needs > (COMMON_SHARE * self.k if self.k > LANES else 0)
         postings = stride * (1 + int(np.count_nonzero(common)))
         lists = np.where(common, 0, 1 + needs)
         ends = np.cumsum(lists)
         size = postings + int(lists.sum())
         check_fits(size * (dtype.itemsize + 8), f"{self.k:,} centers over {len(needs):,} terms")
-        start = np.zeros(d, _index_type(size))
+        start = np.zeros(d, index_type(size))
         start[self.terms] = postings + ends - needs
         # Lines of like frequency lie together, so that the busiest share cache lines and pages.
         busiest = np.argsort(-np.log2(needs[common]).astype(np.int8), kind="stable")
@@ -165,14 +167,14 @@ class TableCenters(Centers):
             self.team.run(table.read_table, chunks, *args, work=2 * self.work)
 
         counts = np.zeros((chunks, self.k), np.int64)
-        read(counts, np.empty(0, _index_type(d)), np.empty(0, self.form.values.dtype))
+        read(counts, np.empty(0, index_type(d)), np.empty(0, self.form.values.dtype))
         starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
         columns, values = (
-            np.empty(starts[-1], _index_type(d)),
+            np.empty(starts[-1], index_type(d)),
             np.empty(starts[-1], self.form.values.dtype),
         )
         read(starts[:-1] + np.cumsum(counts, axis=0) - counts, columns, values)
-        return _csr(values, columns, starts, d)
+        return new_csr(values, columns, starts, d)
 
     def squares(self) -> Array:
         return (self.form.square[0] * self.form.factor**2)[: self.k]
@@ -190,12 +192,14 @@ def _needs(matrix: Matrix, room: Array | None) -> tuple[Array, Array]:
     return terms, needs[terms]
 
 
-def _index_type(count: int) -> type[np.integer[Any]]:
+def index_type(count: int) -> type[np.integer[Any]]:
+    """Return the least type of SciPy's that can index so many things."""
     return np.int32 if count < 2**31 else np.int64
 
 
-def _csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
-    starts = starts.astype(_index_type(max(d, starts[-1])))
+def new_csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
+    """Return a CSR array of d columns from its parts."""
+    starts = starts.astype(index_type(max(d, starts[-1])))
     return sparse.csr_array((values, columns, starts), (len(starts) - 1, d))
 
 
@@ -204,14 +208,14 @@ def compress(dense: Array, team: Team) -> Matrix:
     dense, (k, d) = read_only(dense), dense.shape
 
     def scan(starts: Array, size: int) -> tuple[Array, Array]:
-        columns, values = np.empty(size, _index_type(d)), np.empty(size, dense.dtype)
+        columns, values = np.empty(size, index_type(d)), np.empty(size, dense.dtype)
         team.run(table.list_nonzeros, k, dense, starts, columns, values, work=dense.size / 2)
         return values, columns
 
     counts = np.zeros(k, np.int64)
     scan(counts, 0)
     starts = np.concatenate([[0], np.cumsum(counts)])
-    return _csr(*scan(starts.copy(), starts[-1]), starts, d)
+    return new_csr(*scan(starts.copy(), starts[-1]), starts, d)
 
 
 def _directions(matrix: Matrix, team: Team) -> Matrix:
@@ -229,8 +233,17 @@ def adopt(data: Dataset, rows: Matrix) -> Centers:
     return (TableCenters if data.sparse else ArrayCenters)(rows, screen_scale(data.reach), data)
 
 
-def place(data: Dataset, matrix: Matrix, room: Array | None = None) -> Centers:
-    """Check a matrix of centers, and put it in the form that suits the rows."""
+#: Puts a matrix of centers in a form for a dataset.
+Placer = Callable[[Dataset, Matrix], Centers]
+
+
+def place_movable(data: Dataset, matrix: Matrix) -> Centers:
+    """Place centers with room to become the means of any of the rows."""
+    return place(data, matrix, data.term_counts if data.sparse else None)
+
+
+def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:
+    """Return centers as a matrix that is dense or sparse like the rows, and their screen scale."""
     matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
     if sparse.issparse(matrix) != data.sparse:
         matrix = compress(matrix, data.team) if data.sparse else as_dense(matrix)
@@ -239,7 +252,12 @@ def place(data: Dataset, matrix: Matrix, room: Array | None = None) -> Centers:
     )
     if data.cosine:
         matrix, largest = _directions(matrix, data.team), 1
-    scale = screen_scale(largest if largest > HEADROOM * data.reach else data.reach)
+    return matrix, screen_scale(largest if largest > HEADROOM * data.reach else data.reach)
+
+
+def place(data: Dataset, matrix: Matrix, room: Array | None = None) -> Centers:
+    """Check a matrix of centers, and put it in the form that suits the rows."""
+    matrix, scale = check_centers(data, matrix)
     if data.sparse:
         return TableCenters(matrix, scale, data, room)
     return ArrayCenters(np.ascontiguousarray(matrix), scale, data)

@@ -50,13 +50,16 @@ def largest_value(values: Array, team: Team, name: str) -> float:
     return largest
 
 
+def _lengths(matrix: Matrix, team: Team, inverse: bool) -> Array:
+    out, rows = np.empty(matrix.shape[0]), kernel_rows(matrix)
+    work = rows.values.size / 2 + 5 * len(out)
+    team.run(distance.row_lengths, len(out), rows, inverse, out, work=work)
+    return read_only(out)
+
+
 def inverse_lengths(matrix: Matrix, team: Team) -> Array:
     """Return one over each row's length, or zero for a zero row."""
-    out, rows = np.empty(matrix.shape[0]), kernel_rows(matrix)
-    team.run(
-        distance.inverse_lengths, len(out), rows, out, work=rows.values.size / 2 + 5 * len(out)
-    )
-    return read_only(out)
+    return _lengths(matrix, team, inverse=True)
 
 
 def screen_scale(largest: float) -> float:
@@ -204,6 +207,11 @@ class Dataset:
         sample = self.take(np.arange(0, self.n, 1 + self.n // ORIGIN_SAMPLE))
         usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
         return sample[usual].sum(axis=0, dtype=np.float64) / len(usual)
+
+    @functools.cached_property
+    def squares(self) -> Array:
+        """The squared length of each row of the whole matrix."""
+        return _lengths(self.matrix, self.team, inverse=False)
 
     def idle(self) -> Array:
         """Flag the zero rows, under the cosine metric."""

@@ -5,9 +5,10 @@ import copy
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters, place
+from fleetmeans.engine.centers import ArrayCenters, Centers, Placer, TableCenters, place_movable
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.pairs import PairCenters, PairSums
 from fleetmeans.engine.sums import ArraySums, Sums
 from fleetmeans.engine.sums_table import TableSums
 from fleetmeans_kernels.compiler import Array
@@ -17,6 +18,8 @@ def open_sums(data: Dataset, centers: Centers, lazy: bool = True) -> Sums:
     """Return empty sums that update these centers; if `lazy`, only as far as rows have moved."""
     if isinstance(centers, TableCenters):
         return TableSums(data, centers, lazy)
+    if isinstance(centers, PairCenters):
+        return PairSums(data, centers)
     assert isinstance(centers, ArrayCenters)
     return ArraySums(data, centers)
 
@@ -24,7 +27,7 @@ def open_sums(data: Dataset, centers: Centers, lazy: bool = True) -> Sums:
 class PlainMeans:
     """The clusters' float64 means for labels from elsewhere. A mean of directions stays short."""
 
-    def __init__(self, data: Dataset, k: int) -> None:
+    def __init__(self, data: Dataset, k: int, place: Placer = place_movable) -> None:
         plain, heaviest = copy.copy(data), 0 if data.weights is None else data.weights.argmax()
         plain.cosine = False
         start = (
@@ -32,7 +35,7 @@ class PlainMeans:
             if data.sparse
             else data.take(np.full(k, heaviest)).astype(np.float64)
         )
-        self._centers = place(plain, start, data.term_counts if data.sparse else None)
+        self._centers = place(plain, start)
         self.sums = open_sums(data, self._centers, lazy=False)
 
     def of(self, labels: Array) -> tuple[Matrix, Array]:

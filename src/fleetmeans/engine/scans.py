@@ -68,8 +68,8 @@ class DirectScan(Scan):
     kernel = staticmethod(assign_direct.assign_direct)
 
     def __init__(self, data: Dataset, centers: Centers, prune: bool) -> None:
-        super().__init__(data.n * centers.k * (4 + data.d / 5))
-        self._due, self._seen = np.zeros(data.n), centers.travel
+        super().__init__(data.n * centers.k * (4 + data.d / 10))
+        self._due, self._seen = aligned_zeros(data.n, np.float64), centers.travel
         self._clock = 0.0 if prune else np.inf
 
     def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:

@@ -56,7 +56,7 @@ class Desk:
                 return None  # and the seat, with its marks, is dropped
             seen[rows.terms] = 0
         if self._like.cosine:
-            distance.inverse_lengths(whole_queue(count), rows, units := np.empty(count))
+            distance.row_lengths(whole_queue(count), rows, True, units := np.empty(count))
             rows = rows._replace(units=read_only(units))
         labels = np.zeros(count, np.int32)
         args = (

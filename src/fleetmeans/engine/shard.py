@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Centers, place
+from fleetmeans.engine.centers import Centers, Placer, place_movable
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.means import open_sums
 from fleetmeans.engine.scans import Effort
+from fleetmeans.engine.sums import CANCELLED
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT
 
@@ -59,19 +60,28 @@ def choose_loans(labels: Array, counts: Array) -> Array:
 class Shard:
     """One run's state for the rows in this process."""
 
-    def __init__(self, data: Dataset, start: Matrix, algorithm: str, passes: int) -> None:
-        self.data, self._algorithm, self._passes = data, algorithm, passes
+    def __init__(
+        self,
+        data: Dataset,
+        start: Matrix,
+        algorithm: str,
+        passes: int,
+        place: Placer = place_movable,
+    ) -> None:
+        self.data, self._algorithm, self._passes, self._place = data, algorithm, passes, place
         self._loan: Loan | None = None
         self.effort = Effort()
         self.pairs, self.idle_inertia = data.n * start.shape[0], data.idle_inertia
         self._open(start)
 
     def _open(self, start: Matrix) -> None:
-        self.centers = place(self.data, start, self.data.term_counts if self.data.sparse else None)
+        self.centers = self._place(self.data, start)
         self._assigner = Assigner(self.data, self._algorithm, self._passes, self.effort)
         self._sums = open_sums(self.data, self.centers)
         #: The labels from before the sums had to start over.
         self._earlier: Array | None = None
+        #: Each cluster's inertia to its new center, if the sums of the last update tell it.
+        self._settled: Array | None = None
 
     def assign(self) -> int:
         """Label the rows by the centers and sum them. Return how many labels changed."""
@@ -83,7 +93,7 @@ class Shard:
             moved += int(np.sum(now != loan.labels) - np.sum(now != loan.clusters))
         if self._earlier is not None:
             moved = int(np.count_nonzero(labels != self._earlier))
-        self._loan = self._earlier = None
+        self._loan = self._earlier = self._settled = None
         return moved
 
     def refill(self) -> bool:
@@ -107,12 +117,13 @@ class Shard:
 
     def update_centers(self) -> tuple[float, float]:
         """Move the centers to the means. Return the squared shift, and the inertia before."""
-        shifts, _, inertias, replacement = self._sums.update_centers()
+        shifts, _, inertias, settled, replacement = self._sums.update_centers()
         if replacement is not None:
             labels = self._assigner.labels
             self._open(replacement)
             self._assigner.labels[:] = self._earlier = labels
         total = np.add.reduce(inertias)
+        self._settled = None if self._loan or self.data.cosine else settled
         if loan := self._loan:
             total = np.delete(inertias, loan.clusters).sum() + loan.inertia
         return float(np.add.reduce(shifts)), max(float(total), 0.0) + self.data.idle_inertia
@@ -125,6 +136,22 @@ class Shard:
         """Return the centers, the labels and each cluster's inertia, relabeling first if asked."""
         relabel |= self._sums.settle()
         labels = self._assigner.assign(self.centers) if relabel else self._assigner.labels
+        counted = self._sums.counted
         del self._sums, self._assigner  # makes room for the export
-        errors = self.data.weighted(own_distances(self.data, self.centers, labels))
-        return self.centers.export(), labels, np.bincount(labels, errors, self.centers.k)
+        return self.centers.export(), labels, self._inertias(labels, counted)
+
+    def _summed_errors(self, data: Dataset, labels: Array) -> Array:
+        errors = data.weighted(own_distances(data, self.centers, labels))
+        return np.bincount(labels, errors, self.centers.k)
+
+    def _inertias(self, labels: Array, counted: Array) -> Array:
+        """Return each cluster's inertia: if possible from the sums and the rows that moved since."""
+        if (inertias := self._settled) is not None:
+            rows = np.flatnonzero(labels != counted)
+            if 0 < len(rows) < len(labels) / 4:
+                moved = self.data.select(rows, self.data.weights_of(rows))
+                inertias = inertias - self._summed_errors(moved, counted[rows])
+                inertias += self._summed_errors(moved, labels[rows])
+            if len(rows) < len(labels) / 4 and (inertias >= CANCELLED * abs(self._settled)).all():
+                return inertias
+        return self._summed_errors(self.data, labels)

@@ -5,20 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.centers import ArrayCenters
+from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import sums_dense
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import (
     LEDGER,
+    SQUARE,
 )
 
 #: Dense sums have up to MAX_CHUNKS copies, of CHUNK_BYTES in all, each for enough rows to pay.
 MAX_CHUNKS, CHUNK_BYTES, CHUNK_ROWS = 64, 1 << 20, 4096
 #: Moves that a thread lists at a time.
 MOVES = 1024
+#: Below this share of the squared sizes, their difference says too little of the inertia.
+CANCELLED = 1e-3
 
 
 class Update(NamedTuple):
@@ -27,6 +32,7 @@ class Update(NamedTuple):
     shifts: Array  # squared
     scatters: Array  # the inertia of its members to their mean
     inertias: Array  # the same to the old center
+    settled: Array  # the same to the new center, or NaN if the sums cannot tell
     #: The centers, if the sums could not write them all in place and must start over with these.
     replacement: Matrix | None = None
 
@@ -70,6 +76,21 @@ class Sums(ABC):
         """Replace the centers with the means. That of an empty cluster means nothing."""
 
 
+def sparse_scatters(sums: Sums, centers: Centers, explained: Array) -> Array:
+    """Return each cluster's inertia about its mean, which accounts for so much of its squares."""
+    squares = sums.ledger[:, SQUARE]
+    scatters = squares - explained
+    if sums.data.cosine or not np.count_nonzero(scatters < CANCELLED * squares):
+        return scatters
+    doubtful = scatters < CANCELLED * squares
+    rows = np.flatnonzero(doubtful[sums.counted])
+    part, labels = sums.data.select(rows, sums.data.weights_of(rows)), sums.counted[rows]
+    if len(rows):
+        errors = part.weighted(own_distances(part, centers, labels))
+        scatters[doubtful] = np.bincount(labels, errors, centers.k)[doubtful]
+    return scatters
+
+
 class ArraySums(Sums):
     """Sums of dense rows."""
 
@@ -85,6 +106,11 @@ class ArraySums(Sums):
             np.zeros((chunks, k, LEDGER)),
             centers.export(),
         )
+        self.ledger, self._worn = self._form.ledger[0], np.empty(k, bool)
+        self._lists = Scratches(
+            lambda _: (np.empty(MOVES, np.int64), np.empty(2 * MOVES + 1, np.int64))
+        )
+        self._mean = Scratches(lambda _: (np.empty(d),))
 
     def _move(self, labels: Array) -> int:
         data, (chunks, k, _) = self.data, self._form.totals.shape
@@ -100,11 +126,12 @@ class ArraySums(Sums):
             parts,
             work=work,
             step=1,
-            scratch=lambda _: (np.empty(MOVES, np.int64), np.empty(2 * MOVES + 1, np.int64)),
+            scratch=self._lists.__getitem__,
         )
         if parts > 1:
             self.counted[:] = labels
-        self.ledger = np.add.reduce(self._form.ledger)
+        if chunks > 1:
+            self.ledger = np.add.reduce(self._form.ledger)
         return sum(moves)
 
     def _clear(self, clusters: Array, members: Array) -> None:
@@ -115,28 +142,29 @@ class ArraySums(Sums):
         owners, first = np.unique(self.counted[members], return_index=True)
         self._form.anchors[owners] = self.data.take(members[first])
 
-    def _means(self) -> tuple[Array, Array]:
+    def _means(self) -> tuple[Array, Array, bool]:
         centers = self._centers
         means, report = np.empty_like(centers.values), np.empty((sums_dense.REPORT, centers.k))
-        self.data.team.run(
-            sums_dense.dense_means,
-            centers.k,
+        args = (
             self._form,
             self.ledger,
             centers.cosine,
             centers.form.values,
             means,
             report,
-            work=self._form.totals.size / 2 + 2 * means.size,
-            scratch=lambda _: (np.empty(self.data.d),),
+            self._worn,
         )
-        return means, report
+        work = self._form.totals.size / 2 + means.size
+        worn = self.data.team.run(
+            sums_dense.dense_means, centers.k, *args, work=work, scratch=self._mean.__getitem__
+        )
+        return means, report, any(worn)
 
     def update_centers(self) -> Update:
-        means, (shifts, scatters, inertias, worn) = self._means()
-        if np.count_nonzero(worn):
-            self._rebuild(worn > 0)
-            means, (shifts, scatters, inertias, worn) = self._means()
+        means, report, worn = self._means()
+        if worn:
+            self._rebuild(self._worn)
+            means, report, worn = self._means()
         self._centers.hold(means)
-        self._centers.record_move(shifts)
-        return Update(shifts, scatters, inertias)
+        self._centers.record_move(report[0])
+        return Update(report[0], report[1], report[2], report[3])

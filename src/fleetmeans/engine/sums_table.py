@@ -4,10 +4,10 @@ import numpy as np
 
 from fleetmeans.engine.centers import TableCenters
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import replace_rows
 from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans.engine.sums import MOVES, Sums, Update
+from fleetmeans.engine.sums import CANCELLED, MOVES, Sums, Update, sparse_scatters
+from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import sums_sparse
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import (
@@ -29,8 +29,6 @@ class TableSums(Sums):
     the divisors of the last full update, and the table's factors make up the difference.
     """
 
-    #: Below this share of the squared sizes, their difference says too little of the inertia.
-    CANCELLED = 1e-3
     #: An update is partial up to this share of the terms, and while no weight has changed this
     #: much.
     FEW_TERMS, DRIFT = 0.6, 64
@@ -50,6 +48,13 @@ class TableSums(Sums):
             touched=np.zeros(data.d, bool),
             ledger=self.ledger,
         )
+        size = data.longest + 2 * MOVES
+        self._lists = Scratches(
+            lambda _: (
+                np.empty(MOVES, np.int64),
+                sums_sparse.Shifts(*np.zeros((4, size), np.int64)),
+            )
+        )
 
     def _move(self, labels: Array) -> int:
         data = self.data
@@ -66,13 +71,11 @@ class TableSums(Sums):
             self._form,
             labels,
             self.counted,
+            data.squares,
             parts,
             work=work,
             step=1,
-            scratch=lambda _: (
-                np.empty(MOVES, np.int64),
-                *np.empty((2, data.longest + 1), np.int64),
-            ),
+            scratch=self._lists.__getitem__,
         )
         self.counted[:] = labels
         return sum(moves)
@@ -162,21 +165,18 @@ class TableSums(Sums):
         centers.record_move(shifts)
         if kept is not None:  # a center whose sum is zero stays, but the lists have no room for it
             kept = replace_rows(centers.export(), np.flatnonzero(lost), kept)
-        return Update(shifts, *self._inertias(shifts, lost), kept)
+        scatters, inertias = self._inertias(shifts, lost)
+        return Update(shifts, scatters, inertias, scatters, kept)
 
     def _inertias(self, shifts: Array, lost: Array) -> tuple[Array, Array]:
         """Return each cluster's inertia to its mean, and to its old center."""
         centers, weights, squares = self._centers, self.ledger[:, WEIGHT], self.ledger[:, SQUARE]
         lengths = np.where(lost, 0, self._divisors[: centers.k] / centers.form.factor[: centers.k])
-        scatters = squares - (
-            lengths * (lengths / weights) if centers.cosine else weights * centers.squares()
-        )
-        self._partial_is_safe = self._lazy and scatters.sum() > self.CANCELLED * squares.sum()
+        explained = lengths * (lengths / weights) if centers.cosine else weights * centers.squares()
+        self._partial_is_safe = self._lazy and explained.sum() < (1 - CANCELLED) * squares.sum()
+        scatters = sparse_scatters(self, centers, explained)
         if centers.cosine:
             return scatters, 2 * weights - lengths * (2 - shifts)
-        if not self.data.cosine and scatters.sum() < self.CANCELLED * squares.sum():
-            distances = own_distances(self.data, centers, self.counted)
-            scatters = np.bincount(self.counted, self.data.weighted(distances), centers.k)
         return scatters, scatters + weights * shifts
 
     def settle(self) -> bool:

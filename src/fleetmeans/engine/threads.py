@@ -30,6 +30,16 @@ CALLER_WORK = 20e6
 Scratch = Callable[[int], tuple[Any, ...]]
 
 
+class Scratches(dict[int, tuple[Any, ...]]):
+    """Each thread's own arguments, made when they are first needed."""
+
+    def __init__(self, make: Scratch) -> None:
+        self._make = make
+
+    def __missing__(self, thread: int) -> tuple[Any, ...]:
+        return self.setdefault(thread, self._make(thread))
+
+
 class _Pool:
     """Threads that start when none is idle.
 
@@ -120,6 +130,8 @@ class Team:
         Items are claimed `step` at a time, by at `most` that many threads. Returns the results of
         the threads that took part.
         """
+        if work < 2 * THREAD_WORK:
+            return [kernel(np.array((0, items, step or items)), *args, *scratch(0))]
         threads = max(1, min(self.threads_for(work), items, most or items))
         if step is None:
             claims = max(work / CLAIM_WORK, 1 if threads == 1 else 16 * threads)

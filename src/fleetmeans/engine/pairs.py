@@ -1,0 +1,136 @@
+"""Two centers for some sparse rows, many times over, at a cost that follows those rows' entries.
+
+A general term table is laid out for its rows, which costs more than a small split does in all.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.centers import Centers, check_centers, index_type, new_csr
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.matrices import Matrix
+from fleetmeans.engine.memory import aligned_zeros, check_fits
+from fleetmeans.engine.scans import Scan
+from fleetmeans.engine.sums import MOVES, Sums, Update, sparse_scatters
+from fleetmeans_kernels import pair
+from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.moves import COUNT, LEDGER, WEIGHT, flag_worn
+from fleetmeans_kernels.vector import QUAD
+
+
+class PairTable:
+    """Room for two centers over all the columns. It holds the centers that were placed last."""
+
+    def __init__(self, data: Dataset, dtype: np.dtype[Any]) -> None:
+        d = data.d
+        check_fits(64 * d, f"Two centers of {d:,} features, with their sums,")
+        self.form = TermTable(
+            start=np.arange(0, 2 * d, 2, dtype=index_type(2 * d)),
+            owner=np.empty(0, np.int16),
+            values=aligned_zeros(2 * d, dtype),
+            screen=np.empty(0, np.float32),
+            factor=np.ones(2),
+            square=np.zeros((2, 2)),
+            stride=2,
+            postings=2 * d,
+            scale=1.0,
+        )
+        self.pair = pair.Pair(
+            gaps=np.zeros(d, np.float32),
+            sums=aligned_zeros((d, QUAD), np.float64),
+            seen=np.zeros(d, bool),
+            report=np.zeros((pair.REPORT, 2)),
+            squares=data.squares,
+        )
+        #: The terms that are `seen`, in order.
+        self.terms = np.empty(0, np.int64)
+
+    def list_terms(self) -> None:
+        """Bring `terms` up to date."""
+        self.terms = self.pair.seen.nonzero()[0]
+
+    def place(self, data: Dataset, matrix: Matrix) -> "PairCenters":
+        """Check a matrix of two centers, and put it in the table."""
+        matrix, scale = check_centers(data, matrix)
+        pair.clear_pair(self.form, self.pair, self.terms)
+        sums, sides = self.pair.sums, np.arange(matrix.nnz) >= matrix.indptr[1]
+        places = QUAD * matrix.indices.astype(np.int64) + sides
+        sums.put(places, matrix.data)
+        sums.put(places + 2, 1)
+        self.pair.seen[matrix.indices], self.form = True, self.form._replace(scale=scale)
+        self.list_terms()
+        pair.pair_means(self.form, self.pair, self.terms, np.ones(2))
+        sums[self.terms] = 0
+        return PairCenters(self, data)
+
+
+class PairCenters(Centers):
+    """The centers in a `PairTable`."""
+
+    form: TermTable
+
+    def __init__(self, table: PairTable, data: Dataset) -> None:
+        super().__init__(2, table.form.scale, data)
+        self.table, self.form = table, table.form
+
+    def export(self) -> Matrix:
+        terms, d = self.table.terms, len(self.form.start)
+        starts, columns = np.zeros(3, np.int64), np.empty(2 * len(terms), index_type(d))
+        values = np.empty(len(columns), self.form.values.dtype)
+        pair.read_pair(self.form, terms, starts, columns, values)
+        return new_csr(values[: starts[2]], columns[: starts[2]], starts, d)
+
+    def squares(self) -> Array:
+        return self.form.square[0]
+
+
+class PairScan(Scan):
+    """Every row against the difference of two centers. On text, bounds would skip next to none."""
+
+    kernel = staticmethod(pair.assign_pair)
+
+    def __init__(self, data: Dataset) -> None:
+        super().__init__(data.n * (15 + 0.7 * data.width))
+
+    def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
+        assert isinstance(centers, PairCenters)
+        return (centers.table.pair,)
+
+    def _new_scratch(self, thread: int) -> tuple[Any, ...]:
+        return ()
+
+
+class PairSums(Sums):
+    """The sums in a `PairTable`."""
+
+    def __init__(self, data: Dataset, centers: PairCenters) -> None:
+        super().__init__(data)
+        self._centers, self._table, self._listed = centers, centers.table, False
+        self.ledger, self._moved = np.zeros((2, LEDGER)), np.empty(MOVES, np.int64)
+
+    def _move(self, labels: Array) -> int:
+        args = self.data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
+        moves: int = self.data.team.run(
+            pair.move_pair, 1, *args, work=self._moves * self.data.width
+        )[0]
+        if not self._listed:  # the first pass meets all the terms
+            self._table.list_terms()
+            self._listed = True
+        return moves
+
+    def _clear(self, clusters: Array, members: Array) -> None:
+        self._table.pair.sums[np.ix_(self._table.terms, np.tile(clusters, 2))] = 0
+        self.ledger[clusters] = 0
+
+    def update_centers(self) -> Update:
+        if flag_worn(self.ledger, worn := np.empty(2, bool)):
+            self._rebuild(worn)
+        table, weights = self._table, self.ledger[:, WEIGHT]
+        pair.pair_means(
+            table.form, table.pair, table.terms, np.where(self.ledger[:, COUNT], weights, 1)
+        )
+        shifts = table.pair.report[pair.SHIFT].copy()
+        scatters = sparse_scatters(self, self._centers, weights * self._centers.squares())
+        return Update(shifts, scatters, scatters + weights * shifts, scatters)
