@@ -1,10 +1,10 @@
-"""Assignment by the reference distance alone, for so few centers or rows that no screen pays.
+"""Assignment from the rows as they are, for so few centers or rows that packing does not pay.
 
 Its one bound for each row is Hamerly's (2010): the margin by which the row's center won, kept as
 the reading of a clock that adds up how far the centers move.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     at_most,
     get,
+    get_wide,
     holds_float32,
     load,
+    load_half,
     load_like,
     lowest_bit,
     maximum,
@@ -29,13 +31,25 @@ from fleetmeans_kernels.vector import (
     root,
     splat,
     store,
-    total,
+    summed_lanes,
+    where_at_most,
 )
 
 #: Far more than the relative rounding of the reference and of the clock.
 MARGIN = 2.0**-24
-#: What a float32 sum of squares may lose at its small end, and a value safely below its large end.
-UNDERFLOW, OVERFLOW = 1e-30, 1e38
+#: What the root of a float32 sum of squares may lose to underflow, and a sum that is still finite.
+UNDERFLOW, OVERFLOW = 1e-15, np.float32(1e38)
+BATCH_ROWS = 128
+
+
+class Batch(NamedTuple):
+    """One thread's rows in hand."""
+
+    row: Array  # (BATCH_ROWS,) int64
+    lanes: Array  # (k, BATCH_ROWS, LANES) float32: sums of squares. Empty for the reference alone
+    squares: Array  # (k, BATCH_ROWS) float32
+    label: Array  # (BATCH_ROWS,) int32
+    lead: Array  # (BATCH_ROWS,) float32: at most by how much that center is the nearest
 
 
 @inlined
@@ -56,32 +70,49 @@ def _add_square_gap(x: Array, at: int, c: Array, other: int, total: Any) -> Any:
 
 
 @inlined
-def _two_nearest_roughly(
-    rows: DenseRows, i: int, centers: DenseCenters, coming: int
-) -> tuple[int, float, float]:
-    """Do as `two_nearest` in float32, and ask for the `coming` row along the way.
-
-    The distances are moved towards each other by their rounding, so the label holds if they differ.
-    """
+def _measure_roughly(rows: DenseRows, centers: DenseCenters, batch: Batch, count: int) -> None:
+    """Fill `squares` in float32."""
     (k, d), x, c = centers.values.shape, rows.values, centers.values
-    row, later, whole = source(rows, i) * d, source(rows, coming) * d, d - d % LANES
-    label, best, second = 0, np.float32(np.inf), np.float32(np.inf)
+    whole = d - d % LANES
+    for at in range(count):
+        row = source(rows, get(batch.row, at)) * d
+        coming = source(rows, get(batch.row, minimum(at + AHEAD, count - 1))) * d
+        prefetch(x, coming + d - 1)
+        for j in range(0, k, 2):
+            other, rest, other_rest = minimum(j + 1, k - 1), np.float32(0), np.float32(0)
+            lanes = other_lanes = splat(np.float32(0))
+            for f in range(0, whole, LANES):
+                prefetch(x, coming + f)
+                lanes = _add_square_gap(x, row + f, c, j * d + f, lanes)
+                other_lanes = _add_square_gap(x, row + f, c, other * d + f, other_lanes)
+            for f in range(whole, d):
+                rest = _add_square_gap(x, row + f, c, j * d + f, rest)
+                other_rest = _add_square_gap(x, row + f, c, other * d + f, other_rest)
+            store(batch.lanes, (j * BATCH_ROWS + at) * LANES, lanes)
+            store(batch.lanes, (other * BATCH_ROWS + at) * LANES, other_lanes)
+            store(batch.squares, j * BATCH_ROWS + at, rest)
+            store(batch.squares, other * BATCH_ROWS + at, other_rest)
     for j in range(k):
-        even = odd = splat(np.float32(0))
-        for f in range(0, whole, LANES):  # two sums hide the latency of the additions
-            prefetch(x, later + f)
-            even, odd = odd, _add_square_gap(x, row + f, c, j * d + f, even)
-        square = total(even + odd)
-        for f in range(whole, d):
-            square = _add_square_gap(x, row + f, c, j * d + f, square)
-        label += (j - label) * (square < best)
-        best, second = minimum(square, best), minimum(maximum(square, best), second)
+        for at in range(j * BATCH_ROWS, j * BATCH_ROWS + count, LANES // 2):
+            store(
+                batch.squares,
+                at,
+                summed_lanes(batch.lanes, at * LANES) + load_half(batch.squares, at),
+            )
+
+
+@inlined
+def _rank_roughly(batch: Batch, k: int, d: int, count: int) -> None:
+    """Fill `label` and `lead` from `squares`, allowing for their rounding."""
     error = (d / LANES + 32) * ROUNDING
-    return (
-        label,
-        best * (1 + error) + UNDERFLOW,
-        minimum(second, OVERFLOW) * (1 - error) - UNDERFLOW,
-    )
+    for at in range(0, count, LANES):
+        label, best, second = splat(np.int32(0)), load(batch.squares, at), splat(OVERFLOW)
+        for j in range(1, k):
+            squares = load(batch.squares, j * BATCH_ROWS + at)
+            label = where_at_most(squares, best, j, label)
+            best, second = minimum(squares, best), minimum(maximum(squares, best), second)
+        store(batch.label, at, label)
+        store(batch.lead, at, root(second) * (1 - error) - root(best) * (1 + error) - UNDERFLOW)
 
 
 @kernel
@@ -93,35 +124,34 @@ def assign_direct(
     due: Array,
     clock: float,
     noise: float,
-    waiting: Array,
+    batch: Batch,
 ) -> tuple[int, int, bool]:
-    """Label the rows that are `due` by the clock, and count the distances. `waiting` is scratch."""
-    first = last = scanned = 0
-    k, single = len(centers.values), holds_float32(rows.values) and holds_float32(centers.values)
+    """Label the rows that are `due` by the clock, and count the distances."""
+    (k, d), first, last, scanned = centers.values.shape, 0, 0, 0
+    # For float32, converting to float64 would take most of the time.
+    single = holds_float32(rows.values) and holds_float32(centers.values)
+    rough = single and batch.lanes.size > 0 and not rows.units.size
     while True:
         if first >= last:
             first, last = claim(queue)
         if first >= last:
             return scanned * k, 0, False
         count = 0
-        while first < last and count + LANES <= waiting.size:
+        while first < last and count + LANES <= BATCH_ROWS:
             mask = at_most(load(due, first), clock) & first_lanes(last - first)
             while mask:
-                store(waiting, count, first + lowest_bit(mask))
+                store(batch.row, count, first + lowest_bit(mask))
                 count, mask = count + 1, mask & (mask - 1)
             first += LANES
+        if rough:
+            _measure_roughly(rows, centers, batch, count)
+            _rank_roughly(batch, k, d, count)
         for at in range(count):
-            i, coming = get(waiting, at), get(waiting, minimum(at + AHEAD, count - 1))
-            label, best, second = 0, 0.0, 0.0
-            if single and not rows.units.size:  # converting to float64 would take most of the time
-                label, best, second = _two_nearest_roughly(rows, i, centers, coming)
-            if second <= best:
-                prefetch_row(rows, coming)
+            i, label, lead = get(batch.row, at), get(batch.label, at), get_wide(batch.lead, at)
+            if not (rough and lead > 0):
+                prefetch_row(rows, get(batch.row, minimum(at + AHEAD, count - 1)))
                 label, best, second = two_nearest(rows, i, centers, k)
+                lead = root(second) * (1 - MARGIN) - root(best) * (1 + MARGIN) - 2 * noise
             store(labels, i, label)
-            store(
-                due,
-                i,
-                (clock + root(second)) * (1 - MARGIN) - root(best) * (1 + MARGIN) - 2 * noise,
-            )
+            store(due, i, clock * (1 - MARGIN) + lead)
         scanned += count

@@ -2,7 +2,7 @@
 
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.vector import differs, get, load, lowest_bit, root, store
+from fleetmeans_kernels.vector import differs, get, load, lowest_bit, maximum, minimum, root, store
 
 #: A ledger's columns: the members of positive weight, their weight and their weighted squared
 #: distance from the cluster's anchor; then the last two for all rows that have left.
@@ -66,8 +66,14 @@ def flag_worn(ledger: Array, out: Array) -> int:
 
 
 @kernel
-def add_steps(travel: Array, squared_shifts: Array) -> None:
-    """Add a step to each center's travel. One that has moved never seems at rest."""
+def add_steps(travel: Array, squared_shifts: Array) -> float:
+    """Add a step to each center's travel, and return the sum of the two longest.
+
+    A center that has moved never seems at rest.
+    """
+    longest = second = 0.0
     for j in range(travel.size):
-        if squared_shifts[j] > 0:
-            travel[j] += root(squared_shifts[j]) + travel[j] * 2.0**-50
+        step = root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
+        travel[j] += step + travel[j] * 2.0**-50 if step else 0.0
+        longest, second = maximum(step, longest), maximum(minimum(step, longest), second)
+    return longest + second

@@ -431,9 +431,7 @@ def total_by_quad(_: Any, vector: Any) -> Any:
     return kind(vector), lambda _c, ir_, _s, args: _halved(ir_, args[0], _sum, QUAD)
 
 
-@intrinsic
-def least_lanes(_: Any, array: Any, offset: Any) -> Any:
-    """Return the least lane of each of eight vectors in a float32 array, as one vector."""
+def _reduction_of_eight(combine: Callable[..., Any]) -> Any:
     # Each step halves the lanes of two registers, and joins what is left, by AVX's cheap shuffles.
     steps = (
         (4, [0, 1, 2, 3, 8, 9, 10, 11], [(0, 4), (1, 5), (2, 6), (3, 7)]),
@@ -441,21 +439,29 @@ def least_lanes(_: Any, array: Any, offset: Any) -> Any:
         (1, [0, 2, 8, 10, 4, 6, 12, 14], [(0, 1)]),
     )
 
-    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        def read(at: int) -> Any:
-            place = args[0], builder.add(args[1], _I64(at * LANES))
-            return _read(array, Vector(array.dtype))(context, builder, None, place)
+    @intrinsic
+    def reduce(_: Any, array: Any, offset: Any) -> Any:
+        def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            def read(at: int) -> Any:
+                place = args[0], builder.add(args[1], _I64(at * LANES))
+                return _read(array, Vector(array.dtype))(context, builder, None, place)
 
-        def merge(a: Any, b: Any, lanes: list[int], gap: int) -> Any:
-            others = [lane + gap for lane in lanes]
-            return _lesser(builder, _pick(builder, a, b, lanes), _pick(builder, a, b, others))
+            def merge(a: Any, b: Any, lanes: list[int], gap: int) -> Any:
+                others = [lane + gap for lane in lanes]
+                return combine(builder, _pick(builder, a, b, lanes), _pick(builder, a, b, others))
 
-        parts = [_halved(builder, read(at), _lesser, 8) for at in range(8)]
-        for gap, lanes, couples in steps:
-            parts = [merge(parts[a], parts[b], lanes, gap) for a, b in couples]
-        return parts[0]
+            parts = [_halved(builder, read(at), combine, 8) for at in range(8)]
+            for gap, lanes, couples in steps:
+                parts = [merge(parts[a], parts[b], lanes, gap) for a, b in couples]
+            return parts[0]
 
-    return Vector(array.dtype, 8)(array, types.intp), lower
+        return Vector(array.dtype, 8)(array, types.intp), lower
+
+    return reduce
+
+
+#: The least lane, or the sum, of each of eight vectors in a float32 array, as one vector.
+least_lanes, summed_lanes = _reduction_of_eight(_lesser), _reduction_of_eight(_sum)
 
 
 @intrinsic

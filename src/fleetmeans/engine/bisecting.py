@@ -62,7 +62,7 @@ def grow(
         part = data.select(leaves[path], data.weights_of(leaves[path]))
         if part.members < 2:
             continue
-        if (run := bisect(part)) is None:
+        if (run := bisect(part.gathered())) is None:
             break
         sizes = np.bincount(run.labels, None if part.weights is None else part.weights > 0, 2)
         if not sizes.all():

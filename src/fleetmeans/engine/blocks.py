@@ -84,7 +84,7 @@ class Block:
         if self._seen is None or self._seen[1].scale != centers.scale:
             self._assigner = Assigner(self.data, self._algorithm, passes=1 << 30)
         else:
-            centers.travel = self._seen[1].travel
+            centers.travel, centers.clock = self._seen[1].travel, self._seen[1].clock
             centers.record_move(squared_gaps(matrix, self._seen[0]))
         self._seen, self._assigner.effort = (matrix, centers), Effort()
         return centers, self._assigner.assign(centers)

@@ -42,11 +42,13 @@ class Centers(ABC):
     def __init__(self, k: int, scale: float, data: Dataset) -> None:
         self.k, self.scale, self.travel = k, scale, np.zeros(k)
         self.team, self.cosine = data.team, data.cosine
+        #: How much the lead of any center over another can have shrunk in all.
+        self.clock = 0.0
 
     def record_move(self, squared_shifts: Array) -> None:
         """Add one step to the distance traveled."""
         self.travel = self.travel.copy()  # scans hold on to the old one
-        add_steps(self.travel, squared_shifts)
+        self.clock = (self.clock + add_steps(self.travel, squared_shifts)) * (1 + 2.0**-50)
 
     @abstractmethod
     def export(self) -> Matrix:

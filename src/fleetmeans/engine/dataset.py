@@ -20,6 +20,7 @@ SMALLEST, LARGEST = 1e-130, 1e130
 #: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
 SCALED_BITS = 20
 ORIGIN_SAMPLE = 256
+GATHERED_BYTES = 1 << 24
 
 ALL_ROWS, ALL_ONES = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
 
@@ -175,6 +176,15 @@ class Dataset:
         other.n, other.idle_inertia = len(picks), 0.0
         for known in "origin", "term_counts":
             vars(other).pop(known, None)
+        return other
+
+    def gathered(self) -> "Dataset":
+        """Return selected dense rows as a copy if that is small: it spares each pass a page a row."""
+        if self.sparse or self.cosine or self.n * self.d * self.matrix.itemsize > min(GATHERED_BYTES, self.budget / 4):
+            return self
+        other = copy.copy(self)
+        other.matrix = self.matrix.take(self.rows.subset, axis=0)
+        other.rows = kernel_rows(other.matrix)._replace(weights=self.rows.weights)
         return other
 
     def unweighted(self) -> "Dataset":

@@ -69,16 +69,17 @@ class DirectScan(Scan):
 
     def __init__(self, data: Dataset, centers: Centers, prune: bool) -> None:
         super().__init__(data.n * centers.k * (4 + data.d / 10))
-        self._due, self._seen = aligned_zeros(data.n, np.float64), centers.travel
-        self._clock = 0.0 if prune else np.inf
+        self._due, self._prune = aligned_zeros(data.n, np.float64), prune
+        self._rough_centers = centers.k if data.d >= LANES and data.dtype == np.float32 else 0
 
     def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
-        steps = sorted((centers.travel - self._seen).tolist())
-        self._clock, self._seen = self._clock + sum(steps[-2:]), centers.travel
-        return self._due, self._clock, data.noise
+        return self._due, centers.clock if self._prune else np.inf, data.noise
 
     def _new_scratch(self, thread: int) -> tuple[Any, ...]:
-        return (np.empty(256, np.int64),)
+        rows, k = assign_direct.BATCH_ROWS, self._rough_centers
+        label, lead = np.zeros(rows, np.int32), np.zeros(rows, np.float32)
+        lanes, squares = np.zeros((k, rows, LANES), np.float32), np.zeros((k, rows), np.float32)
+        return (assign_direct.Batch(np.empty(rows, np.int64), lanes, squares, label, lead),)
 
 
 class NarrowScan(Scan):

@@ -101,7 +101,7 @@ class Shard:
 
         Returns False if there is no point to that, because every row is on its center.
         """
-        if np.count_nonzero(self._sums.ledger[:, COUNT]) == self.centers.k:
+        if all(self._sums.ledger[:, COUNT].tolist()):
             return True
         counts, labels = self._sums.ledger[:, COUNT], self._assigner.labels
         far, distances = farthest_rows(self.data, self.centers, labels)
@@ -122,11 +122,11 @@ class Shard:
             labels = self._assigner.labels
             self._open(replacement)
             self._assigner.labels[:] = self._earlier = labels
-        total = np.add.reduce(inertias)
+        total = sum(inertias.tolist())  # sooner than NumPy for a few
         self._settled = None if self._loan or self.data.cosine else settled
         if loan := self._loan:
             total = np.delete(inertias, loan.clusters).sum() + loan.inertia
-        return float(np.add.reduce(shifts)), max(float(total), 0.0) + self.data.idle_inertia
+        return sum(shifts.tolist()), max(float(total), 0.0) + self.data.idle_inertia
 
     def export(self) -> Matrix:
         """Return a copy of the centers."""
