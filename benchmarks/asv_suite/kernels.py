@@ -39,7 +39,7 @@ def kernel_call(name, case):
         "survey": lambda: Dataset(X, None, Team(1)),
         "assign": lambda: assigner.assign(centers),
         "update": update,
-        "distance": lambda: own_distances(data, centers, labels),
+        "distance": lambda: own_distances(data, centers.form, labels),
         "transform": lambda: all_distances(tenth, centers),
         "seed": lambda: kmeans_plusplus(data, 8, np.random.RandomState(0)),
         "minibatch": lambda: means.pull(data, labels),

@@ -4,16 +4,16 @@ Each value takes its rows in batch order, and belongs to one thread, so no threa
 bit.
 """
 
+from typing import Any
+
 from fleetmeans_kernels.centers import TermTable, find_or_add, list_end
-from fleetmeans_kernels.compiler import Array, kernel
+from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
+from fleetmeans_kernels.entries import ENTRIES_AHEAD, LISTED, Entries, list_entries
 from fleetmeans_kernels.rows import (
-    AHEAD,
     DenseRows,
     SparseRows,
-    entries,
-    prefetch_row,
     source,
     unit,
 )
@@ -22,13 +22,31 @@ from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     get,
     get_wide,
-    load,
-    load_wide,
+    load_like,
     minimum,
     multiply_add,
     prefetch,
+    splat,
     store,
+    total,
 )
+
+
+@inlined
+def _pull_values(
+    rows: DenseRows,
+    row: int,
+    factor: float,
+    share: float,
+    center: Array,
+    step: Array,
+    f: int,
+    squares: Any,
+) -> Any:
+    """Add one value's share, or a vector's, to `step`. Return `squares` with their gaps added."""
+    gaps = load_like(rows.values, row + f, squares) * factor - load_like(center, f, squares)
+    store(step, f, multiply_add(gaps, share, load_like(step, f, squares)))
+    return multiply_add(gaps, gaps, squares)
 
 
 @kernel
@@ -40,12 +58,14 @@ def pull_dense(
     shares: Array,
     fresh: Array,
     centers: Array,
+    squares: Array,
     step: Array,
 ) -> None:
     """Move each float64 center by its rows' `shares` of the way to them. The queue counts centers.
 
     Center j's rows are `order[starts[j]:starts[j + 1]]`. A `fresh` center has no past, so it starts
-    from its first row. `step` is a thread's (d,) scratch.
+    from its first row. `squares` gets each row's squared distance to where its center starts from.
+    `step` is a thread's (d,) zeros.
     """
     d = step.size
     whole = d - d % LANES
@@ -54,31 +74,65 @@ def pull_dense(
         if first >= last:
             return
         for j in range(first, last):
-            begin, end = get(starts, j), get(starts, j + 1)
-            if begin == end:
-                continue
-            for f in range(d):
-                store(step, f, 0.0)
+            begin, end, center = get(starts, j), get(starts, j + 1), centers[j]
             if get(fresh, j):
                 i = get(order, begin)
                 for f in range(d):
-                    store(
-                        centers,
-                        j * d + f,
-                        get_wide(rows.values, source(rows, i) * d + f) * unit(rows, i),
-                    )
+                    store(center, f, get_wide(rows.values, source(rows, i) * d + f) * unit(rows, i))
             for at in range(begin, end):
-                prefetch_row(rows, get(order, minimum(at + AHEAD, order.size - 1)))
-                i = get(order, at)
-                row, factor, share = source(rows, i) * d, unit(rows, i), get(shares, i)
+                i, coming = (
+                    get(order, at),
+                    source(rows, get(order, minimum(at + 2, order.size - 1))) * d,
+                )
+                row, factor, share, lanes = (
+                    source(rows, i) * d,
+                    unit(rows, i),
+                    get(shares, i),
+                    splat(0.0),
+                )
                 for f in range(0, whole, LANES):
-                    gaps = load_wide(rows.values, row + f) * factor - load(centers, j * d + f)
-                    store(step, f, multiply_add(gaps, share, load(step, f)))
+                    prefetch(rows.values, coming + f)
+                    lanes = _pull_values(rows, row, factor, share, center, step, f, lanes)
+                square = total(lanes)
                 for f in range(whole, d):
-                    gap = get_wide(rows.values, row + f) * factor - get(centers, j * d + f)
-                    store(step, f, multiply_add(gap, share, get(step, f)))
-            for f in range(d):
-                store(centers, j * d + f, get(centers, j * d + f) + get(step, f))
+                    square = _pull_values(rows, row, factor, share, center, step, f, square)
+                store(squares, i, square)
+            for f in range(d if begin < end else 0):
+                center[f] += step[f]
+                step[f] = 0
+
+
+@inlined
+def _pull_entries(
+    rows: SparseRows,
+    table: TermTable,
+    labels: Array,
+    shares: Array,
+    listed: Entries,
+    count: int,
+    change: Array,
+) -> None:
+    """Add the listed entries to the table, and their change in each center's squares to `change`."""
+    at = 0
+    while at < count:
+        i = get(listed.row, at)
+        j, share = get(labels, i), get(shares, i) * unit(rows, i)
+        gained, dropped, lost, kept = change[HIGH, j], change[LOW, j], 0.0, 0.0
+        while at < count and get(listed.row, at) == i:
+            coming = get(listed.start, at + ENTRIES_AHEAD)
+            line = (coming - table.postings) >> 63  # all ones, or zero for a list
+            prefetch(table.owner, (coming - table.postings) & ~line)
+            prefetch(table.values, coming + (get(listed.sides, at + ENTRIES_AHEAD) & line))
+            prefetch(table.screen, coming + (get(listed.sides, at + ENTRIES_AHEAD) & line))
+            place = find_or_add(table, table.owner, get(listed.start, at), j)[0]
+            old = get(table.values, place)
+            new = multiply_add(get_wide(rows.values, get(listed.entry, at)), share, old)
+            store(table.values, place, new)
+            store(table.screen, place, new * table.scale)
+            gained, dropped = add_product(gained, dropped, new, new)
+            lost, kept = add_product(lost, kept, old, old)
+            at += 1
+        change[HIGH, j], change[LOW, j] = add_product(gained, dropped - kept, lost, -1.0)
 
 
 @kernel
@@ -90,42 +144,24 @@ def pull_sparse(
     shares: Array,
     parts: int,
     changes: Array,
-    mine: Array,
+    listed: Entries,
 ) -> None:
     """Add each row times its share to its center's `values`. The table must have room for that.
 
     A task is one of `parts` ranges of terms, and adds its change in each center's sum of squares to
-    `changes[t]`, high and low. `mine` is a thread's int64 scratch, longer than the longest row.
+    `changes[t]`, high and low.
     """
     while True:
         part, end = claim(queue)
         if part >= end:
             return
-        low, high = table.start.size * part // parts, table.start.size * (part + 1) // parts
+        terms, count = (table.start.size * part // parts, table.start.size * (part + 1) // parts), 0
         for i in range(labels.size):
-            first, last = entries(rows, i)
-            j, share, owned = get(labels, i), get(shares, i) * unit(rows, i), 0
-            for entry in range(first, last):
-                term = get(rows.terms, entry)
-                store(mine, owned, entry)
-                owned += (low <= term) & (term < high)
-            for at in range(owned):
-                start = get(table.start, get(rows.terms, get(mine, at)))
-                prefetch(table.values, start + j * (start < table.postings))
-                prefetch(table.screen, start + j * (start < table.postings))
-            gained, dropped = changes[part, HIGH, j], changes[part, LOW, j]
-            for at in range(owned):
-                entry = get(mine, at)
-                place = find_or_add(
-                    table, table.owner, get(table.start, get(rows.terms, entry)), j
-                )[0]
-                old = get(table.values, place)
-                new = multiply_add(get_wide(rows.values, entry), share, old)
-                store(table.values, place, new)
-                store(table.screen, place, new * table.scale)
-                gained, dropped = add_product(gained, dropped, new, new)
-                gained, dropped = add_product(gained, dropped, old, -old)
-            changes[part, HIGH, j], changes[part, LOW, j] = gained, dropped
+            coming = minimum(i + 2, labels.size - 1)
+            count = list_entries(rows, i, coming, table, terms, get(labels, i), listed, count)
+            if count > LISTED or i + 1 == labels.size:
+                _pull_entries(rows, table, labels, shares, listed, count, changes[part])
+                count = 0
 
 
 @kernel

@@ -116,8 +116,8 @@ def accept(queue: Array, wins: Wins, coverage: Coverage) -> None:
 
 
 @kernel
-def draw(rows: Rows, coverage: Coverage, uniforms: Array, out: Array) -> None:
-    """Write for each uniform number the row at that share of the total mass, which is positive."""
+def draw(rows: Rows, coverage: Coverage, uniforms: Array, out: Array) -> bool:
+    """Write for each uniform number the row at that share of the total mass, if there is any."""
     whole = 0.0
     for mass in coverage.mass:
         whole += mass
@@ -137,3 +137,4 @@ def draw(rows: Rows, coverage: Coverage, uniforms: Array, out: Array) -> None:
                 left -= mass
                 if left < 0:
                     break
+    return whole > 0

@@ -7,9 +7,8 @@ import numpy as np
 from fleetmeans_kernels.centers import DenseCenters, TermTable, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
-from fleetmeans_kernels.distance import squared_length
 from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, unit, weight
-from fleetmeans_kernels.screen import TINY, UP, Panels, first_lanes
+from fleetmeans_kernels.screen import FAR, TINY, UP, Panels, first_lanes
 from fleetmeans_kernels.screen_dense import (
     DenseScreen,
     center_vector,
@@ -31,6 +30,7 @@ from fleetmeans_kernels.vector import (
     maximum,
     minimum,
     multiply_add,
+    prefetch,
     splat,
     store,
     total,
@@ -106,12 +106,14 @@ def screen_dense_candidates(
 
 
 @inlined
-def _sparse_dots(rows: SparseRows, i: int, table: TermTable) -> Any:
-    """Return the dot products of a row with a table of lines, two entries at a time."""
+def _sparse_dots(rows: SparseRows, i: int, table: TermTable, coming: int) -> Any:
+    """Return the dot products of a row with a table of lines, and ask for the `coming` row."""
     first, last = entries(rows, i)
-    scale = unit(rows, i) * table.scale
+    scale, ahead = unit(rows, i) * table.scale, entries(rows, coming)[0] - first
     even = odd = splat(np.float32(0))
     for entry in range(first, last - 1, 2):
+        prefetch(rows.values, entry + ahead)
+        prefetch(rows.terms, entry + ahead)
         even = _add_entry(rows, entry, table, scale, even)
         odd = _add_entry(rows, entry + 1, table, scale, odd)
     return even + (_add_entry(rows, last - 1, table, scale, odd) if (last - first) & 1 else odd)
@@ -130,15 +132,19 @@ def screen_sparse_candidates(
     table: TermTable,
     coverage: Coverage,
     prospects: Prospects,
-    center_facts: Array,
+    count: int,
     row_squares: Array,
+    facts: Array,
 ) -> None:
-    """Fill `prospects` for a table without rare terms.
+    """Fill `prospects` for `count` candidates in a table without rare terms.
 
-    `center_facts` (2, LANES) holds the squared lengths, padded with FAR, and -2 * factor. A row's
-    squared length is -1 until known. All are scaled float32.
+    `row_squares` holds |x|^2 for each row of the matrix. `facts` is (2, LANES) float32 scratch.
     """
     units = table.scale * table.scale * UP
+    for j in range(LANES):
+        factor = get(table.factor, j)
+        store(facts, j, get(table.square, j) * (factor * table.scale) ** 2 if j < count else FAR)
+        store(facts, LANES + j, -2 * factor)
     while True:
         begin, end = claim(queue)
         if begin >= end:
@@ -147,19 +153,14 @@ def screen_sparse_candidates(
             masks, gains = block * LANES * BLOCK_PANELS, splat(0.0)
             for at in range(masks, masks + LANES * BLOCK_PANELS):
                 store(prospects.mask, at, 0)
-            for r in range(minimum(coverage.closest.size - block * BLOCK, BLOCK)):
-                i = block * BLOCK + r
-                first, last = entries(rows, i)
-                if get(row_squares, i) < 0:
-                    store(
-                        row_squares, i, squared_length(rows, i) * (unit(rows, i) * table.scale) ** 2
-                    )
-                squares = (load(center_facts, 0) + get(row_squares, i)) * (
-                    1 - sparse_slack(last - first)
-                )
-                lower = multiply_add(
-                    _sparse_dots(rows, i, table), load(center_facts, LANES), squares - TINY * TINY
-                )
+            size = minimum(coverage.closest.size - block * BLOCK, BLOCK)
+            for r in range(size):
+                i, coming = block * BLOCK + r, block * BLOCK + minimum(r + 2, size - 1)
+                (first, last), scale = entries(rows, i), unit(rows, i) * table.scale
+                square = get(row_squares, source(rows, i)) * scale * scale
+                squares = (load(facts, 0) + square) * (1 - sparse_slack(last - first))
+                dots = _sparse_dots(rows, i, table, coming)
+                lower = multiply_add(dots, load(facts, LANES), squares - TINY * TINY)
                 savings = get(coverage.closest, i) * units - lower
                 mask = LANE_MASK ^ at_most(savings, 0)
                 if mask:

@@ -13,8 +13,9 @@ from fleetmeans_kernels.centers import TermTable, find_or_add, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
+from fleetmeans_kernels.entries import ENTRIES_AHEAD, LISTED, Entries, list_entries
 from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import AHEAD, SparseRows, entries, source, unit, weight
+from fleetmeans_kernels.rows import AHEAD, SparseRows, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     get,
@@ -32,8 +33,6 @@ from fleetmeans_kernels.vector import (
 #: The rows of a chunk's report: the new values' sum of squares as high and low part, their squared
 #: SHIFT from the old ones, and the dot product of that step with the old ones.
 HIGH, LOW, SHIFT, CROSS, REPORT = range(5)
-#: Entries by which the fetch of a sum runs ahead.
-SUMS_AHEAD = 16
 
 
 class SparseSums(NamedTuple):
@@ -44,15 +43,6 @@ class SparseSums(NamedTuple):
     counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
     touched: Array  # (d,) bool: the terms whose totals have changed
     ledger: Array  # (k, LEDGER) float64, about the origin
-
-
-class Shifts(NamedTuple):
-    """One thread's entries on their way to other clusters: int64, longer than the longest row."""
-
-    entry: Array
-    row: Array
-    start: Array  # of the entry's term
-    sides: Array  # the cluster that it leaves, or -1, above the one that it joins
 
 
 @inlined
@@ -84,33 +74,20 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
 
 
 @inlined
-def _list_entries(
-    rows: SparseRows, i: int, coming: int, low: int, high: int, shifts: Shifts, count: int
-) -> int:
-    """Append row i's entries for a range of terms, and ask for the `coming` row along the way."""
-    first, last = entries(rows, i)
-    ahead = entries(rows, coming)[0] - first
-    for entry in range(first, last):
-        prefetch(rows.terms, entry + ahead)
-        prefetch(rows.values, entry + ahead)
-        store(shifts.entry, count, entry)
-        count += np.uint64(get(rows.terms, entry) - low) < np.uint64(high - low)
-    return count
-
-
-@inlined
 def _apply(
-    rows: SparseRows, table: TermTable, sums: SparseSums, shifts: Shifts, count: int
+    rows: SparseRows, table: TermTable, sums: SparseSums, listed: Entries, count: int
 ) -> None:
+    """Move the listed entries. Their `sides` are the old cluster, or -1, above the new one."""
     for at in range(count):
-        coming, sides = get(shifts.start, at + SUMS_AHEAD), get(shifts.sides, at + SUMS_AHEAD)
+        coming, sides = get(listed.start, at + ENTRIES_AHEAD), get(listed.sides, at + ENTRIES_AHEAD)
         line = (coming - table.postings) >> 63  # all ones, or zero for a list
         prefetch(sums.owner, (coming - table.postings) & ~line)
         for place in (coming + (sides >> 32 & line), coming + (sides & 0xFFFFFFFF & line)):
             prefetch(sums.totals, place)
             prefetch(sums.counts, place)
-        i, start, sides = get(shifts.row, at), get(shifts.start, at), get(shifts.sides, at)
-        value = weight(rows, i) * unit(rows, i) * get_wide(rows.values, get(shifts.entry, at))
+        i, start, sides = get(listed.row, at), get(listed.start, at), get(listed.sides, at)
+        value = weight(rows, i) * unit(rows, i) * get_wide(rows.values, get(listed.entry, at))
+        sums.touched[np.uintp(get(rows.terms, get(listed.entry, at)))] = True
         if sides >= 0:
             _add_entry(sums, table, start, sides >> 32, -value, -1)
         _add_entry(sums, table, start, sides & 0xFFFFFFFF, value, 1)
@@ -127,7 +104,7 @@ def move_sparse(
     squares: Array,
     parts: Array,
     moved: Array,
-    shifts: Shifts,
+    listed: Entries,
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
@@ -139,32 +116,25 @@ def move_sparse(
         part, end = claim(queue)
         if part >= end:
             return moves
-        low, high, first = get(parts, part), get(parts, part + 1), 0
+        terms, first = (get(parts, part), get(parts, part + 1)), 0
         while first < labels.size and not stopped(queue):
             first, count = list_moves(labels, counted, first, labels.size, moved)
-            moves, listed = moves + (count if part == 0 else 0), 0
+            moves, size = moves + (count if part == 0 else 0), 0
             for at in range(count):
                 i, coming = get(moved, at), get(moved, minimum(at + 2, count - 1))
                 w, leaves, joins = weight(rows, i), get(counted, i), get(labels, i)
                 if w != 0:
-                    before, listed = (
-                        listed,
-                        _list_entries(rows, i, coming, low, high, shifts, listed),
+                    size = list_entries(
+                        rows, i, coming, table, terms, leaves << 32 | joins, listed, size
                     )
-                    for own in range(before, listed):
-                        term = get(rows.terms, get(shifts.entry, own))
-                        sums.touched[np.uintp(term)] = True
-                        store(shifts.start, own, get(table.start, term))
-                        store(shifts.row, own, i)
-                        store(shifts.sides, own, leaves << 32 | joins)
                 if w != 0 and part == 0:
                     square = get(squares, source(rows, i)) * unit(rows, i) ** 2
                     if leaves >= 0:
                         book(sums.ledger, leaves, -w, square)
                     book(sums.ledger, joins, w, square)
-                if listed > moved.size or at + 1 == count:
-                    _apply(rows, table, sums, shifts, listed)
-                    listed = 0
+                if size > LISTED or at + 1 == count:
+                    _apply(rows, table, sums, listed, size)
+                    size = 0
 
 
 @kernel

@@ -4,21 +4,37 @@ A queue is the int64 array [next, end, step]. Every parallel kernel takes one fi
 when it is empty; lowering `end` therefore stops all of them within one step.
 """
 
-from fleetmeans_kernels.compiler import Array, inlined
-from fleetmeans_kernels.vector import fetch_add
+from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.vector import fetch_add, peek
 
-NEXT, END, STEP = 0, 1, 2
+#: A queue that threads share has two more counters, which let them meet without sleeping.
+NEXT, END, STEP, ROUND, FINISHED = range(5)
+#: Looks at a counter before a thread goes to sleep: about a third of a millisecond.
+SPINS = 1_000_000
 
 
 @inlined
 def claim(queue: Array) -> tuple[int, int]:
     """Take the next range of items. It is empty when none are left."""
     first = fetch_add(queue, NEXT, queue[STEP])
-    last, end = first + queue[STEP], fetch_add(queue, END, 0)
+    last, end = first + queue[STEP], peek(queue, END)
     return first, last if last < end else end
 
 
 @inlined
 def stopped(queue: Array) -> bool:
     """Tell a long task whether its result is still wanted."""
-    return fetch_add(queue, END, 0) == 0
+    return peek(queue, END) == 0
+
+
+@kernel
+def linger(queue: Array, finished: int, counter: int, least: int) -> None:
+    """Add to FINISHED, and wait a little for a counter to reach a value and for a first claim.
+
+    Both happen while their threads are free of the GIL, so the waiting one gets it at once. Waking
+    from sleep would take longer than many kernels do. No result depends on this wait.
+    """
+    fetch_add(queue, FINISHED, finished)
+    for _ in range(SPINS):
+        if peek(queue, counter) >= least and peek(queue, NEXT) > 0:
+            return

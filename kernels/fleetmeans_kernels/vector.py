@@ -389,6 +389,17 @@ def fetch_add(_: Any, array: Any, offset: Any, amount: Any) -> Any:
     return types.int64(array, types.intp, types.int64), lower
 
 
+@intrinsic
+def peek(_: Any, array: Any, offset: Any) -> Any:
+    """Read an int64 element that other threads write."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args, _I64)
+        return builder.load_atomic(address, "monotonic", 8, typ=_I64)
+
+    return types.int64(array, types.intp), lower
+
+
 # Across lanes
 
 

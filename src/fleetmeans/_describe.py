@@ -71,7 +71,7 @@ def describe_clusters(
     if table.n != data.n:
         raise ValueError(f"X has {data.n} rows, but features has {table.n}.")
     rows = np.arange(data.n) if table.weights is None else np.flatnonzero(table.weights)
-    distances = own_distances(data, centers, labels)
+    distances = own_distances(data, centers.form, labels)
     order = rows[np.lexsort((distances[rows], labels[rows]))]
     sizes = np.bincount(labels[rows], minlength=k)
     typical = [members[:n_typical].tolist() for members in np.split(order, np.cumsum(sizes)[:-1])]

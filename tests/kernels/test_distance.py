@@ -18,7 +18,7 @@ def test_distances_match_the_oracle(form, d, metric):
     X[np.abs(X) < 0.5] = 0
     data, expected = dataset(form(X), cosine=metric == "cosine"), naive.costs(X, start, metric)
     centers = place(data, start)
-    own, table = own_distances(data, centers, labels), all_distances(data, centers)
+    own, table = own_distances(data, centers.form, labels), all_distances(data, centers)
     own, table = (own / 2, table) if metric == "cosine" else (own, table**2)
     np.testing.assert_allclose(own, expected[np.arange(37), labels], rtol=1e-13, atol=1e-15)
     np.testing.assert_allclose(table, expected, rtol=1e-12, atol=1e-15)

@@ -74,6 +74,14 @@ class Assigner:
         ):
             self._settling, self._scan = True, None
 
+    def assign_and_estimate(self, centers: Centers) -> tuple[Array, Array | None]:
+        """Return `labels`, and the squared distances within 1 in 10,000 if the screen tells them."""
+        self._scan = self._scan or self._choose(centers)
+        if isinstance(self._scan, SparseScan) and self._passes == 1:
+            self._scan.squares = np.empty(self.data.n)
+            return self.assign(centers), self._scan.squares
+        return self.assign(centers), None
+
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
         self._scan = self._scan or self._choose(centers)

@@ -121,5 +121,5 @@ class Block:
     def finish(self, matrix: Matrix) -> Array:
         """Return each cluster's inertia, and below that its rows."""
         centers, labels = self._label(matrix)
-        errors = self.data.weighted(own_distances(self.data, centers, labels))
+        errors = self.data.weighted(own_distances(self.data, centers.form, labels))
         return np.array([np.bincount(labels, weights, centers.k) for weights in (errors, None)])

@@ -51,16 +51,15 @@ def largest_value(values: Array, team: Team, name: str) -> float:
     return largest
 
 
-def _lengths(matrix: Matrix, team: Team, inverse: bool) -> Array:
-    out, rows = np.empty(matrix.shape[0]), kernel_rows(matrix)
-    work = rows.values.size / 2 + 5 * len(out)
+def _lengths(rows: Rows, n: int, team: Team, inverse: bool) -> Array:
+    out, work = np.empty(n), rows.values.size / 2 + 5 * n
     team.run(distance.row_lengths, len(out), rows, inverse, out, work=work)
     return read_only(out)
 
 
 def inverse_lengths(matrix: Matrix, team: Team) -> Array:
     """Return one over each row's length, or zero for a zero row."""
-    return _lengths(matrix, team, inverse=True)
+    return _lengths(kernel_rows(matrix), matrix.shape[0], team, inverse=True)
 
 
 def screen_scale(largest: float) -> float:
@@ -180,7 +179,11 @@ class Dataset:
 
     def gathered(self) -> "Dataset":
         """Return selected dense rows as a copy if that is small: it spares each pass a page a row."""
-        if self.sparse or self.cosine or self.n * self.d * self.matrix.itemsize > min(GATHERED_BYTES, self.budget / 4):
+        if (
+            self.sparse
+            or self.cosine
+            or self.n * self.d * self.matrix.itemsize > min(GATHERED_BYTES, self.budget / 4)
+        ):
             return self
         other = copy.copy(self)
         other.matrix = self.matrix.take(self.rows.subset, axis=0)
@@ -220,8 +223,13 @@ class Dataset:
 
     @functools.cached_property
     def squares(self) -> Array:
-        """The squared length of each row of the whole matrix."""
-        return _lengths(self.matrix, self.team, inverse=False)
+        """The squared length of each of these rows, at its place in the whole matrix."""
+        squares, subset = _lengths(self.rows, self.n, self.team, inverse=False), self.rows.subset
+        if not subset.size:
+            return squares
+        spread = np.empty(self.matrix.shape[0])
+        spread[subset] = squares
+        return read_only(spread)
 
     def idle(self) -> Array:
         """Flag the zero rows, under the cosine metric."""

@@ -7,6 +7,7 @@ import numpy as np
 from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import CACHE_LINE, as_panels, check_fits
+from fleetmeans_kernels import centers as forms
 from fleetmeans_kernels import distance, pairwise
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import TILE_ROWS
@@ -58,17 +59,17 @@ def all_distances(data: Dataset, centers: Centers) -> Array:
     return out
 
 
-def own_distances(data: Dataset, centers: Centers, labels: Array) -> Array:
+def own_distances(data: Dataset, centers: forms.Centers, labels: Array) -> Array:
     """Return each row's squared reference distance to the center that its label names."""
     out = np.empty(data.n)
     work = data.n * (5 + data.width * (5 if data.sparse else 0.4))
-    data.team.run(distance.own_distances, data.n, data.rows, centers.form, labels, out, work=work)
+    data.team.run(distance.own_distances, data.n, data.rows, centers, labels, out, work=work)
     return out
 
 
 def inertia(data: Dataset, centers: Centers, labels: Array) -> float:
     """Return the weighted sum of the squared distances from the rows to their centers."""
-    return float(data.weighted(own_distances(data, centers, labels)).sum()) + data.idle_inertia
+    return float(data.weighted(own_distances(data, centers.form, labels)).sum()) + data.idle_inertia
 
 
 def distance_slabs(data: Dataset, centers: Centers) -> Iterator[tuple[Array, Array]]:

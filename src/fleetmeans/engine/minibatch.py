@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import TableCenters, place
+from fleetmeans.engine.centers import ArrayCenters, TableCenters, place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, inertia, own_distances
 from fleetmeans.engine.matrices import Matrix, replace_rows
@@ -79,28 +79,33 @@ class Stepper:
         centers, k = self.means.centers, self.means.centers.k
         self._assigner = self._assigner or Assigner(batch)
         batch.needs_precision, self._assigner.data = self._assigner.data.needs_precision, batch
-        labels = self._assigner.assign(centers)
-        errors = batch.weighted(own_distances(batch, centers, labels))
-        before, total = errors, float(errors.sum())
+        labels, errors = self._assigner.assign_and_estimate(centers)
         self._counts += np.bincount(labels, batch.weights, k)
-        starved = self._starved(batch, labels, errors)
-        if len(starved):
-            rows = self._random_state.choice(batch.n, len(starved), replace=False, p=errors / total)
-            labels, self.means.masses[starved] = labels.copy(), 0
-            labels[rows] = starved
-            before = batch.weighted(own_distances(batch, centers, labels))
+        starved = self._few(batch)
+        if errors is None and (len(starved) or not self.means.measures):
+            errors = own_distances(batch, centers.form, labels)
+        if errors is not None and len(starved):
+            weighted = batch.weighted(errors.copy())
+            if len(starved := self._starved(batch, labels, weighted, starved)):
+                shares = weighted / weighted.sum()
+                rows = self._random_state.choice(batch.n, len(starved), replace=False, p=shares)
+                labels, self.means.masses[starved] = labels.copy(), 0
+                labels[rows] = starved
+        if measure_shift:
+            before = batch.weighted(own_distances(batch, centers.form, labels))
         masses, shift = self.means.masses, np.nan
-        self.means.pull(batch, labels)
+        measured = self.means.pull(batch, labels)
+        total = float(batch.weighted(measured if errors is None else errors).sum())
         if measure_shift:
             # A center's squared shift is the fall in its rows' inertia over its old and new mass.
-            falls = before - batch.weighted(own_distances(batch, centers, labels))
+            falls = before - batch.weighted(own_distances(batch, centers.form, labels))
             shift = float((falls / np.maximum(masses + self.means.masses, 1e-300)[labels]).sum())
         if len(starved):  # lest they starve again at once
             self._counts[starved] = np.delete(self._counts, starved).min()
         return Step(total, shift, len(starved))
 
-    def _starved(self, batch: Dataset, labels: Array, errors: Array) -> Array:
-        """Return the centers to move elsewhere: those that get few rows and do little for them."""
+    def _few(self, batch: Dataset) -> Array:
+        """Return the centers that have had few rows, if it is time to review them."""
         centers, counts = self.means.centers, self._counts
         self._unreviewed += batch.n
         # Clearing a sparse center costs the whole table, so that is spread over as many entries.
@@ -108,12 +113,19 @@ class Stepper:
         if self._unreviewed < max(REVIEW_ROWS * centers.k, clearing):
             return np.empty(0, int)
         self._unreviewed = 0
-        few = np.flatnonzero(counts < min(self._ratio, 1) * counts.max())
-        if not len(few):
-            return few
+        return np.flatnonzero(counts < min(self._ratio, 1) * counts.max())
+
+    def _starved(self, batch: Dataset, labels: Array, errors: Array, few: Array) -> Array:
+        """Return which of the few are to move elsewhere, since they do little for their rows."""
+        centers, counts = self.means.centers, self._counts
         # A small cluster far from all other rows would cost much to give up.
         some = np.arange(0, batch.n, 1 + batch.n // WITNESSES)
-        squares = all_distances(batch.select(some), centers)[:, few]
+        if isinstance(centers, ArrayCenters):
+            squares = all_distances(
+                batch.select(some), ArrayCenters(centers.values[few], centers.scale, batch)
+            )
+        else:
+            squares = all_distances(batch.select(some), centers)[:, few]
         squares = 2 * squares if batch.cosine else squares**2
         gaps = np.where(labels[some, None] == few, squares.max(), squares).min(axis=0)
         weight = batch.n if batch.weights is None else batch.weights.sum()
@@ -169,7 +181,7 @@ def label_all(data: Dataset, matrix: Matrix) -> tuple[Matrix, Array, float]:
     """Return centers, labels and inertia, after moving idle centers to the farthest rows."""
     k = matrix.shape[0]
     for attempt in range(k + 1):
-        centers = place(data, matrix.astype(np.float64))
+        centers = place(data, matrix.astype(np.float64, copy=False))
         labels = Assigner(data).assign(centers)
         empty = np.flatnonzero(np.bincount(labels, data.weights, k) == 0)
         if not len(empty) or attempt == k:

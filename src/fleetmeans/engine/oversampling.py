@@ -55,7 +55,7 @@ class Cover:
         """Take more candidates into account, and return the weight that each one is nearest to."""
         centers = place(self.data, candidates)
         labels = Assigner(self.data).assign(centers)
-        distances = own_distances(self.data, centers, labels)
+        distances = own_distances(self.data, centers.form, labels)
         distances[distances <= self.data.noise**2] = 0
         nearer = distances < self._closest if self.count else slice(None)
         self._closest[nearer], self._nearest[nearer] = (

@@ -6,6 +6,8 @@ from scipy import sparse
 from fleetmeans.engine.centers import ArrayCenters, TableCenters, compress, place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix, replace_rows
+from fleetmeans.engine.sums_table import new_entries
+from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import minibatch, table
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.sums_dense import NO_DIRECTION
@@ -27,10 +29,23 @@ class RunningMeans:
             matrix = matrix if sparse.issparse(matrix) else compress(matrix, data.team)
             room = data.term_counts + np.bincount(matrix.indices, minlength=data.d)
         self.masses, self._start = masses, matrix
-        self.centers = place(data, matrix.astype(np.float64), room)
+        self.centers = place(data, matrix.astype(np.float64, copy=not data.sparse), room)
+        self._scratch = Scratches(
+            lambda _: (new_entries(data) if data.sparse else np.zeros(data.d),)
+        )
 
-    def pull(self, batch: Dataset, labels: Array) -> None:
-        """Add a batch's rows, all of positive weight, to the centers that the labels name."""
+    @property
+    def measures(self) -> bool:
+        """Whether `pull` gives the rows' distances for free."""
+        centers = self.centers
+        return isinstance(centers, ArrayCenters) and not centers.cosine and bool(self.masses.all())
+
+    def pull(self, batch: Dataset, labels: Array) -> Array:
+        """Add a batch's rows, all of positive weight, to the centers that the labels name.
+
+        Returns their squared distances from before, which mean something if it `measures`.
+        """
+        squares = np.empty(batch.n)
         weights = np.ones(batch.n) if batch.weights is None else batch.weights
         gained = np.bincount(labels, weights, self.centers.k)
         fresh, totals = (self.masses == 0) & (gained > 0), self.masses + gained
@@ -38,12 +53,21 @@ class RunningMeans:
             lengths = self._pull_table(self.centers, batch, labels, weights, fresh, totals)
         else:
             assert isinstance(self.centers, ArrayCenters)
-            lengths = self._pull_array(self.centers, batch, labels, weights / totals[labels], fresh)
+            lengths = self._pull_array(
+                self.centers, batch, labels, weights / totals[labels], fresh, squares
+            )
         self.masses = totals * lengths
         self.centers.record_move(gained)  # marks them for packing; no bounds rely on how far
+        return squares
 
     def _pull_array(
-        self, centers: ArrayCenters, batch: Dataset, labels: Array, shares: Array, fresh: Array
+        self,
+        centers: ArrayCenters,
+        batch: Dataset,
+        labels: Array,
+        shares: Array,
+        fresh: Array,
+        squares: Array,
     ) -> Array | float:
         order, means = labels.argsort(kind="stable"), centers.values
         starts = labels[order].searchsorted(np.arange(centers.k + 1, dtype=labels.dtype))
@@ -57,8 +81,9 @@ class RunningMeans:
             shares,
             fresh,
             means,
+            squares,
             work=batch.n * (20 + batch.d / 2),
-            scratch=lambda _: (np.empty(batch.d),),
+            scratch=self._scratch.__getitem__,
         )
         if not centers.cosine:
             return 1.0
@@ -98,7 +123,7 @@ class RunningMeans:
             changes,
             work=10 * batch.n * batch.width,
             step=1,
-            scratch=lambda _: (np.empty(batch.longest + 1, np.int64),),
+            scratch=self._scratch.__getitem__,
         )
         table.merge_squares(changes, np.ones(k, bool), form.square)
         np.divide(worth, totals, out=form.factor[:k], where=totals > 0)

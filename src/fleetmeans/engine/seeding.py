@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from fleetmeans.engine.assignment import is_direct
-from fleetmeans.engine.centers import Centers, adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros
@@ -48,68 +47,58 @@ class Seeding:
             present = np.packbits(np.arange(blocks * BLOCK) < data.n, bitorder="little")
             self._prospects.mask[:] = present.view(np.uint16).reshape(blocks, 1, -1)
         self._best, self._trial = _new_wins(blocks), _new_wins(blocks)
-        self._screen: DenseCandidates | SparseCandidates | None = None
+        self._candidates = SparseCandidates(data) if data.sparse else DenseCandidates(data, trials)
 
     def _draw(self, uniforms: Array) -> list[int]:
-        if not self._coverage.mass.any():  # every row is on a seed
-            return self.picks[:1]
         picks = np.empty(len(uniforms), np.int64)
-        seeding.draw(self.data.rows, self._coverage, uniforms, picks)
+        if not seeding.draw(self.data.rows, self._coverage, uniforms, picks):
+            return self.picks[:1]  # every row is on a seed
         return list(dict.fromkeys(picks.tolist()))
 
-    def _caps(self, candidates: Centers) -> Array:
-        """Screen the candidates, and return a cap on each one's gain."""
+    def _caps(self, picks: list[int]) -> list[float]:
+        """Make some rows the candidates, and return a cap on each one's gain."""
+        self._candidates.load(np.array(picks))
         if self._direct:
-            return np.full(candidates.k, np.inf)
-        kind = SparseCandidates if self.data.sparse else DenseCandidates
-        self._screen = self._screen or kind(self.data, self._trials)
-        self._screen.screen(candidates, self._coverage, self._prospects)
-        self.effort.screened += self.data.n * candidates.k
-        return self._prospects.gain.sum(axis=0)[: candidates.k] / candidates.scale**2
+            return [math.inf] * len(picks)
+        self._candidates.screen(self._coverage, self._prospects)
+        self.effort.screened += self.data.n * len(picks)
+        return list(self._prospects.gain.sum(axis=0)[: len(picks)] / self._candidates.scale**2)
 
-    def _try(self, candidates: Centers, j: int) -> float:
+    def _try(self, j: int) -> float:
         """Fill the trial's wins for a candidate, and return its gain."""
         data = self.data
         share = min(1, 4 / (1 + len(self.picks)))
         work = data.n * (0.2 + share * (20 + data.width * (3 if data.sparse else 0.5)))
-        args = data.rows, candidates.form, j, self._coverage, self._prospects, self._trial
+        args = data.rows, self._candidates.form, j, self._coverage, self._prospects, self._trial
         rechecks = sum(data.team.run(seeding.try_candidate, self._blocks, *args, work=work))
         self.effort.rechecked += rechecks
         if (
-            self._screen
-            and self._screen.int8
+            not self._direct
             and rechecks > OPEN_SHARE * data.n
             and self._trial.size.sum() < WON_SHARE * rechecks
         ):
-            data.needs_precision, self._screen = True, None
-        return float(self._trial.gain.sum())
-
-    def _accept(self, pick: int) -> None:
-        self.data.team.run(
-            seeding.accept, self._blocks, self._best, self._coverage, work=self.data.n / 2
-        )
-        self.picks.append(pick)
+            self._candidates.sharpen()
+        return sum(self._trial.gain.tolist())
 
     def add_first(self, uniform: float) -> None:
         """Draw the first seed by weight."""
-        picks = self._draw(np.array([uniform]))
-        seed = adopt(self.data, self.data.take(np.array(picks)))
-        self._coverage.closest[:] = own_distances(self.data, seed, np.zeros(self.data.n, np.int32))
-        self._coverage.mass[:] = np.add.reduceat(
-            self.data.weighted(self._coverage.closest.copy()), np.arange(0, self.data.n, BLOCK)
-        )
-        self.picks += picks
+        self.picks += self._draw(np.array([uniform]))
+        self._candidates.load(np.array(self.picks))
+        data, (closest, _, mass) = self.data, self._coverage
+        closest[:] = own_distances(data, self._candidates.form, np.zeros(data.n, np.int32))
+        mass[:] = np.add.reduceat(data.weighted(closest.copy()), np.arange(0, data.n, BLOCK))
 
     def add_best(self, uniforms: Array) -> None:
         """Draw candidates by weighted squared distance, and keep the first that gains the most."""
         picks, best = self._draw(uniforms), (-1.0, 0)
         for first in range(0, len(picks), LANES):
-            candidates = adopt(self.data, self.data.take(np.array(picks[first : first + LANES])))
-            caps = self._caps(candidates)
-            for j in caps.argsort()[::-1].tolist():
-                if caps[j] >= best[0] and (rank := (self._try(candidates, j), -first - j)) > best:
+            caps = self._caps(picks[first : first + LANES])
+            for j in sorted(range(len(caps)), key=caps.__getitem__, reverse=True):
+                if caps[j] >= best[0] and (rank := (self._try(j), -first - j)) > best:
                     best, self._best, self._trial = rank, self._trial, self._best
-        self._accept(picks[-best[1]])
+        data = self.data
+        data.team.run(seeding.accept, self._blocks, self._best, self._coverage, work=data.n / 2)
+        self.picks.append(picks[-best[1]])
 
 
 def kmeans_plusplus(

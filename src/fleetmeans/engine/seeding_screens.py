@@ -1,23 +1,59 @@
-"""The buffers for screening the candidates of k-means++."""
+"""The candidates of k-means++ as the kernels take them, and the buffers for screening them."""
+
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.centers import Centers, TableCenters
+from fleetmeans.engine.centers import ArrayCenters, index_type
 from fleetmeans.engine.dataset import Dataset, screen_scale
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans.engine.screens import Tile, how_many_kept, new_panels
 from fleetmeans_kernels import seeding_screens
+from fleetmeans_kernels.centers import Centers, TermTable
+from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.screen import FAR
 from fleetmeans_kernels.seeding import BLOCK, BLOCK_PANELS, Coverage, Prospects
+from fleetmeans_kernels.seeding_table import swap_candidates
 
 
-class DenseCandidates:
-    """Dense rows packed into panels, as far as the budget goes."""
+class Candidates(ABC):
+    """Up to `LANES` of the rows at a time, as centers."""
+
+    form: Centers
+
+    def __init__(self, data: Dataset) -> None:
+        self._data, self.scale = data, screen_scale(data.reach)
+
+    @abstractmethod
+    def load(self, picks: Array) -> None:
+        """Make some rows the candidates."""
+
+    @abstractmethod
+    def screen(self, coverage: Coverage, prospects: Prospects) -> None:
+        """Fill `prospects`."""
+
+    def sharpen(self) -> None:  # noqa: B027
+        """Turn to a more precise screen, if there is one."""
+
+
+class DenseCandidates(Candidates):
+    """For dense rows, which are packed into panels as far as the budget goes."""
 
     def __init__(self, data: Dataset, trials: int) -> None:
+        super().__init__(data)
+        self._trials, self._scratch = trials, list[tuple[Any, ...]]()
+
+    def load(self, picks: Array) -> None:
+        self.form = ArrayCenters(self._data.take(picks), self.scale, self._data).form
+
+    def sharpen(self) -> None:
+        if Tile(self._data).int8:
+            self._data.needs_precision, self._scratch = True, []
+
+    def _allocate(self) -> None:
+        data, trials = self._data, self._trials
         tile, blocks = Tile(data), -(-data.n // BLOCK)
-        self._data, self.int8 = data, tile.int8
         self._work = data.n * (tile.pair_work * trials / LANES + tile.width / 4)
         threads = min(blocks, data.team.threads_for(self._work))
         kept = how_many_kept(data, blocks, 4 * BLOCK * (tile.depth + 4))
@@ -26,9 +62,7 @@ class DenseCandidates:
             if kept == blocks
             else (kept + threads) * BLOCK_PANELS
         )
-        self._panels = new_panels(
-            0, count * LANES, screen_scale(data.reach), tile.error, data.noise
-        )
+        self._panels = new_panels(0, count * LANES, self.scale, tile.error, data.noise)
         self._packed, screens = (
             np.zeros(kept, np.uint8),
             tile.screens(count, 0, LANES + 1, LANES, threads),
@@ -42,9 +76,10 @@ class DenseCandidates:
             for thread in range(threads)
         ]
 
-    def screen(self, candidates: Centers, coverage: Coverage, prospects: Prospects) -> None:
-        """Fill `prospects`."""
-        args = self._data.rows, candidates.form, coverage, prospects, self._panels, self._packed
+    def screen(self, coverage: Coverage, prospects: Prospects) -> None:
+        if not self._scratch:
+            self._allocate()
+        args = self._data.rows, self.form, coverage, prospects, self._panels, self._packed
         self._data.team.run(
             seeding_screens.screen_dense_candidates,
             len(coverage.mass),
@@ -54,24 +89,43 @@ class DenseCandidates:
         )
 
 
-class SparseCandidates:
-    """Sparse rows, which are read in place."""
+class SparseCandidates(Candidates):
+    """For sparse rows, which are read in place."""
 
-    int8 = False
+    form: TermTable
 
-    def __init__(self, data: Dataset, trials: int) -> None:
-        self._data, self._squares = data, np.full(data.n, -1, np.float32)
+    def __init__(self, data: Dataset) -> None:
+        super().__init__(data)
+        self._picks, self._lengths = np.empty(0, np.int64), data.lengths()
+        self._start = np.zeros(data.d, index_type(LANES * (1 + LANES * data.longest)))
+        self._lay_out(LANES)
 
-    def screen(self, candidates: Centers, coverage: Coverage, prospects: Prospects) -> None:
-        """Fill `prospects`."""
-        assert isinstance(candidates, TableCenters)
-        data, k, facts = self._data, candidates.k, np.zeros((2, LANES), np.float32)
-        facts[0, k:] = FAR
-        facts[:, :k] = candidates.squares() * candidates.scale**2, -2 * candidates.form.factor[:k]
-        args = data.rows, candidates.form, coverage, prospects, facts, self._squares
+    def _lay_out(self, size: int) -> None:
+        self.form = TermTable(
+            start=self._start,
+            owner=np.empty(0, np.int16),
+            values=aligned_zeros(size, self._data.dtype),
+            screen=aligned_zeros(size, np.float32),
+            factor=np.ones(LANES),
+            square=np.zeros((2, LANES)),
+            stride=LANES,
+            postings=size,
+            scale=self.scale,
+        )
+
+    def load(self, picks: Array) -> None:
+        if (size := LANES * (1 + int(self._lengths[picks].sum()))) > self.form.postings:
+            self._lay_out(size)
+        swap_candidates(self._data.rows, self._picks, picks, self.form)
+        self._picks = picks
+
+    def screen(self, coverage: Coverage, prospects: Prospects) -> None:
+        data = self._data
+        args = data.rows, self.form, coverage, prospects, len(self._picks), data.squares
         data.team.run(
             seeding_screens.screen_sparse_candidates,
             len(coverage.mass),
             *args,
             work=data.n * (10 + data.width),
+            scratch=lambda _: (np.empty((2, LANES), np.float32),),
         )

@@ -33,7 +33,7 @@ def farthest_rows(data: Dataset, centers: Centers, labels: Array) -> tuple[Array
 
     A distance that is only rounding is given as zero.
     """
-    distances = own_distances(data, centers, labels)
+    distances = own_distances(data, centers.form, labels)
     noise = MEAN_ROUNDING**2 * centers.squares()[labels] if data.sparse else 0
     distances[distances <= noise + data.noise**2] = 0
     if data.weights is not None:
@@ -141,7 +141,7 @@ class Shard:
         return self.centers.export(), labels, self._inertias(labels, counted)
 
     def _summed_errors(self, data: Dataset, labels: Array) -> Array:
-        errors = data.weighted(own_distances(data, self.centers, labels))
+        errors = data.weighted(own_distances(data, self.centers.form, labels))
         return np.bincount(labels, errors, self.centers.k)
 
     def _inertias(self, labels: Array, counted: Array) -> Array:

@@ -86,7 +86,7 @@ def sparse_scatters(sums: Sums, centers: Centers, explained: Array) -> Array:
     rows = np.flatnonzero(doubtful[sums.counted])
     part, labels = sums.data.select(rows, sums.data.weights_of(rows)), sums.counted[rows]
     if len(rows):
-        errors = part.weighted(own_distances(part, centers, labels))
+        errors = part.weighted(own_distances(part, centers.form, labels))
         scatters[doubtful] = np.bincount(labels, errors, centers.k)[doubtful]
     return scatters
 

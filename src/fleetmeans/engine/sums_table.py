@@ -10,6 +10,7 @@ from fleetmeans.engine.sums import CANCELLED, MOVES, Sums, Update, sparse_scatte
 from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import sums_sparse
 from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.entries import ENTRIES_AHEAD, LISTED, Entries
 from fleetmeans_kernels.moves import (
     COUNT,
     LEDGER,
@@ -20,6 +21,11 @@ from fleetmeans_kernels.moves import (
 )
 from fleetmeans_kernels.sums_dense import NO_DIRECTION
 from fleetmeans_kernels.vector import QUAD
+
+
+def new_entries(data: Dataset) -> Entries:
+    """Return a thread's list for the entries of these rows."""
+    return Entries(*np.zeros((4, LISTED + ENTRIES_AHEAD + data.longest + 8), np.int64))
 
 
 class TableSums(Sums):
@@ -48,13 +54,7 @@ class TableSums(Sums):
             touched=np.zeros(data.d, bool),
             ledger=self.ledger,
         )
-        size = data.longest + 2 * MOVES
-        self._lists = Scratches(
-            lambda _: (
-                np.empty(MOVES, np.int64),
-                sums_sparse.Shifts(*np.zeros((4, size), np.int64)),
-            )
-        )
+        self._lists = Scratches(lambda _: (np.empty(MOVES, np.int64), new_entries(data)))
 
     def _move(self, labels: Array) -> int:
         data = self.data

@@ -6,22 +6,19 @@ kernels are serial and release the GIL instead, and claim their work from a shar
 
 import functools
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from queue import SimpleQueue
 from typing import Any
 
 import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fleetmeans.engine.crew import Crew, idle_crews
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.tasks import END
 
 # Work is estimated in nanoseconds on one core, within a factor of a few.
 #: The least work for which one more thread is worth waking.
-THREAD_WORK = 100e3
+THREAD_WORK = 30e3
 #: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
 CLAIM_WORK = 5e6
 #: The most work that the calling thread takes part in: while in a kernel, it sees no signal.
@@ -40,50 +37,9 @@ class Scratches(dict[int, tuple[Any, ...]]):
         return self.setdefault(thread, self._make(thread))
 
 
-class _Pool:
-    """Threads that start when none is idle.
-
-    ThreadPoolExecutor would refuse work once the main thread has ended, while another may still
-    fit.
-    """
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
-
-    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="fleetmeans", daemon=True).start()
-        future: Future[Any] = Future()
-        self._jobs.put((future, functools.partial(function, *args)))
-        return future
-
-    def _serve(self) -> None:
-        while True:
-            self._do(*self._jobs.get())  # a call of its own, so that no array outlives the job
-
-    def _do(self, future: Future[Any], job: Callable[[], Any]) -> None:
-        if not future.set_running_or_notify_cancel():
-            self._idle.release()
-            return
-        try:
-            report = functools.partial(future.set_result, job())
-        except BaseException as error:
-            report = functools.partial(future.set_exception, error)
-        self._idle.release()  # first, or the caller's next job would start another thread
-        report()
-
-
-_pool = functools.cache(_Pool)
-
-
 @functools.cache
 def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def allowed_threads() -> int:
@@ -134,21 +90,18 @@ class Team:
             return [kernel(np.array((0, items, step or items)), *args, *scratch(0))]
         threads = max(1, min(self.threads_for(work), items, most or items))
         if step is None:
-            claims = max(work / CLAIM_WORK, 1 if threads == 1 else 16 * threads)
+            claims = max(
+                work / CLAIM_WORK, 1 if threads == 1 else min(16 * threads, 2 * work / THREAD_WORK)
+            )
             step = int(items / claims) + 1
-        queue = np.array([0, items, step])
         if threads == 1 and work <= CALLER_WORK:
-            return [kernel(queue, *args, *scratch(0))]
-        helpers: list[Future[Any]] = []
+            return [kernel(np.array((0, items, step)), *args, *scratch(0))]
+        each = [(*args, *scratch(thread)) for thread in range(threads)]
         try:
-            takes_part = work <= CALLER_WORK
-            for thread in range(takes_part, threads):
-                helpers.append(_pool().submit(kernel, queue, *args, *scratch(thread)))
-            if not takes_part:
-                return [helper.result() for helper in helpers]
-            own = kernel(queue, *args, *scratch(0))
-            return [own, *(helper.result() for helper in helpers if not helper.cancel())]
-        except BaseException:
-            queue[END] = 0
-            wait(helpers)
-            raise
+            crew = idle_crews.pop()
+        except IndexError:
+            crew = Crew()
+        try:
+            return crew.run(kernel, items, step, each, brief=work <= CALLER_WORK)
+        finally:
+            idle_crews.append(crew)

@@ -1,0 +1,54 @@
+"""Listing the entries of sparse rows that belong to one thread's range of terms.
+
+With a list in hand, an update can ask for each entry's place in the table well before it is needed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.centers import TermTable
+from fleetmeans_kernels.compiler import Array, inlined
+from fleetmeans_kernels.rows import SparseRows, entries
+from fleetmeans_kernels.vector import get, prefetch, store
+
+#: A list is worked off once it is this long, while looking this far ahead.
+LISTED, ENTRIES_AHEAD = 1024, 16
+
+
+class Entries(NamedTuple):
+    """One thread's list. Each array is int64, with room for the above and the longest row."""
+
+    entry: Array
+    row: Array
+    start: Array  # of the entry's term
+    sides: Array  # the clusters that the row concerns
+
+
+@inlined
+def list_entries(
+    rows: SparseRows,
+    i: int,
+    coming: int,
+    table: TermTable,
+    terms: tuple[int, int],
+    sides: int,
+    listed: Entries,
+    count: int,
+) -> int:
+    """Append row i's entries for a range of terms to a list of `count`, and return the new count.
+
+    Asks for the `coming` row along the way.
+    """
+    (first, last), (low, high), end = entries(rows, i), terms, count
+    ahead = entries(rows, coming)[0] - first
+    for entry in range(first, last):
+        prefetch(rows.terms, entry + ahead)
+        prefetch(rows.values, entry + ahead)
+        store(listed.entry, end, entry)
+        end += np.uint64(get(rows.terms, entry) - low) < np.uint64(high - low)
+    for at in range(count, end):
+        store(listed.start, at, get(table.start, get(rows.terms, get(listed.entry, at))))
+        store(listed.row, at, i)
+        store(listed.sides, at, sides)
+    return end

@@ -1,0 +1,98 @@
+"""Helper threads, which stay for the next call.
+
+ThreadPoolExecutor would refuse work once the main thread has ended, while another may still fit,
+and takes longer to hand over a job than many kernels take to run.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.tasks import END, FINISHED, ROUND, linger
+
+
+class _Job:
+    """One helper's call of a kernel, which the caller may withdraw until it starts."""
+
+    def __init__(self, args: tuple[Any, ...], brief: bool) -> None:
+        self.args: tuple[Any, ...] | None = args
+        self.brief, self.results = brief, list[Any]()
+        self.error: BaseException | None = None
+        self.running, self.done = threading.Lock(), threading.Lock()
+        self.done.acquire()
+
+    def close(self) -> None:
+        """Withdraw the job, or wait for it if it has started."""
+        with self.running:
+            self.args = None
+
+
+class Crew:
+    """Some threads and the queue that they claim from, for one caller at a time."""
+
+    def __init__(self) -> None:
+        self._queue, self._jobs = np.zeros(FINISHED + 1, np.int64), SimpleQueue[_Job]()
+        self._size = self._round = self._started = 0
+        linger(np.ones_like(self._queue), 0, ROUND, 0)  # compiles it in the caller's thread
+
+    def _serve(self) -> None:
+        while True:
+            job = self._jobs.get()
+            with job.running:
+                this_round, counted = self._round, int(job.brief and job.args is not None)
+                self._started += counted
+                try:
+                    if job.args is not None:
+                        job.results.append(job.args[0](self._queue, *job.args[1:]))
+                except BaseException as error:
+                    job.error = error
+            job.done.release()
+            # After long work, the caller needs this core to wake up on.
+            stays = job.brief and self._jobs.empty()
+            linger(self._queue, counted, ROUND, this_round + stays)
+
+    def run(
+        self,
+        kernel: Callable[..., Any],
+        items: int,
+        step: int,
+        each: list[tuple[Any, ...]],
+        brief: bool,
+    ) -> list[Any]:
+        """Call `kernel(queue, *args)` for each thread's arguments. If `brief`, the caller is one."""
+        jobs, queue = [_Job((kernel, *args), brief) for args in each[brief:]], self._queue
+        while self._size < len(jobs):
+            threading.Thread(target=self._serve, name="fleetmeans", daemon=True).start()
+            self._size += 1
+        self._round += 1
+        queue[:FINISHED] = 0, items, step, self._round
+        try:
+            for job in jobs:
+                self._jobs.put(job)
+            results = [kernel(queue, *each[0])] if brief else []
+            if brief:
+                linger(queue, 0, FINISHED, self._started)
+            else:
+                for job in jobs:
+                    job.done.acquire()
+        except BaseException:
+            queue[END] = 0
+            raise
+        finally:
+            for job in jobs:
+                job.close()
+        for job in jobs:
+            if job.error:
+                raise job.error
+            results += job.results
+        return results
+
+
+#: Crews without a caller. A forked child has none of their threads.
+idle_crews: list[Crew] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=idle_crews.clear)
