@@ -12,6 +12,26 @@ FEATURES: str = (
     else config.CPU_FEATURES
 )
 
+
+def _implied_features() -> list[str]:
+    """On Arm, LLVM leaves the dot product to the CPU's name. It counts bits with it, if it can."""
+    if not (triple := binding.get_process_triple()).startswith(("aarch64", "arm64")):
+        return []
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_triple(triple).create_target_machine(NAME, FEATURES)
+    count = """
+        declare <4 x i32> @llvm.ctpop.v4i32(<4 x i32>)
+        define <4 x i32> @count(<4 x i32> %x) {
+            %bits = call <4 x i32> @llvm.ctpop.v4i32(<4 x i32> %x)
+            ret <4 x i32> %bits
+        }
+    """
+    return ["+dotprod"] if "udot" in machine.emit_assembly(binding.parse_assembly(count)) else []
+
+
+_HAS = {*FEATURES.split(","), *_implied_features()}
+
 #: Centers in a panel: one cache line of float32. LLVM splits it into the registers it has.
 LANE_BITS = 4
 LANES = 1 << LANE_BITS
@@ -22,8 +42,8 @@ RUN = 32
 #: A batch's results and its packed rows each stay within about this much of the L2 cache.
 BATCH_BYTES = 192 * 1024
 #: The relative error of the quick square root: AVX's estimate, or elsewhere the exact one.
-ROUGH_ROOT_ERROR = 1.5 * 2.0**-12 if "+avx" in FEATURES.split(",") else 0.0
-HAS_AVX2 = "+avx2" in FEATURES.split(",")
+ROUGH_ROOT_ERROR = 1.5 * 2.0**-12 if "+avx" in _HAS else 0.0
+HAS_AVX2 = "+avx2" in _HAS
 
 
 class Limits(NamedTuple):
@@ -38,12 +58,13 @@ class Int8Dot(NamedTuple):
     """One family's instruction for sums of byte products."""
 
     name: str
-    needs: tuple[str, ...]
+    needs: str
     intrinsic: str
     lanes: int  # 32-bit lanes in a register
     sum_bits: int = 32
     rows: Limits = Limits(127, 1024, 1024)
     centers: Limits = Limits(127, 1024, 1024)
+    offset: int = 128  # added to the rows' codes, where that operand is unsigned
 
 
 # The 16-bit multiply-add saturates a pair of products, which 255 * 128 stays below. Sums of pairs
@@ -51,11 +72,10 @@ class Int8Dot(NamedTuple):
 _SHORT_ROWS, _SHORT_CENTERS = Limits(127, 1024, 218), Limits(127, 128, 150)
 
 INT8_DOTS = (
-    Int8Dot("AVX-512 VNNI", ("avx512vnni",), "llvm.x86.avx512.vpdpbusd.512", 16),
-    Int8Dot("AVX-VNNI", ("avxvnni",), "llvm.x86.avx512.vpdpbusd.256", 8),
-    Int8Dot("AVX2", ("avx2",), "llvm.x86.avx2.pmadd.ub.sw", 8, 16, _SHORT_ROWS, _SHORT_CENTERS),
+    Int8Dot("AVX-512 VNNI", "+avx512vnni", "llvm.x86.avx512.vpdpbusd.512", 16),
+    Int8Dot("AVX-VNNI", "+avxvnni", "llvm.x86.avx512.vpdpbusd.256", 8),
+    Int8Dot("AVX2", "+avx2", "llvm.x86.avx2.pmadd.ub.sw", 8, 16, _SHORT_ROWS, _SHORT_CENTERS),
+    Int8Dot("Arm dot product", "+dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8", 4, offset=0),
 )
 #: The best that this CPU has, or None: then only the float tile is used.
-INT8_DOT = next(
-    (dot for dot in INT8_DOTS if all(f"+{need}" in FEATURES.split(",") for need in dot.needs)), None
-)
+INT8_DOT = next((dot for dot in INT8_DOTS if dot.needs in _HAS), None)

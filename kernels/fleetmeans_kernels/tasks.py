@@ -21,6 +21,12 @@ def claim(queue: Array) -> tuple[int, int]:
     return first, last if last < end else end
 
 
+@kernel
+def next_items(queue: Array) -> tuple[int, int]:
+    """Claim from Python."""
+    return claim(queue)
+
+
 @inlined
 def stopped(queue: Array) -> bool:
     """Tell a long task whether its result is still wanted."""

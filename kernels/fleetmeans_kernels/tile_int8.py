@@ -58,9 +58,7 @@ RUN_DEPTH = WORDS + 1
 
 _DOT = INT8_DOT or INT8_DOTS[0]  # without an instruction, nothing here is ever compiled
 _ROW_LIMITS, _CENTER_LIMITS = _DOT.rows, _DOT.centers
-#: The instructions take one operand unsigned, so the rows' codes are stored plus this.
-_OFFSET = 128
-_SHORT_SUMS = _DOT.sum_bits == 16
+_OFFSET, _SHORT_SUMS = _DOT.offset, _DOT.sum_bits == 16
 _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
 #: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers
 #: float32.

@@ -300,6 +300,8 @@ get = _reader(lambda dtype: types.int64 if isinstance(dtype, types.Integer) else
 load = _reader(Vector)
 #: The same for half as many.
 load_half = _reader(lambda dtype: Vector(dtype, LANES // 2))
+#: The same for `QUAD` elements.
+load_record = _reader(lambda dtype: Vector(dtype, QUAD))
 #: The same for a cache line's worth.
 load_line = _reader(lambda dtype: Vector(dtype, 512 // dtype.bitwidth))
 #: Read one, two, `QUAD` or `LANES` elements of any numeric type as float64.

@@ -14,11 +14,10 @@ from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array
 
 _READ_IN_PLACE = [np.float64, np.float32, np.float16, np.bool_, *map(np.dtype, "bBhHiIqQ")]
-#: For scikit-learn's checks. Finiteness is left to `Dataset`, which checks it in parallel.
+#: For scikit-learn's checks. Finiteness and the order are left to `Dataset`, which has threads.
 ARRAY_CHECKS: dict[str, Any] = {
     "accept_sparse": "csr",
     "dtype": _READ_IN_PLACE,
-    "order": "C",
     "ensure_all_finite": False,
 }
 #: Up to this many values, a float64 copy of integers costs less than compiling for their type.

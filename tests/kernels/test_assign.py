@@ -6,33 +6,38 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fleetmeans.engine import assignment, scan_dense
+from fleetmeans.engine import assignment, scan_dense, scan_leaves
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.shard import Shard
+from fleetmeans_kernels import cpu
 from tests import naive
 from tests.kernels.test_screens import HARD
 from tests.samples import blobs, dataset, noise, text
 
 EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
-sizes = st.sampled_from(EDGES)
+sizes, ALGORITHMS = st.sampled_from(EDGES), ["auto", "lloyd", "elkan"]
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _screen_small_problems():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(assignment, "DIRECT_WORK", 0)
+        for name in "DIRECT_WORK", "PANEL_ROW", "PANEL_VALUE", "PANEL_PASS", "BOUNDED_ROWS":
+            patch.setattr(assignment, name, 0)
+        patch.setattr(scan_leaves, "CENTER_ROWS", 0)
+        patch.setattr(scan_leaves, "LEAST_CENTERS", 0)
+        patch.setattr(scan_leaves, "LEAST_TREE", 100)
         patch.setattr(scan_dense, "CLEAR_ROWS", 0)
         patch.setattr(scan_dense, "HISTORY_ROWS", 0)
         yield
 
 
-@given(sizes, sizes, sizes, st.booleans(), st.sampled_from(["lloyd", "elkan"]), st.integers(0, 99))
+@given(sizes, sizes, sizes, st.booleans(), st.sampled_from(ALGORITHMS), st.integers(0, 99))
 def test_exact_ties_go_to_the_lowest_index(n, d, k, is_sparse, algorithm, seed):
     rng = np.random.default_rng(seed)
     X, start = (rng.integers(-1, 2, (m, d)) * (rng.random((m, d)) < 3 / d) * 1.0 for m in (n, k))
     data = dataset(sparse.csr_array(X) if is_sparse else X)
-    assigner, centers = Assigner(data, algorithm, passes=3), place(data, start)
+    assigner, centers = Assigner(data, algorithm, passes=9), place(data, start)
     for _ in range(3):  # the last pass runs on bounds
         assert np.array_equal(assigner.assign(centers), naive.costs(X, start).argmin(axis=1))
 
@@ -102,7 +107,9 @@ def test_documents_that_share_no_term_are_not_rechecked_against_all():
 
 
 @pytest.mark.parametrize("kind", HARD)
-@pytest.mark.parametrize(("d", "k"), [(7, 50), (100, 61)], ids=["narrow", "int8"])
+@pytest.mark.parametrize(
+    ("d", "k"), [(3, 40), (7, 50), (100, 61)], ids=["leaves", "narrow", "int8"]
+)
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_hard_data_never_hides_the_nearest(kind, d, k, metric):
     X = HARD[kind](noise(400, d))
@@ -123,3 +130,32 @@ def test_centers_that_swing_back_and_forth_do_not_wear_the_bounds_down():
         centers.record_move(np.full(64, 40.0))
         centers.hold(centers.values + (-1) ** swing)
     assert assigner.effort.screened == screened
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-21, 1, 1e19, 1e30])
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_float32_sums_that_overflow_or_vanish_go_to_the_reference(k, scale):
+    X = noise(500, 40, dtype=np.float32) * np.float32(scale)
+    X[250:] = (X[0] + X[1]) / 2 + X[250:] * np.float32(1e-7)
+    data = dataset(X)
+    naive.assert_nearest(X, X[:k], Assigner(data).assign(place(data, X[:k])))
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_leaves_meet_few_of_the_centers(d):
+    X = noise(50_000, d)
+    assigner = Assigner(data := dataset(X), "auto", passes=99)
+    naive.assert_nearest(X, X[:100], assigner.assign(place(data, X[:100])))
+    assert assigner.effort.screened < 0.2 * len(X) * 100
+
+
+def test_rows_in_doubt_get_fine_codes_as_far_as_there_is_room():
+    X = noise(6000, 64)
+    shard = Shard(dataset(X, max_memory=1_100_000), X[:40], "elkan", 9)
+    for _ in range(5):
+        shard.assign()
+        naive.assert_nearest(X, shard.centers.values, shard._assigner.labels)
+        shard.update_centers()
+    codes, facts, _ = shard._assigner._scan._fine
+    assert np.count_nonzero(facts[:, 0]) == len(codes) < len(X)
+    assert (len(codes) > 0) == bool(cpu.INT8_DOT)

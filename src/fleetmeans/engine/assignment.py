@@ -9,6 +9,7 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans.engine.pairs import PairCenters, PairScan
 from fleetmeans.engine.scan_dense import CLEAR_FEATURES, DenseScan
+from fleetmeans.engine.scan_leaves import LeafScan, leaves_pay
 from fleetmeans.engine.scan_sparse import SparseScan
 from fleetmeans.engine.scans import DirectScan, Effort, NarrowScan, Scan
 from fleetmeans.engine.screens import INT8_FEATURES
@@ -18,16 +19,26 @@ from fleetmeans_kernels.compiler import Array
 #: Lanes run across rows up to NARROW_FEATURES, if k * (d + 6) is within NARROW_WORK. Where nothing
 #: is pruned anyway, they do so for any k below the int8 screen's features.
 NARROW_FEATURES, NARROW_WORK = 64, 2600
-#: Bounds take over from that once less than this share of the rows move.
-SETTLING = 0.0
-#: The reference alone is fastest up to this many centers, or this n * k * (d + 16).
+#: Rows are best read as they are for up to this many centers, or this n * k * (d + 16).
 DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
+#: In values read as float32, a pass over panels costs as much as this many centers, and besides that
+#: this much for each row, for each value of the centers, and for the pass. Other types count double.
+PANEL_CENTERS, PANEL_ROW, PANEL_VALUE, PANEL_PASS = 5, 900, 80, 500_000
+#: Ordering the centers for bounds pays from this many dense rows.
+BOUNDED_ROWS = 1024
 
 
 def is_direct(data: Dataset, k: int) -> bool:
-    """Tell whether a screen for k centers would cost more than it saves."""
+    """Tell whether any screen for k centers would cost more than it saves."""
     tiny = data.n * k * (data.width + 16) <= DIRECT_WORK
     return tiny or (k <= DIRECT_CENTERS and data.d >= INT8_FEATURES)
+
+
+def _panels_pay(data: Dataset, centers: Centers) -> bool:
+    single = data.matrix.dtype == centers.form.values.dtype == np.float32 and not data.cosine
+    n, values = data.n, centers.k * data.d
+    panels = n * (PANEL_CENTERS * data.d + PANEL_ROW) + PANEL_VALUE * values + PANEL_PASS
+    return data.d < INT8_FEATURES or panels < n * values * (1 if single else 2)
 
 
 class Assigner:
@@ -43,36 +54,30 @@ class Assigner:
         self.labels = aligned_zeros(data.n, np.int32)
         self._algorithm, self._passes = algorithm, passes
         self._scan: Scan | None = None
-        self._settling = False
 
     def _choose(self, centers: Centers) -> Scan:
         data, k, keep = self.data, centers.k, self._passes > 1
         prune = self._algorithm == "elkan" or (self._algorithm == "auto" and self._passes > 2)
         # With many features, the first update moves the centers so far that no bound survives it,
         # and the means show which centers are neighbors better than the starting rows do.
-        wait = (data.sparse or data.d > CLEAR_FEATURES) and not self._settling
-        unbounded = int(wait) if prune else math.inf
+        unbounded = int(data.sparse or data.d > CLEAR_FEATURES) if prune else math.inf
         if isinstance(centers, PairCenters):
             return PairScan(data)
         if data.sparse:
             return SparseScan(data, centers, keep, unbounded)
-        if self._algorithm != "elkan" and not self._settling:
-            if is_direct(data, k):
-                return DirectScan(data, centers, prune)
+        if self._algorithm == "elkan":
+            return DenseScan(data, centers, keep, unbounded)
+        if is_direct(data, k):
+            return DirectScan(data, centers, prune)
+        if not data.needs_precision:
+            if prune and leaves_pay(data, k, self._passes):
+                return LeafScan(data, centers)
             cheap = data.d <= NARROW_FEATURES and k * (data.d + 6) <= NARROW_WORK
-            narrow = cheap or (not prune and data.d < INT8_FEATURES)
-            if narrow and k <= assign_narrow.MAX_CENTERS and not data.needs_precision:
+            if k <= assign_narrow.MAX_CENTERS and (cheap or (not prune and data.d < INT8_FEATURES)):
                 return NarrowScan(data, centers, keep)
-        return DenseScan(data, centers, keep, unbounded)
-
-    def note_moves(self, moved: int) -> None:
-        """Learn how many labels the last pass changed: when few do, bounds begin to pay."""
-        if (
-            isinstance(self._scan, NarrowScan)
-            and self._algorithm == "auto"
-            and 0 < moved < SETTLING * self.data.n
-        ):
-            self._settling, self._scan = True, None
+        if not _panels_pay(data, centers):
+            return DirectScan(data, centers, prune)
+        return DenseScan(data, centers, keep, unbounded if data.n >= BOUNDED_ROWS else math.inf)
 
     def assign_and_estimate(self, centers: Centers) -> tuple[Array, Array | None]:
         """Return `labels`, and the squared distances within 1 in 10,000 if the screen tells them."""

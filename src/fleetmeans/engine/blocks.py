@@ -94,7 +94,6 @@ class Block:
         centers, labels = self._label(matrix)
         self._means = self._means or PlainMeans(self.data, centers.k)
         means, scatters = self._means.of(labels)
-        self._assigner.note_moves(self._means.moved)
         weights, counts = self._means.sums.ledger[:, [WEIGHT, COUNT]].T
         weights = np.where(counts > 0, weights, 0)
         inertia = scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix)

@@ -10,7 +10,7 @@ from scipy import sparse
 from fleetmeans.engine.matrices import Matrix, scale_rows
 from fleetmeans.engine.memory import LEAST_BUDGET, UNCHECKED, available_bytes, read_only
 from fleetmeans.engine.threads import Team
-from fleetmeans_kernels import distance, survey, table
+from fleetmeans_kernels import distance, survey, table, tasks
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.vector import HALF
@@ -94,6 +94,20 @@ def _without_duplicates(matrix: Matrix, team: Team) -> Matrix:
     return matrix
 
 
+def _in_row_order(matrix: Array, team: Team) -> Array:
+    """Return a dense matrix, or if it is not C-ordered a copy that is. A DataFrame's is not."""
+    if matrix.flags.c_contiguous:
+        return matrix
+    out = np.empty(matrix.shape, matrix.dtype)
+
+    def copy_rows(queue: Array) -> None:  # NumPy copies without the GIL
+        while (rows := slice(*tasks.next_items(queue))).start < rows.stop:
+            out[rows] = matrix[rows]
+
+    team.run(copy_rows, len(out), work=2 * out.size)
+    return out
+
+
 class Dataset:
     """Some or all rows of a matrix, with their weights and the threads that work on them."""
 
@@ -106,7 +120,9 @@ class Dataset:
         max_memory: int | None = None,
     ) -> None:
         self.sparse: bool = sparse.issparse(matrix)
-        self.matrix = _without_duplicates(matrix, team) if self.sparse else matrix
+        self.matrix = (
+            _without_duplicates(matrix, team) if self.sparse else _in_row_order(matrix, team)
+        )
         self.rows, self.team = kernel_rows(self.matrix), team
         self.n: int = matrix.shape[0]
         self.d: int = matrix.shape[1]
@@ -217,7 +233,9 @@ class Dataset:
     @functools.cached_property
     def origin(self) -> Array:
         """A point amid dense rows: the mean of a sample, without its largest tenth."""
-        sample = self.take(np.arange(0, self.n, 1 + self.n // ORIGIN_SAMPLE))
+        sample = self.take(
+            np.arange(0, self.n, max(1 + self.n // ORIGIN_SAMPLE, min(8, self.n // 10)))
+        )
         usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
         return sample[usual].sum(axis=0, dtype=np.float64) / len(usual)
 

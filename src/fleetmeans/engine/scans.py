@@ -44,6 +44,10 @@ class Scan(ABC):
     @abstractmethod
     def _new_scratch(self, thread: int) -> tuple[Any, ...]: ...
 
+    def items(self, data: Dataset) -> int:
+        """Return the length of the kernel's queue."""
+        return -(-data.n // self.item_rows)
+
     def scratch(self, thread: int) -> tuple[Any, ...]:
         """Return a thread's own arguments."""
         if thread not in self._scratch:
@@ -53,7 +57,7 @@ class Scan(ABC):
     def run(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
         """Bring the labels up to date, or return False if the screen cannot separate the centers."""
         args = data.rows, centers.form, labels, *self.prepare(data, centers)
-        items, separated = -(-data.n // self.item_rows), True
+        items, separated = self.items(data), True
         results = data.team.run(self.kernel, items, *args, work=self._work, scratch=self.scratch)
         for screened, rechecked, gave_up in results:
             effort.screened += screened

@@ -87,7 +87,6 @@ class Shard:
         """Label the rows by the centers and sum them. Return how many labels changed."""
         labels = self._assigner.assign(self.centers)
         moved = self._sums.follow(labels)
-        self._assigner.note_moves(moved)
         if loan := self._loan:
             now = labels[loan.rows]
             moved += int(np.sum(now != loan.labels) - np.sum(now != loan.clusters))

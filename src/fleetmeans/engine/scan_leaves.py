@@ -1,0 +1,87 @@
+"""The scan of rows with up to three features, in a spatial order."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.centers import Centers
+from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.memory import aligned_zeros, round_up
+from fleetmeans.engine.scans import Scan
+from fleetmeans.engine.screens import BOUNDS_SHARE
+from fleetmeans_kernels import assign_leaves, leaves
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.leaves import FEATURES, LEAF_ROWS
+from fleetmeans_kernels.screen import TINY
+from fleetmeans_kernels.vector import QUAD
+
+#: A tree takes a thread's share of the rows, within these limits. Larger ones have smaller leaves.
+LEAST_TREE, MOST_TREE = 1 << 16, 1 << 19
+#: The most bytes for a row: its record twice, its label, and its share of a leaf.
+ROW_BYTES = 38
+#: Planting pays from this many rows for each center, this many centers and this many passes.
+CENTER_ROWS, LEAST_CENTERS, LEAST_PASSES = 256, 24, 8
+#: Where the centers that pad a vector are: beyond every true one, but with a finite square.
+_NOWHERE = 2.0**48
+
+
+def leaves_pay(data: Dataset, k: int, passes: int) -> bool:
+    """Tell whether to put the rows in a spatial order."""
+    worth = (
+        k >= LEAST_CENTERS and passes >= LEAST_PASSES and min(data.n, MOST_TREE) >= CENTER_ROWS * k
+    )
+    return (
+        worth and data.d <= FEATURES and data.n < min(2**31, BOUNDS_SHARE * data.budget / ROW_BYTES)
+    )
+
+
+class LeafScan(Scan):
+    """Each leaf of some k-d trees against the centers that come near it."""
+
+    kernel = staticmethod(assign_leaves.assign_leaves)
+
+    def __init__(self, data: Dataset, centers: Centers) -> None:
+        super().__init__(data.n * (3 + centers.k / 200))
+        share = -(-data.n // data.team.size)
+        tree = min(max(share, LEAST_TREE, CENTER_ROWS * centers.k), MOST_TREE, data.n)
+        most = 4 * data.n // LEAF_ROWS + 1 + data.n // tree
+        self._leaves = leaves.Leaves(
+            columns=aligned_zeros((QUAD, data.n), np.float32),
+            ranges=np.empty((most, 2), np.int64),
+            balls=np.empty((most, QUAD), np.float32),
+            count=np.zeros(1, np.int64),
+        )
+        data.team.run(
+            leaves.plant,
+            data.n,
+            *(data.rows, data.origin, centers.scale, self._leaves),
+            work=25 * data.n,
+            scratch=lambda _: (
+                np.empty((tree, QUAD), np.float32),
+                np.empty(leaves.MAX_DEPTH, np.int64),
+            ),
+            step=tree,
+            most=-(-data.n // tree),
+        )
+        self._k, noise = centers.k, np.float32(4 * (TINY + data.noise * centers.scale))
+        known = aligned_zeros(data.n, np.int32)
+        known[:] = -1
+        self._search = functools.partial(
+            assign_leaves.Search, data.origin, centers.scale, noise, known
+        )
+
+    def items(self, data: Dataset) -> int:
+        return int(self._leaves.count[0])
+
+    def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
+        return (self._leaves,)
+
+    def _new_scratch(self, thread: int) -> tuple[Any, ...]:
+        slots = round_up(self._k, LANES)
+        points, squares = (
+            aligned_zeros((FEATURES, slots), np.float32),
+            aligned_zeros(slots, np.float32),
+        )
+        points[0, self._k :] = _NOWHERE
+        return (self._search(points, squares, np.empty(slots, np.int32)),)
