@@ -16,7 +16,7 @@ from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.screen import FAR, ROUNDING, UP, Panels
-from fleetmeans_kernels.screen_dense import DenseScreen, center_vector
+from fleetmeans_kernels.screen_dense import DenseScreen, center_vector, centered_length
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     at_most,
@@ -135,14 +135,12 @@ def remember_lower(bounds: Bounds, i: int, group: int, lower: np.float32) -> Non
 
 @inlined
 def _gap(centered: Array, earlier: Array, at: int) -> float:
-    """Return at least the distance between the vectors that were rounded to these two."""
-    gaps = sizes = splat(np.float32(0))
+    """Return at least the distance between two vectors."""
+    even = odd = splat(np.float32(0))
     for f in range(0, centered.size, LANES):
-        values = load(centered, f)
-        gap = values - load(earlier, at + f)
-        gaps, sizes = multiply_add(gap, gap, gaps), multiply_add(values, values, sizes)
-    rounding = 1 + (centered.size + 16) * ROUNDING
-    return (root(total(gaps)) + 4 * ROUNDING * root(total(sizes))) * rounding
+        gap = load(centered, f) - load(earlier, at + f)
+        even, odd = odd, multiply_add(gap, gap, even)
+    return root(total(even + odd)) * (1 + (centered.size + 16) * ROUNDING)
 
 
 @kernel
@@ -167,11 +165,13 @@ def measure_moves(
             for slot in range(group * size, minimum((group + 1) * size, k)):
                 j = get(panels.center, slot)
                 center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
+                rounding = 4 * ROUNDING * centered_length(screen) + 2 * get(panels.noise, 0)
+                store(bounds.moved, j * STAMPS + bounds.now, 0)
                 for stamp in range(in_use):
                     moved = (get(travel, j) - get(history.travel, stamp * k + j)) * panels.scale
                     if moved > 0 and history.centered.size:
                         gap = _gap(screen.centered, history.centered, (stamp * k + j) * width)
-                        moved = minimum(gap + 2 * get(panels.noise, 0), moved)
+                        moved = minimum(gap + rounding, moved)
                     store(bounds.moved, j * STAMPS + stamp, moved * UP)
                 drift = maximum(load(bounds.moved, j * STAMPS), drift)
                 at = bounds.now * k + j

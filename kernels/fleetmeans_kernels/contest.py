@@ -14,7 +14,7 @@ from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, unit
 from fleetmeans_kernels.screen import FAR, ROUNDING, Panels
-from fleetmeans_kernels.screen_dense import DenseScreen, center_vector
+from fleetmeans_kernels.screen_dense import DenseScreen, center_vector, centered_length
 from fleetmeans_kernels.screen_fine import (
     FineScreen,
     fine_estimate,
@@ -157,7 +157,7 @@ def _pack_newcomers(
         place = -1 if has_codes(fine, k + i) else take_place(fine)
         if place >= 0:
             center_vector(screen, rows.values, source(rows, i), unit(rows, i), scale)
-            pack_fine(fine, screen.centered, k + i, place)
+            pack_fine(fine, screen.centered, centered_length(screen), k + i, place)
 
 
 @inlined

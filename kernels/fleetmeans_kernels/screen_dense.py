@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
@@ -17,8 +19,11 @@ from fleetmeans_kernels.vector import (
     maximum,
     multiply_add,
     prefetch,
+    root,
     rough_root,
+    splat,
     store,
+    total,
 )
 
 #: The columns of `DenseScreen.facts`. An error of zero marks a row that is not packed yet.
@@ -91,6 +96,15 @@ def center_vector(
         store(screen.centered, f, one * scale)
 
 
+@inlined
+def centered_length(screen: DenseScreen) -> np.float32:
+    """Return the length of `centered`."""
+    squares = splat(np.float32(0))
+    for f in range(0, screen.origin.size, LANES):
+        squares = multiply_add(load(screen.centered, f), load(screen.centered, f), squares)
+    return root(total(squares))
+
+
 @kernel
 def pack_centers(
     queue: Array,
@@ -111,7 +125,7 @@ def pack_centers(
                 center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
                 pack_center(screen, panels, slot)
                 if fine.codes.size:
-                    pack_fine(fine, screen.centered, j, j)
+                    pack_fine(fine, screen.centered, centered_length(screen), j, j)
 
 
 @inlined

@@ -18,7 +18,6 @@ from fleetmeans_kernels.vector import (
     load,
     load_line,
     maximum,
-    multiply_add,
     nearest_integer,
     pair_products,
     prefetch,
@@ -57,12 +56,9 @@ def _dot(fine: FineScreen, first: int, second: int, coming: int, coming_center: 
 
 
 @inlined
-def pack_fine(fine: FineScreen, centered: Array, item: int, place: int) -> None:
-    """Pack a vector into a place, as center j or as row i, which is item k + i."""
-    squares = splat(np.float32(0))
-    for f in range(0, centered.size, LANES):
-        squares = multiply_add(load(centered, f), load(centered, f), squares)
-    step = np.float32(maximum(root(total(squares)) / LENGTH, TINY))
+def pack_fine(fine: FineScreen, centered: Array, length: float, item: int, place: int) -> None:
+    """Pack a vector of some length into a place, as center j or as row i, which is item k + i."""
+    step = np.float32(maximum(length / LENGTH, TINY))
     for f in range(0, centered.size, LANES):
         codes = nearest_integer(load(centered, f) * (np.float32(1) / step))
         store(fine.codes, place * centered.size + f, convert(codes, np.int16))

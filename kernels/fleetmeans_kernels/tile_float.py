@@ -12,6 +12,7 @@ from fleetmeans_kernels.screen_dense import (
     FACTS,
     LIST_AHEAD,
     FloatScreen,
+    centered_length,
     estimates,
     pack_center,
     pack_row,
@@ -19,7 +20,7 @@ from fleetmeans_kernels.screen_dense import (
     tile,
     tile_rows,
 )
-from fleetmeans_kernels.vector import get, load, multiply_add, root, splat, store, total
+from fleetmeans_kernels.vector import get, load, multiply_add, splat, store
 
 
 def relative_error(d: int) -> float:
@@ -30,10 +31,7 @@ def relative_error(d: int) -> float:
 @inlined
 def _rounding_error(screen: FloatScreen) -> float:
     """Return how far `centered` may be from the true vector: one rounding a value, doubled."""
-    squares = splat(np.float32(0))
-    for f in range(0, screen.origin.size, LANES):
-        squares = multiply_add(load(screen.centered, f), load(screen.centered, f), squares)
-    return 2 * ROUNDING * root(total(squares)) + TINY
+    return 2 * ROUNDING * centered_length(screen) + TINY
 
 
 @implements(pack_row, FloatScreen)

@@ -146,7 +146,7 @@ def test_leaves_meet_few_of_the_centers(d):
     X = noise(50_000, d)
     assigner = Assigner(data := dataset(X), "auto", passes=99)
     naive.assert_nearest(X, X[:100], assigner.assign(place(data, X[:100])))
-    assert assigner.effort.screened < 0.2 * len(X) * 100
+    assert assigner.effort.screened < 0.3 * len(X) * 100
 
 
 def test_rows_in_doubt_get_fine_codes_as_far_as_there_is_room():

@@ -30,18 +30,18 @@ def test_sparse_remainder_survives_a_huge_offset():
         (Fraction(x) - Fraction(c)) ** 2 for x, c in zip(X.toarray()[0], start[0], strict=True)
     )
     data = dataset(X)
-    assert own_distances(data, place(data, start), np.zeros(1, np.int32))[0] == pytest.approx(
+    assert own_distances(data, place(data, start).form, np.zeros(1, np.int32))[0] == pytest.approx(
         exact, rel=1e-12
     )
 
 
 def test_a_sparse_row_is_at_zero_from_itself():
     data = dataset(X := text(100))
-    assert not own_distances(data, place(data, X), np.arange(100, dtype=np.int32)).any()
+    assert not own_distances(data, place(data, X).form, np.arange(100, dtype=np.int32)).any()
 
 
 def test_every_float16_is_read_exactly():
     values = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     X = np.resize(values[np.isfinite(values)], (4000, 17))  # a vector and a scalar tail
     data, start = dataset(X), X.astype(np.float64)
-    assert not own_distances(data, place(data, start), np.arange(4000, dtype=np.int32)).any()
+    assert not own_distances(data, place(data, start).form, np.arange(4000, dtype=np.int32)).any()

@@ -15,6 +15,7 @@ from fleetmeans_kernels.rows import unit
 from fleetmeans_kernels.screen_dense import (
     ERROR,
     center_vector,
+    centered_length,
     lower_bounds,
     pack_row_at,
     run_tiles,
@@ -46,7 +47,7 @@ def bound_dense(rows, panels, screen, contest, lower, upper):
 def bound_finely(rows, panels, screen, fine, lower, upper):
     for r in range(ROWS):
         center_vector(screen, rows.values, r, unit(rows, r), panels.scale)
-        pack_fine(fine, screen.centered, K + r, K + r)
+        pack_fine(fine, screen.centered, centered_length(screen), K + r, K + r)
         for j in range(K):
             square, margin = fine_estimate(fine, K + r, j, 0, 0)
             margin += panels.noise[0] + square**0.5 * 2.0**-22

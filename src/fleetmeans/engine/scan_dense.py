@@ -7,6 +7,7 @@ import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.ordering import neighbor_order
 from fleetmeans.engine.scans import Effort, Scan
@@ -32,6 +33,8 @@ HISTORY_ROWS, HISTORY_SHARE = 4096, 0.15
 #: The center-to-center test runs up to this many features: beyond that, centers are rarely twice as
 #: far apart as rows are from them. It needs this many rows for each pair of centers.
 CLEAR_FEATURES, CLEAR_ROWS = 16, 0.25
+#: While rows scan more than this many panels, their upper bounds are measured anew before a pass.
+TIGHTEN_PANELS = 20
 #: int8 is given up above this share of rechecks: each costs about what it saves on half a panel.
 INT8_RECHECKS = 2 / LANES
 
@@ -80,6 +83,7 @@ class DenseScan(Scan):
         self._packed_at, self._fine = np.full(k, np.nan), new_fine_screen(data, k, 0)
         self._history: History | None = None
         self._spacing: _Spacing | None = None
+        self._open = 0.0  # panels for each row in the last pass
 
     def _new_scratch(self, thread: int) -> tuple[Any, ...]:
         rows, pairs, count = self._rows, self._pairs, self._count
@@ -130,11 +134,26 @@ class DenseScan(Scan):
 
         data.team.run(kernel, items, *args, work=work, scratch=screen, most=self._threads)
 
+    def run(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
+        if self._history is not None and self._open > TIGHTEN_PANELS and self._next_stamp():
+            uppers = np.sqrt(own_distances(data, centers.form, labels)) * centers.scale
+            self.bounds.upper[:], self.bounds.stamp[:] = (
+                uppers + self.panels.noise,
+                self._next_stamp(),
+            )
+        before = effort.screened
+        separated = super().run(data, centers, labels, effort)
+        self._open = (effort.screened - before) / (data.n * LANES)
+        return separated
+
+    def _next_stamp(self) -> int:
+        assert self._history is not None
+        return (self.bounds.now + 1) % len(self._history.travel)
+
     def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
         assert isinstance(centers, ArrayCenters)
         if self._history is not None:
-            now = (self.bounds.now + 1) % len(self._history.travel)
-            self.bounds = self.bounds._replace(known=True, now=now)
+            self.bounds = self.bounds._replace(known=True, now=self._next_stamp())
             if self._spacing:
                 self.bounds.clear[:] = self._spacing.half_gaps(centers)
         elif self._unbounded <= 0:
