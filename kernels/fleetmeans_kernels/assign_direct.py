@@ -39,7 +39,7 @@ from fleetmeans_kernels.vector import (
 MARGIN = 2.0**-24
 #: What the root of a float32 sum of squares may lose to underflow, and a sum that is still finite.
 UNDERFLOW, OVERFLOW = 1e-15, np.float32(1e38)
-BATCH_ROWS = 128
+BATCH_ROWS = 256
 
 
 class Batch(NamedTuple):
@@ -77,7 +77,8 @@ def _measure_roughly(rows: DenseRows, centers: DenseCenters, batch: Batch, count
     for at in range(count):
         row = source(rows, get(batch.row, at)) * d
         coming = source(rows, get(batch.row, minimum(at + AHEAD, count - 1))) * d
-        prefetch(x, coming + d - 1)
+        distant = source(rows, get(batch.row, minimum(at + 4 * AHEAD, count - 1))) * d
+        prefetch(x, distant + d - 1)  # which has its page looked up in good time
         for j in range(0, k, 2):
             other, rest, other_rest = minimum(j + 1, k - 1), np.float32(0), np.float32(0)
             lanes = other_lanes = splat(np.float32(0))

@@ -4,13 +4,21 @@ A queue is the int64 array [next, end, step]. Every parallel kernel takes one fi
 when it is empty; lowering `end` therefore stops all of them within one step.
 """
 
+import sys
+
+from numba import types
+
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.vector import fetch_add, peek
 
 #: A queue that threads share has two more counters, which let them meet without sleeping.
 NEXT, END, STEP, ROUND, FINISHED = range(5)
 #: Looks at a counter before a thread goes to sleep: about a third of a millisecond.
-SPINS = 1_000_000
+SPINS = 1000
+#: Between looks, it lets any other thread have its core: that may be the one that it waits for.
+_give_way = types.ExternalFunction(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
+)
 
 
 @inlined
@@ -44,3 +52,4 @@ def linger(queue: Array, finished: int, counter: int, least: int) -> None:
     for _ in range(SPINS):
         if peek(queue, counter) >= least and peek(queue, NEXT) > 0:
             return
+        _give_way()

@@ -29,6 +29,8 @@ def _screen_small_problems():
         patch.setattr(scan_leaves, "LEAST_TREE", 100)
         patch.setattr(scan_dense, "CLEAR_ROWS", 0)
         patch.setattr(scan_dense, "HISTORY_ROWS", 0)
+        patch.setattr(scan_dense, "HISTORY_CENTERS", 20)
+        patch.setattr(scan_dense, "TIGHTEN_PANELS", 3)
         yield
 
 

@@ -20,7 +20,8 @@ SMALLEST, LARGEST = 1e-130, 1e130
 #: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
 SCALED_BITS = 20
 ORIGIN_SAMPLE = 256
-GATHERED_BYTES = 1 << 24
+#: The most bytes of selected rows that are worth gathering, and the bytes that are copied at a time.
+GATHERED_BYTES, COPIED_BYTES = 1 << 24, 1 << 18
 
 ALL_ROWS, ALL_ONES = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
 
@@ -94,17 +95,18 @@ def _without_duplicates(matrix: Matrix, team: Team) -> Matrix:
     return matrix
 
 
-def _in_row_order(matrix: Array, team: Team) -> Array:
-    """Return a dense matrix, or if it is not C-ordered a copy that is. A DataFrame's is not."""
-    if matrix.flags.c_contiguous:
-        return matrix
-    out = np.empty(matrix.shape, matrix.dtype)
+def _copy_rows(matrix: Array, picks: Array | None, team: Team) -> Array:
+    """Return a C-ordered copy of some or all rows of a dense matrix."""
+    out = np.empty((len(matrix if picks is None else picks), matrix.shape[1]), matrix.dtype)
 
-    def copy_rows(queue: Array) -> None:  # NumPy copies without the GIL
+    def copy_some(queue: Array) -> None:  # NumPy copies without the GIL
         while (rows := slice(*tasks.next_items(queue))).start < rows.stop:
-            out[rows] = matrix[rows]
+            if picks is None:
+                out[rows] = matrix[rows]
+            else:
+                matrix.take(picks[rows], 0, out[rows], "clip")  # "raise" would copy twice
 
-    team.run(copy_rows, len(out), work=2 * out.size)
+    team.run(copy_some, len(out), work=out.nbytes / 8, step=1 + COPIED_BYTES // out[0].nbytes)
     return out
 
 
@@ -120,9 +122,11 @@ class Dataset:
         max_memory: int | None = None,
     ) -> None:
         self.sparse: bool = sparse.issparse(matrix)
-        self.matrix = (
-            _without_duplicates(matrix, team) if self.sparse else _in_row_order(matrix, team)
-        )
+        if self.sparse:
+            matrix = _without_duplicates(matrix, team)
+        elif not matrix.flags.c_contiguous:  # as from a DataFrame
+            matrix = _copy_rows(matrix, None, team)
+        self.matrix = matrix
         self.rows, self.team = kernel_rows(self.matrix), team
         self.n: int = matrix.shape[0]
         self.d: int = matrix.shape[1]
@@ -202,7 +206,7 @@ class Dataset:
         ):
             return self
         other = copy.copy(self)
-        other.matrix = self.matrix.take(self.rows.subset, axis=0)
+        other.matrix = _copy_rows(self.matrix, self.rows.subset, self.team)
         other.rows = kernel_rows(other.matrix)._replace(weights=self.rows.weights)
         return other
 

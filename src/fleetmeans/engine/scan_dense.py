@@ -28,8 +28,8 @@ from fleetmeans_kernels.cpu import LANES, RUN
 
 #: A batch takes in words up to this many rows, and up to this many pairs or so many for each panel.
 BATCH_ROWS, BATCH_PAIRS, PANEL_PAIRS = 512, 3072, 32
-#: The centers' past is kept from this many rows on, in up to this share of the budget.
-HISTORY_ROWS, HISTORY_SHARE = 4096, 0.15
+#: The centers' past is kept from this many rows and centers on, in up to this share of the budget.
+HISTORY_ROWS, HISTORY_CENTERS, HISTORY_SHARE = 4096, 96, 0.15
 #: The center-to-center test runs up to this many features: beyond that, centers are rarely twice as
 #: far apart as rows are from them. It needs this many rows for each pair of centers.
 CLEAR_FEATURES, CLEAR_ROWS = 16, 0.25
@@ -83,7 +83,6 @@ class DenseScan(Scan):
         self._packed_at, self._fine = np.full(k, np.nan), new_fine_screen(data, k, 0)
         self._history: History | None = None
         self._spacing: _Spacing | None = None
-        self._open = 0.0  # panels for each row in the last pass
 
     def _new_scratch(self, thread: int) -> tuple[Any, ...]:
         rows, pairs, count = self._rows, self._pairs, self._count
@@ -116,8 +115,8 @@ class DenseScan(Scan):
         k, width = centers.k, round_up(data.d, RUN)
         order = neighbor_order(centers.values, centers.scale)
         self.panels.center[:k], self._packed_at = order, np.full(k, np.nan)
-        fit = int(HISTORY_SHARE * data.budget) // (4 * k * width) if data.n >= HISTORY_ROWS else 0
-        stamps = min(fit, STAMPS) if fit > 2 else 0
+        fit = min(int(HISTORY_SHARE * data.budget) // (4 * k * width), STAMPS)
+        stamps = fit if fit > 2 and data.n >= HISTORY_ROWS and k >= HISTORY_CENTERS else 0
         self._history = History(
             np.empty((stamps or STAMPS, k)), np.empty((stamps, k, width), np.float32)
         )
@@ -135,16 +134,17 @@ class DenseScan(Scan):
         data.team.run(kernel, items, *args, work=work, scratch=screen, most=self._threads)
 
     def run(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
-        if self._history is not None and self._open > TIGHTEN_PANELS and self._next_stamp():
+        if (
+            self._history is not None
+            and self._share * self._count > TIGHTEN_PANELS
+            and self._next_stamp()
+        ):
             uppers = np.sqrt(own_distances(data, centers.form, labels)) * centers.scale
             self.bounds.upper[:], self.bounds.stamp[:] = (
                 uppers + self.panels.noise,
                 self._next_stamp(),
             )
-        before = effort.screened
-        separated = super().run(data, centers, labels, effort)
-        self._open = (effort.screened - before) / (data.n * LANES)
-        return separated
+        return super().run(data, centers, labels, effort)
 
     def _next_stamp(self) -> int:
         assert self._history is not None

@@ -36,6 +36,8 @@ class Scan(ABC):
     def __init__(self, work: float) -> None:
         """Take the estimated nanoseconds of a pass in which nothing is pruned."""
         self._work, self._scratch = work, dict[int, tuple[Any, ...]]()
+        #: The share of all distances that the last pass screened.
+        self._share = 1.0
 
     @abstractmethod
     def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
@@ -57,13 +59,21 @@ class Scan(ABC):
     def run(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
         """Bring the labels up to date, or return False if the screen cannot separate the centers."""
         args = data.rows, centers.form, labels, *self.prepare(data, centers)
-        items, separated = self.items(data), True
-        results = data.team.run(self.kernel, items, *args, work=self._work, scratch=self.scratch)
-        for screened, rechecked, gave_up in results:
-            effort.screened += screened
-            effort.rechecked += rechecked
-            separated &= not gave_up
-        return separated
+        results = data.team.run(
+            self.kernel,
+            self.items(data),
+            *args,
+            work=self._work,
+            expected=self._work * (0.05 + 0.95 * self._share),
+            scratch=self.scratch,
+        )
+        screened, rechecked, gave_up = (
+            results[0] if len(results) == 1 else map(sum, zip(*results, strict=True))
+        )
+        effort.screened += screened
+        effort.rechecked += rechecked
+        self._share = min(screened / (data.n * centers.k), 1.0)
+        return not gave_up
 
 
 class DirectScan(Scan):

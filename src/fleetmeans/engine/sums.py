@@ -51,8 +51,10 @@ class Sums(ABC):
 
     def follow(self, labels: Array) -> int:
         """Move the rows to the clusters that `labels` names. Return how many moved."""
-        self._moves = self._move(labels)
-        return self._moves
+        moves = self._move(labels)
+        # After the first pass, which moves every row, far fewer do.
+        self._moves = min(moves, self.data.n // 4)
+        return moves
 
     def _rebuild(self, clusters: Array) -> None:
         labels, members = self.counted.copy(), np.flatnonzero(clusters[self.counted])

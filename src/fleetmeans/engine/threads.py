@@ -18,7 +18,7 @@ from fleetmeans_kernels.compiler import Array
 
 # Work is estimated in nanoseconds on one core, within a factor of a few.
 #: The least work for which one more thread is worth waking.
-THREAD_WORK = 30e3
+THREAD_WORK = 45e3
 #: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
 CLAIM_WORK = 5e6
 #: The most work that the calling thread takes part in: while in a kernel, it sees no signal.
@@ -77,21 +77,24 @@ class Team:
         items: int,
         *args: Any,
         work: float,
+        expected: float | None = None,
         scratch: Scratch = lambda _: (),
         step: int | None = None,
         most: int | None = None,
     ) -> list[Any]:
         """Call `kernel(queue, *args, *scratch(thread))` until the items are done.
 
-        Items are claimed `step` at a time, by at `most` that many threads. Returns the results of
-        the threads that took part.
+        The `work` is the most there can be, if less is `expected`. Items are claimed `step` at a
+        time, by at `most` that many threads. Returns the results of the threads that took part.
         """
-        if work < 2 * THREAD_WORK:
+        expected = expected or work
+        if expected < 2 * THREAD_WORK and work <= CALLER_WORK:
             return [kernel(np.array((0, items, step or items)), *args, *scratch(0))]
-        threads = max(1, min(self.threads_for(work), items, most or items))
+        threads = max(1, min(self.threads_for(expected), items, most or items))
         if step is None:
             claims = max(
-                work / CLAIM_WORK, 1 if threads == 1 else min(16 * threads, 2 * work / THREAD_WORK)
+                work / CLAIM_WORK,
+                1 if threads == 1 else min(16 * threads, 2 * expected / THREAD_WORK),
             )
             step = int(items / claims) + 1
         if threads == 1 and work <= CALLER_WORK:
