@@ -42,6 +42,7 @@ def shapes():
     changes = [{axis: value} for axis in AXES for value in AXES[axis]]
     for a, b in itertools.combinations(AXES, 2):
         changes += [{a: AXES[a][i], b: AXES[b][j]} for i in (0, -1) for j in (0, -1)]
+    changes += [{"n": n, "d": 128, "k": 6} for n in (1000, 20_000)]
     for change in changes:
         yield mixture, *(BASE | change).values()
     for make, d in itertools.product([uniform, repeats, dominant], [4, 128]):

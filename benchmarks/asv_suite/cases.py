@@ -50,9 +50,11 @@ CASES = {
         (mixture, 500_000, 128, 256),
         (mixture, 50_000, 12, 256),
         (mixture, 50_000, 768, 256),
+        (mixture, 50_000, 128, 4),
         (mixture, 50_000, 128, 16),
         (mixture, 50_000, 128, 1024),
         (mixture, 500_000, 3, 32),
+        (mixture, 500_000, 10, 8),
         (documents, 20_000, 30_000, 64),
         (documents, 100_000, 30_000, 64),
         (documents, 20_000, 300_000, 64),
@@ -61,8 +63,8 @@ CASES = {
 }
 DENSE, SPARSE = "mixture-n50000-d128-k256", "documents-n20000-d30000-k64"
 FLOAT, NARROW = "mixture-n50000-d12-k256", "mixture-n500000-d3-k32"
-#: One case for each assignment kernel.
-KERNEL_CASES = [DENSE, FLOAT, NARROW, "mixture-n50000-d128-k16", SPARSE]
+#: One case for each assignment kernel. With pruning, NARROW is scanned by leaves.
+KERNEL_CASES = [DENSE, FLOAT, NARROW, "mixture-n50000-d128-k4", SPARSE]
 
 
 def some(cases):

@@ -131,7 +131,7 @@ def assign_direct(
     (k, d), first, last, scanned = centers.values.shape, 0, 0, 0
     # For float32, converting to float64 would take most of the time.
     single = holds_float32(rows.values) and holds_float32(centers.values)
-    rough = single and batch.lanes.size > 0 and not rows.units.size
+    rough = single and batch.lanes.size > 0
     while True:
         if first >= last:
             first, last = claim(queue)

@@ -35,7 +35,7 @@ from fleetmeans_kernels.vector import (
 
 #: The share of the rows that may go to the reference before a more precise screen is faster.
 TOLERATED = 0.2
-#: Far more than a float32 distance of three features is off, as a share of it and of the row's size.
+#: Far more than a float32 distance is off here, as a share of it and of the row's size.
 _SLACK = np.float32(32 * ROUNDING)
 
 

@@ -120,7 +120,7 @@ def assign_narrow(
 ) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center. `labels` has room for a whole last block.
 
-    The queue counts blocks. Returns the distances screened and rechecked, and whether the thread gave up.
+    The queue counts blocks. Returns the distances screened and rechecked, and whether it gave up.
     """
     _pack_centers(screen, centers)
     (k, d), done, rechecked = centers.values.shape, 0, 0

@@ -44,7 +44,7 @@ ESTIMATE_ERROR = 5e-5
 
 
 class Batch(NamedTuple):
-    """One thread's unsettled rows. Row r needs the panels `screen.listed[start[r]:start[r + 1]]`."""
+    """One thread's open rows. Row r needs the panels `screen.listed[start[r]:start[r + 1]]`."""
 
     row: Array  # (rows,) int64
     start: Array  # (rows + 1,) int64

@@ -1,7 +1,7 @@
 """Deciding among the centers that a dense screen has bounded.
 
-The steps are separate loops, short and without branches, so that the CPU overlaps many rows. For the
-same reason they compare the bits of positive floats as integers.
+The steps are separate loops, short and without branches, so that the CPU overlaps many rows. For
+the same reason they compare the bits of positive floats as integers.
 """
 
 from typing import NamedTuple

@@ -5,8 +5,6 @@ With a list in hand, an update can ask for each entry's place in the table well 
 
 from typing import NamedTuple
 
-import numpy as np
-
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.rows import SparseRows, entries
@@ -46,7 +44,7 @@ def list_entries(
         prefetch(rows.terms, entry + ahead)
         prefetch(rows.values, entry + ahead)
         store(listed.entry, end, entry)
-        end += np.uint64(get(rows.terms, entry) - low) < np.uint64(high - low)
+        end += (low <= get(rows.terms, entry)) & (get(rows.terms, entry) < high)
     for at in range(count, end):
         store(listed.start, at, get(table.start, get(rows.terms, get(listed.entry, at))))
         store(listed.row, at, i)

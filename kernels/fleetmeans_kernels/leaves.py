@@ -41,7 +41,7 @@ class Leaves(NamedTuple):
     columns: Array  # (QUAD, n) float32: the records, leaf by leaf
     ranges: Array  # (most, 2) int64: where each leaf starts and ends
     balls: Array  # (most, QUAD) float32: a point, and a radius about it that holds the leaf's rows
-    count: Array  # (1,) int64
+    used: Array  # (1,) int64: how many there are
 
 
 @inlined
@@ -87,7 +87,7 @@ def _add_leaf(leaves: Leaves, records: Array, first: int, last: int, offset: int
         radius, size = radius + np.float64(lane_of(half, f)) ** 2, size + abs(lane_of(point, f))
     # The rows have rounded on their way to float32, and so has the point.
     radius = root(radius) * (1 + 16 * ROUNDING) + 4 * ROUNDING * size + TINY
-    leaf = fetch_add(leaves.count, 0, 1)
+    leaf = fetch_add(leaves.used, 0, 1)
     store(leaves.balls, leaf * QUAD, with_lane(point, FEATURES, radius))
     store(leaves.ranges, 2 * leaf, offset + first)
     store(leaves.ranges, 2 * leaf + 1, offset + last)

@@ -112,7 +112,7 @@ def _pull_entries(
     count: int,
     change: Array,
 ) -> None:
-    """Add the listed entries to the table, and their change in each center's squares to `change`."""
+    """Add the listed entries to the table, and what the squares change by to `change`."""
     at = 0
     while at < count:
         i = get(listed.row, at)

@@ -70,7 +70,7 @@ def _dot(rows: SparseRows, i: int, gaps: Array, coming: int) -> float:
 def assign_pair(
     queue: Array, rows: SparseRows, table: TermTable, labels: Array, pair: Pair
 ) -> tuple[int, int, bool]:
-    """Give each row the label of the nearer center. Returns the distances screened and rechecked."""
+    """Give each row the label of the nearer center. Count the distances screened and rechecked."""
     first_square, second_square = (
         table.square[0, 0] + table.square[1, 0],
         table.square[0, 1] + table.square[1, 1],

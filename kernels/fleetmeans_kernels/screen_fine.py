@@ -31,7 +31,7 @@ from fleetmeans_kernels.vector import (
 #: The columns of `FineScreen.facts`: the place in `codes` plus one, their sum of squares, and the
 #: bits of their step.
 PLACE, SQUARE, STEP, FACTS = range(4)
-#: The length of a vector of codes, before rounding. Each code, and a dot product, then fits its type.
+#: The length of a vector of codes, before rounding. Codes and dot products then fit their types.
 LENGTH = 32000
 
 

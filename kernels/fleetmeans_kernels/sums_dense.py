@@ -164,7 +164,7 @@ def _average(
 def _replace(
     old: Array, new: Array, at: int, mean: Array, f: int, factor: float, sizes: tuple[Any, Any]
 ) -> tuple[Any, Any]:
-    """Write one value of a center, or a vector of them. Add its squared gaps to `old` and `mean`."""
+    """Write one value of a center, or a vector. Add its squared gaps to `old` and `mean`."""
     to_old, to_mean = sizes
     exact = load_like(mean, f, to_old)
     value = rounded_like(exact * factor, new)

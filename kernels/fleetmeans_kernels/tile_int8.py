@@ -63,7 +63,7 @@ _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
 #: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers
 #: float32.
 _ROUNDED_NORM, _ROUNDED_PAIR = 2.01, 1.01
-#: An estimate is off by five roundings of |x|^2 + |c|^2, and so its root by this share of |x| + |c|.
+#: An estimate is off by five roundings of |x|^2 + |c|^2, so its root by this share of |x| + |c|.
 _CANCELLATION = (5.1 * ROUNDING) ** 0.5
 
 

@@ -43,18 +43,19 @@ def warmup() -> None:
     """Compile the kernels for float32 and float64, dense and CSR, into the cache."""
     start, rng = time.perf_counter(), np.random.default_rng(0)
     for dtype in np.float32, np.float64:
-        # One shape for each kernel: direct, narrow, the float tile, the int8 tile both ways, and
-        # sparse.
-        shapes = (40, 3, 2), (4000, 3, 8), (4000, 16, 300), (4000, 80, 20), (4000, 80, 80)
+        # One shape for each dense scan: direct, narrow, leaves, the float tile and the int8 tile.
+        shapes = (40, 3, 2), (4000, 3, 8), (8000, 3, 30), (4000, 16, 300), (4000, 80, 80)
         cases: list[tuple[Any, int]] = [(rng.random((n, d), dtype), k) for n, d, k in shapes]
         cases.append((sparse.random_array((4000, 500), density=0.02, dtype=dtype).tocsr(), 20))
         for X, k in cases:
+            fleetmeans.BisectingKMeans(3).fit(X).predict(X)
             for estimator in fleetmeans.KMeans, fleetmeans.MiniBatchKMeans:
                 for metric in "euclidean", "cosine":
-                    model = estimator(k, max_iter=4, metric=metric).fit(X)
+                    model = estimator(k, max_iter=8, metric=metric).fit(X)
                     model.transform(X)
                     model.predictor()
                     _ = model.cluster_centers_, model.score(X), model.sparse_centers_
+    fleetmeans.KMeans(2, n_threads=2).fit(np.asfortranarray(rng.random((100_000, 2))))  # threads
     print(f"Ready after {time.perf_counter() - start:.0f} s. The kernels are in {cache.folder()}")
 
 

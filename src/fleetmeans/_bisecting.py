@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
@@ -11,11 +10,10 @@ from fleetmeans._base import BaseKMeans
 from fleetmeans._inputs import is_dask
 from fleetmeans._monitor import FitState, Monitor
 from fleetmeans._parameters import CALLABLE, RULES, Rule, integer, one_of
-from fleetmeans.engine.bisecting import descend, grow, pair_placer
+from fleetmeans.engine.bisecting import descend, grow, pair_placer, root_of
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.driver import Iteration, Run, Tolerance, best_run
-from fleetmeans.engine.matrices import as_dense, row_of
-from fleetmeans.engine.means import PlainMeans
+from fleetmeans.engine.matrices import as_dense
 from fleetmeans.engine.shard import Shard
 from fleetmeans_kernels.compiler import Array
 
@@ -97,11 +95,8 @@ class BisectingKMeans(BaseKMeans):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a dense or sparse matrix."""
         data, k = self._training_data(X, sample_weight), int(self.n_clusters)
-        random_state, place = check_random_state(self.random_state), pair_placer(data, data.dtype)
-        # The root is the first of two clusters, and has all the rows.
-        means = PlainMeans(data, 2, pair_placer(data, np.dtype(np.float64)))
-        pair, (scatter, _) = means.of(np.zeros(data.n, np.int32))
-        root = row_of(pair, 0).astype(data.dtype)
+        random_state, (root, scatter) = check_random_state(self.random_state), root_of(data)
+        place = pair_placer(data, data.dtype)
         spread = scatter / (data.n if data.weights is None else data.weights.sum())
         tolerance = Tolerance(self.tol * min(1, spread / SMALL_SPREAD))
         splits: list[list[Iteration]] = []

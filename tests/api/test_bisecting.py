@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 import sklearn.cluster
+from scipy import sparse
 
 from fleetmeans import BisectingKMeans
+from fleetmeans.engine import bisecting
 from tests import naive
+from tests.kernels.test_screens import HARD
 from tests.samples import FORMS, blobs, noise, text
 
 
@@ -44,3 +47,34 @@ def test_a_callback_ends_the_growth():
     assert len(set(model.labels_)) == 2
     assert np.array_equal(model.predict(X), model.labels_)
     naive.assert_nearest(X, model.cluster_centers_, model.labels_)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [3, 60])
+def test_sparse_leaves_are_means_and_predict_finds_them(dtype, length, eager_threads):
+    X, weights = text(length=length, dtype=dtype), np.arange(1500) % 3
+    model = BisectingKMeans(12, tol=0, random_state=0, n_threads=3).fit(X, sample_weight=weights)
+    assert np.array_equal(model.predict(X), model.labels_)
+    rows, centers = X.toarray().astype(float), model.cluster_centers_
+    for j, center in enumerate(centers):
+        mean = np.average(rows, axis=0, weights=weights * (model.labels_ == j))
+        np.testing.assert_allclose(center, mean, rtol=1e-6)  # and so a zero is exactly zero
+    errors = ((rows - centers[model.labels_]) ** 2).sum(axis=1)
+    assert model.inertia_ == pytest.approx(errors @ weights, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", HARD)
+def test_a_sparse_split_takes_the_nearer_center(kind):
+    X = HARD[kind](noise(300, 20))
+    model = BisectingKMeans(2, max_iter=3, random_state=0).fit(sparse.csr_array(X))
+    naive.assert_nearest(X, model.cluster_centers_, model.labels_)
+
+
+def test_very_wide_rows_are_split_without_a_pair_table(monkeypatch):
+    X = text(length=60)
+    expected = BisectingKMeans(6, random_state=0).fit(X).labels_
+    monkeypatch.setattr(bisecting, "MAX_COLUMNS", X.shape[1] - 1)
+    monkeypatch.delattr(bisecting, "PairTable")
+    model = BisectingKMeans(6, random_state=0).fit(X)
+    assert np.array_equal(model.labels_, expected)
+    assert np.array_equal(model.predict(X), expected)

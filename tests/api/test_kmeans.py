@@ -163,3 +163,10 @@ def test_the_function_is_the_estimator():
     assert np.array_equal(centers, model.cluster_centers_)
     assert np.array_equal(labels, model.labels_)
     assert (inertia, n_iter) == (model.inertia_, model.n_iter_)
+
+
+@pytest.mark.parametrize("max_iter", [1, 4, 300])
+def test_the_inertia_is_that_of_the_labels(problem, max_iter):
+    X, k = problem
+    model = KMeans(k, max_iter=max_iter, random_state=0).fit(X)
+    assert model.inertia_ == pytest.approx(-model.score(X), rel=1e-11)

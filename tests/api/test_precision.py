@@ -82,3 +82,19 @@ def test_float32_noise_gives_the_same_bits_on_two_threads():
     X = noise(20_000, 16, dtype=np.float32)
     one, two = (KMeans(30, random_state=0, n_threads=n).fit(X) for n in (1, 2))
     assert np.array_equal(one.cluster_centers_, two.cluster_centers_)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("start", "offset"), [(1900.1, 0), (0, 10.1)])
+def test_a_far_start_or_origin_costs_the_inertia_no_digits(form, start, offset):
+    X = np.random.default_rng(0).integers(2, size=(200_000, 1)) + float(offset)
+    model = KMeans(1, init=[[start]]).fit(form(X))
+    assert model.inertia_ == pytest.approx(X.var() * len(X), rel=1e-11)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("form", FORMS)
+def test_the_inertia_is_to_the_centers_as_rounded_to_float32(estimator, form):
+    X = form(noise(500, 5, dtype=np.float32) + 4)
+    model = estimator(2, random_state=0).fit(X)
+    assert model.inertia_ == pytest.approx(-model.score(X), rel=1e-12)

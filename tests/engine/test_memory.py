@@ -8,6 +8,9 @@ from scipy import sparse
 from fleetmeans import KMeans
 from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, check_array
 from fleetmeans.engine import memory
+from fleetmeans.engine.assignment import Assigner
+from fleetmeans.engine.centers import place
+from fleetmeans.engine.scan_dense import DenseScan
 from fleetmeans.engine.screens import group_span
 from fleetmeans.engine.shard import Shard
 from tests.samples import ESTIMATORS, dataset, noise, text
@@ -82,3 +85,12 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
     assert memory.available_bytes() > 0
     limit.write_text("1000\n")
     assert memory.available_bytes() == 0
+
+
+@pytest.mark.parametrize(("n", "d", "k", "threads"), [(64, 32, 20_000, 2), (10**5, 4, 30_000, 64)])
+def test_the_threads_scratch_fits_the_budget_with_many_centers(n, d, k, threads):
+    data = dataset(noise(n, d, dtype=np.float32), threads=threads)
+    scan = Assigner(data)._choose(place(data, noise(k, d, dtype=np.float32)))
+    own = scan.scratch(0)
+    written = own[-1].lower if isinstance(scan, DenseScan) else own[-1].lanes
+    assert written.nbytes * (scan._threads or threads) < 0.3 * data.budget

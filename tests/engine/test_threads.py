@@ -1,8 +1,10 @@
 """Living in a pipeline: limits, forks, several callers and Ctrl-C."""
 
+import gc
 import os
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -11,7 +13,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from fleetmeans import KMeans
-from fleetmeans.engine import threads
+from fleetmeans.engine import crew, threads
+from fleetmeans_kernels import tasks
 from tests.samples import ESTIMATORS, noise, run_python
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
@@ -142,3 +145,50 @@ def test_a_thread_may_fit_after_the_main_one_has_ended():
         threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
     """
     assert run_python(program).split() == ["2", "2"]
+
+
+def test_many_short_calls_do_every_item_once():
+    def count(queue, hits):
+        while (items := slice(*tasks.next_items(queue))).start < items.stop:
+            hits[items] += 1
+
+    hits, team = np.zeros(50, int), threads.Team(4)
+    for call in range(2000):
+        team.run(count, len(hits), hits, work=1e6 if call % 10 else 1e9)
+        assert (hits == call + 1).all()
+
+
+def test_a_helpers_error_reaches_the_caller():
+    def work(queue, thread):
+        return 1 / (thread - 1)
+
+    with pytest.raises(ZeroDivisionError):
+        threads.Team(2).run(work, 100, work=1e9, scratch=lambda thread: (thread,))
+
+
+def test_idle_threads_keep_no_input_alive():
+    X = noise(50_000, 30)
+    KMeans(20, max_iter=2, n_threads=2).fit(X)
+    alive, X = weakref.ref(X), None
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_second_ctrl_c_leaves_the_next_call_a_queue_of_its_own(monkeypatch):
+    queues, started, release = [], threading.Barrier(2), threading.Event()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def work(queue, thread):
+        queues.append(queue)
+        started.wait()
+        release.wait() if thread else interrupt()
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(crew._Job, "close", interrupt)
+        threads.Team(2).run(work, 100, work=1e6, scratch=lambda thread: (thread,))
+    threads.Team(2).run(queues.append, 100, work=1e6)
+    release.set()
+    assert queues[-1] is not queues[0]
+    assert queues[0][tasks.END] == 0

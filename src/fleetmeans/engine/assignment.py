@@ -11,7 +11,7 @@ from fleetmeans.engine.pairs import PairCenters, PairScan
 from fleetmeans.engine.scan_dense import CLEAR_FEATURES, DenseScan
 from fleetmeans.engine.scan_leaves import LeafScan, leaves_pay
 from fleetmeans.engine.scan_sparse import SparseScan
-from fleetmeans.engine.scans import DirectScan, Effort, NarrowScan, Scan
+from fleetmeans.engine.scans import DirectScan, Effort, NarrowScan, Scan, is_rough
 from fleetmeans.engine.screens import INT8_FEATURES
 from fleetmeans_kernels import assign_narrow
 from fleetmeans_kernels.compiler import Array
@@ -21,8 +21,8 @@ from fleetmeans_kernels.compiler import Array
 NARROW_FEATURES, NARROW_WORK = 64, 2600
 #: Rows are best read as they are for up to this many centers, or this n * k * (d + 16).
 DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
-#: In values read as float32, a pass over panels costs as much as this many centers, and besides that
-#: this much for each row, for each value of the centers, and for the pass. Other types count double.
+#: In values read as float32, a pass over panels costs as much as this many centers, plus this much
+#: for each row, for each value of the centers, and for the pass. Other types count double.
 PANEL_CENTERS, PANEL_ROW, PANEL_VALUE, PANEL_PASS = 5, 900, 80, 500_000
 #: Ordering the centers for bounds pays from this many dense rows.
 BOUNDED_ROWS = 1024
@@ -35,10 +35,9 @@ def is_direct(data: Dataset, k: int) -> bool:
 
 
 def _panels_pay(data: Dataset, centers: Centers) -> bool:
-    single = data.matrix.dtype == centers.form.values.dtype == np.float32 and not data.cosine
     n, values = data.n, centers.k * data.d
     panels = n * (PANEL_CENTERS * data.d + PANEL_ROW) + PANEL_VALUE * values + PANEL_PASS
-    return data.d < INT8_FEATURES or panels < n * values * (1 if single else 2)
+    return data.d < INT8_FEATURES or panels < n * values * (1 if is_rough(data, centers) else 2)
 
 
 class Assigner:
@@ -80,7 +79,7 @@ class Assigner:
         return DenseScan(data, centers, keep, unbounded if data.n >= BOUNDED_ROWS else math.inf)
 
     def assign_and_estimate(self, centers: Centers) -> tuple[Array, Array | None]:
-        """Return `labels`, and the squared distances within 1 in 10,000 if the screen tells them."""
+        """Return `labels`, and the squared distances within 1 in 10,000 if the screen has them."""
         self._scan = self._scan or self._choose(centers)
         if isinstance(self._scan, SparseScan) and self._passes == 1:
             self._scan.squares = np.empty(self.data.n)

@@ -11,7 +11,8 @@ from fleetmeans.engine.centers import Placer, place_movable
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.driver import Run
 from fleetmeans.engine.matrices import Matrix, row_of, stack_rows
-from fleetmeans.engine.pairs import PairTable
+from fleetmeans.engine.means import PlainMeans
+from fleetmeans.engine.pairs import MAX_COLUMNS, PairTable
 from fleetmeans_kernels.compiler import Array
 
 
@@ -37,7 +38,14 @@ Path = tuple[int, ...]
 
 def pair_placer(data: Dataset, dtype: np.dtype[Any]) -> Placer:
     """Return what places two centers of a type for some of the rows, one pair after another."""
-    return PairTable(data, dtype).place if data.sparse else place_movable
+    return PairTable(data, dtype).place if data.sparse and data.d <= MAX_COLUMNS else place_movable
+
+
+def root_of(data: Dataset) -> tuple[Matrix, float]:
+    """Return the rows' mean and their inertia about it, as the first of two clusters."""
+    means = PlainMeans(data, 2, pair_placer(data, np.dtype(np.float64)))
+    pair, scatters = means.of(np.zeros(data.n, np.int32))
+    return row_of(pair, 0).astype(data.dtype), scatters[0]
 
 
 def grow(

@@ -131,7 +131,7 @@ class TableCenters(Centers):
         self, needs: Array, d: int, dtype: np.dtype[np.floating], updated: bool
     ) -> forms.TermTable:
         # Aligned lines are faster to read, and short ones to update.
-        short = self.k < 4 * LANES and (updated or self.k <= 2)
+        short = self.k < 4 * LANES and updated
         stride = round_up(self.k, LANES if not short else QUAD if self.k <= QUAD else LANES // 2)
         common = needs > (COMMON_SHARE * self.k if self.k > LANES else 0)
         postings = stride * (1 + int(np.count_nonzero(common)))

@@ -35,25 +35,30 @@ class Crew:
     """Some threads and the queue that they claim from, for one caller at a time."""
 
     def __init__(self) -> None:
-        self._queue, self._jobs = np.zeros(FINISHED + 1, np.int64), SimpleQueue[_Job]()
+        self._queue, self._jobs = np.zeros(FINISHED + 1, np.int64), SimpleQueue[_Job | None]()
         self._size = self._round = self._started = 0
         linger(np.ones_like(self._queue), 0, ROUND, 0)  # compiles it in the caller's thread
 
     def _serve(self) -> None:
-        while True:
-            job = self._jobs.get()
-            with job.running:
-                this_round, counted = self._round, int(job.brief and job.args is not None)
-                self._started += counted
-                try:
-                    if job.args is not None:
-                        job.results.append(job.args[0](self._queue, *job.args[1:]))
-                except BaseException as error:
-                    job.error = error
-            job.done.release()
-            # After long work, the caller needs this core to wake up on.
-            stays = job.brief and self._jobs.empty()
-            linger(self._queue, counted, ROUND, this_round + stays)
+        while self._do(self._jobs.get()):  # a call of its own, so that nothing outlives the job
+            pass
+
+    def _do(self, job: _Job | None) -> bool:
+        if job is None:
+            return False
+        with job.running:
+            this_round, counted = self._round, int(job.brief and job.args is not None)
+            self._started += counted
+            try:
+                if job.args is not None:
+                    job.results.append(job.args[0](self._queue, *job.args[1:]))
+            except BaseException as error:
+                job.error = error
+        job.done.release()
+        # After long work, the caller needs this core to wake up on.
+        stays = job.brief and self._jobs.empty()
+        linger(self._queue, counted, ROUND, this_round + stays)
+        return True
 
     def run(
         self,
@@ -63,7 +68,10 @@ class Crew:
         each: list[tuple[Any, ...]],
         brief: bool,
     ) -> list[Any]:
-        """Call `kernel(queue, *args)` for each thread's arguments. If `brief`, the caller is one."""
+        """Call `kernel(queue, *args)` for each thread's arguments. If `brief`, take part.
+
+        After an exception the crew is dismissed: a second Ctrl-C can leave its kernels running.
+        """
         jobs, queue = [_Job((kernel, *args), brief) for args in each[brief:]], self._queue
         while self._size < len(jobs):
             threading.Thread(target=self._serve, name="fleetmeans", daemon=True).start()
@@ -79,16 +87,18 @@ class Crew:
             else:
                 for job in jobs:
                     job.done.acquire()
-        except BaseException:
-            queue[END] = 0
-            raise
-        finally:
             for job in jobs:
                 job.close()
-        for job in jobs:
-            if job.error:
-                raise job.error
-            results += job.results
+                if job.error:
+                    raise job.error
+                results += job.results
+        except BaseException:
+            queue[END] = 0
+            for _ in range(self._size):
+                self._jobs.put(None)
+            for job in jobs:
+                job.close()
+            raise
         return results
 
 

@@ -20,7 +20,7 @@ SMALLEST, LARGEST = 1e-130, 1e130
 #: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
 SCALED_BITS = 20
 ORIGIN_SAMPLE = 256
-#: The most bytes of selected rows that are worth gathering, and the bytes that are copied at a time.
+#: The most bytes of selected rows that are worth gathering, and the bytes to copy at a time.
 GATHERED_BYTES, COPIED_BYTES = 1 << 24, 1 << 18
 
 ALL_ROWS, ALL_ONES = read_only(np.empty(0, np.int64)), read_only(np.empty(0))
@@ -198,7 +198,7 @@ class Dataset:
         return other
 
     def gathered(self) -> "Dataset":
-        """Return selected dense rows as a copy if that is small: it spares each pass a page a row."""
+        """Return selected dense rows as a copy if that is small: scattered ones miss the TLB."""
         if (
             self.sparse
             or self.cosine

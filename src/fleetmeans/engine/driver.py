@@ -33,14 +33,18 @@ class Tolerance:
     def covers(self, shift: float) -> bool:
         """Tell whether a shift is within the limit, measuring the variance only if it may be."""
         data = self._data
-        # The variance is at most the mean square.
-        if (
-            data
-            and data.weights is None
-            and shift > self._tol * data.reach**2 * data.width / data.d
-        ):
+        if data and data.weights is None and shift > self._tol * self._mean_square / data.d:
             return False
         return shift <= self.value
+
+    @functools.cached_property
+    def _mean_square(self) -> float:
+        """At least the rows' mean squared length, and so their mean squared spread."""
+        data = self._data
+        assert data is not None
+        if data.sparse and not data.cosine and not data.rows.subset.size:
+            return 1.001 * float(data.squares.mean())
+        return 1.001 if data.cosine else data.reach**2 * data.width
 
 
 def mean_and_scatter(data: Dataset) -> tuple[Matrix, float]:

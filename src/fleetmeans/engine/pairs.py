@@ -10,14 +10,17 @@ import numpy as np
 from fleetmeans.engine.centers import Centers, check_centers, index_type, new_csr
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
-from fleetmeans.engine.memory import aligned_zeros, check_fits
+from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans.engine.scans import Scan
-from fleetmeans.engine.sums import MOVES, Sums, Update, sparse_scatters
+from fleetmeans.engine.sums import MOVES, Sums, Update, settled, sparse_scatters
 from fleetmeans_kernels import pair
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT, LEDGER, WEIGHT, flag_worn
 from fleetmeans_kernels.vector import QUAD
+
+#: A pair table takes 57 bytes a column, which up to this many is half of the least budget.
+MAX_COLUMNS = 1 << 21
 
 
 class PairTable:
@@ -25,7 +28,6 @@ class PairTable:
 
     def __init__(self, data: Dataset, dtype: np.dtype[Any]) -> None:
         d = data.d
-        check_fits(64 * d, f"Two centers of {d:,} features, with their sums,")
         self.form = TermTable(
             start=np.arange(0, 2 * d, 2, dtype=index_type(2 * d)),
             owner=np.empty(0, np.int16),
@@ -133,4 +135,6 @@ class PairSums(Sums):
         )
         shifts = table.pair.report[pair.SHIFT].copy()
         scatters = sparse_scatters(self, self._centers, weights * self._centers.squares())
-        return Update(shifts, scatters, scatters + weights * shifts, scatters)
+        return Update(
+            shifts, scatters, scatters + weights * shifts, settled(self._centers, scatters)
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
-from fleetmeans.engine.memory import aligned_zeros, round_up
+from fleetmeans.engine.memory import LEAST_BUDGET, aligned_zeros, round_up
 from fleetmeans.engine.ordering import neighbor_order
 from fleetmeans.engine.scans import Effort, Scan
 from fleetmeans.engine.screens import (
@@ -28,6 +28,8 @@ from fleetmeans_kernels.cpu import LANES, RUN
 
 #: A batch takes in words up to this many rows, and up to this many pairs or so many for each panel.
 BATCH_ROWS, BATCH_PAIRS, PANEL_PAIRS = 512, 3072, 32
+#: A thread writes this many bytes for each pair. All threads' may take this share of the budget.
+PAIR_BYTES, SCRATCH_SHARE = 96, 0.3
 #: The centers' past is kept from this many rows and centers on, in up to this share of the budget.
 HISTORY_ROWS, HISTORY_CENTERS, HISTORY_SHARE = 4096, 96, 0.15
 #: The center-to-center test runs up to this many features: beyond that, centers are rarely twice as
@@ -67,15 +69,23 @@ class DenseScan(Scan):
         """With `keep`, rows stay packed. Bounds start after `unbounded` passes."""
         tile, k = Tile(data), centers.k
         self._count = -(-k // LANES)
-        super().__init__(data.n * ((self._count + 2) * tile.pair_work + 20))
         rows = min(BATCH_ROWS, cpu.BATCH_BYTES // (4 * tile.width), data.n)
-        self._rows, self._threads = round_up(max(rows, 1), WORD), data.team.threads_for(self._work)
-        row_bytes = 4 * (tile.width + screen_dense.FACTS)
-        kept = how_many_kept(data, data.n, row_bytes) if keep else 0
-        self.nbytes, self._tolerated = kept * row_bytes, INT8_RECHECKS if tile.int8 else math.inf
+        self._rows = round_up(max(rows, 1), WORD)
         most = max(BATCH_PAIRS, PANEL_PAIRS * self._count) + WORD * self._count
         self._pairs = min(most, self._rows * self._count)
-        self._screens = tile.screens(self._count, kept, self._rows, self._pairs, self._threads)
+        work = data.n * ((self._count + 2) * tile.pair_work + 20)
+        scratch, budget = (
+            PAIR_BYTES * self._pairs + 4 * self._rows * tile.width,
+            max(data.budget, LEAST_BUDGET),
+        )
+        threads = min(data.team.threads_for(work), max(int(SCRATCH_SHARE * budget) // scratch, 2))
+        super().__init__(work, threads)
+        row_bytes = 4 * (tile.width + screen_dense.FACTS)
+        kept = how_many_kept(data, data.n, row_bytes) if keep else 0
+        #: What the packed rows take of the budget, and the scratch beyond its reserve.
+        self.nbytes = kept * row_bytes + max(threads * scratch - (1 - BOUNDS_SHARE) * budget / 2, 0)
+        self._tolerated = INT8_RECHECKS if tile.int8 else math.inf
+        self._screens = tile.screens(self._count, kept, self._rows, self._pairs, threads)
         self.panels = new_panels(
             k, self._count * LANES, centers.scale, tile.error + TAG_ERROR, data.noise
         )

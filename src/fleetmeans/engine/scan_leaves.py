@@ -50,7 +50,7 @@ class LeafScan(Scan):
             columns=aligned_zeros((QUAD, data.n), np.float32),
             ranges=np.empty((most, 2), np.int64),
             balls=np.empty((most, QUAD), np.float32),
-            count=np.zeros(1, np.int64),
+            used=np.zeros(1, np.int64),
         )
         data.team.run(
             leaves.plant,
@@ -72,7 +72,7 @@ class LeafScan(Scan):
         )
 
     def items(self, data: Dataset) -> int:
-        return int(self._leaves.count[0])
+        return int(self._leaves.used[0])
 
     def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
         return (self._leaves,)

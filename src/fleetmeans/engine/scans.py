@@ -16,6 +16,9 @@ from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.screen import TINY
 
+#: Each center that is measured in float32 takes a thread 17 kB.
+ROUGH_CENTERS = 32
+
 
 @dataclass
 class Effort:
@@ -33,8 +36,9 @@ class Scan(ABC):
     #: The rows in one item of its queue.
     item_rows: ClassVar[int] = 1
 
-    def __init__(self, work: float) -> None:
-        """Take the estimated nanoseconds of a pass in which nothing is pruned."""
+    def __init__(self, work: float, threads: int | None = None) -> None:
+        """Take the estimated nanoseconds of a pass that prunes nothing, and the most threads."""
+        self._threads = threads
         self._work, self._scratch = work, dict[int, tuple[Any, ...]]()
         #: The share of all distances that the last pass screened.
         self._share = 1.0
@@ -57,7 +61,7 @@ class Scan(ABC):
         return self._scratch[thread]
 
     def run(self, data: Dataset, centers: Centers, labels: Array, effort: Effort) -> bool:
-        """Bring the labels up to date, or return False if the screen cannot separate the centers."""
+        """Bring the labels up to date, or return False if the screen separates too little."""
         args = data.rows, centers.form, labels, *self.prepare(data, centers)
         results = data.team.run(
             self.kernel,
@@ -66,6 +70,7 @@ class Scan(ABC):
             work=self._work,
             expected=self._work * (0.05 + 0.95 * self._share),
             scratch=self.scratch,
+            most=self._threads,
         )
         screened, rechecked, gave_up = (
             results[0] if len(results) == 1 else map(sum, zip(*results, strict=True))
@@ -76,6 +81,12 @@ class Scan(ABC):
         return not gave_up
 
 
+def is_rough(data: Dataset, centers: Centers) -> bool:
+    """Tell whether a direct scan would try float32 before the reference."""
+    single = data.matrix.dtype == centers.form.values.dtype == np.float32
+    return single and not data.cosine and data.d >= LANES and centers.k <= ROUGH_CENTERS
+
+
 class DirectScan(Scan):
     """The reference distance to every center, for all rows or for those that may have moved."""
 
@@ -84,7 +95,7 @@ class DirectScan(Scan):
     def __init__(self, data: Dataset, centers: Centers, prune: bool) -> None:
         super().__init__(data.n * centers.k * (4 + data.d / 10))
         self._due, self._prune = aligned_zeros(data.n, np.float64), prune
-        self._rough_centers = centers.k if data.d >= LANES and data.dtype == np.float32 else 0
+        self._rough_centers = centers.k if is_rough(data, centers) else 0
 
     def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
         return self._due, centers.clock if self._prune else np.inf, data.noise

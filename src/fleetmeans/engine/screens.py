@@ -15,8 +15,8 @@ from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Panels
 from fleetmeans_kernels.screen_fine import FineScreen
 from fleetmeans_kernels.screen_sparse import SparseScreen
 
-#: Packed rows may take this share of the budget, and with the bounds this share. The rest is for the
-#: threads' scratch and the allocator.
+#: Packed rows may take this share of the budget, and with the bounds this share. The rest is for
+#: the threads' scratch and the allocator.
 PACKED_SHARE, BOUNDS_SHARE = 0.6, 0.9
 #: Below this many features, the padding and the rechecks cost more than int8 saves.
 INT8_FEATURES = 24

@@ -32,7 +32,7 @@ class Desk:
         self._like.longest = MAX_ENTRIES if stand_ins.sparse else stand_ins.d
         self.centers = place(self._like, centers)
         self._limit = LARGEST if cosine else min(HEADROOM * stand_ins.largest, LARGEST)
-        self._kind = SparseScan if stand_ins.sparse else DenseScan
+        self._kind: Any = SparseScan if stand_ins.sparse else DenseScan
         self._free: list[tuple[Any, ...]] = []
         self._entry: Callable[..., Any] | None = None
 

@@ -11,12 +11,13 @@ from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.means import open_sums
 from fleetmeans.engine.scans import Effort
-from fleetmeans.engine.sums import CANCELLED
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.moves import COUNT
+from fleetmeans_kernels.moves import COUNT, SQUARE, SQUARE_LEFT
 
 #: A row within this share of a center's length is on it, but for the rounding of a sparse mean.
 MEAN_ROUNDING = 2.0**-44
+#: The sums tell an inertia that is at least this share of the squares that they have seen.
+TRUSTED = 2.0**-6
 
 
 class Loan(NamedTuple):
@@ -135,22 +136,29 @@ class Shard:
         """Return the centers, the labels and each cluster's inertia, relabeling first if asked."""
         relabel |= self._sums.settle()
         labels = self._assigner.assign(self.centers) if relabel else self._assigner.labels
-        counted = self._sums.counted
+        counted, passed = self._sums.counted, self._sums.ledger[:, [SQUARE, SQUARE_LEFT]].sum()
         del self._sums, self._assigner  # makes room for the export
-        return self.centers.export(), labels, self._inertias(labels, counted)
+        return self.centers.export(), labels, self._inertias(labels, counted, passed)
 
     def _summed_errors(self, data: Dataset, labels: Array) -> Array:
         errors = data.weighted(own_distances(data, self.centers.form, labels))
         return np.bincount(labels, errors, self.centers.k)
 
-    def _inertias(self, labels: Array, counted: Array) -> Array:
-        """Return each cluster's inertia: if possible from the sums and the rows that moved since."""
-        if (inertias := self._settled) is not None:
-            rows = np.flatnonzero(labels != counted)
-            if 0 < len(rows) < len(labels) / 4:
+    def _inertias(self, labels: Array, counted: Array, passed: float) -> Array:
+        """Return each cluster's inertia: if it can, from the sums and the rows that moved since.
+
+        Squares of `passed` in all have gone through the sums, and have left their rounding there.
+        """
+        rows = np.flatnonzero(labels != counted)
+        if self._settled is not None and len(rows) < len(labels) / 4:
+            inertias = self._settled.copy()
+            if len(rows):
                 moved = self.data.select(rows, self.data.weights_of(rows))
-                inertias = inertias - self._summed_errors(moved, counted[rows])
+                inertias -= self._summed_errors(moved, counted[rows])
                 inertias += self._summed_errors(moved, labels[rows])
-            if len(rows) < len(labels) / 4 and (inertias >= CANCELLED * abs(self._settled)).all():
+            if (
+                inertias.sum() >= TRUSTED * max(passed, self._settled.sum())
+                and (inertias >= 0).all()
+            ):
                 return inertias
         return self._summed_errors(self.data, labels)

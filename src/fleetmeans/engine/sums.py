@@ -93,6 +93,11 @@ def sparse_scatters(sums: Sums, centers: Centers, explained: Array) -> Array:
     return scatters
 
 
+def settled(centers: Centers, scatters: Array) -> Array:
+    """Return `sparse_scatters` as the inertias to the stored centers, unless those have rounded."""
+    return scatters if centers.form.values.dtype == np.float64 else scatters * np.nan
+
+
 class ArraySums(Sums):
     """Sums of dense rows."""
 

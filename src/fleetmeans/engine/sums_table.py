@@ -6,7 +6,7 @@ from fleetmeans.engine.centers import TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import replace_rows
 from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans.engine.sums import CANCELLED, MOVES, Sums, Update, sparse_scatters
+from fleetmeans.engine.sums import CANCELLED, MOVES, Sums, Update, settled, sparse_scatters
 from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import sums_sparse
 from fleetmeans_kernels.compiler import Array
@@ -166,7 +166,7 @@ class TableSums(Sums):
         if kept is not None:  # a center whose sum is zero stays, but the lists have no room for it
             kept = replace_rows(centers.export(), np.flatnonzero(lost), kept)
         scatters, inertias = self._inertias(shifts, lost)
-        return Update(shifts, scatters, inertias, scatters, kept)
+        return Update(shifts, scatters, inertias, settled(centers, scatters), kept)
 
     def _inertias(self, shifts: Array, lost: Array) -> tuple[Array, Array]:
         """Return each cluster's inertia to its mean, and to its old center."""

@@ -104,7 +104,6 @@ class Team:
             crew = idle_crews.pop()
         except IndexError:
             crew = Crew()
-        try:
-            return crew.run(kernel, items, step, each, brief=work <= CALLER_WORK)
-        finally:
-            idle_crews.append(crew)
+        results = crew.run(kernel, items, step, each, brief=work <= CALLER_WORK)
+        idle_crews.append(crew)
+        return results
