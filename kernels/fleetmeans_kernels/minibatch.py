@@ -22,13 +22,17 @@ from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     get,
     get_wide,
+    lane_of,
     load_like,
+    load_pair,
     minimum,
     multiply_add,
     prefetch,
     splat,
     store,
     total,
+    with_lane,
+    zeros_like,
 )
 
 
@@ -117,7 +121,7 @@ def _pull_entries(
     while at < count:
         i = get(listed.row, at)
         j, share = get(labels, i), get(shares, i) * unit(rows, i)
-        gained, dropped, lost, kept = change[HIGH, j], change[LOW, j], 0.0, 0.0
+        high = low = zeros_like(load_pair(change, 0))  # of the new squares, and of the old
         while at < count and get(listed.row, at) == i:
             coming = get(listed.start, at + ENTRIES_AHEAD)
             line = (coming - table.postings) >> 63  # all ones, or zero for a list
@@ -129,10 +133,12 @@ def _pull_entries(
             new = multiply_add(get_wide(rows.values, get(listed.entry, at)), share, old)
             store(table.values, place, new)
             store(table.screen, place, new * table.scale)
-            gained, dropped = add_product(gained, dropped, new, new)
-            lost, kept = add_product(lost, kept, old, old)
+            both = with_lane(zeros_like(high) + new, 1, old)
+            high, low = add_product(high, low, both, both)
             at += 1
-        change[HIGH, j], change[LOW, j] = add_product(gained, dropped - kept, lost, -1.0)
+        summed = change[HIGH, j], change[LOW, j] + (lane_of(low, 0) - lane_of(low, 1))
+        summed = add_product(summed[0], summed[1], lane_of(high, 0), 1.0)
+        change[HIGH, j], change[LOW, j] = add_product(summed[0], summed[1], lane_of(high, 1), -1.0)
 
 
 @kernel

@@ -167,8 +167,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return data.take(random_state.choice(data.n, k, replace=False, p=weights / weights.sum()))
 
     def _warn_of_missing_clusters(self, sizes: Array | None = None) -> None:
-        if sizes is None:  # most clusters show early
-            sizes = np.bincount(self.labels_[: 64 * self.n_clusters], minlength=self.n_clusters)
+        if sizes is None:  # most clusters show in a sample
+            step = 1 + len(self.labels_) // (1024 * self.n_clusters)
+            sizes = np.bincount(self.labels_[::step], minlength=self.n_clusters)
             sizes = sizes if sizes.all() else np.bincount(self.labels_, minlength=self.n_clusters)
         if not sizes.all():
             warnings.warn(

@@ -184,7 +184,10 @@ class MiniBatchKMeans(FlatKMeans):
         jury, best, lowest = sampler.sample(size, 1), None, math.inf
         for index in range(1, restarts + 1):
             monitor.say(f"Init {index}/{restarts} with method {self.init}")
-            start, score = self._start(sampler.sample(size, k), k, self._random_state, monitor), 0.0
+            start, score = (
+                self._start(sampler.sample(size, k).gathered(), k, self._random_state, monitor),
+                0.0,
+            )
             if restarts > 1 or self.verbose:
                 centers = place(jury, start.astype(np.float64))
                 score = self._reported(inertia(jury, centers, self._label(jury, centers)))

@@ -72,14 +72,14 @@ def grow(
             continue
         if (run := bisect(part.gathered())) is None:
             break
-        sizes = np.bincount(run.labels, None if part.weights is None else part.weights > 0, 2)
-        if not sizes.all():
+        second = np.count_nonzero(run.labels if part.weights is None else run.labels * part.weights)
+        if not all(sizes := (part.members - second, second)):
             continue
         rows = leaves.pop(path)
         for side in 0, 1:
             centers[*path, side], leaves[*path, side] = (
                 row_of(run.centers, side),
-                rows[run.labels == side],
+                rows.compress(run.labels == side),
             )
             inertias[*path, side] = run.inertias[side]
             heapq.heappush(
@@ -116,5 +116,7 @@ def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
         elif len(rows):
             part, children = data.select(rows), tree.children[node - k]
             sides = Assigner(part).assign(place(part, centers[children]))
-            pending += [(child, rows[sides == side]) for side, child in enumerate(children)]
+            pending += [
+                (child, rows.compress(sides == side)) for side, child in enumerate(children)
+            ]
     return labels

@@ -199,14 +199,16 @@ class Dataset:
 
     def gathered(self) -> "Dataset":
         """Return selected dense rows as a copy if that is small: scattered ones miss the TLB."""
+        size, subset = self.n * self.d * self.rows.values.itemsize, self.rows.subset
         if (
             self.sparse
             or self.cosine
-            or self.n * self.d * self.matrix.itemsize > min(GATHERED_BYTES, self.budget / 4)
+            or not subset.size
+            or size > min(GATHERED_BYTES, self.budget / 4)
         ):
             return self
         other = copy.copy(self)
-        other.matrix = _copy_rows(self.matrix, self.rows.subset, self.team)
+        other.matrix = _copy_rows(self.matrix, subset, self.team)
         other.rows = kernel_rows(other.matrix)._replace(weights=self.rows.weights)
         return other
 

@@ -22,8 +22,8 @@ WORTH_KEEPING = 0.25
 WITNESSES = 128
 #: For this many batches, a center counts as having had one more row: its own may yet come.
 GRACE_BATCHES = 8
-#: The steps of the first era. Each later era is as long as all before it.
-FIRST_ERA = 32
+#: The steps of the first era. A later one is twice as long as all before it, or so many passes.
+FIRST_ERA, ERA_PASSES = 32, 3
 
 
 class Tally(NamedTuple):
@@ -165,11 +165,13 @@ def batches(sampler: Sampler, stepper: Stepper, size: int, count: int) -> Iterat
     """Yield `count` random batches, for which the stepper has room.
 
     Batches are drawn an era ahead, so that sparse centers are laid out for exactly the terms to
-    come. Eras double, up to a pass over the data, which keeps that work in step with the batches.
+    come. Eras grow, up to a few passes over the data, which keeps that work in proportion.
     """
     done = 0
     while done < count:
-        steps = min(max(FIRST_ERA, min(done, sampler.data.n // size)), count - done)
+        steps = min(
+            max(FIRST_ERA, min(2 * done, ERA_PASSES * sampler.data.n // size)), count - done
+        )
         picks = sampler.draw(steps * size)
         stepper.make_room(sampler.data.select(picks))
         for batch in picks.reshape(steps, size):
