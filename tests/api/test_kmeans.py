@@ -8,8 +8,9 @@ import sklearn.cluster
 from scipy import sparse
 
 from fleetmeans import KMeans, k_means, kmeans_plusplus
+from fleetmeans.engine import seeding
 from tests import naive
-from tests.samples import ESTIMATORS, FORMS, blobs, noise, text
+from tests.samples import ESTIMATORS, FORMS, blobs, dataset, noise, text
 
 
 def rough_start(X, k):
@@ -170,3 +171,16 @@ def test_the_inertia_is_that_of_the_labels(problem, max_iter):
     X, k = problem
     model = KMeans(k, max_iter=max_iter, random_state=0).fit(X)
     assert model.inertia_ == pytest.approx(-model.score(X), rel=1e-11)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_seeding_by_index_picks_what_a_plain_scan_does(metric, dtype, eager_threads):
+    X = text(2500, 9000, length=12, dtype=dtype) * np.arange(2500)[:, None].astype(dtype) ** 0.1
+    X.data[::3] *= -1
+    weights, picks = np.arange(2500) % 4 * 1.0, {}
+    for budget in None, 0:
+        data = dataset(X.tocsr(), weights, cosine=metric == "cosine", max_memory=budget)
+        state = seeding.kmeans_plusplus(data.positive(), 40, np.random.RandomState(0))
+        picks[type(state._candidates).__name__] = state.picks
+    assert picks["IndexedCandidates"] == picks["SparseCandidates"]

@@ -154,7 +154,7 @@ def test_many_short_calls_do_every_item_once():
 
     hits, team = np.zeros(50, int), threads.Team(4)
     for call in range(2000):
-        team.run(count, len(hits), hits, work=1e6 if call % 10 else 1e9)
+        team.run(count, len(hits), hits, work=np.float64(1e6 if call % 10 else 1e9))
         assert (hits == call + 1).all()
 
 

@@ -10,7 +10,7 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans.engine.scans import Effort
-from fleetmeans.engine.seeding_screens import DenseCandidates, SparseCandidates
+from fleetmeans.engine.seeding_screens import open_candidates
 from fleetmeans_kernels import seeding
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
@@ -47,7 +47,7 @@ class Seeding:
             present = np.packbits(np.arange(blocks * BLOCK) < data.n, bitorder="little")
             self._prospects.mask[:] = present.view(np.uint16).reshape(blocks, 1, -1)
         self._best, self._trial = _new_wins(blocks), _new_wins(blocks)
-        self._candidates = SparseCandidates(data) if data.sparse else DenseCandidates(data, trials)
+        self._candidates = open_candidates(data, trials, screened=not self._direct)
 
     def _draw(self, uniforms: Array) -> list[int]:
         picks = np.empty(len(uniforms), np.int64)

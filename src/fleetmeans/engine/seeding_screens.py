@@ -7,14 +7,18 @@ import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, index_type
 from fleetmeans.engine.dataset import Dataset, screen_scale
-from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans.engine.screens import Tile, how_many_kept, new_panels
-from fleetmeans_kernels import seeding_screens
+from fleetmeans.engine.memory import aligned_zeros, round_up
+from fleetmeans.engine.screens import PACKED_SHARE, Tile, how_many_kept, new_panels
+from fleetmeans.engine.threads import Scratches
+from fleetmeans_kernels import seeding_index, seeding_screens
 from fleetmeans_kernels.centers import Centers, TermTable
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.seeding import BLOCK, BLOCK_PANELS, Coverage, Prospects
 from fleetmeans_kernels.seeding_table import swap_candidates
+
+#: The rows in a slab of an index: two slabs for each thread, within these limits.
+LEAST_SLAB, MOST_SLAB = 2 * BLOCK, 1 << 15
 
 
 class Candidates(ABC):
@@ -90,7 +94,7 @@ class DenseCandidates(Candidates):
 
 
 class SparseCandidates(Candidates):
-    """For sparse rows, which are read in place."""
+    """For sparse rows, which are read in place at each step."""
 
     form: TermTable
 
@@ -129,3 +133,54 @@ class SparseCandidates(Candidates):
             work=data.n * (10 + data.width),
             scratch=lambda _: (np.empty((2, LANES), np.float32),),
         )
+
+
+class IndexedCandidates(SparseCandidates):
+    """For sparse rows with few terms in common, through an inverted index."""
+
+    def __init__(self, data: Dataset, slab: int) -> None:
+        super().__init__(data)
+        firsts = np.append(0, np.cumsum(self._lengths, dtype=np.int64))
+        self._index = index = seeding_index.Index(
+            slab=slab,
+            firsts=firsts[:-1:slab].copy(),
+            starts=np.zeros((-(-data.n // slab), data.d + 2), np.int32),
+            row=np.empty(firsts[-1], np.uint16),
+            value=np.empty(firsts[-1], np.float32),
+            square=aligned_zeros(data.n, np.float32),
+        )
+        args, work = (
+            (data.rows, data.squares, self.scale, index),
+            5.0 * firsts[-1] + index.starts.size,
+        )
+        data.team.run(seeding_index.build_index, len(index.firsts), *args, work=work, step=1)
+        self._dots = Scratches(lambda _: (aligned_zeros(slab, np.float32),))
+        self._work = data.n / 2 + _shared_entries(data)
+
+    def screen(self, coverage: Coverage, prospects: Prospects) -> None:
+        self._data.team.run(
+            seeding_index.screen_by_index,
+            len(self._index.firsts),
+            *(self._data.rows, self.form, coverage, prospects, self._picks, self._index),
+            work=self._work * len(self._picks),
+            scratch=self._dots.__getitem__,
+            step=1,
+        )
+
+
+def _shared_entries(data: Dataset) -> float:
+    """Return how many entries of all rows have a term of an average one."""
+    return float(np.square(data.term_counts, dtype=np.float64).sum() / data.n)
+
+
+def open_candidates(data: Dataset, trials: int, screened: bool) -> Candidates:
+    """Return the candidates that suit the rows, for so many at a time."""
+    if not data.sparse:
+        return DenseCandidates(data, trials)
+    if screened and trials > 3:  # fewer mean too few steps to pay for an index
+        slab = min(max(round_up(data.n // (2 * data.team.size), BLOCK), LEAST_SLAB), MOST_SLAB)
+        entries, starts = int(data.lengths().sum()), -(-data.n // slab) * data.d
+        fits = 6 * entries + 4 * starts <= PACKED_SHARE * data.budget and entries < 2**31
+        if fits and starts <= 4 * entries and trials * _shared_entries(data) < 2 * entries:
+            return IndexedCandidates(data, slab)
+    return SparseCandidates(data)

@@ -104,6 +104,6 @@ class Team:
             crew = idle_crews.pop()
         except IndexError:
             crew = Crew()
-        results = crew.run(kernel, items, step, each, brief=work <= CALLER_WORK)
+        results = crew.run(kernel, items, step, each, brief=bool(work <= CALLER_WORK))
         idle_crews.append(crew)
         return results
