@@ -26,6 +26,9 @@ from fleetmeans_kernels.vector import (
     with_lane,
 )
 
+#: A row scans all of so few panels or none: choosing costs more in missed branches than it saves.
+FEW_PANELS = 4
+
 
 class Bounds(NamedTuple):
     """What is known of each row's distances. The arrays can be read a vector past the end."""
@@ -41,34 +44,43 @@ class Bounds(NamedTuple):
 
 
 @inlined
+def _list_groups(bounds: Bounds, group: int, mask: int, home: int, out: Array, end: int) -> int:
+    """Append the panels of the masked groups from `group` on, and of the one that holds `home`."""
+    if bounds.span == 0:
+        store(out, end, group >> LANE_BITS)
+        return end + ((mask != 0) | (group >> LANE_BITS == home))
+    own = get(bounds.group, home) - group
+    mask |= (own >> LANE_BITS == 0) << (own & (LANES - 1))
+    while mask:
+        first = (group + lowest_bit(mask)) * bounds.span
+        mask &= mask - 1
+        for panel in range(first, minimum(first + bounds.span, bounds.group.size)):
+            store(out, end, panel)
+            end += 1
+    return end
+
+
+@inlined
 def list_panels(bounds: Bounds, i: int, label: int, out: Array, start: int) -> int:
     """Append the panels that row i must scan to `out[:start]`, in order, and return its new end.
 
     These are none, or whole groups that include the row's own center.
     """
-    count, end, unsettled = bounds.group.size, start, 0
-    if not bounds.known:
-        for panel in range(count):
-            store(out, start + panel, panel)
-        return start + count
-    upper, home = get(bounds.upper, i) + get(bounds.travel, label), label >> LANE_BITS
-    for group in range(0, bounds.groups, LANES):
+    count, end, unsettled = bounds.group.size, start, 0 if bounds.known else 1
+    upper, home = FAR, label >> LANE_BITS
+    if bounds.known:
+        upper = get(bounds.upper, i) + get(bounds.travel, label)
+    takes_all = count <= FEW_PANELS or not bounds.known
+    for group in range(0, bounds.groups if bounds.known else 0, LANES):
         lower = load(bounds.lower, i * bounds.groups + group) - load(bounds.drift, group)
         mask = at_most(lower, upper)
         unsettled |= mask
-        if bounds.span == 0:
-            store(out, end, group >> LANE_BITS)
-            end += (mask != 0) | (group >> LANE_BITS == home)
-            continue
-        own = get(bounds.group, home) - group
-        mask |= (own >> LANE_BITS == 0) << (own & (LANES - 1))
-        while mask:
-            first = (group + lowest_bit(mask)) * bounds.span
-            mask &= mask - 1
-            for panel in range(first, minimum(first + bounds.span, count)):
-                store(out, end, panel)
-                end += 1
-    return end if unsettled else start
+        if not takes_all:
+            end = _list_groups(bounds, group, mask, home, out, end)
+    for panel in range(count if takes_all else 0):
+        store(out, end, panel)
+        end += 1
+    return start + (end - start) * (unsettled != 0)
 
 
 @inlined

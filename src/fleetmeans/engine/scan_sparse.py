@@ -10,7 +10,7 @@ from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.scans import Scan
 from fleetmeans.engine.screens import BOUNDS_SHARE, TableScreen, group_span
 from fleetmeans_kernels import assign_sparse
-from fleetmeans_kernels.bounds_sparse import Bounds, loosen
+from fleetmeans_kernels.bounds_sparse import FEW_PANELS, Bounds, loosen
 from fleetmeans_kernels.cpu import LANES
 
 BATCH_ROWS = 128
@@ -68,8 +68,9 @@ class SparseScan(Scan):
             loosen(self.bounds, (centers.travel - self._seen) * centers.scale)
         elif self._unbounded <= 0:
             most = (BOUNDS_SHARE * data.budget - self.nbytes) / (4 * data.n)
-            each = data.width >= PER_CENTER_ENTRIES and self._screen.count * LANES <= most
-            span = 0 if each else group_span(self._screen.count, most)
+            panels = self._screen.count
+            each = data.width >= PER_CENTER_ENTRIES or panels <= FEW_PANELS
+            span = 0 if each and panels * LANES <= most else group_span(panels, most)
             self.bounds = _new_bounds(data.n, centers.k, span)
         self._unbounded, self._seen = self._unbounded - 1, centers.travel
         self._screen.load(centers)
