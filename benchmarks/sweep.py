@@ -42,7 +42,9 @@ def shapes():
     changes = [{axis: value} for axis in AXES for value in AXES[axis]]
     for a, b in itertools.combinations(AXES, 2):
         changes += [{a: AXES[a][i], b: AXES[b][j]} for i in (0, -1) for j in (0, -1)]
-    changes += [{"n": n, "d": 128, "k": 6} for n in (1000, 20_000)]
+    changes += [{"n": n, "d": 128, "k": 6} for n in (1000, 20_000)] + [
+        {"n": 3000, "d": 128, "k": 16}
+    ]
     for change in changes:
         yield mixture, *(BASE | change).values()
     for make, d in itertools.product([uniform, repeats, dominant], [4, 128]):
@@ -78,7 +80,7 @@ def main():
             for name in ("auto", "lloyd", "elkan")
         ]
         for name in "auto", "lloyd", "elkan":  # compiles what the shape needs
-            fleetmeans.KMeans(k, algorithm=name, **options | {"max_iter": min(steps, 3)}).fit(
+            fleetmeans.KMeans(k, algorithm=name, **options | {"max_iter": min(steps, 8)}).fit(
                 X[: max(k, 20_000)]
             )
         ours, theirs = (

@@ -23,7 +23,7 @@ NARROW_FEATURES, NARROW_WORK = 64, 2600
 DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
 #: In values read as float32, a pass over panels costs as much as this many centers, plus this much
 #: for each row, for each value of the centers, and for the pass. Other types count double.
-PANEL_CENTERS, PANEL_ROW, PANEL_VALUE, PANEL_PASS = 5, 900, 80, 500_000
+PANEL_CENTERS, PANEL_ROW, PANEL_VALUE, PANEL_PASS = 5, 900, 80, 1_000_000
 #: Ordering the centers for bounds pays from this many dense rows.
 BOUNDED_ROWS = 1024
 

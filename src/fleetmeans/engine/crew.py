@@ -20,7 +20,8 @@ class _Job:
 
     def __init__(self, args: tuple[Any, ...], brief: bool) -> None:
         self.args: tuple[Any, ...] | None = args
-        self.brief, self.results = brief, list[Any]()
+        self.brief = brief
+        self.results: list[Any] = []
         self.error: BaseException | None = None
         self.running, self.done = threading.Lock(), threading.Lock()
         self.done.acquire()

@@ -5,6 +5,7 @@ kernels are serial and release the GIL instead, and claim their work from a shar
 """
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,9 @@ from fleetmeans_kernels.compiler import Array
 # Work is estimated in nanoseconds on one core, within a factor of a few.
 #: The least work for which one more thread is worth waking.
 THREAD_WORK = 45e3
+#: Up to this much work for each thread, it claims its share at once, and so finds it in its own
+#: cache the next time.
+SHARE_WORK = 500e3
 #: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
 CLAIM_WORK = 5e6
 #: The most work that the calling thread takes part in: while in a kernel, it sees no signal.
@@ -92,11 +96,9 @@ class Team:
             return [kernel(np.array((0, items, step or items)), *args, *scratch(0))]
         threads = max(1, min(self.threads_for(expected), items, most or items))
         if step is None:
-            claims = max(
-                work / CLAIM_WORK,
-                1 if threads == 1 else min(16 * threads, 2 * expected / THREAD_WORK),
-            )
-            step = int(items / claims) + 1
+            whole = threads == 1 or expected < SHARE_WORK * threads
+            claims = max(work / CLAIM_WORK, threads if whole else 16 * threads)
+            step = math.ceil(items / claims)
         if threads == 1 and work <= CALLER_WORK:
             return [kernel(np.array((0, items, step)), *args, *scratch(0))]
         each = [(*args, *scratch(thread)) for thread in range(threads)]
