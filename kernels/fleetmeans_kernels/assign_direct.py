@@ -13,7 +13,7 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import AHEAD, DenseRows, Rows, prefetch_row, source
-from fleetmeans_kernels.screen import ROUNDING, first_lanes
+from fleetmeans_kernels.screen import ROUNDING, append_bits, first_lanes
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     at_most,
@@ -23,7 +23,6 @@ from fleetmeans_kernels.vector import (
     load,
     load_half,
     load_like,
-    lowest_bit,
     maximum,
     minimum,
     multiply_add,
@@ -140,9 +139,7 @@ def assign_direct(
         count = 0
         while first < last and count + LANES <= BATCH_ROWS:
             mask = at_most(load(due, first), clock) & first_lanes(last - first)
-            while mask:
-                store(batch.row, count, first + lowest_bit(mask))
-                count, mask = count + 1, mask & (mask - 1)
+            count = append_bits(mask, first, batch.row, count)
             first += LANES
         if rough:
             _measure_roughly(rows, centers, batch, count)

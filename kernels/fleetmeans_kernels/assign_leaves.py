@@ -10,7 +10,7 @@ from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.leaves import FEATURES, Leaves
 from fleetmeans_kernels.rows import DenseRows
-from fleetmeans_kernels.screen import FAR, PATIENCE, ROUNDING, first_lanes
+from fleetmeans_kernels.screen import FAR, PATIENCE, ROUNDING, append_bits, first_lanes
 from fleetmeans_kernels.tasks import END, claim
 from fleetmeans_kernels.vector import (
     QUAD,
@@ -91,10 +91,7 @@ def _list_near(search: Search, balls: Array, leaf: int) -> int:
     radius = get(balls, leaf * QUAD + FEATURES)
     reach = _reach(smallest(least), radius + radius, abs(x) + abs(y) + abs(z), search.noise)
     for at in range(0, slots, LANES):
-        mask = at_most(load(search.squares, at), reach)
-        while mask:
-            store(search.near, count, at + lowest_bit(mask))
-            count, mask = count + 1, mask & (mask - 1)
+        count = append_bits(at_most(load(search.squares, at), reach), at, search.near, count)
     return count
 
 

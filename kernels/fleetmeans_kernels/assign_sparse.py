@@ -10,7 +10,7 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import SparseRows
-from fleetmeans_kernels.screen import DOWN, FAR, UP, Panels
+from fleetmeans_kernels.screen import DOWN, FAR, UP, Panels, append_bits
 from fleetmeans_kernels.screen_sparse import (
     SparseScreen,
     drop_ties,
@@ -98,10 +98,7 @@ def _recheck(
     for at in range(get(batch.start, r), get(batch.start, r + 1)):
         slot = get(screen.listed, at) * LANES
         mask = at_most(load(batch.lower, slot), upper)
-        while mask:
-            store(batch.finalists, count, slot + lowest_bit(mask))
-            mask &= mask - 1
-            count += 1
+        count = append_bits(mask, slot, batch.finalists, count)
     if count > CROWD:
         count = drop_ties(screen, rows, i, table, batch.finalists, count)
     label, best = 0, np.inf

@@ -164,8 +164,10 @@ def measure_moves(
             drift, size = splat(np.float32(0)), bounds.span * LANES
             for slot in range(group * size, minimum((group + 1) * size, k)):
                 j = get(panels.center, slot)
-                center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
-                rounding = 4 * ROUNDING * centered_length(screen) + 2 * get(panels.noise, 0)
+                rounding = 0.0
+                if history.centered.size:
+                    center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
+                    rounding = 4 * ROUNDING * centered_length(screen) + 2 * get(panels.noise, 0)
                 store(bounds.moved, j * STAMPS + bounds.now, 0)
                 for stamp in range(in_use):
                     moved = (get(travel, j) - get(history.travel, stamp * k + j)) * panels.scale

@@ -11,9 +11,9 @@ import numpy as np
 from fleetmeans_kernels.centers import DenseCenters
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
-from fleetmeans_kernels.distance import distance
+from fleetmeans_kernels.distance import beats, distance
 from fleetmeans_kernels.rows import AHEAD, DenseRows, prefetch_row, source, unit
-from fleetmeans_kernels.screen import FAR, ROUNDING, Panels
+from fleetmeans_kernels.screen import FAR, ROUNDING, Panels, append_bits
 from fleetmeans_kernels.screen_dense import DenseScreen, center_vector, centered_length
 from fleetmeans_kernels.screen_fine import (
     FineScreen,
@@ -122,9 +122,7 @@ def _list_contested(contest: Contest, pairs: int) -> int:
         for pair in range(minimum(first + 64, pairs) - 1, first - 1, -1):
             upper = get_bits(contest.upper, get(contest.owner, pair))
             mask += mask + (get_bits(contest.least, pair) <= upper)
-        while mask:
-            store(contest.open, near, first + lowest_bit(mask))
-            near, mask = near + 1, mask & (mask - 1)
+        near = append_bits(mask, first, contest.open, near)
     for at in range(near):
         pair = get(contest.open, at)
         r, lanes = get(contest.owner, pair), _lanes_in_reach(contest, pair)
@@ -203,15 +201,6 @@ def _recheck(
 
 
 @inlined
-def _beats(rows: DenseRows, i: int, centers: DenseCenters, j: int, other: int) -> bool:
-    """Tell by the reference whether row i goes to center j rather than to the other."""
-    lead = 0.0
-    for center in (j, other):
-        lead = distance(rows, i, centers, center) - lead
-    return lead > 0 or (lead == 0 and j < other)
-
-
-@inlined
 def _crown(
     rows: DenseRows,
     centers: DenseCenters,
@@ -232,7 +221,7 @@ def _crown(
         if lower <= get(contest.upper, r):
             winner = get(contest.winner, r)
             j, other = center_at(contest, panels, place), center_at(contest, panels, winner)
-            if _beats(rows, get(contest.row, r), centers, j, other):
+            if beats(rows, get(contest.row, r), centers, j, other):
                 store(contest.lower, winner, lower)
                 store(contest.lower, place, FAR)
                 store(contest.winner, r, place)

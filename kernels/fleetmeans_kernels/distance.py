@@ -35,6 +35,15 @@ def distance(rows: Rows, i: int, centers: Centers, j: int) -> float:
 
 
 @inlined
+def beats(rows: Rows, i: int, centers: Centers, j: int, other: int) -> bool:
+    """Tell whether row i goes to center j rather than to the other."""
+    lead = 0.0
+    for center in (j, other):  # a loop, so that the distance is compiled once
+        lead = distance(rows, i, centers, center) - lead
+    return lead > 0 or (lead == 0 and j < other)
+
+
+@inlined
 def chord(dot: float, units: float) -> float:
     """Return 2 (1 - cosine) from a dot product and the product of both inverse lengths."""
     return 2 * maximum(1 - dot * units, 0)

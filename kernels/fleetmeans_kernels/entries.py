@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined
-from fleetmeans_kernels.rows import SparseRows, entries
-from fleetmeans_kernels.vector import get, prefetch, store
+from fleetmeans_kernels.rows import SparseRows, entries, prefetch_entry
+from fleetmeans_kernels.vector import get, store
 
 #: A list is worked off once it is this long, while looking this far ahead.
 LISTED, ENTRIES_AHEAD = 1024, 16
@@ -41,8 +41,7 @@ def list_entries(
     (first, last), (low, high), end = entries(rows, i), terms, count
     ahead = entries(rows, coming)[0] - first
     for entry in range(first, last):
-        prefetch(rows.terms, entry + ahead)
-        prefetch(rows.values, entry + ahead)
+        prefetch_entry(rows, entry + ahead)
         store(listed.entry, end, entry)
         end += (low <= get(rows.terms, entry)) & (get(rows.terms, entry) < high)
     for at in range(count, end):

@@ -2,7 +2,8 @@
 
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.vector import differs, get, load, lowest_bit, maximum, minimum, root, store
+from fleetmeans_kernels.screen import append_bits
+from fleetmeans_kernels.vector import differs, get, load, maximum, minimum, root, store
 
 #: A ledger's columns: the members of positive weight, their weight and their weighted squared
 #: distance from the cluster's anchor; then the last two for all rows that have left.
@@ -21,10 +22,7 @@ def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array)
     count = 0
     while first + LANES <= last and count + LANES <= out.size:
         mask = differs(load(labels, first), load(counted, first))
-        while mask:
-            store(out, count, first + lowest_bit(mask))
-            mask &= mask - 1
-            count += 1
+        count = append_bits(mask, first, out, count)
         first += LANES
     while first < last and count < out.size:
         store(out, count, first)
@@ -43,6 +41,14 @@ def book(ledger: Array, cluster: int, weight: float, square: float) -> None:
     if weight < 0:
         store(ledger, at + WEIGHT_LEFT, get(ledger, at + WEIGHT_LEFT) - weight)
         store(ledger, at + SQUARE_LEFT, get(ledger, at + SQUARE_LEFT) - weight * square)
+
+
+@inlined
+def book_move(ledger: Array, leaves: int, joins: int, weight: float, square: float) -> None:
+    """Enter a row that leaves one cluster (-1: none) for another, with its square about zero."""
+    if leaves >= 0:
+        book(ledger, leaves, -weight, square)
+    book(ledger, joins, weight, square)
 
 
 @inlined

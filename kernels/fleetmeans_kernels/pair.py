@@ -9,9 +9,9 @@ import numpy as np
 
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
-from fleetmeans_kernels.distance import add_product, distance
-from fleetmeans_kernels.moves import book, list_moves
-from fleetmeans_kernels.rows import SparseRows, entries, source, weight
+from fleetmeans_kernels.distance import add_product, beats
+from fleetmeans_kernels.moves import book_move, list_moves
+from fleetmeans_kernels.rows import SparseRows, entries, prefetch_entry, source, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     QUAD,
@@ -22,7 +22,6 @@ from fleetmeans_kernels.vector import (
     load_quad,
     minimum,
     multiply_add,
-    prefetch,
     root,
     rounded_like,
     store,
@@ -57,8 +56,7 @@ def _dot(rows: SparseRows, i: int, gaps: Array, coming: int) -> float:
     whole, ahead = last - (last - first) % 4, entries(rows, coming)[0] - first
     a = b = c = d = 0.0
     for entry in range(first, whole, 4):
-        prefetch(rows.values, entry + ahead)
-        prefetch(rows.terms, entry + ahead)
+        prefetch_entry(rows, entry + ahead)
         a, b = _add_gap(rows, entry, gaps, a), _add_gap(rows, entry + 1, gaps, b)
         c, d = _add_gap(rows, entry + 2, gaps, c), _add_gap(rows, entry + 3, gaps, d)
     for entry in range(whole, last):
@@ -87,12 +85,9 @@ def assign_pair(
             lead = dot * (2 / table.scale) + (first_square - second_square)
             (start, end), square = entries(rows, i), get(pair.squares, source(rows, i))
             rounding = (end - start + 16) * 2.0**-49 * (square + first_square + second_square)
-            if abs(lead) <= gap_error * root(square) + rounding:
-                lead = 0.0
-                for j in range(1, -1, -1):
-                    lead = distance(rows, i, table, j) - lead
-                rechecks += 2
-            store(labels, i, lead > 0)
+            close = abs(lead) <= gap_error * root(square) + rounding
+            store(labels, i, beats(rows, i, table, 1, 0) if close else lead > 0)
+            rechecks += 2 * close
         screened += 2 * (last - first)
 
 
@@ -120,17 +115,14 @@ def move_pair(
             store(counted, i, joins)
             if w == 0:
                 continue
-            square, share = get(pair.squares, source(rows, i)), -1.0 * (leaves >= 0)
-            book(ledger, joins, w, square)
-            if leaves >= 0:
-                book(ledger, leaves, -w, square)
+            book_move(ledger, leaves, joins, w, get(pair.squares, source(rows, i)))
+            share = -1.0 * (leaves >= 0)
             weights = with_lane(with_lane(zeros, joins, w), 1 - joins, share * w)
             counts = with_lane(with_lane(zeros, 2 + joins, 1.0), 3 - joins, share)
             start, end = entries(rows, i)
             ahead = entries(rows, get(moved, minimum(at + 2, count - 1)))[0] - start
             for entry in range(start, end):
-                prefetch(rows.values, entry + ahead)
-                prefetch(rows.terms, entry + ahead)
+                prefetch_entry(rows, entry + ahead)
                 term = get(rows.terms, entry)
                 step = multiply_add(weights, get_wide(rows.values, entry), counts)
                 store(pair.sums, term * QUAD, load_quad(pair.sums, term * QUAD) + step)

@@ -64,6 +64,13 @@ def entries(rows: SparseRows, i: int) -> tuple[int, int]:
     return get(rows.starts, row), get(rows.starts, row + 1)
 
 
+@inlined
+def prefetch_entry(rows: SparseRows, entry: int) -> None:
+    """Ask for an entry's value and term."""
+    prefetch(rows.values, entry)
+    prefetch(rows.terms, entry)
+
+
 def prefetch_row(rows: Rows, i: int) -> None:
     """Ask for the start of row `i`; the CPU fetches on by itself."""
     raise NotImplementedError
@@ -80,5 +87,4 @@ def _prefetch_dense(rows: DenseRows, i: int) -> None:
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
     first, last = entries(rows, i)
     for entry in range(first, min(last, first + 128), per_line(rows.values)):
-        prefetch(rows.values, entry)
-        prefetch(rows.terms, entry)
+        prefetch_entry(rows, entry)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.vector import minimum
+from fleetmeans_kernels.vector import lowest_bit, minimum, store
 
 #: The relative error of one float32 operation.
 ROUNDING = 2.0**-24
@@ -43,3 +43,12 @@ class Panels(NamedTuple):
 def first_lanes(count: int) -> int:
     """Return a mask of the first `count` lanes, or of all."""
     return (1 << minimum(count, LANES)) - 1
+
+
+@inlined
+def append_bits(mask: int, first: int, out: Array, end: int) -> int:
+    """Append `first` plus the index of each of a mask's bits to `out[:end]`; return its end."""
+    while mask:
+        store(out, end, first + lowest_bit(mask))
+        end, mask = end + 1, mask & (mask - 1)
+    return end

@@ -7,7 +7,15 @@ import numpy as np
 from fleetmeans_kernels.centers import DenseCenters, TermTable, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
-from fleetmeans_kernels.rows import DenseRows, SparseRows, entries, source, unit, weight
+from fleetmeans_kernels.rows import (
+    DenseRows,
+    SparseRows,
+    entries,
+    prefetch_entry,
+    source,
+    unit,
+    weight,
+)
 from fleetmeans_kernels.screen import FAR, TINY, UP, Panels, first_lanes
 from fleetmeans_kernels.screen_dense import (
     DenseScreen,
@@ -30,7 +38,6 @@ from fleetmeans_kernels.vector import (
     maximum,
     minimum,
     multiply_add,
-    prefetch,
     splat,
     store,
     total,
@@ -112,8 +119,7 @@ def _sparse_dots(rows: SparseRows, i: int, table: TermTable, coming: int) -> Any
     scale, ahead = unit(rows, i) * table.scale, entries(rows, coming)[0] - first
     even = odd = splat(np.float32(0))
     for entry in range(first, last - 1, 2):
-        prefetch(rows.values, entry + ahead)
-        prefetch(rows.terms, entry + ahead)
+        prefetch_entry(rows, entry + ahead)
         even = _add_entry(rows, entry, table, scale, even)
         odd = _add_entry(rows, entry + 1, table, scale, odd)
     return even + (_add_entry(rows, last - 1, table, scale, odd) if (last - first) & 1 else odd)

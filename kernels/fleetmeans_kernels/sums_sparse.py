@@ -14,7 +14,7 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
 from fleetmeans_kernels.entries import ENTRIES_AHEAD, LISTED, Entries, list_entries
-from fleetmeans_kernels.moves import book, list_moves
+from fleetmeans_kernels.moves import book_move, list_moves
 from fleetmeans_kernels.rows import AHEAD, SparseRows, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
@@ -129,9 +129,7 @@ def move_sparse(
                     )
                 if w != 0 and part == 0:
                     square = get(squares, source(rows, i)) * unit(rows, i) ** 2
-                    if leaves >= 0:
-                        book(sums.ledger, leaves, -w, square)
-                    book(sums.ledger, joins, w, square)
+                    book_move(sums.ledger, leaves, joins, w, square)
                 if size > LISTED or at + 1 == count:
                     _apply(rows, table, sums, listed, size)
                     size = 0

@@ -182,6 +182,14 @@ class TableCenters(Centers):
         return (self.form.square[0] * self.form.factor**2)[: self.k]
 
 
+def line_table(
+    start: Array, values: Array, screen: Array, stride: int, scale: float
+) -> forms.TermTable:
+    """Return a term table that has lines and no lists, for a caller that fills it itself."""
+    owner, factor, square = np.empty(0, np.int16), np.ones(stride), np.zeros((2, stride))
+    return forms.TermTable(start, owner, values, screen, factor, square, stride, len(values), scale)
+
+
 def _needs(matrix: Matrix, room: Array | None) -> tuple[Array, Array]:
     """Return the terms that need places, in order, and how many each needs."""
     d = matrix.shape[1]

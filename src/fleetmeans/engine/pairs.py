@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.centers import Centers, check_centers, index_type, new_csr
+from fleetmeans.engine.centers import Centers, check_centers, index_type, line_table, new_csr
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import aligned_zeros
@@ -28,17 +28,8 @@ class PairTable:
 
     def __init__(self, data: Dataset, dtype: np.dtype[Any]) -> None:
         d = data.d
-        self.form = TermTable(
-            start=np.arange(0, 2 * d, 2, dtype=index_type(2 * d)),
-            owner=np.empty(0, np.int16),
-            values=aligned_zeros(2 * d, dtype),
-            screen=np.empty(0, np.float32),
-            factor=np.ones(2),
-            square=np.zeros((2, 2)),
-            stride=2,
-            postings=2 * d,
-            scale=1.0,
-        )
+        start = np.arange(0, 2 * d, 2, dtype=index_type(2 * d))
+        self.form = line_table(start, aligned_zeros(2 * d, dtype), np.empty(0, np.float32), 2, 1.0)
         self.pair = pair.Pair(
             gaps=np.zeros(d, np.float32),
             sums=aligned_zeros((d, QUAD), np.float64),

@@ -56,6 +56,7 @@ class Scan(ABC):
 
     def scratch(self, thread: int) -> tuple[Any, ...]:
         """Return a thread's own arguments."""
+        # Not `Scratches`: its hold on this scan would be a cycle, which keeps the buffers alive.
         if thread not in self._scratch:
             self._scratch[thread] = self._new_scratch(thread)
         return self._scratch[thread]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.centers import ArrayCenters, index_type
+from fleetmeans.engine.centers import ArrayCenters, index_type, line_table
 from fleetmeans.engine.dataset import Dataset, screen_scale
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.screens import PACKED_SHARE, Tile, how_many_kept, new_panels
@@ -105,17 +105,8 @@ class SparseCandidates(Candidates):
         self._lay_out(LANES)
 
     def _lay_out(self, size: int) -> None:
-        self.form = TermTable(
-            start=self._start,
-            owner=np.empty(0, np.int16),
-            values=aligned_zeros(size, self._data.dtype),
-            screen=aligned_zeros(size, np.float32),
-            factor=np.ones(LANES),
-            square=np.zeros((2, LANES)),
-            stride=LANES,
-            postings=size,
-            scale=self.scale,
-        )
+        values, screen = aligned_zeros(size, self._data.dtype), aligned_zeros(size, np.float32)
+        self.form = line_table(self._start, values, screen, LANES, self.scale)
 
     def load(self, picks: Array) -> None:
         if (size := LANES * (1 + int(self._lengths[picks].sum()))) > self.form.postings:
