@@ -10,7 +10,7 @@ from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
 from fleetmeans_kernels.rows import SparseRows
-from fleetmeans_kernels.screen import DOWN, FAR, UP, Panels, append_bits
+from fleetmeans_kernels.screen import DOWN, FAR, PATIENCE, UP, Panels, append_bits
 from fleetmeans_kernels.screen_sparse import (
     SparseScreen,
     drop_ties,
@@ -20,7 +20,7 @@ from fleetmeans_kernels.screen_sparse import (
     sum_dots,
     upper_bound,
 )
-from fleetmeans_kernels.tasks import claim, stopped
+from fleetmeans_kernels.tasks import END, claim, stopped
 from fleetmeans_kernels.vector import (
     at_most,
     get,
@@ -120,15 +120,17 @@ def assign_sparse(
     panels: Panels,
     bounds: Bounds,
     squares: Array,
+    tolerated: float,
     screen: SparseScreen,
     batch: Batch,
 ) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center, and keep its bounds true.
 
     Unless it is empty, `squares` gets each scanned row's squared distance, within twice
-    ESTIMATE_ERROR. Returns the distances screened and rechecked, and False: it never gives up.
+    ESTIMATE_ERROR. Returns the distances screened and rechecked, and whether this thread gave
+    up. It does so, and stops the others, when it rechecks more than `tolerated` for each row.
     """
-    pairs = rechecks = first = last = 0
+    pairs = scanned = rechecks = first = last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim(queue)
@@ -140,7 +142,7 @@ def assign_sparse(
             i, start, end = get(batch.row, r), get(batch.start, r), get(batch.start, r + 1)
             facts = sum_dots(screen, rows, i, table, start, end)
             label, least, second = _front_runner(screen, panels, batch, r, facts)
-            upper = upper_bound(panels, label, least, facts)
+            upper = upper_bound(screen, panels, label, least, facts)
             if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
                 label, square, made = _recheck(screen, rows, table, panels, batch, r, upper)
                 upper = np.float32(root(square) * panels.scale * UP + get(panels.noise, 0))
@@ -152,5 +154,8 @@ def assign_sparse(
                 store(squares, i, square)
             if bounds.groups:
                 remember(bounds, i, label, upper, batch.lower, screen.listed, start, end)
-        pairs += get(batch.start, count)
+        pairs, scanned = pairs + get(batch.start, count), scanned + count
+        if rechecks > tolerated * scanned + PATIENCE:
+            queue[END] = 0
+            return 0, rechecks, True
     return pairs * bounds.travel.size // bounds.group.size, rechecks, False

@@ -15,7 +15,7 @@ import numpy as np
 from fleetmeans_kernels.centers import DenseCenters, center_unit
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.screen import FAR, ROUNDING, UP, Panels
+from fleetmeans_kernels.screen import FAR, ROUNDING, UP, Panels, first_bits
 from fleetmeans_kernels.screen_dense import DenseScreen, center_vector, centered_length
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
@@ -97,7 +97,7 @@ def mark_open(
     `upper` (WORD,) gets the rows' upper bounds; `reach` is scratch like it.
     """
     groups, count = len(bounds.drift), minimum(labels.size - word * WORD, WORD)
-    present, union = -1 if count == WORD else (1 << count) - 1, 0
+    present, union = first_bits(count), 0
     if not bounds.known:
         for r in range(0, WORD, LANES):
             store(upper, r, splat(FAR))

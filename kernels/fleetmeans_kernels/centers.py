@@ -1,9 +1,22 @@
 """The two forms in which the kernels hold centers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleetmeans_kernels.compiler import Array, inlined
-from fleetmeans_kernels.vector import get, get_wide, store
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.vector import (
+    differs,
+    get,
+    get_wide,
+    load,
+    lowest_bit,
+    minimum,
+    store,
+    store_float16,
+)
+
+#: Scaled values stay below 2^27 where there is a coarse screen, and float16 ends short of 2^16.
+COARSE_UNIT = 2.0**-12
 
 
 class DenseCenters(NamedTuple):
@@ -18,13 +31,16 @@ class TermTable(NamedTuple):
 
     A *common* term has a line of `stride` values, one for each center. A *rare* term has a posting
     list of the centers in which it occurs. Lines come first in `values`; the very first is all
-    zero and shared by the terms that no center can have. Center j is `values * factor[j]`.
+    zero and shared by the terms that no center can have. Center j is `values * factor[j]`. The arrays
+    can be read a vector past their end.
     """
 
     start: Array  # (d,) integers: where a term's line or list begins
     owner: Array  # int32, counted from `postings`: each posting's center; before a list, its length
     values: Array  # float32 or float64
-    screen: Array  # float32: `values * scale`
+    screen: Array  # float32: `values * scale`. Empty if `coarse` is not
+    coarse: Array  # float16: `values * scale * COARSE_UNIT`, with a line for every term
+    line: Array  # like `start`: where a term begins in `screen` or `coarse`
     factor: Array  # (stride,) float64
     square: Array  # (2, stride) float64: each center's sum of squared `values`, high and low part
     stride: int
@@ -48,26 +64,39 @@ def list_end(table: TermTable, owner: Array, start: int) -> int:
 
 
 @inlined
+def show(table: TermTable, term: int, place: int, j: int, value: Any) -> None:
+    """Copy a value to the screen, or a vector of them, for a term's place and its center j."""
+    if table.coarse.size:
+        store_float16(table.coarse, get(table.line, term) + j, value * (table.scale * COARSE_UNIT))
+    else:
+        store(table.screen, place, value * table.scale)
+
+
+@inlined
+def find_posting(table: TermTable, owner: Array, start: int, j: int) -> tuple[int, int]:
+    """Return center j's place in the list at `start`, or the list's end; and that end."""
+    place, end = start, list_end(table, owner, start)
+    while True:
+        found = lowest_bit(~differs(load(owner, place - table.postings), j))
+        place += found
+        if (found < LANES) | (place >= end):
+            return minimum(place, end), end
+
+
+@inlined
 def term_value(table: TermTable, term: int, center: int) -> float:
     """Return a center's entry in `values` for a term."""
     start = get(table.start, term)
     if start < table.postings:
         return get_wide(table.values, start + center)
-    for place in range(start, list_end(table, table.owner, start)):
-        if get(table.owner, place - table.postings) == center:
-            return get_wide(table.values, place)
-    return 0.0
+    place, end = find_posting(table, table.owner, start, center)
+    return get_wide(table.values, place * (place < end))
 
 
 @inlined
 def find_or_add(table: TermTable, owner: Array, start: int, j: int) -> tuple[int, bool]:
-    """Return center j's place for the term at `start`, and whether that is a new posting."""
-    if start < table.postings:
-        return start + j, False
-    place, end = start, list_end(table, owner, start)
-    while place < end and get(owner, place - table.postings) != j:
-        place += 1
-    if place == end:
-        store(owner, place - table.postings, j)
-        store(owner, start - 1 - table.postings, end + 1 - start)
+    """Return center j's place in the list at `start`, and whether that is a new posting."""
+    place, end = find_posting(table, owner, start, j)
+    store(owner, place - table.postings, j)
+    store(owner, start - 1 - table.postings, end + (place == end) - start)
     return place, place == end

@@ -13,13 +13,18 @@ FEATURES: str = (
 )
 
 
+_IS_ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
+
+
 def _implied_features() -> list[str]:
     """On Arm, LLVM leaves the dot product to the CPU's name. It counts bits with it, if it can."""
-    if not (triple := binding.get_process_triple()).startswith(("aarch64", "arm64")):
+    if not _IS_ARM:
         return []
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    machine = binding.Target.from_triple(triple).create_target_machine(NAME, FEATURES)
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        NAME, FEATURES
+    )
     count = """
         declare <4 x i32> @llvm.ctpop.v4i32(<4 x i32>)
         define <4 x i32> @count(<4 x i32> %x) {
@@ -44,6 +49,8 @@ BATCH_BYTES = 192 * 1024
 #: The relative error of the quick square root: AVX's estimate, or elsewhere the exact one.
 ROUGH_ROOT_ERROR = 1.5 * 2.0**-12 if "+avx" in _HAS else 0.0
 HAS_AVX2 = "+avx2" in _HAS
+#: Whether an instruction converts between float16 and float32.
+HAS_FLOAT16 = _IS_ARM or "+f16c" in _HAS
 
 
 class Limits(NamedTuple):

@@ -8,9 +8,11 @@ from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows, entries, source, unit
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
+    QUAD,
     fused_multiply_add,
     get,
     get_wide,
+    load_quad,
     load_wide,
     maximum,
     multiply_add,
@@ -18,6 +20,7 @@ from fleetmeans_kernels.vector import (
     splat,
     store,
     total,
+    total_by_quad,
 )
 
 #: Two float64 carry 106 bits, less what long sums lose. A smaller share of |c|^2 is rounding.
@@ -139,8 +142,11 @@ def _dense_length(rows: DenseRows, i: int) -> float:
 @implements(squared_length, SparseRows)
 def _sparse_length(rows: SparseRows, i: int) -> float:
     first, last = entries(rows, i)
-    result = 0.0
-    for entry in range(first, last):
+    whole, lanes = last - (last - first) % QUAD, total_by_quad(splat(0.0))
+    for entry in range(first, whole, QUAD):
+        lanes = multiply_add(load_quad(rows.values, entry), load_quad(rows.values, entry), lanes)
+    result = total(lanes)
+    for entry in range(whole, last):
         result = multiply_add(get_wide(rows.values, entry), get_wide(rows.values, entry), result)
     return result
 

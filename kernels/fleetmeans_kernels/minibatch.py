@@ -10,14 +10,18 @@ from fleetmeans_kernels.centers import TermTable, find_or_add, list_end
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
-from fleetmeans_kernels.entries import ENTRIES_AHEAD, LISTED, Entries, list_entries
+from fleetmeans_kernels.entries import (
+    Entries,
+    list_row,
+    rare_first,
+)
+from fleetmeans_kernels.means_sparse import HIGH, LOW
 from fleetmeans_kernels.rows import (
     DenseRows,
     SparseRows,
     source,
     unit,
 )
-from fleetmeans_kernels.sums_sparse import HIGH, LOW
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     get,
@@ -107,38 +111,33 @@ def pull_dense(
 
 
 @inlined
-def _pull_entries(
-    rows: SparseRows,
-    table: TermTable,
-    labels: Array,
-    shares: Array,
-    listed: Entries,
-    count: int,
-    change: Array,
-) -> None:
-    """Add the listed entries to the table, and what the squares change by to `change`."""
-    at = 0
-    while at < count:
-        i = get(listed.row, at)
-        j, share = get(labels, i), get(shares, i) * unit(rows, i)
-        high = low = zeros_like(load_pair(change, 0))  # of the new squares, and of the old
-        while at < count and get(listed.row, at) == i:
-            coming = get(listed.start, at + ENTRIES_AHEAD)
-            line = (coming - table.postings) >> 63  # all ones, or zero for a list
-            prefetch(table.owner, (coming - table.postings) & ~line)
-            prefetch(table.values, coming + (get(listed.sides, at + ENTRIES_AHEAD) & line))
-            prefetch(table.screen, coming + (get(listed.sides, at + ENTRIES_AHEAD) & line))
-            place = find_or_add(table, table.owner, get(listed.start, at), j)[0]
-            old = get(table.values, place)
-            new = multiply_add(get_wide(rows.values, get(listed.entry, at)), share, old)
-            store(table.values, place, new)
-            store(table.screen, place, new * table.scale)
-            both = with_lane(zeros_like(high) + new, 1, old)
-            high, low = add_product(high, low, both, both)
-            at += 1
-        summed = change[HIGH, j], change[LOW, j] + (lane_of(low, 0) - lane_of(low, 1))
-        summed = add_product(summed[0], summed[1], lane_of(high, 0), 1.0)
-        change[HIGH, j], change[LOW, j] = add_product(summed[0], summed[1], lane_of(high, 1), -1.0)
+def _pull_row(table: TermTable, listed: Entries, r: int, j: int, change: Array) -> None:
+    """Add a listed row to center j, and what its squares change by to `change`."""
+    first, middle, last = rare_first(table, listed, r)
+    for at in range(first, middle):
+        prefetch(table.owner, get(listed.start, at) - table.postings)
+    for at in range(middle, last):
+        place = get(listed.start, at) + j
+        store(listed.start, at, place)
+        prefetch(table.values, place)
+        prefetch(table.screen, place)
+    for at in range(first, middle):
+        place = find_or_add(table, table.owner, get(listed.start, at), j)[0]
+        store(listed.start, at, place)
+        prefetch(table.values, place)
+        prefetch(table.screen, place)
+    high = low = zeros_like(load_pair(change, 0))  # of the new squares, and of the old
+    for at in range(last - 1, first - 1, -1):
+        place = get(listed.start, at)
+        old = get(table.values, place)
+        new = old + get(listed.value, at)
+        store(table.values, place, new)
+        store(table.screen, place, new * table.scale)
+        both = with_lane(zeros_like(high) + new, 1, old)
+        high, low = add_product(high, low, both, both)
+    summed = change[HIGH, j], change[LOW, j] + (lane_of(low, 0) - lane_of(low, 1))
+    summed = add_product(summed[0], summed[1], lane_of(high, 0), 1.0)
+    change[HIGH, j], change[LOW, j] = add_product(summed[0], summed[1], lane_of(high, 1), -1.0)
 
 
 @kernel
@@ -163,10 +162,12 @@ def pull_sparse(
             return
         terms, count = (table.start.size * part // parts, table.start.size * (part + 1) // parts), 0
         for i in range(labels.size):
-            coming = minimum(i + 2, labels.size - 1)
-            count = list_entries(rows, i, coming, table, terms, get(labels, i), listed, count)
-            if count > LISTED or i + 1 == labels.size:
-                _pull_entries(rows, table, labels, shares, listed, count, changes[part])
+            coming, factor = minimum(i + 2, labels.size - 1), get(shares, i) * unit(rows, i)
+            full = list_row(rows, i, coming, factor, table, terms, labels[:0], listed, count)
+            count += 1
+            if full or i + 1 == labels.size:
+                for r in range(count):
+                    _pull_row(table, listed, r, get(labels, get(listed.row, r)), changes[part])
                 count = 0
 
 

@@ -1,9 +1,21 @@
 """What dense and sparse sums share: finding the rows that moved, and each cluster's ledger."""
 
+import numpy as np
+
+from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.screen import append_bits
-from fleetmeans_kernels.vector import differs, get, load, maximum, minimum, root, store
+from fleetmeans_kernels.vector import (
+    differs,
+    get,
+    holds_float32,
+    load,
+    maximum,
+    minimum,
+    root,
+    store,
+)
 
 #: A ledger's columns: the members of positive weight, their weight and their weighted squared
 #: distance from the cluster's anchor; then the last two for all rows that have left.
@@ -11,6 +23,11 @@ COUNT, WEIGHT, SQUARE, WEIGHT_LEFT, SQUARE_LEFT, LEDGER = range(6)
 #: A sum is built anew when what has passed through it is this many times what it holds, in weight
 #: or in squared size. The residue of the differences then stays below about 2^-40 of the spread.
 WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
+#: The rows of an update's report: each center's squared SHIFT, and its members' inertia to their
+#: plain mean (SCATTER), to the old center (INERTIA) and to the new one (SETTLED, or NaN).
+SHIFT, SCATTER, INERTIA, SETTLED, REPORT = range(5)
+#: Below this share of the squared sizes, their difference says too little of the inertia.
+CANCELLED = 1e-3
 
 
 @inlined
@@ -69,6 +86,21 @@ def flag_worn(ledger: Array, out: Array) -> int:
         out[j] = is_worn(ledger, j, ledger[j, SQUARE])
         count += out[j]
     return count
+
+
+@inlined
+def report_sparse(
+    table: TermTable, ledger: Array, j: int, shift: float, explained: float, report: Array
+) -> bool:
+    """Report on a sum about the origin, whose mean accounts for so much of its squares.
+
+    Returns whether that leaves the inertia in doubt.
+    """
+    scatter = ledger[j, SQUARE] - explained
+    report[SHIFT, j], report[SCATTER, j] = shift, scatter
+    report[INERTIA, j] = scatter + ledger[j, WEIGHT] * shift
+    report[SETTLED, j] = np.nan if holds_float32(table.values) else scatter
+    return scatter < CANCELLED * ledger[j, SQUARE]
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.distance import add_product, beats
-from fleetmeans_kernels.moves import book_move, list_moves
+from fleetmeans_kernels.moves import WEIGHT, book_move, list_moves, report_sparse
 from fleetmeans_kernels.rows import SparseRows, entries, prefetch_entry, source, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
@@ -176,3 +176,12 @@ def read_pair(table: TermTable, terms: Array, starts: Array, columns: Array, val
             store(values, end, value)
             end += value != 0
         store(starts, j + 1, end)
+
+
+@kernel
+def report_pair(table: TermTable, pair: Pair, ledger: Array, report: Array) -> bool:
+    doubtful = False
+    for j in range(2):
+        explained = ledger[j, WEIGHT] * table.square[0, j]
+        doubtful |= report_sparse(table, ledger, j, pair.report[SHIFT, j], explained, report)
+    return doubtful

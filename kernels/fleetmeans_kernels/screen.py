@@ -46,6 +46,12 @@ def first_lanes(count: int) -> int:
 
 
 @inlined
+def first_bits(count: int) -> int:
+    """Return a mask of the first `count` bits, or of all 64."""
+    return -1 if count >= 64 else (1 << count) - 1
+
+
+@inlined
 def append_bits(mask: int, first: int, out: Array, end: int) -> int:
     """Append `first` plus the index of each of a mask's bits to `out[:end]`; return its end."""
     while mask:

@@ -3,21 +3,25 @@
 Centers keep their own order here, so a slot is a center's number. The stand-ins are exact, but
 rounding moves the estimate of a squared distance by up to slack(x) * (|x|^2 + |c|^2). A row's
 *facts* are its |x|^2 and its slack.
+
+A table's coarse screen is half as long to fetch. It is used only where no value is negative, so its
+rounding moves x.c by a share of x.c itself, which in text is far less than |x| |c|.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.centers import TermTable, list_end
-from fleetmeans_kernels.compiler import Array, inlined
+from fleetmeans_kernels.centers import COARSE_UNIT, TermTable, list_end
+from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.distance import uncovered
-from fleetmeans_kernels.rows import SparseRows, entries, prefetch_row, unit
-from fleetmeans_kernels.screen import ROUNDING, Panels
+from fleetmeans_kernels.rows import SparseRows, entries, prefetch_entry, prefetch_row, unit
+from fleetmeans_kernels.screen import ROUNDING, TINY, Panels
 from fleetmeans_kernels.vector import (
     differs,
     get,
+    get_bits,
     get_wide,
     load,
     load_half,
@@ -25,15 +29,22 @@ from fleetmeans_kernels.vector import (
     maximum,
     minimum,
     multiply_add,
+    per_line,
     prefetch,
+    reinterpret,
     root,
     splat,
     store,
     zeros_like,
 )
 
-#: Entries by which the fetch of a line, of a list, and of the entries themselves runs ahead.
-AHEAD, LISTS_AHEAD, STREAM_AHEAD = 24, 12, 192
+#: Entries by which the fetch of a line, of a list, and of the entries themselves, runs ahead.
+AHEAD, LISTS_AHEAD, STREAM_AHEAD = 32, 12, 192
+#: Float16 rounds by this share, and below its normal range by half of this much, in scaled units.
+COARSE_ROUNDING, COARSE_STEP = 1.01 * 2.0**-11, 2.0**-24 / COARSE_UNIT
+#: Between full updates a sparse center's |c|^2 is good to about 2^-48, which moves the reference
+#: distance by up to 2^-24 of |c|.
+REFERENCE_NOISE = 2.0**-22
 
 
 class SparseScreen(NamedTuple):
@@ -41,7 +52,8 @@ class SparseScreen(NamedTuple):
 
     A packed entry holds its term's place in the table and its scaled value. A row's common terms
     come first. The first `kept` rows are packed on first use, where their entries are in the
-    matrix or, for a subset, would be; a later row is packed for each scan, at `spare`.
+    matrix or, for a subset, would be; a later row is packed for each scan. A thread has room for
+    two rows at `spare`.
     """
 
     starts: Array  # (kept + 1,) int64
@@ -50,10 +62,32 @@ class SparseScreen(NamedTuple):
     common: Array  # (kept,) int32: how many of a row's terms are common, plus one once it is packed
     square: Array  # (kept,) float32: |x|^2
     spare: int
-    factor: Array  # (slots,) float32: -2 times the table's
+    factor: Array  # (slots,) float32: turns a dot product into at most -2 x.c
+    blur: np.float32  # the share by which that may be too low
+    grain: Array  # (1,) float32: how far a center's value may be off besides
     listed: Array  # int32: panels to scan
     dots: Array  # (slots,) float32: one row's dot products; stale outside its panels
     shared: Array  # (panels,) int64: masks of the centers that have a term of the row
+
+
+@kernel
+def load_table(
+    screen: SparseScreen, table: TermTable, panels: Panels, k: int, noise: float
+) -> None:
+    """Bring the panels and the screen's factors up to date with the k centers of a table."""
+    coarse, longest, widest = table.coarse.size > 0, 0.0, 0.0
+    for j in range(k):
+        factor = get(table.factor, j)
+        square = get(table.square, j) * factor**2 * table.scale**2
+        store(panels.square, j, square)
+        store(
+            screen.factor, j, -2 * factor * ((1 + COARSE_ROUNDING) / COARSE_UNIT if coarse else 1.0)
+        )
+        longest, widest = maximum(square, longest), maximum(factor, widest)
+    store(screen.grain, 0, COARSE_STEP * widest * coarse)
+    store(panels.noise, 0, noise + REFERENCE_NOISE * root(longest))
+    for j in range(k):
+        store(panels.error, j, get(panels.noise, 0))
 
 
 @inlined
@@ -64,21 +98,36 @@ def sparse_slack(entries: int) -> float:
 
 
 @inlined
+def _common_first(screen: SparseScreen, table: TermTable, size: int, at: int) -> int:
+    """Copy the entries at `spare` to `at`, common ones first, without a branch. Count those."""
+    front, back = at, at + size - 1
+    for entry in range(screen.spare, screen.spare + size):
+        start = get(screen.place, entry)
+        common = start < table.postings
+        store(screen.place, front if common else back, start)
+        store(screen.value, front if common else back, get(screen.value, entry))
+        front, back = front + common, back - 1 + common
+    return front - at
+
+
+@inlined
 def _pack_row(
     screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, at: int
 ) -> tuple[int, float]:
-    """Pack a row from `at` on, without a branch. Return its common terms' count and |x|^2."""
-    first, last = entries(rows, i)
-    front, back, square, scale = at, at + last - first - 1, 0.0, unit(rows, i) * table.scale
+    """Pack a row from `at` on. Return its common terms' count and |x|^2."""
+    (first, last), has_lists = entries(rows, i), table.screen.size > table.postings
+    shift, square, scale = (
+        (screen.spare if has_lists else at) - first,
+        0.0,
+        unit(rows, i) * table.scale,
+    )
     for entry in range(first, last):
-        start = get(table.start, get(rows.terms, entry))
+        prefetch_entry(rows, entry + STREAM_AHEAD)
         value = get_wide(rows.values, entry) * scale
         square += value * value
-        common = start < table.postings
-        store(screen.place, front if common else back, start)
-        store(screen.value, front if common else back, value)
-        front, back = front + common, back - 1 + common
-    return front - at, square
+        store(screen.place, entry + shift, get(table.line, get(rows.terms, entry)))
+        store(screen.value, entry + shift, value)
+    return _common_first(screen, table, last - first, at) if has_lists else last - first, square
 
 
 @inlined
@@ -88,7 +137,7 @@ def _packed_row(
     """Return where row i's packed entries start, turn rare and end, and its |x|^2."""
     first, last = entries(rows, i)
     kept = i < screen.common.size
-    at = get(screen.starts, i) if kept else screen.spare
+    at = get(screen.starts, i) if kept else screen.spare + last - first
     if kept and get(screen.common, i):
         common, square = get(screen.common, i) - 1, np.float64(get(screen.square, i))
     else:
@@ -112,22 +161,29 @@ def prefetch_packed(screen: SparseScreen, rows: SparseRows, i: int) -> None:
 
 @inlined
 def _add_line(
-    screen: SparseScreen, table: TermTable, at: int, slots: tuple[int, int], dots: tuple[Any, Any]
+    lines: Array, line: int, value: np.float32, slots: tuple[int, int], dots: tuple[Any, Any]
 ) -> tuple[Any, Any]:
-    """Add one packed entry's part to the dot products with two panels."""
-    (slot0, slot1), (dot0, dot1) = slots, dots
-    line, value = get(screen.place, at), get(screen.value, at)
+    """Add a multiple of a line to the dot products with two panels."""
+    dot0 = multiply_add(load_like(lines, line + slots[0], dots[0]), value, dots[0])
+    return dot0, multiply_add(load_like(lines, line + slots[1], dots[1]), value, dots[1])
+
+
+@inlined
+def _add_entry(
+    screen: SparseScreen, lines: Array, at: int, slots: tuple[int, int], dots: tuple[Any, Any]
+) -> tuple[Any, Any]:
+    """Do that for a packed entry, and ask for a later one's line."""
     coming = get(screen.place, at + AHEAD)
-    prefetch(table.screen, coming + slot0)
-    prefetch(table.screen, coming + slot1)
-    dot0 = multiply_add(load_like(table.screen, line + slot0, dot0), value, dot0)
-    return dot0, multiply_add(load_like(table.screen, line + slot1, dot1), value, dot1)
+    prefetch(lines, coming + slots[0])
+    if per_line(lines) == LANES:  # two coarse panels share a cache line
+        prefetch(lines, coming + slots[1])
+    return _add_line(lines, get(screen.place, at), get(screen.value, at), slots, dots)
 
 
 @inlined
 def _sum_two(
     screen: SparseScreen,
-    table: TermTable,
+    lines: Array,
     first: int,
     last: int,
     slots: tuple[int, int],
@@ -136,12 +192,12 @@ def _sum_two(
     """Write the common terms' part of `dots` from two slots on, for vectors as wide as `like`."""
     even = odd = zeros_like(like[0]), zeros_like(like[1])
     for at in range(first, last - 1, 2):  # two sums hide the latency of the additions
-        prefetch(screen.place, at + STREAM_AHEAD)
-        prefetch(screen.value, at + STREAM_AHEAD)
-        even = _add_line(screen, table, at, slots, even)
-        odd = _add_line(screen, table, at + 1, slots, odd)
-    if (last - first) & 1:
-        even = _add_line(screen, table, last - 1, slots, even)
+        even = _add_entry(screen, lines, at, slots, even)
+        odd = _add_entry(screen, lines, at + 1, slots, odd)
+    # An odd entry, or else the line of zeros.
+    at, odd_one = maximum(last - 1, first), -((last - first) & 1)
+    value = reinterpret(np.int32(get_bits(screen.value, at) & odd_one), np.float32)
+    even = _add_line(lines, get(screen.place, at) & odd_one, value, slots, even)
     store(screen.dots, slots[0], even[0] + odd[0])
     store(screen.dots, slots[1], even[1] + odd[1])
 
@@ -149,7 +205,7 @@ def _sum_two(
 @inlined
 def _sum_four_panels(
     screen: SparseScreen,
-    table: TermTable,
+    lines: Array,
     first: int,
     last: int,
     slots: tuple[int, int],
@@ -157,8 +213,8 @@ def _sum_four_panels(
 ) -> None:
     dots = others = splat(np.float32(0)), splat(np.float32(0))
     for at in range(first, last):
-        dots = _add_line(screen, table, at, slots, dots)
-        others = _add_line(screen, table, at, more, others)
+        dots = _add_entry(screen, lines, at, slots, dots)
+        others = _add_entry(screen, lines, at, more, others)
     store(screen.dots, slots[0], dots[0])
     store(screen.dots, slots[1], dots[1])
     store(screen.dots, more[0], others[0])
@@ -193,27 +249,56 @@ def _slots(screen: SparseScreen, at: int, last: int) -> tuple[int, int]:
 
 
 @inlined
-def sum_dots(
-    screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, first: int, last: int
-) -> tuple[np.float32, np.float32]:
-    """Fill `dots` for row i and the panels `listed[first:last]`, and return the row's facts."""
-    start, rare, end, square = _packed_row(screen, rows, i, table)
-    for at in range(rare, minimum(rare + LISTS_AHEAD, end)):
-        _prefetch_list(table, get(screen.place, at))
-    half, whole = load_half(table.screen, 0), load(table.screen, 0)
+def _sum_lines(
+    screen: SparseScreen,
+    lines: Array,
+    stride: int,
+    common: tuple[int, int],
+    first: int,
+    last: int,
+) -> None:
+    """Write the common entries' part of `dots`, for the panels `listed[first:last]`."""
+    (start, end), half, whole = common, zeros_like(load_half(screen.dots, 0)), splat(np.float32(0))
     for at in range(first, last, 4):
         slots = _slots(screen, at, last)
         if at + 2 < last:
-            _sum_four_panels(screen, table, start, rare, slots, _slots(screen, at + 2, last))
+            _sum_four_panels(screen, lines, start, end, slots, _slots(screen, at + 2, last))
         elif slots[0] == slots[1]:
-            second = slots[0] + LANES // 2 * (slots[0] + LANES // 2 < table.stride)
-            _sum_two(screen, table, start, rare, (slots[0], second), (half, half))
-        elif slots[1] + LANES // 2 >= table.stride:
-            _sum_two(screen, table, start, rare, slots, (whole, half))
+            second = slots[0] + LANES // 2 * (slots[0] + LANES // 2 < stride)
+            _sum_two(screen, lines, start, end, (slots[0], second), (half, half))
+        elif slots[1] + LANES // 2 >= stride:
+            _sum_two(screen, lines, start, end, slots, (whole, half))
         else:
-            _sum_two(screen, table, start, rare, slots, (whole, whole))
+            _sum_two(screen, lines, start, end, slots, (whole, whole))
+
+
+@inlined
+def sum_dots(
+    screen: SparseScreen,
+    rows: SparseRows,
+    i: int,
+    table: TermTable,
+    first: int,
+    last: int,
+) -> tuple[np.float32, np.float32]:
+    """Fill `dots` for row i and the panels `listed[first:last]`. Return its facts."""
+    start, rare, end, square = _packed_row(screen, rows, i, table)
+    for at in range(rare, minimum(rare + LISTS_AHEAD, end)):
+        _prefetch_list(table, get(screen.place, at))
+    if table.coarse.size:
+        _sum_lines(screen, table.coarse, table.stride, (start, rare), first, last)
+    else:
+        _sum_lines(screen, table.screen, table.stride, (start, rare), first, last)
     _add_postings(screen, table, rare, end)
-    return square, np.float32(sparse_slack(end - start))
+    slack = np.float32(sparse_slack(end - start))
+    return square, slack + _grain_slack(screen, square, end - start) if table.coarse.size else slack
+
+
+@inlined
+def _grain_slack(screen: SparseScreen, square: np.float32, entries: int) -> np.float32:
+    """Return the slack for 2 x.c moving by 2 grain sqrt(entries) |x|, and at most by 2 |x| |c|."""
+    spread = root(np.float32(entries) / maximum(square, TINY))
+    return minimum(spread * np.float32(2) * get(screen.grain, 0), 1)
 
 
 @inlined
@@ -226,12 +311,15 @@ def sparse_bounds(screen: SparseScreen, panels: Panels, slot: int, facts: Any) -
 
 
 @inlined
-def upper_bound(panels: Panels, j: int, lower: np.float32, facts: Any) -> np.float32:
+def upper_bound(
+    screen: SparseScreen, panels: Panels, j: int, lower: np.float32, facts: Any
+) -> np.float32:
     """Return the upper bound that goes with a row's lower bound for center j."""
     square, slack = facts
-    error, rounding = get(panels.error, j), slack * (get(panels.square, j) + square)
-    reach = lower + error
-    return (root(multiply_add(reach, reach, rounding + rounding)) + error) * panels.grow
+    error, squares = get(panels.error, j), get(panels.square, j) + square
+    least = (lower + error) * (lower + error)
+    most = multiply_add(squares - least, screen.blur, multiply_add(slack + slack, squares, least))
+    return (root(most) + error) * panels.grow
 
 
 @inlined

@@ -10,7 +10,19 @@ import numpy as np
 
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.moves import COUNT, LEDGER, SQUARE, WEIGHT, book, is_worn, list_moves
+from fleetmeans_kernels.moves import (
+    COUNT,
+    INERTIA,
+    LEDGER,
+    SCATTER,
+    SETTLED,
+    SHIFT,
+    SQUARE,
+    WEIGHT,
+    book,
+    is_worn,
+    list_moves,
+)
 from fleetmeans_kernels.rows import AHEAD, DenseRows, source, unit, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
@@ -31,8 +43,6 @@ from fleetmeans_kernels.vector import (
     zeros_like,
 )
 
-#: The rows of the report of `dense_means`.
-SHIFT, SCATTER, INERTIA, SETTLED, REPORT = range(5)
 #: A mean of unit vectors that is shorter than this is zero but for rounding.
 NO_DIRECTION = 2.0**-36
 
@@ -188,9 +198,7 @@ def dense_means(
     """Write each cluster's mean to `new`. The queue counts clusters; `mean` is (d,) scratch.
 
     `ledger` is the sum of the chunks'. Under the `cosine` metric the mean is scaled to length one,
-    and a center stays if it has no direction. `report` (REPORT, k) gets each center's squared SHIFT
-    from `old`, its members' inertia to the plain mean (SCATTER), to `old` (INERTIA) and to `new`
-    (SETTLED, or NaN). Returns how many sums it has flagged as `worn`.
+    and a center stays if it has no direction. Fills the (REPORT, k) `report`. Returns how many sums it has flagged as `worn`.
     """
     (k, d), count = sums.anchors.shape, 0
     whole, zeros = d - d % QUAD, zeros_like(load_quad(sums.totals, 0))

@@ -1,8 +1,8 @@
 """One look at the input, to prove it safe for the unchecked kernels."""
 
-import numpy as np
+from typing import Any
 
-from fleetmeans_kernels.compiler import Array, kernel
+from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.rows import SparseRows, entries
 from fleetmeans_kernels.tasks import claim
@@ -11,9 +11,10 @@ from fleetmeans_kernels.vector import (
     get_wide,
     largest,
     load_wide,
-    magnitude,
     maximum,
+    minimum,
     multiply_add,
+    smallest,
     splat,
     store,
     total,
@@ -22,22 +23,25 @@ from fleetmeans_kernels.vector import (
 OUT_OF_RANGE, REPEATED = 1, 2
 
 
-@kernel
-def largest_magnitude(queue: Array, values: Array) -> float:
-    """Return the largest absolute value, or infinity if one is not finite."""
+@inlined
+def _take_in(some: Any, lows: Any, tops: Any, poisons: Any) -> tuple[Any, Any, Any]:
     # Zero times a value is NaN exactly when the value is not finite, and sums keep a NaN.
-    tops, poisons, top, poison = splat(0.0), splat(0.0), 0.0, 0.0
+    return minimum(some, lows), maximum(some, tops), multiply_add(some, 0.0, poisons)
+
+
+@kernel
+def extremes(queue: Array, values: Array) -> tuple[float, float]:
+    """Return the least and the greatest of the values and zero. If one is not finite, NaN twice."""
+    lows = tops = poisons = splat(0.0)
     while True:
         first, last = claim(queue)
         if first >= last:
-            return maximum(largest(tops), top) if total(poisons) + poison == 0 else np.inf
+            return smallest(lows) + total(poisons), largest(tops) + total(poisons)
         whole = last - (last - first) % LANES
         for at in range(first, whole, LANES):
-            some = load_wide(values, at)
-            tops, poisons = maximum(magnitude(some), tops), multiply_add(some, 0.0, poisons)
+            lows, tops, poisons = _take_in(load_wide(values, at), lows, tops, poisons)
         for at in range(whole, last):
-            one = get_wide(values, at)
-            top, poison = maximum(magnitude(one), top), multiply_add(one, 0.0, poison)
+            lows, tops, poisons = _take_in(splat(get_wide(values, at)), lows, tops, poisons)
 
 
 @kernel

@@ -1,11 +1,15 @@
 """Getting centers into and out of a `TermTable`."""
 
-from fleetmeans_kernels.centers import TermTable, list_end
-from fleetmeans_kernels.compiler import Array, kernel
+import numpy as np
+
+from fleetmeans_kernels.centers import TermTable, list_end, show
+from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import add_product
+from fleetmeans_kernels.entries import SPAN
+from fleetmeans_kernels.means_sparse import HIGH, LOW, add_square
 from fleetmeans_kernels.rows import SparseRows, entries
-from fleetmeans_kernels.sums_sparse import HIGH, LOW, add_square
+from fleetmeans_kernels.screen import first_bits
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     QUAD,
@@ -16,6 +20,8 @@ from fleetmeans_kernels.vector import (
     load,
     load_quad,
     lowest_bit,
+    minimum,
+    reinterpret,
     store,
 )
 
@@ -64,6 +70,39 @@ def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, value
                 store(starts, j, at)
 
 
+@inlined
+def _rank(need: int) -> int:
+    """Return the binary logarithm of a count, rounded down."""
+    return (reinterpret(np.float64(need), np.int64) >> 52) - 1023
+
+
+@kernel
+def lay_out(
+    table: TermTable, terms: Array, needs: Array, longest_list: int, width: int, ranks: Array
+) -> None:
+    """Fill `start` and, for coarse lines of some `width`, `line`. `ranks` is (2, 64) int64 zeros.
+
+    Lines of like need lie together, so that the busiest share cache lines and pages.
+    """
+    for need in needs:
+        ranks[0, _rank(need)] += need > longest_list
+        ranks[1, _rank(need)] += 1
+    for kind in range(2):
+        end = 1
+        for rank in range(63, -1, -1):
+            ranks[kind, rank], end = end, end + ranks[kind, rank]
+    end = table.postings
+    for at in range(terms.size):
+        term, need = get(terms, at), get(needs, at)
+        rank, common = _rank(need), need > longest_list
+        store(table.start, term, get(ranks, rank) * table.stride if common else end + 1)
+        store(ranks, rank, get(ranks, rank) + common)
+        end += (1 + need) * (1 - common)
+        if width:
+            store(table.line, term, get(ranks, 64 + rank) * width)
+            store(ranks, 64 + rank, get(ranks, 64 + rank) + 1)
+
+
 @kernel
 def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> None:
     """Write the centers into an empty table that has room for them. The queue counts terms."""
@@ -83,7 +122,7 @@ def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> N
                         store(table.owner, start - 1 - table.postings, place + 1 - start)
                         store(table.owner, place - table.postings, j)
                     store(table.values, place, get_wide(centers.values, entry))
-                    store(table.screen, place, get_wide(table.values, place) * table.scale)
+                    show(table, term, place, j, get_wide(table.values, place))
 
 
 @kernel
@@ -119,6 +158,18 @@ def merge_squares(reports: Array, merged: Array, square: Array) -> None:
             square[HIGH, j], square[LOW, j] = high, low
 
 
+@inlined
+def _read_value(
+    table: TermTable, term: int, place: int, j: int, ends: Array, columns: Array, values: Array
+) -> None:
+    end = get(ends, j)
+    store(ends, j, end + 1)
+    if columns.size:
+        store(columns, end, term)
+        # Divided, as `sparse_means` would.
+        store(values, end, get(table.values, place) / (1 / get(table.factor, j)))
+
+
 @kernel
 def read_table(
     queue: Array,
@@ -142,14 +193,17 @@ def read_table(
             for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
                 term = get(terms, at)
                 start = get(table.start, term)
-                common = start < table.postings
-                for offset in range(k if common else list_end(table, table.owner, start) - start):
-                    value = get(table.values, start + offset)
-                    j = offset if common else get(table.owner, start + offset - table.postings)
-                    end = get(ends, chunk * k + j)
-                    store(ends, chunk * k + j, end + (value != 0))
-                    if columns.size and value != 0:
-                        store(columns, end, term)
-                        store(
-                            values, end, value / (1 / get(table.factor, j))
-                        )  # as `sparse_means` would
+                if start >= table.postings:
+                    for place in range(start, list_end(table, table.owner, start)):
+                        if get(table.values, place) != 0:
+                            j = get(table.owner, place - table.postings)
+                            _read_value(table, term, place, j, ends[chunk], columns, values)
+                    continue
+                for slot in range(0, k, SPAN):
+                    mask = 0
+                    for lane in range(0, minimum(k - slot, SPAN), LANES):
+                        mask |= differs(load(table.values, start + slot + lane), 0) << lane
+                    mask &= first_bits(k - slot)
+                    while mask:
+                        j, mask = slot + lowest_bit(mask), mask & (mask - 1)
+                        _read_value(table, term, start + j, j, ends[chunk], columns, values)

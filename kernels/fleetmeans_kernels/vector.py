@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fleetmeans_kernels.cpu import HAS_AVX2, INT8_DOT, LANES, ROUGH_ROOT_ERROR, RUN
+from fleetmeans_kernels.cpu import HAS_AVX2, HAS_FLOAT16, INT8_DOT, LANES, ROUGH_ROOT_ERROR, RUN
 
 #: Numba has no float16, so such arrays reach the kernels viewed as this record.
 HALF = np.dtype([("float16", np.uint16)])
@@ -24,7 +24,7 @@ HALF = np.dtype([("float16", np.uint16)])
 QUAD = 4
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_F32 = ir.FloatType()
+_F16, _F32 = ir.HalfType(), ir.FloatType()
 
 
 class Vector(types.Type):
@@ -185,7 +185,9 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 
 def _widen_half(builder: Any, bits: Any) -> Any:
-    """Turn float16 bits into float32 by integer steps, since not every CPU has an instruction."""
+    """Turn float16 bits into float32, by integer steps if the CPU has no instruction."""
+    if HAS_FLOAT16:
+        return builder.fpext(builder.bitcast(bits, _shaped(bits, _F16)), _shaped(bits, _F32))
     bits = builder.zext(bits, _shaped(bits, _I32))
 
     def number(value: int) -> Any:
@@ -208,8 +210,9 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -
     if source == target:
         return value
     if isinstance(source, types.Integer) and isinstance(target, types.Integer):
-        return context.cast(builder, value, source, target)
-    if isinstance(source, types.Integer):
+        widen = builder.sext if source.signed else builder.zext
+        step = widen if target.bitwidth > source.bitwidth else builder.trunc
+    elif isinstance(source, types.Integer):
         step = builder.sitofp if source.signed else builder.uitofp
     elif isinstance(target, types.Integer):
         step = builder.fptosi
@@ -338,6 +341,21 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
         else:
             stored = context.cast(builder, args[2], value, array.dtype)
         builder.store(stored, _address(context, builder, array, args, stored.type), align=1)
+
+    return types.void(array, types.intp, value), lower
+
+
+@intrinsic
+def store_float16(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write float64, rounded to float32 and then to float16. Without `cpu.HAS_FLOAT16`, trap."""
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        if not HAS_FLOAT16:
+            _call(builder, "llvm.trap", ir.VoidType())
+            return
+        single = builder.fptrunc(args[2], _shaped(args[2], _F32))
+        half = builder.fptrunc(single, _shaped(single, _F16))
+        builder.store(half, _address(context, builder, array, args, half.type), align=1)
 
     return types.void(array, types.intp, value), lower
 

@@ -20,7 +20,7 @@ from fleetmeans._parameters import (
     one_of,
 )
 from fleetmeans.engine import hierarchy
-from fleetmeans.engine.dataset import Dataset, largest_value
+from fleetmeans.engine.dataset import Dataset, value_range
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array
 
@@ -79,7 +79,7 @@ def _link(y: Any, method: str, metric: str) -> Array:
             raise ValueError(f"Distance matrix should be square, got matrix of shape {y.shape}")
         y = squareform(y, checks=False)
     if y.ndim == 1:
-        largest_value(y, team, "Input X")
+        value_range(y, team, "Input X")
         return hierarchy.link_distances(y.copy(), num_obs_y(y), method)
     data = Dataset(y, None, team, metric == "cosine")
     check_range(data.largest)

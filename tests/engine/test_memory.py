@@ -50,7 +50,9 @@ def test_a_read_only_map_is_not_copied(dtype, tmp_path):
     np.save(tmp_path / "X.npy", np.ones((1 << 16, 33), dtype))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fleetmeans.engine.dataset.largest_value", lambda *_: 1.0)  # spares a compile
+        patch.setattr(
+            "fleetmeans.engine.dataset.value_range", lambda *_: (1.0, False)
+        )  # spares a compile
         assert np.shares_memory(as_dataset(check_array(X, **ARRAY_CHECKS), None, 1).rows.values, X)
 
 

@@ -161,3 +161,35 @@ def test_rows_in_doubt_get_fine_codes_as_far_as_there_is_room():
     codes, facts, _ = shard._assigner._scan._fine
     assert np.count_nonzero(facts[:, 0]) == len(codes) < len(X)
     assert (len(codes) > 0) == bool(cpu.INT8_DOT)
+
+
+def test_a_coarse_screen_that_separates_nothing_is_replaced():
+    X = abs(noise(6000, 30)) + 100 * (np.arange(30) == 0)
+    shard = Shard(dataset(sparse.csr_array(X)), X[:20], "auto", 9)
+    assert shard.centers.coarse == cpu.HAS_FLOAT16
+    for _ in range(4):
+        shard.assign()
+        naive.assert_nearest(X, shard.centers.export(), shard._assigner.labels)
+        shard.update_centers()
+    assert not shard.centers.coarse
+
+
+@pytest.mark.parametrize("k", [9, 16, 20, 33, 64])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_coarse_screen_follows_full_and_partial_updates(k, metric):
+    X = text(1500, 6000)
+    shard = Shard(dataset(X, cosine=metric == "cosine"), X[:k], "auto", 99)
+    factored = set()
+    for _ in range(20):
+        shard.assign()
+        naive.assert_nearest(X, shard.centers.export(), shard._assigner.labels, metric)
+        shard.update_centers()
+        factored.add(shard.centers.factored)
+    assert factored == {False, True}
+    assert shard.centers.coarse == cpu.HAS_FLOAT16
+
+
+@pytest.mark.parametrize(("rows", "start"), [(-1, 1), (1, -1), (1, 500)])
+def test_signs_and_far_starts_get_no_coarse_screen(rows, start):
+    X = text(300, 500)
+    assert not Shard(dataset(rows * X), start * X[:20], "auto", 9).centers.coarse

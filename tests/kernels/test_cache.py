@@ -8,9 +8,9 @@ from tests.samples import ROOT, run_python
 
 PROGRAM = """
     import numpy as np
-    from fleetmeans_kernels.survey import largest_magnitude as kernel
+    from fleetmeans_kernels.survey import extremes as kernel
 
-    print(kernel(np.array([0, 3, 3]), np.array([1.0, -7, 2])), len(kernel.stats.cache_hits))
+    print(kernel(np.array([0, 3, 3]), np.array([1.0, 7, 2]))[1], len(kernel.stats.cache_hits))
 """
 
 

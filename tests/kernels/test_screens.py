@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.centers import place, place_movable
 from fleetmeans.engine.scan_dense import DenseScan
 from fleetmeans.engine.screens import TableScreen, new_fine_screen
 from fleetmeans_kernels import cpu
@@ -62,14 +62,16 @@ def bound_sparse(rows, table, panels, screen, lower, upper):
         for slot in range(0, 2 * LANES, LANES):
             store(lower[r], slot, sparse_bounds(screen, panels, slot, facts))
         for j in range(K):
-            upper[r, j] = upper_bound(panels, j, lower[r, j], facts)
+            upper[r, j] = upper_bound(screen, panels, j, lower[r, j], facts)
 
 
 def screened(name, X, start, cosine=False):
-    data = dataset(sparse.csr_array(X) if name == "sparse" else X, cosine=cosine)
+    data = dataset(sparse.csr_array(X) if name in ("sparse", "coarse") else X, cosine=cosine)
     data.needs_precision = name == "float"
-    centers, (lower, upper) = place(data, start), np.full((2, ROWS, 2 * LANES), np.inf, np.float32)
-    if name == "sparse":
+    centers = (place_movable if name == "coarse" else place)(data, start)
+    lower, upper = np.full((2, ROWS, 2 * LANES), np.inf, np.float32)
+    if data.sparse:
+        assert centers.coarse == (name == "coarse" and cpu.HAS_FLOAT16)
         screen = TableScreen(data, centers, keep=False, rows=1)
         screen.load(centers)
         bound_sparse(data.rows, centers.form, screen.panels, screen.own(0), lower, upper)
@@ -94,6 +96,10 @@ HARD = {
     "one-hot": lambda X: np.sign(X) * (abs(X) == abs(X).max(axis=1, keepdims=True)),
     "pairs": lambda X: np.sign(X[:, :1]) * (np.arange(X.shape[1]) % 32 < 2),
     "halves": lambda X: np.sign(X[:, :1]) * (np.arange(X.shape[1]) % 4 < 2),
+    "rounding": lambda X: (
+        np.sign(X).clip(0) * (1 + 2.0**-11 + X[:, :1] * 1e-6) + 1e-9
+    ),  # float16's worst
+    "grain": lambda X: X * np.where(np.arange(len(X)) == 0, 1, 3e-10)[:, None],
     "offset": lambda X: X + 1.7e9,
     "huge": lambda X: X * 1e120,
     "tiny": lambda X: X * 1e-120,
@@ -102,7 +108,13 @@ HARD = {
     "groups": lambda X: X + np.sign(X[:, :1]) * 1e5,
 }
 #: The most that each screen's bounds are apart on plain data, as a share of the distance.
-SCREENS = {"int8": 0.04 if cpu.INT8_DOT else 0.002, "fine": 0.001, "float": 0.002, "sparse": 1e-4}
+SCREENS = {
+    "int8": 0.04 if cpu.INT8_DOT else 0.002,
+    "fine": 0.001,
+    "float": 0.002,
+    "sparse": 1e-4,
+    "coarse": 0.003,
+}
 
 
 @pytest.mark.parametrize("name", SCREENS)
@@ -111,6 +123,8 @@ SCREENS = {"int8": 0.04 if cpu.INT8_DOT else 0.002, "fine": 0.001, "float": 0.00
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_bounds_enclose_every_distance(name, d, kind, metric):
     points = HARD[kind](noise(ROWS + K, d, seed=d))
+    if name == "coarse":  # which takes no negative value, and no center far beyond the rows
+        points = np.minimum(abs(points), abs(points[:ROWS]).max())
     X, start = points[:ROWS], points[ROWS - 4 : -4]  # four centers are rows
     lower, upper = screened(name, X, start, metric == "cosine")
     as_seen = naive.directions if metric == "cosine" else naive.dense
@@ -122,5 +136,6 @@ def test_bounds_enclose_every_distance(name, d, kind, metric):
 @pytest.mark.parametrize("name", SCREENS)
 def test_bounds_are_tight_on_plain_data(name):
     points = noise(ROWS + K, 64)
+    points = abs(points) if name == "coarse" else points
     lower, upper = screened(name, points[:ROWS], points[ROWS:])
     assert ((upper - lower) / upper).max() < SCREENS[name]

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from fleetmeans.engine.centers import place
 from fleetmeans.engine.means import open_sums
+from fleetmeans_kernels.moves import INERTIA, SHIFT
 from tests import naive
 from tests.samples import FORMS, dataset, noise, text
 
@@ -36,9 +37,11 @@ def test_means_follow_the_moves(X, weighted, eager_threads):
         expected = naive.means(X, new, k, weights)
         assert moved == (new != labels).sum()
         np.testing.assert_allclose(naive.dense(centers), expected, atol=1e-14)
-        np.testing.assert_allclose(update.shifts, ((expected - old) ** 2).sum(axis=1), atol=1e-13)
+        np.testing.assert_allclose(
+            update.report[SHIFT], ((expected - old) ** 2).sum(axis=1), atol=1e-13
+        )
         errors = naive.costs(X, old)[np.arange(n), new] * (weights if weighted else 1)
-        np.testing.assert_allclose(update.inertias, np.bincount(new, errors), rtol=1e-11)
+        np.testing.assert_allclose(update.report[INERTIA], np.bincount(new, errors), rtol=1e-11)
         if sparse.issparse(X):  # terms that have left a cluster leave no residue
             assert centers.nnz == np.count_nonzero(expected)
         labels, old = new, expected

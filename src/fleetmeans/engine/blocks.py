@@ -12,7 +12,7 @@ import numpy as np
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import Centers, place
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.distances import cluster_inertias
 from fleetmeans.engine.driver import mean_and_scatter
 from fleetmeans.engine.matrices import Matrix, scale_rows, squared_gaps
 from fleetmeans.engine.means import PlainMeans
@@ -120,5 +120,5 @@ class Block:
     def finish(self, matrix: Matrix) -> Array:
         """Return each cluster's inertia, and below that its rows."""
         centers, labels = self._label(matrix)
-        errors = self.data.weighted(own_distances(self.data, centers.form, labels))
-        return np.array([np.bincount(labels, weights, centers.k) for weights in (errors, None)])
+        sizes = np.bincount(labels, minlength=centers.k)
+        return np.array([cluster_inertias(self.data, centers, labels), sizes])

@@ -12,24 +12,27 @@ from fleetmeans.engine.dataset import (
     Dataset,
     inverse_lengths,
     kernel_rows,
-    largest_value,
     screen_scale,
+    value_range,
 )
 from fleetmeans.engine.matrices import Matrix, as_dense, row_squares, scale_rows
 from fleetmeans.engine.memory import aligned_zeros, check_fits, read_only, round_up
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import centers as forms
-from fleetmeans_kernels import table
+from fleetmeans_kernels import cpu, table
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.means_sparse import CHUNK_REPORT
 from fleetmeans_kernels.moves import add_steps
-from fleetmeans_kernels.sums_sparse import REPORT
-from fleetmeans_kernels.vector import QUAD
+from fleetmeans_kernels.vector import HALF, QUAD
 
 #: Centers this many times beyond the rows' range get a screen scale of their own.
 HEADROOM = 2**10
 #: A term that can be in more than this share of the centers gets a whole line.
 COMMON_SHARE = 0.25
+#: For so many centers, a term's float16 line is no longer to fetch than its posting list. Up to so
+#: many columns, the lines of all terms fit in the least budget.
+COARSE_CENTERS, COARSE_COLUMNS = range(9, 65), 1 << 20
 #: The table is worked on in up to MAX_CHUNKS ranges of at least CHUNK_TERMS terms.
 MAX_CHUNKS, CHUNK_TERMS = 64, 2048
 
@@ -86,7 +89,12 @@ class TableCenters(Centers):
     form: forms.TermTable
 
     def __init__(
-        self, matrix: Matrix, scale: float, data: Dataset, room: Array | None = None
+        self,
+        matrix: Matrix,
+        scale: float,
+        data: Dataset,
+        room: Array | None = None,
+        coarse: bool = False,
     ) -> None:
         (k, d), team = matrix.shape, data.team
         super().__init__(k, scale, data)
@@ -96,7 +104,7 @@ class TableCenters(Centers):
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
         self.chunk_starts = np.arange(chunks + 1) * d // chunks
         self.cuts = self.terms.searchsorted(self.chunk_starts)
-        self.form = self._lay_out(needs, d, matrix.dtype, updated=room is not None)
+        self.form = self._lay_out(needs, d, matrix.dtype, room is not None, coarse)
         self.work = self.form.values.size + 10.0 * len(self.terms)
         parts = team.threads_for(5.0 * matrix.nnz)
         team.run(
@@ -111,6 +119,18 @@ class TableCenters(Centers):
         self.merge_squares(self.sum_squares(self.form), np.ones(k, bool))
         #: Whether the centers are the values times the factors, and not the values as they are.
         self.factored = False
+
+    @property
+    def coarse(self) -> bool:
+        """Whether the table's screen is the coarse one."""
+        return bool(self.form.coarse.size)
+
+    def sharpen(self) -> None:
+        """Replace a coarse screen with the float32 one."""
+        if self.coarse:
+            form, screen = self.form, aligned_zeros(self.form.values.size, np.float32)
+            np.multiply(form.values, form.scale, out=screen, dtype=np.float64)
+            self.form = form._replace(screen=screen, coarse=np.empty(0, HALF), line=form.start)
 
     def sum_squares(self, form: forms.TermTable) -> Array:
         """Return each chunk's sums of squares, for values that are laid out like these."""
@@ -128,37 +148,40 @@ class TableCenters(Centers):
             np.divide(1, lengths, out=self.form.factor, where=lengths > 0)
 
     def _lay_out(
-        self, needs: Array, d: int, dtype: np.dtype[np.floating], updated: bool
+        self, needs: Array, d: int, dtype: np.dtype[np.floating], updated: bool, coarse: bool
     ) -> forms.TermTable:
         # Aligned lines are faster to read, and short ones to update.
         short = self.k < 4 * LANES and updated
-        stride = round_up(self.k, LANES if not short else QUAD if self.k <= QUAD else LANES // 2)
-        common = needs > (COMMON_SHARE * self.k if self.k > LANES else 0)
-        postings = stride * (1 + int(np.count_nonzero(common)))
-        lists = np.where(common, 0, 1 + needs)
-        ends = np.cumsum(lists)
-        size = postings + int(lists.sum())
+        stride = round_up(
+            self.k, LANES if not short else QUAD if self.k <= QUAD or coarse else LANES // 2
+        )
+        longest_list = int(COMMON_SHARE * self.k) if self.k > LANES else 0
+        rare = needs <= longest_list
+        lists = int(np.count_nonzero(rare))
+        postings = stride * (1 + len(needs) - lists)
+        size = postings + lists + int((needs * rare).sum())
         check_fits(size * (dtype.itemsize + 8), f"{self.k:,} centers over {len(needs):,} terms")
         start = np.zeros(d, index_type(size))
-        start[self.terms] = postings + ends - needs
-        # Lines of like frequency lie together, so that the busiest share cache lines and pages.
-        busiest = np.argsort(-np.log2(needs[common]).astype(np.int8), kind="stable")
-        start[self.terms[common][busiest]] = np.arange(stride, postings, stride)
-        return forms.TermTable(
+        width = 0 if not coarse else LANES if self.k <= LANES else round_up(self.k, 2 * LANES)
+        form = forms.TermTable(
             start=start,
-            owner=np.zeros(size - postings, np.int16 if self.k < 2**15 else np.int32),
+            owner=aligned_zeros(size - postings, np.int16 if self.k < 2**15 else np.int32),
             values=aligned_zeros(size, dtype),
-            screen=aligned_zeros(size, np.float32),
+            screen=aligned_zeros(0 if coarse else size, np.float32),
+            coarse=aligned_zeros(width * (1 + len(needs)), HALF),
+            line=np.zeros_like(start) if coarse else start,
             factor=np.ones(stride),
             square=np.zeros((2, stride)),
             stride=stride,
             postings=postings,
             scale=self.scale,
         )
+        table.lay_out(form, self.terms, needs, longest_list, width, np.zeros((2, 64), np.int64))
+        return form
 
     def new_reports(self) -> Array:
         """Return zeros for each chunk's sums over its terms."""
-        return np.zeros((len(self.cuts) - 1, REPORT, self.form.stride))
+        return np.zeros((len(self.cuts) - 1, CHUNK_REPORT, self.form.stride))
 
     def export(self) -> Matrix:
         form = self.form if self.factored else self.form._replace(factor=np.ones(self.form.stride))
@@ -187,7 +210,19 @@ def line_table(
 ) -> forms.TermTable:
     """Return a term table that has lines and no lists, for a caller that fills it itself."""
     owner, factor, square = np.empty(0, np.int16), np.ones(stride), np.zeros((2, stride))
-    return forms.TermTable(start, owner, values, screen, factor, square, stride, len(values), scale)
+    return forms.TermTable(
+        start,
+        owner,
+        values,
+        screen,
+        np.empty(0, HALF),
+        start,
+        factor,
+        square,
+        stride,
+        len(values),
+        scale,
+    )
 
 
 def _needs(matrix: Matrix, room: Array | None) -> tuple[Array, Array]:
@@ -197,7 +232,7 @@ def _needs(matrix: Matrix, room: Array | None) -> tuple[Array, Array]:
         terms, counts = np.unique(matrix.indices, return_counts=True)
         return terms.astype(np.int64), counts
     needs = np.bincount(matrix.indices, minlength=d)
-    needs = needs if room is None else np.maximum(needs, room)
+    needs = needs if room is None else np.maximum(needs, room, out=needs)
     terms = np.flatnonzero(needs > 0)
     return terms, needs[terms]
 
@@ -247,9 +282,24 @@ def adopt(data: Dataset, rows: Matrix) -> Centers:
 Placer = Callable[[Dataset, Matrix], Centers]
 
 
+def _may_be_coarse(data: Dataset, matrix: Matrix) -> bool:
+    """Tell whether a coarse screen is valid for means that start as these centers, and pays."""
+    return (
+        cpu.HAS_FLOAT16
+        and matrix.shape[0] in COARSE_CENTERS
+        and data.d <= COARSE_COLUMNS
+        and not (data.signed or data.needs_precision)
+        and 0 <= matrix.data.min(initial=0)
+        and matrix.data.max(initial=0) <= 2 * data.reach
+    )
+
+
 def place_movable(data: Dataset, matrix: Matrix) -> Centers:
     """Place centers with room to become the means of any of the rows."""
-    return place(data, matrix, data.term_counts if data.sparse else None)
+    if not data.sparse:
+        return place(data, matrix)
+    matrix, scale = check_centers(data, matrix)
+    return TableCenters(matrix, scale, data, data.term_counts, _may_be_coarse(data, matrix))
 
 
 def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:
@@ -257,7 +307,7 @@ def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:
     matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
     if sparse.issparse(matrix) != data.sparse:
         matrix = compress(matrix, data.team) if data.sparse else as_dense(matrix)
-    largest = largest_value(
+    largest, _ = value_range(
         matrix.data if data.sparse else matrix, data.team, "The array of centers"
     )
     if data.cosine:

@@ -37,11 +37,12 @@ def kernel_rows(matrix: Matrix) -> Rows:
     return SparseRows(values, terms, starts, ALL_ROWS, ALL_ONES, ALL_ONES)
 
 
-def largest_value(values: Array, team: Team, name: str) -> float:
-    """Return the largest magnitude in an array, or refuse it."""
+def value_range(values: Array, team: Team, name: str) -> tuple[float, bool]:
+    """Return the largest magnitude in an array and whether a value is negative, or refuse it."""
     flat = read_only(values).reshape(-1)
-    largest: float = max(team.run(survey.largest_magnitude, flat.size, flat, work=flat.size / 3))
-    if largest == math.inf:
+    lows, tops = zip(*team.run(survey.extremes, flat.size, flat, work=flat.size / 3), strict=True)
+    largest = max(*tops, -min(lows))
+    if any(map(math.isnan, tops)):
         floats = flat.view(np.float16) if flat.dtype == HALF else flat
         raise ValueError(f"{name} contains {'NaN' if np.isnan(floats.max()) else 'infinity'}.")
     if largest > LARGEST:
@@ -49,7 +50,7 @@ def largest_value(values: Array, team: Team, name: str) -> float:
             f"{name} contains a value of size {largest:.3g}. Squared distances overflow beyond "
             f"{LARGEST:g}: rescale the data."
         )
-    return largest
+    return largest, min(lows) < 0
 
 
 def _lengths(rows: Rows, n: int, team: Team, inverse: bool) -> Array:
@@ -84,7 +85,7 @@ def _without_duplicates(matrix: Matrix, team: Team) -> Matrix:
         n,
         kernel_rows(matrix),
         work=stored + 5 * n,
-        scratch=lambda _: (np.zeros(d, np.int64),),
+        scratch=lambda _: (np.zeros(d, np.int32 if n < 2**31 else np.int64),),
         most=1 + stored // (4 * d),
     )
     if survey.OUT_OF_RANGE in faults:
@@ -133,7 +134,7 @@ class Dataset:
         #: The type of centers and distances.
         self.dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
         values = self.rows.values[: self.matrix.indptr[-1]] if self.sparse else self.rows.values
-        self.largest = largest_value(values, team, "Input X")
+        self.largest, self.signed = value_range(values, team, "Input X")
         #: The values in an average row.
         self.width: float = values.size / self.n
         self.longest: int = int(self.lengths().max()) if self.sparse else self.d

@@ -67,6 +67,11 @@ def own_distances(data: Dataset, centers: forms.Centers, labels: Array) -> Array
     return out
 
 
+def cluster_inertias(data: Dataset, centers: Centers, labels: Array) -> Array:
+    """Return each cluster's weighted sum of squared distances to its center."""
+    return np.bincount(labels, data.weighted(own_distances(data, centers.form, labels)), centers.k)
+
+
 def inertia(data: Dataset, centers: Centers, labels: Array) -> float:
     """Return the weighted sum of the squared distances from the rows to their centers."""
     return float(data.weighted(own_distances(data, centers.form, labels)).sum()) + data.idle_inertia

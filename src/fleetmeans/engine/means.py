@@ -12,6 +12,7 @@ from fleetmeans.engine.pairs import PairCenters, PairSums
 from fleetmeans.engine.sums import ArraySums, Sums
 from fleetmeans.engine.sums_table import TableSums
 from fleetmeans_kernels.compiler import Array
+from fleetmeans_kernels.moves import SCATTER
 
 
 def open_sums(data: Dataset, centers: Centers, lazy: bool = True) -> Sums:
@@ -41,5 +42,5 @@ class PlainMeans:
     def of(self, labels: Array) -> tuple[Matrix, Array]:
         """Return the means, and each cluster's inertia about its own."""
         self.moved = self.sums.follow(labels)
-        scatters = self.sums.update_centers().scatters
+        scatters = self.sums.update_centers().report[SCATTER]
         return self._centers.export(), np.maximum(scatters, 0)

@@ -12,7 +12,7 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans.engine.scans import Scan
-from fleetmeans.engine.sums import MOVES, Sums, Update, settled, sparse_scatters
+from fleetmeans.engine.sums import MOVES, Sums, Update, remeasure
 from fleetmeans_kernels import pair
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array
@@ -124,8 +124,6 @@ class PairSums(Sums):
         pair.pair_means(
             table.form, table.pair, table.terms, np.where(self.ledger[:, COUNT], weights, 1)
         )
-        shifts = table.pair.report[pair.SHIFT].copy()
-        scatters = sparse_scatters(self, self._centers, weights * self._centers.squares())
-        return Update(
-            shifts, scatters, scatters + weights * shifts, settled(self._centers, scatters)
-        )
+        if pair.report_pair(table.form, table.pair, self.ledger, report := np.empty((4, 2))):
+            remeasure(self, self._centers, report)
+        return Update(report)

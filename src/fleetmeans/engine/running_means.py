@@ -9,6 +9,7 @@ from fleetmeans.engine.matrices import Matrix, replace_rows
 from fleetmeans.engine.sums_table import new_entries
 from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import minibatch, table
+from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.sums_dense import NO_DIRECTION
 
@@ -30,8 +31,11 @@ class RunningMeans:
             room = data.term_counts + np.bincount(matrix.indices, minlength=data.d)
         self.masses, self._start = masses, matrix
         self.centers = place(data, matrix.astype(np.float64, copy=not data.sparse), room)
+        form = self.centers.form
         self._scratch = Scratches(
-            lambda _: (new_entries(data) if data.sparse else np.zeros(data.d),)
+            lambda _: (
+                new_entries(data, form) if isinstance(form, TermTable) else np.zeros(data.d),
+            )
         )
 
     @property

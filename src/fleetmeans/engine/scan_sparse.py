@@ -1,5 +1,6 @@
 """The scan of sparse rows against a term table, and the buffers of its bounds."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from fleetmeans_kernels.cpu import LANES
 BATCH_ROWS = 128
 #: From this many entries in a row, a bound for each center costs less than the scans it saves.
 PER_CENTER_ENTRIES = 32
+#: The coarse screen is given up above this many rechecks for each row. At the start a row may take
+#: one more, for its tie with all the seeds that it shares no term with.
+COARSE_RECHECKS = 0.25
 
 
 def _new_bounds(n: int, k: int, span: int) -> Bounds:
@@ -44,6 +48,8 @@ class SparseScan(Scan):
     def __init__(self, data: Dataset, centers: Centers, keep: bool, unbounded: float) -> None:
         """With `keep`, rows stay packed. Bounds start after `unbounded` passes."""
         assert isinstance(centers, TableCenters)
+        if data.needs_precision:
+            centers.sharpen()
         self._screen = TableScreen(data, centers, keep, BATCH_ROWS // 4)
         super().__init__(self._screen.work)
         self.nbytes, self.bounds = self._screen.nbytes, _new_bounds(0, centers.k, 1)
@@ -74,4 +80,5 @@ class SparseScan(Scan):
             self.bounds = _new_bounds(data.n, centers.k, span)
         self._unbounded, self._seen = self._unbounded - 1, centers.travel
         self._screen.load(centers)
-        return self._screen.panels, self.bounds, self.squares
+        tolerated = COARSE_RECHECKS + (not centers.clock) if centers.coarse else math.inf
+        return self._screen.panels, self.bounds, self.squares, tolerated

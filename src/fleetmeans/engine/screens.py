@@ -13,16 +13,18 @@ from fleetmeans_kernels import cpu, screen_dense, screen_fine, tile_float, tile_
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
 from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Panels
 from fleetmeans_kernels.screen_fine import FineScreen
-from fleetmeans_kernels.screen_sparse import SparseScreen
+from fleetmeans_kernels.screen_sparse import (
+    AHEAD,
+    COARSE_ROUNDING,
+    SparseScreen,
+    load_table,
+)
 
 #: Packed rows may take this share of the budget, and with the bounds this share. The rest is for
 #: the threads' scratch and the allocator.
 PACKED_SHARE, BOUNDS_SHARE = 0.6, 0.9
 #: Below this many features, the padding and the rechecks cost more than int8 saves.
 INT8_FEATURES = 24
-#: Between full updates a sparse center's |c|^2 is good to about 2^-48, which moves the reference
-#: distance by up to 2^-24 of |c|.
-REFERENCE_NOISE = 2.0**-22
 
 
 def how_many_kept(data: Dataset, count: int, bytes_each: int) -> int:
@@ -115,17 +117,19 @@ class TableScreen:
         entry_bytes = centers.form.start.itemsize + 4
         sizes = ends * entry_bytes + 16 * np.arange(len(ends))
         kept = int(sizes.searchsorted(PACKED_SHARE * data.budget)) if keep else 0
-        starts, self._longest = np.concatenate([[0], ends[:kept]]), data.longest
-        size = int(starts[-1]) + data.team.threads_for(self.work) * data.longest
+        starts, self._spare = np.concatenate([[0], ends[:kept]]), 2 * data.longest + LANES
+        size = int(starts[-1]) + data.team.threads_for(self.work) * self._spare
         self.nbytes = size * entry_bytes + 16 * kept
         self._shared = SparseScreen(
             starts=starts,
-            place=aligned_zeros(size, centers.form.start.dtype),
+            place=np.empty(size + AHEAD, centers.form.start.dtype),
             value=np.empty(size, np.float32),
             common=np.zeros(kept, np.int32),
             square=np.empty(kept, np.float32),
             spare=int(starts[-1]),
             factor=np.zeros(self.count * LANES, np.float32),
+            blur=np.float32(2 * COARSE_ROUNDING if centers.coarse else 0),
+            grain=np.zeros(1, np.float32),
             listed=np.empty(0, np.int32),
             dots=np.empty(0, np.float32),
             shared=np.empty(0, np.int64),
@@ -134,7 +138,7 @@ class TableScreen:
     def own(self, thread: int) -> SparseScreen:
         """Return a new screen for a thread."""
         return self._shared._replace(
-            spare=self._shared.spare + thread * self._longest,
+            spare=self._shared.spare + thread * self._spare,
             listed=np.empty(max(self._rows, 1024 // self.count) * self.count, np.int32),
             dots=aligned_zeros(self.count * LANES, np.float32),
             shared=np.empty(self.count, np.int64),
@@ -144,8 +148,4 @@ class TableScreen:
         """Bring the panels up to date with the centers."""
         if centers.form.start is not self._layout:  # the packed places are another table's
             self._shared.common[:], self._layout = 0, centers.form.start
-        squares = centers.squares() * centers.scale**2
-        self._shared.factor[: centers.k] = -2 * centers.form.factor[: centers.k]
-        self.panels.square[: centers.k] = squares
-        self.panels.noise[0] = self._noise + REFERENCE_NOISE * math.sqrt(squares.max())
-        self.panels.error[: centers.k] = self.panels.noise
+        load_table(self._shared, centers.form, self.panels, centers.k, self._noise)

@@ -38,13 +38,14 @@ class Desk:
 
     def _new_seat(self) -> tuple[Any, ...]:
         scan = self._kind(self._like, self.centers, keep=False, unbounded=math.inf)
-        seen = np.zeros(self._like.d if self._like.sparse else 0, np.int64)
+        seen = np.zeros(self._like.d if self._like.sparse else 0, np.int32)
         return (*scan.prepare(self._like, self.centers), *scan.scratch(0)), seen
 
     def label(self, rows: Rows, count: int) -> Array | None:
         """Return the labels of float64 rows with int32 indices, or None if they need more care."""
         values = rows.values.reshape(-1)
-        if survey.largest_magnitude(whole_queue(values.size), values) > self._limit:
+        least, most = survey.extremes(whole_queue(values.size), values)
+        if not -self._limit <= least <= most <= self._limit:
             return None
         try:
             seat = self._free.pop()

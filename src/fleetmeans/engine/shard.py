@@ -7,12 +7,12 @@ import numpy as np
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.centers import Centers, Placer, place_movable
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.distances import cluster_inertias, own_distances
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.means import open_sums
 from fleetmeans.engine.scans import Effort
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.moves import COUNT, SQUARE, SQUARE_LEFT
+from fleetmeans_kernels.moves import COUNT, INERTIA, SETTLED, SHIFT, SQUARE, SQUARE_LEFT
 
 #: A row within this share of a center's length is on it, but for the rounding of a sparse mean.
 MEAN_ROUNDING = 2.0**-44
@@ -117,16 +117,16 @@ class Shard:
 
     def update_centers(self) -> tuple[float, float]:
         """Move the centers to the means. Return the squared shift, and the inertia before."""
-        shifts, _, inertias, settled, replacement = self._sums.update_centers()
+        report, replacement = self._sums.update_centers()
         if replacement is not None:
             labels = self._assigner.labels
             self._open(replacement)
             self._assigner.labels[:] = self._earlier = labels
-        total = sum(inertias.tolist())  # sooner than NumPy for a few
-        self._settled = None if self._loan or self.data.cosine else settled
+        total = sum(report[INERTIA].tolist())  # sooner than NumPy for a few
+        self._settled = None if self._loan or self.data.cosine else report[SETTLED]
         if loan := self._loan:
-            total = np.delete(inertias, loan.clusters).sum() + loan.inertia
-        return sum(shifts.tolist()), max(float(total), 0.0) + self.data.idle_inertia
+            total = np.delete(report[INERTIA], loan.clusters).sum() + loan.inertia
+        return sum(report[SHIFT].tolist()), max(float(total), 0.0) + self.data.idle_inertia
 
     def export(self) -> Matrix:
         """Return a copy of the centers."""
@@ -140,10 +140,6 @@ class Shard:
         del self._sums, self._assigner  # makes room for the export
         return self.centers.export(), labels, self._inertias(labels, counted, passed)
 
-    def _summed_errors(self, data: Dataset, labels: Array) -> Array:
-        errors = data.weighted(own_distances(data, self.centers.form, labels))
-        return np.bincount(labels, errors, self.centers.k)
-
     def _inertias(self, labels: Array, counted: Array, passed: float) -> Array:
         """Return each cluster's inertia: if it can, from the sums and the rows that moved since.
 
@@ -154,11 +150,11 @@ class Shard:
             inertias = self._settled.copy()
             if len(rows):
                 moved = self.data.select(rows, self.data.weights_of(rows))
-                inertias -= self._summed_errors(moved, counted[rows])
-                inertias += self._summed_errors(moved, labels[rows])
+                inertias -= cluster_inertias(moved, self.centers, counted[rows])
+                inertias += cluster_inertias(moved, self.centers, labels[rows])
             if (
                 inertias.sum() >= TRUSTED * max(passed, self._settled.sum())
                 and (inertias >= 0).all()
             ):
                 return inertias
-        return self._summed_errors(self.data, labels)
+        return cluster_inertias(self.data, self.centers, labels)

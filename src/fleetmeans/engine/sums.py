@@ -7,32 +7,34 @@ import numpy as np
 
 from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.distances import own_distances
+from fleetmeans.engine.distances import cluster_inertias
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import aligned_zeros
 from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import sums_dense
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import (
+    CANCELLED,
+    INERTIA,
     LEDGER,
+    REPORT,
+    SCATTER,
+    SETTLED,
+    SHIFT,
     SQUARE,
+    WEIGHT,
 )
 
 #: Dense sums have up to MAX_CHUNKS copies, of CHUNK_BYTES in all, each for enough rows to pay.
 MAX_CHUNKS, CHUNK_BYTES, CHUNK_ROWS = 64, 1 << 20, 4096
 #: Moves that a thread lists at a time.
 MOVES = 1024
-#: Below this share of the squared sizes, their difference says too little of the inertia.
-CANCELLED = 1e-3
 
 
 class Update(NamedTuple):
-    """What replacing the centers with the means did, for each cluster."""
+    """What replacing the centers with the means did."""
 
-    shifts: Array  # squared
-    scatters: Array  # the inertia of its members to their mean
-    inertias: Array  # the same to the old center
-    settled: Array  # the same to the new center, or NaN if the sums cannot tell
+    report: Array  # (REPORT, k)
     #: The centers, if the sums could not write them all in place and must start over with these.
     replacement: Matrix | None = None
 
@@ -78,24 +80,15 @@ class Sums(ABC):
         """Replace the centers with the means. That of an empty cluster means nothing."""
 
 
-def sparse_scatters(sums: Sums, centers: Centers, explained: Array) -> Array:
-    """Return each cluster's inertia about its mean, which accounts for so much of its squares."""
-    squares = sums.ledger[:, SQUARE]
-    scatters = squares - explained
-    if sums.data.cosine or not np.count_nonzero(scatters < CANCELLED * squares):
-        return scatters
-    doubtful = scatters < CANCELLED * squares
-    rows = np.flatnonzero(doubtful[sums.counted])
-    part, labels = sums.data.select(rows, sums.data.weights_of(rows)), sums.counted[rows]
-    if len(rows):
-        errors = part.weighted(own_distances(part, centers.form, labels))
-        scatters[doubtful] = np.bincount(labels, errors, centers.k)[doubtful]
-    return scatters
-
-
-def settled(centers: Centers, scatters: Array) -> Array:
-    """Return `sparse_scatters` as the inertias to the stored centers, unless those have rounded."""
-    return scatters if centers.form.values.dtype == np.float64 else scatters * np.nan
+def remeasure(sums: Sums, centers: Centers, report: Array) -> None:
+    """Put right the inertias that `report_sparse` has left in doubt, from the rows themselves."""
+    doubtful = report[SCATTER] < CANCELLED * sums.ledger[:, SQUARE]
+    if len(rows := np.flatnonzero(doubtful[sums.counted])):
+        part = sums.data.select(rows, sums.data.weights_of(rows))
+        scatters = cluster_inertias(part, centers, sums.counted[rows])
+        report[SCATTER, doubtful] = scatters[doubtful]
+        report[INERTIA] = report[SCATTER] + sums.ledger[:, WEIGHT] * report[SHIFT]
+        report[SETTLED] = np.where(np.isnan(report[SETTLED]), np.nan, report[SCATTER])
 
 
 class ArraySums(Sums):
@@ -151,7 +144,7 @@ class ArraySums(Sums):
 
     def _means(self) -> tuple[Array, Array, bool]:
         centers = self._centers
-        means, report = np.empty_like(centers.values), np.empty((sums_dense.REPORT, centers.k))
+        means, report = np.empty_like(centers.values), np.empty((REPORT, centers.k))
         args = (
             self._form,
             self.ledger,
@@ -173,5 +166,5 @@ class ArraySums(Sums):
             self._rebuild(self._worn)
             means, report, worn = self._means()
         self._centers.hold(means)
-        self._centers.record_move(report[0])
-        return Update(report[0], report[1], report[2], report[3])
+        self._centers.record_move(report[SHIFT])
+        return Update(report)

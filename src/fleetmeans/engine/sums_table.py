@@ -1,68 +1,83 @@
 """The sums of sparse rows, and the updates of a term table that follow from them."""
 
+import functools
+
 import numpy as np
 
 from fleetmeans.engine.centers import TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import replace_rows
 from fleetmeans.engine.memory import aligned_zeros
-from fleetmeans.engine.sums import CANCELLED, MOVES, Sums, Update, settled, sparse_scatters
+from fleetmeans.engine.sums import MOVES, Sums, Update, remeasure
 from fleetmeans.engine.threads import Scratches
-from fleetmeans_kernels import sums_sparse
+from fleetmeans_kernels import means_sparse, sums_sparse
+from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.entries import ENTRIES_AHEAD, LISTED, Entries
+from fleetmeans_kernels.entries import LISTED, SPAN, Entries
 from fleetmeans_kernels.moves import (
     COUNT,
     LEDGER,
-    SQUARE,
+    REPORT,
+    SHIFT,
     WEIGHT,
-    WEIGHT_LEFT,
     flag_worn,
 )
 from fleetmeans_kernels.sums_dense import NO_DIRECTION
-from fleetmeans_kernels.vector import QUAD
+
+#: An update is partial up to this share of the terms.
+FEW_TERMS = 0.6
 
 
-def new_entries(data: Dataset) -> Entries:
+def _term_parts(terms: Array, counts: Array, parts: int) -> Array:
+    """Return the limits of so many ranges of terms, with about as many entries in each."""
+    limits = np.full(parts + 1, len(counts))
+    limits[0] = 0
+    if parts > 1 and len(terms):
+        ends = counts[terms].cumsum()
+        limits[1:-1] = terms[ends.searchsorted(np.arange(1, parts) * ends[-1] // parts)]
+    return limits
+
+
+def new_entries(data: Dataset, table: TermTable) -> Entries:
     """Return a thread's list for the entries of these rows."""
-    return Entries(*np.zeros((4, LISTED + ENTRIES_AHEAD + data.longest + 8), np.int64))
+    size, (row, end) = LISTED + data.longest, np.zeros((2, LISTED + 1), np.int64)
+    return Entries(np.empty(size + SPAN, table.start.dtype), np.empty(size), row, end)
 
 
 class TableSums(Sums):
-    """Sums of sparse rows. The table must have room for the rows' term counts.
-
-    When few rows move, an update is *partial*: only the terms that they touch are divided anew, by
-    the divisors of the last full update, and the table's factors make up the difference.
-    """
-
-    #: An update is partial up to this share of the terms, and while no weight has changed this
-    #: much.
-    FEW_TERMS, DRIFT = 0.6, 64
+    """Sums of sparse rows. The table must have room for the rows' term counts."""
 
     def __init__(self, data: Dataset, centers: TableCenters, lazy: bool) -> None:
+        """If `lazy`, an update may be partial."""
         super().__init__(data)
-        self._lazy = lazy
-        self._centers, places = centers, centers.form.values.size
-        self.ledger = np.zeros((centers.k, LEDGER))
-        self._entries_to = np.cumsum(np.append(data.term_counts[centers.terms], 0))
-        self._averaged = np.full((centers.k, LEDGER), np.nan)
-        self._divisors, self._partial_is_safe = np.ones(centers.form.stride), False
+        k, form, stride = centers.k, centers.form, centers.form.stride
+        self._centers, self._lazy, self._partial_is_safe = centers, lazy, False
+        self.ledger = np.zeros((k, LEDGER))
         self._form = sums_sparse.SparseSums(
-            owner=np.zeros(centers.form.owner.size, centers.form.owner.dtype),
-            totals=aligned_zeros(places, np.float64),
-            counts=np.zeros(places, np.int32),
-            touched=np.zeros(data.d, bool),
+            owner=aligned_zeros(form.owner.size, form.owner.dtype),
+            totals=aligned_zeros(form.values.size, np.float64),
+            counts=np.zeros(form.values.size, np.int32),
             ledger=self.ledger,
         )
-        self._lists = Scratches(lambda _: (np.empty(MOVES, np.int64), new_entries(data)))
+        self._division = means_sparse.Division(
+            divisors=np.ones(stride),
+            stale=np.zeros(stride, np.uint8),
+            ledger=np.full((k, LEDGER), np.nan),
+            factor=np.empty(k),
+            square=np.empty(k),
+        )
+        self._flags, self._touched = aligned_zeros(data.d, np.uint8), np.empty_like(centers.terms)
+        self._worn, self._none_lost = np.empty(k, bool), np.zeros(k, bool)
+        self._parts = functools.cache(
+            functools.partial(_term_parts, centers.terms, data.term_counts)
+        )
+        self._lists = Scratches(lambda _: (np.empty(MOVES, np.int64), new_entries(data, form)))
+        self._lines = Scratches(lambda _: (np.zeros(stride), np.empty(stride, np.int64)))
 
     def _move(self, labels: Array) -> int:
         data = self.data
         work = data.n / 4 + self._moves * (20 + 10 * data.width)
         threads = data.team.threads_for(work)
-        shares = np.arange(threads + 1) * self._entries_to[-1] // threads
-        parts = self._centers.terms[self._entries_to.searchsorted(shares)] if shares[-1] else shares
-        parts[0], parts[-1] = 0, data.d
         moves = data.team.run(
             sums_sparse.move_sparse,
             threads,
@@ -72,7 +87,8 @@ class TableSums(Sums):
             labels,
             self.counted,
             data.squares,
-            parts,
+            self._parts(threads),
+            self._flags if self._partial_is_safe else self._flags[:0],
             work=work,
             step=1,
             scratch=self._lists.__getitem__,
@@ -82,112 +98,74 @@ class TableSums(Sums):
 
     def _clear(self, clusters: Array, members: Array) -> None:
         sums_sparse.clear_sparse(self._centers.form, self._form, self._centers.terms, clusters)
-        self.ledger[clusters], self._averaged[clusters], self._partial_is_safe = 0, np.nan, False
+        self.ledger[clusters], self._division.ledger[clusters] = 0, np.nan
+        self._partial_is_safe = False
 
-    def _may_be_partial(self, touched: int) -> bool:
-        centers, ledger = self._centers, self.ledger
-        if not self._partial_is_safe or touched > self.FEW_TERMS * len(centers.terms):
-            return False
-        sizes, joined = self._divisors[: centers.k], ledger - self._averaged
-        if centers.cosine:  # no sum may come near zero, where its old center would be needed
-            lengths = sizes / centers.form.factor[: centers.k]
-            return bool((4 * joined[:, WEIGHT_LEFT] + 2 * joined[:, WEIGHT] < lengths).all())
-        ratios = ledger[:, WEIGHT] / sizes
-        return bool(ratios.min() > 1 / self.DRIFT and ratios.max() < self.DRIFT)
-
-    def _divide(
-        self, sums: sums_sparse.SparseSums, terms: Array, stale: Array
-    ) -> tuple[Array, Array, Array]:
-        """Set the values to sums over divisors. Return the reports, their SHIFT and CROSS."""
+    def _divide(self, sums: sums_sparse.SparseSums, terms: Array) -> Array:
+        """Set some terms' values to sums over divisors, and return the chunks' reports."""
         centers, reports = self._centers, self._centers.new_reports()
-        cuts = terms.searchsorted(centers.chunk_starts)
-        quads = np.flatnonzero(np.add.reduceat(stale, np.arange(0, centers.k, QUAD))) * QUAD
         self.data.team.run(
-            sums_sparse.sparse_means,
+            means_sparse.sparse_means,
             len(reports),
             centers.form,
             sums,
             terms,
-            cuts,
-            self._divisors,
-            quads,
+            terms.searchsorted(centers.chunk_starts),
+            self._division,
             reports,
             work=3 * centers.work * len(terms) / max(len(centers.terms), 1),
-            scratch=lambda _: (np.zeros(centers.form.stride),),
+            scratch=self._lines.__getitem__,
         )
-        steps, crosses = np.add.reduce(reports[:, sums_sparse.SHIFT :, : centers.k])
-        return reports, steps, crosses
+        return reports
 
-    def _shifts(self, old: Array, squares: Array, steps: Array, crosses: Array) -> Array:
-        """Return |f' v' - f v|^2 from the old factors f, |v|^2, |v' - v|^2 and (v' - v).v."""
-        new = self._centers.form.factor[: len(old)]
-        parts = new * new * steps + (new - old) ** 2 * squares
-        # The last term keeps the result above the truth where the sum cancels.
-        return parts + 2 * new * (new - old) * crosses + (new != old) * parts * 2.0**-40
+    def _divide_all(self, sums: sums_sparse.SparseSums, divisors: Array) -> Array:
+        """Do that for all terms with new divisors, which leaves the factors at one."""
+        centers, stale = self._centers, self._division.stale[: self._centers.k].view(bool)
+        stale |= centers.factored
+        self._division.divisors[: centers.k], centers.form.factor[:] = divisors, 1
+        reports, centers.factored = self._divide(sums, centers.terms), False
+        centers.merge_squares(reports, stale)
+        return reports
 
     def update_centers(self) -> Update:
-        centers, form, k = self._centers, self._centers.form, self._centers.k
-        if flag_worn(self.ledger, worn := np.empty(k, bool)):
-            self._rebuild(worn)
-        weights, factors, squares = (
-            self.ledger[:, WEIGHT],
-            form.factor[:k].copy(),
-            form.square[0, :k].copy(),
-        )
-        touched, lost, kept = np.flatnonzero(self._form.touched), np.zeros(k, bool), None
-        # Every row that joins or leaves shows in the ledger, unless it is too light to.
-        stale = (self.ledger != self._averaged).any(axis=1) | (self.data.weights is not None)
-        if self._may_be_partial(len(touched)):
-            _, steps, crosses = self._divide(self._form, touched, stale)
-            form.square[0, :k] += 2 * crosses + steps
-            form.factor[:k] = (
-                form.square[0, :k] ** -0.5 if centers.cosine else self._divisors[:k] / weights
+        centers, ledger, lost, kept = self._centers, self.ledger, self._none_lost, None
+        if flag_worn(ledger, self._worn):
+            self._rebuild(self._worn)
+        state = centers.form, ledger, self._division
+        touched = means_sparse.list_touched(self._flags, self._touched)
+        may_stay = means_sparse.begin_update(*state, centers.cosine, self.data.weights is not None)
+        partial = may_stay and self._partial_is_safe and touched <= FEW_TERMS * len(centers.terms)
+        if partial:
+            reports, centers.factored = (
+                self._divide(self._form, self._touched[:touched]),
+                True,
             )
-            centers.factored = True
-        else:
-            stale |= centers.factored
-            sizes = (
-                self._lengths()
-                if centers.cosine
-                else np.where(self.ledger[:, COUNT] > 0, weights, 1)
-            )
-            if centers.cosine and (lost := sizes < NO_DIRECTION * weights).any():
+        elif centers.cosine:
+            lengths = self._lengths()
+            if (lost := lengths < NO_DIRECTION * ledger[:, WEIGHT]).any():
                 kept = centers.export()[lost]
-            self._divisors[:k], form.factor[:], centers.factored = (
-                np.where(lost, 1, sizes),
-                1,
-                False,
-            )
-            reports, steps, crosses = self._divide(self._form, centers.terms, stale)
-            centers.merge_squares(reports, stale)
-        self._form.touched[touched], self._averaged = False, self.ledger.copy()
-        shifts = np.where(lost, 0, self._shifts(factors, squares, steps, crosses))
-        centers.record_move(shifts)
+            reports = self._divide_all(self._form, np.where(lost, 1, lengths))
+        else:
+            reports = self._divide_all(self._form, np.where(ledger[:, COUNT], ledger[:, WEIGHT], 1))
+        report = np.empty((REPORT, centers.k))
+        doubtful, clear = means_sparse.end_update(
+            *state, reports, partial, centers.cosine, lost, report
+        )
+        self._partial_is_safe = self._lazy and clear
+        centers.record_move(report[SHIFT])
+        if doubtful:
+            remeasure(self, centers, report)
         if kept is not None:  # a center whose sum is zero stays, but the lists have no room for it
             kept = replace_rows(centers.export(), np.flatnonzero(lost), kept)
-        scatters, inertias = self._inertias(shifts, lost)
-        return Update(shifts, scatters, inertias, settled(centers, scatters), kept)
-
-    def _inertias(self, shifts: Array, lost: Array) -> tuple[Array, Array]:
-        """Return each cluster's inertia to its mean, and to its old center."""
-        centers, weights, squares = self._centers, self.ledger[:, WEIGHT], self.ledger[:, SQUARE]
-        lengths = np.where(lost, 0, self._divisors[: centers.k] / centers.form.factor[: centers.k])
-        explained = lengths * (lengths / weights) if centers.cosine else weights * centers.squares()
-        self._partial_is_safe = self._lazy and explained.sum() < (1 - CANCELLED) * squares.sum()
-        scatters = sparse_scatters(self, centers, explained)
-        if centers.cosine:
-            return scatters, 2 * weights - lengths * (2 - shifts)
-        return scatters, scatters + weights * shifts
+        return Update(report, kept)
 
     def settle(self) -> bool:
         """Multiply the factors into the values, which are then what `predict` will be given."""
-        centers, form, k = self._centers, self._centers.form, self._centers.k
+        centers, form = self._centers, self._centers.form
         if not centers.factored:
             return False
-        factors, everyone = form.factor[:k].copy(), np.ones(k, bool)
-        self._divisors[:k], form.factor[:], centers.factored = 1 / factors, 1, False
         values = self._form._replace(owner=form.owner, totals=form.values)
-        centers.merge_squares(self._divide(values, centers.terms, everyone)[0], everyone)
+        self._divide_all(values, 1 / form.factor[: centers.k])
         centers.record_move(centers.squares() * (2 * np.finfo(form.values.dtype).eps) ** 2)
         return True
 
@@ -195,5 +173,5 @@ class TableSums(Sums):
         """Return the length of each cluster's sum."""
         totals = self._centers.form._replace(owner=self._form.owner, values=self._form.totals)
         return np.sqrt(
-            self._centers.sum_squares(totals)[:, sums_sparse.HIGH, : self._centers.k].sum(axis=0)
+            self._centers.sum_squares(totals)[:, means_sparse.HIGH, : self._centers.k].sum(axis=0)
         )

@@ -1,0 +1,267 @@
+"""The center update for sparse rows: dividing the sums into the `TermTable`, in place.
+
+When few rows have moved, an update is *partial*: only the terms that they touch are divided anew, by
+the divisors of the last full update, and the table's factors make up the difference.
+"""
+
+from typing import Any, NamedTuple
+
+from fleetmeans_kernels.centers import TermTable, list_end, show
+from fleetmeans_kernels.compiler import Array, inlined, kernel
+from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.distance import add_product
+from fleetmeans_kernels.moves import (
+    CANCELLED,
+    INERTIA,
+    LEDGER,
+    SQUARE,
+    WEIGHT,
+    WEIGHT_LEFT,
+    report_sparse,
+)
+from fleetmeans_kernels.rows import AHEAD
+from fleetmeans_kernels.screen import append_bits
+from fleetmeans_kernels.sums_sparse import SparseSums
+from fleetmeans_kernels.tasks import claim
+from fleetmeans_kernels.vector import (
+    QUAD,
+    differs,
+    get,
+    get_wide,
+    load_like,
+    load_line,
+    load_quad,
+    load_record,
+    minimum,
+    multiply_add,
+    per_line,
+    prefetch,
+    root,
+    rounded_like,
+    store,
+    zeros_like,
+)
+
+#: The rows of a chunk's report: the new values' sum of squares as high and low part, their squared
+#: STEP from the old ones, and the dot product of that step with the old ones.
+HIGH, LOW, STEP, CROSS, CHUNK_REPORT = range(5)
+#: An update is partial only while no center has grown or shrunk this much since the last full one.
+#: The coarse screen's range relies on that.
+DRIFT = 64
+
+
+class Division(NamedTuple):
+    """What an update divides by, and what it knows of the one before."""
+
+    divisors: Array  # (stride,) float64
+    stale: Array  # (stride,) uint8: the clusters to bring up to date
+    ledger: Array  # (k, LEDGER) float64: as it was averaged, or NaN
+    factor: Array  # (k,) float64: the table's, before the update
+    square: Array  # (k,) float64: the same
+
+
+@kernel
+def list_touched(touched: Array, terms: Array) -> int:
+    """List the flagged terms, clear the flags, and count them."""
+    count = 0
+    for first in range(0, touched.size, per_line(touched)):
+        flags = load_line(touched, first)
+        count = append_bits(differs(flags, 0), first, terms, count)
+        store(touched, first, zeros_like(flags))
+    return count
+
+
+@kernel
+def begin_update(
+    table: TermTable, ledger: Array, division: Division, cosine: bool, weighted: bool
+) -> bool:
+    """Fill all of `division` but its divisors. Return whether those may stay."""
+    may_stay = True
+    for j in range(len(ledger)):
+        size = get(division.divisors, j)
+        if cosine:  # no sum may come near zero, where its old center would be needed
+            length = size / get(table.factor, j)
+            left = ledger[j, WEIGHT_LEFT] - division.ledger[j, WEIGHT_LEFT]
+            joined = ledger[j, WEIGHT] - division.ledger[j, WEIGHT]
+            may_stay &= 4 * left + 2 * joined < length < DRIFT * size
+        else:
+            may_stay &= size / DRIFT < ledger[j, WEIGHT] < size * DRIFT
+        # Every row that joins or leaves shows in the ledger, unless it is too light to.
+        stale = weighted
+        for at in range(j * LEDGER, (j + 1) * LEDGER):
+            stale |= get(ledger, at) != get(division.ledger, at)
+            store(division.ledger, at, get(ledger, at))
+        division.stale[j] = stale
+        division.factor[j], division.square[j] = get(table.factor, j), get(table.square, j)
+    return may_stay
+
+
+@inlined
+def add_square(report: Array, stride: int, j: int, value: Any) -> None:
+    """Add the square of a value, or of a vector of them, to a report at center j."""
+    high, low = HIGH * stride + j, LOW * stride + j
+    highs, lows = add_product(
+        load_like(report, high, value), load_like(report, low, value), value, value
+    )
+    store(report, high, highs)
+    store(report, low, lows)
+
+
+@inlined
+def _report_step(report: Array, stride: int, j: int, old: Any, step: Any) -> None:
+    shift, cross = STEP * stride + j, CROSS * stride + j
+    store(report, shift, multiply_add(step, step, load_like(report, shift, step)))
+    store(report, cross, multiply_add(step, old, load_like(report, cross, step)))
+
+
+@inlined
+def _set_mean(
+    table: TermTable, term: int, place: int, mean: Any, old: Any, report: Array, j: int
+) -> None:
+    """Store one mean or a quad of them, and report on it for center j."""
+    mean = rounded_like(mean, table.values)
+    store(table.values, place, mean)
+    show(table, term, place, j, mean)
+    add_square(report, table.stride, j, mean)
+    _report_step(report, table.stride, j, old, mean - old)
+
+
+@inlined
+def _adopt_owners(table: TermTable, sums: SparseSums, term: int, report: Array, old: Array) -> None:
+    """Give a list the sums' owners, each with its old value, and report those that drop out."""
+    start = get(table.start, term)
+    before, after = list_end(table, table.owner, start), list_end(table, sums.owner, start)
+    for place in range(start, before):
+        store(old, get(table.owner, place - table.postings), get_wide(table.values, place))
+    for place in range(start, after):
+        j = get(sums.owner, place - table.postings)
+        store(table.values, place, get(old, j))
+        store(old, j, 0.0)
+    for place in range(start, before):
+        j = get(table.owner, place - table.postings)
+        _report_step(report, table.stride, j, get(old, j), -get(old, j))
+        show(table, term, place, j, 0.0)
+        store(old, j, 0.0)
+    for place in range(start - 1, after):
+        store(table.owner, place - table.postings, get(sums.owner, place - table.postings))
+    store(sums.counts, start - 1, 0)
+
+
+@inlined
+def _prefetch_term(table: TermTable, sums: SparseSums, term: int) -> None:
+    start = get(table.start, term)
+    size = minimum(table.stride, 2 * LANES) if start < table.postings else 0
+    for place in range(start, start + size, per_line(sums.totals)):
+        prefetch(sums.totals, place)
+        prefetch(table.values, place)
+        if not table.coarse.size:
+            prefetch(table.screen, place)
+    if table.coarse.size:
+        prefetch(table.coarse, get(table.line, term))
+
+
+@inlined
+def _divide_line(
+    table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, quads: Array
+) -> None:
+    start = get(table.start, term)
+    for quad in range(quads.size):
+        j = get(quads, quad)
+        means = load_quad(sums.totals, start + j) / load_quad(division.divisors, j)
+        _set_mean(table, term, start + j, means, load_quad(table.values, start + j), report, j)
+
+
+@inlined
+def _divide_list(
+    table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, old: Array
+) -> None:
+    start = get(table.start, term)
+    end = list_end(table, sums.owner, start)
+    if get(sums.counts, start - 1) or end != list_end(table, table.owner, start):
+        _adopt_owners(table, sums, term, report, old)
+    for place in range(start, end):
+        j = get(table.owner, place - table.postings)
+        mean = get(sums.totals, place) / get(division.divisors, j)
+        _set_mean(table, term, place, mean, get_wide(table.values, place), report, j)
+
+
+@kernel
+def sparse_means(
+    queue: Array,
+    table: TermTable,
+    sums: SparseSums,
+    terms: Array,
+    cuts: Array,
+    division: Division,
+    reports: Array,
+    old: Array,
+    quads: Array,
+) -> None:
+    """Replace the table's values for some terms with the sums over the divisors.
+
+    A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. In a
+    line, QUAD clusters are passed over if none is stale. `old` is a thread's (stride,) zeros, and
+    `quads` its int64 scratch.
+    """
+    count = 0
+    for j in range(0, table.stride, QUAD):
+        store(quads, count, j)
+        count += differs(load_record(division.stale, j), 0) != 0
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for chunk in range(first, last):
+            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
+                term, coming = get(terms, at), get(terms, minimum(at + 2 * AHEAD, terms.size - 1))
+                _prefetch_term(table, sums, coming)
+                if get(table.start, term) < table.postings:
+                    _divide_line(table, sums, division, term, reports[chunk], quads[:count])
+                else:
+                    _divide_list(table, sums, division, term, reports[chunk], old)
+
+
+@inlined
+def _squared_shift(old: float, new: float, square: float, step: float, cross: float) -> float:
+    """Return |f' v' - f v|^2 from the factors f and f', |v|^2, |v' - v|^2 and (v' - v).v."""
+    parts = new * new * step + (new - old) ** 2 * square
+    # The last term keeps the result above the truth where the sum cancels.
+    return parts + 2 * new * (new - old) * cross + (new != old) * parts * 2.0**-40
+
+
+@kernel
+def end_update(
+    table: TermTable,
+    ledger: Array,
+    division: Division,
+    reports: Array,
+    partial: bool,
+    cosine: bool,
+    lost: Array,
+    out: Array,
+) -> tuple[bool, bool]:
+    """Set the squares and factors after a `partial` update, and fill `out` by `report_sparse`.
+
+    Returns whether some inertia is in doubt, and whether all of them together are far from that.
+    """
+    doubtful, squares, explained_in_all = False, 0.0, 0.0
+    for j in range(len(ledger)):
+        step, cross, weight, size = 0.0, 0.0, ledger[j, WEIGHT], get(division.divisors, j)
+        for chunk in range(len(reports)):
+            step, cross = step + reports[chunk, STEP, j], cross + reports[chunk, CROSS, j]
+        if partial:
+            store(table.square, j, get(table.square, j) + (2 * cross + step))
+            store(table.factor, j, 1 / root(get(table.square, j)) if cosine else size / weight)
+        factor = get(table.factor, j)
+        shift = _squared_shift(
+            get(division.factor, j), factor, get(division.square, j), step, cross
+        )
+        shift, length = (0.0, 0.0) if lost[j] else (shift, size / factor)
+        explained = (
+            length * (length / weight) if cosine else weight * get(table.square, j) * factor**2
+        )
+        doubtful |= report_sparse(table, ledger, j, shift, explained, out)
+        if cosine:
+            out[INERTIA, j] = 2 * weight - length * (2 - shift)
+        squares, explained_in_all = squares + ledger[j, SQUARE], explained_in_all + explained
+    return doubtful and not cosine, explained_in_all < (1 - CANCELLED) * squares
