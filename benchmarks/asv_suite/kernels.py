@@ -7,7 +7,7 @@ import numpy as np
 
 import fleetmeans
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.centers import place_movable
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, own_distances
 from fleetmeans.engine.means import open_sums
@@ -25,7 +25,7 @@ def kernel_call(name, case):
     """Return a call that spends nearly all its time in one kernel, compiled already."""
     X, start = load(case)
     data, k = Dataset(X, None, Team(1)), len(start)
-    centers = place(data, start, data.term_counts if data.sparse else None)
+    centers = place_movable(data, start)
     assigner, sums = Assigner(data, "lloyd", passes=2), open_sums(data, centers)
     labels, tenth = assigner.assign(centers).copy(), data.select(np.arange(data.n // 10))
     means = RunningMeans(data, start, np.ones(k))

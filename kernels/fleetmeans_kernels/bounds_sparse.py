@@ -21,6 +21,7 @@ from fleetmeans_kernels.vector import (
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     smallest,
     store,
     with_lane,
@@ -28,6 +29,8 @@ from fleetmeans_kernels.vector import (
 
 #: A row scans all of so few panels or none: choosing costs more in missed branches than it saves.
 FEW_PANELS = 4
+#: Bounds by which their fetch runs ahead.
+BOUNDS_AHEAD = 1024
 
 
 class Bounds(NamedTuple):
@@ -72,6 +75,7 @@ def list_panels(bounds: Bounds, i: int, label: int, out: Array, start: int) -> i
         upper = get(bounds.upper, i) + get(bounds.travel, label)
     takes_all = count <= FEW_PANELS or not bounds.known
     for group in range(0, bounds.groups if bounds.known else 0, LANES):
+        prefetch(bounds.lower, i * bounds.groups + group + BOUNDS_AHEAD)
         lower = load(bounds.lower, i * bounds.groups + group) - load(bounds.drift, group)
         mask = at_most(lower, upper)
         unsettled |= mask

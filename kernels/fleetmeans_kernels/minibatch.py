@@ -147,20 +147,20 @@ def pull_sparse(
     table: TermTable,
     labels: Array,
     shares: Array,
-    parts: int,
+    parts: Array,
     changes: Array,
     listed: Entries,
 ) -> None:
     """Add each row times its share to its center's `values`. The table must have room for that.
 
-    A task is one of `parts` ranges of terms, and adds its change in each center's sum of squares to
-    `changes[t]`, high and low.
+    A task is the range of terms from `parts[t]` to `parts[t + 1]`, and adds its change in each
+    center's sum of squares to `changes[t]`, high and low.
     """
     while True:
         part, end = claim(queue)
         if part >= end:
             return
-        terms, count = (table.start.size * part // parts, table.start.size * (part + 1) // parts), 0
+        terms, count = (get(parts, part), get(parts, part + 1)), 0
         for i in range(labels.size):
             coming, factor = minimum(i + 2, labels.size - 1), get(shares, i) * unit(rows, i)
             full = list_row(rows, i, coming, factor, table, terms, labels[:0], listed, count)
@@ -172,16 +172,22 @@ def pull_sparse(
 
 
 @kernel
-def zero_centers(table: TermTable, terms: Array, flags: Array, centers: Array) -> None:
-    """Set some centers to zero, given both as flags and as a list."""
-    for term in terms:
-        start = get(table.start, term)
-        if start < table.postings:
-            for j in centers:
-                store(table.values, start + j, 0.0)
-                store(table.screen, start + j, 0.0)
-        else:
-            for place in range(start, list_end(table, table.owner, start)):
-                if get(flags, get(table.owner, place - table.postings)):
-                    store(table.values, place, 0.0)
-                    store(table.screen, place, 0.0)
+def zero_centers(
+    queue: Array, table: TermTable, terms: Array, flags: Array, centers: Array
+) -> None:
+    """Set some centers to zero, given both as flags and as a list. The queue counts `terms`."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for at in range(first, last):
+            start = get(table.start, get(terms, at))
+            if start < table.postings:
+                for j in centers:
+                    store(table.values, start + j, 0.0)
+                    store(table.screen, start + j, 0.0)
+            else:
+                for place in range(start, list_end(table, table.owner, start)):
+                    if get(flags, get(table.owner, place - table.postings)):
+                        store(table.values, place, 0.0)
+                        store(table.screen, place, 0.0)

@@ -91,9 +91,12 @@ def load_table(
 
 
 @inlined
-def sparse_slack(entries: int) -> float:
-    """Return the slack for a row: |x|^2 and 2 x.c each round once for every entry."""
-    share = 2 * ROUNDING * (entries + 16)
+def sparse_slack(roundings: int) -> float:
+    """Return the slack for so many roundings in the sums, and for those of the steps around them.
+
+    Each moves the estimate by a share of |x|^2 or of 2 |x| |c|, so by less than that of the squares.
+    """
+    share = ROUNDING * (roundings + 32)
     return share * (1 + share)
 
 
@@ -290,7 +293,7 @@ def sum_dots(
     else:
         _sum_lines(screen, table.screen, table.stride, (start, rare), first, last)
     _add_postings(screen, table, rare, end)
-    slack = np.float32(sparse_slack(end - start))
+    slack = np.float32(sparse_slack(end - start))  # |x|^2 was summed in float64
     return square, slack + _grain_slack(screen, square, end - start) if table.coarse.size else slack
 
 

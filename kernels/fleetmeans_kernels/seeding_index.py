@@ -106,7 +106,7 @@ def screen_by_index(
         first = slab * index.slab
         last = minimum(first + index.slab, index.square.size)
         for j in range(picks.size):
-            kept = 1 - sparse_slack(_add_dots(rows, get(picks, j), table, j, index, slab, dots))
+            kept = 1 - sparse_slack(2 * _add_dots(rows, get(picks, j), table, j, index, slab, dots))
             factor = get(table.factor, j)
             square = get(table.square, j) * (factor * table.scale) ** 2
             for block in range(first // BLOCK, (last + BLOCK - 1) // BLOCK):

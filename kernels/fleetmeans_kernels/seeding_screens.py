@@ -164,7 +164,7 @@ def screen_sparse_candidates(
                 i, coming = block * BLOCK + r, block * BLOCK + minimum(r + 2, size - 1)
                 (first, last), scale = entries(rows, i), unit(rows, i) * table.scale
                 square = get(row_squares, source(rows, i)) * scale * scale
-                squares = (load(facts, 0) + square) * (1 - sparse_slack(last - first))
+                squares = (load(facts, 0) + square) * (1 - sparse_slack(2 * (last - first)))
                 dots = _sparse_dots(rows, i, table, coming)
                 lower = multiply_add(dots, load(facts, LANES), squares - TINY * TINY)
                 savings = get(coverage.closest, i) * units - lower

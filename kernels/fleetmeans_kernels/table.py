@@ -27,17 +27,17 @@ from fleetmeans_kernels.vector import (
 
 
 @kernel
-def count_terms(queue: Array, rows: SparseRows, counts: Array) -> None:
-    """Add to a thread's own `counts` how many rows have each term."""
+def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -> None:
+    """Add to a thread's own `counts` how many rows have each term, each row so many times or once."""
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for i in range(first, last):
-            start, end = entries(rows, i)
+            (start, end), times = entries(rows, i), get(repeats, i) if repeats.size else 1
             for entry in range(start, end):
                 term = get(rows.terms, entry)
-                store(counts, term, get(counts, term) + 1)
+                store(counts, term, get(counts, term) + times)
 
 
 @kernel

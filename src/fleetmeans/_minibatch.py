@@ -118,7 +118,7 @@ class MiniBatchKMeans(FlatKMeans):
             centers, steps, estimate = self._iterate(sampler, start, size, monitor)
         centers = start if data.members < self.n_clusters else centers  # each row is a center
         self._centers, self.history_ = (
-            centers.astype(data.dtype),
+            centers.astype(data.dtype, copy=centers is start),
             self._history(Step._fields, steps),
         )
         self.n_steps_, self.n_iter_ = len(steps), math.ceil(len(steps) * size / data.n)
@@ -159,10 +159,10 @@ class MiniBatchKMeans(FlatKMeans):
             )
             stepper.make_room(batch)
             stepper.step(batch)
-            self._centers, self._tally = stepper.export().astype(dtype), stepper.tally
+            self._centers, self._tally = stepper.export().astype(dtype, copy=False), stepper.tally
         self.n_steps_ += 1
         if self.compute_labels:
-            centers = place(data, self._centers.astype(np.float64))
+            centers = place(data, self._centers.astype(np.float64, copy=False))
             self.labels_ = self._label(data, centers)
             self.inertia_ = self._reported(inertia(data, centers, self.labels_))
         return self

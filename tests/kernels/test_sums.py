@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.centers import place_movable
 from fleetmeans.engine.means import open_sums
 from fleetmeans_kernels.moves import INERTIA, SHIFT
 from tests import naive
@@ -13,7 +13,7 @@ from tests.samples import FORMS, dataset, noise, text
 
 def follower(X, k, weights=None):
     data = dataset(X, weights)
-    centers = place(data, X[:k], data.term_counts if data.sparse else None)
+    centers = place_movable(data, X[:k])
     sums = open_sums(data, centers)
 
     def follow(labels):

@@ -10,6 +10,7 @@ from scipy import sparse
 from fleetmeans.engine.dataset import (
     ALL_ONES,
     Dataset,
+    count_terms,
     inverse_lengths,
     kernel_rows,
     screen_scale,
@@ -84,7 +85,7 @@ class ArrayCenters(Centers):
 
 
 class TableCenters(Centers):
-    """Centers for sparse rows, with `room[t]` places at least for term t."""
+    """Centers for sparse rows, with `room[t]` places for term t, or as many as it has now."""
 
     form: forms.TermTable
 
@@ -99,7 +100,7 @@ class TableCenters(Centers):
         (k, d), team = matrix.shape, data.team
         super().__init__(k, scale, data)
         #: The terms that a center has or can get, and where each chunk of them begins.
-        self.terms, needs = _needs(matrix, room)
+        self.terms, needs = _needs(matrix, room, team)
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
         self.chunk_starts = np.arange(chunks + 1) * d // chunks
@@ -225,14 +226,17 @@ def line_table(
     )
 
 
-def _needs(matrix: Matrix, room: Array | None) -> tuple[Array, Array]:
+def center_counts(matrix: Matrix, team: Team) -> Array:
+    """Return how many of some centers have each term."""
+    return count_terms(kernel_rows(matrix), *matrix.shape, matrix.nnz, team)
+
+
+def _needs(matrix: Matrix, room: Array | None, team: Team) -> tuple[Array, Array]:
     """Return the terms that need places, in order, and how many each needs."""
-    d = matrix.shape[1]
-    if room is None and LANES * matrix.nnz < d:  # a few seeds must not cost the vocabulary
+    if room is None and LANES * matrix.nnz < matrix.shape[1]:  # a few must not cost the vocabulary
         terms, counts = np.unique(matrix.indices, return_counts=True)
         return terms.astype(np.int64), counts
-    needs = np.bincount(matrix.indices, minlength=d)
-    needs = needs if room is None else np.maximum(needs, room, out=needs)
+    needs = center_counts(matrix, team) if room is None else room
     terms = np.flatnonzero(needs > 0)
     return terms, needs[terms]
 
@@ -299,7 +303,8 @@ def place_movable(data: Dataset, matrix: Matrix) -> Centers:
     if not data.sparse:
         return place(data, matrix)
     matrix, scale = check_centers(data, matrix)
-    return TableCenters(matrix, scale, data, data.term_counts, _may_be_coarse(data, matrix))
+    room = np.maximum(data.term_counts, center_counts(matrix, data.team))
+    return TableCenters(matrix, scale, data, room, _may_be_coarse(data, matrix))
 
 
 def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:
@@ -315,9 +320,9 @@ def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:
     return matrix, screen_scale(largest if largest > HEADROOM * data.reach else data.reach)
 
 
-def place(data: Dataset, matrix: Matrix, room: Array | None = None) -> Centers:
+def place(data: Dataset, matrix: Matrix) -> Centers:
     """Check a matrix of centers, and put it in the form that suits the rows."""
     matrix, scale = check_centers(data, matrix)
     if data.sparse:
-        return TableCenters(matrix, scale, data, room)
+        return TableCenters(matrix, scale, data)
     return ArrayCenters(np.ascontiguousarray(matrix), scale, data)

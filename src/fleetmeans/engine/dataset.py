@@ -1,6 +1,5 @@
 """The rows to cluster, proven safe for the kernels, with what is known about them."""
 
-import copy
 import functools
 import math
 
@@ -9,7 +8,7 @@ from scipy import sparse
 
 from fleetmeans.engine.matrices import Matrix, scale_rows
 from fleetmeans.engine.memory import LEAST_BUDGET, UNCHECKED, available_bytes, read_only
-from fleetmeans.engine.threads import Team
+from fleetmeans.engine.threads import Scratches, Team
 from fleetmeans_kernels import distance, survey, table, tasks
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows
@@ -62,6 +61,22 @@ def _lengths(rows: Rows, n: int, team: Team, inverse: bool) -> Array:
 def inverse_lengths(matrix: Matrix, team: Team) -> Array:
     """Return one over each row's length, or zero for a zero row."""
     return _lengths(kernel_rows(matrix), matrix.shape[0], team, inverse=True)
+
+
+def count_terms(rows: Rows, n: int, d: int, entries: float, team: Team) -> Array:
+    """Return how many of n sparse rows, with about so many entries, have each of d terms."""
+    subset, repeats = np.unique(rows.subset, return_counts=True)
+    counts = Scratches(lambda _: (np.zeros(d, np.int64),))
+    team.run(
+        table.count_terms,
+        len(subset) or n,
+        rows._replace(subset=read_only(subset)),
+        repeats,
+        work=entries,
+        scratch=counts.__getitem__,
+        most=1 + int(entries) // (4 * d),
+    )
+    return functools.reduce(np.add, (own for (own,) in counts.values()))
 
 
 def screen_scale(largest: float) -> float:
@@ -183,9 +198,14 @@ class Dataset:
     def _sources(self, picks: Array) -> Array:
         return self.rows.subset[picks] if self.rows.subset.size else picks
 
+    def _copy(self) -> "Dataset":
+        other = object.__new__(Dataset)  # `copy.copy` takes as long as a small kernel
+        vars(other).update(vars(self))
+        return other
+
     def reweighted(self, weights: Array | None) -> "Dataset":
         """Return the same rows with other weights."""
-        other = copy.copy(self)
+        other = self._copy()
         other._weigh(weights)
         return other
 
@@ -208,7 +228,7 @@ class Dataset:
             or size > min(GATHERED_BYTES, self.budget / 4)
         ):
             return self
-        other = copy.copy(self)
+        other = self._copy()
         other.matrix = _copy_rows(self.matrix, subset, self.team)
         other.rows = kernel_rows(other.matrix)._replace(weights=self.rows.weights)
         return other
@@ -268,15 +288,4 @@ class Dataset:
     @functools.cached_property
     def term_counts(self) -> Array:
         """For sparse rows, how many have each term."""
-        counts: list[Array] = []
-
-        def own_counts(_: int) -> tuple[Array]:
-            counts.append(np.zeros(self.d, np.int64))
-            return (counts[-1],)
-
-        entries = self.n * self.width
-        most = 1 + int(entries) // (4 * self.d)
-        self.team.run(
-            table.count_terms, self.n, self.rows, work=entries, scratch=own_counts, most=most
-        )
-        return functools.reduce(np.add, counts)
+        return count_terms(self.rows, self.n, self.d, self.n * self.width, self.team)

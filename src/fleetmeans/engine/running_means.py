@@ -3,10 +3,16 @@
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.centers import ArrayCenters, TableCenters, compress, place
+from fleetmeans.engine.centers import (
+    ArrayCenters,
+    TableCenters,
+    center_counts,
+    check_centers,
+    compress,
+)
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix, replace_rows
-from fleetmeans.engine.sums_table import new_entries
+from fleetmeans.engine.sums_table import new_entries, term_parts
 from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import minibatch, table
 from fleetmeans_kernels.centers import TermTable
@@ -25,12 +31,17 @@ class RunningMeans:
 
     def __init__(self, data: Dataset, matrix: Matrix, masses: Array) -> None:
         """Make room for the entries of `data`, which has a row as often as it will come."""
-        room = None
-        if data.sparse:
-            matrix = matrix if sparse.issparse(matrix) else compress(matrix, data.team)
-            room = data.term_counts + np.bincount(matrix.indices, minlength=data.d)
+        if data.sparse and not sparse.issparse(matrix):
+            matrix = compress(matrix, data.team)
         self.masses, self._start = masses, matrix
-        self.centers = place(data, matrix.astype(np.float64, copy=not data.sparse), room)
+        matrix, scale = check_centers(data, matrix.astype(np.float64, copy=not data.sparse))
+        self.centers: ArrayCenters | TableCenters
+        if data.sparse:
+            needs = data.term_counts + center_counts(matrix, data.team)
+            self.centers = TableCenters(matrix, scale, data, needs)
+            self._parts = term_parts(self.centers.terms, data.term_counts, TERM_PARTS)
+        else:
+            self.centers = ArrayCenters(np.ascontiguousarray(matrix), scale, data)
         form = self.centers.form
         self._scratch = Scratches(
             lambda _: (
@@ -56,7 +67,6 @@ class RunningMeans:
         if isinstance(self.centers, TableCenters):
             lengths = self._pull_table(self.centers, batch, labels, weights, fresh, totals)
         else:
-            assert isinstance(self.centers, ArrayCenters)
             lengths = self._pull_array(
                 self.centers, batch, labels, weights / totals[labels], fresh, squares
             )
@@ -110,7 +120,8 @@ class RunningMeans:
         """Add the rows to the stored values, and let the factors shrink the centers as a whole."""
         form, k, centers.factored = centers.form, centers.k, True
         if fresh.any():
-            minibatch.zero_centers(form, centers.terms, fresh, np.flatnonzero(fresh))
+            args = form, centers.terms, fresh, np.flatnonzero(fresh)
+            batch.team.run(minibatch.zero_centers, len(centers.terms), *args, work=centers.work)
             form.square[:, :k][:, fresh] = 0
         # What one stored unit is worth in a center's sum.
         worth = np.where(fresh, totals, form.factor[:k] * self.masses)
@@ -123,7 +134,7 @@ class RunningMeans:
             form,
             labels,
             weights / worth[labels],
-            TERM_PARTS,
+            self._parts,
             changes,
             work=10 * batch.n * batch.width,
             step=1,

@@ -129,7 +129,7 @@ class SparseCandidates(Candidates):
 class IndexedCandidates(SparseCandidates):
     """For sparse rows with few terms in common, through an inverted index."""
 
-    def __init__(self, data: Dataset, slab: int) -> None:
+    def __init__(self, data: Dataset, slab: int, shared: float) -> None:
         super().__init__(data)
         firsts = np.append(0, np.cumsum(self._lengths, dtype=np.int64))
         self._index = index = seeding_index.Index(
@@ -146,7 +146,7 @@ class IndexedCandidates(SparseCandidates):
         )
         data.team.run(seeding_index.build_index, len(index.firsts), *args, work=work, step=1)
         self._dots = Scratches(lambda _: (aligned_zeros(slab, np.float32),))
-        self._work = data.n / 2 + _shared_entries(data)
+        self._work = data.n / 2 + shared
 
     def screen(self, coverage: Coverage, prospects: Prospects) -> None:
         self._data.team.run(
@@ -172,6 +172,10 @@ def open_candidates(data: Dataset, trials: int, screened: bool) -> Candidates:
         slab = min(max(round_up(data.n // (2 * data.team.size), BLOCK), LEAST_SLAB), MOST_SLAB)
         entries, starts = int(data.lengths().sum()), -(-data.n // slab) * data.d
         fits = 6 * entries + 4 * starts <= PACKED_SHARE * data.budget and entries < 2**31
-        if fits and starts <= 4 * entries and trials * _shared_entries(data) < 2 * entries:
-            return IndexedCandidates(data, slab)
+        if (
+            fits
+            and starts <= 4 * entries
+            and trials * (shared := _shared_entries(data)) < 2 * entries
+        ):
+            return IndexedCandidates(data, slab, shared)
     return SparseCandidates(data)

@@ -28,7 +28,7 @@ from fleetmeans_kernels.sums_dense import NO_DIRECTION
 FEW_TERMS = 0.6
 
 
-def _term_parts(terms: Array, counts: Array, parts: int) -> Array:
+def term_parts(terms: Array, counts: Array, parts: int) -> Array:
     """Return the limits of so many ranges of terms, with about as many entries in each."""
     limits = np.full(parts + 1, len(counts))
     limits[0] = 0
@@ -69,7 +69,7 @@ class TableSums(Sums):
         self._flags, self._touched = aligned_zeros(data.d, np.uint8), np.empty_like(centers.terms)
         self._worn, self._none_lost = np.empty(k, bool), np.zeros(k, bool)
         self._parts = functools.cache(
-            functools.partial(_term_parts, centers.terms, data.term_counts)
+            functools.partial(term_parts, centers.terms, data.term_counts)
         )
         self._lists = Scratches(lambda _: (np.empty(MOVES, np.int64), new_entries(data, form)))
         self._lines = Scratches(lambda _: (np.zeros(stride), np.empty(stride, np.int64)))
