@@ -17,7 +17,7 @@ from fleetmeans_kernels.centers import DenseCenters
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.contest import Contest, center_at, decide, enter, find_least
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.rows import DenseRows, prefetch_row
+from fleetmeans_kernels.rows import DenseRows
 from fleetmeans_kernels.screen import PATIENCE, Panels
 from fleetmeans_kernels.screen_dense import (
     ERROR,
@@ -90,8 +90,7 @@ def _pack(
         place = i if i < screen.kept else screen.spare + r
         store(batch.place, r, place)
         if i >= screen.kept or get(screen.facts, place * FACTS + ERROR) == 0:
-            prefetch_row(rows, get(contest.row, minimum(r + 2, count - 1)))
-            pack_row_at(screen, rows, i, scale, place)
+            pack_row_at(screen, rows, i, get(contest.row, minimum(r + 2, count - 1)), scale, place)
         store(contest.error, r, get(screen.facts, place * FACTS + ERROR))
 
 

@@ -21,7 +21,6 @@ from fleetmeans_kernels.vector import (
     get_wide,
     holds_float32,
     load,
-    load_half,
     load_like,
     maximum,
     minimum,
@@ -38,7 +37,9 @@ from fleetmeans_kernels.vector import (
 MARGIN = 2.0**-24
 #: What the root of a float32 sum of squares may lose to underflow, and a sum that is still finite.
 UNDERFLOW, OVERFLOW = 1e-15, np.float32(1e38)
-BATCH_ROWS = 256
+BATCH_ROWS = 64
+#: From offset m on, a vector whose last m lanes are one.
+_LAST_LANES = np.repeat(np.array([0, 1], np.float32), LANES)
 
 
 class Batch(NamedTuple):
@@ -63,42 +64,62 @@ def two_nearest(rows: Rows, i: int, centers: Centers, k: int) -> tuple[int, floa
 
 
 @inlined
-def _add_square_gap(x: Array, at: int, c: Array, other: int, total: Any) -> Any:
-    gap = load_like(x, at, total) - load_like(c, other, total)
-    return multiply_add(gap, gap, total)
+def _add_gaps(
+    x: Array,
+    rows: tuple[int, int],
+    c: Array,
+    centers: tuple[int, int],
+    f: int,
+    kept: Any,
+    sums: Any,
+) -> Any:
+    """Add a vector of squared gaps, times `kept`, to the sums of two rows with two centers."""
+    row0, row1 = load_like(x, rows[0] + f, sums[0]), load_like(x, rows[1] + f, sums[0])
+    center0, center1 = load_like(c, centers[0] + f, sums[0]), load_like(c, centers[1] + f, sums[0])
+    gap0, gap1, gap2, gap3 = row0 - center0, row1 - center0, row0 - center1, row1 - center1
+    return (
+        multiply_add(gap0 * kept, gap0, sums[0]),
+        multiply_add(gap1 * kept, gap1, sums[1]),
+        multiply_add(gap2 * kept, gap2, sums[2]),
+        multiply_add(gap3 * kept, gap3, sums[3]),
+    )
+
+
+@inlined
+def _two_rows(rows: DenseRows, batch: Batch, at: int, count: int) -> tuple[int, int]:
+    """Return where two of the batch's rows start, or its last."""
+    i, other = get(batch.row, minimum(at, count - 1)), get(batch.row, minimum(at + 1, count - 1))
+    return source(rows, i) * rows.values.shape[1], source(rows, other) * rows.values.shape[1]
 
 
 @inlined
 def _measure_roughly(rows: DenseRows, centers: DenseCenters, batch: Batch, count: int) -> None:
-    """Fill `squares` in float32."""
-    (k, d), x, c = centers.values.shape, rows.values, centers.values
-    whole = d - d % LANES
-    for at in range(count):
-        row = source(rows, get(batch.row, at)) * d
-        coming = source(rows, get(batch.row, minimum(at + AHEAD, count - 1))) * d
-        distant = source(rows, get(batch.row, minimum(at + 4 * AHEAD, count - 1))) * d
-        prefetch(x, distant + d - 1)  # which has its page looked up in good time
+    """Fill `squares` in float32, for two rows and two centers at a time."""
+    (k, d), x, c, zeros = centers.values.shape, rows.values, centers.values, splat(np.float32(0))
+    for at in range(0, count, 2):
+        two, coming = (
+            _two_rows(rows, batch, at, count),
+            _two_rows(rows, batch, at + AHEAD + 2, count),
+        )
+        for distant in _two_rows(rows, batch, at + 4 * AHEAD, count):
+            prefetch(x, distant + d - 1)  # which has its page looked up in good time
         for j in range(0, k, 2):
-            other, rest, other_rest = minimum(j + 1, k - 1), np.float32(0), np.float32(0)
-            lanes = other_lanes = splat(np.float32(0))
-            for f in range(0, whole, LANES):
-                prefetch(x, coming + f)
-                lanes = _add_square_gap(x, row + f, c, j * d + f, lanes)
-                other_lanes = _add_square_gap(x, row + f, c, other * d + f, other_lanes)
-            for f in range(whole, d):
-                rest = _add_square_gap(x, row + f, c, j * d + f, rest)
-                other_rest = _add_square_gap(x, row + f, c, other * d + f, other_rest)
-            store(batch.lanes, (j * BATCH_ROWS + at) * LANES, lanes)
-            store(batch.lanes, (other * BATCH_ROWS + at) * LANES, other_lanes)
-            store(batch.squares, j * BATCH_ROWS + at, rest)
-            store(batch.squares, other * BATCH_ROWS + at, other_rest)
+            other, sums = minimum(j + 1, k - 1), (zeros, zeros, zeros, zeros)
+            for f in range(0, d - LANES + 1, LANES):
+                prefetch(x, coming[0] + f)
+                prefetch(x, coming[1] + f)
+                sums = _add_gaps(x, two, c, (j * d, other * d), f, np.float32(1), sums)
+            if d % LANES:  # the last vector overlaps the one before
+                sums = _add_gaps(
+                    x, two, c, (j * d, other * d), d - LANES, load(_LAST_LANES, d % LANES), sums
+                )
+            store(batch.lanes, (j * BATCH_ROWS + at) * LANES, sums[0])
+            store(batch.lanes, (j * BATCH_ROWS + at + 1) * LANES, sums[1])
+            store(batch.lanes, (other * BATCH_ROWS + at) * LANES, sums[2])
+            store(batch.lanes, (other * BATCH_ROWS + at + 1) * LANES, sums[3])
     for j in range(k):
         for at in range(j * BATCH_ROWS, j * BATCH_ROWS + count, LANES // 2):
-            store(
-                batch.squares,
-                at,
-                summed_lanes(batch.lanes, at * LANES) + load_half(batch.squares, at),
-            )
+            store(batch.squares, at, summed_lanes(batch.lanes, at * LANES))
 
 
 @inlined

@@ -210,7 +210,7 @@ def search_dense(
             first, size, asking = own * LANES, minimum(n - own * LANES, LANES), 0
             for r in range(size):
                 if _asks(search, first + r):
-                    pack_row_at(screen, rows, first + r, panels.scale, screen.spare + r)
+                    pack_row_at(screen, rows, first + r, first + r, panels.scale, screen.spare + r)
                     store(screen.listed, asking, screen.spare + r)
                     asking += 1
             count = own + 1 if search.stage != ATTACH else (n + LANES - 1) // LANES

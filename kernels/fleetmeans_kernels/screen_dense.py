@@ -61,8 +61,8 @@ class Int8Screen(DenseScreen):
     """A dense screen with the int8 tile."""
 
 
-def pack_row(screen: DenseScreen, place: int) -> None:
-    """Pack `centered` as a row, with its facts."""
+def pack_row(screen: DenseScreen, place: int, values: Array, coming: int) -> None:
+    """Pack `centered` as a row, with its facts. Ask for the row at `values[coming]` meanwhile."""
     raise NotImplementedError
 
 
@@ -129,10 +129,12 @@ def pack_centers(
 
 
 @inlined
-def pack_row_at(screen: DenseScreen, rows: DenseRows, i: int, scale: float, place: int) -> None:
-    """Pack row `i` into a place."""
+def pack_row_at(
+    screen: DenseScreen, rows: DenseRows, i: int, coming: int, scale: float, place: int
+) -> None:
+    """Pack row `i` into a place, and ask for the `coming` row."""
     center_vector(screen, rows.values, source(rows, i), unit(rows, i), scale)
-    pack_row(screen, place)
+    pack_row(screen, place, rows.values, source(rows, coming) * screen.origin.size)
 
 
 @inlined

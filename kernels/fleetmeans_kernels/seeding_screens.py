@@ -50,7 +50,7 @@ LANE_MASK = (1 << LANES) - 1
 def _pack_candidates(screen: DenseScreen, candidates: DenseCenters, panels: Panels) -> None:
     for j in range(len(candidates.values)):
         center_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
-        pack_row(screen, screen.spare + 1 + j)
+        pack_row(screen, screen.spare + 1 + j, screen.centered, 0)
         store(screen.listed, j, screen.spare + 1 + j)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.compiler import implements, inlined
+from fleetmeans_kernels.compiler import Array, implements, inlined
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.screen import ROUNDING, TINY, Panels
 from fleetmeans_kernels.screen_dense import (
@@ -20,7 +20,7 @@ from fleetmeans_kernels.screen_dense import (
     tile,
     tile_rows,
 )
-from fleetmeans_kernels.vector import get, load, multiply_add, splat, store
+from fleetmeans_kernels.vector import get, load, multiply_add, per_line, prefetch, splat, store
 
 
 def relative_error(d: int) -> float:
@@ -35,8 +35,10 @@ def _rounding_error(screen: FloatScreen) -> float:
 
 
 @implements(pack_row, FloatScreen)
-def _pack_row(screen: FloatScreen, place: int) -> None:
+def _pack_row(screen: FloatScreen, place: int, values: Array, coming: int) -> None:
     d = screen.origin.size
+    for f in range(0, d, per_line(values)):
+        prefetch(values, coming + f)
     for f in range(d):
         store(screen.packed, place * d + f, get(screen.centered, f))
     store(screen.facts, place * FACTS + ERROR, _rounding_error(screen))

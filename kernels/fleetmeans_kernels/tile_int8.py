@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.compiler import implements, inlined
+from fleetmeans_kernels.compiler import Array, implements, inlined
 from fleetmeans_kernels.cpu import INT8_DOT, INT8_DOTS, LANES, RUN, TILE_ROWS, Limits
 from fleetmeans_kernels.screen import (
     ROUNDING,
@@ -42,6 +42,8 @@ from fleetmeans_kernels.vector import (
     maximum,
     multiply_add,
     nearest_integer,
+    per_line,
+    prefetch,
     root,
     run_dots,
     splat,
@@ -88,12 +90,19 @@ def _step(screen: Int8Screen, limits: Limits) -> np.float32:
 
 
 @inlined
-def _quantize(screen: Int8Screen, place: int, limits: Limits, offset: int) -> tuple[Any, Any, Any]:
-    """Write the codes of `centered` to a place. Return its step, square and error."""
+def _quantize(
+    screen: Int8Screen, place: int, limits: Limits, offset: int, later: Array, coming: int
+) -> tuple[Any, Any, Any]:
+    """Write the codes of `centered` to a place. Return its step, square and error.
+
+    Memory would be idle meanwhile, so this asks for as many values from `later[coming]` on.
+    """
     step, width = _step(screen, limits), screen.packed.shape[1]
     inverse = np.float32(1) / step
     squares, residues = splat(np.int32(0)), splat(np.float32(0))
     for word in range(0, width, LANES // 4):
+        for f in range(0, LANES, per_line(later)):
+            prefetch(later, coming + 4 * word + f)
         values = load(screen.centered, 4 * word)
         codes = nearest_integer(values * inverse)
         store_bytes(screen.packed, place * width + word, convert(codes, np.int32) + offset)
@@ -107,8 +116,8 @@ def _quantize(screen: Int8Screen, place: int, limits: Limits, offset: int) -> tu
 
 
 @implements(pack_row, Int8Screen)
-def _pack_row(screen: Int8Screen, place: int) -> None:
-    step, square, error = _quantize(screen, place, _ROW_LIMITS, _OFFSET)
+def _pack_row(screen: Int8Screen, place: int, values: Array, coming: int) -> None:
+    step, square, error = _quantize(screen, place, _ROW_LIMITS, _OFFSET, values, coming)
     store(screen.facts, place * FACTS + STEP, -2 * step)
     store(screen.facts, place * FACTS + SQUARE, square)
     store(screen.facts, place * FACTS + ERROR, error)
@@ -123,7 +132,7 @@ def _pair_sums(word: int) -> int:
 
 @implements(pack_center, Int8Screen)
 def _pack_center(screen: Int8Screen, panels: Panels, slot: int) -> None:
-    step, square, error = _quantize(screen, screen.spare, _CENTER_LIMITS, 0)
+    step, square, error = _quantize(screen, screen.spare, _CENTER_LIMITS, 0, screen.centered, 0)
     store(screen.steps, slot, step)
     store(panels.square, slot, square)
     store(panels.error, slot, error + get(panels.noise, 0))

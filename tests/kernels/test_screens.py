@@ -32,7 +32,7 @@ ROWS, K = 32, 21
 @kernel
 def bound_dense(rows, panels, screen, contest, lower, upper):
     for r in range(ROWS):
-        pack_row_at(screen, rows, r, panels.scale, r)
+        pack_row_at(screen, rows, r, r, panels.scale, r)
         screen.listed[r] = r
     for panel in range(2):
         facts = run_tiles(screen, panels, panel, 0, ROWS)

@@ -16,7 +16,7 @@ from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.screen import TINY
 
-#: Each center that is measured in float32 takes a thread 17 kB.
+#: Each center that is measured in float32 takes a thread 4 kB.
 ROUGH_CENTERS = 32
 
 
@@ -104,7 +104,10 @@ class DirectScan(Scan):
     def _new_scratch(self, thread: int) -> tuple[Any, ...]:
         rows, k = assign_direct.BATCH_ROWS, self._rough_centers
         label, lead = np.zeros(rows, np.int32), np.zeros(rows, np.float32)
-        lanes, squares = np.zeros((k, rows, LANES), np.float32), np.zeros((k, rows), np.float32)
+        lanes, squares = (
+            aligned_zeros((k, rows, LANES), np.float32),
+            np.zeros((k, rows), np.float32),
+        )
         return (assign_direct.Batch(np.empty(rows, np.int64), lanes, squares, label, lead),)
 
 
