@@ -19,18 +19,20 @@ from fleetmeans_kernels.vector import (
     at_most,
     get,
     get_wide,
-    holds_float32,
     load,
     load_like,
+    load_line,
     maximum,
     minimum,
     multiply_add,
+    per_line,
     prefetch,
     root,
     splat,
     store,
     summed_lanes,
     where_at_most,
+    zeros_like,
 )
 
 #: Far more than the relative rounding of the reference and of the clock.
@@ -38,7 +40,7 @@ MARGIN = 2.0**-24
 #: What the root of a float32 sum of squares may lose to underflow, and a sum that is still finite.
 UNDERFLOW, OVERFLOW = 1e-15, np.float32(1e38)
 BATCH_ROWS = 64
-#: From offset m on, a vector whose last m lanes are one.
+#: Any vector of this that spans its middle has ones in its last lanes.
 _LAST_LANES = np.repeat(np.array([0, 1], np.float32), LANES)
 
 
@@ -46,7 +48,7 @@ class Batch(NamedTuple):
     """One thread's rows in hand."""
 
     row: Array  # (BATCH_ROWS,) int64
-    lanes: Array  # (k, BATCH_ROWS, LANES) float32: sums of squares. Empty for the reference alone
+    lanes: Array  # (k, BATCH_ROWS, LANES) float32: sums of squares, or zero. Empty for the reference alone
     squares: Array  # (k, BATCH_ROWS) float32
     label: Array  # (BATCH_ROWS,) int32
     lead: Array  # (BATCH_ROWS,) float32: at most by how much that center is the nearest
@@ -94,8 +96,9 @@ def _two_rows(rows: DenseRows, batch: Batch, at: int, count: int) -> tuple[int, 
 
 @inlined
 def _measure_roughly(rows: DenseRows, centers: DenseCenters, batch: Batch, count: int) -> None:
-    """Fill `squares` in float32, for two rows and two centers at a time."""
-    (k, d), x, c, zeros = centers.values.shape, rows.values, centers.values, splat(np.float32(0))
+    """Fill `squares` from sums in the centers' type, for two rows and two centers at a time."""
+    (k, d), x, c = centers.values.shape, rows.values, centers.values
+    zeros, width = zeros_like(load_line(c, 0)), per_line(c)
     for at in range(0, count, 2):
         two, coming = (
             _two_rows(rows, batch, at, count),
@@ -105,14 +108,13 @@ def _measure_roughly(rows: DenseRows, centers: DenseCenters, batch: Batch, count
             prefetch(x, distant + d - 1)  # which has its page looked up in good time
         for j in range(0, k, 2):
             other, sums = minimum(j + 1, k - 1), (zeros, zeros, zeros, zeros)
-            for f in range(0, d - LANES + 1, LANES):
+            for f in range(0, d - width + 1, width):
                 prefetch(x, coming[0] + f)
                 prefetch(x, coming[1] + f)
                 sums = _add_gaps(x, two, c, (j * d, other * d), f, np.float32(1), sums)
-            if d % LANES:  # the last vector overlaps the one before
-                sums = _add_gaps(
-                    x, two, c, (j * d, other * d), d - LANES, load(_LAST_LANES, d % LANES), sums
-                )
+            if d % width:  # the last vector overlaps the one before
+                kept = load_like(_LAST_LANES, LANES - width + d % width, zeros)
+                sums = _add_gaps(x, two, c, (j * d, other * d), d - width, kept, sums)
             store(batch.lanes, (j * BATCH_ROWS + at) * LANES, sums[0])
             store(batch.lanes, (j * BATCH_ROWS + at + 1) * LANES, sums[1])
             store(batch.lanes, (other * BATCH_ROWS + at) * LANES, sums[2])
@@ -149,9 +151,7 @@ def assign_direct(
 ) -> tuple[int, int, bool]:
     """Label the rows that are `due` by the clock, and count the distances."""
     (k, d), first, last, scanned = centers.values.shape, 0, 0, 0
-    # For float32, converting to float64 would take most of the time.
-    single = holds_float32(rows.values) and holds_float32(centers.values)
-    rough = single and batch.lanes.size > 0
+    rough = batch.lanes.size > 0
     while True:
         if first >= last:
             first, last = claim(queue)

@@ -123,17 +123,17 @@ class KMeans(FlatKMeans):
 
         A weight of zero leaves a row out.
         """
-        check_parameters("KMeans", vars(self))
+        if is_dask(X):
+            check_parameters("KMeans", vars(self))
+            self._warn_of_missing_clusters(self._fit_blocks(X, sample_weight, self._restarts(10)))
+        else:
+            self._fit_rows(self._training_data(X, sample_weight), self._restarts(10))
+            self._warn_of_missing_clusters()
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = (
                 "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
             )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        if is_dask(X):
-            self._warn_of_missing_clusters(self._fit_blocks(X, sample_weight, self._restarts(10)))
-        else:
-            self._fit_rows(self._training_data(X, sample_weight), self._restarts(10))
-            self._warn_of_missing_clusters()
         return self
 
     def _fit_rows(self, data: Dataset, restarts: int) -> None:

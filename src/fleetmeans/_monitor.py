@@ -97,7 +97,10 @@ class Monitor:
             advance()
             return self.wants_stop(index, inertia, iteration.shift, centers)
 
-        run = iterate(shards, model.max_iter, tolerance, observe)
+        watched = model.verbose or model.progress or model.callback is not None
+        run = iterate(shards, model.max_iter, tolerance, observe if watched else None)
+        if not model.verbose:
+            return run
         start = f"Converged at iteration {len(run.history) - 1}:"
         if run.reason == "labels":
             self.say(f"{start} strict convergence.")

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,8 +25,10 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signa
 def many_cores(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    threads._cores.cache_clear()
     with threadpool_limits(8, "openmp"):
         yield
+    threads._cores.cache_clear()
 
 
 def test_limits_are_obeyed(many_cores, monkeypatch):
@@ -35,6 +38,8 @@ def test_limits_are_obeyed(many_cores, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
     assert threads.allowed_threads() == 5
     monkeypatch.setattr(joblib, "cpu_count", lambda: 3)  # which is how a container's quota shows
+    later = time.monotonic() + 1
+    monkeypatch.setattr(time, "monotonic", lambda: later)
     assert threads.allowed_threads() == 3
 
 
@@ -192,3 +197,14 @@ def test_a_second_ctrl_c_leaves_the_next_call_a_queue_of_its_own(monkeypatch):
     release.set()
     assert queues[-1] is not queues[0]
     assert queues[0][tasks.END] == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")
+def test_a_new_affinity_counts_at_once():
+    cores = os.sched_getaffinity(0)
+    threads.allowed_threads()
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert threads.allowed_threads() == 1
+    finally:
+        os.sched_setaffinity(0, cores)

@@ -21,9 +21,11 @@ from fleetmeans_kernels.compiler import Array
 NARROW_FEATURES, NARROW_WORK = 64, 2600
 #: Rows are best read as they are for up to this many centers, or this n * k * (d + 16).
 DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
-#: In values read as float32, a pass over panels costs as much as this many centers, plus this much
-#: for each row, for each value of the centers, and for the pass. Other types count double.
+#: A pass over panels costs this much for each value of a row, for each row, for each value of the
+#: centers, and for the pass.
 PANEL_CENTERS, PANEL_ROW, PANEL_VALUE, PANEL_PASS = 5, 900, 80, 1_000_000
+#: In those units, a row against one value of a center: for each byte if roughly, or by the reference.
+ROUGH_VALUE, EXACT_VALUE = 0.16, 2
 #: Ordering the centers for bounds pays from this many dense rows.
 BOUNDED_ROWS = 1024
 
@@ -37,7 +39,8 @@ def is_direct(data: Dataset, k: int) -> bool:
 def _panels_pay(data: Dataset, centers: Centers) -> bool:
     n, values = data.n, centers.k * data.d
     panels = n * (PANEL_CENTERS * data.d + PANEL_ROW) + PANEL_VALUE * values + PANEL_PASS
-    return data.d < INT8_FEATURES or panels < n * values * (1 if is_rough(data, centers) else 2)
+    each = ROUGH_VALUE * centers.form.values.itemsize if is_rough(data, centers) else EXACT_VALUE
+    return data.d < INT8_FEATURES or panels < n * values * each
 
 
 class Assigner:

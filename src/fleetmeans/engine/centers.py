@@ -72,10 +72,11 @@ class ArrayCenters(Centers):
         super().__init__(len(values), scale, data)
         self.hold(values)
 
-    def hold(self, values: Array) -> None:
-        """Take an array as the centers."""
+    def hold(self, values: Array, view: Array | None = None) -> None:
+        """Take an array as the centers, with its read-only view if there is one."""
         units = inverse_lengths(values, self.team) if self.cosine else ALL_ONES
-        self.values, self.form = values, forms.DenseCenters(read_only(values), units)
+        self.values = values
+        self.form = forms.DenseCenters(read_only(values) if view is None else view, units)
 
     def export(self) -> Array:
         return self.values.copy()

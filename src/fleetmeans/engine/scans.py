@@ -16,7 +16,7 @@ from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES, TILE_ROWS
 from fleetmeans_kernels.screen import TINY
 
-#: Each center that is measured in float32 takes a thread 4 kB.
+#: Each center that is measured roughly takes a thread 4 kB.
 ROUGH_CENTERS = 32
 
 
@@ -83,9 +83,8 @@ class Scan(ABC):
 
 
 def is_rough(data: Dataset, centers: Centers) -> bool:
-    """Tell whether a direct scan would try float32 before the reference."""
-    single = data.matrix.dtype == centers.form.values.dtype == np.float32
-    return single and not data.cosine and data.d >= LANES and centers.k <= ROUGH_CENTERS
+    """Tell whether a direct scan would try quicker sums before the reference."""
+    return not data.cosine and data.d >= LANES and centers.k <= ROUGH_CENTERS
 
 
 class DirectScan(Scan):

@@ -18,6 +18,8 @@ from fleetmeans_kernels.moves import COUNT, INERTIA, SETTLED, SHIFT, SQUARE, SQU
 MEAN_ROUNDING = 2.0**-44
 #: The sums tell an inertia that is at least this share of the squares that they have seen.
 TRUSTED = 2.0**-6
+#: Measuring so many values is as quick as selecting the rows that moved.
+FEW_VALUES = 200_000
 
 
 class Loan(NamedTuple):
@@ -145,8 +147,9 @@ class Shard:
 
         Squares of `passed` in all have gone through the sums, and have left their rounding there.
         """
-        rows = np.flatnonzero(labels != counted)
-        if self._settled is not None and len(rows) < len(labels) / 4:
+        rows = (labels != counted).nonzero()[0]
+        saved = (len(labels) - 4 * len(rows)) * self.data.width
+        if self._settled is not None and saved > (FEW_VALUES if len(rows) else 0):
             inertias = self._settled.copy()
             if len(rows):
                 moved = self.data.select(rows, self.data.weights_of(rows))

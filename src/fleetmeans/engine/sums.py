@@ -1,5 +1,6 @@
 """Each cluster's sum, kept up to date by the rows that move, and the means that follow from it."""
 
+import itertools
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from fleetmeans.engine.centers import ArrayCenters, Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import cluster_inertias
 from fleetmeans.engine.matrices import Matrix
-from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans.engine.memory import aligned_zeros, read_only
 from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import sums_dense
 from fleetmeans_kernels.compiler import Array
@@ -111,6 +112,10 @@ class ArraySums(Sums):
             lambda _: (np.empty(MOVES, np.int64), np.empty(2 * MOVES + 1, np.int64))
         )
         self._mean = Scratches(lambda _: (np.empty(d),))
+        #: The means go to each of two arrays in turn, with its view for the kernels.
+        self._turns = itertools.cycle(
+            [(means, read_only(means)) for means in aligned_zeros((2, k, d), centers.values.dtype)]
+        )
 
     def _move(self, labels: Array) -> int:
         data, (chunks, k, _) = self.data, self._form.totals.shape
@@ -142,29 +147,23 @@ class ArraySums(Sums):
         owners, first = np.unique(self.counted[members], return_index=True)
         self._form.anchors[owners] = self.data.take(members[first])
 
-    def _means(self) -> tuple[Array, Array, bool]:
-        centers = self._centers
-        means, report = np.empty_like(centers.values), np.empty((REPORT, centers.k))
-        args = (
-            self._form,
-            self.ledger,
-            centers.cosine,
-            centers.form.values,
-            means,
-            report,
-            self._worn,
-        )
-        work = self._form.totals.size / 2 + means.size
+    def _means(self, means: Array, report: Array) -> bool:
+        """Fill the means and the report, and return whether a sum is worn."""
+        centers, form = self._centers, self._form
         worn = self.data.team.run(
-            sums_dense.dense_means, centers.k, *args, work=work, scratch=self._mean.__getitem__
+            sums_dense.dense_means,
+            centers.k,
+            *(form, self.ledger, centers.cosine, centers.form.values, means, report, self._worn),
+            work=form.totals.size / 2 + means.size,
+            scratch=self._mean.__getitem__,
         )
-        return means, report, any(worn)
+        return any(worn)
 
     def update_centers(self) -> Update:
-        means, report, worn = self._means()
-        if worn:
+        (means, view), report = next(self._turns), np.empty((REPORT, self._centers.k))
+        if self._means(means, report):
             self._rebuild(self._worn)
-            means, report, worn = self._means()
-        self._centers.hold(means)
+            self._means(means, report)
+        self._centers.hold(means, view)
         self._centers.record_move(report[SHIFT])
         return Update(report)

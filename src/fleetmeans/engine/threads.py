@@ -7,6 +7,8 @@ kernels are serial and release the GIL instead, and claim their work from a shar
 import functools
 import math
 import os
+import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -46,13 +48,20 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
+@functools.lru_cache(1)
+def _cores(second: int, affinity: frozenset[int]) -> int:
+    """Return the cores under affinity and CPU quotas. Reading a quota takes a tenth of a small fit."""
+    return int(joblib.cpu_count())
+
+
 def allowed_threads() -> int:
     """Return the cores this thread may use, under affinity, CPU quotas and the OpenMP limit."""
     limits = [library.num_threads for library in _openmp().lib_controllers]
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal():
         limits.append(int(outermost))
-    return int(min([joblib.cpu_count(), *filter(None, limits)]))
+    affinity = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
+    return int(min([_cores(int(time.monotonic()), affinity), *filter(None, limits)]))
 
 
 def whole_queue(items: int) -> Array:
