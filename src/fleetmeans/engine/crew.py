@@ -36,15 +36,16 @@ class Crew:
     """Some threads and the queue that they claim from, for one caller at a time."""
 
     def __init__(self) -> None:
-        self._queue, self._jobs = np.zeros(FINISHED + 1, np.int64), SimpleQueue[_Job | None]()
-        self._size = self._round = self._started = 0
+        self._queue, self._round, self._started = np.zeros(FINISHED + 1, np.int64), 0, 0
+        #: One for each helper. A shared one would wake a sleeper while another is still awake.
+        self._inboxes: list[SimpleQueue[_Job | None]] = []
         linger(np.ones_like(self._queue), 0, ROUND, 0)  # compiles it in the caller's thread
 
-    def _serve(self) -> None:
-        while self._do(self._jobs.get()):  # a call of its own, so that nothing outlives the job
+    def _serve(self, inbox: SimpleQueue[_Job | None]) -> None:
+        while self._do(inbox.get(), inbox):  # a call of its own, so that nothing outlives the job
             pass
 
-    def _do(self, job: _Job | None) -> bool:
+    def _do(self, job: _Job | None, inbox: SimpleQueue[_Job | None]) -> bool:
         if job is None:
             return False
         with job.running:
@@ -57,7 +58,7 @@ class Crew:
                 job.error = error
         job.done.release()
         # After long work, the caller needs this core to wake up on.
-        stays = job.brief and self._jobs.empty()
+        stays = job.brief and inbox.empty()
         linger(self._queue, counted, ROUND, this_round + stays)
         return True
 
@@ -74,14 +75,17 @@ class Crew:
         After an exception the crew is dismissed: a second Ctrl-C can leave its kernels running.
         """
         jobs, queue = [_Job((kernel, *args), brief) for args in each[brief:]], self._queue
-        while self._size < len(jobs):
-            threading.Thread(target=self._serve, name="fleetmeans", daemon=True).start()
-            self._size += 1
+        while len(self._inboxes) < len(jobs):
+            inbox = SimpleQueue[_Job | None]()
+            threading.Thread(
+                target=self._serve, args=(inbox,), name="fleetmeans", daemon=True
+            ).start()
+            self._inboxes.append(inbox)
         self._round += 1
         queue[:FINISHED] = 0, items, step, self._round
         try:
-            for job in jobs:
-                self._jobs.put(job)
+            for inbox, job in zip(self._inboxes, jobs, strict=False):
+                inbox.put(job)
             results = [kernel(queue, *each[0])] if brief else []
             if brief:
                 linger(queue, 0, FINISHED, self._started)
@@ -95,8 +99,8 @@ class Crew:
                 results += job.results
         except BaseException:
             queue[END] = 0
-            for _ in range(self._size):
-                self._jobs.put(None)
+            for inbox in self._inboxes:
+                inbox.put(None)
             for job in jobs:
                 job.close()
             raise

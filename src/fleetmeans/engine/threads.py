@@ -28,7 +28,7 @@ SHARE_WORK = 500e3
 #: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
 CLAIM_WORK = 5e6
 #: The most work that the calling thread takes part in: while in a kernel, it sees no signal.
-CALLER_WORK = 20e6
+CALLER_WORK = 60e6
 
 Scratch = Callable[[int], tuple[Any, ...]]
 
