@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
-from fleetmeans.engine import threads
+from fleetmeans.engine import shard, threads
 from tests.samples import PATHS
 
 settings.register_profile(
@@ -21,6 +21,12 @@ def problem(request):
 def eager_threads(monkeypatch):
     """Make small work run on all threads, as large work does."""
     monkeypatch.setattr(threads, "THREAD_WORK", 50.0)
+
+
+@pytest.fixture(autouse=True)
+def _inertia_from_the_sums(monkeypatch):
+    """Make small fits take their inertia as large ones do."""
+    monkeypatch.setattr(shard, "FEW_VALUES", 0)
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,10 @@ import numpy as np
 
 import fleetmeans
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import place_movable
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, own_distances
 from fleetmeans.engine.means import open_sums
+from fleetmeans.engine.placing import place_movable
 from fleetmeans.engine.running_means import RunningMeans
 from fleetmeans.engine.seeding import kmeans_plusplus
 from fleetmeans.engine.threads import Team

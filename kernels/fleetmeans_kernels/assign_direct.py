@@ -40,7 +40,7 @@ MARGIN = 2.0**-24
 #: What the root of a float32 sum of squares may lose to underflow, and a sum that is still finite.
 UNDERFLOW, OVERFLOW = 1e-15, np.float32(1e38)
 BATCH_ROWS = 64
-#: Any vector of this that spans its middle has ones in its last lanes.
+#: A vector from here that ends m past the middle has ones in its last m lanes.
 _LAST_LANES = np.repeat(np.array([0, 1], np.float32), LANES)
 
 
@@ -48,7 +48,7 @@ class Batch(NamedTuple):
     """One thread's rows in hand."""
 
     row: Array  # (BATCH_ROWS,) int64
-    lanes: Array  # (k, BATCH_ROWS, LANES) float32: sums of squares, or zero. Empty for the reference alone
+    lanes: Array  # (k, BATCH_ROWS, LANES) float32: partial sums. Empty for the reference alone
     squares: Array  # (k, BATCH_ROWS) float32
     label: Array  # (BATCH_ROWS,) int32
     lead: Array  # (BATCH_ROWS,) float32: at most by how much that center is the nearest

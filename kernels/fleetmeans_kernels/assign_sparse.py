@@ -9,18 +9,12 @@ from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
+from fleetmeans_kernels.dots_sparse import prefetch_packed, sum_dots
 from fleetmeans_kernels.rows import SparseRows
 from fleetmeans_kernels.screen import DOWN, FAR, PATIENCE, UP, Panels, append_bits
-from fleetmeans_kernels.screen_sparse import (
-    SparseScreen,
-    drop_ties,
-    estimate,
-    prefetch_packed,
-    sparse_bounds,
-    sum_dots,
-    upper_bound,
-)
+from fleetmeans_kernels.screen_sparse import SparseScreen, estimate, sparse_bounds, upper_bound
 from fleetmeans_kernels.tasks import END, claim, stopped
+from fleetmeans_kernels.ties_sparse import drop_ties
 from fleetmeans_kernels.vector import (
     at_most,
     get,
@@ -29,7 +23,6 @@ from fleetmeans_kernels.vector import (
     lowest_bit,
     maximum,
     minimum,
-    root,
     smallest,
     splat,
     store,
@@ -39,8 +32,8 @@ from fleetmeans_kernels.vector import (
 
 #: With more finalists than this, it pays to look for ties first.
 CROWD = 4
-#: The screen's estimate of a distance is reported if it is certain within this share.
-ESTIMATE_ERROR = 5e-5
+#: The screen's estimate of a squared distance is reported if it is certain within this share.
+ESTIMATE_ERROR = 1e-4
 
 
 class Batch(NamedTuple):
@@ -105,7 +98,7 @@ def _recheck(
     for at in range(count):
         j = get(batch.finalists, at)
         exact = distance(rows, i, table, j)
-        store(batch.lower, j, root(exact) * panels.scale * DOWN - get(panels.noise, 0))
+        store(batch.lower, j, exact * panels.scale**2 * DOWN - get(panels.noise, 0))
         if exact < best or (exact == best and j < label):
             label, best = j, exact
     return label, best, count
@@ -126,7 +119,7 @@ def assign_sparse(
 ) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center, and keep its bounds true.
 
-    Unless it is empty, `squares` gets each scanned row's squared distance, within twice
+    Unless it is empty, `squares` gets each scanned row's squared distance, within
     ESTIMATE_ERROR. Returns the distances screened and rechecked, and whether this thread gave
     up. It does so, and stops the others, when it rechecks more than `tolerated` for each row.
     """
@@ -145,7 +138,7 @@ def assign_sparse(
             upper = upper_bound(screen, panels, label, least, facts)
             if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
                 label, square, made = _recheck(screen, rows, table, panels, batch, r, upper)
-                upper = np.float32(root(square) * panels.scale * UP + get(panels.noise, 0))
+                upper = np.float32(square * panels.scale**2 * UP + get(panels.noise, 0))
                 rechecks += made
             else:
                 square = estimate(screen, panels, label, facts)
@@ -153,7 +146,7 @@ def assign_sparse(
             if squares.size:
                 store(squares, i, square)
             if bounds.groups:
-                remember(bounds, i, label, upper, batch.lower, screen.listed, start, end)
+                remember(bounds, i, label, facts[0], upper, batch.lower, screen.listed, start, end)
         pairs, scanned = pairs + get(batch.start, count), scanned + count
         if rechecks > tolerated * scanned + PATIENCE:
             queue[END] = 0

@@ -1,16 +1,22 @@
-"""Pruning sparse rows by the triangle inequality, after Elkan (2003), with lanes across centers.
+"""Pruning sparse rows by Elkan's (2003) bounds, with lanes across centers.
 
-Each row has an upper bound on the distance to its own center, and for each *group* of centers a
-lower bound on the distance to any other center in it. A group is one center, one panel or several.
+Each row has an upper bound on the squared distance to its own center, and for each *group* of
+centers a lower bound on that to any other center in it. A group is a center, a panel or several.
 
-Bounds loosen by how far the centers travel. They are stored with the travel so far folded in, so
-that a settled row costs a read and no write: now, upper + travel[center] and lower - drift[group].
+When a center moves by s, the squared distance changes by that in |c|^2, less 2 x.s. For a row with
+no negative value, only the values that rise in s can bring the center nearer, and only those that
+fall can take it away. For text, that is tighter than the triangle inequality.
+
+So a bound is divided by its row's *length*, which is |x| or `floor` if that is more, and all rows'
+bounds then loosen alike. They are stored with the loosening so far folded in, so that a settled row
+costs a read and no write: now, upper + travel[center] and lower - drift[group].
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.screen import DOWN, FAR, UP
@@ -22,6 +28,7 @@ from fleetmeans_kernels.vector import (
     maximum,
     minimum,
     prefetch,
+    root,
     smallest,
     store,
     with_lane,
@@ -38,9 +45,10 @@ class Bounds(NamedTuple):
 
     upper: Array  # (n,) float32
     lower: Array  # (n * groups,) float32
-    travel: Array  # (k,) float32: how far each center has come
-    drift: Array  # float32: the same for each group's fastest center; NaN up to a whole vector
+    travel: Array  # (k,) float32: how much each center's upper bounds have loosened
+    drift: Array  # float32: the same for each group's lower bounds; NaN up to a whole vector
     group: Array  # (panels,) int32: the group of each panel
+    floor: np.float32
     groups: int  # zero if nothing is pruned
     span: int  # panels in a group, or zero if each center is a group
     known: bool  # whether `upper` and `lower` have been written
@@ -92,18 +100,22 @@ def remember(
     bounds: Bounds,
     i: int,
     label: int,
+    square: np.float32,
     upper: np.float32,
     lower: Array,
     listed: Array,
     first: int,
     last: int,
 ) -> None:
-    """Store row i's new bounds, from the `lower` bound of each center in `listed[first:last]`."""
-    store(bounds.upper, i, upper * UP - get(bounds.travel, label) * DOWN)
+    """Store row i's new bounds, from its |x|^2 and the `lower` bounds in `listed[first:last]`."""
+    inverse = DOWN / maximum(root(square), bounds.floor)
+    store(bounds.upper, i, upper * inverse * UP - get(bounds.travel, label) * DOWN)
     previous, least = -1, FAR
     for at in range(first, last):
         panel = get(listed, at)
-        lanes = with_lane(maximum(load(lower, panel * LANES), 0), label - panel * LANES, FAR)
+        lanes = with_lane(
+            maximum(load(lower, panel * LANES), 0) * inverse, label - panel * LANES, FAR
+        )
         if bounds.span == 0:
             lanes += load(bounds.drift, panel * LANES)
             store(bounds.lower, i * bounds.groups + panel * LANES, lanes * DOWN)
@@ -124,12 +136,23 @@ def _advance(totals: Array, at: int, step: float) -> None:
 
 
 @kernel
-def loosen(bounds: Bounds, steps: Array) -> None:
-    """Account for each center having moved by its step, in the screen's units."""
-    size, fastest = maximum(bounds.span * LANES, 1), 0.0
-    for j in range(steps.size):
-        _advance(bounds.travel, j, get(steps, j))
-        fastest = maximum(get(steps, j), fastest)
-        if (j + 1) % size == 0 or j + 1 == steps.size:
+def loosen(bounds: Bounds, table: TermTable, travel: Array, spared: Array, seen: Array) -> None:
+    """Account for the centers' moves since they were `seen`, and bring that up to date.
+
+    `seen` is (3, k): how far each center had risen and fallen, and its |c|^2, all scaled.
+    """
+    k, size, fastest = travel.size, maximum(bounds.span * LANES, 1), 0.0
+    for j in range(k):
+        risen, fallen = (
+            (travel[j] - spared[0, j]) * table.scale,
+            (travel[j] - spared[1, j]) * table.scale,
+        )
+        square = get(table.square, j) * (get(table.factor, j) * table.scale) ** 2
+        rise, fall, growth = risen - seen[0, j], fallen - seen[1, j], square - seen[2, j]
+        seen[0, j], seen[1, j], seen[2, j] = risen, fallen, square
+        if bounds.known:
+            _advance(bounds.travel, j, 2 * fall + maximum(growth, 0) / bounds.floor)
+            fastest = maximum(2 * rise + maximum(-growth, 0) / bounds.floor, fastest)
+        if (j + 1) % size == 0 or j + 1 == k:
             _advance(bounds.drift, j // size, fastest)
             fastest = 0.0

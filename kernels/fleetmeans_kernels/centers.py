@@ -31,12 +31,12 @@ class TermTable(NamedTuple):
 
     A *common* term has a line of `stride` values, one for each center. A *rare* term has a posting
     list of the centers in which it occurs. Lines come first in `values`; the very first is all
-    zero and shared by the terms that no center can have. Center j is `values * factor[j]`. The arrays
-    can be read a vector past their end.
+    zero and shared by the terms that no center can have. Center j is `values * factor[j]`. The
+    arrays can be read a vector past their end.
     """
 
     start: Array  # (d,) integers: where a term's line or list begins
-    owner: Array  # int32, counted from `postings`: each posting's center; before a list, its length
+    owner: Array  # integers, from `postings` on: each posting's center; before a list, its length
     values: Array  # float32 or float64
     screen: Array  # float32: `values * scale`. Empty if `coarse` is not
     coarse: Array  # float16: `values * scale * COARSE_UNIT`, with a line for every term

@@ -10,15 +10,16 @@ from fleetmeans_kernels.centers import Centers, DenseCenters, TermTable
 from fleetmeans_kernels.compiler import Array, implements, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.distance import distance
+from fleetmeans_kernels.dots_sparse import sum_dots
 from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows, entries
-from fleetmeans_kernels.screen import Panels
+from fleetmeans_kernels.screen import DOWN, Panels
 from fleetmeans_kernels.screen_dense import (
     DenseScreen,
     lower_bounds,
     pack_row_at,
     run_tiles,
 )
-from fleetmeans_kernels.screen_sparse import SparseScreen, sparse_bounds, sum_dots
+from fleetmeans_kernels.screen_sparse import SparseScreen, sparse_bounds
 from fleetmeans_kernels.tasks import claim
 from fleetmeans_kernels.vector import (
     at_most,
@@ -30,6 +31,7 @@ from fleetmeans_kernels.vector import (
     maximum,
     minimum,
     multiply_add,
+    root,
     splat,
     store,
 )
@@ -266,5 +268,6 @@ def search_sparse(
                 needed = i // LANES + 1 if search.stage != ATTACH else count
                 facts = sum_dots(screen, rows, i, table, 0, needed)
                 for slot in range(0, needed * LANES, LANES):
-                    lower = sparse_bounds(screen, panels, slot, facts)
+                    squares = sparse_bounds(screen, panels, slot, facts)
+                    lower = root(maximum(squares, 0)) * DOWN
                     _visit(rows, table, search, parent, spread, i, slot, lower)

@@ -1,7 +1,7 @@
 """The center update for sparse rows: dividing the sums into the `TermTable`, in place.
 
-When few rows have moved, an update is *partial*: only the terms that they touch are divided anew, by
-the divisors of the last full update, and the table's factors make up the difference.
+When few rows have moved, an update is *partial*: only the terms that they touch are divided anew,
+by the divisors of the last full update, and the table's factors make up the difference.
 """
 
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ from fleetmeans_kernels.vector import (
     load_line,
     load_quad,
     load_record,
+    maximum,
     minimum,
     multiply_add,
     per_line,
@@ -43,8 +44,8 @@ from fleetmeans_kernels.vector import (
 )
 
 #: The rows of a chunk's report: the new values' sum of squares as high and low part, their squared
-#: STEP from the old ones, and the dot product of that step with the old ones.
-HIGH, LOW, STEP, CROSS, CHUNK_REPORT = range(5)
+#: STEP from the old ones, its dot product with the old ones, and its squares where it is a RISE.
+HIGH, LOW, STEP, CROSS, RISE, CHUNK_REPORT = range(6)
 #: An update is partial only while no center has grown or shrunk this much since the last full one.
 #: The coarse screen's range relies on that.
 DRIFT = 64
@@ -108,10 +109,15 @@ def add_square(report: Array, stride: int, j: int, value: Any) -> None:
 
 
 @inlined
+def _add_product(report: Array, at: int, a: Any, b: Any) -> None:
+    store(report, at, multiply_add(a, b, load_like(report, at, a)))
+
+
+@inlined
 def _report_step(report: Array, stride: int, j: int, old: Any, step: Any) -> None:
-    shift, cross = STEP * stride + j, CROSS * stride + j
-    store(report, shift, multiply_add(step, step, load_like(report, shift, step)))
-    store(report, cross, multiply_add(step, old, load_like(report, cross, step)))
+    _add_product(report, STEP * stride + j, step, step)
+    _add_product(report, CROSS * stride + j, step, old)
+    _add_product(report, RISE * stride + j, step, maximum(step, 0))
 
 
 @inlined
@@ -222,11 +228,31 @@ def sparse_means(
 
 
 @inlined
+def _summed(reports: Array, row: int, j: int) -> float:
+    result = 0.0
+    for chunk in range(len(reports)):
+        result += reports[chunk, row, j]
+    return result
+
+
+@inlined
 def _squared_shift(old: float, new: float, square: float, step: float, cross: float) -> float:
     """Return |f' v' - f v|^2 from the factors f and f', |v|^2, |v' - v|^2 and (v' - v).v."""
     parts = new * new * step + (new - old) ** 2 * square
     # The last term keeps the result above the truth where the sum cancels.
     return parts + 2 * new * (new - old) * cross + (new != old) * parts * 2.0**-40
+
+
+@inlined
+def _one_side(square: float, scaling: float, partial: bool) -> float:
+    """Return at least the length of the values of one sign in f' (v' - v) + (f' - f) v.
+
+    Those of the first term have this square, and the second has this length times the sign. In a
+    partial update v is a mean, so its negative values are only the sums' residue.
+    """
+    return root(maximum(square, 0)) + maximum(
+        scaling, abs(scaling) * (2.0**-20 if partial else 1.0)
+    )
 
 
 @kernel
@@ -239,16 +265,21 @@ def end_update(
     cosine: bool,
     lost: Array,
     out: Array,
+    spared: Array,
 ) -> tuple[bool, bool]:
     """Set the squares and factors after a `partial` update, and fill `out` by `report_sparse`.
 
+    Adds to `TableCenters.spared`, which must be given as empty for rows with negative values.
     Returns whether some inertia is in doubt, and whether all of them together are far from that.
     """
     doubtful, squares, explained_in_all = False, 0.0, 0.0
     for j in range(len(ledger)):
-        step, cross, weight, size = 0.0, 0.0, ledger[j, WEIGHT], get(division.divisors, j)
-        for chunk in range(len(reports)):
-            step, cross = step + reports[chunk, STEP, j], cross + reports[chunk, CROSS, j]
+        step, cross, rise = (
+            _summed(reports, STEP, j),
+            _summed(reports, CROSS, j),
+            _summed(reports, RISE, j),
+        )
+        weight, size = ledger[j, WEIGHT], get(division.divisors, j)
         if partial:
             store(table.square, j, get(table.square, j) + (2 * cross + step))
             store(table.factor, j, 1 / root(get(table.square, j)) if cosine else size / weight)
@@ -260,6 +291,13 @@ def end_update(
         explained = (
             length * (length / weight) if cosine else weight * get(table.square, j) * factor**2
         )
+        if spared.size:
+            whole = 0.999 * root(maximum(shift, 0))  # the rest covers rounding
+            scaling = (factor - get(division.factor, j)) * root(get(division.square, j))
+            spared[0, j] += maximum(whole - _one_side(factor**2 * rise, scaling, partial), 0)
+            spared[1, j] += maximum(
+                whole - _one_side(factor**2 * (step - rise), -scaling, partial), 0
+            )
         doubtful |= report_sparse(table, ledger, j, shift, explained, out)
         if cosine:
             out[INERTIA, j] = 2 * weight - length * (2 - shift)

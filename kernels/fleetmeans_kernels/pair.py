@@ -10,7 +10,7 @@ import numpy as np
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.distance import add_product, beats
-from fleetmeans_kernels.moves import WEIGHT, book_move, list_moves, report_sparse
+from fleetmeans_kernels.moves import COUNT, WEIGHT, book_move, list_moves, report_sparse
 from fleetmeans_kernels.rows import SparseRows, entries, prefetch_entry, source, weight
 from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
@@ -22,6 +22,7 @@ from fleetmeans_kernels.vector import (
     load_quad,
     minimum,
     multiply_add,
+    prefetch,
     root,
     rounded_like,
     store,
@@ -30,8 +31,8 @@ from fleetmeans_kernels.vector import (
     zeros_like,
 )
 
-#: The rows of the report of `pair_means`.
-SHIFT, GAP, REPORT = range(3)
+#: Terms by which the fetch of their sums runs ahead.
+TERMS_AHEAD = 24
 
 
 class Pair(NamedTuple):
@@ -40,7 +41,7 @@ class Pair(NamedTuple):
     gaps: Array  # (d,) float32: the second center less the first, times the table's scale
     sums: Array  # (d, QUAD) float64: for each term both clusters' totals, then their counts of rows
     seen: Array  # (d,) bool: the terms that may be other than zero, here or in the table
-    report: Array  # (REPORT, 2) float64: the centers' squared shifts, and twice their squared gap
+    spread: Array  # (1,) float64: the centers' squared distance
     squares: Array  # float64: |x|^2 for each row of the matrix
 
 
@@ -74,7 +75,7 @@ def assign_pair(
         table.square[0, 1] + table.square[1, 1],
     )
     # A gap has rounded to float32, perhaps to zero. All other roundings are of float64.
-    gap_error = 2.0**-22 * root(pair.report[GAP, 0]) + 2.0**-100 / table.scale
+    gap_error = 2.0**-22 * root(get(pair.spread, 0)) + 2.0**-100 / table.scale
     screened = rechecks = 0
     while True:
         first, last = claim(queue)
@@ -131,13 +132,19 @@ def move_pair(
 
 
 @kernel
-def pair_means(table: TermTable, pair: Pair, terms: Array, weights: Array) -> None:
-    """Make the centers the sums over two `weights`. A total that has no rows left becomes zero."""
-    divisors = load_pair(weights, 0)
-    high = low = shifts = zeros = zeros_like(divisors)
-    gaps = 0.0
+def pair_means(table: TermTable, pair: Pair, terms: Array, ledger: Array, report: Array) -> bool:
+    """Make the centers the means, and fill the report. Return whether an inertia is in doubt.
+
+    A total that has no rows left becomes zero.
+    """
+    high = low = shifts = zeros = divisors = zeros_like(load_pair(ledger, 0))
+    for j in range(2):
+        divisors = with_lane(divisors, j, ledger[j, WEIGHT] if ledger[j, COUNT] else 1.0)
+    gaps, doubtful = 0.0, False
     for at in range(terms.size):
         term = get(terms, at)
+        prefetch(pair.sums, get(terms, minimum(at + TERMS_AHEAD, terms.size - 1)) * QUAD)
+        prefetch(table.values, get(terms, minimum(at + TERMS_AHEAD, terms.size - 1)) * 2)
         counts = load_pair(pair.sums, term * QUAD + 2)
         totals = where_at_most(counts, zeros, zeros, load_pair(pair.sums, term * QUAD))
         means = rounded_like(totals / divisors, table.values)
@@ -152,8 +159,11 @@ def pair_means(table: TermTable, pair: Pair, terms: Array, weights: Array) -> No
         shifts, gaps = multiply_add(steps, steps, shifts), multiply_add(gap, gap, gaps)
     store(table.square, 0, high)
     store(table.square, 2, low)
-    store(pair.report, 2 * SHIFT, shifts)
-    store(pair.report, 2 * GAP, zeros + gaps)
+    store(pair.spread, 0, gaps)
+    for j in range(2):
+        explained = ledger[j, WEIGHT] * lane_of(high, j)
+        doubtful |= report_sparse(table, ledger, j, lane_of(shifts, j), explained, report)
+    return doubtful
 
 
 @kernel
@@ -176,12 +186,3 @@ def read_pair(table: TermTable, terms: Array, starts: Array, columns: Array, val
             store(values, end, value)
             end += value != 0
         store(starts, j + 1, end)
-
-
-@kernel
-def report_pair(table: TermTable, pair: Pair, ledger: Array, report: Array) -> bool:
-    doubtful = False
-    for j in range(2):
-        explained = ledger[j, WEIGHT] * table.square[0, j]
-        doubtful |= report_sparse(table, ledger, j, pair.report[SHIFT, j], explained, report)
-    return doubtful

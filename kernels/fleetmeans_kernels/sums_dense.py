@@ -198,7 +198,8 @@ def dense_means(
     """Write each cluster's mean to `new`. The queue counts clusters; `mean` is (d,) scratch.
 
     `ledger` is the sum of the chunks'. Under the `cosine` metric the mean is scaled to length one,
-    and a center stays if it has no direction. Fills the (REPORT, k) `report`. Returns how many sums it has flagged as `worn`.
+    and a center stays if it has no direction. Fills the (REPORT, k) `report`. Returns how many sums
+    it has flagged as `worn`.
     """
     (k, d), count = sums.anchors.shape, 0
     whole, zeros = d - d % QUAD, zeros_like(load_quad(sums.totals, 0))

@@ -28,7 +28,7 @@ from fleetmeans_kernels.vector import (
 
 @kernel
 def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -> None:
-    """Add to a thread's own `counts` how many rows have each term, each row so many times or once."""
+    """Add to a thread's `counts` how many rows have each term, with their `repeats` if given."""
     while True:
         first, last = claim(queue)
         if first >= last:

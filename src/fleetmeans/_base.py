@@ -28,11 +28,12 @@ from fleetmeans._inputs import (
 from fleetmeans._monitor import Monitor
 from fleetmeans._parameters import RULES, Rule, check_parameters
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Centers, compress, place
+from fleetmeans.engine.centers import Centers, compress
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, inertia
 from fleetmeans.engine.matrices import Matrix, as_dense
 from fleetmeans.engine.oversampling import ROUNDS, Cover, kmeans_parallel
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.seeding import kmeans_plusplus
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array

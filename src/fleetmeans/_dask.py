@@ -15,12 +15,12 @@ from sklearn.utils import check_array
 from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_start, check_range
 from fleetmeans._monitor import Monitor
 from fleetmeans.engine.blocks import Block
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.driver import Run, Tolerance, best_run
 from fleetmeans.engine.matrices import Matrix, squared_gaps, stack_rows
 from fleetmeans.engine.merged import MergedCover, MergedShards, add
 from fleetmeans.engine.oversampling import ROUNDS, kmeans_parallel
+from fleetmeans.engine.placing import place
 from fleetmeans_kernels.compiler import Array
 
 #: Results that one task adds, and that the client takes at most.

@@ -9,10 +9,10 @@ from scipy import sparse
 from fleetmeans._base import BaseKMeans
 from fleetmeans._inputs import read_rows
 from fleetmeans._parameters import check_parameters
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.matrices import as_dense
 from fleetmeans.engine.means import PlainMeans
+from fleetmeans.engine.placing import place
 
 COLUMNS = ("cluster", "size", "inertia", "typical_rows")
 

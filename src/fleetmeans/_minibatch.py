@@ -11,11 +11,11 @@ from sklearn.utils import check_random_state
 from fleetmeans._flat import FlatKMeans
 from fleetmeans._inputs import check_clusterable
 from fleetmeans._monitor import FitState, Monitor
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.distances import inertia
 from fleetmeans.engine.driver import Tolerance, trivial_run
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.minibatch import Sampler, Step, Stepper, Tally, batches, label_all
+from fleetmeans.engine.placing import place
 
 
 class _Plateau:

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from fleetmeans._parameters import check_parameters
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import ALL_ONES, ALL_ROWS
 from fleetmeans.engine.distances import distance_slabs
 from fleetmeans.engine.matrices import as_dense
 from fleetmeans.engine.memory import read_only
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.serving import MAX_ENTRIES, MAX_ROWS, Desk
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.rows import DenseRows, Rows, SparseRows

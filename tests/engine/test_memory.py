@@ -9,7 +9,7 @@ from fleetmeans import KMeans
 from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, check_array
 from fleetmeans.engine import memory
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.scan_dense import DenseScan
 from fleetmeans.engine.screens import group_span
 from fleetmeans.engine.shard import Shard

@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.metrics import euclidean_distances
 
 from fleetmeans.engine import assignment, scan_dense, scan_leaves
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import place
+from fleetmeans.engine.matrices import scale_rows
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.shard import Shard
 from fleetmeans_kernels import cpu
 from tests import naive
@@ -193,3 +195,35 @@ def test_the_coarse_screen_follows_full_and_partial_updates(k, metric):
 def test_signs_and_far_starts_get_no_coarse_screen(rows, start):
     X = text(300, 500)
     assert not Shard(dataset(rows * X), start * X[:20], "auto", 9).centers.coarse
+
+
+@pytest.mark.parametrize("kind", ["unit", "lengths", "signs", "weights"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("k", "budget"), [(5, None), (20, None), (100, None), (100, 30_000)])
+def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, k, budget):
+    rng, X = np.random.default_rng(k), sparse.csr_array(text(1200, 3000))
+    if kind == "lengths":
+        X = scale_rows(X, 10 ** rng.uniform(-1, 1, 1200))
+    if kind == "signs":
+        X.data *= np.where(X.indices % 2, 1, -1)
+    weights = 10 ** rng.uniform(-2, 2, 1200) if kind == "weights" else None
+    data = dataset(X, weights, cosine=metric == "cosine", max_memory=budget)
+    shard, rows = Shard(data, X[:k], "elkan", 99), np.arange(1200)
+    as_seen = naive.directions if metric == "cosine" else naive.dense
+    points = as_seen(X)
+    for step in range(12):
+        shard.assign()
+        shard.refill()
+        shard.update_centers()
+        if not step:
+            continue
+        scan, labels, scale = shard._assigner._scan, shard._assigner.labels, shard.centers.scale
+        bounds = scan.prepare(data, shard.centers)[1]
+        true = euclidean_distances(points, as_seen(shard.centers.export()), squared=True)
+        true *= scale**2 / np.maximum(np.linalg.norm(points, axis=1) * scale, bounds.floor)[:, None]
+        assert (true[rows, labels] <= (bounds.upper + bounds.travel[labels]) * (1 + 1e-7)).all()
+        true[rows, labels] = np.inf
+        group = np.arange(k) // max(bounds.span * cpu.LANES, 1)
+        lower = bounds.lower.reshape(1200, -1)[:, group] - bounds.drift[group]
+        assert (lower <= true * (1 + 1e-6) + 1e-9 * scale).all()
+    assert shard.centers.spared.any() == (kind != "signs")

@@ -41,5 +41,7 @@ def test_nowhere_is_writable(tmp_path):
 def test_an_edit_to_a_callee_in_another_file_is_seen(tmp_path):
     copy = shutil.copytree(ROOT / "kernels" / "fleetmeans_kernels", tmp_path / "fleetmeans_kernels")
     assert run(tmp_path, PYTHONPATH=str(tmp_path)) == ["7.0", "0"]
-    (copy / "vector.py").write_text((copy / "vector.py").read_text().replace('"fabs"', '"rint"'))
-    assert run(tmp_path, PYTHONPATH=str(tmp_path)) == ["2.0", "0"]
+    (copy / "vector.py").write_text(
+        (copy / "vector.py").read_text().replace('_choose(">")', '_choose("<")')
+    )
+    assert run(tmp_path, PYTHONPATH=str(tmp_path)) == ["0.0", "0"]

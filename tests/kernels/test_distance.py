@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.distances import all_distances, own_distances
+from fleetmeans.engine.placing import place
 from tests import naive
 from tests.samples import FORMS, dataset, noise, text
 

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.centers import place, place_movable
+from fleetmeans.engine.placing import place, place_movable
 from fleetmeans.engine.scan_dense import DenseScan
 from fleetmeans.engine.screens import TableScreen, new_fine_screen
 from fleetmeans_kernels import cpu
 from fleetmeans_kernels.compiler import kernel
 from fleetmeans_kernels.contest import enter
 from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.dots_sparse import sum_dots
 from fleetmeans_kernels.rows import unit
 from fleetmeans_kernels.screen_dense import (
     ERROR,
@@ -21,7 +22,7 @@ from fleetmeans_kernels.screen_dense import (
     run_tiles,
 )
 from fleetmeans_kernels.screen_fine import fine_estimate, pack_fine
-from fleetmeans_kernels.screen_sparse import sparse_bounds, sum_dots, upper_bound
+from fleetmeans_kernels.screen_sparse import sparse_bounds, upper_bound
 from fleetmeans_kernels.vector import load, store
 from tests import naive
 from tests.samples import dataset, noise
@@ -75,6 +76,7 @@ def screened(name, X, start, cosine=False):
         screen = TableScreen(data, centers, keep=False, rows=1)
         screen.load(centers)
         bound_sparse(data.rows, centers.form, screen.panels, screen.own(0), lower, upper)
+        lower[:, :K], upper[:, :K] = (np.sqrt(bound[:, :K].clip(0)) for bound in (lower, upper))
     else:
         scan = DenseScan(data, centers, keep=False, unbounded=np.inf)
         scan._fine = new_fine_screen(data, K, 1e9)

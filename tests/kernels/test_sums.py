@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.centers import place_movable
 from fleetmeans.engine.means import open_sums
+from fleetmeans.engine.placing import place_movable
 from fleetmeans_kernels.moves import INERTIA, SHIFT
 from tests import naive
 from tests.samples import FORMS, dataset, noise, text

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.centers import compress, place
+from fleetmeans.engine.centers import compress
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.shard import Shard
 from fleetmeans.engine.threads import Team
 from tests.samples import dataset, noise, text

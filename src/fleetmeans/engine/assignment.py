@@ -24,7 +24,7 @@ DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
 #: A pass over panels costs this much for each value of a row, for each row, for each value of the
 #: centers, and for the pass.
 PANEL_CENTERS, PANEL_ROW, PANEL_VALUE, PANEL_PASS = 5, 900, 80, 1_000_000
-#: In those units, a row against one value of a center: for each byte if roughly, or by the reference.
+#: In those units, a row against a center costs this for each byte if rough, or else each value.
 ROUGH_VALUE, EXACT_VALUE = 0.16, 2
 #: Ordering the centers for bounds pays from this many dense rows.
 BOUNDED_ROWS = 1024

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Placer, place_movable
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.driver import Run
-from fleetmeans.engine.matrices import Matrix, row_of, stack_rows
+from fleetmeans.engine.matrices import Matrix, stack_rows
 from fleetmeans.engine.means import PlainMeans
 from fleetmeans.engine.pairs import MAX_COLUMNS, PairTable
+from fleetmeans.engine.placing import Placer, place_movable
 from fleetmeans_kernels.compiler import Array
 
 
@@ -45,7 +45,7 @@ def root_of(data: Dataset) -> tuple[Matrix, float]:
     """Return the rows' mean and their inertia about it, as the first of two clusters."""
     means = PlainMeans(data, 2, pair_placer(data, np.dtype(np.float64)))
     pair, scatters = means.of(np.zeros(data.n, np.int32))
-    return row_of(pair, 0).astype(data.dtype), scatters[0]
+    return pair[:1].astype(data.dtype), scatters[0]
 
 
 def grow(
@@ -61,7 +61,8 @@ def grow(
     `scatter` is the root's inertia. `bisect` returns None to stop the growth. Leaves that cannot be
     split, for that or because their rows are all the same, get an empty twin at the end.
     """
-    centers: dict[Path, Matrix] = {(): root}
+    blocks: list[Matrix] = [root]
+    centers: dict[Path, int] = {(): 0}  # rows of the stacked blocks
     leaves: dict[Path, Array] = {(): np.arange(data.n)}
     inertias: dict[Path, float] = {(): scatter}
     queue: list[tuple[float, Path]] = [(0.0, ())]
@@ -76,11 +77,10 @@ def grow(
         if not all(sizes := (part.members - second, second)):
             continue
         rows = leaves.pop(path)
+        blocks.append(run.centers)
         for side in 0, 1:
-            centers[*path, side], leaves[*path, side] = (
-                row_of(run.centers, side),
-                rows.compress(run.labels == side),
-            )
+            centers[*path, side] = 2 * len(blocks) - 3 + side
+            leaves[*path, side] = rows.compress(run.labels == side)
             inertias[*path, side] = run.inertias[side]
             heapq.heappush(
                 queue, (-float(sizes[side] if by_size else run.inertias[side]), (*path, side))
@@ -97,11 +97,9 @@ def grow(
     children = np.array([[number[*path, 0], number[*path, 1]] for path in paths[k:]], int).reshape(
         -1, 2
     )
-    nodes = [centers[path] for path in paths]
-    tree = Tree(children, stack_rows(nodes[k:]) if k > 1 else root[:0])
-    return Growth(
-        tree, stack_rows(nodes[:k]), labels, float(sum(map(inertias.__getitem__, leaves)))
-    )
+    nodes, stacked = np.array([centers[path] for path in paths]), stack_rows(blocks)
+    inertia = float(sum(map(inertias.__getitem__, leaves)))
+    return Growth(Tree(children, stacked[nodes[k:]]), stacked[nodes[:k]], labels, inertia)
 
 
 def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:

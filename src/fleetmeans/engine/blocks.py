@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Centers, place
+from fleetmeans.engine.centers import Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import cluster_inertias
 from fleetmeans.engine.driver import mean_and_scatter
 from fleetmeans.engine.matrices import Matrix, scale_rows, squared_gaps
 from fleetmeans.engine.means import PlainMeans
 from fleetmeans.engine.oversampling import Cover
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.scans import Effort
 from fleetmeans.engine.shard import farthest_rows
 from fleetmeans_kernels.compiler import Array

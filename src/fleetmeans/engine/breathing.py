@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, distance_slabs
 from fleetmeans.engine.driver import Run
 from fleetmeans.engine.matrices import Matrix, stack_rows
+from fleetmeans.engine.placing import place
 from fleetmeans_kernels.compiler import Array
 
 #: Centers in the first breath, and how many breaths may fail at each depth.

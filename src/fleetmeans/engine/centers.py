@@ -1,7 +1,6 @@
 """Centers as the engine holds them: one array for dense rows, a term table for sparse ones."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,27 +12,20 @@ from fleetmeans.engine.dataset import (
     count_terms,
     inverse_lengths,
     kernel_rows,
-    screen_scale,
-    value_range,
 )
-from fleetmeans.engine.matrices import Matrix, as_dense, row_squares, scale_rows
+from fleetmeans.engine.matrices import Matrix, row_squares
 from fleetmeans.engine.memory import aligned_zeros, check_fits, read_only, round_up
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import centers as forms
-from fleetmeans_kernels import cpu, table
+from fleetmeans_kernels import table
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
 from fleetmeans_kernels.means_sparse import CHUNK_REPORT
 from fleetmeans_kernels.moves import add_steps
 from fleetmeans_kernels.vector import HALF, QUAD
 
-#: Centers this many times beyond the rows' range get a screen scale of their own.
-HEADROOM = 2**10
 #: A term that can be in more than this share of the centers gets a whole line.
 COMMON_SHARE = 0.25
-#: For so many centers, a term's float16 line is no longer to fetch than its posting list. Up to so
-#: many columns, the lines of all terms fit in the least budget.
-COARSE_CENTERS, COARSE_COLUMNS = range(9, 65), 1 << 20
 #: The table is worked on in up to MAX_CHUNKS ranges of at least CHUNK_TERMS terms.
 MAX_CHUNKS, CHUNK_TERMS = 64, 2048
 
@@ -121,6 +113,8 @@ class TableCenters(Centers):
         self.merge_squares(self.sum_squares(self.form), np.ones(k, bool))
         #: Whether the centers are the values times the factors, and not the values as they are.
         self.factored = False
+        #: How much less than `travel` the steps' rising values add up to, and their falling ones.
+        self.spared = np.zeros((2, k))
 
     @property
     def coarse(self) -> bool:
@@ -229,7 +223,7 @@ def line_table(
 
 def center_counts(matrix: Matrix, team: Team) -> Array:
     """Return how many of some centers have each term."""
-    return count_terms(kernel_rows(matrix), *matrix.shape, matrix.nnz, team)
+    return count_terms(kernel_rows(matrix), matrix.shape[0], matrix.shape[1], matrix.nnz, team)
 
 
 def _needs(matrix: Matrix, room: Array | None, team: Team) -> tuple[Array, Array]:
@@ -266,64 +260,3 @@ def compress(dense: Array, team: Team) -> Matrix:
     scan(counts, 0)
     starts = np.concatenate([[0], np.cumsum(counts)])
     return new_csr(*scan(starts.copy(), starts[-1]), starts, d)
-
-
-def _directions(matrix: Matrix, team: Team) -> Matrix:
-    """Return centers of length one within float32's rounding: the same, if they are already."""
-    units = inverse_lengths(matrix, team)
-    if not units.all():
-        raise ValueError(
-            f"Center {units.argmin()} is all zero, so it has no direction for metric='cosine'."
-        )
-    return matrix if np.abs(units - 1).max() <= 2.0**-23 else scale_rows(matrix, units)
-
-
-def adopt(data: Dataset, rows: Matrix) -> Centers:
-    """Return rows that were taken from the dataset as centers."""
-    return (TableCenters if data.sparse else ArrayCenters)(rows, screen_scale(data.reach), data)
-
-
-#: Puts a matrix of centers in a form for a dataset.
-Placer = Callable[[Dataset, Matrix], Centers]
-
-
-def _may_be_coarse(data: Dataset, matrix: Matrix) -> bool:
-    """Tell whether a coarse screen is valid for means that start as these centers, and pays."""
-    return (
-        cpu.HAS_FLOAT16
-        and matrix.shape[0] in COARSE_CENTERS
-        and data.d <= COARSE_COLUMNS
-        and not (data.signed or data.needs_precision)
-        and 0 <= matrix.data.min(initial=0)
-        and matrix.data.max(initial=0) <= 2 * data.reach
-    )
-
-
-def place_movable(data: Dataset, matrix: Matrix) -> Centers:
-    """Place centers with room to become the means of any of the rows."""
-    if not data.sparse:
-        return place(data, matrix)
-    matrix, scale = check_centers(data, matrix)
-    room = np.maximum(data.term_counts, center_counts(matrix, data.team))
-    return TableCenters(matrix, scale, data, room, _may_be_coarse(data, matrix))
-
-
-def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:
-    """Return centers as a matrix that is dense or sparse like the rows, and their screen scale."""
-    matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
-    if sparse.issparse(matrix) != data.sparse:
-        matrix = compress(matrix, data.team) if data.sparse else as_dense(matrix)
-    largest, _ = value_range(
-        matrix.data if data.sparse else matrix, data.team, "The array of centers"
-    )
-    if data.cosine:
-        matrix, largest = _directions(matrix, data.team), 1
-    return matrix, screen_scale(largest if largest > HEADROOM * data.reach else data.reach)
-
-
-def place(data: Dataset, matrix: Matrix) -> Centers:
-    """Check a matrix of centers, and put it in the form that suits the rows."""
-    matrix, scale = check_centers(data, matrix)
-    if data.sparse:
-        return TableCenters(matrix, scale, data)
-    return ArrayCenters(np.ascontiguousarray(matrix), scale, data)

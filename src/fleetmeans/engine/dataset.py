@@ -266,10 +266,14 @@ class Dataset:
         usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
         return sample[usual].sum(axis=0, dtype=np.float64) / len(usual)
 
+    def own_squares(self) -> Array:
+        """Return the squared length of each of these rows."""
+        return _lengths(self.rows, self.n, self.team, inverse=False)
+
     @functools.cached_property
     def squares(self) -> Array:
         """The squared length of each of these rows, at its place in the whole matrix."""
-        squares, subset = _lengths(self.rows, self.n, self.team, inverse=False), self.rows.subset
+        squares, subset = self.own_squares(), self.rows.subset
         if not subset.size:
             return squares
         spread = np.empty(self.matrix.shape[0])

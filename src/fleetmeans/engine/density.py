@@ -10,10 +10,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
-from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters, adopt
+from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import round_up
+from fleetmeans.engine.placing import adopt
 from fleetmeans.engine.screens import TableScreen, Tile, new_fine_screen, new_panels
 from fleetmeans.engine.threads import Scratch
 from fleetmeans_kernels import density, screen_dense

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import adopt
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.means import PlainMeans
+from fleetmeans.engine.placing import adopt
 from fleetmeans.engine.scans import Effort
 from fleetmeans_kernels.compiler import Array
 

@@ -30,16 +30,6 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
     return sparse.csr_array(parts, matrix.shape)
 
 
-def row_of(matrix: Matrix, i: int) -> Matrix:
-    """Return a view of one row, as a matrix."""
-    if not sparse.issparse(matrix):
-        return matrix[i : i + 1]
-    entries, starts = slice(*matrix.indptr[i : i + 2]), matrix.indptr[i : i + 2] - matrix.indptr[i]
-    return sparse.csr_array(
-        (matrix.data[entries], matrix.indices[entries], starts), (1, matrix.shape[1])
-    )
-
-
 def stack_rows(blocks: list[Matrix]) -> Matrix:
     """Return matrices one below the other."""
     return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)

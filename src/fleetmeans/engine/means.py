@@ -5,10 +5,11 @@ import copy
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.centers import ArrayCenters, Centers, Placer, TableCenters, place_movable
+from fleetmeans.engine.centers import ArrayCenters, Centers, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.pairs import PairCenters, PairSums
+from fleetmeans.engine.placing import Placer, place_movable
 from fleetmeans.engine.sums import ArraySums, Sums
 from fleetmeans.engine.sums_table import TableSums
 from fleetmeans_kernels.compiler import Array

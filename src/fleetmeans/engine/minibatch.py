@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import ArrayCenters, TableCenters, place
+from fleetmeans.engine.centers import ArrayCenters, TableCenters
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, inertia, own_distances
 from fleetmeans.engine.matrices import Matrix, replace_rows
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.running_means import RunningMeans
 from fleetmeans.engine.shard import farthest_rows
 from fleetmeans_kernels.compiler import Array

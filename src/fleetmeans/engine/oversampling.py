@@ -10,11 +10,11 @@ from typing import Protocol
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import own_distances
 from fleetmeans.engine.driver import trivial_run
 from fleetmeans.engine.matrices import Matrix, stack_rows
+from fleetmeans.engine.placing import place
 from fleetmeans.engine.seeding import kmeans_plusplus
 from fleetmeans_kernels.compiler import Array
 

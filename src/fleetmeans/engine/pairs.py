@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.centers import Centers, check_centers, index_type, line_table, new_csr
+from fleetmeans.engine.centers import Centers, index_type, line_table, new_csr
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import aligned_zeros
+from fleetmeans.engine.placing import check_centers
 from fleetmeans.engine.scans import Scan
 from fleetmeans.engine.sums import MOVES, Sums, Update, remeasure
 from fleetmeans_kernels import pair
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array
-from fleetmeans_kernels.moves import COUNT, LEDGER, WEIGHT, flag_worn
+from fleetmeans_kernels.moves import LEDGER, REPORT, flag_worn
 from fleetmeans_kernels.vector import QUAD
 
 #: A pair table takes 57 bytes a column, which up to this many is half of the least budget.
@@ -34,7 +35,7 @@ class PairTable:
             gaps=np.zeros(d, np.float32),
             sums=aligned_zeros((d, QUAD), np.float64),
             seen=np.zeros(d, bool),
-            report=np.zeros((pair.REPORT, 2)),
+            spread=np.zeros(1),
             squares=data.squares,
         )
         #: The terms that are `seen`, in order.
@@ -54,7 +55,9 @@ class PairTable:
         sums.put(places + 2, 1)
         self.pair.seen[matrix.indices], self.form = True, self.form._replace(scale=scale)
         self.list_terms()
-        pair.pair_means(self.form, self.pair, self.terms, np.ones(2))
+        pair.pair_means(
+            self.form, self.pair, self.terms, np.ones((2, LEDGER)), np.empty((REPORT, 2))
+        )
         sums[self.terms] = 0
         return PairCenters(self, data)
 
@@ -102,6 +105,7 @@ class PairSums(Sums):
         super().__init__(data)
         self._centers, self._table, self._listed = centers, centers.table, False
         self.ledger, self._moved = np.zeros((2, LEDGER)), np.empty(MOVES, np.int64)
+        self._worn = np.empty(2, bool)
 
     def _move(self, labels: Array) -> int:
         args = self.data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
@@ -118,12 +122,9 @@ class PairSums(Sums):
         self.ledger[clusters] = 0
 
     def update_centers(self) -> Update:
-        if flag_worn(self.ledger, worn := np.empty(2, bool)):
-            self._rebuild(worn)
-        table, weights = self._table, self.ledger[:, WEIGHT]
-        pair.pair_means(
-            table.form, table.pair, table.terms, np.where(self.ledger[:, COUNT], weights, 1)
-        )
-        if pair.report_pair(table.form, table.pair, self.ledger, report := np.empty((4, 2))):
+        if flag_worn(self.ledger, self._worn):
+            self._rebuild(self._worn)
+        table, report = self._table, np.empty((REPORT, 2))
+        if pair.pair_means(table.form, table.pair, table.terms, self.ledger, report):
             remeasure(self, self._centers, report)
         return Update(report)

@@ -3,15 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.centers import (
-    ArrayCenters,
-    TableCenters,
-    center_counts,
-    check_centers,
-    compress,
-)
+from fleetmeans.engine.centers import ArrayCenters, TableCenters, center_counts, compress
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.matrices import Matrix, replace_rows
+from fleetmeans.engine.placing import check_centers
 from fleetmeans.engine.sums_table import new_entries, term_parts
 from fleetmeans.engine.threads import Scratches
 from fleetmeans_kernels import minibatch, table

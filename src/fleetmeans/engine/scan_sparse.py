@@ -22,7 +22,7 @@ PER_CENTER_ENTRIES = 32
 COARSE_RECHECKS = 0.25
 
 
-def _new_bounds(n: int, k: int, span: int) -> Bounds:
+def _new_bounds(n: int, k: int, span: int, floor: float) -> Bounds:
     """Return bounds for n rows that know nothing yet."""
     panels = -(-k // LANES)
     groups = 0 if not n else -(-panels // span) if span else panels * LANES
@@ -34,10 +34,20 @@ def _new_bounds(n: int, k: int, span: int) -> Bounds:
         travel=np.zeros(k, np.float32),
         drift=drift,
         group=np.arange(panels, dtype=np.int32) // np.int32(max(span, 1)),
+        floor=np.float32(floor),
         groups=groups,
         span=span,
         known=False,
     )
+
+
+def _usual_length(data: Dataset) -> float:
+    """Return the median length of a sample of the rows, leaving out those that are zero."""
+    if data.cosine:
+        return 1.0
+    sample = data.select(np.arange(0, data.n, 1 + data.n // 64))
+    squares = np.sort(sample.own_squares())
+    return math.sqrt(squares[(np.count_nonzero(squares == 0) + len(squares) - 1) // 2])
 
 
 class SparseScan(Scan):
@@ -52,8 +62,8 @@ class SparseScan(Scan):
             centers.sharpen()
         self._screen = TableScreen(data, centers, keep, BATCH_ROWS // 4)
         super().__init__(self._screen.work)
-        self.nbytes, self.bounds = self._screen.nbytes, _new_bounds(0, centers.k, 1)
-        self._unbounded, self._seen = unbounded, centers.travel
+        self.nbytes, self.bounds = self._screen.nbytes, _new_bounds(0, centers.k, 1, 1)
+        self._unbounded, self._seen = unbounded, np.zeros((3, centers.k))
         #: Give this a length to have a pass write the rows' squared distances, nearly exact.
         self.squares = np.empty(0)
 
@@ -69,16 +79,19 @@ class SparseScan(Scan):
 
     def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
         assert isinstance(centers, TableCenters)
-        if self.bounds.groups:
+        if self.bounds.groups and not self.bounds.known:
             self.bounds = self.bounds._replace(known=True)
-            loosen(self.bounds, (centers.travel - self._seen) * centers.scale)
-        elif self._unbounded <= 0:
+        elif not self.bounds.groups and self._unbounded <= 0:
             most = (BOUNDS_SHARE * data.budget - self.nbytes) / (4 * data.n)
             panels = self._screen.count
             each = data.width >= PER_CENTER_ENTRIES or panels <= FEW_PANELS
             span = 0 if each and panels * LANES <= most else group_span(panels, most)
-            self.bounds = _new_bounds(data.n, centers.k, span)
-        self._unbounded, self._seen = self._unbounded - 1, centers.travel
+            self.bounds = _new_bounds(
+                data.n, centers.k, span, _usual_length(data) * centers.scale + 1
+            )
+        if self.bounds.groups:
+            loosen(self.bounds, centers.form, centers.travel, centers.spared, self._seen)
+        self._unbounded -= 1
         self._screen.load(centers)
         tolerated = COARSE_RECHECKS + (not centers.clock) if centers.coarse else math.inf
         return self._screen.panels, self.bounds, self.squares, tolerated

@@ -11,14 +11,10 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans_kernels import cpu, screen_dense, screen_fine, tile_float, tile_int8
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
+from fleetmeans_kernels.dots_sparse import AHEAD
 from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Panels
 from fleetmeans_kernels.screen_fine import FineScreen
-from fleetmeans_kernels.screen_sparse import (
-    AHEAD,
-    COARSE_ROUNDING,
-    SparseScreen,
-    load_table,
-)
+from fleetmeans_kernels.screen_sparse import COARSE_ROUNDING, SparseScreen, load_table
 
 #: Packed rows may take this share of the budget, and with the bounds this share. The rest is for
 #: the threads' scratch and the allocator.

@@ -7,10 +7,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from fleetmeans.engine.centers import HEADROOM, place
 from fleetmeans.engine.dataset import LARGEST, Dataset
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.memory import read_only
+from fleetmeans.engine.placing import HEADROOM, place
 from fleetmeans.engine.scan_dense import DenseScan
 from fleetmeans.engine.scan_sparse import SparseScan
 from fleetmeans.engine.threads import Team, whole_queue

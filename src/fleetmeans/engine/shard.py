@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Centers, Placer, place_movable
+from fleetmeans.engine.centers import Centers
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import cluster_inertias, own_distances
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.means import open_sums
+from fleetmeans.engine.placing import Placer, place_movable
 from fleetmeans.engine.scans import Effort
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT, INERTIA, SETTLED, SHIFT, SQUARE, SQUARE_LEFT
@@ -18,7 +19,7 @@ from fleetmeans_kernels.moves import COUNT, INERTIA, SETTLED, SHIFT, SQUARE, SQU
 MEAN_ROUNDING = 2.0**-44
 #: The sums tell an inertia that is at least this share of the squares that they have seen.
 TRUSTED = 2.0**-6
-#: Measuring so many values is as quick as selecting the rows that moved.
+#: Measuring so many dense values is as quick as selecting the rows that moved.
 FEW_VALUES = 200_000
 
 
@@ -149,7 +150,9 @@ class Shard:
         """
         rows = (labels != counted).nonzero()[0]
         saved = (len(labels) - 4 * len(rows)) * self.data.width
-        if self._settled is not None and saved > (FEW_VALUES if len(rows) else 0):
+        if self._settled is not None and saved > (
+            FEW_VALUES if len(rows) and not self.data.sparse else 0
+        ):
             inertias = self._settled.copy()
             if len(rows):
                 moved = self.data.select(rows, self.data.weights_of(rows))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fleetmeans.engine.centers import place
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, distance_slabs
 from fleetmeans.engine.matrices import replace_rows, row_squares
 from fleetmeans.engine.means import PlainMeans
+from fleetmeans.engine.placing import place
 from fleetmeans_kernels.compiler import Array
 
 #: The side of a square of distances.

@@ -67,6 +67,7 @@ class TableSums(Sums):
             square=np.empty(k),
         )
         self._flags, self._touched = aligned_zeros(data.d, np.uint8), np.empty_like(centers.terms)
+        self._spared = centers.spared[:0] if data.signed else centers.spared
         self._worn, self._none_lost = np.empty(k, bool), np.zeros(k, bool)
         self._parts = functools.cache(
             functools.partial(term_parts, centers.terms, data.term_counts)
@@ -149,7 +150,7 @@ class TableSums(Sums):
             reports = self._divide_all(self._form, np.where(ledger[:, COUNT], ledger[:, WEIGHT], 1))
         report = np.empty((REPORT, centers.k))
         doubtful, clear = means_sparse.end_update(
-            *state, reports, partial, centers.cosine, lost, report
+            *state, reports, partial, centers.cosine, lost, report, self._spared
         )
         self._partial_is_safe = self._lazy and clear
         centers.record_move(report[SHIFT])

@@ -50,7 +50,7 @@ def _openmp() -> ThreadpoolController:
 
 @functools.lru_cache(1)
 def _cores(second: int, affinity: frozenset[int]) -> int:
-    """Return the cores under affinity and CPU quotas. Reading a quota takes a tenth of a small fit."""
+    """Return the cores under affinity and CPU quotas, which take a tenth of a small fit to read."""
     return int(joblib.cpu_count())
 
 
