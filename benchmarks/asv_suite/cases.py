@@ -58,13 +58,22 @@ CASES = {
         (documents, 20_000, 30_000, 64),
         (documents, 100_000, 30_000, 64),
         (documents, 20_000, 300_000, 64),
+        (documents, 20_000, 30_000, 20),
         (documents, 20_000, 30_000, 256),
     ]
 }
 DENSE, SPARSE = "mixture-n50000-d128-k256", "documents-n20000-d30000-k64"
 FLOAT, NARROW = "mixture-n50000-d12-k256", "mixture-n500000-d3-k32"
-#: One case for each assignment kernel. With pruning, NARROW is scanned by leaves.
-KERNEL_CASES = [DENSE, FLOAT, NARROW, "mixture-n50000-d128-k4", SPARSE]
+#: One case for each assignment kernel. With pruning, NARROW is scanned by leaves. SPARSE has the
+#: float16 screen, and with more centers float32 lines and posting lists.
+KERNEL_CASES = [
+    DENSE,
+    FLOAT,
+    NARROW,
+    "mixture-n50000-d128-k4",
+    SPARSE,
+    "documents-n20000-d30000-k256",
+]
 
 
 def some(cases):

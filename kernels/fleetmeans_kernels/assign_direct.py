@@ -45,13 +45,13 @@ _LAST_LANES = np.repeat(np.array([0, 1], np.float32), LANES)
 
 
 class Batch(NamedTuple):
-    """One thread's rows in hand."""
+    """One thread's rows in hand. Float64 sums fill half of the lanes, and the rest stay zero."""
 
     row: Array  # (BATCH_ROWS,) int64
     lanes: Array  # (k, BATCH_ROWS, LANES) float32: partial sums. Empty for the reference alone
     squares: Array  # (k, BATCH_ROWS) float32
     label: Array  # (BATCH_ROWS,) int32
-    lead: Array  # (BATCH_ROWS,) float32: at most by how much that center is the nearest
+    lead: Array  # (BATCH_ROWS,) float32: at least by how much that center is the nearest
 
 
 @inlined

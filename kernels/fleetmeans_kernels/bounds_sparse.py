@@ -109,6 +109,7 @@ def remember(
 ) -> None:
     """Store row i's new bounds, from its |x|^2 and the `lower` bounds in `listed[first:last]`."""
     inverse = DOWN / maximum(root(square), bounds.floor)
+    # The row's length is, by definition, one over `inverse` as it has rounded.
     store(bounds.upper, i, upper * inverse * UP - get(bounds.travel, label) * DOWN)
     previous, least = -1, FAR
     for at in range(first, last):

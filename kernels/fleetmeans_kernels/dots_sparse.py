@@ -27,7 +27,7 @@ from fleetmeans_kernels.vector import (
 )
 
 #: Entries by which the fetch of a line, of a list, and of the entries themselves, runs ahead.
-AHEAD, LISTS_AHEAD, STREAM_AHEAD = 32, 12, 192
+LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 32, 12, 192
 
 
 @inlined
@@ -103,7 +103,7 @@ def _add_entry(
     screen: SparseScreen, lines: Array, at: int, slots: tuple[int, int], dots: tuple[Any, Any]
 ) -> tuple[Any, Any]:
     """Do that for a packed entry, and ask for a later one's line."""
-    coming = get(screen.place, at + AHEAD)
+    coming = get(screen.place, at + LINES_AHEAD)
     prefetch(lines, coming + slots[0])
     if per_line(lines) == LANES:  # two coarse panels share a cache line
         prefetch(lines, coming + slots[1])

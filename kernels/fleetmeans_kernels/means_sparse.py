@@ -46,8 +46,8 @@ from fleetmeans_kernels.vector import (
 #: The rows of a chunk's report: the new values' sum of squares as high and low part, their squared
 #: STEP from the old ones, its dot product with the old ones, and its squares where it is a RISE.
 HIGH, LOW, STEP, CROSS, RISE, CHUNK_REPORT = range(6)
-#: An update is partial only while no center has grown or shrunk this much since the last full one.
-#: The coarse screen's range relies on that.
+#: An update is partial only while no weight has changed this much since the last full one, nor a
+#: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
 DRIFT = 64
 
 

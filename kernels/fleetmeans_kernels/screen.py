@@ -42,7 +42,7 @@ class Panels(NamedTuple):
 @inlined
 def first_lanes(count: int) -> int:
     """Return a mask of the first `count` lanes, or of all."""
-    return (1 << minimum(count, LANES)) - 1
+    return first_bits(minimum(count, LANES))
 
 
 @inlined

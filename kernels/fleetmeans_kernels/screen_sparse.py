@@ -28,9 +28,9 @@ from fleetmeans_kernels.vector import (
 
 #: Float16 rounds by this share, and below its normal range by half of this much, in scaled units.
 COARSE_ROUNDING, COARSE_STEP = 1.01 * 2.0**-11, 2.0**-24 / COARSE_UNIT
-#: Between full updates a sparse center's |c|^2 is good to about 2^-48, which moves the reference
-#: distance by up to 2^-24 of |c|.
-REFERENCE_NOISE = 2.0**-22
+#: Between full updates a sparse center's |c|^2 gathers rounding: some 2^-44 of it in long fits. The
+#: square of this covers that in the reference, sixteen times over.
+REFERENCE_NOISE = 2.0**-20
 
 
 class SparseScreen(NamedTuple):

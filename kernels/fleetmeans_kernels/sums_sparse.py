@@ -31,7 +31,7 @@ from fleetmeans_kernels.vector import (
 class SparseSums(NamedTuple):
     """Each cluster's sum, in the places that `TermTable.start` gives."""
 
-    owner: Array  # int32
+    owner: Array  # like the table's
     totals: Array  # float64
     counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
     ledger: Array  # (k, LEDGER) float64, about the origin

@@ -123,17 +123,17 @@ class KMeans(FlatKMeans):
 
         A weight of zero leaves a row out.
         """
-        if is_dask(X):
-            check_parameters("KMeans", vars(self))
-            self._warn_of_missing_clusters(self._fit_blocks(X, sample_weight, self._restarts(10)))
-        else:
-            self._fit_rows(self._training_data(X, sample_weight), self._restarts(10))
-            self._warn_of_missing_clusters()
+        check_parameters("KMeans", vars(self))
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = (
                 "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
             )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
+        if is_dask(X):
+            self._warn_of_missing_clusters(self._fit_blocks(X, sample_weight, self._restarts(10)))
+        else:
+            self._fit_rows(self._training_data(X, sample_weight), self._restarts(10))
+            self._warn_of_missing_clusters()
         return self
 
     def _fit_rows(self, data: Dataset, restarts: int) -> None:
@@ -142,9 +142,9 @@ class KMeans(FlatKMeans):
         with Monitor(self) as monitor:
 
             def run_from(start: Matrix, announce: bool = True) -> Run:
-                return monitor.run(
-                    Shard(data, start, self.algorithm, self.max_iter + 1), tolerance, announce
-                )
+                shard = Shard(data, start, self.algorithm, self.max_iter + 1)
+                del start  # the shard lets go of it after one iteration
+                return monitor.run(shard, tolerance, announce)
 
             runs = (run_from(self._start(data, k, random_state, monitor)) for _ in range(restarts))
             best = best_run(runs, k) if data.members >= k else trivial_run(data, k)

@@ -1,6 +1,5 @@
 """What users see of a running fit: printed lines, progress bars and their callback."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 from scipy import sparse
 
 from fleetmeans.engine.driver import Iteration, Run, Shards, Tolerance, iterate
+from fleetmeans.engine.lazy import lazy
 from fleetmeans.engine.matrices import Matrix, as_dense
 from fleetmeans_kernels.compiler import Array
 
@@ -31,12 +31,12 @@ class FitState:
     shift: float
     _centers: Matrix = field(repr=False)
 
-    @functools.cached_property
+    @lazy
     def centers(self) -> Array:
         """The centers after this iteration, as a dense array."""
         return as_dense(self._centers)
 
-    @functools.cached_property
+    @lazy
     def sparse_centers(self) -> Matrix:
         """The same as a CSR array, which for sparse input costs only their non-zeros."""
         return sparse.csr_array(self._centers)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from fleetmeans import BisectingKMeans, KMeans
 from tests import naive
@@ -98,3 +99,14 @@ def test_the_inertia_is_to_the_centers_as_rounded_to_float32(estimator, form):
     X = form(noise(500, 5, dtype=np.float32) + 4)
     model = estimator(2, random_state=0).fit(X)
     assert model.inertia_ == pytest.approx(-model.score(X), rel=1e-12)
+
+
+@pytest.mark.parametrize(("scale", "seed"), [(1e38, 2), (1e38, 8), (1e-41, 6), (1e-43, 9)])
+def test_sparse_rows_at_the_ends_of_float32(scale, seed):
+    rng = np.random.default_rng(seed)
+    k, d = int(rng.choice([5, 20, 80])), int(rng.choice([100, 1000]))
+    X = sparse.random(2000, d, 0.02, format="csr", random_state=rng)
+    X.data = (0.5 + X.data / 2) * scale
+    X = X.astype(np.float32)
+    model = KMeans(k, init="random", n_init=1, random_state=seed, algorithm="elkan").fit(X)
+    assert np.array_equal(model.predict(X), model.labels_)

@@ -1,11 +1,13 @@
 """Input is read in place, and the budget changes the time and nothing else."""
 
+import tracemalloc
+
 import numpy as np
 import psutil
 import pytest
 from scipy import sparse
 
-from fleetmeans import KMeans
+from fleetmeans import BisectingKMeans, KMeans
 from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, check_array
 from fleetmeans.engine import memory
 from fleetmeans.engine.assignment import Assigner
@@ -50,9 +52,8 @@ def test_a_read_only_map_is_not_copied(dtype, tmp_path):
     np.save(tmp_path / "X.npy", np.ones((1 << 16, 33), dtype))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "fleetmeans.engine.dataset.value_range", lambda *_: (1.0, False)
-        )  # spares a compile
+        # This spares a compile.
+        patch.setattr("fleetmeans.engine.dataset.value_range", lambda *_: (1.0, False))
         assert np.shares_memory(as_dataset(check_array(X, **ARRAY_CHECKS), None, 1).rows.values, X)
 
 
@@ -96,3 +97,19 @@ def test_the_threads_scratch_fits_the_budget_with_many_centers(n, d, k, threads)
     own = scan.scratch(0)
     written = own[-1].lower if isinstance(scan, DenseScan) else own[-1].lanes
     assert written.nbytes * (scan._threads or threads) < 0.3 * data.budget
+
+
+@pytest.mark.parametrize("estimator", [KMeans, BisectingKMeans])
+def test_a_fit_holds_four_copies_of_the_centers_at_most(estimator):
+    k, d = 128, 10_000
+    X = noise(k + 8, d)
+    X[:, :8] += (np.arange(k + 8)[:, None] >> np.arange(8) & 1) * 100 * 2.0 ** np.arange(8)
+    model = estimator(
+        k, init="random", n_init=1, max_iter=3, random_state=0, max_memory=0, n_threads=1
+    )
+    model.fit(X)  # compiles
+    tracemalloc.start()
+    model.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4.7 * 8 * k * d  # the rest is packed centers and scratch

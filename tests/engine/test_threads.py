@@ -208,3 +208,26 @@ def test_a_new_affinity_counts_at_once():
         assert threads.allowed_threads() == 1
     finally:
         os.sched_setaffinity(0, cores)
+
+
+def test_one_fit_does_not_wait_for_what_another_works_out(monkeypatch):
+    """A lock that they shared would also be held for ever in a forked child."""
+    both = threading.Barrier(2, timeout=20)
+    monkeypatch.setattr(threads, "allowed_threads", lambda: 1 + both.wait())
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda _: threads.Team().size, range(2))) == [1, 2]
+
+
+def test_ctrl_c_while_helpers_start_leaves_none_behind(monkeypatch):
+    started, start = [], threading.Thread.start
+
+    def start_and_interrupt(thread):
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        crew.Crew().run(print, 1, 1, [(), ()], brief=True)
+    started[0].join(20)
+    assert not started[0].is_alive()

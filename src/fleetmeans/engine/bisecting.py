@@ -98,6 +98,7 @@ def grow(
         -1, 2
     )
     nodes, stacked = np.array([centers[path] for path in paths]), stack_rows(blocks)
+    blocks.clear()  # makes room for the two copies
     inertia = float(sum(map(inertias.__getitem__, leaves)))
     return Growth(Tree(children, stacked[nodes[k:]]), stacked[nodes[:k]], labels, inertia)
 

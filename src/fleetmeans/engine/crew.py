@@ -75,15 +75,14 @@ class Crew:
         After an exception the crew is dismissed: a second Ctrl-C can leave its kernels running.
         """
         jobs, queue = [_Job((kernel, *args), brief) for args in each[brief:]], self._queue
-        while len(self._inboxes) < len(jobs):
-            inbox = SimpleQueue[_Job | None]()
-            threading.Thread(
-                target=self._serve, args=(inbox,), name="fleetmeans", daemon=True
-            ).start()
-            self._inboxes.append(inbox)
         self._round += 1
         queue[:FINISHED] = 0, items, step, self._round
         try:
+            while len(self._inboxes) < len(jobs):
+                self._inboxes.append(inbox := SimpleQueue[_Job | None]())
+                threading.Thread(
+                    target=self._serve, args=(inbox,), name="fleetmeans", daemon=True
+                ).start()
             for inbox, job in zip(self._inboxes, jobs, strict=False):
                 inbox.put(job)
             results = [kernel(queue, *each[0])] if brief else []

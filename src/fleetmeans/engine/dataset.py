@@ -6,6 +6,7 @@ import math
 import numpy as np
 from scipy import sparse
 
+from fleetmeans.engine.lazy import lazy
 from fleetmeans.engine.matrices import Matrix, scale_rows
 from fleetmeans.engine.memory import LEAST_BUDGET, UNCHECKED, available_bytes, read_only
 from fleetmeans.engine.threads import Scratches, Team
@@ -168,7 +169,7 @@ class Dataset:
                 self.idle_inertia, weights[idle] = 2 * weights[idle].sum(), 0
         self._weigh(weights)
 
-    @functools.cached_property
+    @lazy
     def budget(self) -> int:
         """The bytes that packed rows and bounds may take."""
         if self._max_memory is not None:
@@ -198,14 +199,15 @@ class Dataset:
     def _sources(self, picks: Array) -> Array:
         return self.rows.subset[picks] if self.rows.subset.size else picks
 
-    def _copy(self) -> "Dataset":
+    def copy(self) -> "Dataset":
+        """Return a shallow copy."""
         other = object.__new__(Dataset)  # `copy.copy` takes as long as a small kernel
         vars(other).update(vars(self))
         return other
 
     def reweighted(self, weights: Array | None) -> "Dataset":
         """Return the same rows with other weights."""
-        other = self._copy()
+        other = self.copy()
         other._weigh(weights)
         return other
 
@@ -228,7 +230,7 @@ class Dataset:
             or size > min(GATHERED_BYTES, self.budget / 4)
         ):
             return self
-        other = self._copy()
+        other = self.copy()
         other.matrix = _copy_rows(self.matrix, subset, self.team)
         other.rows = kernel_rows(other.matrix)._replace(weights=self.rows.weights)
         return other
@@ -257,7 +259,7 @@ class Dataset:
         rows = self.matrix[self._sources(picks)].astype(self.dtype, copy=False)
         return scale_rows(rows, self.rows.units[self._sources(picks)]) if self.cosine else rows
 
-    @functools.cached_property
+    @lazy
     def origin(self) -> Array:
         """A point amid dense rows: the mean of a sample, without its largest tenth."""
         sample = self.take(
@@ -270,7 +272,7 @@ class Dataset:
         """Return the squared length of each of these rows."""
         return _lengths(self.rows, self.n, self.team, inverse=False)
 
-    @functools.cached_property
+    @lazy
     def squares(self) -> Array:
         """The squared length of each of these rows, at its place in the whole matrix."""
         squares, subset = self.own_squares(), self.rows.subset
@@ -289,7 +291,7 @@ class Dataset:
         starts, subset = self.matrix.indptr, self.rows.subset
         return starts[subset + 1] - starts[subset] if subset.size else np.diff(starts)
 
-    @functools.cached_property
+    @lazy
     def term_counts(self) -> Array:
         """For sparse rows, how many have each term."""
         return count_terms(self.rows, self.n, self.d, self.n * self.width, self.team)

@@ -1,6 +1,5 @@
 """The one loop of K-Means, with scikit-learn's stopping rules."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, Protocol
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from fleetmeans.engine.assignment import Assigner
 from fleetmeans.engine.dataset import Dataset
+from fleetmeans.engine.lazy import lazy
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.means import PlainMeans
 from fleetmeans.engine.placing import adopt
@@ -22,7 +22,7 @@ class Tolerance:
         """Without data, `tol` is the shift itself."""
         self._tol, self._data = tol, data
 
-    @functools.cached_property
+    @lazy
     def value(self) -> float:
         """The limit. The variance is unweighted, and of the rows with positive weight."""
         if self._data is None or self._tol == 0:
@@ -37,7 +37,7 @@ class Tolerance:
             return False
         return shift <= self.value
 
-    @functools.cached_property
+    @lazy
     def _mean_square(self) -> float:
         """At least the rows' mean squared length, and so their mean squared spread."""
         data = self._data

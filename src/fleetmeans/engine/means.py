@@ -1,7 +1,5 @@
 """The sums that suit a dataset, and plain means for labels from elsewhere."""
 
-import copy
-
 import numpy as np
 from scipy import sparse
 
@@ -30,7 +28,7 @@ class PlainMeans:
     """The clusters' float64 means for labels from elsewhere. A mean of directions stays short."""
 
     def __init__(self, data: Dataset, k: int, place: Placer = place_movable) -> None:
-        plain, heaviest = copy.copy(data), 0 if data.weights is None else data.weights.argmax()
+        plain, heaviest = data.copy(), 0 if data.weights is None else data.weights.argmax()
         plain.cosine = False
         start = (
             sparse.csr_array((k, data.d))

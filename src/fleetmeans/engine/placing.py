@@ -25,7 +25,7 @@ from fleetmeans_kernels import cpu
 #: Centers this many times beyond the rows' range get a screen scale of their own.
 HEADROOM = 2**10
 #: For so many centers, a term's float16 line is no longer to fetch than its posting list. Up to so
-#: many columns, the lines of all terms fit in the least budget.
+#: many columns, the lines of all terms take at most 134 MB.
 COARSE_CENTERS, COARSE_COLUMNS = range(9, 65), 1 << 20
 
 

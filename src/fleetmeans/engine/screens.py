@@ -11,7 +11,7 @@ from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans_kernels import cpu, screen_dense, screen_fine, tile_float, tile_int8
 from fleetmeans_kernels.cpu import LANES, RUN, TILE_ROWS
-from fleetmeans_kernels.dots_sparse import AHEAD
+from fleetmeans_kernels.dots_sparse import LINES_AHEAD
 from fleetmeans_kernels.screen import FAR, ROUNDING, TINY, Panels
 from fleetmeans_kernels.screen_fine import FineScreen
 from fleetmeans_kernels.screen_sparse import COARSE_ROUNDING, SparseScreen, load_table
@@ -118,7 +118,7 @@ class TableScreen:
         self.nbytes = size * entry_bytes + 16 * kept
         self._shared = SparseScreen(
             starts=starts,
-            place=np.empty(size + AHEAD, centers.form.start.dtype),
+            place=np.empty(size + LINES_AHEAD, centers.form.start.dtype),
             value=np.empty(size, np.float32),
             common=np.zeros(kept, np.int32),
             square=np.empty(kept, np.float32),

@@ -113,9 +113,9 @@ class ArraySums(Sums):
         )
         self._mean = Scratches(lambda _: (np.empty(d),))
         #: The means go to each of two arrays in turn, with its view for the kernels.
-        self._turns = itertools.cycle(
-            [(means, read_only(means)) for means in aligned_zeros((2, k, d), centers.values.dtype)]
-        )
+        dtype = centers.values.dtype
+        arrays = (aligned_zeros((k, d), dtype) for _ in range(2))
+        self._turns = itertools.cycle((means, read_only(means)) for means in arrays)
 
     def _move(self, labels: Array) -> int:
         data, (chunks, k, _) = self.data, self._form.totals.shape

@@ -51,7 +51,11 @@ class TableSums(Sums):
         """If `lazy`, an update may be partial."""
         super().__init__(data)
         k, form, stride = centers.k, centers.form, centers.form.stride
-        self._centers, self._lazy, self._partial_is_safe = centers, lazy, False
+        self._centers, self._partial_is_safe = centers, False
+        # A partial update stores multiples of the means, which must not overflow.
+        self._lazy = lazy and data.reach < float(np.finfo(form.values.dtype).max) / (
+            2 * means_sparse.DRIFT
+        )
         self.ledger = np.zeros((k, LEDGER))
         self._form = sums_sparse.SparseSums(
             owner=aligned_zeros(form.owner.size, form.owner.dtype),
@@ -167,7 +171,9 @@ class TableSums(Sums):
             return False
         values = self._form._replace(owner=form.owner, totals=form.values)
         self._divide_all(values, 1 / form.factor[: centers.k])
-        centers.record_move(centers.squares() * (2 * np.finfo(form.values.dtype).eps) ** 2)
+        kind = np.finfo(form.values.dtype)
+        underflow = len(centers.terms) * float(kind.smallest_subnormal) ** 2
+        centers.record_move(2 * (centers.squares() * float(2 * kind.eps) ** 2 + underflow))
         return True
 
     def _lengths(self) -> Array:

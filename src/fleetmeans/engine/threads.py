@@ -17,9 +17,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fleetmeans.engine.crew import Crew, idle_crews
+from fleetmeans.engine.lazy import lazy
 from fleetmeans_kernels.compiler import Array
 
-# Work is estimated in nanoseconds on one core, within a factor of a few.
+# Work is estimated in nanoseconds on one core, and takes up to ten times that if it misses the
+# cache.
 #: The least work for which one more thread is worth waking.
 THREAD_WORK = 45e3
 #: Up to this much work for each thread, it claims its share at once, and so finds it in its own
@@ -27,8 +29,9 @@ THREAD_WORK = 45e3
 SHARE_WORK = 500e3
 #: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
 CLAIM_WORK = 5e6
-#: The most work that the calling thread takes part in: while in a kernel, it sees no signal.
-CALLER_WORK = 60e6
+#: The most work that the calling thread takes on, alone or beside one helper: while in a kernel, it
+#: sees no signal.
+CALLER_WORK = 20e6
 
 Scratch = Callable[[int], tuple[Any, ...]]
 
@@ -75,7 +78,7 @@ class Team:
     def __init__(self, n_threads: int | None = None) -> None:
         self._n_threads = n_threads
 
-    @functools.cached_property
+    @lazy
     def size(self) -> int:
         """The most threads to use. Small work never asks, since finding out takes time."""
         return self._n_threads or allowed_threads()
@@ -115,6 +118,8 @@ class Team:
             crew = idle_crews.pop()
         except IndexError:
             crew = Crew()
-        results = crew.run(kernel, items, step, each, brief=bool(work <= CALLER_WORK))
+        results = crew.run(
+            kernel, items, step, each, brief=bool(work <= CALLER_WORK * min(threads, 2))
+        )
         idle_crews.append(crew)
         return results
