@@ -43,9 +43,9 @@ from fleetmeans_kernels.vector import (
     zeros_like,
 )
 
-#: The rows of a chunk's report: the new values' sum of squares as high and low part, their squared
-#: STEP from the old ones, its dot product with the old ones, and its squares where it is a RISE.
-HIGH, LOW, STEP, CROSS, RISE, CHUNK_REPORT = range(6)
+#: The rows of a chunk's report, for new values v' and old ones v: the sum of v'^2 as HIGH and LOW
+#: part; those of (v' - v)^2, (v' - v) v and v^2; and of (ratio v' - v)^2 where that rises.
+HIGH, LOW, STEP, CROSS, OLD, RISE, CHUNK_REPORT = range(7)
 #: An update is partial only while no weight has changed this much since the last full one, nor a
 #: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
 DRIFT = 64
@@ -55,6 +55,7 @@ class Division(NamedTuple):
     """What an update divides by, and what it knows of the one before."""
 
     divisors: Array  # (stride,) float64
+    ratios: Array  # (stride,) float64: about the new factors over the old ones
     stale: Array  # (stride,) uint8: the clusters to bring up to date
     ledger: Array  # (k, LEDGER) float64: as it was averaged, or NaN
     factor: Array  # (k,) float64: the table's, before the update
@@ -76,7 +77,7 @@ def list_touched(touched: Array, terms: Array) -> int:
 def begin_update(
     table: TermTable, ledger: Array, division: Division, cosine: bool, weighted: bool
 ) -> bool:
-    """Fill all of `division` but its divisors. Return whether those may stay."""
+    """Fill all of `division` for a partial update. Return whether the divisors may stay."""
     may_stay = True
     for j in range(len(ledger)):
         size = get(division.divisors, j)
@@ -88,7 +89,7 @@ def begin_update(
         else:
             may_stay &= size / DRIFT < ledger[j, WEIGHT] < size * DRIFT
         # Every row that joins or leaves shows in the ledger, unless it is too light to.
-        stale = weighted
+        stale, division.ratios[j] = weighted, division.ledger[j, WEIGHT] / ledger[j, WEIGHT]
         for at in range(j * LEDGER, (j + 1) * LEDGER):
             stale |= get(ledger, at) != get(division.ledger, at)
             store(division.ledger, at, get(ledger, at))
@@ -114,26 +115,38 @@ def _add_product(report: Array, at: int, a: Any, b: Any) -> None:
 
 
 @inlined
-def _report_step(report: Array, stride: int, j: int, old: Any, step: Any) -> None:
+def _report_step(report: Array, division: Division, j: int, old: Any, new: Any) -> None:
+    stride, step = division.ratios.size, new - old
+    rise = maximum(multiply_add(new, load_like(division.ratios, j, new), -old), 0)
     _add_product(report, STEP * stride + j, step, step)
     _add_product(report, CROSS * stride + j, step, old)
-    _add_product(report, RISE * stride + j, step, maximum(step, 0))
+    _add_product(report, OLD * stride + j, old, old)
+    _add_product(report, RISE * stride + j, rise, rise)
 
 
 @inlined
 def _set_mean(
-    table: TermTable, term: int, place: int, mean: Any, old: Any, report: Array, j: int
+    table: TermTable,
+    division: Division,
+    term: int,
+    place: int,
+    mean: Any,
+    old: Any,
+    report: Array,
+    j: int,
 ) -> None:
     """Store one mean or a quad of them, and report on it for center j."""
     mean = rounded_like(mean, table.values)
     store(table.values, place, mean)
     show(table, term, place, j, mean)
     add_square(report, table.stride, j, mean)
-    _report_step(report, table.stride, j, old, mean - old)
+    _report_step(report, division, j, old, mean)
 
 
 @inlined
-def _adopt_owners(table: TermTable, sums: SparseSums, term: int, report: Array, old: Array) -> None:
+def _adopt_owners(
+    table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, old: Array
+) -> None:
     """Give a list the sums' owners, each with its old value, and report those that drop out."""
     start = get(table.start, term)
     before, after = list_end(table, table.owner, start), list_end(table, sums.owner, start)
@@ -145,7 +158,7 @@ def _adopt_owners(table: TermTable, sums: SparseSums, term: int, report: Array, 
         store(old, j, 0.0)
     for place in range(start, before):
         j = get(table.owner, place - table.postings)
-        _report_step(report, table.stride, j, get(old, j), -get(old, j))
+        _report_step(report, division, j, get(old, j), 0.0)
         show(table, term, place, j, 0.0)
         store(old, j, 0.0)
     for place in range(start - 1, after):
@@ -174,7 +187,9 @@ def _divide_line(
     for quad in range(quads.size):
         j = get(quads, quad)
         means = load_quad(sums.totals, start + j) / load_quad(division.divisors, j)
-        _set_mean(table, term, start + j, means, load_quad(table.values, start + j), report, j)
+        _set_mean(
+            table, division, term, start + j, means, load_quad(table.values, start + j), report, j
+        )
 
 
 @inlined
@@ -184,11 +199,11 @@ def _divide_list(
     start = get(table.start, term)
     end = list_end(table, sums.owner, start)
     if get(sums.counts, start - 1) or end != list_end(table, table.owner, start):
-        _adopt_owners(table, sums, term, report, old)
+        _adopt_owners(table, sums, division, term, report, old)
     for place in range(start, end):
         j = get(table.owner, place - table.postings)
         mean = get(sums.totals, place) / get(division.divisors, j)
-        _set_mean(table, term, place, mean, get_wide(table.values, place), report, j)
+        _set_mean(table, division, term, place, mean, get_wide(table.values, place), report, j)
 
 
 @kernel
@@ -244,15 +259,29 @@ def _squared_shift(old: float, new: float, square: float, step: float, cross: fl
 
 
 @inlined
-def _one_side(square: float, scaling: float, partial: bool) -> float:
-    """Return at least the length of the values of one sign in f' (v' - v) + (f' - f) v.
+def _add_spared(
+    table: TermTable, division: Division, reports: Array, j: int, shift: float, spared: Array
+) -> None:
+    """Add by how much the rising values of center j's step are shorter than it, and the falling.
 
-    Those of the first term have this square, and the second has this length times the sign. In a
-    partial update v is a mean, so its negative values are only the sums' residue.
+    The step is f (ratio v' - v) + (f' - f ratio) v'. Values that were not divided anew have v' = v,
+    and v' is a mean: its negative values are only the sums' residue.
     """
-    return root(maximum(square, 0)) + maximum(
-        scaling, abs(scaling) * (2.0**-20 if partial else 1.0)
+    old, ratio, square = get(division.factor, j), get(division.ratios, j), get(division.square, j)
+    both = _squared_shift(1.0, ratio, square, _summed(reports, STEP, j), _summed(reports, CROSS, j))
+    rise = _summed(reports, RISE, j) + maximum(ratio - 1, 0) ** 2 * (
+        square - _summed(reports, OLD, j)
     )
+    scaling = (get(table.factor, j) - old * ratio) * root(get(table.square, j))
+    # These two margins cover all rounding, and the residue.
+    whole, margin = (
+        0.999 * root(shift),
+        2.0**-18 * (abs(scaling) + old * root(both + (ratio - 1) ** 2 * square)),
+    )
+    rising = old * root(abs(rise)) + maximum(scaling, 0) + margin
+    falling = old * root(abs(both - rise)) + maximum(-scaling, 0) + margin
+    spared[0, j] += maximum(whole - rising, 0)
+    spared[1, j] += maximum(whole - falling, 0)
 
 
 @kernel
@@ -274,11 +303,7 @@ def end_update(
     """
     doubtful, squares, explained_in_all = False, 0.0, 0.0
     for j in range(len(ledger)):
-        step, cross, rise = (
-            _summed(reports, STEP, j),
-            _summed(reports, CROSS, j),
-            _summed(reports, RISE, j),
-        )
+        step, cross = _summed(reports, STEP, j), _summed(reports, CROSS, j)
         weight, size = ledger[j, WEIGHT], get(division.divisors, j)
         if partial:
             store(table.square, j, get(table.square, j) + (2 * cross + step))
@@ -292,12 +317,7 @@ def end_update(
             length * (length / weight) if cosine else weight * get(table.square, j) * factor**2
         )
         if spared.size:
-            whole = 0.999 * root(maximum(shift, 0))  # the rest covers rounding
-            scaling = (factor - get(division.factor, j)) * root(get(division.square, j))
-            spared[0, j] += maximum(whole - _one_side(factor**2 * rise, scaling, partial), 0)
-            spared[1, j] += maximum(
-                whole - _one_side(factor**2 * (step - rise), -scaling, partial), 0
-            )
+            _add_spared(table, division, reports, j, shift, spared)
         doubtful |= report_sparse(table, ledger, j, shift, explained, out)
         if cosine:
             out[INERTIA, j] = 2 * weight - length * (2 - shift)

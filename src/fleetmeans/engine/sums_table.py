@@ -65,6 +65,7 @@ class TableSums(Sums):
         )
         self._division = means_sparse.Division(
             divisors=np.ones(stride),
+            ratios=np.ones(stride),
             stale=np.zeros(stride, np.uint8),
             ledger=np.full((k, LEDGER), np.nan),
             factor=np.empty(k),
@@ -127,6 +128,7 @@ class TableSums(Sums):
         """Do that for all terms with new divisors, which leaves the factors at one."""
         centers, stale = self._centers, self._division.stale[: self._centers.k].view(bool)
         stale |= centers.factored
+        self._division.ratios[:] = 1 / centers.form.factor
         self._division.divisors[: centers.k], centers.form.factor[:] = divisors, 1
         reports, centers.factored = self._divide(sums, centers.terms), False
         centers.merge_squares(reports, stale)
