@@ -23,8 +23,9 @@ WORTH_KEEPING = 0.25
 WITNESSES = 128
 #: For this many batches, a center counts as having had one more row: its own may yet come.
 GRACE_BATCHES = 8
-#: The steps of the first era. A later one is twice as long as all before it, or so many passes.
-FIRST_ERA, ERA_PASSES = 32, 3
+#: The steps of the first era, within which many fits end. A later one is twice as long as all
+#: before it, or so many passes.
+FIRST_ERA, ERA_PASSES = 96, 3
 
 
 class Tally(NamedTuple):

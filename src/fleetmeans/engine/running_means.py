@@ -78,7 +78,8 @@ class RunningMeans:
         fresh: Array,
         squares: Array,
     ) -> Array | float:
-        order, means = labels.argsort(kind="stable"), centers.values
+        keys = labels.astype(np.min_scalar_type(centers.k))  # short ones are sorted by radix
+        order, means = keys.argsort(kind="stable"), centers.values
         starts = labels[order].searchsorted(np.arange(centers.k + 1, dtype=labels.dtype))
         old = means.copy() if centers.cosine else means
         batch.team.run(
