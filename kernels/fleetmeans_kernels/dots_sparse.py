@@ -27,7 +27,7 @@ from fleetmeans_kernels.vector import (
 )
 
 #: Entries by which the fetch of a line, of a list, and of the entries themselves, runs ahead.
-LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 32, 12, 192
+LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 20, 12, 192
 
 
 @inlined
@@ -82,9 +82,10 @@ def _packed_row(
 def prefetch_packed(screen: SparseScreen, rows: SparseRows, i: int) -> None:
     """Ask for the start of row i, packed or not."""
     if i < screen.common.size:
-        for at in range(0, 2 * LANES, LANES):
-            prefetch(screen.place, get(screen.starts, i) + at)
-            prefetch(screen.value, get(screen.starts, i) + at)
+        first = get(screen.starts, i)
+        for at in range(first, minimum(get(screen.starts, i + 1), first + STREAM_AHEAD), LANES):
+            prefetch(screen.place, at)
+            prefetch(screen.value, at)
     else:
         prefetch_row(rows, i)
 

@@ -60,6 +60,7 @@ class Division(NamedTuple):
     ledger: Array  # (k, LEDGER) float64: as it was averaged, or NaN
     factor: Array  # (k,) float64: the table's, before the update
     square: Array  # (k,) float64: the same
+    partial: bool  # then the chunks' reports have no HIGH and LOW
 
 
 @kernel
@@ -139,7 +140,8 @@ def _set_mean(
     mean = rounded_like(mean, table.values)
     store(table.values, place, mean)
     show(table, term, place, j, mean)
-    add_square(report, table.stride, j, mean)
+    if not division.partial:
+        add_square(report, table.stride, j, mean)
     _report_step(report, division, j, old, mean)
 
 
@@ -290,13 +292,12 @@ def end_update(
     ledger: Array,
     division: Division,
     reports: Array,
-    partial: bool,
     cosine: bool,
     lost: Array,
     out: Array,
     spared: Array,
 ) -> tuple[bool, bool]:
-    """Set the squares and factors after a `partial` update, and fill `out` by `report_sparse`.
+    """Set the squares and factors after a partial update, and fill `out` by `report_sparse`.
 
     Adds to `TableCenters.spared`, which must be given as empty for rows with negative values.
     Returns whether some inertia is in doubt, and whether all of them together are far from that.
@@ -305,7 +306,7 @@ def end_update(
     for j in range(len(ledger)):
         step, cross = _summed(reports, STEP, j), _summed(reports, CROSS, j)
         weight, size = ledger[j, WEIGHT], get(division.divisors, j)
-        if partial:
+        if division.partial:
             store(table.square, j, get(table.square, j) + (2 * cross + step))
             store(table.factor, j, 1 / root(get(table.square, j)) if cosine else size / weight)
         factor = get(table.factor, j)

@@ -70,7 +70,9 @@ class TableSums(Sums):
             ledger=np.full((k, LEDGER), np.nan),
             factor=np.empty(k),
             square=np.empty(k),
+            partial=False,
         )
+        self._partial = self._division._replace(partial=True)
         self._flags, self._touched = aligned_zeros(data.d, np.uint8), np.empty_like(centers.terms)
         self._spared = centers.spared[:0] if data.signed else centers.spared
         self._worn, self._none_lost = np.empty(k, bool), np.zeros(k, bool)
@@ -107,7 +109,9 @@ class TableSums(Sums):
         self.ledger[clusters], self._division.ledger[clusters] = 0, np.nan
         self._partial_is_safe = False
 
-    def _divide(self, sums: sums_sparse.SparseSums, terms: Array) -> Array:
+    def _divide(
+        self, sums: sums_sparse.SparseSums, terms: Array, division: means_sparse.Division
+    ) -> Array:
         """Set some terms' values to sums over divisors, and return the chunks' reports."""
         centers, reports = self._centers, self._centers.new_reports()
         self.data.team.run(
@@ -117,7 +121,7 @@ class TableSums(Sums):
             sums,
             terms,
             terms.searchsorted(centers.chunk_starts),
-            self._division,
+            division,
             reports,
             work=3 * centers.work * len(terms) / max(len(centers.terms), 1),
             scratch=self._lines.__getitem__,
@@ -130,7 +134,7 @@ class TableSums(Sums):
         stale |= centers.factored
         self._division.ratios[:] = 1 / centers.form.factor
         self._division.divisors[: centers.k], centers.form.factor[:] = divisors, 1
-        reports, centers.factored = self._divide(sums, centers.terms), False
+        reports, centers.factored = self._divide(sums, centers.terms, self._division), False
         centers.merge_squares(reports, stale)
         return reports
 
@@ -138,15 +142,14 @@ class TableSums(Sums):
         centers, ledger, lost, kept = self._centers, self.ledger, self._none_lost, None
         if flag_worn(ledger, self._worn):
             self._rebuild(self._worn)
-        state = centers.form, ledger, self._division
+        form, division = centers.form, self._division
         touched = means_sparse.list_touched(self._flags, self._touched)
-        may_stay = means_sparse.begin_update(*state, centers.cosine, self.data.weights is not None)
-        partial = may_stay and self._partial_is_safe and touched <= FEW_TERMS * len(centers.terms)
-        if partial:
-            reports, centers.factored = (
-                self._divide(self._form, self._touched[:touched]),
-                True,
-            )
+        may_stay = means_sparse.begin_update(
+            form, ledger, division, centers.cosine, self.data.weights is not None
+        )
+        if may_stay and self._partial_is_safe and touched <= FEW_TERMS * len(centers.terms):
+            division, centers.factored = self._partial, True
+            reports = self._divide(self._form, self._touched[:touched], division)
         elif centers.cosine:
             lengths = self._lengths()
             if (lost := lengths < NO_DIRECTION * ledger[:, WEIGHT]).any():
@@ -156,7 +159,7 @@ class TableSums(Sums):
             reports = self._divide_all(self._form, np.where(ledger[:, COUNT], ledger[:, WEIGHT], 1))
         report = np.empty((REPORT, centers.k))
         doubtful, clear = means_sparse.end_update(
-            *state, reports, partial, centers.cosine, lost, report, self._spared
+            form, ledger, division, reports, centers.cosine, lost, report, self._spared
         )
         self._partial_is_safe = self._lazy and clear
         centers.record_move(report[SHIFT])
