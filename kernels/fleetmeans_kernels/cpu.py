@@ -46,9 +46,9 @@ TILE_ROWS = 4
 RUN = 32
 #: A batch's results and its packed rows each stay within about this much of the L2 cache.
 BATCH_BYTES = 192 * 1024
-#: The relative error of the quick square root: AVX's estimate, or elsewhere the exact one.
-ROUGH_ROOT_ERROR = 1.5 * 2.0**-12 if "+avx" in _HAS else 0.0
-HAS_AVX2 = "+avx2" in _HAS
+HAS_AVX2, HAS_AVX512 = "+avx2" in _HAS, "+avx512f" in _HAS
+#: The relative error of the quick square root: x86's estimate, or elsewhere the exact one.
+ROUGH_ROOT_ERROR = 2.0**-14 if HAS_AVX512 else 1.5 * 2.0**-12 if "+avx" in _HAS else 0.0
 #: Whether an instruction converts between float16 and float32.
 HAS_FLOAT16 = _IS_ARM or "+f16c" in _HAS
 

@@ -27,7 +27,7 @@ from fleetmeans_kernels.vector import (
 )
 
 #: Entries by which the fetch of a line, of a list, and of the entries themselves, runs ahead.
-LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 20, 12, 192
+LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 64, 12, 192
 
 
 @inlined

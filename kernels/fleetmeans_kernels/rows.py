@@ -13,7 +13,7 @@ from fleetmeans_kernels.compiler import Array, implements, inlined
 from fleetmeans_kernels.vector import get, per_line, prefetch
 
 #: Rows on a list lie scattered in memory, so each is asked for this many places ahead.
-AHEAD = 4
+AHEAD = 8
 
 
 class DenseRows(NamedTuple):

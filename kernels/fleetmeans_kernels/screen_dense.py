@@ -30,7 +30,7 @@ from fleetmeans_kernels.vector import (
 STEP, SQUARE, ERROR, FACTS = 0, 1, 2, 3
 #: Memory drops requests that come in a burst, so a tile asks for the rows that are this much
 #: further down the list, a little at a time. It may look that far past the list's end.
-LIST_AHEAD = 3 * TILE_ROWS
+LIST_AHEAD = 6 * TILE_ROWS
 LIST_PADDING = LIST_AHEAD + TILE_ROWS
 
 

@@ -16,7 +16,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fleetmeans_kernels.cpu import HAS_AVX2, HAS_FLOAT16, INT8_DOT, LANES, ROUGH_ROOT_ERROR, RUN
+from fleetmeans_kernels.cpu import (
+    HAS_AVX2,
+    HAS_AVX512,
+    HAS_FLOAT16,
+    INT8_DOT,
+    LANES,
+    ROUGH_ROOT_ERROR,
+    RUN,
+)
 
 #: Numba has no float16, so such arrays reach the kernels viewed as this record.
 HALF = np.dtype([("float16", np.uint16)])
@@ -588,7 +596,12 @@ def rough_root(_: Any, a: Any) -> Any:
         def estimate(register: Any) -> Any:
             return _call(builder, "llvm.x86.avx.rsqrt.ps.256", register.type, register)
 
-        return builder.fmul(args[0], _by_register(builder, 8, estimate, args[0]))
+        (x,) = args
+        if HAS_AVX512:  # the last operands are a mask's: all lanes
+            inverse = _call(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.type, x, x, _I16(-1))
+        else:
+            inverse = _by_register(builder, 8, estimate, x)
+        return builder.fmul(x, inverse)
 
     return a(a), lower if ROUGH_ROOT_ERROR else _builtin("sqrt")
 
@@ -596,6 +609,9 @@ def rough_root(_: Any, a: Any) -> Any:
 @intrinsic
 def look_up(_: Any, table: Any, keys: Any) -> Any:
     """Return the lanes of a float32 vector that the lowest four bits of int32 keys name."""
+
+    def at_once(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _call(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, *args)
 
     def by_permutes(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         halves = [_pick(builder, args[0], args[0], range(at, at + 8)) for at in (0, 8)]
@@ -616,7 +632,7 @@ def look_up(_: Any, table: Any, keys: Any) -> Any:
             result = builder.insert_element(result, value, lane)
         return result
 
-    return table(table, keys), by_permutes if HAS_AVX2 else by_lanes
+    return table(table, keys), at_once if HAS_AVX512 else by_permutes if HAS_AVX2 else by_lanes
 
 
 def _viewed(builder: Any, register: Any, lane: Any) -> Any:
