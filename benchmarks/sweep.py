@@ -10,6 +10,7 @@ import argparse
 import functools
 import itertools
 import time
+import timeit
 import warnings
 
 import numpy as np
@@ -24,6 +25,8 @@ AXES = {
     "d": [1, 3, 12, 24, 128, 4096],
     "k": [2, 6, 256, 2048, 16_384],
 }
+#: After a fit, scikit-learn's OpenMP threads keep the cores busy for up to so many seconds.
+SPINNING = 0.02
 
 
 def uniform(n, d, dtype):
@@ -51,14 +54,13 @@ def shapes():
         yield make, 100_000, d, 64
 
 
-def seconds(call):
-    """The best of the runs that fit in a third of a second."""
+def seconds(calls):
+    """Each call's best time. They take turns, so that a slow spell of the machine hits all."""
     times = []
-    while sum(times) < 0.3:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    while np.sum(times) < 0.4 * len(calls) or (len(times) < 3 and np.sum(times) < 20):
+        times.append([timeit.timeit(call, number=1) for call in calls])
+        time.sleep(SPINNING)
+    return np.min(times, axis=0)
 
 
 def main():
@@ -83,10 +85,7 @@ def main():
             fleetmeans.KMeans(k, algorithm=name, **options | {"max_iter": min(steps, 8)}).fit(
                 X[: max(k, 20_000)]
             )
-        ours, theirs = (
-            list(map(seconds, fits)),
-            seconds(functools.partial(sklearn.cluster.KMeans(k, **options).fit, X)),
-        )
+        *ours, theirs = seconds([*fits, functools.partial(sklearn.cluster.KMeans(k, **options).fit, X)])
         line = f"{make.__name__:10}{dtype.__name__}{n:9}{d:6}{k:7}{steps:7}{ours[0]:11.4f}"
         print(f"{line}{theirs / ours[0]:19.1f}{ours[0] / min(ours):11.2f}", flush=True)
 

@@ -47,6 +47,8 @@ RUN = 32
 #: A batch's results and its packed rows each stay within about this much of the L2 cache.
 BATCH_BYTES = 192 * 1024
 HAS_AVX2, HAS_AVX512 = "+avx2" in _HAS, "+avx512f" in _HAS
+#: The registers that a panel fills, at least. The time of a float scan follows this.
+PANEL_REGISTERS = 1 if HAS_AVX512 else 2
 #: The relative error of the quick square root: x86's estimate, or elsewhere the exact one.
 ROUGH_ROOT_ERROR = 2.0**-14 if HAS_AVX512 else 1.5 * 2.0**-12 if "+avx" in _HAS else 0.0
 #: Whether an instruction converts between float16 and float32.

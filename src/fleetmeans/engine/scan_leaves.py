@@ -11,7 +11,7 @@ from fleetmeans.engine.memory import aligned_zeros, round_up
 from fleetmeans.engine.scans import Scan
 from fleetmeans.engine.screens import BOUNDS_SHARE
 from fleetmeans_kernels import assign_leaves, leaves
-from fleetmeans_kernels.cpu import LANES
+from fleetmeans_kernels.cpu import LANES, PANEL_REGISTERS
 from fleetmeans_kernels.leaves import FEATURES, LEAF_ROWS
 from fleetmeans_kernels.screen import TINY
 from fleetmeans_kernels.vector import QUAD
@@ -20,19 +20,22 @@ from fleetmeans_kernels.vector import QUAD
 LEAST_TREE, MOST_TREE = 1 << 16, 1 << 19
 #: The most bytes for a row: its record twice, its label, and its share of a leaf.
 ROW_BYTES = 38
-#: Planting pays from this many rows for each center, this many centers and this many passes.
-CENTER_ROWS, LEAST_CENTERS, LEAST_PASSES = 256, 24, 8
+#: Planting pays from this many rows for each center and feature, this many centers and passes,
+#: and so many registers of distances in all of them for a vector of rows.
+CENTER_ROWS, LEAST_CENTERS, LEAST_PASSES, LEAST_WORK = 256, 24, 8, 384
 #: Where the centers that pad a vector are: beyond every true one, but with a finite square.
 _NOWHERE = 2.0**48
 
 
 def leaves_pay(data: Dataset, k: int, passes: int) -> bool:
     """Tell whether to put the rows in a spatial order."""
-    worth = (
-        k >= LEAST_CENTERS and passes >= LEAST_PASSES and min(data.n, MOST_TREE) >= CENTER_ROWS * k
-    )
     return (
-        worth and data.d <= FEATURES and data.n < min(2**31, BOUNDS_SHARE * data.budget / ROW_BYTES)
+        data.d <= FEATURES
+        and k >= LEAST_CENTERS
+        and passes >= LEAST_PASSES
+        and k * passes * PANEL_REGISTERS >= LEAST_WORK
+        and CENTER_ROWS * k <= min(data.n // data.d, MOST_TREE)
+        and data.n < min(2**31, BOUNDS_SHARE * data.budget / ROW_BYTES)
     )
 
 
