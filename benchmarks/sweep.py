@@ -85,7 +85,9 @@ def main():
             fleetmeans.KMeans(k, algorithm=name, **options | {"max_iter": min(steps, 8)}).fit(
                 X[: max(k, 20_000)]
             )
-        *ours, theirs = seconds([*fits, functools.partial(sklearn.cluster.KMeans(k, **options).fit, X)])
+        *ours, theirs = seconds(
+            [*fits, functools.partial(sklearn.cluster.KMeans(k, **options).fit, X)]
+        )
         line = f"{make.__name__:10}{dtype.__name__}{n:9}{d:6}{k:7}{steps:7}{ours[0]:11.4f}"
         print(f"{line}{theirs / ours[0]:19.1f}{ours[0] / min(ours):11.2f}", flush=True)
 

@@ -53,7 +53,7 @@ def text(n=1500, d=6000, topics=12, length=30, seed=0, dtype=np.float64):
 PATHS = {
     "direct": lambda: (noise(1500, 40), 3),
     "narrow": lambda: (noise(6000, 3), 11),
-    "leaves": lambda: (noise(9000, 2), 30),
+    "leaves": lambda: (noise(23_000, 2), 44),
     "float": lambda: (noise(12_000, 12), 150),
     "int8": lambda: (noise(5000, 70), 70),
     "int8-wide": lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 66),

@@ -99,6 +99,19 @@ class Jobs(Call):
         return best_time(self.call) / best_time(job_call(job, sklearn.cluster, case), 1)
 
 
+class DenseCenters:
+    """The first look at `cluster_centers_` after a fit to sparse rows."""
+
+    def setup(self):
+        self.model = steps(fleetmeans, "documents-n20000-d300000-k64")()
+        self.centers = self.model.sparse_centers_
+        self.time_expand()
+
+    def time_expand(self):
+        self.model.cluster_centers_ = self.centers
+        _ = self.model.cluster_centers_
+
+
 class Quality(Call):
     params, param_names = (
         (["fit", "minibatch", "bisecting"], some([DENSE, SPARSE])),

@@ -67,6 +67,19 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
 
 
 @inlined
+def _prefetch_move(
+    table: TermTable, sums: SparseSums, listed: Entries, r: int, clusters: tuple[int, int]
+) -> None:
+    """Ask for the sums that a listed row leaves and joins."""
+    for at in range(get(listed.end, r), get(listed.end, r + 1)):
+        start = get(listed.start, at)
+        is_line = start < table.postings
+        prefetch(sums.totals, start + clusters[0] * is_line)
+        prefetch(sums.totals, start + clusters[1] * is_line)
+        prefetch(sums.counts, start + clusters[1] * is_line)
+
+
+@inlined
 def _apply(
     table: TermTable, sums: SparseSums, listed: Entries, r: int, leaves: int, joins: int
 ) -> None:
@@ -141,7 +154,10 @@ def move_sparse(
                     book_move(sums.ledger, get(counted, i), get(labels, i), w, square)
                 if full or at + 1 == count:
                     for r in range(size):
-                        row = get(listed.row, r)
+                        row, later = get(listed.row, r), get(listed.row, minimum(r + 1, size - 1))
+                        if r + 1 < size:
+                            clusters = get(counted, later), get(labels, later)
+                            _prefetch_move(table, sums, listed, r + 1, clusters)
                         _apply(table, sums, listed, r, get(counted, row), get(labels, row))
                     size = 0
 

@@ -41,6 +41,19 @@ def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -
 
 
 @kernel
+def spread_nonzeros(queue: Array, rows: SparseRows, dense: Array) -> None:
+    """Write the rows' entries into a matrix of zeros."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for j in range(first, last):
+            start, end = entries(rows, j)
+            for at in range(start, end):
+                store(dense, j * dense.shape[1] + get(rows.terms, at), get(rows.values, at))
+
+
+@kernel
 def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, values: Array) -> None:
     """Compress a matrix to CSR. With `terms` empty, only count the rows' sizes into `starts`."""
     d = dense.shape[1]

@@ -15,6 +15,10 @@ from fleetmeans.engine.threads import allowed_threads
 from fleetmeans_kernels import cache, cpu
 from fleetmeans_kernels.compiler import Array
 
+#: (n, d, k) for each dense scan: direct, narrow, leaves, the float tile and the int8 tile.
+WARM_SHAPES = (40, 3, 2), (4000, 3, 8), (16_000, 1, 50), (4000, 16, 300), (4000, 80, 80)
+WARM_STEPS = 8
+
 
 def shifted_digits() -> Array:
     """Return scikit-learn's 1,797 handwritten digits, each at 25 offsets of up to two pixels."""
@@ -43,15 +47,13 @@ def warmup() -> None:
     """Compile the kernels for float32 and float64, dense and CSR, into the cache."""
     start, rng = time.perf_counter(), np.random.default_rng(0)
     for dtype in np.float32, np.float64:
-        # One shape for each dense scan: direct, narrow, leaves, the float tile and the int8 tile.
-        shapes = (40, 3, 2), (4000, 3, 8), (8000, 3, 30), (4000, 16, 300), (4000, 80, 80)
-        cases: list[tuple[Any, int]] = [(rng.random((n, d), dtype), k) for n, d, k in shapes]
+        cases: list[tuple[Any, int]] = [(rng.random((n, d), dtype), k) for n, d, k in WARM_SHAPES]
         cases.append((sparse.random_array((4000, 500), density=0.02, dtype=dtype).tocsr(), 20))
         for X, k in cases:
             fleetmeans.BisectingKMeans(3).fit(X).predict(X)
             for estimator in fleetmeans.KMeans, fleetmeans.MiniBatchKMeans:
                 for metric in "euclidean", "cosine":
-                    model = estimator(k, max_iter=8, metric=metric).fit(X)
+                    model = estimator(k, max_iter=WARM_STEPS, metric=metric).fit(X)
                     model.transform(X)
                     model.predictor()
                     _ = model.cluster_centers_, model.score(X), model.sparse_centers_

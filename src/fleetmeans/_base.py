@@ -28,10 +28,10 @@ from fleetmeans._inputs import (
 from fleetmeans._monitor import Monitor
 from fleetmeans._parameters import RULES, Rule, check_parameters
 from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.centers import Centers, compress
+from fleetmeans.engine.centers import Centers, compress, expand
 from fleetmeans.engine.dataset import Dataset
 from fleetmeans.engine.distances import all_distances, inertia
-from fleetmeans.engine.matrices import Matrix, as_dense
+from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.oversampling import ROUNDS, Cover, kmeans_parallel
 from fleetmeans.engine.placing import place
 from fleetmeans.engine.seeding import kmeans_plusplus
@@ -58,7 +58,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """The centers as a dense array. Predictions follow edits to it, in place too."""
         check_is_fitted(self)
         # Centers of sparse rows stay sparse until someone looks.
-        self._centers = as_dense(self._centers)
+        self._centers = expand(self._centers, Team(self.n_threads))
         return self._centers
 
     @cluster_centers_.setter

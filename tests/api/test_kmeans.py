@@ -184,3 +184,11 @@ def test_seeding_by_index_picks_what_a_plain_scan_does(metric, dtype, eager_thre
         state = seeding.kmeans_plusplus(data.positive(), 40, np.random.RandomState(0))
         picks[type(state._candidates).__name__] = state.picks
     assert picks["IndexedCandidates"] == picks["SparseCandidates"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, bool])
+def test_sparse_centers_that_were_set_are_read_as_their_dense_form(dtype, eager_threads):
+    centers = (text(37, 300) * 9).astype(dtype)
+    model = KMeans(37, n_threads=3)
+    model.cluster_centers_ = centers
+    np.testing.assert_array_equal(model.cluster_centers_, centers.toarray(), strict=True)

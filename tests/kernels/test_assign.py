@@ -26,8 +26,8 @@ def _screen_small_problems():
     with pytest.MonkeyPatch.context() as patch:
         for name in "DIRECT_WORK", "PANEL_ROW", "PANEL_VALUE", "PANEL_PASS", "BOUNDED_ROWS":
             patch.setattr(assignment, name, 0)
-        patch.setattr(scan_leaves, "CENTER_ROWS", 0)
-        patch.setattr(scan_leaves, "LEAST_CENTERS", 0)
+        for name in "CENTER_ROWS", "LEAST_CENTERS", "LEAST_WORK":
+            patch.setattr(scan_leaves, name, 0)
         patch.setattr(scan_leaves, "LEAST_TREE", 100)
         patch.setattr(scan_dense, "CLEAR_ROWS", 0)
         patch.setattr(scan_dense, "HISTORY_ROWS", 0)

@@ -13,7 +13,7 @@ from fleetmeans.engine.dataset import (
     inverse_lengths,
     kernel_rows,
 )
-from fleetmeans.engine.matrices import Matrix, row_squares
+from fleetmeans.engine.matrices import Matrix, as_dense, check_dense_fits, row_squares
 from fleetmeans.engine.memory import aligned_zeros, check_fits, read_only, round_up
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import centers as forms
@@ -260,3 +260,13 @@ def compress(dense: Array, team: Team) -> Matrix:
     scan(counts, 0)
     starts = np.concatenate([[0], np.cumsum(counts)])
     return new_csr(*scan(starts.copy(), starts[-1]), starts, d)
+
+
+def expand(matrix: Matrix, team: Team) -> Array:
+    """Return centers as an array. Most of the time goes to fresh pages, so threads share it."""
+    if not sparse.issparse(matrix) or matrix.dtype not in (np.float32, np.float64):
+        return as_dense(matrix)
+    check_dense_fits(matrix)
+    dense = np.zeros(matrix.shape, matrix.dtype)
+    team.run(table.spread_nonzeros, len(dense), kernel_rows(matrix), dense, work=dense.nbytes / 8)
+    return dense

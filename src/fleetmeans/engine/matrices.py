@@ -12,12 +12,17 @@ from fleetmeans_kernels.compiler import Array
 Matrix = Any
 
 
+def check_dense_fits(matrix: Matrix) -> None:
+    """Refuse sparse centers whose dense form is larger than the memory there is."""
+    k, d = matrix.shape
+    check_fits(k * d * matrix.dtype.itemsize, f"A dense array of {k:,} centers by {d:,} features")
+
+
 def as_dense(matrix: Matrix) -> Array:
     """Return a matrix as an array."""
     if not sparse.issparse(matrix):
         return matrix
-    k, d = matrix.shape
-    check_fits(k * d * matrix.dtype.itemsize, f"A dense array of {k:,} centers by {d:,} features")
+    check_dense_fits(matrix)
     return matrix.toarray()
 
 
