@@ -74,6 +74,7 @@ class Int8Dot(NamedTuple):
     rows: Limits = Limits(127, 1024, 1024)
     centers: Limits = Limits(127, 1024, 1024)
     offset: int = 128  # added to the rows' codes, where that operand is unsigned
+    bundle: int = 1  # the words of a row that one load fetches. Each takes its own accumulator
 
 
 # The 16-bit multiply-add saturates a pair of products, which 255 * 128 stays below. Sums of pairs
@@ -81,7 +82,7 @@ class Int8Dot(NamedTuple):
 _SHORT_ROWS, _SHORT_CENTERS = Limits(127, 1024, 218), Limits(127, 128, 150)
 
 INT8_DOTS = (
-    Int8Dot("AVX-512 VNNI", "+avx512vnni", "llvm.x86.avx512.vpdpbusd.512", 16),
+    Int8Dot("AVX-512 VNNI", "+avx512vnni", "llvm.x86.avx512.vpdpbusd.512", 16, bundle=2),
     Int8Dot("AVX-VNNI", "+avxvnni", "llvm.x86.avx512.vpdpbusd.256", 8),
     Int8Dot("AVX2", "+avx2", "llvm.x86.avx2.pmadd.ub.sw", 8, 16, _SHORT_ROWS, _SHORT_CENTERS),
     Int8Dot("Arm dot product", "+dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8", 4, offset=0),

@@ -4,7 +4,7 @@ A vector's stand-in is `step * codes`, and its error e is the norm of what that 
 product of two code vectors is an exact integer, so the triangle inequality certifies the result.
 
 Codes are stored four to an int32, a *word*. For each run of `RUN` features, a panel holds a vector
-that cancels the rows' offset, and then a vector for each word of the run.
+that cancels the rows' offset, and then the run's words, as `add_dots` reads them.
 """
 
 from typing import Any
@@ -33,6 +33,7 @@ from fleetmeans_kernels.screen_dense import (
     tile_rows,
 )
 from fleetmeans_kernels.vector import (
+    add_dots,
     convert,
     get,
     lane_of,
@@ -42,15 +43,16 @@ from fleetmeans_kernels.vector import (
     maximum,
     multiply_add,
     nearest_integer,
+    no_dots,
     per_line,
     prefetch,
     root,
-    run_dots,
     splat,
     store,
     store_bytes,
     total,
     total_by_quad,
+    whole_dots,
 )
 
 #: 127 * 127 * d must fit an int32.
@@ -60,7 +62,7 @@ RUN_DEPTH = WORDS + 1
 
 _DOT = INT8_DOT or INT8_DOTS[0]  # without an instruction, nothing here is ever compiled
 _ROW_LIMITS, _CENTER_LIMITS = _DOT.rows, _DOT.centers
-_OFFSET, _SHORT_SUMS = _DOT.offset, _DOT.sum_bits == 16
+_OFFSET, _SHORT_SUMS, _BUNDLE = _DOT.offset, _DOT.sum_bits == 16, _DOT.bundle
 _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
 #: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers
 #: float32.
@@ -136,19 +138,21 @@ def _pack_center(screen: Int8Screen, panels: Panels, slot: int) -> None:
     store(screen.steps, slot, step)
     store(panels.square, slot, square)
     store(panels.error, slot, error + get(panels.noise, 0))
-    width = screen.packed.shape[1]
-    at = slot // LANES * screen.panels.shape[1] * LANES + slot % LANES
+    width, lane = screen.packed.shape[1], slot % LANES
+    at = slot // LANES * screen.panels.shape[1] * LANES
     for run in range(screen.spare * width, (screen.spare + 1) * width, WORDS):
         pairs = 0  # the sums of the first and of the last two codes of the words, 16 bits apart
         for word in range(WORDS):
             codes = get(screen.packed, run + word)
-            store(screen.panels, at + (1 + word) * LANES, codes)
+            place = (word // _BUNDLE * LANES + lane) * _BUNDLE + word % _BUNDLE
+            store(screen.panels, at + LANES + place, codes)
             pairs += _pair_sums(codes)
         first, second = (
             -_OFFSET * ((pairs & 0xFFFF) - 2 * WORDS * 128),
             -_OFFSET * ((pairs >> 16) - 2 * WORDS * 128),
         )
-        store(screen.panels, at, second << 16 | first & 0xFFFF if _SHORT_SUMS else first + second)
+        cancel = second << 16 | first & 0xFFFF if _SHORT_SUMS else first + second
+        store(screen.panels, at + lane, cancel)
         at += RUN_DEPTH * LANES
 
 
@@ -159,19 +163,39 @@ def _estimates(screen: Int8Screen, sums: Any, steps: Any, squares: Any, place: i
     return multiply_add(convert(sums, np.float32), steps, squares)
 
 
-@implements(tile, Int8Screen)
+@inlined
+def _add_run(screen: Int8Screen, dots: Any, rows: Any, coming: Any, run: int, depth: int) -> Any:
+    """Add a run of a tile's rows to their dot products, and ask for that of the `coming` ones."""
+    prefetch_rows(screen, coming, run)
+    offsets = rows[0] + run, rows[1] + run, rows[2] + run, rows[3] + run
+    return add_dots(dots, screen.packed, offsets, screen.panels, (depth + 1) * LANES)
+
+
 def _tile(screen: Int8Screen, panel: int, at: int, out: int) -> None:
-    width, depth = screen.packed.shape[1], panel * screen.panels.shape[1]
-    (row0, row1, row2, row3), coming = tile_rows(screen, at), tile_rows(screen, at + LIST_AHEAD)
+    rows, coming = tile_rows(screen, at), tile_rows(screen, at + LIST_AHEAD)
+    depth, cancel = panel * screen.panels.shape[1], splat(np.int32(0))
+    dots = no_dots(), no_dots(), no_dots(), no_dots()
+    for run in range(0, screen.packed.shape[1], WORDS):
+        cancel += load(screen.panels, depth * LANES)
+        dots = _add_run(screen, dots, rows, coming, run, depth)
+        depth += RUN_DEPTH
+    for r in range(TILE_ROWS):
+        store(screen.sums, out + r * LANES, whole_dots(dots[r]) + cancel)
+
+
+def _tile_with_short_sums(screen: Int8Screen, panel: int, at: int, out: int) -> None:
+    """Widen after each run, into memory: the registers are full, and LLVM's spills not aligned."""
+    rows, coming = tile_rows(screen, at), tile_rows(screen, at + LIST_AHEAD)
+    depth = panel * screen.panels.shape[1]
     for r in range(TILE_ROWS):
         store(screen.sums, out + r * LANES, splat(np.int32(0)))
-    for run in range(0, width, WORDS):
-        prefetch_rows(screen, coming, run)
-        offsets = row0 + run, row1 + run, row2 + run, row3 + run
-        run0, run1, run2, run3 = run_dots(screen.packed, offsets, screen.panels, depth * LANES)
-        # The registers are full, and LLVM's own spills are not aligned.
-        store(screen.sums, out, load(screen.sums, out) + run0)
-        store(screen.sums, out + LANES, load(screen.sums, out + LANES) + run1)
-        store(screen.sums, out + 2 * LANES, load(screen.sums, out + 2 * LANES) + run2)
-        store(screen.sums, out + 3 * LANES, load(screen.sums, out + 3 * LANES) + run3)
+    for run in range(0, screen.packed.shape[1], WORDS):
+        cancel = load(screen.panels, depth * LANES)
+        dots = _add_run(screen, (cancel, cancel, cancel, cancel), rows, coming, run, depth)
+        for r in range(TILE_ROWS):
+            place = out + r * LANES
+            store(screen.sums, place, load(screen.sums, place) + whole_dots(dots[r]))
         depth += RUN_DEPTH
+
+
+implements(tile, Int8Screen)(_tile_with_short_sums if _SHORT_SUMS else _tile)

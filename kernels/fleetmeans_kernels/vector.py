@@ -503,13 +503,18 @@ def _reduction_of_eight(combine: Callable[..., Any]) -> Any:
 least_lanes, summed_lanes = _reduction_of_eight(_lesser), _reduction_of_eight(_sum)
 
 
+def _add_neighbors(builder: Any, vector: Any) -> Any:
+    lanes = vector.type.count
+    return builder.add(*(_pick(builder, vector, vector, range(at, lanes, 2)) for at in (0, 1)))
+
+
 @intrinsic
 def pair_products(_: Any, a: Any, b: Any) -> Any:
     """Multiply int16 lanes, and add the int32 products of neighbors."""
 
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         wide = builder.mul(*(builder.sext(vector, _shaped(vector, _I32)) for vector in args))
-        return builder.add(*(_pick(builder, wide, wide, range(at, a.lanes, 2)) for at in (0, 1)))
+        return _add_neighbors(builder, wide)
 
     return Vector(types.int32, a.lanes // 2)(a, b), lower
 
@@ -579,7 +584,7 @@ def count_bits(_: Any, mask: Any) -> Any:
 def _by_register(builder: Any, width: int, emit: Callable[..., Any], *vectors: Any) -> Any:
     """Apply an instruction for `width` lanes to each register of the operands."""
     parts = []
-    for at in range(0, LANES, width):
+    for at in range(0, vectors[0].type.count, width):
         registers = [_pick(builder, vector, vector, range(at, at + width)) for vector in vectors]
         parts.append(builder.bitcast(emit(*registers), registers[0].type))
     while len(parts) > 1:
@@ -658,51 +663,57 @@ def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
     return _by_register(builder, INT8_DOT.lanes, step, sums, row, centers)
 
 
-def _widen_sums(builder: Any, sums: Any) -> Any:
-    def add_halves(register: Any) -> Any:
-        halves = _viewed(builder, register, _I16)
-        ones = _constant(halves, _I16, 1)
-        return _call(builder, "llvm.x86.avx2.pmadd.wd", register.type, halves, ones)
-
+@intrinsic
+def no_dots(_: Any) -> Any:
+    """Return zeros to start `add_dots` from."""
     assert INT8_DOT is not None
-    return (
-        _by_register(builder, INT8_DOT.lanes, add_halves, sums) if INT8_DOT.sum_bits == 16 else sums
-    )
+    kind = Vector(types.int32, INT8_DOT.bundle * LANES)
+    return kind(), lambda context, *_: context.get_value_type(kind)(None)
 
 
 @intrinsic
-def run_dots(_: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
-    """Return for each of some rows the int32 dot products of a run of codes with a panel's.
+def add_dots(_: Any, dots: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
+    """Add to each of some rows' running dot products those of a run of its codes with a panel's.
 
-    Both arrays are int32, four codes to an element. The panel has, from `at` on, a vector to start
-    the sums from, and then a vector for each element of the run. On AVX2 a lane's sum is two int16
-    halves, one for the first two codes of each element and one for the others.
+    Both arrays are int32, four codes to a word. From `at` on, the panel has the first bundle of
+    words for each center, then the second, and so on. A running product has a lane for each word of
+    a bundle. On AVX2 a lane is two int16: one for the first two codes of each word, and the rest.
     """
-    vector = Vector(types.int32)
+    bundle = dots.dtype.lanes // LANES
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def read(array: Any, value: Any, offset: Any, further: int, kind: Any) -> Any:
-            place = builder.add(offset, offset.type(further))
-            return _as(
-                context,
-                builder,
-                _read(array, kind)(context, builder, None, (value, place)),
-                kind,
-                vector,
-            )
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def read(array: Any, value: Any, offset: Any, further: int, lanes: int) -> Any:
+            place = value, builder.add(offset, offset.type(further))
+            return _read(array, Vector(types.int32, lanes))(context, builder, None, place)
 
-        starts = cgutils.unpack_tuple(builder, args[1])
-        sums = [read(panel, args[2], args[3], 0, vector)] * len(starts)
-        for word in range(RUN // 4):
-            centers = read(panel, args[2], args[3], (1 + word) * LANES, vector)
+        sums, starts = (cgutils.unpack_tuple(builder, args[at]) for at in (0, 2))
+        for word in range(0, RUN // 4, bundle):
+            centers = read(panel, args[3], args[4], word * LANES, bundle * LANES)
             for r, start in enumerate(starts):
-                row = read(rows, args[0], start, word, types.int32)
+                row = read(rows, args[1], start, word, bundle)
+                row = _pick(builder, row, row, [*range(bundle)] * LANES)
                 sums[r] = _add_products(builder, sums[r], row, centers)
-        return context.make_tuple(
-            builder, signature.return_type, [_widen_sums(builder, one) for one in sums]
-        )
+        return context.make_tuple(builder, dots, sums)
 
-    return types.UniTuple(vector, len(offsets))(rows, offsets, panel, types.intp), lower
+    return dots(dots, rows, offsets, panel, types.intp), lower
+
+
+@intrinsic
+def whole_dots(_: Any, dots: Any) -> Any:
+    """Add up the parts of a running dot product, to one int32 for each center."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def add_halves(register: Any) -> Any:
+            halves = _viewed(builder, register, _I16)
+            ones = _constant(halves, _I16, 1)
+            return _call(builder, "llvm.x86.avx2.pmadd.wd", register.type, halves, ones)
+
+        assert INT8_DOT is not None
+        if INT8_DOT.sum_bits == 16:
+            return _by_register(builder, INT8_DOT.lanes, add_halves, args[0])
+        return _add_neighbors(builder, args[0]) if INT8_DOT.bundle == 2 else args[0]
+
+    return Vector(types.int32)(dots), lower
 
 
 def keep_loops_rolled(module: Any) -> None:

@@ -55,7 +55,8 @@ def test_the_dot_product_compiles_to_its_instruction(name):
 
         @numba.njit("void(i4[::1], i4[::1])")
         def dot(rows, panel):
-            vector.store(rows, 0, vector.run_dots(rows, (0, 8), panel, 0)[1])
+            dots = vector.add_dots((vector.no_dots(), vector.no_dots()), rows, (0, 8), panel, 0)
+            vector.store(rows, 0, vector.whole_dots(dots[1]))
 
         print(cpu.INT8_DOT.name, dot.inspect_asm(dot.signatures[0]))
     """
