@@ -59,7 +59,7 @@ class Contest(NamedTuple):
     lower: Array  # (pairs, LANES) float32: FAR in place of a winner
     least: Array  # (pairs,) float32: the least lane of `lower`
     open: Array  # (pairs,) int32: a list of pairs
-    finalists: Array  # (pairs * LANES,) int32: the places that are rechecked
+    finalists: Array  # (pairs * LANES + 1,) int32: the places that are rechecked, each once
     margin: Array  # (pairs * LANES,) float32: how far each recheck may be off
 
 
@@ -111,6 +111,13 @@ def _find_front_runners(panels: Panels, contest: Contest, count: int, pairs: int
 @inlined
 def _lanes_in_reach(contest: Contest, pair: int) -> int:
     return at_most(load(contest.lower, pair * LANES), get(contest.upper, get(contest.owner, pair)))
+
+
+@inlined
+def _front_runner_lane(contest: Contest, pair: int) -> int:
+    """Return a mask of the lane that holds the front runner of the pair's row, if one does."""
+    place = get(contest.winner, get(contest.owner, pair))
+    return (place >> LANE_BITS == pair) << (place & (LANES - 1))
 
 
 @inlined
@@ -252,7 +259,7 @@ def decide(
         first = last
         for at in range(contested):
             pair = get(contest.open, at)
-            lanes = _lanes_in_reach(contest, pair)
+            lanes = _lanes_in_reach(contest, pair) & ~_front_runner_lane(contest, pair)
             while True:  # most pairs have no rival left or one, and those need no branch
                 store(contest.finalists, last, pair * LANES + lowest_bit(lanes))
                 last, lanes = last + (lanes != 0), lanes & (lanes - 1)

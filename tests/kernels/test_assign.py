@@ -227,3 +227,34 @@ def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, k, budget):
         lower = bounds.lower.reshape(1200, -1)[:, group] - bounds.drift[group]
         assert (lower <= true * (1 + 1e-6) + 1e-9 * scale).all()
     assert shard.centers.spared.any() == (kind != "signs")
+
+
+@pytest.mark.parametrize("k", [16, 32])
+def test_no_center_is_rechecked_twice_for_a_row(k):
+    """The list of finalists has room for that many, which centers this close together all take."""
+    X, start = noise(64, 64), noise(k, 64, 1) * 1e-9
+    assigner = Assigner(data := dataset(X), "elkan")
+    naive.assert_nearest(X, start, assigner.assign(place(data, start)))
+    assert assigner.effort.rechecked == 64 * k
+
+
+@pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
+@pytest.mark.parametrize(("d", "k"), [(100, 3), (1000, 60)], ids=["empty panel", "long rows"])
+def test_int8_is_kept_where_rechecks_cost_less_than_the_float_tile(d, k):
+    X = noise(9000, d)
+    shard = Shard(dataset(X, threads=1), X[:k], "elkan", 9)
+    for _ in range(3):
+        shard.assign()
+        shard.update_centers()
+    assert shard.effort.rechecked > shard.effort.screened / 8
+    assert not shard.data.needs_precision
+
+
+@pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
+@pytest.mark.parametrize(("k", "scan"), [(5, "DirectScan"), (40, "DenseScan")])
+def test_int8_is_given_up_where_it_separates_nothing(k, scan):
+    X, start = noise(3000, 200), noise(k, 200, 1) * 1e-6
+    assigner = Assigner(data := dataset(X), "auto", passes=9)
+    naive.assert_nearest(X, start, assigner.assign(place(data, start)))
+    assert data.needs_precision
+    assert type(assigner._scan).__name__ == scan

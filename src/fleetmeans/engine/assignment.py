@@ -26,6 +26,10 @@ DIRECT_CENTERS, DIRECT_WORK = 3, 100_000
 PANEL_CENTERS, PANEL_ROW, PANEL_VALUE, PANEL_PASS = 5, 900, 80, 1_000_000
 #: In those units, a row against a center costs this for each byte if rough, or else each value.
 ROUGH_VALUE, EXACT_VALUE = 0.16, 2
+#: The float tile takes as long for a panel as the rough sums do for so many bytes of centers.
+TILE_BYTES = 44
+#: From so many bytes on, fetching the rows for every pass costs as much as so many more centers.
+UNCACHED_BYTES, FETCH_CENTERS = 32e6, 3
 #: Ordering the centers for bounds pays from this many dense rows.
 BOUNDED_ROWS = 1024
 
@@ -36,11 +40,14 @@ def is_direct(data: Dataset, k: int) -> bool:
     return tiny or (k <= DIRECT_CENTERS and data.d >= INT8_FEATURES)
 
 
-def _panels_pay(data: Dataset, centers: Centers) -> bool:
-    n, values = data.n, centers.k * data.d
+def _panels_pay(data: Dataset, centers: Centers, keep: bool) -> bool:
+    n, values, itemsize = data.n, centers.k * data.d, centers.form.values.itemsize
+    if data.needs_precision and is_rough(data, centers) and centers.k * itemsize < TILE_BYTES:
+        return False
+    fetched = keep and n * data.d * data.rows.values.itemsize >= UNCACHED_BYTES
     panels = n * (PANEL_CENTERS * data.d + PANEL_ROW) + PANEL_VALUE * values + PANEL_PASS
-    each = ROUGH_VALUE * centers.form.values.itemsize if is_rough(data, centers) else EXACT_VALUE
-    return data.d < INT8_FEATURES or panels < n * values * each
+    each = ROUGH_VALUE * itemsize if is_rough(data, centers) else EXACT_VALUE
+    return data.d < INT8_FEATURES or panels < n * (values + fetched * FETCH_CENTERS * data.d) * each
 
 
 class Assigner:
@@ -77,7 +84,7 @@ class Assigner:
             cheap = data.d <= NARROW_FEATURES and k * (data.d + 6) <= NARROW_WORK
             if k <= assign_narrow.MAX_CENTERS and (cheap or (not prune and data.d < INT8_FEATURES)):
                 return NarrowScan(data, centers, keep)
-        if not _panels_pay(data, centers):
+        if not _panels_pay(data, centers, keep):
             return DirectScan(data, centers, prune)
         return DenseScan(data, centers, keep, unbounded if data.n >= BOUNDED_ROWS else math.inf)
 

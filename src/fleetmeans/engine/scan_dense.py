@@ -37,8 +37,11 @@ HISTORY_ROWS, HISTORY_CENTERS, HISTORY_SHARE = 4096, 96, 0.15
 CLEAR_FEATURES, CLEAR_ROWS = 16, 0.25
 #: While rows scan more than this many panels, their upper bounds are measured anew before a pass.
 TIGHTEN_PANELS = 20
-#: int8 is given up above this share of rechecks: each costs about what it saves on half a panel.
-INT8_RECHECKS = 2 / LANES
+#: int8 is given up when a row's rechecks for each panel cost more than it saves. That is at the
+#: first number or, for long rows with fine codes, at one for so many features, up to the last.
+INT8_RECHECKS, RECHECK_FEATURES, FINE_RECHECKS = 2, 96, 10
+#: It is also given up when this share of all that it screens is rechecked.
+FUTILE = 0.75
 
 
 def _new_bounds(n: int, order: Array, span: int) -> Bounds:
@@ -84,7 +87,7 @@ class DenseScan(Scan):
         kept = how_many_kept(data, data.n, row_bytes) if keep else 0
         #: What the packed rows take of the budget, and the scratch beyond its reserve.
         self.nbytes = kept * row_bytes + max(threads * scratch - (1 - BOUNDS_SHARE) * budget / 2, 0)
-        self._tolerated = INT8_RECHECKS if tile.int8 else math.inf
+        self._int8 = tile.int8
         self._screens = tile.screens(self._count, kept, self._rows, self._pairs, threads)
         self.panels = new_panels(
             k, self._count * LANES, centers.scale, tile.error + TAG_ERROR, data.noise
@@ -132,7 +135,7 @@ class DenseScan(Scan):
         )
         room = BOUNDS_SHARE * data.budget - self.nbytes - self._history.centered.nbytes
         self.bounds = _new_bounds(data.n, order, group_span(self._count, room / (4 * data.n)))
-        if Tile(data).int8:
+        if self._int8:
             self._fine = new_fine_screen(data, k, room - self.bounds.lower.nbytes)
         if data.d <= CLEAR_FEATURES and data.n >= CLEAR_ROWS * k * k and k > 1:
             self._spacing = _Spacing(data, centers)
@@ -184,7 +187,16 @@ class DenseScan(Scan):
                 self._history,
                 work=work,
             )
-        return self.panels, self.bounds, self._fine, self._tolerated
+        return self.panels, self.bounds, self._fine, self._tolerated(data, centers.k)
+
+    def _tolerated(self, data: Dataset, k: int) -> float:
+        """Return the rechecks for each screened distance at which float32 is faster."""
+        if not self._int8:
+            return math.inf
+        has_fine = 2 * len(self._fine.codes) >= data.n
+        fine = has_fine or (self._history is None and self._unbounded < math.inf)  # or soon will
+        most = min(data.d / RECHECK_FEATURES, FINE_RECHECKS) if fine else 0
+        return min(max(most, INT8_RECHECKS) * self._count / k, FUTILE)
 
 
 class _Spacing(DenseScan):
