@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_start, check_range
+from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_start, check_range, weigh_nothing
 from fleetmeans._monitor import Monitor
 from fleetmeans.engine.blocks import Block
 from fleetmeans.engine.dataset import Dataset
@@ -45,7 +45,7 @@ def _call(
     block = _MEMORY.pop((job.token, index), None)
     if block is None:
         rows = check_array(rows, input_name="X", **ARRAY_CHECKS)
-        idle = weights is not None and not weights.any()  # which only the whole must not be
+        idle = weigh_nothing(weights)
         data = as_dataset(rows, None if idle else weights, job.n_threads, job.metric)
         if idle:
             data = data.select(np.arange(data.n), np.zeros(data.n))
@@ -254,8 +254,4 @@ def _apply(rows: Any, model: Any, method: str) -> Array:
 
 
 def _score(model: Any, rows: Any, weights: Array | None) -> float:
-    return (
-        0.0
-        if weights is not None and not weights.any()
-        else model.score(rows, sample_weight=weights)
-    )
+    return 0.0 if weigh_nothing(weights) else model.score(rows, sample_weight=weights)

@@ -24,6 +24,9 @@ ARRAY_CHECKS: dict[str, Any] = {
 CONVERTED_VALUES = 1 << 21
 #: Keeps weighted sums of squared distances finite.
 HEAVIEST = 1e30
+#: Lighter positive weights are raised to LIGHTEST, or their squares and ratios would leave float64.
+#: That shows in no sum, since some weight must reach LEAST_TOP.
+LIGHTEST, LEAST_TOP = 1e-100, 1e-80
 #: The least that a fit needs for each value of the centers: the value, its sum and copies.
 CENTER_BYTES = 20
 
@@ -46,7 +49,19 @@ def as_weights(sample_weight: Any, n: int) -> Array | None:
         raise ValueError("Sample weights must contain at least one non-zero number.")
     if most > HEAVIEST:
         raise ValueError(f"sample_weight has a value of {most:.3g}; the limit is {HEAVIEST:g}.")
+    if most < LEAST_TOP:
+        raise ValueError(
+            f"The largest value in sample_weight is {most:.3g}, below the limit of {LEAST_TOP:g}: "
+            "rescale the weights."
+        )
+    if least < LIGHTEST and (light := (weights > 0) & (weights < LIGHTEST)).any():
+        return np.where(light, LIGHTEST, weights)
     return None if least == most == 1 else weights
+
+
+def weigh_nothing(weights: Array | None) -> bool:
+    """Tell whether a part of the rows has weights that `as_weights` would refuse for the whole."""
+    return weights is not None and bool(((weights >= 0) & (weights < LEAST_TOP)).all())
 
 
 def as_dataset(

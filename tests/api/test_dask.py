@@ -50,8 +50,10 @@ def assert_same_fit(ours, local):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
     weights = (
-        np.arange(1500) // 400 * np.random.default_rng(0).random(1500) if weighted else None
-    )  # one block has none
+        np.repeat([0, 1e-200, 1, 2], 400)[:1500] * np.random.default_rng(0).random(1500)
+        if weighted
+        else None
+    )  # two blocks have none to speak of
     options = {
         "init": naive.means(X, np.arange(1500) % 37, 37),
         "metric": metric,

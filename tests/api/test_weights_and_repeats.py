@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-from fleetmeans import KMeans, kmeans_plusplus
+from fleetmeans import KMeans, MiniBatchKMeans, kmeans_plusplus
 from tests import naive
 from tests.samples import ESTIMATORS, FORMS, blobs, noise
 
@@ -77,3 +77,30 @@ def test_all_rows_zero(estimator, form):
 def test_seeding_never_picks_a_row_of_weight_zero(form):
     X, weights = form(np.repeat(noise(4, 2), 5, axis=0)), np.arange(20) >= 10
     assert kmeans_plusplus(X, 6, sample_weight=weights, random_state=0)[1].min() >= 10
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_weights_that_are_all_too_light_are_refused(estimator, form):
+    with pytest.raises(ValueError, match="rescale the weights"):
+        estimator(3).fit(form(noise(50, 4)), sample_weight=1e-170)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
+def test_the_lightest_weights_allowed_fit_as_ones_do(form, metric, init):
+    X, model = form(blobs()[0]), KMeans(5, init=init, n_init=1, metric=metric, random_state=0)
+    expected = model.fit(X, sample_weight=2).cluster_centers_
+    np.testing.assert_allclose(model.fit(X, sample_weight=2.0**-260).cluster_centers_, expected)
+
+
+@pytest.mark.parametrize("light", [1e-170, 1e-320])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_cluster_of_very_light_rows_has_their_mean(form, metric, light):
+    X = np.array([[1.0, 0, 0], [0, 3, 4], [0, 4, 3]])
+    mean = np.array([0, 1, 1]) * (3.5 if metric == "euclidean" else 0.5**0.5)
+    options, weights = {"init": X[:2], "n_init": 1, "metric": metric}, [1, light, light]
+    whole = KMeans(2, **options).fit(form(X), sample_weight=weights)
+    np.testing.assert_allclose(whole.cluster_centers_[1], mean)
+    stream = MiniBatchKMeans(2, reassignment_ratio=0, **options)
+    stream.partial_fit(form(X), sample_weight=weights).partial_fit(form(X))
+    np.testing.assert_allclose(stream.cluster_centers_[1], mean)
