@@ -29,7 +29,7 @@ ROUGH_VALUE, EXACT_VALUE = 0.16, 2
 #: The float tile takes as long for a panel as the rough sums do for so many bytes of centers.
 TILE_BYTES = 44
 #: From so many bytes on, fetching the rows for every pass costs as much as so many more centers.
-UNCACHED_BYTES, FETCH_CENTERS = 32e6, 3
+UNCACHED_BYTES, FETCH_CENTERS = 32e6, 5
 #: Ordering the centers for bounds pays from this many dense rows.
 BOUNDED_ROWS = 1024
 
