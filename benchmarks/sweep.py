@@ -54,13 +54,21 @@ def shapes():
         yield make, 100_000, d, 64
 
 
+def turn(call):
+    """The best time in 40 ms of calls. A short one needs a few to warm the caches."""
+    times = []
+    while sum(times) < 0.04:
+        times.append(timeit.timeit(call, number=1))
+    return min(times)
+
+
 def seconds(calls):
     """Each call's best time. They take turns, so that a slow spell of the machine hits all."""
-    times = []
-    while np.sum(times) < 0.4 * len(calls) or (len(times) < 3 and np.sum(times) < 20):
-        times.append([timeit.timeit(call, number=1) for call in calls])
+    rounds, start = [], time.perf_counter()
+    while not rounds or (len(rounds) < 5 and time.perf_counter() - start < 5):
+        rounds.append([turn(call) for call in calls])
         time.sleep(SPINNING)
-    return np.min(times, axis=0)
+    return np.min(rounds, axis=0)
 
 
 def main():
