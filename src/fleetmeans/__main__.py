@@ -16,7 +16,7 @@ from fleetmeans_kernels import cache, cpu
 from fleetmeans_kernels.compiler import Array
 
 #: (n, d, k) for each dense scan: direct, narrow, leaves, the float tile and the int8 tile.
-WARM_SHAPES = (40, 3, 2), (4000, 3, 8), (16_000, 1, 50), (4000, 16, 300), (4000, 80, 80)
+WARM_SHAPES = (40, 3, 2), (4000, 3, 8), (26_000, 2, 50), (4000, 16, 300), (4000, 80, 80)
 WARM_STEPS = 8
 
 
