@@ -68,15 +68,16 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
 
 @inlined
 def _prefetch_move(
-    table: TermTable, sums: SparseSums, listed: Entries, r: int, clusters: tuple[int, int]
+    table: TermTable, sums: SparseSums, listed: Entries, r: int, counted: Array, labels: Array
 ) -> None:
     """Ask for the sums that a listed row leaves and joins."""
+    leaves, joins = get(counted, get(listed.row, r)), get(labels, get(listed.row, r))
     for at in range(get(listed.end, r), get(listed.end, r + 1)):
         start = get(listed.start, at)
         is_line = start < table.postings
-        prefetch(sums.totals, start + clusters[0] * is_line)
-        prefetch(sums.totals, start + clusters[1] * is_line)
-        prefetch(sums.counts, start + clusters[1] * is_line)
+        prefetch(sums.totals, start + leaves * is_line)
+        prefetch(sums.totals, start + joins * is_line)
+        prefetch(sums.counts, start + joins * is_line)
 
 
 @inlined
@@ -154,10 +155,9 @@ def move_sparse(
                     book_move(sums.ledger, get(counted, i), get(labels, i), w, square)
                 if full or at + 1 == count:
                     for r in range(size):
-                        row, later = get(listed.row, r), get(listed.row, minimum(r + 1, size - 1))
                         if r + 1 < size:
-                            clusters = get(counted, later), get(labels, later)
-                            _prefetch_move(table, sums, listed, r + 1, clusters)
+                            _prefetch_move(table, sums, listed, r + 1, counted, labels)
+                        row = get(listed.row, r)
                         _apply(table, sums, listed, r, get(counted, row), get(labels, row))
                     size = 0
 

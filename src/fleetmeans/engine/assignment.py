@@ -41,13 +41,15 @@ def is_direct(data: Dataset, k: int) -> bool:
 
 
 def _panels_pay(data: Dataset, centers: Centers, keep: bool) -> bool:
-    n, values, itemsize = data.n, centers.k * data.d, centers.form.values.itemsize
-    if data.needs_precision and is_rough(data, centers) and centers.k * itemsize < TILE_BYTES:
+    n, k, d, rough = data.n, centers.k, data.d, is_rough(data, centers)
+    itemsize = centers.form.values.itemsize
+    if data.needs_precision and rough and k * itemsize < TILE_BYTES:
         return False
-    fetched = keep and n * data.d * data.rows.values.itemsize >= UNCACHED_BYTES
-    panels = n * (PANEL_CENTERS * data.d + PANEL_ROW) + PANEL_VALUE * values + PANEL_PASS
-    each = ROUGH_VALUE * itemsize if is_rough(data, centers) else EXACT_VALUE
-    return data.d < INT8_FEATURES or panels < n * (values + fetched * FETCH_CENTERS * data.d) * each
+    fetched = keep and n * d * data.rows.values.itemsize >= UNCACHED_BYTES
+    each = ROUGH_VALUE * itemsize if rough else EXACT_VALUE
+    direct = n * (k + fetched * FETCH_CENTERS) * d * each
+    panels = n * (PANEL_CENTERS * d + PANEL_ROW) + PANEL_VALUE * k * d + PANEL_PASS
+    return d < INT8_FEATURES or panels < direct
 
 
 class Assigner:
