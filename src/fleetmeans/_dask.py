@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_start, check_range, weigh_nothing
+from fleetmeans._inputs import ARRAY_CHECKS, as_dataset, as_start, check_heaviest, check_range
 from fleetmeans._monitor import Monitor
 from fleetmeans.engine.blocks import Block
 from fleetmeans.engine.dataset import Dataset
@@ -45,10 +45,7 @@ def _call(
     block = _MEMORY.pop((job.token, index), None)
     if block is None:
         rows = check_array(rows, input_name="X", **ARRAY_CHECKS)
-        idle = weigh_nothing(weights)
-        data = as_dataset(rows, None if idle else weights, job.n_threads, job.metric)
-        if idle:
-            data = data.select(np.arange(data.n), np.zeros(data.n))
+        data = as_dataset(rows, weights, job.n_threads, job.metric, whole=False)
         size = sum(array.nbytes for array in data.rows)
         data.budget = size // 2 if job.budget_share is None else int(job.budget_share * data.n)
         block = Block(data, index, job.algorithm)
@@ -172,9 +169,13 @@ def fit(
         return as_dataset(rows, weights, model.n_threads, model.metric)
 
     with _Blocks(model, X, sample_weight) as blocks:
-        members, means, scatters, largest, idle = zip(*blocks.each("summary"), strict=True)
+        members, means, scatters, largest, heaviest, idle = zip(
+            *blocks.each("summary"), strict=True
+        )
         if len({sparse.issparse(mean) for mean in means}) > 1:
             raise ValueError("The blocks of X must be all dense or all sparse.")
+        if not sum(idle):  # zero rows under the cosine metric have given up their weight
+            check_heaviest(max(heaviest))
         if sum(members) < k:
             raise ValueError(
                 f"n_samples={sum(members)}, of positive weight, should be >= n_clusters={k}."
@@ -254,4 +255,7 @@ def _apply(rows: Any, model: Any, method: str) -> Array:
 
 
 def _score(model: Any, rows: Any, weights: Array | None) -> float:
-    return 0.0 if weigh_nothing(weights) else model.score(rows, sample_weight=weights)
+    if weights is None:
+        return model.score(rows)
+    unit = min(np.abs(weights).max(), 1)  # a block's weights may all be too light for `score`
+    return unit * model.score(rows, sample_weight=weights / unit) if unit else 0.0

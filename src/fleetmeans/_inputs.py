@@ -31,8 +31,19 @@ LIGHTEST, LEAST_TOP = 1e-100, 1e-80
 CENTER_BYTES = 20
 
 
-def as_weights(sample_weight: Any, n: int) -> Array | None:
-    """Return float64 weights, or None if all are one."""
+def check_heaviest(most: float) -> None:
+    """Refuse weights of which this is the largest, if they are too light."""
+    if most == 0:
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    if most < LEAST_TOP:
+        raise ValueError(
+            f"The largest value in sample_weight is {most:.3g}, below the limit of {LEAST_TOP:g}: "
+            "rescale the weights."
+        )
+
+
+def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
+    """Return float64 weights, or None if all are one. Only the `whole` must have a heavy one."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -45,23 +56,13 @@ def as_weights(sample_weight: Any, n: int) -> Array | None:
     least, most = weights.min(), weights.max()
     if least < 0:
         raise ValueError("Negative values in data passed to `sample_weight`.")
-    if most == 0:
-        raise ValueError("Sample weights must contain at least one non-zero number.")
     if most > HEAVIEST:
         raise ValueError(f"sample_weight has a value of {most:.3g}; the limit is {HEAVIEST:g}.")
-    if most < LEAST_TOP:
-        raise ValueError(
-            f"The largest value in sample_weight is {most:.3g}, below the limit of {LEAST_TOP:g}: "
-            "rescale the weights."
-        )
+    if whole:
+        check_heaviest(most)
     if least < LIGHTEST and (light := (weights > 0) & (weights < LIGHTEST)).any():
         return np.where(light, LIGHTEST, weights)
     return None if least == most == 1 else weights
-
-
-def weigh_nothing(weights: Array | None) -> bool:
-    """Tell whether a part of the rows has weights that `as_weights` would refuse for the whole."""
-    return weights is not None and bool(((weights >= 0) & (weights < LEAST_TOP)).all())
 
 
 def as_dataset(
@@ -70,8 +71,9 @@ def as_dataset(
     n_threads: int | None,
     metric: str = "euclidean",
     max_memory: int | None = None,
+    whole: bool = True,
 ) -> Dataset:
-    """Return the dataset for a matrix that has passed `ARRAY_CHECKS`."""
+    """Return the dataset for a matrix that has passed `ARRAY_CHECKS`: all rows, or a block."""
     if X.dtype not in (np.float32, np.float64) and X.size <= CONVERTED_VALUES:
         # SciPy's astype would sort the caller's indices.
         X = (
@@ -79,9 +81,8 @@ def as_dataset(
             if sparse.issparse(X)
             else X.astype(float)
         )
-    return Dataset(
-        X, as_weights(sample_weight, X.shape[0]), Team(n_threads), metric == "cosine", max_memory
-    )
+    weights = as_weights(sample_weight, X.shape[0], whole)
+    return Dataset(X, weights, Team(n_threads), metric == "cosine", max_memory)
 
 
 def check_clusterable(data: Dataset, k: int) -> None:

@@ -40,6 +40,7 @@ def spread(X, rows=400):
 
 def assert_same_fit(ours, local):
     assert ours.n_iter_ == local.n_iter_
+    assert np.array_equal(ours.history_["moved"], local.history_["moved"])
     assert np.array_equal(ours.labels_.compute(), local.labels_)
     np.testing.assert_allclose(ours.cluster_centers_, local.cluster_centers_, atol=1e-12)
     assert ours.inertia_ == pytest.approx(local.inertia_, rel=1e-12)
@@ -64,7 +65,6 @@ def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
         KMeans(37, **options).fit(rows, sample_weight=weights) for rows in (spread(X), X)
     )
     assert_same_fit(ours, local)
-    assert np.array_equal(ours.history_["moved"], local.history_["moved"])
     np.testing.assert_allclose(ours.history_["inertia"], local.history_["inertia"])
     assert ours.history_["skipped"][-1] > 0  # the bounds have stayed on the workers
     distances = ours.transform(spread(X))
@@ -117,6 +117,23 @@ def test_a_killed_worker_costs_only_time(client):
     client.wait_for_workers(2)
 
 
+def test_a_restart_begins_by_moving_all_rows(client):
+    model = KMeans(5, init="random", n_init=6, max_iter=1, random_state=0)
+    assert model.fit(spread(noise(900, 4))).history_["moved"].tolist() == [900]
+
+
+def test_the_limit_on_light_weights_is_for_the_whole_array(client):
+    X, weights = noise(800, 4), np.repeat([1e-83, 1e-79], 400)
+    ours, local = (
+        KMeans(3, init=X[:3]).fit(rows, sample_weight=weights) for rows in (spread(X), X)
+    )
+    assert_same_fit(ours, local)
+    assert ours.score(spread(X), sample_weight=weights) / local.inertia_ == pytest.approx(-1)
+    for factor, cause in (1e-3, "rescale the weights"), (0, "non-zero"):
+        with pytest.raises(ValueError, match=cause):
+            KMeans(3).fit(spread(X), sample_weight=weights * factor)
+
+
 def test_the_example(client):
     assert on_dask.main().tolist() == [12_500] * 8
 
@@ -149,8 +166,13 @@ def test_what_cannot_run_distributed_says_so(call):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_block_answers_the_same_whatever_it_remembers(form):
     X, starts = form(noise(900, 70)), [noise(37, 70, seed) / 4 for seed in range(3)]
+    starts.append(starts[0] * 1.05)
+    labels = [naive.costs(X, start).argmin(axis=1) for start in starts]
     veteran = Block(dataset(X), 0, "elkan")
-    for start in *starts, starts[2], starts[0] * 1.001, starts[0]:
-        seasoned, fresh = veteran.assign(start), Block(dataset(X), 0, "elkan").assign(start)
-        assert seasoned.fingerprint == fresh.fingerprint
+    # A run, a repeated task, a return after steps elsewhere, and a restart.
+    for before, now in (None, 0), (0, 1), (1, 2), (1, 2), (0, 3), (None, 0), (0, 0):
+        centers = form(starts[now]), None if before is None else form(starts[before])
+        seasoned, fresh = veteran.assign(*centers), Block(dataset(X), 0, "elkan").assign(*centers)
+        moved = 900 if before is None else np.count_nonzero(labels[now] != labels[before])
+        assert seasoned.moved == fresh.moved == moved
         np.testing.assert_allclose(naive.dense(seasoned.sums), naive.dense(fresh.sums), atol=1e-12)

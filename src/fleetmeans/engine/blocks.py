@@ -4,7 +4,6 @@ What a block remembers between calls only saves time: any answer follows from it
 arguments alone, up to the rounding of sums.
 """
 
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +30,7 @@ class Report(NamedTuple):
     weights: Array
     counts: Array
     inertia: float
-    moved: int  # too high if a block's memory was lost
-    fingerprint: int  # of the labels
+    moved: int
     screened: int
 
 
@@ -43,6 +41,7 @@ class Summary(NamedTuple):
     mean: Matrix  # unweighted, of the members
     scatter: float
     largest: float
+    heaviest: float
     idle_inertia: float
 
 
@@ -54,12 +53,14 @@ class Block:
         self._cover: Cover | None = None
         self._seen: tuple[Matrix, Centers] | None = None
         self._means: PlainMeans | None = None
+        self._summed: Matrix | None = None  # the centers whose labels the sums follow
 
     def summary(self) -> Summary:
         """Describe the rows."""
         data = self.data
         mean, scatter = mean_and_scatter(data.unweighted())
-        return Summary(data.members, mean, scatter, data.largest, data.idle_inertia)
+        heaviest = 1.0 if data.weights is None else data.weights.max()
+        return Summary(data.members, mean, scatter, data.largest, heaviest, data.idle_inertia)
 
     def _covered(self, rounds: list[Matrix]) -> tuple[Cover, Array]:
         total = sum(candidates.shape[0] for candidates in rounds)
@@ -90,24 +91,24 @@ class Block:
         self._seen, self._assigner.effort = (matrix, centers), Effort()
         return centers, self._assigner.assign(centers)
 
-    def assign(self, matrix: Matrix) -> Report:
-        """Label the rows by these centers, and sum them."""
+    def assign(self, matrix: Matrix, before: Matrix | None) -> Report:
+        """Label the rows by these centers and sum them. Count the moves since the centers `before`.
+
+        The last call here need not have had those: tasks are repeated, and move between workers.
+        """
+        if before is not None and (self._summed is None or (before != self._summed).sum()):
+            self.assign(before, None)
         centers, labels = self._label(matrix)
-        self._means = self._means or PlainMeans(self.data, centers.k)
+        self._means, self._summed = self._means or PlainMeans(self.data, centers.k), matrix
         means, scatters = self._means.of(labels)
         weights, counts = self._means.sums.ledger[:, [WEIGHT, COUNT]].T
         weights = np.where(counts > 0, weights, 0)
-        inertia = scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix)
-        digest = hashlib.blake2b(
-            labels.data, digest_size=16, key=str(self._index).encode()
-        ).digest()
         return Report(
             scale_rows(means, weights),
             weights,
             counts,
-            inertia,
-            self._means.moved,
-            int.from_bytes(digest),
+            scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix),
+            self.data.n if before is None else self._means.moved,
             self._assigner.effort.screened,
         )
 

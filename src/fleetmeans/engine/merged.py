@@ -62,13 +62,13 @@ class MergedShards:
     ) -> None:
         self._blocks, self._centers, self._cosine = blocks, start, cosine
         self.effort, self.pairs, self.idle_inertia = Effort(), n * start.shape[0], idle_inertia
-        self._fingerprint: int | None = None
+        self._before: Matrix | None = None
 
     def assign(self) -> int:
-        self._report = report = self._blocks.total("assign", self._centers)
-        self.effort.screened += report.screened
-        unchanged, self._fingerprint = report.fingerprint == self._fingerprint, report.fingerprint
-        return 0 if unchanged else max(report.moved, 1)
+        self._report = self._blocks.total("assign", self._centers, self._before)
+        self._before = self._centers
+        self.effort.screened += self._report.screened
+        return int(self._report.moved)
 
     def refill(self) -> bool:
         sums, weights, counts = self._report[:3]
