@@ -8,7 +8,7 @@ from fleetmeans_kernels.bounds_sparse import Bounds, list_panels, remember
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined, kernel
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.distance import distance
+from fleetmeans_kernels.distance import distance, prefetch_values
 from fleetmeans_kernels.dots_sparse import prefetch_packed, sum_dots
 from fleetmeans_kernels.rows import SparseRows
 from fleetmeans_kernels.screen import DOWN, FAR, PATIENCE, UP, Panels, append_bits
@@ -94,6 +94,7 @@ def _recheck(
         count = append_bits(mask, slot, batch.finalists, count)
     if count > CROWD:
         count = drop_ties(screen, rows, i, table, batch.finalists, count)
+    prefetch_values(rows, i, table, get(batch.finalists, 0), get(batch.finalists, count > 1))
     label, best = 0, np.inf
     for at in range(count):
         j = get(batch.finalists, at)

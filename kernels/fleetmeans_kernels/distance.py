@@ -16,6 +16,7 @@ from fleetmeans_kernels.vector import (
     load_wide,
     maximum,
     multiply_add,
+    prefetch,
     root,
     splat,
     store,
@@ -96,6 +97,19 @@ def uncovered(table: TermTable, j: int, high: float, low: float) -> float:
     whole, factor = get(table.square, j), get(table.factor, j)
     left = (whole - high) + (get(table.square, table.stride + j) - low)
     return left * factor * factor if left > NEGLIGIBLE * whole else 0.0
+
+
+@inlined
+def prefetch_values(rows: SparseRows, i: int, table: TermTable, a: int, b: int) -> None:
+    """Ask for all that row i's distances to two centers read, so that the misses overlap."""
+    first, last = entries(rows, i)
+    for entry in range(first, last):
+        start = get(table.start, get(rows.terms, entry))
+        is_line = start < table.postings
+        prefetch(rows.values, entry)
+        prefetch(table.values, start + a * is_line)
+        prefetch(table.values, start + b * is_line)
+        prefetch(table.owner, (start - table.postings) * (1 - is_line))
 
 
 @implements(distance, SparseRows)

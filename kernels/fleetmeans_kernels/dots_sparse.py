@@ -26,8 +26,9 @@ from fleetmeans_kernels.vector import (
     zeros_like,
 )
 
-#: Entries by which the fetch of a line, of a list, and of the entries themselves, runs ahead.
-LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 64, 12, 192
+#: Entries by which the fetch of a line, of a list, and of the entries themselves, runs ahead. A
+#: float32 line is twice as long as a coarse one, and is asked for half as early.
+LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 128, 12, 192
 
 
 @inlined
@@ -104,7 +105,7 @@ def _add_entry(
     screen: SparseScreen, lines: Array, at: int, slots: tuple[int, int], dots: tuple[Any, Any]
 ) -> tuple[Any, Any]:
     """Do that for a packed entry, and ask for a later one's line."""
-    coming = get(screen.place, at + LINES_AHEAD)
+    coming = get(screen.place, at + LINES_AHEAD * per_line(lines) // (2 * LANES))
     prefetch(lines, coming + slots[0])
     if per_line(lines) == LANES:  # two coarse panels share a cache line
         prefetch(lines, coming + slots[1])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fleetmeans_kernels.centers import TermTable
 from fleetmeans_kernels.compiler import Array, inlined
 from fleetmeans_kernels.cpu import LANES
-from fleetmeans_kernels.rows import SparseRows, entries
+from fleetmeans_kernels.rows import SparseRows, entries, prefetch_row
 from fleetmeans_kernels.screen import first_bits
 from fleetmeans_kernels.vector import (
     at_most,
@@ -20,7 +20,6 @@ from fleetmeans_kernels.vector import (
     lowest_bit,
     maximum,
     minimum,
-    prefetch,
     store,
 )
 
@@ -73,17 +72,14 @@ def list_row(
 ) -> bool:
     """Add row i's entries for a range of terms to a list of `count` rows. Tell if that is full.
 
-    Flags the terms in `touched`, unless it is empty. Asks for the `coming` row along the way.
+    Flags the terms in `touched`, unless it is empty. Asks for the `coming` row.
     """
     (first, last), end = entries(rows, i), get(listed.end, count)
-    ahead = entries(rows, coming)[0] - first
+    prefetch_row(rows, coming)
     for span in range(first, last, SPAN):
-        for at in range(span + ahead, span + ahead + SPAN, LANES):
-            prefetch(rows.terms, at)
         mask = _within(rows.terms, span, last, terms[0], terms[1])
         while mask:
             entry, mask = span + lowest_bit(mask), mask & (mask - 1)
-            prefetch(rows.values, entry + ahead)
             term = get(rows.terms, entry)
             store(listed.start, end, get(table.start, term))
             store(listed.value, end, get_wide(rows.values, entry) * factor)

@@ -19,7 +19,6 @@ from fleetmeans_kernels.moves import (
     WEIGHT_LEFT,
     report_sparse,
 )
-from fleetmeans_kernels.rows import AHEAD
 from fleetmeans_kernels.screen import append_bits
 from fleetmeans_kernels.sums_sparse import SparseSums
 from fleetmeans_kernels.tasks import claim
@@ -49,6 +48,8 @@ HIGH, LOW, STEP, CROSS, OLD, RISE, CHUNK_REPORT = range(7)
 #: An update is partial only while no weight has changed this much since the last full one, nor a
 #: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
 DRIFT = 64
+#: Terms by which the fetch of their values runs ahead.
+TERMS_AHEAD = 16
 
 
 class Division(NamedTuple):
@@ -169,14 +170,27 @@ def _adopt_owners(
 
 
 @inlined
-def _prefetch_term(table: TermTable, sums: SparseSums, term: int) -> None:
+def _prefetch_term(table: TermTable, sums: SparseSums, terms: Array, at: int) -> None:
+    """Ask for what a later term needs, and for where a still later one lies."""
+    term, later = (
+        get(terms, minimum(at + TERMS_AHEAD, terms.size - 1)),
+        get(terms, minimum(at + 4 * TERMS_AHEAD, terms.size - 1)),
+    )
+    prefetch(table.start, later)
+    prefetch(table.line, later)
     start = get(table.start, term)
-    size = minimum(table.stride, 2 * LANES) if start < table.postings else 0
-    for place in range(start, start + size, per_line(sums.totals)):
-        prefetch(sums.totals, place)
-        prefetch(table.values, place)
-        if not table.coarse.size:
-            prefetch(table.screen, place)
+    if start < table.postings:
+        for place in range(start, start + minimum(table.stride, 2 * LANES), per_line(sums.totals)):
+            prefetch(sums.totals, place)
+            prefetch(table.values, place)
+            if not table.coarse.size:
+                prefetch(table.screen, place)
+    else:
+        prefetch(table.owner, start - table.postings)
+        prefetch(sums.owner, start - table.postings)
+        prefetch(sums.counts, start)
+        prefetch(sums.totals, start)
+        prefetch(table.values, start)
     if table.coarse.size:
         prefetch(table.coarse, get(table.line, term))
 
@@ -236,8 +250,8 @@ def sparse_means(
             return
         for chunk in range(first, last):
             for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
-                term, coming = get(terms, at), get(terms, minimum(at + 2 * AHEAD, terms.size - 1))
-                _prefetch_term(table, sums, coming)
+                term = get(terms, at)
+                _prefetch_term(table, sums, terms, at)
                 if get(table.start, term) < table.postings:
                     _divide_line(table, sums, division, term, reports[chunk], quads[:count])
                 else:

@@ -76,6 +76,7 @@ def _prefetch_move(
         start = get(listed.start, at)
         is_line = start < table.postings
         prefetch(sums.totals, start + leaves * is_line)
+        prefetch(sums.counts, start + leaves * is_line)
         prefetch(sums.totals, start + joins * is_line)
         prefetch(sums.counts, start + joins * is_line)
 
