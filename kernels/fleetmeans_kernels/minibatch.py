@@ -22,7 +22,7 @@ from fleetmeans_kernels.rows import (
     source,
     unit,
 )
-from fleetmeans_kernels.tasks import claim
+from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     get,
     get_wide,
@@ -162,6 +162,8 @@ def pull_sparse(
             return
         terms, count = (get(parts, part), get(parts, part + 1)), 0
         for i in range(labels.size):
+            if stopped(queue):
+                return
             coming, factor = minimum(i + 2, labels.size - 1), get(shares, i) * unit(rows, i)
             full = list_row(rows, i, coming, factor, table, terms, labels[:0], listed, count)
             count += 1

@@ -11,7 +11,7 @@ from fleetmeans_kernels.rows import SparseRows, entries, source, unit
 from fleetmeans_kernels.screen import TINY, UP, first_lanes
 from fleetmeans_kernels.screen_sparse import sparse_slack
 from fleetmeans_kernels.seeding import BLOCK, BLOCK_PANELS, Coverage, Prospects, weights_at
-from fleetmeans_kernels.tasks import claim
+from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     at_most,
     convert,
@@ -48,6 +48,8 @@ def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, in
         first, starts = slab * index.slab, index.starts[slab]
         last = minimum(first + index.slab, index.square.size)
         for i in range(first, last):
+            if stopped(queue):
+                return
             begin, stop = entries(rows, i)
             for entry in range(begin, stop):
                 at = get(rows.terms, entry) + 2
@@ -55,6 +57,8 @@ def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, in
         for at in range(2, starts.size):
             store(starts, at, get(starts, at) + get(starts, at - 1))
         for i in range(first, last):  # which moves each term's start down to its own place
+            if stopped(queue):
+                return
             (begin, stop), factor = entries(rows, i), unit(rows, i) * scale
             store(index.square, i, get(squares, source(rows, i)) * factor * factor)
             for entry in range(begin, stop):
@@ -106,6 +110,8 @@ def screen_by_index(
         first = slab * index.slab
         last = minimum(first + index.slab, index.square.size)
         for j in range(picks.size):
+            if stopped(queue):
+                return
             kept = 1 - sparse_slack(2 * _add_dots(rows, get(picks, j), table, j, index, slab, dots))
             factor = get(table.factor, j)
             square = get(table.square, j) * (factor * table.scale) ** 2

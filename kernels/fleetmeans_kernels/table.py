@@ -10,7 +10,7 @@ from fleetmeans_kernels.entries import SPAN
 from fleetmeans_kernels.means_sparse import HIGH, LOW, add_square
 from fleetmeans_kernels.rows import SparseRows, entries
 from fleetmeans_kernels.screen import first_bits
-from fleetmeans_kernels.tasks import claim
+from fleetmeans_kernels.tasks import claim, stopped
 from fleetmeans_kernels.vector import (
     QUAD,
     count_bits,
@@ -126,6 +126,8 @@ def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> N
         for j in range(k):
             first, last = entries(centers, j)
             for entry in range(first, last):
+                if stopped(queue):  # one center can touch all the table's fresh pages
+                    return
                 term = get(centers.terms, entry)
                 if low <= term < high:
                     start = get(table.start, term)

@@ -15,6 +15,7 @@ from fleetmeans.engine.placing import place
 from fleetmeans.engine.scan_dense import DenseScan
 from fleetmeans.engine.screens import group_span
 from fleetmeans.engine.shard import Shard
+from fleetmeans_kernels import cpu
 from tests.samples import ESTIMATORS, dataset, noise, text
 
 
@@ -38,6 +39,20 @@ def test_bounds_coarsen_to_fit_the_budget(budget, span):
     assert scan.bounds.span == span
     extras = scan.bounds.lower, scan._history.centered, *scan._fine
     assert scan.nbytes + sum(array.nbytes for array in extras) <= max(budget, 5 * len(X))
+
+
+@pytest.mark.parametrize(
+    ("budget", "coarse"), [(10**8, True), (800_000, True), (600_000, True), (300_000, False)]
+)
+def test_float16_lines_count_against_the_budget(budget, coarse):
+    X = text()
+    shard = Shard(dataset(X, max_memory=budget), X[:20], "elkan", 9)
+    shard.assign(), shard.assign()
+    scan = shard._assigner._scan
+    assert shard.centers.coarse == (coarse and cpu.HAS_FLOAT16)
+    packed = scan._screen._shared
+    held = shard.centers.form.coarse, packed.place, packed.value, scan.bounds.lower
+    assert sum(array.nbytes for array in held) <= budget
 
 
 def test_groups_cover_all_panels():

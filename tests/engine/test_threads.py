@@ -1,6 +1,7 @@
 """Living in a pipeline: limits, forks, several callers and Ctrl-C."""
 
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -16,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from fleetmeans import KMeans
 from fleetmeans.engine import crew, threads
 from fleetmeans_kernels import tasks
-from tests.samples import ESTIMATORS, noise, run_python
+from tests.samples import ESTIMATORS, noise, run_python, text
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
 
@@ -137,6 +138,21 @@ def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
             print(len(seen), np.count_nonzero(seen[0]) < len(X) / 2, small() == before)
     """
     assert run_python(program, env=os.environ).split() == ["1", "True", "True"]
+
+
+def test_kernels_that_choose_their_own_steps_ask_whether_to_stop(monkeypatch):
+    run, asks = threads.Team.run, {}
+
+    def watched(team, kernel, *args, step=None, **options):
+        if step and hasattr(kernel, "py_func"):
+            asks[kernel.__name__] = "stopped" in kernel.py_func.__code__.co_names
+        return run(team, kernel, *args, step=step, **options)
+
+    monkeypatch.setattr(threads.Team, "run", watched)
+    for estimator, X in itertools.product(ESTIMATORS, [text(6000), noise(30_000, 3)]):
+        estimator(40, max_iter=9, random_state=0).fit(X)
+    assert {"build_index", "fill_table", "move_dense", "move_sparse", "pull_sparse"} <= set(asks)
+    assert [name for name in asks if not asks[name]] == []
 
 
 def test_a_thread_may_fit_after_the_main_one_has_ended():

@@ -158,7 +158,7 @@ class TableCenters(Centers):
         size = postings + lists + int((needs * rare).sum())
         check_fits(size * (dtype.itemsize + 8), f"{self.k:,} centers over {len(needs):,} terms")
         start = np.zeros(d, index_type(size))
-        width = 0 if not coarse else LANES if self.k <= LANES else round_up(self.k, 2 * LANES)
+        width = coarse_width(self.k) if coarse else 0
         form = forms.TermTable(
             start=start,
             owner=aligned_zeros(size - postings, np.int16 if self.k < 2**15 else np.int32),
@@ -199,6 +199,11 @@ class TableCenters(Centers):
 
     def squares(self) -> Array:
         return (self.form.square[0] * self.form.factor**2)[: self.k]
+
+
+def coarse_width(k: int) -> int:
+    """Return the float16 values in a coarse line: half a cache line, or whole ones."""
+    return LANES if k <= LANES else round_up(k, 2 * LANES)
 
 
 def line_table(

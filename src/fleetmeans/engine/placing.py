@@ -10,6 +10,7 @@ from fleetmeans.engine.centers import (
     Centers,
     TableCenters,
     center_counts,
+    coarse_width,
     compress,
 )
 from fleetmeans.engine.dataset import (
@@ -19,13 +20,14 @@ from fleetmeans.engine.dataset import (
     value_range,
 )
 from fleetmeans.engine.matrices import Matrix, as_dense, scale_rows
+from fleetmeans.engine.screens import PACKED_SHARE
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import cpu
 
 #: Centers this many times beyond the rows' range get a screen scale of their own.
 HEADROOM = 2**10
 #: For so many centers, a term's float16 line is no longer to fetch than its posting list. Up to so
-#: many columns, the lines of all terms take at most 134 MB.
+#: many columns, the lines of all terms take at most 134 MB, which the budget must have room for.
 COARSE_CENTERS, COARSE_COLUMNS = range(9, 65), 1 << 20
 
 
@@ -48,12 +50,13 @@ def adopt(data: Dataset, rows: Matrix) -> Centers:
 Placer = Callable[[Dataset, Matrix], Centers]
 
 
-def _may_be_coarse(data: Dataset, matrix: Matrix) -> bool:
+def _may_be_coarse(data: Dataset, matrix: Matrix, terms: int) -> bool:
     """Tell whether a coarse screen is valid for means that start as these centers, and pays."""
     return (
         cpu.HAS_FLOAT16
         and matrix.shape[0] in COARSE_CENTERS
         and data.d <= COARSE_COLUMNS
+        and 2 * coarse_width(matrix.shape[0]) * (1 + terms) <= PACKED_SHARE * data.budget
         and not (data.signed or data.needs_precision)
         and matrix.data.min(initial=0) >= 0
         and matrix.data.max(initial=0) <= 2 * data.reach
@@ -66,7 +69,8 @@ def place_movable(data: Dataset, matrix: Matrix) -> Centers:
         return place(data, matrix)
     matrix, scale = check_centers(data, matrix)
     room = np.maximum(data.term_counts, center_counts(matrix, data.team))
-    return TableCenters(matrix, scale, data, room, _may_be_coarse(data, matrix))
+    coarse = _may_be_coarse(data, matrix, int(np.count_nonzero(room)))
+    return TableCenters(matrix, scale, data, room, coarse)
 
 
 def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:

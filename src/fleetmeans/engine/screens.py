@@ -111,11 +111,11 @@ class TableScreen:
         self._noise, self._layout = self.panels.noise[0], centers.form.start
         ends = np.cumsum(data.lengths()) if keep else np.empty(0, np.int64)
         entry_bytes = centers.form.start.itemsize + 4
-        sizes = ends * entry_bytes + 16 * np.arange(len(ends))
+        sizes = centers.form.coarse.nbytes + ends * entry_bytes + 16 * np.arange(len(ends))
         kept = int(sizes.searchsorted(PACKED_SHARE * data.budget)) if keep else 0
         starts, self._spare = np.concatenate([[0], ends[:kept]]), 2 * data.longest + LANES
         size = int(starts[-1]) + data.team.threads_for(self.work) * self._spare
-        self.nbytes = size * entry_bytes + 16 * kept
+        self.nbytes = centers.form.coarse.nbytes + size * entry_bytes + 16 * kept
         self._shared = SparseScreen(
             starts=starts,
             place=np.empty(size + LINES_AHEAD, centers.form.start.dtype),

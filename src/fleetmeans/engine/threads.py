@@ -102,6 +102,7 @@ class Team:
 
         The `work` is the most there can be, if less is `expected`. Items are claimed `step` at a
         time, by at `most` that many threads. Returns the results of the threads that took part.
+        A given `step` may be long, so such a kernel must ask whether it has been `stopped`.
         """
         expected = expected or work
         if expected < 2 * THREAD_WORK and work <= CALLER_WORK:
