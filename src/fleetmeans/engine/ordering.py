@@ -9,23 +9,25 @@ from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.cpu import LANES
 
 #: Rounds of two-means that refine each split.
-ROUNDS = 3
+ROUNDS = 2
 
 
 def _split(points: Array, size: int) -> Array:
-    """Return an order of the points whose first `size` and the rest are two compact halves."""
+    """Center the points, and return an order whose first `size` and the rest are compact halves."""
     # einsum, because a BLAS call would leave its threads spinning beside ours.
-    points = points - points.mean(axis=0)
+    points -= np.einsum("jf->f", points) / len(points)
     direction = points[np.einsum("jf,jf->j", points, points).argmax()]
+    order = np.einsum("jf,f->j", points, direction).argsort()
     for _ in range(ROUNDS):
-        order = np.argsort(np.einsum("jf,f->j", points, direction))
-        direction = points[order[size:]].mean(axis=0)
+        direction = np.einsum("jf->f", points[order[size:]])
+        order = np.einsum("jf,f->j", points, direction).argsort()
     return order
 
 
 def neighbor_order(centers: Array, scale: float) -> Array:
     """Return the centers' numbers, halved again and again at a panel's boundary."""
-    points = (np.subtract(centers, centers[0], dtype=np.float64) * scale).astype(np.float32)
+    points = np.subtract(centers, centers[0], dtype=np.float64)
+    points = np.multiply(points, scale, out=points).astype(np.float32)
     order = np.arange(len(points), dtype=np.int32)
     pending = [order]
     while pending:
