@@ -3,6 +3,7 @@
 import copy
 import functools
 import uuid
+from collections import deque
 from typing import Any, NamedTuple, Self
 
 import dask
@@ -28,6 +29,8 @@ FAN_IN = 16
 
 #: On a worker: what each block of each running fit remembers.
 _MEMORY: dict[tuple[str, int], Block] = {}
+#: On a worker: the last fits that have ended. After an error, some of their tasks may still run.
+_ENDED: deque[str] = deque(maxlen=256)
 
 
 class _Job(NamedTuple):
@@ -51,10 +54,13 @@ def _call(
         block = Block(data, index, job.algorithm)
     result = getattr(block, method)(*args)
     _MEMORY[job.token, index] = block
+    if job.token in _ENDED:
+        _MEMORY.pop((job.token, index), None)
     return result
 
 
 def _forget(token: str) -> None:
+    _ENDED.append(token)
     for key in list(_MEMORY):
         if key[0] == token:
             _MEMORY.pop(key, None)
@@ -174,8 +180,7 @@ def fit(
         )
         if len({sparse.issparse(mean) for mean in means}) > 1:
             raise ValueError("The blocks of X must be all dense or all sparse.")
-        if not sum(idle):  # zero rows under the cosine metric have given up their weight
-            check_heaviest(max(heaviest))
+        check_heaviest(max(heaviest))
         if sum(members) < k:
             raise ValueError(
                 f"n_samples={sum(members)}, of positive weight, should be >= n_clusters={k}."
@@ -257,5 +262,6 @@ def _apply(rows: Any, model: Any, method: str) -> Array:
 def _score(model: Any, rows: Any, weights: Array | None) -> float:
     if weights is None:
         return model.score(rows)
+    weights = np.asarray(weights, np.float64)
     unit = min(np.abs(weights).max(), 1)  # a block's weights may all be too light for `score`
     return unit * model.score(rows, sample_weight=weights / unit) if unit else 0.0

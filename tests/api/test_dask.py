@@ -1,5 +1,6 @@
 """KMeans on a real cluster of processes on the loopback interface."""
 
+import itertools
 import os
 import signal
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 import fleetmeans
 from examples import on_dask
@@ -66,7 +68,6 @@ def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
     )
     assert_same_fit(ours, local)
     np.testing.assert_allclose(ours.history_["inertia"], local.history_["inertia"])
-    assert ours.history_["skipped"][-1] > 0  # the bounds have stayed on the workers
     distances = ours.transform(spread(X))
     assert isinstance(distances, da.Array)
     np.testing.assert_allclose(distances.compute(), local.transform(X), atol=1e-7)
@@ -117,6 +118,52 @@ def test_a_killed_worker_costs_only_time(client):
     client.wait_for_workers(2)
 
 
+def test_workers_that_forget_change_no_result(client):
+    def forget(_):
+        client.run(lambda: _dask._MEMORY.clear())
+
+    X = spread(blobs(1200, k=3)[0])
+    for seed in range(4):
+        steady, forgetful = (
+            KMeans(3, n_init=4, init="random", random_state=seed, callback=callback).fit(X)
+            for callback in (None, forget)
+        )
+        steady.labels_ = steady.labels_.compute()
+        assert_same_fit(forgetful, steady)
+
+
+def test_fewer_distinct_rows_than_clusters_end_as_locally(client):
+    X, start = noise(5, 3)[np.random.default_rng(0).integers(5, size=600)], noise(8, 3, seed=1)
+    with pytest.warns(ConvergenceWarning):
+        ours, local = (KMeans(8, init=start).fit(rows) for rows in (spread(X, 200), X))
+    assert ours.n_iter_ == local.n_iter_
+    assert np.array_equal(ours.labels_.compute(), local.labels_)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8, bool])
+def test_the_score_takes_weights_of_any_type(client, dtype):
+    X, weights = 30 * noise(600, 3), np.linspace(0.1, 1.4, 600).astype(dtype)
+    model = KMeans(3, random_state=0).fit(X)
+    ours, local = (model.score(rows, sample_weight=weights) for rows in (spread(X, 200), X))
+    assert ours == pytest.approx(local, rel=1e-12)
+
+
+def test_a_task_that_outlives_its_fit_leaves_nothing():
+    job, X = _dask._Job("failed", "euclidean", "auto", 1, None), noise(50, 2)
+    _dask._call(job, 0, X, None, "summary", ())
+    assert list(_dask._MEMORY) == [("failed", 0)]
+    _dask._forget(job.token)
+    _dask._call(job, 1, X, None, "summary", ())
+    assert not _dask._MEMORY
+
+
+def test_a_block_keeps_its_bounds_between_tasks():
+    job, X = _dask._Job("steady", "euclidean", "elkan", 1, None), noise(900, 70)
+    reports = [_dask._call(job, 0, X, None, "assign", (X[:37], None)) for _ in range(3)]
+    _dask._forget(job.token)
+    assert reports[-1].screened < reports[0].screened / 2
+
+
 def test_a_restart_begins_by_moving_all_rows(client):
     model = KMeans(5, init="random", n_init=6, max_iter=1, random_state=0)
     assert model.fit(spread(noise(900, 4))).history_["moved"].tolist() == [900]
@@ -129,9 +176,12 @@ def test_the_limit_on_light_weights_is_for_the_whole_array(client):
     )
     assert_same_fit(ours, local)
     assert ours.score(spread(X), sample_weight=weights) / local.inertia_ == pytest.approx(-1)
-    for factor, cause in (1e-3, "rescale the weights"), (0, "non-zero"):
+    X[7] = 0
+    for metric, (factor, cause) in itertools.product(
+        ["euclidean", "cosine"], [(1e-9, "rescale the weights"), (0, "non-zero")]
+    ):
         with pytest.raises(ValueError, match=cause):
-            KMeans(3).fit(spread(X), sample_weight=weights * factor)
+            KMeans(3, init=X[:3], metric=metric).fit(spread(X), sample_weight=weights * factor)
 
 
 def test_the_example(client):

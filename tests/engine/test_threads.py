@@ -44,7 +44,8 @@ def test_limits_are_obeyed(many_cores, monkeypatch):
     assert threads.allowed_threads() == 3
 
 
-def test_a_joblib_worker_gets_its_share():
+def test_a_joblib_worker_gets_its_share(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     shares = joblib.Parallel(2)(joblib.delayed(threads.allowed_threads)() for _ in range(2))
     assert max(shares) <= max(1, joblib.cpu_count() // 2)
 
@@ -115,7 +116,7 @@ def test_fork_after_a_fit_and_during_a_compile():
 @posix
 def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
     program = """
-        import os, signal, threading, numpy as np
+        import os, signal, threading, time, numpy as np
         from fleetmeans import KMeans
         from fleetmeans.engine.threads import Team
         from fleetmeans_kernels.assign_dense import assign_dense
@@ -124,12 +125,18 @@ def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
         small = lambda: KMeans(20, random_state=0, max_iter=5).fit(X[:9000]).inertia_
         before, run, seen = small(), Team.run, []
 
+        def interrupt_once_begun(labels):
+            while not labels.any():
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+
         def interrupted(team, kernel, *args, **options):
             if kernel is assign_dense:
                 seen.append(args[3])
-                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+                threading.Thread(target=interrupt_once_begun, args=seen).start()
             return run(team, kernel, *args, **options)
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         Team.run = interrupted
         try:
             KMeans(40_000, init=X[:40_000], n_threads=2).fit(X)

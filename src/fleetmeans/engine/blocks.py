@@ -59,7 +59,8 @@ class Block:
         """Describe the rows."""
         data = self.data
         mean, scatter = mean_and_scatter(data.unweighted())
-        heaviest = 1.0 if data.weights is None else data.weights.max()
+        # Under the cosine metric, the zero rows' weight has gone into `idle_inertia`.
+        heaviest = 1.0 if data.weights is None else max(data.weights.max(), data.idle_inertia / 2)
         return Summary(data.members, mean, scatter, data.largest, heaviest, data.idle_inertia)
 
     def _covered(self, rounds: list[Matrix]) -> tuple[Cover, Array]:
@@ -115,7 +116,7 @@ class Block:
     def farthest(self, matrix: Matrix) -> tuple[Matrix, Array, Array, Array]:
         """Return the rows farthest from these centers, with distances, labels and weights."""
         centers, labels = self._label(matrix)
-        rows, distances = farthest_rows(self.data, centers, labels)
+        rows, distances = farthest_rows(self.data, centers, labels, merged=True)
         weights = np.ones(len(rows)) if self.data.weights is None else self.data.weights[rows]
         return self.data.take(rows).astype(np.float64), distances, labels[rows], weights
 

@@ -14,6 +14,9 @@ from fleetmeans.engine.placing import adopt
 from fleetmeans.engine.scans import Effort
 from fleetmeans_kernels.compiler import Array
 
+#: Two runs on a cluster whose inertias differ by less than this share count as one partition.
+MERGED_ROUNDING = 1e-10
+
 
 class Tolerance:
     """The summed squared shift at which a run stops: `tol` times the mean variance of a feature."""
@@ -115,21 +118,23 @@ def iterate(
 
 def same_partition(labels: Array, others: Array, k: int) -> bool:
     """Tell whether two labelings differ at most in the clusters' numbers."""
-    if not len(labels):  # they are on a cluster
-        return False
     renamed = np.zeros(k, others.dtype)
     renamed[labels] = others
     return bool((renamed[labels] == others).all())
+
+
+def _improves(run: Run, best: Run, k: int) -> bool:
+    inertia, least = run.inertias.sum(), best.inertias.sum()
+    if not len(run.labels):  # they are on a cluster, where rounding must not tell twins apart
+        return bool(inertia < least * (1 - MERGED_ROUNDING))
+    return bool(inertia < least) and not same_partition(run.labels, best.labels, k)
 
 
 def best_run(runs: Iterable[Run], k: int) -> Run:
     """Return the best of some restarts. A later one needs less inertia and a new partition."""
     best = None
     for run in runs:
-        if best is None or (
-            run.inertias.sum() < best.inertias.sum()
-            and not same_partition(run.labels, best.labels, k)
-        ):
+        if best is None or _improves(run, best, k):
             best = run
         if run.reason == "observer":
             break

@@ -15,7 +15,7 @@ from fleetmeans.engine.scans import Effort
 from fleetmeans_kernels.compiler import Array
 from fleetmeans_kernels.moves import COUNT, INERTIA, SETTLED, SHIFT, SQUARE, SQUARE_LEFT
 
-#: A row within this share of a center's length is on it, but for the rounding of a sparse mean.
+#: A row within this share of a center's length is on it, but for the rounding of a mean.
 MEAN_ROUNDING = 2.0**-44
 #: The sums tell an inertia that is at least this share of the squares that they have seen.
 TRUSTED = 2.0**-6
@@ -32,13 +32,16 @@ class Loan(NamedTuple):
     inertia: float  # theirs, to the centers of their labels
 
 
-def farthest_rows(data: Dataset, centers: Centers, labels: Array) -> tuple[Array, Array]:
+def farthest_rows(
+    data: Dataset, centers: Centers, labels: Array, merged: bool = False
+) -> tuple[Array, Array]:
     """Return the k rows of positive weight that are farthest from their centers, and how far.
 
-    A distance that is only rounding is given as zero.
+    A distance that is only rounding is given as zero. A dense mean of equal rows has none, unless
+    it was `merged` from several blocks' sums.
     """
     distances = own_distances(data, centers.form, labels)
-    noise = MEAN_ROUNDING**2 * centers.squares()[labels] if data.sparse else 0
+    noise = MEAN_ROUNDING**2 * centers.squares()[labels] if data.sparse or merged else 0
     distances[distances <= noise + data.noise**2] = 0
     if data.weights is not None:
         distances[data.weights == 0] = -1
