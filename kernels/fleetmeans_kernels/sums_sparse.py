@@ -72,6 +72,7 @@ def _prefetch_move(
 ) -> None:
     """Ask for the sums that a listed row leaves and joins."""
     leaves, joins = get(counted, get(listed.row, r)), get(labels, get(listed.row, r))
+    leaves = joins if leaves < 0 else leaves
     for at in range(get(listed.end, r), get(listed.end, r + 1)):
         start = get(listed.start, at)
         is_line = start < table.postings
@@ -90,8 +91,6 @@ def _apply(
     for at in range(first, middle):
         start = get(listed.start, at)
         prefetch(sums.owner, start - table.postings)
-        prefetch(sums.totals, start)
-        prefetch(sums.counts, start)
     for at in range(middle, last):
         _join(sums, get(listed.start, at) + joins, get(listed.value, at))
     for at in range(middle, last if leaves >= 0 else middle):
