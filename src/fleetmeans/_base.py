@@ -34,7 +34,7 @@ from fleetmeans.engine.distances import all_distances, inertia
 from fleetmeans.engine.matrices import Matrix
 from fleetmeans.engine.oversampling import ROUNDS, Cover, kmeans_parallel
 from fleetmeans.engine.placing import place
-from fleetmeans.engine.seeding import kmeans_plusplus
+from fleetmeans.engine.seeding import kmeans_plusplus, random_rows
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels.compiler import Array
 
@@ -164,8 +164,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             advance = monitor.stage("Seeding", k) if monitor else lambda: None
             seeding = kmeans_plusplus(data, k, random_state, advance=advance)
             return data.take(np.array(seeding.picks))
-        weights = np.ones(data.n) if data.weights is None else data.weights
-        return data.take(random_state.choice(data.n, k, replace=False, p=weights / weights.sum()))
+        return data.take(random_rows(data, k, random_state))
 
     def _warn_of_missing_clusters(self, sizes: Array | None = None) -> None:
         if sizes is None:  # most clusters show in a sample

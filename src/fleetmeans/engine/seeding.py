@@ -1,4 +1,4 @@
-"""Greedy k-means++, drawing from the random stream as scikit-learn does."""
+"""Greedy k-means++ and random starts, drawing from the random stream as scikit-learn does."""
 
 import math
 from collections.abc import Callable
@@ -99,6 +99,22 @@ class Seeding:
         data = self.data
         data.team.run(seeding.accept, self._blocks, self._best, self._coverage, work=data.n / 2)
         self.picks.append(picks[-best[1]])
+
+
+def random_rows(data: Dataset, k: int, random_state: np.random.RandomState) -> Array:
+    """Pick k different rows by weight, with the draws and the result of `RandomState.choice`.
+
+    That makes several passes over the weights, which a split of a few iterations notices.
+    """
+    if data.weights is not None:
+        return random_state.choice(data.n, k, replace=False, p=data.weights / data.weights.sum())
+    picks = np.empty(0, np.int64)
+    while len(picks) < k:
+        ranks = (random_state.random_sample(k - len(picks)) * (data.n - len(picks))).astype(int)
+        free_before = np.sort(picks) - np.arange(len(picks))
+        rows = ranks + free_before.searchsorted(ranks, "right")
+        picks = np.append(picks, list(dict.fromkeys(rows.tolist())))
+    return picks
 
 
 def kmeans_plusplus(

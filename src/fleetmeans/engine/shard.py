@@ -107,7 +107,7 @@ class Shard:
 
         Returns False if there is no point to that, because every row is on its center.
         """
-        if all(self._sums.ledger[:, COUNT].tolist()):
+        if np.count_nonzero(self._sums.ledger[:, COUNT]) == self.centers.k:
             return True
         counts, labels = self._sums.ledger[:, COUNT], self._assigner.labels
         far, distances = farthest_rows(self.data, self.centers, labels)
