@@ -68,6 +68,7 @@ def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
     )
     assert_same_fit(ours, local)
     np.testing.assert_allclose(ours.history_["inertia"], local.history_["inertia"])
+    assert ours.history_["skipped"].any()  # the bounds have stayed on the workers
     distances = ours.transform(spread(X))
     assert isinstance(distances, da.Array)
     np.testing.assert_allclose(distances.compute(), local.transform(X), atol=1e-7)
@@ -216,13 +217,15 @@ def test_what_cannot_run_distributed_says_so(call):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_block_answers_the_same_whatever_it_remembers(form):
     X, starts = form(noise(900, 70)), [noise(37, 70, seed) / 4 for seed in range(3)]
-    starts.append(starts[0] * 1.05)
+    starts += [starts[0] * 1.05, starts[0] * 1.001]
     labels = [naive.costs(X, start).argmin(axis=1) for start in starts]
     veteran = Block(dataset(X), 0, "elkan")
-    # A run, a repeated task, a return after steps elsewhere, and a restart.
-    for before, now in (None, 0), (0, 1), (1, 2), (1, 2), (0, 3), (None, 0), (0, 0):
+    # A run, a repeated task, a return after steps elsewhere, a restart, and tiny steps.
+    steps = (None, 0), (0, 1), (1, 2), (1, 2), (0, 3), (None, 0), (0, 0), (0, 4), (4, 0)
+    for before, now in steps:
         centers = form(starts[now]), None if before is None else form(starts[before])
         seasoned, fresh = veteran.assign(*centers), Block(dataset(X), 0, "elkan").assign(*centers)
+        assert np.array_equal(veteran._assigner.labels, labels[now])
         moved = 900 if before is None else np.count_nonzero(labels[now] != labels[before])
         assert seasoned.moved == fresh.moved == moved
         np.testing.assert_allclose(naive.dense(seasoned.sums), naive.dense(fresh.sums), atol=1e-12)

@@ -23,6 +23,7 @@ from fleetmeans.engine.matrices import Matrix, as_dense, scale_rows
 from fleetmeans.engine.screens import PACKED_SHARE
 from fleetmeans.engine.threads import Team
 from fleetmeans_kernels import cpu
+from fleetmeans_kernels.compiler import Array
 
 #: Centers this many times beyond the rows' range get a screen scale of their own.
 HEADROOM = 2**10
@@ -50,14 +51,15 @@ def adopt(data: Dataset, rows: Matrix) -> Centers:
 Placer = Callable[[Dataset, Matrix], Centers]
 
 
-def _may_be_coarse(data: Dataset, matrix: Matrix, terms: int) -> bool:
+def _may_be_coarse(data: Dataset, matrix: Matrix, room: Array) -> bool:
     """Tell whether a coarse screen is valid for means that start as these centers, and pays."""
-    return (
+    k = matrix.shape[0]
+    return bool(
         cpu.HAS_FLOAT16
-        and matrix.shape[0] in COARSE_CENTERS
+        and k in COARSE_CENTERS
         and data.d <= COARSE_COLUMNS
-        and 2 * coarse_width(matrix.shape[0]) * (1 + terms) <= PACKED_SHARE * data.budget
         and not (data.signed or data.needs_precision)
+        and 2 * coarse_width(k) * (1 + np.count_nonzero(room)) <= PACKED_SHARE * data.budget
         and matrix.data.min(initial=0) >= 0
         and matrix.data.max(initial=0) <= 2 * data.reach
     )
@@ -69,8 +71,7 @@ def place_movable(data: Dataset, matrix: Matrix) -> Centers:
         return place(data, matrix)
     matrix, scale = check_centers(data, matrix)
     room = np.maximum(data.term_counts, center_counts(matrix, data.team))
-    coarse = _may_be_coarse(data, matrix, int(np.count_nonzero(room)))
-    return TableCenters(matrix, scale, data, room, coarse)
+    return TableCenters(matrix, scale, data, room, _may_be_coarse(data, matrix, room))
 
 
 def check_centers(data: Dataset, matrix: Matrix) -> tuple[Matrix, float]:

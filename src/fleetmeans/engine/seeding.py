@@ -102,7 +102,7 @@ class Seeding:
 
 
 def random_rows(data: Dataset, k: int, random_state: np.random.RandomState) -> Array:
-    """Pick k different rows by weight, with the draws and the result of `RandomState.choice`.
+    """Pick k different rows by weight, as `RandomState.choice` does but for a rounding's tie.
 
     That makes several passes over the weights, which a split of a few iterations notices.
     """

@@ -107,9 +107,9 @@ class Shard:
 
         Returns False if there is no point to that, because every row is on its center.
         """
-        if np.count_nonzero(self._sums.ledger[:, COUNT]) == self.centers.k:
-            return True
         counts, labels = self._sums.ledger[:, COUNT], self._assigner.labels
+        if np.count_nonzero(counts) == len(counts):
+            return True
         far, distances = farthest_rows(self.data, self.centers, labels)
         if not distances.any():
             return False
