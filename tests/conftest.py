@@ -2,7 +2,8 @@ import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
-from fleetmeans.engine import shard, threads
+from fleetmeans.engine.fit import shard
+from fleetmeans.engine.runtime import team as threads
 from tests.samples import PATHS
 
 settings.register_profile(

@@ -10,8 +10,8 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans
-from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.threads import Team
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.runtime.team import Team
 
 ROOT = Path(__file__).parents[1]
 ESTIMATORS = [KMeans, MiniBatchKMeans, BisectingKMeans]
@@ -81,3 +81,24 @@ def shared_data(name):
     if not (path := ROOT.parent / "shared" / "data" / name).exists():
         pytest.skip(f"{name} is not here")
     return path
+
+
+HARD = {
+    "noise": lambda X: X,
+    "signs": np.sign,  # every code at its limit
+    "aligned": lambda X: np.sign(X[:, :1]) * np.ones_like(X),  # every product at its limit
+    "spikes": lambda X: X**9,
+    "one-hot": lambda X: np.sign(X) * (abs(X) == abs(X).max(axis=1, keepdims=True)),
+    "pairs": lambda X: np.sign(X[:, :1]) * (np.arange(X.shape[1]) % 32 < 2),
+    "halves": lambda X: np.sign(X[:, :1]) * (np.arange(X.shape[1]) % 4 < 2),
+    "rounding": lambda X: (
+        np.sign(X).clip(0) * (1 + 2.0**-11 + X[:, :1] * 1e-6) + 1e-9
+    ),  # float16's worst
+    "grain": lambda X: X * np.where(np.arange(len(X)) == 0, 1, 3e-10)[:, None],
+    "offset": lambda X: X + 1.7e9,
+    "huge": lambda X: X * 1e120,
+    "tiny": lambda X: X * 1e-120,
+    "scales": lambda X: X * np.logspace(-30, 0, len(X))[:, None],
+    "column": lambda X: X * np.where(np.arange(X.shape[1]) == 3, 1e4, 1),
+    "groups": lambda X: X + np.sign(X[:, :1]) * 1e5,
+}

@@ -6,14 +6,14 @@ import time
 import numpy as np
 
 import fleetmeans
-from fleetmeans.engine.assignment import Assigner
-from fleetmeans.engine.dataset import Dataset
-from fleetmeans.engine.distances import all_distances, own_distances
-from fleetmeans.engine.means import open_sums
-from fleetmeans.engine.placing import place_movable
-from fleetmeans.engine.running_means import RunningMeans
-from fleetmeans.engine.seeding import kmeans_plusplus
-from fleetmeans.engine.threads import Team
+from fleetmeans.engine.assign.assigner import Assigner
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.placing import place_movable
+from fleetmeans.engine.distance.distances import all_distances, own_distances
+from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.seed.plusplus import kmeans_plusplus
+from fleetmeans.engine.update.label_means import new_updater
+from fleetmeans.engine.update.minibatch import RunningMeans
 
 from .cases import KERNEL_CASES, load, some, steps, unit
 
@@ -26,7 +26,7 @@ def kernel_call(name, case):
     X, start = load(case)
     data, k = Dataset(X, None, Team(1)), len(start)
     centers = place_movable(data, start)
-    assigner, sums = Assigner(data, "lloyd", passes=2), open_sums(data, centers)
+    assigner, sums = Assigner(data, "lloyd", passes=2), new_updater(data, centers)
     labels, tenth = assigner.assign(centers).copy(), data.select(np.arange(data.n // 10))
     means = RunningMeans(data, start, np.ones(k))
 

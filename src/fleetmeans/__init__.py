@@ -3,22 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fleetmeans._bisecting import BisectingKMeans
-from fleetmeans._choose import KSweep, MixtureSweep, choose_k
-from fleetmeans._describe import describe_clusters
-from fleetmeans._functions import k_means, kmeans_plusplus
-from fleetmeans._kmeans import KMeans
-from fleetmeans._minibatch import MiniBatchKMeans
-from fleetmeans._monitor import FitState
-from fleetmeans._predictor import Predictor
-from fleetmeans._silhouette import silhouette_samples, silhouette_score
-from fleetmeans._storage import load, save
-from fleetmeans._terms import top_terms
+from fleetmeans._analysis.choose import KSweep, MixtureSweep, choose_k
+from fleetmeans._analysis.describe import describe_clusters
+from fleetmeans._analysis.silhouette import silhouette_samples, silhouette_score
+from fleetmeans._analysis.terms import top_terms
+from fleetmeans._common.monitor import FitState
+from fleetmeans._kmeans.bisecting import BisectingKMeans
+from fleetmeans._kmeans.functions import k_means, kmeans_plusplus
+from fleetmeans._kmeans.kmeans import KMeans
+from fleetmeans._kmeans.minibatch import MiniBatchKMeans
+from fleetmeans._kmeans.predictor import Predictor
+from fleetmeans._kmeans.storage import load, save
 
 if TYPE_CHECKING:
-    from fleetmeans._agglomerative import AgglomerativeClustering, linkage
-    from fleetmeans._dbscan import DBSCAN
-    from fleetmeans._mixture import GaussianMixture
+    from fleetmeans._families.agglomerative import AgglomerativeClustering, linkage
+    from fleetmeans._families.dbscan import DBSCAN
+    from fleetmeans._families.mixture import GaussianMixture
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,10 +47,10 @@ __all__ = [
 
 # Imported on first use, so that users of K-Means do not wait for them.
 _LAZY = {
-    "AgglomerativeClustering": "_agglomerative",
-    "linkage": "_agglomerative",
-    "DBSCAN": "_dbscan",
-    "GaussianMixture": "_mixture",
+    "AgglomerativeClustering": "_families.agglomerative",
+    "linkage": "_families.agglomerative",
+    "DBSCAN": "_families.dbscan",
+    "GaussianMixture": "_families.mixture",
 }
 
 

@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 
 import fleetmeans
-from fleetmeans.engine.threads import allowed_threads
-from fleetmeans_kernels import cache, cpu
-from fleetmeans_kernels.compiler import Array
+from fleetmeans.engine.runtime.team import allowed_threads
+from fleetmeans_kernels.runtime import cache, cpu
+from fleetmeans_kernels.runtime.jit import Array
 
 #: (n, d, k) for each dense scan: direct, narrow, leaves, the float tile and the int8 tile.
 WARM_SHAPES = (40, 3, 2), (4000, 3, 8), (26_000, 2, 50), (4000, 16, 300), (4000, 80, 80)

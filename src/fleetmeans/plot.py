@@ -17,12 +17,12 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
-from fleetmeans._choose import KSweep, MixtureSweep
-from fleetmeans._inputs import refuse_dask
-from fleetmeans._monitor import FitState
-from fleetmeans._silhouette import silhouette_samples
-from fleetmeans.engine.matrices import Matrix, as_dense, scale_rows
-from fleetmeans_kernels.compiler import Array
+from fleetmeans._analysis.choose import KSweep, MixtureSweep
+from fleetmeans._analysis.silhouette import silhouette_samples
+from fleetmeans._common.inputs import refuse_dask
+from fleetmeans._common.monitor import FitState
+from fleetmeans.engine.data.matrices import Matrix, as_dense, scale_rows
+from fleetmeans_kernels.runtime.jit import Array
 
 __all__ = [
     "clusters",

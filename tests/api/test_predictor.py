@@ -7,7 +7,7 @@ from scipy import sparse
 
 from fleetmeans import KMeans
 from tests import naive
-from tests.api.test_inputs import BAD, PLAIN, VARIANTS
+from tests.data.test_inputs import BAD, PLAIN, VARIANTS
 from tests.samples import noise
 
 
@@ -44,7 +44,7 @@ def test_rows_of_any_size(form, scale):
 
 
 def test_forms_and_faults_are_handled_as_by_predict(monkeypatch):
-    for module in "_predictor", "engine.serving":
+    for module in "_kmeans.predictor", "engine.assign.serving":
         monkeypatch.setattr(f"fleetmeans.{module}.MAX_ROWS", 128)
     model = KMeans(5, random_state=0).fit(PLAIN)
     assign = model.predictor()

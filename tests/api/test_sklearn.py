@@ -89,5 +89,5 @@ def test_kmeans_does_not_import_the_alternatives():
     assert not [
         name
         for name in loaded
-        if name.startswith("fleetmeans") and name.endswith(("density", "hierarchy", "mixture"))
+        if name.startswith("fleetmeans") and name.endswith(("dbscan", "linkage", "mixture"))
     ]

@@ -64,7 +64,7 @@ def test_an_array_as_init_is_kept_and_functions_are_not(path):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_version_1_files_still_open(estimator):
-    model = load(ROOT / "tests" / "data" / f"{estimator.__name__}-v1.npz")
+    model = load(ROOT / "tests" / "stored" / f"{estimator.__name__}-v1.npz")
     X = sparse.csr_array([[0.0, 1], [0, 2.5], [9, 0], [11, 0]])
     assert sorted(model.cluster_centers_.round().tolist()) == [[0, 2], [10, 0]]
     assert np.array_equal(model.predict(X), model.labels_)

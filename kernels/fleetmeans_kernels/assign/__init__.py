@@ -1,0 +1,1 @@
+"""Scans: each finds every row's nearest center in its own way."""

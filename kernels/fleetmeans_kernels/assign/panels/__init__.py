@@ -1,0 +1,1 @@
+"""The scan of dense rows against panels of 16 centers."""

@@ -1,0 +1,271 @@
+"""Deciding among the centers that a dense screen has bounded.
+
+The steps are separate loops, short and without branches, so that the CPU overlaps many rows. For
+the same reason they compare the bits of positive floats as integers.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.assign.panels.pack import DenseScreen, center_vector, centered_length
+from fleetmeans_kernels.assign.panels.recheck_int16 import (
+    Int16Screen,
+    has_codes,
+    int16_estimate,
+    pack_int16,
+    take_place,
+)
+from fleetmeans_kernels.data.centers import CenterArray
+from fleetmeans_kernels.data.rows import AHEAD, DenseRows, prefetch_row, source, unit
+from fleetmeans_kernels.distance.margins import FAR, ROUNDING, Panels
+from fleetmeans_kernels.distance.reference import beats, distance
+from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.simd.masks import append_bits
+from fleetmeans_kernels.simd.vector import (
+    at_most,
+    get,
+    get_bits,
+    least_lanes,
+    load,
+    lowest_bit,
+    minimum,
+    reinterpret,
+    root,
+    store,
+)
+
+#: A lower bound's lowest bits name its lane, which moves it by less than this share.
+TAG_ERROR = 2 * LANES * ROUNDING
+#: A *key* is a float32's bits above an index, so the least key names the least value.
+NO_KEY, _INDEX = (1 << 63) - 1, (1 << 32) - 1
+_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
+
+
+class BatchResults(NamedTuple):
+    """A batch's rows, and the *pairs* of a row and a panel that were screened.
+
+    A *place* is pair * LANES + lane.
+    """
+
+    row: Array  # (rows,) int64
+    error: Array  # (rows,) float32: e(x)
+    upper: Array  # (rows,) float32: on the distance to the nearest center
+    key: Array  # (rows,) int64: NO_KEY between uses
+    winner: Array  # (rows,) int32: the place of the nearest center so far
+    doubts: Array  # (rows,) int32: not zero if another may be nearer
+    owner: Array  # (pairs,) int32: the row of the batch
+    panel: Array  # (pairs,) int32
+    lower: Array  # (pairs, LANES) float32: FAR in place of a winner
+    least: Array  # (pairs,) float32: the least lane of `lower`
+    open: Array  # (pairs,) int32: a list of pairs
+    close_calls: Array  # (pairs * LANES + 1,) int32: the places that are rechecked, each once
+    margin: Array  # (pairs * LANES,) float32: how far each recheck may be off
+
+
+@inlined
+def enter(results: BatchResults, pair: int, panel: int, lower: Array) -> None:
+    """Store a pair's lower bounds."""
+    tagged = reinterpret(lower, np.int32) & -LANES | load(_LANE_NUMBERS, 0)
+    store(results.lower, pair * LANES, reinterpret(tagged, np.float32))
+    store(results.panel, pair, panel)
+
+
+@inlined
+def find_least(results: BatchResults, pairs: int) -> None:
+    """Bring `least` up to date."""
+    for pair in range(0, pairs, LANES // 2):
+        store(results.least, pair, least_lanes(results.lower, pair * LANES))
+
+
+@inlined
+def _slot_at(results: BatchResults, place: int) -> int:
+    return get(results.panel, place >> LANE_BITS) * LANES + (place & (LANES - 1))
+
+
+@inlined
+def center_at(results: BatchResults, panels: Panels, place: int) -> int:
+    """Return the center that a place stands for."""
+    return get(panels.center, _slot_at(results, place))
+
+
+@inlined
+def _find_leaders(panels: Panels, results: BatchResults, count: int, pairs: int) -> None:
+    """Make the center with the least lower bound each row's winner, and bound it from above."""
+    find_least(results, pairs)
+    for pair in range(pairs):
+        r, key = get(results.owner, pair), get_bits(results.least, pair) << 32 | pair
+        store(results.key, r, minimum(key, get(results.key, r)))
+    for r in range(count):
+        key = get(results.key, r)
+        place = (key & _INDEX) * LANES + (key >> 32 & (LANES - 1))
+        error = get(panels.error, _slot_at(results, place)) + get(results.error, r)
+        upper = (get(results.lower, place) + error + error) * panels.grow
+        store(results.upper, r, minimum(upper, get(results.upper, r)))
+        store(results.lower, place, FAR)
+        store(results.winner, r, place)
+        store(results.key, r, NO_KEY)
+        store(results.doubts, r, 0)
+
+
+@inlined
+def _lanes_in_reach(results: BatchResults, pair: int) -> int:
+    return at_most(load(results.lower, pair * LANES), get(results.upper, get(results.owner, pair)))
+
+
+@inlined
+def _leader_lane(results: BatchResults, pair: int) -> int:
+    """Return a mask of the lane that holds the front runner of the pair's row, if one does."""
+    place = get(results.winner, get(results.owner, pair))
+    return (place >> LANE_BITS == pair) << (place & (LANES - 1))
+
+
+@inlined
+def _list_doubtful_pairs(results: BatchResults, pairs: int) -> int:
+    """List in `open` the pairs that hold a rival of the front runner, and count them."""
+    near = doubtful_pairs = 0
+    for first in range(0, pairs, 64):
+        mask = 0
+        for pair in range(minimum(first + 64, pairs) - 1, first - 1, -1):
+            upper = get_bits(results.upper, get(results.owner, pair))
+            mask += mask + (get_bits(results.least, pair) <= upper)
+        near = append_bits(mask, first, results.open, near)
+    for at in range(near):
+        pair = get(results.open, at)
+        r, lanes = get(results.owner, pair), _lanes_in_reach(results, pair)
+        store(results.doubts, r, get(results.doubts, r) | lanes)
+        store(results.open, doubtful_pairs, pair)
+        doubtful_pairs += lanes != 0
+    return doubtful_pairs
+
+
+@inlined
+def _row_of(results: BatchResults, at: int) -> int:
+    return get(results.row, get(results.owner, get(results.close_calls, at) >> LANE_BITS))
+
+
+@inlined
+def _pack_doubtful_rows(
+    rows: DenseRows,
+    k: int,
+    scale: float,
+    screen: DenseScreen,
+    int16: Int16Screen,
+    results: BatchResults,
+    doubtful: int,
+) -> None:
+    """Give int16 codes to the doubtful rows that have none."""
+    for at in range(doubtful if int16.codes.size else 0):
+        i, coming = _row_of(results, at), _row_of(results, minimum(at + AHEAD, doubtful - 1))
+        if not has_codes(int16, k + coming):
+            prefetch_row(rows, coming)
+        place = -1 if has_codes(int16, k + i) else take_place(int16)
+        if place >= 0:
+            center_vector(screen, rows.values, source(rows, i), unit(rows, i), scale)
+            pack_int16(int16, screen.centered, centered_length(screen), k + i, place)
+
+
+@inlined
+def _recheck(
+    rows: DenseRows,
+    centers: CenterArray,
+    panels: Panels,
+    int16: Int16Screen,
+    results: BatchResults,
+    first: int,
+    last: int,
+) -> None:
+    """Measure some close_calls closely, and leave the best of each row in its key."""
+    k = len(centers.values)
+    for at in range(first, last):
+        ahead = minimum(at + AHEAD, last - 1)
+        coming = _row_of(results, ahead)
+        place, i = get(results.close_calls, at), _row_of(results, at)
+        j = center_at(results, panels, place)
+        if has_codes(int16, k + i):
+            later = center_at(results, panels, get(results.close_calls, ahead))
+            square, margin = int16_estimate(int16, k + i, j, k + coming, later)
+        else:
+            prefetch_row(rows, coming)
+            # The screens put a zero row at the origin, which is nearer than the cosine metric says.
+            square = distance(rows, i, centers, j) if unit(rows, i) else 1.0
+            square, margin = square * (panels.scale * panels.scale), 0.0
+        store(results.lower, place, square)
+        store(results.margin, at, margin + get(panels.noise, 0))
+    for at in range(first, last):
+        place = get(results.close_calls, at)
+        r, length = get(results.owner, place >> LANE_BITS), root(get(results.lower, place))
+        margin = length * np.float32(8 * ROUNDING) + get(results.margin, at)
+        store(results.lower, place, length - margin)
+        store(results.upper, r, minimum(length + margin, get(results.upper, r)))
+    for at in range(first, last):
+        place = get(results.close_calls, at)
+        r, key = (
+            get(results.owner, place >> LANE_BITS),
+            get_bits(results.lower, place) << 32 | place,
+        )
+        store(results.key, r, minimum(key, get(results.key, r)))
+
+
+@inlined
+def _pick_winners(
+    rows: DenseRows,
+    centers: CenterArray,
+    panels: Panels,
+    results: BatchResults,
+    doubtful: int,
+    close_calls: int,
+) -> None:
+    """Make each row's best rechecked center its winner. The reference decides what is too close."""
+    for at in range(doubtful):
+        r = get(results.owner, get(results.close_calls, at) >> LANE_BITS)
+        store(results.winner, r, get(results.key, r) & _INDEX)
+        store(results.lower, get(results.winner, r), FAR)
+        store(results.key, r, NO_KEY)
+    for at in range(close_calls):
+        place = get(results.close_calls, at)
+        r, lower = get(results.owner, place >> LANE_BITS), get(results.lower, place)
+        if lower <= get(results.upper, r):
+            winner = get(results.winner, r)
+            j, other = center_at(results, panels, place), center_at(results, panels, winner)
+            if beats(rows, get(results.row, r), centers, j, other):
+                store(results.lower, winner, lower)
+                store(results.lower, place, FAR)
+                store(results.winner, r, place)
+
+
+@inlined
+def resolve(
+    rows: DenseRows,
+    centers: CenterArray,
+    panels: Panels,
+    screen: DenseScreen,
+    int16: Int16Screen,
+    results: BatchResults,
+    count: int,
+    pairs: int,
+) -> int:
+    """Leave each row's nearest center in `winner`, and return how many rechecks that took."""
+    _find_leaders(panels, results, count, pairs)
+    doubtful_pairs, first, last = _list_doubtful_pairs(results, pairs), 0, 0
+    for r in range(count):
+        store(results.close_calls, last, get(results.winner, r))
+        last += get(results.doubts, r) != 0
+    doubtful = last
+    _pack_doubtful_rows(rows, len(centers.values), panels.scale, screen, int16, results, doubtful)
+    # The front runners go first: their distances rule out about half of their doubts.
+    while first < last:
+        _recheck(rows, centers, panels, int16, results, first, last)
+        first = last
+        for at in range(doubtful_pairs):
+            pair = get(results.open, at)
+            lanes = _lanes_in_reach(results, pair) & ~_leader_lane(results, pair)
+            while True:  # most pairs have no rival left or one, and those need no branch
+                store(results.close_calls, last, pair * LANES + lowest_bit(lanes))
+                last, lanes = last + (lanes != 0), lanes & (lanes - 1)
+                if not lanes:
+                    break
+        doubtful_pairs = 0
+    _pick_winners(rows, centers, panels, results, doubtful, last)
+    return last

@@ -1,0 +1,1 @@
+"""The scan of CSR rows against a term table."""

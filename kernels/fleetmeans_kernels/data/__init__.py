@@ -1,0 +1,1 @@
+"""Rows and centers as the kernels see them."""

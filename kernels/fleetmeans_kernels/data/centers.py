@@ -1,0 +1,106 @@
+"""The two forms in which the kernels hold centers."""
+
+from typing import Any, NamedTuple
+
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.simd.vector import (
+    differs,
+    get,
+    get_f64,
+    load,
+    lowest_bit,
+    minimum,
+    store,
+    store_float16,
+)
+
+#: The rows of `TermTable.square`.
+HIGH, LOW = 0, 1
+#: Scaled values stay below 2^27 where there is a float16 screen, and float16 ends short of 2^16.
+FLOAT16_UNIT = 2.0**-12
+
+
+class CenterArray(NamedTuple):
+    """Centers for dense rows."""
+
+    values: Array  # (k, d) float32 or float64
+    units: Array  # (k,) float64: one over their lengths under the cosine metric, else empty
+
+
+class TermTable(NamedTuple):
+    """Centers for sparse rows, term by term, in space that follows their non-zeros.
+
+    A *common* term has a line of `stride` values, one for each center. A *rare* term has a posting
+    list of the centers in which it occurs. Lines come first in `values`; the very first is all
+    zero and shared by the terms that no center can have. Center j is `values * factor[j]`. The
+    arrays can be read a vector past their end.
+    """
+
+    start: Array  # (d,) integers: where a term's line or list begins
+    owner: Array  # integers, from `postings` on: each posting's center; before a list, its length
+    values: Array  # float32 or float64
+    screen: Array  # float32: `values * scale`. Empty if `float16` is not
+    float16: Array  # float16: `values * scale * FLOAT16_UNIT`, with a line for every term
+    line: Array  # like `start`: where a term begins in `screen` or `float16`
+    factor: Array  # (stride,) float64
+    square: Array  # (2, stride) float64: each center's sum of squared `values`, high and low part
+    stride: int
+    postings: int  # where the lines end and the lists begin
+    scale: float
+
+
+CenterForm = CenterArray | TermTable
+
+
+@inlined
+def center_unit(centers: CenterArray, j: int) -> float:
+    """Return what center `j` is multiplied by."""
+    return get(centers.units, j) if centers.units.size else 1.0
+
+
+@inlined
+def list_end(table: TermTable, owner: Array, start: int) -> int:
+    """Return where the posting list at `start` ends, by the table's or the sums' owners."""
+    return start + get(owner, start - 1 - table.postings)
+
+
+@inlined
+def copy_to_screen(table: TermTable, term: int, place: int, j: int, value: Any) -> None:
+    """Copy a value to the screen, or a vector of them, for a term's place and its center j."""
+    if table.float16.size:
+        store_float16(
+            table.float16, get(table.line, term) + j, value * (table.scale * FLOAT16_UNIT)
+        )
+    else:
+        store(table.screen, place, value * table.scale)
+
+
+@inlined
+def find_posting(table: TermTable, owner: Array, start: int, j: int) -> tuple[int, int]:
+    """Return center j's place in the list at `start`, or the list's end; and that end."""
+    place, end = start, list_end(table, owner, start)
+    while True:
+        found = lowest_bit(~differs(load(owner, place - table.postings), j))
+        place += found
+        if (found < LANES) | (place >= end):
+            return minimum(place, end), end
+
+
+@inlined
+def term_value(table: TermTable, term: int, center: int) -> float:
+    """Return a center's entry in `values` for a term."""
+    start = get(table.start, term)
+    if start < table.postings:
+        return get_f64(table.values, start + center)
+    place, end = find_posting(table, table.owner, start, center)
+    return get_f64(table.values, place * (place < end))
+
+
+@inlined
+def find_or_add(table: TermTable, owner: Array, start: int, j: int) -> tuple[int, bool]:
+    """Return center j's place in the list at `start`, and whether that is a new posting."""
+    place, end = find_posting(table, owner, start, j)
+    store(owner, place - table.postings, j)
+    store(owner, start - 1 - table.postings, end + (place == end) - start)
+    return place, place == end

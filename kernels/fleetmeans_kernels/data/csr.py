@@ -1,0 +1,64 @@
+"""Counting the terms of a CSR matrix, and converting it to and from a dense one."""
+
+from fleetmeans_kernels.data.rows import SparseRows, entries
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, kernel
+from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd.vector import count_bits, differs, get, load, lowest_bit, store
+
+
+@kernel
+def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -> None:
+    """Add to a thread's `counts` how many rows have each term, with their `repeats` if given."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            (start, end), times = entries(rows, i), get(repeats, i) if repeats.size else 1
+            for entry in range(start, end):
+                term = get(rows.terms, entry)
+                store(counts, term, get(counts, term) + times)
+
+
+@kernel
+def spread_nonzeros(queue: Array, rows: SparseRows, dense: Array) -> None:
+    """Write the rows' entries into a matrix of zeros."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for j in range(first, last):
+            start, end = entries(rows, j)
+            for at in range(start, end):
+                store(dense, j * dense.shape[1] + get(rows.terms, at), get(rows.values, at))
+
+
+@kernel
+def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, values: Array) -> None:
+    """Compress a matrix to CSR. With `terms` empty, only count the rows' sizes into `starts`."""
+    d = dense.shape[1]
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for j in range(first, last):
+            at = get(starts, j)
+            for f in range(0, d, LANES):
+                if f + LANES <= d:
+                    mask = differs(load(dense, j * d + f), 0)
+                else:
+                    mask = 0
+                    for lane in range(d - f):
+                        mask |= (get(dense, j * d + f + lane) != 0) << lane
+                if not terms.size:
+                    at += count_bits(mask)
+                    continue
+                while mask:
+                    term = f + lowest_bit(mask)
+                    mask &= mask - 1
+                    store(terms, at, term)
+                    store(values, at, get(dense, j * d + term))
+                    at += 1
+            if not terms.size:
+                store(starts, j, at)

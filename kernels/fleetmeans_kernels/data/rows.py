@@ -1,0 +1,90 @@
+"""The caller's rows as the kernels see them: in place, and never written to.
+
+Row `i` of a kernel is row `subset[i]` of the matrix, or row `i` itself if `subset` is empty.
+`weights` follows the kernel's numbering, and is empty when every weight is one.
+
+Under the cosine metric, `units` holds one over the length of each row of the matrix, or zero for a
+zero row, and the kernels work on the rows times that. Otherwise it is empty.
+"""
+
+from typing import NamedTuple
+
+from fleetmeans_kernels.runtime.jit import Array, implements, inlined
+from fleetmeans_kernels.simd.vector import get, per_line, prefetch
+
+#: Rows on a list lie scattered in memory, so each is asked for this many places ahead.
+AHEAD = 8
+
+
+class DenseRows(NamedTuple):
+    """A C-ordered matrix of any numeric type."""
+
+    values: Array
+    subset: Array
+    weights: Array
+    units: Array
+
+
+class SparseRows(NamedTuple):
+    """A CSR matrix without duplicate entries. Its indices need not be sorted."""
+
+    values: Array
+    terms: Array
+    starts: Array
+    subset: Array
+    weights: Array
+    units: Array
+
+
+Rows = DenseRows | SparseRows
+
+
+@inlined
+def source(rows: Rows, i: int) -> int:
+    """Return the row of the matrix that stands behind row `i`."""
+    return get(rows.subset, i) if rows.subset.size else i
+
+
+@inlined
+def weight(rows: Rows, i: int) -> float:
+    """Return the weight of row `i`."""
+    return get(rows.weights, i) if rows.weights.size else 1.0
+
+
+@inlined
+def unit(rows: Rows, i: int) -> float:
+    """Return what row `i` is multiplied by."""
+    return get(rows.units, source(rows, i)) if rows.units.size else 1.0
+
+
+@inlined
+def entries(rows: SparseRows, i: int) -> tuple[int, int]:
+    """Return where the entries of row `i` start and end."""
+    row = source(rows, i)
+    return get(rows.starts, row), get(rows.starts, row + 1)
+
+
+@inlined
+def prefetch_entry(rows: SparseRows, entry: int) -> None:
+    """Ask for an entry's value and term."""
+    prefetch(rows.values, entry)
+    prefetch(rows.terms, entry)
+
+
+def prefetch_row(rows: Rows, i: int) -> None:
+    """Ask for the start of row `i`; the CPU fetches on by itself."""
+    raise NotImplementedError
+
+
+@implements(prefetch_row, DenseRows)
+def _prefetch_dense(rows: DenseRows, i: int) -> None:
+    d = rows.values.shape[1]
+    for f in range(0, min(d, 16 * per_line(rows.values)), per_line(rows.values)):
+        prefetch(rows.values, source(rows, i) * d + f)
+
+
+@implements(prefetch_row, SparseRows)
+def _prefetch_sparse(rows: SparseRows, i: int) -> None:
+    first, last = entries(rows, i)
+    for entry in range(first, min(last, first + 128), per_line(rows.values)):
+        prefetch_entry(rows, entry)

@@ -1,0 +1,178 @@
+"""Getting centers into and out of a `TermTable`."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, copy_to_screen, list_end
+from fleetmeans_kernels.data.rows import SparseRows, entries
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.simd.compensated import add_product
+from fleetmeans_kernels.simd.masks import SPAN, first_bits
+from fleetmeans_kernels.simd.vector import (
+    QUAD,
+    differs,
+    get,
+    get_f64,
+    load,
+    load_like,
+    load_quad,
+    lowest_bit,
+    minimum,
+    reinterpret,
+    store,
+)
+
+
+@inlined
+def _rank(need: int) -> int:
+    """Return the binary logarithm of a count, rounded down."""
+    return (reinterpret(np.float64(need), np.int64) >> 52) - 1023
+
+
+@kernel
+def lay_out(
+    table: TermTable, terms: Array, needs: Array, longest_list: int, width: int, ranks: Array
+) -> None:
+    """Fill `start` and, for float16 lines of some `width`, `line`. `ranks` is (2, 64) int64 zeros.
+
+    Lines of like need lie together, so that the busiest share cache lines and pages.
+    """
+    for need in needs:
+        ranks[0, _rank(need)] += need > longest_list
+        ranks[1, _rank(need)] += 1
+    for kind in range(2):
+        end = 1
+        for rank in range(63, -1, -1):
+            ranks[kind, rank], end = end, end + ranks[kind, rank]
+    end = table.postings
+    for at in range(terms.size):
+        term, need = get(terms, at), get(needs, at)
+        rank, common = _rank(need), need > longest_list
+        store(table.start, term, get(ranks, rank) * table.stride if common else end + 1)
+        store(ranks, rank, get(ranks, rank) + common)
+        end += (1 + need) * (1 - common)
+        if width:
+            store(table.line, term, get(ranks, 64 + rank) * width)
+            store(ranks, 64 + rank, get(ranks, 64 + rank) + 1)
+
+
+@kernel
+def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> None:
+    """Write the centers into an empty table that has room for them. The queue counts terms."""
+    while True:
+        low, high = claim(queue)
+        if low >= high:
+            return
+        for j in range(k):
+            first, last = entries(centers, j)
+            for entry in range(first, last):
+                if stopped(queue):  # one center can touch all the table's fresh pages
+                    return
+                term = get(centers.terms, entry)
+                if low <= term < high:
+                    start = get(table.start, term)
+                    place = start + j
+                    if start >= table.postings:
+                        place = list_end(table, table.owner, start)
+                        store(table.owner, start - 1 - table.postings, place + 1 - start)
+                        store(table.owner, place - table.postings, j)
+                    store(table.values, place, get_f64(centers.values, entry))
+                    copy_to_screen(table, term, place, j, get_f64(table.values, place))
+
+
+@inlined
+def add_square(report: Array, stride: int, j: int, value: Any) -> None:
+    """Add the square of a value, or of a vector of them, to a report at center j."""
+    high, low = HIGH * stride + j, LOW * stride + j
+    highs, lows = add_product(
+        load_like(report, high, value), load_like(report, low, value), value, value
+    )
+    store(report, high, highs)
+    store(report, low, lows)
+
+
+@kernel
+def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, reports: Array) -> None:
+    """Add up each center's squares chunk by chunk, to the same bits as `sparse_means`."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for chunk in range(first, last):
+            report = reports[chunk]
+            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
+                start = get(table.start, get(terms, at))
+                if start < table.postings:
+                    for j in range(0, table.stride, QUAD):
+                        add_square(report, table.stride, j, load_quad(table.values, start + j))
+                else:
+                    for place in range(start, list_end(table, table.owner, start)):
+                        j = get(table.owner, place - table.postings)
+                        add_square(report, table.stride, j, get_f64(table.values, place))
+
+
+@kernel
+def merge_squares(reports: Array, merged: Array, square: Array) -> None:
+    """Add the chunks' sums of squares, in order, for the centers flagged in `merged`."""
+    for j in range(merged.size):
+        if merged[j]:
+            high = low = 0.0
+            for chunk in range(len(reports)):
+                high, low = add_product(
+                    high, low + reports[chunk, LOW, j], reports[chunk, HIGH, j], 1.0
+                )
+            square[HIGH, j], square[LOW, j] = high, low
+
+
+@inlined
+def _read_value(
+    table: TermTable, term: int, place: int, j: int, ends: Array, columns: Array, values: Array
+) -> None:
+    end = get(ends, j)
+    store(ends, j, end + 1)
+    if columns.size:
+        store(columns, end, term)
+        # Divided, as `sparse_means` would.
+        store(values, end, get(table.values, place) / (1 / get(table.factor, j)))
+
+
+@kernel
+def read_table(
+    queue: Array,
+    table: TermTable,
+    terms: Array,
+    cuts: Array,
+    ends: Array,
+    columns: Array,
+    values: Array,
+) -> None:
+    """Write each chunk's non-zeros of center j from `ends[chunk, j]` on, and advance that.
+
+    With `columns` empty, nothing is written, so that `ends` counts them.
+    """
+    k = ends.shape[1]
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for chunk in range(first, last):
+            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
+                term = get(terms, at)
+                start = get(table.start, term)
+                if start >= table.postings:
+                    for place in range(start, list_end(table, table.owner, start)):
+                        if get(table.values, place) != 0:
+                            j = get(table.owner, place - table.postings)
+                            _read_value(table, term, place, j, ends[chunk], columns, values)
+                    continue
+                for slot in range(0, k, SPAN):
+                    mask = 0
+                    for lane in range(0, minimum(k - slot, SPAN), LANES):
+                        mask |= differs(load(table.values, start + slot + lane), 0) << lane
+                    mask &= first_bits(k - slot)
+                    while mask:
+                        j, mask = slot + lowest_bit(mask), mask & (mask - 1)
+                        _read_value(table, term, start + j, j, ends[chunk], columns, values)

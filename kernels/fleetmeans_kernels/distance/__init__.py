@@ -1,0 +1,1 @@
+"""The reference distance, and the margins of everything that estimates it."""

@@ -1,0 +1,178 @@
+"""The reference distance, which alone decides a label. Everything else is a screen for it."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable, term_value
+from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source, unit
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, implements, inlined, kernel
+from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd.compensated import add_product
+from fleetmeans_kernels.simd.vector import (
+    QUAD,
+    get,
+    get_f64,
+    load_f64,
+    load_quad,
+    maximum,
+    minimum,
+    multiply_add,
+    prefetch,
+    root,
+    splat,
+    store,
+    total,
+    total_by_quad,
+)
+
+#: Two float64 carry 106 bits, less what long sums lose. A smaller share of |c|^2 is rounding.
+NEGLIGIBLE = 2.0**-90
+#: A squared length below this has lost its digits, so the row counts as zero.
+UNDERFLOW = 1e-290
+
+
+def distance(rows: Rows, i: int, centers: CenterForm, j: int) -> float:
+    """Return the squared distance from row `i` to center `j`, in float64.
+
+    Under the cosine metric it is 2 (1 - cosine), the squared distance between their directions.
+    """
+    raise NotImplementedError
+
+
+@inlined
+def beats(rows: Rows, i: int, centers: CenterForm, j: int, other: int) -> bool:
+    """Tell whether row i goes to center j rather than to the other."""
+    lead = 0.0
+    for center in (j, other):  # a loop, so that the distance is compiled once
+        lead = distance(rows, i, centers, center) - lead
+    return lead > 0 or (lead == 0 and j < other)
+
+
+@inlined
+def chord(dot: float, units: float) -> float:
+    """Return 2 (1 - cosine) from a dot product and the product of both inverse lengths."""
+    return 2 * maximum(1 - dot * units, 0)
+
+
+@inlined
+def _term(x: Any, c: Any, cosine: bool, total: Any) -> Any:
+    return multiply_add(x, c, total) if cosine else multiply_add(x - c, x - c, total)
+
+
+@inlined
+def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool) -> float:
+    """Sum products or squared differences: whole vectors lane by lane, then the rest in order."""
+    d = x.shape[1]
+    whole, lanes = d - d % LANES, splat(0.0)
+    for f in range(0, whole, LANES):
+        lanes = _term(load_f64(x, row * d + f), load_f64(c, center * d + f), cosine, lanes)
+    result = total(lanes) if whole else 0.0
+    for f in range(whole, d):
+        result = _term(get_f64(x, row * d + f), get_f64(c, center * d + f), cosine, result)
+    return result
+
+
+@implements(distance, DenseRows)
+def _dense_distance(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float:
+    cosine = rows.units.size > 0
+    result = _dense_sum(rows.values, source(rows, i), centers.values, j, cosine)
+    return chord(result, unit(rows, i) * get(centers.units, j)) if cosine else result
+
+
+@inlined
+def uncovered(table: TermTable, j: int, high: float, low: float) -> float:
+    """Return what is left of |c|^2 when the squares in high + low are taken out."""
+    whole, factor = get(table.square, j), get(table.factor, j)
+    left = (whole - high) + (get(table.square, table.stride + j) - low)
+    return left * factor * factor if left > NEGLIGIBLE * whole else 0.0
+
+
+@inlined
+def prefetch_values(rows: SparseRows, i: int, table: TermTable, a: int, b: int) -> None:
+    """Ask for all that row i's distances to two centers read, so that the misses overlap."""
+    first, last = entries(rows, i)
+    for entry in range(first, last):
+        start = get(table.start, get(rows.terms, entry))
+        is_line = start < table.postings
+        prefetch(rows.values, entry)
+        prefetch(table.values, start + a * is_line)
+        prefetch(table.values, start + b * is_line)
+        prefetch(table.owner, (start - table.postings) * (1 - is_line))
+
+
+@implements(distance, SparseRows)
+def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
+    """Sum the squared differences over the row's entries, and add the rest of |c|^2."""
+    first, last = entries(rows, i)
+    factor, result, high, low = get(table.factor, j), 0.0, 0.0, 0.0
+    if rows.units.size:
+        for entry in range(first, last):
+            value = term_value(table, get(rows.terms, entry), j)
+            result = multiply_add(get_f64(rows.values, entry), value, result)
+        return chord(result, unit(rows, i) * factor)
+    seeds = table.postings == table.values.size  # no lists: likely seeds, which share few terms
+    for entry in range(first, last):
+        value = term_value(table, get(rows.terms, entry), j)
+        gap = get_f64(rows.values, entry) - value * factor
+        result = multiply_add(gap, gap, result)
+        if not seeds or value != 0:
+            high, low = add_product(high, low, value, value)
+    return result + uncovered(table, j, high, low)
+
+
+@kernel
+def own_distances(queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array) -> None:
+    """Write each row's squared distance to the center that its label names."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            out[i] = distance(rows, i, centers, get(labels, i))
+
+
+def squared_length(rows: Rows, i: int) -> float:
+    """Return |x|^2 of row `i` as it is stored."""
+    raise NotImplementedError
+
+
+@implements(squared_length, DenseRows)
+def _dense_length(rows: DenseRows, i: int) -> float:
+    return _dense_sum(rows.values, source(rows, i), rows.values, source(rows, i), True)
+
+
+@implements(squared_length, SparseRows)
+def _sparse_length(rows: SparseRows, i: int) -> float:
+    first, last = entries(rows, i)
+    whole, lanes = last - (last - first) % QUAD, total_by_quad(splat(0.0))
+    for entry in range(first, whole, QUAD):
+        lanes = multiply_add(load_quad(rows.values, entry), load_quad(rows.values, entry), lanes)
+    result = total(lanes)
+    for entry in range(whole, last):
+        result = multiply_add(get_f64(rows.values, entry), get_f64(rows.values, entry), result)
+    return result
+
+
+@kernel
+def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
+    """Write each row's squared length or, if `inverse`, one over its length or zero for none."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            square = squared_length(rows, i)
+            store(out, i, (1 / root(square) if square > UNDERFLOW else 0.0) if inverse else square)
+
+
+@inlined
+def two_nearest(rows: Rows, i: int, centers: CenterForm, k: int) -> tuple[int, float, float]:
+    """Return a row's label, its squared distance, and that of the next center."""
+    label, best, second = 0, np.inf, np.inf
+    for j in range(k):
+        exact = distance(rows, i, centers, j)
+        label = j if exact < best else label
+        best, second = minimum(exact, best), minimum(maximum(exact, best), second)
+    return label, best, second

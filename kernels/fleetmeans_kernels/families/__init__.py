@@ -1,0 +1,1 @@
+"""The clustering methods that are not K-Means."""

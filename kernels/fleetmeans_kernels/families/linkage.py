@@ -1,0 +1,251 @@
+"""Agglomerative clustering, after Müllner, "Modern hierarchical, agglomerative clustering
+algorithms" (2011): Prim's tree for single linkage, and nearest-neighbor chains for the others.
+
+Points lie in *panels*, (count, d, LANES) float64, where NaN marks a lane that is out of play. The
+serial kernels stop at a given number of merges and go on from there, so that Ctrl-C is seen.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.families.union_find import find_root
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd.vector import (
+    at_most,
+    get,
+    lane_of,
+    load,
+    lowest_bit,
+    magnitude,
+    minimum,
+    multiply_add,
+    prefetch,
+    smallest,
+    splat,
+    store,
+)
+
+SINGLE, COMPLETE, AVERAGE, WARD = range(4)
+#: A panel is given up when, after a multiple of this many features, all its lanes are too far.
+GLANCE = 4
+#: Values of the condensed matrix that lie in a column are asked for this many rows ahead.
+AHEAD = 24
+
+
+class Points(NamedTuple):
+    """The clusters in play. A *place* is panel * LANES + lane."""
+
+    panels: Array
+    name: Array  # (places,) int64: the row that stands for the cluster in each place
+    place: Array  # (n,) int64: the inverse
+    manhattan: bool  # else distances are squared Euclidean
+
+
+class Merges(NamedTuple):
+    """The merges so far, in the order in which they were found."""
+
+    pairs: Array  # (n - 1, 2) int64: a row of each side
+    heights: Array  # (n - 1,) float64
+    size: Array  # (n,) float64: of the cluster that each row stands for; zero once it does not
+    chain: Array  # (n + 1,) int64: the chain's length, then its rows
+
+
+@inlined
+def _offset(points: Points, row: int) -> int:
+    place = get(points.place, row)
+    return place // LANES * points.panels.shape[1] * LANES + place % LANES
+
+
+@inlined
+def _distances(points: Points, own: int, panel: int, enough: Any) -> Any:
+    """Return the distances from the point at an offset to a panel, or parts beyond `enough`."""
+    d, sums = points.panels.shape[1], splat(0.0)
+    for first in range(0, d, GLANCE):
+        for f in range(first, minimum(first + GLANCE, d)):
+            gaps = load(points.panels, (panel * d + f) * LANES) - get(
+                points.panels, own + f * LANES
+            )
+            sums = sums + magnitude(gaps) if points.manhattan else multiply_add(gaps, gaps, sums)
+        if not at_most(sums, enough):
+            break
+    return sums
+
+
+@kernel
+def condense(queue: Array, points: Points, out: Array, row: Array) -> None:
+    """Write the distances of all pairs, in SciPy's condensed order. `row` is (places,) scratch."""
+    n = points.place.size
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            for panel in range(i // LANES, len(points.panels)):
+                store(row, panel * LANES, _distances(points, _offset(points, i), panel, np.inf))
+            for j in range(i + 1, n):
+                store(out, _pair(n, i, j), get(row, j))
+
+
+@kernel
+def grow_tree(points: Points, merges: Merges, nearest: Array, done: int, until: int) -> None:
+    """Add rows to a minimum spanning tree, whose newest row is `chain[1]`.
+
+    `nearest` holds each place's distance to the tree. A row is paired with the one added before it,
+    which at that height is in the same cluster as its true neighbor.
+    """
+    for step in range(done, until):
+        newest, best, best_panel = get(merges.chain, 1), np.inf, 0
+        own = _offset(points, newest)
+        store(nearest, get(points.place, newest), np.nan)
+        for panel in range(len(points.panels)):
+            known = load(nearest, panel * LANES)
+            known = minimum(_distances(points, own, panel, known), known)
+            store(nearest, panel * LANES, known)
+            if at_most(known, best):
+                least = smallest(minimum(known, splat(np.inf)))
+                if least < best:
+                    best, best_panel = least, panel
+        place = best_panel * LANES + lowest_bit(at_most(load(nearest, best_panel * LANES), best))
+        merges.pairs[step, 0], merges.pairs[step, 1] = newest, get(points.name, place)
+        merges.heights[step], merges.chain[1] = best, get(points.name, place)
+        merges.size[newest] = 0
+
+
+@inlined
+def _chain_end(merges: Merges) -> tuple[int, int]:
+    """Return the chain's last row and the one before it (-1: none), starting a chain if need be."""
+    if merges.chain[0] == 0:
+        first = 0
+        while get(merges.size, first) == 0:
+            first += 1
+        merges.chain[0], merges.chain[1] = 1, first
+    length = merges.chain[0]
+    return get(merges.chain, length), get(merges.chain, length - 1) if length > 1 else -1
+
+
+@inlined
+def _advance(
+    merges: Merges, step: int, last: int, before: int, nearest: int, height: float
+) -> bool:
+    """Extend the chain or, if its last two are mutually nearest, record them and return True."""
+    if nearest != before:
+        merges.chain[0] += 1
+        merges.chain[merges.chain[0]] = nearest
+        return False
+    merges.chain[0] -= 2
+    merges.pairs[step, 0], merges.pairs[step, 1], merges.heights[step] = last, before, height
+    return True
+
+
+@inlined
+def _ward(square: float, a: float, b: float) -> float:
+    return square * (2 * a * b / (a + b))
+
+
+@kernel
+def chain_centroids(points: Points, merges: Merges, done: int, until: int) -> None:
+    """Find Ward's merges from the clusters' centroids, in linear memory. Heights are squared."""
+    d, panels = points.panels.shape[1], points.panels
+    while done < until:
+        a, before = _chain_end(merges)
+        own, size, b, best = _offset(points, a), get(merges.size, a), before, np.inf
+        if before >= 0:
+            square = 0.0
+            for f in range(d):
+                gap = get(panels, _offset(points, before) + f * LANES) - get(
+                    panels, own + f * LANES
+                )
+                square = multiply_add(gap, gap, square)
+            best = _ward(square, size, get(merges.size, before))
+        # No cluster is smaller than one row, which bounds the squared distance that can still win.
+        per_cost, panel = 1.000001 / _ward(1.0, size, 1.0), get(points.place, a) // LANES
+        for _ in range(len(panels)):
+            squares = _distances(points, own, panel, best * per_cost)
+            mask = at_most(squares, best * per_cost)
+            while mask:
+                lane = lowest_bit(mask)
+                mask &= mask - 1
+                other = get(points.name, panel * LANES + lane)
+                cost = _ward(lane_of(squares, lane), size, get(merges.size, other))
+                if other != a and (cost < best or (cost == best and b != before and other < b)):
+                    best, b = cost, other
+            panel = panel + 1 if panel + 1 < len(panels) else 0
+        if _advance(merges, done, a, before, b, best):
+            gone, kept = min(a, b), max(a, b)
+            share = merges.size[gone] / (merges.size[gone] + merges.size[kept])
+            source, target = _offset(points, gone), _offset(points, kept)
+            for f in range(0, d * LANES, LANES):
+                old = get(panels, target + f)
+                store(panels, target + f, old + share * (get(panels, source + f) - old))
+            store(panels, source, np.nan)
+            merges.size[kept], merges.size[gone] = merges.size[kept] + merges.size[gone], 0
+            done += 1
+
+
+@inlined
+def _pair(n: int, i: int, j: int) -> int:
+    low, high = min(i, j), max(i, j)
+    return n * low - (low * (low + 3) >> 1) + high - 1
+
+
+@inlined
+def _combined(
+    method: int, to_a: float, to_b: float, height: float, a: float, b: float, c: float
+) -> float:
+    """Return the distance from c to the union of a and b (Lance and Williams); Ward's squared."""
+    if method == AVERAGE:
+        return (a * to_a + b * to_b) / (a + b)
+    if method == WARD:
+        return ((a + c) * to_a + (b + c) * to_b - c * height) / (a + b + c)
+    return max(to_a, to_b) if method == COMPLETE else min(to_a, to_b)
+
+
+@kernel
+def chain_matrix(
+    matrix: Array, method: int, merges: Merges, alive: Array, done: int, until: int
+) -> None:
+    """Find merges in a condensed matrix, overwriting it. `alive` lists the rows in play."""
+    n = merges.size.size
+    while done < until:
+        a, before = _chain_end(merges)
+        count, b, best = (
+            n - done,
+            before,
+            get(matrix, _pair(n, a, before)) if before >= 0 else np.inf,
+        )
+        for at in range(count):
+            prefetch(matrix, _pair(n, a, get(alive, minimum(at + AHEAD, count - 1))))
+            c = get(alive, at)
+            if c != a and get(matrix, _pair(n, a, c)) < best:
+                b, best = c, get(matrix, _pair(n, a, c))
+        if _advance(merges, done, a, before, b, best):
+            gone, kept, end = min(a, b), max(a, b), 0
+            sizes = merges.size[gone], merges.size[kept]
+            for at in range(count):
+                coming, c = get(alive, minimum(at + AHEAD, count - 1)), get(alive, at)
+                prefetch(matrix, _pair(n, gone, coming))
+                prefetch(matrix, _pair(n, kept, coming))
+                store(alive, end, c)
+                end += c != gone
+                if c != gone and c != kept:
+                    old = get(matrix, _pair(n, gone, c)), get(matrix, _pair(n, kept, c))
+                    new = _combined(
+                        method, old[0], old[1], best, sizes[0], sizes[1], merges.size[c]
+                    )
+                    store(matrix, _pair(n, kept, c), new)
+            merges.size[kept], merges.size[gone] = sizes[0] + sizes[1], 0
+            done += 1
+
+
+@kernel
+def number_merges(pairs: Array, parent: Array, out: Array) -> None:
+    """Write the sides and sizes of SciPy's linkage matrix, from pairs of rows in rising height."""
+    n = len(pairs) + 1
+    for step in range(n - 1):
+        a, b = find_root(parent, pairs[step, 0]), find_root(parent, pairs[step, 1])
+        parent[a] = parent[b] = n + step
+        out[step, 0], out[step, 1] = a, b
+        out[step, 3] = (out[a - n, 3] if a >= n else 1) + (out[b - n, 3] if b >= n else 1)

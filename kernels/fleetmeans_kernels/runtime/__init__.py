@@ -1,0 +1,1 @@
+"""Compiling, storing and calling kernels, and the threads that run them."""

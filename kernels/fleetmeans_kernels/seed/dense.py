@@ -1,0 +1,104 @@
+"""The screens of k-means++: which rows each candidate may win, and for how much."""
+
+import numpy as np
+
+from fleetmeans_kernels.assign.panels.pack import (
+    DenseScreen,
+    center_vector,
+    lower_bounds,
+    pack_center,
+    pack_row,
+    run_tiles,
+)
+from fleetmeans_kernels.data.centers import CenterArray, center_unit
+from fleetmeans_kernels.data.rows import DenseRows, source, unit
+from fleetmeans_kernels.distance.margins import TINY, UP, Panels
+from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.seed.plusplus import (
+    BLOCK,
+    BLOCK_PANELS,
+    OpenRows,
+    SeedDistances,
+    weights_at,
+)
+from fleetmeans_kernels.simd.masks import first_lanes
+from fleetmeans_kernels.simd.vector import (
+    at_most,
+    convert,
+    get,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+    total,
+)
+
+
+@inlined
+def _pack_candidates(screen: DenseScreen, candidates: CenterArray, panels: Panels) -> None:
+    for j in range(len(candidates.values)):
+        center_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
+        pack_row(screen, screen.spare + 1 + j, screen.centered, 0)
+        store(screen.listed, j, screen.spare + 1 + j)
+
+
+@kernel
+def screen_dense_candidates(
+    queue: Array,
+    rows: DenseRows,
+    candidates: CenterArray,
+    seeds: SeedDistances,
+    open_rows: OpenRows,
+    panels: Panels,
+    packed: Array,
+    spare: int,
+    screen: DenseScreen,
+    gains: Array,
+) -> None:
+    """Fill `open_rows` with a dense tile, the roles swapped so that no lane idles.
+
+    Here the rows are in the panels, and the candidates are the tile's rows. The first blocks are
+    packed once, and flagged in `packed`; later ones for each step, from the thread's `spare` panel
+    on. `gains` is (LANES, LANES) float64 scratch.
+    """
+    _pack_candidates(screen, candidates, panels)
+    count, units = len(candidates.values), panels.scale * panels.scale * UP
+    while True:
+        begin, end = claim(queue)
+        if begin >= end:
+            return
+        for block in range(begin, end):
+            first, kept = block * BLOCK, block < packed.size
+            size, base = (
+                minimum(seeds.closest.size - first, BLOCK),
+                block * BLOCK_PANELS if kept else spare,
+            )
+            if not (kept and get(packed, block)):
+                for i in range(first, first + size):
+                    center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
+                    pack_center(screen, panels, base * LANES + i - first)
+                if kept:
+                    store(packed, block, 1)
+            for j in range(count):
+                store(gains, j * LANES, splat(0.0))
+            for panel in range((size + LANES - 1) >> LANE_BITS):
+                facts = run_tiles(screen, panels, base + panel, 0, count)
+                i = first + panel * LANES
+                closest = convert(
+                    multiply_add(load(seeds.closest, i), units, TINY * TINY), np.float32
+                )
+                present = first_lanes(size - panel * LANES)
+                for j in range(count):
+                    lower = maximum(lower_bounds(screen, panels, facts, j), 0)
+                    savings = closest - lower * lower
+                    mask = present & ~at_most(savings, 0)
+                    store(open_rows.mask, (block * LANES + j) * BLOCK_PANELS + panel, mask)
+                    if mask:
+                        wide = convert(maximum(savings, 0), np.float64) * weights_at(seeds, i)
+                        store(gains, j * LANES, load(gains, j * LANES) + wide)
+            for j in range(count):
+                store(open_rows.gain, block * LANES + j, total(load(gains, j * LANES)))

@@ -1,0 +1,1 @@
+"""Explicit vectors: the operations that the kernels are written in."""

@@ -1,0 +1,29 @@
+"""Masks: an int64 with a bit for each lane, or for each of 64 rows."""
+
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.simd.vector import lowest_bit, minimum, store
+
+#: The values that one mask can stand for.
+SPAN = 4 * LANES
+
+
+@inlined
+def first_lanes(count: int) -> int:
+    """Return a mask of the first `count` lanes, or of all."""
+    return first_bits(minimum(count, LANES))
+
+
+@inlined
+def first_bits(count: int) -> int:
+    """Return a mask of the first `count` bits, or of all 64."""
+    return -1 if count >= 64 else (1 << count) - 1
+
+
+@inlined
+def append_bits(mask: int, first: int, out: Array, end: int) -> int:
+    """Append `first` plus the index of each of a mask's bits to `out[:end]`; return its end."""
+    while mask:
+        store(out, end, first + lowest_bit(mask))
+        end, mask = end + 1, mask & (mask - 1)
+    return end

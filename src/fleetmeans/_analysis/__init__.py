@@ -1,0 +1,1 @@
+"""Choosing k, and reading a clustering."""

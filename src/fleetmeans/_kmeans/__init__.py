@@ -1,0 +1,1 @@
+"""The K-Means estimators and functions, and storing and serving their models."""

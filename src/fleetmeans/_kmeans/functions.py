@@ -1,0 +1,107 @@
+"""The function forms of K-Means and of its seeding."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fleetmeans._common.inputs import check_clusterable, read_rows
+from fleetmeans._common.parameters import check_parameters
+from fleetmeans._kmeans.kmeans import KMeans
+from fleetmeans.engine.data.matrices import as_dense
+from fleetmeans.engine.seed import plusplus as seeding
+from fleetmeans_kernels.runtime.jit import Array
+
+
+def k_means(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    init: Any = "k-means++",
+    n_init: Any = "auto",
+    max_iter: int = 300,
+    verbose: int = False,
+    tol: float = 1e-4,
+    random_state: Any = None,
+    copy_x: bool = True,
+    algorithm: str = "auto",
+    return_n_iter: bool = False,
+    metric: str = "euclidean",
+    n_threads: int | None = None,
+) -> tuple[Any, ...]:
+    """Cluster X with `KMeans`, which describes the parameters.
+
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+    labels : ndarray of shape (n_samples,)
+    inertia : float
+    n_iter : int
+        Only with `return_n_iter=True`.
+    """
+    check_parameters("k_means", {"return_n_iter": return_n_iter})
+    model = KMeans(
+        n_clusters,
+        init=init,
+        n_init=n_init,
+        max_iter=max_iter,
+        tol=tol,
+        verbose=verbose,
+        random_state=random_state,
+        copy_x=copy_x,
+        algorithm=algorithm,
+        metric=metric,
+        n_threads=n_threads,
+    ).fit(X, sample_weight=sample_weight)
+    result = model.cluster_centers_, model.labels_, model.inertia_
+    return (*result, model.n_iter_) if return_n_iter else result
+
+
+def kmeans_plusplus(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    x_squared_norms: Any = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    metric: str = "euclidean",
+    n_threads: int | None = None,
+) -> tuple[Array, Array]:
+    """Pick starting centers by greedy k-means++.
+
+    From the same seed these are the rows that scikit-learn picks on the float64 copy of X.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+    n_clusters : int
+    sample_weight : array-like of shape (n_samples,), optional
+        A row of weight zero is never picked.
+    x_squared_norms : array-like of shape (n_samples,), optional
+        Accepted for compatibility. Only its length is looked at.
+    random_state : int or RandomState, optional
+    n_local_trials : int, optional
+        Candidates for each center; by default `2 + int(log(n_clusters))`.
+    metric, n_threads
+        As in `KMeans`. Under the cosine metric the centers are the rows scaled to length one.
+
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+    indices : ndarray of shape (n_clusters,)
+        The rows of X that the centers are.
+    """
+    check_parameters("kmeans_plusplus", locals())
+    data = read_rows("kmeans_plusplus", X, sample_weight, n_threads, metric)
+    check_clusterable(data, n_clusters)
+    if x_squared_norms is not None and len(x_squared_norms) != data.n:
+        raise ValueError(
+            f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
+            f"of n_samples {data.n}."
+        )
+    picks = seeding.kmeans_plusplus(
+        data, n_clusters, check_random_state(random_state), n_local_trials
+    ).picks
+    return as_dense(data.take(np.array(picks))), np.array(picks)

@@ -1,0 +1,178 @@
+"""The KMeans estimator."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+from scipy import sparse
+from sklearn.utils import check_random_state
+
+from fleetmeans._common.inputs import is_dask
+from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.parameters import check_parameters
+from fleetmeans._kmeans.flat import FlatKMeans
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.fit.lloyd import Iteration, Run, Tolerance, best_run, trivial_run
+from fleetmeans.engine.fit.refine import refine
+from fleetmeans.engine.fit.shard import Shard
+from fleetmeans_kernels.runtime.jit import Array
+
+
+class KMeans(FlatKMeans):
+    """Exact K-Means for dense and sparse rows, with scikit-learn's interface.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : "k-means++", "k-means||", "random", matrix of shape (n_clusters, n_features) or callable
+        "k-means||" takes six rounds over X in place of n_clusters: for large k and data on disk.
+        A callable is called as `init(X, n_clusters, random_state=...)` and returns such a matrix.
+    n_init : int or "auto", default="auto"
+        Starts to try. "auto" is ten for "random" and for a callable, else one.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        A run stops when the centers' summed squared shift is at most this times the mean variance
+        of a feature, or when no label changes.
+    verbose : int, default=0
+        Print each iteration's inertia.
+    random_state : int or RandomState, optional
+    copy_x : bool, default=True
+        Accepted for compatibility. X is never written to.
+    algorithm : "auto", "lloyd" or "elkan", default="auto"
+        "lloyd" scans every center, "elkan" prunes by the triangle inequality, and "auto" takes the
+        faster for the shape. All give the same bits.
+    metric : "euclidean" or "cosine", default="euclidean"
+        With "cosine" (spherical K-Means) centers have length one, and `inertia_`, `score` and
+        `transform` use 1 - cosine.
+    refine : bool, default=False
+        After convergence, move centers from where they are least needed to where the error is
+        largest, for as long as that lowers the inertia. Not for Dask arrays. `callback` sees
+        these runs too, some with extra centers; `n_iter_` and `history_` are of the best.
+    n_threads : int, optional
+        By default the cores that the process may use, within threadpoolctl's OpenMP limit and
+        `OMP_NUM_THREADS`. The result does not depend on it.
+    max_memory : int, optional
+        Bytes for the packed copy of X and the bounds. By default 256 MB or half of X, whichever is
+        more, and at most half of the free memory. Less costs time and changes no result.
+    progress : bool, default=False
+        Show a tqdm bar.
+    callback : callable, optional
+        Called with a `FitState` after each iteration. Returning True ends the fit, restarts too.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+    sparse_centers_ : csr_array of shape (n_clusters, n_features)
+    labels_ : ndarray of shape (n_samples,)
+        Each row's nearest center; equal to `predict(X)`.
+    inertia_ : float
+    n_iter_ : int
+    history_ : dict of ndarrays of shape (n_iter_,)
+        For each iteration of the best run: the "inertia" before the centers moved, the rows that
+        "moved", the centers' summed squared "shift", and the share of distances "skipped".
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X has string column names.
+
+    Examples
+    --------
+    >>> model = KMeans(2, random_state=0).fit([[0.0], [1.0], [10.0], [11.0]])
+    >>> model.inertia_
+    1.0
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: Any = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "auto",
+        metric: str = "euclidean",
+        refine: bool = False,
+        n_threads: int | None = None,
+        max_memory: int | None = None,
+        progress: bool = False,
+        callback: Callable[[FitState], object] | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.metric = metric
+        self.refine = refine
+        self.n_threads = n_threads
+        self.max_memory = max_memory
+        self.progress = progress
+        self.callback = callback
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of a dense or sparse matrix, or of a Dask array of such blocks.
+
+        A weight of zero leaves a row out.
+        """
+        check_parameters("KMeans", vars(self))
+        if self.algorithm == "elkan" and self.n_clusters == 1:
+            message = (
+                "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        if is_dask(X):
+            self._warn_of_missing_clusters(self._fit_blocks(X, sample_weight, self._restarts(10)))
+        else:
+            self._fit_rows(self._training_data(X, sample_weight), self._restarts(10))
+            self._warn_of_missing_clusters()
+        return self
+
+    def _fit_rows(self, data: Dataset, restarts: int) -> None:
+        k, tolerance = int(self.n_clusters), Tolerance(self.tol, data)
+        random_state = check_random_state(self.random_state)
+        with Monitor(self) as monitor:
+
+            def run_from(start: Matrix, announce: bool = True) -> Run:
+                shard = Shard(data, start, self.algorithm, self.max_iter + 1)
+                del start  # the shard lets go of it after one iteration
+                return monitor.run(shard, tolerance, announce)
+
+            runs = (run_from(self._start(data, k, random_state, monitor)) for _ in range(restarts))
+            best = best_run(runs, k) if data.members >= k else trivial_run(data, k)
+            if self.refine and not monitor.stopped:
+                monitor.say("Refining")
+                best = refine(data, best, functools.partial(run_from, announce=False), random_state)
+        self._keep(best, data.idle_inertia)
+
+    def _fit_blocks(self, X: Any, sample_weight: Any, restarts: int) -> Array:
+        from fleetmeans._kmeans import dask as _dask
+
+        if self.refine:
+            raise ValueError("refine=True does not run on Dask arrays.")
+        X = _dask.row_blocks(X)
+        with Monitor(self) as monitor:
+            best, idle_inertia, sizes = _dask.fit(
+                self, X, sample_weight, restarts, check_random_state(self.random_state), monitor
+            )
+        self._keep(best, idle_inertia)
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_features_in_, self._sparse_input = X.shape[1], sparse.issparse(best.centers)
+        self.labels_ = self.predict(X)
+        return sizes
+
+    def _keep(self, best: Run, idle_inertia: float) -> None:
+        self._centers, self.labels_, self._effort = best.centers, best.labels, best.effort
+        self.inertia_ = self._reported(float(best.inertias.sum()) + idle_inertia)
+        self.n_iter_, self.history_ = (
+            len(best.history),
+            self._history(Iteration._fields, best.history),
+        )

@@ -1,0 +1,154 @@
+"""The buffers behind each screen: packed rows, packed centers, and each thread's scratch."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fleetmeans.engine.data.centers import SparseCenters
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.runtime.memory import aligned_zeros, round_up
+from fleetmeans_kernels.assign.panels import tile_int8
+from fleetmeans_kernels.assign.panels.pack import (
+    FACTS,
+    LIST_PADDING,
+    DenseScreen,
+    FloatScreen,
+    Int8Screen,
+)
+from fleetmeans_kernels.assign.panels.recheck_int16 import INT16_FACTS, Int16Screen
+from fleetmeans_kernels.assign.panels.tile_float32 import relative_error
+from fleetmeans_kernels.assign.sparse.dots import LINES_AHEAD
+from fleetmeans_kernels.assign.sparse.screen import FLOAT16_ROUNDING, SparseScreen, load_table
+from fleetmeans_kernels.distance.margins import FAR, ROUNDING, TINY, Panels
+from fleetmeans_kernels.runtime import cpu
+from fleetmeans_kernels.runtime.cpu import LANES, RUN, TILE_ROWS
+
+#: Packed rows may take this share of the budget, and with the bounds this share. The rest is for
+#: the threads' scratch and the allocator.
+PACKED_SHARE, BOUNDS_SHARE = 0.6, 0.9
+#: Below this many features, the padding and the rechecks cost more than int8 saves.
+INT8_FEATURES = 24
+
+
+def how_many_kept(data: Dataset, count: int, bytes_each: int) -> int:
+    """Return how many of some packed rows, or blocks of rows, fit in their share of the budget."""
+    return min(count, int(PACKED_SHARE * data.budget) // bytes_each)
+
+
+def group_span(panels: int, most: float) -> int:
+    """Return the fewest panels in a group that leave at `most` that many groups, or one."""
+    return -(-panels // max(int(most), 1))
+
+
+def new_panels(k: int, slots: int, scale: float, error: float, noise: float) -> Panels:
+    """Return empty panels for k centers, and a screen whose estimate has this relative error."""
+    center = np.arange(slots, dtype=np.int32)
+    center[k:], margin = -1, error + 16 * ROUNDING
+    return Panels(
+        center=center,
+        square=aligned_zeros(slots, np.float32),
+        error=np.full(slots, -FAR),
+        noise=np.full(1, TINY + noise * scale),
+        scale=scale,
+        shrink=np.float32(math.exp(-margin)),
+        grow=np.float32(math.exp(2 * margin + 32 * ROUNDING)),
+    )
+
+
+def new_int16_screen(data: Dataset, k: int, room: float) -> Int16Screen:
+    """Return the second screen for as many rows as fit in so many bytes, or an empty one."""
+    width, items = round_up(data.d, RUN), k + data.n
+    places = min(int(room - 4 * INT16_FACTS * items) // (2 * width), items)
+    places, items = (places, items) if places > 2 * k else (0, 0)
+    codes, facts = (
+        aligned_zeros((places, width), np.int16),
+        np.zeros((items, INT16_FACTS), np.int32),
+    )
+    return Int16Screen(codes, facts, np.full(1, k))
+
+
+class Tile:
+    """The choice between the int8 and the float32 tile, and the sizes that follow."""
+
+    def __init__(self, data: Dataset) -> None:
+        fits = INT8_FEATURES <= data.d <= tile_int8.MAX_FEATURES
+        self.int8 = cpu.INT8_DOT is not None and fits and not data.needs_precision
+        self._data, self._dtype = data, np.int32 if self.int8 else np.float32
+        #: 32-bit words in a packed row, and vectors in a panel.
+        self.width = round_up(data.d, RUN) // 4 if self.int8 else data.d
+        self.depth = self.width // tile_int8.WORDS * tile_int8.RUN_DEPTH if self.int8 else data.d
+        self.error = 1.001 * cpu.QUICK_ROOT_ERROR + (0 if self.int8 else relative_error(data.d))
+        #: Estimated nanoseconds for one row and one panel.
+        self.pair_work = 6 + 0.4 * self.width
+
+    def screens(
+        self, panels: int, kept: int, rows: int, pairs: int, threads: int
+    ) -> Callable[[int], DenseScreen]:
+        """Allocate what the threads share, and return the maker of a thread's own screen."""
+        places = kept + threads * rows
+        kind = functools.partial(
+            Int8Screen if self.int8 else FloatScreen,
+            origin=self._data.origin,
+            packed=aligned_zeros((places, self.width), self._dtype),
+            facts=np.zeros((places, FACTS), np.float32),
+            panels=aligned_zeros((panels, self.depth, LANES), self._dtype),
+            steps=np.zeros(panels * LANES, np.float32),
+            kept=kept,
+        )
+        d = self._data.d
+        return lambda thread: kind(
+            spare=kept + thread * rows,
+            centered=aligned_zeros(round_up(d, RUN), np.float32),
+            listed=np.zeros(pairs + LIST_PADDING, np.int64),
+            sums=aligned_zeros((rows + TILE_ROWS, LANES), self._dtype),
+        )
+
+
+class TableScreen:
+    """The screen for sparse rows. The table is its own packed form."""
+
+    def __init__(self, data: Dataset, centers: SparseCenters, keep: bool, rows: int) -> None:
+        """A thread can list all panels for `rows` rows. With `keep`, rows stay packed."""
+        self.count, self._rows = -(-centers.k // LANES), rows
+        self.panels = new_panels(centers.k, self.count * LANES, centers.scale, 0, data.noise)
+        #: Estimated nanoseconds to screen every row against every panel.
+        self.work = data.n * ((self.count + 2) * (5 + data.width) + 20)
+        self._noise, self._layout = self.panels.noise[0], centers.form.start
+        ends = np.cumsum(data.lengths()) if keep else np.empty(0, np.int64)
+        entry_bytes = centers.form.start.itemsize + 4
+        sizes = centers.form.float16.nbytes + ends * entry_bytes + 16 * np.arange(len(ends))
+        kept = int(sizes.searchsorted(PACKED_SHARE * data.budget)) if keep else 0
+        starts, self._spare = np.concatenate([[0], ends[:kept]]), 2 * data.longest + LANES
+        size = int(starts[-1]) + data.team.threads_for(self.work) * self._spare
+        self.nbytes = centers.form.float16.nbytes + size * entry_bytes + 16 * kept
+        self._shared = SparseScreen(
+            starts=starts,
+            place=np.empty(size + LINES_AHEAD, centers.form.start.dtype),
+            value=np.empty(size, np.float32),
+            common=np.zeros(kept, np.int32),
+            square=np.empty(kept, np.float32),
+            spare=int(starts[-1]),
+            factor=np.zeros(self.count * LANES, np.float32),
+            relative_error=np.float32(2 * FLOAT16_ROUNDING if centers.float16 else 0),
+            absolute_error=np.zeros(1, np.float32),
+            listed=np.empty(0, np.int32),
+            dots=np.empty(0, np.float32),
+            shared=np.empty(0, np.int64),
+        )
+
+    def own(self, thread: int) -> SparseScreen:
+        """Return a new screen for a thread."""
+        return self._shared._replace(
+            spare=self._shared.spare + thread * self._spare,
+            listed=np.empty(max(self._rows, 1024 // self.count) * self.count, np.int32),
+            dots=aligned_zeros(self.count * LANES, np.float32),
+            shared=np.empty(self.count, np.int64),
+        )
+
+    def load(self, centers: SparseCenters) -> None:
+        """Bring the panels up to date with the centers."""
+        if centers.form.start is not self._layout:  # the packed places are another table's
+            self._shared.common[:], self._layout = 0, centers.form.start
+        load_table(self._shared, centers.form, self.panels, centers.k, self._noise)

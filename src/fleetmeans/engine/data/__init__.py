@@ -1,0 +1,1 @@
+"""Rows and centers, checked and laid out for the kernels."""

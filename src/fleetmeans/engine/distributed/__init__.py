@@ -1,0 +1,1 @@
+"""A fit whose rows lie in blocks, on other workers."""

@@ -1,0 +1,1 @@
+"""What is not K-Means: DBSCAN, linkage, mixtures and silhouettes."""

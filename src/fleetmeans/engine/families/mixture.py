@@ -1,0 +1,159 @@
+"""A Gaussian mixture's parameters, and the steps of EM between them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.runtime.memory import aligned_zeros, check_fits
+from fleetmeans_kernels.families import mixture
+from fleetmeans_kernels.families.mixture import BLOCK, Components, Moments
+from fleetmeans_kernels.runtime.jit import Array
+
+MAX_CHUNKS, CHUNK_BYTES, CHUNK_ROWS = 64, 1 << 26, 2048
+#: Keeps a component without rows from dividing by zero.
+LEAST_MASS = 10 * np.finfo(np.float64).eps
+#: A mean that moves by this many variances, squared, has cost the covariances six digits.
+LONG_STEP = 1e6
+NO_SHARES = np.empty((0, 0))
+
+
+class Mixture(NamedTuple):
+    """Parameters in scikit-learn's shapes for the `kind` of covariance."""
+
+    kind: str
+    weights: Array
+    means: Array
+    covariances: Array
+    roots: Array  # of the precisions: upper triangles U with U U' the precision, or square roots
+
+    @property
+    def diagonal(self) -> bool:
+        return self.kind in ("diag", "spherical")
+
+    def components(self) -> Components:
+        """Return the parameters as the kernel takes them."""
+        (k, d), roots = self.means.shape, np.asarray(self.roots, np.float64)
+        if self.diagonal:
+            factors = scales = np.broadcast_to(roots.reshape(k, -1, 1), (k, d, 1))
+        else:
+            factors = np.broadcast_to(roots, (k, d, d)).swapaxes(1, 2)
+            scales = factors.diagonal(axis1=1, axis2=2)
+        with np.errstate(divide="ignore"):
+            constant = np.log(scales).reshape(k, d).sum(axis=1) + np.log(
+                self.weights, dtype=np.float64
+            ).reshape(k)
+        return Components(
+            np.array(self.means, np.float64, order="C"),
+            factors.copy(),
+            constant - d / 2 * math.log(2 * math.pi),
+            self.diagonal,
+        )
+
+
+def precision_roots(covariances: Array, kind: str) -> Array:
+    """Return `Mixture.roots`, or refuse a component that has collapsed."""
+    if kind in ("diag", "spherical"):
+        collapsed = np.flatnonzero(
+            (covariances.reshape(len(covariances), -1) <= 0).any(axis=1)
+        ).tolist()
+        if not collapsed:
+            return 1 / np.sqrt(covariances)
+    else:
+        factors = [
+            lapack.dpotrf(matrix, lower=True)
+            for matrix in covariances.reshape(-1, *covariances.shape[-2:])
+        ]
+        collapsed = [j for j, (_, failed) in enumerate(factors) if failed]
+        if not collapsed:
+            return np.array(
+                [lapack.dtrtri(lower, lower=True)[0].T for lower, _ in factors]
+            ).reshape(covariances.shape)
+    raise ValueError(
+        f"Component {collapsed[0]} has collapsed: its rows do not vary in every direction, so its "
+        "covariance is ill-defined. Use fewer components, raise reg_covar, or scale the data."
+    )
+
+
+def _run(
+    data: Dataset, parts: Components, shares: Array, given: bool, with_moments: bool
+) -> tuple[Array, Moments]:
+    k, d, width = parts.factors.shape
+    chunks = max(1, min(MAX_CHUNKS, data.n // CHUNK_ROWS, CHUNK_BYTES // (8 * k * d * width)))
+    kept, likelihood = chunks * with_moments, np.zeros(data.n)
+    moments = Moments(np.zeros((kept, k)), np.zeros((kept, k, d)), np.zeros((kept, k, d, width)))
+    data.team.run(
+        mixture.expect,
+        chunks,
+        data.rows,
+        parts,
+        chunks,
+        given,
+        shares,
+        likelihood,
+        moments,
+        work=data.n * k * (10 + d * width / 10),
+        step=1,
+        scratch=lambda _: (
+            mixture.Scratch(*(aligned_zeros((rows, BLOCK), np.float64) for rows in (d, d + 1, k))),
+        ),
+    )
+    if not np.isfinite(likelihood).all():
+        raise ValueError(
+            "Some rows of X are so far from every component that their density overflows."
+        )
+    return likelihood, Moments(*(part.sum(axis=0) for part in moments))
+
+
+def _maximize(moments: Moments, about: Array, kind: str, regularization: float) -> Mixture:
+    mass, d = moments.mass + LEAST_MASS, about.shape[1]
+    steps = moments.first / mass[:, None]
+    second = moments.second / mass[:, None, None]
+    if kind in ("diag", "spherical"):
+        covariances = second[..., 0] - steps**2 + regularization
+        covariances = covariances if kind == "diag" else covariances.mean(axis=1)
+    else:
+        covariances = (
+            second + np.tril(second, -1).swapaxes(1, 2) - steps[:, :, None] * steps[:, None]
+        )
+        covariances = (
+            covariances if kind == "full" else np.average(covariances, axis=0, weights=mass)
+        )
+        covariances += regularization * np.eye(d)
+    return Mixture(kind, mass / mass.sum(), about + steps, covariances, NO_SHARES)
+
+
+def from_shares(data: Dataset, shares: Array, kind: str, regularization: float) -> Mixture:
+    """Return the parameters, without `roots`, that follow from responsibilities."""
+    k, diagonal = shares.shape[1], kind in ("diag", "spherical")
+    width = 1 if diagonal else data.d
+    check_fits(48 * k * data.d * width, f"{k:,} covariances of {data.d:,} features")
+    about, result = data.take(shares.argmax(axis=0)).astype(np.float64), None
+    for _ in range(2):  # the second pass is about the means that the first has found
+        parts = Components(about, np.zeros((k, data.d, width)), np.zeros(k), diagonal)
+        result = _maximize(_run(data, parts, shares, True, True)[1], about, kind, regularization)
+        about = result.means
+    assert result is not None
+    return result
+
+
+def step(data: Dataset, old: Mixture, regularization: float) -> tuple[Mixture, float]:
+    """Return the parameters after one round of EM, and the mean log likelihood before it."""
+    parts = old.components()
+    likelihood, moments = _run(data, parts, NO_SHARES, False, True)
+    new = _maximize(moments, parts.means, old.kind, regularization)
+    variances = new.covariances if old.diagonal else new.covariances.diagonal(axis1=-2, axis2=-1)
+    variances = variances[:, None] if old.kind == "spherical" else variances
+    if ((new.means - parts.means) ** 2 > LONG_STEP * variances).any():
+        # So long a step has cancelled the covariances' digits: take them about the new means.
+        shares = expect(data, old, with_shares=True)[1]
+        new = from_shares(data, shares, old.kind, regularization)
+    return new._replace(roots=precision_roots(new.covariances, old.kind)), float(likelihood.mean())
+
+
+def expect(data: Dataset, model: Mixture, with_shares: bool) -> tuple[Array, Array]:
+    """Return each row's log likelihood and, if asked, its responsibilities."""
+    shares = np.empty((data.n, len(model.weights))) if with_shares else NO_SHARES
+    return _run(data, model.components(), shares, False, False)[0], shares

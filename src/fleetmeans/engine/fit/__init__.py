@@ -1,0 +1,1 @@
+"""The loops of the K-Means family."""

@@ -1,0 +1,1 @@
+"""From labels to new centers."""

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn import metrics
+
+from fleetmeans import silhouette_samples, silhouette_score
+from fleetmeans.engine.families import silhouette
+from tests import naive
+from tests.samples import FORMS, blobs, noise, text
+
+
+@pytest.mark.parametrize("X", [noise(700, 9), text(700, 3000)], ids=["dense", "csr"])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("k", [2, 40, 600])
+@pytest.mark.parametrize("most_sums", [0, 10**9])
+def test_the_values_are_scikit_learns(X, metric, k, most_sums, monkeypatch):
+    monkeypatch.setattr(silhouette, "SIDE", 100)
+    monkeypatch.setattr(silhouette, "MOST_SUMS", most_sums)
+    labels = np.random.default_rng(0).integers(-1, k - 1, 700)
+    theirs = metrics.silhouette_samples(
+        metrics.pairwise_distances(X, metric=metric.removeprefix("sq"))
+        ** (1 + (metric == "sqeuclidean")),
+        labels,
+        metric="precomputed",
+    )
+    np.testing.assert_allclose(silhouette_samples(X, labels, metric=metric), theirs, atol=1e-10)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+@pytest.mark.parametrize(("offset", "dtype"), [(1e5, np.float32), (1.7e9, np.float64)])
+def test_an_offset_costs_no_accuracy(form, metric, offset, dtype):
+    X, labels, _ = blobs(300)
+    X = (X + offset).astype(dtype)
+    exact = metrics.silhouette_samples(
+        cdist(naive.dense(X), naive.dense(X), metric), labels, metric="precomputed"
+    )
+    np.testing.assert_allclose(silhouette_samples(form(X), labels, metric=metric), exact, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_zero_rows_repeats_and_opposites(form, metric):
+    X = form(
+        np.array(
+            [[0.0, 0], [0, 0], [1, 0], [-1, 0], [0, 2], [0, 0], [3, 3], [3, 3], [3, 3], [3, 3]]
+        )
+    )
+    labels = list("aabbccddee")
+    np.testing.assert_allclose(
+        silhouette_samples(X, labels, metric=metric),
+        metrics.silhouette_samples(X, labels, metric=metric),
+        atol=1e-7,
+    )
+
+
+def test_a_sample_is_scikit_learns():
+    X, labels, _ = blobs()
+    for rows, metric in (X, "euclidean"), (cdist(X, X), "precomputed"):
+        options = {"metric": metric, "sample_size": 99, "random_state": 1}
+        assert silhouette_score(rows, labels, **options) == pytest.approx(
+            metrics.silhouette_score(rows, labels, **options)
+        )
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [([0] * 5, "labels is 1"), (range(5), "labels is 5"), ([0, 1], "inconsistent")],
+)
+def test_bad_labels(labels, cause):
+    with pytest.raises(ValueError, match=cause):
+        silhouette_score(noise(5, 2), labels)

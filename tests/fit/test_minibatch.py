@@ -1,0 +1,134 @@
+import itertools
+
+import numpy as np
+import pytest
+import sklearn.cluster
+
+from fleetmeans import KMeans, MiniBatchKMeans
+from tests import naive
+from tests.samples import FORMS, blobs, noise, text
+
+
+@pytest.mark.parametrize("X", [noise(900, 37), text(900, 3000)], ids=["dense", "csr"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_partial_fit_keeps_running_means(X, metric):
+    k, weights = 20, np.random.default_rng(0).integers(0, 4, 900) / 2
+    centers = naive.means(X, np.arange(900) % k, k)
+    model = MiniBatchKMeans(k, init=centers.copy(), reassignment_ratio=0, metric=metric)
+    rows = naive.directions(X) if metric == "cosine" else naive.dense(X)
+    sums, counts = np.zeros_like(centers), np.zeros(k)
+    for batch in np.arange(900).reshape(-1, 100):
+        labels = naive.costs(rows[batch], centers, metric).argmin(axis=1)
+        np.add.at(sums, labels, rows[batch] * weights[batch, None])
+        np.add.at(counts, labels, weights[batch])
+        centers[counts > 0] = sums[counts > 0] / counts[counts > 0, None]
+        centers = naive.directions(centers) if metric == "cosine" else centers
+        model.partial_fit(X[batch], sample_weight=weights[batch])
+        np.testing.assert_allclose(model.sparse_centers_.toarray(), centers, atol=1e-12)
+    naive.assert_nearest(X[batch], centers, model.labels_, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sparse_and_dense_steps_agree_over_many_eras(metric):
+    X = text(600, 3000)
+    start = naive.means(X, np.arange(600) % 20, 20)
+    options = {
+        "init": start,
+        "batch_size": 32,
+        "max_iter": 8,
+        "max_no_improvement": None,
+        "reassignment_ratio": 0,
+        "random_state": 0,
+        "metric": metric,
+        "compute_labels": False,
+    }
+    a, b = (MiniBatchKMeans(20, **options).fit(rows) for rows in (X, X.toarray()))
+    assert a.n_steps_ == 150
+    np.testing.assert_allclose(a.cluster_centers_, b.cluster_centers_, atol=1e-12)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_reported_shift_is_the_true_one(form, metric):
+    seen = []
+    MiniBatchKMeans(
+        6, batch_size=50, max_iter=1, metric=metric, callback=seen.append, random_state=0
+    ).fit(form(noise(500, 4)))
+    true = [((b.centers - a.centers) ** 2).sum() for a, b in itertools.pairwise(seen)]
+    np.testing.assert_allclose([state.shift for state in seen[1:]], true, rtol=1e-8)
+
+
+@pytest.mark.parametrize("X", [blobs(20_000, 8, 30)[0], text(3000, 3000)], ids=["dense", "csr"])
+def test_inertia_is_no_worse_than_scikit_learns(X):
+    ours, theirs = (
+        np.median([kind(30, random_state=seed).fit(X).inertia_ for seed in range(7)])
+        for kind in (MiniBatchKMeans, sklearn.cluster.MiniBatchKMeans)
+    )
+    assert ours <= 1.02 * theirs
+
+
+def test_ten_weighted_rows_among_many():
+    X, weights = noise(50_000, 3), np.arange(50_000) % 5000 == 7
+    best = KMeans(3, n_init=20, random_state=0).fit(X[weights]).inertia_
+    found = [
+        MiniBatchKMeans(3, random_state=seed).fit(X, sample_weight=weights).inertia_
+        for seed in range(5)
+    ]
+    assert np.median(found) < 1.3 * best
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_as_many_clusters_as_asked_for(seed):
+    assert len(set(MiniBatchKMeans(14, random_state=seed).fit_predict(noise(20, 3)))) == 14
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("seed", range(10))
+def test_a_small_far_cluster_is_kept(form, seed):
+    X = form(np.vstack([noise(20_000, 2), noise(60, 2) + 100]))
+    model = MiniBatchKMeans(2, init=[[0, 0], [100, 100]], random_state=seed).fit(X)
+    assert np.bincount(model.labels_).tolist() == [20_000, 60]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_center_that_serves_nobody_is_moved(form):
+    X, start = form(noise(5000, 2)), [[-1, 0], [1, 0], [1e4, 1e4]]
+    model = MiniBatchKMeans(3, init=start, compute_labels=False, random_state=0).fit(X)
+    assert model.history_["reassigned"].sum() >= 1
+    assert np.abs(model.cluster_centers_).max() < 3
+
+
+def test_one_step_without_labels():
+    model = MiniBatchKMeans(3, max_iter=1, compute_labels=False, random_state=0).fit(
+        X := noise(100, 2)
+    )
+    assert model.n_steps_ == 1
+    assert not hasattr(model, "labels_")
+    assert model.inertia_ == pytest.approx(-model.score(X), rel=0.6)
+
+
+def test_a_step_reads_only_its_batch(monkeypatch):
+    from fleetmeans.engine.runtime.team import Team
+
+    run, sizes = Team.run, []
+    monkeypatch.setattr(
+        Team,
+        "run",
+        lambda team, kernel, items, *a, **o: (
+            sizes.append(items) or run(team, kernel, items, *a, **o)
+        ),
+    )
+    MiniBatchKMeans(5, compute_labels=False, random_state=0).fit(noise(400_000, 2))
+    assert sizes[0] == 800_000  # the one look at the input
+    assert max(sizes[1:]) <= 3 * 1024
+
+
+def test_partial_fit_goes_on_after_fit_and_from_given_centers():
+    X = noise(300, 2)
+    model = MiniBatchKMeans(3, random_state=0).fit(X)
+    before, steps = model.cluster_centers_.copy(), model.n_steps_
+    assert 0 < np.abs(model.partial_fit(X[:2]).cluster_centers_ - before).max() < 0.01
+    assert model.n_steps_ == steps + 1
+    other = MiniBatchKMeans(3)
+    other.cluster_centers_ = before
+    assert other.partial_fit(X).n_steps_ == 1

@@ -1,0 +1,77 @@
+"""Sums by difference against means computed afresh."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fleetmeans.engine.data.placing import place_movable
+from fleetmeans.engine.update.label_means import new_updater
+from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
+from tests import naive
+from tests.samples import FORMS, dataset, noise, text
+
+
+def follower(X, k, weights=None):
+    data = dataset(X, weights)
+    centers = place_movable(data, X[:k])
+    sums = new_updater(data, centers)
+
+    def follow(labels):
+        moved = sums.follow(np.array(labels, np.int32))
+        return moved, sums.update_centers(), centers.export()
+
+    return follow
+
+
+@pytest.mark.parametrize(
+    "X", [noise(9000, 3), noise(500, 37), text(400, 3000)], ids=["chunks", "wide", "csr"]
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_means_follow_the_moves(X, weighted, eager_threads):
+    rng, n, k = np.random.default_rng(0), X.shape[0], 21
+    weights = rng.integers(0, 4, n) * 0.3 if weighted else None
+    follow, labels, old = follower(X, k, weights), np.full(n, -1), naive.dense(X[:k])
+    for share in [1, 0.5, 0.01, 0, 0.2]:
+        new = np.where(rng.random(n) < share, rng.integers(k, size=n), labels)
+        moved, update, centers = follow(new)
+        expected = naive.means(X, new, k, weights)
+        assert moved == (new != labels).sum()
+        np.testing.assert_allclose(naive.dense(centers), expected, atol=1e-14)
+        np.testing.assert_allclose(
+            update.report[SHIFT], ((expected - old) ** 2).sum(axis=1), atol=1e-13
+        )
+        errors = naive.costs(X, old)[np.arange(n), new] * (weights if weighted else 1)
+        np.testing.assert_allclose(update.report[INERTIA], np.bincount(new, errors), rtol=1e-11)
+        if sparse.issparse(X):  # terms that have left a cluster leave no residue
+            assert centers.nnz == np.count_nonzero(expected)
+        labels, old = new, expected
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("where", [0, 50])
+def test_a_giant_row_leaves_no_trace(form, where):
+    X = noise(100, 2)
+    X[where] = 1e17
+    follow, labels = follower(form(X), 2), np.arange(100) % 2
+    follow(labels)
+    labels[where] = 1
+    np.testing.assert_allclose(
+        naive.dense(follow(labels)[2])[0], X[labels == 0].mean(axis=0), atol=1e-14
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_giant_weight_leaves_no_trace(form):
+    X, weights, labels = noise(100, 2), np.ones(100), np.arange(100) % 2
+    weights[10] = 1e20
+    follow = follower(form(X), 2, weights)
+    follow(labels)
+    labels[10] = 1
+    np.testing.assert_allclose(
+        naive.dense(follow(labels)[2])[0], X[labels == 0].mean(axis=0), atol=1e-14
+    )
+
+
+def test_copies_of_a_row_average_to_that_row():
+    X = np.vstack([noise(2, 5), np.tile(noise(1, 5, 1), (99, 1))])
+    assert np.array_equal(follower(X, 2)([0, 0] + [1] * 99)[2][1], X[-1])
