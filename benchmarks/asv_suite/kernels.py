@@ -8,12 +8,11 @@ import numpy as np
 import fleetmeans
 from fleetmeans.engine.assign.assigner import Assigner
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.placing import place_movable
 from fleetmeans.engine.distance.distances import all_distances, own_distances
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.seed.plusplus import kmeans_plusplus
-from fleetmeans.engine.update.label_means import new_updater
-from fleetmeans.engine.update.minibatch import RunningMeans
+from fleetmeans.engine.update.means import new_updater
+from fleetmeans.engine.update.running_means import RunningMeans
 
 from .cases import KERNEL_CASES, load, some, steps, unit
 

@@ -3,10 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fleetmeans._analysis.choose import KSweep, MixtureSweep, choose_k
+from fleetmeans._analysis.choose import choose_k
 from fleetmeans._analysis.describe import describe_clusters
 from fleetmeans._analysis.silhouette import silhouette_samples, silhouette_score
-from fleetmeans._analysis.terms import top_terms
+from fleetmeans._analysis.sweeps import KSweep, MixtureSweep
+from fleetmeans._analysis.terms import hashed_names, top_terms
 from fleetmeans._common.monitor import FitState
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.functions import k_means, kmeans_plusplus
@@ -34,6 +35,7 @@ __all__ = [
     "Predictor",
     "choose_k",
     "describe_clusters",
+    "hashed_names",
     "k_means",
     "kmeans_plusplus",
     "linkage",

@@ -58,16 +58,20 @@ def warmup() -> None:
                     model.predictor()
                     _ = model.cluster_centers_, model.score(X), model.sparse_centers_
     fleetmeans.KMeans(2, n_threads=2).fit(np.asfortranarray(rng.random((100_000, 2))))  # threads
-    print(f"Ready after {time.perf_counter() - start:.0f} s. The kernels are in {cache.folder()}")
+    print(
+        f"Ready after {time.perf_counter() - start:.0f} s. The kernels are in {cache.user_folder()}"
+    )
 
 
 def info() -> None:
     """Print the instruction set, the threads and the cache in use."""
     print(f"fleetmeans   {fleetmeans.__version__}")
-    print(f"CPU          {cpu.NAME}")
+    print(f"CPU          {cpu.TARGET.name}")
     print(f"int8 screen  {cpu.INT8_DOT.name if cpu.INT8_DOT else 'none: float tiles only'}")
     print(f"threads      {allowed_threads()}")
-    print(f"cache        {cache.folder()} ({len(list(cache.folder().glob('*')))} kernels)")
+    print(
+        f"cache        {cache.user_folder()} ({len(list(cache.user_folder().glob('*')))} kernels)"
+    )
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 This module needs the "plot" extra. Names from the user's data are shown as they are, never as math.
 """
 
-import copy
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -14,14 +13,16 @@ from scipy.cluster import hierarchy
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
-from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.validation import validate_data
 
-from fleetmeans._analysis.choose import KSweep, MixtureSweep
 from fleetmeans._analysis.silhouette import silhouette_samples
-from fleetmeans._common.inputs import refuse_dask
+from fleetmeans._analysis.sweeps import KSweep, MixtureSweep
+from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
 from fleetmeans._common.monitor import FitState
+from fleetmeans._common.parameters import checked
 from fleetmeans.engine.data.matrices import Matrix, as_dense, scale_rows
+from fleetmeans.engine.seed.start import choose_start
 from fleetmeans_kernels.runtime.jit import Array
 
 __all__ = [
@@ -50,7 +51,8 @@ def _colors(numbers: Any, k: int) -> Array:
     return plt.get_cmap("turbo")(np.asarray(numbers) * 0.618034 % 1)  # spreads neighboring numbers
 
 
-def _sample(n: int, size: int) -> Array:
+def _sample(n: int, max_points: int) -> Array:
+    size = checked("fleetmeans.plot", "max_points", max_points)
     return (
         np.sort(np.random.default_rng(0).choice(n, size, replace=False))
         if n > size
@@ -63,7 +65,7 @@ class _Plane:
 
     def __init__(self, X: Any, max_points: int, cosine: bool) -> None:
         refuse_dask("fleetmeans.plot", X)
-        names, X = getattr(X, "columns", None), check_array(X, accept_sparse="csr")
+        names, X = getattr(X, "columns", None), as_matrix(X, ensure_all_finite=True)
         self.n, d = X.shape
         self.rows = X[_sample(self.n, max_points)].astype(np.float64)
         shown, self._pca = normalize(self.rows) if cosine else self.rows, None
@@ -102,8 +104,8 @@ class _Plane:
 
 def _labels(model: Any, rows: Matrix) -> Array:
     """Predict for rows that have lost their column names."""
-    bare = copy.copy(model)
-    vars(bare).pop("feature_names_in_", None)
+    bare = model._for_predicting()
+    bare.__dict__.pop("feature_names_in_", None)
     return bare.predict(rows)
 
 
@@ -157,16 +159,18 @@ def steps(
     The rows have the colors that they have after `n_steps`, so 0, 1, 2, ... side by side tell the
     story.
     """
-    ax, model = _axes(ax), clone(model)
+    ax, model = _axes(ax), clone(model)._draft()
     seen: list[FitState] = []
     data = model._training_data(X, None)
-    start = model._start(data, model.n_clusters, check_random_state(model.random_state))
+    start = choose_start(
+        data, model.n_clusters, as_init(model.init), check_random_state(model.random_state)
+    )
     model.cluster_centers_ = start
     if n_steps:
         model.set_params(
             init=start, n_init=1, max_iter=n_steps, refine=False, callback=seen.append
         ).fit(X)
-    plane, k = _Plane(X, max_points, data.cosine), model.n_clusters
+    plane, k = _Plane(X, max_points, data.metric.scales_rows), model.n_clusters
     plane.draw(ax, _labels(model, plane.rows), k)
     paths = np.stack(
         [plane.project(centers) for centers in [start, *(state.sparse_centers for state in seen)]],
@@ -216,9 +220,17 @@ def elbow(result: KSweep, ax: Axes | None = None) -> Axes:
 
 
 def silhouette_curve(result: KSweep, ax: Axes | None = None) -> Axes:
-    """Draw the mean silhouettes of `choose_k`, and ring the best."""
+    """Draw the mean silhouettes of `choose_k`, and ring their peak if they have one."""
     name = "silhouette" + (f" ({result.sample_size:,} sampled rows)" if result.sample_size else "")
-    return _curve(_axes(ax), result, result.silhouettes, name, result.best_k, "best", "C1")
+    return _curve(
+        _axes(ax),
+        result,
+        result.silhouettes,
+        name,
+        result.best_k if result.has_peak else None,
+        "best",
+        "C1",
+    )
 
 
 def criterion_curve(result: MixtureSweep, ax: Axes | None = None) -> Axes:
@@ -245,7 +257,7 @@ def silhouettes(
 ) -> Axes:
     """Draw the silhouette diagram: each cluster's rows as sorted bars, and the mean as a line."""
     refuse_dask("fleetmeans.plot", X, labels)
-    ax, X, labels = _axes(ax), check_array(X, accept_sparse="csr"), np.asarray(labels)
+    ax, X, labels = _axes(ax), as_matrix(X, ensure_all_finite=True), np.asarray(labels)
     check_consistent_length(X, labels)
     rows = _sample(len(labels), max_points)
     values = silhouette_samples(

@@ -5,8 +5,8 @@ import pytest
 from scipy import sparse
 
 from fleetmeans.engine.assign.panels import PanelScan
-from fleetmeans.engine.assign.screens import TableScreen, new_int16_screen
-from fleetmeans.engine.data.placing import place, place_movable
+from fleetmeans.engine.assign.screens import TableScreen
+from fleetmeans.engine.data.placing import place
 from fleetmeans_kernels.assign.panels.pack import (
     ERROR,
     center_vector,
@@ -15,14 +15,13 @@ from fleetmeans_kernels.assign.panels.pack import (
     pack_row_at,
     run_tiles,
 )
-from fleetmeans_kernels.assign.panels.recheck_int16 import int16_estimate, pack_int16
 from fleetmeans_kernels.assign.panels.resolve import enter
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.screen import sparse_bounds, upper_bound
 from fleetmeans_kernels.data.rows import unit
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import kernel
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import load, store
 from tests import naive
 from tests.samples import HARD, dataset, noise

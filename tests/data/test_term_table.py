@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.data.centers import compress
+from fleetmeans.engine.data.matrices import compress
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.fit.shard import Shard
 from fleetmeans.engine.runtime.team import Team

@@ -15,7 +15,6 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from fleetmeans import KMeans
-from fleetmeans.engine.runtime import pool as crew
 from fleetmeans.engine.runtime import team as threads
 from fleetmeans_kernels.runtime import queue as tasks
 from tests.samples import ESTIMATORS, noise, run_python, text

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.data.placing import place_movable
-from fleetmeans.engine.update.label_means import new_updater
+from fleetmeans.engine.update.means import new_updater
 from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
 from tests import naive
 from tests.samples import FORMS, dataset, noise, text

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.data.centers import CenterArray
-from fleetmeans_kernels.data.rows import AHEAD, DenseRows, prefetch_row, source
+from fleetmeans_kernels.data.rows import DenseRows, prefetch_row, source
 from fleetmeans_kernels.distance.margins import ROUNDING
 from fleetmeans_kernels.distance.reference import two_nearest
-from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.masks import append_bits, first_lanes
 from fleetmeans_kernels.simd.vector import (
@@ -85,16 +86,16 @@ def _two_rows(rows: DenseRows, batch: Batch, at: int, count: int) -> tuple[int, 
 
 
 @inlined
-def _measure_roughly(rows: DenseRows, centers: CenterArray, batch: Batch, count: int) -> None:
+def _measure_quickly(rows: DenseRows, centers: CenterArray, batch: Batch, count: int) -> None:
     """Fill `squares` from sums in the centers' type, for two rows and two centers at a time."""
     (k, d), x, c = centers.values.shape, rows.values, centers.values
     zeros, width = zeros_like(load_line(c, 0)), per_line(c)
     for at in range(0, count, 2):
         two, coming = (
             _two_rows(rows, batch, at, count),
-            _two_rows(rows, batch, at + AHEAD + 2, count),
+            _two_rows(rows, batch, at + ROWS_AHEAD + 2, count),
         )
-        for distant in _two_rows(rows, batch, at + 4 * AHEAD, count):
+        for distant in _two_rows(rows, batch, at + 4 * ROWS_AHEAD, count):
             prefetch(x, distant + d - 1)  # which has its page looked up in good time
         for j in range(0, k, 2):
             other, sums = minimum(j + 1, k - 1), (zeros, zeros, zeros, zeros)
@@ -115,7 +116,7 @@ def _measure_roughly(rows: DenseRows, centers: CenterArray, batch: Batch, count:
 
 
 @inlined
-def _rank_roughly(batch: Batch, k: int, d: int, count: int) -> None:
+def _rank_quickly(batch: Batch, k: int, d: int, count: int) -> None:
     """Fill `label` and `lead` from `squares`, allowing for their rounding."""
     error = (d / LANES + 32) * ROUNDING
     for at in range(0, count, LANES):
@@ -135,13 +136,13 @@ def assign_direct(
     centers: CenterArray,
     labels: Array,
     due: Array,
-    clock: float,
+    clocks: Array,
     noise: float,
     batch: Batch,
 ) -> tuple[int, int, bool]:
-    """Label the rows that are `due` by the clock, and count the distances."""
+    """Label the rows that are `due` by `clocks[0]`, or all if that is empty. Count distances."""
     (k, d), first, last, scanned = centers.values.shape, 0, 0, 0
-    rough = batch.lanes.size > 0
+    quick, clock = batch.lanes.size > 0, clocks[0]
     while True:
         if first >= last:
             first, last = claim(queue)
@@ -149,18 +150,21 @@ def assign_direct(
             return scanned * k, 0, False
         count = 0
         while first < last and count + LANES <= BATCH_ROWS:
-            mask = at_most(load(due, first), clock) & first_lanes(last - first)
+            mask = (at_most(load(due, first), clock) if due.size else -1) & first_lanes(
+                last - first
+            )
             count = append_bits(mask, first, batch.row, count)
             first += LANES
-        if rough:
-            _measure_roughly(rows, centers, batch, count)
-            _rank_roughly(batch, k, d, count)
+        if quick:
+            _measure_quickly(rows, centers, batch, count)
+            _rank_quickly(batch, k, d, count)
         for at in range(count):
             i, label, lead = get(batch.row, at), get(batch.label, at), get_f64(batch.lead, at)
-            if not (rough and lead > 0):
-                prefetch_row(rows, get(batch.row, minimum(at + AHEAD, count - 1)))
+            if not (quick and lead > 0):
+                prefetch_row(rows, get(batch.row, minimum(at + ROWS_AHEAD, count - 1)))
                 label, best, second = two_nearest(rows, i, centers, k)
                 lead = root(second) * (1 - MARGIN) - root(best) * (1 + MARGIN) - 2 * noise
             store(labels, i, label)
-            store(due, i, clock * (1 - MARGIN) + lead)
+            if due.size:
+                store(due, i, clock * (1 - MARGIN) + lead)
         scanned += count

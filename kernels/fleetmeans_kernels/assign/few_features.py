@@ -13,7 +13,8 @@ from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import FAR, PATIENCE, ROUNDING
 from fleetmeans_kernels.distance.reference import two_nearest
 from fleetmeans_kernels.runtime.cpu import LANES, TILE_ROWS
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import END, claim
 from fleetmeans_kernels.simd.masks import first_lanes
 from fleetmeans_kernels.simd.vector import (

@@ -10,11 +10,12 @@ import numpy as np
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import FAR, ROUNDING, TINY
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd.vector import (
     QUAD,
-    fetch_add,
     get,
     get_f64,
     lane_of,
@@ -23,6 +24,7 @@ from fleetmeans_kernels.simd.vector import (
     minimum,
     reinterpret,
     root,
+    squared,
     store,
     with_lane,
     zeros_like,
@@ -84,7 +86,7 @@ def _add_leaf(leaves: Leaves, records: Array, first: int, last: int, offset: int
     point, half = (low + high) * 0.5, (high - low) * 0.5
     radius = size = 0.0
     for f in range(FEATURES):
-        radius, size = radius + np.float64(lane_of(half, f)) ** 2, size + abs(lane_of(point, f))
+        radius, size = radius + squared(np.float64(lane_of(half, f))), size + abs(lane_of(point, f))
     # The rows have rounded on their way to float32, and so has the point.
     radius = root(radius) * (1 + 16 * ROUNDING) + 4 * ROUNDING * size + TINY
     leaf = fetch_add(leaves.used, 0, 1)

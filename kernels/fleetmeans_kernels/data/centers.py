@@ -4,13 +4,16 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import (
     differs,
     get,
     get_f64,
     load,
     lowest_bit,
+    maximum,
     minimum,
+    root,
     store,
     store_float16,
 )
@@ -104,3 +107,17 @@ def find_or_add(table: TermTable, owner: Array, start: int, j: int) -> tuple[int
     store(owner, place - table.postings, j)
     store(owner, start - 1 - table.postings, end + (place == end) - start)
     return place, place == end
+
+
+@kernel
+def add_steps(travel: Array, squared_shifts: Array, clock: Array) -> None:
+    """Add a step to each center's travel, and the two longest to the clock, rounding upwards.
+
+    A center that has moved never seems at rest.
+    """
+    longest = second = 0.0
+    for j in range(travel.size):
+        step = root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
+        travel[j] += step + travel[j] * 2.0**-50 if step else 0.0
+        longest, second = maximum(step, longest), maximum(minimum(step, longest), second)
+    clock[0] = (clock[0] + (longest + second)) * (1 + 2.0**-50)

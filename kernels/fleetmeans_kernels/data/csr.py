@@ -2,7 +2,8 @@
 
 from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, kernel
+from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import count_bits, differs, get, load, lowest_bit, store
 

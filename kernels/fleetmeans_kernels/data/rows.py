@@ -9,11 +9,8 @@ zero row, and the kernels work on the rows times that. Otherwise it is empty.
 
 from typing import NamedTuple
 
-from fleetmeans_kernels.runtime.jit import Array, implements, inlined
-from fleetmeans_kernels.simd.vector import get, per_line, prefetch
-
-#: Rows on a list lie scattered in memory, so each is asked for this many places ahead.
-AHEAD = 8
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.simd.vector import get, minimum, per_line, prefetch
 
 
 class DenseRows(NamedTuple):
@@ -71,20 +68,20 @@ def prefetch_entry(rows: SparseRows, entry: int) -> None:
     prefetch(rows.terms, entry)
 
 
+@generic
 def prefetch_row(rows: Rows, i: int) -> None:
     """Ask for the start of row `i`; the CPU fetches on by itself."""
-    raise NotImplementedError
 
 
 @implements(prefetch_row, DenseRows)
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
     d = rows.values.shape[1]
-    for f in range(0, min(d, 16 * per_line(rows.values)), per_line(rows.values)):
+    for f in range(0, minimum(d, 16 * per_line(rows.values)), per_line(rows.values)):
         prefetch(rows.values, source(rows, i) * d + f)
 
 
 @implements(prefetch_row, SparseRows)
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
     first, last = entries(rows, i)
-    for entry in range(first, min(last, first + 128), per_line(rows.values)):
+    for entry in range(first, minimum(last, first + 128), per_line(rows.values)):
         prefetch_entry(rows, entry)

@@ -4,7 +4,8 @@ from typing import Any
 
 from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
     get,
@@ -20,8 +21,6 @@ from fleetmeans_kernels.simd.vector import (
     total,
 )
 
-OUT_OF_RANGE, REPEATED = 1, 2
-
 
 @inlined
 def _take_in(some: Any, lows: Any, tops: Any, poisons: Any) -> tuple[Any, Any, Any]:
@@ -30,13 +29,14 @@ def _take_in(some: Any, lows: Any, tops: Any, poisons: Any) -> tuple[Any, Any, A
 
 
 @kernel
-def extremes(queue: Array, values: Array) -> tuple[float, float]:
-    """Return the least and the greatest of the values and zero. If one is not finite, NaN twice."""
+def extremes(queue: Array, values: Array, out: Array) -> bool:
+    """Write the least and the greatest of the values and zero. Tell whether one is not finite."""
     lows = tops = poisons = splat(0.0)
     while True:
         first, last = claim(queue)
         if first >= last:
-            return smallest(lows) + total(poisons), largest(tops) + total(poisons)
+            out[0], out[1] = smallest(lows), largest(tops)
+            return total(poisons) != 0
         whole = last - (last - first) % LANES
         for at in range(first, whole, LANES):
             lows, tops, poisons = _take_in(load_f64(values, at), lows, tops, poisons)
@@ -45,21 +45,21 @@ def extremes(queue: Array, values: Array) -> tuple[float, float]:
 
 
 @kernel
-def index_faults(queue: Array, rows: SparseRows, seen: Array) -> int:
-    """Return the flags OUT_OF_RANGE and REPEATED for the column indices.
+def index_faults(queue: Array, rows: SparseRows, seen: Array) -> tuple[bool, bool]:
+    """Tell whether a column index is out of range, and whether a row has one twice.
 
     `seen` is a thread's own array of zeros, one for each column. The row starts must be valid.
     """
-    faults = 0
+    repeated = False
     while True:
         first, last = claim(queue)
         if first >= last:
-            return faults
+            return False, repeated
         for i in range(first, last):
             start, end = entries(rows, i)
             for entry in range(start, end):
                 term = get(rows.terms, entry)
                 if term < 0 or term >= seen.size:
-                    return OUT_OF_RANGE
-                faults |= REPEATED if get(seen, term) == i + 1 else 0
+                    return True, repeated
+                repeated |= get(seen, term) == i + 1
                 store(seen, term, i + 1)

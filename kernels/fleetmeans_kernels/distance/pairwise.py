@@ -2,36 +2,44 @@
 
 from typing import Any
 
-from fleetmeans_kernels.data.centers import TermTable, list_end
+from fleetmeans_kernels.data.centers import CenterArray, TermTable, list_end
 from fleetmeans_kernels.data.rows import DenseRows, SparseRows, entries, source, unit
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import TILE_ROWS
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.masks import first_lanes
+from fleetmeans_kernels.simd.masks import first_bits, first_lanes
 from fleetmeans_kernels.simd.vector import (
     QUAD,
     at_most,
     get,
     get_f64,
+    holds_float32,
     load_line,
     load_quad,
     lowest_bit,
     maximum,
+    minimum,
     multiply_add,
     per_line,
     root,
     store,
+    zeros_like,
 )
 
 #: A distance from a dot product that is this far below |x|^2 + |c|^2 has lost too many digits.
 CANCELLED = 1e-3
 
 
+#: A distance in this range has lost no digit to the underflow of its squares, and is finite.
+_RANGE_F32, _RANGE_F64 = (2.0**-40, 2.0**64), (2.0**-470, 2.0**512)
+
+
 @inlined
 def _difference_tile(block: Array, r: int, panels: Array, panel: int) -> tuple[Any, Any, Any, Any]:
     d = block.shape[1]
-    sum0 = sum1 = sum2 = sum3 = load_line(panels, 0) * 0
+    sum0 = sum1 = sum2 = sum3 = zeros_like(load_line(panels, 0))
     for f in range(d):
         centers = load_line(panels, (panel * d + f) * per_line(panels))
         gap0, gap1 = centers - get(block, r * d + f), centers - get(block, (r + 1) * d + f)
@@ -41,10 +49,26 @@ def _difference_tile(block: Array, r: int, panels: Array, panel: int) -> tuple[A
     return sum0, sum1, sum2, sum3
 
 
+@inlined
+def _remeasure(
+    rows: DenseRows, i: int, centers: CenterArray, scaled: Array, at: int, out: Array
+) -> None:
+    """Take from the reference row i's distances whose squares have left the tile's range."""
+    k, (least, most) = out.shape[1], (_RANGE_F32 if holds_float32(scaled) else _RANGE_F64)
+    for first in range(0, k, per_line(scaled)):
+        lengths = load_line(scaled, at + first)
+        mask = ~(at_most(least, lengths) & at_most(lengths, most))
+        mask &= first_bits(minimum(k - first, per_line(scaled)))
+        while mask:
+            j, mask = first + lowest_bit(mask), mask & (mask - 1)
+            store(out, i * k + j, root(distance(rows, i, centers, j)))
+
+
 @kernel
 def dense_distances(
     queue: Array,
     rows: DenseRows,
+    centers: CenterArray,
     panels: Array,
     scale: float,
     out: Array,
@@ -64,7 +88,7 @@ def dense_distances(
             first, last = claim(queue)
         if first >= last:
             return
-        count = min(len(block), last - first)
+        count = minimum(len(block), last - first)
         for r in range(count):
             row, factor = source(rows, first + r) * d, unit(rows, first + r) * scale
             for f in range(d):
@@ -78,6 +102,8 @@ def dense_distances(
         for r in range(count):
             for j in range(k):
                 store(out, (first + r) * k + j, get(results, r * width + j) * (1 / scale))
+            if not rows.units.size:  # directions are always in range
+                _remeasure(rows, first + r, centers, results, r * width, out)
         first += count
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable, term_value
-from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source, unit
+from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source, unit, weight
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, implements, inlined, kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.vector import (
     QUAD,
@@ -33,12 +34,12 @@ NEGLIGIBLE = 2.0**-90
 UNDERFLOW = 1e-290
 
 
-def distance(rows: Rows, i: int, centers: CenterForm, j: int) -> float:
+@generic
+def distance(rows: Rows, i: int, centers: CenterForm, j: int) -> Any:
     """Return the squared distance from row `i` to center `j`, in float64.
 
     Under the cosine metric it is 2 (1 - cosine), the squared distance between their directions.
     """
-    raise NotImplementedError
 
 
 @inlined
@@ -123,7 +124,9 @@ def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> floa
 
 
 @kernel
-def own_distances(queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array) -> None:
+def fill_own_distances(
+    queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array
+) -> None:
     """Write each row's squared distance to the center that its label names."""
     while True:
         first, last = claim(queue)
@@ -133,9 +136,30 @@ def own_distances(queue: Array, rows: Rows, centers: CenterForm, labels: Array, 
             out[i] = distance(rows, i, centers, get(labels, i))
 
 
-def squared_length(rows: Rows, i: int) -> float:
+@kernel
+def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array) -> None:
+    """Add up each cluster's weighted squared distances, and its rows of positive weight.
+
+    `out` is (chunks, k, 2) zeros. The queue counts those chunks of the rows, which are fixed so
+    that no thread count changes a bit.
+    """
+    chunks, k, _ = out.shape
+    while True:
+        chunk, end = claim(queue)
+        if chunk >= end:
+            return
+        for i in range(labels.size * chunk // chunks, labels.size * (chunk + 1) // chunks):
+            if stopped(queue):
+                return
+            j, w = get(labels, i), weight(rows, i)
+            at = 2 * (chunk * k + j)
+            store(out, at, get(out, at) + w * distance(rows, i, centers, j))
+            store(out, at + 1, get(out, at + 1) + (w > 0))
+
+
+@generic
+def squared_length(rows: Rows, i: int) -> Any:
     """Return |x|^2 of row `i` as it is stored."""
-    raise NotImplementedError
 
 
 @implements(squared_length, DenseRows)
@@ -155,6 +179,19 @@ def _sparse_length(rows: SparseRows, i: int) -> float:
     return result
 
 
+@inlined
+def _inverse_length(square: float) -> float:
+    return 1 / root(square) if square > UNDERFLOW else 0.0
+
+
+@inlined
+def measure_center(centers: CenterArray, j: int) -> None:
+    """Bring a center's unit up to date, under the cosine metric."""
+    if centers.units.size:
+        square = _dense_sum(centers.values, j, centers.values, j, True)
+        store(centers.units, j, _inverse_length(square))
+
+
 @kernel
 def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
     """Write each row's squared length or, if `inverse`, one over its length or zero for none."""
@@ -164,7 +201,7 @@ def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
             return
         for i in range(first, last):
             square = squared_length(rows, i)
-            store(out, i, (1 / root(square) if square > UNDERFLOW else 0.0) if inverse else square)
+            store(out, i, _inverse_length(square) if inverse else square)
 
 
 @inlined

@@ -15,11 +15,12 @@ from fleetmeans_kernels.distance.margins import DOWN, Panels
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.families.union_find import find_root
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, implements, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd.vector import (
     at_most,
-    fetch_add,
     get,
     get_f64,
     load,
@@ -35,6 +36,9 @@ from fleetmeans_kernels.simd.vector import (
 #: Weigh each row's neighbors until it is a core; link neighboring cores; attach the borders.
 WEIGH, LINK, ATTACH = range(3)
 
+#: Within this share of the limit, the order of a sum may decide whether two rows are neighbors.
+ON_THE_RADIUS = 2.0**-36
+
 
 class Search(NamedTuple):
     """One pass's question, and its answers."""
@@ -46,36 +50,50 @@ class Search(NamedTuple):
     needed: int  # the weight that makes a core
     weights: Array  # (n,) int64: whole numbers add up to the same in any order
     mass: Array  # (n,) int64: the neighbors' weight, complete only below `needed`
-    cluster: (
-        Array  # (n,) int64: for LINK, 0 marks a core; for ATTACH, its cluster. n marks the rest
-    )
+    cluster: Array  # (n,) int64: 0 for a core in LINK, its cluster in ATTACH; n for the rest
     joined: Array  # (n,) int64: the lowest cluster that a border row touches, or n
 
 
-def manhattan(rows: Rows, i: int, j: int, spread: Array) -> float:
-    """Return the Manhattan distance between two rows. `spread` is (d,) zeros."""
-    raise NotImplementedError
+@generic
+def summed_gaps(rows: Rows, i: int, j: int, squares: bool, spread: Array) -> Any:
+    """Return the sum of two rows' absolute gaps, or of their `squares`. `spread` is (d,) zeros.
+
+    It adds in order and fuses nothing, and so rounds as SciPy does.
+    """
 
 
-@implements(manhattan, DenseRows)
-def _dense_manhattan(rows: DenseRows, i: int, j: int, spread: Array) -> float:
+@implements(summed_gaps, DenseRows)
+def _dense_gaps(rows: DenseRows, i: int, j: int, squares: bool, spread: Array) -> float:
     d, result = spread.size, 0.0
     for f in range(d):
-        result += abs(get_f64(rows.values, i * d + f) - get_f64(rows.values, j * d + f))
+        gap = abs(get_f64(rows.values, i * d + f) - get_f64(rows.values, j * d + f))
+        result += gap * gap if squares else gap
     return result
 
 
-@implements(manhattan, SparseRows)
-def _sparse_manhattan(rows: SparseRows, i: int, j: int, spread: Array) -> float:
+@implements(summed_gaps, SparseRows)
+def _sparse_gaps(rows: SparseRows, i: int, j: int, squares: bool, spread: Array) -> float:
     result = 0.0
     for row, sign in ((i, 1.0), (j, -1.0)):
         for entry in range(entries(rows, row)[0], entries(rows, row)[1]):
             spread[get(rows.terms, entry)] += sign * get_f64(rows.values, entry)
     for row in (i, j):
         for entry in range(entries(rows, row)[0], entries(rows, row)[1]):
-            result += abs(get(spread, get(rows.terms, entry)))
+            gap = abs(get(spread, get(rows.terms, entry)))
+            result += gap * gap if squares else gap
             store(spread, get(rows.terms, entry), 0.0)
     return result
+
+
+@inlined
+def _are_neighbors(
+    rows: Rows, centers: CenterForm, search: Search, spread: Array, i: int, j: int
+) -> bool:
+    if not search.manhattan:
+        square = distance(rows, i, centers, j)
+        if rows.units.size or abs(square - search.limit) > ON_THE_RADIUS * square:
+            return square <= search.limit
+    return summed_gaps(rows, i, j, not search.manhattan, spread) <= search.limit
 
 
 @inlined
@@ -90,7 +108,7 @@ def _asks(search: Search, i: int) -> bool:
 @inlined
 def _matters(search: Search, parent: Array, i: int, j: int) -> bool:
     if search.stage == WEIGH:
-        return j < i and min(get(search.mass, i), get(search.mass, j)) < search.needed
+        return j < i and minimum(get(search.mass, i), get(search.mass, j)) < search.needed
     if search.stage == LINK:
         return (
             j < i and get(search.cluster, j) == 0 and find_root(parent, i) != find_root(parent, j)
@@ -116,16 +134,14 @@ def _visit(
         mask &= mask - 1
         if j >= search.mass.size or not _matters(search, parent, i, j):
             continue
-        if (
-            manhattan(rows, i, j, spread) if search.manhattan else distance(rows, i, centers, j)
-        ) > search.limit:
+        if not _are_neighbors(rows, centers, search, spread, i, j):
             continue
         if search.stage == WEIGH:
             fetch_add(search.mass, i, get(search.weights, j))
             fetch_add(search.mass, j, get(search.weights, i))
         elif search.stage == LINK:
             a, b = find_root(parent, i), find_root(parent, j)
-            store(parent, max(a, b), min(a, b))
+            store(parent, maximum(a, b), minimum(a, b))
         else:
             store(search.joined, i, get(search.cluster, j))
 
@@ -184,9 +200,9 @@ def search_dense(
     boxes: Array,
     box_limit: float,
     search: Search,
-    screen: DenseScreen,
     parent: Array,
     spread: Array,
+    screen: DenseScreen,
     near: Array,
 ) -> None:
     """Run a pass for the rows of some panels. `parent` is a thread's own union-find forest."""
@@ -238,9 +254,9 @@ def search_sparse(
     table: TermTable,
     panels: Panels,
     search: Search,
-    screen: SparseScreen,
     parent: Array,
     spread: Array,
+    screen: SparseScreen,
 ) -> None:
     """Run a pass for some rows. The table's posting lists are an inverted index of the rows."""
     count = (search.mass.size + LANES - 1) // LANES

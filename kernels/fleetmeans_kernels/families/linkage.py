@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.families.union_find import find_root
-from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.cpu import COLUMN_AHEAD, LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
     at_most,
@@ -20,6 +21,7 @@ from fleetmeans_kernels.simd.vector import (
     load,
     lowest_bit,
     magnitude,
+    maximum,
     minimum,
     multiply_add,
     prefetch,
@@ -31,8 +33,6 @@ from fleetmeans_kernels.simd.vector import (
 SINGLE, COMPLETE, AVERAGE, WARD = range(4)
 #: A panel is given up when, after a multiple of this many features, all its lanes are too far.
 GLANCE = 4
-#: Values of the condensed matrix that lie in a column are asked for this many rows ahead.
-AHEAD = 24
 
 
 class Points(NamedTuple):
@@ -174,7 +174,7 @@ def chain_centroids(points: Points, merges: Merges, done: int, until: int) -> No
                     best, b = cost, other
             panel = panel + 1 if panel + 1 < len(panels) else 0
         if _advance(merges, done, a, before, b, best):
-            gone, kept = min(a, b), max(a, b)
+            gone, kept = minimum(a, b), maximum(a, b)
             share = merges.size[gone] / (merges.size[gone] + merges.size[kept])
             source, target = _offset(points, gone), _offset(points, kept)
             for f in range(0, d * LANES, LANES):
@@ -187,7 +187,7 @@ def chain_centroids(points: Points, merges: Merges, done: int, until: int) -> No
 
 @inlined
 def _pair(n: int, i: int, j: int) -> int:
-    low, high = min(i, j), max(i, j)
+    low, high = minimum(i, j), maximum(i, j)
     return n * low - (low * (low + 3) >> 1) + high - 1
 
 
@@ -200,7 +200,7 @@ def _combined(
         return (a * to_a + b * to_b) / (a + b)
     if method == WARD:
         return ((a + c) * to_a + (b + c) * to_b - c * height) / (a + b + c)
-    return max(to_a, to_b) if method == COMPLETE else min(to_a, to_b)
+    return maximum(to_a, to_b) if method == COMPLETE else minimum(to_a, to_b)
 
 
 @kernel
@@ -217,15 +217,15 @@ def chain_matrix(
             get(matrix, _pair(n, a, before)) if before >= 0 else np.inf,
         )
         for at in range(count):
-            prefetch(matrix, _pair(n, a, get(alive, minimum(at + AHEAD, count - 1))))
+            prefetch(matrix, _pair(n, a, get(alive, minimum(at + COLUMN_AHEAD, count - 1))))
             c = get(alive, at)
             if c != a and get(matrix, _pair(n, a, c)) < best:
                 b, best = c, get(matrix, _pair(n, a, c))
         if _advance(merges, done, a, before, b, best):
-            gone, kept, end = min(a, b), max(a, b), 0
+            gone, kept, end = minimum(a, b), maximum(a, b), 0
             sizes = merges.size[gone], merges.size[kept]
             for at in range(count):
-                coming, c = get(alive, minimum(at + AHEAD, count - 1)), get(alive, at)
+                coming, c = get(alive, minimum(at + COLUMN_AHEAD, count - 1)), get(alive, at)
                 prefetch(matrix, _pair(n, gone, coming))
                 prefetch(matrix, _pair(n, kept, coming))
                 store(alive, end, c)

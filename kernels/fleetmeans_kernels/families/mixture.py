@@ -10,13 +10,15 @@ import numpy as np
 
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.vector import (
     get,
     get_f64,
     load,
     maximum,
+    minimum,
     multiply_add,
     splat,
     store,
@@ -144,7 +146,7 @@ def expect(
         for first in range(n * chunk // chunks, last, BLOCK):
             if stopped(queue):
                 return
-            count = min(BLOCK, last - first)
+            count = minimum(BLOCK, last - first)
             for r in range(count):
                 for f in range(d):
                     store(scratch.columns, f * BLOCK + r, get_f64(rows.values, (first + r) * d + f))

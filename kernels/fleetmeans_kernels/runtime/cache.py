@@ -1,69 +1,133 @@
-"""A disk cache for compiled kernels that can cost time, but never an error or a wrong answer.
+"""Machine code on disk: what came with the install, and the user's cache of what did not.
 
-Numba's own cache raises when nowhere is writable, misses edits to a callee in another file, and
-keeps an index that two writers can leave pointing at the wrong code. Here each compiled signature
-is one checksummed file, in a folder named after everything that the machine code depends on.
+Each compiled signature is one checksummed object file, in a folder that is named after everything
+the code depends on. A file that is missing, damaged, foreign or cannot be written costs a compile,
+never an error or a wrong answer.
 """
 
 import contextlib
 import functools
 import hashlib
-import pickle
+import importlib.metadata
+import os
+import re
+import shutil
+import stat
 import sys
+import time
 import uuid
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
 
 import llvmlite
-import numba
-from numba.core import caching, compiler, serialize
-from numba.misc.appdirs import user_cache_dir
 
-from fleetmeans_kernels.runtime import cpu
+from fleetmeans_kernels.runtime import cpu, sources
 
-
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
+#: Seconds after which a cache folder that no process has used is removed: 60 days.
+UNUSED_SECONDS = 60 * 24 * 3600
+_FOLDER_NAME = re.compile(r"([\w-]+-)?[0-9a-f]{16}")
+_CHECKSUM_BYTES = 32
 
 
 @functools.cache
-def folder() -> Path:
-    """Return the folder for these sources, this CPU and this toolchain."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    toolchain = sys.version, numba.__version__, llvmlite.__version__
-    options = numba.config.OPT, numba.config.BOUNDSCHECK, numba.config.ENABLE_AVX
-    key = repr((sources, toolchain, options, cpu.NAME, cpu.FEATURES))
-    root = numba.config.CACHE_DIR or user_cache_dir()
-    return Path(root, "fleetmeans", _digest(key.encode()).hex()[:16])
+def key() -> str:
+    """Return the folder name for these sources, this target and this toolchain."""
+    toolchain = (
+        sys.implementation.cache_tag,
+        getattr(sys, "abiflags", ""),
+        importlib.metadata.version("numba"),
+        llvmlite.__version__,
+    )
+    machine = cpu.TRIPLE.partition("-")[0], sys.platform, cpu.TARGET, cpu.CHECKED
+    facts = repr((sources.FINGERPRINT, toolchain, machine))
+    return f"{cpu.TARGET.name}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
 
-class KernelCache(caching.NullCache):
-    """The compiled signatures of one kernel."""
+def built_folder() -> Traversable:
+    """Return where the code lies that came with the install, if any suits this process."""
+    return sources.ROOT / "built" / key()
 
-    def __init__(self, name: str) -> None:
-        self.name = name
 
-    def _path(self, signature: Any) -> Path:
-        return folder() / f"{self.name}-{_digest(str(signature).encode()).hex()[:16]}"
+@functools.cache
+def user_folder() -> Path | None:
+    """Return the user's cache for this process, or None if there is no home for one."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return Path(chosen, "fleetmeans", key()).resolve()
+    import platformdirs  # not needed after a full install
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Return the stored code, or None if it is missing or damaged."""
-        target_context.refresh()
-        with contextlib.suppress(OSError):
-            stored = self._path(sig).read_bytes()
-            checksum, payload = stored[:32], stored[32:]
-            if checksum == _digest(payload):
-                return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
-        return None
+    root = platformdirs.user_cache_path("fleetmeans", appauthor=False)
+    return (root / key()).resolve() if root.is_absolute() else None
 
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        """Store the code in one atomic step, if the folder can be written."""
-        payload, path = serialize.dumps(cres._reduce()), self._path(sig)
-        draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(_digest(payload) + payload)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+
+def is_private(path: Path) -> bool:
+    """Tell whether only this user and root can change what a path holds. Windows is trusted."""
+    if sys.platform == "win32":
+        return True
+    for depth, part in enumerate([path, *path.parents]):
+        status = part.lstat()
+        # In a sticky folder, such as /tmp, others cannot replace the folder of ours that it holds.
+        shared = status.st_mode & 0o022 and not (depth and status.st_mode & stat.S_ISVTX)
+        if shared or status.st_uid not in (0, os.geteuid()):
+            return False
+    return True
+
+
+def file_name(signature: str) -> str:
+    """Return the name of a signature's file, which is also that of its function."""
+    name = signature.partition("(")[0].rpartition(".")[2]
+    return f"{name}_{hashlib.sha256(signature.encode()).hexdigest()[:16]}"
+
+
+def _checksum(signature: str, code: bytes) -> bytes:
+    return hashlib.sha256(f"{key()} {signature} ".encode() + code).digest()
+
+
+def _read(folder: Traversable, signature: str) -> bytes | None:
+    stored = (folder / file_name(signature)).read_bytes()
+    code = stored[_CHECKSUM_BYTES:]
+    return code if stored[:_CHECKSUM_BYTES] == _checksum(signature, code) else None
+
+
+def load(signature: str) -> bytes | None:
+    """Return a signature's stored code, or None."""
+    with contextlib.suppress(OSError):
+        if code := _read(built_folder(), signature):
+            return code
+    with contextlib.suppress(OSError):
+        folder = user_folder()
+        if folder and is_private(folder) and is_private(folder / file_name(signature)):
+            with contextlib.suppress(OSError):
+                os.utime(folder)  # marks it as used
+            return _read(folder, signature)
+    return None
+
+
+def write(folder: Path, signature: str, code: bytes) -> None:
+    """Put a signature's code into a folder, in one atomic step."""
+    draft = folder / f".{uuid.uuid4().hex}"
+    try:
+        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
+            file.write(_checksum(signature, code) + code)
+        draft.replace(folder / file_name(signature))
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _remove_unused(root: Path) -> None:
+    for folder in root.iterdir():
+        unused = time.time() - folder.lstat().st_mtime
+        if _FOLDER_NAME.fullmatch(folder.name) and unused > UNUSED_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def save(signature: str, code: bytes) -> None:
+    """Keep a signature's code in the user's cache, if that can be written and is private."""
+    with contextlib.suppress(OSError):
+        if (folder := user_folder()) is None:
+            return
+        for part in [*reversed(folder.parents), folder]:
+            if not part.exists():
+                part.mkdir(0o755, exist_ok=True)
+        if is_private(folder):
+            write(folder, signature, code)
+            _remove_unused(folder.parent)

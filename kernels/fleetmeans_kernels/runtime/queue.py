@@ -1,24 +1,28 @@
-"""The queue from which the threads that run a kernel claim their work.
+"""A job, and the queue from which the threads that run it claim their work.
 
-A queue is the int64 array [next, end, step]. Every parallel kernel takes one first, and returns
-when it is empty; lowering `end` therefore stops all of them within one step.
+A *job* is an int64 array: a header, and then a *frame* of arguments for each thread. The header
+starts with the queue. Every parallel kernel takes the job as its first argument, `queue`, and
+returns when no items are left; setting END to zero therefore stops all threads within one step.
 """
 
-import sys
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.raw import fetch_add, peek
 
-from numba import types
-
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
-from fleetmeans_kernels.simd.vector import fetch_add, peek
-
-#: A queue that threads share has two more counters, which let them meet without sleeping.
-NEXT, END, STEP, ROUND, FINISHED = range(5)
-#: Looks at a counter before a thread goes to sleep: about a third of a millisecond.
-SPINS = 1000
-#: Between looks, it lets any other thread have its core: that may be the one that it waits for.
-_give_way = types.ExternalFunction(
-    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
-)
+#: The queue: the next item, the end of the items, and how many a thread claims at once.
+NEXT, END, STEP = range(3)
+#: Set for a run: the items, the threads, whether the caller only waits, the estimated nanoseconds,
+#: and how many looks an idle thread takes before it sleeps.
+ITEMS, THREADS, WAITS, WORK, SPINS = range(3, 8)
+#: The address of the kernel's code, and the words in a frame.
+FUNCTION, WIDTH = 8, 9
+#: Where the counts start that the kernel returns, summed over the threads.
+COUNTS = 10
+#: The most counts that a kernel may return. A frame starts with room for them.
+MAX_COUNTS = 3
+#: Words in the header.
+HEADER = 16
+#: The most words in a frame.
+MAX_WIDTH = 256
 
 
 @inlined
@@ -29,27 +33,7 @@ def claim(queue: Array) -> tuple[int, int]:
     return first, last if last < end else end
 
 
-@kernel
-def next_items(queue: Array) -> tuple[int, int]:
-    """Claim from Python."""
-    return claim(queue)
-
-
 @inlined
 def stopped(queue: Array) -> bool:
-    """Tell a long task whether its result is still wanted."""
+    """Tell a long task whether its result is no longer wanted."""
     return peek(queue, END) == 0
-
-
-@kernel
-def linger(queue: Array, finished: int, counter: int, least: int) -> None:
-    """Add to FINISHED, and wait a little for a counter to reach a value and for a first claim.
-
-    Both happen while their threads are free of the GIL, so the waiting one gets it at once. Waking
-    from sleep would take longer than many kernels do. No result depends on this wait.
-    """
-    fetch_add(queue, FINISHED, finished)
-    for _ in range(SPINS):
-        if peek(queue, counter) >= least and peek(queue, NEXT) > 0:
-            return
-        _give_way()

@@ -1,4 +1,4 @@
-"""The screens of k-means++: which rows each candidate may win, and for how much."""
+"""The candidates of k-means++ for dense rows, and the screen of which rows each may win."""
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from fleetmeans_kernels.assign.panels.pack import (
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import TINY, UP, Panels
+from fleetmeans_kernels.distance.reference import measure_center
 from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     BLOCK_PANELS,
+    LOADED,
     OpenRows,
     SeedDistances,
     weights_at,
@@ -28,6 +31,7 @@ from fleetmeans_kernels.simd.vector import (
     at_most,
     convert,
     get,
+    get_f64,
     load,
     maximum,
     minimum,
@@ -38,9 +42,23 @@ from fleetmeans_kernels.simd.vector import (
 )
 
 
+@kernel
+def load_dense_candidates(rows: DenseRows, seeds: SeedDistances, candidates: CenterArray) -> None:
+    """Copy the rows that are to be loaded, as centers."""
+    d = candidates.values.shape[1]
+    for j in range(seeds.state[LOADED]):
+        i = get(seeds.loaded, j)
+        row, factor = source(rows, i) * d, unit(rows, i)
+        for f in range(d):
+            store(candidates.values, j * d + f, get_f64(rows.values, row + f) * factor)
+        measure_center(candidates, j)
+
+
 @inlined
-def _pack_candidates(screen: DenseScreen, candidates: CenterArray, panels: Panels) -> None:
-    for j in range(len(candidates.values)):
+def _pack_candidates(
+    screen: DenseScreen, candidates: CenterArray, count: int, panels: Panels
+) -> None:
+    for j in range(count):
         center_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
         pack_row(screen, screen.spare + 1 + j, screen.centered, 0)
         store(screen.listed, j, screen.spare + 1 + j)
@@ -65,8 +83,8 @@ def screen_dense_candidates(
     packed once, and flagged in `packed`; later ones for each step, from the thread's `spare` panel
     on. `gains` is (LANES, LANES) float64 scratch.
     """
-    _pack_candidates(screen, candidates, panels)
-    count, units = len(candidates.values), panels.scale * panels.scale * UP
+    count, units = seeds.state[LOADED], panels.scale * panels.scale * UP
+    _pack_candidates(screen, candidates, count, panels)
     while True:
         begin, end = claim(queue)
         if begin >= end:

@@ -9,11 +9,13 @@ from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, source, unit
 from fleetmeans_kernels.distance.margins import TINY, UP
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     BLOCK_PANELS,
+    LOADED,
     OpenRows,
     SeedDistances,
     weights_at,
@@ -29,6 +31,7 @@ from fleetmeans_kernels.simd.vector import (
     minimum,
     multiply_add,
     splat,
+    squared,
     store,
     total,
 )
@@ -101,11 +104,10 @@ def screen_by_index(
     table: TermTable,
     seeds: SeedDistances,
     open_rows: OpenRows,
-    picks: Array,
     index: Index,
     dots: Array,
 ) -> None:
-    """Fill `open_rows` for the rows in `picks`, which the table holds. A task is a slab.
+    """Fill `open_rows` for the candidates that the table holds. A task is a slab.
 
     `dots` is a thread's float32 zeros, one for each row of a slab.
     """
@@ -116,12 +118,14 @@ def screen_by_index(
             return
         first = slab * index.slab
         last = minimum(first + index.slab, index.square.size)
-        for j in range(picks.size):
+        for j in range(seeds.state[LOADED]):
             if stopped(queue):
                 return
-            kept = 1 - sparse_slack(2 * _add_dots(rows, get(picks, j), table, j, index, slab, dots))
+            kept = 1 - sparse_slack(
+                2 * _add_dots(rows, get(seeds.loaded, j), table, j, index, slab, dots)
+            )
             factor = get(table.factor, j)
-            square = get(table.square, j) * (factor * table.scale) ** 2
+            square = get(table.square, j) * squared(factor * table.scale)
             for block in range(first // BLOCK, (last + BLOCK - 1) // BLOCK):
                 gains, at = splat(0.0), (block * LANES + j) * BLOCK_PANELS
                 for i in range(block * BLOCK, minimum((block + 1) * BLOCK, last), LANES):

@@ -9,36 +9,45 @@ Rows come in fixed blocks of `BLOCK`, and every sum is by block, so no thread co
 from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.centers import CenterForm
-from fleetmeans_kernels.data.rows import AHEAD, Rows, prefetch_row, weight
+from fleetmeans_kernels.data.rows import Rows, prefetch_row, weight
 from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES, ROWS_AHEAD
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd.masks import append_bits, first_lanes
 from fleetmeans_kernels.simd.vector import (
     get,
     load,
-    lowest_bit,
     maximum,
     minimum,
     splat,
     store,
     total,
+    with_lane,
 )
 
 BLOCK_PANELS = 32
 BLOCK = BLOCK_PANELS * LANES
 
 
-class SeedDistances(NamedTuple):
-    """How well the seeds so far serve each row. Zeros follow the rows, up to a whole vector."""
+#: The words of `SeedDistances.state`: the seeds so far, the candidates that are loaded, the one to
+#: try, and whether its wins are wanted or only its gain.
+SEEDS, LOADED, TRIED, KEEPS_WINS, STATE = range(5)
 
-    closest: Array  # (n,) float64: the squared distance to the nearest seed
+
+class SeedDistances(NamedTuple):
+    """How well the seeds so far serve each row, and the candidates for the next."""
+
+    closest: Array  # (n,) float64: the squared distance to the nearest seed; then a vector of zeros
     weights: Array  # (n,) float64, or empty if all are one
     mass: Array  # (blocks,) float64: the weighted sum of `closest`
+    loaded: Array  # (LANES,) int64: the rows that are candidates
+    state: Array  # (STATE,) int64
 
 
 class OpenRows(NamedTuple):
-    """What the screen left open for up to `LANES` candidates."""
+    """What the screen left open for up to `LANES` candidates. Without a screen, both are empty."""
 
     mask: Array  # (blocks, LANES, BLOCK_PANELS) uint16: a bit for each row that a candidate may win
     gain: Array  # (blocks, LANES) float64: at least each candidate's gain, in scaled units
@@ -55,8 +64,26 @@ class Wins(NamedTuple):
 
 @inlined
 def weights_at(seeds: SeedDistances, i: int) -> Any:
-    """Return the weights of a vector of rows."""
-    return load(seeds.weights, i) if seeds.weights.size else splat(1.0)
+    """Return the weights of a vector of rows. Past the last row they mean nothing."""
+    weights = splat(1.0)
+    if i + LANES <= seeds.weights.size:
+        weights = load(seeds.weights, i)
+    else:
+        for lane in range(seeds.weights.size - i):
+            weights = with_lane(weights, lane, get(seeds.weights, i + lane))
+    return weights
+
+
+@inlined
+def _list_open(seeds: SeedDistances, open_rows: OpenRows, block: int, out: Array) -> int:
+    """List the rows of a block that the tried candidate may win, and count them."""
+    size, count = minimum(seeds.closest.size - block * BLOCK, BLOCK), 0
+    screened = open_rows.mask.size > 0 and get(seeds.state, SEEDS) > 0
+    for first in range(0, size, LANES):
+        at = (block * LANES + get(seeds.state, TRIED)) * BLOCK_PANELS + (first >> LANE_BITS)
+        mask = get(open_rows.mask, at) if screened else first_lanes(size - first)
+        count = append_bits(mask, first, out, count)
+    return count
 
 
 @kernel
@@ -64,37 +91,49 @@ def try_candidate(
     queue: Array,
     rows: Rows,
     candidates: CenterForm,
-    j: int,
     seeds: SeedDistances,
     open_rows: OpenRows,
     wins: Wins,
-) -> int:
-    """Fill `wins` for candidate j. Return how many distances that took."""
-    rechecks = 0
+    listed: Array,
+    exacts: Array,
+) -> tuple[int, int]:
+    """Fill the gain of the tried candidate, and its other `wins` if they are to be kept.
+
+    The first seed wins every row. Returns how many rows were measured, and how many won. `listed`
+    and `exacts` are a thread's (BLOCK,) scratch.
+    """
+    j, is_first, measured, won_in_all = seeds.state[TRIED], seeds.state[SEEDS] == 0, 0, 0
     while True:
         begin, end = claim(queue)
         if begin >= end:
-            return rechecks
+            return measured, won_in_all
         for block in range(begin, end):
-            base, gain = block * BLOCK, 0.0
-            listed = won = base
-            for panel in range((minimum(seeds.closest.size - base, BLOCK) + LANES - 1) // LANES):
-                mask = get(open_rows.mask, (block * LANES + j) * BLOCK_PANELS + panel)
-                while mask:
-                    store(wins.row, listed, panel * LANES + lowest_bit(mask))
-                    mask &= mask - 1
-                    listed += 1
-            for at in range(base, listed):
-                prefetch_row(rows, base + get(wins.row, minimum(at + AHEAD, listed - 1)))
-                i = base + get(wins.row, at)
+            base, gain, won = block * BLOCK, 0.0, 0
+            count = _list_open(seeds, open_rows, block, listed)
+            for at in range(count):
+                prefetch_row(rows, base + get(listed, minimum(at + ROWS_AHEAD, count - 1)))
+                i = base + get(listed, at)
                 exact, closest = distance(rows, i, candidates, j), get(seeds.closest, i)
                 gain += weight(rows, i) * maximum(closest - exact, 0)
-                store(wins.row, won, i - base)
-                store(wins.closest, won, exact)
-                won += exact < closest
-            rechecks += listed - base
-            store(wins.size, block, won - base)
+                store(listed, won, i - base)
+                store(exacts, won, exact)
+                won += (exact < closest) | is_first
             store(wins.gain, block, gain)
+            measured, won_in_all = measured + count, won_in_all + won
+            if seeds.state[KEEPS_WINS]:
+                store(wins.size, block, won)
+                for at in range(won):
+                    store(wins.row, base + at, get(listed, at))
+                    store(wins.closest, base + at, get(exacts, at))
+
+
+@inlined
+def sum_mass(seeds: SeedDistances, block: int) -> None:
+    """Bring a block's mass up to date."""
+    masses = splat(0.0)
+    for i in range(block * BLOCK, minimum((block + 1) * BLOCK, seeds.closest.size), LANES):
+        masses += load(seeds.closest, i) * weights_at(seeds, i)
+    store(seeds.mass, block, total(masses))
 
 
 @kernel
@@ -109,32 +148,4 @@ def accept(queue: Array, wins: Wins, seeds: SeedDistances) -> None:
             for at in range(base, base + count):
                 store(seeds.closest, base + get(wins.row, at), get(wins.closest, at))
             if count:
-                masses = splat(0.0)
-                for i in range(base, minimum(base + BLOCK, seeds.closest.size), LANES):
-                    masses += load(seeds.closest, i) * weights_at(seeds, i)
-                store(seeds.mass, block, total(masses))
-
-
-@kernel
-def draw(rows: Rows, seeds: SeedDistances, uniforms: Array, out: Array) -> bool:
-    """Write for each uniform number the row at that share of the total mass, if there is any."""
-    whole = 0.0
-    for mass in seeds.mass:
-        whole += mass
-    for at in range(uniforms.size):
-        # Rounding can carry a target past the end: the last row with any mass then takes it.
-        target, chosen, left = uniforms[at] * whole, 0, 0.0
-        for block in range(seeds.mass.size):
-            if seeds.mass[block] > 0:
-                chosen, left = block, target
-                target -= seeds.mass[block]
-                if target < 0:
-                    break
-        for i in range(chosen * BLOCK, min((chosen + 1) * BLOCK, seeds.closest.size)):
-            mass = get(seeds.closest, i) * weight(rows, i)
-            if mass > 0:
-                out[at] = i
-                left -= mass
-                if left < 0:
-                    break
-    return whole > 0
+                sum_mass(seeds, block)

@@ -1,4 +1,4 @@
-"""The candidates of k-means++ as a `TermTable` of lines, at a cost that follows their entries."""
+"""The candidates of k-means++ for sparse rows, as a `TermTable` of lines, and their screen."""
 
 from typing import Any
 
@@ -9,9 +9,10 @@ from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, unit, weight
 from fleetmeans_kernels.distance.margins import FAR, TINY, UP
 from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.seed.plusplus import BLOCK, BLOCK_PANELS, OpenRows, SeedDistances
+from fleetmeans_kernels.seed.plusplus import BLOCK, BLOCK_PANELS, LOADED, OpenRows, SeedDistances
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.vector import (
     at_most,
@@ -25,19 +26,23 @@ from fleetmeans_kernels.simd.vector import (
     multiply_add,
     root,
     splat,
+    squared,
     store,
 )
 
 
 @kernel
-def swap_candidates(rows: SparseRows, old: Array, new: Array, table: TermTable) -> None:
-    """Take some rows out of a table and put others in. It has a line for each of their entries."""
-    for i in old:
-        first, last = entries(rows, i)
-        for entry in range(first, last):
-            store(table.start, get(rows.terms, entry), 0)
-    end = LANES
-    for j in range(new.size):
+def load_sparse_candidates(
+    rows: SparseRows, seeds: SeedDistances, table: TermTable, held: Array
+) -> None:
+    """Put the rows that are to be loaded in a table, which has room for a line for each entry.
+
+    `held` lists the terms that are in the table, after their count.
+    """
+    for at in range(1, 1 + held[0]):
+        store(table.start, get(held, at), 0)
+    end, new = LANES, seeds.loaded
+    for j in range(seeds.state[LOADED]):
         (first, last), high, low = entries(rows, new[j]), 0.0, 0.0
         for entry in range(first, last):
             term = get(rows.terms, entry)
@@ -45,6 +50,7 @@ def swap_candidates(rows: SparseRows, old: Array, new: Array, table: TermTable) 
                 store(table.start, term, end)
                 store(table.values, end, splat(0.0))
                 store(table.screen, end, splat(0.0))
+                store(held, end >> LANE_BITS, term)
                 end += LANES
             place = get(table.start, term) + j
             store(table.values, place, get_f64(rows.values, entry) * unit(rows, new[j]))
@@ -53,6 +59,7 @@ def swap_candidates(rows: SparseRows, old: Array, new: Array, table: TermTable) 
             high, low = add_product(high, low, value, value)
         table.square[0, j], table.square[1, j] = high, low
         table.factor[j] = 1 / root(high) if rows.units.size else 1.0
+    held[0] = (end >> LANE_BITS) - 1
 
 
 LANE_MASK = (1 << LANES) - 1
@@ -84,18 +91,17 @@ def screen_sparse_candidates(
     table: TermTable,
     seeds: SeedDistances,
     open_rows: OpenRows,
-    count: int,
     row_squares: Array,
     facts: Array,
 ) -> None:
-    """Fill `open_rows` for `count` candidates in a table without rare terms.
+    """Fill `open_rows` for the candidates in a table without rare terms.
 
     `row_squares` holds |x|^2 for each row of the matrix. `facts` is (2, LANES) float32 scratch.
     """
-    units = table.scale * table.scale * UP
+    count, units = seeds.state[LOADED], table.scale * table.scale * UP
     for j in range(LANES):
         factor = get(table.factor, j)
-        store(facts, j, get(table.square, j) * (factor * table.scale) ** 2 if j < count else FAR)
+        store(facts, j, get(table.square, j) * squared(factor * table.scale) if j < count else FAR)
         store(facts, LANES + j, -2 * factor)
     while True:
         begin, end = claim(queue)

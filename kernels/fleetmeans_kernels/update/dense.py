@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.data.rows import AHEAD, DenseRows, source, unit, weight
-from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.data.centers import CenterArray
+from fleetmeans_kernels.data.rows import DenseRows, source, unit, weight
+from fleetmeans_kernels.distance.reference import measure_center
+from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.vector import (
     QUAD,
     get,
-    get_f64,
     load_like,
     load_quad,
     minimum,
@@ -33,6 +35,7 @@ from fleetmeans_kernels.update.ledger import (
     COUNT,
     INERTIA,
     LEDGER,
+    LENGTH,
     SCATTER,
     SETTLED,
     SHIFT,
@@ -141,7 +144,7 @@ def move_dense(
                 j = get(counted, i) + joins * (get(labels, i) - get(counted, i))
                 w, coming = (
                     (2 * joins - 1) * weight(rows, i),
-                    get(mine, minimum(at + AHEAD, owned - 1)),
+                    get(mine, minimum(at + ROWS_AHEAD, owned - 1)),
                 )
                 if w != 0:
                     _add_row(sums, chunk, j, rows, i, w, coming >> 1)
@@ -172,15 +175,67 @@ def _average(
 
 @inlined
 def _replace(
-    old: Array, new: Array, at: int, mean: Array, f: int, factor: float, sizes: tuple[Any, Any]
+    centers: Array, at: int, mean: Array, f: int, factor: float, sizes: tuple[Any, Any]
 ) -> tuple[Any, Any]:
-    """Write one value of a center, or a vector. Add its squared gaps to `old` and `mean`."""
+    """Replace one value of a center, or a vector. Add its squared gaps to the old and to `mean`."""
     to_old, to_mean = sizes
     exact = load_like(mean, f, to_old)
-    value = rounded_like(exact * factor, new)
-    store(new, at + f, value)
-    step = value - load_like(old, at + f, to_old)
+    value = rounded_like(exact * factor, centers)
+    step = value - load_like(centers, at + f, to_old)
+    store(centers, at + f, value)
     return to_old + step * step, to_mean + (value - exact) * (value - exact)
+
+
+@inlined
+def _mean_of(
+    sums: DenseSums, j: int, weight: float, centers: Array, mean: Array
+) -> tuple[Any, Any, Any]:
+    """Write cluster j's `mean`. Return its squared distances to the anchor, the center and zero."""
+    d, zeros = mean.size, zeros_like(load_quad(sums.totals, 0))
+    quads = zeros, zeros, zeros
+    for f in range(0, d - d % QUAD, QUAD):
+        quads = _average(sums, j * d, weight, centers, mean, f, quads)
+    sizes = total(quads[0]), total(quads[1]), total(quads[2])
+    for f in range(d - d % QUAD, d):
+        sizes = _average(sums, j * d, weight, centers, mean, f, sizes)
+    return sizes
+
+
+@inlined
+def _move_center(centers: CenterArray, j: int, mean: Array, factor: float) -> tuple[float, float]:
+    """Make center j a multiple of the mean. Return its squared shift, and its squared rounding."""
+    d, zeros = mean.size, total_by_quad(splat(0.0))
+    quads = zeros, zeros
+    for f in range(0, d - d % QUAD, QUAD):
+        quads = _replace(centers.values, j * d, mean, f, factor, quads)
+    gaps = total(quads[0]), total(quads[1])
+    for f in range(d - d % QUAD, d):
+        gaps = _replace(centers.values, j * d, mean, f, factor, gaps)
+    measure_center(centers, j)
+    return gaps
+
+
+@kernel
+def find_heaviest(weights: Array, labels: Array, rows: Array) -> None:
+    """Write each cluster's first heaviest row over the -1 in `rows`. No `weights` means ones."""
+    for i in range(labels.size):
+        j = get(labels, i)
+        if get(rows, j) < 0 or (weights.size and get(weights, i) > get(weights, get(rows, j))):
+            store(rows, j, i)
+
+
+@kernel
+def merge_ledgers(chunks: Array, ledger: Array) -> int:
+    """Add up the chunks' ledgers, in order. Return how many clusters are empty."""
+    empty = 0
+    for at in range(ledger.size):
+        summed = get(chunks, at)
+        for chunk in range(1, len(chunks)):
+            summed += get(chunks, chunk * ledger.size + at)
+        store(ledger, at, summed)
+    for j in range(len(ledger)):
+        empty += get(ledger, j * LEDGER + COUNT) == 0
+    return empty
 
 
 @kernel
@@ -188,50 +243,42 @@ def dense_means(
     queue: Array,
     sums: DenseSums,
     ledger: Array,
-    cosine: bool,
-    old: Array,
-    new: Array,
+    centers: CenterArray,
     report: Array,
     inexact: Array,
+    again: bool,
     mean: Array,
 ) -> int:
-    """Write each cluster's mean to `new`. The queue counts clusters; `mean` is (d,) scratch.
+    """Move each center to its cluster's mean. The queue counts clusters; `mean` is (d,) scratch.
 
-    `ledger` is the sum of the chunks'. Under the `cosine` metric the mean is scaled to length one,
-    and a center stays if it has no direction. Fills the (REPORT, k) `report`. Returns how many sums
-    it has flagged as `inexact`.
+    Under the cosine metric the mean is scaled to length one, and a center stays if it has no
+    direction. Fills the (REPORT, k) `report`. A cluster whose sum needs a rebuild is only flagged
+    as `inexact`, and those are counted. `again` is the call for just those, after the rebuild.
     """
-    (k, d), count = sums.anchors.shape, 0
-    whole, zeros = d - d % QUAD, zeros_like(load_quad(sums.totals, 0))
+    k, count, cosine = len(ledger), 0, centers.units.size > 0
     while True:
         first, last = claim(queue)
         if first >= last:
             return count
         for j in range(first, last):
-            members = get(ledger, j * LEDGER + WEIGHT) if get(ledger, j * LEDGER + COUNT) else 1.0
-            quads, steps = (zeros, zeros, zeros), (zeros, zeros)
-            for f in range(0, whole, QUAD):
-                quads = _average(sums, j * d, members, old, mean, f, quads)
-            sizes = total(quads[0]), total(quads[1]), total(quads[2])
-            for f in range(whole, d):
-                sizes = _average(sums, j * d, members, old, mean, f, sizes)
-            to_mean, to_old, square = sizes
-            factor = 1 / root(square) if cosine else 1.0
-            if cosine and square < NO_DIRECTION**2:
-                factor = 1.0
-                for f in range(d):
-                    store(mean, f, get_f64(old, j * d + f))
-            for f in range(0, whole, QUAD):
-                steps = _replace(old, new, j * d, mean, f, factor, steps)
-            gaps = total(steps[0]), total(steps[1])
-            for f in range(whole, d):
-                gaps = _replace(old, new, j * d, mean, f, factor, gaps)
-            scatter = get(ledger, j * LEDGER + SQUARE) - members * to_mean
-            store(report, SHIFT * k + j, gaps[0])
-            store(report, SCATTER * k + j, scatter)
-            store(report, INERTIA * k + j, scatter + members * to_old)
-            # Far from the origin, the mean itself has rounded too much to tell.
-            fine = square * members * 2.0**-60 <= scatter
-            store(report, SETTLED * k + j, scatter + members * gaps[1] if fine else np.nan)
-            inexact[j] = needs_rebuild(ledger, j, scatter)
+            if again and not inexact[j]:
+                continue
+            weight = get(ledger, j * LEDGER + WEIGHT) if get(ledger, j * LEDGER + COUNT) else 1.0
+            to_anchor, to_old, square = _mean_of(sums, j, weight, centers.values, mean)
+            scatter = get(ledger, j * LEDGER + SQUARE) - weight * to_anchor
+            inexact[j] = not again and needs_rebuild(ledger, j, scatter)
             count += inexact[j]
+            if inexact[j]:
+                continue
+            length, shift, rounding = root(square) if cosine else 1.0, 0.0, 0.0
+            if length >= NO_DIRECTION:
+                shift, rounding = _move_center(centers, j, mean, 1 / length)
+            store(report, SHIFT * k + j, shift)
+            store(report, SCATTER * k + j, scatter)
+            store(report, INERTIA * k + j, scatter + weight * to_old)
+            store(report, LENGTH * k + j, length if length >= NO_DIRECTION else 0.0)
+            # The float64 mean is off by 2^-53 of its length. That must not show beside the spread,
+            # nor, times the center's own rounding, beside the inertia.
+            settled = scatter + weight * rounding
+            error = weight * (2 * root(square * rounding) + square * 2.0**-53) * 2.0**-53
+            store(report, SETTLED * k + j, settled if error <= 2.0**-46 * settled else np.nan)

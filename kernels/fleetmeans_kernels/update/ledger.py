@@ -4,7 +4,8 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
     differs,
@@ -12,8 +13,6 @@ from fleetmeans_kernels.simd.vector import (
     holds_float32,
     load,
     maximum,
-    minimum,
-    root,
     store,
 )
 
@@ -25,7 +24,8 @@ COUNT, WEIGHT, SQUARE, WEIGHT_LEFT, SQUARE_LEFT, LEDGER = range(6)
 WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
 #: The rows of an update's report: each center's squared SHIFT, and its members' inertia to their
 #: plain mean (SCATTER), to the old center (INERTIA) and to the new one (SETTLED, or NaN).
-SHIFT, SCATTER, INERTIA, SETTLED, REPORT = range(5)
+#: LENGTH is what the cosine metric has divided a dense mean by, or zero if it has no direction.
+SHIFT, SCATTER, INERTIA, SETTLED, LENGTH, REPORT = range(6)
 #: Below this share of the squared sizes, their difference says too little of the inertia.
 CANCELLED = 1e-3
 
@@ -74,7 +74,7 @@ def needs_rebuild(ledger: Array, cluster: int, held: float) -> bool:
     at = cluster * LEDGER
     passed = abs(get(ledger, at + SQUARE)) + get(ledger, at + SQUARE_LEFT)
     # A fresh sum about its heaviest member has passed at most count + 1 times what it holds.
-    fine = passed <= max(SQUARE_RESIDUE, 4 * get(ledger, at + COUNT)) * held
+    fine = passed <= maximum(4 * get(ledger, at + COUNT), SQUARE_RESIDUE) * held
     return not fine or get(ledger, at + WEIGHT_LEFT) > WEIGHT_RESIDUE * get(ledger, at + WEIGHT)
 
 
@@ -101,17 +101,3 @@ def report_sparse(
     report[INERTIA, j] = scatter + ledger[j, WEIGHT] * shift
     report[SETTLED, j] = np.nan if holds_float32(table.values) else scatter
     return scatter < CANCELLED * ledger[j, SQUARE]
-
-
-@kernel
-def add_steps(travel: Array, squared_shifts: Array) -> float:
-    """Add a step to each center's travel, and return the sum of the two longest.
-
-    A center that has moved never seems at rest.
-    """
-    longest = second = 0.0
-    for j in range(travel.size):
-        step = root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
-        travel[j] += step + travel[j] * 2.0**-50 if step else 0.0
-        longest, second = maximum(step, longest), maximum(minimum(step, longest), second)
-    return longest + second

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.centers import LOW, TermTable, copy_to_screen, list_end
 from fleetmeans_kernels.data.term_table import add_square
-from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.distance.margins import ROUNDING_F64, SQUARE_ERROR
+from fleetmeans_kernels.runtime.cpu import LANES, TERMS_AHEAD
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
@@ -21,13 +23,13 @@ from fleetmeans_kernels.simd.vector import (
     load_line,
     load_quad,
     load_record,
-    maximum,
     minimum,
     multiply_add,
     per_line,
     prefetch,
     root,
     rounded_like,
+    squared,
     store,
     zeros_like,
 )
@@ -42,25 +44,27 @@ from fleetmeans_kernels.update.ledger import (
 )
 from fleetmeans_kernels.update.sparse_sums import SparseSums
 
-#: The rows of a chunk's report, for new values v' and old ones v: the sum of v'^2 as HIGH and LOW
-#: part; those of (v' - v)^2, (v' - v) v and v^2; and of (ratio v' - v)^2 where that rises.
-STEP, CROSS, OLD, RISE, CHUNK_REPORT = range(LOW + 1, LOW + 6)
+#: The rows of a chunk's report, for new values v' and old ones v. The first two are the HIGH and
+#: the LOW part of the sum of v'^2; these are the sums of (v' - v)^2 and of (v' - v) v.
+STEP, CROSS, CHUNK_REPORT = range(LOW + 1, LOW + 4)
 #: An update is partial only while no weight has changed this much since the last full one, nor a
 #: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
 DRIFT = 64
-#: Terms by which the fetch of their values runs ahead.
-TERMS_AHEAD = 16
+
+
+#: The flags that `end_update` returns.
+DOUBTFUL, CLEAR = 1, 2
 
 
 class Division(NamedTuple):
     """What an update divides by, and what it knows of the one before."""
 
     divisors: Array  # (stride,) float64
-    ratios: Array  # (stride,) float64: about the new factors over the old ones
     stale: Array  # (stride,) uint8: the clusters to bring up to date
     ledger: Array  # (k, LEDGER) float64: as it was averaged, or NaN
     factor: Array  # (k,) float64: the table's, before the update
     square: Array  # (k,) float64: the same
+    error: Array  # (k,) float64: at least how far the table's sum of squares is from the true one
     partial: bool  # then the chunks' reports have no HIGH and LOW
 
 
@@ -91,7 +95,7 @@ def begin_update(
         else:
             may_stay &= size / DRIFT < ledger[j, WEIGHT] < size * DRIFT
         # Every row that joins or leaves shows in the ledger, unless it is too light to.
-        stale, division.ratios[j] = weighted, division.ledger[j, WEIGHT] / ledger[j, WEIGHT]
+        stale = weighted
         for at in range(j * LEDGER, (j + 1) * LEDGER):
             stale |= get(ledger, at) != get(division.ledger, at)
             store(division.ledger, at, get(ledger, at))
@@ -107,12 +111,9 @@ def _add_product(report: Array, at: int, a: Any, b: Any) -> None:
 
 @inlined
 def _report_step(report: Array, division: Division, j: int, old: Any, new: Any) -> None:
-    stride, step = division.ratios.size, new - old
-    rise = maximum(multiply_add(new, load_like(division.ratios, j, new), -old), 0)
+    stride, step = division.divisors.size, new - old
     _add_product(report, STEP * stride + j, step, step)
     _add_product(report, CROSS * stride + j, step, old)
-    _add_product(report, OLD * stride + j, old, old)
-    _add_product(report, RISE * stride + j, rise, rise)
 
 
 @inlined
@@ -256,37 +257,41 @@ def _summed(reports: Array, row: int, j: int) -> float:
 
 
 @inlined
-def _squared_shift(old: float, new: float, square: float, step: float, cross: float) -> float:
-    """Return |f' v' - f v|^2 from the factors f and f', |v|^2, |v' - v|^2 and (v' - v).v."""
-    parts = new * new * step + (new - old) ** 2 * square
-    # The last term keeps the result above the truth where the sum cancels.
-    return parts + 2 * new * (new - old) * cross + (new != old) * parts * 2.0**-40
+def _sum_error(additions: int) -> float:
+    """Return the relative error of a float64 sum of so many products of rounded differences."""
+    return 1.01 * (additions + 4) * ROUNDING_F64
+
+
+@kernel
+def add_square_changes(
+    table: TermTable, division: Division, reports: Array, additions: int
+) -> bool:
+    """Add a partial update's changes to the sums of squares, and its rounding to their `error`.
+
+    No sum in the reports took more `additions`. Returns whether an error is beyond SQUARE_ERROR;
+    the squares must then be summed anew. docs/exactness.md derives the bound.
+    """
+    spent = False
+    for j in range(division.error.size):
+        step, cross = _summed(reports, STEP, j), _summed(reports, CROSS, j)
+        old = get(table.square, j)
+        new = old + (2 * cross + step)
+        if step > 0:
+            terms = step + 2 * root(step) * root(old)
+            division.error[j] += _sum_error(additions) * terms + 2 * ROUNDING_F64 * abs(new)
+        store(table.square, j, new)
+        spent |= division.error[j] > SQUARE_ERROR * new
+    return spent
 
 
 @inlined
-def _add_spared(
-    table: TermTable, division: Division, reports: Array, j: int, shift: float, spared: Array
-) -> None:
-    """Add by how much the rising values of center j's step are shorter than it, and the falling.
-
-    The step is f (ratio v' - v) + (f' - f ratio) v'. Values that were not divided anew have v' = v,
-    and v' is a mean: its negative values are only the sums' residue.
-    """
-    old, ratio, square = get(division.factor, j), get(division.ratios, j), get(division.square, j)
-    both = _squared_shift(1.0, ratio, square, _summed(reports, STEP, j), _summed(reports, CROSS, j))
-    rise = _summed(reports, RISE, j) + maximum(ratio - 1, 0) ** 2 * (
-        square - _summed(reports, OLD, j)
-    )
-    scaling = (get(table.factor, j) - old * ratio) * root(get(table.square, j))
-    # These two margins cover all rounding, and the residue.
-    whole, margin = (
-        0.999 * root(shift),
-        2.0**-18 * (abs(scaling) + old * root(both + (ratio - 1) ** 2 * square)),
-    )
-    rising = old * root(abs(rise)) + maximum(scaling, 0) + margin
-    falling = old * root(abs(both - rise)) + maximum(-scaling, 0) + margin
-    spared[0, j] += maximum(whole - rising, 0)
-    spared[1, j] += maximum(whole - falling, 0)
+def _squared_shift(division: Division, j: int, new: float, reports: Array, additions: int) -> float:
+    """Return at least |f' v' - f v|^2, for the `new` factor f' and the old one f."""
+    old, step = get(division.factor, j), _summed(reports, STEP, j)
+    parts = new * new * step + squared(new - old) * get(division.square, j)
+    # The cross term may cancel the others, so their errors are added outright.
+    margin = (new != old) * parts * (2 * SQUARE_ERROR + 4 * _sum_error(additions))
+    return parts + 2 * new * (new - old) * _summed(reports, CROSS, j) + margin
 
 
 @kernel
@@ -295,35 +300,31 @@ def end_update(
     ledger: Array,
     division: Division,
     reports: Array,
+    additions: int,
     cosine: bool,
     lost: Array,
     out: Array,
-    spared: Array,
-) -> tuple[bool, bool]:
-    """Set the squares and factors after a partial update, and fill `out` by `report_sparse`.
+) -> int:
+    """Set the factors after a partial update, and fill `out` by `report_sparse`.
 
-    Adds to `SparseCenters.spared`, which must be given as empty for rows with negative values.
-    Returns whether some inertia is in doubt, and whether all of them together are far from that.
+    Returns the flag DOUBTFUL if some inertia is in doubt, and CLEAR if their sum is far from that.
     """
     doubtful, squares, explained_in_all = False, 0.0, 0.0
     for j in range(len(ledger)):
-        step, cross = _summed(reports, STEP, j), _summed(reports, CROSS, j)
         weight, size = ledger[j, WEIGHT], get(division.divisors, j)
         if division.partial:
-            store(table.square, j, get(table.square, j) + (2 * cross + step))
             store(table.factor, j, 1 / root(get(table.square, j)) if cosine else size / weight)
         factor = get(table.factor, j)
-        shift = _squared_shift(
-            get(division.factor, j), factor, get(division.square, j), step, cross
-        )
+        shift = _squared_shift(division, j, factor, reports, additions)
         shift, length = (0.0, 0.0) if lost[j] else (shift, size / factor)
         explained = (
-            length * (length / weight) if cosine else weight * get(table.square, j) * factor**2
+            length * (length / weight)
+            if cosine
+            else weight * get(table.square, j) * squared(factor)
         )
-        if spared.size:
-            _add_spared(table, division, reports, j, shift, spared)
         doubtful |= report_sparse(table, ledger, j, shift, explained, out)
         if cosine:
             out[INERTIA, j] = 2 * weight - length * (2 - shift)
         squares, explained_in_all = squares + ledger[j, SQUARE], explained_in_all + explained
-    return doubtful and not cosine, explained_in_all < (1 - CANCELLED) * squares
+    clear = explained_in_all < (1 - CANCELLED) * squares
+    return DOUBTFUL * (doubtful and not cosine) + CLEAR * clear

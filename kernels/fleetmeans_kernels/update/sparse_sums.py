@@ -11,9 +11,10 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import TermTable, find_or_add, find_posting, list_end
 from fleetmeans_kernels.data.rows import SparseRows, source, unit, weight
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
-from fleetmeans_kernels.simd.vector import get, minimum, prefetch, reinterpret, store
+from fleetmeans_kernels.simd.vector import get, minimum, prefetch, reinterpret, squared, store
 from fleetmeans_kernels.update.entries import Entries, list_row, rare_first
 from fleetmeans_kernels.update.ledger import book_move, list_moves
 
@@ -141,7 +142,7 @@ def move_sparse(
                     )
                     size += 1
                 if w != 0 and part == 0:
-                    square = get(squares, source(rows, i)) * unit(rows, i) ** 2
+                    square = get(squares, source(rows, i)) * squared(unit(rows, i))
                     book_move(sums.ledger, get(counted, i), get(labels, i), w, square)
                 if full or at + 1 == count:
                     for r in range(size):

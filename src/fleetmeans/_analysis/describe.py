@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from fleetmeans._common.inputs import read_rows
-from fleetmeans._common.parameters import check_parameters
+from fleetmeans._common.parameters import checked
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.matrices import as_dense
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.update.label_means import PlainMeans
+from fleetmeans.engine.update.means import PlainMeans
 
 COLUMNS = ("cluster", "size", "inertia", "typical_rows")
 
@@ -47,7 +47,7 @@ def describe_clusters(
         Weighs the inertias and the means. A row of weight zero is not counted.
     n_typical : int, default=3
     """
-    check_parameters("describe_clusters", {"n_typical": n_typical})
+    n_typical = checked("describe_clusters", "n_typical", n_typical)
     if isinstance(model, BaseKMeans):
         (data, centers), labels = model._with_centers(X, sample_weight), model.predict(X)
     else:
@@ -60,13 +60,14 @@ def describe_clusters(
         data = data.reweighted(data.weighted((labels >= 0).astype(np.float64)))
         sample_weight, labels = data.weights, np.maximum(labels, 0).astype(np.int32)
         centers = place(data, PlainMeans(data, labels.max() + 1).of(labels)[0])
-    k, in_units = centers.k, 0.5 if data.cosine else 1
+    k = centers.k
     source = X if features is None else features
     table = read_rows(
         "describe_clusters",
         source,
         sample_weight if np.ndim(sample_weight) else None,
         data.team.size,
+        name="X" if features is None else "features",
     )
     if table.n != data.n:
         raise ValueError(f"X has {data.n} rows, but features has {table.n}.")
@@ -77,7 +78,9 @@ def describe_clusters(
     typical = [members[:n_typical].tolist() for members in np.split(order, np.cumsum(sizes)[:-1])]
     inertias = np.bincount(labels, data.weighted(distances), k)
     inertias[0] += data.idle_inertia
-    result = dict(zip(COLUMNS, (np.arange(k), sizes, inertias * in_units, typical), strict=True))
+    result = dict(
+        zip(COLUMNS, (np.arange(k), sizes, data.metric.reported(inertias), typical), strict=True)
+    )
 
     if feature_names is None:
         numbered = [None if sparse.issparse(source) else f"x{f}" for f in range(table.d)]

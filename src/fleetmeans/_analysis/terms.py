@@ -1,7 +1,8 @@
 """Naming clusters of documents."""
 
 import itertools
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,29 @@ from scipy import sparse
 from scipy.special import rel_entr
 from sklearn.utils.validation import check_is_fitted
 
-from fleetmeans._common.parameters import check_parameters
+from fleetmeans._common.parameters import checked
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
+
+
+def hashed_names(hasher: Any, texts: Iterable[str]) -> Array:
+    """Return a name for each column of a `HashingVectorizer`, or None, from a sample of texts.
+
+    Of the words and n-grams that share a column, the one in the most texts names it.
+    """
+    from sklearn.feature_extraction import FeatureHasher  # slow to import
+
+    if isinstance(texts, str):
+        raise ValueError("texts must be several texts, not one string.")
+    analyze, names = hasher.build_analyzer(), np.full(hasher.n_features, None)
+    counts = Counter(term for text in texts for term in dict.fromkeys(analyze(text)))
+    if terms := [term for term, _ in counts.most_common()]:
+        hashed = FeatureHasher(hasher.n_features, input_type="string").transform(
+            [term] for term in terms
+        )
+        columns, first = np.unique(hashed.indices, return_index=True)
+        names[columns] = np.array(terms, object)[first]
+    return names
 
 
 def _names(terms: Any, d: int) -> Array:
@@ -19,7 +40,8 @@ def _names(terms: Any, d: int) -> Array:
         terms = terms.get_feature_names_out()
     elif hasattr(terms, "transform"):
         raise ValueError(
-            f"{type(terms).__name__} has no names for its columns. Pass a list of them."
+            f"{type(terms).__name__} has no names for its columns. Pass a list of them, "
+            "such as `hashed_names` makes."
         )
     elif isinstance(terms, Mapping):
         terms = sorted(terms, key=terms.__getitem__)  # a vectorizer's `vocabulary_`
@@ -46,13 +68,17 @@ def top_terms(model: Any, terms: Any, n_terms: int = 10) -> list[list[str]]:
         The most terms for a cluster.
     """
     check_is_fitted(model)
-    check_parameters("top_terms", {"n_terms": n_terms})
+    n_terms = checked("top_terms", "n_terms", n_terms)
     centers: Matrix = abs(
         sparse.csr_array(model.sparse_centers_, dtype=np.float64)
     )  # hashing gives signs
-    (k, d), labels = centers.shape, getattr(model, "labels_", None)
-    names = _names(terms, d)
-    sizes = np.ones(k) if labels is None else np.bincount(labels, minlength=k)[:k] + 1e-9
+    (k, d), sizes = centers.shape, getattr(model, "_sizes", None)  # a fit on Dask keeps those
+    if sizes is None and hasattr(model, "labels_"):
+        sizes = np.bincount(np.asarray(model.labels_), minlength=k)
+    names, sizes = (
+        _names(terms, d),
+        sizes + 1e-9 if sizes is not None and len(sizes) == k else np.ones(k),
+    )
     corpus, named, result = sizes @ centers, np.array([name is not None for name in names]), []
     corpus /= corpus.sum() or 1
     for first, last in itertools.pairwise(centers.indptr):

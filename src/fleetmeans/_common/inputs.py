@@ -1,27 +1,42 @@
 """From what users pass to what the engine takes."""
 
+import copy
+import sys
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
 
-from fleetmeans.engine.data.dataset import SMALLEST, Dataset
+from fleetmeans.engine import tuning
+from fleetmeans.engine.data.checks import SMALLEST, Origin
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.metric import EUCLIDEAN, METRICS
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.seed.start import Init
 from fleetmeans_kernels.runtime.jit import Array
 
-_READ_IN_PLACE = [np.float64, np.float32, np.float16, np.bool_, *map(np.dtype, "bBhHiIqQ")]
-#: For scikit-learn's checks. Finiteness and the order are left to `Dataset`, which has threads.
+_READ_IN_PLACE: list[Any] = [
+    np.float64,
+    np.float32,
+    np.float16,
+    np.bool_,
+    *map(np.dtype, "bBhHiIqQ"),
+]
+_READ_AS_IT_IS = frozenset(map(np.dtype, _READ_IN_PLACE))
+_CSR = sparse.csr_array, sparse.csr_matrix
+#: For scikit-learn's checks. Finiteness and the order are left to the layout, which has threads.
 ARRAY_CHECKS: dict[str, Any] = {
     "accept_sparse": "csr",
     "dtype": _READ_IN_PLACE,
     "ensure_all_finite": False,
 }
-#: Up to this many values, a float64 copy of integers costs less than compiling for their type.
-CONVERTED_VALUES = 1 << 21
 #: Keeps weighted sums of squared distances finite.
 HEAVIEST = 1e30
 #: Lighter positive weights are raised to LIGHTEST, or their squares and ratios would leave float64.
@@ -29,6 +44,88 @@ HEAVIEST = 1e30
 LIGHTEST, LEAST_TOP = 1e-100, 1e-80
 #: The least that a fit needs for each value of the centers: the value, its sum and copies.
 CENTER_BYTES = 20
+
+
+def is_dask(value: Any) -> bool:
+    """Tell whether a value is a Dask collection, without importing Dask."""
+    # xarray's types always have the method, which gives None for values in memory.
+    return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
+
+
+def refuse_dask(owner: str, *values: Any) -> None:
+    """Refuse Dask collections, which NumPy would quietly gather."""
+    if any(map(is_dask, values)):
+        raise ValueError(
+            f"{owner} does not run on Dask collections; only KMeans does, with a Dask array as X. "
+            "Call `.compute()` first if the data fits in memory."
+        )
+
+
+def _refuse_columns(X: Any, name: str, suspect: Callable[[Any], bool]) -> None:
+    """Refuse a data frame's first column whose type is suspect and whose values are no numbers."""
+    if not (hasattr(X, "columns") and hasattr(X, "dtypes")):
+        return
+    for at, (column, kind) in enumerate(zip(X.columns, X.dtypes, strict=True)):
+        if suspect(kind):
+            try:
+                if not _is_time(kind):
+                    values = X.iloc[:, [at]] if hasattr(X, "iloc") else X[[column]]
+                    check_array(
+                        values, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0
+                    )
+                    continue
+            except (TypeError, ValueError):
+                pass
+            raise ValueError(
+                f"Column {column!r} of {name} has the type {kind}, and not numbers. Encode it or "
+                "leave it out."
+            ) from None
+
+
+def _is_time(kind: Any) -> bool:
+    """Tell whether a NumPy, pandas or Polars type is of dates or durations."""
+    return (
+        kind.is_temporal()
+        if hasattr(kind, "is_temporal")
+        else getattr(kind, "kind", "") in ("m", "M")
+    )
+
+
+def _is_bare(X: Any) -> bool:
+    return type(X) is np.ndarray or type(X) in _CSR
+
+
+def as_matrix(X: Any, name: str = "X", **checks: Any) -> Matrix:
+    """Return an array or a CSR matrix of numbers. `checks` are for scikit-learn's `check_array`."""
+    if not checks and _is_bare(X) and X.ndim == 2 and X.dtype in _READ_AS_IT_IS and all(X.shape):
+        return X  # scikit-learn's checks take 50 us
+    _refuse_columns(X, name, _is_time)  # which would quietly become counts of nanoseconds
+    try:
+        return check_array(X, input_name=name, **ARRAY_CHECKS | checks)
+    except (TypeError, ValueError):
+        _refuse_columns(X, name, lambda _: True)
+        raise
+
+
+def model_matrix(model: Any, X: Any, reset: bool, **checks: Any) -> Matrix:
+    """Return that for an estimator, and note or check the number and the names of its columns."""
+    state = vars(model)
+    if _is_bare(X) and "feature_names_in_" not in state:
+        matrix = as_matrix(X, **checks)
+        if reset or state.get("n_features_in_") == matrix.shape[1]:
+            state["n_features_in_"] = matrix.shape[1]
+            return matrix
+    elif hasattr(X, "columns"):  # wrong names are the likelier cause than what they hold
+        validate_data(model, X, reset=reset, skip_check_array=True)
+        return as_matrix(X, **checks)
+    else:
+        matrix = as_matrix(X, **checks)
+    return validate_data(model, matrix, reset=reset, skip_check_array=True)
+
+
+def origin_of(X: Any, name: str = "X") -> Origin:
+    """Return how messages speak of an argument."""
+    return Origin(f"Input {name}", getattr(X, "columns", None))
 
 
 def check_heaviest(most: float) -> None:
@@ -66,23 +163,39 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
 
 
 def as_dataset(
-    X: Matrix,
-    sample_weight: Any,
+    matrix: Matrix,
+    weights: Array | None,
     n_threads: int | None,
     metric: str = "euclidean",
-    max_memory: int | None = None,
-    whole: bool = True,
+    budget: int | None = None,
+    origin: Origin = INPUT,
 ) -> Dataset:
-    """Return the dataset for a matrix that has passed `ARRAY_CHECKS`: all rows, or a block."""
-    if X.dtype not in (np.float32, np.float64) and X.size <= CONVERTED_VALUES:
-        # SciPy's astype would sort the caller's indices.
-        X = (
-            type(X)((X.data.astype(float), X.indices, X.indptr), X.shape)
-            if sparse.issparse(X)
-            else X.astype(float)
-        )
-    weights = as_weights(sample_weight, X.shape[0], whole)
-    return Dataset(X, weights, Team(n_threads), metric == "cosine", max_memory)
+    """Return the dataset for the results of `as_matrix` and `as_weights`."""
+    if matrix.dtype.char not in "fd" and matrix.size <= tuning.CONVERTED_VALUES:
+        if sparse.issparse(matrix):  # SciPy's astype would sort the caller's indices
+            matrix = copy.copy(matrix)
+            matrix.data = matrix.data.astype(float)
+        else:
+            matrix = matrix.astype(float)
+    budget = None if budget is None else min(budget, sys.maxsize // 2)
+    return Dataset.read(
+        matrix, weights, Team(n_threads), METRICS.get(metric, EUCLIDEAN), budget, origin
+    )
+
+
+def read_rows(
+    owner: str,
+    X: Any,
+    sample_weight: Any = None,
+    n_threads: int | None = None,
+    metric: str = "euclidean",
+    name: str = "X",
+) -> Dataset:
+    """Return the dataset for an argument of a function."""
+    refuse_dask(owner, X, sample_weight)
+    matrix = as_matrix(X, name)
+    weights = as_weights(sample_weight, matrix.shape[0])
+    return as_dataset(matrix, weights, n_threads, metric, origin=origin_of(X, name))
 
 
 def check_clusterable(data: Dataset, k: int) -> None:
@@ -95,7 +208,7 @@ def check_clusterable(data: Dataset, k: int) -> None:
         )
     places = min(k * data.d, data.n * data.width)  # sparse centers follow the rows' entries
     check_fits(places * CENTER_BYTES, f"{k:,} centers of {data.d:,} features, with their sums,")
-    check_range(data.largest)
+    check_range(data.layout.largest)
 
 
 def check_range(largest: float) -> None:
@@ -109,20 +222,26 @@ def check_range(largest: float) -> None:
 
 def as_start(centers: Any, data: Dataset, k: int) -> Matrix:
     """Return starting centers of the right shape and type. The engine checks their values."""
-    start = check_array(
-        centers,
-        accept_sparse="csr",
-        dtype=data.dtype,
-        order="C",
-        ensure_all_finite=False,
-        input_name="init",
-    )
+    start = as_matrix(centers, "init")
     problem = f"The shape of the initial centers {start.shape} does not match the number of"
     if start.shape[0] != k:
         raise ValueError(f"{problem} clusters {k}.")
     if start.shape[1] != data.d:
         raise ValueError(f"{problem} features of the data {data.d}.")
-    return checked_csr(start) if sparse.issparse(start) else start
+    return (checked_csr(start) if sparse.issparse(start) else start).astype(data.dtype, copy=False)
+
+
+def as_init(init: Any) -> Init:
+    """Return the `init` parameter as the engine takes it."""
+
+    def start(data: Dataset, k: int, random_state: np.random.RandomState) -> Matrix:
+        if not callable(init):
+            return as_start(init, data, k)
+        whole = not data.rows.subset.size and data.layout.matrix.dtype == data.dtype
+        rows = data.layout.matrix if whole else data.take(np.arange(data.n))
+        return as_start(init(rows, k, random_state=random_state), data, k)
+
+    return init if isinstance(init, str) else start
 
 
 def checked_csr(matrix: Matrix) -> Matrix:
@@ -131,31 +250,3 @@ def checked_csr(matrix: Matrix) -> Matrix:
     copy.check_format(full_check=True)
     copy.sum_duplicates()
     return copy
-
-
-def is_dask(value: Any) -> bool:
-    """Tell whether a value is a Dask collection, without importing Dask."""
-    return hasattr(value, "__dask_graph__")
-
-
-def refuse_dask(owner: str, *values: Any) -> None:
-    """Refuse Dask collections, which NumPy would quietly gather."""
-    if any(map(is_dask, values)):
-        raise ValueError(
-            f"{owner} does not run on Dask collections; only KMeans does, with a Dask array as X. "
-            "Call `.compute()` first if the data fits in memory."
-        )
-
-
-def read_rows(
-    owner: str,
-    X: Any,
-    sample_weight: Any = None,
-    n_threads: int | None = None,
-    metric: str = "euclidean",
-) -> Dataset:
-    """Return the dataset for the X of a function."""
-    refuse_dask(owner, X, sample_weight)
-    return as_dataset(
-        check_array(X, input_name="X", **ARRAY_CHECKS), sample_weight, n_threads, metric
-    )

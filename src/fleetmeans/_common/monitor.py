@@ -6,12 +6,16 @@ from typing import Any, Self
 
 from scipy import sparse
 
+from fleetmeans._common.estimator import public
 from fleetmeans.engine.data.matrices import Matrix, as_dense
-from fleetmeans.engine.fit.lloyd import Iteration, Run, Shards, Tolerance, iterate
+from fleetmeans.engine.data.metric import METRICS
+from fleetmeans.engine.fit.lloyd import Iteration
+from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans_kernels.runtime.jit import Array
 
 
+@public
 @dataclass(frozen=True)
 class FitState:
     """What `callback` is given after each iteration or mini-batch step. It may be kept.
@@ -42,12 +46,12 @@ class FitState:
         return sparse.csr_array(self._centers)
 
 
-class Monitor:
+class Monitor(Observer):
     """One fit's reporting. As a context manager, it closes its bar however the fit ends."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._bar = model, None
-        self.stopped = False
+        self._model, self._bar, self._in_run = model, None, False
+        self.watches = bool(model.verbose or model.progress or model.callback is not None)
         if model.progress:
             from tqdm.auto import tqdm  # the "progress" extra
 
@@ -56,56 +60,54 @@ class Monitor:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         if self._bar is not None:
+            if error is None:  # a stage that has converged is complete
+                self._bar.total = self._bar.n
             self._bar.close()
 
+    def stage(self, name: str, total: int) -> None:
+        if self._bar is not None:
+            self._bar.set_description(name, refresh=False)
+            self._bar.reset(total)
+
+    def advance(self, steps: int = 1) -> None:
+        if self._bar is not None:
+            self._bar.update(steps)
+
     def say(self, line: str) -> None:
-        """Print a line if the estimator is verbose."""
         if self._model.verbose:
             (print if self._bar is None else self._bar.write)(line)
 
-    def stage(self, name: str, total: int) -> Callable[[], object]:
-        """Start the bar over, and return what advances it."""
-        if self._bar is None:
-            return lambda: None
-        self._bar.set_description(name, refresh=False)
-        self._bar.reset(total)
-        return self._bar.update
+    def run_started(self) -> None:
+        self._in_run = True
+        self.say("Initialization complete")
+        self.stage("Iterations", self._model.max_iter)
 
-    def wants_stop(
-        self, iteration: int, inertia: float, shift: float, centers: Callable[[], Matrix]
-    ) -> bool:
-        """Show the callback an iteration, and return whether it asks to stop."""
-        if self._model.callback is not None:
-            self.stopped = bool(
-                self._model.callback(FitState(iteration, inertia, shift, centers()))
-            )
-        return self.stopped
+    def _call_back(
+        self, index: int, inertia: float, shift: float, centers: Callable[[], Any]
+    ) -> None:
+        if (callback := self._model.callback) is not None:
+            inertia = METRICS[self._model.metric].reported(inertia)
+            self.stopped = bool(callback(FitState(index, inertia, shift, centers())))
 
-    def run(self, shards: Shards, tolerance: Tolerance, announce: bool = True) -> Run:
-        """Iterate from one start, in view of the user. A part of a larger job is not announced."""
-        model, end = self._model, "" if self._model.algorithm == "elkan" else "."
-        if announce:
-            self.say("Initialization complete")
-        advance = self.stage("Iterations", model.max_iter) if announce else lambda: None
+    def iterated(self, index: int, iteration: Iteration, centers: Callable[[], Any]) -> None:
+        if self._model.verbose:
+            end = "" if self._model.algorithm == "elkan" else "."
+            inertia = METRICS[self._model.metric].reported(iteration.inertia)
+            self.say(f"Iteration {index}, inertia {inertia}{end}")
+        if self._in_run:
+            self.advance()
+        self._call_back(index, iteration.inertia, iteration.shift, centers)
 
-        def observe(index: int, iteration: Iteration, centers: Callable[[], Matrix]) -> bool:
-            inertia = model._reported(iteration.inertia)
-            if model.verbose:
-                self.say(f"Iteration {index}, inertia {inertia}{end}")
-            advance()
-            return self.wants_stop(index, inertia, iteration.shift, centers)
+    def run_ended(self, history: list[Iteration], reason: str, limit: Callable[[], float]) -> None:
+        self._in_run = False
+        if self._model.verbose and reason in ("labels", "tolerance"):
+            how = "strict convergence"
+            if reason == "tolerance":
+                how = f"center shift {history[-1].shift} within tolerance {limit()}"
+            self.say(f"Converged at iteration {len(history) - 1}: {how}.")
 
-        watched = model.verbose or model.progress or model.callback is not None
-        run = iterate(shards, model.max_iter, tolerance, observe if watched else None)
-        if not model.verbose:
-            return run
-        start = f"Converged at iteration {len(run.history) - 1}:"
-        if run.reason == "labels":
-            self.say(f"{start} strict convergence.")
-        elif run.reason == "tolerance":
-            self.say(
-                f"{start} center shift {run.history[-1].shift} within tolerance {tolerance.value}."
-            )
-        return run
+    def stepped(self, index: int, inertia: float, shift: float, centers: Callable[[], Any]) -> None:
+        self.advance()
+        self._call_back(index, inertia, shift, centers)

@@ -1,10 +1,14 @@
-"""What each parameter may be. A name means the same in every estimator and function."""
+"""What each parameter may be, and its plain value. A name means the same everywhere."""
 
+import math
+import sys
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from fleetmeans_kernels.runtime.pool import MAX_THREADS
 
 
 class Rule(NamedTuple):
@@ -26,19 +30,17 @@ def one_of(*words: str) -> Rule:
     )
 
 
-def integer(least: int) -> Rule:
+def integer(least: int, most: float = math.inf) -> Rule:
     """Return the rule for a whole number."""
-    return Rule(
-        lambda value: isinstance(value, Integral) and int(value) >= least,
-        f"an int of at least {least}",
-    )
+    text = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+    return Rule(lambda value: isinstance(value, int) and least <= value <= most, f"an int {text}")
 
 
 NONE = Rule(lambda value: value is None, "None")
-BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a bool")
+BOOLEAN = Rule(lambda value: isinstance(value, bool), "a bool")
 CALLABLE = Rule(callable, "a callable")
 NON_NEGATIVE = Rule(
-    lambda value: isinstance(value, Real) and 0 <= float(value) < np.inf,
+    lambda value: isinstance(value, int | float) and 0 <= value <= sys.float_info.max,
     "a finite number of at least 0",
 )
 ARRAY = Rule(
@@ -68,6 +70,7 @@ RULES: dict[str, Rule] = {
     "criterion": one_of("silhouette", "bic", "aic"),
     "init_size": integer(1) | NONE,
     "max_memory": integer(0) | NONE,
+    "max_points": integer(1),
     "max_no_improvement": integer(0) | NONE,
     "metric": one_of("euclidean", "cosine"),
     "progress": BOOLEAN,
@@ -78,9 +81,11 @@ RULES: dict[str, Rule] = {
     "n_clusters": integer(1),
     "n_init": one_of("auto") | integer(1),
     "n_local_trials": integer(1) | NONE,
+    "n_samples": integer(1),
     "n_terms": integer(1),
     "n_typical": integer(0),
-    "n_threads": integer(1) | NONE,
+    "n_threads": integer(1, MAX_THREADS) | NONE,
+    "n_jobs": integer(-MAX_THREADS, MAX_THREADS) | NONE,
     "random_state": integer(0)
     | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
     | NONE,
@@ -92,12 +97,30 @@ RULES: dict[str, Rule] = {
 }
 
 
-def check_parameters(
-    owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule] = RULES
-) -> None:
-    """Refuse the first value that breaks its rule. Names without a rule are passed over."""
-    for name, value in values.items():
-        if name in rules and not rules[name].passes(value):
-            raise ValueError(
-                f"The {name!r} parameter of {owner} must be {rules[name].text}. Got {value!r}."
-            )
+_PLAIN = {int, float, bool, str, type(None)}
+
+
+def plain(value: Any) -> Any:
+    """Return a number or a word as Python's own type. NumPy's small integers overflow in sums."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    return str.__str__(value) if isinstance(value, str) else value
+
+
+def checked(owner: str, name: str, value: Any, rules: Mapping[str, Rule] = RULES) -> Any:
+    """Return a parameter's plain value, or refuse it."""
+    if not rules[name].passes(result := plain(value)):
+        raise ValueError(
+            f"The {name!r} parameter of {owner} must be {rules[name].text}. Got {value!r}."
+        )
+    return result
+
+
+def rules_of(constructor: Callable[..., None], **own: Rule) -> dict[str, Rule]:
+    """Return the rules for an estimator's own parameters. Those of a subclass are not ours."""
+    rules = RULES | own
+    return {name: rules[name] for name in constructor.__annotations__ if name in rules}

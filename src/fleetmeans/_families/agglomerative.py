@@ -1,26 +1,34 @@
 """Hierarchical clustering: SciPy's `linkage` and scikit-learn's estimator."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial.distance import num_obs_y, squareform
-from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
+from sklearn.base import ClusterMixin
 
-from fleetmeans._common.inputs import check_range, refuse_dask
+from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.inputs import (
+    as_dataset,
+    as_matrix,
+    check_range,
+    model_matrix,
+    origin_of,
+    refuse_dask,
+)
 from fleetmeans._common.parameters import (
     BOOLEAN,
     NON_NEGATIVE,
     NONE,
     SYNONYMS,
     Rule,
-    check_parameters,
+    checked,
     integer,
     one_of,
+    rules_of,
 )
-from fleetmeans.engine.data.dataset import Dataset, value_range
-from fleetmeans.engine.families import linkage as hierarchy
+from fleetmeans.engine.data.checks import check_symmetric, value_range
+from fleetmeans.engine.families.linkage import METHODS, cut, link_distances, link_rows
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -29,8 +37,8 @@ _RULES = {
     "metric": one_of(*SYNONYMS, "precomputed"),
     "connectivity": Rule(NONE.passes, "None: connectivity constraints are not supported"),
     "compute_full_tree": one_of("auto") | BOOLEAN,
-    "linkage": one_of(*hierarchy.METHODS),
-    "method": one_of(*hierarchy.METHODS),
+    "linkage": one_of(*METHODS),
+    "method": one_of(*METHODS),
     "distance_threshold": NON_NEGATIVE | NONE,
     "compute_distances": BOOLEAN,
     "optimal_ordering": BOOLEAN,
@@ -52,8 +60,11 @@ def linkage(
     optimal_ordering : bool, default=False
         Pass the result through SciPy's `optimal_leaf_ordering`.
     """
-    check_parameters("linkage", locals(), _RULES)
     refuse_dask("linkage", y)
+    method = checked("linkage", "method", method, _RULES)
+    checked("linkage", "optimal_ordering", optimal_ordering, _RULES)
+    # Condensed distances have been measured already, by whatever metric.
+    metric = "precomputed" if np.ndim(y) == 1 else checked("linkage", "metric", metric, _RULES)
     metric = SYNONYMS.get(metric, metric)
     tree = _link(y, method, metric)
     tree[:, :2].sort(axis=1)
@@ -65,30 +76,45 @@ def linkage(
     return optimal_leaf_ordering(tree, y, "cityblock" if metric == "manhattan" else metric)
 
 
-def _link(y: Any, method: str, metric: str) -> Array:
-    y = check_array(
-        y, dtype=np.float64, order="C", ensure_2d=False, ensure_all_finite=False, input_name="X"
+def _warn_of_distances(rows: Array) -> None:
+    square = rows.shape[0] == rows.shape[1] and np.allclose(rows.diagonal(), 0)
+    if square and (rows >= 0).all() and np.allclose(rows, rows.T):
+        from scipy.cluster.hierarchy import ClusterWarning  # slow to import
+
+        message = (
+            "The rows look like an uncondensed distance matrix. If so, use metric='precomputed'."
+        )
+        warnings.warn(message, ClusterWarning, stacklevel=4)
+
+
+def _link(given: Any, method: str, metric: str) -> Array:
+    y, team = (
+        as_matrix(given, dtype=np.float64, order="C", ensure_2d=False, accept_sparse=False),
+        Team(),
     )
-    team = Team()
     if y.ndim == 2 and len(y) < 2:
         raise ValueError("Found array with 1 sample(s), while a minimum of 2 is required.")
     if y.ndim == 2 and method == "ward" and metric != "euclidean":
         raise ValueError(f"Ward can only work with euclidean distances, not metric={metric!r}.")
-    if y.ndim == 2 and metric == "precomputed":
+    if y.ndim == 1 or metric == "precomputed":
+        value_range(y, team, origin_of(given))
+        if y.ndim == 1:
+            return link_distances(y.copy(), num_obs_y(y), method)
         if y.shape[0] != y.shape[1]:
             raise ValueError(f"Distance matrix should be square, got matrix of shape {y.shape}")
-        y = squareform(y, checks=False)
-    if y.ndim == 1:
-        value_range(y, team, "Input X")
-        return hierarchy.link_distances(y.copy(), num_obs_y(y), method)
-    data = Dataset(y, None, team, metric == "cosine")
-    check_range(data.largest)
+        if any(row[:at].any() for at, row in enumerate(y)):  # the upper triangle alone will do
+            check_symmetric(y)
+        return link_distances(squareform(y, checks=False), len(y), method)
+    data = as_dataset(y, None, None, metric, origin=origin_of(given))
+    check_range(data.layout.largest)
     if data.members < data.n:
         raise ValueError("metric='cosine' cannot be used when X contains zero vectors.")
-    return hierarchy.link_rows(data.take(np.arange(data.n)), method, metric, team)
+    _warn_of_distances(y)
+    return link_rows(data.take(np.arange(data.n)), method, metric, team)
 
 
-class AgglomerativeClustering(ClusterMixin, BaseEstimator):
+@public
+class AgglomerativeClustering(ClusterMixin, Estimator):
     """Merging the two nearest clusters again and again, with scikit-learn's interface.
 
     Parameters
@@ -132,24 +158,27 @@ class AgglomerativeClustering(ClusterMixin, BaseEstimator):
         self.distance_threshold = distance_threshold
         self.compute_distances = compute_distances
 
+    _rules = rules_of(__init__, **_RULES)
+
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree of the dense rows of X, and cut it."""
-        check_parameters("AgglomerativeClustering", vars(self), _RULES)
         refuse_dask("AgglomerativeClustering", X)
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError("Exactly one of n_clusters and distance_threshold has to be set.")
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2, ensure_all_finite=False)
-        if len(X) < (self.n_clusters or 0):
-            raise ValueError(f"n_samples={len(X)} should be >= n_clusters={self.n_clusters}.")
+        checks = {"dtype": np.float64, "ensure_min_samples": 2, "accept_sparse": False}
+        n = len(model_matrix(self, X, True, **checks))
+        if n < (self.n_clusters or 0):
+            raise ValueError(f"n_samples={n} should be >= n_clusters={self.n_clusters}.")
         metric = SYNONYMS.get(self.metric, self.metric)
         self.linkage_matrix_ = tree = _link(X, self.linkage, metric)
         # The sides' order decides the clusters' numbers. This is where scikit-learn sorts them.
         if self.linkage != "single" or metric in ("cosine", "precomputed"):
             tree[:, :2].sort(axis=1)
         self.children_, self.distances_ = tree[:, :2].astype(np.intp), tree[:, 2]
-        self.n_leaves_, self.n_connected_components_ = len(X), 1
+        self.n_leaves_, self.n_connected_components_ = n, 1
         self.n_clusters_ = self.n_clusters or 1 + int(
             np.sum(self.distances_ >= self.distance_threshold)
         )
-        self.labels_ = hierarchy.cut(self.children_, self.n_clusters_)
+        self.labels_ = cut(self.children_, self.n_clusters_)
         return self

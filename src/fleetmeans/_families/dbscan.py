@@ -1,46 +1,65 @@
 """The DBSCAN estimator."""
 
-from collections.abc import Callable
-from numbers import Real
+import math
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils.validation import check_non_negative, validate_data
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_non_negative
 
-from fleetmeans._common.inputs import ARRAY_CHECKS, as_dataset, as_weights, check_range, refuse_dask
-from fleetmeans._common.parameters import NONE, SYNONYMS, Rule, check_parameters, integer, one_of
+from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.inputs import (
+    as_dataset,
+    as_weights,
+    check_range,
+    model_matrix,
+    origin_of,
+    refuse_dask,
+)
+from fleetmeans._common.parameters import (
+    NON_NEGATIVE,
+    NONE,
+    SYNONYMS,
+    Rule,
+    integer,
+    one_of,
+    rules_of,
+)
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.families import dbscan as density
+from fleetmeans.engine.families.dbscan import dbscan
+from fleetmeans.engine.families.dbscan_graph import dbscan_of_distances
 
 _RULES = {
-    "eps": Rule(lambda value: isinstance(value, Real) and float(value) > 0, "a positive number"),
+    "eps": Rule(lambda value: isinstance(value, int | float) and value > 0, "a positive number"),
     "min_samples": integer(1),
     "metric": one_of(*SYNONYMS, "minkowski", "haversine", "precomputed"),
     "metric_params": Rule(lambda value: not value, "None"),
     "algorithm": one_of("auto", "ball_tree", "kd_tree", "brute"),
     "leaf_size": integer(1),
-    "n_jobs": integer(-(1 << 30)) | NONE,
+    "p": NON_NEGATIVE | NONE,
 }
 
 
+#: How far a chord between points on the unit sphere may be off by their rounding.
+SPHERE_ROUNDING = 2.0**-50
+
+
 def _on_sphere(data: Dataset) -> Dataset:
-    if data.d != 2 or data.sparse:
+    if data.d != 2 or data.layout.name != "dense":
         raise ValueError(
             "metric='haversine' needs two dense columns: latitude and longitude in radians."
         )
-    latitude, longitude = data.matrix.astype(np.float64).T
+    latitude, longitude = data.layout.matrix.astype(np.float64).T
     points = (
         np.cos(latitude) * np.cos(longitude),
         np.cos(latitude) * np.sin(longitude),
         np.sin(latitude),
     )
-    return Dataset(np.column_stack(points), None, data.team)
+    return Dataset.read(np.column_stack(points), None, data.team)
 
 
-class DBSCAN(ClusterMixin, BaseEstimator):
+@public
+class DBSCAN(ClusterMixin, Estimator):
     """Clusters of any shape from dense regions, with scikit-learn's labels and linear memory.
 
     Parameters
@@ -50,8 +69,9 @@ class DBSCAN(ClusterMixin, BaseEstimator):
     min_samples : int, default=5
         The weight of neighbors, itself included, that makes a row a core.
     metric : "euclidean", "manhattan", "cosine", "haversine" or "precomputed"
-        Also "l1", "l2", "cityblock", and "minkowski" with `p` of 1 or 2. Precomputed distances are
-        symmetric; in a sparse matrix, only stored pairs can be neighbors.
+        Also "l1", "l2", "cityblock", and "minkowski" with `p` of 1 or 2. An array of
+        precomputed distances is symmetric. In a sparse matrix only stored pairs can be neighbors,
+        and each may be stored in one direction or in both.
     metric_params : None
     algorithm, leaf_size
         Accepted for compatibility.
@@ -94,9 +114,11 @@ class DBSCAN(ClusterMixin, BaseEstimator):
         tags.input_tags.pairwise, tags.input_tags.sparse = self.metric == "precomputed", True
         return tags
 
+    _rules = rules_of(__init__, **_RULES)
+
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. Weights must not be negative."""
-        check_parameters("DBSCAN", vars(self), _RULES)
         refuse_dask("DBSCAN", X, sample_weight)
         metric, eps, needed = (
             SYNONYMS.get(self.metric, self.metric),
@@ -109,39 +131,29 @@ class DBSCAN(ClusterMixin, BaseEstimator):
                     f"metric='minkowski' is supported with p of 1 or 2, not p={self.p}."
                 )
             metric = "manhattan" if self.p == 1 else "euclidean"
-        X = validate_data(self, X, **ARRAY_CHECKS)
-        data = as_dataset(X, None, max(self.n_jobs or 0, 0) or None, metric)
-        check_range(data.largest)
+        matrix, n_threads = model_matrix(self, X, reset=True), max(self.n_jobs or 0, 0) or None
+        data = as_dataset(matrix, None, n_threads, metric, origin=origin_of(X))
+        check_range(data.layout.largest)
         weights = as_weights(sample_weight, data.n)
         if metric == "precomputed":
-            self.labels_, core = density.dbscan_of_graph(
-                self._neighbors(data), data.n, weights, needed
-            )
+            if data.n != data.d:
+                raise ValueError(
+                    f"Precomputed distances must be square, not of shape {matrix.shape}."
+                )
+            check_non_negative(data.layout.matrix, "DBSCAN")
+            self.labels_, core = dbscan_of_distances(data, weights, eps, needed)
         else:
             if metric == "haversine":  # an arc and its chord grow together
-                data, eps = _on_sphere(data), 2 * np.sin(eps / 2) if eps < np.pi else 3
-            self.labels_, core = density.dbscan(data, weights, float(eps), needed, metric)
+                data, eps = (
+                    _on_sphere(data),
+                    2 * math.sin(eps / 2) + SPHERE_ROUNDING if eps < math.pi else 3.0,
+                )
+            self.labels_, core = dbscan(data, weights, eps, needed, metric == "manhattan")
         self.core_sample_indices_ = np.flatnonzero(core)
-        self.components_ = X[self.core_sample_indices_] if core.any() else np.empty((0, X.shape[1]))
+        self.components_ = (
+            matrix[self.core_sample_indices_] if core.any() else np.empty((0, matrix.shape[1]))
+        )
         return self
-
-    def _neighbors(self, data: Dataset) -> Callable[[int, int], Matrix]:
-        if data.n != data.d:
-            raise ValueError(
-                f"Precomputed distances must be square, not of shape {data.matrix.shape}."
-            )
-        check_non_negative(data.matrix, "DBSCAN")
-
-        def near(first: int, last: int) -> Matrix:
-            block = data.matrix[first:last]
-            flags = (
-                sparse.csr_array((block.data <= self.eps, block.indices, block.indptr), block.shape)
-                if data.sparse
-                else sparse.csr_array(block <= self.eps)
-            )
-            return flags + sparse.eye_array(last - first, data.n, k=first, dtype=bool)
-
-        return near
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit to X and return `labels_`."""

@@ -6,19 +6,20 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from fleetmeans._common.inputs import as_dataset, refuse_dask
+from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.inputs import as_dataset, model_matrix, origin_of, refuse_dask
 from fleetmeans._common.parameters import (
     BOOLEAN,
     NON_NEGATIVE,
-    RULES,
-    check_parameters,
+    checked,
     integer,
     one_of,
+    rules_of,
 )
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
@@ -28,7 +29,6 @@ from fleetmeans.engine.families.mixture import Mixture
 from fleetmeans_kernels.runtime.jit import Array
 
 _RULES = {
-    **RULES,
     "n_components": integer(1),
     "covariance_type": one_of("full", "tied", "diag", "spherical"),
     "reg_covar": NON_NEGATIVE,
@@ -40,11 +40,47 @@ _RULES = {
 }
 
 
-class GaussianMixture(DensityMixin, BaseEstimator):
+@public
+class GaussianMixture(DensityMixin, Estimator):
     """A mixture of Gaussians fitted by EM, with scikit-learn's parameters, attributes and values.
 
-    All arithmetic is in float64; for float32 rows the results are rounded to float32. `n_threads`
-    is as in `KMeans`.
+    All arithmetic is in float64. Results are float32 if the rows and the model both are.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : "full", "tied", "diag" or "spherical", default="full"
+        A matrix for each component, one matrix for all, a diagonal for each, or one variance each.
+    tol : float, default=1e-3
+        EM stops when the rows' mean log likelihood changes by less.
+    reg_covar : float, default=1e-6
+        Added to every variance, which keeps a component from collapsing.
+    max_iter : int, default=100
+        The most rounds of EM from each start.
+    n_init : int, default=1
+        Starts to try.
+    init_params : "kmeans", "k-means++", "random" or "random_from_data", default="kmeans"
+        Where the first responsibilities come from.
+    weights_init, means_init, precisions_init : array-like, optional
+        Parts of the start that replace what `init_params` gives.
+    random_state : int or RandomState, optional
+        For the starts and for `sample`.
+    warm_start : bool, default=False
+        Go on from the last fit.
+    verbose : int, default=0
+        Print the starts and the rounds.
+    verbose_interval : int, default=10
+        Rounds between two printed ones.
+    n_threads : int, optional
+        As in `KMeans`.
+
+    Attributes
+    ----------
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarrays
+        `sample` follows edits to the first three. The other methods follow edits to the weights,
+        the means and `precisions_cholesky_`, which may be any U for which U U' is the precision.
+    converged_, n_iter_, lower_bound_, lower_bounds_
+        Of the best start: whether and when EM stopped, and the mean log likelihoods.
     """
 
     converged_: bool
@@ -85,17 +121,18 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.verbose_interval = verbose_interval
         self.n_threads = n_threads
 
+    _rules = rules_of(__init__, **_RULES)
+
     def _dataset(self, X: Any, reset: bool) -> Dataset:
-        check_parameters("GaussianMixture", vars(self), _RULES)
         refuse_dask("GaussianMixture", X)
-        checks = {"dtype": [np.float64, np.float32], "order": "C", "ensure_all_finite": False}
-        X = validate_data(self, X, reset=reset, ensure_min_samples=1 + reset, **checks)
-        return as_dataset(X, None, self.n_threads)
+        checks = {"dtype": [np.float64, np.float32], "accept_sparse": False}
+        matrix = model_matrix(self, X, reset, ensure_min_samples=1 + reset, **checks)
+        return as_dataset(matrix, None, self._plain("n_threads"), origin=origin_of(X))
 
     def _shapes(self, k: int, d: int) -> tuple[tuple[int, ...], ...]:
         """Return the shapes of the weights, the means and the precisions."""
         precisions = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
-        return (k,), (k, d), precisions[self.covariance_type]
+        return (k,), (k, d), precisions[self._plain("covariance_type")]
 
     def _given(self, d: int) -> dict[str, Any]:
         """Return the fields of a `Mixture` that the user has set the start of."""
@@ -136,15 +173,15 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         given, n, k = self._given(data.d), data.n, self.n_components
         if len(given) == len(Mixture._fields) - 1:
             return Mixture(self.covariance_type, **given)
-        shares = np.zeros((n, k))
+        shares = mixture.new_shares(n, k)
         options: dict[str, Any] = {"random_state": random_state, "n_threads": self.n_threads}
         if self.init_params == "kmeans":
-            shares[np.arange(n), KMeans(k, n_init=1, **options).fit(data.matrix).labels_] = 1
+            shares[np.arange(n), KMeans(k, n_init=1, **options).fit(data.layout.matrix).labels_] = 1
         elif self.init_params == "random":
             shares = random_state.uniform(size=(n, k))
             shares /= shares.sum(axis=1, keepdims=True)
         elif self.init_params == "k-means++":
-            shares[kmeans_plusplus(data.matrix, k, **options)[1], np.arange(k)] = 1
+            shares[kmeans_plusplus(data.layout.matrix, k, **options)[1], np.arange(k)] = 1
         else:
             shares[random_state.choice(n, k, replace=False), np.arange(k)] = 1
         start = mixture.from_shares(data, shares, self.covariance_type, self.reg_covar)
@@ -155,33 +192,34 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             else start._replace(roots=mixture.precision_roots(start.covariances, start.kind))
         )
 
-    def _model(self, d: int) -> Mixture:
-        """Return the fitted parameters, which users may have replaced."""
-        check_is_fitted(self, "means_")
-        parts = [
-            np.asarray(part) for part in (self.weights_, self.means_, self.precisions_cholesky_)
-        ]
-        if tuple(part.shape for part in parts) != self._shapes(len(parts[0]), d):
+    def _parts(self, spread: str, d: int | None = None) -> list[Array]:
+        """Return the weights, the means and one more attribute, which users may have replaced."""
+        check_is_fitted(self, names := ["weights_", "means_", spread])
+        parts = [np.asarray(getattr(self, name)) for name in names]
+        d = parts[1].shape[-1] if d is None else d
+        if tuple(part.shape for part in parts) != self._shapes(parts[0].size, d):
             raise ValueError(
                 f"The parameters do not suit {d} features and {self.covariance_type!r} covariances."
             )
-        return Mixture(self.covariance_type, parts[0], parts[1], self.covariances_, parts[2])
+        return parts
 
-    def _climb(
-        self, data: Dataset, model: Mixture, bound: float
-    ) -> tuple[Mixture, list[float], bool]:
-        bounds: list[float] = []
-        converged = False
-        while len(bounds) < self.max_iter and not converged:
-            model, new = mixture.step(data, model, self.reg_covar)
-            converged, bound = abs(new - bound) < self.tol, new
-            bounds.append(bound)
-            if self.verbose and len(bounds) % self.verbose_interval == 0:
-                print(f"  Iteration {len(bounds)}")
+    def _model(self, d: int) -> Mixture:
+        weights, means, roots = self._parts("precisions_cholesky_", d)
+        return Mixture(
+            self.covariance_type, weights, means, getattr(self, "covariances_", roots), roots
+        )
+
+    def _climb(self, data: Dataset, start: Mixture, bound: float) -> mixture.Climb:
+        def advance(rounds: int) -> None:
+            if self.verbose and rounds % self.verbose_interval == 0:
+                print(f"  Iteration {rounds}")
+
+        result = mixture.climb(data, start, bound, self.max_iter, self.tol, self.reg_covar, advance)
         if self.verbose:
-            print(f"Initialization {'converged' if converged else 'did not converge'}.")
-        return model, bounds, converged
+            print(f"Initialization {'converged' if result.converged else 'did not converge'}.")
+        return result
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the mixture to the dense rows of X."""
         resume = self.warm_start and hasattr(self, "converged_")
@@ -199,10 +237,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             )
             runs.append(self._climb(data, *start))
         model, self.lower_bounds_, self.converged_ = max(runs, key=lambda run: run[1][-1:])
-        self.n_iter_, self.lower_bound_ = (
-            len(self.lower_bounds_),
-            [-math.inf, *self.lower_bounds_][-1],
-        )
+        self.n_iter_ = len(self.lower_bounds_)
+        self.lower_bound_ = self.lower_bounds_[-1] if self.n_iter_ else -math.inf
         precisions = (
             model.roots**2 if model.diagonal else model.roots @ model.roots.swapaxes(-1, -2)
         )
@@ -218,14 +254,16 @@ class GaussianMixture(DensityMixin, BaseEstimator):
                 "Best performing initialization did not converge. Try different init parameters, "
                 "or increase max_iter, tol, or check for degenerate data.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 
     def _expect(self, X: Any, with_shares: bool) -> tuple[Array, Array, Any]:
         check_is_fitted(self, "means_")
         data = self._dataset(X, reset=False)
-        return *mixture.expect(data, self._model(data.d), with_shares), data.dtype
+        model = self._model(data.d)
+        dtype = np.promote_types(data.dtype, model.means.dtype)
+        return *mixture.expect(data, model, with_shares), dtype
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return each row's most likely component."""
@@ -250,7 +288,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return float(self._expect(X, False)[0].mean())
 
     def _criterion(self, X: Any, price: Callable[[int], float]) -> float:
-        likelihood, (k, d) = self._expect(X, False)[0], self.means_.shape
+        likelihood, (k, d) = self._expect(X, False)[0], np.shape(self.means_)
         triangle = d * (d + 1) // 2
         covariances = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}
         return float(
@@ -268,19 +306,13 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Return rows drawn from the mixture, component by component, and their components."""
-        check_is_fitted(self, "means_")
-        check_parameters("sample", {"n_samples": n_samples}, {"n_samples": integer(1)})
-        model, random_state = (
-            self._model(np.shape(self.means_)[1]),
-            check_random_state(self.random_state),
-        )
-        counts, rows = (
-            random_state.multinomial(n_samples, model.weights / model.weights.sum(dtype=float)),
-            [],
-        )
-        for j, (mean, count) in enumerate(zip(model.means, counts, strict=True)):
-            covariance = model.covariances if model.kind == "tied" else model.covariances[j]
-            if model.diagonal:
+        weights, means, covariances = self._parts("covariances_")
+        random_state, kind = check_random_state(self._plain("random_state")), self.covariance_type
+        n_samples, rows = checked("sample", "n_samples", n_samples), []
+        counts = random_state.multinomial(n_samples, weights / weights.sum(dtype=float))
+        for j, (mean, count) in enumerate(zip(means, counts, strict=True)):
+            covariance = covariances if kind == "tied" else covariances[j]
+            if kind in ("diag", "spherical"):
                 rows.append(
                     mean + random_state.standard_normal((count, len(mean))) * np.sqrt(covariance)
                 )

@@ -1,1 +1,6 @@
 """The K-Means estimators and functions, and storing and serving their models."""
+
+from fleetmeans._common import released
+
+#: Old pickles name `KMeans` in this package, which was a module then.
+__getattr__ = released.find

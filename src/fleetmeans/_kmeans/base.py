@@ -1,9 +1,8 @@
 """What the estimators share: their input, their start, and all that follows from the centers."""
 
-import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -14,57 +13,68 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
+from fleetmeans._common.estimator import Estimator
 from fleetmeans._common.inputs import (
-    ARRAY_CHECKS,
     as_dataset,
-    as_start,
+    as_init,
+    as_weights,
     check_clusterable,
     checked_csr,
     is_dask,
+    model_matrix,
+    origin_of,
     refuse_dask,
 )
-from fleetmeans._common.monitor import Monitor
-from fleetmeans._common.parameters import RULES, Rule, check_parameters
-from fleetmeans.engine.assign.assigner import Assigner
-from fleetmeans.engine.data.centers import Centers, compress, expand
+from fleetmeans.engine.assign.assigner import nearest_centers
+from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.matrices import Matrix, compress, expand
+from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import all_distances, inertia
+from fleetmeans.engine.distance.distances import all_distances, check_distances_fit, inertia
+from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans.engine.seed.parallel import ROUNDS, NearestCandidates, kmeans_parallel
-from fleetmeans.engine.seed.plusplus import kmeans_plusplus
-from fleetmeans.engine.seed.random import random_rows
 from fleetmeans_kernels.runtime.jit import Array
 
+_CENTERS = "cluster_centers_", "sparse_centers_"
 
-class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+
+class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """An estimator whose model is its centers."""
 
     n_clusters: int
     init: Any
     n_init: Any
+    max_iter: int
+    tol: float
+    random_state: Any
     n_threads: int | None
     labels_: Array
     # Estimators without these parameters keep the defaults.
     metric = "euclidean"
+    algorithm = "auto"
     max_memory: int | None = None
     _centers: Matrix
-    _rules: ClassVar[dict[str, Rule]] = RULES
+    #: Whether the centers are of sparse rows. They are then stored sparse, whatever they are now.
+    _sparse_input = False
 
     @property
     def cluster_centers_(self) -> Array:
         """The centers as a dense array. Predictions follow edits to it, in place too."""
         check_is_fitted(self)
         # Centers of sparse rows stay sparse until someone looks.
-        self._centers = expand(self._centers, Team(self.n_threads))
+        self._centers = expand(self._centers, self._team())
         return self._centers
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
-        self._centers = checked_csr(centers) if sparse.issparse(centers) else np.asarray(centers)
+        if sparse.issparse(centers):
+            self._centers, self._sparse_input = checked_csr(centers), True
+        else:
+            self._centers = np.asarray(centers)
 
     @property
     def sparse_centers_(self) -> Matrix:
@@ -72,10 +82,47 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         check_is_fitted(self)
         if sparse.issparse(self._centers):
             return self._centers.copy()
-        return compress(
-            self._centers.astype(np.promote_types(self._centers.dtype, np.float32), copy=False),
-            Team(self.n_threads),
-        )
+        dtype = np.promote_types(self._centers.dtype, np.float32)
+        return compress(self._centers.astype(dtype, copy=False), self._team())
+
+    def _team(self) -> Team:
+        return Team(self._plain("n_threads"))
+
+    def __dir__(self) -> list[str]:
+        # scikit-learn reads every attribute to see whether it is there, which would build centers.
+        names = set(object.__dir__(self)) - set(_CENTERS)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            there = [name for name in names if hasattr(self, name)]
+        return there + list(_CENTERS if self.__sklearn_is_fitted__() else ())
+
+    def _get_fitted_attr_html(self, *args: Any, **options: Any) -> Any:
+        """Let scikit-learn's display read the attributes of a copy, whose centers stay sparse."""
+        shown = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        if self.__sklearn_is_fitted__():
+            shown[_CENTERS[sparse.issparse(self._centers)]] = self._centers
+        stand_in = type(type(self).__name__, (BaseEstimator,), {"__doc__": type(self).__doc__})()
+        stand_in.__dict__.update(shown)
+        return stand_in._get_fitted_attr_html(*args, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if is_dask(state.get("labels_")):  # their graph holds all the rows
+            del state["labels_"]
+        if is_dask(state.get("init")):
+            state["init"] = self.init.compute()
+        if self._sparse_input and self.__sklearn_is_fitted__() and self._centers.ndim == 2:
+            is_floats = self._centers.dtype.char in "fd"
+            state["_centers"] = self.sparse_centers_ if is_floats else self._centers
+        return state
+
+    def _for_predicting(self) -> Self:
+        """Return a copy that later changes do not reach, with only what predicting needs."""
+        check_is_fitted(self)
+        centers = self.sparse_centers_ if self._sparse_input else self._centers.copy()
+        light = self._with(_centers=centers, init="random", callback=None)
+        for heavy in "labels_", "history_":
+            light.__dict__.pop(heavy, None)
+        return light
 
     @property
     def _n_features_out(self) -> int:
@@ -91,17 +138,16 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return tags
 
     def _dataset(self, X: Any, sample_weight: Any, *, reset: bool) -> Dataset:
-        check_parameters(type(self).__name__, vars(self), self._rules)
         refuse_dask(type(self).__name__, X, sample_weight)
-        data = as_dataset(
-            validate_data(self, X, reset=reset, **ARRAY_CHECKS),
-            sample_weight,
-            self.n_threads,
-            self.metric,
-            self.max_memory,
+        matrix = model_matrix(self, X, reset)
+        metric, budget = (
+            self._plain(name) if name in self._rules else getattr(self, name)
+            for name in ("metric", "max_memory")
         )
+        weights = as_weights(sample_weight, matrix.shape[0])
+        data = as_dataset(matrix, weights, self._plain("n_threads"), metric, budget, origin_of(X))
         if reset:
-            self._sparse_input = data.sparse
+            self._sparse_input = sparse.issparse(matrix)
         return data
 
     def _training_data(self, X: Any, sample_weight: Any) -> Dataset:
@@ -128,70 +174,46 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         columns = {name: np.array([row[at] for row in rows]) for at, name in enumerate(names)}
         return {**columns, "inertia": self._reported(columns["inertia"])}
 
-    def _restarts(self, for_random: int) -> int:
-        """Return how many starts to try."""
-        given = not isinstance(self.init, str) and not callable(self.init)
-        if self.n_init == "auto":
-            return 1 if given or self.init in ("k-means++", "k-means||") else for_random
-        if given and self.n_init != 1:
+    def _settings(self, restarts_if_random: int) -> Settings:
+        """Return the parameters of a draft as the engine takes them."""
+        given, restarts = not isinstance(self.init, str) and not callable(self.init), self.n_init
+        if restarts == "auto":
+            restarts = 1 if given or self.init in ("k-means++", "k-means||") else restarts_if_random
+        elif given and restarts != 1:
             warnings.warn(
                 "Explicit initial center position passed: performing only one init in "
                 f"{type(self).__name__} instead of n_init={self.n_init}.",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-            return 1
-        return int(self.n_init)
+            restarts = 1
+        return Settings(
+            k=self.n_clusters,
+            init=as_init(self.init),
+            restarts=restarts,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            algorithm=self.algorithm,
+            random_state=check_random_state(self.random_state),
+        )
 
-    def _start(
-        self,
-        data: Dataset,
-        k: int,
-        random_state: np.random.RandomState,
-        monitor: Monitor | None = None,
-    ) -> Matrix:
-        """Return k starting centers by `init`."""
-        if callable(self.init):
-            whole = not data.rows.subset.size and data.matrix.dtype == data.dtype
-            rows = data.matrix if whole else data.take(np.arange(data.n))
-            return as_start(self.init(rows, k, random_state=random_state), data, k)
-        if not isinstance(self.init, str):
-            return as_start(self.init, data, k)
-        if self.init == "k-means||":
-            advance = monitor.stage("Seeding", ROUNDS + 1) if monitor else lambda: None
-            as_data = functools.partial(Dataset, team=data.team, cosine=data.cosine)
-            return kmeans_parallel(NearestCandidates(data), k, random_state, as_data, advance)
-        if self.init == "k-means++":
-            advance = monitor.stage("Seeding", k) if monitor else lambda: None
-            seeding = kmeans_plusplus(data, k, random_state, advance=advance)
-            return data.take(np.array(seeding.picks))
-        return data.take(random_rows(data, k, random_state))
-
-    def _warn_of_missing_clusters(self, sizes: Array | None = None) -> None:
-        if sizes is None:  # most clusters show in a sample
-            step = 1 + len(self.labels_) // (1024 * self.n_clusters)
-            sizes = np.bincount(self.labels_[::step], minlength=self.n_clusters)
-            sizes = sizes if sizes.all() else np.bincount(self.labels_, minlength=self.n_clusters)
-        if not sizes.all():
+    def _warn_of_missing_clusters(self, sizes: Array) -> None:
+        if (found := np.count_nonzero(sizes)) < self.n_clusters:
             warnings.warn(
-                f"Number of distinct clusters ({np.count_nonzero(sizes)}) found smaller than "
+                f"Number of distinct clusters ({found}) found smaller than "
                 f"n_clusters ({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _lazily(self, method: str, X: Any, sample_weight: Any = None) -> Any:
-        from fleetmeans._kmeans import dask as _dask
+        from fleetmeans._kmeans.dask import lazily  # the "dask" extra
 
-        check_is_fitted(self)
-        return _dask.lazily(self, method, X, sample_weight)
+        return lazily(self._for_predicting(), method, X, sample_weight)
 
     def _reported(self, inertia: Any) -> Any:
-        """Convert from the engine's squared distances, which are twice 1 - cosine."""
-        return inertia / 2 if self.metric == "cosine" else inertia
-
-    def _label(self, data: Dataset, centers: Centers) -> Array:
-        return Assigner(data).assign(centers)
+        """Convert from the engine's squared distances."""
+        return METRICS[self.metric].reported(inertia)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return `labels_`."""
@@ -199,6 +221,11 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return the distances from its rows to the centers."""
+        shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
+        if shape and not is_dask(X):  # so that a result which cannot fit is refused before the fit
+            kinds = getattr(X, "dtypes", [getattr(X, "dtype", None)])
+            itemsize = 4 if all(str(kind).lower() == "float32" for kind in np.ravel(kinds)) else 8
+            check_distances_fit(shape[0], min(self._plain("n_clusters"), shape[0]), itemsize)
         return self.fit(X, sample_weight=sample_weight)._transform(X)
 
     def _transform(self, X: Any) -> Array:
@@ -206,7 +233,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest center; of equally near ones, the lowest."""
-        return self._lazily("predict", X) if is_dask(X) else self._label(*self._with_centers(X))
+        return self._lazily("predict", X) if is_dask(X) else nearest_centers(*self._with_centers(X))
 
     def transform(self, X: Any) -> Array:
         """Return the distance from each row to each center, of shape (n_samples, n_clusters)."""
@@ -217,4 +244,4 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if is_dask(X):
             return float(self._lazily("score", X, sample_weight).compute())
         data, centers = self._with_centers(X, sample_weight)
-        return -self._reported(inertia(data, centers, self._label(data, centers)))
+        return -self._reported(inertia(data, centers, nearest_centers(data, centers)))

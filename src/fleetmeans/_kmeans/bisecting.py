@@ -1,32 +1,29 @@
 """The BisectingKMeans estimator."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
+import numpy as np
 from scipy import sparse
-from sklearn.utils import check_random_state
 
+from fleetmeans._common.estimator import all_or_nothing, public
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
-from fleetmeans._common.parameters import CALLABLE, RULES, Rule, integer, one_of
+from fleetmeans._common.parameters import CALLABLE, integer, one_of, rules_of
 from fleetmeans._kmeans.base import BaseKMeans
-from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import as_dense
-from fleetmeans.engine.fit.bisecting import descend, grow, pair_placer, root_of
-from fleetmeans.engine.fit.lloyd import Iteration, Run, Tolerance, best_run
-from fleetmeans.engine.fit.shard import Shard
+from fleetmeans.engine.data.matrices import as_dense, row_hashes
+from fleetmeans.engine.fit.bisecting import Tree, descend, grow
+from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans_kernels.runtime.jit import Array
 
-#: `tol` is absolute, as in scikit-learn, unless the rows' mean squared spread is below this. It
-#: then shrinks with the spread, or small values would stop every split after one iteration.
-SMALL_SPREAD = 0.01
 
-
+@public
 class BisectingKMeans(BaseKMeans):
     """K-Means by splitting one cluster in two at a time, with scikit-learn's interface.
 
     `predict` descends the tree of splits, taking the nearer side at each, so a row's label need not
-    be the nearest of all centers.
+    be the nearest of all centers. If `cluster_centers_` is reordered, the labels follow. After any
+    other edit the tree no longer fits, and `predict` takes the nearest center.
 
     Parameters
     ----------
@@ -52,12 +49,6 @@ class BisectingKMeans(BaseKMeans):
     history_ : dict of ndarrays
         As in `KMeans`, for one split after another; "split" says which.
     """
-
-    _rules: ClassVar[dict[str, Rule]] = {
-        **RULES,
-        "init": one_of("k-means++", "random") | CALLABLE,
-        "n_init": integer(1),
-    }
 
     def __init__(
         self,
@@ -92,59 +83,61 @@ class BisectingKMeans(BaseKMeans):
         self.progress = progress
         self.callback = callback
 
+    _rules = rules_of(__init__, init=one_of("k-means++", "random") | CALLABLE, n_init=integer(1))
+
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a dense or sparse matrix."""
-        data, k = self._training_data(X, sample_weight), int(self.n_clusters)
-        random_state, (root, scatter) = check_random_state(self.random_state), root_of(data)
-        place = pair_placer(data, data.dtype)
-        spread = scatter / (data.n if data.weights is None else data.weights.sum())
-        tolerance = Tolerance(self.tol * min(1, spread / SMALL_SPREAD))
-        splits: list[list[Iteration]] = []
+        data, by_size = (
+            self._training_data(X, sample_weight),
+            self.bisecting_strategy == "largest_cluster",
+        )
         with Monitor(self) as monitor:
-            advance = monitor.stage("Splits", k - 1)
-
-            def run(part: Dataset) -> Run:
-                shard = Shard(
-                    part,
-                    self._start(part, 2, random_state),
-                    self.algorithm,
-                    self.max_iter + 1,
-                    place,
-                )
-                return monitor.run(shard, tolerance, announce=False)
-
-            def bisect(part: Dataset) -> Run | None:
-                if monitor.stopped:
-                    return None
-                best = best_run((run(part) for _ in range(self.n_init)), 2)
-                if self.verbose:
-                    monitor.say(f"New centroids from bisection: {as_dense(best.centers)}")
-                splits.append(best.history)
-                advance()
-                return best
-
-            growth = grow(
-                data, root, scatter, k, self.bisecting_strategy == "largest_cluster", bisect
-            )
-        self._branches, self._centers, self.labels_, self.inertia_ = growth
-        rows = [
-            (*iteration, split) for split, history in enumerate(splits) for iteration in history
-        ]
+            growth = grow(data, self._settings(1), by_size, monitor)
+        self._centers, self.labels_, self.inertia_ = growth.leaves, growth.labels, growth.inertia
+        self._tree, self._leaf_hashes = growth.tree._asdict(), row_hashes(growth.leaves)
+        rows = [(*one, split) for split, history in enumerate(growth.splits) for one in history]
         self.history_ = self._history((*Iteration._fields, "split"), rows)
         if not monitor.stopped:
-            self._warn_of_missing_clusters()
+            self._warn_of_missing_clusters(growth.sizes)
         return self
+
+    def _current_tree(self) -> Tree | None:
+        """Return the tree, numbered as the centers are now, if they still are its leaves."""
+        if (
+            not hasattr(self, "_tree")
+            or np.ndim(self._centers) != 2
+            or self._centers.dtype.kind not in "biuf"
+        ):
+            return None
+        tree, then, now = Tree(**self._tree), self._leaf_hashes, row_hashes(self._centers)
+        if not np.array_equal(np.sort(then), np.sort(now)):
+            return None
+        numbers = np.arange(2 * len(now) - 1)
+        numbers[then.argsort(kind="stable")] = now.argsort(kind="stable")
+        return tree._replace(children=numbers[tree.children])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_tree", None)
+        state.pop("_leaf_hashes", None)
+        return (
+            state if (tree := self._current_tree()) is None else state | {"_tree": tree._asdict()}
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "_tree"):
+            if len(self._tree["children"]) == self._n_features_out - 1:
+                self._leaf_hashes = row_hashes(self._centers)
+            else:  # the centers had been replaced when it was stored
+                del self._tree
 
     def predict(self, X: Any) -> Array:
         """Return the leaf that each row reaches in the tree of splits."""
-        branches = getattr(self, "_branches", None)
-        if is_dask(X) or branches is None or len(branches.children) != self._n_features_out - 1:
-            return super().predict(
-                X
-            )  # for Dask, or for centers that are the user's and have no tree
+        if is_dask(X) or (tree := self._current_tree()) is None:
+            return super().predict(X)
         data = self._dataset(X, None, reset=False)
         self._check_centers(data)
-        leaves = (
-            self.sparse_centers_ if sparse.issparse(branches.centers) else as_dense(self._centers)
-        )
-        return descend(data, branches, leaves)
+        leaves = self.sparse_centers_ if sparse.issparse(tree.centers) else as_dense(self._centers)
+        return descend(data, tree, leaves)

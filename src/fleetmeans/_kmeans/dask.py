@@ -1,9 +1,11 @@
 """KMeans on a Dask array: the plumbing between the engine's blocks and dask.distributed."""
 
-import copy
+import contextlib
 import functools
+import itertools
 import uuid
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import dask
@@ -11,30 +13,35 @@ import dask.array as da
 import distributed
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from fleetmeans._common.inputs import (
-    ARRAY_CHECKS,
     as_dataset,
-    as_start,
+    as_matrix,
+    as_weights,
     check_heaviest,
     check_range,
 )
-from fleetmeans._common.monitor import Monitor
-from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, squared_gaps, stack_rows
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distributed.coordinator import MergedCandidates, MergedShards, add
-from fleetmeans.engine.distributed.worker import Block
-from fleetmeans.engine.fit.lloyd import Run, Tolerance, best_run
-from fleetmeans.engine.seed.parallel import ROUNDS, kmeans_parallel
+from fleetmeans.engine import tuning
+from fleetmeans.engine.data.metric import METRICS
+from fleetmeans.engine.distributed.coordinator import (
+    add,
+    fit_blocks,
+    summarize,
+)
+from fleetmeans.engine.distributed.worker import Block, Summary
+from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.lloyd import Run
+from fleetmeans.engine.observer import Observer
+from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Results that one task adds, and that the client takes at most.
 FAN_IN = 16
+#: Bytes that a block holds for each row, besides the row and its budget.
+ROW_BYTES = 32
 
-#: On a worker: what each block of each running fit remembers.
-_MEMORY: dict[tuple[str, int], Block] = {}
+#: On a worker: the blocks of each running fit that it keeps ready, with the bytes that each pins.
+_MEMORY: dict[tuple[str, int], tuple[Block, int]] = {}
 #: On a worker: the last fits that have ended. After an error, some of their tasks may still run.
 _ENDED: deque[str] = deque(maxlen=256)
 
@@ -44,22 +51,36 @@ class _Job(NamedTuple):
     metric: str
     algorithm: str
     n_threads: int
-    budget_share: float | None  # bytes for each row, if the user has set `max_memory`
+    row_budget: float | None  # bytes for each row, if the user has set `max_memory`
+
+
+def _has_room(size: int) -> bool:
+    """Tell whether this worker may keep so many more bytes, which Dask can then no longer spill."""
+    try:
+        limit = distributed.get_worker().memory_manager.memory_limit
+    except ValueError:  # not on a worker
+        return True
+    kept = sum(size for _, size in list(_MEMORY.values()))
+    return not limit or kept + size <= tuning.WORKER_SHARE * limit
 
 
 def _call(
     job: _Job, index: int, rows: Any, weights: Any, method: str, args: tuple[Any, ...]
 ) -> Any:
     # Taken out while in use, so that a repeat of this task never shares it.
-    block = _MEMORY.pop((job.token, index), None)
+    block, size = _MEMORY.pop((job.token, index), (None, 0))
     if block is None:
-        rows = check_array(rows, input_name="X", **ARRAY_CHECKS)
-        data = as_dataset(rows, weights, job.n_threads, job.metric, whole=False)
-        size = sum(array.nbytes for array in data.rows)
-        data.budget = size // 2 if job.budget_share is None else int(job.budget_share * data.n)
-        block = Block(data, index, job.algorithm)
+        matrix = as_matrix(rows)
+        weights = as_weights(weights, matrix.shape[0], whole=False)
+        data = as_dataset(matrix, weights, job.n_threads, job.metric, budget=0)
+        budget = data.layout.nbytes // 2 if job.row_budget is None else int(job.row_budget * data.n)
+        size = data.layout.nbytes + budget + ROW_BYTES * data.n
+        # A block that cannot be kept gains nothing from packed rows or from bounds.
+        data.budget, algorithm = (budget, job.algorithm) if _has_room(size) else (0, "lloyd")
+        block = Block(data, index, algorithm)
     result = getattr(block, method)(*args)
-    _MEMORY[job.token, index] = block
+    if _has_room(size):
+        _MEMORY[job.token, index] = block, size
     if job.token in _ENDED:
         _MEMORY.pop((job.token, index), None)
     return result
@@ -76,6 +97,10 @@ def _carry(value: Any) -> Any:
     return value
 
 
+def _with_known_sizes(array: da.Array) -> da.Array:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
 def row_blocks(X: Any) -> da.Array:
     """Return a Dask array in blocks of whole rows, of known sizes."""
     if not isinstance(X, da.Array):
@@ -84,7 +109,7 @@ def row_blocks(X: Any) -> da.Array:
         )
     if X.ndim != 2:
         raise ValueError(f"Expected 2D array, got {X.ndim}D array instead.")
-    X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+    X = _with_known_sizes(X)
     if 0 in X.shape:
         raise ValueError(f"Found array of shape {X.shape}, while a row and a feature are required.")
     return X.rechunk({0: tuple(filter(None, X.chunks[0])), 1: -1})
@@ -92,36 +117,49 @@ def row_blocks(X: Any) -> da.Array:
 
 def _row_weights(X: da.Array, sample_weight: Any) -> da.Array:
     weights = (
-        sample_weight
-        if isinstance(sample_weight, da.Array)
-        else da.asarray(np.broadcast_to(sample_weight, np.shape(sample_weight) or len(X)))
+        sample_weight.to_dask_array() if hasattr(sample_weight, "to_dask_array") else sample_weight
     )
-    if weights.shape != X.shape[:1]:
+    if not isinstance(weights, da.Array):
+        weights = da.asarray(np.broadcast_to(weights, np.shape(weights) or len(X)))
+    if (weights := _with_known_sizes(weights)).shape != X.shape[:1]:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}.")
     return weights.rechunk(X.chunks[:1])
+
+
+@contextlib.contextmanager
+def _client() -> Iterator[distributed.Client]:
+    """Yield the running client. A task that fits gives up its thread, which the blocks may need."""
+    try:
+        in_task = distributed.get_worker().get_current_task() is not None
+    except (ValueError, AttributeError):
+        in_task = False
+    if in_task:
+        with distributed.worker_client() as client:
+            yield client
+        return
+    try:
+        client = distributed.get_client()
+    except ValueError:
+        raise ValueError(
+            "Fitting a Dask array needs a running `dask.distributed.Client`."
+        ) from None
+    yield client
 
 
 class _Blocks:
     """The blocks of one fit, held by the workers. As a context manager, it frees them."""
 
-    def __init__(self, model: Any, X: da.Array, sample_weight: Any) -> None:
-        try:
-            self._client = distributed.get_client()
-        except ValueError:
-            raise ValueError(
-                "Fitting a Dask array needs a running `dask.distributed.Client`."
-            ) from None
-        share = None if model.max_memory is None else model.max_memory / len(X)
-        self._job = _Job(
-            uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1, share
-        )
-        self._rows = self._client.compute(X.to_delayed(optimize_graph=False).ravel().tolist())
-        self._weights = [None] * len(self._rows)
-        if sample_weight is not None:
-            self._weights = self._client.compute(
-                _row_weights(X, sample_weight).to_delayed().tolist()
-            )
-        distributed.wait(self._rows)
+    def __init__(
+        self, client: distributed.Client, job: _Job, X: da.Array, sample_weight: Any
+    ) -> None:
+        self._client, self._job = client, job
+        arrays = [X] if sample_weight is None else [X, _row_weights(X, sample_weight)]
+        # Together, since they may share steps such as a mask.
+        blocks = [array.to_delayed(optimize_graph=False).ravel().tolist() for array in arrays]
+        futures = client.compute([*itertools.chain(*blocks)], optimize_graph=False)
+        count = X.numblocks[0]
+        self._rows, self._weights = futures[:count], futures[count:] or [None] * count
+        distributed.wait(futures)
 
     def __enter__(self) -> Self:
         return self
@@ -131,18 +169,12 @@ class _Blocks:
 
     def _submit(self, method: str, args: tuple[Any, ...]) -> list[Any]:
         # As a task's result, and unlike scattered data, the arguments outlive a worker.
-        carried, homes = (
-            self._client.submit(functools.partial(_carry, args), pure=False),
-            self._client.who_has(self._rows),
-        )
+        carried = self._client.submit(functools.partial(_carry, args), pure=False)
+        homes = self._client.who_has(self._rows)
         submit = functools.partial(self._client.submit, _call, self._job, pure=False)
         return [
             submit(
-                index,
-                rows,
-                weights,
-                method,
-                carried,
+                *(index, rows, weights, method, carried),
                 workers=sorted(homes[rows.key])[:1] or None,
                 allow_other_workers=bool(homes[rows.key]),
             )
@@ -162,81 +194,43 @@ class _Blocks:
         return add(*self._client.gather(futures))
 
 
+def _check_blocks(summaries: list[Summary], k: int) -> None:
+    if len({sparse.issparse(summary.mean) for summary in summaries}) > 1:
+        raise ValueError("The blocks of X must be all dense or all sparse.")
+    check_heaviest(max(summary.heaviest for summary in summaries))
+    if (members := sum(summary.members for summary in summaries)) < k:
+        raise ValueError(f"n_samples={members}, of positive weight, should be >= n_clusters={k}.")
+    check_range(max(summary.largest for summary in summaries))
+
+
 def fit(
-    model: Any,
-    X: da.Array,
-    sample_weight: Any,
-    restarts: int,
-    random_state: np.random.RandomState,
-    monitor: Monitor,
-) -> tuple[Run, float, Array]:
-    """Return the best run, the inertia of the zero rows, and the clusters' sizes."""
-    k, cosine = int(model.n_clusters), model.metric == "cosine"
+    model: Any, X: da.Array, sample_weight: Any, settings: Settings, observer: Observer
+) -> tuple[Run, float]:
+    """Return the best run for the draft of a `KMeans`, and the inertia of the zero rows."""
     if callable(model.init):
         raise ValueError(
             "A callable init needs the rows in one place. With a Dask array, pass centers."
         )
-
-    def as_data(rows: Matrix, weights: Array | None) -> Dataset:
-        return as_dataset(rows, weights, model.n_threads, model.metric)
-
-    with _Blocks(model, X, sample_weight) as blocks:
-        members, means, scatters, largest, heaviest, idle = zip(
-            *blocks.each("summary"), strict=True
-        )
-        if len({sparse.issparse(mean) for mean in means}) > 1:
-            raise ValueError("The blocks of X must be all dense or all sparse.")
-        check_heaviest(max(heaviest))
-        if sum(members) < k:
-            raise ValueError(
-                f"n_samples={sum(members)}, of positive weight, should be >= n_clusters={k}."
-            )
-        check_range(max(largest))
-        shares, stacked = np.array(members) / sum(members), stack_rows(list(means))
-        mean = sparse.csr_array(shares[None]) @ stacked
-        scatter = sum(scatters) + np.array(members) @ squared_gaps(
-            stacked, mean[np.zeros(len(means), int)]
-        )
-        tolerance = Tolerance(model.tol * scatter / (sum(members) * X.shape[1]))
-        sizes: list[tuple[Run, Array]] = []
-
-        def start() -> Matrix:
-            cover = MergedCandidates(blocks)
-            if not isinstance(model.init, str):
-                like = as_data(mean.astype(np.float32 if X.dtype == np.float32 else float), None)
-                return place(like, as_start(model.init, like, k)).export()
-            if model.init == "random":
-                return cover.draw(k, random_state.randint(2**31 - 1))[0]
-            return kmeans_parallel(
-                cover, k, random_state, as_data, monitor.stage("Seeding", ROUNDS + 1)
-            )
-
-        def run() -> Run:
-            shards = MergedShards(blocks, start(), len(X), cosine, sum(idle))
-            result = monitor.run(shards, tolerance)
-            sizes.append((result, shards.sizes))
-            return result
-
-        best = best_run((run() for _ in range(restarts)), k)
-    return best, sum(idle), next(counts for result, counts in sizes if result is best)
+    row_budget = None if model.max_memory is None else model.max_memory / len(X)
+    job = _Job(uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1, row_budget)
+    with _client() as client, _Blocks(client, job, X, sample_weight) as blocks:
+        _check_blocks(summaries := blocks.each("summary"), settings.k)
+        dtype = np.float32 if X.dtype == np.float32 else np.float64
+        whole = summarize(summaries, len(X), dtype, METRICS[model.metric], Team(model.n_threads))
+        return fit_blocks(blocks, whole, settings, observer), whole.idle_inertia
 
 
 def lazily(model: Any, method: str, X: Any, sample_weight: Any = None) -> Any:
-    """Return the lazy result of "predict", "transform" or "score"."""
-    X, light = row_blocks(X), copy.copy(model)
+    """Return the lazy result of "predict", "transform" or "score", for a model's own copy."""
+    X = row_blocks(X)
     if X.shape[1] != model._centers.shape[1]:
         raise ValueError(
             f"X has {X.shape[1]} features, but the centers have {model._centers.shape[1]}."
         )
-    for heavy in "labels_", "feature_names_in_", "_sklearn_output_config":
-        vars(light).pop(heavy, None)
-    light._centers, light.n_threads, light.callback, light.init = (
-        model._centers.copy(),
-        model.n_threads or 1,
-        None,
-        "random",
-    )
-    carried = dask.delayed(light, name=f"model-{uuid.uuid4().hex}", traverse=False)
+    for local in "feature_names_in_", "_sklearn_output_config":
+        model.__dict__.pop(local, None)
+    model.n_threads = model.n_threads or 1
+    carried = dask.delayed(model, name=f"model-{uuid.uuid4().hex}", traverse=False)
     if method == "score":
         weights = (
             [None] * X.numblocks[0]

@@ -4,11 +4,9 @@ import copy
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fleetmeans._common.inputs import is_dask
+from fleetmeans._common.inputs import as_matrix, is_dask
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.predictor import Predictor
 from fleetmeans.engine.data.matrices import as_dense
@@ -20,17 +18,12 @@ class FlatKMeans(BaseKMeans):
     @classmethod
     def from_centers(cls, centers: Any, **parameters: Any) -> Self:
         """Return a model that predicts by these dense or sparse centers, and fits from them."""
-        checked = check_array(
-            centers,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            copy=True,
-            input_name="centers",
+        own = as_matrix(
+            centers, "centers", dtype=[np.float64, np.float32], copy=True, ensure_all_finite=True
         )
-        model = cls(**{"n_clusters": checked.shape[0], "init": checked, **parameters})
+        model = cls(**{"n_clusters": own.shape[0], "init": own, **parameters})
         validate_data(model, centers, skip_check_array=True)
-        model.cluster_centers_ = checked.copy()
-        model._sparse_input = sparse.issparse(checked)
+        model.cluster_centers_ = own.copy()
         return model
 
     def to_sklearn(self) -> Any:
@@ -40,7 +33,9 @@ class FlatKMeans(BaseKMeans):
         """
         import sklearn.cluster  # slow to import
 
-        k, theirs = self.cluster_centers_.shape[0], sklearn.cluster.KMeans()
+        check_is_fitted(self)
+        centers, theirs = as_dense(self._centers), sklearn.cluster.KMeans()
+        k = len(centers)
         # A token fit sets whatever private state this release of scikit-learn keeps.
         token = np.arange(k, dtype=np.float64)[:, None]
         theirs.set_params(n_clusters=k, init=token, n_init=1, max_iter=1).fit(token)
@@ -53,15 +48,14 @@ class FlatKMeans(BaseKMeans):
         )
         theirs.set_params(**shared)
         for name in "labels_", "inertia_", "n_iter_", "feature_names_in_":
-            vars(theirs).pop(name, None)
+            theirs.__dict__.pop(name, None)
             if hasattr(self, name) and not is_dask(getattr(self, name)):
                 setattr(theirs, name, copy.copy(getattr(self, name)))
-        dtype = np.promote_types(self.cluster_centers_.dtype, np.float32)
-        theirs.cluster_centers_ = np.array(self.cluster_centers_, dtype, order="C")
-        theirs.n_features_in_ = self.cluster_centers_.shape[1]
+        dtype = np.promote_types(centers.dtype, np.float32)
+        theirs.cluster_centers_ = np.array(centers, dtype, order="C")
+        theirs.n_features_in_ = centers.shape[1]
         return theirs
 
     def predictor(self) -> Predictor:
         """Return a frozen, thread-safe callable, ready for rows like those of the fit."""
-        check_is_fitted(self)
-        return Predictor(self, getattr(self, "_sparse_input", sparse.issparse(self._centers)))
+        return Predictor(self, self._sparse_input)

@@ -1,15 +1,15 @@
 """The function forms of K-Means and of its seeding."""
 
+import functools
 from typing import Any
 
-import numpy as np
 from sklearn.utils import check_random_state
 
 from fleetmeans._common.inputs import check_clusterable, read_rows
-from fleetmeans._common.parameters import check_parameters
+from fleetmeans._common.parameters import checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import as_dense
-from fleetmeans.engine.seed import plusplus as seeding
+from fleetmeans.engine.seed import plusplus
 from fleetmeans_kernels.runtime.jit import Array
 
 
@@ -40,7 +40,7 @@ def k_means(
     n_iter : int
         Only with `return_n_iter=True`.
     """
-    check_parameters("k_means", {"return_n_iter": return_n_iter})
+    checked("k_means", "return_n_iter", return_n_iter)
     model = KMeans(
         n_clusters,
         init=init,
@@ -93,15 +93,17 @@ def kmeans_plusplus(
     indices : ndarray of shape (n_clusters,)
         The rows of X that the centers are.
     """
-    check_parameters("kmeans_plusplus", locals())
-    data = read_rows("kmeans_plusplus", X, sample_weight, n_threads, metric)
-    check_clusterable(data, n_clusters)
+    check = functools.partial(checked, "kmeans_plusplus")
+    k, trials = check("n_clusters", n_clusters), check("n_local_trials", n_local_trials)
+    random_state = check_random_state(check("random_state", random_state))
+    data = read_rows(
+        "kmeans_plusplus", X, sample_weight, check("n_threads", n_threads), check("metric", metric)
+    )
+    check_clusterable(data, k)
     if x_squared_norms is not None and len(x_squared_norms) != data.n:
         raise ValueError(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {data.n}."
         )
-    picks = seeding.kmeans_plusplus(
-        data, n_clusters, check_random_state(random_state), n_local_trials
-    ).picks
-    return as_dense(data.take(np.array(picks))), np.array(picks)
+    picks = plusplus.kmeans_plusplus(data, k, random_state, trials)
+    return as_dense(data.take(picks)), picks

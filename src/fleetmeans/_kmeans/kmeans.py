@@ -1,25 +1,23 @@
 """The KMeans estimator."""
 
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 from scipy import sparse
-from sklearn.utils import check_random_state
 
+from fleetmeans._common.estimator import all_or_nothing, public
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
-from fleetmeans._common.parameters import check_parameters
+from fleetmeans._common.parameters import rules_of
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.fit.lloyd import Iteration, Run, Tolerance, best_run, trivial_run
-from fleetmeans.engine.fit.refine import refine
-from fleetmeans.engine.fit.shard import Shard
+from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
+from fleetmeans.engine.fit.lloyd import Iteration, Run
 from fleetmeans_kernels.runtime.jit import Array
 
 
+@public
 class KMeans(FlatKMeans):
     """Exact K-Means for dense and sparse rows, with scikit-learn's interface.
 
@@ -34,7 +32,8 @@ class KMeans(FlatKMeans):
     max_iter : int, default=300
     tol : float, default=1e-4
         A run stops when the centers' summed squared shift is at most this times the mean variance
-        of a feature, or when no label changes.
+        of a feature, or when no label changes. A variance that a few far rows have inflated is not
+        trusted.
     verbose : int, default=0
         Print each iteration's inertia.
     random_state : int or RandomState, optional
@@ -118,61 +117,51 @@ class KMeans(FlatKMeans):
         self.progress = progress
         self.callback = callback
 
+    _rules = rules_of(__init__)
+
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of a dense or sparse matrix, or of a Dask array of such blocks.
 
         A weight of zero leaves a row out.
         """
-        check_parameters("KMeans", vars(self))
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = (
                 "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         if is_dask(X):
-            self._warn_of_missing_clusters(self._fit_blocks(X, sample_weight, self._restarts(10)))
+            sizes = self._fit_blocks(X, sample_weight, self._settings(10))
         else:
-            self._fit_rows(self._training_data(X, sample_weight), self._restarts(10))
-            self._warn_of_missing_clusters()
+            sizes = self._fit_rows(self._training_data(X, sample_weight), self._settings(10))
+        self._warn_of_missing_clusters(sizes)
         return self
 
-    def _fit_rows(self, data: Dataset, restarts: int) -> None:
-        k, tolerance = int(self.n_clusters), Tolerance(self.tol, data)
-        random_state = check_random_state(self.random_state)
+    def _fit_rows(self, data: Dataset, settings: Settings) -> Array:
+        """Fit a draft to checked rows, and return the clusters' sizes."""
         with Monitor(self) as monitor:
-
-            def run_from(start: Matrix, announce: bool = True) -> Run:
-                shard = Shard(data, start, self.algorithm, self.max_iter + 1)
-                del start  # the shard lets go of it after one iteration
-                return monitor.run(shard, tolerance, announce)
-
-            runs = (run_from(self._start(data, k, random_state, monitor)) for _ in range(restarts))
-            best = best_run(runs, k) if data.members >= k else trivial_run(data, k)
-            if self.refine and not monitor.stopped:
-                monitor.say("Refining")
-                best = refine(data, best, functools.partial(run_from, announce=False), random_state)
+            best = fit_kmeans(data, settings, monitor, self.refine)
         self._keep(best, data.idle_inertia)
+        return best.sizes
 
-    def _fit_blocks(self, X: Any, sample_weight: Any, restarts: int) -> Array:
-        from fleetmeans._kmeans import dask as _dask
+    def _fit_blocks(self, X: Any, sample_weight: Any, settings: Settings) -> Array:
+        from fleetmeans._kmeans import dask  # the "dask" extra
 
         if self.refine:
             raise ValueError("refine=True does not run on Dask arrays.")
-        X = _dask.row_blocks(X)
+        X = dask.row_blocks(X)
         with Monitor(self) as monitor:
-            best, idle_inertia, sizes = _dask.fit(
-                self, X, sample_weight, restarts, check_random_state(self.random_state), monitor
-            )
+            best, idle_inertia = dask.fit(self, X, sample_weight, settings, monitor)
         self._keep(best, idle_inertia)
         self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_, self._sparse_input = X.shape[1], sparse.issparse(best.centers)
-        self.labels_ = self.predict(X)
-        return sizes
+        self.labels_, self._sizes = self._lazily("predict", X), best.sizes
+        return best.sizes
 
     def _keep(self, best: Run, idle_inertia: float) -> None:
-        self._centers, self.labels_, self._effort = best.centers, best.labels, best.effort
+        self.__dict__.pop("_sizes", None)
+        if best.labels is not None:
+            self.labels_ = best.labels
+        self._centers, self.n_iter_ = best.centers, len(best.history)
         self.inertia_ = self._reported(float(best.inertias.sum()) + idle_inertia)
-        self.n_iter_, self.history_ = (
-            len(best.history),
-            self._history(Iteration._fields, best.history),
-        )
+        self.history_ = self._history(Iteration._fields, best.history)

@@ -8,30 +8,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
+from fleetmeans._common.estimator import all_or_nothing, public
 from fleetmeans._common.inputs import check_clusterable
 from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.parameters import rules_of
 from fleetmeans._kmeans.flat import FlatKMeans
-from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import inertia
-from fleetmeans.engine.fit.lloyd import Tolerance, trivial_run
-from fleetmeans.engine.fit.minibatch import Sampler, Step, Stepper, Tally, batches, label_all
+from fleetmeans.engine.fit.minibatch import BatchSettings, Sampler, best_start, fit_minibatch
+from fleetmeans.engine.fit.minibatch_step import Step, Stepper, Tally
+from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 
 
-class _Plateau:
-    """A smoothed inertia of the batches, and how long it has not reached a new low."""
-
-    def __init__(self, rate: float) -> None:
-        self._rate, self._best = min(rate, 1), math.inf
-        self.value, self.length = math.nan, 0
-
-    def add(self, inertia: float) -> None:
-        old = inertia if math.isnan(self.value) else self.value
-        self.value = old * (1 - self._rate) + inertia * self._rate
-        self.length = 0 if self.value < self._best else self.length + 1
-        self._best = min(self._best, self.value)
-
-
+@public
 class MiniBatchKMeans(FlatKMeans):
     """K-Means by small random batches, with scikit-learn's interface.
 
@@ -69,7 +56,7 @@ class MiniBatchKMeans(FlatKMeans):
         "reassigned". For sparse X, that inertia is exact to one part in 10,000.
     """
 
-    _tally: Tally
+    _tally: dict[str, Any]  # the fields of a `Tally`
 
     def __init__(
         self,
@@ -108,32 +95,46 @@ class MiniBatchKMeans(FlatKMeans):
         self.progress = progress
         self.callback = callback
 
+    _rules = rules_of(__init__)
+
+    def _init_size(self, n: int) -> int:
+        size = self.init_size or 3 * min(self.batch_size, n)
+        if self.init_size and size < self.n_clusters:
+            warnings.warn(
+                f"init_size={size} should be larger than n_clusters={self.n_clusters}. "
+                "Setting it to min(3*n_clusters, n_samples)",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return size if size >= self.n_clusters else 3 * self.n_clusters
+
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, which are drawn into batches in proportion to their weights."""
-        data = self._training_data(X, sample_weight)
-        self._random_state = check_random_state(self.random_state)
-        sampler, size = Sampler(data, self._random_state), min(self.batch_size, data.n)
-        with Monitor(self) as monitor:
-            start = self._seed(sampler, self._restarts(3), monitor)
-            centers, steps, estimate = self._iterate(sampler, start, size, monitor)
-        centers = start if data.members < self.n_clusters else centers  # each row is a center
-        self._centers, self.history_ = (
-            centers.astype(data.dtype, copy=centers is start),
-            self._history(Step._fields, steps),
+        data, settings = self._training_data(X, sample_weight), self._settings(3)
+        batches = BatchSettings(
+            size=min(self.batch_size, data.n),
+            init_size=self._init_size(data.n),
+            reassignment_ratio=self.reassignment_ratio,
+            max_no_improvement=self.max_no_improvement,
+            measures_shift=self.tol > 0 or self.callback is not None,
         )
-        self.n_steps_, self.n_iter_ = len(steps), math.ceil(len(steps) * size / data.n)
+        with Monitor(self) as monitor:
+            self._centers, tally, steps, total = fit_minibatch(data, settings, batches, monitor)
+        self._tally, self._random_state = tally._asdict(), settings.random_state
+        self.history_ = self._history(Step._fields, steps)
+        self.n_steps_, self.n_iter_ = len(steps), math.ceil(len(steps) * batches.size / data.n)
+        self.__dict__.pop("labels_", None)
         if self.compute_labels:
-            self._centers, self.labels_, total = label_all(data, self._centers)
-            self._warn_of_missing_clusters()
-        else:
-            self.__dict__.pop("labels_", None)
-            total = (
-                estimate * (data.n if data.weights is None else data.weights.sum())
-                + data.idle_inertia
-            )
+            result = without_idle_centers(data, label_rows(data, self._centers))
+            assert result.labels is not None
+            self._centers, self.labels_ = result.centers, result.labels
+            total = result.inertias.sum() + data.idle_inertia
+            self._warn_of_missing_clusters(result.sizes)
         self.inertia_ = self._reported(float(total))
         return self
 
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step with all of X as the batch. The first call seeds the centers from it."""
         fitted = self.__sklearn_is_fitted__()
@@ -142,94 +143,28 @@ class MiniBatchKMeans(FlatKMeans):
             self._random_state = check_random_state(self.random_state)
         if not fitted:
             check_clusterable(data, self.n_clusters)
-            self._restarts(1)
+            settings = self._settings(1)._replace(restarts=1, random_state=self._random_state)
+            sampler = Sampler(data, self._random_state)
             with Monitor(self) as monitor:
-                self._centers = self._seed(Sampler(data, self._random_state), 1, monitor)
+                self._centers = best_start(sampler, settings, self._init_size(data.n), monitor)
         self._check_centers(data)
-        if (
-            not fitted
-            or not hasattr(self, "_tally")
-            or len(self._tally.counts) != self._n_features_out
-        ):
-            self._tally, self.n_steps_ = Tally.empty(self._n_features_out), 0
+        k = self._n_features_out
+        if not fitted or len(getattr(self, "_tally", {}).get("counts", ())) != k:
+            self._tally, self.n_steps_ = Tally.empty(k)._asdict(), 0
         if data.members:
             batch, dtype = data.positive(), np.promote_types(self._centers.dtype, np.float32)
-            stepper = Stepper(
-                self._centers, self._tally, self.reassignment_ratio, self._random_state
-            )
-            stepper.make_room(batch)
+            tally = Tally(**self._tally)
+            stepper = Stepper(self._centers, tally, self.reassignment_ratio, self._random_state)
+            stepper.make_room(batch, batch.n)
             stepper.step(batch)
-            self._centers, self._tally = stepper.export().astype(dtype, copy=False), stepper.tally
+            self._centers, self._tally = (
+                stepper.export().astype(dtype, copy=False),
+                stepper.tally._asdict(),
+            )
         self.n_steps_ += 1
         if self.compute_labels:
-            centers = place(data, self._centers.astype(np.float64, copy=False))
-            self.labels_ = self._label(data, centers)
-            self.inertia_ = self._reported(inertia(data, centers, self.labels_))
+            _, labels, inertias, _ = label_rows(data, self._centers)
+            assert labels is not None
+            self.labels_ = labels
+            self.inertia_ = self._reported(float(inertias.sum()) + data.idle_inertia)
         return self
-
-    def _seed(self, sampler: Sampler, restarts: int, monitor: Monitor) -> Matrix:
-        """Return the best of some starts, each seeded from a sample and judged on another."""
-        data, k = sampler.data, int(self.n_clusters)
-        size = self.init_size or 3 * min(self.batch_size, data.n)
-        if self.init_size and size < k:
-            warnings.warn(
-                f"init_size={size} should be larger than n_clusters={k}. Setting it to "
-                "min(3*n_clusters, n_samples)",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        if data.members < k:
-            return trivial_run(data, k).centers
-        size = size if size >= k else 3 * k
-        jury, best, lowest = sampler.sample(size, 1), None, math.inf
-        for index in range(1, restarts + 1):
-            monitor.say(f"Init {index}/{restarts} with method {self.init}")
-            start, score = (
-                self._start(sampler.sample(size, k).gathered(), k, self._random_state, monitor),
-                0.0,
-            )
-            if restarts > 1 or self.verbose:
-                centers = place(jury, start.astype(np.float64))
-                score = self._reported(inertia(jury, centers, self._label(jury, centers)))
-                monitor.say(f"Inertia for init {index}/{restarts}: {score}")
-            if score < lowest:
-                best, lowest = start, score
-        return best
-
-    def _iterate(
-        self, sampler: Sampler, start: Matrix, size: int, monitor: Monitor
-    ) -> tuple[Matrix, list[Step], float]:
-        """Return the centers, the steps, and an estimate of the mean inertia of a row."""
-        data, steps = sampler.data, []
-        count, tolerance = self.max_iter * data.n // size, Tolerance(self.tol, data)
-        stepper = Stepper(
-            start, Tally.empty(start.shape[0]), self.reassignment_ratio, self._random_state
-        )
-        plateau, advance = _Plateau(2 * size / (data.n + 1)), monitor.stage("Steps", count)
-        for index, batch in enumerate(batches(sampler, stepper, size, count)):
-            step = stepper.step(batch, measure_shift=self.tol > 0 or self.callback is not None)
-            steps.append(step := step._replace(inertia=step.inertia / size))
-            if step.reassigned:
-                monitor.say(f"[MiniBatchKMeans] Reassigning {step.reassigned} cluster centers.")
-            mean, position = self._reported(step.inertia), f"step {index + 1}/{count}"
-            if index:  # the first batch has met only the start
-                plateau.add(step.inertia)
-            smoothed = f", ewa inertia: {self._reported(plateau.value)}" if index else ""
-            monitor.say(f"Minibatch {position}: mean batch inertia: {mean}{smoothed}")
-            advance()
-            if monitor.wants_stop(
-                index, mean, step.shift, lambda: stepper.export().astype(data.dtype)
-            ):
-                break
-            if index and self.tol > 0 and tolerance.covers(step.shift):
-                monitor.say(f"Converged (small centers change) at {position}")
-                break
-            if (
-                index
-                and self.max_no_improvement is not None
-                and plateau.length >= self.max_no_improvement
-            ):
-                monitor.say(f"Converged (lack of improvement in inertia) at {position}")
-                break
-        self._tally = stepper.tally
-        return stepper.export(), steps, plateau.value if len(steps) > 1 else steps[0].inertia

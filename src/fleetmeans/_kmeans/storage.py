@@ -1,26 +1,21 @@
-"""Saving a model as one .npz file without pickle. docs/models.md describes the format."""
+"""Saving and loading an estimator without pickle, and checking that its parts agree."""
 
-import json
 import os
-import shutil
-import uuid
 import warnings
-import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from fleetmeans._common.inputs import checked_csr, is_dask
-from fleetmeans._common.parameters import check_parameters
+from fleetmeans._common.parameters import checked, plain
+from fleetmeans._kmeans import model_file
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
 from fleetmeans.engine.fit.bisecting import Tree
-from fleetmeans.engine.fit.minibatch import Tally
+from fleetmeans.engine.fit.minibatch_step import Tally
 from fleetmeans_kernels.runtime.jit import Array
 
 FORMAT, VERSION = "fleetmeans", 1
@@ -38,142 +33,143 @@ _STATE = {
     "feature_names": "feature_names_in_",
     "tally": "_tally",
     "random_state": "_random_state",
-    "tree": "_branches",
+    "tree": "_tree",
 }
-_RECORDS = {"tally": Tally, "tree": Tree}
 
 
-def _encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
-    """Return a value as JSON, with its arrays moved to `arrays`."""
-
-    def fields(parts: dict[str, Any]) -> dict[str, Any]:
-        return {name: _encode(part, f"{key}.{name}", arrays) for name, part in parts.items()}
-
-    if value is None or isinstance(value, str | bool | int | float):
-        return value
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, dict | Tally | Tree):
-        return {"fields": fields(value if isinstance(value, dict) else value._asdict())}
-    if isinstance(value, np.random.RandomState):
-        return {"random": fields(dict(value.get_state(legacy=False)))}
-    if sparse.issparse(value):
-        csr = value.tocsr()
-        return {
-            "csr": fields(
-                {
-                    "data": csr.data,
-                    "indices": csr.indices,
-                    "indptr": csr.indptr,
-                    "columns": csr.shape[1],
-                }
-            )
-        }
-    if (array := np.asarray(value)).dtype == object and array.ndim == 1:
-        return {"strings": array.tolist()}
-    arrays[key] = array.astype(np.float64) if array.dtype == object else array
-    return {"array": key}
+def _is_array(value: Any, kinds: str, ndim: int = 1) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in kinds and value.ndim == ndim
 
 
-def _decode(value: Any, arrays: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    ((kind, content),) = value.items()
-    if kind in ("array", "strings"):
-        return arrays[content] if kind == "array" else np.array(content, object)
-    parts = {name: _decode(part, arrays) for name, part in content.items()}
-    if kind == "csr":
-        shape = len(parts["indptr"]) - 1, parts["columns"]
-        return checked_csr(
-            sparse.csr_array((parts["data"], parts["indices"], parts["indptr"]), shape)
-        )
-    if kind == "random":
-        generator = {
-            "MT19937": np.random.MT19937,
-            "PCG64": np.random.PCG64,
-            "PCG64DXSM": np.random.PCG64DXSM,
-            "Philox": np.random.Philox,
-            "SFC64": np.random.SFC64,
-        }[parts["bit_generator"]]
-        (state := np.random.RandomState(generator())).set_state(parts)
-        return state
-    return parts
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _are_centers(matrix: Any) -> bool:
+    values = matrix.data[None] if sparse.issparse(matrix) else matrix
+    return _is_array(values, "biuf", 2) and values.itemsize <= 8 and bool(np.isfinite(values).all())
+
+
+def _is_tally(tally: dict[str, Any], sizes: set[int]) -> bool:
+    counts, masses, unreviewed = Tally(**tally)
+    weights = all(
+        _is_array(some, "f") and np.isfinite(some).all() and (some >= 0).all()
+        for some in (counts, masses)
+    )
+    return weights and len(counts) == len(masses) and len(counts) in sizes and _is_count(unreviewed)
+
+
+def _is_tree(tree: dict[str, Any], sizes: set[int], d: int) -> bool:
+    children, centers = Tree(**tree)
+    if not (_is_array(children, "i", 2) and _are_centers(centers)):
+        return False
+    k = len(children) + 1
+    # Every node but the root is a child once, and an inner one comes after its parent.
+    once = np.array_equal(
+        np.sort(children, axis=None), np.delete(np.arange(2 * k - 1), min(k, 2 * k - 2))
+    )
+    shapes = k in sizes and children.shape[1] == 2 and centers.shape == (k - 1, d)
+    return (
+        shapes
+        and once
+        and bool(((children < k) | (children > np.arange(k, 2 * k - 1)[:, None])).all())
+    )
+
+
+def _check_state(state: dict[str, Any], n_clusters: int) -> None:
+    """Refuse the first entry that is malformed, or that disagrees with the centers."""
+    if not _are_centers(state["centers"]) or 0 in state["centers"].shape:
+        raise ValueError("its centers are no matrix of finite numbers")
+    k, d = state["centers"].shape
+    sizes = {k, n_clusters}  # they differ if the user has replaced the centers
+    checks = {
+        "sparse_input": lambda value: isinstance(value, bool),
+        "labels": lambda labels: (
+            _is_array(labels, "iu") and 0 <= labels.min() <= labels.max() < max(sizes)
+        ),
+        "inertia": lambda value: type(value) in (int, float) and 0 <= value < np.inf,
+        "n_iter": _is_count,
+        "n_steps": _is_count,
+        "history": lambda columns: (
+            all(_is_array(some, "if") for some in columns.values())
+            and len({len(some) for some in columns.values()}) == 1
+        ),
+        "n_features": lambda value: _is_count(value) and value == d,
+        "feature_names": lambda names: (
+            _is_array(names, "OU")
+            and len(names) == d
+            and all(isinstance(name, str) for name in names)
+        ),
+        "tally": lambda tally: _is_tally(tally, sizes) and "n_steps" in state,
+        "random_state": lambda value: isinstance(value, np.random.RandomState),
+        "tree": lambda tree: _is_tree(tree, sizes, d),
+    }
+    for name, value in state.items():
+        if name != "centers" and not checks[name](value):
+            raise ValueError(f"its {name!r} is malformed, or does not agree with its centers")
 
 
 def save(model: BaseKMeans, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator to a file, whole or not at all.
+    """Write a fitted estimator to a regular file, whole or not at all.
 
     Functions cannot be stored: a `callback` is left out, and a callable `init` with a warning. So
     are the lazy `labels_` of a fit on Dask.
     """
-    if _ESTIMATORS.get(type(model).__name__) is not type(model):
-        raise ValueError(
-            f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, not {type(model).__name__}."
-        )
+    name = type(model).__name__
+    if _ESTIMATORS.get(name) is not type(model):
+        raise ValueError(f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, not {name}.")
     check_is_fitted(model)
-    parameters = model.get_params(deep=False)
-    if callable(parameters["init"]):
+    if callable(model.init):
         warnings.warn(
             "A callable init is not saved. The loaded model has the default.", stacklevel=2
         )
-    parameters = {name: value for name, value in parameters.items() if not callable(value)}
+    stored, arrays = model.__getstate__(), dict[str, Array]()
+    values = {key: checked(name, key, stored[key], model._rules) for key in model._rules}
+    parameters = {key: value for key, value in values.items() if not callable(value)}
     state = {
-        name: value
-        for name, attribute in _STATE.items()
-        if (value := vars(model).get(attribute)) is not None and not is_dask(value)
+        key: plain(stored[attribute]) for key, attribute in _STATE.items() if attribute in stored
     }
-    if state.get("sparse_input"):
-        state["centers"] = model.sparse_centers_
-    arrays: dict[str, Any] = {}
-    header = {"format": FORMAT, "version": VERSION, "estimator": type(model).__name__}
-    header |= {
-        "parameters": _encode(parameters, "parameters", arrays),
-        "state": _encode(state, "state", arrays),
-    }
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("xb") as file:
-            np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():  # a private file stays private
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        _check_state(state, parameters["n_clusters"])
+    except ValueError as error:
+        raise ValueError(f"This model cannot be saved, since {error}.") from None
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "estimator": name,
+        "parameters": model_file.encode(parameters, "parameters", arrays),
+        "state": model_file.encode(state, "state", arrays),
+    }
+    model_file.write(path, header, arrays)
 
 
-def _build(header: dict[str, Any], arrays: Any) -> BaseKMeans:
-    model = _ESTIMATORS[header["estimator"]](**_decode(header["parameters"], arrays))
-    check_parameters(type(model).__name__, vars(model), model._rules)
-    for name, value in _decode(header["state"], arrays).items():
-        setattr(model, _STATE[name], _RECORDS[name](**value) if name in _RECORDS else value)
-    if model._centers.ndim != 2:
-        raise ValueError("its centers are no matrix")
-    if (tally := getattr(model, "_tally", None)) and tally.counts.shape != tally.masses.shape:
-        raise ValueError("its tally is inconsistent")
-    if tree := getattr(model, "_branches", None):
-        leaves = len(tree.children) + 1
-        if not (
-            (tree.children < leaves) | (tree.children > np.arange(leaves, 2 * leaves - 1)[:, None])
-        ).all():
-            raise ValueError("its tree has a cycle")
+def _build(header: dict[str, Any], arrays: dict[str, Array]) -> BaseKMeans:
+    model = _ESTIMATORS[header["estimator"]](**model_file.decode(header["parameters"], arrays))
+    for name in model._rules:
+        model._plain(name)
+    _check_state(state := model_file.decode(header["state"], arrays), model.n_clusters)
+    if "sha256" in header and header["sha256"] != model_file.digest(header, arrays):
+        raise ValueError("its contents have changed since it was saved")
+    model.__setstate__({_STATE[name]: value for name, value in state.items()} | {"_version": 1})
     return model
 
 
 def load(path: str | os.PathLike[str]) -> BaseKMeans:
-    """Read an estimator that `save` wrote. Nothing in the file is executed."""
-    damage = zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, AttributeError
+    """Read an estimator that `save` wrote, or raise `ValueError`. Nothing in the file is run."""
     with open(path, "rb") as file:
         try:
-            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            header = json.loads(arrays["header"].tobytes())
-            if header["format"] != FORMAT:
-                raise ValueError(f"its format is {header['format']!r}")
+            header, arrays = model_file.read(file)
+            if (
+                header["format"] != FORMAT
+                or not _is_count(header["version"])
+                or not header["version"]
+            ):
+                raise ValueError("it names another format")
             if header["version"] <= VERSION:
                 return _build(header, arrays)
-        except damage as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # damage can take any path through zipfile, NumPy and SciPy
             raise ValueError(
                 f"{path} is not a fleetmeans model, or is cut or damaged: {error}"
             ) from error

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.panels.recheck_int16 import Int16Screen, pack_int16
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import Panels
-from fleetmeans_kernels.runtime.cpu import LANES, TILE_ROWS
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.cpu import LANES, LIST_AHEAD, TILE_ROWS
+from fleetmeans_kernels.runtime.jit import Array, generic, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
     get,
@@ -28,9 +28,7 @@ from fleetmeans_kernels.simd.vector import (
 
 #: The columns of `DenseScreen.facts`. An error of zero marks a row that is not packed yet.
 STEP, SQUARE, ERROR, FACTS = 0, 1, 2, 3
-#: Memory drops requests that come in a burst, so a tile asks for the rows that are this much
-#: further down the list, a little at a time. It may look that far past the list's end.
-LIST_AHEAD = 6 * TILE_ROWS
+#: A tile may look this far past the end of its list.
 LIST_PADDING = LIST_AHEAD + TILE_ROWS
 
 
@@ -61,24 +59,24 @@ class Int8Screen(DenseScreen):
     """A dense screen with the int8 tile."""
 
 
+@generic
 def pack_row(screen: DenseScreen, place: int, values: Array, coming: int) -> None:
     """Pack `centered` as a row, with its facts. Ask for the row at `values[coming]` meanwhile."""
-    raise NotImplementedError
 
 
+@generic
 def pack_center(screen: DenseScreen, panels: Panels, slot: int) -> None:
     """Pack `centered` as a center, with its square and error."""
-    raise NotImplementedError
 
 
+@generic
 def tile(screen: DenseScreen, panel: int, at: int, out: int) -> None:
     """Write the results of the `TILE_ROWS` rows from `listed[at]` on to `sums`, from `out` on."""
-    raise NotImplementedError
 
 
+@generic
 def estimates(screen: DenseScreen, sums: Any, steps: Any, squares: Any, place: int) -> Any:
     """Turn a tile's results for a row into squared distances between the stand-ins."""
-    raise NotImplementedError
 
 
 @inlined
@@ -109,23 +107,22 @@ def centered_length(screen: DenseScreen) -> np.float32:
 def pack_centers(
     queue: Array,
     centers: CenterArray,
+    travel: Array,
     panels: Panels,
-    changed: Array,
-    int16: Int16Screen,
+    packed_at: Array,
     screen: DenseScreen,
 ) -> None:
-    """Pack the centers that are flagged as changed. The queue counts panels."""
+    """Pack the centers that have traveled since they were packed. The queue counts panels."""
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for slot in range(first * LANES, last * LANES):
             j = get(panels.center, slot)
-            if j >= 0 and get(changed, j):
+            if j >= 0 and get(travel, j) != get(packed_at, j):
+                store(packed_at, j, get(travel, j))
                 center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
                 pack_center(screen, panels, slot)
-                if int16.codes.size:
-                    pack_int16(int16, screen.centered, centered_length(screen), j, j)
 
 
 @inlined

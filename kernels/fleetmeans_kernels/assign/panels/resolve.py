@@ -1,26 +1,22 @@
 """Deciding among the centers that a dense screen has bounded.
 
+A row's *leader* is the center with the least lower bound. Another center is a *close call* if its
+lower bound is within the leader's upper one. Close calls are measured by the reference distance.
+
 The steps are separate loops, short and without branches, so that the CPU overlaps many rows. For
-the same reason they compare the bits of positive floats as integers.
+the same reason they compare the bits of floats as integers. That orders negative lower bounds
+backwards, which is harmless: any center may lead, and every negative bound is a close call.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.panels.pack import DenseScreen, center_vector, centered_length
-from fleetmeans_kernels.assign.panels.recheck_int16 import (
-    Int16Screen,
-    has_codes,
-    int16_estimate,
-    pack_int16,
-    take_place,
-)
 from fleetmeans_kernels.data.centers import CenterArray
-from fleetmeans_kernels.data.rows import AHEAD, DenseRows, prefetch_row, source, unit
-from fleetmeans_kernels.distance.margins import FAR, ROUNDING, Panels
+from fleetmeans_kernels.data.rows import DenseRows, prefetch_row, unit
+from fleetmeans_kernels.distance.margins import DOWN, FAR, ROUNDING, UP, Panels
 from fleetmeans_kernels.distance.reference import beats, distance
-from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
+from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
@@ -33,6 +29,7 @@ from fleetmeans_kernels.simd.vector import (
     minimum,
     reinterpret,
     root,
+    squared,
     store,
 )
 
@@ -61,7 +58,6 @@ class BatchResults(NamedTuple):
     least: Array  # (pairs,) float32: the least lane of `lower`
     open: Array  # (pairs,) int32: a list of pairs
     close_calls: Array  # (pairs * LANES + 1,) int32: the places that are rechecked, each once
-    margin: Array  # (pairs * LANES,) float32: how far each recheck may be off
 
 
 @inlined
@@ -116,14 +112,14 @@ def _lanes_in_reach(results: BatchResults, pair: int) -> int:
 
 @inlined
 def _leader_lane(results: BatchResults, pair: int) -> int:
-    """Return a mask of the lane that holds the front runner of the pair's row, if one does."""
+    """Return a mask of the lane that holds the leader of the pair's row, if one does."""
     place = get(results.winner, get(results.owner, pair))
     return (place >> LANE_BITS == pair) << (place & (LANES - 1))
 
 
 @inlined
 def _list_doubtful_pairs(results: BatchResults, pairs: int) -> int:
-    """List in `open` the pairs that hold a rival of the front runner, and count them."""
+    """List in `open` the pairs that hold a close call, and count them."""
     near = doubtful_pairs = 0
     for first in range(0, pairs, 64):
         mask = 0
@@ -146,65 +142,36 @@ def _row_of(results: BatchResults, at: int) -> int:
 
 
 @inlined
-def _pack_doubtful_rows(
-    rows: DenseRows,
-    k: int,
-    scale: float,
-    screen: DenseScreen,
-    int16: Int16Screen,
-    results: BatchResults,
-    doubtful: int,
-) -> None:
-    """Give int16 codes to the doubtful rows that have none."""
-    for at in range(doubtful if int16.codes.size else 0):
-        i, coming = _row_of(results, at), _row_of(results, minimum(at + AHEAD, doubtful - 1))
-        if not has_codes(int16, k + coming):
-            prefetch_row(rows, coming)
-        place = -1 if has_codes(int16, k + i) else take_place(int16)
-        if place >= 0:
-            center_vector(screen, rows.values, source(rows, i), unit(rows, i), scale)
-            pack_int16(int16, screen.centered, centered_length(screen), k + i, place)
-
-
-@inlined
 def _recheck(
     rows: DenseRows,
     centers: CenterArray,
     panels: Panels,
-    int16: Int16Screen,
     results: BatchResults,
     first: int,
     last: int,
 ) -> None:
-    """Measure some close_calls closely, and leave the best of each row in its key."""
-    k = len(centers.values)
+    """Measure some close calls by the reference, and leave the best of each row in its key."""
     for at in range(first, last):
-        ahead = minimum(at + AHEAD, last - 1)
-        coming = _row_of(results, ahead)
         place, i = get(results.close_calls, at), _row_of(results, at)
-        j = center_at(results, panels, place)
-        if has_codes(int16, k + i):
-            later = center_at(results, panels, get(results.close_calls, ahead))
-            square, margin = int16_estimate(int16, k + i, j, k + coming, later)
-        else:
-            prefetch_row(rows, coming)
-            # The screens put a zero row at the origin, which is nearer than the cosine metric says.
-            square = distance(rows, i, centers, j) if unit(rows, i) else 1.0
-            square, margin = square * (panels.scale * panels.scale), 0.0
-        store(results.lower, place, square)
-        store(results.margin, at, margin + get(panels.noise, 0))
+        prefetch_row(rows, _row_of(results, minimum(at + ROWS_AHEAD, last - 1)))
+        # The screens put a zero row at the origin, which is nearer than the cosine metric says.
+        square = (
+            distance(rows, i, centers, center_at(results, panels, place)) if unit(rows, i) else 1.0
+        )
+        store(results.lower, place, square * squared(panels.scale))
     for at in range(first, last):
         place = get(results.close_calls, at)
         r, length = get(results.owner, place >> LANE_BITS), root(get(results.lower, place))
-        margin = length * np.float32(8 * ROUNDING) + get(results.margin, at)
-        store(results.lower, place, length - margin)
-        store(results.upper, r, minimum(length + margin, get(results.upper, r)))
+        store(results.lower, place, length * DOWN - np.float32(get(panels.noise, 0)))
+        store(
+            results.upper,
+            r,
+            minimum(length * UP + np.float32(get(panels.noise, 0)), get(results.upper, r)),
+        )
     for at in range(first, last):
         place = get(results.close_calls, at)
-        r, key = (
-            get(results.owner, place >> LANE_BITS),
-            get_bits(results.lower, place) << 32 | place,
-        )
+        r = get(results.owner, place >> LANE_BITS)
+        key = get_bits(results.lower, place) << 32 | place
         store(results.key, r, minimum(key, get(results.key, r)))
 
 
@@ -240,8 +207,6 @@ def resolve(
     rows: DenseRows,
     centers: CenterArray,
     panels: Panels,
-    screen: DenseScreen,
-    int16: Int16Screen,
     results: BatchResults,
     count: int,
     pairs: int,
@@ -253,15 +218,14 @@ def resolve(
         store(results.close_calls, last, get(results.winner, r))
         last += get(results.doubts, r) != 0
     doubtful = last
-    _pack_doubtful_rows(rows, len(centers.values), panels.scale, screen, int16, results, doubtful)
-    # The front runners go first: their distances rule out about half of their doubts.
+    # The leaders go first: their distances rule out about half of the other close calls.
     while first < last:
-        _recheck(rows, centers, panels, int16, results, first, last)
+        _recheck(rows, centers, panels, results, first, last)
         first = last
         for at in range(doubtful_pairs):
             pair = get(results.open, at)
             lanes = _lanes_in_reach(results, pair) & ~_leader_lane(results, pair)
-            while True:  # most pairs have no rival left or one, and those need no branch
+            while True:  # most pairs have no close call left or one, and those need no branch
                 store(results.close_calls, last, pair * LANES + lowest_bit(lanes))
                 last, lanes = last + (lanes != 0), lanes & (lanes - 1)
                 if not lanes:

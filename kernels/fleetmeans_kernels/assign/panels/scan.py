@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fleetmeans_kernels.assign.panels.bounds import (
     WORD,
     Bounds,
+    is_known,
     mark_open,
     remember_lower,
     remember_upper,
@@ -21,7 +22,6 @@ from fleetmeans_kernels.assign.panels.pack import (
     pack_row_at,
     run_tiles,
 )
-from fleetmeans_kernels.assign.panels.recheck_int16 import Int16Screen
 from fleetmeans_kernels.assign.panels.resolve import (
     BatchResults,
     center_at,
@@ -33,7 +33,8 @@ from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import PATIENCE, Panels
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import END, claim, stopped
 from fleetmeans_kernels.simd.vector import count_bits, get, lowest_bit, minimum, store
 
@@ -46,7 +47,6 @@ class Batch(NamedTuple):
 
     masks: Array  # (MAX_WORDS, groups) int64: the rows of each word that need each group
     upper: Array  # (WORD,) float32
-    reach: Array  # (WORD,) float32
     number: Array  # (MAX_WORDS, WORD) int32: which row of the batch a bit of a mask is
     place: Array  # (rows,) int64: where each row is packed
     start: Array  # (panels + 1,) int64: the first pair of each list
@@ -64,11 +64,11 @@ def _gather(
         and pairs + WORD * (batch.start.size - 1) <= results.owner.size
     ):
         word, masks = first + words, words * groups
-        unsettled = mark_open(bounds, labels, word, batch.upper, batch.reach, batch.masks, masks)
+        unsettled = mark_open(bounds, labels, word, batch.upper, batch.masks, masks)
         while unsettled:
             bit = lowest_bit(unsettled)
             unsettled &= unsettled - 1
-            if bounds.known:  # a row's own center has to run too
+            if is_known(bounds):  # a row's own center has to run too
                 home = masks + get(bounds.home, get(labels, word * WORD + bit))
                 store(batch.masks, home, get(batch.masks, home) | 1 << bit)
             store(batch.number, words * WORD + bit, count)
@@ -158,7 +158,6 @@ def assign_panels(
     labels: Array,
     panels: Panels,
     bounds: Bounds,
-    int16: Int16Screen,
     tolerated: float,
     screen: DenseScreen,
     batch: Batch,
@@ -180,7 +179,7 @@ def assign_panels(
         _pack(screen, rows, panels.scale, batch, results, count)
         pairs = _list_rows(screen, bounds, batch, results, words)
         screened += _screen(screen, panels, len(centers.values), batch, results)
-        rechecks += resolve(rows, centers, panels, screen, int16, results, count, pairs)
+        rechecks += resolve(rows, centers, panels, results, count, pairs)
         for r in range(count):
             store(labels, get(results.row, r), center_at(results, panels, get(results.winner, r)))
         if bounds.upper.size:

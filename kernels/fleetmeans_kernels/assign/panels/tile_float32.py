@@ -7,7 +7,6 @@ import numpy as np
 from fleetmeans_kernels.assign.panels.pack import (
     ERROR,
     FACTS,
-    LIST_AHEAD,
     FloatScreen,
     centered_length,
     estimates,
@@ -18,7 +17,7 @@ from fleetmeans_kernels.assign.panels.pack import (
     tile_rows,
 )
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY, Panels
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, LIST_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, implements, inlined
 from fleetmeans_kernels.simd.vector import get, load, multiply_add, per_line, prefetch, splat, store
 

@@ -14,7 +14,6 @@ import numpy as np
 from fleetmeans_kernels.assign.panels.pack import (
     ERROR,
     FACTS,
-    LIST_AHEAD,
     SQUARE,
     STEP,
     Int8Screen,
@@ -26,7 +25,15 @@ from fleetmeans_kernels.assign.panels.pack import (
     tile_rows,
 )
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY, Panels
-from fleetmeans_kernels.runtime.cpu import INT8_DOT, INT8_DOTS, LANES, RUN, TILE_ROWS, Limits
+from fleetmeans_kernels.runtime.cpu import (
+    AVX512_VNNI,
+    INT8_DOT,
+    LANES,
+    LIST_AHEAD,
+    RUN,
+    TILE_ROWS,
+    Limits,
+)
 from fleetmeans_kernels.runtime.jit import Array, implements, inlined
 from fleetmeans_kernels.simd.vector import (
     add_dots,
@@ -56,7 +63,7 @@ MAX_FEATURES = 1 << 16
 WORDS = RUN // 4
 RUN_DEPTH = WORDS + 1
 
-_DOT = INT8_DOT or INT8_DOTS[0]  # without an instruction, nothing here is ever compiled
+_DOT = INT8_DOT or AVX512_VNNI  # without an instruction, nothing here is ever compiled
 _ROW_LIMITS, _CENTER_LIMITS = _DOT.rows, _DOT.centers
 _OFFSET, _SHORT_SUMS, _BUNDLE = _DOT.offset, _DOT.sum_bits == 16, _DOT.bundle
 _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)

@@ -3,9 +3,9 @@
 Each row has an upper bound on the squared distance to its own center, and for each *group* of
 centers a lower bound on that to any other center in it. A group is a center, a panel or several.
 
-When a center moves by s, the squared distance changes by that in |c|^2, less 2 x.s. For a row with
-no negative value, only the values that rise in s can bring the center nearer, and only those that
-fall can take it away. For text, that is tighter than the triangle inequality.
+When a center moves by s, the squared distance changes by the change in |c|^2, less 2 x.s, and
+|x.s| is at most |x| |s|. The means of text are short, which makes that tighter than the triangle
+inequality.
 
 So a bound is divided by its row's *length*, which is |x| or `floor` if that is more, and all rows'
 bounds then loosen alike. They are stored with the loosening so far folded in, so that a settled row
@@ -18,8 +18,9 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.distance.margins import DOWN, FAR, UP
-from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.cpu import BOUNDS_AHEAD, LANE_BITS, LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import (
     at_most,
     get,
@@ -30,14 +31,13 @@ from fleetmeans_kernels.simd.vector import (
     prefetch,
     root,
     smallest,
+    squared,
     store,
     with_lane,
 )
 
 #: A row scans all of so few panels or none: choosing costs more in missed branches than it saves.
 FEW_PANELS = 4
-#: Bounds by which their fetch runs ahead.
-BOUNDS_AHEAD = 1024
 
 
 class Bounds(NamedTuple):
@@ -137,23 +137,20 @@ def _advance(totals: Array, at: int, step: float) -> None:
 
 
 @kernel
-def loosen(bounds: Bounds, table: TermTable, travel: Array, spared: Array, seen: Array) -> None:
+def loosen(bounds: Bounds, table: TermTable, travel: Array, seen: Array) -> None:
     """Account for the centers' moves since they were `seen`, and bring that up to date.
 
-    `seen` is (3, k): how far each center had risen and fallen, and its |c|^2, all scaled.
+    `seen` is (2, k): each center's travel and its |c|^2, in the screen's units.
     """
     k, size, fastest = travel.size, maximum(bounds.span * LANES, 1), 0.0
     for j in range(k):
-        risen, fallen = (
-            (travel[j] - spared[0, j]) * table.scale,
-            (travel[j] - spared[1, j]) * table.scale,
-        )
-        square = get(table.square, j) * (get(table.factor, j) * table.scale) ** 2
-        rise, fall, growth = risen - seen[0, j], fallen - seen[1, j], square - seen[2, j]
-        seen[0, j], seen[1, j], seen[2, j] = risen, fallen, square
+        traveled = travel[j] * table.scale
+        square = get(table.square, j) * squared(get(table.factor, j) * table.scale)
+        step, growth = traveled - seen[0, j], square - seen[1, j]
+        seen[0, j], seen[1, j] = traveled, square
         if bounds.known:
-            _advance(bounds.travel, j, 2 * fall + maximum(growth, 0) / bounds.floor)
-            fastest = maximum(2 * rise + maximum(-growth, 0) / bounds.floor, fastest)
+            _advance(bounds.travel, j, 2 * step + maximum(growth, 0) / bounds.floor)
+            fastest = maximum(2 * step + maximum(-growth, 0) / bounds.floor, fastest)
         if (j + 1) % size == 0 or j + 1 == k:
             _advance(bounds.drift, j // size, fastest)
             fastest = 0.0

@@ -7,7 +7,7 @@ import numpy as np
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_slack, underflow_slack
 from fleetmeans_kernels.data.centers import TermTable, list_end
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, prefetch_row, unit
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd.vector import (
     get,
@@ -25,10 +25,6 @@ from fleetmeans_kernels.simd.vector import (
     store,
     zeros_like,
 )
-
-#: Entries by which the fetch of a line, of a list, and of the entries themselves, runs ahead. A
-#: float32 line is twice as long as a float16 one, and is asked for half as early.
-LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD = 128, 12, 192
 
 
 @inlined

@@ -18,7 +18,8 @@ from fleetmeans_kernels.data.rows import SparseRows
 from fleetmeans_kernels.distance.margins import DOWN, FAR, PATIENCE, UP, Panels
 from fleetmeans_kernels.distance.reference import distance, prefetch_values
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import END, claim, stopped
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
@@ -31,12 +32,13 @@ from fleetmeans_kernels.simd.vector import (
     minimum,
     smallest,
     splat,
+    squared,
     store,
     where_at_most,
     with_lane,
 )
 
-#: With more close_calls than this, it pays to look for ties first.
+#: With more close calls than this, it pays to look for ties first.
 CROWD = 4
 #: The screen's estimate of a squared distance is reported if it is certain within this share.
 ESTIMATE_ERROR = 1e-4
@@ -105,7 +107,7 @@ def _recheck(
     for at in range(count):
         j = get(batch.close_calls, at)
         exact = distance(rows, i, table, j)
-        store(batch.lower, j, exact * panels.scale**2 * DOWN - get(panels.noise, 0))
+        store(batch.lower, j, exact * squared(panels.scale) * DOWN - get(panels.noise, 0))
         if exact < best or (exact == best and j < label):
             label, best = j, exact
     return label, best, count
@@ -145,7 +147,7 @@ def assign_sparse(
             upper = upper_bound(screen, panels, label, least, facts)
             if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
                 label, square, made = _recheck(screen, rows, table, panels, batch, r, upper)
-                upper = np.float32(square * panels.scale**2 * UP + get(panels.noise, 0))
+                upper = np.float32(square * squared(panels.scale) * UP + get(panels.noise, 0))
                 rechecks += made
             else:
                 square = estimate(screen, panels, label, facts)

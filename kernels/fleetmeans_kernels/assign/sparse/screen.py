@@ -1,6 +1,6 @@
 """The screen for sparse rows: float32 dot products with a `TermTable`.
 
-CenterForm keep their own order here, so a slot is a center's number. Unlike the dense screens, this
+Centers keep their own order here, so a slot is a center's number. Unlike the dense screens, this
 one bounds squared distances, and a panel's `error` and `noise` are squared too. Rounding moves its
 estimate by up to slack(x) * (|x|^2 + |c|^2). A row's *facts* are its |x|^2 and its slack.
 
@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.data.centers import FLOAT16_UNIT, TermTable
-from fleetmeans_kernels.distance.margins import ROUNDING, TINY, Panels
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.distance.margins import ROUNDING, SQUARE_ERROR, TINY, Panels
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import (
     get,
     get_f64,
@@ -23,14 +24,12 @@ from fleetmeans_kernels.simd.vector import (
     minimum,
     multiply_add,
     root,
+    squared,
     store,
 )
 
 #: Float16 rounds by this share, and below its normal range by half of this much, in scaled units.
 FLOAT16_ROUNDING, FLOAT16_STEP = 1.01 * 2.0**-11, 2.0**-24 / FLOAT16_UNIT
-#: Between full updates a sparse center's |c|^2 gathers rounding: some 2^-44 of it in long fits. The
-#: square of this covers that in the reference, sixteen times over.
-REFERENCE_NOISE = 2.0**-20
 
 
 class SparseScreen(NamedTuple):
@@ -65,13 +64,13 @@ def load_table(
     unit = (1 + FLOAT16_ROUNDING) / FLOAT16_UNIT if float16 else 1.0
     for j in range(k):
         factor = get(table.factor, j)
-        square = get(table.square, j) * factor**2 * table.scale**2
+        square = get(table.square, j) * squared(factor) * squared(table.scale)
         store(panels.square, j, square)
         store(screen.factor, j, -2 * factor * unit)
         longest, widest = maximum(square, longest), maximum(factor, widest)
     store(screen.absolute_error, 0, FLOAT16_STEP * widest * float16)
     # Twice: a bound from one reference distance is held against a later one.
-    store(panels.noise, 0, 2 * (noise + REFERENCE_NOISE * root(longest)) ** 2)
+    store(panels.noise, 0, 2 * squared(noise + root(2 * SQUARE_ERROR * longest)))
     for j in range(k):
         store(panels.error, j, get(panels.noise, 0))
 

@@ -37,7 +37,7 @@ def _mark_shared(screen: SparseScreen, rows: SparseRows, i: int, table: TermTabl
 def drop_ties(
     screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, close_calls: Array, count: int
 ) -> int:
-    """Keep one of the close_calls that share no term with row i, and return how many are left.
+    """Keep one of the close calls that share no term with row i, and return how many are left.
 
     For those, the reference is a sum. At the start the centers are single documents of length one,
     and many rows tie with most.

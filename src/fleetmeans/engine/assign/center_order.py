@@ -5,11 +5,9 @@ The order changes the time of a fit and nothing else.
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
-
-#: Rounds of two-means that refine each split.
-ROUNDS = 2
 
 
 def _split(points: Array, size: int) -> Array:
@@ -18,7 +16,7 @@ def _split(points: Array, size: int) -> Array:
     points -= np.einsum("jf->f", points) / len(points)
     direction = points[np.einsum("jf,jf->j", points, points).argmax()]
     order = np.einsum("jf,f->j", points, direction).argsort()
-    for _ in range(ROUNDS):
+    for _ in range(tuning.ORDER_ROUNDS):
         direction = np.einsum("jf->f", points[order[size:]])
         order = np.einsum("jf,f->j", points, direction).argsort()
     return order

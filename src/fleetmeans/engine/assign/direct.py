@@ -4,40 +4,43 @@ from typing import Any
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
-from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.runtime.memory import aligned_zeros
+from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.direct import BATCH_ROWS, Batch, assign_direct
 from fleetmeans_kernels.runtime.cpu import LANES
 
-#: Each center that is measured roughly takes a thread 4 kB.
-ROUGH_CENTERS = 32
 
-
-def is_rough(data: Dataset, centers: Centers) -> bool:
-    """Tell whether a direct scan would try quicker sums before the reference."""
-    return not data.cosine and data.d >= LANES and centers.k <= ROUGH_CENTERS
+def _new_batch(k: int) -> tuple[Batch]:
+    return (
+        Batch(
+            row=np.empty(BATCH_ROWS, np.int64),
+            lanes=aligned_zeros((k, BATCH_ROWS, LANES), np.float32),
+            squares=np.zeros((k, BATCH_ROWS), np.float32),
+            label=np.zeros(BATCH_ROWS, np.int32),
+            lead=np.zeros(BATCH_ROWS, np.float32),
+        ),
+    )
 
 
 class DirectScan(Scan):
-    """The reference distance to every center, for all rows or for those that may have moved."""
+    """The distance to every center, for all rows or for those that may have moved."""
 
-    kernel = staticmethod(assign_direct)
-
-    def __init__(self, data: Dataset, centers: Centers, prune: bool) -> None:
-        super().__init__(data.n * centers.k * (4 + data.d / 10))
-        self._due, self._prune = aligned_zeros(data.n, np.float64), prune
-        self._rough_centers = centers.k if is_rough(data, centers) else 0
-
-    def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
-        return self._due, centers.clock if self._prune else np.inf, data.noise
-
-    def _new_scratch(self, thread: int) -> tuple[Any, ...]:
-        rows, k = BATCH_ROWS, self._rough_centers
-        label, lead = np.zeros(rows, np.int32), np.zeros(rows, np.float32)
-        lanes, squares = (
-            aligned_zeros((k, rows, LANES), np.float32),
-            np.zeros((k, rows), np.float32),
+    def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
+        quick, work = plan.screen != "none", tuning.DIRECT_SCAN(data.n * centers.k, data.d)
+        self.job = Job(
+            data.team,
+            assign_direct,
+            data.n,
+            work=work,
+            scratch=lambda _: _new_batch(quick * centers.k),
         )
-        return (Batch(np.empty(rows, np.int64), lanes, squares, label, lead),)
+        self._prunes = plan.prunes_after is not None
+        self._due = aligned_zeros(data.n if self._prunes else 0, np.float64)
+
+    def prepare(self, data: Dataset, centers: DenseCenters) -> tuple[Any, ...]:
+        return self._due, centers.clock, data.noise

@@ -1,14 +1,14 @@
 """The buffers behind each screen: packed rows, packed centers, and each thread's scratch."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from fleetmeans.engine.data.centers import SparseCenters
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.runtime.memory import aligned_zeros, round_up
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans_kernels.assign.panels import tile_int8
 from fleetmeans_kernels.assign.panels.pack import (
     FACTS,
@@ -17,24 +17,11 @@ from fleetmeans_kernels.assign.panels.pack import (
     FloatScreen,
     Int8Screen,
 )
-from fleetmeans_kernels.assign.panels.recheck_int16 import INT16_FACTS, Int16Screen
 from fleetmeans_kernels.assign.panels.tile_float32 import relative_error
-from fleetmeans_kernels.assign.sparse.dots import LINES_AHEAD
 from fleetmeans_kernels.assign.sparse.screen import FLOAT16_ROUNDING, SparseScreen, load_table
-from fleetmeans_kernels.distance.margins import FAR, ROUNDING, TINY, Panels
+from fleetmeans_kernels.distance.margins import FAR, TINY, Panels, shrink_and_grow
 from fleetmeans_kernels.runtime import cpu
-from fleetmeans_kernels.runtime.cpu import LANES, RUN, TILE_ROWS
-
-#: Packed rows may take this share of the budget, and with the bounds this share. The rest is for
-#: the threads' scratch and the allocator.
-PACKED_SHARE, BOUNDS_SHARE = 0.6, 0.9
-#: Below this many features, the padding and the rechecks cost more than int8 saves.
-INT8_FEATURES = 24
-
-
-def how_many_kept(data: Dataset, count: int, bytes_each: int) -> int:
-    """Return how many of some packed rows, or blocks of rows, fit in their share of the budget."""
-    return min(count, int(PACKED_SHARE * data.budget) // bytes_each)
+from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD, RUN, TILE_ROWS
 
 
 def group_span(panels: int, most: float) -> int:
@@ -45,43 +32,27 @@ def group_span(panels: int, most: float) -> int:
 def new_panels(k: int, slots: int, scale: float, error: float, noise: float) -> Panels:
     """Return empty panels for k centers, and a screen whose estimate has this relative error."""
     center = np.arange(slots, dtype=np.int32)
-    center[k:], margin = -1, error + 16 * ROUNDING
+    center[k:] = -1
     return Panels(
-        center=center,
-        square=aligned_zeros(slots, np.float32),
-        error=np.full(slots, -FAR),
-        noise=np.full(1, TINY + noise * scale),
-        scale=scale,
-        shrink=np.float32(math.exp(-margin)),
-        grow=np.float32(math.exp(2 * margin + 32 * ROUNDING)),
+        center,
+        aligned_zeros(slots, np.float32),
+        np.full(slots, -FAR),
+        np.full(1, TINY + noise * scale),
+        scale,
+        *shrink_and_grow(error),
     )
-
-
-def new_int16_screen(data: Dataset, k: int, room: float) -> Int16Screen:
-    """Return the second screen for as many rows as fit in so many bytes, or an empty one."""
-    width, items = round_up(data.d, RUN), k + data.n
-    places = min(int(room - 4 * INT16_FACTS * items) // (2 * width), items)
-    places, items = (places, items) if places > 2 * k else (0, 0)
-    codes, facts = (
-        aligned_zeros((places, width), np.int16),
-        np.zeros((items, INT16_FACTS), np.int32),
-    )
-    return Int16Screen(codes, facts, np.full(1, k))
 
 
 class Tile:
-    """The choice between the int8 and the float32 tile, and the sizes that follow."""
+    """The sizes and the buffers of the int8 or the float32 tile."""
 
-    def __init__(self, data: Dataset) -> None:
-        fits = INT8_FEATURES <= data.d <= tile_int8.MAX_FEATURES
-        self.int8 = cpu.INT8_DOT is not None and fits and not data.needs_precision
+    def __init__(self, data: Dataset, screen: str) -> None:
+        self.int8 = screen == "int8"
         self._data, self._dtype = data, np.int32 if self.int8 else np.float32
         #: 32-bit words in a packed row, and vectors in a panel.
         self.width = round_up(data.d, RUN) // 4 if self.int8 else data.d
         self.depth = self.width // tile_int8.WORDS * tile_int8.RUN_DEPTH if self.int8 else data.d
         self.error = 1.001 * cpu.QUICK_ROOT_ERROR + (0 if self.int8 else relative_error(data.d))
-        #: Estimated nanoseconds for one row and one panel.
-        self.pair_work = 6 + 0.4 * self.width
 
     def screens(
         self, panels: int, kept: int, rows: int, pairs: int, threads: int
@@ -109,18 +80,18 @@ class Tile:
 class TableScreen:
     """The screen for sparse rows. The table is its own packed form."""
 
-    def __init__(self, data: Dataset, centers: SparseCenters, keep: bool, rows: int) -> None:
-        """A thread can list all panels for `rows` rows. With `keep`, rows stay packed."""
+    def __init__(self, data: Dataset, centers: SparseCenters, room: int, rows: int) -> None:
+        """A thread can list all panels for `rows` rows. Rows stay packed in `room` bytes."""
         self.count, self._rows = -(-centers.k // LANES), rows
         self.panels = new_panels(centers.k, self.count * LANES, centers.scale, 0, data.noise)
         #: Estimated nanoseconds to screen every row against every panel.
-        self.work = data.n * ((self.count + 2) * (5 + data.width) + 20)
+        self.work = tuning.SPARSE_TILE(data.n * (self.count + 3), data.width)
         self._noise, self._layout = self.panels.noise[0], centers.form.start
-        ends = np.cumsum(data.lengths()) if keep else np.empty(0, np.int64)
+        ends = np.cumsum(data.lengths()) if room else np.empty(0, np.int64)
         entry_bytes = centers.form.start.itemsize + 4
         sizes = centers.form.float16.nbytes + ends * entry_bytes + 16 * np.arange(len(ends))
-        kept = int(sizes.searchsorted(PACKED_SHARE * data.budget)) if keep else 0
-        starts, self._spare = np.concatenate([[0], ends[:kept]]), 2 * data.longest + LANES
+        kept = int(sizes.searchsorted(room))
+        starts, self._spare = np.concatenate([[0], ends[:kept]]), 2 * data.layout.longest + LANES
         size = int(starts[-1]) + data.team.threads_for(self.work) * self._spare
         self.nbytes = centers.form.float16.nbytes + size * entry_bytes + 16 * kept
         self._shared = SparseScreen(

@@ -5,21 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
-from fleetmeans.engine.assign.screens import BOUNDS_SHARE, TableScreen, group_span
-from fleetmeans.engine.data.centers import Centers, SparseCenters
+from fleetmeans.engine.assign.screens import TableScreen, group_span
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.runtime.memory import aligned_zeros, round_up
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
+from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.bounds import FEW_PANELS, Bounds, loosen
 from fleetmeans_kernels.assign.sparse.scan import Batch, assign_sparse
 from fleetmeans_kernels.runtime.cpu import LANES
-
-BATCH_ROWS = 128
-#: From this many entries in a row, a bound for each center costs less than the scans it saves.
-PER_CENTER_ENTRIES = 32
-#: The float16 screen is given up above this many rechecks for each row. At the start a row may take
-#: one more, for its tie with all the seeds that it shares no term with.
-COARSE_RECHECKS = 0.25
 
 
 def _new_bounds(n: int, k: int, span: int, floor: float) -> Bounds:
@@ -43,55 +39,60 @@ def _new_bounds(n: int, k: int, span: int, floor: float) -> Bounds:
 
 def _usual_length(data: Dataset) -> float:
     """Return the median length of a sample of the rows, leaving out those that are zero."""
-    if data.cosine:
+    if data.metric.scales_rows:
         return 1.0
     sample = data.select(np.arange(0, data.n, 1 + data.n // 64))
     squares = np.sort(sample.own_squares())
     return math.sqrt(squares[(np.count_nonzero(squares == 0) + len(squares) - 1) // 2])
 
 
+def _new_batch(slots: int) -> Batch:
+    return Batch(
+        row=np.empty(tuning.SPARSE_BATCH_ROWS, np.int64),
+        start=np.zeros(tuning.SPARSE_BATCH_ROWS + 1, np.int64),
+        lower=aligned_zeros(slots, np.float32),
+        close_calls=np.empty(slots, np.int32),
+    )
+
+
 class SparseScan(Scan):
     """Sparse rows against all panels, or against those that the bounds leave open."""
 
-    kernel = staticmethod(assign_sparse)
-
-    def __init__(self, data: Dataset, centers: Centers, keep: bool, unbounded: float) -> None:
-        """With `keep`, rows stay packed. Bounds start after `unbounded` passes."""
-        assert isinstance(centers, SparseCenters)
-        if data.needs_precision:
-            centers.sharpen()
-        self._screen = TableScreen(data, centers, keep, BATCH_ROWS // 4)
-        super().__init__(self._screen.work)
-        self.nbytes, self.bounds = self._screen.nbytes, _new_bounds(0, centers.k, 1, 1)
-        self._unbounded, self._seen = unbounded, np.zeros((3, centers.k))
-        #: Give this a length to have a pass write the rows' squared distances, nearly exact.
-        self.squares = np.empty(0)
-
-    def _new_scratch(self, thread: int) -> tuple[Any, ...]:
-        slots = self._screen.count * LANES
-        batch = Batch(
-            row=np.empty(BATCH_ROWS, np.int64),
-            start=np.zeros(BATCH_ROWS + 1, np.int64),
-            lower=aligned_zeros(slots, np.float32),
-            close_calls=np.empty(slots, np.int32),
+    def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
+        if plan.screen != "float16":
+            centers.drop_float16()
+        self.screen = screen = TableScreen(
+            data, centers, plan.packed_bytes, tuning.SPARSE_BATCH_ROWS // 4
         )
-        return self._screen.own(thread), batch
+        self.job = Job(
+            data.team,
+            assign_sparse,
+            data.n,
+            work=screen.work,
+            scratch=lambda thread: (screen.own(thread), _new_batch(screen.count * LANES)),
+        )
+        self.bounds, self._seen = _new_bounds(0, centers.k, 1, 1), np.zeros((2, centers.k))
+        self._bound_room, self._prunes_after = plan.bound_bytes - screen.nbytes, plan.prunes_after
+        self.estimates = np.empty(data.n if plan.shape.estimates else 0)
 
-    def prepare(self, data: Dataset, centers: Centers) -> tuple[Any, ...]:
-        assert isinstance(centers, SparseCenters)
-        if self.bounds.groups and not self.bounds.known:
+    def _start_bounds(self, data: Dataset, centers: SparseCenters) -> None:
+        most, panels = self._bound_room / (4 * data.n), self.screen.count
+        each = data.width >= tuning.PER_CENTER_ENTRIES or panels <= FEW_PANELS
+        span = 0 if each and panels * LANES <= most else group_span(panels, most)
+        self.bounds = _new_bounds(data.n, centers.k, span, _usual_length(data) * centers.scale + 1)
+
+    def prepare(self, data: Dataset, centers: SparseCenters) -> tuple[Any, ...]:
+        if self._prunes_after == 0:
+            self._start_bounds(data, centers)
+        elif self.bounds.groups and not self.bounds.known:
             self.bounds = self.bounds._replace(known=True)
-        elif not self.bounds.groups and self._unbounded <= 0:
-            most = (BOUNDS_SHARE * data.budget - self.nbytes) / (4 * data.n)
-            panels = self._screen.count
-            each = data.width >= PER_CENTER_ENTRIES or panels <= FEW_PANELS
-            span = 0 if each and panels * LANES <= most else group_span(panels, most)
-            self.bounds = _new_bounds(
-                data.n, centers.k, span, _usual_length(data) * centers.scale + 1
-            )
+        self._prunes_after = self._prunes_after - 1 if self._prunes_after else None
         if self.bounds.groups:
-            loosen(self.bounds, centers.form, centers.travel, centers.spared, self._seen)
-        self._unbounded -= 1
-        self._screen.load(centers)
-        tolerated = COARSE_RECHECKS + (not centers.clock) if centers.float16 else math.inf
-        return self._screen.panels, self.bounds, self.squares, tolerated
+            loosen(self.bounds, centers.form, centers.travel, self._seen)
+        self.screen.load(centers)
+        # At the start a row may take one more, for its tie with the seeds that share no term with
+        # it.
+        tolerated = (
+            tuning.FLOAT16_RECHECKS + (not centers.clock[0]) if centers.float16 else math.inf
+        )
+        return self.screen.panels, self.bounds, self.estimates, tolerated

@@ -1,15 +1,33 @@
-"""Row-wise arithmetic on small matrices, dense or CSR alike."""
+"""Row-wise arithmetic on matrices, dense or CSR alike, and converting between the two."""
 
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fleetmeans.engine import tuning
+from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
+from fleetmeans.engine.runtime.team import Job, Team
+from fleetmeans_kernels.data.csr import list_nonzeros, spread_nonzeros
+from fleetmeans_kernels.data.hashes import hash_rows
+from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.runtime.jit import Array
 
 #: A dense array or a CSR matrix.
 Matrix = Any
+
+
+#: An empty `subset`, and empty `weights` or `units`.
+ALL_ROWS, ALL_ONES = np.empty(0, np.int64), np.empty(0)
+
+
+def kernel_rows(matrix: Matrix) -> Rows:
+    """Return a matrix as the kernels take it, without a copy if it is C-ordered or CSR."""
+    if isinstance(matrix, np.ndarray):
+        return DenseRows(c_ordered(matrix), ALL_ROWS, ALL_ONES, ALL_ONES)
+    values, terms, starts = map(c_ordered, (matrix.data, matrix.indices, matrix.indptr))
+    return SparseRows(values, terms, starts, ALL_ROWS, ALL_ONES, ALL_ONES)
 
 
 def check_dense_fits(matrix: Matrix) -> None:
@@ -57,3 +75,55 @@ def row_squares(matrix: Matrix) -> Array:
 def squared_gaps(a: Matrix, b: Matrix) -> Array:
     """Return the squared distance between each row of one matrix and the same row of the other."""
     return row_squares(a.astype(np.float64, copy=False) - b)
+
+
+def index_type(count: int) -> type[np.integer[Any]]:
+    """Return the least type of SciPy's that can index so many things."""
+    return np.int32 if count < 2**31 else np.int64
+
+
+def new_csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
+    """Return a CSR array of d columns from its parts."""
+    starts = starts.astype(index_type(max(d, starts[-1])))
+    return sparse.csr_array((values, columns, starts), (len(starts) - 1, d))
+
+
+def compress(dense: Array, team: Team) -> Matrix:
+    """Return a dense array of floats as CSR, many times sooner than SciPy does."""
+    dense, (k, d) = c_ordered(dense), dense.shape
+    job = Job(team, list_nonzeros, k, work=tuning.CONVERT_CENTERS(k, d))
+
+    def scan(starts: Array, size: int) -> tuple[Array, Array]:
+        columns, values = np.empty(size, index_type(d)), np.empty(size, dense.dtype)
+        job.run(dense, starts, columns, values)
+        return values, columns
+
+    counts = np.zeros(k, np.int64)
+    scan(counts, 0)
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    return new_csr(*scan(starts.copy(), starts[-1]), starts, d)
+
+
+def expand(matrix: Matrix, team: Team) -> Array:
+    """Return centers as an array. Most of the time goes to fresh pages, so threads share it."""
+    if not sparse.issparse(matrix) or matrix.dtype not in (np.float32, np.float64):
+        return as_dense(matrix)
+    check_dense_fits(matrix)
+    dense = np.zeros(matrix.shape, matrix.dtype)
+    team.run(
+        spread_nonzeros,
+        len(dense),
+        kernel_rows(matrix),
+        dense,
+        work=tuning.CONVERT_CENTERS(*dense.shape),
+    )
+    return dense
+
+
+def row_hashes(matrix: Matrix) -> Array:
+    """Return an int64 for each row that follows from its values alone, however it is stored."""
+    if matrix.dtype.char not in "fd":
+        matrix = matrix.astype(np.float64)
+    rows, out = kernel_rows(matrix), np.empty(matrix.shape[0], np.int64)
+    hash_rows(rows, out)
+    return out

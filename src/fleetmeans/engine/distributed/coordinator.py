@@ -1,23 +1,36 @@
-"""Blocks that lie elsewhere, as the driver and k-means|| see them."""
+"""A fit over blocks that lie elsewhere: how the driver and k-means|| see them as one."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.assign.scan import WorkCounts
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import (
     Matrix,
-    replace_rows,
-    row_squares,
     scale_rows,
     squared_gaps,
     stack_rows,
 )
-from fleetmeans.engine.distributed.worker import Report
-from fleetmeans.engine.fit.shard import choose_loans
+from fleetmeans.engine.data.metric import Metric
+from fleetmeans.engine.data.placing import check_centers
+from fleetmeans.engine.distributed.worker import Report, Summary
+from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.lloyd import Run, best_run, iterate
+from fleetmeans.engine.fit.tolerance import Tolerance
+from fleetmeans.engine.observer import Observer
+from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.seed.parallel import kmeans_parallel
+from fleetmeans.engine.update.means import centers_from_means
+from fleetmeans.engine.update.refill import (
+    Farthest,
+    Labeling,
+    Refilled,
+    fill_idle_centers,
+    merge_farthest,
+    refill,
+)
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.dense import NO_DIRECTION
 
 
 class Blocks(Protocol):
@@ -35,6 +48,17 @@ def add(*results: Any) -> Any:
     if isinstance(results[0], Report):
         return Report(*(add(*field) for field in zip(*results, strict=True)))
     return sum(results[1:], results[0])
+
+
+class Whole(NamedTuple):
+    """What is known of all blocks together."""
+
+    n: int
+    metric: Metric
+    team: Team
+    mean: Matrix  # one row, in the type of the centers
+    spread: float  # the mean squared distance from it, over the rows of positive weight
+    idle_inertia: float
 
 
 class MergedCandidates:
@@ -55,58 +79,86 @@ class MergedCandidates:
 
 
 class MergedShards:
-    """One run's state for all blocks: only the centers and the latest sums. See `Shard`."""
+    """One run's centers, and the latest sums of all blocks. See `Shards` and `Lender`."""
 
-    def __init__(
-        self, blocks: Blocks, start: Matrix, n: int, cosine: bool, idle_inertia: float
-    ) -> None:
-        self._blocks, self._centers, self._cosine = blocks, start, cosine
-        self.effort, self.pairs, self.idle_inertia = WorkCounts(), n * start.shape[0], idle_inertia
+    def __init__(self, blocks: Blocks, start: Matrix, whole: Whole) -> None:
+        self._blocks, self._centers, self._whole = blocks, start, whole
+        self.idle_inertia, k = whole.idle_inertia, start.shape[0]
         self._before: Matrix | None = None
+        self._report = Report(start, np.zeros(k), np.zeros(k), 0, 0, 0)
 
-    def assign(self) -> int:
+    @property
+    def sizes(self) -> Array:
+        return self._report.counts
+
+    @property
+    def weights(self) -> Array:
+        return self._report.weights
+
+    def assign(self) -> tuple[int, float]:
         self._report = self._blocks.total("assign", self._centers, self._before)
         self._before = self._centers
-        self.effort.screened += self._report.screened
-        return int(self._report.moved)
+        return int(self._report.moved), max(1 - self._report.screened / self._whole.n, 0)
 
-    def refill(self) -> bool:
-        sums, weights, counts = self._report[:3]
-        if counts.all():
-            return True
-        rows, *facts = zip(*self._blocks.each("farthest", self._centers), strict=True)
-        distances, labels, row_weights = map(np.concatenate, facts)
-        if not distances.any():
-            return False
-        far = np.argsort(-distances, kind="stable")[: len(counts)]
-        lent = far[choose_loans(labels[far], counts)]
-        ends = (
-            np.concatenate([np.flatnonzero(counts == 0), labels[lent]]),
-            np.tile(np.arange(len(lent)), 2),
-        )
-        moves = sparse.csr_array(
-            (np.concatenate([row_weights[lent], -row_weights[lent]]), ends),
-            (len(counts), len(lent)),
-        )
-        self._report = self._report._replace(
-            sums=sums + moves @ stack_rows(list(rows))[lent], weights=weights + moves.sum(axis=1)
-        )
-        return True
+    def _farthest(self, centers: Matrix) -> Farthest:
+        return merge_farthest(self._blocks.each("farthest", centers), centers.shape[0])
+
+    def farthest(self) -> Farthest:
+        return self._farthest(self._centers)
+
+    def lend(self, rows: Farthest, clusters: Array) -> None:
+        lent = self._blocks.total("assign", self._centers, None, (rows.rows, clusters))
+        self._report = lent._replace(inertia=self._report.inertia)
+
+    def refill(self) -> Refilled:
+        return refill(self)
 
     def update_centers(self) -> tuple[float, float]:
         old, report = self._centers, self._report
-        divisors = np.sqrt(row_squares(report.sums)) if self._cosine else report.weights
-        lost = divisors < NO_DIRECTION * report.weights
-        means = scale_rows(report.sums, 1 / np.where(lost, 1, divisors)).astype(old.dtype)
-        self._centers = (
-            replace_rows(means, np.flatnonzero(lost), old[lost]) if lost.any() else means
-        )
-        return float(squared_gaps(self._centers, old).sum()), report.inertia + self.idle_inertia
+        means = scale_rows(report.sums, 1 / report.weights)
+        self._centers = centers_from_means(means, old, self._whole.metric, self._whole.team)
+        return float(squared_gaps(self._centers, old).sum()), report.inertia
 
     def export(self) -> Matrix:
         return self._centers.copy()
 
-    def finish(self, relabel: bool) -> tuple[Matrix, Array, Array]:
-        """Return no labels, which stay with the blocks; `sizes` has the rows of each cluster."""
-        inertias, self.sizes = self._blocks.total("finish", self._centers)
-        return self._centers, np.empty(0, np.int32), inertias
+    def _label(self, centers: Matrix) -> Labeling:
+        inertias, sizes = self._blocks.total("finish", centers)
+        return Labeling(centers, None, inertias, sizes)
+
+    def finish(self, relabel: bool) -> Labeling:
+        result = self._label(self._centers)
+        return fill_idle_centers(result, self._label, lambda some: self._farthest(some.centers))
+
+
+def summarize(summaries: list[Summary], n: int, dtype: Any, metric: Metric, team: Team) -> Whole:
+    """Merge the blocks' summaries."""
+    members = np.array([summary.members for summary in summaries])
+    means = stack_rows([summary.mean for summary in summaries])
+    mean = sparse.csr_array(members[None] / members.sum()) @ means
+    between = members @ squared_gaps(means, mean[np.zeros(len(members), int)])
+    spread = (sum(summary.scatter for summary in summaries) + between) / members.sum()
+    idle_inertia = sum(summary.idle_inertia for summary in summaries)
+    return Whole(n, metric, team, mean.astype(dtype), spread, idle_inertia)
+
+
+def _start(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Matrix:
+    k, random_state, rows = settings.k, settings.random_state, MergedCandidates(blocks)
+    if callable(settings.init):  # it stands for given centers, and needs only the rows' form
+        like = Dataset.read(whole.mean, None, whole.team, whole.metric)
+        return check_centers(like, settings.init(like, k, random_state), whole.metric).matrix
+    if settings.init == "random":
+        return rows.draw(k, random_state.randint(2**31 - 1))[0]
+    return kmeans_parallel(rows, k, random_state, whole.metric, whole.team, observer)
+
+
+def fit_blocks(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Run:
+    """Return the best run."""
+    tolerance = Tolerance(settings.tol, lambda: whole.spread, whole.mean.shape[1])
+
+    def restart() -> Run:
+        shards = MergedShards(blocks, _start(blocks, whole, settings, observer), whole)
+        observer.run_started()
+        return iterate(shards, settings.max_iter, tolerance, observer)
+
+    return best_run(restart() for _ in range(settings.restarts))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,16 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
-from fleetmeans.engine.assign.screens import TableScreen, Tile, new_int16_screen, new_panels
-from fleetmeans.engine.data.centers import Centers, DenseCenters, SparseCenters
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.screens import TableScreen, Tile, new_panels
+from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import adopt
-from fleetmeans.engine.runtime.memory import round_up
-from fleetmeans.engine.runtime.team import Scratch
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.plan import left_out, tile_screen
+from fleetmeans.engine.runtime.buffers import round_up
+from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.panels.pack import pack_centers
 from fleetmeans_kernels.families.dbscan import (
     ATTACH,
@@ -29,8 +32,6 @@ from fleetmeans_kernels.families.dbscan import (
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Panels get bounding boxes in this many features, those that vary the most.
-BOX_FEATURES = 16
 #: Keeps a pair that is right on the radius from being lost to the rounding of a bound.
 MARGIN = 1 + 2.0**-20
 
@@ -44,158 +45,161 @@ def number_clusters(component: Array, core: Array) -> Array:
 
 
 def _boxes(centers: DenseCenters) -> Array:
-    points = centers.values * centers.form.units[:, None] if centers.cosine else centers.values
+    points = (
+        centers.values * units[:, None] if (units := centers.form.units).size else centers.values
+    )
     spread = points[:: 1 + len(points) // 1000].std(axis=0, dtype=np.float64)
-    points, starts = points[:, spread.argsort()[-BOX_FEATURES:]], np.arange(0, len(points), LANES)
+    points, starts = (
+        points[:, spread.argsort()[-tuning.BOX_FEATURES :]],
+        np.arange(0, len(points), LANES),
+    )
     boxes = np.zeros((2, points.shape[1], round_up(len(starts), LANES)))
     for corner, extreme in zip(boxes, (np.minimum, np.maximum), strict=True):
         corner[:, : len(starts)] = extreme.reduceat(points, starts).T
     return boxes
 
 
-class _Passes:
-    """The rows packed as centers, and each thread's union-find forest."""
+def _forest(data: Dataset) -> tuple[Array, Array]:
+    """Return a thread's union-find forest, and its zeros for `summed_gaps`."""
+    return np.arange(data.n), np.zeros(data.d)
 
-    def __init__(self, data: Dataset, centers: Centers, radius: float) -> None:
-        n, self._team = data.n, data.team
-        self._own = functools.cache(lambda _: (np.arange(n), np.zeros(data.d)))
-        self._count = -(-n // LANES)
-        self._scratch: Scratch
-        if isinstance(centers, DenseCenters):
-            tile = Tile(data)
-            panels = new_panels(n, self._count * LANES, centers.scale, tile.error, data.noise)
-            self._work = n * self._count * tile.pair_work
-            self.threads = data.team.threads_for(self._work)
-            screens = functools.cache(tile.screens(self._count, 0, LANES, LANES, self.threads))
-            args = centers.form, panels, np.ones(n, bool), new_int16_screen(data, n, 0)
-            data.team.run(
-                pack_centers,
-                self._count,
-                *args,
-                work=n * (20 + data.d),
-                scratch=lambda thread: (screens(thread),),
-                most=self.threads,
-            )
-            box_limit = (radius * MARGIN + data.noise) ** 2
-            self._call: tuple[Any, ...] = (
-                search_dense,
-                self._count,
-                data.rows,
-                centers.form,
-                panels,
-                _boxes(centers),
-                box_limit,
-            )
-            self._scratch = lambda thread: (
-                screens(thread),
-                *self._own(thread),
-                np.empty(self._count + LANES, np.int64),
-            )
-        else:
-            assert isinstance(centers, SparseCenters)
-            screen = TableScreen(data, centers, keep=False, rows=1)
-            screen.load(centers)
-            self._work, self.threads = screen.work, data.team.threads_for(screen.work)
-            self._call = search_sparse, n, data.rows, centers.form, screen.panels
-            self._scratch = lambda thread: (screen.own(thread), *self._own(thread))
 
-    def run(self, search: Search) -> None:
-        self._team.run(*self._call, search, work=self._work, scratch=self._scratch)
+def _dense_pass(data: Dataset, centers: DenseCenters, radius: float) -> tuple[Job, tuple[Any, ...]]:
+    """Pack the rows as centers. Return the job of a pass, and its arguments before the search."""
+    n, count, tile = data.n, -(-data.n // LANES), Tile(data, tile_screen(data.d, left_out()))
+    work = tuning.TILE(n * count, tile.width)
+    screens = tile.screens(count, 0, LANES, LANES, data.team.threads_for(work))
+    job = Job(
+        data.team,
+        search_dense,
+        count,
+        work=work,
+        scratch=lambda thread: (*_forest(data), screens(thread), np.empty(count + LANES, np.int64)),
+    )
+    panels = new_panels(n, count * LANES, centers.scale, tile.error, data.noise)
+    data.team.run(
+        pack_centers,
+        count,
+        *(centers.form, centers.travel, panels, np.full(n, np.nan)),
+        work=tuning.PACK_CENTER(n, data.d),
+        scratch=lambda thread: job.scratch[thread][2:3],
+        most=job.threads,
+    )
+    return job, (panels, _boxes(centers), (radius * MARGIN + data.noise) ** 2)
 
-    def components(self) -> Array:
-        """Merge the threads' forests."""
-        parents = np.concatenate([self._own(thread)[0] for thread in range(self.threads)])
-        n = len(parents) // self.threads
-        links = sparse.coo_array(
-            (np.ones(len(parents), bool), (np.arange(len(parents)) % n, parents)), (n, n)
-        )
-        return connected_components(links, directed=False)[1]
+
+def _sparse_pass(
+    data: Dataset, centers: SparseCenters, radius: float
+) -> tuple[Job, tuple[Any, ...]]:
+    """Return the same for sparse rows, whose term table is an inverted index of them."""
+    screen = TableScreen(data, centers, room=0, rows=1)
+    screen.load(centers)
+    job = Job(
+        data.team,
+        search_sparse,
+        data.n,
+        work=screen.work,
+        scratch=lambda thread: (*_forest(data), screen.own(thread)),
+    )
+    return job, (screen.panels,)
+
+
+_PASSES: dict[str, Callable[..., tuple[Job, tuple[Any, ...]]]] = {
+    "dense": _dense_pass,
+    "csr": _sparse_pass,
+}
+
+
+def _components(forests: list[Array]) -> Array:
+    """Merge the threads' forests."""
+    parents, n = np.concatenate(forests), len(forests[0])
+    links = sparse.coo_array(
+        (np.ones(len(parents), bool), (np.arange(len(parents)) % n, parents)), (n, n)
+    )
+    return connected_components(links, directed=False)[1]
+
+
+def _largest_square(eps: float) -> float:
+    """Return the largest squared distance whose root is at most eps."""
+    square = eps * eps
+    while math.sqrt(square) > eps:
+        square = math.nextafter(square, 0)
+    while square < math.inf and math.sqrt(math.nextafter(square, math.inf)) <= eps:
+        square = math.nextafter(square, math.inf)
+    return square
 
 
 def _search(
     data: Dataset, order: Array, eps: float, needed: float, manhattan: bool
 ) -> tuple[Array, Array]:
     """Return the labels (n for noise) and the cores of rows that have been put in an order."""
-    n, back = data.n, order.argsort()
-    centers = adopt(data, data.matrix)
-    limit = eps if manhattan else 2 * eps if data.cosine else eps * eps
+    n, back, centers = data.n, order.argsort(), adopt(data, data.layout.matrix)
+    if data.metric.scales_rows:  # no two programs round a cosine alike, so its rounding is allowed
+        limit = 2 * (eps + (4 + math.sqrt(data.layout.longest)) * 2.0**-52)
+    else:
+        limit = eps if manhattan else _largest_square(eps)
     radius = eps if manhattan else limit**0.5  # no Euclidean distance exceeds the Manhattan one
     # A core's mass may go on growing with each row, which must not overflow.
     steps = 2.0 ** (61 - math.ceil(math.log2(n * needed)))
     weights = np.ceil(np.minimum(data.weighted(np.ones(n)), needed) * steps).astype(np.int64)
-    passes, mass, enough = _Passes(data, centers, radius), weights.copy(), int(needed * steps)
     search = Search(
-        WEIGH,
-        limit,
-        min(radius * MARGIN * centers.scale, 2.0**90),
-        manhattan,
-        enough,
-        weights,
-        mass,
-        np.full(n, n),
-        np.full(n, n),
+        stage=WEIGH,
+        limit=limit,
+        reach=min(radius * MARGIN * centers.scale, 2.0**90),
+        manhattan=manhattan,
+        needed=int(needed * steps),
+        weights=weights,
+        mass=weights.copy(),
+        cluster=np.full(n, n),
+        joined=np.full(n, n),
     )
-    passes.run(search)
-    core = mass >= enough
+    job, more = _PASSES[data.layout.name](data, centers, radius)
+    run = functools.partial(job.run, data.rows, centers.form, *more)
+    run(search)
+    core = search.mass >= search.needed
     search.cluster[core] = 0
-    passes.run(search._replace(stage=LINK))
-    search.cluster[:] = number_clusters(passes.components()[back], core[back])[order]
+    run(search._replace(stage=LINK))
+    components = _components([forest for forest, *_ in job.scratch])
+    search.cluster[:] = number_clusters(components[back], core[back])[order]
     # A row that has met no neighbor is noise. With weights, one of weight zero may have hidden.
-    lonely = (mass == weights) & ~core if data.weights is None else np.zeros(n, bool)
+    lonely = (search.mass == weights) & ~core if data.weights is None else np.zeros(n, bool)
     search.joined[lonely] = 0
     if core.any():
-        passes.run(search._replace(stage=ATTACH))
+        run(search._replace(stage=ATTACH))
     return np.where(core | lonely, search.cluster, search.joined)[back], core[back]
 
 
-def _with_own_directions(points: Matrix, idle: Array) -> Matrix:
-    """Give each zero row a column of its own, so that its cosine with all others is zero."""
-    rows = np.flatnonzero(idle)
-    own = sparse.csr_array(
-        (np.ones(len(rows), points.dtype), (rows, np.arange(len(rows)))), (len(idle), len(rows))
-    )
-    return sparse.hstack([sparse.csr_array(points), own], "csr")
+def _cluster(
+    data: Dataset, points: Matrix, weights: Array | None, eps: float, needed: float, manhattan: bool
+) -> tuple[Array, Array]:
+    """Return the labels (-1 for noise) and the cores of some points, in the metric of `data`."""
+    order, points = np.arange(points.shape[0]), points.astype(data.dtype, copy=False)
+    if data.layout.name == "dense":
+        units = data.metric.units(points, data.team)
+        order = cKDTree(points * units[:, None] if units.size else points, LANES).indices
+        points, weights = points[order], None if weights is None else weights[order]
+    ordered = Dataset.read(points, weights, data.team, data.metric)  # neighbors now share a panel
+    labels, core = _search(ordered, order, eps, needed, manhattan)
+    return np.where(labels < len(labels), labels, -1), core
 
 
 def dbscan(
-    data: Dataset, weights: Array | None, eps: float, needed: float, metric: str
+    data: Dataset, weights: Array | None, eps: float, needed: float, manhattan: bool
 ) -> tuple[Array, Array]:
-    """Return the labels and the flags of the cores, for "euclidean", "manhattan" or "cosine"."""
-    order = np.arange(data.n)
-    points = data.take(order)
-    if data.members < data.n:
-        points = _with_own_directions(points, data.idle())
-    if not sparse.issparse(points):
-        order = cKDTree(points, LANES).indices  # neighbors share a panel
-        points = points[order]
-    ordered = Dataset(points, None if weights is None else weights[order], data.team, data.cosine)
-    labels, core = _search(ordered, order, eps, needed, metric == "manhattan")
-    return np.where(labels < data.n, labels, -1), core
-
-
-def dbscan_of_graph(
-    near: Callable[[int, int], Matrix], n: int, weights: Array | None, needed: float
-) -> tuple[Array, Array]:
-    """Return the same for given distances. `near` flags a range of rows' neighbors, as CSR."""
-    weights = np.ones(n) if weights is None else weights
-    size = 1 + (1 << 22) // n
-    ranges = [(first, min(first + size, n)) for first in range(0, n, size)]
-    core, component = (
-        np.concatenate([near(*span) @ weights for span in ranges]) >= needed,
-        np.arange(n),
-    )
-
-    def to_cores() -> Iterator[tuple[Array, Array]]:
-        for first, last in ranges:
-            i, j = near(first, last).nonzero()
-            yield i[core[j]] + first, j[core[j]]
-
-    for i, j in to_cores():
-        ends = component[i[core[i]]], component[j[core[i]]]
-        component = connected_components(
-            sparse.coo_array((np.ones(len(ends[0]), bool), ends), (n, n)), directed=False
-        )[1][component]
-    labels = number_clusters(component, core)
-    for i, j in to_cores():
-        np.minimum.at(labels, i, labels[j])
-    return np.where(labels < n, labels, -1), core
+    """Return the labels and the flags of the cores, by the Manhattan metric or by the rows' own."""
+    points = data.layout.matrix
+    if data.members == data.n:
+        return _cluster(data, points, weights, eps, needed, manhattan)
+    idle = data.idle()  # zero rows, which are at a cosine distance of one from all others
+    if eps >= 1:  # so they are everyone's neighbors, as they would be along one more axis
+        stack = sparse.hstack if data.layout.name == "csr" else np.hstack
+        points = stack([points, data.layout.convert(idle[:, None].astype(data.dtype))[0]])
+        return _cluster(data, points, weights, eps, needed, manhattan)
+    labels, core = np.full(data.n, -1), (np.ones(data.n) if weights is None else weights) >= needed
+    if len(rest := np.flatnonzero(~idle)):
+        own = None if weights is None else weights[rest]
+        labels[rest], core[rest] = _cluster(data, points[rest], own, eps, needed, manhattan)
+    labels[idle & core] = data.n + np.flatnonzero(idle & core)  # each is a cluster of its own
+    numbers = np.full(2 * data.n + 1, -1)
+    numbers[labels[core]] = number_clusters(labels, core)[core]
+    return numbers[labels], core

@@ -5,7 +5,9 @@ import heapq
 import numpy as np
 from scipy.spatial import cKDTree
 
-from fleetmeans.engine.runtime.memory import as_panels, check_fits
+from fleetmeans.engine import tuning
+from fleetmeans.engine.runtime.buffers import as_panels
+from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.families.linkage import (
     AVERAGE,
@@ -29,10 +31,6 @@ METHODS = {
     "average": AVERAGE,
     "ward": WARD,
 }
-#: Values that a serial kernel reads before Python gets to see a signal.
-STINT = 20_000_000
-#: With more features than this, Ward is faster from the matrix, if that is at most this many bytes.
-MATRIX_FEATURES, SMALL_MATRIX = 32, 256_000_000
 
 
 def _new_merges(n: int) -> Merges:
@@ -54,7 +52,7 @@ def _from_points(rows: Array, single: bool, manhattan: bool) -> Merges:
     points = _pack(rows[names], names, n, manhattan)
     nearest = np.where(np.arange(len(points.name)) < n, np.inf, np.nan)
     while done < n - 1:
-        until = min(n - 1, done + 1 + STINT // ((n - done) * (d + 4)))
+        until = min(n - 1, done + 1 + tuning.LINKAGE_STINT // ((n - done) * (d + 4)))
         if single:
             grow_tree(points, merges, nearest, done, until)
         else:
@@ -70,7 +68,7 @@ def _from_points(rows: Array, single: bool, manhattan: bool) -> Merges:
 
 
 def _from_matrix(matrix: Array, n: int, method: str) -> Merges:
-    merges, alive, stint = _new_merges(n), np.arange(n), 1 + STINT // (8 * n)
+    merges, alive, stint = _new_merges(n), np.arange(n), 1 + tuning.LINKAGE_STINT // (8 * n)
     for done in range(0, n - 1, stint):
         chain_matrix(matrix, METHODS[method], merges, alive, done, min(done + stint, n - 1))
     return merges
@@ -95,7 +93,8 @@ def link_rows(rows: Array, method: str, metric: str, team: Team) -> Array:
     (n, d), manhattan = rows.shape, metric == "manhattan"
     pairs = n * (n - 1) // 2
     if method == "single" or (
-        method == "ward" and (d <= MATRIX_FEATURES or 8 * pairs > SMALL_MATRIX)
+        method == "ward"
+        and (d <= tuning.WARD_MATRIX_FEATURES or 8 * pairs > tuning.WARD_MATRIX_BYTES)
     ):
         merges = _from_points(rows, method == "single", manhattan)
         return _linkage_matrix(merges, _finish(merges.heights, metric))
@@ -106,7 +105,7 @@ def link_rows(rows: Array, method: str, metric: str, team: Team) -> Array:
         n,
         points,
         matrix,
-        work=pairs * (2 + d / 4),
+        work=tuning.CONDENSE(pairs, d),
         scratch=lambda _: (np.empty(len(points.name)),),
     )
     if method == "average":

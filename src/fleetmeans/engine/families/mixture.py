@@ -1,18 +1,27 @@
 """A Gaussian mixture's parameters, and the steps of EM between them."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, rq
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.runtime.memory import aligned_zeros, check_fits
+from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans_kernels.families import mixture
 from fleetmeans_kernels.families.mixture import BLOCK, Components, Moments
 from fleetmeans_kernels.runtime.jit import Array
 
-MAX_CHUNKS, CHUNK_BYTES, CHUNK_ROWS = 64, 1 << 26, 2048
+# Chunks of rows have moments of their own. They fix the order of the additions, and so their bits.
+#: The most chunks.
+MAX_CHUNKS = 64
+#: The most bytes of all chunks' moments.
+CHUNK_BYTES = 1 << 26
+#: The fewest rows in a chunk.
+CHUNK_ROWS = 2048
 #: Keeps a component without rows from dividing by zero.
 LEAST_MASS = 10 * np.finfo(np.float64).eps
 #: A mean that moves by this many variances, squared, has cost the covariances six digits.
@@ -27,7 +36,7 @@ class Mixture(NamedTuple):
     weights: Array
     means: Array
     covariances: Array
-    roots: Array  # of the precisions: upper triangles U with U U' the precision, or square roots
+    roots: Array  # of the precisions: any U with U U' the precision, or square roots
 
     @property
     def diagonal(self) -> bool:
@@ -39,10 +48,12 @@ class Mixture(NamedTuple):
         if self.diagonal:
             factors = scales = np.broadcast_to(roots.reshape(k, -1, 1), (k, d, 1))
         else:
+            if np.tril(roots, -1).any():  # R Q has the same square as the upper triangle R
+                roots = np.array([rq(root, mode="r") for root in roots.reshape(-1, d, d)])
             factors = np.broadcast_to(roots, (k, d, d)).swapaxes(1, 2)
             scales = factors.diagonal(axis1=1, axis2=2)
         with np.errstate(divide="ignore"):
-            constant = np.log(scales).reshape(k, d).sum(axis=1) + np.log(
+            constant = np.log(np.abs(scales)).reshape(k, d).sum(axis=1) + np.log(
                 self.weights, dtype=np.float64
             ).reshape(k)
         return Components(
@@ -77,6 +88,12 @@ def precision_roots(covariances: Array, kind: str) -> Array:
     )
 
 
+def new_shares(n: int, k: int) -> Array:
+    """Return zeros for the responsibilities of k components for n rows."""
+    check_fits(8 * n * k, f"The probabilities of {n:,} rows in {k:,} components")
+    return np.zeros((n, k))
+
+
 def _run(
     data: Dataset, parts: Components, shares: Array, given: bool, with_moments: bool
 ) -> tuple[Array, Moments]:
@@ -94,7 +111,7 @@ def _run(
         shares,
         likelihood,
         moments,
-        work=data.n * k * (10 + d * width / 10),
+        work=tuning.MIXTURE(data.n * k, d * width),
         step=1,
         scratch=lambda _: (
             mixture.Scratch(*(aligned_zeros((rows, BLOCK), np.float64) for rows in (d, d + 1, k))),
@@ -155,5 +172,32 @@ def step(data: Dataset, old: Mixture, regularization: float) -> tuple[Mixture, f
 
 def expect(data: Dataset, model: Mixture, with_shares: bool) -> tuple[Array, Array]:
     """Return each row's log likelihood and, if asked, its responsibilities."""
-    shares = np.empty((data.n, len(model.weights))) if with_shares else NO_SHARES
+    shares = new_shares(data.n, len(model.weights)) if with_shares else NO_SHARES
     return _run(data, model.components(), shares, False, False)[0], shares
+
+
+class Climb(NamedTuple):
+    """The result of EM from one start."""
+
+    model: Mixture
+    bounds: list[float]  # the mean log likelihood before each round
+    converged: bool
+
+
+def climb(
+    data: Dataset,
+    start: Mixture,
+    bound: float,
+    max_iter: int,
+    tol: float,
+    regularization: float,
+    advance: Callable[[int], object],
+) -> Climb:
+    """Run EM until the likelihood, which was `bound`, changes by less than `tol`."""
+    model, bounds, converged = start, list[float](), False
+    while len(bounds) < max_iter and not converged:
+        model, new = step(data, model, regularization)
+        converged, bound = abs(new - bound) < tol, new
+        bounds.append(bound)
+        advance(len(bounds))
+    return Climb(model, bounds, converged)

@@ -1,121 +1,146 @@
 """Bisecting K-Means: a tree that grows by splitting one leaf in two, and its descent."""
 
 import heapq
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fleetmeans.engine.assign.assigner import Assigner
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
-from fleetmeans.engine.data.placing import Placer, place_movable
-from fleetmeans.engine.fit.lloyd import Run
-from fleetmeans.engine.update.label_means import PlainMeans
-from fleetmeans.engine.update.two_centers import MAX_COLUMNS, PairTable
+from fleetmeans.engine.data.placing import Placer, place
+from fleetmeans.engine.distance.distances import inertia
+from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
+from fleetmeans.engine.fit.shard import Parts, Shard
+from fleetmeans.engine.fit.tolerance import Tolerance
+from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.seed.start import choose_start
+from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
+
+#: `tol` is absolute, as in scikit-learn, unless the rows' mean squared spread is below this. It
+#: then shrinks with the spread, or small values would stop every split after one iteration.
+SMALL_SPREAD = 0.01
 
 
 class Tree(NamedTuple):
-    """The inner nodes of a binary tree. Its k leaves are nodes 0 to k - 1, left to right."""
+    """The inner nodes of a binary tree. Its k leaves are nodes 0 to k - 1."""
 
     children: Array  # (k - 1, 2): of node k, which is the root, node k + 1, ...
     centers: Matrix  # (k - 1, d)
 
 
 class Growth(NamedTuple):
-    """A grown tree, with what is known of its leaves."""
+    """A grown tree, with what is known of its leaves, which are numbered from left to right."""
 
     tree: Tree
     leaves: Matrix
     labels: Array
     inertia: float
+    sizes: Array  # the rows of each leaf
+    splits: list[list[Iteration]]
 
 
 #: A node's way from the root, as 0 for left and 1 for right. Sorted paths run from left to right.
 Path = tuple[int, ...]
 
 
-def pair_placer(data: Dataset, dtype: np.dtype[Any]) -> Placer:
-    """Return what places two centers of a type for some of the rows, one pair after another."""
-    return PairTable(data, dtype).place if data.sparse and data.d <= MAX_COLUMNS else place_movable
+class _Leaves:
+    """The leaves of a growing tree, and the centers of all its nodes."""
+
+    def __init__(self, n: int, root: Matrix) -> None:
+        self.rows: dict[Path, Array] = {(): np.arange(n)}
+        self.inertias: dict[Path, float] = {}
+        self._blocks = [root]
+        self._centers: dict[Path, int] = {(): 0}  # rows of the stacked blocks
+
+    def split(self, path: Path, run: Run) -> None:
+        """Replace a leaf with the two clusters of a run."""
+        rows = self.rows.pop(path)
+        self._blocks.append(run.centers)
+        for side in 0, 1:
+            self._centers[*path, side] = 2 * len(self._blocks) - 3 + side
+            self.rows[*path, side] = rows[run.labels == side]
+            self.inertias[*path, side] = run.inertias[side]
+
+    def add_empty_twin(self) -> None:
+        """Split the highest leaf into itself and an empty one."""
+        path = min(self.rows, key=len)
+        self._centers[*path, 0] = self._centers[*path, 1] = self._centers[path]
+        self.inertias[*path, 0], self.inertias[*path, 1] = self.inertias[path], 0
+        self.rows[*path, 0], self.rows[*path, 1] = self.rows.pop(path), np.empty(0, int)
+
+    def finish(self, n: int) -> tuple[Tree, Matrix, Array, float, Array]:
+        """Number the nodes, and return all but the last field of a `Growth`."""
+        k, paths = len(self.rows), [*sorted(self.rows), *sorted(self._centers.keys() - self.rows)]
+        number, labels = {path: node for node, path in enumerate(paths)}, np.empty(n, np.int32)
+        for path, rows in self.rows.items():
+            labels[rows] = number[path]
+        children = np.array([[number[*path, 0], number[*path, 1]] for path in paths[k:]], int)
+        nodes, stacked = np.array([self._centers[path] for path in paths]), stack_rows(self._blocks)
+        self._blocks.clear()  # makes room for the two copies
+        inertia = float(sum(map(self.inertias.__getitem__, self.rows)))
+        tree = Tree(children.reshape(-1, 2), stacked[nodes[k:]])
+        return (
+            tree,
+            stacked[nodes[:k]],
+            labels,
+            inertia,
+            np.array([len(self.rows[path]) for path in paths[:k]]),
+        )
 
 
-def root_of(data: Dataset) -> tuple[Matrix, float]:
-    """Return the rows' mean and their inertia about it, as the first of two clusters."""
-    means = PlainMeans(data, 2, pair_placer(data, np.dtype(np.float64)))
-    pair, scatters = means.of(np.zeros(data.n, np.int32))
-    return pair[:1].astype(data.dtype), scatters[0]
-
-
-def grow(
-    data: Dataset,
-    root: Matrix,
-    scatter: float,
-    k: int,
-    by_size: bool,
-    bisect: Callable[[Dataset], Run | None],
-) -> Growth:
+def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = SILENT) -> Growth:
     """Split the leaf with the most inertia, or the most rows, until there are k.
 
-    `scatter` is the root's inertia. `bisect` returns None to stop the growth. Leaves that cannot be
-    split, for that or because their rows are all the same, get an empty twin at the end.
+    Leaves that cannot be split, because the observer has stopped the growth or because their rows
+    are all the same, get an empty twin at the end.
     """
-    blocks: list[Matrix] = [root]
-    centers: dict[Path, int] = {(): 0}  # rows of the stacked blocks
-    leaves: dict[Path, Array] = {(): np.arange(data.n)}
-    inertias: dict[Path, float] = {(): scatter}
+    means, scatters = PlainMeans(data, 2, Placer(splits=True)).of(np.zeros(data.n, np.int32))
+    root, spread = means[:1].astype(data.dtype), scatters[0] / data.total_weight
+    tolerance = Tolerance(settings.tol * min(1, spread / SMALL_SPREAD))
+    parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, splits=True))
+
+    def restart(part: Dataset) -> Run:
+        shard = Shard(part, choose_start(part, 2, settings.init, settings.random_state), parts)
+        return iterate(shard, settings.max_iter, tolerance, observer)
+
+    leaves, splits = _Leaves(data.n, root), []
     queue: list[tuple[float, Path]] = [(0.0, ())]
-    while queue and len(leaves) < k:
+    observer.stage("Splits", settings.k - 1)
+    while queue and len(leaves.rows) < settings.k and not observer.stopped:
         path = heapq.heappop(queue)[1]
-        part = data.select(leaves[path], data.weights_of(leaves[path]))
-        if part.members < 2:
+        if (part := data.part(leaves.rows[path]).gathered() if path else data).members < 2:
             continue
-        if (run := bisect(part.gathered())) is None:
-            break
-        second = np.count_nonzero(run.labels if part.weights is None else run.labels * part.weights)
-        if not all(sizes := (part.members - second, second)):
-            continue
-        rows = leaves.pop(path)
-        blocks.append(run.centers)
-        for side in 0, 1:
-            centers[*path, side] = 2 * len(blocks) - 3 + side
-            leaves[*path, side] = rows.compress(run.labels == side)
-            inertias[*path, side] = run.inertias[side]
-            heapq.heappush(
-                queue, (-float(sizes[side] if by_size else run.inertias[side]), (*path, side))
-            )
-    while len(leaves) < k:
-        path = min(leaves, key=len)
-        centers[*path, 0] = centers[*path, 1] = centers[path]
-        inertias[*path, 0], inertias[*path, 1] = inertias[path], 0
-        leaves[*path, 0], leaves[*path, 1] = leaves.pop(path), np.empty(0, int)
-    paths = [*sorted(leaves), *sorted(centers.keys() - leaves.keys())]
-    number, labels = {path: node for node, path in enumerate(paths)}, np.empty(data.n, np.int32)
-    for path, rows in leaves.items():
-        labels[rows] = number[path]
-    children = np.array([[number[*path, 0], number[*path, 1]] for path in paths[k:]], int).reshape(
-        -1, 2
-    )
-    nodes, stacked = np.array([centers[path] for path in paths]), stack_rows(blocks)
-    blocks.clear()  # makes room for the two copies
-    inertia = float(sum(map(inertias.__getitem__, leaves)))
-    return Growth(Tree(children, stacked[nodes[k:]]), stacked[nodes[:k]], labels, inertia)
+        run = best_run(restart(part) for _ in range(settings.restarts))
+        del part
+        splits.append(run.history)
+        if observer.watches:
+            observer.say(f"New centroids from bisection: {run.centers}")
+        observer.advance()
+        if run.sizes.all():
+            leaves.split(path, run)
+            for side, size in enumerate(run.sizes if by_size else run.inertias):
+                heapq.heappush(queue, (-float(size), (*path, side)))
+    if () in leaves.rows:  # the mean has rounded on its way to the root
+        leaves.inertias[()] = inertia(data, place(data, root), np.zeros(data.n, np.int32))
+    while len(leaves.rows) < settings.k:
+        leaves.add_empty_twin()
+    return Growth(*leaves.finish(data.n), splits)
 
 
 def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
     """Return the leaf that each row reaches by taking the nearer child at every node."""
-    k, labels = len(tree.children) + 1, np.zeros(data.n, np.int32)
-    pending, centers = [(k if k > 1 else 0, np.arange(data.n))], stack_rows([leaves, tree.centers])
-    place = pair_placer(data, np.promote_types(centers.dtype, data.dtype))
+    k, labels, placer = len(tree.children) + 1, np.zeros(data.n, np.int32), Placer(splits=True)
+    pending, nodes = [(k if k > 1 else 0, np.arange(data.n))], stack_rows([leaves, tree.centers])
     while pending:
         node, rows = pending.pop()
         if node < k:
             labels[rows] = node
         elif len(rows):
             part, children = data.select(rows), tree.children[node - k]
-            sides = Assigner(part).assign(place(part, centers[children]))
-            pending += [
-                (child, rows.compress(sides == side)) for side, child in enumerate(children)
-            ]
+            centers, plan = placer.place(part, nodes[children])
+            sides = Assigner(part, plan).assign(centers)
+            pending += [(child, rows[sides == side]) for side, child in enumerate(children)]
     return labels

@@ -15,14 +15,17 @@ from fleetmeans.engine.distance.distances import all_distances, distance_slabs
 from fleetmeans.engine.fit.lloyd import Run
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Centers in the first breath, and how many breaths may fail at each depth.
-DEPTH, TRIES = 5, 2
+#: Centers in the first breath.
+DEPTH = 5
+#: Breaths that may fail at each depth.
+TRIES = 2
 #: The share by which a breath must lower the inertia to keep its depth.
 GAIN = 1e-4
 
 
 def _breathe_in(data: Dataset, run: Run, depth: int, random_state: np.random.RandomState) -> Matrix:
     """Return the centers and a random member of each of the clusters with the most inertia."""
+    assert run.labels is not None
     labels = run.labels if data.weights is None else np.where(data.weights > 0, run.labels, -1)
     worst = np.argsort(-run.inertias, kind="stable")[:depth]
     members = [np.flatnonzero(labels == j) for j in worst[run.inertias[worst] > 0]]
@@ -32,18 +35,19 @@ def _breathe_in(data: Dataset, run: Run, depth: int, random_state: np.random.Ran
 
 def _utilities(data: Dataset, run: Run) -> Array:
     """Return by how much the inertia would rise without each center."""
+    assert run.labels is not None
     centers, losses = place(data, run.centers), np.empty(data.n)
     for rows, slab in distance_slabs(data, centers):
         own = np.arange(len(rows)), run.labels[rows]
         nearest, slab[own] = slab[own].astype(np.float64), np.inf
         second = slab.min(axis=1).astype(np.float64)
-        losses[rows] = second - nearest if data.cosine else second**2 - nearest**2
+        losses[rows] = data.metric.squared(second) - data.metric.squared(nearest)
     return np.bincount(run.labels, data.weighted(losses), centers.k)
 
 
 def _breathe_out(data: Dataset, run: Run, k: int) -> Matrix:
     """Return the k most useful centers. Of two that are useless side by side, one stays."""
-    as_rows = Dataset(run.centers, None, data.team, data.cosine)
+    as_rows = Dataset.read(run.centers, None, data.team, data.metric)
     count, frozen = as_rows.n, set()
     removed: list[int] = []
     # Each removal shields one neighbor, so twice as many candidates are enough.

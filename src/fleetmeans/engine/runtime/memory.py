@@ -1,72 +1,72 @@
-"""Buffers for the kernels, and the budget that they share."""
+"""How much memory is left, and how much of it a fit may take."""
 
 import contextlib
-import math
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import psutil
+from fleetmeans.engine import tuning
 
-from fleetmeans_kernels.runtime.jit import Array
-
-CACHE_LINE = 64
-#: Packed rows and bounds may take this much, or half the input if that is more.
-LEAST_BUDGET = 256_000_000
-#: Smaller requests are not worth asking the system about.
-UNCHECKED = 32_000_000
-CGROUP_LIMITS = (
-    Path("/sys/fs/cgroup/memory.max"),
-    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+#: For each version of cgroups: the controller, the folder, and the names of the limit, the usage
+#: and the statistics of cached files, which the system gives up under pressure.
+_CGROUPS = (
+    ("", "", "memory.max", "memory.current", ("active_file", "inactive_file")),
+    (
+        "memory",
+        "memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+    ),
 )
 
 
+def cgroup_room(root: Path = Path("/")) -> Iterator[int]:
+    """Yield the bytes left under each limit of this process's cgroup and of those above it.
+
+    Other processes in a group, such as a job's other workers, count against its limit.
+    """
+    with contextlib.suppress(OSError):
+        lines = [
+            line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()
+        ]
+        groups = {name: Path(path) for _, names, path in lines for name in names.split(",")}
+        for controller, mount, limit, usage, cached in _CGROUPS:
+            for group in (
+                [groups[controller], *groups[controller].parents] if controller in groups else []
+            ):
+                folder = root / "sys/fs/cgroup" / mount / group.relative_to("/")
+                with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
+                    room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                    lines = [
+                        line.split() for line in (folder / "memory.stat").read_text().splitlines()
+                    ]
+                    yield room + sum(int(size) for name, size in lines if name in cached)
+
+
 def available_bytes() -> int:
-    """Return the memory that this process can take, within its container's and its own limit."""
-    process = psutil.Process()
-    used, room = process.memory_info(), [psutil.virtual_memory().available]
+    """Return the memory that this process can take, within its own limits and its cgroups'."""
+    import psutil  # slow to import, and small jobs never ask
+
+    process, room = psutil.Process(), [psutil.virtual_memory().available]
     if sys.platform == "linux":
-        if (limit := process.rlimit(psutil.RLIMIT_DATA)[0]) != psutil.RLIM_INFINITY:
-            room.append(limit - used.data)
-        for path in CGROUP_LIMITS:
-            with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
-                room.append(int(path.read_text()) - (used.rss - used.shared))
+        used = process.memory_info()
+        for resource, taken in (psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms):
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - taken)
+        room += cgroup_room()
     return max(min(room), 0)
 
 
 def check_fits(nbytes: float, what: str) -> None:
     """Refuse a request that is larger than the memory there is."""
-    if nbytes > UNCHECKED and nbytes > (available := available_bytes()):
+    if nbytes > tuning.UNCHECKED_BYTES and nbytes > (available := available_bytes()):
         raise MemoryError(
             f"{what} would take {nbytes / 1e6:,.0f} MB, but {available / 1e6:,.0f} MB are free."
         )
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
-    """Return zeros that start on a cache line, and that can be read a vector past their end."""
-    size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
-    buffer = np.zeros(size + 4 * CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % CACHE_LINE)
-
-
-def read_only(array: Array) -> Array:
-    """Return a contiguous read-only view, so that one compiled signature serves all."""
-    view = np.ascontiguousarray(array if array.flags.aligned else array.copy()).view()
-    view.setflags(write=False)
-    return view
-
-
-def round_up(count: int, multiple: int) -> int:
-    """Return the least multiple that is at least `count`."""
-    return -(-count // multiple) * multiple
-
-
-def as_panels(rows: Array, lanes: int, padding: float, dtype: Any) -> Array:
-    """Return rows as aligned, feature-major panels of shape (panels, d, lanes)."""
-    n, d = rows.shape
-    padded = np.full((round_up(n, lanes), d), padding, dtype)
-    padded[:n] = rows
-    panels = aligned_zeros((len(padded) // lanes, d, lanes), dtype)
-    panels[:] = padded.reshape(-1, lanes, d).transpose(0, 2, 1)
-    return panels
+def default_budget(input_bytes: int) -> int:
+    """Return the bytes that packed rows and bounds may take, for an input of this size."""
+    budget = max(tuning.LEAST_BUDGET, input_bytes // 2)
+    return min(budget, available_bytes() // 2) if input_bytes > tuning.UNCHECKED_BYTES else budget

@@ -1,8 +1,4 @@
-"""Running a kernel on several threads.
-
-Numba's `prange` is unsafe after a fork or from two callers at once, and ignores thread limits. The
-kernels are serial and release the GIL instead, and claim their work from a shared queue.
-"""
+"""How many threads a kernel gets, and how they share its items."""
 
 import functools
 import math
@@ -13,37 +9,18 @@ from collections.abc import Callable
 from typing import Any
 
 import joblib
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from fleetmeans.engine import forcing, tuning
 from fleetmeans.engine.runtime.lazy import lazy
-from fleetmeans.engine.runtime.pool import Crew, idle_crews
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import NO_SCRATCH, counts_of, kernel, new_job, run
+from fleetmeans_kernels.runtime.pool import MAX_THREADS
 
-# Work is estimated in nanoseconds on one core, and takes up to ten times that if it misses the
-# cache.
-#: The least work for which one more thread is worth waking.
-THREAD_WORK = 45e3
-#: Up to this much work for each thread, it claims its share at once, and so finds it in its own
-#: cache the next time.
-SHARE_WORK = 500e3
-#: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
-CLAIM_WORK = 5e6
-#: The most work that the calling thread takes on, alone or beside one helper: while in a kernel, it
-#: sees no signal.
-CALLER_WORK = 20e6
+_MACHINE_CORES = os.cpu_count() or 1
 
+#: Makes a thread's own arguments, given its number.
 Scratch = Callable[[int], tuple[Any, ...]]
-
-
-class Scratches(dict[int, tuple[Any, ...]]):
-    """Each thread's own arguments, made when they are first needed."""
-
-    def __init__(self, make: Scratch) -> None:
-        self._make = make
-
-    def __missing__(self, thread: int) -> tuple[Any, ...]:
-        return self.setdefault(thread, self._make(thread))
 
 
 @functools.cache
@@ -64,19 +41,15 @@ def allowed_threads() -> int:
     if outermost.isdecimal():
         limits.append(int(outermost))
     affinity = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
-    return int(min([_cores(int(time.monotonic()), affinity), *filter(None, limits)]))
-
-
-def whole_queue(items: int) -> Array:
-    """Return a queue from which one thread takes all items at once."""
-    return np.array([0, items, items])
+    return int(min([_cores(int(time.monotonic()), affinity), MAX_THREADS, *filter(None, limits)]))
 
 
 class Team:
     """The threads of one call into the library."""
 
     def __init__(self, n_threads: int | None = None) -> None:
-        self._n_threads = n_threads
+        self._n_threads, override = n_threads, forcing.current.get()
+        self._least_work = 1.0 if override and override.all_threads else tuning.THREAD_WORK
 
     @lazy
     def size(self) -> int:
@@ -84,43 +57,70 @@ class Team:
         return self._n_threads or allowed_threads()
 
     def threads_for(self, work: float) -> int:
-        """Return how many threads this much work keeps busy."""
-        return 1 if work < 2 * THREAD_WORK else min(self.size, int(work / THREAD_WORK))
+        """Return how many threads this many nanoseconds of work keep busy."""
+        return 1 if work < 2 * self._least_work else min(self.size, int(work / self._least_work))
 
-    def run(
+    def run(self, kernel: kernel, items: int, *args: Any, **options: Any) -> list[int]:
+        """Run a `Job` once, and return its counts."""
+        return Job(self, kernel, items, **options).run(*args)
+
+
+class Job:
+    """Calls of `kernel(queue, *args, *scratch(thread))` on some threads, until the items are done.
+
+    Parameters
+    ----------
+    work : float
+        The most nanoseconds that one thread would take for all items.
+    scratch : callable, optional
+        Is called once for each thread. The results serve every run of the job.
+    step : int, optional
+        The items in a claim. That may then take long, so the kernel must poll `stopped`.
+    most : int, optional
+        The most threads.
+    """
+
+    def __init__(
         self,
-        kernel: Callable[..., Any],
+        team: Team,
+        kernel: kernel,
         items: int,
-        *args: Any,
+        *,
         work: float,
-        expected: float | None = None,
-        scratch: Scratch = lambda _: (),
+        scratch: Scratch | None = None,
         step: int | None = None,
         most: int | None = None,
-    ) -> list[Any]:
-        """Call `kernel(queue, *args, *scratch(thread))` until the items are done.
+    ) -> None:
+        self._team, self._kernel, self.work, self._step = team, kernel, work, step
+        self.items = items
+        self.threads = threads = max(1, min(team.threads_for(work), items, most or items))
+        self.scratch = tuple(map(scratch, range(threads))) if scratch else NO_SCRATCH * threads
+        self._words = new_job(threads)
 
-        The `work` is the most there can be, if less is `expected`. Items are claimed `step` at a
-        time, by at `most` that many threads. Returns the results of the threads that took part.
-        A given `step` may be long, so such a kernel must ask whether it has been `stopped`.
+    def threads_for(self, expected: float | None) -> int:
+        """Return how many threads take part if so much work is expected."""
+        if expected is None or self.threads == 1:
+            return self.threads
+        return min(self.threads, self._team.threads_for(expected))
+
+    def bind(self, *args: Any, expected: float | None = None) -> Array:
+        """Set the shared arguments, and return the job as compiled code runs it.
+
+        If less than the most work is `expected`, fewer threads may take part.
         """
-        expected = expected or work
-        if expected < 2 * THREAD_WORK and work <= CALLER_WORK:
-            return [kernel(np.array((0, items, step or items)), *args, *scratch(0))]
-        threads = max(1, min(self.threads_for(expected), items, most or items))
+        work, step, threads = self.work, self._step, self.threads_for(expected)
         if step is None:
-            whole = threads == 1 or expected < SHARE_WORK * threads
-            claims = max(work / CLAIM_WORK, threads if whole else 16 * threads)
-            step = math.ceil(items / claims)
-        if threads == 1 and work <= CALLER_WORK:
-            return [kernel(np.array((0, items, step)), *args, *scratch(0))]
-        each = [(*args, *scratch(thread)) for thread in range(threads)]
-        try:
-            crew = idle_crews.pop()
-        except IndexError:
-            crew = Crew()
-        results = crew.run(
-            kernel, items, step, each, brief=bool(work <= CALLER_WORK * min(threads, 2))
-        )
-        idle_crews.append(crew)
-        return results
+            whole = threads == 1 or (expected or work) < tuning.SHARE_WORK * threads
+            claims = max(work / tuning.CLAIM_WORK, threads if whole else tuning.CLAIMS * threads)
+            step = math.ceil(self.items / claims)
+        waits = work > tuning.CALLER_WORK * min(threads, 2)
+        spins = tuning.IDLE_SPINS if threads <= _MACHINE_CORES else 0
+        self._args = self._words, *args  # the job holds only their addresses
+        settings = step, self.items, threads, int(waits), int(work), spins
+        self._kernel.bind(self._words, settings, self._args, self.scratch[:threads])
+        return self._words
+
+    def run(self, *args: Any, expected: float | None = None) -> list[int]:
+        """Run with these shared arguments, and return the kernel's counts, summed over threads."""
+        run(self.bind(*args, expected=expected))
+        return counts_of(self._words)

@@ -4,26 +4,30 @@ Each pass draws many candidates at once, by weighted squared distance to those b
 candidates, weighted by the rows that they are nearest to, then go through k-means++ in memory.
 """
 
-from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import Assigner
+from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
+from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.fit.lloyd import trivial_run
+from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.seed.plusplus import kmeans_plusplus
+from fleetmeans.engine.seed.random import every_row
 from fleetmeans_kernels.runtime.jit import Array
 
 ROUNDS = 5
-#: Candidates in a round: this share of k, plus a number that costs less than the pass itself.
-ROUND_SHARE, ROUND_EXTRA = 0.4, 64
+#: Candidates in a round, as a share of k.
+ROUND_SHARE = 0.4
+#: Further candidates in a round, which cost less than the pass itself.
+ROUND_EXTRA = 64
 
 
-class Covers(Protocol):
+class CandidateRows(Protocol):
     """What k-means|| needs of the rows, wherever they are. See `NearestCandidates`."""
 
     def draw(self, count: int, seed: int) -> tuple[Matrix, Array]: ...
@@ -54,7 +58,7 @@ class NearestCandidates:
     def add(self, candidates: Matrix) -> Array:
         """Take more candidates into account, and return the weight that each one is nearest to."""
         centers = place(self.data, candidates)
-        labels = Assigner(self.data).assign(centers)
+        labels = nearest_centers(self.data, centers)
         distances = own_distances(self.data, centers.form, labels)
         distances[distances <= self.data.noise**2] = 0
         nearer = distances < self._closest if self.count else slice(None)
@@ -67,24 +71,26 @@ class NearestCandidates:
 
 
 def kmeans_parallel(
-    cover: Covers,
+    rows: CandidateRows,
     k: int,
     random_state: np.random.RandomState,
-    as_data: Callable[[Matrix, Array], Dataset],
-    advance: Callable[[], object],
+    metric: Metric,
+    team: Team,
+    observer: Observer = SILENT,
 ) -> Matrix:
-    """Return k centers. `as_data` makes a dataset of candidates; `advance` follows a pass."""
+    """Return k centers."""
     rounds: list[Matrix] = []
     weights = np.empty(0)
+    observer.stage("Seeding", ROUNDS + 1)
     while len(rounds) <= ROUNDS or np.count_nonzero(weights) < k:
         count = int(ROUND_SHARE * k) + ROUND_EXTRA if rounds else 1
-        candidates = cover.draw(count, random_state.randint(2**31 - 1))[0]
+        candidates = rows.draw(count, random_state.randint(2**31 - 1))[0]
         if not candidates.shape[0]:  # every row is on a candidate
             break
         rounds.append(candidates)
-        weights = cover.add(candidates)
-        advance()
-    data = as_data(stack_rows(rounds), weights)
+        weights = rows.add(candidates)
+        observer.advance()
+    data = Dataset.read(stack_rows(rounds), weights, team, metric)
     if data.members <= k:
-        return trivial_run(data, k).centers
-    return data.take(np.array(kmeans_plusplus(data, k, random_state).picks))
+        return every_row(data, k)
+    return data.take(kmeans_plusplus(data, k, random_state))

@@ -1,112 +1,107 @@
-"""Greedy k-means++ and random starts, drawing from the random stream as scikit-learn does."""
+"""Greedy k-means++, drawing from the random stream as scikit-learn does."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import is_direct
-from fleetmeans.engine.assign.scan import WorkCounts
-from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.runtime.memory import aligned_zeros
-from fleetmeans.engine.seed.candidates import open_candidates
+from fleetmeans.engine import tuning
+from fleetmeans.engine.data.dataset import Dataset, screen_scale
+from fleetmeans.engine.distance.distances import own_work
+from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.plan import plan_seeding
+from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans.engine.seed.candidates import open_candidates, shared_entries
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     BLOCK_PANELS,
+    SEEDS,
+    STATE,
     OpenRows,
     SeedDistances,
     Wins,
     accept,
-    draw,
     try_candidate,
 )
+from fleetmeans_kernels.seed.steps import SeedingJobs, Steps, run_steps
 
-#: The screen has failed when it leaves this share of the rows open and nearly all of them lose.
-OPEN_SHARE, WON_SHARE = 0.25, 0.1
-
-
-def _new_wins(blocks: int) -> Wins:
-    rows, closest = np.empty((blocks, BLOCK), np.uint16), np.empty((blocks, BLOCK))
-    return Wins(rows, closest, np.zeros(blocks, np.int64), np.zeros(blocks))
+#: Reports of progress in one seeding, at most.
+REPORTS = 100
 
 
 class Seeding:
-    """The seeds picked so far, and each row's distance to the nearest."""
+    """The buffers and the jobs that pick seeds from some rows, by so many trials at a step."""
 
     def __init__(self, data: Dataset, trials: int) -> None:
-        self.data, self.effort, self._trials = data, WorkCounts(), trials
-        self.picks: list[int] = []
-        self._direct = is_direct(data, trials)
-        self._blocks = blocks = -(-data.n // BLOCK)
-        closest, weights = (aligned_zeros(n, np.float64) for n in (data.n, data.rows.weights.size))
-        # Before the first seed, all rows are equally far: it is drawn by weight alone.
-        closest[:], weights[:] = 1, data.rows.weights
-        mass = np.add.reduceat(
-            closest if data.weights is None else weights, np.arange(0, data.n, BLOCK)
+        self._data, blocks = data, -(-data.n // BLOCK)
+        shape = data.shape(trials, data.dtype.itemsize)
+        self._plan = plan_seeding(
+            shape, data.budget, lambda: data.team.size, lambda: shared_entries(data)
         )
-        self._seeds = SeedDistances(closest, weights, mass)
+        self._seeds = SeedDistances(
+            closest=aligned_zeros(data.n, np.float64),
+            weights=data.rows.weights,
+            mass=np.empty(blocks),
+            loaded=np.empty(LANES, np.int64),
+            state=np.zeros(STATE, np.int64),
+        )
+        screened = 0 if self._plan.screen == "none" else blocks
         self._open_rows = OpenRows(
-            np.zeros((blocks, LANES, BLOCK_PANELS), np.uint16), np.zeros((blocks, LANES))
+            np.zeros((screened, LANES, BLOCK_PANELS), np.uint16), np.zeros((screened, LANES))
         )
-        if self._direct:  # every row stays open to every candidate
-            present = np.packbits(np.arange(blocks * BLOCK) < data.n, bitorder="little")
-            self._open_rows.mask[:] = present.view(np.uint16).reshape(blocks, 1, -1)
-        self._best, self._trial = _new_wins(blocks), _new_wins(blocks)
-        self._candidates = open_candidates(data, trials, screened=not self._direct)
+        self._wins = Wins(
+            row=np.empty((blocks, BLOCK), np.uint16),
+            closest=np.empty((blocks, BLOCK)),
+            size=np.zeros(blocks, np.int64),
+            gain=np.zeros(blocks),
+        )
+        self._trying = Job(
+            data.team,
+            try_candidate,
+            blocks,
+            work=own_work(data),
+            scratch=lambda _: (np.empty(BLOCK, np.int64), np.empty(BLOCK)),
+        )
+        self._accepting = Job(data.team, accept, blocks, work=tuning.SEED_ACCEPT(data.n))
+        self._open()
 
-    def _draw(self, uniforms: Array) -> list[int]:
-        picks = np.empty(len(uniforms), np.int64)
-        if not draw(self.data.rows, self._seeds, uniforms, picks):
-            return self.picks[:1]  # every row is on a seed
-        return list(dict.fromkeys(picks.tolist()))
+    def _open(self) -> None:
+        data, seeds = self._data, self._seeds
+        self._candidates = candidates = open_candidates(data, self._plan, seeds, self._open_rows)
+        self._jobs = SeedingJobs(
+            candidates.load,
+            candidates.screen,
+            self._trying.bind(data.rows, candidates.form, seeds, self._open_rows, self._wins),
+            self._accepting.bind(self._wins, seeds),
+        )
 
-    def _caps(self, picks: list[int]) -> list[float]:
-        """Make some rows the candidates, and return a cap on each one's gain."""
-        self._candidates.load(np.array(picks))
-        if self._direct:
-            return [math.inf] * len(picks)
-        self._candidates.screen(self._seeds, self._open_rows)
-        self.effort.screened += self.data.n * len(picks)
-        return list(self._open_rows.gain.sum(axis=0)[: len(picks)] / self._candidates.scale**2)
+    def pick(self, uniforms: Array, observer: Observer = SILENT) -> Array:
+        """Return a row for each row of `uniforms`, which has a number for each candidate."""
+        (k, trials), done = uniforms.shape, 0
+        scale, self._seeds.state[SEEDS] = screen_scale(self._data.reach), 0
+        steps = Steps(
+            uniforms, np.zeros(k, np.int64), np.empty(trials, np.int64), np.empty(LANES), scale**2
+        )
+        while done < k:
+            until = min(done + 1 + k // REPORTS, k) if observer.watches else k
+            args = self._jobs, self._seeds, self._open_rows.gain, self._wins, steps
+            before, done = done, run_steps.run_jobs(*args, until, self._plan.screen == "int8")
+            observer.advance(done - before)
+            if done < until:
+                self._plan = self._plan.after_failure()
+                del self._candidates  # makes room for the new ones
+                self._open()
+        return steps.picks
 
-    def _try(self, j: int) -> float:
-        """Fill the trial's wins for a candidate, and return its gain."""
-        data = self.data
-        share = min(1, 4 / (1 + len(self.picks)))
-        work = data.n * (0.2 + share * (20 + data.width * (3 if data.sparse else 0.5)))
-        args = data.rows, self._candidates.form, j, self._seeds, self._open_rows, self._trial
-        rechecks = sum(data.team.run(try_candidate, self._blocks, *args, work=work))
-        self.effort.rechecked += rechecks
-        if (
-            not self._direct
-            and rechecks > OPEN_SHARE * data.n
-            and self._trial.size.sum() < WON_SHARE * rechecks
-        ):
-            self._candidates.sharpen()
-        return sum(self._trial.gain.tolist())
 
-    def add_first(self, uniform: float) -> None:
-        """Draw the first seed by weight."""
-        self.picks += self._draw(np.array([uniform]))
-        self._candidates.load(np.array(self.picks))
-        data, (closest, _, mass) = self.data, self._seeds
-        closest[:] = own_distances(data, self._candidates.form, np.zeros(data.n, np.int32))
-        mass[:] = np.add.reduceat(data.weighted(closest.copy()), np.arange(0, data.n, BLOCK))
-
-    def add_best(self, uniforms: Array) -> None:
-        """Draw candidates by weighted squared distance, and keep the first that gains the most."""
-        picks, best = self._draw(uniforms), (-1.0, 0)
-        for first in range(0, len(picks), LANES):
-            caps = self._caps(picks[first : first + LANES])
-            for j in sorted(range(len(caps)), key=caps.__getitem__, reverse=True):
-                if caps[j] >= best[0] and (rank := (self._try(j), -first - j)) > best:
-                    best, self._best, self._trial = rank, self._trial, self._best
-        data = self.data
-        data.team.run(accept, self._blocks, self._best, self._seeds, work=data.n / 2)
-        self.picks.append(picks[-best[1]])
+def draw_uniforms(k: int, trials: int, random_state: np.random.RandomState) -> Array:
+    """Return one number for the first seed, and one for each candidate of the others."""
+    uniforms = np.empty((k, trials))
+    uniforms.flat[trials - 1 :] = random_state.random_sample(1 + (k - 1) * trials)
+    uniforms[0, 0] = uniforms[0, -1]
+    return uniforms
 
 
 def kmeans_plusplus(
@@ -114,14 +109,9 @@ def kmeans_plusplus(
     k: int,
     random_state: np.random.RandomState,
     trials: int | None = None,
-    advance: Callable[[], object] = lambda: None,
-) -> Seeding:
-    """Pick k rows, calling `advance` after each."""
+    observer: Observer = SILENT,
+) -> Array:
+    """Return the numbers of k rows."""
     trials = trials or 2 + int(math.log(k))
-    state = Seeding(data, trials)
-    state.add_first(random_state.random_sample())
-    advance()
-    for _ in range(k - 1):
-        state.add_best(random_state.uniform(size=trials))
-        advance()
-    return state
+    observer.stage("Seeding", k)
+    return Seeding(data, trials).pick(draw_uniforms(k, trials, random_state), observer)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
 
 
@@ -20,3 +21,8 @@ def random_rows(data: Dataset, k: int, random_state: np.random.RandomState) -> A
         rows = ranks + free_before.searchsorted(ranks, "right")
         picks = np.append(picks, list(dict.fromkeys(rows.tolist())))
     return picks
+
+
+def every_row(data: Dataset, k: int) -> Matrix:
+    """Return k centers for at most k rows of positive weight: each is one, and some are twice."""
+    return data.positive().take(np.arange(k) % data.members)

@@ -4,12 +4,14 @@ import functools
 
 import numpy as np
 
-from fleetmeans.engine.data.centers import SparseCenters
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import replace_rows
-from fleetmeans.engine.runtime.memory import aligned_zeros
-from fleetmeans.engine.runtime.team import Scratches
-from fleetmeans.engine.update.updater import MOVES, Update, Updater, remeasure
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.data.centers import HIGH, TermTable
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.simd.masks import SPAN
@@ -17,17 +19,18 @@ from fleetmeans_kernels.update.dense import NO_DIRECTION
 from fleetmeans_kernels.update.entries import LISTED, Entries
 from fleetmeans_kernels.update.ledger import COUNT, LEDGER, REPORT, SHIFT, WEIGHT, flag_rebuilds
 from fleetmeans_kernels.update.sparse_means import (
+    CHUNK_REPORT,
+    CLEAR,
+    DOUBTFUL,
     DRIFT,
     Division,
+    add_square_changes,
     begin_update,
     end_update,
     list_touched,
     sparse_means,
 )
 from fleetmeans_kernels.update.sparse_sums import SparseSums, clear_sparse, move_sparse
-
-#: An update is partial up to this share of the terms.
-FEW_TERMS = 0.6
 
 
 def term_parts(terms: Array, counts: Array, parts: int) -> Array:
@@ -42,20 +45,20 @@ def term_parts(terms: Array, counts: Array, parts: int) -> Array:
 
 def new_entries(data: Dataset, table: TermTable) -> Entries:
     """Return a thread's list for the entries of these rows."""
-    size, (row, end) = LISTED + data.longest, np.zeros((2, LISTED + 1), np.int64)
+    size, (row, end) = LISTED + data.layout.longest, np.zeros((2, LISTED + 1), np.int64)
     return Entries(np.empty(size + SPAN, table.start.dtype), np.empty(size), row, end)
 
 
 class SparseUpdater(Updater):
     """Sums of sparse rows. The table must have room for the rows' term counts."""
 
-    def __init__(self, data: Dataset, centers: SparseCenters, lazy: bool) -> None:
-        """If `lazy`, an update may be partial."""
+    def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
         super().__init__(data)
         k, form, stride = centers.k, centers.form, centers.form.stride
         self._centers, self._partial_is_safe = centers, False
         # A partial update stores multiples of the means, which must not overflow.
-        self._lazy = lazy and data.reach < float(np.finfo(form.values.dtype).max) / (2 * DRIFT)
+        fits = data.reach < float(np.finfo(form.values.dtype).max) / (2 * DRIFT)
+        self._may_be_partial = fits and plan.shape.passes > 1 and plan.allows("partial_updates")
         self.ledger = np.zeros((k, LEDGER))
         self._form = SparseSums(
             owner=aligned_zeros(form.owner.size, form.owner.dtype),
@@ -65,104 +68,115 @@ class SparseUpdater(Updater):
         )
         self._division = Division(
             divisors=np.ones(stride),
-            ratios=np.ones(stride),
             stale=np.zeros(stride, np.uint8),
             ledger=np.full((k, LEDGER), np.nan),
             factor=np.empty(k),
             square=np.empty(k),
+            error=np.zeros(k),
             partial=False,
         )
-        self._partial = self._division._replace(partial=True)
         self._flags, self._touched = aligned_zeros(data.d, np.uint8), np.empty_like(centers.terms)
-        self._spared = centers.spared[:0] if data.signed else centers.spared
         self._inexact, self._none_lost = np.empty(k, bool), np.zeros(k, bool)
         self._parts = functools.cache(
             functools.partial(term_parts, centers.terms, data.term_counts)
         )
-        self._lists = Scratches(lambda _: (np.empty(MOVES, np.int64), new_entries(data, form)))
-        self._lines = Scratches(lambda _: (np.zeros(stride), np.empty(stride, np.int64)))
-
-    def _move(self, labels: Array) -> int:
-        data = self.data
-        work = data.n / 4 + self._moves * (20 + 10 * data.width)
-        threads = data.team.threads_for(work)
-        moves = data.team.run(
+        self._moving = Job(
+            data.team,
             move_sparse,
-            threads,
-            data.rows,
-            self._centers.form,
-            self._form,
-            labels,
-            self.counted,
-            data.squares,
+            data.d,
+            work=self._work(data.n),
+            scratch=lambda _: (np.empty(tuning.LISTED_MOVES, np.int64), new_entries(data, form)),
+            step=1,
+        )
+        self._dividing = Job(
+            data.team,
+            sparse_means,
+            len(centers.cuts) - 1,
+            work=tuning.SPARSE_MEAN(len(centers.terms), centers.places),
+            scratch=lambda _: (np.zeros(stride), np.empty(stride, np.int64)),
+        )
+
+    def _work(self, moves: int) -> float:
+        return tuning.FIND_MOVES(self.data.n) + tuning.SPARSE_MOVE(moves, self.data.width)
+
+    def _move(self, labels: Array, expected: int) -> int:
+        data, work = self.data, self._work(expected)
+        self._moving.items = threads = self._moving.threads_for(work)
+        moves = self._moving.run(
+            *(data.rows, self._centers.form, self._form, labels, self.counted, data.squares),
             self._parts(threads),
             self._flags if self._partial_is_safe else self._flags[:0],
-            work=work,
-            step=1,
-            scratch=self._lists.__getitem__,
-        )
+            expected=work,
+        )[0]
         self.counted[:] = labels
-        return sum(moves)
+        return moves
 
     def _clear(self, clusters: Array, members: Array) -> None:
         clear_sparse(self._centers.form, self._form, self._centers.terms, clusters)
         self.ledger[clusters], self._division.ledger[clusters] = 0, np.nan
         self._partial_is_safe = False
 
-    def _divide(self, sums: SparseSums, terms: Array, division: Division) -> Array:
-        """Set some terms' values to sums over divisors, and return the chunks' reports."""
-        centers, reports = self._centers, self._centers.new_reports()
-        self.data.team.run(
-            sparse_means,
-            len(reports),
-            centers.form,
-            sums,
-            terms,
-            terms.searchsorted(centers.chunk_starts),
-            division,
-            reports,
-            work=3 * centers.work * len(terms) / max(len(centers.terms), 1),
-            scratch=self._lines.__getitem__,
-        )
-        return reports
+    def _divide(self, sums: SparseSums, terms: Array, division: Division) -> tuple[Array, int]:
+        """Set some terms' values to sums over divisors.
 
-    def _divide_all(self, sums: SparseSums, divisors: Array) -> Array:
+        Returns the chunks' reports, and the most additions that any of their sums has taken.
+        """
+        centers, reports = self._centers, self._centers.new_reports(CHUNK_REPORT)
+        cuts, work = (
+            terms.searchsorted(centers.chunk_starts),
+            tuning.SPARSE_MEAN(len(terms), centers.places),
+        )
+        self._dividing.run(centers.form, sums, terms, cuts, division, reports, expected=work)
+        # A term can add twice for a center, when the owners of its list change.
+        return reports, 2 * int((cuts[1:] - cuts[:-1]).max()) + len(cuts)
+
+    def _divide_all(self, sums: SparseSums, divisors: Array) -> tuple[Array, int]:
         """Do that for all terms with new divisors, which leaves the factors at one."""
         centers, stale = self._centers, self._division.stale[: self._centers.k].view(bool)
         stale |= centers.factored
-        self._division.ratios[:] = 1 / centers.form.factor
         self._division.divisors[: centers.k], centers.form.factor[:] = divisors, 1
-        reports, centers.factored = self._divide(sums, centers.terms, self._division), False
+        reports, additions = self._divide(sums, centers.terms, self._division)
         centers.merge_squares(reports, stale)
-        return reports
+        centers.factored, self._division.error[:] = False, 0
+        return reports, additions
+
+    def _divide_touched(self, touched: Array, division: Division) -> tuple[Array, int]:
+        """Do that for some terms with the divisors that there are. The factors make up for it."""
+        centers = self._centers
+        reports, additions = self._divide(self._form, touched, division)
+        if add_square_changes(centers.form, division, reports, additions):
+            centers.merge_squares(centers.sum_squares(centers.form), np.ones(centers.k, bool))
+            division.error[:] = 0
+        centers.factored = True
+        return reports, additions
 
     def update_centers(self) -> Update:
         centers, ledger, lost, kept = self._centers, self.ledger, self._none_lost, None
         if flag_rebuilds(ledger, self._inexact):
             self._rebuild(self._inexact)
-        form, division = centers.form, self._division
+        form, division, cosine = centers.form, self._division, centers.metric.scales_rows
         touched = list_touched(self._flags, self._touched)
-        may_stay = begin_update(
-            form, ledger, division, centers.cosine, self.data.weights is not None
-        )
-        if may_stay and self._partial_is_safe and touched <= FEW_TERMS * len(centers.terms):
-            division, centers.factored = self._partial, True
-            reports = self._divide(self._form, self._touched[:touched], division)
-        elif centers.cosine:
+        may_stay = begin_update(form, ledger, division, cosine, self.data.weights is not None)
+        if (
+            may_stay
+            and self._partial_is_safe
+            and touched <= tuning.PARTIAL_TERMS * len(centers.terms)
+        ):
+            division = division._replace(partial=True)
+            sums = self._divide_touched(self._touched[:touched], division)
+        elif cosine:
             lengths = self._lengths()
             if (lost := lengths < NO_DIRECTION * ledger[:, WEIGHT]).any():
                 kept = centers.export()[lost]
-            reports = self._divide_all(self._form, np.where(lost, 1, lengths))
+            sums = self._divide_all(self._form, np.where(lost, 1, lengths))
         else:
-            reports = self._divide_all(self._form, np.where(ledger[:, COUNT], ledger[:, WEIGHT], 1))
+            sums = self._divide_all(self._form, np.where(ledger[:, COUNT], ledger[:, WEIGHT], 1))
         report = np.empty((REPORT, centers.k))
-        doubtful, clear = end_update(
-            form, ledger, division, reports, centers.cosine, lost, report, self._spared
-        )
-        self._partial_is_safe = self._lazy and clear
+        flags = end_update(form, ledger, division, *sums, cosine, lost, report)
+        self._partial_is_safe = self._may_be_partial and bool(flags & CLEAR)
         centers.record_move(report[SHIFT])
-        if doubtful:
-            remeasure(self, centers, report)
+        if flags & DOUBTFUL:
+            self._remeasure(centers, report)
         if kept is not None:  # a center whose sum is zero stays, but the lists have no room for it
             kept = replace_rows(centers.export(), np.flatnonzero(lost), kept)
         return Update(report, kept)

@@ -1,103 +1,26 @@
-"""The mini-batch update (Sculley, 2010): a center is the running mean of its rows.
+"""The mini-batch update of sparse centers (Sculley, 2010), which costs only the batch's entries.
 
-Each value takes its rows in batch order, and belongs to one thread, so no thread count changes a
-bit.
+A center's stored values are the sum of its rows, and its factor makes that their mean. Each value
+takes its rows in batch order, and belongs to one thread, so no thread count changes a bit.
 """
 
-from typing import Any
-
 from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, find_or_add, list_end
-from fleetmeans_kernels.data.rows import DenseRows, SparseRows, source, unit
-from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined, kernel
+from fleetmeans_kernels.data.rows import SparseRows, unit
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.vector import (
     get,
-    get_f64,
     lane_of,
-    load_like,
     load_pair,
     minimum,
-    multiply_add,
     prefetch,
-    splat,
     store,
-    total,
     with_lane,
     zeros_like,
 )
 from fleetmeans_kernels.update.entries import Entries, list_row, rare_first
-
-
-@inlined
-def _pull_values(
-    rows: DenseRows,
-    row: int,
-    factor: float,
-    share: float,
-    center: Array,
-    step: Array,
-    f: int,
-    squares: Any,
-) -> Any:
-    """Add one value's share, or a vector's, to `step`. Return `squares` with their gaps added."""
-    gaps = load_like(rows.values, row + f, squares) * factor - load_like(center, f, squares)
-    store(step, f, multiply_add(gaps, share, load_like(step, f, squares)))
-    return multiply_add(gaps, gaps, squares)
-
-
-@kernel
-def pull_dense(
-    queue: Array,
-    rows: DenseRows,
-    order: Array,
-    starts: Array,
-    shares: Array,
-    fresh: Array,
-    centers: Array,
-    squares: Array,
-    step: Array,
-) -> None:
-    """Move each float64 center by its rows' `shares` of the way to them. The queue counts centers.
-
-    Center j's rows are `order[starts[j]:starts[j + 1]]`. A `fresh` center has no past, so it starts
-    from its first row. `squares` gets each row's squared distance to where its center starts from.
-    `step` is a thread's (d,) zeros.
-    """
-    d = step.size
-    whole = d - d % LANES
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
-        for j in range(first, last):
-            begin, end, center = get(starts, j), get(starts, j + 1), centers[j]
-            if get(fresh, j):
-                i = get(order, begin)
-                for f in range(d):
-                    store(center, f, get_f64(rows.values, source(rows, i) * d + f) * unit(rows, i))
-            for at in range(begin, end):
-                i, coming = (
-                    get(order, at),
-                    source(rows, get(order, minimum(at + 2, order.size - 1))) * d,
-                )
-                row, factor, share, lanes = (
-                    source(rows, i) * d,
-                    unit(rows, i),
-                    get(shares, i),
-                    splat(0.0),
-                )
-                for f in range(0, whole, LANES):
-                    prefetch(rows.values, coming + f)
-                    lanes = _pull_values(rows, row, factor, share, center, step, f, lanes)
-                square = total(lanes)
-                for f in range(whole, d):
-                    square = _pull_values(rows, row, factor, share, center, step, f, square)
-                store(squares, i, square)
-            for f in range(d if begin < end else 0):
-                center[f] += step[f]
-                step[f] = 0
 
 
 @inlined

@@ -1,0 +1,241 @@
+"""From a function and a signature to an object file for the target."""
+
+import ast
+import functools
+import gc
+import importlib
+import itertools
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import from_dtype, types
+from numba.extending import lower_builtin, typeof_impl
+
+from fleetmeans_kernels.compiler import isa, lanes, memory, numba_private
+from fleetmeans_kernels.compiler.llvm import I64, Buffer, Fields, call
+from fleetmeans_kernels.compiler.numba_private import Lowered, Unit
+from fleetmeans_kernels.runtime import cpu, sources
+from fleetmeans_kernels.runtime.cache import file_name
+from fleetmeans_kernels.runtime.jit import Function, Helper, external, generic, primitive
+from fleetmeans_kernels.runtime.queue import MAX_COUNTS
+
+_SCALARS = {
+    "int": types.int64,
+    "float": types.float64,
+    "float32": types.float32,
+    "bool": types.boolean,
+}
+
+
+# Helpers
+
+
+@functools.cache
+def _lowered(function: Function, kinds: tuple[Any, ...]) -> Lowered:
+    return numba_private.lower_function(function, kinds, cpu.CHECKED)
+
+
+def _emit_call(context: Any, builder: Any, callee: Lowered, args: Any) -> Any:
+    raised, result = numba_private.emit_call(context, builder, callee, args)
+    if cpu.CHECKED:
+        memory.abort_if(context, builder, raised, f"{callee.unit.name} indexes out of bounds")
+    return result
+
+
+def _call_external(helper: external, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
+    returns = from_dtype(np.dtype(helper.returns)) if helper.returns else types.none
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(returns) if helper.returns else ir.VoidType()
+        result = call(builder, helper.name, kind, *args)
+        return result if helper.returns else None
+
+    return returns(*kinds), lower
+
+
+@functools.cache
+def _resolve(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
+    """Return the signature and the lowering of a call to a helper with arguments of these types."""
+    if isinstance(helper, external):
+        return _call_external(helper, kinds)
+    if isinstance(helper, primitive):
+        name = helper.function.__name__
+        return next(vars(m)[name] for m in (lanes, memory, isa) if name in vars(m))(*kinds)
+    function = helper.function
+    if isinstance(helper, generic):
+        function = helper.bodies[None if kinds[0] == types.none else kinds[0].instance_class]
+    callee = _lowered(function, kinds)
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        numba_private.add_callee(context, callee)
+        return _emit_call(context, builder, callee, args)
+
+    return callee.signature, lower
+
+
+@functools.cache
+def _type_of(helper: Helper) -> Any:
+    @lower_builtin(helper, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = _resolve(helper, signature.args)[1](context, builder, signature, args)
+        return context.get_dummy_value() if result is None else result
+
+    return numba_private.function_type(helper, lambda kinds: _resolve(helper, kinds)[0])
+
+
+typeof_impl.register(Helper)(lambda helper, _: _type_of(helper))
+
+
+# Entry points
+
+
+def _parse(node: Any) -> Any:
+    """Return the Numba type that a part of a signature stands for."""
+    if isinstance(node, ast.Constant):
+        return types.none
+    if isinstance(node, ast.Name):
+        return _SCALARS[node.id]
+    if isinstance(node, ast.Subscript):
+        name = ast.unparse(node.value)
+        dtype = memory.FLOAT16 if name == "float16" else from_dtype(np.dtype(name))
+        return Buffer(dtype, int(ast.unparse(node.slice)))
+    if isinstance(node, ast.Tuple):
+        return types.BaseTuple.from_types([_parse(item) for item in node.elts])
+    module, _, name = ast.unparse(node.func).rpartition(".")
+    kind = getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
+    return Fields([_parse(item) for item in node.args], kind)
+
+
+def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> Any:
+    """Read one argument from the words that `arguments.bind` has written."""
+    if kind == types.none:
+        return context.get_dummy_value()
+    if isinstance(kind, types.BaseTuple):
+        items = [_from_frame(context, builder, item, next_word) for item in kind]
+        return context.make_tuple(builder, kind, items)
+    if isinstance(kind, types.Array):
+        address, shape = next_word(), [next_word() for _ in range(kind.ndim)]
+        end = builder.add(address, next_word()) if cpu.CHECKED else I64(0)
+        return memory.make_array(context, builder, kind, address, shape, end)
+    if isinstance(kind, types.Float):
+        value = builder.bitcast(next_word(), ir.DoubleType())
+        return context.cast(builder, value, types.float64, kind)
+    return builder.trunc(next_word(), ir.IntType(1)) if kind == types.boolean else next_word()
+
+
+def _entry(name: str, callee: Lowered, c_calling: bool) -> ir.Module:
+    """Return the function that the loader looks up, which calls the lowered one."""
+    module, context, kinds = ir.Module(name), numba_private.target_context(), callee.signature.args
+    shape = ir.FunctionType(I64, [I64] * (len(kinds) if c_calling else 1))
+    function = ir.Function(module, shape, name)
+    builder = ir.IRBuilder(function.append_basic_block())
+    if c_calling:
+        builder.ret(_emit_call(context, builder, callee, function.args))
+        return module
+    frame, places = (
+        builder.inttoptr(function.args[0], I64.as_pointer()),
+        itertools.count(MAX_COUNTS),
+    )
+
+    def next_word() -> Any:
+        return builder.load(builder.gep(frame, [I64(next(places))]))
+
+    args = [_from_frame(context, builder, kind, next_word) for kind in kinds]
+    result, returns = _emit_call(context, builder, callee, args), callee.signature.return_type
+    if isinstance(returns, types.BaseTuple):
+        counts = [(builder.extract_value(result, at), kind) for at, kind in enumerate(returns)]
+    else:
+        counts = [] if returns == types.none else [(result, returns)]
+    if len(counts) > MAX_COUNTS or any(isinstance(kind, types.Float) for _, kind in counts):
+        raise TypeError(f"{callee.unit.name} returns {returns}, and not up to three counts.")
+    words = [context.cast(builder, value, kind, types.int64) for value, kind in counts]
+    for at in range(MAX_COUNTS):
+        builder.store(words[at] if at < len(words) else I64(0), builder.gep(frame, [I64(at)]))
+    builder.ret(I64(0))
+    return module
+
+
+# Machine code
+
+
+@functools.cache
+def target_machine() -> Any:
+    """Return LLVM's description of the target, for code that may be loaded at any address."""
+    features = ",".join(f"+{feature}" for feature in cpu.TARGET.features.split())
+    return binding.Target.from_triple(cpu.TRIPLE).create_target_machine(
+        cpu.TARGET.model,
+        features,
+        opt=3,
+        reloc="static" if cpu.TRIPLE.startswith("x86") else "default",
+        codemodel="jitdefault",
+        jit=True,
+    )
+
+
+def _keep_loops_rolled(module: ir.Module) -> None:
+    """Stop LLVM from unrolling a module's loops of unknown length.
+
+    They are short here, or fill the registers as written, so unrolling adds branches and spills.
+    """
+    hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+    for function in module.functions:
+        for block in function.blocks:
+            if isinstance(block.terminator, ir.Branch):
+                loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+                loop.operands = loop, hint  # LLVM knows a loop's node by its naming itself
+                block.terminator.set_metadata("llvm.loop", loop)
+
+
+def _parsed(module: ir.Module) -> Any:
+    _keep_loops_rolled(module)
+    module.triple, module.data_layout = cpu.TRIPLE, str(target_machine().target_data)
+    return binding.parse_assembly(str(module))
+
+
+def _pass_builder() -> Any:
+    options = binding.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization, options.slp_vectorization = True, False
+    return binding.create_pass_builder(target_machine(), options)
+
+
+@functools.cache
+def _simplified(unit: Unit) -> list[Any]:
+    """Return a unit's modules with their variables in registers, which makes them far smaller."""
+    modules = [_parsed(module) for module in unit.modules]
+    unit.modules.clear()
+    for module in modules:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(module, _pass_builder())
+    return modules
+
+
+def optimized_module(function: Function, signature: str, c_calling: bool) -> Any:
+    """Return the optimized LLVM module for a signature, with all that it calls folded in."""
+    call_node: Any = ast.parse(signature, mode="eval").body
+    callee, name = _lowered(function, tuple(map(_parse, call_node.args))), file_name(signature)
+    module, units = _parsed(_entry(name, callee, c_calling)), [callee.unit]
+    for unit in units:
+        units += [other for other in dict.fromkeys(unit.callees) if other not in units]
+        for part in _simplified(unit):
+            module.link_in(part, preserve=True)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != name:
+            value.linkage = "internal"
+    builder = _pass_builder()
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def compile_entry(function: Function, signature: str, c_calling: bool) -> bytes:
+    """Return the object file for a signature."""
+    collecting = gc.isenabled()
+    gc.disable()  # Numba makes millions of objects, and collecting them takes a third of its time
+    try:
+        return target_machine().emit_object(optimized_module(function, signature, c_calling))
+    finally:
+        if collecting:
+            gc.enable()

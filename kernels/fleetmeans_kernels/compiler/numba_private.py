@@ -1,0 +1,164 @@
+"""All that is used of Numba beyond its public extension API. A test covers each name here.
+
+Numba is the front end: it types a function and lowers it to LLVM IR. Its public API would go on to
+optimize and assemble every helper on its own, for the host CPU only, so this stops it after that.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import codegen, compiler, compiler_machinery, typed_passes, untyped_passes
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.rewrites.static_getitem import RewriteConstGetitems
+from numba.core.typing import templates
+
+_OPTIONS = {
+    "nopython": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+    "no_rewrites": True,
+}
+
+
+@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+class _ConstantIndices(compiler_machinery.FunctionPass):
+    """Turn `items[0]` into a static access. Numba would compile a function for each tuple type."""
+
+    _name = "fleetmeans_constant_indices"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        rewrite = RewriteConstGetitems(state)
+        for label, block in state.func_ir.blocks.items():
+            if rewrite.match(state.func_ir, block, None, None):
+                state.func_ir.blocks[label] = rewrite.apply()
+        return True
+
+
+#: The passes that code without closures, objects, literals or overloads needs.
+_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    _ConstantIndices,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would wait for this lock for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def numba_target() -> tuple[str, set[str]]:
+    """Return the CPU model and the features that Numba compiles for under its settings."""
+    _, model, features = cpu_target.target_context.codegen().magic_tuple()
+    return model, {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+
+
+class Unit(codegen.CodeLibrary):
+    """The LLVM IR of one function as Numba has lowered it, and the units that it calls."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(cpu_target.target_context.codegen(), name)
+        self.modules: list[ir.Module] = []
+        self.callees: list[Unit] = []
+
+    def add_ir_module(self, ir_module: ir.Module) -> None:
+        self.modules.append(ir_module)
+
+    def add_linking_library(self, library: Any) -> None:
+        if isinstance(library, Unit):
+            self.callees.append(library)
+        elif library.name != "nrt":  # Numba offers its runtime to all code, but none here calls it
+            raise TypeError(f"{self.name} uses {library.name}, which Numba builds for the host.")
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    # A unit never becomes machine code on its own.
+    get_function = get_llvm_str = get_asm_str = None
+
+
+class _Pipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        self.state.type_annotation = None
+        manager = compiler_machinery.PassManager("fleetmeans")
+        for one in _PASSES:
+            manager.add_pass(one, one.name())
+        manager.finalize()
+        return [manager]
+
+
+class Lowered(NamedTuple):
+    """A function for one tuple of argument types."""
+
+    unit: Unit
+    signature: Any
+    descriptor: Any
+
+
+@global_compiler_lock
+def lower_function(function: Callable[..., Any], kinds: tuple[Any, ...], checked: bool) -> Lowered:
+    """Type a function and lower it. If `checked`, plain indexing tests its bounds."""
+    flags, unit = compiler.Flags(), Unit(function.__qualname__)
+    cpu_target.options.parse_as_flags(flags, {**_OPTIONS, "boundscheck": checked})
+    flags.no_compile = True
+    result = compiler.compile_extra(
+        cpu_target.typing_context,
+        cpu_target.target_context,
+        function,
+        kinds,
+        None,
+        flags,
+        {},
+        unit,
+        pipeline_class=_Pipeline,
+    )
+    return Lowered(unit, result.signature, result.fndesc)
+
+
+def emit_call(context: Any, builder: Any, callee: Lowered, args: Any) -> tuple[Any, Any]:
+    """Emit a call. Return whether it has raised, and its result."""
+    status, result = context.call_internal_no_propagate(
+        builder, callee.descriptor, callee.signature, args
+    )
+    return status.is_error, result
+
+
+def add_callee(context: Any, callee: Lowered) -> None:
+    """Note that the function being lowered calls another."""
+    context.add_linking_libs([callee.unit])
+
+
+def function_type(helper: object, signature_for: Callable[[tuple[Any, ...]], Any]) -> Any:
+    """Return the Numba type of a helper whose signature follows from its arguments' types."""
+
+    class Template(templates.AbstractTemplate):
+        key = helper
+
+        def generic(self, args: tuple[Any, ...], _keywords: Any) -> Any:
+            return signature_for(tuple(map(types.unliteral, args)))
+
+    return types.Function(Template)
+
+
+def target_context() -> Any:
+    """Return the context with which lowerings emit code, outside any function's compile."""
+    return cpu_target.target_context.subtarget(enable_nrt=False)

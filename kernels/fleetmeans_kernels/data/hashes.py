@@ -1,0 +1,46 @@
+"""Telling equal rows from different ones."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries
+from fleetmeans_kernels.runtime.arguments import mixed
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd.vector import get, get_f64, reinterpret, store
+
+
+@inlined
+def _entry_hash(column: int, value: float) -> int:
+    """Return a hash of one value in its column. That of zero is zero."""
+    bits = reinterpret(value, np.int64)
+    return mixed(mixed(mixed(column, 1), bits), bits >> 32) * (value != 0)
+
+
+@generic
+def row_hash(rows: Rows, i: int) -> Any:
+    """Return the hashes of a row's values, combined in a way that no order changes."""
+
+
+@implements(row_hash, DenseRows)
+def _dense_hash(rows: DenseRows, i: int) -> int:
+    d, result = rows.values.shape[1], 0
+    for f in range(d):
+        result ^= _entry_hash(f, get_f64(rows.values, i * d + f))
+    return result
+
+
+@implements(row_hash, SparseRows)
+def _sparse_hash(rows: SparseRows, i: int) -> int:
+    (first, last), result = entries(rows, i), 0
+    for entry in range(first, last):
+        result ^= _entry_hash(get(rows.terms, entry), get_f64(rows.values, entry))
+    return result
+
+
+@kernel
+def hash_rows(rows: Rows, out: Array) -> None:
+    """Write the hash of each row."""
+    for i in range(out.size):
+        store(out, i, row_hash(rows, i))

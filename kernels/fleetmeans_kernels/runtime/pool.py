@@ -1,0 +1,232 @@
+"""Helper threads that run jobs without ever taking the GIL.
+
+Numba's `prange` is unsafe after a fork or from two callers at once, and ignores thread limits. A
+*pool* is an int64 array that belongs to one caller at a time. The caller offers *seats* at a job;
+each helper that takes one runs the kernel on that seat's frame. Seats that are still free when the
+work is done are withdrawn, so a helper that is slow to wake delays nobody.
+
+Threads and locks are those of Python's stable C API, which exist on every platform.
+"""
+
+import sys
+
+import numpy as np
+
+from fleetmeans_kernels.runtime.arguments import data_of
+from fleetmeans_kernels.runtime.jit import Array, external, inlined
+from fleetmeans_kernels.runtime.loader import c_function
+from fleetmeans_kernels.runtime.queue import (
+    COUNTS,
+    END,
+    FUNCTION,
+    HEADER,
+    ITEMS,
+    MAX_COUNTS,
+    NEXT,
+    SPINS,
+    THREADS,
+    WAITS,
+    WIDTH,
+    WORK,
+    stopped,
+)
+from fleetmeans_kernels.runtime.raw import address_of, call_at, exchange, fetch_add, peek, words_at
+
+#: The most threads of one job.
+MAX_THREADS = 4096
+#: The pool's counters: the job's address, its free seats, the helpers that have finished it, how
+#: many of those the caller waits for, the helpers that look for a seat, and their looks.
+JOB, SEATS, DONE, AWAITED, LOOKING, LOOKS = range(6)
+#: The caller's own: the helpers that exist, the address of `serve`, the nanoseconds of work since
+#: the last look for a signal, and, if the caller is itself a helper, the address of its job.
+HELPERS, SERVE, UNCHECKED_WORK, OUTER = range(8, 12)
+#: Each thread has a *slot*, the caller's first: the pool's address, a lock to sleep on, and a flag.
+POOL, LOCK, ASLEEP, SLOT = range(4)
+SLOTS = 16
+POOL_WORDS = SLOTS + SLOT * (1 + MAX_THREADS)
+#: Nanoseconds between two looks for Ctrl-C.
+SIGNAL_WORK = 20_000_000
+#: Sleepers that one thread wakes. Each of them wakes as many more, while there is work.
+FAN_OUT = 2
+
+_give_way = external("SwitchToThread" if sys.platform == "win32" else "sched_yield", np.int32)
+_start_thread = external("PyThread_start_new_thread", np.int64)
+_new_lock = external("PyThread_allocate_lock", np.int64)
+_acquire = external("PyThread_acquire_lock_timed", np.int32)
+_release = external("PyThread_release_lock", None)
+_drop_gil = external("PyEval_SaveThread", np.int64)
+_retake_gil = external("PyEval_RestoreThread", None)
+_borrow_gil = external("PyGILState_Ensure", np.int32)
+_return_gil = external("PyGILState_Release", None)
+_handle_signals = external("PyErr_CheckSignals", np.int32)
+
+
+@inlined
+def _slot(pool: Array, thread: int) -> int:
+    """Return the address of a thread's slot."""
+    return address_of(pool) + 8 * (SLOTS + SLOT * thread)
+
+
+@inlined
+def _lock_for(slot: Array, microseconds: int) -> bool:
+    return _acquire(slot[LOCK], microseconds, np.int32(0)) == 1
+
+
+@inlined
+def _wake(slot: Array) -> bool:
+    """Wake a slot's thread, and tell whether it was asleep."""
+    asleep = peek(slot, ASLEEP) != 0 and exchange(slot, ASLEEP, 0) != 0
+    if asleep:
+        _release(slot[LOCK])
+    return asleep
+
+
+@inlined
+def _sleep(slot: Array, pool: Array, counter: int, least: int, microseconds: int) -> None:
+    """Sleep until woken or for so long (-1: no limit), unless a counter is at `least` already."""
+    exchange(slot, ASLEEP, 1)
+    woken = peek(pool, counter) < least and _lock_for(slot, microseconds)
+    if not woken and exchange(slot, ASLEEP, 0) == 0:
+        _lock_for(slot, -1)  # another thread is releasing the lock, which must end up held
+
+
+@inlined
+def _spin(pool: Array, counter: int, least: int) -> bool:
+    """Look for a counter to reach a value, giving way to any thread that wants this core."""
+    for _ in range(peek(pool, LOOKS)):
+        if peek(pool, counter) >= least:
+            break
+        _give_way()
+    return peek(pool, counter) >= least
+
+
+@inlined
+def _wake_helpers(pool: Array) -> None:
+    wanted = peek(pool, SEATS) - peek(pool, LOOKING)
+    wanted = wanted if wanted < FAN_OUT else FAN_OUT
+    for helper in range(1, 1 + peek(pool, HELPERS)):
+        if wanted <= 0:
+            break
+        wanted -= _wake(words_at(_slot(pool, helper)))
+
+
+@inlined
+def _run_frame(job: Array, thread: int) -> None:
+    frame = job[HEADER + thread * job[WIDTH] :]
+    call_at(job[FUNCTION], address_of(frame))
+    for at in range(MAX_COUNTS):
+        if frame[at]:
+            fetch_add(job, COUNTS + at, frame[at])
+
+
+@c_function
+def serve(slot_address: int) -> int:
+    """Be a helper, for as long as the process lives."""
+    slot = words_at(slot_address)
+    pool = words_at(slot[POOL])
+    while slot[LOCK]:
+        fetch_add(pool, LOOKING, 1)
+        seat = fetch_add(pool, SEATS, -1) if _spin(pool, SEATS, 1) else 0
+        fetch_add(pool, LOOKING, -1)
+        if seat > 0:
+            job = words_at(peek(pool, JOB))
+            if peek(job, NEXT) < peek(job, END):
+                _wake_helpers(pool)
+            _run_frame(job, job[THREADS] - seat)
+            if fetch_add(pool, DONE, 1) + 1 >= peek(pool, AWAITED):
+                _wake(words_at(_slot(pool, 0)))
+        else:
+            _sleep(slot, pool, SEATS, 1, -1)
+    return 0
+
+
+@inlined
+def _start_helpers(pool: Array, wanted: int) -> int:
+    """Start helpers as far as they are wanted and the system allows. Return how many there are."""
+    while pool[HELPERS] < wanted:
+        for thread in range(pool[HELPERS] + 2):
+            slot = words_at(_slot(pool, thread))
+            if not slot[LOCK]:
+                slot[POOL], slot[LOCK] = address_of(pool), _new_lock()
+                _lock_for(slot, 0)
+        if _start_thread(pool[SERVE], _slot(pool, pool[HELPERS] + 1)) == -1:
+            break
+        fetch_add(pool, HELPERS, 1)
+    return pool[HELPERS]
+
+
+@inlined
+def _interrupted() -> bool:
+    """Run Python's signal handlers, and tell whether one has raised. The exception stays set."""
+    state = _borrow_gil()
+    raised = _handle_signals() != 0
+    _return_gil(state)
+    return raised
+
+
+@inlined
+def _await(pool: Array, job: Array, helpers: int, going: bool) -> bool:
+    """Wait until so many helpers are done. Return whether the job is `going` on after Ctrl-C."""
+    exchange(pool, AWAITED, helpers)
+    if not job[WAITS]:
+        _spin(pool, DONE, helpers)
+    while peek(pool, DONE) < helpers:
+        _sleep(words_at(_slot(pool, 0)), pool, DONE, helpers, SIGNAL_WORK // 1000)
+        if going and peek(pool, DONE) < helpers and _interrupted():
+            going = False
+            exchange(job, END, 0)
+    return going
+
+
+@inlined
+def _run_on_helpers(pool: Array, job: Array, seats: int) -> bool:
+    pool[JOB], pool[DONE], pool[AWAITED], pool[LOOKS] = address_of(job), 0, 1, job[SPINS]
+    exchange(pool, SEATS, seats)
+    _wake_helpers(pool)
+    going = True
+    if job[WAITS]:
+        going = _await(pool, job, 1, going)  # the first to finish has found the queue empty
+    else:
+        _run_frame(job, 0)
+    free = exchange(pool, SEATS, 0)
+    return _await(pool, job, seats - (free if free > 0 else 0), going)
+
+
+@inlined
+def run_job(pool: Array, job: Array) -> bool:
+    """Run a job, without the GIL. Return False if its caller is to return at once, as for Ctrl-C.
+
+    A thread sees no signal while it is in a kernel, so for long work the caller only waits.
+    """
+    job[NEXT], job[END] = 0, job[ITEMS]
+    for at in range(MAX_COUNTS):
+        job[COUNTS + at] = 0
+    if pool[OUTER]:
+        _run_frame(job, 0)
+        return not stopped(words_at(pool[OUTER]))
+    seats = job[THREADS] - 1 + job[WAITS]
+    if seats == 0 or _start_helpers(pool, seats) == 0:
+        _run_frame(job, 0)
+    elif not _run_on_helpers(pool, job, seats):
+        return False
+    pool[UNCHECKED_WORK] += job[WORK]
+    return True
+
+
+@inlined
+def may_go_on(pool: Array) -> bool:
+    """Let a loop over jobs look for Ctrl-C now and then. Return False if it is to return."""
+    if pool[UNCHECKED_WORK] < SIGNAL_WORK:
+        return True
+    pool[UNCHECKED_WORK] = 0
+    return not _interrupted()
+
+
+@c_function
+def launch(job: object, pool_address: int) -> int:
+    """Run a job for Python, and return its first count."""
+    words = words_at(data_of(job))
+    state = _drop_gil()
+    run_job(words_at(pool_address), words)
+    _retake_gil(state)
+    return words[COUNTS]

@@ -1,0 +1,45 @@
+"""Raw memory and atomic counters, for the threads and for reading Python's objects."""
+
+from typing import Any
+
+from fleetmeans_kernels.runtime.jit import Array, primitive
+
+
+@primitive
+def address_of(array: Array) -> Any:
+    """Return where an array's values start."""
+
+
+@primitive
+def words_at(address: int) -> Any:
+    """Return the memory from an address on as an int64 array without an end."""
+
+
+@primitive
+def read_at(address: int, dtype: type) -> Any:
+    """Return the integer of a NumPy type that lies at an address, as int64."""
+
+
+@primitive
+def call_at(address: int, argument: int) -> Any:
+    """Call the compiled code at an address with one int64."""
+
+
+@primitive
+def float_bits(value: float) -> Any:
+    """Return the bits of a float64 as an int64."""
+
+
+@primitive
+def fetch_add(array: Array, offset: int, amount: int) -> Any:
+    """Add to an int64 element atomically, and return what it held."""
+
+
+@primitive
+def exchange(array: Array, offset: int, value: int) -> Any:
+    """Replace an int64 element atomically, and return what it held."""
+
+
+@primitive
+def peek(array: Array, offset: int) -> Any:
+    """Read an int64 element that other threads write."""

@@ -1,0 +1,31 @@
+"""The types of a kernel's arguments as text, which names its code on disk and in the registry.
+
+int, float, float32, bool, None    scalars
+float32[2]                         a C-ordered array of two dimensions
+(int, int)                         a tuple
+data.rows.DenseRows(...)           a named tuple, by its module within this package
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.runtime.sources import PACKAGE
+
+
+def type_text(value: Any) -> str:
+    """Return the type of one argument."""
+    if isinstance(value, np.ndarray):
+        if not (value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
+            raise TypeError("Kernels take only aligned, C-ordered arrays in native byte order.")
+        return f"{value.dtype.name}[{value.ndim}]"
+    if isinstance(value, tuple):
+        kind, parts = type(value), ", ".join(map(type_text, value))
+        if kind is tuple:
+            return f"({parts},)" if value else "()"
+        return f"{kind.__module__.removeprefix(PACKAGE + '.')}.{kind.__name__}({parts})"
+    if isinstance(value, bool | np.bool_):
+        return "bool"
+    if isinstance(value, float | np.float32):
+        return "float" if isinstance(value, float) else "float32"
+    return "None" if value is None else "int"

@@ -1,0 +1,206 @@
+"""The steps of greedy k-means++, as one loop over jobs that stays in compiled code."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.pool import may_go_on, run_job
+from fleetmeans_kernels.runtime.queue import COUNTS
+from fleetmeans_kernels.runtime.raw import words_at
+from fleetmeans_kernels.seed.plusplus import (
+    BLOCK,
+    KEEPS_WINS,
+    LOADED,
+    SEEDS,
+    TRIED,
+    SeedDistances,
+    Wins,
+    sum_mass,
+)
+from fleetmeans_kernels.simd.vector import get, load, minimum, splat, store
+
+#: A screen has failed when it leaves this share of the rows open to a candidate,
+OPEN_SHARE = 0.25
+#: and the candidate wins less than this share of those.
+WON_SHARE = 0.1
+
+
+class SeedingJobs(NamedTuple):
+    """The bound jobs of a step."""
+
+    load: Array  # makes the rows in `SeedDistances.loaded` the candidates
+    screen: Array  # fills `OpenRows`; empty if there is no screen
+    attempt: Array  # `try_candidate`
+    accept: Array  # `accept`
+
+
+class Steps(NamedTuple):
+    """What the loop draws from, works in and writes."""
+
+    uniforms: Array  # (k, trials) float64; the first seed takes only the first of its row
+    picks: Array  # (k,) int64: the seeds
+    drawn: Array  # (trials,) int64: a step's different candidates
+    caps: Array  # (LANES,) float64: the most that each loaded candidate can gain
+    to_scaled: float  # turns a squared distance into the screen's units
+
+
+@inlined
+def _row_at(seeds: SeedDistances, target: float) -> int:
+    """Return the row at which the running mass passes a target, or else the last with any mass."""
+    chosen, left, row = 0, 0.0, 0
+    for block in range(seeds.mass.size):
+        if get(seeds.mass, block) > 0:
+            chosen, left = block, target
+            target -= get(seeds.mass, block)
+            if target < 0:
+                break
+    for i in range(chosen * BLOCK, minimum((chosen + 1) * BLOCK, seeds.closest.size)):
+        mass = get(seeds.closest, i) * (get(seeds.weights, i) if seeds.weights.size else 1.0)
+        if mass > 0:
+            row, left = i, left - mass
+            if left < 0:
+                break
+    return row
+
+
+@inlined
+def _sum(values: Array) -> float:
+    result = 0.0
+    for at in range(values.size):
+        result += get(values, at)
+    return result
+
+
+@inlined
+def _draw(seeds: SeedDistances, steps: Steps, step: int) -> int:
+    """List in `drawn` the different rows that a step's uniform numbers hit, and count them."""
+    whole, count, trials = _sum(seeds.mass), 0, steps.drawn.size
+    for trial in range(trials if step else 1):
+        target = get(steps.uniforms, step * trials + trial) * whole
+        row = _row_at(seeds, target) if whole > 0 else get(steps.picks, 0)  # all are on a seed
+        at = 0
+        while at < count and get(steps.drawn, at) != row:
+            at += 1
+        store(steps.drawn, at, row)
+        count += at == count
+    return count
+
+
+@inlined
+def _load(
+    pool: Array,
+    jobs: SeedingJobs,
+    seeds: SeedDistances,
+    gains: Array,
+    steps: Steps,
+    first: int,
+    last: int,
+) -> bool:
+    """Make up to LANES of `drawn[first:last]` the candidates, screen them and fill `caps`."""
+    count = seeds.state[LOADED] = minimum(last - first, LANES)
+    for j in range(count):
+        store(seeds.loaded, j, get(steps.drawn, first + j))
+    screens = jobs.screen.size > 0 and seeds.state[SEEDS] > 0
+    going = run_job(pool, jobs.load) and (not screens or run_job(pool, jobs.screen))
+    caps = splat(0.0 if screens else np.inf)
+    for block in range(len(gains) if screens else 0):
+        caps += load(gains, block * LANES)
+    store(steps.caps, 0, caps / steps.to_scaled)
+    return going
+
+
+@inlined
+def _try(pool: Array, jobs: SeedingJobs, seeds: SeedDistances, j: int, keeps_wins: bool) -> bool:
+    seeds.state[TRIED], seeds.state[KEEPS_WINS] = j, keeps_wins
+    return run_job(pool, jobs.attempt)
+
+
+@inlined
+def _most_promising(caps: Array, count: int) -> int:
+    best = 0
+    for j in range(1, count):
+        best = j if get(caps, j) > get(caps, best) else best
+    return best
+
+
+@inlined
+def _add_seed(
+    pool: Array, jobs: SeedingJobs, seeds: SeedDistances, gains: Array, wins: Wins, steps: Steps
+) -> tuple[bool, bool]:
+    """Keep the first of a step's candidates that gains the most.
+
+    Returns whether to go on, and whether the screen has failed.
+    """
+    step = seeds.state[SEEDS]
+    count, best, most, failed = _draw(seeds, steps, step), 0, -1.0, False
+    for first in range(0, count, LANES):
+        if not _load(pool, jobs, seeds, gains, steps, first, count):
+            return False, failed
+        kept = -1  # the candidate whose wins are stored, which is the likeliest winner
+        for _ in range(seeds.state[LOADED]):
+            j = _most_promising(steps.caps, seeds.state[LOADED])
+            if get(steps.caps, j) < most:
+                break
+            store(steps.caps, j, -np.inf)
+            kept = j if most < 0 else kept
+            if not _try(pool, jobs, seeds, j, most < 0):
+                return False, failed
+            measured, won = jobs.attempt[COUNTS], jobs.attempt[COUNTS + 1]
+            failed |= measured > OPEN_SHARE * seeds.closest.size and won < WON_SHARE * measured
+            gain = _sum(wins.gain)
+            if gain > most or (gain == most and first + j < best):
+                best, most = first + j, gain
+        if (
+            best >= first
+            and best != first + kept
+            and not _try(pool, jobs, seeds, best - first, True)
+        ):
+            return False, failed
+    steps.picks[step] = get(steps.drawn, best)
+    seeds.state[SEEDS] = step + 1
+    return run_job(pool, jobs.accept) and may_go_on(pool), failed
+
+
+@inlined
+def add_seeds(
+    pool: Array,
+    jobs: SeedingJobs,
+    seeds: SeedDistances,
+    gains: Array,
+    wins: Wins,
+    steps: Steps,
+    until: int,
+    fragile: bool,
+) -> int:
+    """Add seeds until there are so many, and return how many there are.
+
+    It returns early after Ctrl-C and, if the screen is `fragile`, once that has failed.
+    """
+    if seeds.state[SEEDS] == 0:  # all rows are equally far, so the first is drawn by weight alone
+        for i in range(seeds.closest.size):
+            store(seeds.closest, i, 1.0)
+        for block in range(seeds.mass.size):
+            sum_mass(seeds, block)
+    while seeds.state[SEEDS] < until:
+        going, failed = _add_seed(pool, jobs, seeds, gains, wins, steps)
+        if not going or (failed and fragile):
+            break
+    return seeds.state[SEEDS]
+
+
+@kernel
+def run_steps(
+    pool: int,
+    jobs: SeedingJobs,
+    seeds: SeedDistances,
+    gains: Array,
+    wins: Wins,
+    steps: Steps,
+    until: int,
+    fragile: bool,
+) -> int:
+    """Call `add_seeds` with the pool at an address."""
+    return add_seeds(words_at(pool), jobs, seeds, gains, wins, steps, until, fragile)

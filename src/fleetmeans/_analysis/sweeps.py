@@ -1,0 +1,129 @@
+"""The results of `choose_k`, and what can be read from their curves."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fleetmeans._common.estimator import public
+from fleetmeans._kmeans.kmeans import KMeans
+from fleetmeans_kernels.runtime.jit import Array
+
+#: Without clusters, the log of the inertia falls about evenly in the log of k. At an elbow it falls
+#: this many times as fast before as after.
+ELBOW_SLOPES = 1.5
+#: After a peak the silhouette falls by this share of it,
+PEAK_SHARE = 0.15
+#: and by this much.
+PEAK_DROP = 0.02
+
+
+@public
+@dataclass(frozen=True, eq=False)
+class KSweep:
+    """The result of `choose_k`. Printed, it is a table.
+
+    Attributes
+    ----------
+    ks, inertias, silhouettes : ndarrays
+        In the order of rising k. A silhouette is NaN where it is not defined, as for k=1.
+    models : dict of int to KMeans
+    sample_size : int or None
+        The rows that the silhouettes are of, if those are a sample.
+    """
+
+    ks: Array
+    inertias: Array
+    silhouettes: Array
+    models: dict[int, KMeans] = field(repr=False)
+    sample_size: int | None
+
+    @property
+    def best_k(self) -> int | None:
+        """The k with the highest silhouette. It says little unless the sweep `has_peak`."""
+        if np.isnan(self.silhouettes).all():
+            return None
+        return int(self.ks[np.nanargmax(self.silhouettes)])
+
+    @property
+    def has_peak(self) -> bool:
+        """Whether the silhouette stands out at `best_k`, and cannot be higher beyond the range."""
+        if (k := self.best_k) is None or k == self.ks[-1] or 2 < k == self.ks[0]:
+            return False
+        best = float(np.nanmax(self.silhouettes))
+        drop = best - float(np.nanmin(self.silhouettes[self.ks >= k]))
+        return drop >= max(PEAK_SHARE * best, PEAK_DROP) or (drop > 0 and k == self.elbow)
+
+    @property
+    def elbow(self) -> int | None:
+        """The k at which the log of the inertia is farthest below the line through its ends.
+
+        It is None if the curve bends there no more than it does for rows without clusters.
+        """
+        ends, floor = [0, -1], 1e-6 * self.inertias.max() or 1
+        logs = np.log(np.maximum(self.inertias, floor))
+        below = np.interp(self.ks, self.ks[ends], logs[ends]) - logs
+        if below.max() <= 0:
+            return None
+        corners = [0, int(below.argmax()), -1]
+        before, after = -np.diff(logs[corners]) / np.diff(np.log(self.ks[corners]))
+        return int(self.ks[corners[1]]) if before >= ELBOW_SLOPES * after else None
+
+    def __repr__(self) -> str:
+        lines = [f"{'k':>5}{'inertia':>14}{'silhouette':>12}"]
+        chosen = {"elbow": self.elbow, "best": self.best_k if self.has_peak else None}
+        for k, inertia, silhouette in zip(self.ks, self.inertias, self.silhouettes, strict=True):
+            marks = ", ".join(name for name in chosen if chosen[name] == k)
+            score = "-" if np.isnan(silhouette) else f"{silhouette:.3f}"
+            lines.append(f"{k:5}{inertia:14.6g}{score:>12}  {marks}".rstrip())
+        if not self.has_peak:
+            lines.append("The silhouette has no peak in this range of k.")
+        if self.sample_size:
+            lines.append(f"The silhouettes are of a sample of {self.sample_size:,} rows.")
+        return "\n".join(lines)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the inertias and, on a second axis, the silhouettes. Return the first `Axes`."""
+        from fleetmeans import plot  # the "plot" extra
+
+        return plot.sweep(self, ax)
+
+
+@public
+@dataclass(frozen=True, eq=False)
+class MixtureSweep:
+    """The result of `choose_k` for Gaussian mixtures. Printed, it is a table.
+
+    Attributes
+    ----------
+    ks, scores : ndarrays
+        In the order of rising k. A lower score is better.
+    criterion : "bic" or "aic"
+    models : dict of int to GaussianMixture
+    """
+
+    ks: Array
+    scores: Array
+    criterion: str
+    models: dict[int, Any] = field(repr=False)
+
+    @property
+    def best_k(self) -> int:
+        """The k with the lowest score."""
+        return int(self.ks[self.scores.argmin()])
+
+    def __repr__(self) -> str:
+        rows = (
+            f"{k:5}{score:14.1f}{'  best' * int(k == self.best_k)}"
+            for k, score in zip(self.ks, self.scores, strict=True)
+        )
+        note = ["The score still falls at the end of this range of k."] * int(
+            self.best_k == self.ks[-1]
+        )
+        return "\n".join([f"{'k':>5}{self.criterion.upper():>14}", *rows, *note])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the scores, and return the `Axes`."""
+        from fleetmeans import plot  # the "plot" extra
+
+        return plot.criterion_curve(self, ax)

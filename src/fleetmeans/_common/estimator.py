@@ -1,0 +1,101 @@
+"""What every estimator has: plain parameters, fits that are whole or nothing, and its pickle."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
+
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from fleetmeans._common import released
+from fleetmeans._common.parameters import Rule, checked
+
+#: The version of the state in a pickle. One without a version is from before there were any.
+STATE_VERSION = 1
+
+Model = TypeVar("Model", bound="Estimator")
+Arguments = ParamSpec("Arguments")
+Public = TypeVar("Public", bound=type)
+
+
+def public(kind: Public) -> Public:
+    """Have pickles name a class as `fleetmeans.<name>`, which stays when its module moves."""
+    kind.__module__ = "fleetmeans"
+    return kind
+
+
+class _Shown:
+    """Stands in a display for a parameter that scikit-learn cannot compare with its default."""
+
+    def __init__(self, value: Any) -> None:
+        self._text = repr(value)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class Estimator(BaseEstimator):
+    """The base of all estimators. Their state is plain data: arrays, numbers and dictionaries."""
+
+    _rules: ClassVar[dict[str, Rule]]
+
+    def _with(self, **changes: Any) -> Self:
+        """Return a shallow copy with some attributes replaced."""
+        other = object.__new__(type(self))
+        other.__dict__ = vars(self) | changes
+        return other
+
+    __copy__ = _with
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        other = memo[id(self)] = object.__new__(type(self))
+        other.__dict__ = copy.deepcopy(self.__dict__, memo)
+        return other
+
+    def _plain(self, name: str) -> Any:
+        """Return a parameter's plain value, or refuse it."""
+        return checked(type(self).__name__, name, getattr(self, name), self._rules)
+
+    def _draft(self) -> Self:
+        """Return a shallow copy whose parameters are checked and plain."""
+        return self._with(**{name: self._plain(name) for name in self._rules if name in vars(self)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_version": STATE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.get("_version", 0)) > STATE_VERSION:
+            raise ValueError(
+                f"This pickle has state version {version}; this fleetmeans reads {STATE_VERSION}. "
+                "Upgrade fleetmeans."
+            )
+        state = state if version else released.migrate(state)
+        self.__dict__.update({name: value for name, value in state.items() if name != "_version"})
+
+    def _get_params_html(self, *args: Any, **options: Any) -> Any:
+        shown = {
+            name: _Shown(value)
+            for name in self._rules
+            if sparse.issparse(value := vars(self).get(name))
+        }
+        return super(Estimator, self._with(**shown))._get_params_html(*args, **options)
+
+
+def all_or_nothing(
+    fit: Callable[Concatenate[Model, Arguments], Any],
+) -> Callable[Concatenate[Model, Arguments], Model]:
+    """Run a method that fits on a draft of the estimator, whose parameters are checked and plain.
+
+    The estimator takes over the draft's state in one last step. If the fit is refused or
+    interrupted, it is as it was.
+    """
+
+    @functools.wraps(fit)
+    def fit_draft(self: Model, /, *args: Arguments.args, **options: Arguments.kwargs) -> Model:
+        fit(draft := self._draft(), *args, **options)
+        given = {name: value for name, value in vars(self).items() if name in self._rules}
+        self.__dict__ = vars(draft) | given
+        return self
+
+    return fit_draft

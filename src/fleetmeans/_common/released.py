@@ -1,0 +1,66 @@
+"""Opening pickles from before their state had a version.
+
+They name modules that no longer exist, and three classes of the engine.
+"""
+
+import importlib
+import importlib.machinery
+import sys
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+
+class Tally(NamedTuple):
+    counts: Any
+    masses: Any
+    unreviewed: int
+
+
+class Tree(NamedTuple):
+    children: Any
+    centers: Any
+
+
+_ENGINE_CLASSES = {"Tally": Tally, "Tree": Tree, "Effort": SimpleNamespace}
+_MODULES = {
+    f"fleetmeans.{name}"
+    for name in (
+        *("_agglomerative", "_bisecting", "_choose", "_dask", "_dbscan", "_minibatch", "_mixture"),
+        *("_monitor", "_predictor", "engine.bisecting", "engine.minibatch", "engine.scans"),
+    )
+}
+
+
+def find(name: str) -> Any:
+    """Return what a name in one of the old modules stands for now."""
+    package = importlib.import_module("fleetmeans")
+    if name == "_apply":  # in the lazy labels of a fit on Dask
+        return importlib.import_module("fleetmeans._kmeans.dask")._apply
+    if name not in _ENGINE_CLASSES and name not in package.__all__:
+        raise AttributeError(name)
+    return _ENGINE_CLASSES.get(name) or getattr(package, name)
+
+
+class _OldModules:
+    """Imports the old modules, which is tried only when nothing else has found them."""
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(name, self) if name in _MODULES else None  # type: ignore[arg-type]
+
+    def create_module(self, _spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__getattr__ = find  # type: ignore[method-assign]
+
+
+sys.meta_path.append(_OldModules())
+
+
+def migrate(state: dict[str, Any]) -> dict[str, Any]:
+    """Return an estimator's unversioned state as that of version 1."""
+    state = {name: value for name, value in state.items() if name != "_effort"}
+    for old, new in ("_tally", "_tally"), ("_branches", "_tree"):
+        if old in state:
+            state[new] = state.pop(old)._asdict()
+    return state

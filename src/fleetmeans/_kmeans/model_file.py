@@ -1,0 +1,141 @@
+"""The model file: nested values as JSON and arrays in one .npz. docs/models.md has the format."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import stat
+import uuid
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans._common.inputs import checked_csr
+from fleetmeans._common.parameters import plain
+from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans_kernels.runtime.jit import Array
+
+_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
+
+
+def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
+    """Return a value as JSON, with its arrays moved to `arrays`."""
+
+    def fields(parts: dict[str, Any]) -> dict[str, Any]:
+        return {name: encode(part, f"{key}.{name}", arrays) for name, part in parts.items()}
+
+    if (value := plain(value)) is None or isinstance(value, str | bool | int | float):
+        return value
+    if isinstance(value, dict):
+        return {"fields": fields(value)}
+    if isinstance(value, np.random.RandomState):
+        return {"random": fields(dict(value.get_state(legacy=False)))}
+    if sparse.issparse(value):
+        csr = value.tocsr()
+        parts = {"data": csr.data, "indices": csr.indices, "indptr": csr.indptr}
+        return {"csr": fields(parts | {"columns": csr.shape[1]})}
+    if (array := np.asarray(value)).dtype == object and array.ndim == 1:
+        return {"strings": array.tolist()}
+    arrays[key] = array.astype(np.float64) if array.dtype == object else array
+    return {"array": key}
+
+
+def _as_csr(parts: dict[str, Any]) -> Matrix:
+    values, columns, starts = parts["data"], parts["indices"], parts["indptr"]
+    if {columns.dtype.kind, starts.dtype.kind} != {"i"} or not values.shape == columns.shape == (
+        starts[-1],
+    ):
+        raise ValueError("the values and the indices of a sparse matrix disagree")
+    matrix = sparse.csr_array((values, columns, starts), (len(starts) - 1, parts["columns"]))
+    return checked_csr(matrix)
+
+
+def _as_random_state(parts: dict[str, Any]) -> np.random.RandomState:
+    """NumPy trusts the positions in a state, and reads wherever they point."""
+    name, state = parts["bit_generator"], parts["state"]
+    if name == "MT19937":
+        sound = 0 <= state["pos"] <= 624 and state["key"].shape == (624,) and state["key"].any()
+    else:
+        sound = name in _GENERATORS and 0 <= parts.get("buffer_pos", 0) <= 4
+    if not sound:
+        raise ValueError("its random state is none that NumPy makes")
+    (random_state := np.random.RandomState(getattr(np.random, name)())).set_state(parts)
+    return random_state
+
+
+def decode(value: Any, arrays: dict[str, Array]) -> Any:
+    """Return what `encode` was given."""
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind in ("array", "strings"):
+        return arrays[content] if kind == "array" else np.array(content, object)
+    parts = {name: decode(part, arrays) for name, part in content.items()}
+    return {"csr": _as_csr, "random": _as_random_state, "fields": dict}[kind](parts)  # type: ignore[operator]
+
+
+def digest(header: dict[str, Any], arrays: dict[str, Array]) -> str:
+    """Return the SHA-256 of a file's contents, without the header's own entry for it."""
+    shapes = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
+    facts = {name: value for name, value in header.items() if name != "sha256"}
+    result = hashlib.sha256(json.dumps([facts, shapes], sort_keys=True).encode())
+    for name in sorted(arrays):
+        result.update(np.ascontiguousarray(arrays[name]).data)
+    return result.hexdigest()
+
+
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
+    with archive.open(entry) as file:
+        formats = np.lib.format
+        header = (
+            formats.read_array_header_1_0
+            if formats.read_magic(file) == (1, 0)
+            else formats.read_array_header_2_0
+        )
+        shape, _, dtype = header(file)
+        if (
+            not dtype.hasobject
+            and file.tell() + math.prod(shape) * dtype.itemsize != entry.file_size
+        ):
+            raise ValueError(f"the shape of {entry.filename} is not that of its data")
+        file.seek(0)
+        return formats.read_array(file, allow_pickle=False)
+
+
+def read(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Return the header and the arrays of a file whose checksums all hold."""
+    with zipfile.ZipFile(file) as archive:
+        if (damaged := archive.testzip()) is not None:
+            raise ValueError(f"the checksum of {damaged} is wrong")
+        arrays = {
+            one.filename.removesuffix(".npy"): _read_array(archive, one)
+            for one in archive.infolist()
+        }
+    return json.loads(arrays.pop("header").tobytes()), arrays
+
+
+def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Write a file in one step. One that it replaces passes on its owner and its permissions."""
+    target = Path(path).resolve()
+    old = target.stat() if os.path.exists(path) and target.exists() else None
+    if os.path.exists(path) and not (old and stat.S_ISREG(old.st_mode)):
+        raise ValueError(f"{path} is not a regular file, and is left as it is.")
+    draft, mode = target.with_name(f".{uuid.uuid4().hex}.tmp"), 0o600 if old else 0o666
+    text = json.dumps(header | {"sha256": digest(header, arrays)})
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if old:
+                new = draft.stat()
+                if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+                    os.chown(draft, old.st_uid, old.st_gid)
+                shutil.copystat(target, draft)
+            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,22 @@
+"""The scan of sparse rows against two centers."""
+
+from typing import Any
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.scan import Scan
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.two_centers import PairCenters
+from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans_kernels.assign.two_centers import assign_pair
+
+
+class PairScan(Scan):
+    """Every row against the difference of two centers. On text, bounds would skip next to none."""
+
+    def __init__(self, data: Dataset, centers: PairCenters, plan: Plan) -> None:
+        work = tuning.TWO_CENTERS_SCAN(data.n, data.width)
+        self.job = Job(data.team, assign_pair, data.n, work=work)
+
+    def prepare(self, data: Dataset, centers: PairCenters) -> tuple[Any, ...]:
+        return (centers.table.pair,)

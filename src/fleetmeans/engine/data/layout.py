@@ -1,0 +1,159 @@
+"""The two ways in which a matrix of rows is stored: dense and CSR.
+
+A layout holds a checked matrix, and does what differs between the two for the data itself. The
+rooms above choose their dense or sparse parts by its `name`.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.data.checks import Origin, value_range, without_duplicates
+from fleetmeans.engine.data.matrices import ALL_ROWS, Matrix, as_dense, compress, kernel_rows
+from fleetmeans.engine.runtime.buffers import c_ordered
+from fleetmeans.engine.runtime.lazy import lazy
+from fleetmeans.engine.runtime.team import Job, Team
+from fleetmeans_kernels.data import csr
+from fleetmeans_kernels.data.copy import copy_rows
+from fleetmeans_kernels.data.rows import Rows
+from fleetmeans_kernels.distance.reference import row_lengths
+from fleetmeans_kernels.runtime.jit import Array
+
+INPUT = Origin("Input X")
+
+
+def row_lengths_of(rows: Rows, n: int, width: float, team: Team, inverse: bool) -> Array:
+    """Return each row's squared length or, if `inverse`, one over its length or zero for none."""
+    out = np.empty(n)
+    team.run(row_lengths, n, rows, inverse, out, work=tuning.ROW_LENGTHS(n, width))
+    return out
+
+
+def inverse_lengths(matrix: Matrix, team: Team) -> Array:
+    """Return one over the length of each row of a matrix, or zero for a zero row."""
+    n = matrix.shape[0]
+    return row_lengths_of(kernel_rows(matrix), n, matrix.size / n, team, inverse=True)
+
+
+def term_frequencies(rows: Rows, n: int, d: int, width: float, team: Team) -> Array:
+    """Return how many of n sparse rows, with so many entries on average, have each of d terms."""
+    subset, repeats = np.unique(rows.subset, return_counts=True)
+    job = Job(
+        team,
+        csr.count_terms,
+        len(subset) or n,
+        work=tuning.COUNT_TERMS(n, width),
+        scratch=lambda _: (np.zeros(d, np.int64),),
+        most=1 + int(n * width) // (4 * d),
+    )
+    job.run(rows._replace(subset=subset), repeats)
+    return functools.reduce(np.add, (own for (own,) in job.scratch))
+
+
+class Layout(ABC):
+    """A matrix that the kernels can read, with what one look at it has shown."""
+
+    name: ClassVar[str]
+    #: The most values in a row.
+    longest: int
+
+    def __init__(self, matrix: Matrix, values: Array, team: Team, origin: Origin) -> None:
+        self.matrix, self.rows, self.team = matrix, kernel_rows(matrix), team
+        self.n, self.d = matrix.shape
+        #: The type of centers and distances.
+        self.dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+        #: The values in an average row.
+        self.width: float = values.size / self.n
+        self.largest, self.signed = value_range(values, team, origin)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the matrix."""
+        return sum(array.nbytes for array in self.rows)
+
+    @lazy
+    def squares(self) -> Array:
+        """The squared length of each row."""
+        return row_lengths_of(self.rows, self.n, self.width, self.team, inverse=False)
+
+    @abstractmethod
+    def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
+        """Return centers as a matrix that is stored like this one, and the array of its values."""
+
+    @abstractmethod
+    def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
+        """Return k float64 centers from which to start sums, given one of the rows."""
+
+    def gathered(self, rows: Array) -> "Layout | None":
+        """Return a copy of some rows, if kernels would read that faster."""
+        return None
+
+
+def _copy_rows(matrix: Array, picks: Array, team: Team) -> Array:
+    """Return a C-ordered copy of some rows of a dense matrix or, without picks, of all."""
+    size, (n, d) = matrix.itemsize, matrix.shape
+    if not matrix.flags.aligned or any(stride < 0 or stride % size for stride in matrix.strides):
+        return np.array(matrix[picks] if len(picks) else matrix, order="C")
+    strides = matrix.strides[0] // size, matrix.strides[1] // size
+    span = 1 + (n - 1) * strides[0] + (d - 1) * strides[1]
+    flat = np.lib.stride_tricks.as_strided(matrix, (span,), (size,)).view(f"u{size}")
+    out = np.empty((len(picks) or n, d), matrix.dtype)
+    work = tuning.COPY_ROWS(len(out), d * size)
+    team.run(copy_rows, len(out), flat, strides, picks, out.view(flat.dtype), work=work)
+    return out
+
+
+class DenseLayout(Layout):
+    """A C-ordered array."""
+
+    name = "dense"
+
+    def __init__(self, matrix: Array, team: Team, origin: Origin = INPUT) -> None:
+        if not (matrix.flags.c_contiguous and matrix.flags.aligned):  # as from a data frame
+            matrix = _copy_rows(matrix, ALL_ROWS, team)
+        super().__init__(matrix, matrix, team, origin)
+        self.longest = self.d
+
+    def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
+        dense = c_ordered(as_dense(centers))
+        return dense, dense
+
+    def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
+        return np.repeat(row.astype(np.float64), k, axis=0)  # so an offset costs no digits
+
+    def gathered(self, rows: Array) -> "Layout | None":
+        if len(rows) * self.d * self.matrix.itemsize > tuning.GATHERED_BYTES:
+            return None
+        part = object.__new__(DenseLayout)  # its values have been checked, as a part of these
+        part.matrix = _copy_rows(self.matrix, rows, self.team)
+        part.rows, part.n = kernel_rows(part.matrix), len(rows)
+        part.team, part.d, part.dtype, part.width = self.team, self.d, self.dtype, self.width
+        part.largest, part.signed, part.longest = self.largest, self.signed, self.longest
+        return part
+
+
+class CsrLayout(Layout):
+    """A CSR matrix without duplicate entries, whose indices need not be sorted."""
+
+    name = "csr"
+
+    def __init__(self, matrix: Matrix, team: Team, origin: Origin = INPUT) -> None:
+        matrix = without_duplicates(matrix, team, origin.name)
+        super().__init__(matrix, matrix.data[: matrix.indptr[-1]], team, Origin(origin.name))
+        self.longest = int(np.diff(matrix.indptr).max())
+
+    def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
+        matrix = centers if sparse.issparse(centers) else compress(centers, self.team)
+        return matrix, matrix.data
+
+    def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
+        return sparse.csr_array((k, self.d))
+
+
+def layout_of(matrix: Matrix, team: Team, origin: Origin = INPUT) -> Layout:
+    """Check an array or a CSR matrix, and return it in its layout."""
+    return (DenseLayout if isinstance(matrix, np.ndarray) else CsrLayout)(matrix, team, origin)

@@ -1,0 +1,96 @@
+"""The metrics. The engine works with squared Euclidean distances, and a metric says of what."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.data.layout import inverse_lengths
+from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows
+from fleetmeans.engine.runtime.team import Team
+from fleetmeans_kernels.runtime.jit import Array
+
+
+class Metric:
+    """The Euclidean metric: the rows and the centers as they are."""
+
+    name = "euclidean"
+    #: Whether the kernels multiply each row and center by its `units`.
+    scales_rows = False
+
+    def units(self, matrix: Matrix, team: Team) -> Array:
+        """Return what the kernels multiply each row of a matrix by, or nothing for one."""
+        return ALL_ONES
+
+    def reach(self, largest: float) -> float:
+        """Return the largest value as the kernels see it, given the largest as it is stored."""
+        return largest
+
+    def noise(self, longest: int) -> float:
+        """Return by how much a reference distance between rows of this length may be off.
+
+        Its *square* bounds the error of the squared distance, and so it bounds that of the distance
+        too. The Euclidean reference has only a relative error, which the screens' margins cover.
+        """
+        return 0.0
+
+    def as_centers(self, matrix: Matrix, team: Team) -> Matrix:
+        """Return checked values as centers for this metric."""
+        return matrix
+
+    def reported(self, squares: Any) -> Any:
+        """Turn the engine's squared distances, or sums of them, into users' inertia."""
+        return squares
+
+    def finish_distances(self, distances: Array, idle: Callable[[], Array]) -> None:
+        """Turn the engine's distances into users', in place. `idle` flags the zero rows."""
+
+    def squared(self, distances: Array) -> Array:
+        """Turn users' distances back into the engine's squared ones."""
+        return distances**2
+
+
+class Cosine(Metric):
+    """1 - cosine, which is half the squared distance between directions.
+
+    A zero row is *idle*: it has label 0 and distance 1, and moves no center.
+    """
+
+    name = "cosine"
+    scales_rows = True
+
+    def units(self, matrix: Matrix, team: Team) -> Array:
+        return inverse_lengths(matrix, team)
+
+    def reach(self, largest: float) -> float:
+        return 1.0
+
+    def noise(self, longest: int) -> float:
+        # 1 - cosine is off by a rounding for each term. Centers in float32 are also of length one
+        # only within 2^-24.
+        return 4 * math.sqrt((longest + 64) * 2.0**-52)
+
+    def as_centers(self, matrix: Matrix, team: Team) -> Matrix:
+        """Return centers of length one within float32's rounding: the same, if they are already."""
+        units = inverse_lengths(matrix, team)
+        if not units.all():
+            raise ValueError(
+                f"Center {units.argmin()} is all zero, so it has no direction for metric='cosine'."
+            )
+        return matrix if np.abs(units - 1).max() <= 2.0**-23 else scale_rows(matrix, units)
+
+    def reported(self, squares: Any) -> Any:
+        return squares / 2
+
+    def finish_distances(self, distances: Array, idle: Callable[[], Array]) -> None:
+        distances *= distances
+        distances /= 2
+        distances[idle()] = 1
+
+    def squared(self, distances: Array) -> Array:
+        return 2 * distances
+
+
+EUCLIDEAN, COSINE = Metric(), Cosine()
+METRICS = {metric.name: metric for metric in (EUCLIDEAN, COSINE)}

@@ -1,0 +1,60 @@
+"""A whole fit of K-Means to rows in this process: its starts, its runs and its refinement."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.placing import Placer
+from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
+from fleetmeans.engine.fit.refine import refine
+from fleetmeans.engine.fit.shard import Parts, Shard, label_rows
+from fleetmeans.engine.fit.tolerance import Tolerance
+from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.seed.random import every_row
+from fleetmeans.engine.seed.start import Init, choose_start
+
+
+class Settings(NamedTuple):
+    """The parameters that every kind of fit has."""
+
+    k: int
+    init: Init
+    restarts: int
+    max_iter: int
+    tol: float
+    algorithm: str
+    random_state: np.random.RandomState
+
+
+def _trivial_run(data: Dataset, k: int) -> Run:
+    """Return the result for fewer rows of positive weight than clusters."""
+    centers, labels, _, sizes = label_rows(data, every_row(data, k))
+    history = [Iteration(data.idle_inertia, data.n, 0, 0)]
+    return Run(centers, labels, np.zeros(k), sizes, history, "labels")
+
+
+def fit_kmeans(
+    data: Dataset, settings: Settings, observer: Observer = SILENT, refines: bool = False
+) -> Run:
+    """Return the best run."""
+    k, random_state = settings.k, settings.random_state
+    if data.members < k:
+        return _trivial_run(data, k)
+    parts = Parts(Placer(settings.algorithm, settings.max_iter + 1))
+    tolerance = Tolerance.of(settings.tol, data)
+
+    def run_from(start: Matrix) -> Run:
+        return iterate(Shard(data, start, parts), settings.max_iter, tolerance, observer)
+
+    def restart() -> Run:
+        shard = Shard(data, choose_start(data, k, settings.init, random_state, observer), parts)
+        observer.run_started()
+        return iterate(shard, settings.max_iter, tolerance, observer)
+
+    best = best_run(restart() for _ in range(settings.restarts))
+    if refines and not observer.stopped:
+        observer.say("Refining")
+        best = refine(data, best, run_from, random_state)
+    return best

@@ -1,0 +1,127 @@
+"""One step of mini-batch K-Means, and the rule for centers that get too few rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.assign.assigner import Assigner, plan_pass
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans.engine.update.running_means import RUNNING_MEANS, RunningMeans
+from fleetmeans_kernels.runtime.jit import Array
+
+#: Starved centers are looked for after this many rows for each center.
+REVIEW_ROWS = 10
+#: A starved center stays if it saves more than this share of an average cluster's inertia.
+WORTH_KEEPING = 0.25
+#: Rows of the batch by which that is judged.
+REVIEW_SAMPLE = 128
+#: For this many batches, a center counts as having had one more row: its own may yet come.
+GRACE_BATCHES = 8
+
+
+class Tally(NamedTuple):
+    """What mini-batch K-Means remembers besides its centers."""
+
+    counts: Array  # the weight that each center has been given
+    masses: Array  # as in `RunningMeans`
+    unreviewed: int  # rows since starved centers were last looked for
+
+    @classmethod
+    def empty(cls, k: int) -> "Tally":
+        """Return the tally of centers that have seen no rows."""
+        return cls(np.zeros(k), np.zeros(k), 0)
+
+
+class Step(NamedTuple):
+    """What one batch did."""
+
+    inertia: float  # of the batch, to the centers before
+    shift: float  # summed and squared; NaN unless asked for
+    reassigned: int
+
+
+class Stepper:
+    """Applies batches to the centers, after `make_room` for them."""
+
+    means: RunningMeans
+    _assigner: Assigner | None = None
+
+    def __init__(
+        self, centers: Matrix, tally: Tally, ratio: float, random_state: np.random.RandomState
+    ) -> None:
+        self._start: tuple[Matrix, Array] | None = centers, tally.masses.copy()
+        self._counts, self._unreviewed = tally.counts.copy(), tally.unreviewed
+        self._ratio, self._random_state = ratio, random_state
+
+    def make_room(self, coming: Dataset, size: int) -> None:
+        """Lay the centers out for the rows of the next batches, which have this size."""
+        matrix, masses = self._start or (self.export(), self.means.masses)
+        self.means = RUNNING_MEANS[coming.layout.name](coming, matrix, masses, size)
+        self._start = self._assigner = None
+
+    def export(self) -> Matrix:
+        """Return the centers, in float64."""
+        return self.means.export()
+
+    @property
+    def tally(self) -> Tally:
+        """The state after the steps so far."""
+        return Tally(self._counts, self.means.masses, self._unreviewed)
+
+    def step(self, batch: Dataset, measure_shift: bool = False) -> Step:
+        """Pull the centers towards a batch, in which every weight is positive."""
+        means, centers = self.means, self.means.centers
+        self._assigner = self._assigner or Assigner(
+            batch, plan_pass(batch, centers, estimates=True)
+        )
+        labels = self._assigner.assign(centers, batch)
+        self._counts += np.bincount(labels, batch.weights, centers.k)
+        starved, total = self._few(batch), None
+        if len(starved) or not means.measures:
+            assert self._assigner.scan is not None
+            estimates = self._assigner.scan.estimates
+            errors = (
+                estimates.copy() if estimates.size else own_distances(batch, centers.form, labels)
+            )
+            total = float(batch.weighted(errors).sum())
+            if len(starved) and len(starved := self._starved(batch, labels, errors, starved)):
+                rows = self._random_state.choice(
+                    batch.n, len(starved), replace=False, p=errors / total
+                )
+                labels, means.masses[starved] = labels.copy(), 0
+                labels[rows] = starved
+        if measure_shift:
+            before = batch.weighted(own_distances(batch, centers.form, labels))
+        masses, shift = means.masses, np.nan
+        measured = means.pull(batch, labels)
+        if measure_shift:
+            # A center's squared shift is the fall in its rows' inertia over its old and new mass.
+            falls = before - batch.weighted(own_distances(batch, centers.form, labels))
+            shift = float((falls / np.maximum(masses + means.masses, 1e-300)[labels]).sum())
+        if len(starved):  # lest they starve again at once
+            self._counts[starved] = np.delete(self._counts, starved).min()
+        return Step(measured if total is None else total, shift, len(starved))
+
+    def _few(self, batch: Dataset) -> Array:
+        """Return the centers that have had few rows, if it is time to review them."""
+        counts = self._counts
+        self._unreviewed += batch.n
+        if self._unreviewed < max(REVIEW_ROWS * len(counts), self.means.clearing_rows):
+            return np.empty(0, int)
+        self._unreviewed = 0
+        return np.flatnonzero(counts < min(self._ratio, 1) * counts.max())
+
+    def _starved(self, batch: Dataset, labels: Array, errors: Array, few: Array) -> Array:
+        """Return which of the few are to move elsewhere, since they do little for their rows."""
+        counts, weight = self._counts, batch.total_weight
+        # A small cluster far from all other rows would cost much to give up.
+        some = np.arange(0, batch.n, 1 + batch.n // REVIEW_SAMPLE)
+        squares = batch.metric.squared(self.means.distances_to(batch.select(some), few))
+        gaps = np.where(labels[some, None] == few, squares.max(), squares).min(axis=0)
+        benefit_of_doubt = weight / batch.n * (counts.sum() < GRACE_BATCHES * weight)
+        savings = (counts[few] + benefit_of_doubt) / counts.sum() * gaps
+        idle = few[savings < WORTH_KEEPING * errors.sum() / weight / len(counts)]
+        most = min(batch.n // 2, np.count_nonzero(errors / (errors.sum() or 1)))
+        return idle[counts[idle].argsort(kind="stable")][:most]

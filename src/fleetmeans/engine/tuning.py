@@ -1,0 +1,217 @@
+"""Every threshold and estimate that steers speed or memory. None of them changes a result.
+
+They were measured on two cores of AMD's Zen 3 and Zen 5. To derive a threshold again, time both
+sides of it with `forcing.forced`, as `benchmarks/ablate.py` does. Sizes that follow from the
+instruction set are in the kernels' `runtime/cpu.py`.
+"""
+
+from typing import NamedTuple
+
+# Threads. Work is in nanoseconds on one core, and takes up to ten times that if it misses the
+# cache.
+
+#: The least work for which one more thread is worth waking.
+THREAD_WORK = 15e3
+#: Work for each thread up to which it claims its share at once, and so finds it in its own cache
+#: the next time.
+SHARE_WORK = 500e3
+#: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
+CLAIM_WORK = 5e6
+#: The most work that the calling thread takes on, since it sees no signal while in a kernel.
+CALLER_WORK = 20e6
+#: Claims that each thread makes of long work, so that all end at about the same time.
+CLAIMS = 16
+#: Looks for the next job that an idle helper takes before it sleeps: a third of a millisecond.
+IDLE_SPINS = 1000
+
+# Memory
+
+#: Bytes that a fit may take for packed rows, bounds and scratch, or half the input if that is more.
+LEAST_BUDGET = 256_000_000
+#: Bytes up to which a request is not worth asking the system about.
+UNCHECKED_BYTES = 32_000_000
+#: Share of the budget for packed rows, or for the index of k-means++.
+PACKED_SHARE = 0.6
+#: Share of the budget for packed rows and bounds together. The rest is the allocator's.
+BOUNDS_SHARE = 0.9
+#: Share of the budget for all threads' scratch.
+SCRATCH_SHARE = 0.3
+#: Bytes of selected dense rows up to which they are copied together: scattered ones miss the TLB.
+GATHERED_BYTES = 1 << 24
+#: Values that are taken out of X, or distances that are held, at a time.
+SLAB_VALUES = 1 << 21
+#: Values up to which a float64 copy of integers costs less than compiling for their type.
+CONVERTED_VALUES = 1 << 21
+#: Share of a Dask worker's memory for the blocks that it keeps ready, which Dask cannot spill.
+WORKER_SHARE = 0.3
+
+# The choice of a dense scan
+
+#: Centers up to which rows of INT8_FEATURES or more are best read as they are.
+DIRECT_CENTERS = 3
+#: n * k * (d + 16) up to which any screen costs more than it saves.
+DIRECT_WORK = 100_000
+#: Centers up to which the direct scan tries float32 sums first. Each takes a thread 4 kB.
+QUICK_CENTERS = 32
+#: Features up to which 16 rows in a vector can beat 16 centers in a vector.
+FEW_FEATURES = 64
+#: k * (d + 6) up to which they do, although that scan prunes nothing.
+FEW_FEATURES_WORK = 2600
+#: Features from which int8 saves more than its padding and its rechecks cost.
+INT8_FEATURES = 24
+#: Rechecks for a row and a panel beyond which the float32 tile is faster than int8.
+INT8_RECHECKS = 2
+#: Features of a row for which one more such recheck is tolerated, since the tile costs more too.
+INT8_RECHECK_FEATURES = 96
+#: The most rechecks for a row and a panel that are tolerated.
+INT8_MOST_RECHECKS = 10
+#: Share of all screened distances beyond which rechecks make any screen futile.
+FUTILE_RECHECKS = 0.75
+#: Rows from which ordering the centers for bounds pays.
+BOUNDED_ROWS = 1024
+#: Features beyond which the first update moves the centers so far that no bound survives it.
+EARLY_BOUNDS_FEATURES = 16
+#: Rounds of two-means that refine each split in the ordering of centers.
+ORDER_ROUNDS = 2
+
+# The direct scan against the panel scan, in units of about 0.02 ns.
+
+#: A pass over panels, for each value of the rows.
+PANEL_ROW_VALUE = 5
+#: The same, for each row.
+PANEL_ROW = 900
+#: The same, for each value of the centers.
+PANEL_CENTER_VALUE = 80
+#: The same, for the pass.
+PANEL_PASS = 1_000_000
+#: A row against a center, for each byte, by float32 sums.
+QUICK_BYTE = 0.16
+#: A row against a center, for each value, by the reference.
+REFERENCE_VALUE = 2
+#: Bytes of centers for which float32 sums take as long as the float32 tile does for a panel.
+TILE_BYTES = 44
+#: Bytes of rows from which they are fetched from memory on every pass.
+UNCACHED_BYTES = 32e6
+#: Centers that cost as much as that fetch.
+FETCH_CENTERS = 5
+
+# The panel scan
+
+#: Rows in a batch.
+BATCH_ROWS = 512
+#: Pairs of a row and a panel in a batch, at least.
+BATCH_PAIRS = 3072
+#: Pairs in a batch for each panel, at least.
+PANEL_PAIRS = 32
+
+# The k-d tree
+
+#: Rows for each center and feature from which a tree pays.
+KDTREE_CENTER_ROWS = 256
+#: Centers from which it pays.
+KDTREE_CENTERS = 24
+#: Passes from which it pays.
+KDTREE_PASSES = 8
+#: Registers of distances, for a vector of rows in all passes, from which it pays.
+KDTREE_REGISTERS = 384
+#: The fewest and the most rows in one tree. Larger trees have tighter leaves.
+KDTREE_ROWS = 1 << 16, 1 << 19
+#: Bytes for a row: its record twice, its label, and its share of a leaf.
+KDTREE_ROW_BYTES = 38
+
+# Sparse rows
+
+#: Share of the centers that a term must be able to occur in to get a whole line.
+COMMON_SHARE = 0.25
+#: Numbers of centers for which a term's float16 line is no longer to fetch than its posting list.
+FLOAT16_CENTERS = range(9, 65)
+#: Columns up to which float16 lines are used: they then take at most 134 MB.
+FLOAT16_COLUMNS = 1 << 20
+#: Rechecks for a row beyond which float16 is given up.
+FLOAT16_RECHECKS = 0.25
+#: Entries in a row from which a bound for each center costs less than the scans it saves.
+PER_CENTER_ENTRIES = 32
+#: Rows in a batch of the sparse scan.
+SPARSE_BATCH_ROWS = 128
+#: Columns up to which splits share one table. At 57 bytes each, that is half the least budget.
+TWO_CENTERS_COLUMNS = 1 << 21
+#: Share of the terms up to which an update is partial.
+PARTIAL_TERMS = 0.6
+
+# Updates
+
+#: Moved rows that a thread lists at a time.
+LISTED_MOVES = 1024
+#: Dense values that are measured in the time that selecting the moved rows takes.
+SELECTING_VALUES = 200_000
+
+# Seeding
+
+#: Candidates for a seed from which there are enough steps to pay for an inverted index.
+INDEX_TRIALS = 4
+#: The fewest and the most rows in a slab of that index.
+INDEX_SLAB_ROWS = 1 << 10, 1 << 15
+
+# The other families
+
+#: Features, those that vary the most, in which DBSCAN's panels get bounding boxes.
+BOX_FEATURES = 16
+#: Values that a serial linkage kernel reads before Python gets to see a signal.
+LINKAGE_STINT = 20_000_000
+#: Features beyond which Ward is faster from the matrix of distances.
+WARD_MATRIX_FEATURES = 32
+#: Bytes up to which it may take that matrix.
+WARD_MATRIX_BYTES = 256_000_000
+#: Rows along the side of a square of distances, for silhouettes.
+SILHOUETTE_SIDE = 1024
+#: Sums, for all rows and clusters, up to which each distance is computed only once.
+SILHOUETTE_SUMS = 1 << 24
+
+
+class Cost(NamedTuple):
+    """A kernel's nanoseconds for each item, and for each value that an item has."""
+
+    item: float
+    value: float = 0
+
+    def __call__(self, items: float, values: float = 0) -> float:
+        """Return the work for so many items with so many values each."""
+        return items * (self.item + self.value * values)
+
+
+# Estimates of work, which decide only how many threads a kernel gets. Each names its item and
+# value.
+
+CHECK_VALUES = Cost(0.3)  # value
+CHECK_INDICES = Cost(5, 1)  # row, entry
+COPY_ROWS = Cost(0, 0.125)  # row, byte
+ROW_LENGTHS = Cost(5, 0.5)  # row, value
+COUNT_TERMS = Cost(0, 1)  # row, entry
+CONVERT_CENTERS = Cost(0, 0.5)  # center, column
+FILL_TABLE = Cost(5)  # entry of the centers
+WALK_TABLE = Cost(10, 1)  # term, place
+OWN_DISTANCE = {"dense": Cost(5, 0.4), "csr": Cost(5, 5)}  # row, value
+ALL_DISTANCES = Cost(2, 0.125)  # row and center, value
+DIRECT_SCAN = Cost(4, 0.1)  # row and center, feature
+FEW_FEATURES_ROW = Cost(1, 0.5)  # row, feature
+FEW_FEATURES_PAIR = Cost(0.06, 0.01)  # row and center, feature
+BUILD_KDTREE = Cost(25)  # row
+KDTREE_SCAN = Cost(3, 0.005)  # row, center
+PACK_CENTER = Cost(20, 1)  # center, feature
+TILE = Cost(6, 0.4)  # row and panel, packed word
+SPARSE_TILE = Cost(5, 1)  # row and panel, entry
+TWO_CENTERS_SCAN = Cost(15, 0.7)  # row, entry
+FIND_MOVES = Cost(0.25)  # row
+DENSE_MOVE = Cost(40, 1)  # moved row, feature
+SPARSE_MOVE = Cost(20, 10)  # moved row, entry
+TWO_CENTERS_MOVE = Cost(0, 1)  # moved row, entry
+DENSE_MEAN = Cost(1, 0.5)  # value of the centers, chunk
+SPARSE_MEAN = Cost(30, 3)  # term, place
+DRAW_ROWS = Cost(40)  # drawn row
+SEED_TILE = Cost(0.4, 0.05)  # row and candidate, packed word
+SEED_SPARSE = Cost(10, 1)  # row, entry
+SEED_INDEXED = Cost(0.5, 1)  # row and candidate, shared term
+BUILD_INDEX = Cost(5)  # entry
+SEED_ACCEPT = Cost(0.5)  # row
+CONDENSE = Cost(2, 0.25)  # pair of rows, feature
+MIXTURE = Cost(10, 0.1)  # row and component, value of its covariance

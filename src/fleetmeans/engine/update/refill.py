@@ -1,0 +1,126 @@
+"""What happens to empty clusters, in local, mini-batch and distributed fits alike.
+
+During a run, an empty cluster is *lent* one of the rows that are farthest from their centers: the
+row is summed in it for one update, though its label stays. At the end, a center without rows moves
+onto such a row.
+"""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix, replace_rows, row_hashes, stack_rows
+from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans_kernels.runtime.jit import Array
+
+
+class Farthest(NamedTuple):
+    """Rows of positive weight, the farthest from their centers first and copies of a row last."""
+
+    rows: Array
+    values: Matrix
+    distances: Array  # squared; zero if only by rounding
+    labels: Array
+    hashes: Array  # equal for equal rows
+
+    def at(self, places: Array) -> "Farthest":
+        """Return some of the rows."""
+        return Farthest(*(field[places] for field in self))
+
+    @property
+    def distinct(self) -> Array:
+        """Flags for the rows that are off their centers and no copy of an earlier one."""
+        flags = np.zeros(len(self.rows), bool)
+        flags[np.unique(self.hashes, return_index=True)[1]] = True
+        return flags & (self.distances > 0)
+
+
+def merge_farthest(parts: list[Farthest], count: int) -> Farthest:
+    """Return the first so many of some lists' rows."""
+    rows, values, *facts = zip(*parts, strict=True)
+    merged = Farthest(np.concatenate(rows), stack_rows(list(values)), *map(np.concatenate, facts))
+    merged = merged.at(np.argsort(-merged.distances, kind="stable"))
+    return merged.at(np.argsort(~merged.distinct, kind="stable")[:count])
+
+
+def farthest_rows(data: Dataset, centers: Centers, labels: Array, merged: bool = False) -> Farthest:
+    """Return up to k of the farthest rows. `merged` is as for `Centers.mean_rounding`."""
+    distances, rounding = own_distances(data, centers.form, labels), centers.mean_rounding(merged)
+    distances[distances <= (0 if rounding is None else rounding[labels]) + data.noise**2] = 0
+    if data.weights is not None:
+        distances[data.weights == 0] = -1
+    found: list[Farthest] = []
+    count = min(centers.k, data.n)
+    while True:  # the next farthest, for as long as too many are copies
+        least = max(np.partition(distances, -count)[-count], 0)
+        far = np.flatnonzero(distances > least)
+        far = np.append(far, np.flatnonzero(distances == least)[: count - len(far)])
+        values = data.take(far)
+        more = Farthest(far, values, distances[far], labels[far], row_hashes(values))
+        found = [merge_farthest([*found, more], centers.k)]
+        if least == 0 or np.count_nonzero(found[0].distinct) == centers.k:
+            return found[0]
+        distances[far] = -1
+        count = min(max(count, min(8 * count, int(tuning.SLAB_VALUES / (1 + data.width)))), data.n)
+
+
+class Lender(Protocol):
+    """What `refill` needs of some rows that have been labeled and summed."""
+
+    @property
+    def sizes(self) -> Array:
+        """The rows of positive weight in each cluster."""
+
+    def farthest(self) -> Farthest:
+        """Return k of the farthest rows."""
+
+    def lend(self, rows: Farthest, clusters: Array) -> None:
+        """Sum some rows in other clusters until the next assignment."""
+
+
+#: No cluster was empty; the empty ones were lent rows; or every row is on its center already.
+Refilled = Literal["full", "lent", "futile"]
+
+
+def refill(shard: Lender) -> Refilled:
+    """Lend each empty cluster a row, the farthest first, emptying no other."""
+    if np.count_nonzero(sizes := shard.sizes) == len(sizes):
+        return "full"
+    far, left, lent = shard.farthest(), sizes.copy(), []
+    if not far.distances.any():
+        return "futile"
+    # A cluster's last row is passed over. That happens once for each at most, so k rows are enough.
+    for at, label in enumerate(far.labels):
+        if left[label] > 1:
+            left[label] -= 1
+            lent.append(at)
+    empty = np.flatnonzero(sizes == 0)
+    shard.lend(far.at(np.array(lent[: len(empty)], int)), empty)
+    return "lent"
+
+
+class Labeling(NamedTuple):
+    """Centers, and what the rows make of them."""
+
+    centers: Matrix
+    labels: Array | None  # None if they lie elsewhere
+    inertias: Array  # of each cluster
+    sizes: Array  # the rows of positive weight in each cluster
+
+
+def fill_idle_centers(
+    result: Labeling, label: Callable[[Matrix], Labeling], farthest: Callable[[Labeling], Farthest]
+) -> Labeling:
+    """Move centers without rows onto the farthest ones, for as long as distinct rows remain."""
+    for _ in range(len(result.sizes)):
+        if not len(empty := np.flatnonzero(result.sizes == 0)):
+            break
+        far = farthest(result)
+        if not len(places := np.flatnonzero(far.distinct)[: len(empty)]):
+            break
+        result = label(replace_rows(result.centers, empty[: len(places)], far.values[places]))
+    return result
