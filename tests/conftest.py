@@ -1,10 +1,13 @@
+import re
+
 import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
-from fleetmeans.engine.fit import shard
-from fleetmeans.engine.runtime import team as threads
-from tests.samples import PATHS
+from fleetmeans.engine.forcing import forced
+from fleetmeans_kernels.runtime import loader
+from fleetmeans_kernels.runtime.signatures import registered
+from tests.samples import SAMPLES
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
@@ -12,22 +15,38 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=PATHS)
+@pytest.fixture(params=SAMPLES)
 def problem(request):
-    """Rows and a k, for each way of assigning."""
-    return PATHS[request.param]()
+    """Rows and a k for each scan, which the test's calls are then made to take."""
+    scan, make = SAMPLES[request.param]
+    with forced(scan, all_threads="all_threads" in request.fixturenames):
+        yield make()
 
 
 @pytest.fixture
-def eager_threads(monkeypatch):
+def all_threads(request):
     """Make small work run on all threads, as large work does."""
-    monkeypatch.setattr(threads, "THREAD_WORK", 50.0)
+    if "problem" in request.fixturenames:
+        yield
+    else:
+        with forced(all_threads=True):
+            yield
+
+
+#: Signatures for rows that are not float32 or float64, for long indices and for 32,768 centers.
+RARE = re.compile(
+    r"(Rows\(|extremes\(int64\[1\], )(?!float(32|64))|SparseRows\(\w+\[1\], (int64|int32\[1\], int64)"
+    r"|TermTable\((int64|int32\[1\], int32)|copy_rows.*uint(8|16)|^tests\."
+)
 
 
 @pytest.fixture(autouse=True)
-def _inertia_from_the_sums(monkeypatch):
-    """Make small fits take their inertia as large ones do."""
-    monkeypatch.setattr(shard, "FEW_VALUES", 0)
+def _common_types_are_built_ahead():
+    before = set(loader.addresses)
+    yield
+    missing = {one for one in loader.addresses.keys() - before if not RARE.search(one)}
+    if missing and (missing := missing - set(registered())):
+        pytest.fail(f"This would compile after an install. Extend tests/common_calls.py: {missing}")
 
 
 @pytest.fixture(autouse=True)

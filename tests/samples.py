@@ -10,7 +10,11 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from fleetmeans.engine.assign.assigner import Assigner
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.metric import METRICS
+from fleetmeans.engine.data.placing import Placer
+from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.runtime.team import Team
 
 ROOT = Path(__file__).parents[1]
@@ -49,28 +53,47 @@ def text(n=1500, d=6000, topics=12, length=30, seed=0, dtype=np.float64):
     )
 
 
-#: A shape for each way of assigning, as (rows, k).
-PATHS = {
-    "direct": lambda: (noise(1500, 40), 3),
-    "narrow": lambda: (noise(6000, 3), 11),
-    "leaves": lambda: (noise(23_000, 2), 44),
-    "float": lambda: (noise(12_000, 12), 150),
-    "int8": lambda: (noise(5000, 70), 70),
-    "int8-wide": lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 66),
-    "sparse": lambda: (text(d=3000), 37),
-    "sparse-long": lambda: (text(800, 3000, length=90), 20),
+#: For each way of assigning: the dense scan to force, and a maker of rows and a k.
+SAMPLES = {
+    "direct": ("direct", lambda: (noise(1500, 40), 3)),
+    "few_features": ("few_features", lambda: (noise(3000, 3), 11)),
+    "kdtree": ("kdtree", lambda: (noise(6000, 2), 44)),
+    "float32": ("panels", lambda: (noise(5000, 12), 150)),
+    "int8": ("panels", lambda: (noise(3000, 70), 70)),
+    "int8-wide": (
+        "panels",
+        lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 66),
+    ),
+    "sparse": (None, lambda: (text(d=3000), 37)),
+    "sparse-long": (None, lambda: (text(800, 3000, length=90), 20)),
 }
 
 
-def dataset(X, weights=None, threads=2, **options):
-    return Dataset(X, weights, Team(threads), **options)
+def dataset(X, weights=None, threads=2, metric="euclidean", budget=None):
+    return Dataset.read(X, weights, Team(threads), METRICS[metric], budget)
 
 
-def run_python(code, *, timeout=240, **options):
+def shard_of(data, start, algorithm="elkan", passes=99):
+    return Shard(data, start, Parts(Placer(algorithm, passes)))
+
+
+def assigner_for(data, start, algorithm="lloyd", passes=1):
+    """An assigner, and the centers for it."""
+    centers, plan = Placer(algorithm, passes).place(data, start)
+    return Assigner(data, plan), centers
+
+
+def move_centers(centers, values):
+    """Put dense centers elsewhere, as an update does."""
+    centers.record_move(((values - centers.values) ** 2).sum(axis=1))
+    centers.values[:] = values
+
+
+def run_python(code, *, timeout=240, cwd=ROOT, **options):
     """Run a program in a new interpreter, and return what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code)]
     done = subprocess.run(
-        command, capture_output=True, text=True, timeout=timeout, cwd=ROOT, **options
+        command, capture_output=True, text=True, timeout=timeout, cwd=cwd, **options
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

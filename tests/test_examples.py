@@ -56,7 +56,8 @@ def test_serving(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "expected"), [([], "times as fast"), (["info"], "int8 screen"), (["warmup"], "Ready")]
+    ("words", "expected"),
+    [([], "times as fast"), (["info", "--shape", "9", "2", "3"], "k=3: scan direct")],
 )
 def test_command_line(words, expected, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["fleetmeans", *words])

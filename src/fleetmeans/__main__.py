@@ -1,23 +1,22 @@
 """`python -m fleetmeans`: a demonstration, compiling ahead, and what this machine uses."""
 
 import argparse
+import subprocess
+import sys
 import time
 import timeit
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import sklearn.cluster
-from scipy import sparse
 from sklearn.datasets import load_digits
 
 import fleetmeans
+from fleetmeans.engine.plan import Shape, plan
+from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import allowed_threads
 from fleetmeans_kernels.runtime import cache, cpu
 from fleetmeans_kernels.runtime.jit import Array
-
-#: (n, d, k) for each dense scan: direct, narrow, leaves, the float tile and the int8 tile.
-WARM_SHAPES = (40, 3, 2), (4000, 3, 8), (26_000, 2, 50), (4000, 16, 300), (4000, 80, 80)
-WARM_STEPS = 8
 
 
 def shifted_digits() -> Array:
@@ -31,7 +30,6 @@ def demo() -> None:
     """Cluster handwritten digits beside scikit-learn."""
     X, k = shifted_digits(), 100
     print(f"{len(X):,} shifted handwritten digits of {X.shape[1]} pixels, k={k}")
-    print("The first run on a machine compiles the kernels, which is not timed.", flush=True)
     seconds = []
     for name, library in ("fleetmeans", fleetmeans), ("scikit-learn", sklearn.cluster):
         model = library.KMeans(k, random_state=0)
@@ -44,44 +42,39 @@ def demo() -> None:
 
 
 def warmup() -> None:
-    """Compile the kernels for float32 and float64, dense and CSR, into the cache."""
-    start, rng = time.perf_counter(), np.random.default_rng(0)
-    for dtype in np.float32, np.float64:
-        cases: list[tuple[Any, int]] = [(rng.random((n, d), dtype), k) for n, d, k in WARM_SHAPES]
-        cases.append((sparse.random_array((4000, 500), density=0.02, dtype=dtype).tocsr(), 20))
-        for X, k in cases:
-            fleetmeans.BisectingKMeans(3).fit(X).predict(X)
-            for estimator in fleetmeans.KMeans, fleetmeans.MiniBatchKMeans:
-                for metric in "euclidean", "cosine":
-                    model = estimator(k, max_iter=WARM_STEPS, metric=metric).fit(X)
-                    model.transform(X)
-                    model.predictor()
-                    _ = model.cluster_centers_, model.score(X), model.sparse_centers_
-    fleetmeans.KMeans(2, n_threads=2).fit(np.asfortranarray(rng.random((100_000, 2))))  # threads
-    print(
-        f"Ready after {time.perf_counter() - start:.0f} s. The kernels are in {cache.user_folder()}"
-    )
+    """Compile into the user's cache what the install has not brought of the common kernels."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "fleetmeans_kernels.compiler.ahead"], check=True)
+    print(f"Ready after {time.perf_counter() - start:.0f} s.")
 
 
-def info() -> None:
-    """Print the instruction set, the threads and the cache in use."""
+def info(shape: Sequence[int] = ()) -> None:
+    """Print the target, where its kernels are, the threads, and the plan for dense float32 rows."""
+    n, d, k = shape or (100_000, 128, 256)
+    job = Shape("dense", n, d, k, d, False, 4, 4, passes=301, algorithm="auto")
+    best, folder = cpu.usable_targets()[0], cache.user_folder()
+    better = "" if best == cpu.TARGET else f" (this CPU also runs {best.name})"
     print(f"fleetmeans   {fleetmeans.__version__}")
-    print(f"CPU          {cpu.TARGET.name}")
-    print(f"int8 screen  {cpu.INT8_DOT.name if cpu.INT8_DOT else 'none: float tiles only'}")
+    print(f"target       {cpu.TARGET.name}{better}")
+    print(f"int8 screen  {cpu.INT8_DOT.name if cpu.INT8_DOT else 'none: float32 tiles only'}")
+    print(f"kernels      {cache.describe_install()}")
+    print(f"cache        {folder} ({len(list(folder.glob('*'))) if folder else 0} kernels)")
     print(f"threads      {allowed_threads()}")
-    print(
-        f"cache        {cache.user_folder()} ({len(list(cache.user_folder().glob('*')))} kernels)"
-    )
+    print(f"plan         {plan(job, default_budget(4 * n * d))}")
 
 
 def main() -> None:
     """Run the command that the arguments name."""
     parser = argparse.ArgumentParser(prog="python -m fleetmeans", description=fleetmeans.__doc__)
-    parser.set_defaults(run=demo)
-    commands = parser.add_subparsers(title="commands (default: demo)")
+    parser.set_defaults(command=demo)
+    commands, parsers = parser.add_subparsers(title="commands (default: demo)"), {}
     for command in demo, warmup, info:
-        commands.add_parser(command.__name__, help=command.__doc__).set_defaults(run=command)
-    parser.parse_args().run()
+        name = command.__name__
+        parsers[name] = commands.add_parser(name, help=command.__doc__)
+        parsers[name].set_defaults(command=command)
+    parsers["info"].add_argument("--shape", nargs=3, type=int, metavar=("ROWS", "FEATURES", "K"))
+    arguments = vars(parser.parse_args())
+    arguments.pop("command")(**arguments)
 
 
 if __name__ == "__main__":

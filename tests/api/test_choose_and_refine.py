@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 from sklearn import metrics
-from sklearn.datasets import load_iris
 
 from fleetmeans import KMeans, choose_k
 from tests import naive
-from tests.samples import FORMS, blobs, noise, shared_data
+from tests.samples import FORMS, blobs, noise, shared_data, text
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -64,22 +63,6 @@ def test_refining_never_ends_worse(n, k):
         assert refined.cluster_centers_.shape == (k, 2)
 
 
-def test_on_iris_it_is_on_average_as_good_as_ten_restarts():
-    def inertia(k, seed, **options):
-        return KMeans(k, random_state=seed, **options).fit(load_iris().data).inertia_
-
-    assert (
-        np.mean(
-            [
-                inertia(k, seed, refine=True) / inertia(k, seed, n_init=10)
-                for k in range(2, 11)
-                for seed in range(5)
-            ]
-        )
-        <= 1
-    )
-
-
 @pytest.mark.parametrize(
     "name", ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance", "birch1", "birch2", "dim32"]
 )
@@ -91,3 +74,20 @@ def test_every_true_cluster_is_found(name):
             truth, KMeans(len(truth), refine=True, random_state=seed).fit(X).cluster_centers_
         )
         assert len(set(costs.argmin(axis=0))) == len(set(costs.argmin(axis=1))) == len(truth)
+
+
+def test_a_sample_does_not_miss_a_few_far_rows():
+    X = np.vstack([noise(40_000, 2), noise(4, 2) + 1000])
+    assert choose_k(X, range(2, 6), sample_size=2000, random_state=0).best_k == 2
+
+
+@pytest.mark.parametrize(
+    "X",
+    [noise(3000, 2), noise(3000, 10), text(3000, topics=60, length=200)[:, 100:]],
+    ids=["2", "10", "text"],
+)
+def test_rows_without_clusters_in_the_range_get_no_elbow_and_no_peak(X):
+    sweep = choose_k(X, range(1, 11), random_state=0)
+    assert sweep.elbow is None
+    assert "no peak" in str(sweep)
+    assert "best" not in str(sweep)

@@ -2,12 +2,13 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy import sparse
 
 from fleetmeans import KMeans
 from tests import naive
-from tests.data.test_inputs import BAD, PLAIN, VARIANTS
+from tests.forms import BAD, PLAIN, VARIANTS
 from tests.samples import noise
 
 
@@ -43,13 +44,11 @@ def test_rows_of_any_size(form, scale):
     assert np.array_equal(model.predictor()(X), model.predict(X))
 
 
-def test_forms_and_faults_are_handled_as_by_predict(monkeypatch):
-    for module in "_kmeans.predictor", "engine.assign.serving":
-        monkeypatch.setattr(f"fleetmeans.{module}.MAX_ROWS", 128)
+def test_forms_and_faults_are_handled_as_by_predict():
     model = KMeans(5, random_state=0).fit(PLAIN)
     assign = model.predictor()
     for X, cause in BAD:
         with pytest.raises(ValueError, match=cause):
             assign(X)
-    for variant in VARIANTS[:4] + VARIANTS[5:]:  # a Polars frame brings column names
+    for variant in set(VARIANTS) - {pl.DataFrame}:  # which brings column names
         assert np.array_equal(assign(variant(PLAIN)), model.labels_)

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 
-from fleetmeans import KMeans, choose_k, describe_clusters, plot, top_terms
+from fleetmeans import KMeans, choose_k, describe_clusters, hashed_names, plot, top_terms
 from tests.samples import ESTIMATORS, FORMS, noise, text
 
 POSTS = [
@@ -40,13 +40,20 @@ def test_top_terms_leave_out_the_words_common_to_all():
 
 
 def test_hashed_columns_are_named_from_a_sample():
-    hasher = HashingVectorizer()
-    X = hasher.transform(POSTS)
-    model = KMeans(2, init=X[[0, 2]]).fit(X)
-    names = np.full(hasher.n_features, None)
-    for word in {word for post in POSTS for word in hasher.build_analyzer()(post)}:
-        names[hasher.transform([word]).indices] = word
-    assert top_terms(model, names, 1) == [["moon"], ["pitch"]]
+    hasher, counter = (
+        HashingVectorizer(ngram_range=(1, 2)),
+        TfidfVectorizer(ngram_range=(1, 2), use_idf=False),
+    )
+    found = []
+    for X, terms in (
+        (hasher.transform(POSTS), hashed_names(hasher, POSTS)),
+        (counter.fit_transform(POSTS), counter),
+    ):
+        found.append(
+            [set(some) - {"the"} for some in top_terms(KMeans(2, init=X[[0, 2]]).fit(X), terms)]
+        )
+    assert found[0] == found[1]
+    assert {"moon", "orbit moon"} <= found[0][0]
 
 
 @pytest.mark.parametrize("form", FORMS)

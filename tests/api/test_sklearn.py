@@ -84,10 +84,11 @@ def test_estimator_checks_of_the_alternatives(estimator, check):
     check(estimator)
 
 
-def test_kmeans_does_not_import_the_alternatives():
-    loaded = run_python("import sys, fleetmeans; print(*sys.modules)").split()
-    assert not [
-        name
-        for name in loaded
-        if name.startswith("fleetmeans") and name.endswith(("dbscan", "linkage", "mixture"))
-    ]
+def test_the_other_families_and_numba_are_imported_only_when_needed():
+    program = (
+        "import sys, fleetmeans; print(*sys.modules, '|'); fleetmeans.DBSCAN; print(*sys.modules)"
+    )
+    before, after = run_python(program).split("|")
+    assert "fleetmeans._families" not in before
+    assert "fleetmeans._families" in after
+    assert "numba" not in after.split()

@@ -1,12 +1,15 @@
 import json
+import os
+import sys
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn.cluster
 from scipy import sparse
 
-from fleetmeans import KMeans, MiniBatchKMeans, load, save
+from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, save
 from tests import naive
 from tests.samples import ESTIMATORS, FORMS, ROOT, noise, text
 
@@ -32,7 +35,7 @@ def test_a_model_comes_back_whole(estimator, X, path):
     loaded = load(path)
     assert type(loaded) is estimator
     assert loaded.get_params() == model.get_params()
-    assert vars(loaded).keys() == vars(model).keys() - {"_effort"}
+    assert vars(loaded).keys() == vars(model).keys()
     assert sparse.issparse(loaded._centers) == sparse.issparse(X)
     for name in "cluster_centers_", "labels_", "inertia_", "history_":
         np.testing.assert_equal(getattr(loaded, name), getattr(model, name))
@@ -122,3 +125,89 @@ def test_crossing_to_and_from_scikit_learn(form, metric):
     assert (back.n_clusters, back.n_features_in_) == (5, 4)
     naive.assert_nearest(X, theirs.cluster_centers_, back.predict(X), metric)
     assert theirs.fit(X).n_iter_ > 0
+
+
+def stored_models():
+    yield MiniBatchKMeans(6, random_state=0).partial_fit(noise(96, 3))
+    yield BisectingKMeans(5, random_state=0).fit(text(60, 40, length=4))
+    yield KMeans(4, random_state=0).fit(pd.DataFrame(noise(30, 2), columns=["a", "b"]))
+
+
+@pytest.mark.parametrize("model", stored_models(), ids=lambda model: type(model).__name__)
+def test_a_flipped_bit_gives_an_error_or_the_same_model(model, path):
+    save(model, path)
+    whole, expected, refused = path.read_bytes(), joblib.hash(load(path)), 0
+    for bit in np.random.default_rng(0).integers(8 * len(whole), size=1000).tolist():
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        try:
+            assert joblib.hash(load(path)) == expected
+        except ValueError:
+            refused += 1
+    assert refused > 500
+
+
+def edits(value):
+    """Yield copies of a header in which one field is wrong."""
+    if not isinstance(value, dict):
+        yield from (None, -1, 10**9, 2.5, "x", [1], {})
+        return
+    for name, part in value.items():
+        yield {other: value[other] for other in value if other != name}
+        yield from (value | {name: wrong} for wrong in edits(part))
+
+
+@pytest.mark.filterwarnings("ignore:X .*feature names")
+@pytest.mark.parametrize("model", stored_models(), ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize(
+    "digest", [True, False], ids=["with a digest", "from before there was one"]
+)
+def test_an_edited_field_gives_an_error_or_a_model_that_works(model, digest, path):
+    save(model, path)
+    arrays, expected = dict(np.load(path)), joblib.hash(load(path))
+    header = json.loads(arrays.pop("header").tobytes())
+    checksum = {"sha256": header.pop("sha256")}
+    kept = checksum if digest else {}
+    files = [(wrong, arrays) for wrong in edits(header)]
+    for name, array in arrays.items():
+        wrong = (
+            array[1:],
+            array[None],
+            array.astype(complex),
+            array.astype(int) - 9,
+            array.astype(int) + 10**6,
+        )
+        files += [(header, arrays | {name: one}) for one in wrong]
+    for fields, contents in files:
+        with path.open("wb") as file:
+            np.savez(
+                file, header=np.frombuffer(json.dumps(fields | kept).encode(), np.uint8), **contents
+            )
+        try:
+            loaded = load(path)
+        except ValueError:
+            continue
+        assert joblib.hash(loaded) == expected or not digest
+        X = noise(200, loaded._centers.shape[1])
+        assert loaded.predict(X).max() < loaded._centers.shape[0]
+        getattr(loaded, "partial_fit", loaded.transform)(X)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs permissions and pipes")
+def test_a_file_keeps_its_mode_and_owner_and_only_a_regular_one_is_replaced(path, monkeypatch):
+    save(model := KMeans(2).fit(noise(9, 2)), path)
+    owner, savez, drafts = os.geteuid() or 12345, np.savez, []
+    path.chmod(0o600)
+    os.chown(path, owner, -1)
+    monkeypatch.setattr(
+        np,
+        "savez",
+        lambda file, **arrays: (drafts.append(os.fstat(file.fileno())), savez(file, **arrays)),
+    )
+    save(model, path)
+    assert {(one.st_mode & 0o777, one.st_uid) for one in (*drafts, path.stat())} == {(0o600, owner)}
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with pytest.raises(ValueError, match="not a regular file"):
+        save(model, pipe)
+    assert pipe.is_fifo()

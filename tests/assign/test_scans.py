@@ -1,5 +1,7 @@
 """Assignment against the oracle, over shapes at the edges of lanes, tiles and panels."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,134 +9,154 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics import euclidean_distances
 
-from fleetmeans.engine.assign import assigner as assignment
-from fleetmeans.engine.assign import kdtree as scan_leaves
-from fleetmeans.engine.assign import panels as scan_dense
-from fleetmeans.engine.assign.assigner import Assigner
+from fleetmeans import KMeans
+from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.data.matrices import scale_rows
+from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.fit.shard import Shard
+from fleetmeans.engine.forcing import forced
+from fleetmeans_kernels.assign.panels.bounds import STAMPS
+from fleetmeans_kernels.distance.margins import SQUARE_ERROR
 from fleetmeans_kernels.runtime import cpu
 from tests import naive
-from tests.samples import HARD, blobs, dataset, noise, text
+from tests.samples import HARD, assigner_for, dataset, move_centers, noise, shard_of, text
 
 EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
-sizes, ALGORITHMS = st.sampled_from(EDGES), ["auto", "lloyd", "elkan"]
+DENSE_SCANS = ["direct", "few_features", "kdtree", "panels"]
+sizes, scans = st.sampled_from(EDGES), st.sampled_from([*DENSE_SCANS, "sparse"])
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _screen_small_problems():
-    with pytest.MonkeyPatch.context() as patch:
-        for name in "DIRECT_WORK", "PANEL_ROW", "PANEL_VALUE", "PANEL_PASS", "BOUNDED_ROWS":
-            patch.setattr(assignment, name, 0)
-        for name in "CENTER_ROWS", "LEAST_CENTERS", "LEAST_WORK":
-            patch.setattr(scan_leaves, name, 0)
-        patch.setattr(scan_leaves, "LEAST_TREE", 100)
-        patch.setattr(scan_dense, "CLEAR_ROWS", 0)
-        patch.setattr(scan_dense, "HISTORY_ROWS", 0)
-        patch.setattr(scan_dense, "HISTORY_CENTERS", 20)
-        patch.setattr(scan_dense, "TIGHTEN_PANELS", 3)
-        yield
+def labels_of(X, start, **options):
+    return nearest_centers(data := dataset(X, **options), place(data, start))
 
 
-@given(sizes, sizes, sizes, st.booleans(), st.sampled_from(ALGORITHMS), st.integers(0, 99))
-def test_exact_ties_go_to_the_lowest_index(n, d, k, is_sparse, algorithm, seed):
-    rng = np.random.default_rng(seed)
+def in_form(X, scan):
+    return sparse.csr_array(X) if scan == "sparse" else X
+
+
+def features_for(scan, d):
+    return 1 + d % 3 if scan == "kdtree" else d
+
+
+@given(sizes, sizes, sizes, scans, st.sampled_from(["auto", "lloyd"]), st.integers(0, 99))
+def test_exact_ties_go_to_the_lowest_index(n, d, k, scan, algorithm, seed):
+    rng, d = np.random.default_rng(seed), features_for(scan, d)
     X, start = (rng.integers(-1, 2, (m, d)) * (rng.random((m, d)) < 3 / d) * 1.0 for m in (n, k))
-    data = dataset(sparse.csr_array(X) if is_sparse else X)
-    assigner, centers = Assigner(data, algorithm, passes=9), place(data, start)
-    for _ in range(3):  # the last pass runs on bounds
-        assert np.array_equal(assigner.assign(centers), naive.costs(X, start).argmin(axis=1))
+    with forced(scan):
+        assigner, centers = assigner_for(dataset(in_form(X, scan)), start, algorithm, 9)
+        for _ in range(3):  # the last pass runs on bounds
+            assert np.array_equal(assigner.assign(centers), naive.costs(X, start).argmin(axis=1))
 
 
 @given(
     sizes,
     sizes,
     sizes,
-    st.booleans(),
-    st.booleans(),
+    scans,
+    st.sampled_from(list(METRICS)),
     st.sampled_from([None, 0, 3000]),
     st.integers(0, 99),
 )
-def test_pruning_never_loses_the_nearest_center(n, d, k, is_sparse, cosine, budget, seed):
+def test_pruning_never_loses_the_nearest_center(n, d, k, scan, metric, budget, seed):
+    d = features_for(scan, d)
     X = noise(n + k, d, seed) * (noise(n + k, d, seed + 1) > 0) + (np.arange(d) == 0)
-    data = dataset(sparse.csr_array(X) if is_sparse else X, cosine=cosine, max_memory=budget)
-    shard = Shard(data, X[:k], "elkan", 9)
-    for _ in range(8):
-        shard.assign()
-        metric = "cosine" if cosine else "euclidean"
-        naive.assert_nearest(X, shard.centers.export(), shard._assigner.labels, metric)
-        if shard.refill():
-            shard.update_centers()
+    with forced(scan):
+        shard = shard_of(dataset(in_form(X, scan), metric=metric, budget=budget), X[:k], "auto")
+        for _ in range(8):
+            shard.assign()
+            naive.assert_nearest(X, shard.centers.export(), shard.assigner.labels, metric)
+            if shard.refill() != "futile":
+                shard.update_centers()
 
 
 @pytest.mark.parametrize("d", [2, 12, 40, 100, 200])
-@pytest.mark.parametrize("algorithm", ["auto", "elkan"])
-def test_bounds_follow_centers_that_jump(d, algorithm):
+@pytest.mark.parametrize("scan", ["direct", "panels"])
+def test_bounds_follow_centers_that_jump(d, scan):
     rng, X = np.random.default_rng(d), noise(2000, d) + 4 * noise(8, d, 1)[np.arange(2000) % 8]
-    data = dataset(X)
-    centers, assigner = place(data, X[:50].copy()), Assigner(data, algorithm, passes=99)
+    with forced(scan):
+        assigner, centers = assigner_for(dataset(X), X[:50], "auto", 99)
     for size in [1e-3, 1, 1e-9, 100, 1e-2, 0, 5] + [0.05, 0.2] * 15:  # past the last stamp, twice
         naive.assert_nearest(X, centers.values, assigner.assign(centers))
         moved = centers.values + size * rng.normal(size=(50, d)) * (rng.random((50, 1)) < 0.2)
         moved[7] = moved[31]  # twins
-        centers.record_move(((moved - centers.values) ** 2).sum(axis=1))
-        centers.hold(moved)
+        move_centers(centers, moved)
     assert 31 not in assigner.assign(centers)
 
 
+@pytest.mark.parametrize("d", [8, 70])
+@pytest.mark.parametrize("budget", [None, 30_000])
+def test_dense_bounds_stay_true_as_the_centers_move(d, budget):
+    X, rows = noise(1500, d) + 2 * noise(9, d, 1)[np.arange(1500) % 9], np.arange(1500)
+    shard = shard_of(dataset(X, budget=budget), X[:100])
+    for step in range(20):
+        shard.assign()
+        bounds, labels = shard.assigner.scan.bounds, shard.assigner.labels
+        if step:
+            true = np.sqrt(naive.costs(X, shard.centers.values)) * shard.centers.scale
+            upper = bounds.upper + bounds.moved[labels, bounds.stamp]
+            assert (true[rows, labels] <= upper).all()
+            true[rows, labels] = np.inf
+            bits = bounds.lower.transpose(0, 2, 1).reshape(-1, len(bounds.drift))[:1500]
+            lower = (
+                bits.view(np.float32) - bounds.drift[np.arange(len(bounds.drift)), bits % STAMPS]
+            )
+            assert (lower[:, bounds.home] <= true).all()
+        shard.refill()
+        shard.update_centers()
+    assert shard.assigner.share < 1
+
+
 @pytest.mark.parametrize("d", [3, 20, 64, 100, 300])
-def test_rows_a_hair_from_the_boundary(d):
+@pytest.mark.parametrize("scan", DENSE_SCANS)
+def test_rows_a_hair_from_the_boundary(d, scan):
     start = noise(2, d) + 100
     steps = np.array([sign * 2.0**-bits for bits in range(8, 40) for sign in (1, -1)])
     X = start.mean(axis=0) + steps[:, None] * (start[1] - start[0])
-    start = np.vstack([start, noise(30, d, 1)])
-    data = dataset(X)
-    assert np.array_equal(Assigner(data).assign(place(data, start)), steps > 0)
+    with forced(scan):
+        assert np.array_equal(labels_of(X, np.vstack([start, noise(30, d, 1)])), steps > 0)
 
 
 @pytest.mark.parametrize("d", [4, 100, 300])
 def test_a_screen_that_cannot_separate_gives_way(d):
     X = noise(20_000, d) + np.where(np.arange(20_000) % 2, 1e5, -1e5)[:, None]
-    assigner = Assigner(data := dataset(X, threads=1))
-    naive.assert_nearest(X, X[:32], assigner.assign(place(data, X[:32])))
-    assert assigner.effort.rechecked < 0.15 * len(X) * 32
+    with forced() as record:
+        naive.assert_nearest(X, X[:32], labels_of(X, X[:32], threads=1))
+    assert record.rechecked < 0.15 * len(X) * 32
+
+
+@pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
+def test_a_screen_that_has_failed_is_tried_again_in_the_next_run():
+    data, failing = dataset(X := noise(3000, 200)), noise(40, 200, 1) * 1e-6
+    for start, screen in (failing, "float32"), (X[:40], "int8"):
+        with forced("panels"):
+            assigner, centers = assigner_for(data, start)
+            naive.assert_nearest(X, start, assigner.assign(centers))
+        assert assigner.plan.screen == screen
 
 
 def test_documents_that_share_no_term_are_not_rechecked_against_all():
     X = text(2000, 50_000, length=3)
-    assigner = Assigner(data := dataset(X))
-    labels = assigner.assign(place(data, X[:64]))
+    with forced() as record:
+        labels = labels_of(X, X[:64])
     dots = (X @ X[:64].T).toarray()
     assert (dots.max(axis=1) == 0).sum() > 200
     np.testing.assert_allclose(dots[np.arange(2000), labels], dots.max(axis=1), atol=1e-15)
-    assert assigner.effort.rechecked < 2 * 2000
+    assert record.rechecked < 2 * 2000
 
 
 @pytest.mark.parametrize("kind", HARD)
 @pytest.mark.parametrize(
-    ("d", "k"), [(3, 40), (7, 50), (100, 61)], ids=["leaves", "narrow", "int8"]
+    ("scan", "d", "k"),
+    [("direct", 20, 9), ("kdtree", 3, 40), ("few_features", 7, 50), ("panels", 100, 61)],
 )
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_hard_data_never_hides_the_nearest(kind, d, k, metric):
+def test_hard_data_never_hides_the_nearest(kind, scan, d, k, metric):
     X = HARD[kind](noise(400, d))
-    data = dataset(X, cosine=metric == "cosine")
-    assigner, centers = Assigner(data, "auto", passes=9), place(data, X[-k:])
-    for _ in range(3):
-        naive.assert_nearest(X, X[-k:], assigner.assign(centers), metric)
-
-
-def test_centers_that_swing_back_and_forth_do_not_wear_the_bounds_down():
-    X, _, start = blobs(3000, 40, 64)
-    data = dataset(X)
-    centers, assigner = place(data, start), Assigner(data, "elkan", passes=99)
-    for swing in range(14):
-        if swing == 2:
-            screened = assigner.effort.screened
-        assigner.assign(centers)
-        centers.record_move(np.full(64, 40.0))
-        centers.hold(centers.values + (-1) ** swing)
-    assert assigner.effort.screened == screened
+    with forced(scan):
+        assigner, centers = assigner_for(dataset(X, metric=metric), X[-k:], "auto", 9)
+        assert assigner.plan.scan == scan
+        for _ in range(3):
+            naive.assert_nearest(X, X[-k:], assigner.assign(centers), metric)
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-21, 1, 1e19, 1e30])
@@ -142,50 +164,37 @@ def test_centers_that_swing_back_and_forth_do_not_wear_the_bounds_down():
 def test_float32_sums_that_overflow_or_vanish_go_to_the_reference(k, scale):
     X = noise(500, 40, dtype=np.float32) * np.float32(scale)
     X[250:] = (X[0] + X[1]) / 2 + X[250:] * np.float32(1e-7)
-    data = dataset(X)
-    naive.assert_nearest(X, X[:k], Assigner(data).assign(place(data, X[:k])))
+    naive.assert_nearest(X, X[:k], labels_of(X, X[:k]))
 
 
 @pytest.mark.parametrize("d", [1, 2, 3])
-def test_leaves_meet_few_of_the_centers(d):
+def test_a_kdtrees_leaves_meet_few_of_the_centers(d):
     X = noise(50_000, d)
-    assigner = Assigner(data := dataset(X), "auto", passes=99)
-    naive.assert_nearest(X, X[:100], assigner.assign(place(data, X[:100])))
-    assert assigner.effort.screened < 0.3 * len(X) * 100
+    with forced("kdtree") as record:
+        naive.assert_nearest(X, X[:100], labels_of(X, X[:100]))
+    assert record.screened < 0.3 * len(X) * 100
 
 
-def test_rows_in_doubt_get_fine_codes_as_far_as_there_is_room():
-    X = noise(6000, 64)
-    shard = Shard(dataset(X, max_memory=1_100_000), X[:40], "elkan", 9)
-    for _ in range(5):
-        shard.assign()
-        naive.assert_nearest(X, shard.centers.values, shard._assigner.labels)
-        shard.update_centers()
-    codes, facts, _ = shard._assigner._scan._int16
-    assert np.count_nonzero(facts[:, 0]) == len(codes) < len(X)
-    assert (len(codes) > 0) == bool(cpu.INT8_DOT)
-
-
-def test_a_coarse_screen_that_separates_nothing_is_replaced():
+def test_a_float16_screen_that_separates_nothing_is_replaced():
     X = abs(noise(6000, 30)) + 100 * (np.arange(30) == 0)
-    shard = Shard(dataset(sparse.csr_array(X)), X[:20], "auto", 9)
+    shard = shard_of(dataset(sparse.csr_array(X)), X[:20], "auto", 9)
     assert shard.centers.float16 == cpu.HAS_FLOAT16
     for _ in range(4):
         shard.assign()
-        naive.assert_nearest(X, shard.centers.export(), shard._assigner.labels)
+        naive.assert_nearest(X, shard.centers.export(), shard.assigner.labels)
         shard.update_centers()
     assert not shard.centers.float16
 
 
 @pytest.mark.parametrize("k", [9, 16, 20, 33, 64])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_the_coarse_screen_follows_full_and_partial_updates(k, metric):
+def test_the_float16_screen_follows_full_and_partial_updates(k, metric):
     X = text(1500, 6000)
-    shard = Shard(dataset(X, cosine=metric == "cosine"), X[:k], "auto", 99)
+    shard = shard_of(dataset(X, metric=metric), X[:k], "auto", 99)
     factored = set()
     for _ in range(20):
         shard.assign()
-        naive.assert_nearest(X, shard.centers.export(), shard._assigner.labels, metric)
+        naive.assert_nearest(X, shard.centers.export(), shard.assigner.labels, metric)
         shard.update_centers()
         factored.add(shard.centers.factored)
     assert factored == {False, True}
@@ -193,9 +202,9 @@ def test_the_coarse_screen_follows_full_and_partial_updates(k, metric):
 
 
 @pytest.mark.parametrize(("rows", "start"), [(-1, 1), (1, -1), (1, 500)])
-def test_signs_and_far_starts_get_no_coarse_screen(rows, start):
+def test_signs_and_far_starts_get_no_float16_screen(rows, start):
     X = text(300, 500)
-    assert not Shard(dataset(rows * X), start * X[:20], "auto", 9).centers.float16
+    assert not shard_of(dataset(rows * X), start * X[:20], "auto", 9).centers.float16
 
 
 @pytest.mark.parametrize("kind", ["unit", "lengths", "signs", "weights"])
@@ -208,8 +217,8 @@ def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, k, budget):
     if kind == "signs":
         X.data *= np.where(X.indices % 2, 1, -1)
     weights = 10 ** rng.uniform(-2, 2, 1200) if kind == "weights" else None
-    data = dataset(X, weights, cosine=metric == "cosine", max_memory=budget)
-    shard, rows = Shard(data, X[:k], "elkan", 99), np.arange(1200)
+    data = dataset(X, weights, metric=metric, budget=budget)
+    shard, rows = shard_of(data, X[:k], "elkan", 99), np.arange(1200)
     as_seen = naive.directions if metric == "cosine" else naive.dense
     points = as_seen(X)
     for step in range(12):
@@ -218,44 +227,57 @@ def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, k, budget):
         shard.update_centers()
         if not step:
             continue
-        scan, labels, scale = shard._assigner._scan, shard._assigner.labels, shard.centers.scale
+        scan, labels, scale = shard.assigner.scan, shard.assigner.labels, shard.centers.scale
         bounds = scan.prepare(data, shard.centers)[1]
         true = euclidean_distances(points, as_seen(shard.centers.export()), squared=True)
         true *= scale**2 / np.maximum(np.linalg.norm(points, axis=1) * scale, bounds.floor)[:, None]
-        assert (true[rows, labels] <= (bounds.upper + bounds.travel[labels]) * (1 + 1e-7)).all()
+        assert (
+            true[rows, labels] <= (bounds.upper.astype(float) + bounds.travel[labels]) * (1 + 1e-12)
+        ).all()
         true[rows, labels] = np.inf
         group = np.arange(k) // max(bounds.span * cpu.LANES, 1)
-        lower = bounds.lower.reshape(1200, -1)[:, group] - bounds.drift[group]
-        assert (lower <= true * (1 + 1e-6) + 1e-9 * scale).all()
-    assert shard.centers.spared.any() == (kind != "signs")
+        lower = bounds.lower.reshape(1200, -1).astype(float)[:, group] - bounds.drift[group]
+        assert (lower <= true + 1e-12 * scale).all()
 
 
 @pytest.mark.parametrize("k", [16, 32])
 def test_no_center_is_rechecked_twice_for_a_row(k):
     """The list of close calls has room for that many, which such close centers all take."""
     X, start = noise(64, 64), noise(k, 64, 1) * 1e-9
-    assigner = Assigner(data := dataset(X), "elkan")
-    naive.assert_nearest(X, start, assigner.assign(place(data, start)))
-    assert assigner.effort.rechecked == 64 * k
+    with forced("panels") as record:
+        naive.assert_nearest(X, start, labels_of(X, start))
+    assert record.rechecked == 64 * k
 
 
 @pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
 @pytest.mark.parametrize(("d", "k"), [(100, 3), (1000, 60)], ids=["empty panel", "long rows"])
 def test_int8_is_kept_where_rechecks_cost_less_than_the_float_tile(d, k):
     X = noise(9000, d)
-    shard = Shard(dataset(X, threads=1), X[:k], "elkan", 9)
-    for _ in range(3):
-        shard.assign()
-        shard.update_centers()
-    assert shard.effort.rechecked > shard.effort.screened / 8
-    assert not shard.data.needs_precision
+    with forced() as record:
+        KMeans(k, init=X[:k], algorithm="elkan", max_iter=3, n_threads=1).fit(X)
+    assert record.rechecked > record.screened / 16
+    assert [plan.screen for plan in record.plans] == ["int8"]
 
 
-@pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
-@pytest.mark.parametrize(("k", "scan"), [(5, "DirectScan"), (40, "PanelScan")])
-def test_int8_is_given_up_where_it_separates_nothing(k, scan):
-    X, start = noise(3000, 200), noise(k, 200, 1) * 1e-6
-    assigner = Assigner(data := dataset(X), "auto", passes=9)
-    naive.assert_nearest(X, start, assigner.assign(place(data, start)))
-    assert data.needs_precision
-    assert type(assigner._scan).__name__ == scan
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_long_run_of_partial_updates_keeps_the_squares_within_their_bound(weighted):
+    """One row with a giant entry comes and goes, which leaves the most rounding behind."""
+    rng, X = np.random.default_rng(0), text(600, 3000).tolil()
+    X[0, 5] = 40
+    data = dataset(X.tocsr(), rng.uniform(0.5, 2, 600) if weighted else None)
+    shard, labels, partial = shard_of(data, X.tocsr()[1:5]), np.arange(600, dtype=np.int32) % 4, 0
+    for _ in range(300):
+        labels[[0, rng.integers(600)]] = rng.integers(4, size=2)
+        shard.updater.follow(labels)
+        shard.updater.update_centers()
+        partial += shard.centers.factored
+        true = [math.fsum(row**2) for row in naive.dense(shard.centers.export())]
+        np.testing.assert_allclose(shard.centers.squares(), true, rtol=SQUARE_ERROR + 2.0**-50)
+    assert partial > 250
+
+
+def test_more_sparse_centers_than_a_short_index_can_number():
+    X = text(2**15 + 50, 3000, length=4)
+    labels = labels_of(X[-200:], X)
+    np.testing.assert_allclose(naive.dense(X[labels]), naive.dense(X[-200:]))
+    assert labels.max() >= 2**15

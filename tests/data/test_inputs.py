@@ -1,5 +1,7 @@
 """Every form of input gives the result of the plain one, or an error that names the cause."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,60 +9,9 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from fleetmeans import KMeans, kmeans_plusplus
-from tests.samples import ESTIMATORS, blobs, noise
-
-PLAIN = np.round(np.abs(blobs(120, 4)[0]) * 4)
-PLAIN[::3, 1] = 0
-
-
-def csr(values, indices, starts, shape=PLAIN.shape):
-    X = sparse.csr_array(shape)
-    X.data, X.indices, X.indptr = values, indices, starts
-    return X
-
-
-def halves(X):
-    X = sparse.csr_array(X)
-    return csr(np.repeat(X.data / 2, 2), np.repeat(X.indices, 2), X.indptr * 2)
-
-
-def wide_indices(X):
-    X = sparse.csr_array(X)
-    return csr(X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64))
-
-
-def reversed_indices(X):
-    X = sparse.csr_array(X[:, ::-1])
-    return csr(X.data, 3 - X.indices, X.indptr)
-
-
-def read_only(X):
-    return np.broadcast_to(X, X.shape)
-
-
-VARIANTS = [
-    np.ndarray.tolist,
-    np.asfortranarray,
-    read_only,
-    pd.DataFrame,
-    pl.DataFrame,
-    sparse.csr_matrix,
-    sparse.csc_array,
-    sparse.coo_array,
-    sparse.lil_matrix,
-    halves,
-    wide_indices,
-    reversed_indices,
-    lambda X: np.repeat(X, 2, axis=1)[:, ::2],
-    lambda X: pd.DataFrame(X).astype("Int64"),
-    lambda X: halves(X * 2).astype(np.int32) / 2,
-    lambda X: sparse.csr_array(X.astype(np.uint8)),
-    *(
-        lambda X, dtype=dtype: X.astype(dtype)
-        for dtype in (np.uint8, np.int64, np.float16, ">f8", object)
-    ),
-]
+from fleetmeans import DBSCAN, AgglomerativeClustering, GaussianMixture, KMeans, kmeans_plusplus
+from tests.forms import BAD, PLAIN, VARIANTS, halves
+from tests.samples import ESTIMATORS, FORMS, noise
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -113,33 +64,6 @@ def test_seeding_gives_float_centers(X):
     assert np.array_equal(centers, PLAIN[picks])
 
 
-def spoiled(value, form=np.asarray, at=(77, 2)):
-    X = PLAIN.copy()
-    X[at] = value
-    return form(X)
-
-
-def one_entry(index=0, starts=(0, *[1] * 120)):
-    return csr(np.ones(1), np.array([index], np.int32), np.array(starts, np.int32))
-
-
-BAD = [
-    (spoiled(np.nan), "contains NaN"),
-    (spoiled(np.nan, sparse.csr_array, (-1, -1)), "contains NaN"),
-    (spoiled(-np.inf), "contains infinity"),
-    (spoiled(1e200), "overflow"),
-    ([["a", "b", "c", "d"]] * 9, "string"),
-    (PLAIN + 1j, "Complex"),
-    (PLAIN[:0], "0 sample"),
-    (PLAIN[:, 0], "Expected 2D array"),
-    (one_entry(4), "indices out of range"),
-    (one_entry(-1), "indices out of range"),
-    (one_entry(starts=(0, 9, *[1] * 119)), "indptr"),
-    (one_entry(starts=(0, *[9] * 120)), "indptr"),
-    (one_entry(starts=(0, 1)), "indptr"),
-]
-
-
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 @pytest.mark.parametrize(("X", "cause"), BAD)
 def test_bad_rows_are_refused_everywhere(estimator, X, cause):
@@ -159,7 +83,7 @@ def test_bad_rows_are_refused_everywhere(estimator, X, cause):
 @pytest.mark.parametrize(
     ("options", "X", "weights", "cause"),
     [
-        ({"n_clusters": 121}, PLAIN, None, "n_samples=120 should be >= n_clusters=121"),
+        ({"n_clusters": 17}, PLAIN, None, "n_samples=16 should be >= n_clusters=17"),
         ({"n_clusters": 2.5}, PLAIN, None, "'n_clusters' parameter"),
         ({"n_threads": 0}, PLAIN, None, "'n_threads' parameter"),
         ({"tol": np.nan}, PLAIN, None, "'tol' parameter"),
@@ -167,10 +91,10 @@ def test_bad_rows_are_refused_everywhere(estimator, X, cause):
         ({"init": lambda X, k, random_state: X[:k, :2]}, PLAIN, None, "number of features"),
         ({"init": lambda X, k, random_state: X[:k] * np.nan}, PLAIN, None, "NaN"),
         ({}, PLAIN * 1e-200, None, "underflow"),
-        ({}, PLAIN, [-1] + [1] * 119, "Negative"),
-        ({}, PLAIN, [np.nan] * 120, "NaN"),
-        ({}, PLAIN, [0] * 120, "non-zero"),
-        ({}, PLAIN, [1e300] * 120, "limit"),
+        ({}, PLAIN, [-1] + [1] * 15, "Negative"),
+        ({}, PLAIN, [np.nan] * 16, "NaN"),
+        ({}, PLAIN, [0] * 16, "non-zero"),
+        ({}, PLAIN, [1e300] * 16, "limit"),
         ({}, PLAIN, [1] * 7, "expected"),
     ],
 )
@@ -186,3 +110,24 @@ def test_an_unfitted_model_and_a_wrong_width(estimator):
         estimator().predict(PLAIN)
     with pytest.raises(ValueError, match="has 3 features"):
         estimator().fit(PLAIN).predict(PLAIN[:, :3])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_any_byte_but_zero_in_a_bool_array_is_one(form):
+    """A 1-bit image from Pillow has bytes of 255."""
+    plain = noise(6000, 784) > 0
+    X = form(plain.copy())
+    (X.data if sparse.issparse(X) else X).view(np.uint8)[:] *= 255
+    ours, expected = (
+        KMeans(9, max_iter=2, random_state=0).fit(rows) for rows in (X, form(plain * 1.0))
+    )
+    assert np.array_equal(ours.cluster_centers_, expected.cluster_centers_)
+    assert np.array_equal(ours.transform(X), expected.transform(form(plain * 1.0)))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("value", [datetime.datetime(2020, 1, 1), datetime.timedelta(1), "text"])
+@pytest.mark.parametrize("estimator", [KMeans, GaussianMixture, DBSCAN, AgglomerativeClustering])
+def test_a_column_that_holds_no_numbers_is_named(frame, value, estimator):
+    with pytest.raises(ValueError, match="Column 'odd' of X"):
+        estimator().fit(frame({"fine": PLAIN[:, 0], "odd": [value] * len(PLAIN)}))

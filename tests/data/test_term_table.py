@@ -4,13 +4,12 @@ from scipy import sparse
 
 from fleetmeans.engine.data.matrices import compress
 from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.fit.shard import Shard
 from fleetmeans.engine.runtime.team import Team
-from tests.samples import dataset, noise, text
+from tests.samples import dataset, noise, shard_of, text
 
 
 @pytest.mark.parametrize("k", [1, 4, 16, 17, 70])
-def test_centers_come_out_as_they_went_in(k, eager_threads):
+def test_centers_come_out_as_they_went_in(k, all_threads):
     X = text(200)
     centers = place(dataset(X), X[:k])
     assert (centers.export() != X[:k]).nnz == 0
@@ -24,11 +23,11 @@ def test_compress_equals_scipy(d):
 
 
 def test_squares_have_the_same_bits_in_fit_and_in_predict():
-    shard = Shard(data := dataset(X := text()), X[:30], "auto", 9)
+    shard = shard_of(data := dataset(X := text()), X[:30], "auto", 9)
     for _ in range(4):
         shard.assign()
         shard.update_centers()
-    shard._sums.settle()
+    shard.updater.settle()
     again = place(data, shard.centers.export())
     assert again.form.values.size != shard.centers.form.values.size
     assert np.array_equal(again.form.square[:, :30], shard.centers.form.square[:, :30])
@@ -37,4 +36,4 @@ def test_squares_have_the_same_bits_in_fit_and_in_predict():
 def test_unused_columns_take_no_room():
     X = text(300)
     wide = sparse.csr_array((X.data, X.indices * 150, X.indptr), (300, 1 << 20))
-    assert Shard(dataset(wide), wide[:100], "auto", 9).centers.form.values.size < 5 * X.nnz
+    assert shard_of(dataset(wide), wide[:100], "auto", 9).centers.form.values.size < 5 * X.nnz

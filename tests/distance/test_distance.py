@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from fleetmeans import KMeans, silhouette_samples
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import all_distances, own_distances
 from tests import naive
@@ -16,7 +17,7 @@ from tests.samples import FORMS, dataset, noise, text
 def test_distances_match_the_oracle(form, d, metric):
     X, start, labels = noise(37, d), noise(19, d, seed=1), np.arange(37, dtype=np.int32) % 19
     X[np.abs(X) < 0.5] = 0
-    data, expected = dataset(form(X), cosine=metric == "cosine"), naive.costs(X, start, metric)
+    data, expected = dataset(form(X), metric=metric), naive.costs(X, start, metric)
     centers = place(data, start)
     own, table = own_distances(data, centers.form, labels), all_distances(data, centers)
     own, table = (own / 2, table) if metric == "cosine" else (own, table**2)
@@ -45,3 +46,19 @@ def test_every_float16_is_read_exactly():
     X = np.resize(values[np.isfinite(values)], (4000, 17))  # a vector and a scalar tail
     data, start = dataset(X), X.astype(np.float64)
     assert not own_distances(data, place(data, start).form, np.arange(4000, dtype=np.int32)).any()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("dtype", "giant"), [(np.float32, 1e37), (np.float64, 1e129)])
+def test_no_rows_result_depends_on_another_row_of_its_batch(form, metric, dtype, giant):
+    X = noise(200, 20, dtype=dtype)
+    model, mixed = (
+        KMeans(5, metric=metric, random_state=0).fit(form(X)),
+        form(np.vstack([X, np.full((1, 20), giant, dtype)])),
+    )
+    for method in model.predict, model.transform:
+        assert np.array_equal(method(mixed)[:-1], method(form(X)))
+    assert np.isfinite(model.transform(mixed)).all()
+    ours = silhouette_samples(mixed, np.append(model.labels_, 5))[:-1]
+    np.testing.assert_allclose(ours, silhouette_samples(form(X), model.labels_), atol=1e-5)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import signal
 
 import dask.array as da
@@ -139,7 +140,7 @@ def test_fewer_distinct_rows_than_clusters_end_as_locally(client):
     with pytest.warns(ConvergenceWarning):
         ours, local = (KMeans(8, init=start).fit(rows) for rows in (spread(X, 200), X))
     assert ours.n_iter_ == local.n_iter_
-    assert np.array_equal(ours.labels_.compute(), local.labels_)
+    assert naive.same_partition(ours.labels_.compute(), local.labels_)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8, bool])
@@ -226,7 +227,45 @@ def test_a_block_answers_the_same_whatever_it_remembers(form):
     for before, now in steps:
         centers = form(starts[now]), None if before is None else form(starts[before])
         seasoned, fresh = veteran.assign(*centers), Block(dataset(X), 0, "elkan").assign(*centers)
-        assert np.array_equal(veteran._assigner.labels, labels[now])
+        assert np.array_equal(veteran._labeled[2].labels, labels[now])
         moved = 900 if before is None else np.count_nonzero(labels[now] != labels[before])
         assert seasoned.moved == fresh.moved == moved
         np.testing.assert_allclose(naive.dense(seasoned.sums), naive.dense(fresh.sums), atol=1e-12)
+
+
+def test_a_pickle_and_a_file_hold_no_training_rows(client, tmp_path):
+    model = KMeans(3, random_state=0).fit(spread(X := noise(20_000, 8), 5000))
+    fleetmeans.save(model, tmp_path / "model")
+    assert max(len(pickle.dumps(model)), (tmp_path / "model").stat().st_size) < 10_000
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.labels_.compute())
+
+
+def test_masked_rows_and_weights_then_top_terms(client, caplog):
+    X, weights, names = abs(noise(1200, 4)), np.arange(1200) % 3 + 1.0, list("abcd")
+    mask, kept = spread(X)[:, 0] > 0.3, X[:, 0] > 0.3
+    ours = KMeans(3, init=X[:3]).fit(
+        spread(X)[mask], sample_weight=da.from_array(weights, 400)[mask]
+    )
+    assert_same_fit(ours, local := KMeans(3, init=X[:3]).fit(X[kept], sample_weight=weights[kept]))
+    assert fleetmeans.top_terms(ours, names) == fleetmeans.top_terms(local, names)
+    assert "Detected different" not in caplog.text
+
+
+def test_fits_inside_tasks_that_take_every_thread(client):
+    X = noise(900, 4)
+
+    def fit(k):
+        return KMeans(k, init=X[:k], max_iter=3).fit(da.from_array(X, (300, -1))).inertia_
+
+    ours = [future.result(timeout=120) for future in client.map(fit, [2, 3])]
+    assert ours == pytest.approx(
+        [KMeans(k, init=X[:k], max_iter=3).fit(X).inertia_ for k in (2, 3)]
+    )
+
+
+@pytest.mark.slow
+def test_more_blocks_than_a_worker_can_hold(tmp_path):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with Client(n_workers=1, threads_per_worker=1, memory_limit="1GB", **options):
+        X = da.random.default_rng(0).random((2_200_000, 64), chunks=(50_000, -1))
+        assert KMeans(8, init=noise(8, 64) / 9 + 0.5, max_iter=3).fit(X).n_iter_ == 3

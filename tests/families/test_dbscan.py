@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import sklearn.cluster
 from scipy import sparse
+from scipy.spatial.distance import pdist
 from sklearn.datasets import make_moons
 from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import radius_neighbors_graph
@@ -32,7 +33,7 @@ def assert_same(X, weights=None, **options):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 @pytest.mark.parametrize("share", [0.002, 0.006, 0.02, 0.9])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_the_labels_are_scikit_learns(X, metric, share, weighted, eager_threads):
+def test_the_labels_are_scikit_learns(X, metric, share, weighted, all_threads):
     eps = np.quantile(pairwise_distances(X, metric=metric), share) * 1.000001 + 1e-6
     weights = np.random.default_rng(0).integers(0, 5, X.shape[0]) / 2 if weighted else None
     assert_same(X, weights, eps=eps, metric=metric, n_jobs=3)
@@ -90,3 +91,35 @@ def test_the_published_moons():
 def test_what_is_not_supported_is_refused_by_name(options, cause):
     with pytest.raises(ValueError, match=cause):
         DBSCAN(**options).fit(sparse.csr_array(noise(9, 3)))
+
+
+@pytest.mark.parametrize("half", [sparse.triu, sparse.tril])
+def test_one_triangle_of_a_graph_is_the_whole_graph(half):
+    graph, model = (
+        radius_neighbors_graph(noise(900, 2), 0.3, mode="distance"),
+        DBSCAN(0.2, metric="precomputed"),
+    )
+    assert np.array_equal(model.fit_predict(half(graph)), model.fit_predict(graph))
+    with pytest.raises(ValueError, match="symmetric"):
+        model.fit(half(graph).toarray())
+
+
+def test_a_precomputed_diagonal_counts():
+    assert_same(pairwise_distances(noise(300, 2)) + np.eye(300), eps=0.2, metric="precomputed")
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("d", [2, 3, 7, 40])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
+def test_a_distance_that_equals_the_radius_is_within_it(form, d, metric):
+    for X in np.arange(9.0)[:, None] * np.ones(d), *(noise(2, d, seed) for seed in range(20)):
+        eps = pdist(X, metric)[0]
+        assert not DBSCAN(eps, min_samples=2, metric=metric).fit_predict(form(X)).any()
+        assert (
+            DBSCAN(np.nextafter(eps, 0), min_samples=2, metric=metric).fit_predict(form(X)) == -1
+        ).all()
+
+
+def test_a_long_sparse_graph_is_never_spread_out():
+    graph = sparse.diags_array([1.0] * 4, offsets=[-2, -1, 1, 2], shape=(10**6, 10**6))
+    assert not DBSCAN(1, min_samples=3, metric="precomputed").fit_predict(graph).any()

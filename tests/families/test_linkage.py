@@ -7,7 +7,6 @@ from sklearn.datasets import load_iris
 from sklearn.preprocessing import scale
 
 from fleetmeans import AgglomerativeClustering, linkage, plot
-from fleetmeans.engine.families import linkage as engine
 from tests.samples import noise
 
 METHODS = ["single", "complete", "average", "ward"]
@@ -18,8 +17,7 @@ PAIRS = [(method, metric) for method in METHODS for metric in ("euclidean", "cit
 
 @pytest.mark.parametrize(("method", "metric"), PAIRS)
 @pytest.mark.parametrize(("n", "d"), [(2, 3), (16, 2), (17, 5), (500, 9), (200, 40)])
-def test_the_matrix_is_scipys(method, metric, n, d, monkeypatch):
-    monkeypatch.setattr(engine, "STINT", 20_000)
+def test_the_matrix_is_scipys(method, metric, n, d):
     X = noise(n, d)
     expected = hierarchy.linkage(X, method, metric)
     np.testing.assert_allclose(linkage(X, method, metric), expected, atol=1e-12)
@@ -88,3 +86,30 @@ def test_a_dendrogram_shows_names_as_text():
 def test_what_is_not_supported_is_refused_by_name(options, cause):
     with pytest.raises(ValueError, match=cause):
         AgglomerativeClustering(**options).fit(np.eye(9, 3))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_tree_that_takes_several_stints(method):
+    X = noise(4000, 5)
+    np.testing.assert_allclose(linkage(X, method), hierarchy.linkage(X, method), atol=1e-12)
+
+
+def test_rows_that_look_like_distances_get_scipys_warning():
+    with pytest.warns(hierarchy.ClusterWarning):
+        linkage(squareform(pdist(noise(9, 2))))
+
+
+def test_condensed_distances_make_the_metric_moot():
+    y = pdist(noise(9, 2), "chebyshev")
+    np.testing.assert_allclose(linkage(y, "ward", "chebyshev"), hierarchy.linkage(y, "ward"))
+
+
+def test_a_merge_at_the_threshold_is_not_made():
+    X = np.arange(9.0)[:, None] * np.ones(3)
+    for threshold, count in (3**0.5, 9), (np.nextafter(3**0.5, 2), 1):
+        assert (
+            AgglomerativeClustering(None, linkage="single", distance_threshold=threshold)
+            .fit(X)
+            .n_clusters_
+            == count
+        )

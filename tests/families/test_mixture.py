@@ -96,3 +96,28 @@ def test_choose_k(criterion):
     assert sweep.scores[1] == getattr(sweep.models[2], criterion)(rows)
     assert str(sweep).splitlines()[4].endswith("best")
     assert sweep.plot().get_ylabel() == criterion.upper()
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_any_square_root_of_the_precision_works(kind):
+    model = GaussianMixture(3, covariance_type=kind, random_state=0).fit(X)
+    expected, rotation = model.score_samples(X), np.linalg.qr(noise(4, 4))[0]
+    for roots in np.linalg.cholesky(model.precisions_), model.precisions_cholesky_ @ rotation:
+        model.precisions_cholesky_ = roots
+        np.testing.assert_allclose(model.score_samples(X), expected)
+
+
+@kinds
+def test_only_the_attributes_that_a_method_needs(kind):
+    whole = GaussianMixture(3, covariance_type=kind, random_state=0).fit(X)
+    for spread, call in (
+        ("covariances_", lambda m: m.sample(9)[0]),
+        ("precisions_cholesky_", lambda m: m.score(X)),
+    ):
+        bare = GaussianMixture(3, covariance_type=kind, random_state=0)
+        vars(bare).update({name: getattr(whole, name) for name in ("weights_", "means_", spread)})
+        assert np.array_equal(call(bare), call(whole))
+
+
+def test_a_float64_model_gives_float64_results():
+    assert GaussianMixture(2).fit(X).predict_proba(X.astype(np.float32)).dtype == np.float64

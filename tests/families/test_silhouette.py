@@ -4,26 +4,29 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from fleetmeans import silhouette_samples, silhouette_score
-from fleetmeans.engine.families import silhouette
+from fleetmeans.engine import tuning
 from tests import naive
 from tests.samples import FORMS, blobs, noise, text
 
 
-@pytest.mark.parametrize("X", [noise(700, 9), text(700, 3000)], ids=["dense", "csr"])
+@pytest.mark.parametrize("X", [noise(1300, 9), text(1300, 3000)], ids=["dense", "csr"])
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "manhattan"])
 @pytest.mark.parametrize("k", [2, 40, 600])
-@pytest.mark.parametrize("most_sums", [0, 10**9])
-def test_the_values_are_scikit_learns(X, metric, k, most_sums, monkeypatch):
-    monkeypatch.setattr(silhouette, "SIDE", 100)
-    monkeypatch.setattr(silhouette, "MOST_SUMS", most_sums)
-    labels = np.random.default_rng(0).integers(-1, k - 1, 700)
+def test_the_values_are_scikit_learns(X, metric, k):
+    labels = np.random.default_rng(0).integers(-1, k - 1, 1300)
+    distances = metrics.pairwise_distances(X, metric=metric.removeprefix("sq"))
     theirs = metrics.silhouette_samples(
-        metrics.pairwise_distances(X, metric=metric.removeprefix("sq"))
-        ** (1 + (metric == "sqeuclidean")),
-        labels,
-        metric="precomputed",
+        distances ** (1 + (metric == "sqeuclidean")), labels, metric="precomputed"
     )
     np.testing.assert_allclose(silhouette_samples(X, labels, metric=metric), theirs, atol=1e-10)
+
+
+def test_more_rows_and_clusters_than_there_is_room_for_sums():
+    X, labels = noise(6000, 3), np.arange(6000) // 2
+    assert tuning.SILHOUETTE_SUMS < 6000 * 3000
+    np.testing.assert_allclose(
+        silhouette_samples(X, labels), metrics.silhouette_samples(X, labels), atol=1e-10
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -65,7 +68,12 @@ def test_a_sample_is_scikit_learns():
 
 @pytest.mark.parametrize(
     ("labels", "cause"),
-    [([0] * 5, "labels is 1"), (range(5), "labels is 5"), ([0, 1], "inconsistent")],
+    [
+        ([0] * 5, "labels is 1"),
+        (range(5), "labels is 5"),
+        ([0, 1], "inconsistent"),
+        ([0, 0, 1, 1, np.nan], "NaN"),
+    ],
 )
 def test_bad_labels(labels, cause):
     with pytest.raises(ValueError, match=cause):

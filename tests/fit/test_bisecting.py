@@ -4,7 +4,7 @@ import sklearn.cluster
 from scipy import sparse
 
 from fleetmeans import BisectingKMeans
-from fleetmeans.engine.fit import bisecting
+from fleetmeans.engine.forcing import forced
 from tests import naive
 from tests.samples import FORMS, HARD, blobs, noise, text
 
@@ -50,7 +50,7 @@ def test_a_callback_ends_the_growth():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("length", [3, 60])
-def test_sparse_leaves_are_means_and_predict_finds_them(dtype, length, eager_threads):
+def test_sparse_leaves_are_means_and_predict_finds_them(dtype, length, all_threads):
     X, weights = text(length=length, dtype=dtype), np.arange(1500) % 3
     model = BisectingKMeans(12, tol=0, random_state=0, n_threads=3).fit(X, sample_weight=weights)
     assert np.array_equal(model.predict(X), model.labels_)
@@ -69,11 +69,22 @@ def test_a_sparse_split_takes_the_nearer_center(kind):
     naive.assert_nearest(X, model.cluster_centers_, model.labels_)
 
 
-def test_very_wide_rows_are_split_without_a_pair_table(monkeypatch):
+def test_very_wide_rows_are_split_by_the_general_scan():
     X = text(length=60)
-    expected = BisectingKMeans(6, random_state=0).fit(X).labels_
-    monkeypatch.setattr(bisecting, "MAX_COLUMNS", X.shape[1] - 1)
-    monkeypatch.delattr(bisecting, "PairTable")
-    model = BisectingKMeans(6, random_state=0).fit(X)
-    assert np.array_equal(model.labels_, expected)
-    assert np.array_equal(model.predict(X), expected)
+    wide, labels = sparse.csr_array((X.data, X.indices, X.indptr), (1500, 1 << 22)), {}
+    for rows in X, wide:
+        with forced() as record:
+            model = BisectingKMeans(6, random_state=0).fit(rows)
+        assert np.array_equal(model.predict(rows), model.labels_)
+        labels[record.plans[-1].scan] = model.labels_
+    assert np.array_equal(labels["two_centers"], labels["sparse"])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_reordered_centers_keep_the_groups_and_other_edits_give_the_nearest(form):
+    X, order = form(noise(900, 3)), np.random.default_rng(0).permutation(9)
+    model = BisectingKMeans(9, random_state=0).fit(X)
+    model.cluster_centers_ = model.cluster_centers_[order]
+    assert np.array_equal(order[model.predict(X)], model.labels_)
+    model.cluster_centers_[0] += 0.5
+    naive.assert_nearest(X, model.cluster_centers_, model.predict(X))

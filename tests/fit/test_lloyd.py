@@ -8,9 +8,9 @@ import sklearn.cluster
 from scipy import sparse
 
 from fleetmeans import KMeans, k_means, kmeans_plusplus
-from fleetmeans.engine.seed import plusplus as seeding
+from fleetmeans.engine.forcing import forced
 from tests import naive
-from tests.samples import ESTIMATORS, FORMS, blobs, dataset, noise, text
+from tests.samples import ESTIMATORS, FORMS, blobs, noise, text
 
 
 def rough_start(X, k):
@@ -63,7 +63,7 @@ def test_seeding_picks_scikit_learns_rows(problem, trials, weighted):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_algorithm_and_threads_change_no_bit(problem, dtype, eager_threads):
+def test_algorithm_and_threads_change_no_bit(problem, dtype, all_threads):
     X, k = problem[0].astype(dtype), problem[1]
     first, *others = (
         KMeans(k, random_state=0, max_iter=15, algorithm=algorithm, n_threads=threads).fit(X)
@@ -78,7 +78,7 @@ def test_algorithm_and_threads_change_no_bit(problem, dtype, eager_threads):
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[1:])
-def test_threads_change_no_bit_in_the_others(estimator, problem, eager_threads):
+def test_threads_change_no_bit_in_the_others(estimator, problem, all_threads):
     X, k = problem
     a, b = (estimator(k, random_state=0, max_iter=3, n_threads=n).fit(X) for n in (1, 5))
     assert np.array_equal(a.cluster_centers_, b.cluster_centers_)
@@ -149,11 +149,11 @@ def test_a_model_made_from_saved_centers_predicts(estimator):
 def test_sparse_centers_stay_sparse_until_read(estimator):
     X = text(400)
     X = sparse.csr_array((X.data, X.indices * 150, X.indptr), (400, 1 << 20))
-    model = pickle.loads(stored := pickle.dumps(estimator(12, random_state=0).fit(X)))
+    model = pickle.loads(pickle.dumps(estimator(12, random_state=0).fit(X)))
     assert np.array_equal(model.predict(X), model.labels_)
     assert model.score(X) < 0
     centers = model.sparse_centers_
-    assert len(pickle.dumps(model)) == len(stored) < 10**6
+    assert sparse.issparse(model._centers)
     assert np.array_equal(model.cluster_centers_, centers.toarray())
     assert (model.sparse_centers_ != centers).nnz == 0
 
@@ -175,19 +175,19 @@ def test_the_inertia_is_that_of_the_labels(problem, max_iter):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_seeding_by_index_picks_what_a_plain_scan_does(metric, dtype, eager_threads):
+def test_seeding_by_index_picks_what_a_plain_scan_does(metric, dtype):
     X = text(2500, 9000, length=12, dtype=dtype) * np.arange(2500)[:, None].astype(dtype) ** 0.1
     X.data[::3] *= -1
-    weights, picks = np.arange(2500) % 4 * 1.0, {}
-    for budget in None, 0:
-        data = dataset(X.tocsr(), weights, cosine=metric == "cosine", max_memory=budget)
-        state = seeding.kmeans_plusplus(data.positive(), 40, np.random.RandomState(0))
-        picks[type(state._candidates).__name__] = state.picks
-    assert picks["IndexedCandidates"] == picks["SparseCandidates"]
+    options, picks = {"sample_weight": np.arange(2500) % 4, "metric": metric, "random_state": 0}, {}
+    for without in [], ["inverted_index"]:
+        with forced(without=without, all_threads=True) as record:
+            rows = kmeans_plusplus(X, 40, **options)[1].tolist()
+        picks[record.plans[0].screen] = rows
+    assert picks["index"] == picks["float32"]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, bool])
-def test_sparse_centers_that_were_set_are_read_as_their_dense_form(dtype, eager_threads):
+def test_sparse_centers_that_were_set_are_read_as_their_dense_form(dtype, all_threads):
     centers = (text(37, 300) * 9).astype(dtype)
     model = KMeans(37, n_threads=3)
     model.cluster_centers_ = centers

@@ -5,6 +5,7 @@ import pytest
 import sklearn.cluster
 
 from fleetmeans import KMeans, MiniBatchKMeans
+from fleetmeans.engine.forcing import forced
 from tests import naive
 from tests.samples import FORMS, blobs, noise, text
 
@@ -107,20 +108,12 @@ def test_one_step_without_labels():
     assert model.inertia_ == pytest.approx(-model.score(X), rel=0.6)
 
 
-def test_a_step_reads_only_its_batch(monkeypatch):
-    from fleetmeans.engine.runtime.team import Team
-
-    run, sizes = Team.run, []
-    monkeypatch.setattr(
-        Team,
-        "run",
-        lambda team, kernel, items, *a, **o: (
-            sizes.append(items) or run(team, kernel, items, *a, **o)
-        ),
-    )
-    MiniBatchKMeans(5, compute_labels=False, random_state=0).fit(noise(400_000, 2))
-    assert sizes[0] == 800_000  # the one look at the input
-    assert max(sizes[1:]) <= 3 * 1024
+@pytest.mark.parametrize("weights", [None, np.arange(400_000) % 3])
+def test_a_step_reads_only_its_batch(weights):
+    with forced() as record:
+        model = MiniBatchKMeans(5, compute_labels=False, random_state=0)
+        model.fit(noise(400_000, 2), sample_weight=weights)
+    assert 0 < record.screened <= model.n_steps_ * 1024 * 5
 
 
 def test_partial_fit_goes_on_after_fit_and_from_given_centers():

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import BisectingKMeans, KMeans
+from fleetmeans.engine.forcing import forced
 from tests import naive
 from tests.samples import ESTIMATORS, FORMS, blobs, noise
 
@@ -74,9 +75,10 @@ def test_twenty_million_float32_values():
 def test_one_dominant_column(d):
     X = noise(20_000, d, dtype=np.float32)
     X[:, 1] *= 1e4
-    model = KMeans(100, random_state=0, max_iter=10).fit(X)
+    with forced() as record:
+        model = KMeans(100, random_state=0, max_iter=10).fit(X)
     naive.assert_nearest(X, model.cluster_centers_, model.labels_)
-    assert model._effort.rechecked < 0.01 * len(X) * 100 * 11
+    assert record.rechecked < 0.01 * len(X) * 100 * 11
 
 
 def test_float32_noise_gives_the_same_bits_on_two_threads():
@@ -110,3 +112,22 @@ def test_sparse_rows_at_the_ends_of_float32(scale, seed):
     X = X.astype(np.float32)
     model = KMeans(k, init="random", n_init=1, random_state=seed, algorithm="elkan").fit(X)
     assert np.array_equal(model.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("k", [1, 2, 7])
+def test_the_inertia_of_far_float32_rows_is_to_the_centers_as_stored(estimator, form, k):
+    X = (noise(30_000, 3) * 500 + 1.7e9).astype(np.float32)
+    model = estimator(k, random_state=0).fit(form(X))
+    expected = np.sum((naive.dense(X) - model.cluster_centers_[model.labels_]) ** 2)
+    assert model.inertia_ == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("far", [[1e5], [1e3, -1e4, 1e7]])
+def test_far_rows_do_not_stop_a_fit_early(form, far):
+    X = noise(20_000, 5)
+    plain = KMeans(20 - len(far), random_state=0).fit(form(X))
+    model = KMeans(20, random_state=0).fit(form(np.vstack([X, np.outer(far, np.ones(5))])))
+    assert model.inertia_ == pytest.approx(plain.inertia_, rel=0.01)

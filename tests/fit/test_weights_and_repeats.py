@@ -104,3 +104,13 @@ def test_a_cluster_of_very_light_rows_has_their_mean(form, metric, light):
     stream = MiniBatchKMeans(2, reassignment_ratio=0, **options)
     stream.partial_fit(form(X), sample_weight=weights).partial_fit(form(X))
     np.testing.assert_allclose(stream.cluster_centers_[1], mean)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("options", [{}, {"max_iter": 1}, {"tol": 1.0}])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_cluster_is_empty_while_distinct_rows_remain(estimator, options, seed, form):
+    X = form(noise(170, 3)[np.random.default_rng(seed).integers(170, size=3000)])
+    model = estimator(100, init="random", n_init=1, random_state=seed, **options).fit(X)
+    assert len(set(model.labels_)) == 100
+    assert np.array_equal(model.predict(X), model.labels_)

@@ -2,46 +2,125 @@
 
 import os
 import shutil
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from tests.samples import ROOT, run_python
 
-PROGRAM = """
-    import numpy as np
-    from fleetmeans_kernels.data.validate import extremes as kernel
-
-    print(kernel(np.array([0, 3, 3]), np.array([1.0, 7, 2]))[1], len(kernel.stats.cache_hits))
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs permissions")
+IMPORT = """
+import numpy as np
+from fleetmeans_kernels.data.centers import add_steps
+from fleetmeans_kernels.runtime import loader
 """
+#: Prints the sum of the two longest of three steps, and whether that had to be compiled.
+CALL = """
+add_steps(np.zeros(3), np.array([1.0, 49, 4]), clock := np.zeros(1))
+print(round(clock[0]), "compiled" if "add_steps" in str(loader.compiled) else "loaded")
+"""
+COMPILED, LOADED = "9 compiled\n", "9 loaded\n"
 
 
-def run(folder, **more):
-    return run_python(PROGRAM, env={**os.environ, "NUMBA_CACHE_DIR": str(folder), **more}).split()
-
-
-def test_four_processes_compile_at_once_and_a_fifth_loads(tmp_path):
-    with ThreadPoolExecutor(4) as pool:
-        assert {answer for answer, _ in pool.map(run, [tmp_path] * 4)} == {"7.0"}
-    assert run(tmp_path) == ["7.0", "1"]
-
-
-def test_a_damaged_file_is_replaced(tmp_path):
-    run(tmp_path)
-    (stored,) = tmp_path.glob("*/*/*")
-    for damaged in b"", stored.read_bytes()[:-100] + bytes(100):
-        stored.write_bytes(damaged)
-        assert run(tmp_path) == ["7.0", "0"]
-    assert run(tmp_path) == ["7.0", "1"]
-
-
-def test_nowhere_is_writable(tmp_path):
-    (tmp_path / "file").touch()
-    assert run(tmp_path / "file" / "cache") == ["7.0", "0"]
-
-
-def test_an_edit_to_a_callee_in_another_file_is_seen(tmp_path):
-    copy = shutil.copytree(ROOT / "kernels" / "fleetmeans_kernels", tmp_path / "fleetmeans_kernels")
-    assert run(tmp_path, PYTHONPATH=str(tmp_path)) == ["7.0", "0"]
-    (copy / "simd/vector.py").write_text(
-        (copy / "simd/vector.py").read_text().replace('_choose(">")', '_choose("<")')
+@pytest.fixture
+def kernels(tmp_path):
+    """A copy of the kernels, without code that was built ahead."""
+    ignore = shutil.ignore_patterns("built", "__pycache__")
+    return shutil.copytree(
+        ROOT / "kernels/fleetmeans_kernels", tmp_path / "site/fleetmeans_kernels", ignore=ignore
     )
-    assert run(tmp_path, PYTHONPATH=str(tmp_path)) == ["0.0", "0"]
+
+
+@pytest.fixture
+def run(kernels, tmp_path):
+    def run(between="", before="", cwd=ROOT, **changes):
+        changes = {"NUMBA_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": kernels.parent} | changes
+        env = {
+            name: str(value) for name, value in (os.environ | changes).items() if value is not None
+        }
+        return run_python("\n".join([before, IMPORT, between, CALL]), env=env, cwd=cwd)
+
+    return run
+
+
+def stored(tmp_path):
+    (file,) = tmp_path.glob("cache/*/*/add_steps*")
+    return file
+
+
+def test_four_processes_compile_at_once_and_a_fifth_loads(run):
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(run, [""] * 4)) <= {COMPILED, LOADED}
+    assert run() == LOADED
+
+
+def test_a_damaged_file_is_replaced(run, tmp_path):
+    run()
+    for damaged in b"", stored(tmp_path).read_bytes()[:-100] + bytes(100):
+        stored(tmp_path).write_bytes(damaged)
+        assert run() == COMPILED
+    assert run() == LOADED
+
+
+def test_nowhere_is_writable(run, tmp_path):
+    (tmp_path / "file").touch()
+    assert run(NUMBA_CACHE_DIR=tmp_path / "file" / "cache") == COMPILED
+
+
+def edit(kernels):
+    """Return a program that turns `maximum` into `minimum`, in another folder than the kernel's."""
+    file = kernels / "compiler/lanes.py"
+    edited = file.read_text().replace('_choose(">")', '_choose("<")')
+    return f"import pathlib; pathlib.Path({str(file)!r}).write_text({edited!r})"
+
+
+def test_an_edit_to_a_callee_in_another_folder_is_seen(run, kernels):
+    assert run() == COMPILED
+    assert run(before=edit(kernels)) == "0 compiled\n"
+
+
+def test_an_upgrade_between_import_and_first_call_stores_nothing(run, kernels, tmp_path):
+    run(between=edit(kernels))
+    assert not list(tmp_path.glob("cache/*/*/*"))
+
+
+@posix
+def test_a_zip_install_and_an_editors_stray_file(run, kernels, tmp_path):
+    archive = shutil.make_archive(tmp_path / "site", "zip", kernels.parent)
+    assert run(PYTHONPATH=archive) == COMPILED
+    (kernels / "simd/.#vector.py").symlink_to("nowhere")
+    assert run() == LOADED
+
+
+@posix
+def test_code_is_not_loaded_from_where_others_can_write(run, tmp_path):
+    run()
+    for path in stored(tmp_path), stored(tmp_path).parent, tmp_path / "cache":
+        path.chmod((mode := path.stat().st_mode) | 0o002)
+        assert run() == COMPILED
+        path.chmod(mode)
+    assert run() == LOADED
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs XDG")
+@pytest.mark.parametrize("chosen", ["", "relative"])
+def test_no_cache_lands_in_the_working_folder(run, tmp_path, chosen):
+    (work := tmp_path / "work").mkdir()
+    options = {"NUMBA_CACHE_DIR": None, "XDG_CACHE_HOME": chosen, "cwd": work}
+    assert run(HOME=tmp_path, **options) == COMPILED
+    homeless = "import pwd; pwd.getpwuid = lambda uid: {}[uid]"
+    assert run(before=homeless, HOME=None, **options) == COMPILED
+    assert not list(work.iterdir())
+
+
+def test_folders_that_have_long_been_unused_are_removed(run, tmp_path):
+    old, recent, foreign = (
+        tmp_path / "cache/fleetmeans" / name for name in (f"avx2-{1:016}", f"avx2-{2:016}", "notes")
+    )
+    for folder, days in (old, 61), (recent, 59), (foreign, 900):
+        folder.mkdir(parents=True)
+        os.utime(folder, (time.time() - days * 86400,) * 2)
+    run()
+    assert [folder.exists() for folder in (old, recent, foreign)] == [False, True, True]

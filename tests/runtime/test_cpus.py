@@ -1,7 +1,6 @@
 """The code for other CPUs: run where this one can, and at least compiled where it cannot."""
 
 import os
-import platform
 import subprocess
 import sys
 
@@ -10,57 +9,103 @@ import pytest
 from fleetmeans_kernels.runtime import cpu
 from tests.samples import ROOT, run_python
 
-AVX2 = "+avx,+avx2,+fma"
-TARGETS = {
-    None: ("x86-64", "", None),
-    "AVX2": ("haswell", AVX2, "vpmaddubsw"),
-    "AVX-VNNI": ("haswell", f"{AVX2},+avxvnni", "vpdpbusd"),
-    "AVX-512 VNNI": ("cascadelake", f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512vnni", "vpdpbusd"),
-}
-pytestmark = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="x86 only")
+x86 = pytest.mark.skipif(not cpu.TRIPLE.startswith("x86_64"), reason="x86 only")
+FIT = """
+    import numpy as np
+    from fleetmeans import KMeans
+    from fleetmeans_kernels.runtime import cpu
+    print(cpu.TARGET.name, KMeans(2, random_state=0).fit(np.arange(4.0)[:, None]).inertia_)
+"""
 
 
-def environment(name):
-    return {
-        **os.environ,
-        "NUMBA_CPU_NAME": TARGETS[name][0],
-        "NUMBA_CPU_FEATURES": TARGETS[name][1],
-    }
+def run_tests(*args, **variables):
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *args]
+    done = subprocess.run(
+        command, env=os.environ | variables, cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("name", TARGETS)
-def test_the_screens_hold(name):
-    if name == (cpu.INT8_DOT and cpu.INT8_DOT.name):
+@pytest.mark.slow
+@pytest.mark.parametrize("target", cpu.TARGETS, ids=lambda target: target.name)
+def test_the_screens_and_the_pruned_scans_hold(target):
+    if target == cpu.TARGET:
         pytest.skip("the rest of the suite runs on this one")
-    if not set(filter(None, TARGETS[name][1].split(","))) <= set(cpu.FEATURES.split(",")):
+    if not set(target.features.split()) <= cpu.usable_features():
         pytest.skip("this CPU cannot run it")
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "tests/assign/test_screens.py",
-        "-k",
-        "not sparse",
-    ]
-    done = subprocess.run(command, env=environment(name), cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    # The others differ from these two and from this CPU's only in the int8 tile.
+    chosen = [] if target.name in ("avx2", "generic") else ["-k", "int8 or dense_bounds"]
+    run_tests("tests/assign", *chosen, FLEETMEANS_TARGET=target.name)
 
 
-@pytest.mark.parametrize("name", list(TARGETS)[1:])
-def test_the_dot_product_compiles_to_its_instruction(name):
+@x86
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [("avx2", "vpmaddubsw"), ("avx-vnni", "{vex}\tvpdpbusd"), ("avx512-vnni", "vpdpbusd")],
+)
+def test_the_dot_product_compiles_to_its_instruction(name, instruction):
     program = """
-        import numba
-        from fleetmeans_kernels.runtime import cpu
-        from fleetmeans_kernels.simd import vector
-
-        @numba.njit("void(i4[::1], i4[::1])")
+        from fleetmeans_kernels.compiler import codegen
+        from fleetmeans_kernels.simd.vector import add_dots, no_dots, store, whole_dots
         def dot(rows, panel):
-            dots = vector.add_dots((vector.no_dots(), vector.no_dots()), rows, (0, 8), panel, 0)
-            vector.store(rows, 0, vector.whole_dots(dots[1]))
-
-        print(cpu.INT8_DOT.name, dot.inspect_asm(dot.signatures[0]))
+            store(rows, 0, whole_dots(add_dots((no_dots(), no_dots()), rows, (0, 8), panel, 0)[1]))
+        module = codegen.optimized_module(dot, "dot(int32[1], int32[1])", False)
+        print(codegen.target_machine().emit_assembly(module))
     """
-    printed = run_python(program, env=environment(name))
-    assert printed.startswith(name)
-    assert TARGETS[name][2] in printed
+    assert instruction in run_python(program, env=os.environ | {"FLEETMEANS_TARGET": name})
+
+
+@x86
+@pytest.mark.parametrize("variables", [{"NUMBA_ENABLE_AVX": "0"}, {"NUMBA_CPU_NAME": "generic"}])
+def test_numbas_settings_narrow_the_target(variables):
+    assert run_python(FIT, env=os.environ | variables).split() == ["generic", "1.0"]
+
+
+def test_it_fits_with_numbas_jit_disabled(tmp_path):
+    variables = {
+        "NUMBA_DISABLE_JIT": "1",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+        "FLEETMEANS_CHECKED": "1",
+    }
+    assert run_python(FIT, env=os.environ | variables).split()[1] == "1.0"
+
+
+@pytest.mark.skipif(not cpu.IS_ARM, reason="needs LLVM for Arm")
+def test_the_dot_product_is_found_on_arm_models_with_sve():
+    assert all(cpu.has_arm_dot_product(f"neoverse-{name}") for name in ("n1", "n2", "v1", "v2"))
+    assert not cpu.has_arm_dot_product("cortex-a53")
+
+
+@pytest.mark.slow
+def test_no_kernel_goes_out_of_bounds():
+    rooms = [
+        f"tests/{room}"
+        for room in (
+            "assign",
+            "data/test_term_table.py",
+            "distance",
+            "update",
+            "seed",
+            "families",
+            "fit/test_minibatch.py",
+            "fit/test_bisecting.py",
+        )
+    ]
+    run_tests(*rooms, "-m", "not slow", "-k", "not float32", FLEETMEANS_CHECKED="1")
+
+
+@pytest.mark.parametrize(
+    "access", ["load(values, 5)", "get(values, -1)", "store(values, 20, 0.0)", "values[20]"]
+)
+def test_checked_mode_catches_an_access_out_of_bounds(access):
+    program = f"""
+import numpy as np
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd.vector import get, load, store
+@kernel
+def stray(values):
+    {access}
+stray(np.zeros(20))
+"""
+    with pytest.raises(AssertionError, match="out of bounds"):
+        run_python(program, env=os.environ | {"FLEETMEANS_CHECKED": "1"})

@@ -1,27 +1,22 @@
 """Input is read in place, and the budget changes the time and nothing else."""
 
+import sys
 import tracemalloc
 
 import numpy as np
-import psutil
 import pytest
 from scipy import sparse
-from sklearn.utils import check_array
 
-from fleetmeans import BisectingKMeans, KMeans
-from fleetmeans._common.inputs import ARRAY_CHECKS, as_dataset
-from fleetmeans.engine.assign.assigner import Assigner
-from fleetmeans.engine.assign.panels import PanelScan
+from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from fleetmeans._common.inputs import read_rows
 from fleetmeans.engine.assign.screens import group_span
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.fit.shard import Shard
 from fleetmeans.engine.runtime import memory
 from fleetmeans_kernels.runtime import cpu
-from tests.samples import ESTIMATORS, dataset, noise, text
+from tests.samples import ESTIMATORS, dataset, noise, run_python, shard_of, text
 
 
 @pytest.mark.parametrize("budget", [0, 100_000, 600_000])
-def test_a_small_budget_gives_the_same_bits(problem, budget, eager_threads):
+def test_a_small_budget_gives_the_same_bits(problem, budget, all_threads):
     X, k = problem
     models = [
         KMeans(k, random_state=0, max_iter=12, max_memory=m, n_threads=3).fit(X)
@@ -31,27 +26,29 @@ def test_a_small_budget_gives_the_same_bits(problem, budget, eager_threads):
     assert np.array_equal(*(model.labels_ for model in models))
 
 
-@pytest.mark.parametrize(("budget", "span"), [(10**8, 1), (2 * 10**6, 1), (700_000, 4), (0, 32)])
-def test_bounds_coarsen_to_fit_the_budget(budget, span):
-    X = noise(5000, 128)
-    shard = Shard(dataset(X, max_memory=budget), X[:512], "elkan", 9)
-    shard.assign(), shard.assign()
-    scan = shard._assigner._scan
-    assert scan.bounds.span == span
-    extras = scan.bounds.lower, scan._history.centered, *scan._int16
-    assert scan.nbytes + sum(array.nbytes for array in extras) <= max(budget, 5 * len(X))
+def test_bounds_coarsen_to_fit_the_budget():
+    X, spans = noise(5000, 128), []
+    for budget in 10**8, 10**6, 400_000, 0:
+        shard = shard_of(dataset(X, budget=budget), X[:512])
+        shard.assign(), shard.assign()
+        scan = shard.assigner.scan
+        screen = scan.job.scratch[0][0]
+        kept = screen.packed[: screen.kept].nbytes + screen.facts[: screen.kept].nbytes
+        assert kept + scan.bounds.lower.nbytes <= max(budget, 5 * len(X))
+        spans.append(scan.bounds.span)
+    assert 1 == spans[0] < spans[1] < spans[2] < spans[3] == 512 // cpu.LANES
 
 
 @pytest.mark.parametrize(
-    ("budget", "coarse"), [(10**8, True), (800_000, True), (600_000, True), (300_000, False)]
+    ("budget", "float16"), [(10**8, True), (800_000, True), (600_000, True), (300_000, False)]
 )
-def test_float16_lines_count_against_the_budget(budget, coarse):
+def test_float16_lines_count_against_the_budget(budget, float16):
     X = text()
-    shard = Shard(dataset(X, max_memory=budget), X[:20], "elkan", 9)
+    shard = shard_of(dataset(X, budget=budget), X[:20], "elkan", 9)
     shard.assign(), shard.assign()
-    scan = shard._assigner._scan
-    assert shard.centers.float16 == (coarse and cpu.HAS_FLOAT16)
-    packed = scan._screen._shared
+    scan = shard.assigner.scan
+    assert shard.centers.float16 == (float16 and cpu.HAS_FLOAT16)
+    packed = scan.screen.own(0)
     held = shard.centers.form.float16, packed.place, packed.value, scan.bounds.lower
     assert sum(array.nbytes for array in held) <= budget
 
@@ -67,15 +64,12 @@ def test_groups_cover_all_panels():
 def test_a_read_only_map_is_not_copied(dtype, tmp_path):
     np.save(tmp_path / "X.npy", np.ones((1 << 16, 33), dtype))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
-    with pytest.MonkeyPatch.context() as patch:
-        # This spares a compile.
-        patch.setattr("fleetmeans.engine.data.dataset.value_range", lambda *_: (1.0, False))
-        assert np.shares_memory(as_dataset(check_array(X, **ARRAY_CHECKS), None, 1).rows.values, X)
+    assert np.shares_memory(read_rows("test", X).rows.values, X)
 
 
 def test_unsorted_csr_is_not_copied_or_touched():
     X = text()
-    indices, rows = X.indices.copy(), as_dataset(check_array(X, **ARRAY_CHECKS), None, 1).rows
+    indices, rows = X.indices.copy(), read_rows("test", X).rows
     assert np.shares_memory(rows.values, X.data)
     assert np.shares_memory(rows.terms, X.indices)
     for estimator in ESTIMATORS:
@@ -97,35 +91,73 @@ def test_dense_centers_that_cannot_fit_are_refused():
         _ = model.cluster_centers_
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="needs cgroups")
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "CGROUP_LIMITS", [limit := tmp_path / "memory.max"])
-    limit.write_text("max\n")
-    assert memory.available_bytes() > 0
-    limit.write_text("1000\n")
-    assert memory.available_bytes() == 0
+@pytest.mark.parametrize(
+    ("line", "mount", "names"),
+    [
+        ("0::/job/step", "", ["memory.max", "memory.current", "inactive_file"]),
+        (
+            "4:cpu,memory:/job/step",
+            "memory",
+            ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"],
+        ),
+    ],
+    ids=["v2", "v1"],
+)
+def test_the_limit_of_an_outer_cgroup_counts_with_what_all_in_it_use(tmp_path, line, mount, names):
+    files = {"proc/self/cgroup": line}
+    for group, limit in ("job", 1000), ("job/step", "max"):
+        values = {names[0]: limit, names[1]: 700, "memory.stat": f"anon 600\n{names[2]} 100"}
+        files |= {f"sys/fs/cgroup/{mount}/{group}/{name}": values[name] for name in values}
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    assert list(memory.cgroup_room(tmp_path)) == [400]
 
 
-@pytest.mark.parametrize(("n", "d", "k", "threads"), [(64, 32, 20_000, 2), (10**5, 4, 30_000, 64)])
-def test_the_threads_scratch_fits_the_budget_with_many_centers(n, d, k, threads):
-    data = dataset(noise(n, d, dtype=np.float32), threads=threads)
-    scan = Assigner(data)._choose(place(data, noise(k, d, dtype=np.float32)))
-    own = scan.scratch(0)
-    written = own[-1].lower if isinstance(scan, PanelScan) else own[-1].lanes
-    assert written.nbytes * (scan._threads or threads) < 0.3 * data.budget
+@pytest.mark.skipif(sys.platform != "linux", reason="needs ulimit -v")
+def test_a_limit_on_the_address_space_counts():
+    program = """
+        import psutil
+        from fleetmeans.engine.runtime.memory import available_bytes
+        process = psutil.Process()
+        process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 10**8,) * 2)
+        print(available_bytes())
+    """
+    assert 0 < int(run_python(program)) <= 10**8
 
 
-@pytest.mark.parametrize("estimator", [KMeans, BisectingKMeans])
-def test_a_fit_holds_four_copies_of_the_centers_at_most(estimator):
-    k, d = 128, 10_000
-    X = noise(k + 8, d)
-    X[:, :8] += (np.arange(k + 8)[:, None] >> np.arange(8) & 1) * 100 * 2.0 ** np.arange(8)
-    model = estimator(
-        k, init="random", n_init=1, max_iter=3, random_state=0, max_memory=0, n_threads=1
-    )
-    model.fit(X)  # compiles
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_distances_that_cannot_fit_are_refused_before_the_fit(estimator):
+    model = estimator(900_000, callback=pytest.fail)
+    with pytest.raises(MemoryError, match="1,000,000 rows to 900,000 centers"):
+        model.fit_transform(np.zeros((10**6, 1)))
+
+
+def allocated_by(call):
+    """The most bytes that a call holds at once: a count, which is the same each time."""
     tracemalloc.start()
-    model.fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 4.7 * 8 * k * d  # the rest is packed centers and scratch
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "n", "d", "weighted"),
+    [
+        (KMeans(3000, init="random", n_init=1, max_iter=4), 100_000, 32, False),
+        (KMeans(30_000, init="random", n_init=1, max_iter=1, n_threads=64), 40_000, 24, False),
+        (KMeans(300, init="random", n_init=1, max_iter=3), 310, 40_000, False),
+        (KMeans(4, metric="cosine", max_iter=3), 20_000_000, 2, True),
+        (BisectingKMeans(4, max_iter=3), 20_000_000, 2, True),
+        (MiniBatchKMeans(8, batch_size=1_000_000, max_iter=20), 2_000_000, 4, False),
+    ],
+    ids=["bounds", "threads", "wide", "cosine", "bisecting", "batches"],
+)
+def test_a_fit_keeps_the_promise_on_memory(model, n, d, weighted):
+    X = np.random.default_rng(0).standard_normal((n, d), np.float32)
+    weights = np.arange(n) % 3 * 1.0 if weighted else None
+    peak = allocated_by(lambda: model.fit(X, sample_weight=weights))
+    assert peak <= 32 * n + 32 * model.n_clusters * d + max(256e6, X.nbytes / 2)

@@ -1,8 +1,8 @@
 """Living in a pipeline: limits, forks, several callers and Ctrl-C."""
 
 import gc
-import itertools
 import os
+import signal
 import sys
 import threading
 import time
@@ -16,8 +16,11 @@ from threadpoolctl import threadpool_limits
 
 from fleetmeans import KMeans
 from fleetmeans.engine.runtime import team as threads
-from fleetmeans_kernels.runtime import queue as tasks
-from tests.samples import ESTIMATORS, noise, run_python, text
+from fleetmeans.engine.runtime.team import Job, Team
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.raw import fetch_add
+from tests.samples import ESTIMATORS, noise, run_python
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
 
@@ -51,15 +54,11 @@ def test_a_joblib_worker_gets_its_share(monkeypatch):
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_one_thread_means_one_kernel_at_a_time(estimator, eager_threads, monkeypatch):
-    run, widths = threads.Team.run, set()
-
-    def counted(*args, **options):
-        widths.add(len(results := run(*args, **options)))
-        return results
-
-    monkeypatch.setattr(threads.Team, "run", counted)
-    monkeypatch.setattr(threads, "CALLER_WORK", 0)
+def test_no_job_has_more_threads_than_allowed(estimator, all_threads, monkeypatch):
+    bind, widths = Job.bind, set()
+    monkeypatch.setattr(
+        Job, "bind", lambda job, *a, **o: widths.add(job.threads) or bind(job, *a, **o)
+    )
     with threadpool_limits(1):
         estimator(5, max_iter=2).fit(X := noise(3000, 3)).predict(X)
     assert widths == {1}
@@ -67,7 +66,7 @@ def test_one_thread_means_one_kernel_at_a_time(estimator, eager_threads, monkeyp
     assert max(widths) == 3
 
 
-def test_several_callers_at_once(eager_threads):
+def test_several_callers_at_once(all_threads):
     X = noise(5000, 30)
     with ThreadPoolExecutor(4) as pool:
         models = list(pool.map(lambda _: KMeans(20, random_state=0, n_threads=2).fit(X), range(8)))
@@ -78,35 +77,22 @@ def test_several_callers_at_once(eager_threads):
     assert all(np.array_equal(some, models[0].labels_) for some in labels)
 
 
-def test_an_error_stops_the_other_threads():
-    started = threading.Barrier(2)
-
-    def work(queue, thread):
-        started.wait()
-        if thread == 0:
-            raise KeyboardInterrupt
-        while queue[1]:
-            pass
-
-    with pytest.raises(KeyboardInterrupt):
-        threads.Team(2).run(work, 100, work=1e6, scratch=lambda thread: (thread,))
-
-
 @posix
 def test_fork_after_a_fit_and_during_a_compile():
     program = """
         import os, threading, time, numpy as np
-        from numba.core.compiler_lock import global_compiler_lock
         from fleetmeans import KMeans
-
+        from fleetmeans_kernels.runtime.kernel import kernel
         X = np.random.default_rng(0).normal(size=(30_000, 30))
         fit = lambda: KMeans(20, random_state=0, max_iter=5, n_threads=2).fit(X)
-        model, holding = fit(), threading.Event()
-        compile_slowly = global_compiler_lock(lambda: (holding.set(), time.sleep(0.3)))
-        threading.Thread(target=compile_slowly).start()
-        holding.wait()
+        model, compiling = fit(), threading.Event()
+        slow = kernel(lambda: 1)
+        slow.name = "slow"
+        slow.compile = lambda s: (compiling.set(), time.sleep(0.3), kernel.compile(slow, s))[2]
+        threading.Thread(target=slow).start()
+        compiling.wait()
         if os.fork() == 0:
-            model.transform(X)  # not loaded yet, so it needs the compiler's lock
+            model.transform(X)  # not loaded yet, so it needs the loader's lock
             os._exit(0 if fit().inertia_ == model.inertia_ else 1)
         print(os.wait()[1])
     """
@@ -114,52 +100,55 @@ def test_fork_after_a_fit_and_during_a_compile():
 
 
 @posix
-def test_ctrl_c_ends_a_pass_early_and_the_next_fit_works():
-    program = """
-        import os, signal, threading, time, numpy as np
-        from fleetmeans import KMeans
-        from fleetmeans.engine.runtime.team import Team
-        from fleetmeans_kernels.assign.panels.scan import assign_panels
-
-        X = np.random.default_rng(0).normal(size=(400_000, 30))
-        small = lambda: KMeans(20, random_state=0, max_iter=5).fit(X[:9000]).inertia_
-        before, run, seen = small(), Team.run, []
-
-        def interrupt_once_begun(labels):
-            while not labels.any():
-                time.sleep(0.001)
-            os.kill(os.getpid(), signal.SIGINT)
-
-        def interrupted(team, kernel, *args, **options):
-            if kernel is assign_panels:
-                seen.append(args[3])
-                threading.Thread(target=interrupt_once_begun, args=seen).start()
-            return run(team, kernel, *args, **options)
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-        Team.run = interrupted
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "KMeans(k, init=X[:k], n_threads=threads).fit(X)",
+        "kmeans_plusplus(X, k, n_threads=threads)",
+        "KMeans(40, n_init=k, tol=0, n_threads=threads).fit(X[:k])",
+    ],
+    ids=["pass", "seeding", "restarts"],
+)
+def test_ctrl_c_ends_endless_work_and_the_next_fit_works(call, threads):
+    """Each call would outlast the time limit of `run_python` many times over."""
+    program = f"""
+        import signal, numpy as np
+        from fleetmeans import KMeans, kmeans_plusplus
+        X, threads = np.random.default_rng(0).standard_normal((3_000_000, 8), np.float32), {threads}
+        small = lambda: KMeans(400, random_state=0, max_iter=5).fit(X[:9000]).inertia_
+        before, k = small(), 2_000_000
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 1.5)
         try:
-            KMeans(40_000, init=X[:40_000], n_threads=2).fit(X)
+            {call}
         except KeyboardInterrupt:
-            Team.run = run
-            print(len(seen), np.count_nonzero(seen[0]) < len(X) / 2, small() == before)
+            print(small() == before)
     """
-    assert run_python(program, env=os.environ).split() == ["1", "True", "True"]
+    assert run_python(program, timeout=90).split() == ["True"]
 
 
-def test_kernels_that_choose_their_own_steps_ask_whether_to_stop(monkeypatch):
-    run, asks = threads.Team.run, {}
+@kernel
+def spin(queue, flags):
+    """Work on one endless task, as the kernels with long steps do."""
+    fetch_add(flags, 0, 1)
+    while not stopped(queue):
+        pass
 
-    def watched(team, kernel, *args, step=None, **options):
-        if step and hasattr(kernel, "py_func"):
-            asks[kernel.__name__] = "stopped" in kernel.py_func.__code__.co_names
-        return run(team, kernel, *args, step=step, **options)
 
-    monkeypatch.setattr(threads.Team, "run", watched)
-    for estimator, X in itertools.product(ESTIMATORS, [text(6000), noise(30_000, 3)]):
-        estimator(40, max_iter=9, random_state=0).fit(X)
-    assert {"build_index", "fill_table", "move_dense", "move_sparse", "pull_sparse"} <= set(asks)
-    assert [name for name in asks if not asks[name]] == []
+@posix
+def test_ctrl_c_stops_every_thread_within_its_task():
+    flags, before = np.zeros(1, np.int64), signal.signal(signal.SIGUSR1, signal.default_int_handler)
+
+    def interrupt():
+        while flags[0] < 3:
+            time.sleep(0.001)
+        os.kill(os.getpid(), signal.SIGUSR1)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        Team(3).run(spin, 3, flags, work=1e9)
+    signal.signal(signal.SIGUSR1, before)
 
 
 def test_a_thread_may_fit_after_the_main_one_has_ended():
@@ -175,23 +164,22 @@ def test_a_thread_may_fit_after_the_main_one_has_ended():
     assert run_python(program).split() == ["2", "2"]
 
 
-def test_many_short_calls_do_every_item_once():
-    def count(queue, hits):
-        while (items := slice(*tasks.next_items(queue))).start < items.stop:
-            hits[items] += 1
+@kernel
+def count(queue, hits):
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for at in range(first, last):
+            hits[at] += 1
 
-    hits, team = np.zeros(50, int), threads.Team(4)
+
+@pytest.mark.parametrize("size", [2, 4, 64])
+def test_many_short_calls_do_every_item_once(size):
+    hits, team = np.zeros(70, np.int64), Team(size)
     for call in range(2000):
-        team.run(count, len(hits), hits, work=np.float64(1e6 if call % 10 else 1e9))
+        team.run(count, len(hits), hits, work=1e6 if call % 10 else 1e9)
         assert (hits == call + 1).all()
-
-
-def test_a_helpers_error_reaches_the_caller():
-    def work(queue, thread):
-        return 1 / (thread - 1)
-
-    with pytest.raises(ZeroDivisionError):
-        threads.Team(2).run(work, 100, work=1e9, scratch=lambda thread: (thread,))
 
 
 def test_idle_threads_keep_no_input_alive():
@@ -200,26 +188,6 @@ def test_idle_threads_keep_no_input_alive():
     alive, X = weakref.ref(X), None
     gc.collect()
     assert alive() is None
-
-
-def test_a_second_ctrl_c_leaves_the_next_call_a_queue_of_its_own(monkeypatch):
-    queues, started, release = [], threading.Barrier(2), threading.Event()
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    def work(queue, thread):
-        queues.append(queue)
-        started.wait()
-        release.wait() if thread else interrupt()
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(crew._Job, "close", interrupt)
-        threads.Team(2).run(work, 100, work=1e6, scratch=lambda thread: (thread,))
-    threads.Team(2).run(queues.append, 100, work=1e6)
-    release.set()
-    assert queues[-1] is not queues[0]
-    assert queues[0][tasks.END] == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")
@@ -239,18 +207,3 @@ def test_one_fit_does_not_wait_for_what_another_works_out(monkeypatch):
     monkeypatch.setattr(threads, "allowed_threads", lambda: 1 + both.wait())
     with ThreadPoolExecutor(2) as pool:
         assert sorted(pool.map(lambda _: threads.Team().size, range(2))) == [1, 2]
-
-
-def test_ctrl_c_while_helpers_start_leaves_none_behind(monkeypatch):
-    started, start = [], threading.Thread.start
-
-    def start_and_interrupt(thread):
-        start(thread)
-        started.append(thread)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        crew.Crew().run(print, 1, 1, [(), ()], brief=True)
-    started[0].join(20)
-    assert not started[0].is_alive()

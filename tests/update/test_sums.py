@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.update.means import new_updater
 from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
 from tests import naive
@@ -12,8 +13,8 @@ from tests.samples import FORMS, dataset, noise, text
 
 def follower(X, k, weights=None):
     data = dataset(X, weights)
-    centers = place_movable(data, X[:k])
-    sums = new_updater(data, centers)
+    centers, plan = Placer().place(data, X[:k])
+    sums = new_updater(data, centers, plan)
 
     def follow(labels):
         moved = sums.follow(np.array(labels, np.int32))
@@ -26,7 +27,7 @@ def follower(X, k, weights=None):
     "X", [noise(9000, 3), noise(500, 37), text(400, 3000)], ids=["chunks", "wide", "csr"]
 )
 @pytest.mark.parametrize("weighted", [False, True])
-def test_means_follow_the_moves(X, weighted, eager_threads):
+def test_means_follow_the_moves(X, weighted, all_threads):
     rng, n, k = np.random.default_rng(0), X.shape[0], 21
     weights = rng.integers(0, 4, n) * 0.3 if weighted else None
     follow, labels, old = follower(X, k, weights), np.full(n, -1), naive.dense(X[:k])

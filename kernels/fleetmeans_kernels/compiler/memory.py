@@ -8,7 +8,6 @@ import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.core.datamodel import default_manager
 
 from fleetmeans_kernels.compiler.llvm import (
     F16,
@@ -23,6 +22,7 @@ from fleetmeans_kernels.compiler.llvm import (
     converted,
     shaped,
 )
+from fleetmeans_kernels.compiler.numba_private import data_position
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import HAS_FLOAT16, LANES
 from fleetmeans_kernels.simd.vector import QUAD
@@ -55,7 +55,7 @@ def abort_if(context: Any, builder: Any, condition: Any, message: str) -> None:
 
 
 def _unchecked_address(builder: Any, array: Any, args: Any) -> Any:
-    data = builder.extract_value(args[0], default_manager[array].get_field_position("data"))
+    data = builder.extract_value(args[0], data_position(array))
     return builder.gep(data, [args[1]])
 
 

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import codegen, compiler, compiler_machinery, typed_passes, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.datamodel import default_manager
 from numba.core.registry import cpu_target
 from numba.core.rewrites.static_getitem import RewriteConstGetitems
 from numba.core.typing import templates
@@ -162,3 +163,8 @@ def function_type(helper: object, signature_for: Callable[[tuple[Any, ...]], Any
 def target_context() -> Any:
     """Return the context with which lowerings emit code, outside any function's compile."""
     return cpu_target.target_context.subtarget(enable_nrt=False)
+
+
+def data_position(array: Any) -> int:
+    """Return which field of an array's structure points to its values."""
+    return default_manager[array].get_field_position("data")

@@ -8,7 +8,6 @@ never an error or a wrong answer.
 import contextlib
 import functools
 import hashlib
-import importlib.metadata
 import os
 import re
 import shutil
@@ -19,8 +18,6 @@ import uuid
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-import llvmlite
-
 from fleetmeans_kernels.runtime import cpu, sources
 
 #: Seconds after which a cache folder that no process has used is removed: 60 days.
@@ -29,34 +26,32 @@ _FOLDER_NAME = re.compile(r"([\w-]+-)?[0-9a-f]{16}")
 _CHECKSUM_BYTES = 32
 
 
-@functools.cache
-def key() -> str:
-    """Return the folder name for these sources, this target and this toolchain."""
-    toolchain = (
-        sys.implementation.cache_tag,
-        getattr(sys, "abiflags", ""),
-        importlib.metadata.version("numba"),
-        llvmlite.__version__,
-    )
-    machine = cpu.TRIPLE.partition("-")[0], sys.platform, cpu.TARGET, cpu.CHECKED
-    facts = repr((sources.FINGERPRINT, toolchain, machine))
-    return f"{cpu.TARGET.name}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
-
-
-def built_folder() -> Traversable:
-    """Return where the code lies that came with the install, if any suits this process."""
-    return sources.ROOT / "built" / key()
+KEY = cpu.key_of(cpu.TARGET)
+#: Where the code lies that came with the install, if any suits this process.
+BUILT_FOLDER = sources.BUILT / KEY
 
 
 @functools.cache
 def user_folder() -> Path | None:
     """Return the user's cache for this process, or None if there is no home for one."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return Path(chosen, "fleetmeans", key()).resolve()
+        return Path(chosen, "fleetmeans", KEY).resolve()
     import platformdirs  # not needed after a full install
 
-    root = platformdirs.user_cache_path("fleetmeans", appauthor=False)
-    return (root / key()).resolve() if root.is_absolute() else None
+    try:
+        root = platformdirs.user_cache_path("fleetmeans", appauthor=False)
+    except RuntimeError:
+        return None
+    return (root / KEY).resolve() if root.is_absolute() else None
+
+
+def describe_install() -> str:
+    """Return whether the kernels came with the install, and if not, why."""
+    if BUILT_FOLDER.is_dir():
+        return "came with the install"
+    if not sources.BUILT.is_dir():
+        return "were not built with the install"
+    return "of the install are for another CPU, Python or Numba, or for other sources"
 
 
 def is_private(path: Path) -> bool:
@@ -79,7 +74,7 @@ def file_name(signature: str) -> str:
 
 
 def _checksum(signature: str, code: bytes) -> bytes:
-    return hashlib.sha256(f"{key()} {signature} ".encode() + code).digest()
+    return hashlib.sha256(f"{KEY} {signature} ".encode() + code).digest()
 
 
 def _read(folder: Traversable, signature: str) -> bytes | None:
@@ -91,7 +86,7 @@ def _read(folder: Traversable, signature: str) -> bytes | None:
 def load(signature: str) -> bytes | None:
     """Return a signature's stored code, or None."""
     with contextlib.suppress(OSError):
-        if code := _read(built_folder(), signature):
+        if code := _read(BUILT_FOLDER, signature):
             return code
     with contextlib.suppress(OSError):
         folder = user_folder()

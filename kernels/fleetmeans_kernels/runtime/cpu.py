@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from llvmlite import binding
 
+from fleetmeans_kernels.runtime import sources
+
 #: Whether every load and store tests its bounds. It is slow, and meant for the tests.
 CHECKED = os.environ.get("FLEETMEANS_CHECKED") == "1"
 
@@ -97,15 +99,27 @@ def usable_features() -> set[str]:
     return {"dotprod"} if IS_ARM and has_arm_dot_product(model) else features
 
 
+def key_of(target: Target) -> str:
+    """Return the name of the folder for a target's code."""
+    return sources.folder_name(target.name, TRIPLE.partition("-")[0], CHECKED)
+
+
+def usable_targets() -> list[Target]:
+    """Return the targets that this CPU can run, the best first."""
+    features = usable_features()
+    return [target for target in TARGETS if features >= set(target.features.split())]
+
+
 def _choose_target() -> Target:
+    """Return the one that is asked for, or the best that came with the install, or the best."""
     if name := os.environ.get("FLEETMEANS_TARGET"):
         for target in TARGETS:
             if target.name == name:
                 return target
         names = ", ".join(target.name for target in TARGETS)
         raise ValueError(f"FLEETMEANS_TARGET is {name!r}, but must be one of {names}.")
-    features = usable_features()
-    return next(target for target in TARGETS if features >= set(target.features.split()))
+    usable = usable_targets()
+    return next((one for one in usable if (sources.BUILT / key_of(one)).is_dir()), usable[0])
 
 
 #: What this process compiles for and loads.

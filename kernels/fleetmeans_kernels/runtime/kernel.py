@@ -1,4 +1,4 @@
-"""Kernels as Python calls them, and the registry of them all."""
+"""Kernels as Python calls them."""
 
 import ctypes
 import os

@@ -32,12 +32,8 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _engine() -> Any:
-    if os.environ.get("FLEETMEANS_TARGET") and (
-        missing := set(cpu.TARGET.features.split()) - cpu.usable_features()
-    ):
-        raise RuntimeError(
-            f"FLEETMEANS_TARGET is {cpu.TARGET.name!r}, but this CPU lacks {sorted(missing)}."
-        )
+    if os.environ.get("FLEETMEANS_TARGET") and cpu.TARGET not in cpu.usable_targets():
+        raise RuntimeError(f"FLEETMEANS_TARGET is {cpu.TARGET.name!r}, which this CPU cannot run.")
     machine = binding.Target.from_triple(cpu.TRIPLE).create_target_machine(jit=True)
     return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
@@ -70,8 +66,9 @@ class Compiled:
         _compile_seconds += time.perf_counter() - start
         if before < LONG_COMPILE <= _compile_seconds:
             logging.getLogger("fleetmeans").warning(
-                "fleetmeans is compiling kernels that did not come with its install, which takes "
-                "some seconds the first time. `python -m fleetmeans info` tells more."
+                "fleetmeans is compiling, which takes some seconds the first time. The kernels for "
+                "common types %s.",
+                cache.describe_install(),
             )
         return code
 

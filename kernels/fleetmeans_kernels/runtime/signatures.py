@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fleetmeans_kernels.runtime import cpu, sources
 from fleetmeans_kernels.runtime.sources import PACKAGE
 
 
@@ -29,3 +30,9 @@ def type_text(value: Any) -> str:
     if isinstance(value, float | np.float32):
         return "float" if isinstance(value, float) else "float32"
     return "None" if value is None else "int"
+
+
+def registered() -> list[str]:
+    """Return the signatures that calls on common types need, as far as the target has them."""
+    lines = (sources.ROOT / "signatures.txt").read_text("utf-8").splitlines()
+    return [line for line in lines if line[0] != "#" and (cpu.INT8_DOT or "Int8" not in line)]

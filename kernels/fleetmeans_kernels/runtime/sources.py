@@ -1,13 +1,18 @@
-"""A fingerprint of the kernels' source as it was imported, which names their machine code.
+"""A fingerprint of the kernels' source as it was imported, and the name of its machine code.
 
 The files are read once, at import. If they change under a running process, as in an upgrade, a
 module that it imports later no longer belongs to the fingerprint, and the disk is left alone.
 """
 
+import functools
 import hashlib
+import importlib.metadata
+import sys
 from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
+
+import llvmlite
 
 PACKAGE = "fleetmeans_kernels"
 
@@ -31,16 +36,30 @@ def _digest(file: Traversable) -> bytes:
 
 
 ROOT = resources.files(PACKAGE)
-_FILES = dict(_modules(ROOT, PACKAGE))
-_DIGESTS = {name: _digest(_FILES[name]) for name in sorted(_FILES)}
+#: Where an install has the code that was built ahead, in a folder for each target.
+BUILT = ROOT / "built"
+MODULES = dict(_modules(ROOT, PACKAGE))
+_DIGESTS = {name: _digest(MODULES[name]) for name in sorted(MODULES)}
 FINGERPRINT = hashlib.sha256(repr(_DIGESTS).encode()).hexdigest()
 
 
 def unchanged(module: str) -> bool:
     """Tell whether a module belongs to the fingerprint, and its file is still as it was then."""
-    return module in _FILES and _digest(_FILES[module]) == _DIGESTS[module]
+    return module in MODULES and _digest(MODULES[module]) == _DIGESTS[module]
 
 
 def all_unchanged() -> bool:
     """Tell whether that holds for every module."""
-    return all(map(unchanged, _FILES))
+    return all(map(unchanged, MODULES))
+
+
+@functools.cache
+def _toolchain() -> tuple[str, ...]:
+    python = str(sys.implementation.cache_tag), getattr(sys, "abiflags", ""), sys.platform
+    return *python, importlib.metadata.version("numba"), llvmlite.__version__
+
+
+def folder_name(target: str, *options: object) -> str:
+    """Return the name for code from these sources and this toolchain, for a target and options."""
+    facts = repr((FINGERPRINT, _toolchain(), options))
+    return f"{target}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"

@@ -17,6 +17,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import EUCLIDEAN, METRICS
+from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.seed.start import Init
@@ -159,7 +160,23 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
         check_heaviest(most)
     if least < LIGHTEST and (light := (weights > 0) & (weights < LIGHTEST)).any():
         return np.where(light, LIGHTEST, weights)
-    return None if least == most == 1 else weights
+    return None if least == most == 1 else c_ordered(weights)
+
+
+def _in_common_types(matrix: Matrix) -> Matrix:
+    """Return a small matrix in types whose kernels are built ahead, and a large one as it is."""
+    if matrix.size > tuning.CONVERTED_VALUES:
+        return matrix
+    if isinstance(matrix, np.ndarray):
+        return matrix if matrix.dtype.char in "fd" else matrix.astype(float)
+    if matrix.dtype.char in "fd" and matrix.indices.dtype == matrix.indptr.dtype == np.int32:
+        return matrix
+    matrix = copy.copy(matrix)  # SciPy's astype would sort the caller's indices
+    matrix.data = _in_common_types(matrix.data)
+    narrow = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    if all(map(np.array_equal, narrow, (matrix.indices, matrix.indptr))):
+        matrix.indices, matrix.indptr = narrow
+    return matrix
 
 
 def as_dataset(
@@ -171,15 +188,9 @@ def as_dataset(
     origin: Origin = INPUT,
 ) -> Dataset:
     """Return the dataset for the results of `as_matrix` and `as_weights`."""
-    if matrix.dtype.char not in "fd" and matrix.size <= tuning.CONVERTED_VALUES:
-        if sparse.issparse(matrix):  # SciPy's astype would sort the caller's indices
-            matrix = copy.copy(matrix)
-            matrix.data = matrix.data.astype(float)
-        else:
-            matrix = matrix.astype(float)
-    budget = None if budget is None else min(budget, sys.maxsize // 2)
+    budget, team = None if budget is None else min(budget, sys.maxsize // 2), Team(n_threads)
     return Dataset.read(
-        matrix, weights, Team(n_threads), METRICS.get(metric, EUCLIDEAN), budget, origin
+        _in_common_types(matrix), weights, team, METRICS.get(metric, EUCLIDEAN), budget, origin
     )
 
 

@@ -123,7 +123,8 @@ def save(model: BaseKMeans, path: str | os.PathLike[str]) -> None:
         warnings.warn(
             "A callable init is not saved. The loaded model has the default.", stacklevel=2
         )
-    stored, arrays = model.__getstate__(), dict[str, Array]()
+    stored = model.__getstate__()
+    arrays: dict[str, Array] = {}
     values = {key: checked(name, key, stored[key], model._rules) for key in model._rules}
     parameters = {key: value for key, value in values.items() if not callable(value)}
     state = {

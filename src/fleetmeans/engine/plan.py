@@ -197,7 +197,8 @@ def plan(
 ) -> Plan:
     """Return the plan for labeling rows, `without` some of the special paths."""
     override, without = forcing.current.get(), without | left_out()
-    prunes = shape.algorithm == "elkan" or (shape.algorithm == "auto" and shape.passes > 2)
+    elkan = shape.algorithm == "elkan"
+    prunes = elkan or (shape.algorithm == "auto" and shape.passes > 2)
     scan: ScanName
     if shape.layout == "csr":
         paired = shape.splits and shape.d <= tuning.TWO_CENTERS_COLUMNS
@@ -205,11 +206,11 @@ def plan(
         screen = _sparse_screen(shape, budget, without, machine)
         prunes &= scan == "sparse"
     else:
-        if override and override.scan in _valid_scans(shape, without):
+        if override and override.scan in _valid_scans(shape, without) and not elkan:
             scan = override.scan  # type: ignore[assignment]
         else:
             scan = _dense_scan(shape, budget, without, machine, prunes)
-            few = shape.n < tuning.BOUNDED_ROWS and shape.algorithm != "elkan"
+            few = shape.n < tuning.BOUNDED_ROWS and not elkan
             prunes &= not (few and scan == "panels")
         prunes &= scan in ("direct", "panels")
         screen = tile_screen(shape.d, without, machine) if scan == "panels" else "float32"

@@ -40,7 +40,7 @@ SCRATCH_SHARE = 0.3
 GATHERED_BYTES = 1 << 24
 #: Values that are taken out of X, or distances that are held, at a time.
 SLAB_VALUES = 1 << 21
-#: Values up to which a float64 copy of integers costs less than compiling for their type.
+#: Values up to which a copy in a common type costs less than compiling for a rare one.
 CONVERTED_VALUES = 1 << 21
 #: Share of a Dask worker's memory for the blocks that it keeps ready, which Dask cannot spill.
 WORKER_SHARE = 0.3

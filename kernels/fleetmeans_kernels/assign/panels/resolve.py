@@ -87,6 +87,13 @@ def center_at(results: BatchResults, panels: Panels, place: int) -> int:
 
 
 @inlined
+def upper_from(panels: Panels, slot: int, lower: np.float32, row_error: np.float32) -> np.float32:
+    """Return the upper bound that goes with a row's lower bound for the center in a slot."""
+    error = get(panels.error, slot) + row_error
+    return (lower + error + error) * panels.grow
+
+
+@inlined
 def _find_leaders(panels: Panels, results: BatchResults, count: int, pairs: int) -> None:
     """Make the center with the least lower bound each row's winner, and bound it from above."""
     find_least(results, pairs)
@@ -96,8 +103,8 @@ def _find_leaders(panels: Panels, results: BatchResults, count: int, pairs: int)
     for r in range(count):
         key = get(results.key, r)
         place = (key & _INDEX) * LANES + (key >> 32 & (LANES - 1))
-        error = get(panels.error, _slot_at(results, place)) + get(results.error, r)
-        upper = (get(results.lower, place) + error + error) * panels.grow
+        slot = _slot_at(results, place)
+        upper = upper_from(panels, slot, get(results.lower, place), get(results.error, r))
         store(results.upper, r, minimum(upper, get(results.upper, r)))
         store(results.lower, place, FAR)
         store(results.winner, r, place)

@@ -1,0 +1,79 @@
+"""Every public call on the common types. What they compile is the registry of signatures.
+
+After a change to a kernel's arguments, `python -m tests.common_calls` writes the registry anew.
+"""
+
+import contextlib
+
+import numpy as np
+from scipy import sparse
+
+import fleetmeans as fm
+from fleetmeans.engine.forcing import forced
+from fleetmeans_kernels.runtime import loader
+from tests.samples import ROOT, noise, text
+
+REGISTRY = ROOT / "kernels/fleetmeans_kernels/signatures.txt"
+HEADING = (
+    "# The signatures that are built ahead. `python -m tests.common_calls` writes this file.\n"
+)
+
+
+def use(model, X):
+    """Call what a fitted K-Means model offers."""
+    other = X.astype(np.float32 if X.dtype == np.float64 else np.float64)
+    for rows in X, other, X[:1]:
+        model.predict(rows), model.transform(rows), model.score(rows)
+        fm.describe_clusters(model, rows)
+    if hasattr(model, "predictor"):
+        model.predictor()(X[:1]), model.predictor().nearest(X, 2)
+    if hasattr(model, "partial_fit"):
+        model.partial_fit(X).partial_fit(other)
+    model.cluster_centers_[0] += 1
+    model.predict(X), model.sparse_centers_
+
+
+def kmeans_calls(X, k):
+    for metric in "euclidean", "cosine":
+        use(fm.KMeans(k, metric=metric, random_state=0).fit(X), X)
+        use(fm.MiniBatchKMeans(k, metric=metric, random_state=0).fit(X, sample_weight=2), X)
+    fm.KMeans(k, init="k-means||", refine=True, algorithm="elkan", random_state=0).fit(X)
+    fm.KMeans(k, init=X[np.zeros(k, int)], verbose=True).fit(X)  # refills
+    use(fm.BisectingKMeans(3, random_state=0).fit(X), X)
+
+
+def family_calls(X):
+    for metric in "euclidean", "cosine":
+        fm.choose_k(X, [2, 3], metric=metric, random_state=0)
+        fm.DBSCAN(metric=metric).fit(X)
+    if not sparse.issparse(X):
+        fm.GaussianMixture(2, random_state=0).fit(X).predict(X)
+        for linkage in "single", "average", "ward":
+            fm.AgglomerativeClustering(linkage=linkage).fit(X)
+
+
+def main():
+    """Make the calls, and return the signatures that they have needed."""
+    for dtype in np.float32, np.float64:
+        for scan, d in (
+            ("direct", 20),
+            ("few_features", 5),
+            ("kdtree", 2),
+            ("panels", 5),
+            ("panels", 70),
+        ):
+            with forced(scan):
+                kmeans_calls(X := noise(1500, d, dtype=dtype), 40)
+            family_calls(X[:300])
+            fm.KMeans(2).fit(np.asfortranarray(X))
+        for X, k in (text(dtype=dtype), 40), (text(600, 60, dtype=dtype), 3):
+            kmeans_calls(X, k)
+            family_calls(X[:300])
+            with forced(without=["inverted_index", "two_centers"]):
+                kmeans_calls(X, k)
+    return sorted(loader.addresses)
+
+
+if __name__ == "__main__":
+    with contextlib.redirect_stdout(None):
+        REGISTRY.write_text(HEADING + "".join(f"{line}\n" for line in main()))
