@@ -65,10 +65,12 @@ def main():
             with forced(scan):
                 kmeans_calls(X := noise(1500, d, dtype=dtype), 40)
             family_calls(X[:300])
-            fm.KMeans(2).fit(np.asfortranarray(X))
+            fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(20_000, 3, dtype=dtype)))
         for X, k in (text(dtype=dtype), 40), (text(600, 60, dtype=dtype), 3):
             kmeans_calls(X, k)
             family_calls(X[:300])
+            giant = sparse.vstack([X, X[:1] * 1e6], "csr")  # sums that it leaves are built anew
+            fm.KMeans(2, init=giant[[0, 0]]).fit(giant)
             with forced(without=["inverted_index", "two_centers"]):
                 kmeans_calls(X, k)
     return sorted(loader.addresses)

@@ -35,7 +35,8 @@ def all_threads(request):
 
 #: Signatures for rows that are not float32 or float64, for long indices and for 32,768 centers.
 RARE = re.compile(
-    r"(Rows\(|extremes\(int64\[1\], )(?!float(32|64))|SparseRows\(\w+\[1\], (int64|int32\[1\], int64)"
+    r"(Rows\(|extremes\(int64\[1\], )(?!float(32|64))"
+    r"|SparseRows\(\w+\[1\], (int64|int32\[1\], int64)"
     r"|TermTable\((int64|int32\[1\], int32)|copy_rows.*uint(8|16)|^tests\."
 )
 

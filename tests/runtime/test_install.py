@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -80,7 +81,7 @@ def test_code_that_does_not_match_is_not_loaded(site, kind):
     before = {
         "numba": "import importlib.metadata as m; v = m.version; m.version = lambda n: v(n) + '1'",
         "llvmlite": "import llvmlite; llvmlite.__version__ += '+1'",
-        "python": "import sys; sys.abiflags = 'x'",
+        "python": "import sys, sklearn; sys.abiflags = 'x'",
     }
     variables = {"NUMBA_CPU_NAME": "generic"} if kind == "cpu" else {}
     printed = run(site, before=before.get(kind, ""), **variables)

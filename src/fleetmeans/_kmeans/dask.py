@@ -98,7 +98,12 @@ def _carry(value: Any) -> Any:
 
 
 def _with_known_sizes(array: da.Array) -> da.Array:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    if np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+        # A round trip lets the scheduler drop those tasks, or it warns when it meets them again.
+        with contextlib.suppress(ValueError):  # no client
+            distributed.get_client().nthreads()
+    return array
 
 
 def row_blocks(X: Any) -> da.Array:
@@ -165,6 +170,7 @@ class _Blocks:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._rows = self._weights = []  # the scheduler hears of that before the user's next graph
         self._client.run(_forget, self._job.token, on_error="ignore")
 
     def _submit(self, method: str, args: tuple[Any, ...]) -> list[Any]:

@@ -63,7 +63,7 @@ def _as_random_state(parts: dict[str, Any]) -> np.random.RandomState:
         sound = name in _GENERATORS and 0 <= parts.get("buffer_pos", 0) <= 4
     if not sound:
         raise ValueError("its random state is none that NumPy makes")
-    (random_state := np.random.RandomState(getattr(np.random, name)())).set_state(parts)
+    (random_state := np.random.RandomState(getattr(np.random, name)(0))).set_state(parts)
     return random_state
 
 
