@@ -6,11 +6,11 @@ import time
 import numpy as np
 
 import fleetmeans
+from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans.engine.assign.assigner import Assigner
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.distance.distances import all_distances, own_distances
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans.engine.seed.plusplus import kmeans_plusplus
 from fleetmeans.engine.update.means import new_updater
 from fleetmeans.engine.update.running_means import RunningMeans
 

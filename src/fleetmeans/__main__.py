@@ -51,7 +51,7 @@ def warmup() -> None:
 def info(shape: Sequence[int] = ()) -> None:
     """Print the target, where its kernels are, the threads, and the plan for dense float32 rows."""
     n, d, k = shape or (100_000, 128, 256)
-    job = Shape("dense", n, d, k, d, False, 4, 4, passes=301, algorithm="auto")
+    job = Shape("dense", n, d, k, d, passes=301, algorithm="auto")
     best, folder = cpu.usable_targets()[0], cache.user_folder()
     better = "" if best == cpu.TARGET else f" (this CPU also runs {best.name})"
     print(f"fleetmeans   {fleetmeans.__version__}")

@@ -22,7 +22,7 @@ from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
 from fleetmeans._common.monitor import FitState
 from fleetmeans._common.parameters import checked
 from fleetmeans.engine.data.matrices import Matrix, as_dense, scale_rows
-from fleetmeans.engine.seed.start import choose_start
+from fleetmeans.engine.seed.start import Starts
 from fleetmeans_kernels.runtime.jit import Array
 
 __all__ = [
@@ -162,8 +162,8 @@ def steps(
     ax, model = _axes(ax), clone(model)._draft()
     seen: list[FitState] = []
     data = model._training_data(X, None)
-    start = choose_start(
-        data, model.n_clusters, as_init(model.init), check_random_state(model.random_state)
+    start = Starts(data, model.n_clusters, as_init(model.init)).choose(
+        check_random_state(model.random_state)
     )
     model.cluster_centers_ = start
     if n_steps:

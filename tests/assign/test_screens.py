@@ -8,15 +8,11 @@ from fleetmeans.engine.assign.panels import PanelScan
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.forcing import forced
-from fleetmeans_kernels.assign.panels.pack import (
-    ERROR,
-    lower_bounds,
-    pack_row_at,
-    run_tiles,
-)
+from fleetmeans_kernels.assign.panels.pack import lower_bounds, pack_row_at, run_tiles
 from fleetmeans_kernels.assign.panels.resolve import enter, upper_from
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.screen import sparse_bounds, upper_bound
+from fleetmeans_kernels.assign.stand_ins import ERROR
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.kernel import kernel

@@ -3,12 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from fleetmeans_kernels.compiler.lanes import add_neighbors, llvm_builtin
-from fleetmeans_kernels.compiler.llvm import I8, I16, I32, Vector, call, constant, shuffle
+from fleetmeans_kernels.compiler.llvm import (
+    I8,
+    I16,
+    I32,
+    Vector,
+    broadcast,
+    call,
+    constant,
+    shuffle,
+)
 from fleetmeans_kernels.compiler.memory import reading
 from fleetmeans_kernels.runtime.cpu import (
     HAS_AVX2,
@@ -83,17 +92,17 @@ def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
     """Add to each lane's sum the four products of its bytes in `row` and in `centers`."""
     assert INT8_DOT is not None
     name, short = INT8_DOT.intrinsic, INT8_DOT.sum_bits == 16
-    # LLVM declared VNNI's byte operands as int32 lanes until version 22.
-    codes = I32 if "vpdpbusd" in name and binding.llvm_version_info < (22,) else I8
+
+    same = "=v,0" if HAS_AVX512 else "=x,0"
 
     def step(sums: Any, *operands: Any) -> Any:
-        operands = tuple(_viewed(builder, operand, codes) for operand in operands)
+        operands = tuple(_viewed(builder, operand, I8) for operand in operands)
         if not short:
             return call(builder, name, sums.type, sums, *operands)
         sums = _viewed(builder, sums, I16)
         sums = builder.add(sums, call(builder, name, sums.type, *operands))
         # An empty instruction stops LLVM from regrouping the sums, which spills registers.
-        return builder.asm(ir.FunctionType(sums.type, [sums.type]), "", "=x,0", [sums], False)
+        return builder.asm(ir.FunctionType(sums.type, [sums.type]), "", same, [sums], False)
 
     return _by_register(builder, INT8_DOT.lanes, step, sums, row, centers)
 
@@ -124,17 +133,52 @@ def add_dots(dots: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
     return dots(dots, rows, offsets, panel, types.intp), lower
 
 
-def whole_dots(dots: Any) -> Any:
+def add_products(dots: Any, words: Any, word: Any) -> Any:
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _add_products(builder, *args[:2], broadcast(context, builder, args[2], word, dots))
 
+    return dots(dots, words, word), lower
+
+
+def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    name = "avx512.pmaddw.d.512" if HAS_AVX512 else "avx2.pmadd.wd"
+    return call(
+        builder, f"llvm.x86.{name}", a.type, _viewed(builder, a, I16), _viewed(builder, b, I16)
+    )
+
+
+def add_pair_products(dots: Any, words: Any, word: Any) -> Any:
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def step(sums: Any, a: Any, b: Any) -> Any:
+            assert INT8_DOT is not None
+            if INT8_DOT.sum_bits == 16:
+                return builder.add(sums, _pair_products(builder, a, b))
+            name = INT8_DOT.intrinsic.replace("vpdpbusd", "vpdpwssd")
+            return call(
+                builder, name, sums.type, sums, _viewed(builder, a, I16), _viewed(builder, b, I16)
+            )
+
+        center = broadcast(context, builder, args[2], word, dots)
+        return _by_register(builder, 16 if HAS_AVX512 else 8, step, *args[:2], center)
+
+    return dots(dots, words, word), lower
+
+
+def widen(dots: Any) -> Any:
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def add_halves(register: Any) -> Any:
-            halves = _viewed(builder, register, I16)
-            ones = constant(halves, I16, 1)
-            return call(builder, "llvm.x86.avx2.pmadd.wd", register.type, halves, ones)
+            return _pair_products(builder, register, constant(register, I32, 0x10001))
 
-        assert INT8_DOT is not None
-        if INT8_DOT.sum_bits == 16:
-            return _by_register(builder, INT8_DOT.lanes, add_halves, args[0])
-        return add_neighbors(builder, args[0]) if INT8_DOT.bundle == 2 else args[0]
+        return _by_register(builder, 16 if HAS_AVX512 else 8, add_halves, args[0])
 
-    return Vector(types.int32)(dots), lower
+    return dots(dots), lower
+
+
+def whole_dots(dots: Any) -> Any:
+    assert INT8_DOT is not None
+    if INT8_DOT.sum_bits == 16:
+        return widen(dots)
+    paired = INT8_DOT.bundle == 2
+    return Vector(types.int32)(
+        dots
+    ), lambda _c, ir_, _s, args: add_neighbors(ir_, *args) if paired else args[0]

@@ -19,6 +19,7 @@ from fleetmeans_kernels.compiler.llvm import (
     shuffle,
 )
 from fleetmeans_kernels.compiler.memory import reading
+from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import (
     LANES,
 )
@@ -137,6 +138,15 @@ def zeros_like(vector: Any) -> Any:
     return vector(vector), lambda _context, _builder, _signature, args: args[0].type(None)
 
 
+def wider(vector: Any) -> Any:
+    kind = Vector(vector.dtype, 2 * vector.lanes)
+    return kind(vector), lambda context, *_: context.get_value_type(kind)(None)
+
+
+def lanes_in(vector: Any) -> Any:
+    return types.int64(vector), lambda *_: I64(vector.lanes)
+
+
 def rounded_like(value: Any, array: Any) -> Any:
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -146,11 +156,17 @@ def rounded_like(value: Any, array: Any) -> Any:
     return value(value, array), lower
 
 
-def splat(value: Any) -> Any:
-    vector = Vector(value)
-    return vector(value), lambda context, ir_, _s, args: broadcast(
-        context, ir_, args[0], value, vector
-    )
+def _repeating(lanes: int) -> Any:
+    def repeat(value: Any) -> Any:
+        kind = Vector(value, lanes)
+        return kind(value), lambda context, ir_, _s, args: broadcast(
+            context, ir_, args[0], value, kind
+        )
+
+    return repeat
+
+
+splat, block_of = _repeating(LANES), _repeating(cpu.BLOCK_ROWS)
 
 
 def _halved(builder: Any, value: Any, combine: Callable[..., Any], lanes: int) -> Any:
@@ -230,7 +246,8 @@ def _comparison(relation: str) -> Any:
     def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
         floats = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
         compare = floats if _is_float(kind) else builder.icmp_signed
-        return builder.zext(builder.bitcast(compare(relation, a, b), ir.IntType(kind.lanes)), I64)
+        bits = builder.bitcast(compare(relation, a, b), ir.IntType(kind.lanes))
+        return builder.zext(bits, I64) if kind.lanes < 64 else bits
 
     def mask(a: Any, b: Any) -> Any:
         return types.int64(a, b), _lanewise(emit)
@@ -245,22 +262,36 @@ def where_at_most(a: Any, b: Any, value: Any, others: Any) -> Any:
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         values = broadcast(context, builder, args[2], value, others)
-        return builder.select(builder.fcmp_ordered("<=", *args[:2]), values, args[3])
+        compare = builder.fcmp_ordered if _is_float(a) else builder.icmp_signed
+        chosen = compare("<=", args[0], broadcast(context, builder, args[1], b, a))
+        return builder.select(chosen, values, args[3])
 
     return others(a, b, value, others), lower
 
 
-def with_lane(vector: Any, lane: Any, value: Any) -> Any:
+def _lanes_where(context: Any, builder: Any, vector: Any, relation: str, number: Any) -> Any:
+    numbers = Vector(types.int32, vector.lanes)
+    every = context.get_value_type(numbers)(list(range(vector.lanes)))
+    return builder.icmp_signed(
+        relation, every, broadcast(context, builder, number, types.intp, numbers)
+    )
 
+
+def with_lane(vector: Any, lane: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        numbers = Vector(types.int32, vector.lanes)
-        every = context.get_value_type(numbers)(list(range(vector.lanes)))
-        chosen = builder.icmp_signed(
-            "==", every, broadcast(context, builder, args[1], lane, numbers)
-        )
+        chosen = _lanes_where(context, builder, vector, "==", args[1])
         return builder.select(chosen, broadcast(context, builder, args[2], value, vector), args[0])
 
-    return vector(vector, lane, value), lower
+    return vector(vector, types.intp, value), lower
+
+
+def first_of(vector: Any, count: Any) -> Any:
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.select(
+            _lanes_where(context, builder, vector, "<", args[1]), args[0], args[0].type(None)
+        )
+
+    return vector(vector, types.intp), lower
 
 
 def lane_of(vector: Any, lane: Any) -> Any:

@@ -21,6 +21,7 @@ from fleetmeans_kernels.compiler.llvm import (
     call,
     converted,
     shaped,
+    shuffle,
 )
 from fleetmeans_kernels.compiler.numba_private import data_position
 from fleetmeans_kernels.runtime import cpu
@@ -102,6 +103,7 @@ def _reader(kind_for: Callable[[Any], Any]) -> Any:
 
 get = _reader(lambda dtype: types.int64 if isinstance(dtype, types.Integer) else dtype)
 load = _reader(Vector)
+load_block = _reader(lambda dtype: Vector(dtype, cpu.BLOCK_ROWS))
 load_half = _reader(lambda dtype: Vector(dtype, LANES // 2))
 load_record = _reader(lambda dtype: Vector(dtype, QUAD))
 load_line = _reader(lambda dtype: Vector(dtype, 512 // dtype.bitwidth))
@@ -150,13 +152,44 @@ def store_float16(array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, value), lower
 
 
-def store_bytes(array: Any, offset: Any, vector: Any) -> Any:
-
+def store_narrow(array: Any, offset: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        low = builder.trunc(args[2], shaped(args[2], I8))
-        builder.store(low, _address(context, builder, array, args, low.type), align=1)
+        builder.store(args[2], _address(context, builder, array, args, args[2].type), align=1)
 
     return types.void(array, types.intp, vector), lower
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Swap lanes and vectors in four rounds, by shuffles that every CPU has an instruction for."""
+    quads, lanes = range(0, LANES, 4), range(LANES)
+    rounds = (
+        (1, [q + at for q in quads for at in (0, LANES, 1, LANES + 1)], 2),
+        (2, [q + at for q in quads for at in (0, 1, LANES, LANES + 1)], 2),
+        (4, [2 * q + at for q in quads for at in range(4)], 4),
+        (8, [2 * q + at for q in quads for at in range(4)], 4),
+    )
+    for gap, low, shift in rounds:
+        for a in (row for row in lanes if not row & gap):
+            both, high = (rows[a], rows[a + gap]), [lane + shift for lane in low]
+            rows[a], rows[a + gap] = shuffle(builder, *both, low), shuffle(builder, *both, high)
+    return [rows[row & ~3 | (0, 2, 1, 3)[row & 3]] for row in lanes]
+
+
+def transpose(source: Any, starts: Any, first: Any, shift: Any, out: Any, *more: Any) -> Any:
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        def row(r: int) -> Any:
+            place = args[1], builder.add(args[2], I64(r))
+            start = builder.add(
+                reading(starts, types.int64)(context, builder, None, place), args[3]
+            )
+            return reading(source, Vector(out.dtype))(context, builder, None, (args[0], start))
+
+        for f, vector in enumerate(_transposed(builder, [row(r) for r in range(LANES)])):
+            with builder.if_then(builder.icmp_signed("<", I64(f), args[7]), likely=True):
+                place = args[4], builder.add(args[5], builder.mul(args[6], I64(f)))
+                builder.store(vector, _address(context, builder, out, place, vector.type), align=1)
+
+    return types.void(source, starts, types.intp, types.intp, out, *[types.intp] * 3), lower
 
 
 def prefetch(array: Any, offset: Any) -> Any:
@@ -164,6 +197,13 @@ def prefetch(array: Any, offset: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         address = builder.bitcast(_unchecked_address(builder, array, args), I8.as_pointer())
         call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.void(array, types.intp), lower
+
+
+def touch(array: Any, offset: Any) -> Any:
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.load_atomic(_address(context, builder, array, args, I8), "acquire", 1, typ=I8)
 
     return types.void(array, types.intp), lower
 

@@ -44,8 +44,7 @@ class TermTable(NamedTuple):
     owner: Array  # integers, from `postings` on: each posting's center; before a list, its length
     values: Array  # float32 or float64
     screen: Array  # float32: `values * scale`. Empty if `float16` is not
-    float16: Array  # float16: `values * scale * FLOAT16_UNIT`, with a line for every term
-    line: Array  # like `start`: where a term begins in `screen` or `float16`
+    float16: Array  # (d, width) float16: `values * scale * FLOAT16_UNIT`, for few centers
     factor: Array  # (stride,) float64
     square: Array  # (2, stride) float64: each center's sum of squared `values`, high and low part
     stride: int
@@ -73,7 +72,7 @@ def copy_to_screen(table: TermTable, term: int, place: int, j: int, value: Any) 
     """Copy a value to the screen, or a vector of them, for a term's place and its center j."""
     if table.float16.size:
         store_float16(
-            table.float16, get(table.line, term) + j, value * (table.scale * FLOAT16_UNIT)
+            table.float16, term * table.float16.shape[1] + j, value * (table.scale * FLOAT16_UNIT)
         )
     else:
         store(table.screen, place, value * table.scale)

@@ -8,6 +8,7 @@ from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries
 from fleetmeans_kernels.runtime.arguments import mixed
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import get, get_f64, reinterpret, store
 
 
@@ -44,3 +45,16 @@ def hash_rows(rows: Rows, out: Array) -> None:
     """Write the hash of each row."""
     for i in range(out.size):
         store(out, i, row_hash(rows, i))
+
+
+@kernel
+def checksum(queue: Array, words: Array) -> int:
+    """Return a hash of an int32 array that depends on each value and on its place."""
+    result = 0
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return result
+        for at in range(first, last):
+            one = mixed(mixed(at << 32, get(words, at) & 0xFFFFFFFF), 0)
+            result = np.int64(np.uint64(result) + np.uint64(one))

@@ -7,10 +7,20 @@ Under the cosine metric, `units` holds one over the length of each row of the ma
 zero row, and the kernels work on the rows times that. Otherwise it is empty.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
-from fleetmeans_kernels.simd.vector import get, minimum, per_line, prefetch
+from fleetmeans_kernels.simd.vector import (
+    first_of,
+    get,
+    get_f64,
+    load_like,
+    minimum,
+    per_line,
+    prefetch,
+    with_lane,
+)
 
 
 class DenseRows(NamedTuple):
@@ -52,6 +62,18 @@ def weight(rows: Rows, i: int) -> float:
 def unit(rows: Rows, i: int) -> float:
     """Return what row `i` is multiplied by."""
     return get(rows.units, source(rows, i)) if rows.units.size else 1.0
+
+
+@inlined
+def load_first(values: Array, at: int, count: int, zeros: Any) -> Any:
+    """Read a vector like `zeros`, but only so many of its lanes. It may end past the array."""
+    some = zeros
+    if at + LANES <= values.size:
+        some = load_like(values, at, zeros)
+    else:
+        for lane in range(minimum(count, LANES)):
+            some = with_lane(some, lane, get_f64(values, at + lane))
+    return first_of(some, count)
 
 
 @inlined

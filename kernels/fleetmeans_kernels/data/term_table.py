@@ -23,6 +23,8 @@ from fleetmeans_kernels.simd.vector import (
     lowest_bit,
     minimum,
     reinterpret,
+    root,
+    rounded_like,
     store,
 )
 
@@ -34,20 +36,17 @@ def _rank(need: int) -> int:
 
 
 @kernel
-def lay_out(
-    table: TermTable, terms: Array, needs: Array, longest_list: int, width: int, ranks: Array
-) -> None:
-    """Fill `start` and, for float16 lines of some `width`, `line`. `ranks` is (2, 64) int64 zeros.
+def lay_out(table: TermTable, terms: Array, needs: Array, longest_list: int, ranks: Array) -> None:
+    """Fill `start`. `ranks` is 64 zeros.
 
     Lines of like need lie together, so that the busiest share cache lines and pages.
     """
-    for need in needs:
-        ranks[0, _rank(need)] += need > longest_list
-        ranks[1, _rank(need)] += 1
-    for kind in range(2):
-        end = 1
-        for rank in range(63, -1, -1):
-            ranks[kind, rank], end = end, end + ranks[kind, rank]
+    for at in range(needs.size):
+        need = get(needs, at)
+        store(ranks, _rank(need), get(ranks, _rank(need)) + (need > longest_list))
+    end = 1
+    for rank in range(63, -1, -1):
+        ranks[rank], end = end, end + ranks[rank]
     end = table.postings
     for at in range(terms.size):
         term, need = get(terms, at), get(needs, at)
@@ -55,9 +54,57 @@ def lay_out(
         store(table.start, term, get(ranks, rank) * table.stride if common else end + 1)
         store(ranks, rank, get(ranks, rank) + common)
         end += (1 + need) * (1 - common)
-        if width:
-            store(table.line, term, get(ranks, 64 + rank) * width)
-            store(ranks, 64 + rank, get(ranks, 64 + rank) + 1)
+
+
+@inlined
+def _put(table: TermTable, term: int, j: int, value: float) -> None:
+    """Give center j a value for a term that it has not had."""
+    start = get(table.start, term)
+    place = start + j
+    if start >= table.postings:
+        place = list_end(table, table.owner, start)
+        store(table.owner, start - 1 - table.postings, place + 1 - start)
+        store(table.owner, place - table.postings, j)
+    store(table.values, place, value)
+    copy_to_screen(table, term, place, j, get_f64(table.values, place))
+
+
+@kernel
+def add_held(table: TermTable, terms: Array, k: int, needs: Array) -> None:
+    """Add to the need of each term the places that it takes up in a table."""
+    for at in range(terms.size):
+        term = get(terms, at)
+        start = get(table.start, term)
+        held = k if start < table.postings else list_end(table, table.owner, start) - start
+        store(needs, term, get(needs, term) + held)
+
+
+@kernel
+def copy_table(
+    queue: Array, table: TermTable, old: TermTable, terms: Array, divisors: Array
+) -> None:
+    """Write the values of some terms over their `divisors` into an empty table of the same stride.
+
+    It has room for them, and a line for each that has one. The queue counts those terms.
+    """
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for at in range(first, last):
+            term = get(terms, at)
+            start, place = get(old.start, term), get(table.start, term)
+            if start < old.postings:
+                for j in range(0, table.stride, QUAD):
+                    values = rounded_like(
+                        load_quad(old.values, start + j) / load_quad(divisors, j), table.values
+                    )
+                    store(table.values, place + j, values)
+                    copy_to_screen(table, term, place + j, j, values)
+            else:
+                for posting in range(start, list_end(old, old.owner, start)):
+                    j = get(old.owner, posting - old.postings)
+                    _put(table, term, j, get_f64(old.values, posting) / get(divisors, j))
 
 
 @kernel
@@ -74,14 +121,14 @@ def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> N
                     return
                 term = get(centers.terms, entry)
                 if low <= term < high:
-                    start = get(table.start, term)
-                    place = start + j
-                    if start >= table.postings:
-                        place = list_end(table, table.owner, start)
-                        store(table.owner, start - 1 - table.postings, place + 1 - start)
-                        store(table.owner, place - table.postings, j)
-                    store(table.values, place, get_f64(centers.values, entry))
-                    copy_to_screen(table, term, place, j, get_f64(table.values, place))
+                    _put(table, term, j, get_f64(centers.values, entry))
+
+
+@inlined
+def clear(report: Array, rows: int) -> None:
+    """Set the first rows of a chunk's report to zero."""
+    for at in range(rows * report.shape[1]):
+        store(report, at, 0.0)
 
 
 @inlined
@@ -104,6 +151,7 @@ def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, repor
             return
         for chunk in range(first, last):
             report = reports[chunk]
+            clear(report, LOW + 1)
             for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
                 start = get(table.start, get(terms, at))
                 if start < table.postings:
@@ -115,17 +163,28 @@ def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, repor
                         add_square(report, table.stride, j, get_f64(table.values, place))
 
 
-@kernel
-def merge_squares(reports: Array, merged: Array, square: Array) -> None:
-    """Add the chunks' sums of squares, in order, for the centers flagged in `merged`."""
-    for j in range(merged.size):
-        if merged[j]:
+@inlined
+def take_squares(table: TermTable, reports: Array, changed: Array, cosine: bool) -> None:
+    """Add the chunks' sums of squares, in order, for the flagged centers or, without flags, for all.
+
+    Under the cosine metric, the factors then bring the centers to length one.
+    """
+    for j in range(table.stride):
+        if changed.size == 0 or get(changed, j):
             high = low = 0.0
             for chunk in range(len(reports)):
                 high, low = add_product(
                     high, low + reports[chunk, LOW, j], reports[chunk, HIGH, j], 1.0
                 )
-            square[HIGH, j], square[LOW, j] = high, low
+            table.square[HIGH, j], table.square[LOW, j] = high, low
+        if cosine and get(table.square, j) > 0:
+            store(table.factor, j, 1 / root(get(table.square, j)))
+
+
+@kernel
+def merge_squares(table: TermTable, reports: Array, cosine: bool) -> None:
+    """Do that for all centers."""
+    take_squares(table, reports, table.owner[:0], cosine)
 
 
 @inlined

@@ -7,14 +7,18 @@ from fleetmeans_kernels.runtime.cpu import TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.compensated import add_product
+from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
     QUAD,
+    differs,
     get,
     lane_of,
+    load_line,
     load_pair,
     load_quad,
     minimum,
     multiply_add,
+    per_line,
     prefetch,
     rounded_like,
     store,
@@ -28,19 +32,30 @@ class Pair(NamedTuple):
 
     gaps: Array  # (d,) float32: the second center less the first, times the table's scale
     sums: Array  # (d, QUAD) float64: for each term both clusters' totals, then their counts of rows
-    seen: Array  # (d,) bool: the terms that may be other than zero, here or in the table
+    seen: Array  # (d,) uint8: flags for the terms that may be other than zero, here or in the table
+    terms: Array  # (d,) int64: those terms, in order
+    listed: Array  # (1,) int64: how many they are
     spread: Array  # (1,) float64: the centers' squared distance
     squares: Array  # float64: |x|^2 for each row of the matrix
 
 
 @inlined
-def write_centers(table: TermTable, pair: Pair, terms: Array, divisors: Any) -> Any:
+def list_seen(pair: Pair) -> None:
+    """Bring `terms` up to date."""
+    count = 0
+    for first in range(0, pair.seen.size, per_line(pair.seen)):
+        count = append_bits(differs(load_line(pair.seen, first), 0), first, pair.terms, count)
+    store(pair.listed, 0, count)
+
+
+@inlined
+def write_centers(table: TermTable, pair: Pair, divisors: Any) -> Any:
     """Make the centers the sums over two divisors. Return their squared shifts.
 
     A total that has no rows left becomes zero.
     """
     high = low = shifts = zeros = zeros_like(divisors)
-    gaps = 0.0
+    gaps, terms = 0.0, pair.terms[: pair.listed[0]]
     for at in range(terms.size):
         term, coming = get(terms, at), get(terms, minimum(at + TERMS_AHEAD, terms.size - 1))
         prefetch(pair.sums, coming * QUAD)
@@ -62,20 +77,21 @@ def write_centers(table: TermTable, pair: Pair, terms: Array, divisors: Any) -> 
 
 
 @kernel
-def fill_pair(table: TermTable, pair: Pair, terms: Array) -> None:
+def fill_pair(table: TermTable, pair: Pair) -> None:
     """Make the centers what has been put in the sums, and empty those."""
-    write_centers(table, pair, terms, zeros_like(load_pair(pair.sums, 0)) + 1)
-    for term in terms:
+    list_seen(pair)
+    write_centers(table, pair, zeros_like(load_pair(pair.sums, 0)) + 1)
+    for term in pair.terms[: pair.listed[0]]:
         store(pair.sums, term * QUAD, zeros_like(load_quad(pair.sums, 0)))
 
 
 @kernel
-def clear_pair(table: TermTable, pair: Pair, terms: Array) -> None:
+def clear_pair(table: TermTable, pair: Pair) -> None:
     """Set all that belongs to some terms to zero."""
-    for term in terms:
+    for term in pair.terms[: pair.listed[0]]:
         store(pair.sums, term * QUAD, zeros_like(load_quad(pair.sums, 0)))
         store(table.values, 2 * term, zeros_like(load_pair(pair.sums, 0)))
-        pair.gaps[term], pair.seen[term] = 0, False
+        pair.gaps[term], pair.seen[term] = 0, 0
 
 
 @kernel

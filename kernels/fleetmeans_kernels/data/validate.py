@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from fleetmeans_kernels.data.rows import SparseRows, entries
+from fleetmeans_kernels.data.rows import SparseRows, load_first
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
+    differs,
     get,
-    get_f64,
     largest,
+    load,
     load_f64,
     maximum,
     minimum,
@@ -21,6 +22,10 @@ from fleetmeans_kernels.simd.vector import (
     total,
 )
 
+BAD_STARTS = 1 << 32
+#: Rows that are checked together, while they are in the cache.
+CHECKED_ROWS = 256
+
 
 @inlined
 def _take_in(some: Any, lows: Any, tops: Any, poisons: Any) -> tuple[Any, Any, Any]:
@@ -28,38 +33,82 @@ def _take_in(some: Any, lows: Any, tops: Any, poisons: Any) -> tuple[Any, Any, A
     return minimum(some, lows), maximum(some, tops), multiply_add(some, 0.0, poisons)
 
 
+@inlined
+def _add_extremes(values: Array, first: int, last: int, out: Array) -> bool:
+    lows = tops = poisons = splat(0.0)
+    whole = last - (last - first) % LANES
+    for at in range(first, whole, LANES):
+        lows, tops, poisons = _take_in(load_f64(values, at), lows, tops, poisons)
+    lows, tops, poisons = _take_in(
+        load_first(values, whole, last - whole, splat(0.0)), lows, tops, poisons
+    )
+    out[0], out[1] = minimum(smallest(lows), out[0]), maximum(largest(tops), out[1])
+    return total(poisons) != 0
+
+
 @kernel
 def extremes(queue: Array, values: Array, out: Array) -> bool:
-    """Write the least and the greatest of the values and zero. Tell whether one is not finite."""
-    lows = tops = poisons = splat(0.0)
+    """Bring the least and the greatest value in `out` up to date. Tell whether one is not finite."""
+    poisoned = False
     while True:
         first, last = claim(queue)
         if first >= last:
-            out[0], out[1] = smallest(lows), largest(tops)
-            return total(poisons) != 0
-        whole = last - (last - first) % LANES
-        for at in range(first, whole, LANES):
-            lows, tops, poisons = _take_in(load_f64(values, at), lows, tops, poisons)
-        for at in range(whole, last):
-            lows, tops, poisons = _take_in(splat(get_f64(values, at)), lows, tops, poisons)
+            return poisoned
+        poisoned |= _add_extremes(values, first, last, out)
+
+
+@inlined
+def _has_repeats(terms: Array, first: int, last: int, mark: int, seen: Array) -> bool:
+    found = 0
+    if last - first <= LANES and first + LANES <= terms.size:
+        some = load(terms, first)
+        for lane in range(1, last - first):
+            found |= ~differs(some, get(terms, first + lane)) & ((1 << lane) - 1)
+    elif seen.size:
+        for entry in range(first, last):
+            found |= get(seen, get(terms, entry)) == mark
+            store(seen, get(terms, entry), mark)
+    else:
+        for entry in range(first, last):
+            for other in range(first, entry):
+                found |= get(terms, other) == get(terms, entry)
+    return found != 0
 
 
 @kernel
-def index_faults(queue: Array, rows: SparseRows, seen: Array) -> tuple[bool, bool]:
-    """Tell whether a column index is out of range, and whether a row has one twice.
+def check_csr(
+    queue: Array, rows: SparseRows, d: int, out: Array, seen: Array
+) -> tuple[bool, bool, int]:
+    """Tell whether a value is not finite, and whether a row has a column twice.
 
-    `seen` is a thread's own array of zeros, one for each column. The row starts must be valid.
+    The third count is BAD_STARTS or more if the rows' starts are wrong, and else not zero if a
+    column is out of range. `out` is as for `extremes`, and then has the most entries in a row.
+    `seen` is a thread's zeros, one for each column; a few rows need none.
     """
-    repeated = False
+    poisoned = repeated = False
+    stored = minimum(rows.values.size, rows.terms.size)
     while True:
-        first, last = claim(queue)
-        if first >= last:
-            return False, repeated
-        for i in range(first, last):
-            start, end = entries(rows, i)
-            for entry in range(start, end):
-                term = get(rows.terms, entry)
-                if term < 0 or term >= seen.size:
-                    return True, repeated
-                repeated |= get(seen, term) == i + 1
-                store(seen, term, i + 1)
+        begin, end = claim(queue)
+        if begin >= end:
+            return poisoned, repeated, 0
+        for block in range(begin, end, CHECKED_ROWS):
+            stop, least, most = minimum(block + CHECKED_ROWS, end), 0, 0
+            for i in range(block, stop):
+                length = get(rows.starts, i + 1) - get(rows.starts, i)
+                least, most = minimum(length, least), maximum(length, most)
+            first, last, low, high = get(rows.starts, block), get(rows.starts, stop), 0, 0
+            if least < 0 or first < 0 or last > stored:
+                return False, False, BAD_STARTS
+            for entry in range(first, last):
+                low, high = (
+                    minimum(get(rows.terms, entry), low),
+                    maximum(get(rows.terms, entry), high),
+                )
+            if low < 0 or high >= d:
+                return False, False, 1
+            out[2] = maximum(out[2], most)
+            poisoned |= _add_extremes(rows.values, first, last, out)
+            for i in range(block, stop):
+                repeated |= _has_repeats(
+                    rows.terms, get(rows.starts, i), get(rows.starts, i + 1), i + 1, seen
+                )

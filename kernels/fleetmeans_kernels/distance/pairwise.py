@@ -3,12 +3,12 @@
 from typing import Any
 
 from fleetmeans_kernels.data.centers import CenterArray, TermTable, list_end
-from fleetmeans_kernels.data.rows import DenseRows, SparseRows, entries, source, unit
+from fleetmeans_kernels.data.rows import DenseRows, SparseRows, entries, load_first, source, unit
 from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.runtime.cpu import TILE_ROWS
+from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.masks import first_bits, first_lanes
 from fleetmeans_kernels.simd.vector import (
     QUAD,
@@ -16,15 +16,18 @@ from fleetmeans_kernels.simd.vector import (
     get,
     get_f64,
     holds_float32,
+    lanes_in,
+    load_like,
     load_line,
     load_quad,
     lowest_bit,
     maximum,
     minimum,
     multiply_add,
-    per_line,
     root,
+    splat,
     store,
+    wider,
     zeros_like,
 )
 
@@ -37,31 +40,70 @@ _RANGE_F32, _RANGE_F64 = (2.0**-40, 2.0**64), (2.0**-470, 2.0**512)
 
 
 @inlined
-def _difference_tile(block: Array, r: int, panels: Array, panel: int) -> tuple[Any, Any, Any, Any]:
-    d = block.shape[1]
-    sum0 = sum1 = sum2 = sum3 = zeros_like(load_line(panels, 0))
+def _write_lengths(
+    rows: DenseRows,
+    i: int,
+    centers: CenterArray,
+    j: int,
+    sums: Any,
+    scale: float,
+    out: Array,
+    spare: Array,
+) -> None:
+    """Write row i's distances to a vector of centers from j on, given their scaled squares."""
+    k, lengths, width = out.shape[1], root(sums), lanes_in(sums)
+    least, most = _RANGE_F32 if holds_float32(spare) else _RANGE_F64
+    if j + width <= k:
+        store(out, i * k + j, lengths * (1 / scale))
+    else:
+        store(spare, 0, lengths * (1 / scale))
+        for lane in range(k - j):
+            store(out, i * k + j + lane, get(spare, lane))
+    # Directions are always in range. Other squares may have left it, and go to the reference.
+    mask = ~(at_most(least, lengths) & at_most(lengths, most)) & first_bits(minimum(k - j, width))
+    while mask and not rows.units.size:
+        other, mask = j + lowest_bit(mask), mask & (mask - 1)
+        store(out, i * k + other, root(distance(rows, i, centers, other)))
+
+
+@inlined
+def _difference_tile(block: Array, r: int, d: int, columns: Array, j: int, zeros: Any) -> Any:
+    """Sum the squared gaps of four rows of the block to a vector of centers like `zeros`."""
+    sum0 = sum1 = sum2 = sum3 = zeros
+    width = block.shape[1]
     for f in range(d):
-        centers = load_line(panels, (panel * d + f) * per_line(panels))
-        gap0, gap1 = centers - get(block, r * d + f), centers - get(block, (r + 1) * d + f)
-        gap2, gap3 = centers - get(block, (r + 2) * d + f), centers - get(block, (r + 3) * d + f)
+        centers, at = load_like(columns, f * columns.shape[1] + j, zeros), r * width + f
+        gap0, gap1 = centers - get(block, at), centers - get(block, at + width)
         sum0, sum1 = multiply_add(gap0, gap0, sum0), multiply_add(gap1, gap1, sum1)
+        gap2, gap3 = centers - get(block, at + 2 * width), centers - get(block, at + 3 * width)
         sum2, sum3 = multiply_add(gap2, gap2, sum2), multiply_add(gap3, gap3, sum3)
     return sum0, sum1, sum2, sum3
 
 
 @inlined
-def _remeasure(
-    rows: DenseRows, i: int, centers: CenterArray, scaled: Array, at: int, out: Array
+def _write_tiles(
+    rows: DenseRows,
+    first: int,
+    count: int,
+    centers: CenterArray,
+    columns: Array,
+    j: int,
+    zeros: Any,
+    scale: float,
+    out: Array,
+    block: Array,
+    spare: Array,
 ) -> None:
-    """Take from the reference row i's distances whose squares have left the tile's range."""
-    k, (least, most) = out.shape[1], (_RANGE_F32 if holds_float32(scaled) else _RANGE_F64)
-    for first in range(0, k, per_line(scaled)):
-        lengths = load_line(scaled, at + first)
-        mask = ~(at_most(least, lengths) & at_most(lengths, most))
-        mask &= first_bits(minimum(k - first, per_line(scaled)))
-        while mask:
-            j, mask = first + lowest_bit(mask), mask & (mask - 1)
-            store(out, i * k + j, root(distance(rows, i, centers, j)))
+    width = lanes_in(zeros)
+    for r in range(0, count, TILE_ROWS):
+        a, b, c, d = _difference_tile(block, r, len(columns), columns, j, zeros)
+        store(spare, width, a)
+        store(spare, 2 * width, b)
+        store(spare, 3 * width, c)
+        store(spare, 4 * width, d)
+        for row in range(minimum(count - r, TILE_ROWS)):
+            sums = load_like(spare, (1 + row) * width, zeros)
+            _write_lengths(rows, first + r + row, centers, j, sums, scale, out, spare)
 
 
 @kernel
@@ -69,41 +111,49 @@ def dense_distances(
     queue: Array,
     rows: DenseRows,
     centers: CenterArray,
-    panels: Array,
+    columns: Array,
     scale: float,
     out: Array,
     block: Array,
-    results: Array,
+    spare: Array,
 ) -> None:
-    """Write the distances to centers that are packed, times `scale`, as (panels, d, cache line).
+    """Write the distances to the centers, which `columns` holds times `scale`, feature by feature.
 
-    `block` (rows, d) and `results` (rows, all lanes) are scratch for whole tiles, in the panels'
+    `block` is scratch for whole tiles of rows, and `spare` for five tiles' widths, in the columns'
     type. The scale is a power of two, so the differences are those of the values as they are
     stored.
     """
-    d, k, width = block.shape[1], out.shape[1], results.shape[1]
+    (d, k), line = (len(columns), out.shape[1]), zeros_like(load_line(columns, 0))
     first = last = 0
-    while True:
+    while not stopped(queue):
         if first >= last:
             first, last = claim(queue)
         if first >= last:
             return
-        count = minimum(len(block), last - first)
+        count, j = minimum(len(block), last - first), 0
         for r in range(count):
             row, factor = source(rows, first + r) * d, unit(rows, first + r) * scale
-            for f in range(d):
-                store(block, r * d + f, get_f64(rows.values, row + f) * factor)
-        for panel in range(len(panels)):
-            for r in range(0, count, TILE_ROWS):
-                at = r * width + panel * per_line(panels)
-                for sums in _difference_tile(block, r, panels, panel):
-                    store(results, at, root(sums))
-                    at += width
-        for r in range(count):
-            for j in range(k):
-                store(out, (first + r) * k + j, get(results, r * width + j) * (1 / scale))
-            if not rows.units.size:  # directions are always in range
-                _remeasure(rows, first + r, centers, results, r * width, out)
+            for f in range(0, d, LANES):
+                values = load_first(rows.values, row + f, d - f, splat(0.0)) * factor
+                store(block, r * block.shape[1] + f, values)
+        while HAS_AVX512 and j + 2 * lanes_in(line) < k:  # which has the registers for four lines
+            _write_tiles(
+                rows,
+                first,
+                count,
+                centers,
+                columns,
+                j,
+                wider(wider(line)),
+                scale,
+                out,
+                block,
+                spare,
+            )
+            j += 4 * lanes_in(line)
+        while j < k:
+            _write_tiles(rows, first, count, centers, columns, j, line, scale, out, block, spare)
+            j += lanes_in(line)
         first += count
 
 

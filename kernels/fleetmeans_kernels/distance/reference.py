@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable, term_value
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source, unit, weight
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -18,7 +16,6 @@ from fleetmeans_kernels.simd.vector import (
     load_f64,
     load_quad,
     maximum,
-    minimum,
     multiply_add,
     prefetch,
     root,
@@ -202,14 +199,3 @@ def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
         for i in range(first, last):
             square = squared_length(rows, i)
             store(out, i, _inverse_length(square) if inverse else square)
-
-
-@inlined
-def two_nearest(rows: Rows, i: int, centers: CenterForm, k: int) -> tuple[int, float, float]:
-    """Return a row's label, its squared distance, and that of the next center."""
-    label, best, second = 0, np.inf, np.inf
-    for j in range(k):
-        exact = distance(rows, i, centers, j)
-        label = j if exact < best else label
-        best, second = minimum(exact, best), minimum(maximum(exact, best), second)
-    return label, best, second

@@ -39,6 +39,7 @@ AVX_VNNI = Int8Dot("AVX-VNNI", "llvm.x86.avx512.vpdpbusd.256", 8)
 AVX2 = Int8Dot(
     "AVX2", "llvm.x86.avx2.pmadd.ub.sw", 8, 16, Limits(127, 1024, 218), Limits(127, 128, 150)
 )
+AVX512 = AVX2._replace(name="AVX-512", intrinsic="llvm.x86.avx512.pmaddubs.w.512", lanes=16)
 ARM_DOT = Int8Dot("Arm dot product", "llvm.aarch64.neon.sdot.v4i32.v16i8", 4, offset=0)
 
 
@@ -55,7 +56,7 @@ _V3 = "avx avx2 bmi bmi2 f16c fma lzcnt movbe popcnt sse4.2"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 _X86 = (
     Target("avx512-vnni", "x86-64-v4", f"{_V4} avx512vnni", AVX512_VNNI),
-    Target("avx512", "x86-64-v4", _V4, AVX2),
+    Target("avx512", "x86-64-v4", _V4, AVX512),
     Target("avx-vnni", "x86-64-v3", f"{_V3} avxvnni", AVX_VNNI),
     Target("avx2", "x86-64-v3", _V3, AVX2),
     Target("generic", "x86-64", ""),
@@ -139,6 +140,8 @@ LANES = 16
 LANE_BITS = 4
 #: Rows in a tile. Their accumulators fill half of AVX2's or NEON's register file.
 TILE_ROWS = 4
+#: Rows in a block of the flat scan. Their sums for four centers fill half of the registers.
+BLOCK_ROWS = 4 * LANES if HAS_AVX512 else LANES
 #: Features that the int8 tile sums before it widens the sum.
 RUN = 32
 #: Bytes of the L2 cache that a batch's packed rows may fill.
@@ -153,12 +156,14 @@ QUICK_ROOT_ERROR = 2.0**-14 if HAS_AVX512 else 1.5 * 2.0**-12 if HAS_AVX2 else 0
 ROWS_AHEAD = 8
 #: Rows, on a tile's list. Memory drops requests that come in a burst, so a tile spreads them.
 LIST_AHEAD = 6 * TILE_ROWS
-#: Entries, for the line of a sparse row's term. A float32 line is asked for half as early.
-LINES_AHEAD = 128
+#: Entries, for the line of a sparse row's term.
+LINES_AHEAD = 64
 #: Entries, for the posting list of a sparse row's term.
 LISTS_AHEAD = 12
 #: Entries, for a sparse row's entries themselves.
 STREAM_AHEAD = 192
+#: Entries, for the sums that they move between.
+ENTRIES_AHEAD = 16
 #: Terms, for their sums and means.
 TERMS_AHEAD = 16
 #: Bounds, for those of sparse rows.

@@ -1,7 +1,11 @@
 """Kernels as Python calls them."""
 
+import contextlib
 import ctypes
 import os
+import threading
+from collections.abc import Collection, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -9,39 +13,70 @@ import numpy as np
 from fleetmeans_kernels.runtime.arguments import KNOWN_TYPES, bind
 from fleetmeans_kernels.runtime.jit import Array, Function
 from fleetmeans_kernels.runtime.loader import Compiled
-from fleetmeans_kernels.runtime.pool import POOL_WORDS, SERVE, launch, serve
+from fleetmeans_kernels.runtime.pool import HALTED, POOL_WORDS, SERVE, launch, serve, share
 from fleetmeans_kernels.runtime.queue import COUNTS, FUNCTION, HEADER, MAX_COUNTS, MAX_WIDTH
 from fleetmeans_kernels.runtime.signatures import type_text
 
-#: A job's header from STEP on, for a kernel that has no queue.
-_SERIAL = 1, 1, 1, 0, 0, 0
+#: A job's header from STEP on, for one thread and an unknown amount of work.
+_SERIAL = 1, 1, 1, 0, 0, 0, 0
 NO_SCRATCH: tuple[tuple[Any, ...], ...] = ((),)
-
-#: The addresses of the pools without a caller. A forked child has none of their threads.
-idle_pools: list[int] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=idle_pools.clear)
+_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
+    ("PyMem_RawCalloc", ctypes.pythonapi)
+)
 
 
-def take_pool() -> int:
-    """Return the address of a pool for one caller, who appends it to `idle_pools` afterwards."""
-    try:
-        return idle_pools.pop()
-    except IndexError:
-        # It is never freed, since its helpers may outlive the interpreter's objects.
-        allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-        address: int = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(POOL_WORDS, 8)
-        (ctypes.c_int64 * POOL_WORDS).from_address(address)[SERVE] = serve.address()
-        return address
+class Pool:
+    """A pool's words. They are never freed, since its helpers may outlive Python's objects."""
+
+    def __init__(self) -> None:
+        self.address: int = _allocate(POOL_WORDS, 8)
+        self.words = (ctypes.c_int64 * POOL_WORDS).from_address(self.address)
+
+
+#: The pools without a caller, and those of the threads that are in a call.
+_idle: list[Pool] = []
+_busy: dict[int, Pool] = {}
+#: The threads whose calls are to end at once.
+_halted: set[int] = set()
+if hasattr(os, "register_at_fork"):  # a child has none of the pools' threads
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def run(job: Array) -> int:
     """Run a bound job, and return its first count."""
-    pool = take_pool()
     try:
-        return launch.call(job, pool)
+        pool = _idle.pop()
+    except IndexError:
+        pool = Pool()
+    pool.words[SERVE], pool.words[HALTED] = serve.loaded, 0
+    _busy[thread := threading.get_ident()] = pool
+    try:
+        count = 0 if thread in _halted else launch.call(job, pool.address)
     finally:
-        idle_pools.append(pool)
+        _busy.pop(thread, None)
+        _idle.append(pool)
+    if thread in _halted:
+        raise CancelledError
+    return count
+
+
+@contextlib.contextmanager
+def halting(threads: Collection[int]) -> Iterator[None]:
+    """Make the running and the coming jobs of some threads raise `CancelledError`."""
+    _halted.update(threads)
+    try:
+        for thread in threads:
+            if pool := _busy.get(thread):
+                pool.words[HALTED] = 1
+        yield
+    finally:
+        _halted.difference_update(threads)
+
+
+def sharing() -> int:
+    """Return the address of the code that runs a job on helpers."""
+    serve.address()
+    return share.address()
 
 
 def counts_of(job: Array) -> list[int]:
@@ -52,12 +87,14 @@ def counts_of(job: Array) -> list[int]:
 class kernel(Compiled):
     """A function that Python calls. It runs without the GIL, and returns up to three counts.
 
-    One whose first parameter is `queue` runs on several threads, as a job. Others are called.
+    If its first parameter is `queue`, that is the job itself: the kernel claims its items from it
+    on several threads, or it runs further jobs through it.
     """
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._addresses: dict[int, int] = {}
+        self._has_queue = function.__code__.co_varnames[:1] == ("queue",)
 
     def bind(
         self,
@@ -67,6 +104,7 @@ class kernel(Compiled):
         own: tuple[tuple[Any, ...], ...],
     ) -> None:
         """Write the code's address and the arguments into a job. They must outlive its runs."""
+        shared = (job, *shared) if self._has_queue else shared
         key = bind.call(job, KNOWN_TYPES, settings, shared, own)
         if key not in self._addresses:
             if not key:
@@ -83,14 +121,6 @@ class kernel(Compiled):
         job = new_job(1)
         self.bind(job, _SERIAL, args, NO_SCRATCH)
         return job
-
-    def run_jobs(self, *args: Any) -> int:
-        """Call a kernel that runs jobs itself, and takes the address of a pool first."""
-        pool = take_pool()
-        try:
-            return self(pool, *args)
-        finally:
-            idle_pools.append(pool)
 
 
 def new_job(threads: int) -> Array:

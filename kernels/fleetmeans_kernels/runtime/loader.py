@@ -101,10 +101,13 @@ class c_function(Compiled):
             if name != "return"
         ]
         self.call: Function = self._first_call
+        #: The address of its code, or zero until that is asked for.
+        self.loaded = 0
 
     def address(self) -> int:
         """Return the address of its code."""
-        return self.address_for(", ".join(["int"] * len(self._kinds)))
+        self.loaded = self.loaded or self.address_for(", ".join(["int"] * len(self._kinds)))
+        return self.loaded
 
     def _first_call(self, *args: Any) -> int:
         self.call = ctypes.PYFUNCTYPE(ctypes.c_int64, *self._kinds)(self.address())

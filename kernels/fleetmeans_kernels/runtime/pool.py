@@ -23,12 +23,13 @@ from fleetmeans_kernels.runtime.queue import (
     ITEMS,
     MAX_COUNTS,
     NEXT,
+    POOL,
+    SHARE,
     SPINS,
     THREADS,
     WAITS,
     WIDTH,
     WORK,
-    stopped,
 )
 from fleetmeans_kernels.runtime.raw import address_of, call_at, exchange, fetch_add, peek, words_at
 
@@ -38,14 +39,18 @@ MAX_THREADS = 4096
 #: many of those the caller waits for, the helpers that look for a seat, and their looks.
 JOB, SEATS, DONE, AWAITED, LOOKING, LOOKS = range(6)
 #: The caller's own: the helpers that exist, the address of `serve`, the nanoseconds of work since
-#: the last look for a signal, and, if the caller is itself a helper, the address of its job.
-HELPERS, SERVE, UNCHECKED_WORK, OUTER = range(8, 12)
+#: the last look for a signal, and whether its call is to end. Another thread may set that too.
+HELPERS, SERVE, UNCHECKED_WORK, HALTED = range(8, 12)
 #: Each thread has a *slot*, the caller's first: the pool's address, a lock to sleep on, and a flag.
-POOL, LOCK, ASLEEP, SLOT = range(4)
+OWNER, LOCK, ASLEEP, SLOT = range(4)
 SLOTS = 16
 POOL_WORDS = SLOTS + SLOT * (1 + MAX_THREADS)
 #: Nanoseconds between two looks for Ctrl-C.
 SIGNAL_WORK = 20_000_000
+#: Nanoseconds that any job counts as.
+DISPATCH_WORK = 100
+#: Nanoseconds up to which a job keeps the GIL: getting it back from another thread takes longer.
+BRIEF_WORK = 20_000
 #: Sleepers that one thread wakes. Each of them wakes as many more, while there is work.
 FAN_OUT = 2
 
@@ -123,7 +128,7 @@ def _run_frame(job: Array, thread: int) -> None:
 def serve(slot_address: int) -> int:
     """Be a helper, for as long as the process lives."""
     slot = words_at(slot_address)
-    pool = words_at(slot[POOL])
+    pool = words_at(slot[OWNER])
     while slot[LOCK]:
         fetch_add(pool, LOOKING, 1)
         seat = fetch_add(pool, SEATS, -1) if _spin(pool, SEATS, 1) else 0
@@ -147,7 +152,7 @@ def _start_helpers(pool: Array, wanted: int) -> int:
         for thread in range(pool[HELPERS] + 2):
             slot = words_at(_slot(pool, thread))
             if not slot[LOCK]:
-                slot[POOL], slot[LOCK] = address_of(pool), _new_lock()
+                slot[OWNER], slot[LOCK] = address_of(pool), _new_lock()
                 _lock_for(slot, 0)
         if _start_thread(pool[SERVE], _slot(pool, pool[HELPERS] + 1)) == -1:
             break
@@ -156,77 +161,77 @@ def _start_helpers(pool: Array, wanted: int) -> int:
 
 
 @inlined
-def _interrupted() -> bool:
-    """Run Python's signal handlers, and tell whether one has raised. The exception stays set."""
-    state = _borrow_gil()
-    raised = _handle_signals() != 0
-    _return_gil(state)
-    return raised
+def _look_for_signals(pool: Array) -> None:
+    """Run Python's signal handlers, and halt if one raises. The exception stays set."""
+    if not peek(pool, HALTED):
+        state = _borrow_gil()
+        if _handle_signals() != 0:
+            pool[HALTED] = 1
+        _return_gil(state)
+    pool[UNCHECKED_WORK] = 0
 
 
 @inlined
-def _await(pool: Array, job: Array, helpers: int, going: bool) -> bool:
-    """Wait until so many helpers are done. Return whether the job is `going` on after Ctrl-C."""
+def _await(pool: Array, job: Array, helpers: int) -> None:
+    """Wait until so many helpers are done. Ctrl-C empties their queue."""
     exchange(pool, AWAITED, helpers)
     if not job[WAITS]:
         _spin(pool, DONE, helpers)
     while peek(pool, DONE) < helpers:
         _sleep(words_at(_slot(pool, 0)), pool, DONE, helpers, SIGNAL_WORK // 1000)
-        if going and peek(pool, DONE) < helpers and _interrupted():
-            going = False
+        if peek(pool, DONE) < helpers:
+            _look_for_signals(pool)
+        if peek(pool, HALTED):
             exchange(job, END, 0)
-    return going
 
 
-@inlined
-def _run_on_helpers(pool: Array, job: Array, seats: int) -> bool:
-    pool[JOB], pool[DONE], pool[AWAITED], pool[LOOKS] = address_of(job), 0, 1, job[SPINS]
-    exchange(pool, SEATS, seats)
-    _wake_helpers(pool)
-    going = True
-    if job[WAITS]:
-        going = _await(pool, job, 1, going)  # the first to finish has found the queue empty
-    else:
-        _run_frame(job, 0)
-    free = exchange(pool, SEATS, 0)
-    return _await(pool, job, seats - (free if free > 0 else 0), going)
-
-
-@inlined
-def run_job(pool: Array, job: Array) -> bool:
-    """Run a job, without the GIL. Return False if its caller is to return at once, as for Ctrl-C.
+@c_function
+def share(job_address: int) -> int:
+    """Run a job together with helpers.
 
     A thread sees no signal while it is in a kernel, so for long work the caller only waits.
     """
-    job[NEXT], job[END] = 0, job[ITEMS]
-    for at in range(MAX_COUNTS):
-        job[COUNTS + at] = 0
-    if pool[OUTER]:
+    job = words_at(job_address)
+    pool, seats = words_at(job[POOL]), job[THREADS] - 1 + job[WAITS]
+    if _start_helpers(pool, seats) == 0:
         _run_frame(job, 0)
-        return not stopped(words_at(pool[OUTER]))
-    seats = job[THREADS] - 1 + job[WAITS]
-    if seats == 0 or _start_helpers(pool, seats) == 0:
+        return 0
+    pool[JOB], pool[DONE], pool[AWAITED], pool[LOOKS] = job_address, 0, 1, job[SPINS]
+    exchange(pool, SEATS, seats)
+    _wake_helpers(pool)
+    if job[WAITS]:
+        _await(pool, job, 1)  # the first to finish has found the queue empty
+    else:
         _run_frame(job, 0)
-    elif not _run_on_helpers(pool, job, seats):
-        return False
-    pool[UNCHECKED_WORK] += job[WORK]
-    return True
+    free = exchange(pool, SEATS, 0)
+    _await(pool, job, seats - (free if free > 0 else 0))
+    return 0
 
 
 @inlined
-def may_go_on(pool: Array) -> bool:
-    """Let a loop over jobs look for Ctrl-C now and then. Return False if it is to return."""
-    if pool[UNCHECKED_WORK] < SIGNAL_WORK:
-        return True
-    pool[UNCHECKED_WORK] = 0
-    return not _interrupted()
+def run_job(queue: Array, job: Array) -> bool:
+    """Run a job from within another, of one thread. Return False if that is to end, as on Ctrl-C."""
+    pool = words_at(queue[POOL])
+    job[NEXT], job[END], job[POOL] = 0, job[ITEMS], queue[POOL]
+    for at in range(MAX_COUNTS):
+        job[COUNTS + at] = 0
+    if job[SHARE]:
+        call_at(job[SHARE], address_of(job))
+    else:
+        _run_frame(job, 0)
+    pool[UNCHECKED_WORK] += job[WORK] + DISPATCH_WORK
+    if pool[UNCHECKED_WORK] >= SIGNAL_WORK:
+        _look_for_signals(pool)
+    return not peek(pool, HALTED)
 
 
 @c_function
 def launch(job: object, pool_address: int) -> int:
     """Run a job for Python, and return its first count."""
     words = words_at(data_of(job))
-    state = _drop_gil()
-    run_job(words_at(pool_address), words)
-    _retake_gil(state)
+    words[POOL] = pool_address
+    state = 0 if 0 < words[WORK] <= BRIEF_WORK else _drop_gil()
+    run_job(words, words)
+    if state:
+        _retake_gil(state)
     return words[COUNTS]

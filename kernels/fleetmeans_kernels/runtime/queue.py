@@ -11,12 +11,13 @@ from fleetmeans_kernels.runtime.raw import fetch_add, peek
 #: The queue: the next item, the end of the items, and how many a thread claims at once.
 NEXT, END, STEP = range(3)
 #: Set for a run: the items, the threads, whether the caller only waits, the estimated nanoseconds,
-#: and how many looks an idle thread takes before it sleeps.
-ITEMS, THREADS, WAITS, WORK, SPINS = range(3, 8)
-#: The address of the kernel's code, and the words in a frame.
-FUNCTION, WIDTH = 8, 9
+#: how many looks an idle thread takes before it sleeps, and the address of the code that shares the
+#: job with helpers, or zero if it needs none.
+ITEMS, THREADS, WAITS, WORK, SPINS, SHARE = range(3, 9)
+#: The address of the kernel's code, the words in a frame, and the address of the caller's pool.
+FUNCTION, WIDTH, POOL = 9, 10, 11
 #: Where the counts start that the kernel returns, summed over the threads.
-COUNTS = 10
+COUNTS = 12
 #: The most counts that a kernel may return. A frame starts with room for them.
 MAX_COUNTS = 3
 #: Words in the header.

@@ -4,11 +4,11 @@ import numpy as np
 
 from fleetmeans_kernels.assign.panels.pack import (
     DenseScreen,
-    center_vector,
     lower_bounds,
     pack_center,
     pack_row,
     run_tiles,
+    take_vector,
 )
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
@@ -59,7 +59,7 @@ def _pack_candidates(
     screen: DenseScreen, candidates: CenterArray, count: int, panels: Panels
 ) -> None:
     for j in range(count):
-        center_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
+        take_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
         pack_row(screen, screen.spare + 1 + j, screen.centered, 0)
         store(screen.listed, j, screen.spare + 1 + j)
 
@@ -97,7 +97,7 @@ def screen_dense_candidates(
             )
             if not (kept and get(packed, block)):
                 for i in range(first, first + size):
-                    center_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
+                    take_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
                     pack_center(screen, panels, base * LANES + i - first)
                 if kept:
                     store(packed, block, 1)

@@ -7,9 +7,8 @@ import numpy as np
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.pool import may_go_on, run_job
+from fleetmeans_kernels.runtime.pool import run_job
 from fleetmeans_kernels.runtime.queue import COUNTS
-from fleetmeans_kernels.runtime.raw import words_at
 from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     KEEPS_WINS,
@@ -91,7 +90,7 @@ def _draw(seeds: SeedDistances, steps: Steps, step: int) -> int:
 
 @inlined
 def _load(
-    pool: Array,
+    queue: Array,
     jobs: SeedingJobs,
     seeds: SeedDistances,
     gains: Array,
@@ -104,7 +103,7 @@ def _load(
     for j in range(count):
         store(seeds.loaded, j, get(steps.drawn, first + j))
     screens = jobs.screen.size > 0 and seeds.state[SEEDS] > 0
-    going = run_job(pool, jobs.load) and (not screens or run_job(pool, jobs.screen))
+    going = run_job(queue, jobs.load) and (not screens or run_job(queue, jobs.screen))
     caps = splat(0.0 if screens else np.inf)
     for block in range(len(gains) if screens else 0):
         caps += load(gains, block * LANES)
@@ -113,9 +112,9 @@ def _load(
 
 
 @inlined
-def _try(pool: Array, jobs: SeedingJobs, seeds: SeedDistances, j: int, keeps_wins: bool) -> bool:
+def _try(queue: Array, jobs: SeedingJobs, seeds: SeedDistances, j: int, keeps_wins: bool) -> bool:
     seeds.state[TRIED], seeds.state[KEEPS_WINS] = j, keeps_wins
-    return run_job(pool, jobs.attempt)
+    return run_job(queue, jobs.attempt)
 
 
 @inlined
@@ -128,7 +127,7 @@ def _most_promising(caps: Array, count: int) -> int:
 
 @inlined
 def _add_seed(
-    pool: Array, jobs: SeedingJobs, seeds: SeedDistances, gains: Array, wins: Wins, steps: Steps
+    queue: Array, jobs: SeedingJobs, seeds: SeedDistances, gains: Array, wins: Wins, steps: Steps
 ) -> tuple[bool, bool]:
     """Keep the first of a step's candidates that gains the most.
 
@@ -137,7 +136,7 @@ def _add_seed(
     step = seeds.state[SEEDS]
     count, best, most, failed = _draw(seeds, steps, step), 0, -1.0, False
     for first in range(0, count, LANES):
-        if not _load(pool, jobs, seeds, gains, steps, first, count):
+        if not _load(queue, jobs, seeds, gains, steps, first, count):
             return False, failed
         kept = -1  # the candidate whose wins are stored, which is the likeliest winner
         for _ in range(seeds.state[LOADED]):
@@ -146,7 +145,7 @@ def _add_seed(
                 break
             store(steps.caps, j, -np.inf)
             kept = j if most < 0 else kept
-            if not _try(pool, jobs, seeds, j, most < 0):
+            if not _try(queue, jobs, seeds, j, most < 0):
                 return False, failed
             measured, won = jobs.attempt[COUNTS], jobs.attempt[COUNTS + 1]
             failed |= measured > OPEN_SHARE * seeds.closest.size and won < WON_SHARE * measured
@@ -156,17 +155,17 @@ def _add_seed(
         if (
             best >= first
             and best != first + kept
-            and not _try(pool, jobs, seeds, best - first, True)
+            and not _try(queue, jobs, seeds, best - first, True)
         ):
             return False, failed
     steps.picks[step] = get(steps.drawn, best)
     seeds.state[SEEDS] = step + 1
-    return run_job(pool, jobs.accept) and may_go_on(pool), failed
+    return run_job(queue, jobs.accept), failed
 
 
-@inlined
+@kernel
 def add_seeds(
-    pool: Array,
+    queue: Array,
     jobs: SeedingJobs,
     seeds: SeedDistances,
     gains: Array,
@@ -185,22 +184,7 @@ def add_seeds(
         for block in range(seeds.mass.size):
             sum_mass(seeds, block)
     while seeds.state[SEEDS] < until:
-        going, failed = _add_seed(pool, jobs, seeds, gains, wins, steps)
+        going, failed = _add_seed(queue, jobs, seeds, gains, wins, steps)
         if not going or (failed and fragile):
             break
     return seeds.state[SEEDS]
-
-
-@kernel
-def run_steps(
-    pool: int,
-    jobs: SeedingJobs,
-    seeds: SeedDistances,
-    gains: Array,
-    wins: Wins,
-    steps: Steps,
-    until: int,
-    fragile: bool,
-) -> int:
-    """Call `add_seeds` with the pool at an address."""
-    return add_seeds(words_at(pool), jobs, seeds, gains, wins, steps, until, fragile)

@@ -78,8 +78,23 @@ def splat(value: Any) -> Any:
 
 
 @primitive
+def block_of(value: Any) -> Any:
+    """Repeat a scalar in each of `cpu.BLOCK_ROWS` lanes."""
+
+
+@primitive
 def zeros_like(vector: Any) -> Any:
     """Return zeros of the same type."""
+
+
+@primitive
+def wider(vector: Any) -> Any:
+    """Return zeros with twice as many lanes."""
+
+
+@primitive
+def lanes_in(vector: Any) -> Any:
+    """Return how many lanes a vector has, as a constant."""
 
 
 @primitive
@@ -118,6 +133,11 @@ def get_bits(array: Array, offset: int) -> Any:
 @primitive
 def load(array: Array, offset: int) -> Any:
     """Read `LANES` elements as they are stored."""
+
+
+@primitive
+def load_block(array: Array, offset: int) -> Any:
+    """Read `cpu.BLOCK_ROWS` elements as they are stored."""
 
 
 @primitive
@@ -166,13 +186,36 @@ def store_float16(array: Array, offset: int, value: Any) -> Any:
 
 
 @primitive
-def store_bytes(array: Array, offset: int, vector: Any) -> Any:
-    """Write the low byte of each int32 lane, packed four to an element of an int32 array."""
+def store_narrow(array: Array, offset: int, vector: Any) -> Any:
+    """Write int8 or int16 lanes as they are, several to an element of an int32 array."""
+
+
+@primitive
+def transpose(
+    source: Array,
+    starts: Array,
+    first: int,
+    shift: int,
+    out: Array,
+    at: int,
+    stride: int,
+    count: int,
+) -> Any:
+    """Turn up to `LANES` values of each of `LANES` rows into vectors with a lane for each row.
+
+    For f below `count`, `out[at + f * stride + r]` becomes `source[starts[first + r] + shift + f]`.
+    A whole vector is read of each row.
+    """
 
 
 @primitive
 def prefetch(array: Array, offset: int) -> Any:
     """Ask for a cache line that will be read soon. Any offset is safe."""
+
+
+@primitive
+def touch(array: Array, offset: int) -> Any:
+    """Read an element and drop it. Unlike a prefetch, that is never skipped."""
 
 
 @primitive
@@ -224,6 +267,11 @@ def with_lane(vector: Any, lane: int, value: Any) -> Any:
 
 
 @primitive
+def first_of(vector: Any, count: int) -> Any:
+    """Return the vector with zeros in all but its first `count` lanes."""
+
+
+@primitive
 def lane_of(vector: Any, lane: int) -> Any:
     """Return one lane."""
 
@@ -248,7 +296,7 @@ def differs(a: Any, b: Any) -> Any:
 
 @primitive
 def where_at_most(a: Any, b: Any, value: Any, others: Any) -> Any:
-    """Return `others` with `value` in the lanes where a <= b."""
+    """Return `others` with `value` in the lanes where a <= b. `a` is a vector."""
 
 
 @primitive
@@ -262,6 +310,24 @@ def count_bits(mask: int) -> Any:
 
 
 # Integer dot products
+
+
+@primitive
+def add_products(dots: Any, words: Any, word: int) -> Any:
+    """Add to each lane the dot product of a row's four codes in that lane with a center's four.
+
+    Where sums have 16 bits, a lane is two of them, as in `add_dots`.
+    """
+
+
+@primitive
+def add_pair_products(dots: Any, words: Any, word: int) -> Any:
+    """Do the same for two int16 codes in a word. It needs `cpu.HAS_AVX2`."""
+
+
+@primitive
+def widen(dots: Any) -> Any:
+    """Add up the two 16-bit sums in each lane."""
 
 
 @primitive

@@ -12,20 +12,30 @@ from fleetmeans_kernels.simd.vector import (
     get,
     holds_float32,
     load,
+    load_half,
     maximum,
+    multiply_add,
     store,
 )
 
 #: A ledger's columns: the members of positive weight, their weight and their weighted squared
 #: distance from the cluster's anchor; then the last two for all rows that have left.
-COUNT, WEIGHT, SQUARE, WEIGHT_LEFT, SQUARE_LEFT, LEDGER = range(6)
+COUNT, WEIGHT, SQUARE, WEIGHT_LEFT, SQUARE_LEFT = range(5)
+#: The columns with their padding: a cache line.
+LEDGER = 8
+#: For a row that leaves and one that joins, what each column gains of 1, of w, and of w * square.
+_GAINS = np.zeros((2, 3, LEDGER))
+_GAINS[:, [0, 1, 2], [COUNT, WEIGHT, SQUARE]] = [[-1], [1]]
+_GAINS[0, [1, 2], [WEIGHT_LEFT, SQUARE_LEFT]] = 1
 #: A sum is built anew when what has passed through it is this many times what it holds, in weight
 #: or in squared size. The residue of the differences then stays below about 2^-40 of the spread.
 WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
 #: The rows of an update's report: each center's squared SHIFT, and its members' inertia to their
 #: plain mean (SCATTER), to the old center (INERTIA) and to the new one (SETTLED, or NaN).
-#: LENGTH is what the cosine metric has divided a dense mean by, or zero if it has no direction.
-SHIFT, SCATTER, INERTIA, SETTLED, LENGTH, REPORT = range(6)
+SHIFT, INERTIA, SCATTER, SETTLED, REPORT = range(5)
+#: Why a sparse update needs attention: a sum must be built anew, a center has no direction, or it
+#: is done but an inertia is in doubt.
+REBUILD, NO_MEAN, DOUBTFUL = range(1, 4)
 #: Below this share of the squared sizes, their difference says too little of the inertia.
 CANCELLED = 1e-3
 
@@ -49,23 +59,20 @@ def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array)
 
 
 @inlined
-def book(ledger: Array, cluster: int, weight: float, square: float) -> None:
-    """Enter a row that joins a cluster or, with a negative weight, leaves it."""
-    at = cluster * LEDGER
-    store(ledger, at + COUNT, get(ledger, at + COUNT) + (1 if weight > 0 else -1))
-    store(ledger, at + WEIGHT, get(ledger, at + WEIGHT) + weight)
-    store(ledger, at + SQUARE, get(ledger, at + SQUARE) + weight * square)
-    if weight < 0:
-        store(ledger, at + WEIGHT_LEFT, get(ledger, at + WEIGHT_LEFT) - weight)
-        store(ledger, at + SQUARE_LEFT, get(ledger, at + SQUARE_LEFT) - weight * square)
+def book(ledger: Array, cluster: int, joins: int, weight: float, square: float) -> None:
+    """Enter a row that joins a cluster (1) or leaves it (0)."""
+    at = 3 * LEDGER * joins
+    gains = multiply_add(load_half(_GAINS, at + LEDGER), weight, load_half(_GAINS, at))
+    gains = multiply_add(load_half(_GAINS, at + 2 * LEDGER), weight * square, gains)
+    store(ledger, cluster * LEDGER, load_half(ledger, cluster * LEDGER) + gains)
 
 
 @inlined
 def book_move(ledger: Array, leaves: int, joins: int, weight: float, square: float) -> None:
     """Enter a row that leaves one cluster (-1: none) for another, with its square about zero."""
     if leaves >= 0:
-        book(ledger, leaves, -weight, square)
-    book(ledger, joins, weight, square)
+        book(ledger, leaves, 0, weight, square)
+    book(ledger, joins, 1, weight, square)
 
 
 @inlined
@@ -78,14 +85,20 @@ def needs_rebuild(ledger: Array, cluster: int, held: float) -> bool:
     return not fine or get(ledger, at + WEIGHT_LEFT) > WEIGHT_RESIDUE * get(ledger, at + WEIGHT)
 
 
-@kernel
-def flag_rebuilds(ledger: Array, out: Array) -> int:
-    """Flag the inexact sums among those that are taken about the origin, and count them."""
-    count = 0
+@inlined
+def any_rebuild(ledger: Array, out: Array) -> bool:
+    """Flag the inexact sums among those that are taken about the origin. Tell whether there is one."""
+    found = False
     for j in range(out.size):
-        out[j] = needs_rebuild(ledger, j, ledger[j, SQUARE])
-        count += out[j]
-    return count
+        store(out, j, needs_rebuild(ledger, j, get(ledger, j * LEDGER + SQUARE)))
+        found |= get(out, j)
+    return found
+
+
+@kernel
+def flag_rebuilds(ledger: Array, out: Array) -> tuple[int, int, int]:
+    """Do that as a job."""
+    return 0, 0, REBUILD * any_rebuild(ledger, out)
 
 
 @inlined

@@ -1,59 +1,38 @@
-"""The center update for sparse rows: dividing the sums into the `TermTable`, in place.
-
-When few rows have moved, an update is *partial*: only the terms that they touch are divided anew,
-by the divisors of the last full update, and the table's factors make up the difference.
-"""
+"""Dividing the sums of sparse rows into the `TermTable`, in place."""
 
 from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.centers import LOW, TermTable, copy_to_screen, list_end
-from fleetmeans_kernels.data.term_table import add_square
-from fleetmeans_kernels.distance.margins import ROUNDING_F64, SQUARE_ERROR
+from fleetmeans_kernels.data.term_table import add_square, clear
 from fleetmeans_kernels.runtime.cpu import LANES, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
     QUAD,
     differs,
     get,
     get_f64,
     load_like,
-    load_line,
     load_quad,
     load_record,
     minimum,
     multiply_add,
     per_line,
     prefetch,
-    root,
     rounded_like,
-    squared,
     store,
-    zeros_like,
-)
-from fleetmeans_kernels.update.ledger import (
-    CANCELLED,
-    INERTIA,
-    LEDGER,
-    SQUARE,
-    WEIGHT,
-    WEIGHT_LEFT,
-    report_sparse,
 )
 from fleetmeans_kernels.update.sparse_sums import SparseSums
 
 #: The rows of a chunk's report, for new values v' and old ones v. The first two are the HIGH and
 #: the LOW part of the sum of v'^2; these are the sums of (v' - v)^2 and of (v' - v) v.
 STEP, CROSS, CHUNK_REPORT = range(LOW + 1, LOW + 4)
-#: An update is partial only while no weight has changed this much since the last full one, nor a
-#: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
-DRIFT = 64
 
 
-#: The flags that `end_update` returns.
-DOUBTFUL, CLEAR = 1, 2
+#: Whether this update is partial, and its chunks' reports have no HIGH and LOW; whether the next
+#: may be; and whether the centers without a direction have been put aside.
+PARTIAL, PARTIAL_IS_SAFE, LOST_ARE_KEPT, STATE = range(4)
 
 
 class Division(NamedTuple):
@@ -65,43 +44,9 @@ class Division(NamedTuple):
     factor: Array  # (k,) float64: the table's, before the update
     square: Array  # (k,) float64: the same
     error: Array  # (k,) float64: at least how far the table's sum of squares is from the true one
-    partial: bool  # then the chunks' reports have no HIGH and LOW
-
-
-@kernel
-def list_touched(touched: Array, terms: Array) -> int:
-    """List the flagged terms, clear the flags, and count them."""
-    count = 0
-    for first in range(0, touched.size, per_line(touched)):
-        flags = load_line(touched, first)
-        count = append_bits(differs(flags, 0), first, terms, count)
-        store(touched, first, zeros_like(flags))
-    return count
-
-
-@kernel
-def begin_update(
-    table: TermTable, ledger: Array, division: Division, cosine: bool, weighted: bool
-) -> bool:
-    """Fill all of `division` for a partial update. Return whether the divisors may stay."""
-    may_stay = True
-    for j in range(len(ledger)):
-        size = get(division.divisors, j)
-        if cosine:  # no sum may come near zero, where its old center would be needed
-            length = size / get(table.factor, j)
-            left = ledger[j, WEIGHT_LEFT] - division.ledger[j, WEIGHT_LEFT]
-            joined = ledger[j, WEIGHT] - division.ledger[j, WEIGHT]
-            may_stay &= 4 * left + 2 * joined < length < DRIFT * size
-        else:
-            may_stay &= size / DRIFT < ledger[j, WEIGHT] < size * DRIFT
-        # Every row that joins or leaves shows in the ledger, unless it is too light to.
-        stale = weighted
-        for at in range(j * LEDGER, (j + 1) * LEDGER):
-            stale |= get(ledger, at) != get(division.ledger, at)
-            store(division.ledger, at, get(ledger, at))
-        division.stale[j] = stale
-        division.factor[j], division.square[j] = get(table.factor, j), get(table.square, j)
-    return may_stay
+    terms: Array  # int64: room for a list of the terms to divide
+    cuts: Array  # (chunks + 1,) int64: where each chunk of them begins
+    state: Array  # (STATE,) int64
 
 
 @inlined
@@ -131,7 +76,7 @@ def _set_mean(
     mean = rounded_like(mean, table.values)
     store(table.values, place, mean)
     copy_to_screen(table, term, place, j, mean)
-    if not division.partial:
+    if not get(division.state, PARTIAL):
         add_square(report, table.stride, j, mean)
     _report_step(report, division, j, old, mean)
 
@@ -167,7 +112,6 @@ def _prefetch_term(table: TermTable, sums: SparseSums, terms: Array, at: int) ->
         get(terms, minimum(at + 4 * TERMS_AHEAD, terms.size - 1)),
     )
     prefetch(table.start, later)
-    prefetch(table.line, later)
     start = get(table.start, term)
     if start < table.postings:
         for place in range(start, start + minimum(table.stride, 2 * LANES), per_line(sums.totals)):
@@ -182,7 +126,7 @@ def _prefetch_term(table: TermTable, sums: SparseSums, terms: Array, at: int) ->
         prefetch(sums.totals, start)
         prefetch(table.values, start)
     if table.float16.size:
-        prefetch(table.float16, get(table.line, term))
+        prefetch(table.float16, term * table.float16.shape[1])
 
 
 @inlined
@@ -217,8 +161,7 @@ def sparse_means(
     queue: Array,
     table: TermTable,
     sums: SparseSums,
-    terms: Array,
-    cuts: Array,
+    every: Array,
     division: Division,
     reports: Array,
     old: Array,
@@ -226,11 +169,12 @@ def sparse_means(
 ) -> None:
     """Replace the table's values for some terms with the sums over the divisors.
 
-    A task is the chunk `terms[cuts[t]:cuts[t + 1]]`, and adds to the zeros in `reports[t]`. In a
-    line, QUAD clusters are passed over if none is stale. `old` is a thread's (stride,) zeros, and
-    `quads` its int64 scratch.
+    Those are the division's in a partial update, and else `every` one. A task is a chunk of them,
+    and writes `reports[t]`. In a line, QUAD clusters are passed over if none is stale. `old` is a
+    thread's (stride,) zeros, and `quads` its int64 scratch.
     """
-    count = 0
+    count, cuts = 0, division.cuts
+    terms = division.terms[: cuts[cuts.size - 1]] if get(division.state, PARTIAL) else every[:]
     for j in range(0, table.stride, QUAD):
         store(quads, count, j)
         count += differs(load_record(division.stale, j), 0) != 0
@@ -239,6 +183,7 @@ def sparse_means(
         if first >= last:
             return
         for chunk in range(first, last):
+            clear(reports[chunk], CHUNK_REPORT)
             for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
                 term = get(terms, at)
                 _prefetch_term(table, sums, terms, at)
@@ -246,85 +191,3 @@ def sparse_means(
                     _divide_line(table, sums, division, term, reports[chunk], quads[:count])
                 else:
                     _divide_list(table, sums, division, term, reports[chunk], old)
-
-
-@inlined
-def _summed(reports: Array, row: int, j: int) -> float:
-    result = 0.0
-    for chunk in range(len(reports)):
-        result += reports[chunk, row, j]
-    return result
-
-
-@inlined
-def _sum_error(additions: int) -> float:
-    """Return the relative error of a float64 sum of so many products of rounded differences."""
-    return 1.01 * (additions + 4) * ROUNDING_F64
-
-
-@kernel
-def add_square_changes(
-    table: TermTable, division: Division, reports: Array, additions: int
-) -> bool:
-    """Add a partial update's changes to the sums of squares, and its rounding to their `error`.
-
-    No sum in the reports took more `additions`. Returns whether an error is beyond SQUARE_ERROR;
-    the squares must then be summed anew. docs/exactness.md derives the bound.
-    """
-    spent = False
-    for j in range(division.error.size):
-        step, cross = _summed(reports, STEP, j), _summed(reports, CROSS, j)
-        old = get(table.square, j)
-        new = old + (2 * cross + step)
-        if step > 0:
-            terms = step + 2 * root(step) * root(old)
-            division.error[j] += _sum_error(additions) * terms + 2 * ROUNDING_F64 * abs(new)
-        store(table.square, j, new)
-        spent |= division.error[j] > SQUARE_ERROR * new
-    return spent
-
-
-@inlined
-def _squared_shift(division: Division, j: int, new: float, reports: Array, additions: int) -> float:
-    """Return at least |f' v' - f v|^2, for the `new` factor f' and the old one f."""
-    old, step = get(division.factor, j), _summed(reports, STEP, j)
-    parts = new * new * step + squared(new - old) * get(division.square, j)
-    # The cross term may cancel the others, so their errors are added outright.
-    margin = (new != old) * parts * (2 * SQUARE_ERROR + 4 * _sum_error(additions))
-    return parts + 2 * new * (new - old) * _summed(reports, CROSS, j) + margin
-
-
-@kernel
-def end_update(
-    table: TermTable,
-    ledger: Array,
-    division: Division,
-    reports: Array,
-    additions: int,
-    cosine: bool,
-    lost: Array,
-    out: Array,
-) -> int:
-    """Set the factors after a partial update, and fill `out` by `report_sparse`.
-
-    Returns the flag DOUBTFUL if some inertia is in doubt, and CLEAR if their sum is far from that.
-    """
-    doubtful, squares, explained_in_all = False, 0.0, 0.0
-    for j in range(len(ledger)):
-        weight, size = ledger[j, WEIGHT], get(division.divisors, j)
-        if division.partial:
-            store(table.factor, j, 1 / root(get(table.square, j)) if cosine else size / weight)
-        factor = get(table.factor, j)
-        shift = _squared_shift(division, j, factor, reports, additions)
-        shift, length = (0.0, 0.0) if lost[j] else (shift, size / factor)
-        explained = (
-            length * (length / weight)
-            if cosine
-            else weight * get(table.square, j) * squared(factor)
-        )
-        doubtful |= report_sparse(table, ledger, j, shift, explained, out)
-        if cosine:
-            out[INERTIA, j] = 2 * weight - length * (2 - shift)
-        squares, explained_in_all = squares + ledger[j, SQUARE], explained_in_all + explained
-    clear = explained_in_all < (1 - CANCELLED) * squares
-    return DOUBTFUL * (doubtful and not cosine) + CLEAR * clear

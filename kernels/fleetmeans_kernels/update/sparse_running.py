@@ -8,49 +8,66 @@ from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, find_or_add, l
 from fleetmeans_kernels.data.rows import SparseRows, unit
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.vector import (
     get,
-    lane_of,
     load_pair,
+    load_quad,
     minimum,
     prefetch,
     store,
     with_lane,
     zeros_like,
 )
-from fleetmeans_kernels.update.entries import Entries, list_row, rare_first
+from fleetmeans_kernels.update.entries import Round, add_to_round, bucket_range, finish_round
 
 
 @inlined
-def _pull_row(table: TermTable, listed: Entries, r: int, j: int, change: Array) -> None:
-    """Add a listed row to center j, and what its squares change by to `change`."""
-    first, middle, last = rare_first(table, listed, r)
-    for at in range(first, middle):
-        prefetch(table.owner, get(listed.start, at) - table.postings)
-    for at in range(middle, last):
-        place = get(listed.start, at) + j
-        store(listed.start, at, place)
-        prefetch(table.values, place)
-        prefetch(table.screen, place)
-    for at in range(first, middle):
-        place = find_or_add(table, table.owner, get(listed.start, at), j)[0]
-        store(listed.start, at, place)
-        prefetch(table.values, place)
-        prefetch(table.screen, place)
-    high = low = zeros_like(load_pair(change, 0))  # of the new squares, and of the old
-    for at in range(last - 1, first - 1, -1):
-        place = get(listed.start, at)
-        old = get(table.values, place)
-        new = old + get(listed.value, at)
-        store(table.values, place, new)
-        store(table.screen, place, new * table.scale)
-        both = with_lane(zeros_like(high) + new, 1, old)
-        high, low = add_product(high, low, both, both)
-    summed = change[HIGH, j], change[LOW, j] + (lane_of(low, 0) - lane_of(low, 1))
-    summed = add_product(summed[0], summed[1], lane_of(high, 0), 1.0)
-    change[HIGH, j], change[LOW, j] = add_product(summed[0], summed[1], lane_of(high, 1), -1.0)
+def _pull_value(table: TermTable, place: int, j: int, value: float, change: Array) -> None:
+    """Add to a value of center j, and what its square changes by to `change`."""
+    old, zeros = get(table.values, place), zeros_like(load_pair(change, 0))
+    store(table.values, place, old + value)
+    store(table.screen, place, (old + value) * table.scale)
+    both = with_lane(zeros + (old + value), 1, old)
+    high, low = add_product(load_pair(change, 4 * j), load_pair(change, 4 * j + 2), both, both)
+    store(change, 4 * j, high)
+    store(change, 4 * j + 2, low)
+
+
+@kernel
+def apply_pulls(queue: Array, table: TermTable, work: Round, changes: Array) -> None:
+    """Add the entries of a round to their centers. The table must have room. The queue counts parts.
+
+    `changes` is (parts, k, 2, 2): the high and the low sums of the new and of the old squares.
+    """
+    while True:
+        part, end = claim(queue)
+        if part >= end:
+            return
+        for segment in range(work.sizes.size):
+            if get(work.sizes, segment) == 0:
+                break
+            (first, middle), last = (
+                bucket_range(work, segment, 2 * part),
+                bucket_range(work, segment, 2 * part + 1)[1],
+            )
+            for at in range(middle, last):
+                prefetch(table.owner, get(work.start, at) - table.postings)
+            for at in range(first, last):
+                start, j = get(work.start, at), get(work.move, at)
+                place = start + j if at < middle else find_or_add(table, table.owner, start, j)[0]
+                store(work.start, at, place)
+                prefetch(table.values, place)
+                prefetch(table.screen, place)
+            for at in range(first, last):
+                _pull_value(
+                    table,
+                    get(work.start, at),
+                    get(work.move, at),
+                    get(work.value, at),
+                    changes[part],
+                )
 
 
 @kernel
@@ -60,30 +77,34 @@ def pull_sparse(
     table: TermTable,
     labels: Array,
     shares: Array,
-    parts: Array,
+    work: Round,
+    sort: Array,
+    apply: Array,
     changes: Array,
-    listed: Entries,
 ) -> None:
-    """Add each row times its share to its center's `values`. The table must have room for that.
+    """Add each row times its share to its center's `values`, and follow with the sums of squares.
 
-    A task is the range of terms from `parts[t]` to `parts[t + 1]`, and adds its change in each
-    center's sum of squares to `changes[t]`, high and low.
+    `sort` and `apply` are the jobs of a round, and `changes` is as for `apply_pulls`: zeros.
     """
-    while True:
-        part, end = claim(queue)
-        if part >= end:
-            return
-        terms, count = (get(parts, part), get(parts, part + 1)), 0
-        for i in range(labels.size):
-            if stopped(queue):
+    segment = filled = 0
+    for i in range(labels.size):
+        segment, filled = add_to_round(
+            work, rows, i, get(shares, i) * unit(rows, i), get(labels, i), segment, filled
+        )
+        if segment == work.sizes.size or i + 1 == labels.size:
+            if not finish_round(queue, work, sort, apply, minimum(segment + 1, work.sizes.size)):
                 return
-            coming, factor = minimum(i + 2, labels.size - 1), get(shares, i) * unit(rows, i)
-            full = list_row(rows, i, coming, factor, table, terms, labels[:0], listed, count)
-            count += 1
-            if full or i + 1 == labels.size:
-                for r in range(count):
-                    _pull_row(table, listed, r, get(labels, get(listed.row, r)), changes[part])
-                count = 0
+            segment = 0
+    parts, k = changes.shape[:2]
+    for j in range(k):
+        high, low = table.square[HIGH, j], table.square[LOW, j]
+        for at in range(4 * j, 4 * k * parts, 4 * k):
+            high, low = add_product(
+                high, low + (get(changes, at + 2) - get(changes, at + 3)), get(changes, at), 1.0
+            )
+            high, low = add_product(high, low, get(changes, at + 1), -1.0)
+            store(changes, at, zeros_like(load_quad(changes, 0)))
+        table.square[HIGH, j], table.square[LOW, j] = high, low
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The sums of sparse rows, kept by difference and laid out like the `TermTable`.
 
-Threads own ranges of terms, and each entry takes its moves in row order, so no thread count changes
+Threads own terms, and each entry takes its moves in row order, so no thread count changes
 a bit. An entry counts its rows, and vanishes without residue when the last one leaves. A term is
 then in no more clusters than rows, which is all the room that its posting list needs.
 """
@@ -11,11 +11,27 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import TermTable, find_or_add, find_posting, list_end
 from fleetmeans_kernels.data.rows import SparseRows, source, unit, weight
+from fleetmeans_kernels.runtime.cpu import ENTRIES_AHEAD, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
-from fleetmeans_kernels.simd.vector import get, minimum, prefetch, reinterpret, squared, store
-from fleetmeans_kernels.update.entries import Entries, list_row, rare_first
+from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd.vector import (
+    get,
+    maximum,
+    minimum,
+    prefetch,
+    reinterpret,
+    squared,
+    store,
+)
+from fleetmeans_kernels.update.entries import (
+    Round,
+    add_to_round,
+    bucket_range,
+    clusters_of,
+    finish_round,
+    move_of,
+)
 from fleetmeans_kernels.update.ledger import book_move, list_moves
 
 
@@ -25,7 +41,6 @@ class SparseSums(NamedTuple):
     owner: Array  # like the table's
     totals: Array  # float64
     counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
-    ledger: Array  # (k, LEDGER) float64, about the origin
 
 
 @inlined
@@ -58,36 +73,35 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
 
 
 @inlined
-def _prefetch_move(
-    table: TermTable, sums: SparseSums, listed: Entries, r: int, counted: Array, labels: Array
-) -> None:
-    """Ask for the sums that a listed row leaves and joins."""
-    leaves, joins = get(counted, get(listed.row, r)), get(labels, get(listed.row, r))
-    leaves = joins if leaves < 0 else leaves
-    for at in range(get(listed.end, r), get(listed.end, r + 1)):
-        start = get(listed.start, at)
-        is_line = start < table.postings
-        prefetch(sums.totals, start + leaves * is_line)
-        prefetch(sums.counts, start + leaves * is_line)
-        prefetch(sums.totals, start + joins * is_line)
-        prefetch(sums.counts, start + joins * is_line)
+def _move_in_lines(sums: SparseSums, work: Round, first: int, last: int) -> None:
+    for at in range(first - ENTRIES_AHEAD, last):
+        coming = minimum(at + ENTRIES_AHEAD, last - 1)
+        start, (leaves, joins) = get(work.start, coming), clusters_of(get(work.move, coming))
+        prefetch(sums.totals, start + joins)
+        prefetch(sums.counts, start + joins)
+        prefetch(sums.totals, start + maximum(leaves, 0))
+        prefetch(sums.counts, start + maximum(leaves, 0))
+        if at >= first:
+            start, (leaves, joins) = get(work.start, at), clusters_of(get(work.move, at))
+            _join(sums, start + joins, get(work.value, at))
+            if leaves >= 0:
+                _leave(sums, start + leaves, get(work.value, at))
 
 
 @inlined
-def _apply(
-    table: TermTable, sums: SparseSums, listed: Entries, r: int, leaves: int, joins: int
-) -> None:
-    """Move a listed row from one cluster (-1: none) to another."""
-    first, middle, last = rare_first(table, listed, r)
-    for at in range(first, middle):
-        start = get(listed.start, at)
+def _move_in_lists(table: TermTable, sums: SparseSums, work: Round, first: int, last: int) -> None:
+    for at in range(first - ENTRIES_AHEAD, last):
+        start = get(work.start, minimum(at + ENTRIES_AHEAD, last - 1))
         prefetch(sums.owner, start - table.postings)
-    for at in range(middle, last):
-        _join(sums, get(listed.start, at) + joins, get(listed.value, at))
-    for at in range(middle, last if leaves >= 0 else middle):
-        _leave(sums, get(listed.start, at) + leaves, get(listed.value, at))
-    for at in range(first, middle):
-        start, value = get(listed.start, at), get(listed.value, at)
+        prefetch(sums.totals, start)
+        prefetch(sums.counts, start)
+        if at < first:
+            continue
+        start, value, (leaves, joins) = (
+            get(work.start, at),
+            get(work.value, at),
+            clusters_of(get(work.move, at)),
+        )
         if leaves >= 0:
             place = find_posting(table, sums.owner, start, leaves)[0]
             if not _leave(sums, place, value):
@@ -98,59 +112,71 @@ def _apply(
 
 
 @kernel
-def move_sparse(
-    queue: Array,
-    rows: SparseRows,
-    table: TermTable,
-    sums: SparseSums,
-    labels: Array,
-    counted: Array,
-    squares: Array,
-    parts: Array,
-    touched: Array,
-    moved: Array,
-    listed: Entries,
-) -> int:
-    """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
-
-    A task is the range of terms from `parts[t]` to `parts[t + 1]`. `squares` holds |x|^2 for each
-    row of the matrix. `touched` is as in `list_row`. `moved` is a thread's int64 scratch.
-    """
-    moves = 0
+def apply_sparse_moves(queue: Array, table: TermTable, sums: SparseSums, work: Round) -> None:
+    """Move the entries of a round between the sums. The queue counts parts."""
     while True:
         part, end = claim(queue)
         if part >= end:
-            return moves
-        terms, first = (get(parts, part), get(parts, part + 1)), 0
-        while first < labels.size and not stopped(queue):
-            first, count = list_moves(labels, counted, first, labels.size, moved)
-            moves, size = moves + (count if part == 0 else 0), 0
-            for at in range(count):
-                i, coming = get(moved, at), get(moved, minimum(at + 2, count - 1))
-                w, full = weight(rows, i), False
-                if w != 0:
-                    full = list_row(
-                        rows,
-                        i,
-                        coming,
-                        w * unit(rows, i),
-                        table,
-                        terms,
-                        touched,
-                        listed,
-                        size,
-                    )
-                    size += 1
-                if w != 0 and part == 0:
-                    square = get(squares, source(rows, i)) * squared(unit(rows, i))
-                    book_move(sums.ledger, get(counted, i), get(labels, i), w, square)
-                if full or at + 1 == count:
-                    for r in range(size):
-                        if r + 1 < size:
-                            _prefetch_move(table, sums, listed, r + 1, counted, labels)
-                        row = get(listed.row, r)
-                        _apply(table, sums, listed, r, get(counted, row), get(labels, row))
-                    size = 0
+            return
+        for segment in range(work.sizes.size):
+            if get(work.sizes, segment):
+                (first, middle), last = (
+                    bucket_range(work, segment, 2 * part),
+                    bucket_range(work, segment, 2 * part + 1)[1],
+                )
+                if first < middle:
+                    _move_in_lines(sums, work, first, middle)
+                if middle < last:
+                    _move_in_lists(table, sums, work, middle, last)
+
+
+@kernel
+def move_sparse(
+    queue: Array,
+    rows: SparseRows,
+    ledger: Array,
+    labels: Array,
+    counted: Array,
+    squares: Array,
+    work: Round,
+    sort: Array,
+    apply: Array,
+    moved: Array,
+) -> int:
+    """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
+
+    `sort` and `apply` are the jobs of a round. `squares` holds |x|^2 for each row of the matrix,
+    and `moved` is int64 scratch.
+    """
+    first = moves = segment = filled = 0
+    while first < labels.size:
+        first, count = list_moves(labels, counted, first, labels.size, moved)
+        moves += count
+        for at in range(count):
+            i, coming = (
+                get(moved, at),
+                source(rows, get(moved, minimum(at + ROWS_AHEAD, count - 1))),
+            )
+            prefetch(rows.starts, coming)
+            prefetch(squares, coming)
+            leaves, joins, w, factor = (
+                get(counted, i),
+                get(labels, i),
+                weight(rows, i),
+                unit(rows, i),
+            )
+            store(counted, i, joins)
+            if w != 0:
+                book_move(ledger, leaves, joins, w, get(squares, source(rows, i)) * squared(factor))
+                segment, filled = add_to_round(
+                    work, rows, i, w * factor, move_of(leaves, joins), segment, filled
+                )
+            if segment == work.sizes.size:
+                if not finish_round(queue, work, sort, apply, segment):
+                    return moves
+                segment = 0
+    finish_round(queue, work, sort, apply, segment + 1)
+    return moves
 
 
 @kernel

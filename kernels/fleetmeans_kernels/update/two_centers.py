@@ -1,10 +1,8 @@
 """The sums of sparse rows in two clusters, and their means."""
 
-import numpy as np
-
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, weight
-from fleetmeans_kernels.data.two_centers import Pair, write_centers
+from fleetmeans_kernels.data.two_centers import Pair, list_seen, write_centers
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import stopped
@@ -21,7 +19,14 @@ from fleetmeans_kernels.simd.vector import (
     with_lane,
     zeros_like,
 )
-from fleetmeans_kernels.update.ledger import COUNT, WEIGHT, book_move, list_moves, report_sparse
+from fleetmeans_kernels.update.ledger import (
+    COUNT,
+    DOUBTFUL,
+    WEIGHT,
+    book_move,
+    list_moves,
+    report_sparse,
+)
 
 
 @kernel
@@ -38,6 +43,7 @@ def move_pair(
 
     This is one task. `moved` is int64 scratch.
     """
+    is_first = get(counted, 0) < 0  # that pass meets all the terms
     first, moves, zeros = 0, 0, zeros_like(load_quad(pair.sums, 0))
     while first < labels.size and not stopped(queue):
         first, count = list_moves(labels, counted, first, labels.size, moved)
@@ -59,18 +65,20 @@ def move_pair(
                 term = get(rows.terms, entry)
                 step = multiply_add(weights, get_f64(rows.values, entry), counts)
                 store(pair.sums, term * QUAD, load_quad(pair.sums, term * QUAD) + step)
-                pair.seen[np.uintp(term)] = True
+                store(pair.seen, term, 1)
+    if is_first:
+        list_seen(pair)
     return moves
 
 
 @kernel
-def pair_means(table: TermTable, pair: Pair, terms: Array, ledger: Array, report: Array) -> bool:
-    """Make the centers the means, and fill the report. Return whether an inertia is in doubt."""
+def pair_means(table: TermTable, pair: Pair, ledger: Array, report: Array) -> tuple[int, int, int]:
+    """Make the centers the means, and fill the report. An inertia in doubt needs attention."""
     divisors, doubtful = zeros_like(load_pair(ledger, 0)), False
     for j in range(2):
         divisors = with_lane(divisors, j, ledger[j, WEIGHT] if ledger[j, COUNT] else 1.0)
-    shifts = write_centers(table, pair, terms, divisors)
+    shifts = write_centers(table, pair, divisors)
     for j in range(2):
         explained = ledger[j, WEIGHT] * get(table.square, j)
         doubtful |= report_sparse(table, ledger, j, lane_of(shifts, j), explained, report)
-    return doubtful
+    return 0, 0, DOUBTFUL * doubtful

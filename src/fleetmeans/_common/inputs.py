@@ -186,11 +186,18 @@ def as_dataset(
     metric: str = "euclidean",
     budget: int | None = None,
     origin: Origin = INPUT,
+    eager: bool = True,
 ) -> Dataset:
     """Return the dataset for the results of `as_matrix` and `as_weights`."""
     budget, team = None if budget is None else min(budget, sys.maxsize // 2), Team(n_threads)
     return Dataset.read(
-        _in_common_types(matrix), weights, team, METRICS.get(metric, EUCLIDEAN), budget, origin
+        _in_common_types(matrix),
+        weights,
+        team,
+        METRICS.get(metric, EUCLIDEAN),
+        budget,
+        origin,
+        eager,
     )
 
 

@@ -28,13 +28,13 @@ from fleetmeans._common.inputs import (
     origin_of,
     refuse_dask,
 )
-from fleetmeans.engine.assign.assigner import nearest_centers
+from fleetmeans._common.parameters import checked
+from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, compress, expand
+from fleetmeans.engine.data.matrices import Matrix, compress
 from fleetmeans.engine.data.metric import METRICS
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import all_distances, check_distances_fit, inertia
+from fleetmeans.engine.distance.distances import all_distances, check_distances_fit
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
@@ -57,33 +57,43 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     metric = "euclidean"
     algorithm = "auto"
     max_memory: int | None = None
-    _centers: Matrix
+    _fitted: FittedCenters
     #: Whether the centers are of sparse rows. They are then stored sparse, whatever they are now.
     _sparse_input = False
 
     @property
+    def _centers(self) -> Matrix:
+        return self._fitted.matrix
+
+    @_centers.setter
+    def _centers(self, centers: Matrix) -> None:
+        self._fitted = FittedCenters(centers)
+
+    def _check_fitted(self) -> None:
+        if "_fitted" not in vars(self):
+            check_is_fitted(self)  # which raises, and otherwise would take longer than a prediction
+
+    @property
     def cluster_centers_(self) -> Array:
         """The centers as a dense array. Predictions follow edits to it, in place too."""
-        check_is_fitted(self)
-        # Centers of sparse rows stay sparse until someone looks.
-        self._centers = expand(self._centers, self._team())
-        return self._centers
+        self._check_fitted()
+        return self._fitted.lend(self._team())  # centers of sparse rows stay sparse until then
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
         if sparse.issparse(centers):
             self._centers, self._sparse_input = checked_csr(centers), True
         else:
-            self._centers = np.asarray(centers)
+            self._fitted = FittedCenters(np.asarray(centers), held=True)
 
     @property
     def sparse_centers_(self) -> Matrix:
         """A copy of the centers as a CSR array, made without the dense form if that is unread."""
-        check_is_fitted(self)
-        if sparse.issparse(self._centers):
-            return self._centers.copy()
-        dtype = np.promote_types(self._centers.dtype, np.float32)
-        return compress(self._centers.astype(dtype, copy=False), self._team())
+        self._check_fitted()
+        if sparse.issparse(centers := self._centers):
+            return centers.copy()
+        dtype = np.promote_types(centers.dtype, np.float32)
+        return compress(centers.astype(dtype, copy=False), self._team())
 
     def _team(self) -> Team:
         return Team(self._plain("n_threads"))
@@ -110,26 +120,31 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             del state["labels_"]
         if is_dask(state.get("init")):
             state["init"] = self.init.compute()
-        if self._sparse_input and self.__sklearn_is_fitted__() and self._centers.ndim == 2:
-            is_floats = self._centers.dtype.char in "fd"
-            state["_centers"] = self.sparse_centers_ if is_floats else self._centers
+        if fitted := state.pop("_fitted", None):
+            compressed = self._sparse_input and len(fitted.shape) == 2 and fitted.dtype.char in "fd"
+            state["_centers"] = self.sparse_centers_ if compressed else fitted.matrix
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_centers" in vars(self):
+            self._centers = self.__dict__.pop("_centers")
 
     def _for_predicting(self) -> Self:
         """Return a copy that later changes do not reach, with only what predicting needs."""
         check_is_fitted(self)
         centers = self.sparse_centers_ if self._sparse_input else self._centers.copy()
-        light = self._with(_centers=centers, init="random", callback=None)
+        light = self._with(_fitted=FittedCenters(centers), init="random", callback=None)
         for heavy in "labels_", "history_":
             light.__dict__.pop(heavy, None)
         return light
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._centers.shape[0])
+        return int(self._fitted.shape[0])
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_centers")
+        return "_fitted" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -137,15 +152,13 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _dataset(self, X: Any, sample_weight: Any, *, reset: bool) -> Dataset:
+    def _dataset(self, X: Any, sample_weight: Any, *, reset: bool, eager: bool = True) -> Dataset:
         refuse_dask(type(self).__name__, X, sample_weight)
-        matrix = model_matrix(self, X, reset)
-        metric, budget = (
-            self._plain(name) if name in self._rules else getattr(self, name)
-            for name in ("metric", "max_memory")
-        )
-        weights = as_weights(sample_weight, matrix.shape[0])
-        data = as_dataset(matrix, weights, self._plain("n_threads"), metric, budget, origin_of(X))
+        matrix, own = model_matrix(self, X, reset), self._rules
+        metric = self._plain("metric") if "metric" in own else self.metric
+        budget = self._plain("max_memory") if "max_memory" in own else None
+        weights, n_threads = as_weights(sample_weight, matrix.shape[0]), self._plain("n_threads")
+        data = as_dataset(matrix, weights, n_threads, metric, budget, origin_of(X), eager)
         if reset:
             self._sparse_input = sparse.issparse(matrix)
         return data
@@ -155,19 +168,15 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         check_clusterable(data, self.n_clusters)
         return data
 
-    def _with_centers(self, X: Any, sample_weight: Any = None) -> tuple[Dataset, Centers]:
-        """Return new rows and the fitted centers, which users may have replaced."""
-        check_is_fitted(self)
-        data = self._dataset(X, sample_weight, reset=False)
-        self._check_centers(data)
-        return data, place(data, self._centers)
+    def _new_rows(self, X: Any, sample_weight: Any = None) -> Dataset:
+        """Return rows for the fitted centers, which check their values if need be."""
+        self._check_fitted()
+        return self._dataset(X, sample_weight, reset=False, eager=False)
 
-    def _check_centers(self, data: Dataset) -> None:
-        shape, dtype = self._centers.shape, self._centers.dtype
-        if len(shape) != 2 or shape[0] == 0 or shape[1] != data.d:
-            raise ValueError(f"X has {data.d} features, but cluster_centers_ has shape {shape}.")
-        if dtype.kind not in "biuf" or dtype.itemsize > 8:
-            raise ValueError(f"cluster_centers_ must hold real numbers, not {dtype}.")
+    def _with_centers(self, X: Any, sample_weight: Any = None) -> tuple[Dataset, Centers]:
+        """Return new rows, and the fitted centers for distances to them."""
+        data = self._new_rows(X, sample_weight)
+        return data, self._fitted.placed(data)
 
     def _history(self, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> dict[str, Array]:
         """Turn a row for each iteration into named columns."""
@@ -233,15 +242,44 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest center; of equally near ones, the lowest."""
-        return self._lazily("predict", X) if is_dask(X) else nearest_centers(*self._with_centers(X))
+        if is_dask(X):
+            return self._lazily("predict", X)
+        data = self._new_rows(X)
+        return self._fitted.label(data)[0]
 
     def transform(self, X: Any) -> Array:
         """Return the distance from each row to each center, of shape (n_samples, n_clusters)."""
         return self._transform(X)
 
+    def nearest(self, X: Any, m: int = 1) -> tuple[Array, Array]:
+        """Return each row's m nearest centers and its distances to them, the nearest first.
+
+        Both are exact, and no matrix of all distances is made.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        m : int, default=1
+            How many centers to find for each row.
+
+        Returns
+        -------
+        indices : ndarray of shape (n_samples, m)
+            Of equally near centers, the lowest comes first.
+        distances : ndarray of shape (n_samples, m)
+            In float64, and in the units of `transform`.
+        """
+        m, data = checked("nearest", "m", m), self._new_rows(X)
+        self._fitted.check(data)
+        if m > self._n_features_out:
+            raise ValueError(f"m={m} should be <= n_clusters={self._n_features_out}.")
+        indices, squares = self._fitted.nearest(data, m)
+        return indices, data.metric.from_squares(squares)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of X to the nearest centers."""
         if is_dask(X):
             return float(self._lazily("score", X, sample_weight).compute())
-        data, centers = self._with_centers(X, sample_weight)
-        return -self._reported(inertia(data, centers, nearest_centers(data, centers)))
+        data = self._new_rows(X, sample_weight)
+        squares = data.weighted(self._fitted.label(data, measures=True)[1])
+        return -self._reported(float(squares.sum()) + data.idle_inertia)

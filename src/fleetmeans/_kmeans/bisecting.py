@@ -137,7 +137,6 @@ class BisectingKMeans(BaseKMeans):
         """Return the leaf that each row reaches in the tree of splits."""
         if is_dask(X) or (tree := self._current_tree()) is None:
             return super().predict(X)
-        data = self._dataset(X, None, reset=False)
-        self._check_centers(data)
+        self._fitted.check(data := self._dataset(X, None, reset=False))
         leaves = self.sparse_centers_ if sparse.issparse(tree.centers) else as_dense(self._centers)
         return descend(data, tree, leaves)

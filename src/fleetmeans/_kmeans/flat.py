@@ -4,9 +4,10 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fleetmeans._common.inputs import as_matrix, is_dask
+from fleetmeans._common.inputs import as_matrix, checked_csr, is_dask
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.predictor import Predictor
 from fleetmeans.engine.data.matrices import as_dense
@@ -23,7 +24,8 @@ class FlatKMeans(BaseKMeans):
         )
         model = cls(**{"n_clusters": own.shape[0], "init": own, **parameters})
         validate_data(model, centers, skip_check_array=True)
-        model.cluster_centers_ = own.copy()
+        model._sparse_input = sparse.issparse(own)
+        model._centers = checked_csr(own) if model._sparse_input else np.array(own, order="C")
         return model
 
     def to_sklearn(self) -> Any:

@@ -9,7 +9,7 @@ from fleetmeans._common.inputs import check_clusterable, read_rows
 from fleetmeans._common.parameters import checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import as_dense
-from fleetmeans.engine.seed import plusplus
+from fleetmeans.engine.seed.plusplus import Seeding
 from fleetmeans_kernels.runtime.jit import Array
 
 
@@ -105,5 +105,5 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {data.n}."
         )
-    picks = plusplus.kmeans_plusplus(data, k, random_state, trials)
+    picks = Seeding(data, k, trials).pick(random_state)
     return as_dense(data.take(picks)), picks

@@ -12,9 +12,16 @@ from fleetmeans._common.estimator import all_or_nothing, public
 from fleetmeans._common.inputs import check_clusterable
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.parameters import rules_of
+from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
-from fleetmeans.engine.fit.minibatch import BatchSettings, Sampler, best_start, fit_minibatch
-from fleetmeans.engine.fit.minibatch_step import Step, Stepper, Tally
+from fleetmeans.engine.fit.minibatch import (
+    BatchSettings,
+    Sampler,
+    best_start,
+    fit_minibatch,
+    partial_step,
+)
+from fleetmeans.engine.fit.minibatch_step import Step, Tally
 from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 
 
@@ -147,24 +154,25 @@ class MiniBatchKMeans(FlatKMeans):
             sampler = Sampler(data, self._random_state)
             with Monitor(self) as monitor:
                 self._centers = best_start(sampler, settings, self._init_size(data.n), monitor)
-        self._check_centers(data)
-        k = self._n_features_out
-        if not fitted or len(getattr(self, "_tally", {}).get("counts", ())) != k:
-            self._tally, self.n_steps_ = Tally.empty(k)._asdict(), 0
-        if data.members:
-            batch, dtype = data.positive(), np.promote_types(self._centers.dtype, np.float32)
-            tally = Tally(**self._tally)
-            stepper = Stepper(self._centers, tally, self.reassignment_ratio, self._random_state)
-            stepper.make_room(batch, batch.n)
-            stepper.step(batch)
-            self._centers, self._tally = (
-                stepper.export().astype(dtype, copy=False),
-                stepper.tally._asdict(),
-            )
+        (old := self._fitted).check(data)
+        if not fitted or len(getattr(self, "_tally", {}).get("counts", ())) != old.shape[0]:
+            self._tally, self.n_steps_ = Tally.empty(old.shape[0])._asdict(), 0
         self.n_steps_ += 1
+        if not data.members:  # zero rows, under the cosine metric
+            if self.compute_labels:
+                self.labels_, self.inertia_ = (
+                    np.zeros(data.n, np.int32),
+                    self._reported(data.idle_inertia),
+                )
+            return self
+        start, kept = old.start_for(data), old.steppers if old.is_untouched else []
+        stepper = partial_step(
+            data, start, Tally(**self._tally), self.reassignment_ratio, self._random_state, kept
+        )
+        source, centers = stepper.means.settled(np.promote_types(old.dtype, np.float32))
+        self._fitted, self._tally = FittedCenters(source), stepper.tally._asdict()
+        self._fitted.steppers = kept
         if self.compute_labels:
-            _, labels, inertias, _ = label_rows(data, self._centers)
-            assert labels is not None
-            self.labels_ = labels
-            self.inertia_ = self._reported(float(inertias.sum()) + data.idle_inertia)
+            self.labels_, total = stepper.label(data, centers, is_batch=data.weights is None)
+            self.inertia_ = self._reported(total)
         return self

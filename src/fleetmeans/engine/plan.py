@@ -4,33 +4,38 @@ A plan changes the time and the memory that a job takes, and no bit of its resul
 so printing it shows every choice. `forcing.forced` overrules the choices.
 """
 
+import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from fleetmeans.engine import forcing, tuning
-from fleetmeans_kernels.assign.few_features import MAX_CENTERS
+from fleetmeans_kernels.assign.flat.vote import MAX_CENTERS
 from fleetmeans_kernels.assign.kdtree_build import FEATURES
-from fleetmeans_kernels.assign.panels.tile_int8 import MAX_FEATURES
+from fleetmeans_kernels.assign.panels.bounds import WORD
+from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS
+from fleetmeans_kernels.assign.stand_ins import MAX_FEATURES
 from fleetmeans_kernels.runtime import cpu
 
 #: The special paths. Each can be left out, by an override or after it has failed on some rows.
 PATHS = frozenset(
     {
         "bounds",
-        "few_features",
+        "flat",
         "float16",
         "inertia_from_sums",
+        "int16",
         "int8",
         "inverted_index",
         "kdtree",
         "partial_updates",
-        "quick_sums",
         "two_centers",
     }
 )
 
-ScanName = Literal["direct", "few_features", "kdtree", "panels", "sparse", "two_centers"]
-ScreenName = Literal["none", "float32", "float16", "int8", "index"]
+#: Bytes that a thread of the panel scan has for each pair of a row and a panel.
+PAIR_BYTES = 152
+ScanName = Literal["direct", "few_centers", "flat", "kdtree", "panels", "sparse", "two_centers"]
+ScreenName = Literal["none", "float32", "float16", "int16", "int8", "index"]
 
 
 class Shape(NamedTuple):
@@ -41,27 +46,26 @@ class Shape(NamedTuple):
     d: int
     k: int  # centers, or candidates for a seed
     width: float  # values in an average row
-    cosine: bool
-    row_itemsize: int
-    center_itemsize: int
     passes: int = 1  # the most times that the rows will be labeled
     algorithm: str = "lloyd"
     estimates: bool = False  # whether the distances to the nearest centers are wanted, if cheap
     splits: bool = False  # whether it is one of many splits in two
-    #: For sparse centers that will be means, the terms that they can have, if no value of theirs or
-    #: of the rows is negative and they start within twice the rows' range. Otherwise zero.
-    positive_terms: int = 0
+    #: Whether sparse centers can have float16 lines: they stay within twice the screens' range.
+    float16_fits: bool = False
+    #: Gives the most threads. That takes time to find out, and matters only for many centers.
+    threads: Callable[[], int] = lambda: 1
 
 
 class Machine(NamedTuple):
     """What the CPU offers."""
 
     int8: bool
+    int16: bool
     float16: bool
     panel_registers: int
 
 
-MACHINE = Machine(cpu.INT8_DOT is not None, cpu.HAS_FLOAT16, cpu.PANEL_REGISTERS)
+MACHINE = Machine(cpu.INT8_DOT is not None, cpu.HAS_AVX2, cpu.HAS_FLOAT16, cpu.PANEL_REGISTERS)
 
 
 class Plan(NamedTuple):
@@ -72,8 +76,10 @@ class Plan(NamedTuple):
     without: frozenset[str]
     scan: ScanName
     screen: ScreenName
-    #: Passes before bounds are kept, or None if they never are.
-    prunes_after: int | None
+    #: Whether the scan keeps bounds.
+    prunes: bool
+    #: Passes of the flat scan after which the panel scan takes over, if it does.
+    panels_after: int | None = None
 
     @property
     def packed_bytes(self) -> int:
@@ -94,24 +100,29 @@ class Plan(NamedTuple):
         """Tell whether a special path may be taken."""
         return path not in self.without
 
+    def with_panels(self) -> "Plan":
+        """Return the plan for the passes after `panels_after`."""
+        screen = tile_screen(self.shape.d, self.without)
+        return self._replace(scan="panels", screen=screen, prunes=True, panels_after=None)
+
     def after_failure(self) -> "Plan":
         """Return the plan for the rest of a run in which this screen has separated too little."""
-        by_scan = self.scan in ("few_features", "kdtree")  # their float32 fails on the same rows
-        failed = {"few_features", "kdtree"} if by_scan else {self.screen}
+        # The float32 of these two scans fails on the same rows.
+        failed = {"flat", "kdtree"} if self.screen == "float32" else {self.screen}
         return plan(self.shape, self.budget, self.without | failed)
 
     def __str__(self) -> str:
-        bounds = "none" if self.prunes_after is None else f"from pass {self.prunes_after + 1}"
+        later = "" if self.panels_after is None else f", panels after {self.panels_after} passes"
         return (
             f"{self.shape.n:,} x {self.shape.d:,} {self.shape.layout}, k={self.shape.k:,}: "
-            f"scan {self.scan}, screen {self.screen}, bounds {bounds}, "
+            f"scan {self.scan}, screen {self.screen}, {'with' if self.prunes else 'no'} bounds{later}, "
             f"budget {self.budget / 1e6:,.0f} MB"
         )
 
 
 def float16_width(k: int) -> int:
-    """Return the values in a float16 line: half a cache line, or whole ones."""
-    return cpu.LANES if k <= cpu.LANES else -(-k // (2 * cpu.LANES)) * 2 * cpu.LANES
+    """Return the values in a float16 line: a power of two."""
+    return max(1 << (k - 1).bit_length(), cpu.LANES // 2)
 
 
 def tile_screen(d: int, without: frozenset[str], machine: Machine = MACHINE) -> ScreenName:
@@ -120,14 +131,8 @@ def tile_screen(d: int, without: frozenset[str], machine: Machine = MACHINE) -> 
     return "int8" if machine.int8 and fits and "int8" not in without else "float32"
 
 
-def _has_quick_sums(shape: Shape, without: frozenset[str]) -> bool:
-    fits = not shape.cosine and shape.d >= cpu.LANES and shape.k <= tuning.QUICK_CENTERS
-    return fits and "quick_sums" not in without
-
-
 def _needs_no_screen(shape: Shape) -> bool:
-    tiny = shape.n * shape.k * (shape.width + 16) <= tuning.DIRECT_WORK
-    return tiny or (shape.k <= tuning.DIRECT_CENTERS and shape.d >= tuning.INT8_FEATURES)
+    return shape.n * shape.k * (shape.width + 16) <= tuning.DIRECT_WORK
 
 
 def _kdtree_pays(shape: Shape, budget: int, machine: Machine) -> bool:
@@ -141,50 +146,68 @@ def _kdtree_pays(shape: Shape, budget: int, machine: Machine) -> bool:
     )
 
 
-def _panels_pay(shape: Shape, without: frozenset[str]) -> bool:
-    n, d, k, quick = shape.n, shape.d, shape.k, _has_quick_sums(shape, without)
-    failed = not without.isdisjoint(("int8", "few_features"))
-    if failed and quick and k * shape.center_itemsize < tuning.TILE_BYTES:
-        return False
-    fetched = shape.passes > 1 and n * d * shape.row_itemsize >= tuning.UNCACHED_BYTES
-    each = tuning.QUICK_BYTE * shape.center_itemsize if quick else tuning.REFERENCE_VALUE
-    direct = n * (k + fetched * tuning.FETCH_CENTERS) * d * each
-    packing = tuning.PANEL_CENTER_VALUE * k * d + tuning.PANEL_PASS
-    panels = n * (tuning.PANEL_ROW_VALUE * d + tuning.PANEL_ROW) + packing
-    return d < tuning.INT8_FEATURES or panels < direct
+def panel_batch_rows(n: int, words: int) -> int:
+    """Return the rows in a batch of the panel scan, if a packed row has so many words."""
+    return -(-max(min(tuning.BATCH_ROWS, cpu.BATCH_BYTES // (4 * words), n), 1) // WORD) * WORD
 
 
-def _valid_scans(shape: Shape, without: frozenset[str]) -> set[str]:
-    fits = {
-        "few_features": shape.k <= MAX_CENTERS,
-        "kdtree": shape.d <= FEATURES and shape.n < 2**31,
-    }
-    return {"direct", "panels", *(name for name in fits if fits[name])} - without
+def panel_batch_pairs(rows: int, k: int) -> int:
+    """Return the pairs of a row and a panel that such a batch has room for."""
+    count = -(-k // cpu.LANES)
+    return min(max(tuning.BATCH_PAIRS, tuning.PANEL_PAIRS * count) + WORD * count, rows * count)
+
+
+def _flat_screen(shape: Shape, without: frozenset[str], machine: Machine) -> ScreenName:
+    screen = tile_screen(shape.d, without, machine)
+    fits = machine.int16 and shape.d in tuning.INT16_FEATURES and "int16" not in without
+    return "int16" if fits and (shape.k <= tuning.INT16_CENTERS or screen != "int8") else screen
+
+
+def _flat_passes(shape: Shape, budget: int, screen: ScreenName) -> int | None:
+    """Return after how many passes the bounds of the panel scan save more than they cost."""
+    least = (
+        tuning.PANEL_INT8_CENTERS if screen == "int8" else tuning.PANEL_FLOAT32_WORK / (shape.d + 6)
+    )
+    if shape.k < least or shape.n < tuning.BOUNDED_ROWS:
+        return None
+    scratch = PAIR_BYTES * panel_batch_pairs(tuning.BATCH_ROWS, shape.k)
+    if shape.threads() * scratch > tuning.SCRATCH_SHARE * max(budget, tuning.LEAST_BUDGET):
+        return None
+    passes = math.ceil(tuning.FLAT_PASSES * least / shape.k)
+    return passes if passes + tuning.PANEL_PASSES <= shape.passes else None
 
 
 def _dense_scan(
     shape: Shape, budget: int, without: frozenset[str], machine: Machine, prunes: bool
 ) -> ScanName:
+    fits = {"flat": shape.k < MAX_CENTERS, "kdtree": shape.d <= FEATURES and shape.n < 2**31}
+    valid = {"direct", "panels", *(name for name in fits if fits[name])} - without
     if shape.algorithm == "elkan":
         return "panels"
+    if (override := forcing.current.get()) and override.scan in valid:
+        return cast(ScanName, override.scan)
     if _needs_no_screen(shape):
         return "direct"
-    valid = _valid_scans(shape, without)
     if "kdtree" in valid and prunes and _kdtree_pays(shape, budget, machine):
         return "kdtree"
-    cheap = shape.d <= tuning.FEW_FEATURES and shape.k * (shape.d + 6) <= tuning.FEW_FEATURES_WORK
-    if "few_features" in valid and (cheap or (not prunes and shape.d < tuning.INT8_FEATURES)):
-        return "few_features"
-    return "panels" if _panels_pay(shape, without) else "direct"
+    return "flat" if "flat" in valid else "panels"
 
 
-def _sparse_screen(
-    shape: Shape, budget: int, without: frozenset[str], machine: Machine
-) -> ScreenName:
-    lines = 2 * float16_width(shape.k) * (1 + shape.positive_terms)
-    pays = shape.k in tuning.FLOAT16_CENTERS and shape.d <= tuning.FLOAT16_COLUMNS
-    valid = machine.float16 and shape.positive_terms and "float16" not in without
-    return "float16" if valid and pays and lines <= tuning.PACKED_SHARE * budget else "float32"
+def _sparse_scan(shape: Shape, budget: int, without: frozenset[str], machine: Machine) -> ScanName:
+    if shape.splits and shape.d <= tuning.TWO_CENTERS_COLUMNS and "two_centers" not in without:
+        return "two_centers"
+    if (
+        not (shape.float16_fits and machine.float16)
+        or shape.k > FEW_CENTERS
+        or "float16" in without
+    ):
+        return "sparse"
+    lines, entries = 2 * float16_width(shape.k) * shape.d, shape.n * shape.width * shape.passes
+    room = min(
+        max(tuning.FLOAT16_BYTES, tuning.FLOAT16_ENTRY_BYTES * entries),
+        tuning.PACKED_SHARE * budget,
+    )
+    return "few_centers" if lines <= room and shape.algorithm != "elkan" else "sparse"
 
 
 def left_out() -> frozenset[str]:
@@ -197,32 +220,32 @@ def plan(
 ) -> Plan:
     """Return the plan for labeling rows, `without` some of the special paths."""
     override, without = forcing.current.get(), without | left_out()
-    elkan = shape.algorithm == "elkan"
-    prunes = elkan or (shape.algorithm == "auto" and shape.passes > 2)
+    prunes = shape.algorithm == "elkan" or (shape.algorithm == "auto" and shape.passes > 2)
+    bounded, after = prunes and "bounds" not in without, None
     scan: ScanName
+    screen: ScreenName
     if shape.layout == "csr":
-        paired = shape.splits and shape.d <= tuning.TWO_CENTERS_COLUMNS
-        scan = "two_centers" if paired and "two_centers" not in without else "sparse"
-        screen = _sparse_screen(shape, budget, without, machine)
-        prunes &= scan == "sparse"
+        scan = _sparse_scan(shape, budget, without, machine)
+        screen = "float16" if scan == "few_centers" else "float32"
+    elif (scan := _dense_scan(shape, budget, without, machine, prunes)) in ("flat", "panels"):
+        screen = tile_screen(shape.d, without, machine)
+        if scan == "flat":
+            if bounded and not (override and override.scan):
+                after = _flat_passes(shape, budget, screen)
+            screen = _flat_screen(shape, without, machine)
     else:
-        if override and override.scan in _valid_scans(shape, without) and not elkan:
-            scan = override.scan  # type: ignore[assignment]
-        else:
-            scan = _dense_scan(shape, budget, without, machine, prunes)
-            few = shape.n < tuning.BOUNDED_ROWS and not elkan
-            prunes &= not (few and scan == "panels")
-        prunes &= scan in ("direct", "panels")
-        screen = tile_screen(shape.d, without, machine) if scan == "panels" else "float32"
-        if scan == "direct" and not _has_quick_sums(shape, without):
-            screen = "none"
-    # The means show which centers are neighbors better than the starting rows do.
-    late = scan == "sparse" or (scan == "panels" and shape.d > tuning.EARLY_BOUNDS_FEATURES)
-    after = int(late) if prunes and "bounds" not in without else None
-    result = Plan(shape, budget, without, scan, screen, after)
+        screen = "none" if scan == "direct" else "float32"
+    bounded &= scan in ("panels", "sparse") or screen in ("int8", "int16")
+    result = Plan(shape, budget, without, scan, screen, bounded, after)
     if override:
         override.plans.append(result)
     return result
+
+
+def flat_plan(shape: Shape, budget: int, without: frozenset[str] = frozenset()) -> Plan:
+    """Return the plan for a job that only the flat scan's tiles can do."""
+    without |= left_out()
+    return Plan(shape, budget, without, "flat", _flat_screen(shape, without, MACHINE), False)
 
 
 class SeedingPlan(NamedTuple):
@@ -238,13 +261,11 @@ class SeedingPlan(NamedTuple):
         return self._replace(screen="float32")
 
 
-def plan_seeding(
-    shape: Shape, budget: int, threads: Callable[[], int], shared_entries: Callable[[], float]
-) -> SeedingPlan:
+def plan_seeding(shape: Shape, budget: int, shared_entries: Callable[[], float]) -> SeedingPlan:
     """Return the plan for k-means++ with `shape.k` candidates at a step.
 
-    `shared_entries` gives how many entries of all rows have a term of an average one. It and
-    `threads` take time to find out, and are called only if they matter.
+    `shared_entries` gives how many entries of all rows have a term of an average one. It takes time
+    to find out, and is called only if it matters.
     """
     without, room = left_out(), int(tuning.PACKED_SHARE * budget)
     result = SeedingPlan(shape, room, "float32")
@@ -254,7 +275,7 @@ def plan_seeding(
         result = result._replace(screen=tile_screen(shape.d, without))
     elif shape.k >= tuning.INDEX_TRIALS and "inverted_index" not in without:
         least, most = tuning.INDEX_SLAB_ROWS
-        slab = min(max(-(-shape.n // (2 * threads() * least)) * least, least), most)
+        slab = min(max(-(-shape.n // (2 * shape.threads() * least)) * least, least), most)
         entries, starts = shape.n * shape.width, -(-shape.n // slab) * shape.d
         fits = 6 * entries + 4 * starts <= room and entries < 2**31 and starts <= 4 * entries
         if fits and shape.k * shared_entries() < 2 * entries:

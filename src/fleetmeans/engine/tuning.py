@@ -47,16 +47,12 @@ WORKER_SHARE = 0.3
 
 # The choice of a dense scan
 
-#: Centers up to which rows of INT8_FEATURES or more are best read as they are.
-DIRECT_CENTERS = 3
 #: n * k * (d + 16) up to which any screen costs more than it saves.
 DIRECT_WORK = 100_000
-#: Centers up to which the direct scan tries float32 sums first. Each takes a thread 4 kB.
-QUICK_CENTERS = 32
-#: Features up to which 16 rows in a vector can beat 16 centers in a vector.
-FEW_FEATURES = 64
-#: k * (d + 6) up to which they do, although that scan prunes nothing.
-FEW_FEATURES_WORK = 2600
+#: Features for which int16 saves more than its packing costs, and still is precise enough.
+INT16_FEATURES = range(24, 8192)
+#: Centers up to which the rechecks that int16 saves cost more than int8 would save.
+INT16_CENTERS = 100
 #: Features from which int8 saves more than its padding and its rechecks cost.
 INT8_FEATURES = 24
 #: Rechecks for a row and a panel beyond which the float32 tile is faster than int8.
@@ -67,36 +63,28 @@ INT8_RECHECK_FEATURES = 96
 INT8_MOST_RECHECKS = 10
 #: Share of all screened distances beyond which rechecks make any screen futile.
 FUTILE_RECHECKS = 0.75
+#: Centers from which the panel scan's bounds pay in a long run, with int8.
+PANEL_INT8_CENTERS = 64
+#: k * (d + 6) from which they do with float32.
+PANEL_FLOAT32_WORK = 2600
+#: Passes of the flat scan before the panel scan takes over, at those sizes. They fall with 1 / k.
+FLAT_PASSES = 30
+#: Passes that must be left for that.
+PANEL_PASSES = 4
 #: Rows from which ordering the centers for bounds pays.
 BOUNDED_ROWS = 1024
-#: Features beyond which the first update moves the centers so far that no bound survives it.
-EARLY_BOUNDS_FEATURES = 16
 #: Rounds of two-means that refine each split in the ordering of centers.
 ORDER_ROUNDS = 2
 
-# The direct scan against the panel scan, in units of about 0.02 ns.
-
-#: A pass over panels, for each value of the rows.
-PANEL_ROW_VALUE = 5
-#: The same, for each row.
-PANEL_ROW = 900
-#: The same, for each value of the centers.
-PANEL_CENTER_VALUE = 80
-#: The same, for the pass.
-PANEL_PASS = 1_000_000
-#: A row against a center, for each byte, by float32 sums.
-QUICK_BYTE = 0.16
-#: A row against a center, for each value, by the reference.
-REFERENCE_VALUE = 2
-#: Bytes of centers for which float32 sums take as long as the float32 tile does for a panel.
-TILE_BYTES = 44
-#: Bytes of rows from which they are fetched from memory on every pass.
-UNCACHED_BYTES = 32e6
-#: Centers that cost as much as that fetch.
-FETCH_CENTERS = 5
 
 # The panel scan
 
+#: Centers up to which a few rows are served by panels, whose scratch grows with them.
+SERVED_PANEL_CENTERS = 16_384
+#: rows * (values + 1) * (k + 100) up to which a call runs in one thread, on buffers that are kept.
+SEAT_WORK = 20e6
+#: Rows of a batch times the m of `nearest`, at most.
+NEAREST_SCORES = 1 << 13
 #: Rows in a batch.
 BATCH_ROWS = 512
 #: Pairs of a row and a panel in a batch, at least.
@@ -123,10 +111,10 @@ KDTREE_ROW_BYTES = 38
 
 #: Share of the centers that a term must be able to occur in to get a whole line.
 COMMON_SHARE = 0.25
-#: Numbers of centers for which a term's float16 line is no longer to fetch than its posting list.
-FLOAT16_CENTERS = range(9, 65)
-#: Columns up to which float16 lines are used: they then take at most 134 MB.
-FLOAT16_COLUMNS = 1 << 20
+#: Bytes of float16 lines that always pay,
+FLOAT16_BYTES = 4e6
+#: and those that pay for each entry of the rows in each pass.
+FLOAT16_ENTRY_BYTES = 10
 #: Rechecks for a row beyond which float16 is given up.
 FLOAT16_RECHECKS = 0.25
 #: Entries in a row from which a bound for each center costs less than the scans it saves.
@@ -135,6 +123,8 @@ PER_CENTER_ENTRIES = 32
 SPARSE_BATCH_ROWS = 128
 #: Columns up to which splits share one table. At 57 bytes each, that is half the least budget.
 TWO_CENTERS_COLUMNS = 1 << 21
+#: The most threads that fill a table. Each reads all the centers' indices.
+FILL_THREADS = 8
 #: Share of the terms up to which an update is partial.
 PARTIAL_TERMS = 0.6
 
@@ -142,6 +132,10 @@ PARTIAL_TERMS = 0.6
 
 #: Moved rows that a thread lists at a time.
 LISTED_MOVES = 1024
+#: Segments of sparse entries for each thread in a round. Together they stay in its L2 cache.
+ROUND_SEGMENTS = 4
+#: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
+KEPT_BATCH_VALUES = 1 << 19
 #: Dense values that are measured in the time that selecting the moved rows takes.
 SELECTING_VALUES = 200_000
 
@@ -191,18 +185,19 @@ CONVERT_CENTERS = Cost(0, 0.5)  # center, column
 FILL_TABLE = Cost(5)  # entry of the centers
 WALK_TABLE = Cost(10, 1)  # term, place
 OWN_DISTANCE = {"dense": Cost(5, 0.4), "csr": Cost(5, 5)}  # row, value
-ALL_DISTANCES = Cost(2, 0.125)  # row and center, value
+ALL_DISTANCES = Cost(0.5, 0.015)  # row and center, value
 DIRECT_SCAN = Cost(4, 0.1)  # row and center, feature
-FEW_FEATURES_ROW = Cost(1, 0.5)  # row, feature
-FEW_FEATURES_PAIR = Cost(0.06, 0.01)  # row and center, feature
+FLAT_ROW = Cost(1, 0.08)  # row, feature
+FLAT_PAIR = Cost(0.04, 0.008)  # row and center, packed word
 BUILD_KDTREE = Cost(25)  # row
 KDTREE_SCAN = Cost(3, 0.005)  # row, center
 PACK_CENTER = Cost(20, 1)  # center, feature
 TILE = Cost(6, 0.4)  # row and panel, packed word
 SPARSE_TILE = Cost(5, 1)  # row and panel, entry
+FEW_CENTERS_SCAN = Cost(6, 1)  # row, entry
 TWO_CENTERS_SCAN = Cost(15, 0.7)  # row, entry
-FIND_MOVES = Cost(0.25)  # row
-DENSE_MOVE = Cost(40, 1)  # moved row, feature
+FIND_MOVES = Cost(0.4)  # row
+DENSE_MOVE = Cost(10, 0.5)  # moved row, feature
 SPARSE_MOVE = Cost(20, 10)  # moved row, entry
 TWO_CENTERS_MOVE = Cost(0, 1)  # moved row, entry
 DENSE_MEAN = Cost(1, 0.5)  # value of the centers, chunk
@@ -215,3 +210,8 @@ BUILD_INDEX = Cost(5)  # entry
 SEED_ACCEPT = Cost(0.5)  # row
 CONDENSE = Cost(2, 0.25)  # pair of rows, feature
 MIXTURE = Cost(10, 0.1)  # row and component, value of its covariance
+
+
+# Rechecks for a row, and for each center, beyond which the flat scan's screen is given up.
+FLAT_INT8_RECHECKS = Cost(2.5, 1 / 16)
+FLAT_FLOAT32_RECHECKS = Cost(0.1, 0.01)

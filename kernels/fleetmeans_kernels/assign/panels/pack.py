@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, center_vector
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import Panels
@@ -13,9 +14,7 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
     get,
-    get_f64,
     load,
-    load_f64,
     maximum,
     multiply_add,
     prefetch,
@@ -26,8 +25,6 @@ from fleetmeans_kernels.simd.vector import (
     total,
 )
 
-#: The columns of `DenseScreen.facts`. An error of zero marks a row that is not packed yet.
-STEP, SQUARE, ERROR, FACTS = 0, 1, 2, 3
 #: A tile may look this far past the end of its list.
 LIST_PADDING = LIST_AHEAD + TILE_ROWS
 
@@ -80,18 +77,9 @@ def estimates(screen: DenseScreen, sums: Any, steps: Any, squares: Any, place: i
 
 
 @inlined
-def center_vector(
-    screen: DenseScreen, values: Array, row: int, factor: float, scale: float
-) -> None:
-    """Write (row * factor - origin) * scale to `centered`. The last step rounds to float32."""
-    d = screen.origin.size
-    whole = d - d % LANES
-    for f in range(0, whole, LANES):
-        some = load_f64(values, row * d + f) * factor - load_f64(screen.origin, f)
-        store(screen.centered, f, some * scale)
-    for f in range(whole, d):
-        one = get_f64(values, row * d + f) * factor - get(screen.origin, f)
-        store(screen.centered, f, one * scale)
+def take_vector(screen: DenseScreen, values: Array, row: int, factor: float, scale: float) -> None:
+    """Fill `centered` from a row of a matrix."""
+    center_vector(screen.origin, values, row, factor, scale, screen.centered, 0)
 
 
 @inlined
@@ -121,7 +109,7 @@ def pack_centers(
             j = get(panels.center, slot)
             if j >= 0 and get(travel, j) != get(packed_at, j):
                 store(packed_at, j, get(travel, j))
-                center_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
+                take_vector(screen, centers.values, j, center_unit(centers, j), panels.scale)
                 pack_center(screen, panels, slot)
 
 
@@ -130,7 +118,7 @@ def pack_row_at(
     screen: DenseScreen, rows: DenseRows, i: int, coming: int, scale: float, place: int
 ) -> None:
     """Pack row `i` into a place, and ask for the `coming` row."""
-    center_vector(screen, rows.values, source(rows, i), unit(rows, i), scale)
+    take_vector(screen, rows.values, source(rows, i), unit(rows, i), scale)
     pack_row(screen, place, rows.values, source(rows, coming) * screen.origin.size)
 
 

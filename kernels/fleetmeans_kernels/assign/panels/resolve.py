@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.stand_ins import LANE_NUMBERS
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, prefetch_row, unit
 from fleetmeans_kernels.distance.margins import DOWN, FAR, ROUNDING, UP, Panels
@@ -37,7 +38,6 @@ from fleetmeans_kernels.simd.vector import (
 TAG_ERROR = 2 * LANES * ROUNDING
 #: A *key* is a float32's bits above an index, so the least key names the least value.
 NO_KEY, _INDEX = (1 << 63) - 1, (1 << 32) - 1
-_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
 class BatchResults(NamedTuple):
@@ -63,7 +63,7 @@ class BatchResults(NamedTuple):
 @inlined
 def enter(results: BatchResults, pair: int, panel: int, lower: Array) -> None:
     """Store a pair's lower bounds."""
-    tagged = reinterpret(lower, np.int32) & -LANES | load(_LANE_NUMBERS, 0)
+    tagged = reinterpret(lower, np.int32) & -LANES | load(LANE_NUMBERS, 0)
     store(results.lower, pair * LANES, reinterpret(tagged, np.float32))
     store(results.panel, pair, panel)
 

@@ -14,14 +14,7 @@ from fleetmeans_kernels.assign.panels.bounds import (
     remember_lower,
     remember_upper,
 )
-from fleetmeans_kernels.assign.panels.pack import (
-    ERROR,
-    FACTS,
-    DenseScreen,
-    lower_bounds,
-    pack_row_at,
-    run_tiles,
-)
+from fleetmeans_kernels.assign.panels.pack import DenseScreen, lower_bounds, pack_row_at, run_tiles
 from fleetmeans_kernels.assign.panels.resolve import (
     BatchResults,
     center_at,
@@ -29,6 +22,7 @@ from fleetmeans_kernels.assign.panels.resolve import (
     find_least,
     resolve,
 )
+from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import PATIENCE, Panels

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 
 from fleetmeans_kernels.assign.panels.pack import (
-    ERROR,
-    FACTS,
     FloatScreen,
     centered_length,
     estimates,
@@ -16,6 +14,7 @@ from fleetmeans_kernels.assign.panels.pack import (
     tile,
     tile_rows,
 )
+from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY, Panels
 from fleetmeans_kernels.runtime.cpu import LANES, LIST_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, implements, inlined

@@ -51,7 +51,21 @@ class Bounds(NamedTuple):
     floor: np.float32
     groups: int  # zero if nothing is pruned
     span: int  # panels in a group, or zero if each center is a group
-    known: bool  # whether `upper` and `lower` have been written
+    passes: (
+        Array  # (1,) int64: how many have begun. The first moves the centers too far to keep any
+    )
+
+
+@inlined
+def is_kept(bounds: Bounds) -> bool:
+    """Tell whether this pass writes the bounds."""
+    return get(bounds.passes, 0) > 1
+
+
+@inlined
+def is_known(bounds: Bounds) -> bool:
+    """Tell whether an earlier pass has."""
+    return get(bounds.passes, 0) > 2
 
 
 @inlined
@@ -77,12 +91,13 @@ def list_panels(bounds: Bounds, i: int, label: int, out: Array, start: int) -> i
 
     These are none, or whole groups that include the row's own center.
     """
-    count, end, unsettled = bounds.group.size, start, 0 if bounds.known else 1
+    known = is_known(bounds)
+    count, end, unsettled = bounds.group.size, start, 0 if known else 1
     upper, home = FAR, label >> LANE_BITS
-    if bounds.known:
+    if known:
         upper = get(bounds.upper, i) + get(bounds.travel, label)
-    takes_all = count <= FEW_PANELS or not bounds.known
-    for group in range(0, bounds.groups if bounds.known else 0, LANES):
+    takes_all = count <= FEW_PANELS or not known
+    for group in range(0, bounds.groups if known else 0, LANES):
         prefetch(bounds.lower, i * bounds.groups + group + BOUNDS_AHEAD)
         lower = load(bounds.lower, i * bounds.groups + group) - load(bounds.drift, group)
         mask = at_most(lower, upper)
@@ -142,13 +157,15 @@ def loosen(bounds: Bounds, table: TermTable, travel: Array, seen: Array) -> None
 
     `seen` is (2, k): each center's travel and its |c|^2, in the screen's units.
     """
+    bounds.passes[0] += 1
+    known = is_known(bounds)
     k, size, fastest = travel.size, maximum(bounds.span * LANES, 1), 0.0
     for j in range(k):
         traveled = travel[j] * table.scale
         square = get(table.square, j) * squared(get(table.factor, j) * table.scale)
         step, growth = traveled - seen[0, j], square - seen[1, j]
         seen[0, j], seen[1, j] = traveled, square
-        if bounds.known:
+        if known:
             _advance(bounds.travel, j, 2 * step + maximum(growth, 0) / bounds.floor)
             fastest = maximum(2 * step + maximum(-growth, 0) / bounds.floor, fastest)
         if (j + 1) % size == 0 or j + 1 == k:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_slack, underflow_slack
+from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_slack
 from fleetmeans_kernels.data.centers import TermTable, list_end
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, prefetch_row, unit
 from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD, LISTS_AHEAD, STREAM_AHEAD
@@ -18,7 +18,6 @@ from fleetmeans_kernels.simd.vector import (
     maximum,
     minimum,
     multiply_add,
-    per_line,
     prefetch,
     reinterpret,
     splat,
@@ -52,7 +51,7 @@ def _pack_row(
         prefetch_entry(rows, entry + STREAM_AHEAD)
         value = get_f64(rows.values, entry) * scale
         square += value * value
-        store(screen.place, entry + shift, get(table.line, get(rows.terms, entry)))
+        store(screen.place, entry + shift, get(table.start, get(rows.terms, entry)))
         store(screen.value, entry + shift, value)
     return _common_first(screen, table, last - first, at) if has_lists else last - first, square
 
@@ -101,10 +100,9 @@ def _add_entry(
     screen: SparseScreen, lines: Array, at: int, slots: tuple[int, int], dots: tuple[Any, Any]
 ) -> tuple[Any, Any]:
     """Do that for a packed entry, and ask for a later one's line."""
-    coming = get(screen.place, at + LINES_AHEAD * per_line(lines) // (2 * LANES))
+    coming = get(screen.place, at + LINES_AHEAD)
     prefetch(lines, coming + slots[0])
-    if per_line(lines) == LANES:  # two float16 panels share a cache line
-        prefetch(lines, coming + slots[1])
+    prefetch(lines, coming + slots[1])
     return _add_line(lines, get(screen.place, at), get(screen.value, at), slots, dots)
 
 
@@ -208,12 +206,6 @@ def sum_dots(
     start, rare, end, square = _packed_row(screen, rows, i, table)
     for at in range(rare, minimum(rare + LISTS_AHEAD, end)):
         _prefetch_list(table, get(screen.place, at))
-    if table.float16.size:
-        _sum_lines(screen, table.float16, table.stride, (start, rare), first, last)
-    else:
-        _sum_lines(screen, table.screen, table.stride, (start, rare), first, last)
+    _sum_lines(screen, table.screen, table.stride, (start, rare), first, last)
     _add_postings(screen, table, rare, end)
-    slack = np.float32(sparse_slack(end - start))  # |x|^2 was summed in float64
-    return square, slack + underflow_slack(
-        screen, square, end - start
-    ) if table.float16.size else slack
+    return square, np.float32(sparse_slack(end - start))  # |x|^2 was summed in float64

@@ -4,23 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.sparse.bounds import Bounds, list_panels, remember
+from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_kept, list_panels, remember
 from fleetmeans_kernels.assign.sparse.dots import prefetch_packed, sum_dots
+from fleetmeans_kernels.assign.sparse.recheck import nearest_of
 from fleetmeans_kernels.assign.sparse.screen import (
     SparseScreen,
     estimate,
     sparse_bounds,
     upper_bound,
 )
-from fleetmeans_kernels.assign.sparse.ties import drop_ties
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows
-from fleetmeans_kernels.distance.margins import DOWN, FAR, PATIENCE, UP, Panels
-from fleetmeans_kernels.distance.reference import distance, prefetch_values
+from fleetmeans_kernels.distance.margins import DOWN, FAR, UP, Panels
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import END, claim, stopped
+from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
     at_most,
@@ -38,8 +37,6 @@ from fleetmeans_kernels.simd.vector import (
     with_lane,
 )
 
-#: With more close calls than this, it pays to look for ties first.
-CROWD = 4
 #: The screen's estimate of a squared distance is reported if it is certain within this share.
 ESTIMATE_ERROR = 1e-4
 
@@ -51,6 +48,7 @@ class Batch(NamedTuple):
     start: Array  # (rows + 1,) int64
     lower: Array  # (slots,) float32: one row's lower bounds; stale outside its panels
     close_calls: Array  # (slots,) int32
+    exacts: Array  # (slots,) float64
 
 
 @inlined
@@ -100,16 +98,12 @@ def _recheck(
         slot = get(screen.listed, at) * LANES
         mask = at_most(load(batch.lower, slot), upper)
         count = append_bits(mask, slot, batch.close_calls, count)
-    if count > CROWD:
-        count = drop_ties(screen, rows, i, table, batch.close_calls, count)
-    prefetch_values(rows, i, table, get(batch.close_calls, 0), get(batch.close_calls, count > 1))
-    label, best = 0, np.inf
+    label, best, count = nearest_of(
+        rows, i, table, batch.close_calls, count, screen.shared, batch.exacts
+    )
     for at in range(count):
-        j = get(batch.close_calls, at)
-        exact = distance(rows, i, table, j)
-        store(batch.lower, j, exact * squared(panels.scale) * DOWN - get(panels.noise, 0))
-        if exact < best or (exact == best and j < label):
-            label, best = j, exact
+        lower = get(batch.exacts, at) * squared(panels.scale) * DOWN - get(panels.noise, 0)
+        store(batch.lower, get(batch.close_calls, at), lower)
     return label, best, count
 
 
@@ -122,17 +116,15 @@ def assign_sparse(
     panels: Panels,
     bounds: Bounds,
     squares: Array,
-    tolerated: float,
     screen: SparseScreen,
     batch: Batch,
-) -> tuple[int, int, bool]:
+) -> tuple[int, int]:
     """Give each row the label of its nearest center, and keep its bounds true.
 
     Unless it is empty, `squares` gets each scanned row's squared distance, within
-    ESTIMATE_ERROR. Returns the distances screened and rechecked, and whether this thread gave
-    up. It does so, and stops the others, when it rechecks more than `tolerated` for each row.
+    ESTIMATE_ERROR. Returns the distances screened and rechecked.
     """
-    pairs = scanned = rechecks = first = last = 0
+    pairs = rechecks = first = last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim(queue)
@@ -144,7 +136,7 @@ def assign_sparse(
             i, start, end = get(batch.row, r), get(batch.start, r), get(batch.start, r + 1)
             facts = sum_dots(screen, rows, i, table, start, end)
             label, least, second = _leader(screen, panels, batch, r, facts)
-            upper = upper_bound(screen, panels, label, least, facts)
+            upper = upper_bound(panels, label, least, facts)
             if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
                 label, square, made = _recheck(screen, rows, table, panels, batch, r, upper)
                 upper = np.float32(square * squared(panels.scale) * UP + get(panels.noise, 0))
@@ -154,10 +146,7 @@ def assign_sparse(
             store(labels, i, label)
             if squares.size:
                 store(squares, i, square)
-            if bounds.groups:
+            if is_kept(bounds):
                 remember(bounds, i, label, facts[0], upper, batch.lower, screen.listed, start, end)
-        pairs, scanned = pairs + get(batch.start, count), scanned + count
-        if rechecks > tolerated * scanned + PATIENCE:
-            queue[END] = 0
-            return 0, rechecks, True
-    return pairs * bounds.travel.size // bounds.group.size, rechecks, False
+        pairs += get(batch.start, count)
+    return pairs * bounds.travel.size // bounds.group.size, rechecks

@@ -1,7 +1,5 @@
 """The scan of rows with up to three features, in a spatial order."""
 
-from typing import Any
-
 import numpy as np
 
 from fleetmeans.engine import tuning
@@ -21,6 +19,7 @@ from fleetmeans_kernels.assign.kdtree_build import (
 )
 from fleetmeans_kernels.distance.margins import TINY
 from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.simd.vector import QUAD
 
 #: Where the centers that pad a vector are: beyond every true one, but with a finite square.
@@ -68,5 +67,5 @@ class KdTreeScan(Scan):
         count, work = int(self._leaves.used[0]), tuning.KDTREE_SCAN(data.n, centers.k)
         self.job = Job(data.team, assign_kdtree, count, work=work, scratch=scratch)
 
-    def prepare(self, data: Dataset, centers: DenseCenters) -> tuple[Any, ...]:
-        return (self._leaves,)
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+        return [self.job.bind(data.rows, centers.form, labels, self._leaves)]

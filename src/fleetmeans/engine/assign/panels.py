@@ -1,29 +1,24 @@
 """The scan of dense rows against panels of centers, and the buffers of its bounds."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.center_order import neighbor_order
 from fleetmeans.engine.assign.scan import Scan
-from fleetmeans.engine.assign.screens import Tile, group_span, new_panels
+from fleetmeans.engine.assign.screens import PackedRows, Tile, group_span, new_panels, packed_rows
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.plan import Plan
-from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
+from fleetmeans.engine.plan import PAIR_BYTES, Plan, panel_batch_pairs, panel_batch_rows
+from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.panels.bounds import STAMPS, WORD, Bounds, begin_pass
-from fleetmeans_kernels.assign.panels.pack import FACTS, pack_centers
+from fleetmeans_kernels.assign.panels.pack import pack_centers
 from fleetmeans_kernels.assign.panels.resolve import NO_KEY, TAG_ERROR, BatchResults
 from fleetmeans_kernels.assign.panels.scan import MAX_WORDS, Batch, assign_panels
-from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
-
-#: Bytes that a thread has for each pair of a row and a panel.
-PAIR_BYTES = 152
 
 
 def _new_bounds(n: int, order: Array, span: int) -> Bounds:
@@ -77,22 +72,21 @@ def _tolerated(d: int, k: int) -> float:
 
 
 class PanelScan(Scan):
-    """Dense rows against all panels, or against those that the bounds leave open."""
+    """Dense rows against all panels, or against those that the bounds leave open.
 
-    def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
+    It can take over the int8 rows that the flat scan has `packed`.
+    """
+
+    def __init__(
+        self, data: Dataset, centers: DenseCenters, plan: Plan, packed: PackedRows | None = None
+    ) -> None:
         tile, k = Tile(data, plan.screen), centers.k
-        self._count = count = -(-k // LANES)
-        rows = min(tuning.BATCH_ROWS, cpu.BATCH_BYTES // (4 * tile.width), data.n)
-        rows = round_up(max(rows, 1), WORD)
-        pairs = min(
-            max(tuning.BATCH_PAIRS, tuning.PANEL_PAIRS * count) + WORD * count, rows * count
-        )
-        work = tuning.TILE(data.n * (count + 3), tile.width)
+        count, rows = -(-k // LANES), panel_batch_rows(data.n, data.d // 4 if tile.int8 else data.d)
+        pairs, work = panel_batch_pairs(rows, k), tuning.TILE(data.n * (count + 3), tile.width)
         scratch = PAIR_BYTES * pairs + 4 * rows * tile.width
         threads = min(data.team.threads_for(work), max(plan.scratch_bytes // scratch, 2))
-        row_bytes = 4 * (tile.width + FACTS)
-        kept = min(data.n, plan.packed_bytes // row_bytes)
-        screens = tile.screens(count, kept, rows, pairs, threads)
+        packed = packed or packed_rows(data, plan.screen, plan.packed_bytes, threads * rows)
+        screens = tile.screens(count, rows, pairs, threads, packed)
         self.job = Job(
             data.team,
             assign_panels,
@@ -110,25 +104,20 @@ class PanelScan(Scan):
             k, count * LANES, centers.scale, tile.error + TAG_ERROR, data.noise
         )
         self.bounds, self._packed_at = _new_bounds(0, np.arange(k), 1), np.full(k, np.nan)
-        self._bound_room = (
-            plan.bound_bytes
-            - kept * row_bytes
-            - max(threads * scratch - plan.scratch_bytes // 6, 0)
-        )
-        self._prunes_after = plan.prunes_after
         self._tolerated = _tolerated(data.d, k) if tile.int8 else math.inf
+        if plan.prunes:
+            taken = packed.words.nbytes + packed.facts.nbytes
+            room = plan.bound_bytes - taken - max(threads * scratch - plan.scratch_bytes // 6, 0)
+            self.panels.center[:k] = order = neighbor_order(centers.values, centers.scale)
+            self.bounds = _new_bounds(data.n, order, group_span(count, room / (4 * data.n)))
 
-    def _start_bounds(self, data: Dataset, centers: DenseCenters) -> None:
-        order = neighbor_order(centers.values, centers.scale)
-        self.panels.center[: centers.k], self._packed_at[:] = order, np.nan
-        span = group_span(self._count, self._bound_room / (4 * data.n))
-        self.bounds = _new_bounds(data.n, order, span)
-
-    def prepare(self, data: Dataset, centers: DenseCenters) -> tuple[Any, ...]:
-        if self._prunes_after == 0:
-            self._start_bounds(data, centers)
-        self._prunes_after = self._prunes_after - 1 if self._prunes_after else None
-        self._packing.run(centers.form, centers.travel, self.panels, self._packed_at)
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+        self.job.items = -(-data.n // WORD)
+        jobs = [self._packing.bind(centers.form, centers.travel, self.panels, self._packed_at)]
         if self.bounds.upper.size:
-            begin_pass(centers.travel, centers.scale, self.bounds)
-        return self.panels, self.bounds, self._tolerated
+            jobs.append(begin_pass.job(centers.travel, centers.scale, self.bounds))
+        args = data.rows, centers.form, labels, self.panels, self.bounds, self._tolerated
+        return [*jobs, self.job.bind(*args)]
+
+    def forget(self) -> None:
+        self.bounds.passes[0] = 0

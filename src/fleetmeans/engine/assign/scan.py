@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.runtime.jit import Array
 
 
 class Pass(NamedTuple):
-    """What a scan's kernel counts in one pass over the rows."""
+    """What a scan counts in one pass over the rows."""
 
     screened: int  # distances bounded by a screen, or computed outright
     rechecked: int  # distances that a screen left open
@@ -20,19 +18,18 @@ class Pass(NamedTuple):
 
 
 class Scan(ABC):
-    """One assignment kernel with its buffers, made from `(data, centers, plan)`."""
+    """The jobs of a pass with their buffers, made from `(data, centers, plan)`."""
 
-    #: The kernel takes a queue, rows, centers, labels, what `prepare` gives and its scratch.
-    job: Job
-    #: If the plan asks for them and the screen has them, the squared distances of the last pass to
-    #: the nearest centers, within one part in 10,000. Otherwise it is empty.
+    #: If the plan asks for them and the scan has them, the squared distances of the last pass to
+    #: the nearest centers: exact for dense rows, and within one part in 10,000 for sparse ones.
     estimates: Array = np.empty(0)
 
     @abstractmethod
-    def prepare(self, data: Dataset, centers: Any) -> tuple[Any, ...]:
-        """Catch up with the centers, and return the arguments that the threads share."""
+    def bind(self, data: Dataset, centers: Any, labels: Array) -> list[Array]:
+        """Return the bound jobs that bring the labels up to date, as often as they are run.
 
-    def run(self, data: Dataset, centers: Centers, labels: Array, share: float = 1.0) -> Pass:
-        """Bring the labels up to date. About this `share` of the distances will be needed."""
-        args = data.rows, centers.form, labels, *self.prepare(data, centers)
-        return Pass(*self.job.run(*args, expected=self.job.work * (0.05 + 0.95 * share)))
+        Together they count a `Pass`.
+        """
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop what is known of the rows' distances, for centers that start elsewhere."""

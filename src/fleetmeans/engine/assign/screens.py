@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,18 +11,17 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans_kernels.assign.panels import tile_int8
-from fleetmeans_kernels.assign.panels.pack import (
-    FACTS,
-    LIST_PADDING,
-    DenseScreen,
-    FloatScreen,
-    Int8Screen,
-)
+from fleetmeans_kernels.assign.panels.pack import LIST_PADDING, DenseScreen, FloatScreen, Int8Screen
 from fleetmeans_kernels.assign.panels.tile_float32 import relative_error
-from fleetmeans_kernels.assign.sparse.screen import FLOAT16_ROUNDING, SparseScreen, load_table
+from fleetmeans_kernels.assign.sparse.screen import SparseScreen, load_table
+from fleetmeans_kernels.assign.stand_ins import FACTS, WORDS
 from fleetmeans_kernels.distance.margins import FAR, TINY, Panels, shrink_and_grow
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD, RUN, TILE_ROWS
+from fleetmeans_kernels.runtime.jit import Array
+
+#: The codes in a word.
+CODES = {"int8": 4, "int16": 2}
 
 
 def group_span(panels: int, most: float) -> int:
@@ -43,6 +43,32 @@ def new_panels(k: int, slots: int, scale: float, error: float, noise: float) -> 
     )
 
 
+class PackedRows(NamedTuple):
+    """Room for the stand-ins of the first `kept` rows, and after those for the threads' own."""
+
+    words: Array
+    facts: Array
+    kept: int
+
+
+def packed_width(d: int, screen: str) -> tuple[int, Any]:
+    """Return the words in a packed vector of d features, and their type."""
+    if screen == "float32":
+        return d, np.float32
+    return round_up(d, RUN if screen == "int8" else LANES) // CODES[screen], np.int32
+
+
+def packed_rows(data: Dataset, screen: str, room: int, spare: int) -> PackedRows:
+    """Return that for as many rows as fit in some bytes, one after another."""
+    width, dtype = packed_width(data.d, screen)
+    kept = min(data.n, room // (4 * (width + FACTS)))
+    return PackedRows(
+        aligned_zeros((kept + spare, width), dtype),
+        np.zeros((kept + spare, FACTS), np.float32),
+        kept,
+    )
+
+
 class Tile:
     """The sizes and the buffers of the int8 or the float32 tile."""
 
@@ -51,27 +77,32 @@ class Tile:
         self._data, self._dtype = data, np.int32 if self.int8 else np.float32
         #: 32-bit words in a packed row, and vectors in a panel.
         self.width = round_up(data.d, RUN) // 4 if self.int8 else data.d
-        self.depth = self.width // tile_int8.WORDS * tile_int8.RUN_DEPTH if self.int8 else data.d
+        self.depth = self.width // WORDS * tile_int8.RUN_DEPTH if self.int8 else data.d
         self.error = 1.001 * cpu.QUICK_ROOT_ERROR + (0 if self.int8 else relative_error(data.d))
 
     def screens(
-        self, panels: int, kept: int, rows: int, pairs: int, threads: int
+        self, panels: int, rows: int, pairs: int, threads: int, packed: PackedRows | None = None
     ) -> Callable[[int], DenseScreen]:
-        """Allocate what the threads share, and return the maker of a thread's own screen."""
-        places = kept + threads * rows
+        """Allocate what the threads share, and return the maker of a thread's own screen.
+
+        Without rows that are `packed`, none are kept.
+        """
+        packed = packed or packed_rows(
+            self._data, "int8" if self.int8 else "float32", 0, threads * rows
+        )
         kind = functools.partial(
             Int8Screen if self.int8 else FloatScreen,
             origin=self._data.origin,
-            packed=aligned_zeros((places, self.width), self._dtype),
-            facts=np.zeros((places, FACTS), np.float32),
+            packed=packed.words,
+            facts=packed.facts,
             panels=aligned_zeros((panels, self.depth, LANES), self._dtype),
             steps=np.zeros(panels * LANES, np.float32),
-            kept=kept,
+            kept=packed.kept,
         )
         d = self._data.d
         return lambda thread: kind(
-            spare=kept + thread * rows,
-            centered=aligned_zeros(round_up(d, RUN), np.float32),
+            spare=packed.kept + thread * rows,
+            centered=aligned_zeros((1, round_up(d, RUN)), np.float32),
             listed=np.zeros(pairs + LIST_PADDING, np.int64),
             sums=aligned_zeros((rows + TILE_ROWS, LANES), self._dtype),
         )
@@ -89,11 +120,11 @@ class TableScreen:
         self._noise, self._layout = self.panels.noise[0], centers.form.start
         ends = np.cumsum(data.lengths()) if room else np.empty(0, np.int64)
         entry_bytes = centers.form.start.itemsize + 4
-        sizes = centers.form.float16.nbytes + ends * entry_bytes + 16 * np.arange(len(ends))
+        sizes = ends * entry_bytes + 16 * np.arange(len(ends))
         kept = int(sizes.searchsorted(room))
         starts, self._spare = np.concatenate([[0], ends[:kept]]), 2 * data.layout.longest + LANES
         size = int(starts[-1]) + data.team.threads_for(self.work) * self._spare
-        self.nbytes = centers.form.float16.nbytes + size * entry_bytes + 16 * kept
+        self.nbytes = size * entry_bytes + 16 * kept
         self._shared = SparseScreen(
             starts=starts,
             place=np.empty(size + LINES_AHEAD, centers.form.start.dtype),
@@ -102,8 +133,6 @@ class TableScreen:
             square=np.empty(kept, np.float32),
             spare=int(starts[-1]),
             factor=np.zeros(self.count * LANES, np.float32),
-            relative_error=np.float32(2 * FLOAT16_ROUNDING if centers.float16 else 0),
-            absolute_error=np.zeros(1, np.float32),
             listed=np.empty(0, np.int32),
             dots=np.empty(0, np.float32),
             shared=np.empty(0, np.int64),
@@ -118,8 +147,8 @@ class TableScreen:
             shared=np.empty(self.count, np.int64),
         )
 
-    def load(self, centers: SparseCenters) -> None:
-        """Bring the panels up to date with the centers."""
+    def loading(self, centers: SparseCenters) -> Array:
+        """Return the job that brings the panels up to date with the centers."""
         if centers.form.start is not self._layout:  # the packed places are another table's
             self._shared.common[:], self._layout = 0, centers.form.start
-        load_table(self._shared, centers.form, self.panels, centers.k, self._noise)
+        return load_table.job(self._shared, centers.form, self.panels, centers.k, self._noise)

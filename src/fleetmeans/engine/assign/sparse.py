@@ -1,7 +1,6 @@
 """The scan of sparse rows against a term table, and the buffers of its bounds."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.bounds import FEW_PANELS, Bounds, loosen
 from fleetmeans_kernels.assign.sparse.scan import Batch, assign_sparse
 from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array
 
 
 def _new_bounds(n: int, k: int, span: int, floor: float) -> Bounds:
@@ -33,7 +33,7 @@ def _new_bounds(n: int, k: int, span: int, floor: float) -> Bounds:
         floor=np.float32(floor),
         groups=groups,
         span=span,
-        known=False,
+        passes=np.zeros(1, np.int64),
     )
 
 
@@ -52,6 +52,7 @@ def _new_batch(slots: int) -> Batch:
         start=np.zeros(tuning.SPARSE_BATCH_ROWS + 1, np.int64),
         lower=aligned_zeros(slots, np.float32),
         close_calls=np.empty(slots, np.int32),
+        exacts=np.empty(slots),
     )
 
 
@@ -59,12 +60,11 @@ class SparseScan(Scan):
     """Sparse rows against all panels, or against those that the bounds leave open."""
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
-        if plan.screen != "float16":
-            centers.drop_float16()
+        centers.drop_float16()
         self.screen = screen = TableScreen(
             data, centers, plan.packed_bytes, tuning.SPARSE_BATCH_ROWS // 4
         )
-        self.job = Job(
+        self._job = Job(
             data.team,
             assign_sparse,
             data.n,
@@ -72,27 +72,19 @@ class SparseScan(Scan):
             scratch=lambda thread: (screen.own(thread), _new_batch(screen.count * LANES)),
         )
         self.bounds, self._seen = _new_bounds(0, centers.k, 1, 1), np.zeros((2, centers.k))
-        self._bound_room, self._prunes_after = plan.bound_bytes - screen.nbytes, plan.prunes_after
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
+        if plan.prunes:
+            most, panels = (plan.bound_bytes - screen.nbytes) / (4 * data.n), screen.count
+            each = data.width >= tuning.PER_CENTER_ENTRIES or panels <= FEW_PANELS
+            span = 0 if each and panels * LANES <= most else group_span(panels, most)
+            self.bounds = _new_bounds(
+                data.n, centers.k, span, _usual_length(data) * centers.scale + 1
+            )
 
-    def _start_bounds(self, data: Dataset, centers: SparseCenters) -> None:
-        most, panels = self._bound_room / (4 * data.n), self.screen.count
-        each = data.width >= tuning.PER_CENTER_ENTRIES or panels <= FEW_PANELS
-        span = 0 if each and panels * LANES <= most else group_span(panels, most)
-        self.bounds = _new_bounds(data.n, centers.k, span, _usual_length(data) * centers.scale + 1)
-
-    def prepare(self, data: Dataset, centers: SparseCenters) -> tuple[Any, ...]:
-        if self._prunes_after == 0:
-            self._start_bounds(data, centers)
-        elif self.bounds.groups and not self.bounds.known:
-            self.bounds = self.bounds._replace(known=True)
-        self._prunes_after = self._prunes_after - 1 if self._prunes_after else None
+    def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[Array]:
+        jobs = [self.screen.loading(centers)]
         if self.bounds.groups:
-            loosen(self.bounds, centers.form, centers.travel, self._seen)
-        self.screen.load(centers)
-        # At the start a row may take one more, for its tie with the seeds that share no term with
-        # it.
-        tolerated = (
-            tuning.FLOAT16_RECHECKS + (not centers.clock[0]) if centers.float16 else math.inf
-        )
-        return self.screen.panels, self.bounds, self.estimates, tolerated
+            jobs.append(loosen.job(self.bounds, centers.form, centers.travel, self._seen))
+        self._job.items = data.n
+        args = labels, self.screen.panels, self.bounds, self.estimates
+        return [*jobs, self._job.bind(data.rows, centers.form, *args)]

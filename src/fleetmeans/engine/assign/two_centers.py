@@ -1,7 +1,5 @@
 """The scan of sparse rows against two centers."""
 
-from typing import Any
-
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.dataset import Dataset
@@ -9,6 +7,7 @@ from fleetmeans.engine.data.two_centers import PairCenters
 from fleetmeans.engine.plan import Plan
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.two_centers import assign_pair
+from fleetmeans_kernels.runtime.jit import Array
 
 
 class PairScan(Scan):
@@ -18,5 +17,5 @@ class PairScan(Scan):
         work = tuning.TWO_CENTERS_SCAN(data.n, data.width)
         self.job = Job(data.team, assign_pair, data.n, work=work)
 
-    def prepare(self, data: Dataset, centers: PairCenters) -> tuple[Any, ...]:
-        return (centers.table.pair,)
+    def bind(self, data: Dataset, centers: PairCenters, labels: Array) -> list[Array]:
+        return [self.job.bind(data.rows, centers.form, labels, centers.table.pair)]

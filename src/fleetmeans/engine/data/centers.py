@@ -1,6 +1,7 @@
 """Centers as the engine holds them, and their simplest form: one array, for dense rows."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ class Centers(ABC):
 
     #: What the kernels take.
     form: CenterForm
+    #: Whether they have float16 lines, which only sparse centers can.
+    float16 = False
 
     def __init__(self, k: int, scale: float, metric: Metric, team: Team) -> None:
         self.k, self.scale, self.metric, self.team = k, scale, metric, team
@@ -26,6 +29,8 @@ class Centers(ABC):
         self.travel = np.zeros(k)
         #: One number: how much the lead of any center over another can have shrunk in all.
         self.clock = np.zeros(1)
+        #: What the flat scan's screens and the distances have made of dense centers, by name.
+        self.packed: dict[str, Any] = {}
 
     def record_move(self, squared_shifts: Array) -> None:
         """Add one step to the distance traveled."""
@@ -51,6 +56,12 @@ class DenseCenters(Centers):
     def __init__(self, values: Array, scale: float, metric: Metric, team: Team) -> None:
         super().__init__(len(values), scale, metric, team)
         self.values, self.form = values, CenterArray(values, metric.units(values, team))
+
+    def replace(self, values: Array) -> None:
+        """Put the centers elsewhere. No bound on distances holds after that."""
+        self.values[:] = values
+        self.form.units[:] = self.metric.units(self.values, self.team)
+        self.travel[:] = np.nextafter(self.travel, np.inf)  # has them packed again
 
     def export(self) -> Array:
         return self.values.copy()

@@ -9,7 +9,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import Matrix, index_type, kernel_rows
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.team import Job, Team
-from fleetmeans_kernels.data.validate import extremes, index_faults
+from fleetmeans_kernels.data.validate import BAD_STARTS, check_csr, extremes
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Squared distances between values in this range neither overflow nor underflow in float64.
@@ -35,41 +35,56 @@ def _not_finite(values: Array, origin: Origin) -> ValueError:
     return ValueError(f"{origin.name} contains {'NaN' if has_nan.any() else 'infinity'}{where}.")
 
 
+def _range_of(job: Job, origin: Origin) -> tuple[float, bool]:
+    found = [own[0].tolist() for own in job.scratch]
+    least, most = min(own[0] for own in found), max(own[1] for own in found)
+    if (largest := max(most, -least)) > LARGEST:
+        raise ValueError(
+            f"{origin.name} contains a value of size {largest:.3g}. Squared distances overflow "
+            f"beyond {LARGEST:g}: rescale the data."
+        )
+    return largest, least < 0
+
+
 def value_range(values: Array, team: Team, origin: Origin) -> tuple[float, bool]:
     """Return the largest magnitude in an array and whether a value is negative, or refuse it."""
     flat, work = c_ordered(values).reshape(-1), tuning.CHECK_VALUES(values.size)
     job = Job(team, extremes, flat.size, work=work, scratch=lambda _: (np.zeros(2),))
     if job.run(flat)[0]:
         raise _not_finite(values, origin)
-    lows, tops = zip(*(own.tolist() for (own,) in job.scratch), strict=True)
-    if (largest := max(*tops, -min(lows))) > LARGEST:
-        raise ValueError(
-            f"{origin.name} contains a value of size {largest:.3g}. Squared distances overflow "
-            f"beyond {LARGEST:g}: rescale the data."
+    return _range_of(job, origin)
+
+
+def checked_sparse(
+    matrix: Matrix, team: Team, origin: Origin
+) -> tuple[Matrix, tuple[float, bool], int]:
+    """Return a CSR matrix, its `value_range` and the most entries in a row; or refuse it.
+
+    If it has duplicates, the result is a copy in which they are summed.
+    """
+    (n, d), starts, stored = matrix.shape, matrix.indptr, len(matrix.indices)
+    faults, marks = BAD_STARTS, d * (stored * stored > 8 * d)
+    if len(starts) == n + 1 and not starts[0]:
+        job = Job(
+            team,
+            check_csr,
+            n,
+            work=tuning.CHECK_INDICES(n, stored / n),
+            scratch=lambda _: (np.zeros(3), np.zeros(marks, index_type(n + 1))),
+            most=1 + stored // (4 * d),
         )
-    return largest, min(lows) < 0
-
-
-def without_duplicates(matrix: Matrix, team: Team, name: str) -> Matrix:
-    """Check a CSR matrix's structure. Return it, or a copy in which duplicates are summed."""
-    (n, d), starts = matrix.shape, matrix.indptr
-    stored = min(len(matrix.data), len(matrix.indices))
-    if len(starts) != n + 1 or starts[0] or starts[-1] > stored or (starts[1:] < starts[:-1]).any():
-        raise ValueError(f"The indptr of {name} does not describe its rows and entries.")
-    out_of_range, repeated, _ = team.run(
-        index_faults,
-        n,
-        kernel_rows(matrix),
-        work=tuning.CHECK_INDICES(n, stored / n),
-        scratch=lambda _: (np.zeros(d, index_type(n + 1)),),
-        most=1 + stored // (4 * d),
-    )
-    if out_of_range:
-        raise ValueError(f"{name} has column indices out of range for {d} columns.")
+        poisoned, repeated, faults = job.run(kernel_rows(matrix), d)
+    if faults >= BAD_STARTS:
+        raise ValueError(f"The indptr of {origin.name} does not describe its rows and entries.")
+    if faults:
+        raise ValueError(f"{origin.name} has column indices out of range for {d} columns.")
+    if poisoned:
+        raise _not_finite(matrix.data[: starts[-1]], Origin(origin.name))
     if repeated:
-        matrix = type(matrix)((matrix.data, matrix.indices, starts), matrix.shape, copy=True)
+        matrix = type(matrix)((matrix.data, matrix.indices, starts), (n, d), copy=True)
         matrix.sum_duplicates()
-    return matrix
+        return checked_sparse(matrix, team, origin)
+    return matrix, _range_of(job, origin), int(max(own[0][2] for own in job.scratch))
 
 
 def check_symmetric(distances: Array) -> None:

@@ -1,5 +1,6 @@
 """The rows to cluster: some or all of a checked matrix, with their weights and their metric."""
 
+import copy
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from fleetmeans.engine.data.layout import INPUT, Layout, layout_of, row_lengths_
 from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows
 from fleetmeans.engine.data.metric import EUCLIDEAN, Metric
 from fleetmeans.engine.plan import Shape
+from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import Team
@@ -57,9 +59,16 @@ class Dataset:
         metric: Metric = EUCLIDEAN,
         budget: int | None = None,
         origin: Origin = INPUT,
+        eager: bool = True,
     ) -> "Dataset":
-        """Check a matrix, and return all its rows."""
+        """Check a matrix, and return all its rows.
+
+        If not `eager`, dense values are checked when `reach` is first asked for. The flat scan
+        needs no such pass, since it gives up on values that are out of range.
+        """
         layout, idle_inertia = layout_of(matrix, team, origin), 0.0
+        if eager or metric.scales_rows:
+            _ = layout.value_range
         units = metric.units(layout.matrix, team)
         if units.size and (idle := units == 0).any():
             weights = np.ones(layout.n) if weights is None else weights.copy()
@@ -68,14 +77,10 @@ class Dataset:
         budget = default_budget(layout.nbytes) if budget is None else budget
         return cls(layout, metric, rows, budget, idle_inertia)
 
-    def shape(self, k: int, center_itemsize: int) -> Shape:
+    def shape(self, k: int) -> Shape:
         """Return what the planner needs to know of one pass over these rows with k centers."""
-        name, cosine, itemsize = (
-            self.layout.name,
-            self.metric.scales_rows,
-            self.rows.values.itemsize,
-        )
-        return Shape(name, self.n, self.d, k, self.width, cosine, itemsize, center_itemsize)
+        team = self.team
+        return Shape(self.layout.name, self.n, self.d, k, self.width, threads=lambda: team.size)
 
     @property
     def reach(self) -> float:
@@ -111,14 +116,24 @@ class Dataset:
         rows = self.rows._replace(subset=subset, weights=ALL_ONES if weights is None else weights)
         return Dataset(self.layout, self.metric, rows, self.budget)
 
+    def stand_ins(self, n: int, longest: int) -> "Dataset":
+        """Return n of these rows for one thread, which pretend to have up to so many entries."""
+        layout = copy.copy(self.layout)
+        layout.team = Team(1)
+        if layout.name == "csr":
+            layout.longest = min(longest, self.d)
+        return Dataset(layout, self.metric, self.rows, self.budget).select(
+            np.arange(n) * self.n // n
+        )
+
     def part(self, picks: Array) -> "Dataset":
         """Return some of the rows with the weights that they have here."""
         return self.select(picks, None if self.weights is None else self.weights[picks])
 
-    def gathered(self) -> "Dataset":
+    def gathered(self, always: bool = False) -> "Dataset":
         """Return selected rows as a copy, where that is small and faster to read."""
         subset, units = self.rows.subset, self.rows.units
-        fits = 0 < self.n * self.width * self.rows.values.itemsize <= self.budget / 4
+        fits = always or 0 < self.n * self.width * self.rows.values.itemsize <= self.budget / 4
         if not (subset.size and fits) or (layout := self.layout.gathered(subset)) is None:
             return self
         rows = layout.rows._replace(
@@ -154,7 +169,8 @@ class Dataset:
         step = max(1 + self.n // ORIGIN_SAMPLE, min(8, self.n // 10))
         sample = self.take(np.arange(0, self.n, step))
         usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
-        return sample[usual].sum(axis=0, dtype=np.float64) / len(usual)
+        origin = aligned_zeros(self.d, np.float64)
+        return np.divide(sample[usual].sum(axis=0, dtype=np.float64), len(usual), out=origin)
 
     def own_squares(self) -> Array:
         """Return the squared length of each of these rows, as it is stored."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.checks import Origin, value_range, without_duplicates
+from fleetmeans.engine.data.checks import Origin, checked_sparse, value_range
 from fleetmeans.engine.data.matrices import ALL_ROWS, Matrix, as_dense, compress, kernel_rows
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.lazy import lazy
@@ -24,6 +24,9 @@ from fleetmeans_kernels.distance.reference import row_lengths
 from fleetmeans_kernels.runtime.jit import Array
 
 INPUT = Origin("Input X")
+
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def row_lengths_of(rows: Rows, n: int, width: float, team: Team, inverse: bool) -> Array:
@@ -41,7 +44,9 @@ def inverse_lengths(matrix: Matrix, team: Team) -> Array:
 
 def term_frequencies(rows: Rows, n: int, d: int, width: float, team: Team) -> Array:
     """Return how many of n sparse rows, with so many entries on average, have each of d terms."""
-    subset, repeats = np.unique(rows.subset, return_counts=True)
+    subset, repeats = (
+        np.unique(rows.subset, return_counts=True) if rows.subset.size else (ALL_ROWS, ALL_ROWS)
+    )
     job = Job(
         team,
         csr.count_terms,
@@ -61,14 +66,28 @@ class Layout(ABC):
     #: The most values in a row.
     longest: int
 
-    def __init__(self, matrix: Matrix, values: Array, team: Team, origin: Origin) -> None:
-        self.matrix, self.rows, self.team = matrix, kernel_rows(matrix), team
+    def __init__(self, matrix: Matrix, values: int, team: Team, origin: Origin) -> None:
+        self.matrix, self.rows, self.team, self._origin = matrix, kernel_rows(matrix), team, origin
         self.n, self.d = matrix.shape
         #: The type of centers and distances.
-        self.dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+        self.dtype = _FLOAT32 if matrix.dtype == _FLOAT32 else _FLOAT64
         #: The values in an average row.
-        self.width: float = values.size / self.n
-        self.largest, self.signed = value_range(values, team, origin)
+        self.width: float = values / self.n
+
+    @lazy
+    def value_range(self) -> tuple[float, bool]:
+        """The largest magnitude, and whether a value is negative. Asking checks the values."""
+        return value_range(self.matrix, self.team, self._origin)
+
+    @property
+    def largest(self) -> float:
+        """The largest magnitude."""
+        return self.value_range[0]
+
+    @property
+    def signed(self) -> bool:
+        """Whether a value is negative."""
+        return self.value_range[1]
 
     @property
     def nbytes(self) -> int:
@@ -115,7 +134,7 @@ class DenseLayout(Layout):
     def __init__(self, matrix: Array, team: Team, origin: Origin = INPUT) -> None:
         if not (matrix.flags.c_contiguous and matrix.flags.aligned):  # as from a data frame
             matrix = _copy_rows(matrix, ALL_ROWS, team)
-        super().__init__(matrix, matrix, team, origin)
+        super().__init__(matrix, matrix.size, team, origin)
         self.longest = self.d
 
     def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
@@ -128,11 +147,8 @@ class DenseLayout(Layout):
     def gathered(self, rows: Array) -> "Layout | None":
         if len(rows) * self.d * self.matrix.itemsize > tuning.GATHERED_BYTES:
             return None
-        part = object.__new__(DenseLayout)  # its values have been checked, as a part of these
-        part.matrix = _copy_rows(self.matrix, rows, self.team)
-        part.rows, part.n = kernel_rows(part.matrix), len(rows)
-        part.team, part.d, part.dtype, part.width = self.team, self.d, self.dtype, self.width
-        part.largest, part.signed, part.longest = self.largest, self.signed, self.longest
+        part = DenseLayout(_copy_rows(self.matrix, rows, self.team), self.team)
+        part.value_range = self.value_range
         return part
 
 
@@ -142,9 +158,8 @@ class CsrLayout(Layout):
     name = "csr"
 
     def __init__(self, matrix: Matrix, team: Team, origin: Origin = INPUT) -> None:
-        matrix = without_duplicates(matrix, team, origin.name)
-        super().__init__(matrix, matrix.data[: matrix.indptr[-1]], team, Origin(origin.name))
-        self.longest = int(np.diff(matrix.indptr).max())
+        matrix, self.value_range, self.longest = checked_sparse(matrix, team, origin)
+        super().__init__(matrix, int(matrix.indptr[-1]), team, origin)
 
     def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
         matrix = centers if sparse.issparse(centers) else compress(centers, self.team)
@@ -155,5 +170,5 @@ class CsrLayout(Layout):
 
 
 def layout_of(matrix: Matrix, team: Team, origin: Origin = INPUT) -> Layout:
-    """Check an array or a CSR matrix, and return it in its layout."""
+    """Return an array or a CSR matrix in its layout. An array's values are not checked yet."""
     return (DenseLayout if isinstance(matrix, np.ndarray) else CsrLayout)(matrix, team, origin)

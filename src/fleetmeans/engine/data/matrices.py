@@ -10,7 +10,7 @@ from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.data.csr import list_nonzeros, spread_nonzeros
-from fleetmeans_kernels.data.hashes import hash_rows
+from fleetmeans_kernels.data.hashes import checksum, hash_rows
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -127,3 +127,14 @@ def row_hashes(matrix: Matrix) -> Array:
     rows, out = kernel_rows(matrix), np.empty(matrix.shape[0], np.int64)
     hash_rows(rows, out)
     return out
+
+
+def fingerprint(array: Array, team: Team) -> tuple[Any, ...]:
+    """Return what all but certainly changes with any edit to an array."""
+    whole = c_ordered(array if array.dtype.char in "fd" else array.astype(np.float64))
+    words = whole.reshape(-1).view(np.int32)
+    return (
+        array.shape,
+        array.dtype,
+        team.run(checksum, words.size, words, work=tuning.CHECK_VALUES(words.size))[0],
+    )

@@ -46,6 +46,10 @@ class Metric:
     def finish_distances(self, distances: Array, idle: Callable[[], Array]) -> None:
         """Turn the engine's distances into users', in place. `idle` flags the zero rows."""
 
+    def from_squares(self, squares: Array) -> Array:
+        """Turn the engine's squared distances into users' distances, in place."""
+        return np.sqrt(squares, out=squares)
+
     def squared(self, distances: Array) -> Array:
         """Turn users' distances back into the engine's squared ones."""
         return distances**2
@@ -87,6 +91,9 @@ class Cosine(Metric):
         distances *= distances
         distances /= 2
         distances[idle()] = 1
+
+    def from_squares(self, squares: Array) -> Array:
+        return np.divide(squares, 2, out=squares)
 
     def squared(self, distances: Array) -> Array:
         return 2 * distances

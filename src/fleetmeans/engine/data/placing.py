@@ -7,13 +7,14 @@ import numpy as np
 
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.checks import Origin, value_range
-from fleetmeans.engine.data.dataset import Dataset, screen_scale
+from fleetmeans.engine.data.dataset import SCALED_BITS, Dataset, screen_scale
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.data.term_table import SparseCenters, center_counts
 from fleetmeans.engine.data.two_centers import PairCenters, PairTable
-from fleetmeans.engine.plan import Plan, plan
+from fleetmeans.engine.plan import Plan, Shape, plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans_kernels.runtime.jit import Array
 
 #: Centers this many times beyond the rows' range get a screen scale of their own.
 HEADROOM = 2**10
@@ -30,12 +31,17 @@ class CheckedCenters(NamedTuple):
     signed: bool
 
 
-def check_centers(data: Dataset, matrix: Matrix, metric: Metric) -> CheckedCenters:
-    """Refuse values that the kernels cannot take, and return the centers for a metric."""
+def check_centers(
+    data: Dataset, matrix: Matrix, metric: Metric, alone: bool = False
+) -> CheckedCenters:
+    """Refuse values that the kernels cannot take, and return the centers for a metric.
+
+    Their scale suits the rows too, unless they are `alone`.
+    """
     matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
     matrix, values = data.layout.convert(matrix)
     largest, signed = value_range(values, data.team, _CENTERS)
-    largest, reach = metric.reach(largest), data.reach
+    largest, reach = metric.reach(largest), 0 if alone else data.reach
     scale = screen_scale(largest if largest > HEADROOM * reach else reach)
     return CheckedCenters(metric.as_centers(matrix, data.team), scale, largest, signed)
 
@@ -45,9 +51,28 @@ def adopt(data: Dataset, rows: Matrix) -> Centers:
     return _FORMS[data.layout.name](rows, screen_scale(data.reach), data.metric, data.team)
 
 
-def place(data: Dataset, matrix: Matrix) -> Centers:
-    """Check a matrix, and return it as centers that stay where they are."""
+def _place_sparse(
+    data: Dataset, start: CheckedCenters, metric: Metric, shape: Shape, room: Array | None = None
+) -> tuple[Centers, Plan]:
+    fits = max(start.largest, data.reach) * start.scale <= 2.0 ** (SCALED_BITS + 1)
+    chosen = plan(shape._replace(float16_fits=fits), data.budget)
+    centers = SparseCenters(
+        start.matrix, start.scale, metric, data.team, room, chosen.screen == "float16"
+    )
+    centers.signed = start.signed
+    return centers, chosen
+
+
+def place(data: Dataset, matrix: Matrix, passes: int = 0) -> Centers:
+    """Check a matrix, and return it as centers that stay where they are.
+
+    If they are for so many `passes` of labeling and nothing else that screens, they suit those.
+    """
     checked = check_centers(data, matrix, data.metric)
+    if passes and data.layout.name == "csr":
+        return _place_sparse(
+            data, checked, data.metric, data.shape(matrix.shape[0])._replace(passes=passes)
+        )[0]
     return _FORMS[data.layout.name](checked.matrix, checked.scale, data.metric, data.team)
 
 
@@ -69,7 +94,7 @@ class Placer:
         metric = metric or data.metric
         start = check_centers(data, matrix, metric)
         matrix = start.matrix
-        shape = data.shape(matrix.shape[0], matrix.dtype.itemsize)._replace(
+        shape = data.shape(matrix.shape[0])._replace(
             passes=self._passes, algorithm=self._algorithm, splits=self._splits
         )
         if data.layout.name == "dense":
@@ -81,8 +106,4 @@ class Placer:
             self._pair.hold(matrix, start.scale)
             return PairCenters(self._pair, data.team), paired
         room = np.maximum(data.term_counts, center_counts(matrix, data.team))
-        if not (start.signed or data.layout.signed) and start.largest <= 2 * data.reach:
-            shape = shape._replace(positive_terms=int(np.count_nonzero(room)))
-        chosen = plan(shape, data.budget)
-        float16 = chosen.screen == "float16"
-        return SparseCenters(matrix, start.scale, metric, data.team, room, float16), chosen
+        return _place_sparse(data, start, metric, shape, room)

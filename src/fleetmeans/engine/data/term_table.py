@@ -1,6 +1,9 @@
 """Centers for sparse rows, laid out term by term in space that follows their non-zeros."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import MEAN_ROUNDING, Centers
@@ -10,9 +13,11 @@ from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.plan import float16_width
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
-from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.data.centers import LOW, TermTable
 from fleetmeans_kernels.data.term_table import (
+    add_held,
+    copy_table,
     fill_table,
     lay_out,
     merge_squares,
@@ -21,107 +26,107 @@ from fleetmeans_kernels.data.term_table import (
 )
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import run
 from fleetmeans_kernels.simd.vector import QUAD
 
 #: The most ranges of terms in which the table is worked on. They fix the order of its sums.
 MAX_CHUNKS = 64
 #: The fewest terms in such a range.
 CHUNK_TERMS = 2048
+_NO_LINES = np.empty((0, 0), np.float16)
 
 
 class SparseCenters(Centers):
-    """Centers for sparse rows, with `room[t]` places for term t, or as many as it has now."""
+    """Centers for sparse rows, from a CSR matrix or from other such centers.
+
+    Term t has `room[t]` places, or as many as it needs now.
+    """
 
     form: TermTable
+    #: Whether a value may be negative.
+    signed = True
 
     def __init__(
         self,
-        matrix: Matrix,
+        source: "Matrix | SparseCenters",
         scale: float,
         metric: Metric,
         team: Team,
         room: Array | None = None,
         float16: bool = False,
+        dtype: Any = None,
     ) -> None:
-        k, d = matrix.shape
+        self.shape = k, d = source.shape
         super().__init__(k, scale, metric, team)
+        self.dtype = np.dtype(dtype or source.dtype)
         #: The terms that a center has or can get, and where each chunk of them begins.
-        self.terms, needs = _needs(matrix, room, team)
+        self.terms, needs = _needs(source, room, team)
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
         self.chunk_starts = np.arange(chunks + 1) * d // chunks
         self.cuts = self.terms.searchsorted(self.chunk_starts)
-        self.form = self._lay_out(needs, d, matrix.dtype, room is not None, float16)
+        self.form, self.float16 = self._lay_out(needs, float16), float16
         #: The places of an average term.
         self.places = self.form.values.size / max(len(self.terms), 1)
         #: Estimated nanoseconds for a pass over the table.
         self.work = tuning.WALK_TABLE(len(self.terms), self.places)
-        work = tuning.FILL_TABLE(matrix.nnz)
-        step = d // team.threads_for(work) + 1
-        team.run(fill_table, d, self.form, kernel_rows(matrix), k, work=work, step=step)
-        self.merge_squares(self.sum_squares(self.form), np.ones(k, bool))
+        if isinstance(source, SparseCenters):
+            divisors = 1 / source.form.factor if source.factored[0] else np.ones(self.form.stride)
+            team.run(
+                copy_table,
+                len(source.terms),
+                self.form,
+                source.form,
+                source.terms,
+                divisors,
+                work=source.work,
+            )
+        else:
+            work = tuning.FILL_TABLE(source.nnz)
+            step = d // min(team.threads_for(work), tuning.FILL_THREADS) + 1
+            team.run(fill_table, d, self.form, kernel_rows(source), k, work=work, step=step)
+        job = self.squaring(self.form, reports := self.new_reports(LOW + 1))
+        run(job.words)
+        merge_squares(self.form, reports, metric.scales_rows)
         #: Whether the centers are the values times the factors, and not the values as they are.
-        self.factored = False
-
-    @property
-    def float16(self) -> bool:
-        """Whether the table's screen is the float16 one."""
-        return bool(self.form.float16.size)
+        self.factored = np.zeros(1, np.uint8)
 
     def drop_float16(self) -> None:
         """Replace a float16 screen with the float32 one."""
         if self.float16:
             form, screen = self.form, aligned_zeros(self.form.values.size, np.float32)
             np.multiply(form.values, form.scale, out=screen, dtype=np.float64)
-            self.form = form._replace(
-                screen=screen, float16=np.empty(0, np.float16), line=form.start
-            )
+            self.form, self.float16 = form._replace(screen=screen, float16=_NO_LINES), False
 
-    def sum_squares(self, form: TermTable) -> Array:
-        """Return each chunk's sums of squares, for values that are laid out like these."""
-        reports = self.new_reports(LOW + 1)
-        self.team.run(
-            sum_squares, len(reports), form, self.terms, self.cuts, reports, work=self.work
-        )
-        return reports
+    def squaring(self, form: TermTable, reports: Array) -> Job:
+        """Return the bound job for each chunk's sums of squares, of values laid out like these."""
+        job = Job(self.team, sum_squares, len(reports), work=self.work)
+        job.bind(form, self.terms, self.cuts, reports)
+        return job
 
-    def merge_squares(self, reports: Array, changed: Array) -> None:
-        """Take the flagged centers' sums of squares from the chunks' reports."""
-        merge_squares(reports, changed, self.form.square)
-        if self.metric.scales_rows:
-            lengths = np.sqrt(self.form.square[0])
-            np.divide(1, lengths, out=self.form.factor, where=lengths > 0)
-
-    def _lay_out(
-        self, needs: Array, d: int, dtype: np.dtype[np.floating], updated: bool, float16: bool
-    ) -> TermTable:
-        # Aligned lines are faster to read, and short ones to update.
-        short = self.k < 4 * LANES and updated
-        stride = round_up(
-            self.k, LANES if not short else QUAD if self.k <= QUAD or float16 else LANES // 2
-        )
-        longest_list = int(tuning.COMMON_SHARE * self.k) if self.k > LANES else 0
+    def _lay_out(self, needs: Array, float16: bool) -> TermTable:
+        k, d = self.shape
+        # Long lines are aligned, to be read fast. Short ones are only read past their end.
+        stride = round_up(k, LANES if k > 4 * LANES else LANES // 2 if k > QUAD else QUAD)
+        longest_list = int(tuning.COMMON_SHARE * k) if k > LANES else 0
         rare = needs <= longest_list
         lists = int(np.count_nonzero(rare))
         postings = stride * (1 + len(needs) - lists)
-        size = postings + lists + int((needs * rare).sum())
-        check_fits(size * (dtype.itemsize + 8), f"{self.k:,} centers over {len(needs):,} terms")
-        start = np.zeros(d, index_type(size))
-        width = float16_width(self.k) if float16 else 0
+        size = postings + lists + int(needs @ rare)
+        check_fits(size * (self.dtype.itemsize + 8), f"{k:,} centers over {len(needs):,} terms")
         form = TermTable(
-            start=start,
-            owner=aligned_zeros(size - postings, np.int16 if self.k < 2**15 else np.int32),
-            values=aligned_zeros(size, dtype),
+            start=np.zeros(d, index_type(size)),
+            owner=aligned_zeros(size - postings, np.int16 if k < 2**15 else np.int32),
+            values=aligned_zeros(size, self.dtype),
             screen=aligned_zeros(0 if float16 else size, np.float32),
-            float16=aligned_zeros(width * (1 + len(needs)), np.float16),
-            line=np.zeros_like(start) if float16 else start,
+            float16=aligned_zeros((d, float16_width(k)), np.float16) if float16 else _NO_LINES,
             factor=np.ones(stride),
             square=np.zeros((2, stride)),
             stride=stride,
             postings=postings,
             scale=self.scale,
         )
-        lay_out(form, self.terms, needs, longest_list, width, np.zeros((2, 64), np.int64))
+        lay_out(form, self.terms, needs, longest_list, np.zeros(64, np.int64))
         return form
 
     def new_reports(self, rows: int) -> Array:
@@ -129,7 +134,9 @@ class SparseCenters(Centers):
         return np.zeros((len(self.cuts) - 1, rows, self.form.stride))
 
     def export(self) -> Matrix:
-        form = self.form if self.factored else self.form._replace(factor=np.ones(self.form.stride))
+        form = (
+            self.form if self.factored[0] else self.form._replace(factor=np.ones(self.form.stride))
+        )
         chunks, d = len(self.cuts) - 1, len(self.form.start)
 
         def read(ends: Array, columns: Array, values: Array) -> None:
@@ -158,32 +165,24 @@ def line_table(start: Array, values: Array, screen: Array, stride: int, scale: f
     """Return a term table that has lines and no lists, for a caller that fills it itself."""
     owner, factor, square = np.empty(0, np.int16), np.ones(stride), np.zeros((2, stride))
     return TermTable(
-        start,
-        owner,
-        values,
-        screen,
-        np.empty(0, np.float16),
-        start,
-        factor,
-        square,
-        stride,
-        len(values),
-        scale,
+        start, owner, values, screen, _NO_LINES, factor, square, stride, len(values), scale
     )
 
 
-def center_counts(matrix: Matrix, team: Team) -> Array:
-    """Return how many of some centers have each term."""
-    return term_frequencies(
-        kernel_rows(matrix), matrix.shape[0], matrix.shape[1], matrix.nnz / matrix.shape[0], team
-    )
+def center_counts(source: "Matrix | SparseCenters", team: Team) -> Array:
+    """Return how many places each term needs for some centers."""
+    k, d = source.shape
+    if not isinstance(source, SparseCenters):
+        return term_frequencies(kernel_rows(source), k, d, source.nnz / k, team)
+    add_held(source.form, source.terms, k, counts := np.zeros(d, np.int64))
+    return counts
 
 
-def _needs(matrix: Matrix, room: Array | None, team: Team) -> tuple[Array, Array]:
+def _needs(source: "Matrix | SparseCenters", room: Array | None, team: Team) -> tuple[Array, Array]:
     """Return the terms that need places, in order, and how many each needs."""
-    if room is None and LANES * matrix.nnz < matrix.shape[1]:  # a few must not cost the vocabulary
-        terms, counts = np.unique(matrix.indices, return_counts=True)
+    if room is None and sparse.issparse(source) and LANES * source.nnz < source.shape[1]:
+        terms, counts = np.unique(source.indices, return_counts=True)  # not the vocabulary's cost
         return terms.astype(np.int64), counts
-    needs = center_counts(matrix, team) if room is None else room
+    needs = center_counts(source, team) if room is None else room
     terms = np.flatnonzero(needs > 0)
     return terms, needs[terms]

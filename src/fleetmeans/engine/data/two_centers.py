@@ -30,27 +30,27 @@ class PairTable:
         self.pair = Pair(
             gaps=np.zeros(d, np.float32),
             sums=aligned_zeros((d, QUAD), np.float64),
-            seen=np.zeros(d, bool),
+            seen=aligned_zeros(d, np.uint8),
+            terms=np.empty(d, np.int64),
+            listed=np.zeros(1, np.int64),
             spread=np.zeros(1),
             squares=layout.squares,
         )
-        #: The terms that are `seen`, in order.
-        self.terms = np.empty(0, np.int64)
 
-    def list_terms(self) -> None:
-        """Bring `terms` up to date."""
-        self.terms = self.pair.seen.nonzero()[0]
+    @property
+    def terms(self) -> Array:
+        """The terms that are `seen`, in order."""
+        return self.pair.terms[: self.pair.listed[0]]
 
     def hold(self, matrix: Matrix, scale: float) -> None:
         """Put two checked centers in the table, in place of those before."""
-        clear_pair(self.form, self.pair, self.terms)
+        clear_pair(self.form, self.pair)
         sides = np.arange(matrix.nnz) >= matrix.indptr[1]
         places = QUAD * matrix.indices.astype(np.int64) + sides
         self.pair.sums.put(places, matrix.data)
         self.pair.sums.put(places + 2, 1)
         self.pair.seen[matrix.indices], self.form = True, self.form._replace(scale=scale)
-        self.list_terms()
-        fill_pair(self.form, self.pair, self.terms)
+        fill_pair(self.form, self.pair)
 
 
 class PairCenters(Centers):

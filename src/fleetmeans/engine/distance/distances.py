@@ -1,6 +1,7 @@
 """Distances as results: from each row to its own center, or to all."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -8,15 +9,15 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.runtime.buffers import as_panels
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans_kernels.data.centers import CenterForm
 from fleetmeans_kernels.distance import pairwise, reference
-from fleetmeans_kernels.runtime.cpu import CACHE_LINE, TILE_ROWS
+from fleetmeans_kernels.runtime.cpu import CACHE_LINE, LANES, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows that a thread takes through the tile together.
-BLOCK_ROWS = 4 * TILE_ROWS
+TILED_ROWS = 16 * TILE_ROWS
 #: The most chunks of rows with sums of inertia of their own. They fix the order of those sums.
 INERTIA_CHUNKS = 256
 #: The fewest rows in such a chunk, and the fewest for each center.
@@ -29,21 +30,41 @@ def _usual_scale(centers: DenseCenters) -> float:
     return screen_scale(centers.metric.reach(sizes[(len(sizes) - 1) // 2] or sizes[-1] or 1))
 
 
-def _dense_distances(data: Dataset, centers: DenseCenters, out: Array, work: float) -> None:
-    units, scale = centers.form.units, _usual_scale(centers)
-    dtype = np.dtype(np.float64) if units.size else out.dtype  # 1 - cosine cancels
+def _columns(centers: DenseCenters, dtype: np.dtype[Any]) -> tuple[Array, float]:
+    """Return the centers feature by feature, times a scale; and that scale."""
+    (k, d), units, scale = centers.values.shape, centers.form.units, _usual_scale(centers)
     lanes = CACHE_LINE // dtype.itemsize
+    # An odd number of lines, so that a tile's features do not compete for one set of the cache.
+    columns = aligned_zeros((d, round_up(k, 4 * lanes) + lanes), dtype)
     with np.errstate(over="ignore"):  # the kernel measures such a center by the reference
-        factors = units[:, None] * scale if units.size else np.float64(scale)
-        panels = as_panels(centers.values * factors, lanes, 0, dtype)
+        np.multiply(
+            centers.values.T,
+            units * scale if units.size else np.float64(scale),
+            out=columns[:, :k],
+            casting="same_kind",
+        )
+    return columns, scale
+
+
+def _dense_distances(data: Dataset, centers: DenseCenters, out: Array, work: float) -> None:
+    dtype = np.dtype(np.float64) if centers.metric.scales_rows else out.dtype  # 1 - cosine cancels
+    columns = centers.packed.get("columns") or _columns(centers, dtype)
+    centers.packed["columns"] = columns
+    shape = round_up(min(TILED_ROWS, data.n), TILE_ROWS), round_up(data.d, LANES)
 
     def scratch(_: int) -> tuple[Array, Array]:
-        return np.zeros((BLOCK_ROWS, data.d), dtype), np.empty(
-            (BLOCK_ROWS, len(panels) * lanes), dtype
-        )
+        return aligned_zeros(shape, dtype), aligned_empty(20 * LANES, dtype)
 
-    args = data.rows, centers.form, panels, scale, out
-    data.team.run(pairwise.dense_distances, data.n, *args, work=work, scratch=scratch)
+    data.team.run(
+        pairwise.dense_distances,
+        data.n,
+        data.rows,
+        centers.form,
+        *columns,
+        out,
+        work=work,
+        scratch=scratch,
+    )
 
 
 def _sparse_distances(data: Dataset, centers: SparseCenters, out: Array, work: float) -> None:
@@ -62,18 +83,20 @@ def check_distances_fit(n: int, k: int, itemsize: int) -> None:
 
 
 def all_distances(data: Dataset, centers: Centers) -> Array:
-    """Return the (n, k) Euclidean distances, or 1 - cosine, in the centers' type."""
+    """Return the (n, k) Euclidean distances, or 1 - cosine, to centers that stay where they are."""
     dtype = centers.form.values.dtype
     check_distances_fit(data.n, centers.k, dtype.itemsize)
     out = np.empty((data.n, centers.k), dtype)
-    _DISTANCES[data.layout.name](data, centers, out, tuning.ALL_DISTANCES(out.size, data.width))
+    _DISTANCES[data.layout.name](
+        data, centers, out, tuning.ALL_DISTANCES(out.size, data.width) + own_work(data)
+    )
     data.metric.finish_distances(out, data.idle)
     return out
 
 
 def distance_slabs(data: Dataset, centers: Centers) -> Iterator[tuple[Array, Array]]:
     """Yield `all_distances` for a few rows at a time, with the rows' numbers."""
-    size = max(tuning.SLAB_VALUES // centers.k, 4 * BLOCK_ROWS)
+    size = max(tuning.SLAB_VALUES // centers.k, TILED_ROWS)
     for first in range(0, data.n, size):
         rows = np.arange(first, min(first + size, data.n))
         yield rows, all_distances(data.select(rows), centers)

@@ -16,7 +16,7 @@ from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.data.placing import check_centers
 from fleetmeans.engine.distributed.worker import Report, Summary
 from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.fit.lloyd import Run, best_run, iterate
+from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
@@ -94,6 +94,12 @@ class MergedShards:
     @property
     def weights(self) -> Array:
         return self._report.weights
+
+    def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
+        return []
+
+    def spread(self) -> float:
+        return self._whole.spread
 
     def assign(self) -> tuple[int, float]:
         self._report = self._blocks.total("assign", self._centers, self._before)

@@ -85,13 +85,17 @@ class Block:
         return self._after(rounds)[1]
 
     def _label(self, matrix: Matrix) -> tuple[Centers, Assigner]:
-        centers, self._nearest = place(self.data, matrix), None
-        if self._labeled is None or self._labeled[1].scale != centers.scale:
+        centers, self._nearest = place(self.data, matrix, passes=self._algorithm != "elkan"), None
+        if self._labeled is None or (self._labeled[1].scale, self._labeled[1].float16) != (
+            centers.scale,
+            centers.float16,
+        ):
             plan = plan_pass(self.data, centers, algorithm=self._algorithm, passes=1 << 30)
             assigner = Assigner(self.data, plan)
         else:
             before, earlier, assigner = self._labeled
             centers.travel, centers.clock = earlier.travel, earlier.clock
+            centers.packed = earlier.packed
             centers.record_move(squared_gaps(matrix, before))
         self._labeled = matrix, centers, assigner
         assigner.assign(centers)

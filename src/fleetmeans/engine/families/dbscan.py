@@ -31,6 +31,7 @@ from fleetmeans_kernels.families.dbscan import (
 )
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import run
 
 #: Keeps a pair that is right on the radius from being lost to the rounding of a bound.
 MARGIN = 1 + 2.0**-20
@@ -68,7 +69,7 @@ def _dense_pass(data: Dataset, centers: DenseCenters, radius: float) -> tuple[Jo
     """Pack the rows as centers. Return the job of a pass, and its arguments before the search."""
     n, count, tile = data.n, -(-data.n // LANES), Tile(data, tile_screen(data.d, left_out()))
     work = tuning.TILE(n * count, tile.width)
-    screens = tile.screens(count, 0, LANES, LANES, data.team.threads_for(work))
+    screens = tile.screens(count, LANES, LANES, data.team.threads_for(work))
     job = Job(
         data.team,
         search_dense,
@@ -93,7 +94,7 @@ def _sparse_pass(
 ) -> tuple[Job, tuple[Any, ...]]:
     """Return the same for sparse rows, whose term table is an inverted index of them."""
     screen = TableScreen(data, centers, room=0, rows=1)
-    screen.load(centers)
+    run(screen.loading(centers))
     job = Job(
         data.team,
         search_sparse,
@@ -154,18 +155,18 @@ def _search(
         joined=np.full(n, n),
     )
     job, more = _PASSES[data.layout.name](data, centers, radius)
-    run = functools.partial(job.run, data.rows, centers.form, *more)
-    run(search)
+    run_pass = functools.partial(job.run, data.rows, centers.form, *more)
+    run_pass(search)
     core = search.mass >= search.needed
     search.cluster[core] = 0
-    run(search._replace(stage=LINK))
+    run_pass(search._replace(stage=LINK))
     components = _components([forest for forest, *_ in job.scratch])
     search.cluster[:] = number_clusters(components[back], core[back])[order]
     # A row that has met no neighbor is noise. With weights, one of weight zero may have hidden.
     lonely = (search.mass == weights) & ~core if data.weights is None else np.zeros(n, bool)
     search.joined[lonely] = 0
     if core.any():
-        run(search._replace(stage=ATTACH))
+        run_pass(search._replace(stage=ATTACH))
     return np.where(core | lonely, search.cluster, search.joined)[back], core[back]
 
 

@@ -15,7 +15,7 @@ from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
-from fleetmeans.engine.seed.start import choose_start
+from fleetmeans.engine.seed.start import Starts
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -103,7 +103,7 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
     parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, splits=True))
 
     def restart(part: Dataset) -> Run:
-        shard = Shard(part, choose_start(part, 2, settings.init, settings.random_state), parts)
+        shard = Shard(part, Starts(part, 2, settings.init).choose(settings.random_state), parts)
         return iterate(shard, settings.max_iter, tolerance, observer)
 
     leaves, splits = _Leaves(data.n, root), []

@@ -1,9 +1,11 @@
 """A whole fit of K-Means to rows in this process: its starts, its runs and its refinement."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import Placer
@@ -13,7 +15,7 @@ from fleetmeans.engine.fit.shard import Parts, Shard, label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.seed.random import every_row
-from fleetmeans.engine.seed.start import Init, choose_start
+from fleetmeans.engine.seed.start import Init, Starts
 
 
 class Settings(NamedTuple):
@@ -45,15 +47,25 @@ def fit_kmeans(
     parts = Parts(Placer(settings.algorithm, settings.max_iter + 1))
     tolerance = Tolerance.of(settings.tol, data)
 
+    def restarts() -> Iterator[Run]:
+        # Of few rows, the buffers cost more to make than the run itself, and little to keep.
+        reused = settings.restarts > 1 and data.n * data.width <= tuning.SLAB_VALUES
+        starts, shard = Starts(data, k, settings.init, reused), None
+        for _ in range(settings.restarts):
+            start = starts.choose(random_state, observer)
+            if shard and reused:
+                shard.start_over(start)
+            else:
+                shard = Shard(data, start, parts._replace(reused=reused))
+            del start
+            observer.run_started()
+            yield iterate(shard, settings.max_iter, tolerance, observer)
+            shard = shard if reused else None
+
     def run_from(start: Matrix) -> Run:
         return iterate(Shard(data, start, parts), settings.max_iter, tolerance, observer)
 
-    def restart() -> Run:
-        shard = Shard(data, choose_start(data, k, settings.init, random_state, observer), parts)
-        observer.run_started()
-        return iterate(shard, settings.max_iter, tolerance, observer)
-
-    best = best_run(restart() for _ in range(settings.restarts))
+    best = best_run(restarts())
     if refines and not observer.stopped:
         observer.say("Refining")
         best = refine(data, best, run_from, random_state)

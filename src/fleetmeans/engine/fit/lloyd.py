@@ -48,6 +48,12 @@ class Shards(Protocol):
     def weights(self) -> Array:
         """The weight in each cluster's sum."""
 
+    def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
+        """Do up to so many iterations in which rows move, none refills, and the shift is above that."""
+
+    def spread(self) -> float | None:
+        """Return the rows' mean squared distance from their mean, if the last update tells it."""
+
     def assign(self) -> tuple[int, float]:
         """Label and sum the rows. Return how many moved, and the share of distances skipped."""
 
@@ -71,6 +77,8 @@ def iterate(
     history: list[Iteration] = []
     reason: Reason | None = None
     while reason is None:
+        if not observer.watches:
+            history += shards.run_ahead(max_iter - 1 - len(history), tolerance.ceiling)
         moved, skipped = shards.assign()
         refilled = shards.refill()
         shift, inertia = (0.0, 0.0) if refilled == "futile" else shards.update_centers()
@@ -82,7 +90,7 @@ def iterate(
         elif refilled != "lent" and moved == 0:
             reason = "labels"
         elif refilled != "lent" and tolerance.covers(
-            shift, (earlier, inertia), shards.weights, shards.export
+            shift, (earlier, inertia), shards.weights, shards.export, shards.spread
         ):
             reason = "tolerance"
         elif len(history) == max_iter:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fleetmeans.engine.fit.shard import label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.seed.random import every_row
-from fleetmeans.engine.seed.start import choose_start
+from fleetmeans.engine.seed.start import Starts
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.draw import search_ends
 
@@ -78,7 +78,7 @@ def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observ
         method = settings.init if isinstance(settings.init, str) else "given"
         observer.say(f"Init {index}/{restarts} with method {method}")
         rows, score = sampler.sample(size, k).gathered(), 0.0
-        start = choose_start(rows, k, settings.init, settings.random_state, observer)
+        start = Starts(rows, k, settings.init).choose(settings.random_state, observer)
         if restarts > 1 or observer.watches:
             score = data.metric.reported(
                 label_rows(judged, start).inertias.sum() + judged.idle_inertia
@@ -89,16 +89,18 @@ def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observ
     return best
 
 
-def _batches(sampler: Sampler, stepper: Stepper, size: int, count: int) -> Iterator[Dataset]:
-    """Yield `count` random batches, for which the stepper has room."""
-    done = 0
+def _batches(sampler: Sampler, stepper: Stepper, size: int, count: int) -> Iterator[None]:
+    """Put one random batch after another in the stepper, `count` in all."""
+    done, data = 0, sampler.data
     while done < count:
-        steps = max(FIRST_STEPS, min(2 * done, DRAWN_PASSES * sampler.data.n // size))
+        steps = max(FIRST_STEPS, min(2 * done, DRAWN_PASSES * data.n // size))
         steps = min(steps, max(DRAWN_ROWS // size, 1), count - done)
-        picks = sampler.draw(steps * size)
-        stepper.make_room(sampler.data.select(picks), size)
-        for batch in picks.reshape(steps, size):
-            yield sampler.data.select(batch)
+        coming = data.select(sampler.draw(steps * size))
+        if not done or data.layout.name == "csr":  # dense centers have room for any rows
+            stepper.make_room(coming.select(np.arange(size)), coming)
+        for rows in coming.rows.subset.reshape(steps, size):
+            stepper.batch.rows.subset[:] = rows
+            yield
         done += steps
 
 
@@ -140,8 +142,8 @@ def fit_minibatch(
     stepper = Stepper(start, tally, batches.reassignment_ratio, settings.random_state)
     plateau = _Plateau(2 * size / (data.n + 1))
     observer.stage("Steps", count)
-    for index, batch in enumerate(_batches(sampler, stepper, size, count)):
-        step = stepper.step(batch, measure_shift=batches.measures_shift)
+    for index, _ in enumerate(_batches(sampler, stepper, size, count)):
+        step = stepper.step(measure_shift=batches.measures_shift)
         steps.append(step := step._replace(inertia=step.inertia / size))
         if index:  # the first batch has met only the start
             plateau.add(step.inertia)
@@ -173,3 +175,31 @@ def fit_minibatch(
     mean = plateau.value if len(steps) > 1 else steps[0].inertia
     total = mean * data.total_weight + data.idle_inertia
     return BatchFit(centers.astype(data.dtype), stepper.tally, steps, total)
+
+
+def partial_step(
+    data: Dataset,
+    centers: Any,
+    tally: Tally,
+    ratio: float,
+    random_state: np.random.RandomState,
+    kept: list[Stepper],
+) -> Stepper:
+    """Take one step with all rows of positive weight, in the buffers of a `kept` stepper if it can.
+
+    If the step's own are worth keeping, they are in `kept` afterwards.
+    """
+    small = (
+        data.layout.name == "dense"
+        and data.weights is None
+        and data.n * data.d <= tuning.KEPT_BATCH_VALUES
+    )
+    stepper = kept.pop() if kept else None
+    if not (small and stepper and stepper.take_over(data, centers, tally, ratio, random_state)):
+        # A copy, lest the user's rows be kept alive or written to.
+        batch = data.select(np.arange(data.n)).gathered(always=True) if small else data.positive()
+        stepper = Stepper(centers, tally, ratio, random_state)
+        stepper.make_room(batch, batch)
+    stepper.step()
+    kept += [stepper] * small
+    return stepper

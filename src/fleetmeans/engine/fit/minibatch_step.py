@@ -1,13 +1,16 @@
 """One step of mini-batch K-Means, and the rule for centers that get too few rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import Assigner, plan_pass
-from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.assign.assigner import Assigner, nearest_centers, plan_pass
+from fleetmeans.engine.data.centers import Centers, DenseCenters
+from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans.engine.data.placing import HEADROOM
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.distance.distances import inertia, own_distances
 from fleetmeans.engine.update.running_means import RUNNING_MEANS, RunningMeans
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -46,37 +49,85 @@ class Stepper:
     """Applies batches to the centers, after `make_room` for them."""
 
     means: RunningMeans
-    _assigner: Assigner | None = None
+    batch: Dataset
+    _assigner: Assigner
 
     def __init__(
-        self, centers: Matrix, tally: Tally, ratio: float, random_state: np.random.RandomState
+        self, centers: Any, tally: Tally, ratio: float, random_state: np.random.RandomState
     ) -> None:
-        self._start: tuple[Matrix, Array] | None = centers, tally.masses.copy()
+        self._start: tuple[Any, Array] | None = centers, tally.masses.copy()
         self._counts, self._unreviewed = tally.counts.copy(), tally.unreviewed
         self._ratio, self._random_state = ratio, random_state
 
-    def make_room(self, coming: Dataset, size: int) -> None:
-        """Lay the centers out for the rows of the next batches, which have this size."""
-        matrix, masses = self._start or (self.export(), self.means.masses)
-        self.means = RUNNING_MEANS[coming.layout.name](coming, matrix, masses, size)
-        self._start = self._assigner = None
+    def make_room(self, batch: Dataset, coming: Dataset) -> None:
+        """Lay the centers out for the `coming` rows, which will take turns in a batch."""
+        start, masses = self._start or (self.means.settled(np.float64)[0], self.means.masses)
+        self.means, self.batch, self._start = (
+            RUNNING_MEANS[batch.layout.name](batch, coming, start, masses),
+            batch,
+            None,
+        )
+        estimates = batch.layout.name == "csr"  # dense sums tell the inertia
+        self._assigner = Assigner(batch, plan_pass(batch, self.means.centers, estimates=estimates))
+
+    def take_over(
+        self,
+        data: Dataset,
+        centers: Array,
+        tally: Tally,
+        ratio: float,
+        random_state: np.random.RandomState,
+    ) -> bool:
+        """Start again with other dense rows and centers, if they suit these buffers."""
+        batch, own = self.batch, self.means.centers
+        rows, alike = data.rows, data.metric is batch.metric and data.team.asked == batch.team.asked
+        alike &= (
+            rows.values.shape == batch.rows.values.shape
+            and rows.values.dtype == batch.rows.values.dtype
+        )
+        if not (
+            alike
+            and isinstance(own, DenseCenters)
+            and own.k == len(centers)
+            and data.weights is None
+        ):
+            return False
+        if not 1 / HEADROOM < own.scale / screen_scale(data.reach) < HEADROOM:
+            return False
+        batch.rows.values[:], batch.rows.units[:] = rows.values, rows.units
+        own.replace(centers)
+        self.means.masses[:], self._counts, self._unreviewed = (
+            tally.masses,
+            tally.counts.copy(),
+            tally.unreviewed,
+        )
+        self._ratio, self._random_state = ratio, random_state
+        return True
 
     def export(self) -> Matrix:
         """Return the centers, in float64."""
-        return self.means.export()
+        centers = self.means.centers
+        if centers.metric.scales_rows and isinstance(centers, SparseCenters):
+            centers = self.means.settled(np.float64)[1]
+        return centers.export()
 
     @property
     def tally(self) -> Tally:
         """The state after the steps so far."""
-        return Tally(self._counts, self.means.masses, self._unreviewed)
+        return Tally(self._counts, self.means.masses.copy(), self._unreviewed)
 
-    def step(self, batch: Dataset, measure_shift: bool = False) -> Step:
-        """Pull the centers towards a batch, in which every weight is positive."""
-        means, centers = self.means, self.means.centers
-        self._assigner = self._assigner or Assigner(
-            batch, plan_pass(batch, centers, estimates=True)
-        )
-        labels = self._assigner.assign(centers, batch)
+    def label(self, data: Dataset, centers: Centers, is_batch: bool) -> tuple[Array, float]:
+        """Return the labels and the inertia of some rows, for the centers that `settled` gave."""
+        if is_batch and centers is self.means.centers:
+            labels = self._assigner.assign(centers).copy()
+        else:
+            labels = nearest_centers(data, centers)
+        return labels, inertia(data, centers, labels)
+
+    def step(self, measure_shift: bool = False) -> Step:
+        """Pull the centers towards the batch, in which every weight is positive."""
+        batch, means, centers = self.batch, self.means, self.means.centers
+        labels = self._assigner.assign(centers)
         self._counts += np.bincount(labels, batch.weights, centers.k)
         starved, total = self._few(batch), None
         if len(starved) or not means.measures:
@@ -90,12 +141,13 @@ class Stepper:
                 rows = self._random_state.choice(
                     batch.n, len(starved), replace=False, p=errors / total
                 )
-                labels, means.masses[starved] = labels.copy(), 0
-                labels[rows] = starved
+                labels[rows], means.masses[starved] = starved, 0
         if measure_shift:
-            before = batch.weighted(own_distances(batch, centers.form, labels))
-        masses, shift = means.masses, np.nan
-        measured = means.pull(batch, labels)
+            before, masses = (
+                batch.weighted(own_distances(batch, centers.form, labels)),
+                means.masses.copy(),
+            )
+        measured, shift = means.pull(labels), np.nan
         if measure_shift:
             # A center's squared shift is the fall in its rows' inertia over its old and new mass.
             falls = before - batch.weighted(own_distances(batch, centers.form, labels))

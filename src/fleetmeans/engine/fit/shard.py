@@ -8,12 +8,16 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.assigner import Assigner, nearest_centers
-from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.assign.scan import Pass
+from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.data.placing import Placer, place
+from fleetmeans.engine.data.placing import Placer, check_centers, place
 from fleetmeans.engine.distance.distances import cluster_inertias
+from fleetmeans.engine.fit.lloyd import Iteration
+from fleetmeans.engine.fit.tolerance import spread_of
 from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.means import new_updater
 from fleetmeans.engine.update.refill import (
     Farthest,
@@ -25,10 +29,15 @@ from fleetmeans.engine.update.refill import (
     refill,
 )
 from fleetmeans.engine.update.updater import Updater
+from fleetmeans_kernels.fit.lloyd import LOG, MOVED, NOT_BEGUN, UPDATED, run_ahead
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import counts_of, run
+from fleetmeans_kernels.runtime.queue import COUNTS
+from fleetmeans_kernels.runtime.sequence import ATTENTION
 from fleetmeans_kernels.update.ledger import (
     COUNT,
     INERTIA,
+    SCATTER,
     SETTLED,
     SHIFT,
     SQUARE,
@@ -38,6 +47,10 @@ from fleetmeans_kernels.update.ledger import (
 
 #: The sums tell an inertia that is at least this share of the squares that they have seen.
 TRUSTED = 2.0**-6
+
+
+#: The most iterations in one call of compiled code.
+AHEAD = 1000
 
 
 class Assigns(Protocol):
@@ -56,11 +69,13 @@ class Parts(NamedTuple):
     assigner: Callable[[Dataset, Plan], Assigns] = Assigner
     updater: Callable[[Dataset, Centers, Plan], Updater] = new_updater
     refill: Callable[[Lender], Refilled] = refill
+    #: Whether it keeps its buffers after a run, for `start_over`.
+    reused: bool = False
 
 
 def label_rows(data: Dataset, matrix: Matrix) -> Labeling:
     """Return what the rows make of some centers."""
-    centers = place(data, matrix)
+    centers = place(data, matrix, passes=1)
     labels = nearest_centers(data, centers)
     return Labeling(matrix, labels, *cluster_inertias(data, centers, labels))
 
@@ -93,6 +108,48 @@ class Shard:
         self._earlier: Array | None = None
         #: Each cluster's inertia to its new center, if the sums of the last update tell it.
         self._settled: Array | None = None
+        #: How far `run_ahead` has come with the next iteration.
+        self._stage = NOT_BEGUN
+
+    def start_over(self, start: Matrix) -> None:
+        """Begin another run, in the same buffers if they suit it."""
+        centers, assigner, updater = self.centers, self.assigner, self.updater
+        checked = check_centers(self.data, start, centers.metric)
+        if not (
+            isinstance(centers, DenseCenters)
+            and isinstance(assigner, Assigner)
+            and isinstance(updater, DenseUpdater)
+            and assigner.plan is self.plan
+            and checked.scale == centers.scale
+        ):
+            return self._open(start)
+        centers.replace(checked.matrix)
+        assigner.forget()
+        updater.start_over()
+        self._loan = self._earlier = self._settled = None
+
+    def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
+        assigner, updater = self.assigner, self.updater
+        if (
+            not isinstance(assigner, Assigner)
+            or self._loan
+            or self._earlier is not None
+            or not most
+        ):
+            return []
+        assign, passes = assigner.job(self.centers)
+        log = np.empty((int(min(most, passes, AHEAD)), LOG))
+        jobs = assign, updater.move_job(assigner.labels), updater.update_job()
+        run(job := run_ahead.job(*jobs, updater.ledger, updater.report, float(ceiling), log))
+        done, self._stage, _ = counts_of(job)
+        rows, pairs, idle = log[:done].tolist(), self.data.n * self.centers.k, self.idle_inertia
+        assigner.record(
+            done, Pass(int(sum(row[0] for row in rows)), int(sum(row[1] for row in rows)), 0)
+        )
+        return [
+            Iteration(max(inertia, 0.0) + idle, int(moved), shift, 1 - min(screened / pairs, 1.0))
+            for screened, _, moved, shift, inertia in rows
+        ]
 
     @property
     def sizes(self) -> Array:
@@ -103,8 +160,13 @@ class Shard:
         return self.updater.ledger[:, WEIGHT] if self._earlier is None else np.ones(self.centers.k)
 
     def assign(self) -> tuple[int, float]:
-        labels = self.assigner.assign(self.centers)
-        moved = self.updater.follow(labels)
+        if self._stage and isinstance(self.assigner, Assigner):
+            labels = self.assigner.assign(self.centers, ran=True)
+        else:
+            labels = self.assigner.assign(self.centers)
+        job = self.updater.move_job(labels)
+        moved = int(job[COUNTS]) if self._stage >= MOVED else run(job)
+        self._stage *= self._stage == UPDATED
         if self._loan:
             lent, clusters = self._loan
             now = labels[lent.rows]
@@ -126,19 +188,36 @@ class Shard:
         return self._parts.refill(self)
 
     def update_centers(self) -> tuple[float, float]:
-        report, replacement = self.updater.update_centers()
+        updater, ran, self._stage = self.updater, self._stage == UPDATED, NOT_BEGUN
+        report, replacement = (
+            updater.finish_update(updater.update_job()[ATTENTION])
+            if ran
+            else updater.update_centers()
+        )
         if replacement is not None:
             labels = self.assigner.labels
             self._open(replacement)
             self.assigner.labels[:] = self._earlier = labels
-        total = sum(report[INERTIA].tolist())  # sooner than NumPy for a few
+        shift, total = (
+            report[[SHIFT, INERTIA]].cumsum(axis=1)[:, -1].tolist()
+        )  # as `run_ahead` adds
         if self._loan:
             lent, clusters = self._loan
             errors = self.data.part(lent.rows).weighted(lent.distances.copy())
             total = np.delete(report[INERTIA], clusters).sum() + errors.sum()
         elif not self.data.metric.scales_rows and self.plan.allows("inertia_from_sums"):
             self._settled = report[SETTLED]
-        return sum(report[SHIFT].tolist()), max(float(total), 0.0)
+        return shift, max(float(total), 0.0)
+
+    def spread(self) -> float | None:
+        if (
+            self._settled is None
+            or self.data.weights is not None
+            or self.data.layout.name != "dense"
+        ):
+            return None
+        within = float(self.updater.report[SCATTER].sum()) / self.data.n
+        return within + spread_of(self.centers.export().astype(np.float64), self.weights)[1]
 
     def export(self) -> Matrix:
         return self.centers.export()
@@ -147,7 +226,10 @@ class Shard:
         relabel |= self.updater.settle()
         labels = self.assigner.assign(self.centers) if relabel else self.assigner.labels
         counted, ledger = self.updater.counted, self.updater.ledger
-        del self.updater, self.assigner  # makes room for the export
+        if self._parts.reused:
+            labels = labels.copy()
+        else:
+            del self.updater, self.assigner  # makes room for the export
         totals = self._from_sums(labels, counted, ledger)
         totals = totals or cluster_inertias(self.data, self.centers, labels)
         return without_idle_centers(self.data, Labeling(self.centers.export(), labels, *totals))

@@ -24,7 +24,7 @@ INFLATED = 20
 FAR_APART = 1000
 
 
-def _spread(centers: Matrix, weights: Array) -> tuple[Array, float]:
+def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
     """Return the centers' squared distances from their mean, and the weighted mean of those."""
     shares = weights / weights.sum()
     if sparse.issparse(centers):
@@ -41,10 +41,10 @@ def is_inflated(centers: Matrix, weights: Array, within: float) -> bool:
     `within` is the mean squared distance of a row from its center.
     """
     centers = centers.astype(np.float64, copy=False)
-    squares, between = _spread(centers, weights)
+    squares, between = spread_of(centers, weights)
     order = np.argsort(-squares, kind="stable")
     usual = order[weights[order].cumsum() > OUTLIER_SHARE * weights.sum()]
-    without = _spread(centers[usual], weights[usual])[1]
+    without = spread_of(centers[usual], weights[usual])[1]
     return between > min(INFLATED * (within + without), FAR_APART * len(weights) ** 2 * within)
 
 
@@ -97,13 +97,23 @@ class Tolerance:
         inertias: tuple[float, float],
         weights: Array,
         centers: Callable[[], Matrix],
+        spread: Callable[[], float | None] = lambda: None,
     ) -> bool:
-        """Tell whether to stop, given the last two inertias and the clusters' weights."""
-        if shift > self.ceiling or shift > self.limit:
+        """Tell whether to stop, given the last two inertias and the clusters' weights.
+
+        `spread` may know the rows' spread without a pass over them.
+        """
+        if shift > self.ceiling:
+            return False
+        if shift == 0:
+            return True
+        if self._spread and "limit" not in vars(self) and (known := spread()) is not None:
+            self._spread = lambda: known
+        if shift > self.limit:
             return False
         earlier, inertia = inertias
         within = inertia / weights.sum()
-        slow = shift == 0 or 0 <= earlier - inertia <= self._tol * inertia
+        slow = 0 <= earlier - inertia <= self._tol * inertia
         # A spread below INFLATED times `within` cannot be inflated.
         if slow or self._spread is None or self.limit * self._d <= INFLATED * self._tol * within:
             return True

@@ -1,5 +1,6 @@
 """Buffers for the kernels."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -10,11 +11,16 @@ from fleetmeans_kernels.runtime.cpu import CACHE_LINE
 from fleetmeans_kernels.runtime.jit import Array
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
-    """Return zeros that start on a cache line, and that can be read a vector past their end."""
+def aligned_empty(shape: int | tuple[int, ...], dtype: Any, new: Any = np.empty) -> Array:
+    """Return an array that starts on a cache line, and that can be read a vector past its end."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
-    buffer = np.zeros(size + 4 * CACHE_LINE, PADDED)
-    return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % CACHE_LINE)
+    buffer = new(size + 4 * CACHE_LINE, PADDED)
+    return np.ndarray(shape, dtype, buffer, -address_of_array(buffer) % CACHE_LINE)
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
+    """Return such an array of zeros."""
+    return aligned_empty(shape, dtype, np.zeros)
 
 
 def c_ordered(array: Array) -> Array:
@@ -36,3 +42,8 @@ def as_panels(rows: Array, lanes: int, padding: float, dtype: Any) -> Array:
     panels = aligned_zeros((len(padded) // lanes, d, lanes), dtype)
     panels[:] = padded.reshape(-1, lanes, d).transpose(0, 2, 1)
     return panels
+
+
+def address_of_array(array: Array) -> int:
+    """Return where an array's values start, in a fraction of the time of `array.ctypes`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))

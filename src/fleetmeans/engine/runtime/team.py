@@ -9,13 +9,16 @@ from collections.abc import Callable
 from typing import Any
 
 import joblib
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fleetmeans.engine import forcing, tuning
+from fleetmeans.engine.runtime.buffers import address_of_array
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import NO_SCRATCH, counts_of, kernel, new_job, run
+from fleetmeans_kernels.runtime.kernel import NO_SCRATCH, counts_of, kernel, new_job, run, sharing
 from fleetmeans_kernels.runtime.pool import MAX_THREADS
+from fleetmeans_kernels.runtime.sequence import run_in_turn
 
 _MACHINE_CORES = os.cpu_count() or 1
 
@@ -48,13 +51,13 @@ class Team:
     """The threads of one call into the library."""
 
     def __init__(self, n_threads: int | None = None) -> None:
-        self._n_threads, override = n_threads, forcing.current.get()
+        self.asked, override = n_threads, forcing.current.get()
         self._least_work = 1.0 if override and override.all_threads else tuning.THREAD_WORK
 
     @lazy
     def size(self) -> int:
         """The most threads to use. Small work never asks, since finding out takes time."""
-        return self._n_threads or allowed_threads()
+        return self.asked or allowed_threads()
 
     def threads_for(self, work: float) -> int:
         """Return how many threads this many nanoseconds of work keep busy."""
@@ -95,7 +98,7 @@ class Job:
         self.items = items
         self.threads = threads = max(1, min(team.threads_for(work), items, most or items))
         self.scratch = tuple(map(scratch, range(threads))) if scratch else NO_SCRATCH * threads
-        self._words = new_job(threads)
+        self.words = new_job(threads)
 
     def threads_for(self, expected: float | None) -> int:
         """Return how many threads take part if so much work is expected."""
@@ -106,7 +109,8 @@ class Job:
     def bind(self, *args: Any, expected: float | None = None) -> Array:
         """Set the shared arguments, and return the job as compiled code runs it.
 
-        If less than the most work is `expected`, fewer threads may take part.
+        It holds only their addresses, so the caller keeps them alive. If less than the most work is
+        `expected`, fewer threads may take part.
         """
         work, step, threads = self.work, self._step, self.threads_for(expected)
         if step is None:
@@ -115,12 +119,27 @@ class Job:
             step = math.ceil(self.items / claims)
         waits = work > tuning.CALLER_WORK * min(threads, 2)
         spins = tuning.IDLE_SPINS if threads <= _MACHINE_CORES else 0
-        self._args = self._words, *args  # the job holds only their addresses
-        settings = step, self.items, threads, int(waits), int(work), spins
-        self._kernel.bind(self._words, settings, self._args, self.scratch[:threads])
-        return self._words
+        shares = sharing() if threads > 1 or waits else 0
+        settings = step, self.items, threads, int(waits), int(work), spins, shares
+        self._kernel.bind(self.words, settings, args, self.scratch[:threads])
+        return self.words
 
     def run(self, *args: Any, expected: float | None = None) -> list[int]:
         """Run with these shared arguments, and return the kernel's counts, summed over threads."""
         run(self.bind(*args, expected=expected))
-        return counts_of(self._words)
+        return counts_of(self.words)
+
+
+class Call:
+    """A kernel's call in one thread as a bound job, which keeps its arguments alive."""
+
+    def __init__(self, kernel: kernel, *args: Any) -> None:
+        self.words, self._args = kernel.job(*args), args
+
+
+class InTurn(Call):
+    """Bound jobs that run one after another, as one."""
+
+    def __init__(self, *jobs: Array) -> None:
+        self._jobs = jobs
+        super().__init__(run_in_turn, np.array([address_of_array(job) for job in jobs]))

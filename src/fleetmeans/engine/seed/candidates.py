@@ -40,7 +40,7 @@ def _dense_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, 
     threads = min(blocks, data.team.threads_for(work))
     kept = min(blocks, plan.packed_bytes // (4 * BLOCK * (tile.depth + 4)))
     count = -(-data.n // LANES) if kept == blocks else (kept + threads) * BLOCK_PANELS
-    screens = tile.screens(count, 0, LANES + 1, LANES, threads)
+    screens = tile.screens(count, LANES + 1, LANES, threads)
 
     def scratch(thread: int) -> tuple[Any, ...]:
         gains = aligned_zeros((LANES, LANES), np.float64)
@@ -123,4 +123,4 @@ def open_candidates(
         return Candidates(form, loading, _NO_JOB, held)
     job, more = (_indexed_screen if plan.screen == "index" else new_screen)(data, plan, scale)
     screening = job.bind(data.rows, form, seeds, open_rows, *more)
-    return Candidates(form, loading, screening, (held, job))
+    return Candidates(form, loading, screening, (held, job, more))

@@ -16,7 +16,7 @@ from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans.engine.seed.plusplus import kmeans_plusplus
+from fleetmeans.engine.seed.plusplus import Seeding
 from fleetmeans.engine.seed.random import every_row
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -93,4 +93,4 @@ def kmeans_parallel(
     data = Dataset.read(stack_rows(rounds), weights, team, metric)
     if data.members <= k:
         return every_row(data, k)
-    return data.take(kmeans_plusplus(data, k, random_state))
+    return data.take(Seeding(data, k).pick(random_state))

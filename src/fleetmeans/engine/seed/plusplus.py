@@ -25,21 +25,19 @@ from fleetmeans_kernels.seed.plusplus import (
     accept,
     try_candidate,
 )
-from fleetmeans_kernels.seed.steps import SeedingJobs, Steps, run_steps
+from fleetmeans_kernels.seed.steps import SeedingJobs, Steps, add_seeds
 
 #: Reports of progress in one seeding, at most.
 REPORTS = 100
 
 
 class Seeding:
-    """The buffers and the jobs that pick seeds from some rows, by so many trials at a step."""
+    """The buffers and the jobs that pick k seeds from some rows, by so many trials at a step."""
 
-    def __init__(self, data: Dataset, trials: int) -> None:
+    def __init__(self, data: Dataset, k: int, trials: int | None = None) -> None:
+        self._shape = k, trials = k, trials or 2 + int(math.log(k))
         self._data, blocks = data, -(-data.n // BLOCK)
-        shape = data.shape(trials, data.dtype.itemsize)
-        self._plan = plan_seeding(
-            shape, data.budget, lambda: data.team.size, lambda: shared_entries(data)
-        )
+        self._plan = plan_seeding(data.shape(trials), data.budget, lambda: shared_entries(data))
         self._seeds = SeedDistances(
             closest=aligned_zeros(data.n, np.float64),
             weights=data.rows.weights,
@@ -77,9 +75,11 @@ class Seeding:
             self._accepting.bind(self._wins, seeds),
         )
 
-    def pick(self, uniforms: Array, observer: Observer = SILENT) -> Array:
-        """Return a row for each row of `uniforms`, which has a number for each candidate."""
-        (k, trials), done = uniforms.shape, 0
+    def pick(self, random_state: np.random.RandomState, observer: Observer = SILENT) -> Array:
+        """Return the numbers of k rows."""
+        (k, trials), done = self._shape, 0
+        uniforms = draw_uniforms(k, trials, random_state)
+        observer.stage("Seeding", k)
         scale, self._seeds.state[SEEDS] = screen_scale(self._data.reach), 0
         steps = Steps(
             uniforms, np.zeros(k, np.int64), np.empty(trials, np.int64), np.empty(LANES), scale**2
@@ -87,7 +87,7 @@ class Seeding:
         while done < k:
             until = min(done + 1 + k // REPORTS, k) if observer.watches else k
             args = self._jobs, self._seeds, self._open_rows.gain, self._wins, steps
-            before, done = done, run_steps.run_jobs(*args, until, self._plan.screen == "int8")
+            before, done = done, add_seeds(*args, until, self._plan.screen == "int8")
             observer.advance(done - before)
             if done < until:
                 self._plan = self._plan.after_failure()
@@ -102,16 +102,3 @@ def draw_uniforms(k: int, trials: int, random_state: np.random.RandomState) -> A
     uniforms.flat[trials - 1 :] = random_state.random_sample(1 + (k - 1) * trials)
     uniforms[0, 0] = uniforms[0, -1]
     return uniforms
-
-
-def kmeans_plusplus(
-    data: Dataset,
-    k: int,
-    random_state: np.random.RandomState,
-    trials: int | None = None,
-    observer: Observer = SILENT,
-) -> Array:
-    """Return the numbers of k rows."""
-    trials = trials or 2 + int(math.log(k))
-    observer.stage("Seeding", k)
-    return Seeding(data, trials).pick(draw_uniforms(k, trials, random_state), observer)

@@ -5,24 +5,31 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.distance.distances import all_distances
 from fleetmeans.engine.plan import Plan
-from fleetmeans.engine.runtime.buffers import aligned_zeros
-from fleetmeans.engine.runtime.team import Job
+from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
+from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater
+from fleetmeans_kernels.data.centers import add_steps
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.dense import (
+from fleetmeans_kernels.runtime.kernel import kernel, run
+from fleetmeans_kernels.update.dense import dense_means, pull_dense
+from fleetmeans_kernels.update.dense_sums import (
+    HALF,
+    PART_CLUSTERS,
+    SEGMENT_ROWS,
     DenseSums,
-    dense_means,
+    Moves,
+    apply_dense_moves,
     find_heaviest,
+    list_dense_moves,
     merge_ledgers,
-    move_dense,
 )
-from fleetmeans_kernels.update.ledger import LEDGER, LENGTH, REPORT, SHIFT, SQUARE, WEIGHT
+from fleetmeans_kernels.update.ledger import LEDGER, SHIFT
 
 # Chunks of rows have sums of their own. They fix the order of the additions, and so their bits.
 #: The most chunks.
@@ -33,51 +40,99 @@ CHUNK_BYTES = 1 << 20
 CHUNK_ROWS, CHUNK_CENTER_ROWS = 4096, 64
 
 
-def _new_lists(_: int) -> tuple[Array, Array]:
-    return np.empty(tuning.LISTED_MOVES, np.int64), np.empty(2 * tuning.LISTED_MOVES + 1, np.int64)
-
-
 class DenseUpdater(Updater):
     """Sums of dense rows, each about an *anchor* near its cluster."""
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan | None = None) -> None:
-        super().__init__(data)
-        (k, d), team = centers.values.shape, data.team
-        chunks = min(CHUNK_BYTES // (8 * k * d), data.n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * k))
+        super().__init__(data, centers)
+        (k, d), n, team = centers.values.shape, data.n, data.team
+        chunks = min(CHUNK_BYTES // (8 * k * d), n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * k))
         chunks = max(1, min(MAX_CHUNKS, chunks))
-        self._centers, self._inexact = centers, np.empty(k, bool)
+        self._centers, self._pending = centers, np.empty(k, bool)
+        self._update: tuple[Job, InTurn] | None = None
+        totals = aligned_zeros((chunks, k, round_up(d, HALF)), np.float64)
         self._form = DenseSums(
-            aligned_zeros((chunks, k, d), np.float64),
-            np.zeros((chunks, k, LEDGER)),
-            self._anchors(),
+            totals, aligned_zeros((chunks, k, LEDGER), np.float64), self._anchors()
         )
         self.ledger = self._form.ledger[0] if chunks == 1 else np.zeros((k, LEDGER))
-        work = self._work(data.n)
-        self._moving = Job(team, move_dense, chunks * k, work=work, scratch=_new_lists, step=1)
-        work = tuning.DENSE_MEAN(k * d, chunks)
-        self._averaging = Job(team, dense_means, k, work=work, scratch=lambda _: (np.empty(d),))
+        # After the first pass, which moves every row, far fewer do.
+        work = tuning.DENSE_MOVE(n, d)
+        threads = team.threads_for(work / 4 if plan and plan.shape.passes > 1 else work)
+        wanted = max(
+            min(-(-(2 * threads - 1) // chunks) if chunks < threads else 1, k),
+            -(-k // PART_CLUSTERS),
+        )
+        parts, each = (
+            1 << (wanted - 1).bit_length(),
+            -(-n // (chunks * min(SEGMENT_ROWS, n // threads + 1))),
+        )
+        self._moves = Moves(np.empty(2 * n, np.uint32), np.empty((chunks * each, parts), np.int32))
+        rows = n // (chunks * each) + 1
+        self._listing = Job(
+            team,
+            list_dense_moves,
+            chunks * each,
+            work=tuning.FIND_MOVES(n),
+            scratch=lambda _: (np.empty(rows, np.int64),),
+        )
+        self._applying = Job(
+            team,
+            apply_dense_moves,
+            chunks * parts,
+            work=work,
+            scratch=lambda _: (np.empty(2 * tuning.LISTED_MOVES, np.int64),),
+            step=1,
+            most=threads,
+        )
 
     def _anchors(self) -> Array:
         return self._centers.export()
 
-    def _work(self, moves: int) -> float:
-        return tuning.FIND_MOVES(self.data.n) + tuning.DENSE_MOVE(moves, self.data.d)
+    def _bind_moves(self, labels: Array) -> Call:
+        jobs = [
+            self._listing.bind(labels, self.counted, self._moves),
+            self._applying.bind(self.data.rows, self._form, self._moves),
+        ]
+        if len(self._form.ledger) > 1:
+            jobs.append(merge_ledgers.job(self._form.ledger, self.ledger))
+        return InTurn(*jobs)
 
-    def _move(self, labels: Array, expected: int) -> int:
-        (chunks, k, _), work = self._form.totals.shape, self._work(expected)
-        parts = min(k, -(-self._moving.threads_for(work) // chunks))
-        self._moving.items = chunks * parts
-        args = self.data.rows, self._form, labels, self.counted, parts
-        moves = self._moving.run(*args, expected=work)[0]
-        if parts > 1:
-            self.counted[:] = labels
-        if chunks > 1:
-            merge_ledgers(self._form.ledger, self.ledger)
-        return moves
+    def _each_center(self, kernel: kernel) -> Job:
+        (chunks, k, _), d = self._form.totals.shape, self.data.d
+        return Job(
+            self.data.team,
+            kernel,
+            k,
+            work=tuning.DENSE_MEAN(k * d, chunks),
+            scratch=lambda _: (np.empty(d),),
+        )
 
-    def _clear(self, clusters: Array, members: Array) -> None:
+    def _averaging(self, again: bool) -> tuple[Job, InTurn]:
+        centers, job = self._centers, self._each_center(dense_means)
+        args = self._form, self.ledger, centers.form, self.report, self._pending, again
+        return job, InTurn(
+            job.bind(*args), add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
+        )
+
+    def update_job(self) -> Array:
+        self._update = self._update or self._averaging(again=False)
+        return self._update[1].words
+
+    def finish_update(self, attention: int) -> Update:
+        if attention:
+            self._rebuild(self._pending)
+            held = self._averaging(again=True)
+            run(held[1].words)
+        return Update(self.report)
+
+    def _clear(self, clusters: Array) -> None:
         self._form.totals[:, clusters] = self._form.ledger[:, clusters] = 0
         self._anchor_on_rows(clusters, self.counted)
+
+    def start_over(self) -> None:
+        """Empty all sums, for centers that start elsewhere."""
+        self._form.totals[:] = self._form.ledger[:] = 0
+        self._form.anchors[:], self.counted[:] = self._centers.values, -1
 
     def _anchor_on_rows(self, clusters: Array, labels: Array) -> None:
         """Anchor some clusters on their heaviest rows, so that copies of a row average to it."""
@@ -86,18 +141,6 @@ class DenseUpdater(Updater):
         chosen = clusters & (rows >= 0)
         self._form.anchors[chosen] = self.data.take(rows[chosen])
 
-    def _average(self, report: Array, again: bool) -> int:
-        args = self._form, self.ledger, self._centers.form, report, self._inexact, again
-        return self._averaging.run(*args)[0]
-
-    def update_centers(self) -> Update:
-        report = np.empty((REPORT, self._centers.k))
-        if self._average(report, again=False):
-            self._rebuild(self._inexact)
-            self._average(report, again=True)
-        self._centers.record_move(report[SHIFT])
-        return Update(report)
-
 
 class DenseRunningMeans(DenseUpdater):
     """Mini-batch's centers: each is the anchor of its sum, which starts with the center's mass.
@@ -105,10 +148,17 @@ class DenseRunningMeans(DenseUpdater):
     `RunningMeans` describes the methods.
     """
 
-    def __init__(self, data: Dataset, matrix: Matrix, masses: Array, size: int) -> None:
-        centers: Any = Placer().place(data, matrix.astype(np.float64, copy=False))[0]
-        super().__init__(data.select(np.arange(size)), centers)
-        self.centers, self.masses, self.clearing_rows = centers, masses, 0.0
+    clearing_rows = 0.0
+
+    def __init__(self, batch: Dataset, coming: Dataset, start: Matrix, masses: Array) -> None:
+        start = start.export() if isinstance(start, Centers) else start
+        centers: Any = Placer().place(coming, start.astype(np.float64, copy=False))[0]
+        super().__init__(batch, centers)
+        self.centers, self.masses, self._inertias = centers, masses, np.empty(centers.k)
+        self._pulling = self._each_center(pull_dense)
+        self._pulling.bind(
+            self._form, self.ledger, centers.form, masses, self._inertias, centers.travel
+        )
 
     def _anchors(self) -> Array:
         return self._centers.values
@@ -117,24 +167,16 @@ class DenseRunningMeans(DenseUpdater):
     def measures(self) -> bool:
         return bool(self.masses.all())
 
-    def pull(self, batch: Dataset, labels: Array) -> float:
-        self.data, self.counted[:], self._form.ledger[:] = batch, -1, 0
-        kept = None
+    def pull(self, labels: Array) -> float:
+        self.counted[:], kept = -1, None
         if not self.masses.all():  # a center without a past starts from a row
             kept = self.centers.export() if self.centers.metric.scales_rows else None
             self._anchor_on_rows(self.masses == 0, labels)
-        self._move(labels, batch.n)
-        self._inexact[:] = pulled = self.ledger[:, WEIGHT] > 0
-        self.ledger[:, WEIGHT] += self.masses
-        report = np.zeros((REPORT, self.centers.k))
-        self._average(report, again=True)
-        self._form.totals[:, pulled] = 0
-        self.masses = np.where(pulled, self.ledger[:, WEIGHT] * report[LENGTH], self.masses)
+        self.follow(labels)
+        run(self._pulling.words)
         if kept is not None:  # its rows may have had no direction
-            lost = pulled & (self.masses == 0)
-            self.centers.values[lost] = kept[lost]
-        self.centers.travel[pulled] += 1  # has them packed again. No bound relies on how far
-        return float(self.ledger[:, SQUARE].sum())
+            self.centers.values[self.masses == 0] = kept[self.masses == 0]
+        return float(self._inertias.sum())
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
         centers = self.centers
@@ -142,5 +184,7 @@ class DenseRunningMeans(DenseUpdater):
             data, DenseCenters(centers.values[some], centers.scale, centers.metric, data.team)
         )
 
-    def export(self) -> Matrix:
-        return self.centers.export()
+    def settled(self, dtype: Any) -> tuple[Matrix, Centers]:
+        matrix = self.centers.values.astype(dtype)
+        self.centers.replace(matrix)
+        return matrix, self.centers

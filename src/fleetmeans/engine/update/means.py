@@ -21,8 +21,10 @@ from fleetmeans_kernels.update.ledger import SCATTER
 
 def new_updater(data: Dataset, centers: Centers, plan: Plan) -> Updater:
     """Return empty sums that update these centers."""
-    kinds: dict[str, Callable[..., Updater]] = {"sparse": SparseUpdater, "two_centers": PairUpdater}
-    return kinds.get(plan.scan, DenseUpdater)(data, centers, plan)
+    kinds: dict[str, Callable[..., Updater]] = {"dense": DenseUpdater, "csr": SparseUpdater}
+    return (PairUpdater if plan.scan == "two_centers" else kinds[data.layout.name])(
+        data, centers, plan
+    )
 
 
 class PlainMeans:

@@ -1,35 +1,33 @@
 """Mini-batch's centers: the running means of the batches that they have been given."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
-from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, replace_rows
+from fleetmeans.engine.data.dataset import Dataset, screen_scale
+from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.placing import check_centers
 from fleetmeans.engine.data.term_table import SparseCenters, center_counts
 from fleetmeans.engine.distance.distances import all_distances
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans.engine.update.dense import DenseRunningMeans
-from fleetmeans.engine.update.sparse import new_entries, term_parts
-from fleetmeans_kernels.data.term_table import merge_squares
+from fleetmeans.engine.update.sparse import Rounds
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.dense import NO_DIRECTION
-from fleetmeans_kernels.update.sparse_running import pull_sparse, zero_centers
+from fleetmeans_kernels.update.sparse_running import apply_pulls, pull_sparse, zero_centers
 
-#: Ranges of terms in the sparse update. Fixed, since a center's squares are summed range by range.
-TERM_PARTS = 2
+#: The most parts of the terms in the sparse update, and the fewest entries of a batch in each.
+MAX_PARTS, PART_ENTRIES = 64, 2048
 
 
 class RunningMeans(Protocol):
     """Float64 centers, each times its *mass* the weighted sum of its rows so far.
 
     The mass is the rows' weight or, under the cosine metric, the length of their sum. They are made
-    from `(data, matrix, masses, size)`, where `data` has a row as often as it will come, in batches
-    of that size.
+    from `(batch, coming, start, masses)`. The batch's rows are replaced between the pulls, and
+    `coming` has each as often as it will come. The start is a matrix, or what `settled` gave.
     """
 
     masses: Array
@@ -43,8 +41,8 @@ class RunningMeans(Protocol):
     def measures(self) -> bool:
         """Whether the next `pull` will give the batch's inertia."""
 
-    def pull(self, batch: Dataset, labels: Array) -> float:
-        """Add rows of positive weight to the centers that the labels name.
+    def pull(self, labels: Array) -> float:
+        """Add the batch's rows, whose weights are positive, to the centers that the labels name.
 
         Returns their inertia to the centers from before, if it `measures`.
         """
@@ -52,8 +50,8 @@ class RunningMeans(Protocol):
     def distances_to(self, data: Dataset, some: Array) -> Array:
         """Return `all_distances` from a few rows to some of the centers."""
 
-    def export(self) -> Matrix:
-        """Return a copy of the centers."""
+    def settled(self, dtype: Any) -> tuple[Any, Centers]:
+        """Return the centers in a type: as they are kept from now on, and ready to label rows."""
 
 
 class SparseRunningMeans:
@@ -61,21 +59,25 @@ class SparseRunningMeans:
 
     measures = False
 
-    def __init__(self, data: Dataset, matrix: Matrix, masses: Array, size: int) -> None:
-        self.masses, self._start = masses, data.layout.convert(matrix)[0]
-        matrix, scale, *_ = check_centers(data, self._start.astype(np.float64), data.metric)
-        needs = data.term_counts + center_counts(matrix, data.team)
-        self.centers = centers = SparseCenters(matrix, scale, data.metric, data.team, needs)
-        self.clearing_rows = centers.work / (1 + data.width)
-        self._parts = term_parts(centers.terms, data.term_counts, TERM_PARTS)
-        self._pulling = Job(
-            data.team,
-            pull_sparse,
-            TERM_PARTS,
-            work=tuning.SPARSE_MOVE(size, data.width),
-            scratch=lambda _: (new_entries(data, centers.form),),
-            step=1,
+    def __init__(self, batch: Dataset, coming: Dataset, start: Any, masses: Array) -> None:
+        if isinstance(start, SparseCenters):
+            scale = min(start.scale, screen_scale(coming.reach))
+        else:
+            start, scale, *_ = check_centers(coming, start.astype(np.float64), coming.metric)
+        self.masses, self._start, self._batch, team = masses, start, batch, batch.team
+        needs = coming.term_counts + center_counts(start, team)
+        self.centers = centers = SparseCenters(
+            start, scale, batch.metric, team, needs, dtype=np.float64
         )
+        self.clearing_rows = centers.work / (1 + batch.width)
+        # The parts fix the order in which the squares are summed, so they do not follow the
+        # threads.
+        wanted = min(int(batch.n * batch.width) // (PART_ENTRIES + 16 * centers.k) + 1, MAX_PARTS)
+        parts = 1 << wanted.bit_length() - 1
+        self._rounds = Rounds(batch, centers.form, parts, np.empty(0, np.uint8))
+        self._changes = np.zeros((parts, centers.k, 2, 2))
+        self._applying = Job(team, apply_pulls, parts, work=self._rounds.work, step=1)
+        self._applying.bind(centers.form, self._rounds.form, self._changes)
 
     def _clear(self, fresh: Array) -> None:
         centers = self.centers
@@ -83,8 +85,8 @@ class SparseRunningMeans:
         centers.team.run(zero_centers, len(centers.terms), *args, work=centers.work)
         centers.form.square[:, : centers.k][:, fresh] = 0
 
-    def pull(self, batch: Dataset, labels: Array) -> float:
-        centers, form, k = self.centers, self.centers.form, self.centers.k
+    def pull(self, labels: Array) -> float:
+        batch, centers, form, k = self._batch, self.centers, self.centers.form, self.centers.k
         weights = np.ones(batch.n) if batch.weights is None else batch.weights
         gained = np.bincount(labels, weights, k)
         fresh, totals = (self.masses == 0) & (gained > 0), self.masses + gained
@@ -92,12 +94,10 @@ class SparseRunningMeans:
             self._clear(fresh)
         # What one stored unit is worth in a center's sum.
         worth = np.where(fresh, totals, form.factor[:k] * self.masses)
-        changes = np.zeros((TERM_PARTS + 1, *form.square.shape))
-        changes[-1] = form.square
-        self._pulling.run(batch.rows, form, labels, weights / worth[labels], self._parts, changes)
-        merge_squares(changes, np.ones(k, bool), form.square)
+        jobs = self._rounds.form, self._rounds.sorting.words, self._applying.words
+        pull_sparse(batch.rows, form, labels, weights / worth[labels], *jobs, self._changes)
         np.divide(worth, totals, out=form.factor[:k], where=totals > 0)
-        centers.factored, self.masses = True, totals
+        centers.factored[0], self.masses = 1, totals
         if centers.metric.scales_rows:
             lengths = np.sqrt(np.maximum(centers.squares(), 0))
             form.factor[:k] /= np.where(lengths < NO_DIRECTION, 1, lengths)
@@ -107,14 +107,15 @@ class SparseRunningMeans:
     def distances_to(self, data: Dataset, some: Array) -> Array:
         return all_distances(data, self.centers)[:, some]
 
-    def export(self) -> Matrix:
-        """Return the centers. Those that have lost their direction start over."""
-        matrix = self.centers.export()
-        if self.centers.metric.scales_rows and len(
-            lost := np.flatnonzero(self.centers.squares() < 0.5)
-        ):
-            return replace_rows(matrix, lost, self._start[lost])
-        return matrix
+    def settled(self, dtype: Any) -> tuple[Any, Centers]:
+        source = centers = self.centers
+        if centers.metric.scales_rows and len(lost := np.flatnonzero(centers.squares() < 0.5)):
+            start = self._start.export() if isinstance(self._start, Centers) else self._start
+            source = replace_rows(centers.export(), lost, start[lost]).astype(
+                dtype
+            )  # they start over
+        table = SparseCenters(source, centers.scale, centers.metric, centers.team, dtype=dtype)
+        return table, table
 
 
 RUNNING_MEANS: dict[str, Callable[..., RunningMeans]] = {

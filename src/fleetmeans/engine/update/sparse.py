@@ -1,6 +1,6 @@
 """The sums of sparse rows, and the updates of a term table that follow from them."""
 
-import functools
+from typing import Any
 
 import numpy as np
 
@@ -10,61 +10,81 @@ from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plan import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
-from fleetmeans.engine.runtime.team import Job
+from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater
-from fleetmeans_kernels.data.centers import HIGH, TermTable
+from fleetmeans_kernels.data.centers import TermTable, add_steps
+from fleetmeans_kernels.data.term_table import merge_squares
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.simd.masks import SPAN
-from fleetmeans_kernels.update.dense import NO_DIRECTION
-from fleetmeans_kernels.update.entries import LISTED, Entries
-from fleetmeans_kernels.update.ledger import COUNT, LEDGER, REPORT, SHIFT, WEIGHT, flag_rebuilds
+from fleetmeans_kernels.runtime.kernel import run
+from fleetmeans_kernels.update.entries import SEGMENT_ENTRIES, SEGMENT_MOVES, Round, sort_entries
+from fleetmeans_kernels.update.ledger import (
+    DOUBTFUL,
+    LEDGER,
+    NO_MEAN,
+    REBUILD,
+    SHIFT,
+)
 from fleetmeans_kernels.update.sparse_means import (
     CHUNK_REPORT,
-    CLEAR,
-    DOUBTFUL,
-    DRIFT,
+    LOST_ARE_KEPT,
+    PARTIAL,
+    PARTIAL_IS_SAFE,
+    STATE,
     Division,
-    add_square_changes,
-    begin_update,
-    end_update,
-    list_touched,
     sparse_means,
 )
-from fleetmeans_kernels.update.sparse_sums import SparseSums, clear_sparse, move_sparse
+from fleetmeans_kernels.update.sparse_sums import (
+    SparseSums,
+    apply_sparse_moves,
+    clear_sparse,
+    move_sparse,
+)
+from fleetmeans_kernels.update.sparse_update import DRIFT, UpdateJobs, UpdateRules, update_table
 
 
-def term_parts(terms: Array, counts: Array, parts: int) -> Array:
-    """Return the limits of so many ranges of terms, with about as many entries in each."""
-    limits = np.full(parts + 1, len(counts))
-    limits[0] = 0
-    if parts > 1 and len(terms):
-        ends = counts[terms].cumsum()
-        limits[1:-1] = terms[ends.searchsorted(np.arange(1, parts) * ends[-1] // parts)]
-    return limits
+class Rounds:
+    """The buffers and the sorting job for some of the rows' entries, in so many parts."""
 
-
-def new_entries(data: Dataset, table: TermTable) -> Entries:
-    """Return a thread's list for the entries of these rows."""
-    size, (row, end) = LISTED + data.layout.longest, np.zeros((2, LISTED + 1), np.int64)
-    return Entries(np.empty(size + SPAN, table.start.dtype), np.empty(size), row, end)
+    def __init__(self, data: Dataset, table: TermTable, parts: int, touched: Array) -> None:
+        entries, room = data.n * data.width, SEGMENT_ENTRIES + data.layout.longest
+        threads = data.team.threads_for(tuning.SPARSE_MOVE(data.n, data.width))
+        most = min(tuning.ROUND_SEGMENTS * threads, data.budget // (400 * room))
+        segments = max(min(most, int(entries / SEGMENT_ENTRIES + data.n / SEGMENT_MOVES) + 1), 1)
+        rows, shape = segments * SEGMENT_MOVES, (segments, room)
+        self.form = Round(
+            row=np.empty(rows, np.int64),
+            factor=np.empty(rows),
+            clusters=np.empty(rows, np.int64),
+            sizes=np.zeros(segments, np.int64),
+            ends=np.empty((segments, 2 * parts), np.int32),
+            start=np.empty(shape, table.start.dtype),
+            value=np.empty(shape),
+            move=np.empty(shape, np.int64),
+        )
+        #: Estimated nanoseconds for either job of a round.
+        self.work = tuning.SPARSE_MOVE(1, min(entries, segments * SEGMENT_ENTRIES)) / 2
+        self.sorting = Job(
+            data.team,
+            sort_entries,
+            segments,
+            work=self.work,
+            scratch=lambda _: (np.empty(room, table.start.dtype),),
+            step=1,
+        )
+        self.sorting.bind(data.rows, table, self.form, touched)
 
 
 class SparseUpdater(Updater):
     """Sums of sparse rows. The table must have room for the rows' term counts."""
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
-        super().__init__(data)
+        super().__init__(data, centers)
         k, form, stride = centers.k, centers.form, centers.form.stride
-        self._centers, self._partial_is_safe = centers, False
-        # A partial update stores multiples of the means, which must not overflow.
-        fits = data.reach < float(np.finfo(form.values.dtype).max) / (2 * DRIFT)
-        self._may_be_partial = fits and plan.shape.passes > 1 and plan.allows("partial_updates")
-        self.ledger = np.zeros((k, LEDGER))
+        self._centers, self.ledger = centers, np.zeros((k, LEDGER))
         self._form = SparseSums(
             owner=aligned_zeros(form.owner.size, form.owner.dtype),
             totals=aligned_zeros(form.values.size, np.float64),
             counts=np.zeros(form.values.size, np.int32),
-            ledger=self.ledger,
         )
         self._division = Division(
             divisors=np.ones(stride),
@@ -73,127 +93,122 @@ class SparseUpdater(Updater):
             factor=np.empty(k),
             square=np.empty(k),
             error=np.zeros(k),
-            partial=False,
+            terms=np.empty_like(centers.terms),
+            cuts=centers.cuts.copy(),
+            state=np.zeros(STATE, np.int64),
         )
-        self._flags, self._touched = aligned_zeros(data.d, np.uint8), np.empty_like(centers.terms)
-        self._inexact, self._none_lost = np.empty(k, bool), np.zeros(k, bool)
-        self._parts = functools.cache(
-            functools.partial(term_parts, centers.terms, data.term_counts)
+        # A partial update stores multiples of the means, which must not overflow.
+        fits = data.reach < float(np.finfo(form.values.dtype).max) / (2 * DRIFT)
+        partial = fits and plan.shape.passes > 1 and plan.allows("partial_updates")
+        most = int(tuning.PARTIAL_TERMS * len(centers.terms)) if partial else -1
+        self._rules = UpdateRules(
+            centers.metric.scales_rows,
+            data.weights is not None,
+            most,
+            centers.chunk_starts,
+            centers.cuts,
         )
-        self._moving = Job(
-            data.team,
+        self._touched, self._flags = (
+            aligned_zeros(data.d * partial, np.uint8),
+            np.zeros((2, k), bool),
+        )
+        self._reports, self._moved = (
+            centers.new_reports(CHUNK_REPORT),
+            np.empty(tuning.LISTED_MOVES, np.int64),
+        )
+        threads = data.team.threads_for(tuning.SPARSE_MOVE(data.n, data.width))
+        parts = 1 << (2 * threads - 2).bit_length()
+        self._rounds = Rounds(data, form, parts, self._touched)
+        self._applying = Job(data.team, apply_sparse_moves, parts, work=self._rounds.work, step=1)
+        self._applying.bind(form, self._form, self._rounds.form)
+        self._update: tuple[TermTable, InTurn, Any] | None = None
+
+    def _bind_moves(self, labels: Array) -> Call:
+        data, rounds = self.data, self._rounds
+        jobs = rounds.form, rounds.sorting.words, self._applying.words
+        return Call(
             move_sparse,
-            data.d,
-            work=self._work(data.n),
-            scratch=lambda _: (np.empty(tuning.LISTED_MOVES, np.int64), new_entries(data, form)),
-            step=1,
+            data.rows,
+            self.ledger,
+            labels,
+            self.counted,
+            data.squares,
+            *jobs,
+            self._moved,
         )
-        self._dividing = Job(
-            data.team,
+
+    def _start_afresh(self, clusters: Array | slice) -> None:
+        """Have the next update be a full one, in which some clusters are stale."""
+        self._division.ledger[clusters], self._division.state[PARTIAL_IS_SAFE] = np.nan, 0
+
+    def _clear(self, clusters: Array) -> None:
+        clear_sparse(self._centers.form, self._form, self._centers.terms, clusters)
+        self.ledger[clusters] = 0
+        self._start_afresh(clusters)
+
+    def _dividing(self, sums: SparseSums) -> Job:
+        centers, stride = self._centers, self._centers.form.stride
+        job = Job(
+            self.data.team,
             sparse_means,
-            len(centers.cuts) - 1,
+            len(self._reports),
             work=tuning.SPARSE_MEAN(len(centers.terms), centers.places),
             scratch=lambda _: (np.zeros(stride), np.empty(stride, np.int64)),
         )
+        job.bind(centers.form, sums, centers.terms, self._division, self._reports)
+        return job
 
-    def _work(self, moves: int) -> float:
-        return tuning.FIND_MOVES(self.data.n) + tuning.SPARSE_MOVE(moves, self.data.width)
+    def update_job(self) -> Array:
+        centers, form, sums = self._centers, self._centers.form, self._form
+        if self._update is None or self._update[0] is not form:  # its screen may be replaced
+            totals = form._replace(owner=sums.owner, values=sums.totals)
+            held = [
+                self._dividing(sums),
+                *(centers.squaring(one, self._reports) for one in (form, totals)),
+            ]
+            jobs = UpdateJobs(held[0].words, held[1].words, held[2].words, self._reports)
+            args = self._rules, self._touched, self._flags, centers.factored, self.report
+            steps = add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
+            self._update = (
+                form,
+                InTurn(update_table.job(form, self.ledger, self._division, jobs, *args), steps),
+                held,
+            )
+        return self._update[1].words
 
-    def _move(self, labels: Array, expected: int) -> int:
-        data, work = self.data, self._work(expected)
-        self._moving.items = threads = self._moving.threads_for(work)
-        moves = self._moving.run(
-            *(data.rows, self._centers.form, self._form, labels, self.counted, data.squares),
-            self._parts(threads),
-            self._flags if self._partial_is_safe else self._flags[:0],
-            expected=work,
-        )[0]
-        self.counted[:] = labels
-        return moves
-
-    def _clear(self, clusters: Array, members: Array) -> None:
-        clear_sparse(self._centers.form, self._form, self._centers.terms, clusters)
-        self.ledger[clusters], self._division.ledger[clusters] = 0, np.nan
-        self._partial_is_safe = False
-
-    def _divide(self, sums: SparseSums, terms: Array, division: Division) -> tuple[Array, int]:
-        """Set some terms' values to sums over divisors.
-
-        Returns the chunks' reports, and the most additions that any of their sums has taken.
-        """
-        centers, reports = self._centers, self._centers.new_reports(CHUNK_REPORT)
-        cuts, work = (
-            terms.searchsorted(centers.chunk_starts),
-            tuning.SPARSE_MEAN(len(terms), centers.places),
-        )
-        self._dividing.run(centers.form, sums, terms, cuts, division, reports, expected=work)
-        # A term can add twice for a center, when the owners of its list change.
-        return reports, 2 * int((cuts[1:] - cuts[:-1]).max()) + len(cuts)
-
-    def _divide_all(self, sums: SparseSums, divisors: Array) -> tuple[Array, int]:
-        """Do that for all terms with new divisors, which leaves the factors at one."""
-        centers, stale = self._centers, self._division.stale[: self._centers.k].view(bool)
-        stale |= centers.factored
-        self._division.divisors[: centers.k], centers.form.factor[:] = divisors, 1
-        reports, additions = self._divide(sums, centers.terms, self._division)
-        centers.merge_squares(reports, stale)
-        centers.factored, self._division.error[:] = False, 0
-        return reports, additions
-
-    def _divide_touched(self, touched: Array, division: Division) -> tuple[Array, int]:
-        """Do that for some terms with the divisors that there are. The factors make up for it."""
-        centers = self._centers
-        reports, additions = self._divide(self._form, touched, division)
-        if add_square_changes(centers.form, division, reports, additions):
-            centers.merge_squares(centers.sum_squares(centers.form), np.ones(centers.k, bool))
-            division.error[:] = 0
-        centers.factored = True
-        return reports, additions
-
-    def update_centers(self) -> Update:
-        centers, ledger, lost, kept = self._centers, self.ledger, self._none_lost, None
-        if flag_rebuilds(ledger, self._inexact):
-            self._rebuild(self._inexact)
-        form, division, cosine = centers.form, self._division, centers.metric.scales_rows
-        touched = list_touched(self._flags, self._touched)
-        may_stay = begin_update(form, ledger, division, cosine, self.data.weights is not None)
-        if (
-            may_stay
-            and self._partial_is_safe
-            and touched <= tuning.PARTIAL_TERMS * len(centers.terms)
-        ):
-            division = division._replace(partial=True)
-            sums = self._divide_touched(self._touched[:touched], division)
-        elif cosine:
-            lengths = self._lengths()
-            if (lost := lengths < NO_DIRECTION * ledger[:, WEIGHT]).any():
-                kept = centers.export()[lost]
-            sums = self._divide_all(self._form, np.where(lost, 1, lengths))
-        else:
-            sums = self._divide_all(self._form, np.where(ledger[:, COUNT], ledger[:, WEIGHT], 1))
-        report = np.empty((REPORT, centers.k))
-        flags = end_update(form, ledger, division, *sums, cosine, lost, report)
-        self._partial_is_safe = self._may_be_partial and bool(flags & CLEAR)
-        centers.record_move(report[SHIFT])
-        if flags & DOUBTFUL:
-            self._remeasure(centers, report)
-        if kept is not None:  # a center whose sum is zero stays, but the lists have no room for it
-            kept = replace_rows(centers.export(), np.flatnonzero(lost), kept)
-        return Update(report, kept)
+    def finish_update(self, attention: int) -> Update:
+        centers, state = self._centers, self._division.state
+        if attention == REBUILD:
+            self._rebuild(self._flags[0].copy())
+            return self.update_centers()
+        if attention == NO_MEAN:  # such a center stays, but the lists have no room for it
+            kept = centers.export()[lost := np.flatnonzero(self._flags[1])]
+            self._start_afresh(slice(None))
+            state[LOST_ARE_KEPT] = 1
+            self.update_centers()
+            state[LOST_ARE_KEPT] = 0
+            return Update(self.report, replace_rows(centers.export(), lost, kept))
+        if attention == DOUBTFUL:
+            centers.record_move(self.report[SHIFT])
+            self._remeasure(centers)
+        return Update(self.report)
 
     def settle(self) -> bool:
         """Multiply the factors into the values, which are then what `predict` will be given."""
-        centers, form = self._centers, self._centers.form
-        if not centers.factored:
+        centers, form, division = self._centers, self._centers.form, self._division
+        if not centers.factored[0]:
             return False
-        values = self._form._replace(owner=form.owner, totals=form.values)
-        self._divide_all(values, 1 / form.factor[: centers.k])
+        division.divisors[:], division.cuts[:] = 1 / form.factor, centers.cuts
+        (
+            division.stale[: centers.k],
+            division.state[PARTIAL],
+            form.factor[:],
+            centers.factored[0],
+        ) = 1, 0, 1, 0
+        job = self._dividing(self._form._replace(owner=form.owner, totals=form.values))
+        run(job.words)
+        merge_squares(form, self._reports, centers.metric.scales_rows)
         kind = np.finfo(form.values.dtype)
         underflow = len(centers.terms) * float(kind.smallest_subnormal) ** 2
         centers.record_move(2 * (centers.squares() * float(2 * kind.eps) ** 2 + underflow))
         return True
-
-    def _lengths(self) -> Array:
-        """Return the length of each cluster's sum."""
-        totals = self._centers.form._replace(owner=self._form.owner, values=self._form.totals)
-        return np.sqrt(self._centers.sum_squares(totals)[:, HIGH, : self._centers.k].sum(axis=0))

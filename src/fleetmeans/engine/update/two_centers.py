@@ -6,9 +6,12 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.two_centers import PairCenters
 from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.ledger import LEDGER, REPORT, flag_rebuilds
+from fleetmeans_kernels.runtime.kernel import run
+from fleetmeans_kernels.runtime.sequence import ATTENTION
+from fleetmeans_kernels.update.ledger import LEDGER, REBUILD, flag_rebuilds
 from fleetmeans_kernels.update.two_centers import move_pair, pair_means
 
 
@@ -16,28 +19,29 @@ class PairUpdater(Updater):
     """The sums in a `PairTable`."""
 
     def __init__(self, data: Dataset, centers: PairCenters, plan: Plan) -> None:
-        super().__init__(data)
-        self._centers, self._table, self._listed = centers, centers.table, False
-        self.ledger, self._moved = np.zeros((2, LEDGER)), np.empty(tuning.LISTED_MOVES, np.int64)
-        self._inexact = np.empty(2, bool)
+        super().__init__(data, centers)
+        self._centers, self._table, self.ledger = centers, centers.table, np.zeros((2, LEDGER))
+        self._moved, self._pending = np.empty(tuning.LISTED_MOVES, np.int64), np.empty(2, bool)
+        self._moves = Job(data.team, move_pair, 1, work=tuning.TWO_CENTERS_MOVE(data.n, data.width))
+        self._means = Call(pair_means, self._table.form, self._table.pair, self.ledger, self.report)
+        self._update = InTurn(flag_rebuilds.job(self.ledger, self._pending), self._means.words)
 
-    def _move(self, labels: Array, expected: int) -> int:
-        data, work = self.data, tuning.TWO_CENTERS_MOVE(expected, self.data.width)
-        args = data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
-        moves = data.team.run(move_pair, 1, *args, work=work)[0]
-        if not self._listed:  # the first pass meets all the terms
-            self._table.list_terms()
-            self._listed = True
-        return moves
+    def _bind_moves(self, labels: Array) -> Call:
+        args = self.data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
+        return InTurn(self._moves.bind(*args))
 
-    def _clear(self, clusters: Array, members: Array) -> None:
+    def _clear(self, clusters: Array) -> None:
         self._table.pair.sums[np.ix_(self._table.terms, np.tile(clusters, 2))] = 0
         self.ledger[clusters] = 0
 
-    def update_centers(self) -> Update:
-        if flag_rebuilds(self.ledger, self._inexact):
-            self._rebuild(self._inexact)
-        table, report = self._table, np.empty((REPORT, 2))
-        if pair_means(table.form, table.pair, table.terms, self.ledger, report):
-            self._remeasure(self._centers, report)
-        return Update(report)
+    def update_job(self) -> Array:
+        return self._update.words
+
+    def finish_update(self, attention: int) -> Update:
+        if attention == REBUILD:
+            self._rebuild(self._pending)
+            run(self._means.words)
+            attention = self._means.words[ATTENTION]
+        if attention:
+            self._remeasure(self._centers)
+        return Update(self.report)

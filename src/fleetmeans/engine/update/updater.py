@@ -12,10 +12,14 @@ from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.distance.distances import cluster_inertias
+from fleetmeans.engine.runtime.team import Call
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import run
+from fleetmeans_kernels.runtime.sequence import ATTENTION
 from fleetmeans_kernels.update.ledger import (
     CANCELLED,
     INERTIA,
+    REPORT,
     SCATTER,
     SETTLED,
     SHIFT,
@@ -27,7 +31,7 @@ from fleetmeans_kernels.update.ledger import (
 class Update(NamedTuple):
     """What replacing the centers with the means did."""
 
-    report: Array  # (REPORT, k)
+    report: Array  # (REPORT, k). The next update writes over it
     #: The centers, if the sums could not write them all in place and must start over with these.
     replacement: Matrix | None = None
 
@@ -35,49 +39,63 @@ class Update(NamedTuple):
 class Updater(ABC):
     """The sums of some rows by cluster, made from `(data, centers, plan)`.
 
-    Rows of weight zero are in none.
+    Rows of weight zero are in none. Both steps are jobs, so that many iterations can run in one
+    call.
     """
 
     #: (k, LEDGER): the clusters' counts and weights, and what measures their rounding.
     ledger: Array
 
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
+    def __init__(self, data: Dataset, centers: Centers) -> None:
+        self.data, self.report = data, np.empty((REPORT, centers.k))
         #: The cluster that each row is summed in, or -1.
         self.counted = np.full(data.n, -1, np.int32)
-        self._expected_moves = data.n
+        self._moving: tuple[Array, Call] | None = None
+
+    @abstractmethod
+    def _bind_moves(self, labels: Array) -> Call: ...
+
+    def move_job(self, labels: Array) -> Array:
+        """Return the job that moves the rows to the clusters that `labels` names, and counts them."""
+        if self._moving is None or self._moving[0] is not labels:
+            self._moving = labels, self._bind_moves(labels)
+        return self._moving[1].words
+
+    @abstractmethod
+    def update_job(self) -> Array:
+        """Return the job that replaces the centers with the means, unless it needs attention."""
+
+    @abstractmethod
+    def finish_update(self, attention: int) -> Update:
+        """Do what that job has left undone, given its third count."""
+
+    @abstractmethod
+    def _clear(self, clusters: Array) -> None:
+        """Empty the sums of the flagged clusters."""
 
     def follow(self, labels: Array) -> int:
         """Move the rows to the clusters that `labels` names. Return how many moved."""
-        moves = self._move(labels, self._expected_moves)
-        # After the first pass, which moves every row, far fewer do.
-        self._expected_moves = min(moves, self.data.n // 4)
-        return moves
+        return run(self.move_job(labels))
 
-    def _rebuild(self, clusters: Array) -> None:
-        """Sum the flagged clusters anew."""
-        labels, members = self.counted.copy(), clusters[self.counted]
-        self._clear(clusters, members)
-        self.counted[members] = -1
-        self._move(labels, int(np.count_nonzero(members)))
-
-    @abstractmethod
-    def _move(self, labels: Array, expected: int) -> int: ...
-
-    @abstractmethod
-    def _clear(self, clusters: Array, members: Array) -> None:
-        """Empty the sums of some clusters, given flags for them and for their rows."""
+    def update_centers(self) -> Update:
+        """Replace the centers with the means. That of an empty cluster means nothing."""
+        run(job := self.update_job())
+        return self.finish_update(job[ATTENTION])
 
     def settle(self) -> bool:
         """Bring the centers into their final form. Return whether that may have moved them."""
         return False
 
-    @abstractmethod
-    def update_centers(self) -> Update:
-        """Replace the centers with the means. That of an empty cluster means nothing."""
+    def _rebuild(self, clusters: Array) -> None:
+        """Sum the flagged clusters anew."""
+        labels = self.counted.copy()
+        self._clear(clusters)
+        self.counted[clusters[labels]] = -1
+        self.follow(labels)
 
-    def _remeasure(self, centers: Centers, report: Array) -> None:
+    def _remeasure(self, centers: Centers) -> None:
         """Measure from the rows the inertias that `report_sparse` has left in doubt."""
+        report = self.report
         doubtful = report[SCATTER] < CANCELLED * self.ledger[:, SQUARE]
         if len(rows := np.flatnonzero(doubtful[self.counted])):
             scatters = cluster_inertias(self.data.part(rows), centers, self.counted[rows])[0]

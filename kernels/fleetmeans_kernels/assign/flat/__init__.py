@@ -1,0 +1,1 @@
+"""The flat scan: blocks of rows against all centers, with lanes across rows."""

@@ -1,0 +1,101 @@
+"""From the scores of an integer tile to bounds on true distances. docs/exactness.md derives them.
+
+The error of a row's stand-in moves its distances to all centers alike, except in the directions in
+which the centers differ. So it counts in proportion to their *diameter*.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.assign.flat.blocks import (
+    BlockScreen,
+    Int8Blocks,
+    Int16Blocks,
+    PackedCenters,
+    center_limits,
+    reach_of,
+)
+from fleetmeans_kernels.assign.flat.tile_integer import block_fact
+from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
+from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, TINY, UP
+from fleetmeans_kernels.runtime.jit import implements, inlined
+from fleetmeans_kernels.simd.vector import (
+    get_f64,
+    maximum,
+    minimum,
+    multiply_add,
+    root,
+    squared,
+    where_at_most,
+)
+
+#: A score plus |x|^2 is off by five roundings of |x|^2 + |c|^2, and |c|^2 <= 2 |x|^2 + 2 |x - c|^2.
+#: So |x|^2 counts this much more or less, and the relative error is within UP and DOWN, twice.
+_MORE, _LESS = np.float32(1 + 20 * ROUNDING), np.float32(1 - 20 * ROUNDING)
+
+
+class CenterLimits(NamedTuple):
+    """No center's error exceeds `error`, nor `share` of its length plus `floor`."""
+
+    error: float
+    share: float
+    floor: float
+    diameter: float  # no two centers are farther apart
+
+
+@implements(center_limits, Int8Blocks, Int16Blocks)
+def _center_limits(screen: BlockScreen, packed: PackedCenters) -> CenterLimits:
+    # The codes of a center that is all but zero leave out TINY / 2 in 2^16 features at most.
+    error, share, longest, floor = 0.0, 0.0, 0.0, packed.noise + 256 * TINY
+    for at in range(0, packed.packed_at.size * FACTS, FACTS):
+        own, square = get_f64(packed.facts, at + ERROR), get_f64(packed.facts, at + SQUARE)
+        error, longest = maximum(own, error), maximum(square, longest)
+        if own > floor and squared(own - floor) > share * square:
+            share = squared(own - floor) / square
+    share = minimum(1.001 * root(share), 2.0**20)
+    return CenterLimits(error, share, floor, 2.001 * (root(longest) + error))
+
+
+@inlined
+def _center_error(limits: CenterLimits, length: Any, estimate: Any) -> Any:
+    """Bound the error of a center that is so far from a row of this length."""
+    return minimum(multiply_add(length + estimate, limits.share, limits.floor), limits.error)
+
+
+@inlined
+def _upper(squares: Any, limits: CenterLimits, score: Any) -> Any:
+    """Bound the distance from a row's stand-in to a true center with a score."""
+    estimate = root(maximum(multiply_add(squares, _MORE, score), 0))
+    return (estimate + _center_error(limits, root(squares), estimate)) * (UP * UP)
+
+
+@implements(reach_of, Int8Blocks, Int16Blocks)
+def _reach_of(screen: BlockScreen, at: int, limits: CenterLimits, best: Any) -> Any:
+    squares, twice = block_fact(screen, at, SQUARE), block_fact(screen, at, ERROR) * 2
+    upper = _upper(squares, limits, best)
+    rival = minimum(upper + twice, root(multiply_add(twice, limits.diameter, upper * upper)))
+    by_share = multiply_add(root(squares), limits.share, rival + limits.floor)
+    by_share *= 1 / maximum(1 - limits.share, TINY)
+    estimate = minimum(by_share, rival + limits.error) * (UP * UP)
+    return estimate * estimate * UP - squares * _LESS
+
+
+@inlined
+def lead_of(
+    screen: BlockScreen, at: int, limits: CenterLimits, best: Any, second: Any
+) -> tuple[Any, Any]:
+    """Return by how much the best center leads those that score `second` or more, at least.
+
+    Also returns how far the rows are from those, at least.
+    """
+    squares, error = block_fact(screen, at, SQUARE), block_fact(screen, at, ERROR)
+    upper, estimate = (
+        _upper(squares, limits, best),
+        root(maximum(multiply_add(squares, _LESS, second), 0)),
+    )
+    lower = maximum(estimate * (DOWN * DOWN) - _center_error(limits, root(squares), estimate), 0)
+    gap = lower * lower * DOWN - multiply_add(error, 2 * limits.diameter, upper * upper) * UP
+    upper, lower = upper + error, lower - error
+    rival = where_at_most(gap, 0, lower, maximum(root(multiply_add(upper, upper, gap)), lower))
+    return rival * DOWN - upper * UP, lower

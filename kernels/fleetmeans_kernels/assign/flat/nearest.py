@@ -1,0 +1,153 @@
+"""The m nearest centers of dense rows, by the flat scan's tiles.
+
+The least scores of m different groups of centers bound the m-th least score of all. Centers within
+reach of that are close calls, and the reference distance ranks them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.assign.flat.blocks import (
+    SPAN_CENTERS,
+    BlockScreen,
+    PackedCenters,
+    block_start,
+    center_limits,
+    fetch_block,
+    list_span,
+    reach_of,
+    score_span,
+)
+from fleetmeans_kernels.assign.flat.scan import list_due, present_rows
+from fleetmeans_kernels.assign.flat.vote import (
+    MOST_CLOSE_CALLS,
+    CloseCalls,
+    add_close_call,
+    list_in_reach,
+)
+from fleetmeans_kernels.data.centers import CenterArray
+from fleetmeans_kernels.data.rows import DenseRows, unit
+from fleetmeans_kernels.distance.heap import Nearest, empty_heap, offer, sort_heap
+from fleetmeans_kernels.distance.margins import FAR, PATIENCE
+from fleetmeans_kernels.distance.reference import distance
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, ROWS_AHEAD
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.queue import END, claim, stopped
+from fleetmeans_kernels.simd.vector import (
+    block_of,
+    get,
+    load_block,
+    maximum,
+    minimum,
+    per_line,
+    prefetch,
+    store,
+)
+
+
+@inlined
+def _enter_groups(screen: BlockScreen, size: int, seen: int, tops: Array, block: int) -> Any:
+    """Sort the least score of each group of a span into a block's `tops`. Return the last of those.
+
+    Larger groups take less sorting, and suffice once many centers have been `seen`.
+    """
+    m = tops.shape[1]
+    group, at = minimum(maximum(seen // (4 * m), 1), SPAN_CENTERS), block * m * BLOCK_ROWS
+    for first in range(0, size, group):
+        least = block_of(FAR)
+        for slot in range(first, minimum(first + group, size)):
+            least = minimum(load_block(screen.scores, slot * BLOCK_ROWS), least)
+        for rank in range(at, at + m * BLOCK_ROWS, BLOCK_ROWS):
+            held = load_block(tops, rank)
+            store(tops, rank, minimum(least, held))
+            least = maximum(least, held)
+    return load_block(tops, at + (m - 1) * BLOCK_ROWS)
+
+
+@inlined
+def _still_close(calls: CloseCalls, end: int, reach: Array) -> int:
+    count = 0
+    for at in range(end):
+        r, score = get(calls.row, at), get(calls.score, at)
+        add_close_call(calls, count, r, get(calls.center, at), score)
+        count += score <= get(reach, r)
+    return count
+
+
+@inlined
+def _measure(
+    rows: DenseRows, centers: CenterArray, batch: Array, calls: CloseCalls, end: int, out: Nearest
+) -> None:
+    d = rows.values.shape[1]
+    for at in range(end):
+        coming = get(calls.center, minimum(at + ROWS_AHEAD, end - 1)) * d
+        for f in range(0, minimum(d, 16 * LANES), per_line(centers.values)):
+            prefetch(centers.values, coming + f)
+        i, j = get(batch, get(calls.row, at)), get(calls.center, at)
+        offer(out, i, distance(rows, i, centers, j), j)
+
+
+@kernel
+def nearest_flat(
+    queue: Array,
+    rows: DenseRows,
+    centers: CenterArray,
+    out: Nearest,
+    packed: PackedCenters,
+    tolerated: float,
+    screen: BlockScreen,
+    calls: CloseCalls,
+    tops: Array,
+    reach: Array,
+    masks: Array,
+) -> tuple[int, int, bool]:
+    """Fill `out`, the nearest first. The queue counts blocks, and the counts are as in `assign_flat`.
+
+    `tops` is (blocks, m, BLOCK_ROWS) float32 scratch. `reach` is for each row of a batch, and
+    `masks` for each block.
+    """
+    k, limits = len(centers.values), center_limits(screen, packed)
+    scanned = rechecks = first = last = 0
+    while not stopped(queue):
+        if first >= last:
+            first, last = claim(queue)
+            first, last = first * BLOCK_ROWS, minimum(last * BLOCK_ROWS, len(out.center))
+        if first >= last:
+            break
+        (first, count, _), end = list_due(None, first, last, screen.row), 0
+        for r in range(count):  # a zero row is at the same distance from all
+            empty_heap(out, get(screen.row, r), np.inf if unit(rows, get(screen.row, r)) else 2.0)
+        for at in range(0, tops.size, BLOCK_ROWS):
+            store(tops, at, block_of(FAR))
+        for center in range(0, k, SPAN_CENTERS):
+            size = list_span(screen, center, k)
+            for r in range(0, count, BLOCK_ROWS):
+                at, block = block_start(screen, r), r // BLOCK_ROWS
+                if center == 0:
+                    if not fetch_block(screen, rows, packed, r, count):
+                        queue[END] = 0
+                        return 0, 0, True
+                    store(masks, block, present_rows(rows, screen.row, r, count))
+                score_span(screen, at, packed, size, count, count)
+                limit = reach_of(
+                    screen, at, limits, _enter_groups(screen, size, center + size, tops, block)
+                )
+                store(reach, r, limit)
+                end = list_in_reach(screen, size, limit, r, get(masks, block), calls, end)
+                is_last = center + size == k and r + BLOCK_ROWS >= count
+                if is_last or end + MOST_CLOSE_CALLS > calls.row.size:
+                    end = _still_close(calls, end, reach)
+                    if is_last or 2 * end + MOST_CLOSE_CALLS > calls.row.size:
+                        _measure(rows, centers, screen.row, calls, end, out)
+                        rechecks, end = rechecks + end, 0
+            if stopped(queue):
+                return 0, 0, False
+        for r in range(count):
+            sort_heap(out, get(screen.row, r))
+        scanned += count
+        if rechecks > tolerated * scanned + PATIENCE:
+            queue[END] = 0
+            return scanned * k, rechecks, True
+    return scanned * k, rechecks, False

@@ -1,0 +1,334 @@
+"""The flat scan's int8 and int16 tiles.
+
+After an int8 center's words come those that cancel the rows' offset.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.assign.flat.blocks import (
+    LONGEST,
+    BlockScreen,
+    Int8Blocks,
+    Int16Blocks,
+    PackedCenters,
+    block_start,
+    fetch_block,
+    pack_flat_center,
+    score_tile,
+    tile_centers,
+)
+from fleetmeans_kernels.assign.stand_ins import (
+    CENTER_LIMITS,
+    ERROR,
+    FACTS,
+    OFFSET,
+    ROW_LIMITS,
+    SHORT_SUMS,
+    SQUARE,
+    STEP,
+    WORDS,
+    cancellation,
+    center_vector,
+    int8_step,
+    int16_step,
+    store_row_facts,
+    write_int8,
+    write_int16,
+)
+from fleetmeans_kernels.data.centers import CenterArray, center_unit
+from fleetmeans_kernels.data.rows import DenseRows, source, unit
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, STREAM_AHEAD
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.simd.vector import (
+    add_pair_products,
+    add_products,
+    block_of,
+    convert,
+    get,
+    get_bits,
+    load_block,
+    minimum,
+    multiply_add,
+    prefetch,
+    reinterpret,
+    store,
+    touch,
+    transpose,
+    widen,
+)
+
+
+@inlined
+def _center_in_hand(
+    screen: BlockScreen, packed: PackedCenters, centers: CenterArray, j: int
+) -> None:
+    unit = center_unit(centers, j)
+    center_vector(packed.origin, centers.values, j, unit, packed.scale, screen.centered, 0)
+
+
+@inlined
+def _store_center_facts(
+    packed: PackedCenters, j: int, step: np.float32, square: float, error: float
+) -> None:
+    store(packed.facts, j * FACTS + STEP, step)
+    store(packed.facts, j * FACTS + SQUARE, square)
+    store(packed.facts, j * FACTS + ERROR, error + packed.noise)
+
+
+@implements(pack_flat_center, Int8Blocks)
+def _pack_int8_center(
+    screen: Int8Blocks, packed: PackedCenters, centers: CenterArray, j: int
+) -> None:
+    _center_in_hand(screen, packed, centers, j)
+    words, width, vector = packed.words, screen.packed.shape[1], screen.centered
+    at, step, cancel = j * words.shape[1], int8_step(vector, 0, CENTER_LIMITS), 0
+    square, error = write_int8(vector, 0, step, 0, words, at, vector, 0)
+    _store_center_facts(packed, j, step, square, error)
+    for run in range(width // WORDS):  # long sums need only the total, in the first of them
+        cancel = cancellation(words, at + run * WORDS) + (0 if SHORT_SUMS else cancel)
+        store(words, at + width + run * SHORT_SUMS, cancel)
+
+
+@implements(pack_flat_center, Int16Blocks)
+def _pack_int16_center(
+    screen: Int16Blocks, packed: PackedCenters, centers: CenterArray, j: int
+) -> None:
+    _center_in_hand(screen, packed, centers, j)
+    vector, step = screen.centered, int16_step(screen.centered, 0)
+    square, error = write_int16(vector, 0, step, packed.words, j * packed.words.shape[1], vector, 0)
+    _store_center_facts(packed, j, step, square, error)
+
+
+@generic
+def _row_step(screen: BlockScreen, at: int) -> Any:
+    """Return the step for the row at an offset of `centered`."""
+
+
+@generic
+def _write_row(
+    screen: BlockScreen, at: int, step: np.float32, word: int, later: Array, coming: int
+) -> Any:
+    """Write its codes from `packed[word]` on, and return its square and its error."""
+
+
+@implements(_row_step, Int8Blocks)
+def _int8_row_step(screen: Int8Blocks, at: int) -> np.float32:
+    return int8_step(screen.centered, at, ROW_LIMITS)
+
+
+@implements(_row_step, Int16Blocks)
+def _int16_row_step(screen: Int16Blocks, at: int) -> np.float32:
+    return int16_step(screen.centered, at)
+
+
+@implements(_write_row, Int8Blocks)
+def _write_int8_row(
+    screen: Int8Blocks, at: int, step: np.float32, word: int, later: Array, coming: int
+) -> Any:
+    return write_int8(screen.centered, at, step, OFFSET, screen.packed, word, later, coming)
+
+
+@implements(_write_row, Int16Blocks)
+def _write_int16_row(
+    screen: Int16Blocks, at: int, step: np.float32, word: int, later: Array, coming: int
+) -> Any:
+    return write_int16(screen.centered, at, step, screen.packed, word, later, coming)
+
+
+@inlined
+def _place(screen: BlockScreen, r: int) -> int:
+    i = get(screen.row, r)
+    return i if i < screen.kept else screen.spare + (r & (LANES - 1))
+
+
+@inlined
+def _pack_rows(
+    screen: BlockScreen, rows: DenseRows, packed: PackedCenters, first: int, last: int, count: int
+) -> bool:
+    """Pack up to LANES of the batch's rows, and tell whether they are in range.
+
+    Each step is a loop of its own, so that the CPU overlaps the rows' long chains of operations.
+    """
+    size, d, fine = screen.centered.shape[1], packed.origin.size, True
+    for r in range(first, last):
+        i, at = get(screen.row, r), (r - first) * size
+        center_vector(
+            packed.origin,
+            rows.values,
+            source(rows, i),
+            unit(rows, i),
+            packed.scale,
+            screen.centered,
+            at,
+        )
+        store(screen.facts, _place(screen, r) * FACTS + STEP, _row_step(screen, at))
+    for r in range(first, last):
+        place, coming = (
+            _place(screen, r),
+            source(rows, get(screen.row, minimum(r + LANES, count - 1))),
+        )
+        step, word = get(screen.facts, place * FACTS + STEP), place * screen.packed.shape[1]
+        square, error = _write_row(screen, (r - first) * size, step, word, rows.values, coming * d)
+        store_row_facts(screen.facts, place, step, square, error)
+        fine &= error <= LONGEST * 2.0**-16
+    return fine
+
+
+@implements(block_start, Int8Blocks, Int16Blocks)
+def _block_start(screen: BlockScreen, r: int) -> int:
+    return r * screen.blocks.shape[1]
+
+
+@implements(fetch_block, Int8Blocks, Int16Blocks)
+def _fetch_block(
+    screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int
+) -> bool:
+    words, fine = screen.blocks.shape[1] - FACTS, True
+    for first in range(r, minimum(r + BLOCK_ROWS, count), LANES):
+        at, last = block_start(screen, r) + first - r, minimum(first + LANES, count)
+        ready = get(screen.row, last - 1) < screen.kept
+        for ahead in range(0, FACTS * LANES, LANES):
+            prefetch(screen.facts, (get(screen.row, first) + STREAM_AHEAD) * FACTS + ahead)
+        for row in range(first, last):
+            ready &= get_bits(screen.facts, _place(screen, row) * FACTS + ERROR) != 0
+        if not ready:
+            fine &= _pack_rows(screen, rows, packed, first, last, count)
+        for lane in range(last - first):
+            place = _place(screen, first + lane)
+            store(screen.starts, lane, place * screen.packed.shape[1])
+            for word in range(0, words, LANES):
+                touch(screen.packed, place * screen.packed.shape[1] + word)
+            for fact in range(FACTS):
+                bits = get_bits(screen.facts, place * FACTS + fact)
+                store(screen.blocks, at + (words + fact) * BLOCK_ROWS + lane, bits)
+        for word in range(0, words, LANES):
+            place = at + word * BLOCK_ROWS
+            transpose(
+                screen.packed,
+                screen.starts,
+                0,
+                word,
+                screen.blocks,
+                place,
+                BLOCK_ROWS,
+                words - word,
+            )
+    return fine
+
+
+@inlined
+def block_fact(screen: BlockScreen, at: int, fact: int) -> Any:
+    place = at + (screen.blocks.shape[1] - FACTS + fact) * BLOCK_ROWS
+    return reinterpret(load_block(screen.blocks, place), np.float32)
+
+
+@inlined
+def _codes(screen: BlockScreen, at: int, word: int, coming: int) -> Any:
+    """Return a word of the block at an offset, and ask for a line of one of the coming rows."""
+    row = get(screen.row, coming + (word & (LANES - 1)))
+    prefetch(screen.packed, minimum(row, screen.kept) * screen.packed.shape[1] + (word & -LANES))
+    return load_block(screen.blocks, at + word * BLOCK_ROWS)
+
+
+@inlined
+def _dots(
+    screen: Int8Blocks,
+    at: int,
+    words: Array,
+    starts: Any,
+    cancel: int,
+    first: int,
+    last: int,
+    coming: int,
+) -> Any:
+    """Return a block's dot products with four centers over some words, from a word that cancels."""
+    sum0, sum1 = (
+        block_of(np.int32(get(words, starts[0] + cancel))),
+        block_of(np.int32(get(words, starts[1] + cancel))),
+    )
+    sum2, sum3 = (
+        block_of(np.int32(get(words, starts[2] + cancel))),
+        block_of(np.int32(get(words, starts[3] + cancel))),
+    )
+    for word in range(first, last):
+        codes = _codes(screen, at, word, coming)
+        sum0 = add_products(sum0, codes, get(words, starts[0] + word))
+        sum1 = add_products(sum1, codes, get(words, starts[1] + word))
+        sum2 = add_products(sum2, codes, get(words, starts[2] + word))
+        sum3 = add_products(sum3, codes, get(words, starts[3] + word))
+    return sum0, sum1, sum2, sum3
+
+
+@inlined
+def _in_one_go(screen: Int8Blocks, at: int, words: Array, slot: int, coming: int) -> Any:
+    starts = tile_centers(screen, slot, words.shape[1])
+    return _dots(
+        screen, at, words, starts, screen.packed.shape[1], 0, screen.blocks.shape[1] - FACTS, coming
+    )
+
+
+@inlined
+def _sum_at(screen: Int8Blocks, slot: int) -> Any:
+    return reinterpret(load_block(screen.scores, slot * BLOCK_ROWS), np.int32)
+
+
+@inlined
+def _run_by_run(screen: Int8Blocks, at: int, words: Array, slot: int, coming: int) -> Any:
+    """Widen short sums after each run, into `scores`, since the registers are full."""
+    starts, count = tile_centers(screen, slot, words.shape[1]), screen.blocks.shape[1] - FACTS
+    for center in range(slot, slot + 4):
+        store(screen.scores, center * BLOCK_ROWS, block_of(np.float32(0)))
+    for run in range(screen.packed.shape[1] // WORDS):
+        cancel, first = screen.packed.shape[1] + run, run * WORDS
+        dots = _dots(
+            screen, at, words, starts, cancel, first, minimum(first + WORDS, count), coming
+        )
+        for center in range(4):
+            sums = _sum_at(screen, slot + center) + widen(dots[center])
+            store(screen.scores, (slot + center) * BLOCK_ROWS, reinterpret(sums, np.float32))
+    return (
+        _sum_at(screen, slot),
+        _sum_at(screen, slot + 1),
+        _sum_at(screen, slot + 2),
+        _sum_at(screen, slot + 3),
+    )
+
+
+@generic
+def _whole_dots(screen: BlockScreen, at: int, words: Array, slot: int, coming: int) -> Any:
+    """Return the dot products of the block at an offset with a tile's four centers."""
+
+
+implements(_whole_dots, Int8Blocks)((_run_by_run if SHORT_SUMS else _in_one_go).function)
+
+
+@implements(_whole_dots, Int16Blocks)
+def _int16_dots(screen: Int16Blocks, at: int, words: Array, slot: int, coming: int) -> Any:
+    starts = tile_centers(screen, slot, words.shape[1])
+    sum0 = sum1 = sum2 = sum3 = block_of(np.int32(0))
+    for word in range(screen.blocks.shape[1] - FACTS):
+        codes = _codes(screen, at, word, coming)
+        sum0 = add_pair_products(sum0, codes, get(words, starts[0] + word))
+        sum1 = add_pair_products(sum1, codes, get(words, starts[1] + word))
+        sum2 = add_pair_products(sum2, codes, get(words, starts[2] + word))
+        sum3 = add_pair_products(sum3, codes, get(words, starts[3] + word))
+    return sum0, sum1, sum2, sum3
+
+
+@inlined
+def _scores(dots: Any, steps: Any, facts: Array, at: int) -> Any:
+    products = convert(dots, np.float32) * get(facts, at + STEP)
+    return multiply_add(products, steps, get(facts, at + SQUARE))
+
+
+@implements(score_tile, Int8Blocks, Int16Blocks)
+def _score_tile(screen: BlockScreen, at: int, packed: PackedCenters, slot: int, coming: int) -> Any:
+    dots, known = (
+        _whole_dots(screen, at, packed.words, slot, coming),
+        tile_centers(screen, slot, FACTS),
+    )
+    steps, facts = block_fact(screen, at, STEP), packed.facts
+    a, b = _scores(dots[0], steps, facts, known[0]), _scores(dots[1], steps, facts, known[1])
+    return a, b, _scores(dots[2], steps, facts, known[2]), _scores(dots[3], steps, facts, known[3])

@@ -1,0 +1,64 @@
+"""Running the jobs of an iteration again and again, for as long as the driver has nothing to decide."""
+
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.pool import run_job
+from fleetmeans_kernels.runtime.queue import COUNTS
+from fleetmeans_kernels.runtime.sequence import ATTENTION
+from fleetmeans_kernels.simd.vector import get, store
+from fleetmeans_kernels.update.ledger import COUNT, INERTIA, LEDGER, SHIFT
+
+#: The columns of the log: what each iteration has counted, and its shift and inertia.
+LOG = 5
+#: How many of its three jobs the iteration has run that is left to the driver.
+NOT_BEGUN, ASSIGNED, MOVED, UPDATED = range(4)
+
+
+@inlined
+def _has_empty_cluster(ledger: Array) -> bool:
+    empty = False
+    for j in range(len(ledger)):
+        empty |= get(ledger, j * LEDGER + COUNT) == 0
+    return empty
+
+
+@inlined
+def _summed(report: Array, row: int) -> float:
+    result, k = 0.0, report.shape[1]
+    for j in range(k):
+        result += get(report, row * k + j)
+    return result
+
+
+@kernel
+def run_ahead(
+    queue: Array,
+    assign: Array,
+    move: Array,
+    update: Array,
+    ledger: Array,
+    report: Array,
+    ceiling: float,
+    log: Array,
+) -> tuple[int, int]:
+    """Iterate until the log is full, or until an iteration is out of the ordinary.
+
+    It is so if a job needs attention, no row moves, a cluster is empty, or the shift is not above
+    the ceiling. Returns how many were ordinary, and how far the next one has come.
+    """
+    for done in range(len(log)):
+        if not run_job(queue, assign) or get(assign, ATTENTION):
+            return done, ASSIGNED
+        if not run_job(queue, move) or get(move, COUNTS) == 0 or _has_empty_cluster(ledger):
+            return done, MOVED
+        if not run_job(queue, update) or get(update, ATTENTION):
+            return done, UPDATED
+        shift = _summed(report, SHIFT)
+        if not shift > ceiling:
+            return done, UPDATED
+        store(log, done * LOG, get(assign, COUNTS))
+        store(log, done * LOG + 1, get(assign, COUNTS + 1))
+        store(log, done * LOG + 2, get(move, COUNTS))
+        store(log, done * LOG + 3, shift)
+        store(log, done * LOG + 4, _summed(report, INERTIA))
+    return len(log), NOT_BEGUN

@@ -1,0 +1,277 @@
+"""The center update for sparse rows, and what it reports.
+
+When few rows have moved, an update is *partial*: only the terms that they touch are divided anew,
+by the divisors of the last full update, and the table's factors make up the difference.
+"""
+
+from typing import NamedTuple
+
+from fleetmeans_kernels.data.centers import HIGH, TermTable
+from fleetmeans_kernels.data.term_table import take_squares
+from fleetmeans_kernels.distance.margins import ROUNDING_F64, SQUARE_ERROR
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.pool import run_job
+from fleetmeans_kernels.simd.masks import append_bits
+from fleetmeans_kernels.simd.vector import (
+    differs,
+    get,
+    load_line,
+    maximum,
+    per_line,
+    root,
+    squared,
+    store,
+    zeros_like,
+)
+from fleetmeans_kernels.update.dense import NO_DIRECTION
+from fleetmeans_kernels.update.ledger import (
+    CANCELLED,
+    COUNT,
+    DOUBTFUL,
+    INERTIA,
+    LEDGER,
+    NO_MEAN,
+    REBUILD,
+    SQUARE,
+    WEIGHT,
+    WEIGHT_LEFT,
+    any_rebuild,
+    report_sparse,
+)
+from fleetmeans_kernels.update.sparse_means import (
+    CROSS,
+    LOST_ARE_KEPT,
+    PARTIAL,
+    PARTIAL_IS_SAFE,
+    STEP,
+    Division,
+)
+
+#: An update is partial only while no weight has changed this much since the last full one, nor a
+#: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
+DRIFT = 64
+
+
+class UpdateJobs(NamedTuple):
+    """The bound jobs of an update, which all write the chunks' `reports`."""
+
+    divide: Array  # `sparse_means`
+    square_values: Array  # `sum_squares` of the table
+    square_sums: Array  # `sum_squares` of the sums
+    reports: Array
+
+
+class UpdateRules(NamedTuple):
+    """What stays the same in all updates of a run."""
+
+    cosine: bool
+    weighted: bool
+    most_touched: int  # terms in a partial update; -1 if there are none
+    chunk_starts: Array  # the first column of each chunk, and then their end
+    cuts: Array  # the same for the list of every term
+
+
+@inlined
+def _list_touched(touched: Array, division: Division, chunk_starts: Array) -> int:
+    """List the flagged terms with their cuts, clear the flags, and count them."""
+    count = 0
+    for first in range(0, touched.size, per_line(touched)):
+        flags = load_line(touched, first)
+        count = append_bits(differs(flags, 0), first, division.terms, count)
+        store(touched, first, zeros_like(flags))
+    for chunk in range(chunk_starts.size):
+        low, high = 0, count
+        while low < high:
+            middle = (low + high) >> 1
+            below = get(division.terms, middle) < get(chunk_starts, chunk)
+            low, high = middle + 1 if below else low, high if below else middle
+        store(division.cuts, chunk, low)
+    return count
+
+
+@inlined
+def _begin_update(
+    table: TermTable, ledger: Array, division: Division, cosine: bool, weighted: bool
+) -> bool:
+    """Fill all of `division` for a partial update. Return whether the divisors may stay."""
+    may_stay = True
+    for j in range(len(ledger)):
+        size = get(division.divisors, j)
+        if cosine:  # no sum may come near zero, where its old center would be needed
+            length = size / get(table.factor, j)
+            left = ledger[j, WEIGHT_LEFT] - division.ledger[j, WEIGHT_LEFT]
+            joined = ledger[j, WEIGHT] - division.ledger[j, WEIGHT]
+            may_stay &= 4 * left + 2 * joined < length < DRIFT * size
+        else:
+            may_stay &= size / DRIFT < ledger[j, WEIGHT] < size * DRIFT
+        # Every row that joins or leaves shows in the ledger, unless it is too light to.
+        stale = weighted
+        for at in range(j * LEDGER, (j + 1) * LEDGER):
+            stale |= get(ledger, at) != get(division.ledger, at)
+            store(division.ledger, at, get(ledger, at))
+        division.stale[j] = stale
+        division.factor[j], division.square[j] = get(table.factor, j), get(table.square, j)
+    return may_stay
+
+
+@inlined
+def _summed(reports: Array, row: int, j: int) -> float:
+    result = 0.0
+    for chunk in range(len(reports)):
+        result += reports[chunk, row, j]
+    return result
+
+
+@inlined
+def _sum_error(additions: int) -> float:
+    """Return the relative error of a float64 sum of so many products of rounded differences."""
+    return 1.01 * (additions + 4) * ROUNDING_F64
+
+
+@inlined
+def _add_square_changes(
+    table: TermTable, division: Division, reports: Array, additions: int
+) -> bool:
+    """Add a partial update's changes to the sums of squares, and its rounding to their `error`.
+
+    No sum in the reports took more `additions`. Returns whether an error is beyond SQUARE_ERROR;
+    the squares must then be summed anew. docs/exactness.md derives the bound.
+    """
+    spent = False
+    for j in range(division.error.size):
+        step, cross = _summed(reports, STEP, j), _summed(reports, CROSS, j)
+        old = get(table.square, j)
+        new = old + (2 * cross + step)
+        if step > 0:
+            terms = step + 2 * root(step) * root(old)
+            division.error[j] += _sum_error(additions) * terms + 2 * ROUNDING_F64 * abs(new)
+        store(table.square, j, new)
+        spent |= division.error[j] > SQUARE_ERROR * new
+    return spent
+
+
+@inlined
+def _squared_shift(division: Division, j: int, new: float, reports: Array, additions: int) -> float:
+    """Return at least |f' v' - f v|^2, for the `new` factor f' and the old one f."""
+    old, step = get(division.factor, j), _summed(reports, STEP, j)
+    parts = new * new * step + squared(new - old) * get(division.square, j)
+    # The cross term may cancel the others, so their errors are added outright.
+    margin = (new != old) * parts * (2 * SQUARE_ERROR + 4 * _sum_error(additions))
+    return parts + 2 * new * (new - old) * _summed(reports, CROSS, j) + margin
+
+
+@inlined
+def _end_update(
+    table: TermTable,
+    ledger: Array,
+    division: Division,
+    reports: Array,
+    additions: int,
+    cosine: bool,
+    lost: Array,
+    out: Array,
+) -> tuple[bool, bool]:
+    """Set the factors after a partial update, and fill `out` by `report_sparse`.
+
+    Returns whether some inertia is in doubt, and whether their sum is far from that.
+    """
+    doubtful, squares, explained_in_all = False, 0.0, 0.0
+    for j in range(len(ledger)):
+        weight, size = ledger[j, WEIGHT], get(division.divisors, j)
+        if get(division.state, PARTIAL):
+            store(table.factor, j, 1 / root(get(table.square, j)) if cosine else size / weight)
+        factor = get(table.factor, j)
+        shift = _squared_shift(division, j, factor, reports, additions)
+        shift, length = (0.0, 0.0) if lost[j] else (shift, size / factor)
+        explained = (
+            length * (length / weight)
+            if cosine
+            else weight * get(table.square, j) * squared(factor)
+        )
+        doubtful |= report_sparse(table, ledger, j, shift, explained, out)
+        if cosine:
+            out[INERTIA, j] = 2 * weight - length * (2 - shift)
+        squares, explained_in_all = squares + ledger[j, SQUARE], explained_in_all + explained
+    return doubtful and not cosine, explained_in_all < (1 - CANCELLED) * squares
+
+
+@inlined
+def _set_divisors(
+    queue: Array,
+    table: TermTable,
+    ledger: Array,
+    division: Division,
+    jobs: UpdateJobs,
+    cosine: bool,
+    lost: Array,
+) -> bool:
+    """Set those of a full update: the weights, or the sums' lengths. Tell whether one has none."""
+    found = False
+    if cosine:
+        run_job(queue, jobs.square_sums)
+    for j in range(len(ledger)):
+        divisor = ledger[j, WEIGHT] if ledger[j, COUNT] else 1.0
+        if cosine:
+            divisor = root(_summed(jobs.reports, HIGH, j))
+            store(lost, j, divisor < NO_DIRECTION * ledger[j, WEIGHT])
+        store(division.divisors, j, 1.0 if get(lost, j) else divisor)
+        found |= get(lost, j)
+    return found
+
+
+@kernel
+def update_table(
+    queue: Array,
+    table: TermTable,
+    ledger: Array,
+    division: Division,
+    jobs: UpdateJobs,
+    rules: UpdateRules,
+    touched: Array,
+    flags: Array,
+    factored: Array,
+    out: Array,
+) -> tuple[int, int, int]:
+    """Replace the centers with the means, and fill `out` by `report_sparse`.
+
+    The third count says what needs attention. `flags` is (2, k), and gets the sums to rebuild and
+    the centers without a direction. `factored` is the table's flag of that name.
+    """
+    state, reports, lost, cosine = division.state, jobs.reports, flags[1], rules.cosine
+    if any_rebuild(ledger, flags[0]):
+        return 0, 0, REBUILD
+    few = _list_touched(touched, division, rules.chunk_starts) <= rules.most_touched
+    may_stay = _begin_update(table, ledger, division, cosine, rules.weighted)
+    partial = state[PARTIAL] = few and may_stay and state[PARTIAL_IS_SAFE] != 0
+    if not partial:
+        if (
+            _set_divisors(queue, table, ledger, division, jobs, cosine, lost)
+            and not state[LOST_ARE_KEPT]
+        ):
+            return 0, 0, NO_MEAN
+        for j in range(len(ledger)):
+            store(division.stale, j, get(division.stale, j) | get(factored, 0))
+            store(table.factor, j, 1.0)
+        for chunk in range(rules.cuts.size):
+            store(division.cuts, chunk, get(rules.cuts, chunk))
+    run_job(queue, jobs.divide)
+    longest = 0
+    for chunk in range(len(reports)):
+        longest = maximum(get(division.cuts, chunk + 1) - get(division.cuts, chunk), longest)
+    # A term can add twice for a center, when the owners of its list change.
+    additions = 2 * longest + division.cuts.size
+    summed = not partial
+    if partial and _add_square_changes(table, division, reports, additions):
+        summed = run_job(queue, jobs.square_values)  # which leaves the reports' other rows alone
+    if summed:
+        take_squares(table, reports, division.stale[: 0 if partial else table.stride], cosine)
+        for j in range(len(ledger)):
+            store(division.error, j, 0.0)
+    store(factored, 0, partial)
+    doubtful, state[PARTIAL_IS_SAFE] = _end_update(
+        table, ledger, division, reports, additions, cosine, lost, out
+    )
+    for j in range(len(ledger)):
+        store(lost, j, False)
+    return 0, 0, DOUBTFUL * doubtful

@@ -1,0 +1,114 @@
+"""A model's centers: the matrix that users see and edit, and the layouts that are made from it."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.assign.assigner import nearest_centers
+from fleetmeans.engine.assign.nearest import find_nearest
+from fleetmeans.engine.assign.serving import ReadyCenters
+from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix, expand, fingerprint
+from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans.engine.runtime.team import Team
+from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS
+from fleetmeans_kernels.runtime.jit import Array
+
+
+class FittedCenters:
+    """Keeps the layouts for as long as the matrix stays as it is.
+
+    While a user holds the array, or a view of it, each use checks it for edits.
+    """
+
+    def __init__(self, source: "Matrix | SparseCenters", held: bool = False) -> None:
+        """If the array is `held`, it is the user's own, and may change at any time."""
+        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+        self._held, self._lent, self._ready = held, False, dict[tuple[Any, ...], ReadyCenters]()
+        self._view: weakref.ref[Array] | None = None
+        self._fingerprint: tuple[Any, ...] | None = None
+        #: The buffers of the last `partial_fit`, for the next.
+        self.steppers: list[Any] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FittedCenters, (self.matrix,)
+
+    @property
+    def matrix(self) -> Matrix:
+        """The centers as an array or as CSR."""
+        source = self.source
+        return source.export() if isinstance(source, SparseCenters) else source
+
+    def lend(self, team: Team) -> Array:
+        """Return the array for a user."""
+        if self._held:
+            return self.source
+        if (view := self._view and self._view()) is None:
+            self.source = array = expand(self.matrix, team)
+            self._lent = True
+            if self._ready and self._fingerprint is None:
+                self._fingerprint = fingerprint(array, team)
+            # Through a buffer, so that views of the view keep it alive, and not the array.
+            self._view = weakref.ref(view := np.asarray(memoryview(array)))
+        return view
+
+    def check(self, data: Dataset) -> None:
+        """Refuse centers that a user has made unfit for some rows."""
+        if len(self.shape) != 2 or self.shape[0] == 0 or self.shape[1] != data.d:
+            raise ValueError(
+                f"X has {data.d} features, but cluster_centers_ has shape {self.shape}."
+            )
+        if self.dtype.kind not in "biuf" or self.dtype.itemsize > 8:
+            raise ValueError(f"cluster_centers_ must hold real numbers, not {self.dtype}.")
+
+    def ready(self, data: Dataset, float16: bool = True) -> ReadyCenters:
+        """Return the centers as they are now, laid out for rows like some."""
+        self.check(data)
+        if self._held or self._view:
+            view, returned = self._view, self._view is not None and self._view() is None
+            if (now := fingerprint(self.source, data.team)) != self._fingerprint:
+                self._ready = {}
+            self._fingerprint = now
+            if returned and self._view is view:
+                self._view = self._fingerprint = None
+        ready, key = self._ready, (data.layout.name, data.dtype, data.metric, float16)
+        if key not in ready:
+            ready[key] = ReadyCenters.of(self.matrix, data, float16)
+        return ready[key]
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether no user can have edited the centers since they were checked."""
+        return not self._held and not self._lent
+
+    def start_for(self, data: Dataset) -> Any:
+        """Return them for a mini-batch step: as the last step has left them, if that suits the rows."""
+        source = self.source
+        laid_out = isinstance(source, SparseCenters) and source.metric is data.metric
+        return source if laid_out and data.layout.name == "csr" else self.matrix
+
+    def placed(self, data: Dataset) -> Centers:
+        """Return them for the distances to some rows, which are checked."""
+        _ = data.reach
+        return self.ready(data).centers
+
+    def label(self, data: Dataset, measures: bool = False) -> tuple[Array, Array]:
+        """Return the rows' labels and, if it `measures`, their squared distances."""
+        if found := self.ready(data).label(data, measures):
+            return found
+        labels = nearest_centers(data, centers := place(data, self.matrix))
+        return labels, own_distances(data, centers.form, labels) if measures else np.empty(0)
+
+    def nearest(self, data: Dataset, m: int) -> tuple[Array, Array]:
+        """Return the rows' m nearest centers, and their squared distances."""
+        if m == 1:
+            labels, squares = self.label(data, measures=True)
+            return labels[:, None], squares[:, None]
+        ready = self.ready(data, float16=data.layout.name == "dense" or self.shape[0] > FEW_CENTERS)
+        if ready.suits(data):
+            return find_nearest(data, ready.centers, m, ready.like)
+        return find_nearest(data, place(data, self.matrix), m)

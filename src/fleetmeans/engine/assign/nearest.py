@@ -1,0 +1,75 @@
+"""Each row's m nearest centers, by the reference distance."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.flat import FlatScreen, new_close_calls, packed_now
+from fleetmeans.engine.assign.screens import TableScreen
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.distance.distances import own_work
+from fleetmeans.engine.plan import Plan, flat_plan
+from fleetmeans.engine.runtime.buffers import aligned_empty
+from fleetmeans.engine.runtime.memory import check_fits
+from fleetmeans_kernels.assign.flat.nearest import nearest_flat
+from fleetmeans_kernels.assign.sparse.nearest import nearest_sparse
+from fleetmeans_kernels.distance.heap import Nearest
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
+from fleetmeans_kernels.runtime.kernel import run
+
+
+def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan) -> bool:
+    """Fill `out` by a plan's screen, and tell whether that has separated enough."""
+    k, m = centers.k, out.center.shape[1]
+    screen = FlatScreen(data, k, plan, tuning.NEAREST_SCORES // m, m * own_work(data))
+    rows, blocks = screen.rows, screen.rows // BLOCK_ROWS
+
+    def scratch(thread: int) -> tuple[Any, ...]:
+        tops, reach = aligned_empty((blocks, m, BLOCK_ROWS), np.float32), np.empty(rows, np.float32)
+        return (
+            screen.own(thread),
+            new_close_calls(rows * (8 * m + 32)),
+            tops,
+            reach,
+            np.empty(blocks, np.int64),
+        )
+
+    tolerated = math.inf if plan.screen == "float32" else 3 * m + tuning.FLAT_INT8_RECHECKS(1, k)
+    args = data.rows, centers.form, out, packed_now(centers, like, plan), tolerated
+    return not data.team.run(nearest_flat, screen.blocks, *args, work=screen.work, scratch=scratch)[
+        2
+    ]
+
+
+def _sparse(data: Dataset, centers: SparseCenters, out: Nearest) -> None:
+    screen = TableScreen(data, centers, room=0, rows=1)
+    run(screen.loading(centers))
+    data.team.run(
+        nearest_sparse,
+        data.n,
+        *(data.rows, centers.form, out, screen.panels, centers.k),
+        work=screen.work,
+        scratch=lambda thread: (screen.own(thread), np.empty(screen.count * LANES, np.float32)),
+    )
+
+
+def find_nearest(data: Dataset, centers: Any, m: int, like: Dataset | None = None) -> Nearest:
+    """Return them with their squared distances. The rows must be in the range of the centers' scale.
+
+    Dense centers are packed about the origin of the rows that they are `like`.
+    """
+    check_fits(12 * data.n * m, f"The {m:,} nearest centers of {data.n:,} rows")
+    out = Nearest(np.empty((data.n, m), np.int32), np.empty((data.n, m)))
+    if data.layout.name == "csr":
+        _sparse(data, centers, out)
+        return out
+    for without in frozenset(), frozenset({"int8", "int16"}):
+        if _dense(
+            data, centers, out, like or data, flat_plan(data.shape(centers.k), data.budget, without)
+        ):
+            break
+    return out
