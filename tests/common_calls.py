@@ -19,14 +19,25 @@ HEADING = (
 )
 
 
+#: A dense scan, the features, and the paths that are left out so that it takes each of its screens.
+DENSE = [
+    ("direct", 5, []),
+    ("kdtree", 2, []),
+    ("flat", 5, []),
+    ("flat", 70, []),
+    ("flat", 70, ["int16"]),
+    ("panels", 5, []),
+    ("panels", 70, []),
+]
+
+
 def use(model, X):
     """Call what a fitted K-Means model offers."""
     other = X.astype(np.float32 if X.dtype == np.float64 else np.float64)
     for rows in X, other, X[:1]:
         model.predict(rows), model.transform(rows), model.score(rows)
         fm.describe_clusters(model, rows)
-    if hasattr(model, "predictor"):
-        model.predictor()(X[:1]), model.predictor().nearest(X, 2)
+        model.nearest(rows, 2)
     if hasattr(model, "partial_fit"):
         model.partial_fit(X).partial_fit(other)
     model.cluster_centers_[0] += 1
@@ -55,14 +66,10 @@ def family_calls(X):
 def main():
     """Make the calls, and return the signatures that they have needed."""
     for dtype in np.float32, np.float64:
-        for scan, d in (
-            ("direct", 20),
-            ("few_features", 5),
-            ("kdtree", 2),
-            ("panels", 5),
-            ("panels", 70),
-        ):
-            with forced(scan):
+        with forced(all_threads=True):
+            fm.KMeans(2, n_threads=2).fit(noise(9, 2))
+        for scan, d, without in DENSE:
+            with forced(scan, without):
                 kmeans_calls(X := noise(1500, d, dtype=dtype), 40)
             family_calls(X[:300])
             fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(20_000, 3, dtype=dtype)))
@@ -71,7 +78,7 @@ def main():
             family_calls(X[:300])
             giant = sparse.vstack([X, X[:1] * 1e6], "csr")  # sums that it leaves are built anew
             fm.KMeans(2, init=giant[[0, 0]]).fit(giant)
-            with forced(without=["inverted_index", "two_centers"]):
+            with forced(without=["inverted_index", "two_centers", "float16"]):
                 kmeans_calls(X, k)
     return sorted(loader.addresses)
 

@@ -56,16 +56,22 @@ def text(n=1500, d=6000, topics=12, length=30, seed=0, dtype=np.float64):
 #: For each way of assigning: the dense scan to force, and a maker of rows and a k.
 SAMPLES = {
     "direct": ("direct", lambda: (noise(1500, 40), 3)),
-    "few_features": ("few_features", lambda: (noise(3000, 3), 11)),
+    "flat-float32": ("flat", lambda: (noise(3000, 3), 11)),
+    "flat-int16": ("flat", lambda: (noise(3000, 33), 70)),
+    "int8-flat": (
+        "flat",
+        lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 130),
+    ),
+    "int8-handover": (
+        None,
+        lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 130),
+    ),
     "kdtree": ("kdtree", lambda: (noise(6000, 2), 44)),
     "float32": ("panels", lambda: (noise(5000, 12), 150)),
     "int8": ("panels", lambda: (noise(3000, 70), 70)),
-    "int8-wide": (
-        "panels",
-        lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 66),
-    ),
-    "sparse": (None, lambda: (text(d=3000), 37)),
-    "sparse-long": (None, lambda: (text(800, 3000, length=90), 20)),
+    "sparse": (None, lambda: (text(d=3000), 70)),
+    "few_centers": (None, lambda: (text(d=3000), 37)),
+    "few_centers-long": (None, lambda: (text(800, 3000, length=90), 20)),
 }
 
 

@@ -17,27 +17,25 @@ def shape(n, d, k, layout="dense", **facts):
         d,
         k,
         d if layout == "dense" else 50,
-        False,
-        4,
-        4,
         **{"passes": 300, "algorithm": "auto"} | facts,
     )
 
 
-WITH_INT8, WITHOUT_INT8 = Machine(True, True, 1), Machine(False, False, 2)
+WITH_INT8, WITHOUT_INT8 = Machine(True, True, True, 1), Machine(False, False, False, 2)
 
 
 @pytest.mark.parametrize(
     ("job", "machine", "scan", "screen"),
     [
         (shape(150, 4, 3), WITH_INT8, "direct", "none"),
-        (shape(10**6, 8, 20), WITH_INT8, "few_features", "float32"),
+        (shape(10**6, 8, 20), WITH_INT8, "flat", "float32"),
         (shape(10**6, 3, 64), WITH_INT8, "kdtree", "float32"),
-        (shape(10**6, 3, 64, passes=3), WITH_INT8, "few_features", "float32"),
-        (shape(10**5, 12, 1000), WITH_INT8, "panels", "float32"),
-        (shape(10**5, 128, 1000), WITH_INT8, "panels", "int8"),
-        (shape(10**5, 128, 1000), WITHOUT_INT8, "panels", "float32"),
-        (shape(10**5, 10**5, 20, "csr", positive_terms=10**4), WITH_INT8, "sparse", "float16"),
+        (shape(10**6, 3, 64, passes=3), WITH_INT8, "flat", "float32"),
+        (shape(10**5, 128, 20), WITH_INT8, "flat", "int16"),
+        (shape(10**5, 12, 1000, algorithm="elkan"), WITH_INT8, "panels", "float32"),
+        (shape(10**5, 128, 1000), WITH_INT8, "flat", "int8"),
+        (shape(10**5, 128, 1000), WITHOUT_INT8, "flat", "float32"),
+        (shape(10**5, 10**5, 20, "csr", float16_fits=True), WITH_INT8, "few_centers", "float16"),
         (shape(10**5, 10**5, 20, "csr"), WITH_INT8, "sparse", "float32"),
     ],
 )
@@ -52,9 +50,12 @@ def test_each_sample_takes_its_path(name):
     scan, make = SAMPLES[name]
     X, k = make()
     with forced(scan) as record:
-        KMeans(k, init=X[:k], max_iter=3).fit(X)
+        KMeans(k, init=X[:k], max_iter=9).fit(X)
     (chosen,) = record.plans
-    assert chosen.scan == (scan or "sparse")
+    assert chosen.scan == (
+        scan or {"int8-handover": "flat", "sparse": "sparse"}.get(name, "few_centers")
+    )
+    assert (chosen.panels_after is not None) == (name == "int8-handover")
     assert (chosen.screen == "int8") == (name.startswith("int8") and cpu.INT8_DOT is not None)
 
 

@@ -9,11 +9,14 @@ from fleetmeans._analysis.silhouette import silhouette_samples, silhouette_score
 from fleetmeans._analysis.sweeps import KSweep, MixtureSweep
 from fleetmeans._analysis.terms import hashed_names, top_terms
 from fleetmeans._common.monitor import FitState
+from fleetmeans._kmeans.batched import k_means_batched
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.functions import k_means, kmeans_plusplus
+from fleetmeans._kmeans.hierarchical import HierarchicalKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
 from fleetmeans._kmeans.predictor import Predictor
+from fleetmeans._kmeans.quantizer import ProductQuantizer
 from fleetmeans._kmeans.storage import load, save
 
 if TYPE_CHECKING:
@@ -28,15 +31,18 @@ __all__ = [
     "BisectingKMeans",
     "FitState",
     "GaussianMixture",
+    "HierarchicalKMeans",
     "KMeans",
     "KSweep",
     "MiniBatchKMeans",
     "MixtureSweep",
     "Predictor",
+    "ProductQuantizer",
     "choose_k",
     "describe_clusters",
     "hashed_names",
     "k_means",
+    "k_means_batched",
     "kmeans_plusplus",
     "linkage",
     "load",

@@ -18,20 +18,29 @@ from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.assign.panels.bounds import STAMPS
 from fleetmeans_kernels.distance.margins import SQUARE_ERROR
 from fleetmeans_kernels.runtime import cpu
+from fleetmeans_kernels.runtime.kernel import run
 from tests import naive
 from tests.samples import HARD, assigner_for, dataset, move_centers, noise, shard_of, text
 
 EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
-DENSE_SCANS = ["direct", "few_features", "kdtree", "panels"]
-sizes, scans = st.sampled_from(EDGES), st.sampled_from([*DENSE_SCANS, "sparse"])
+DENSE_SCANS = ["direct", "flat", "kdtree", "panels"]
+sizes, scans = (
+    st.sampled_from(EDGES),
+    st.sampled_from([*DENSE_SCANS, "flat-int8", "sparse", "few_centers"]),
+)
 
 
 def labels_of(X, start, **options):
     return nearest_centers(data := dataset(X, **options), place(data, start))
 
 
+def taking(scan):
+    without = {"flat-int8": ["int16"], "sparse": ["float16"]}.get(scan, [])
+    return forced(scan.removesuffix("-int8"), without)
+
+
 def in_form(X, scan):
-    return sparse.csr_array(X) if scan == "sparse" else X
+    return sparse.csr_array(X) if scan in ("sparse", "few_centers") else X
 
 
 def features_for(scan, d):
@@ -42,7 +51,7 @@ def features_for(scan, d):
 def test_exact_ties_go_to_the_lowest_index(n, d, k, scan, algorithm, seed):
     rng, d = np.random.default_rng(seed), features_for(scan, d)
     X, start = (rng.integers(-1, 2, (m, d)) * (rng.random((m, d)) < 3 / d) * 1.0 for m in (n, k))
-    with forced(scan):
+    with taking(scan):
         assigner, centers = assigner_for(dataset(in_form(X, scan)), start, algorithm, 9)
         for _ in range(3):  # the last pass runs on bounds
             assert np.array_equal(assigner.assign(centers), naive.costs(X, start).argmin(axis=1))
@@ -60,7 +69,7 @@ def test_exact_ties_go_to_the_lowest_index(n, d, k, scan, algorithm, seed):
 def test_pruning_never_loses_the_nearest_center(n, d, k, scan, metric, budget, seed):
     d = features_for(scan, d)
     X = noise(n + k, d, seed) * (noise(n + k, d, seed + 1) > 0) + (np.arange(d) == 0)
-    with forced(scan):
+    with taking(scan):
         shard = shard_of(dataset(in_form(X, scan), metric=metric, budget=budget), X[:k], "auto")
         for _ in range(8):
             shard.assign()
@@ -70,10 +79,10 @@ def test_pruning_never_loses_the_nearest_center(n, d, k, scan, metric, budget, s
 
 
 @pytest.mark.parametrize("d", [2, 12, 40, 100, 200])
-@pytest.mark.parametrize("scan", ["direct", "panels"])
+@pytest.mark.parametrize("scan", ["flat", "flat-int8", "panels"])
 def test_bounds_follow_centers_that_jump(d, scan):
     rng, X = np.random.default_rng(d), noise(2000, d) + 4 * noise(8, d, 1)[np.arange(2000) % 8]
-    with forced(scan):
+    with taking(scan):
         assigner, centers = assigner_for(dataset(X), X[:50], "auto", 99)
     for size in [1e-3, 1, 1e-9, 100, 1e-2, 0, 5] + [0.05, 0.2] * 15:  # past the last stamp, twice
         naive.assert_nearest(X, centers.values, assigner.assign(centers))
@@ -107,12 +116,12 @@ def test_dense_bounds_stay_true_as_the_centers_move(d, budget):
 
 
 @pytest.mark.parametrize("d", [3, 20, 64, 100, 300])
-@pytest.mark.parametrize("scan", DENSE_SCANS)
+@pytest.mark.parametrize("scan", [*DENSE_SCANS, "flat-int8"])
 def test_rows_a_hair_from_the_boundary(d, scan):
     start = noise(2, d) + 100
     steps = np.array([sign * 2.0**-bits for bits in range(8, 40) for sign in (1, -1)])
     X = start.mean(axis=0) + steps[:, None] * (start[1] - start[0])
-    with forced(scan):
+    with taking(scan):
         assert np.array_equal(labels_of(X, np.vstack([start, noise(30, d, 1)])), steps > 0)
 
 
@@ -147,14 +156,21 @@ def test_documents_that_share_no_term_are_not_rechecked_against_all():
 @pytest.mark.parametrize("kind", HARD)
 @pytest.mark.parametrize(
     ("scan", "d", "k"),
-    [("direct", 20, 9), ("kdtree", 3, 40), ("few_features", 7, 50), ("panels", 100, 61)],
+    [
+        ("direct", 20, 9),
+        ("kdtree", 3, 40),
+        ("flat", 7, 50),
+        ("flat", 40, 90),
+        ("flat-int8", 100, 70),
+        ("panels", 100, 61),
+    ],
 )
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_hard_data_never_hides_the_nearest(kind, scan, d, k, metric):
     X = HARD[kind](noise(400, d))
-    with forced(scan):
+    with taking(scan):
         assigner, centers = assigner_for(dataset(X, metric=metric), X[-k:], "auto", 9)
-        assert assigner.plan.scan == scan
+        assert assigner.plan.scan == scan.removesuffix("-int8")
         for _ in range(3):
             naive.assert_nearest(X, X[-k:], assigner.assign(centers), metric)
 
@@ -186,7 +202,7 @@ def test_a_float16_screen_that_separates_nothing_is_replaced():
     assert not shard.centers.float16
 
 
-@pytest.mark.parametrize("k", [9, 16, 20, 33, 64])
+@pytest.mark.parametrize("k", [3, 8, 9, 16, 20, 33, 64])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_float16_screen_follows_full_and_partial_updates(k, metric):
     X = text(1500, 6000)
@@ -196,15 +212,25 @@ def test_the_float16_screen_follows_full_and_partial_updates(k, metric):
         shard.assign()
         naive.assert_nearest(X, shard.centers.export(), shard.assigner.labels, metric)
         shard.update_centers()
-        factored.add(shard.centers.factored)
+        factored.add(shard.centers.factored[0])
     assert factored == {False, True}
     assert shard.centers.float16 == cpu.HAS_FLOAT16
 
 
-@pytest.mark.parametrize(("rows", "start"), [(-1, 1), (1, -1), (1, 500)])
-def test_signs_and_far_starts_get_no_float16_screen(rows, start):
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_hard_data_never_hides_the_nearest_from_float16(kind, signed, metric):
+    X = HARD[kind](noise(400, 30))
+    X = X if signed else abs(X)
+    assigner, centers = assigner_for(dataset(sparse.csr_array(X), metric=metric), X[-20:])
+    assert centers.float16 == cpu.HAS_FLOAT16
+    naive.assert_nearest(X, X[-20:], assigner.assign(centers), metric)
+
+
+def test_a_far_start_gets_no_float16_screen():
     X = text(300, 500)
-    assert not shard_of(dataset(rows * X), start * X[:20], "auto", 9).centers.float16
+    assert not shard_of(dataset(X), 500 * X[:20], "auto").centers.float16
 
 
 @pytest.mark.parametrize("kind", ["unit", "lengths", "signs", "weights"])
@@ -228,7 +254,8 @@ def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, k, budget):
         if not step:
             continue
         scan, labels, scale = shard.assigner.scan, shard.assigner.labels, shard.centers.scale
-        bounds = scan.prepare(data, shard.centers)[1]
+        bounds = scan.bounds
+        run(scan.bind(data, shard.centers, labels)[1])  # which loosens them
         true = euclidean_distances(points, as_seen(shard.centers.export()), squared=True)
         true *= scale**2 / np.maximum(np.linalg.norm(points, axis=1) * scale, bounds.floor)[:, None]
         assert (
@@ -270,7 +297,7 @@ def test_a_long_run_of_partial_updates_keeps_the_squares_within_their_bound(weig
         labels[[0, rng.integers(600)]] = rng.integers(4, size=2)
         shard.updater.follow(labels)
         shard.updater.update_centers()
-        partial += shard.centers.factored
+        partial += int(shard.centers.factored[0])
         true = [math.fsum(row**2) for row in naive.dense(shard.centers.export())]
         np.testing.assert_allclose(shard.centers.squares(), true, rtol=SQUARE_ERROR + 2.0**-50)
     assert partial > 250

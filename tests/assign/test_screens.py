@@ -15,7 +15,7 @@ from fleetmeans_kernels.assign.sparse.screen import sparse_bounds, upper_bound
 from fleetmeans_kernels.assign.stand_ins import ERROR
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.kernel import kernel, run
 from fleetmeans_kernels.simd.vector import store
 from tests import naive
 from tests.samples import HARD, dataset, noise
@@ -46,23 +46,22 @@ def bound_sparse(rows, table, panels, screen, lower, upper):
         for slot in range(0, 2 * LANES, LANES):
             store(lower[r], slot, sparse_bounds(screen, panels, slot, facts))
         for j in range(K):
-            upper[r, j] = upper_bound(screen, panels, j, lower[r, j], facts)
+            upper[r, j] = upper_bound(panels, j, lower[r, j], facts)
 
 
 def screened(name, X, start, metric="euclidean"):
-    data = dataset(sparse.csr_array(X) if name in ("sparse", "float16") else X, metric=metric)
+    data = dataset(sparse.csr_array(X) if name == "sparse" else X, metric=metric)
     with forced("panels", without={"int8", "float16"} - {name}):
         centers, plan = Placer().place(data, start)
     lower, upper = np.full((2, ROWS, 2 * LANES), np.inf, np.float32)
     if plan.scan == "sparse":
-        assert centers.float16 == (name == "float16" and cpu.HAS_FLOAT16)
         screen = TableScreen(data, centers, room=0, rows=1)
-        screen.load(centers)
+        run(screen.loading(centers))
         bound_sparse(data.rows, centers.form, screen.panels, screen.own(0), lower, upper)
         lower[:, :K], upper[:, :K] = (np.sqrt(bound[:, :K].clip(0)) for bound in (lower, upper))
     else:
         scan = PanelScan(data, centers, plan)
-        scan.prepare(data, centers)
+        run(scan.bind(data, centers, np.empty(0, np.int32))[0])
         screen, _, results = scan.job.scratch[0]
         bound_dense(data.rows, scan.panels, screen, results, lower, upper)
     assert (lower[:, K:] > 1e29).all()
@@ -74,7 +73,6 @@ SCREENS = {
     "int8": 0.04 if cpu.INT8_DOT else 0.002,
     "float32": 0.002,
     "sparse": 1e-4,
-    "float16": 0.003,
 }
 
 
@@ -86,8 +84,6 @@ def test_bounds_enclose_every_distance(name, d, kind, metric):
     if d > 1000 and kind not in ("noise", "signs", "aligned", "rounding"):
         d = 200  # only those kinds get harder with length
     points = HARD[kind](noise(ROWS + K, d, seed=d))
-    if name == "float16":  # which takes no negative value, and no center far beyond the rows
-        points = np.minimum(abs(points), abs(points[:ROWS]).max())
     X, start = points[:ROWS], points[ROWS - 4 : -4]  # four centers are rows
     lower, upper = screened(name, X, start, metric)
     as_seen = naive.directions if metric == "cosine" else naive.dense
@@ -99,6 +95,5 @@ def test_bounds_enclose_every_distance(name, d, kind, metric):
 @pytest.mark.parametrize("name", SCREENS)
 def test_bounds_are_tight_on_plain_data(name):
     points = noise(ROWS + K, 64)
-    points = abs(points) if name == "float16" else points
     lower, upper = screened(name, points[:ROWS], points[ROWS:])
     assert ((upper - lower) / upper).max() < SCREENS[name]

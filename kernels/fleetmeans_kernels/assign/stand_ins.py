@@ -45,7 +45,6 @@ ROW_LIMITS, CENTER_LIMITS = _DOT.rows, _DOT.centers
 OFFSET, SHORT_SUMS, BUNDLE = _DOT.offset, _DOT.sum_bits == 16, _DOT.bundle
 #: No int16 code then overflows, nor any dot product, by Cauchy-Schwarz.
 INT16_LENGTH = 32_700
-LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
 #: Rounding 16 codes adds at most sqrt(16) / 2 to their norm, and 1 to a pair. The rest covers
 #: float32.

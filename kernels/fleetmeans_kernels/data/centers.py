@@ -24,6 +24,10 @@ HIGH, LOW = 0, 1
 FLOAT16_UNIT = 2.0**-12
 
 
+#: Moves a value away from zero by enough that float16 does not round it to that.
+_NUDGE = 0.75 * 2.0**-24
+
+
 class CenterArray(NamedTuple):
     """Centers for dense rows."""
 
@@ -71,9 +75,9 @@ def list_end(table: TermTable, owner: Array, start: int) -> int:
 def copy_to_screen(table: TermTable, term: int, place: int, j: int, value: Any) -> None:
     """Copy a value to the screen, or a vector of them, for a term's place and its center j."""
     if table.float16.size:
-        store_float16(
-            table.float16, term * table.float16.shape[1] + j, value * (table.scale * FLOAT16_UNIT)
-        )
+        small = value * (table.scale * FLOAT16_UNIT)
+        small += maximum(minimum(value * 2.0**500, _NUDGE), -_NUDGE)
+        store_float16(table.float16, term * table.float16.shape[1] + j, small)
     else:
         store(table.screen, place, value * table.scale)
 

@@ -9,12 +9,12 @@ zero row, and the kernels work on the rows times that. Otherwise it is empty.
 
 from typing import Any, NamedTuple
 
-from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd.vector import (
     first_of,
     get,
-    get_f64,
+    lane_of,
+    lanes_in,
     load_like,
     minimum,
     per_line,
@@ -68,11 +68,11 @@ def unit(rows: Rows, i: int) -> float:
 def load_first(values: Array, at: int, count: int, zeros: Any) -> Any:
     """Read a vector like `zeros`, but only so many of its lanes. It may end past the array."""
     some = zeros
-    if at + LANES <= values.size:
+    if at + lanes_in(zeros) <= values.size:
         some = load_like(values, at, zeros)
     else:
-        for lane in range(minimum(count, LANES)):
-            some = with_lane(some, lane, get_f64(values, at + lane))
+        for lane in range(minimum(count, lanes_in(zeros))):
+            some = with_lane(some, lane, load_like(values, at + lane, lane_of(zeros, 0)))
     return first_of(some, count)
 
 

@@ -1,5 +1,7 @@
 """Masks: an int64 with a bit for each lane, or for each of 64 rows."""
 
+import numpy as np
+
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd.vector import lowest_bit, minimum, store
@@ -27,3 +29,6 @@ def append_bits(mask: int, first: int, out: Array, end: int) -> int:
         store(out, end, first + lowest_bit(mask))
         end, mask = end + 1, mask & (mask - 1)
     return end
+
+
+LANE_NUMBERS = np.arange(LANES, dtype=np.int32)

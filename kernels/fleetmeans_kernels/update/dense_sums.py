@@ -126,7 +126,8 @@ def _add_row(
         prefetch(x, later + f)
         gaps = load_like(x, row + f, zeros) * factor - load_like(anchors, j * d + f, zeros)
         squares = _add_gaps(sums.totals, at + f, gaps, w, squares)
-    prefetch(x, later + d - 1)
+    prefetch(x, later + whole)
+    prefetch(x, later + whole + HALF - 1)
     if whole < d:
         gaps = load_first(x, row + whole, d - whole, zeros) * factor
         gaps -= load_first(anchors, j * d + whole, d - whole, zeros)

@@ -1,12 +1,14 @@
-"""Sorting the entries of some sparse rows into buckets, so that each term belongs to one thread.
+"""Listing the entries of some sparse rows, so that each term can belong to one thread.
 
-The rows go through in *rounds* of a few *segments*. One job sorts each segment's entries into
-buckets: two for each *part* of the terms, one for lines and one for posting lists. Another works
-through the buckets of each part in the rows' order, in short loops whose misses of the cache
-overlap.
+The rows go through in *rounds* of a few *segments*. One job lists each segment's entries, with a
+*tag* for each: the *part* that its term belongs to, and whether that has a line or a posting list.
+Another job gives each part to a thread. That picks its entries by the tags, 64 at a time, and works
+through them in the rows' order, in short loops whose misses of the cache overlap.
 """
 
 from typing import NamedTuple
+
+import numpy as np
 
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_row
@@ -15,7 +17,18 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
 from fleetmeans_kernels.runtime.queue import ITEMS, claim
-from fleetmeans_kernels.simd.vector import get, get_f64, minimum, store
+from fleetmeans_kernels.simd.masks import append_bits
+from fleetmeans_kernels.simd.vector import (
+    differs,
+    get,
+    get_f64,
+    load_line,
+    minimum,
+    per_line,
+    reinterpret,
+    store,
+    zeros_like,
+)
 
 #: The most rows in a segment.
 SEGMENT_MOVES = 1024
@@ -23,8 +36,14 @@ SEGMENT_MOVES = 1024
 SEGMENT_ENTRIES = 4096
 
 
+#: The fields of a listed entry: its term's start, the bits of its value, and its row's `clusters`.
+START, VALUE, MOVE, FIELDS = range(4)
+#: The most parts. The highest tag follows a segment's entries.
+MAX_PARTS, NO_TAG = 64, 255
+
+
 class Round(NamedTuple):
-    """The rows in hand, and their entries in buckets."""
+    """The rows in hand, and their entries."""
 
     row: Array  # (segments * SEGMENT_MOVES,) int64
     factor: Array  # float64, like `row`: what the row's values are multiplied by
@@ -32,10 +51,10 @@ class Round(NamedTuple):
         Array  # int64, like `row`: the one it leaves, or -1, in the high half; the one it joins
     )
     sizes: Array  # (segments,) int64: the rows in each
-    ends: Array  # (segments, 2 * parts) int32: where each bucket ends in its segment
-    start: Array  # (segments, room) like the table's: of each entry's term
-    value: Array  # (segments, room) float64
-    move: Array  # (segments, room) int64: the `clusters` of its row
+    ends: Array  # (segments,) int64: the entries in each
+    tags: Array  # (segments, room) uint8
+    listed: Array  # (segments, room, FIELDS) int64
+    parts: int  # a power of two
 
 
 @inlined
@@ -44,81 +63,68 @@ def move_of(leaves: int, joins: int) -> int:
     return leaves << 32 | joins
 
 
-@inlined
-def clusters_of(move: int) -> tuple[int, int]:
-    """Return the cluster that is left, or -1, and the one that is joined."""
-    return move >> 32, move & 0xFFFFFFFF
-
-
-@inlined
-def _bucket_of(table: TermTable, start: int, buckets: int) -> int:
-    mixed = (start >> LANE_BITS) * 0x9E3779B1 >> 16  # neighbors in the table stay together
-    return mixed & (buckets - 2) | (start >= table.postings)
-
-
 @kernel
-def sort_entries(
-    queue: Array, rows: SparseRows, table: TermTable, work: Round, touched: Array, starts: Array
+def list_entries(
+    queue: Array, rows: SparseRows, table: TermTable, work: Round, touched: Array
 ) -> None:
-    """Fill the buckets of the segments that the queue counts. `starts` is scratch for one.
-
-    Flags the terms in `touched`, unless it is empty.
-    """
-    buckets, room = work.ends.shape[1], work.start.shape[1]
+    """List the entries of the segments that the queue counts. Flag their terms, if there are flags."""
+    room, mask = work.tags.shape[1], 2 * work.parts - 2
     while True:
         segment, end = claim(queue)
         if segment >= end:
             return
-        ends, first, count = work.ends[segment], segment * SEGMENT_MOVES, 0
+        first, at = segment * SEGMENT_MOVES, segment * room
         last = first + get(work.sizes, segment)
-        for bucket in range(buckets):
-            store(ends, bucket, 0)
         for r in range(first, last):
             prefetch_row(rows, get(work.row, minimum(r + 4, last - 1)))
-            begin, stop = entries(rows, get(work.row, r))
-            for entry in range(begin, stop):
-                term = get(rows.terms, entry)
-                store(starts, count, get(table.start, term))
-                count += 1
-                if touched.size:
-                    store(touched, term, 1)
-        for at in range(count):
-            bucket = _bucket_of(table, get(starts, at), buckets)
-            store(ends, bucket, get(ends, bucket) + 1)
-        count = 0
-        for bucket in range(buckets):
-            size = get(ends, bucket)
-            store(ends, bucket, count)
-            count += size
-        count = 0
-        for r in range(first, last):
             (begin, stop), factor, move = (
                 entries(rows, get(work.row, r)),
                 get(work.factor, r),
                 get(work.clusters, r),
             )
             for entry in range(begin, stop):
-                start = get(starts, count)
-                bucket, count = _bucket_of(table, start, buckets), count + 1
-                place = get(ends, bucket)
-                store(ends, bucket, place + 1)
-                store(work.start, segment * room + place, start)
-                store(work.value, segment * room + place, get_f64(rows.values, entry) * factor)
-                store(work.move, segment * room + place, move)
+                term = get(rows.terms, entry)
+                start = get(table.start, term)
+                mixed = (start >> LANE_BITS) * 0x9E3779B1 >> 16  # neighbors stay together
+                store(work.tags, at, mixed & mask | (start >= table.postings))
+                store(work.listed, at * FIELDS + START, start)
+                store(
+                    work.listed,
+                    at * FIELDS + VALUE,
+                    reinterpret(get_f64(rows.values, entry) * factor, np.int64),
+                )
+                store(work.listed, at * FIELDS + MOVE, move)
+                at += 1
+                if touched.size:
+                    store(touched, term, 1)
+        store(work.ends, segment, at - segment * room)
+        store(work.tags, at, zeros_like(load_line(work.tags, 0)) + NO_TAG)
 
 
 @inlined
-def bucket_range(work: Round, segment: int, bucket: int) -> tuple[int, int]:
-    """Return where a bucket's entries start and end."""
-    at, base = segment * work.ends.shape[1] + bucket, segment * work.start.shape[1]
-    return base + (get(work.ends, at - 1) if bucket else 0), base + get(work.ends, at)
+def pick_entries(work: Round, segment: int, tag: int, out: Array) -> int:
+    """List where in `listed` a segment's entries with a tag are, and count them."""
+    first, count = segment * work.tags.shape[1], 0
+    for at in range(first, first + get(work.ends, segment), per_line(work.tags)):
+        count = append_bits(~differs(load_line(work.tags, at), tag), at, out, count)
+    return count
 
 
 @inlined
-def finish_round(queue: Array, work: Round, sort: Array, apply: Array, segments: int) -> bool:
+def listed_entry(work: Round, at: int) -> tuple[int, float, int, int]:
+    """Return an entry's start, its value, the cluster it leaves (-1: none) and the one it joins."""
+    move, value = (
+        get(work.listed, at * FIELDS + MOVE),
+        reinterpret(get(work.listed, at * FIELDS + VALUE), np.float64),
+    )
+    return get(work.listed, at * FIELDS + START), value, move >> 32, move & 0xFFFFFFFF
+
+
+@inlined
+def finish_round(queue: Array, work: Round, listing: Array, apply: Array, segments: int) -> bool:
     """Run both jobs for the first so many segments, and empty them. Return whether to go on."""
-    store(sort, ITEMS, segments)
-    going = get(work.sizes, 0) == 0 or (run_job(queue, sort) and run_job(queue, apply))
+    store(listing, ITEMS, segments)
+    going = get(work.sizes, 0) == 0 or (run_job(queue, listing) and run_job(queue, apply))
     for segment in range(segments):
         store(work.sizes, segment, 0)
     return going

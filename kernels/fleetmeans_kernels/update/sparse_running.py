@@ -20,7 +20,13 @@ from fleetmeans_kernels.simd.vector import (
     with_lane,
     zeros_like,
 )
-from fleetmeans_kernels.update.entries import Round, add_to_round, bucket_range, finish_round
+from fleetmeans_kernels.update.entries import (
+    Round,
+    add_to_round,
+    finish_round,
+    listed_entry,
+    pick_entries,
+)
 
 
 @inlined
@@ -36,38 +42,30 @@ def _pull_value(table: TermTable, place: int, j: int, value: float, change: Arra
 
 
 @kernel
-def apply_pulls(queue: Array, table: TermTable, work: Round, changes: Array) -> None:
+def apply_pulls(queue: Array, table: TermTable, work: Round, changes: Array, picked: Array) -> None:
     """Add the entries of a round to their centers. The table must have room. The queue counts parts.
 
     `changes` is (parts, k, 2, 2): the high and the low sums of the new and of the old squares.
+    `picked` is scratch for a segment, twice.
     """
     while True:
         part, end = claim(queue)
         if part >= end:
             return
         for segment in range(work.sizes.size):
-            if get(work.sizes, segment) == 0:
-                break
-            (first, middle), last = (
-                bucket_range(work, segment, 2 * part),
-                bucket_range(work, segment, 2 * part + 1)[1],
-            )
-            for at in range(middle, last):
-                prefetch(table.owner, get(work.start, at) - table.postings)
-            for at in range(first, last):
-                start, j = get(work.start, at), get(work.move, at)
-                place = start + j if at < middle else find_or_add(table, table.owner, start, j)[0]
-                store(work.start, at, place)
-                prefetch(table.values, place)
-                prefetch(table.screen, place)
-            for at in range(first, last):
-                _pull_value(
-                    table,
-                    get(work.start, at),
-                    get(work.move, at),
-                    get(work.value, at),
-                    changes[part],
-                )
+            for is_list in range(2 if get(work.sizes, segment) else 0):
+                count = pick_entries(work, segment, 2 * part + is_list, picked)
+                for at in range(count if is_list else 0):
+                    prefetch(table.owner, listed_entry(work, get(picked, at))[0] - table.postings)
+                for at in range(count):
+                    start, _, _, j = listed_entry(work, get(picked, at))
+                    place = find_or_add(table, table.owner, start, j)[0] if is_list else start + j
+                    store(picked, picked.size // 2 + at, place)
+                    prefetch(table.values, place)
+                    prefetch(table.screen, place)
+                for at in range(count):
+                    _, value, _, j = listed_entry(work, get(picked, at))
+                    _pull_value(table, get(picked, picked.size // 2 + at), j, value, changes[part])
 
 
 @kernel
@@ -78,13 +76,13 @@ def pull_sparse(
     labels: Array,
     shares: Array,
     work: Round,
-    sort: Array,
+    listing: Array,
     apply: Array,
     changes: Array,
 ) -> None:
     """Add each row times its share to its center's `values`, and follow with the sums of squares.
 
-    `sort` and `apply` are the jobs of a round, and `changes` is as for `apply_pulls`: zeros.
+    `listing` and `apply` are the jobs of a round, and `changes` is as for `apply_pulls`: zeros.
     """
     segment = filled = 0
     for i in range(labels.size):
@@ -92,7 +90,7 @@ def pull_sparse(
             work, rows, i, get(shares, i) * unit(rows, i), get(labels, i), segment, filled
         )
         if segment == work.sizes.size or i + 1 == labels.size:
-            if not finish_round(queue, work, sort, apply, minimum(segment + 1, work.sizes.size)):
+            if not finish_round(queue, work, listing, apply, minimum(segment + 1, work.sizes.size)):
                 return
             segment = 0
     parts, k = changes.shape[:2]

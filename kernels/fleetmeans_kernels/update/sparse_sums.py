@@ -17,7 +17,6 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
     get,
-    maximum,
     minimum,
     prefetch,
     reinterpret,
@@ -27,10 +26,10 @@ from fleetmeans_kernels.simd.vector import (
 from fleetmeans_kernels.update.entries import (
     Round,
     add_to_round,
-    bucket_range,
-    clusters_of,
     finish_round,
+    listed_entry,
     move_of,
+    pick_entries,
 )
 from fleetmeans_kernels.update.ledger import book_move, list_moves
 
@@ -73,35 +72,31 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
 
 
 @inlined
-def _move_in_lines(sums: SparseSums, work: Round, first: int, last: int) -> None:
-    for at in range(first - ENTRIES_AHEAD, last):
-        coming = minimum(at + ENTRIES_AHEAD, last - 1)
-        start, (leaves, joins) = get(work.start, coming), clusters_of(get(work.move, coming))
+def _move_in_lines(sums: SparseSums, work: Round, picked: Array, count: int) -> None:
+    for at in range(count):
+        start, _, leaves, joins = listed_entry(
+            work, get(picked, minimum(at + ENTRIES_AHEAD, count - 1))
+        )
         prefetch(sums.totals, start + joins)
         prefetch(sums.counts, start + joins)
-        prefetch(sums.totals, start + maximum(leaves, 0))
-        prefetch(sums.counts, start + maximum(leaves, 0))
-        if at >= first:
-            start, (leaves, joins) = get(work.start, at), clusters_of(get(work.move, at))
-            _join(sums, start + joins, get(work.value, at))
-            if leaves >= 0:
-                _leave(sums, start + leaves, get(work.value, at))
+        prefetch(sums.totals, start + leaves)
+        prefetch(sums.counts, start + leaves)
+        start, value, leaves, joins = listed_entry(work, get(picked, at))
+        _join(sums, start + joins, value)
+        if leaves >= 0:
+            _leave(sums, start + leaves, value)
 
 
 @inlined
-def _move_in_lists(table: TermTable, sums: SparseSums, work: Round, first: int, last: int) -> None:
-    for at in range(first - ENTRIES_AHEAD, last):
-        start = get(work.start, minimum(at + ENTRIES_AHEAD, last - 1))
+def _move_in_lists(
+    table: TermTable, sums: SparseSums, work: Round, picked: Array, count: int
+) -> None:
+    for at in range(count):
+        start = listed_entry(work, get(picked, minimum(at + ENTRIES_AHEAD, count - 1)))[0]
         prefetch(sums.owner, start - table.postings)
         prefetch(sums.totals, start)
         prefetch(sums.counts, start)
-        if at < first:
-            continue
-        start, value, (leaves, joins) = (
-            get(work.start, at),
-            get(work.value, at),
-            clusters_of(get(work.move, at)),
-        )
+        start, value, leaves, joins = listed_entry(work, get(picked, at))
         if leaves >= 0:
             place = find_posting(table, sums.owner, start, leaves)[0]
             if not _leave(sums, place, value):
@@ -112,22 +107,20 @@ def _move_in_lists(table: TermTable, sums: SparseSums, work: Round, first: int, 
 
 
 @kernel
-def apply_sparse_moves(queue: Array, table: TermTable, sums: SparseSums, work: Round) -> None:
-    """Move the entries of a round between the sums. The queue counts parts."""
+def apply_sparse_moves(
+    queue: Array, table: TermTable, sums: SparseSums, work: Round, picked: Array
+) -> None:
+    """Move a round's entries between the sums. The queue counts parts; `picked` is for a segment."""
     while True:
         part, end = claim(queue)
         if part >= end:
             return
         for segment in range(work.sizes.size):
             if get(work.sizes, segment):
-                (first, middle), last = (
-                    bucket_range(work, segment, 2 * part),
-                    bucket_range(work, segment, 2 * part + 1)[1],
+                _move_in_lines(sums, work, picked, pick_entries(work, segment, 2 * part, picked))
+                _move_in_lists(
+                    table, sums, work, picked, pick_entries(work, segment, 2 * part + 1, picked)
                 )
-                if first < middle:
-                    _move_in_lines(sums, work, first, middle)
-                if middle < last:
-                    _move_in_lists(table, sums, work, middle, last)
 
 
 @kernel
@@ -139,13 +132,13 @@ def move_sparse(
     counted: Array,
     squares: Array,
     work: Round,
-    sort: Array,
+    listing: Array,
     apply: Array,
     moved: Array,
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    `sort` and `apply` are the jobs of a round. `squares` holds |x|^2 for each row of the matrix,
+    `listing` and `apply` are the jobs of a round. `squares` holds |x|^2 for each row of the matrix,
     and `moved` is int64 scratch.
     """
     first = moves = segment = filled = 0
@@ -172,10 +165,10 @@ def move_sparse(
                     work, rows, i, w * factor, move_of(leaves, joins), segment, filled
                 )
             if segment == work.sizes.size:
-                if not finish_round(queue, work, sort, apply, segment):
+                if not finish_round(queue, work, listing, apply, segment):
                     return moves
                 segment = 0
-    finish_round(queue, work, sort, apply, segment + 1)
+    finish_round(queue, work, listing, apply, segment + 1)
     return moves
 
 

@@ -17,6 +17,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import EUCLIDEAN, METRICS
+from fleetmeans.engine.fit.hierarchical import nested_fit
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
@@ -146,9 +147,13 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
         return None
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n, sample_weight)
-    weights: Array = check_array(
-        sample_weight, dtype=np.float64, order="C", ensure_2d=False, input_name="sample_weight"
-    )
+    weights: Array = sample_weight
+    if not (
+        type(weights) is np.ndarray and weights.dtype == np.float64 and np.isfinite(weights.sum())
+    ):
+        weights = check_array(
+            weights, dtype=np.float64, ensure_2d=False, input_name="sample_weight"
+        )
     if weights.shape != (n,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}.")
     least, most = weights.min(), weights.max()
@@ -259,7 +264,10 @@ def as_init(init: Any) -> Init:
         rows = data.layout.matrix if whole else data.take(np.arange(data.n))
         return as_start(init(rows, k, random_state=random_state), data, k)
 
-    return init if isinstance(init, str) else start
+    def nested(data: Dataset, k: int, random_state: np.random.RandomState) -> Matrix:
+        return nested_fit(data, k, random_state).centers
+
+    return (nested if init == "hierarchical" else init) if isinstance(init, str) else start
 
 
 def checked_csr(matrix: Matrix) -> Matrix:

@@ -7,7 +7,9 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import check_random_state
 
+from fleetmeans.engine.seed.random import seeded
 from fleetmeans_kernels.runtime.pool import MAX_THREADS
 
 
@@ -75,13 +77,16 @@ RULES: dict[str, Rule] = {
     "metric": one_of("euclidean", "cosine"),
     "progress": BOOLEAN,
     "reassignment_ratio": NON_NEGATIVE,
-    "init": one_of("k-means++", "k-means||", "random") | CALLABLE | ARRAY,
+    "init": one_of("k-means++", "k-means||", "random", "hierarchical", "optimal")
+    | CALLABLE
+    | ARRAY,
     "m": integer(1),
     "max_iter": integer(1),
     "n_clusters": integer(1),
     "n_init": one_of("auto") | integer(1),
     "n_local_trials": integer(1) | NONE,
     "n_samples": integer(1),
+    "n_subspaces": integer(1),
     "n_terms": integer(1),
     "n_typical": integer(0),
     "n_threads": integer(1, MAX_THREADS) | NONE,
@@ -124,3 +129,8 @@ def rules_of(constructor: Callable[..., None], **own: Rule) -> dict[str, Rule]:
     """Return the rules for an estimator's own parameters. Those of a subclass are not ours."""
     rules = RULES | own
     return {name: rules[name] for name in constructor.__annotations__ if name in rules}
+
+
+def as_random_state(value: Any) -> np.random.RandomState:
+    """Return the generator for a plain `random_state`."""
+    return seeded(value) if type(value) is int else check_random_state(value)

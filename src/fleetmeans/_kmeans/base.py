@@ -13,7 +13,6 @@ from sklearn.base import (
     TransformerMixin,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.estimator import Estimator
@@ -28,7 +27,7 @@ from fleetmeans._common.inputs import (
     origin_of,
     refuse_dask,
 )
-from fleetmeans._common.parameters import checked
+from fleetmeans._common.parameters import as_random_state, checked
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
@@ -36,6 +35,7 @@ from fleetmeans.engine.data.matrices import Matrix, compress
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distance.distances import all_distances, check_distances_fit
 from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -187,7 +187,11 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Return the parameters of a draft as the engine takes them."""
         given, restarts = not isinstance(self.init, str) and not callable(self.init), self.n_init
         if restarts == "auto":
-            restarts = 1 if given or self.init in ("k-means++", "k-means||") else restarts_if_random
+            restarts = (
+                restarts_if_random
+                if callable(self.init) or (not given and self.init == "random")
+                else 1
+            )
         elif given and restarts != 1:
             warnings.warn(
                 "Explicit initial center position passed: performing only one init in "
@@ -203,7 +207,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             max_iter=self.max_iter,
             tol=self.tol,
             algorithm=self.algorithm,
-            random_state=check_random_state(self.random_state),
+            random_state=as_random_state(self.random_state),
         )
 
     def _warn_of_missing_clusters(self, sizes: Array) -> None:
@@ -215,6 +219,18 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 stacklevel=4,
             )
 
+    def _label_all(self, data: Dataset) -> Array:
+        """Set `labels_` and `inertia_`, moving centers that have no rows. Return the clusters' sizes."""
+        self._centers, labels, inertias, sizes = without_idle_centers(
+            data, label_rows(data, self._centers)
+        )
+        assert labels is not None
+        self.labels_, self.inertia_ = (
+            labels,
+            self._reported(float(inertias.sum()) + data.idle_inertia),
+        )
+        return sizes
+
     def _lazily(self, method: str, X: Any, sample_weight: Any = None) -> Any:
         from fleetmeans._kmeans.dask import lazily  # the "dask" extra
 
@@ -225,8 +241,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return METRICS[self.metric].reported(inertia)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit to X and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+        """Fit to X and return the rows' labels."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return the distances from its rows to the centers."""

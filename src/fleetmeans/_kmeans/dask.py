@@ -213,9 +213,11 @@ def fit(
     model: Any, X: da.Array, sample_weight: Any, settings: Settings, observer: Observer
 ) -> tuple[Run, float]:
     """Return the best run for the draft of a `KMeans`, and the inertia of the zero rows."""
-    if callable(model.init):
+    if callable(model.init) or (
+        isinstance(model.init, str) and model.init in ("hierarchical", "optimal")
+    ):
         raise ValueError(
-            "A callable init needs the rows in one place. With a Dask array, pass centers."
+            f"init={model.init!r} needs the rows in one place. With a Dask array, pass centers."
         )
     row_budget = None if model.max_memory is None else model.max_memory / len(X)
     job = _Job(uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1, row_budget)

@@ -22,7 +22,8 @@ class FlatKMeans(BaseKMeans):
         own = as_matrix(
             centers, "centers", dtype=[np.float64, np.float32], copy=True, ensure_all_finite=True
         )
-        model = cls(**{"n_clusters": own.shape[0], "init": own, **parameters})
+        start = {"init": own} if "init" in cls._rules else {}
+        model = cls(**{"n_clusters": own.shape[0], **start, **parameters})
         validate_data(model, centers, skip_check_array=True)
         model._sparse_input = sparse.issparse(own)
         model._centers = checked_csr(own) if model._sparse_input else np.array(own, order="C")
@@ -46,8 +47,11 @@ class FlatKMeans(BaseKMeans):
         }
         shared["algorithm"] = "elkan" if shared.get("algorithm") == "elkan" else "lloyd"
         shared["init"] = (
-            "k-means++" if isinstance(self.init, str) and "||" in self.init else as_dense(self.init)
+            "k-means++"
+            if isinstance(self.init, str) and self.init != "random"
+            else as_dense(self.init)
         )
+        shared["max_iter"] = max(shared["max_iter"], 1)
         theirs.set_params(**shared)
         for name in "labels_", "inertia_", "n_iter_", "feature_names_in_":
             theirs.__dict__.pop(name, None)

@@ -3,10 +3,8 @@
 import functools
 from typing import Any
 
-from sklearn.utils import check_random_state
-
 from fleetmeans._common.inputs import check_clusterable, read_rows
-from fleetmeans._common.parameters import checked
+from fleetmeans._common.parameters import as_random_state, checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import as_dense
 from fleetmeans.engine.seed.plusplus import Seeding
@@ -95,7 +93,7 @@ def kmeans_plusplus(
     """
     check = functools.partial(checked, "kmeans_plusplus")
     k, trials = check("n_clusters", n_clusters), check("n_local_trials", n_local_trials)
-    random_state = check_random_state(check("random_state", random_state))
+    random_state = as_random_state(check("random_state", random_state))
     data = read_rows(
         "kmeans_plusplus", X, sample_weight, check("n_threads", n_threads), check("metric", metric)
     )

@@ -24,8 +24,10 @@ class KMeans(FlatKMeans):
     Parameters
     ----------
     n_clusters : int, default=8
-    init : "k-means++", "k-means||", "random", matrix of shape (n_clusters, n_features) or callable
-        "k-means||" takes six rounds over X in place of n_clusters: for large k and data on disk.
+    init : str, matrix of shape (n_clusters, n_features) or callable, default="k-means++"
+        "random" draws rows. "k-means||" takes six rounds over X in place of n_clusters, for data on
+        disk. "hierarchical" is the start of `HierarchicalKMeans`, for thousands of clusters.
+        "optimal" is the best of all clusterings, for one feature.
         A callable is called as `init(X, n_clusters, random_state=...)` and returns such a matrix.
     n_init : int or "auto", default="auto"
         Starts to try. "auto" is ten for "random" and for a callable, else one.

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from fleetmeans._common.estimator import all_or_nothing, public
 from fleetmeans._common.inputs import check_clusterable
 from fleetmeans._common.monitor import FitState, Monitor
-from fleetmeans._common.parameters import rules_of
+from fleetmeans._common.parameters import ARRAY, CALLABLE, as_random_state, one_of, rules_of
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.fit.minibatch import (
@@ -22,7 +21,6 @@ from fleetmeans.engine.fit.minibatch import (
     partial_step,
 )
 from fleetmeans.engine.fit.minibatch_step import Step, Tally
-from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 
 
 @public
@@ -102,7 +100,7 @@ class MiniBatchKMeans(FlatKMeans):
         self.progress = progress
         self.callback = callback
 
-    _rules = rules_of(__init__)
+    _rules = rules_of(__init__, init=one_of("k-means++", "k-means||", "random") | CALLABLE | ARRAY)
 
     def _init_size(self, n: int) -> int:
         size = self.init_size or 3 * min(self.batch_size, n)
@@ -132,13 +130,9 @@ class MiniBatchKMeans(FlatKMeans):
         self.history_ = self._history(Step._fields, steps)
         self.n_steps_, self.n_iter_ = len(steps), math.ceil(len(steps) * batches.size / data.n)
         self.__dict__.pop("labels_", None)
-        if self.compute_labels:
-            result = without_idle_centers(data, label_rows(data, self._centers))
-            assert result.labels is not None
-            self._centers, self.labels_ = result.centers, result.labels
-            total = result.inertias.sum() + data.idle_inertia
-            self._warn_of_missing_clusters(result.sizes)
         self.inertia_ = self._reported(float(total))
+        if self.compute_labels:
+            self._warn_of_missing_clusters(self._label_all(data))
         return self
 
     @all_or_nothing
@@ -147,7 +141,7 @@ class MiniBatchKMeans(FlatKMeans):
         fitted = self.__sklearn_is_fitted__()
         data = self._dataset(X, sample_weight, reset=not fitted)
         if not hasattr(self, "_random_state"):
-            self._random_state = check_random_state(self.random_state)
+            self._random_state = as_random_state(self.random_state)
         if not fitted:
             check_clusterable(data, self.n_clusters)
             settings = self._settings(1)._replace(restarts=1, random_state=self._random_state)

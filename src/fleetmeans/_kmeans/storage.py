@@ -12,6 +12,7 @@ from fleetmeans._common.parameters import checked, plain
 from fleetmeans._kmeans import model_file
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
+from fleetmeans._kmeans.hierarchical import HierarchicalKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
 from fleetmeans.engine.fit.bisecting import Tree
@@ -19,7 +20,9 @@ from fleetmeans.engine.fit.minibatch_step import Tally
 from fleetmeans_kernels.runtime.jit import Array
 
 FORMAT, VERSION = "fleetmeans", 1
-_ESTIMATORS = {kind.__name__: kind for kind in (KMeans, MiniBatchKMeans, BisectingKMeans)}
+_ESTIMATORS = {
+    kind.__name__: kind for kind in (KMeans, MiniBatchKMeans, BisectingKMeans, HierarchicalKMeans)
+}
 #: Each entry of the file's state, and the attribute that it is.
 _STATE = {
     "centers": "_centers",

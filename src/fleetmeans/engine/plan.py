@@ -52,6 +52,7 @@ class Shape(NamedTuple):
     splits: bool = False  # whether it is one of many splits in two
     #: Whether sparse centers can have float16 lines: they stay within twice the screens' range.
     float16_fits: bool = False
+    served: bool = False  # whether the centers are laid out once for many calls
     #: Gives the most threads. That takes time to find out, and matters only for many centers.
     threads: Callable[[], int] = lambda: 1
 
@@ -157,24 +158,29 @@ def panel_batch_pairs(rows: int, k: int) -> int:
     return min(max(tuning.BATCH_PAIRS, tuning.PANEL_PAIRS * count) + WORD * count, rows * count)
 
 
+def _is_heavy(shape: Shape) -> bool:
+    """Tell whether a row's distances to all centers cost much more than handling the row."""
+    return shape.k * (shape.d + tuning.ROW_FEATURES) >= tuning.HEAVY_WORK
+
+
 def _flat_screen(shape: Shape, without: frozenset[str], machine: Machine) -> ScreenName:
-    screen = tile_screen(shape.d, without, machine)
-    fits = machine.int16 and shape.d in tuning.INT16_FEATURES and "int16" not in without
-    return "int16" if fits and (shape.k <= tuning.INT16_CENTERS or screen != "int8") else screen
+    screen, d = tile_screen(shape.d, without, machine), shape.d
+    least = tuning.INT8_FEATURES if shape.passes == 1 else tuning.INT16_FEATURES
+    pays = d >= least or (shape.passes > 1 and 2 * d > least and shape.k >= tuning.INT16_CENTERS)
+    fits = machine.int16 and d <= tuning.INT16_MOST_FEATURES and "int16" not in without
+    return "int16" if fits and pays and not (screen == "int8" and _is_heavy(shape)) else screen
 
 
 def _flat_passes(shape: Shape, budget: int, screen: ScreenName) -> int | None:
     """Return after how many passes the bounds of the panel scan save more than they cost."""
-    least = (
-        tuning.PANEL_INT8_CENTERS if screen == "int8" else tuning.PANEL_FLOAT32_WORK / (shape.d + 6)
-    )
-    if shape.k < least or shape.n < tuning.BOUNDED_ROWS:
+    unpruned = screen == "float32" and shape.k * (shape.d + 6) >= tuning.PANEL_FLOAT32_WORK
+    if not (_is_heavy(shape) or unpruned or shape.d >= tuning.PANEL_FEATURES):
         return None
     scratch = PAIR_BYTES * panel_batch_pairs(tuning.BATCH_ROWS, shape.k)
-    if shape.threads() * scratch > tuning.SCRATCH_SHARE * max(budget, tuning.LEAST_BUDGET):
-        return None
-    passes = math.ceil(tuning.FLAT_PASSES * least / shape.k)
-    return passes if passes + tuning.PANEL_PASSES <= shape.passes else None
+    room = tuning.SCRATCH_SHARE * max(budget, tuning.LEAST_BUDGET)
+    passes = 1 if shape.d >= tuning.PANEL_FEATURES or shape.d <= FEATURES else tuning.FLAT_PASSES
+    long = shape.n >= tuning.BOUNDED_ROWS and passes + tuning.PANEL_PASSES <= shape.passes
+    return passes if long and shape.threads() * scratch <= room else None
 
 
 def _dense_scan(
@@ -202,11 +208,16 @@ def _sparse_scan(shape: Shape, budget: int, without: frozenset[str], machine: Ma
         or "float16" in without
     ):
         return "sparse"
-    lines, entries = 2 * float16_width(shape.k) * shape.d, shape.n * shape.width * shape.passes
-    room = min(
-        max(tuning.FLOAT16_BYTES, tuning.FLOAT16_ENTRY_BYTES * entries),
-        tuning.PACKED_SHARE * budget,
+    lines, entries = (
+        2 * float16_width(shape.k) * shape.d,
+        shape.n * shape.width * min(shape.passes, 20),
     )
+    pays = (
+        math.inf
+        if shape.served
+        else max(tuning.FLOAT16_BYTES, tuning.FLOAT16_ENTRY_BYTES * entries)
+    )
+    room = min(pays, tuning.PACKED_SHARE * budget)
     return "few_centers" if lines <= room and shape.algorithm != "elkan" else "sparse"
 
 
@@ -230,12 +241,13 @@ def plan(
     elif (scan := _dense_scan(shape, budget, without, machine, prunes)) in ("flat", "panels"):
         screen = tile_screen(shape.d, without, machine)
         if scan == "flat":
+            flat = _flat_screen(shape, without, machine)
             if bounded and not (override and override.scan):
-                after = _flat_passes(shape, budget, screen)
-            screen = _flat_screen(shape, without, machine)
+                after = _flat_passes(shape, budget, flat)
+            screen = screen if after and screen == "int8" else flat  # the panels take those over
     else:
         screen = "none" if scan == "direct" else "float32"
-    bounded &= scan in ("panels", "sparse") or screen in ("int8", "int16")
+    bounded &= scan in ("panels", "sparse") or (screen in ("int8", "int16") and not after)
     result = Plan(shape, budget, without, scan, screen, bounded, after)
     if override:
         override.plans.append(result)

@@ -49,10 +49,18 @@ WORKER_SHARE = 0.3
 
 #: n * k * (d + 16) up to which any screen costs more than it saves.
 DIRECT_WORK = 100_000
-#: Features for which int16 saves more than its packing costs, and still is precise enough.
-INT16_FEATURES = range(24, 8192)
-#: Centers up to which the rechecks that int16 saves cost more than int8 would save.
-INT16_CENTERS = 100
+#: Features from which int16 beats float32 in a run of many passes.
+INT16_FEATURES = 14
+#: Centers from which it does so for half as many features.
+INT16_CENTERS = 128
+#: Features up to which int16 is precise enough.
+INT16_MOST_FEATURES = 8192
+#: What handling a row costs for each center, counted in features.
+ROW_FEATURES = 24
+#: k * (d + ROW_FEATURES) from which int8 beats int16, and the panel scan's bounds pay.
+HEAVY_WORK = 15_000
+#: Features from which they pay for any k.
+PANEL_FEATURES = 512
 #: Features from which int8 saves more than its padding and its rechecks cost.
 INT8_FEATURES = 24
 #: Rechecks for a row and a panel beyond which the float32 tile is faster than int8.
@@ -63,12 +71,10 @@ INT8_RECHECK_FEATURES = 96
 INT8_MOST_RECHECKS = 10
 #: Share of all screened distances beyond which rechecks make any screen futile.
 FUTILE_RECHECKS = 0.75
-#: Centers from which the panel scan's bounds pay in a long run, with int8.
-PANEL_INT8_CENTERS = 64
-#: k * (d + 6) from which they do with float32.
+#: k * (d + 6) from which those bounds pay where the flat scan has none.
 PANEL_FLOAT32_WORK = 2600
-#: Passes of the flat scan before the panel scan takes over, at those sizes. They fall with 1 / k.
-FLAT_PASSES = 30
+#: Passes of the flat scan before the panel scan takes over. The first moves leave no bound.
+FLAT_PASSES = 2
 #: Passes that must be left for that.
 PANEL_PASSES = 4
 #: Rows from which ordering the centers for bounds pays.
@@ -113,7 +119,7 @@ KDTREE_ROW_BYTES = 38
 COMMON_SHARE = 0.25
 #: Bytes of float16 lines that always pay,
 FLOAT16_BYTES = 4e6
-#: and those that pay for each entry of the rows in each pass.
+#: and those that pay for each entry of the rows in each of the first passes.
 FLOAT16_ENTRY_BYTES = 10
 #: Rechecks for a row beyond which float16 is given up.
 FLOAT16_RECHECKS = 0.25
@@ -138,6 +144,18 @@ ROUND_SEGMENTS = 4
 KEPT_BATCH_VALUES = 1 << 19
 #: Dense values that are measured in the time that selecting the moved rows takes.
 SELECTING_VALUES = 200_000
+
+# Very many centers
+#: Rechecks for a row beyond which a round among neighbors takes a more precise screen.
+NEIGHBOR_RECHECKS = 12
+
+# Bisecting
+#: Values in a leaf below which a split is mostly Python, which threads cannot share.
+WAVE_LEAST_VALUES = 50_000
+#: Dense values that keep a thread busy within one split.
+WAVE_THREAD_VALUES = 2_000_000
+#: Share of the largest leaf's size from which another is split with it. Halves are mostly smaller.
+WAVE_SHARE = 0.7
 
 # Seeding
 
@@ -207,6 +225,7 @@ SEED_TILE = Cost(0.4, 0.05)  # row and candidate, packed word
 SEED_SPARSE = Cost(10, 1)  # row, entry
 SEED_INDEXED = Cost(0.5, 1)  # row and candidate, shared term
 BUILD_INDEX = Cost(5)  # entry
+OPTIMAL_LAYER = Cost(12)  # number and layer
 SEED_ACCEPT = Cost(0.5)  # row
 CONDENSE = Cost(2, 0.25)  # pair of rows, feature
 MIXTURE = Cost(10, 0.1)  # row and component, value of its covariance

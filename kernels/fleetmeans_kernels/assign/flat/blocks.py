@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.stand_ins import LANE_NUMBERS
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR
@@ -18,7 +17,7 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import block_of, get, load, maximum, minimum, store
+from fleetmeans_kernels.simd.vector import block_of, get, maximum, minimum, store
 
 #: The scores of a block for so many centers fill a third of the L1 cache.
 SPAN_CENTERS = 64
@@ -57,7 +56,7 @@ class BlockScreen(NamedTuple):
 
 
 class FloatBlocks(BlockScreen):
-    """Rows stay packed as blocks, and `facts` flags those. A batch's rows must be consecutive."""
+    """Rows stay packed as blocks, and `facts` flags those. Kept ones come in order."""
 
 
 class Int8Blocks(BlockScreen):
@@ -119,14 +118,6 @@ def tile_centers(screen: BlockScreen, slot: int, size: int) -> tuple[int, int, i
         get(span, slot + 2) * size,
         get(span, slot + 3) * size,
     )
-
-
-@inlined
-def list_span(screen: BlockScreen, first: int, k: int) -> int:
-    """Put the centers from `first` on in hand, and count them."""
-    for slot in range(0, SPAN_CENTERS, LANES):
-        store(screen.span, slot, minimum(load(LANE_NUMBERS, 0) + (first + slot), k))
-    return minimum(k - first, SPAN_CENTERS)
 
 
 @inlined

@@ -15,11 +15,11 @@ from fleetmeans_kernels.assign.flat.blocks import (
     block_start,
     center_limits,
     fetch_block,
-    list_span,
     reach_of,
     score_span,
 )
-from fleetmeans_kernels.assign.flat.scan import list_due, present_rows
+from fleetmeans_kernels.assign.flat.scan import present_rows
+from fleetmeans_kernels.assign.flat.selection import list_due, list_span
 from fleetmeans_kernels.assign.flat.vote import (
     MOST_CLOSE_CALLS,
     CloseCalls,
@@ -122,7 +122,7 @@ def nearest_flat(
         for at in range(0, tops.size, BLOCK_ROWS):
             store(tops, at, block_of(FAR))
         for center in range(0, k, SPAN_CENTERS):
-            size = list_span(screen, center, k)
+            size = list_span(None, first, screen, center, k)
             for r in range(0, count, BLOCK_ROWS):
                 at, block = block_start(screen, r), r // BLOCK_ROWS
                 if center == 0:

@@ -32,7 +32,6 @@ from fleetmeans_kernels.simd.vector import (
     maximum,
     minimum,
     multiply_add,
-    prefetch,
     squared,
     store,
     transpose,
@@ -71,9 +70,9 @@ def _fetch_block(
         store(screen.facts, first // BLOCK_ROWS, 1)
     for lanes in range(0, BLOCK_ROWS, LANES):
         for lane in range(LANES):
-            i = first + minimum(lanes + lane, count - r - 1)
+            i = get(screen.row, minimum(r + lanes + lane, count - 1))
             row, factor = source(rows, i), unit(rows, i)
-            prefetch_row(rows, minimum(i + LANES, first + count - r - 1))
+            prefetch_row(rows, get(screen.row, minimum(r + lanes + lane + 2 * LANES, count - 1)))
             center_vector(
                 packed.origin, rows.values, row, factor, packed.scale, screen.centered, lane * width
             )
@@ -100,10 +99,7 @@ def _score_tile(screen: FloatBlocks, at: int, packed: PackedCenters, slot: int, 
     starts, known = tile_centers(screen, slot, d), tile_centers(screen, slot, FACTS)
     sum0, sum1 = block_of(get(facts, known[0] + SQUARE)), block_of(get(facts, known[1] + SQUARE))
     sum2, sum3 = block_of(get(facts, known[2] + SQUARE)), block_of(get(facts, known[3] + SQUARE))
-    ahead = at + 2 * (d + 1) * BLOCK_ROWS + (slot & 12) * 4
-    prefetch(screen.blocks, ahead + d * BLOCK_ROWS)
     for f in range(d):
-        prefetch(screen.blocks, ahead + f * BLOCK_ROWS)
         values = load_block(screen.blocks, at + f * BLOCK_ROWS)
         sum0 = multiply_add(values, get(words, starts[0] + f), sum0)
         sum1 = multiply_add(values, get(words, starts[1] + f), sum1)

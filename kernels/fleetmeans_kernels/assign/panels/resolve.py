@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.stand_ins import LANE_NUMBERS
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, prefetch_row, unit
 from fleetmeans_kernels.distance.margins import DOWN, FAR, ROUNDING, UP, Panels
 from fleetmeans_kernels.distance.reference import beats, distance
 from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.simd.masks import append_bits
+from fleetmeans_kernels.simd.masks import LANE_NUMBERS, append_bits
 from fleetmeans_kernels.simd.vector import (
     at_most,
     get,

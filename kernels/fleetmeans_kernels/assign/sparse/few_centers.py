@@ -15,18 +15,19 @@ import numpy as np
 from fleetmeans_kernels.assign.sparse.recheck import nearest_of
 from fleetmeans_kernels.assign.sparse.screen import load_centers
 from fleetmeans_kernels.data.centers import FLOAT16_UNIT, TermTable
-from fleetmeans_kernels.data.rows import SparseRows, entries, unit
+from fleetmeans_kernels.data.rows import SparseRows, entries, load_first, prefetch_entry, unit
 from fleetmeans_kernels.distance.margins import FAR, PATIENCE, ROUNDING
-from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD
+from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import END, claim
 from fleetmeans_kernels.simd.masks import first_lanes
 from fleetmeans_kernels.simd.vector import (
     at_most,
+    convert,
     get,
-    get_f64,
     lane_of,
+    lanes_in,
     load,
     load_half,
     load_like,
@@ -39,6 +40,7 @@ from fleetmeans_kernels.simd.vector import (
     root,
     splat,
     store,
+    summed_lanes,
     transpose,
     where_at_most,
     wider,
@@ -47,11 +49,12 @@ from fleetmeans_kernels.simd.vector import (
 
 #: The most centers.
 FEW_CENTERS = 4 * LANES
-#: Float16 rounds by this share, and below its normal range by half of this much, in scaled units.
-FLOAT16_ROUNDING, FLOAT16_STEP = 1.01 * 2.0**-11, 2.0**-24 / FLOAT16_UNIT
-#: The rows of `FewScratch.centers`, and those of `FewScratch.facts`.
+#: Float16 rounds by this share, and a value is off by half of this much besides, in scaled units.
+FLOAT16_ROUNDING, FLOAT16_STEP = 1.01 * 2.0**-11, 3 * 2.0**-24 / FLOAT16_UNIT
+#: Entries that are read together. Zeros fill the last of a row, which spares most rows a branch.
+GROUP = LANES // 2
+#: The rows of `FewScratch.centers`.
 SQUARES, FACTORS, SPREADS = range(3)
-ENTRIES = 1
 
 
 class FewScratch(NamedTuple):
@@ -62,7 +65,10 @@ class FewScratch(NamedTuple):
     )
     dots: Array  # (LANES, FEW_CENTERS) float32
     starts: Array  # (LANES,) int64: where each row of `dots` starts
-    facts: Array  # (2, LANES) float32: each row's |x|^2, and its entries
+    squares: Array  # (LANES, LANES) float32: the parts of each row's |x|^2
+    counts: Array  # (LANES,) float32: the rows' entries
+    places: Array  # (GROUP,) int64: the lines of a group
+    values: Array  # (LANES,) float32
     lower: Array  # (FEW_CENTERS, LANES) float32: the dot products, then lower bounds on the scores
     calls: Array  # (FEW_CENTERS,) int32
     shared: Array  # (panels,) int64
@@ -73,24 +79,33 @@ class FewScratch(NamedTuple):
 def _sum_rows(
     rows: SparseRows, first: int, count: int, table: TermTable, zeros: Any, own: FewScratch
 ) -> None:
-    """Fill `dots` and `facts` for some rows. `zeros` is as wide as a line."""
-    lines, width = table.float16, table.float16.shape[1]
+    """Fill `dots`, `squares` and `counts` for some rows. `zeros` is as wide as a line."""
+    lines, width, places, values = table.float16, lanes_in(zeros), own.places, own.values
+    no_terms, no_values = zeros_like(load_half(places, 0)), zeros_like(load_half(own.exacts, 0))
     for lane in range(count):
         (begin, end), scale = entries(rows, first + lane), unit(rows, first + lane) * table.scale
-        dots, square = zeros, np.float32(0)
-        for entry in range(begin, end):
-            coming = get(rows.terms, minimum(entry + LINES_AHEAD, rows.terms.size - 1)) * width
-            prefetch(lines, coming)
-            if width > 2 * LANES:
-                prefetch(lines, coming + 2 * LANES)
-            value = np.float32(get_f64(rows.values, entry) * scale)
-            dots = multiply_add(
-                load_like(lines, get(rows.terms, entry) * width, zeros), value, dots
+        even, odd, squares = zeros, zeros, convert(no_values, np.float32)
+        for entry in range(begin, end, GROUP):
+            prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
+            some = convert(
+                load_first(rows.values, entry, end - entry, no_values) * scale, np.float32
             )
-            square = multiply_add(value, value, square)
-        store(own.dots, lane * FEW_CENTERS, dots)
-        store(own.facts, lane, square)
-        store(own.facts, ENTRIES * LANES + lane, end - begin)
+            squares = multiply_add(some, some, squares)
+            store(values, 0, some)
+            store(places, 0, load_first(rows.terms, entry, end - entry, no_terms) * width)
+            if width > LANES and entry + LINES_AHEAD + GROUP <= rows.terms.size:
+                for at in range(GROUP):
+                    coming = get(rows.terms, entry + LINES_AHEAD + at) * width
+                    for half in range(0, width, 2 * LANES):
+                        prefetch(lines, coming + half)
+            for at in range(0, GROUP, 2):
+                even = multiply_add(load_like(lines, get(places, at), zeros), get(values, at), even)
+                odd = multiply_add(
+                    load_like(lines, get(places, at + 1), zeros), get(values, at + 1), odd
+                )
+        store(own.dots, lane * FEW_CENTERS, even + odd)
+        store(own.squares, lane * LANES, squares)
+        store(own.counts, lane, end - begin)
 
 
 @inlined
@@ -98,7 +113,9 @@ def _judge(
     own: FewScratch, k: int, share: float, step: float, noise: float
 ) -> tuple[Any, Any, int]:
     """Fill `lower`. Return the rows' leaders, their upper bounds, and a mask of those in doubt."""
-    squares, counts = load(own.facts, 0), load(own.facts, ENTRIES * LANES)
+    store(own.values, 0, summed_lanes(own.squares, 0))
+    store(own.values, GROUP, summed_lanes(own.squares, GROUP * LANES))
+    squares, counts = load(own.values, 0), load(own.counts, 0)
     slack = (counts + 32) * ROUNDING
     slack = multiply_add(slack, slack + slack, slack) * 2  # the second half is for |x|^2 itself
     length = root(squares) * (slack + 1)

@@ -11,7 +11,17 @@ from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.distance.reference import distance, prefetch_values, uncovered
 from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.simd.vector import differs, get, get_f64, load, minimum, multiply_add, store
+from fleetmeans_kernels.simd.vector import (
+    differs,
+    get,
+    get_f64,
+    load,
+    load_like,
+    minimum,
+    multiply_add,
+    splat,
+    store,
+)
 
 #: With more close calls than this, it pays to look for ties first.
 CROWD = 4
@@ -27,8 +37,16 @@ def _mark_shared(shared: Array, rows: SparseRows, i: int, table: TermTable) -> f
     for entry in range(first, last):
         term, value = get(rows.terms, entry), get_f64(rows.values, entry)
         own = multiply_add(value, value, own)
-        start = get(table.start, term)
-        if start < table.postings:
+        start = 0 if table.float16.size else get(table.start, term)
+        if table.float16.size:  # those lines are in the cache
+            for panel in range(shared.size):
+                line = load_like(
+                    table.float16,
+                    term * table.float16.shape[1] + panel * LANES,
+                    splat(np.float32(0)),
+                )
+                store(shared, panel, get(shared, panel) | differs(line, 0))
+        elif start < table.postings:
             for panel in range(shared.size):
                 mask = differs(load(table.values, start + panel * LANES), 0)
                 store(shared, panel, get(shared, panel) | mask)

@@ -96,7 +96,7 @@ class Assigner:
 
 def plan_pass(data: Dataset, centers: Centers, **facts: Any) -> Plan:
     """Return the plan for centers that are laid out already. `facts` are fields of `Shape`."""
-    shape = data.shape(centers.k)._replace(float16_fits=centers.float16, **facts)
+    shape = data.shape(centers.k)._replace(float16_fits=centers.float16, served=True, **facts)
     return plan(shape, data.budget)
 
 

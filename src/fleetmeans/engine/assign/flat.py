@@ -23,7 +23,8 @@ from fleetmeans_kernels.assign.flat.blocks import (
     PackedCenters,
     pack_flat_centers,
 )
-from fleetmeans_kernels.assign.flat.scan import Alarms, assign_flat
+from fleetmeans_kernels.assign.flat.scan import assign_flat
+from fleetmeans_kernels.assign.flat.selection import Alarms, Neighborhoods
 from fleetmeans_kernels.assign.flat.vote import MOST_CLOSE_CALLS, CloseCalls, Standings
 from fleetmeans_kernels.assign.stand_ins import FACTS, SQUARE, WORDS
 from fleetmeans_kernels.distance.margins import FAR, TINY
@@ -126,10 +127,14 @@ def packing_job(data: Dataset, k: int, screens: list[BlockScreen]) -> Job:
 
 
 class FlatScan(Scan):
-    """Every center for all rows, or for those that may have moved."""
+    """Every center for all rows or for those that may have moved; or the centers that are `near`."""
 
-    def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
-        self.screen = screen = FlatScreen(data, centers.k, plan)
+    def __init__(
+        self, data: Dataset, centers: DenseCenters, plan: Plan, near: Neighborhoods | None = None
+    ) -> None:
+        self.screen = screen = FlatScreen(
+            data, near.neighbors.shape[1] if near else centers.k, plan
+        )
         self._due = aligned_zeros(data.n if plan.prunes else 0, np.float64)
         rows = screen.rows
 
@@ -144,7 +149,7 @@ class FlatScan(Scan):
             alarms = (
                 Alarms(self._due, centers.clock, np.empty((2, BLOCK_ROWS), np.float32))
                 if self._due.size
-                else None
+                else near
             )
             masks = np.empty(rows // BLOCK_ROWS, np.int64)
             return alarms, screen.own(thread), standings, new_close_calls(8 * rows), masks
@@ -152,7 +157,7 @@ class FlatScan(Scan):
         self._job = Job(data.team, assign_flat, screen.blocks, work=screen.work, scratch=scratch)
         self._packing = packing_job(data, centers.k, [own[1] for own in self._job.scratch])
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
-        self._tolerated = (
+        self.tolerated = (
             tuning.FLAT_INT8_RECHECKS if plan.screen == "int8" else tuning.FLAT_FLOAT32_RECHECKS
         )(1, centers.k)
 
@@ -161,9 +166,7 @@ class FlatScan(Scan):
         packed = packed_centers(centers, data, self.screen.name)
         return [
             self._packing.bind(centers.form, centers.travel, packed),
-            self._job.bind(
-                data.rows, centers.form, labels, packed, self.estimates, self._tolerated
-            ),
+            self._job.bind(data.rows, centers.form, labels, packed, self.estimates, self.tolerated),
         ]
 
     def forget(self) -> None:

@@ -1,7 +1,5 @@
 """Centers that are laid out once and serve many calls, from any number of threads."""
 
-from typing import Any
-
 import numpy as np
 
 from fleetmeans.engine import tuning
@@ -13,8 +11,9 @@ from fleetmeans.engine.data.dataset import SCALED_BITS, Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import HEADROOM, check_centers, place
 from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.plan import Plan, flat_plan, tile_screen
 from fleetmeans.engine.runtime.buffers import aligned_empty
+from fleetmeans_kernels.assign.flat.vote import MAX_CENTERS
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import run
@@ -24,8 +23,6 @@ from fleetmeans_kernels.runtime.sequence import ATTENTION
 SEAT_ROWS = LANES, 4096
 #: The most entries of a sparse row in a seat.
 SEAT_ENTRIES = 1 << 14
-#: Passes that stand for all the calls to come.
-MANY_PASSES = 1 << 20
 #: Beyond this, only checking the rows shows whether they are within the limit on values.
 UNCHECKED_LARGEST = 1e100
 
@@ -42,35 +39,27 @@ class ReadyCenters:
     def of(cls, matrix: Matrix, data: Dataset, float16: bool) -> "ReadyCenters":
         """Check and lay out a matrix of centers for rows like some, with `float16` lines or not."""
         checked = check_centers(data, matrix, data.metric, alone=True)
-        # They suit as many passes over the centers themselves as they will serve calls.
         like = Dataset.read(checked.matrix, None, data.team, data.metric)
-        return cls(place(like, checked.matrix, passes=MANY_PASSES * float16), like)
+        return cls(place(like, checked.matrix, float16, served=True), like)
 
     def suits(self, data: Dataset) -> bool:
         """Check some rows, and tell whether they are within the screens' range."""
         return data.reach * self.centers.scale <= HEADROOM * 2.0**SCALED_BITS
 
-    def _plan(self, data: Dataset, **facts: Any) -> Plan:
-        if self.centers.float16:
-            facts |= {"passes": MANY_PASSES, "width": data.d}  # so the lines that there are do pay
-        chosen = plan_pass(data, self.centers, **facts)
-        chosen = chosen._replace(shape=chosen.shape._replace(passes=1), prunes=False)
-        if chosen.scan == "flat":
-            packed_now(self.centers, self.like, chosen)
-        return chosen
-
     def _new_seat(self, rows: int) -> Scan | None:
-        like = self.like.stand_ins(rows, SEAT_ENTRIES)
-        few = (
-            rows <= LANES
-            and like.layout.name == "dense"
-            and self.centers.k <= tuning.SERVED_PANEL_CENTERS
-        )
-        return self._new_scan(like, self._plan(like, algorithm="elkan" if few else "lloyd"))
+        like, k = self.like.stand_ins(rows, SEAT_ENTRIES), self.centers.k
+        if like.layout.name == "csr":
+            return self._new_scan(like, plan_pass(like, self.centers))
+        plan = flat_plan(like.shape(k), like.budget)
+        if (rows <= LANES and k <= tuning.SERVED_PANEL_CENTERS) or k >= MAX_CENTERS:
+            plan = plan._replace(scan="panels", screen=tile_screen(like.d, plan.without))
+        return self._new_scan(like, plan)
 
     def _new_scan(self, data: Dataset, plan: Plan) -> Scan | None:
         if self.centers.float16 and plan.scan != "few_centers":
             return None  # it would replace the lines under other threads
+        if plan.scan == "flat":
+            packed_now(self.centers, self.like, plan)
         return SCANS[plan.scan](data, self.centers, plan)
 
     def label(self, data: Dataset, measures: bool = False) -> tuple[Array, Array] | None:
@@ -89,7 +78,8 @@ class ReadyCenters:
                 scan = self._new_seat(rows)
         else:
             scan = self._new_scan(
-                data, self._plan(data, estimates=measures and data.layout.name == "dense")
+                data,
+                plan_pass(data, self.centers, estimates=measures and data.layout.name == "dense"),
             )
         unchecked = isinstance(scan, FlatScan) and self.centers.scale * UNCHECKED_LARGEST > 1
         if scan is None or not (unchecked or self.suits(data)):

@@ -116,15 +116,28 @@ class Dataset:
         rows = self.rows._replace(subset=subset, weights=ALL_ONES if weights is None else weights)
         return Dataset(self.layout, self.metric, rows, self.budget)
 
+    def on(self, team: Team) -> "Dataset":
+        """Return the same rows for other threads."""
+        layout = copy.copy(self.layout)
+        layout.team = team
+        return Dataset(layout, self.metric, self.rows, self.budget, self.idle_inertia)
+
     def stand_ins(self, n: int, longest: int) -> "Dataset":
         """Return n of these rows for one thread, which pretend to have up to so many entries."""
-        layout = copy.copy(self.layout)
-        layout.team = Team(1)
-        if layout.name == "csr":
-            layout.longest = min(longest, self.d)
-        return Dataset(layout, self.metric, self.rows, self.budget).select(
-            np.arange(n) * self.n // n
+        some = self.on(Team(1)).select(np.arange(n) * self.n // n)
+        if some.layout.name == "csr":
+            some.layout.longest = min(longest, self.d)
+        return some
+
+    def share(self, picks: Array, ways: int) -> "Dataset":
+        """Return some of the rows, with their share of the threads and the budget among so many."""
+        part = (
+            self.on(Team(max(self.team.size // ways, 1))).part(picks)
+            if ways > 1
+            else self.part(picks)
         )
+        part.budget //= ways
+        return part.gathered()
 
     def part(self, picks: Array) -> "Dataset":
         """Return some of the rows with the weights that they have here."""

@@ -6,7 +6,7 @@ rooms above choose their dense or sparse parts by its `name`.
 
 import functools
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -88,6 +88,11 @@ class Layout(ABC):
     def signed(self) -> bool:
         """Whether a value is negative."""
         return self.value_range[1]
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        return other
 
     @property
     def nbytes(self) -> int:

@@ -10,6 +10,7 @@ from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.data.csr import list_nonzeros, spread_nonzeros
+from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.data.hashes import checksum, hash_rows
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.runtime.jit import Array
@@ -138,3 +139,10 @@ def fingerprint(array: Array, team: Team) -> tuple[Any, ...]:
         array.dtype,
         team.run(checksum, words.size, words, work=tuning.CHECK_VALUES(words.size))[0],
     )
+
+
+def members_of(labels: Array, k: int) -> list[Array]:
+    """Return the rows of each cluster, in rising order."""
+    order, ends = np.empty(len(labels), np.int64), np.empty(k, np.int64)
+    sort_by_cluster(labels, ends, order, np.empty(0, np.int32))
+    return np.split(order, ends[:-1])

@@ -63,15 +63,15 @@ def _place_sparse(
     return centers, chosen
 
 
-def place(data: Dataset, matrix: Matrix, passes: int = 0) -> Centers:
+def place(data: Dataset, matrix: Matrix, labeling: bool = False, served: bool = False) -> Centers:
     """Check a matrix, and return it as centers that stay where they are.
 
-    If they are for so many `passes` of labeling and nothing else that screens, they suit those.
+    If they are for `labeling` and no other screen, they suit that. `served` is as in `Shape`.
     """
     checked = check_centers(data, matrix, data.metric)
-    if passes and data.layout.name == "csr":
+    if labeling and data.layout.name == "csr":
         return _place_sparse(
-            data, checked, data.metric, data.shape(matrix.shape[0])._replace(passes=passes)
+            data, checked, data.metric, data.shape(matrix.shape[0])._replace(served=served)
         )[0]
     return _FORMS[data.layout.name](checked.matrix, checked.scale, data.metric, data.team)
 

@@ -85,7 +85,7 @@ class Block:
         return self._after(rounds)[1]
 
     def _label(self, matrix: Matrix) -> tuple[Centers, Assigner]:
-        centers, self._nearest = place(self.data, matrix, passes=self._algorithm != "elkan"), None
+        centers, self._nearest = place(self.data, matrix, labeling=self._algorithm != "elkan"), None
         if self._labeled is None or (self._labeled[1].scale, self._labeled[1].float16) != (
             centers.scale,
             centers.float16,

@@ -1,10 +1,11 @@
 """Bisecting K-Means: a tree that grows by splitting one leaf in two, and its descent."""
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.assigner import Assigner
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
@@ -15,6 +16,8 @@ from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.runtime.tasks import each_on_a_thread
+from fleetmeans.engine.seed.random import Tape, TapeReader
 from fleetmeans.engine.seed.start import Starts
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
@@ -22,6 +25,10 @@ from fleetmeans_kernels.runtime.jit import Array
 #: `tol` is absolute, as in scikit-learn, unless the rows' mean squared spread is below this. It
 #: then shrinks with the spread, or small values would stop every split after one iteration.
 SMALL_SPREAD = 0.01
+
+
+#: Bytes that a split of sparse rows takes for each column.
+PAIR_COLUMN_BYTES = 128
 
 
 class Tree(NamedTuple):
@@ -91,6 +98,74 @@ class _Leaves:
         )
 
 
+class _Splitter:
+    """Runs splits, several at once where that is likely to pay.
+
+    The splits must draw their starts in the order in which they are made, and each may bring a leaf
+    that goes before the next. So those of a *wave* are guesses, which `grow` keeps only in order.
+    """
+
+    def __init__(
+        self, data: Dataset, settings: Settings, tolerance: Tolerance, observer: Observer
+    ) -> None:
+        self._data, self._settings, self._tolerance, self._observer = (
+            data,
+            settings,
+            tolerance,
+            observer,
+        )
+        self._tape = (
+            None if callable(settings.init) or observer.watches else Tape(settings.random_state)
+        )
+        self._free: list[Parts] = []
+        self.position = 0
+
+    def width(self, rows: int) -> int:
+        """Return how many leaves of about so many rows to split at once."""
+        data = self._data
+        if self._tape is None or rows * data.width < tuning.WAVE_LEAST_VALUES:
+            return 1
+        if data.layout.name == "csr":  # a split of those is mostly serial, and takes a table
+            return max(min(data.team.size, data.budget // (PAIR_COLUMN_BYTES * data.d)), 1)
+        return max(data.team.size // (1 + int(rows * data.width / tuning.WAVE_THREAD_VALUES)), 1)
+
+    def _split(self, rows: Array | None, ways: int, position: int) -> tuple[Run | None, int, int]:
+        settings, part = (
+            self._settings,
+            self._data if rows is None else self._data.share(rows, ways),
+        )
+        if part.members < 2:
+            return None, position, position
+        try:
+            parts = self._free.pop()
+        except IndexError:
+            parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, splits=True))
+        reader: Any = TapeReader(self._tape, position) if self._tape else settings.random_state
+        starts = Starts(part, 2, settings.init)
+        run = best_run(
+            iterate(
+                Shard(part, starts.choose(reader), parts),
+                settings.max_iter,
+                self._tolerance,
+                self._observer,
+            )
+            for _ in range(settings.restarts)
+        )
+        self._free.append(parts)
+        return run, position, reader.position if self._tape else 0
+
+    def wave(self, leaves: list[Array | None]) -> list[tuple[Run | None, int, int]]:
+        """Return each leaf's best run, and the positions of the random stream before and after."""
+        each = self._settings.restarts * (2 if self._settings.init == "random" else 3)
+        tasks = [(rows, len(leaves), self.position + at * each) for at, rows in enumerate(leaves)]
+        return each_on_a_thread(lambda task: self._split(*task), tasks, len(tasks))
+
+    def close(self) -> None:
+        """Leave the random state as the splits that were kept have."""
+        if self._tape:
+            self._tape.leave_at(self.position)
+
+
 def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = SILENT) -> Growth:
     """Split the leaf with the most inertia, or the most rows, until there are k.
 
@@ -99,30 +174,33 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
     """
     means, scatters = PlainMeans(data, 2, Placer(splits=True)).of(np.zeros(data.n, np.int32))
     root, spread = means[:1].astype(data.dtype), scatters[0] / data.total_weight
-    tolerance = Tolerance(settings.tol * min(1, spread / SMALL_SPREAD))
-    parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, splits=True))
-
-    def restart(part: Dataset) -> Run:
-        shard = Shard(part, Starts(part, 2, settings.init).choose(settings.random_state), parts)
-        return iterate(shard, settings.max_iter, tolerance, observer)
-
+    splitter = _Splitter(
+        data, settings, Tolerance(settings.tol * min(1, spread / SMALL_SPREAD)), observer
+    )
     leaves, splits = _Leaves(data.n, root), []
     queue: list[tuple[float, Path]] = [(0.0, ())]
     observer.stage("Splits", settings.k - 1)
-    while queue and len(leaves.rows) < settings.k and not observer.stopped:
-        path = heapq.heappop(queue)[1]
-        if (part := data.part(leaves.rows[path]).gathered() if path else data).members < 2:
-            continue
-        run = best_run(restart(part) for _ in range(settings.restarts))
-        del part
-        splits.append(run.history)
-        if observer.watches:
-            observer.say(f"New centroids from bisection: {run.centers}")
-        observer.advance()
-        if run.sizes.all():
-            leaves.split(path, run)
-            for side, size in enumerate(run.sizes if by_size else run.inertias):
-                heapq.heappush(queue, (-float(size), (*path, side)))
+    while queue and (left := settings.k - len(leaves.rows)) > 0 and not observer.stopped:
+        top = heapq.nsmallest(min(splitter.width(len(leaves.rows[queue[0][1]])), left), queue)
+        paths = [path for size, path in top if size <= tuning.WAVE_SHARE * top[0][0]]
+        runs = splitter.wave([leaves.rows[path] if path else None for path in paths])
+        for path, (run, before, after) in zip(paths, runs, strict=True):
+            if path != queue[0][1] or before != splitter.position:
+                break
+            splitter.position = after
+            heapq.heappop(queue)
+            if run is None:
+                continue
+            splits.append(run.history)
+            if observer.watches:
+                observer.say(f"New centroids from bisection: {run.centers}")
+            observer.advance()
+            if run.sizes.all():
+                leaves.split(path, run)
+                for side, size in enumerate(run.sizes if by_size else run.inertias):
+                    heapq.heappush(queue, (-float(size), (*path, side)))
+        del runs, run
+    splitter.close()
     if () in leaves.rows:  # the mean has rounded on its way to the root
         leaves.inertias[()] = inertia(data, place(data, root), np.zeros(data.n, np.int32))
     while len(leaves.rows) < settings.k:

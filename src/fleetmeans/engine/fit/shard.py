@@ -75,7 +75,7 @@ class Parts(NamedTuple):
 
 def label_rows(data: Dataset, matrix: Matrix) -> Labeling:
     """Return what the rows make of some centers."""
-    centers = place(data, matrix, passes=1)
+    centers = place(data, matrix, labeling=True)
     labels = nearest_centers(data, centers)
     return Labeling(matrix, labels, *cluster_inertias(data, centers, labels))
 

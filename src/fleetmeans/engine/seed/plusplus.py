@@ -12,6 +12,7 @@ from fleetmeans.engine.plan import plan_seeding
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans.engine.seed.candidates import open_candidates, shared_entries
+from fleetmeans.engine.seed.random import Uniforms
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.plusplus import (
@@ -75,7 +76,7 @@ class Seeding:
             self._accepting.bind(self._wins, seeds),
         )
 
-    def pick(self, random_state: np.random.RandomState, observer: Observer = SILENT) -> Array:
+    def pick(self, random_state: Uniforms, observer: Observer = SILENT) -> Array:
         """Return the numbers of k rows."""
         (k, trials), done = self._shape, 0
         uniforms = draw_uniforms(k, trials, random_state)
@@ -96,7 +97,7 @@ class Seeding:
         return steps.picks
 
 
-def draw_uniforms(k: int, trials: int, random_state: np.random.RandomState) -> Array:
+def draw_uniforms(k: int, trials: int, random_state: Uniforms) -> Array:
     """Return one number for the first seed, and one for each candidate of the others."""
     uniforms = np.empty((k, trials))
     uniforms.flat[trials - 1 :] = random_state.random_sample(1 + (k - 1) * trials)

@@ -1,24 +1,77 @@
-"""Random rows as a start, drawn from the random stream as scikit-learn draws them."""
+"""Random numbers, and random rows as a start, drawn from the stream as scikit-learn draws them."""
+
+import threading
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
 
 
-def random_rows(data: Dataset, k: int, random_state: np.random.RandomState) -> Array:
-    """Pick k different rows by weight, as `RandomState.choice` does but for a rounding's tie.
+class Uniforms(Protocol):
+    """What the starts need of a `RandomState`."""
 
-    That makes several passes over the weights, which a split of a few iterations notices.
-    """
-    if data.weights is not None:
-        return random_state.choice(data.n, k, replace=False, p=data.weights / data.weights.sum())
+    def random_sample(self, size: int) -> Array: ...
+
+
+class _NoSeed(ISeedSequence):
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        return np.ones(n_words, dtype)
+
+
+def seeded(seed: int) -> np.random.RandomState:
+    """Return `RandomState(seed)`, which would gather entropy first: a third of a small fit."""
+    (random_state := np.random.RandomState(np.random.MT19937(_NoSeed()))).seed(seed)
+    return random_state
+
+
+class Tape:
+    """The numbers of a `RandomState`, which can be read from any position, on any thread."""
+
+    def __init__(self, random_state: np.random.RandomState) -> None:
+        self._source, self._start = random_state, random_state.get_state(legacy=False)
+        self._numbers, self._lock = np.empty(0), threading.Lock()
+
+    def numbers(self, first: int, last: int) -> Array:
+        """Return a stretch of them."""
+        with self._lock:
+            if last > len(self._numbers):
+                self._numbers = np.append(self._numbers, self._source.random_sample(last + 64))
+            return self._numbers[first:last]
+
+    def leave_at(self, position: int) -> None:
+        """Leave the `RandomState` as if just so many had been drawn."""
+        self._source.set_state(self._start)
+        self._source.random_sample(position)
+
+
+class TapeReader:
+    """Draws from a tape, from a position on."""
+
+    def __init__(self, tape: Tape, position: int) -> None:
+        self._tape, self.position = tape, position
+
+    def random_sample(self, size: int) -> Array:
+        self.position += size
+        return self._tape.numbers(self.position - size, self.position)
+
+
+def random_rows(data: Dataset, k: int, random_state: Uniforms) -> Array:
+    """Pick k different rows by weight, as `RandomState.choice` does but for a rounding's tie."""
     picks = np.empty(0, np.int64)
     while len(picks) < k:
-        ranks = (random_state.random_sample(k - len(picks)) * (data.n - len(picks))).astype(int)
-        free_before = np.sort(picks) - np.arange(len(picks))
-        rows = ranks + free_before.searchsorted(ranks, "right")
+        uniforms = random_state.random_sample(k - len(picks))
+        if data.weights is None:  # which needs no pass over the rows
+            ranks = (uniforms * (data.n - len(picks))).astype(int)
+            rows = ranks + (np.sort(picks) - np.arange(len(picks))).searchsorted(ranks, "right")
+        else:
+            ends = data.weights / data.total_weight
+            ends[picks] = 0
+            np.cumsum(ends, out=ends)
+            rows = np.divide(ends, ends[-1], out=ends).searchsorted(uniforms, "right")
         picks = np.append(picks, list(dict.fromkeys(rows.tolist())))
     return picks
 

@@ -7,6 +7,7 @@ import numpy as np
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.seed.optimal import optimal_centers
 from fleetmeans.engine.seed.parallel import NearestCandidates, kmeans_parallel
 from fleetmeans.engine.seed.plusplus import Seeding
 from fleetmeans.engine.seed.random import random_rows
@@ -30,6 +31,8 @@ class Starts:
         if init == "k-means||":
             rows = NearestCandidates(data)
             return kmeans_parallel(rows, k, random_state, data.metric, data.team, observer)
+        if init == "optimal":
+            return optimal_centers(data, k)
         if init == "random":
             return data.take(random_rows(data, k, random_state))
         seeding = self._seeding or Seeding(data, k)

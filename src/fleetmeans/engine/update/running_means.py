@@ -11,15 +11,15 @@ from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.placing import check_centers
 from fleetmeans.engine.data.term_table import SparseCenters, center_counts
 from fleetmeans.engine.distance.distances import all_distances
-from fleetmeans.engine.runtime.team import Job
 from fleetmeans.engine.update.dense import DenseRunningMeans
 from fleetmeans.engine.update.sparse import Rounds
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.dense import NO_DIRECTION
+from fleetmeans_kernels.update.entries import MAX_PARTS
 from fleetmeans_kernels.update.sparse_running import apply_pulls, pull_sparse, zero_centers
 
-#: The most parts of the terms in the sparse update, and the fewest entries of a batch in each.
-MAX_PARTS, PART_ENTRIES = 64, 2048
+#: The fewest entries of a batch in each part of the terms.
+PART_ENTRIES = 2048
 
 
 class RunningMeans(Protocol):
@@ -74,10 +74,9 @@ class SparseRunningMeans:
         # threads.
         wanted = min(int(batch.n * batch.width) // (PART_ENTRIES + 16 * centers.k) + 1, MAX_PARTS)
         parts = 1 << wanted.bit_length() - 1
-        self._rounds = Rounds(batch, centers.form, parts, np.empty(0, np.uint8))
+        self._rounds = Rounds(batch, centers.form, parts, np.empty(0, np.uint8), apply_pulls)
         self._changes = np.zeros((parts, centers.k, 2, 2))
-        self._applying = Job(team, apply_pulls, parts, work=self._rounds.work, step=1)
-        self._applying.bind(centers.form, self._rounds.form, self._changes)
+        self._rounds.applying.bind(centers.form, self._rounds.form, self._changes)
 
     def _clear(self, fresh: Array) -> None:
         centers = self.centers
@@ -94,7 +93,7 @@ class SparseRunningMeans:
             self._clear(fresh)
         # What one stored unit is worth in a center's sum.
         worth = np.where(fresh, totals, form.factor[:k] * self.masses)
-        jobs = self._rounds.form, self._rounds.sorting.words, self._applying.words
+        jobs = self._rounds.arguments
         pull_sparse(batch.rows, form, labels, weights / worth[labels], *jobs, self._changes)
         np.divide(worth, totals, out=form.factor[:k], where=totals > 0)
         centers.factored[0], self.masses = 1, totals

@@ -9,14 +9,22 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plan import Plan
-from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.data.centers import TermTable, add_steps
 from fleetmeans_kernels.data.term_table import merge_squares
+from fleetmeans_kernels.runtime.cpu import CACHE_LINE
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
-from fleetmeans_kernels.update.entries import SEGMENT_ENTRIES, SEGMENT_MOVES, Round, sort_entries
+from fleetmeans_kernels.runtime.kernel import kernel, run
+from fleetmeans_kernels.update.entries import (
+    FIELDS,
+    MAX_PARTS,
+    SEGMENT_ENTRIES,
+    SEGMENT_MOVES,
+    Round,
+    list_entries,
+)
 from fleetmeans_kernels.update.ledger import (
     DOUBTFUL,
     LEDGER,
@@ -43,35 +51,47 @@ from fleetmeans_kernels.update.sparse_update import DRIFT, UpdateJobs, UpdateRul
 
 
 class Rounds:
-    """The buffers and the sorting job for some of the rows' entries, in so many parts."""
+    """The buffers and both jobs for rounds of the rows' entries, in so many parts."""
 
-    def __init__(self, data: Dataset, table: TermTable, parts: int, touched: Array) -> None:
-        entries, room = data.n * data.width, SEGMENT_ENTRIES + data.layout.longest
+    def __init__(
+        self, data: Dataset, table: TermTable, parts: int, touched: Array, apply: kernel
+    ) -> None:
+        entries, room = (
+            data.n * data.width,
+            round_up(SEGMENT_ENTRIES + data.layout.longest, CACHE_LINE) + CACHE_LINE,
+        )
         threads = data.team.threads_for(tuning.SPARSE_MOVE(data.n, data.width))
-        most = min(tuning.ROUND_SEGMENTS * threads, data.budget // (400 * room))
+        most = min(
+            tuning.ROUND_SEGMENTS * threads, max(data.budget, tuning.LEAST_BUDGET) // (400 * room)
+        )
         segments = max(min(most, int(entries / SEGMENT_ENTRIES + data.n / SEGMENT_MOVES) + 1), 1)
-        rows, shape = segments * SEGMENT_MOVES, (segments, room)
+        rows = segments * SEGMENT_MOVES
         self.form = Round(
             row=np.empty(rows, np.int64),
             factor=np.empty(rows),
             clusters=np.empty(rows, np.int64),
             sizes=np.zeros(segments, np.int64),
-            ends=np.empty((segments, 2 * parts), np.int32),
-            start=np.empty(shape, table.start.dtype),
-            value=np.empty(shape),
-            move=np.empty(shape, np.int64),
+            ends=np.zeros(segments, np.int64),
+            tags=aligned_empty((segments, room), np.uint8),
+            listed=np.empty((segments, room, FIELDS), np.int64),
+            parts=parts,
         )
-        #: Estimated nanoseconds for either job of a round.
-        self.work = tuning.SPARSE_MOVE(1, min(entries, segments * SEGMENT_ENTRIES)) / 2
-        self.sorting = Job(
+        work = tuning.SPARSE_MOVE(1, min(entries, segments * SEGMENT_ENTRIES)) / 2
+        self.listing = Job(data.team, list_entries, segments, work=work, step=1)
+        self.listing.bind(data.rows, table, self.form, touched)
+        self.applying = Job(
             data.team,
-            sort_entries,
-            segments,
-            work=self.work,
-            scratch=lambda _: (np.empty(room, table.start.dtype),),
+            apply,
+            parts,
+            work=work,
+            scratch=lambda _: (np.empty(2 * room, np.int64),),
             step=1,
         )
-        self.sorting.bind(data.rows, table, self.form, touched)
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """What the kernel takes that fills the rounds, once `applying` is bound."""
+        return self.form, self.listing.words, self.applying.words
 
 
 class SparseUpdater(Updater):
@@ -117,15 +137,13 @@ class SparseUpdater(Updater):
             np.empty(tuning.LISTED_MOVES, np.int64),
         )
         threads = data.team.threads_for(tuning.SPARSE_MOVE(data.n, data.width))
-        parts = 1 << (2 * threads - 2).bit_length()
-        self._rounds = Rounds(data, form, parts, self._touched)
-        self._applying = Job(data.team, apply_sparse_moves, parts, work=self._rounds.work, step=1)
-        self._applying.bind(form, self._form, self._rounds.form)
+        parts = min(1 << (threads - 1).bit_length(), MAX_PARTS)
+        self._rounds = Rounds(data, form, parts, self._touched, apply_sparse_moves)
+        self._rounds.applying.bind(form, self._form, self._rounds.form)
         self._update: tuple[TermTable, InTurn, Any] | None = None
 
     def _bind_moves(self, labels: Array) -> Call:
-        data, rounds = self.data, self._rounds
-        jobs = rounds.form, rounds.sorting.words, self._applying.words
+        data, jobs = self.data, self._rounds.arguments
         return Call(
             move_sparse,
             data.rows,

@@ -1,0 +1,186 @@
+"""Which rows and which centers a pass of the flat scan takes. It depends on the *selection*:
+
+    None             all rows against all centers
+    Alarms           the rows whose bound has run out, against all centers
+    Neighborhoods    the rows of each cluster against the centers near it
+
+The one bound for each row is Hamerly's (2010): the margin by which the row's center won, kept as
+the reading of a clock that adds up how far the centers move.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.assign.flat.blocks import SPAN_CENTERS, BlockScreen, block_start
+from fleetmeans_kernels.assign.flat.integer_bounds import lead_of
+from fleetmeans_kernels.assign.flat.vote import VOTE, Standings
+from fleetmeans_kernels.distance.margins import DOWN, UP
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BOUNDS_AHEAD, LANES
+from fleetmeans_kernels.runtime.jit import Array, generic, implements
+from fleetmeans_kernels.simd.masks import LANE_NUMBERS, append_bits, first_lanes
+from fleetmeans_kernels.simd.vector import (
+    at_most,
+    convert,
+    get,
+    lane_of,
+    load,
+    load_block,
+    load_pair,
+    lowest_bit,
+    minimum,
+    prefetch,
+    root,
+    store,
+)
+
+#: Far more than the relative rounding of the reference and of the clock.
+MARGIN = 2.0**-24
+
+
+class Alarms(NamedTuple):
+    """When each row must be scanned again."""
+
+    due: Array  # (n,) float64: by the clock. It can be read a vector past its end
+    clock: Array  # (1,) float64
+    lead: Array  # (2, BLOCK_ROWS) float32: a thread's scratch
+
+
+class Neighborhoods(NamedTuple):
+    """The rows by cluster, and the centers that each cluster's rows are to meet."""
+
+    order: Array  # (n,) integers: the rows, cluster by cluster
+    cluster: Array  # (n,) int32: the cluster of each of those
+    neighbors: Array  # (k, m) int32
+
+
+Selection = Alarms | Neighborhoods | None
+
+
+@generic
+def list_due(selection: Selection, first: int, last: int, batch: Array) -> Any:
+    """Fill a batch with rows from `first` on. Return the next row, the count, and if some rest."""
+
+
+@implements(list_due, None)
+def _list_all(selection: None, first: int, last: int, batch: Array) -> tuple[int, int, bool]:
+    count = minimum(last - first, batch.size)
+    for r in range(0, count, LANES):
+        store(batch, r, convert(load(LANE_NUMBERS, 0), np.int64) + (first + r))
+    return first + count, count, False
+
+
+@implements(list_due, Alarms)
+def _list_due(alarms: Alarms, first: int, last: int, batch: Array) -> tuple[int, int, bool]:
+    count = 0
+    while first < last and count + LANES <= batch.size:
+        prefetch(alarms.due, first + BOUNDS_AHEAD)
+        prefetch(alarms.due, first + BOUNDS_AHEAD + LANES // 2)
+        mask = at_most(load(alarms.due, first), get(alarms.clock, 0)) & first_lanes(last - first)
+        count, first = append_bits(mask, first, batch, count), first + LANES
+    return first, count, True
+
+
+@implements(list_due, Neighborhoods)
+def _list_cluster(
+    near: Neighborhoods, first: int, last: int, batch: Array
+) -> tuple[int, int, bool]:
+    count = 0
+    while count < minimum(last - first, batch.size) and get(near.cluster, first + count) == get(
+        near.cluster, first
+    ):
+        store(batch, count, get(near.order, first + count))
+        count += 1
+    return first + count, count, False
+
+
+@generic
+def centers_to_meet(selection: Selection, k: int) -> Any:
+    """Return how many centers a batch meets."""
+
+
+@implements(centers_to_meet, None, Alarms)
+def _meets_all(selection: Selection, k: int) -> int:
+    return k
+
+
+@implements(centers_to_meet, Neighborhoods)
+def _meets_neighbors(near: Neighborhoods, k: int) -> int:
+    return near.neighbors.shape[1]
+
+
+@generic
+def list_span(selection: Selection, taken: int, screen: BlockScreen, first: int, k: int) -> Any:
+    """Put those from `first` on in hand, for the batch that ends at `taken`. Count them."""
+
+
+@implements(list_span, None, Alarms)
+def _list_in_order(
+    selection: Selection, taken: int, screen: BlockScreen, first: int, k: int
+) -> int:
+    for slot in range(0, SPAN_CENTERS, LANES):
+        store(screen.span, slot, minimum(load(LANE_NUMBERS, 0) + (first + slot), k))
+    return minimum(k - first, SPAN_CENTERS)
+
+
+@implements(list_span, Neighborhoods)
+def _list_neighbors(
+    near: Neighborhoods, taken: int, screen: BlockScreen, first: int, k: int
+) -> int:
+    m = near.neighbors.shape[1]
+    at, size = get(near.cluster, taken - 1) * m + first, minimum(m - first, SPAN_CENTERS)
+    for slot in range(SPAN_CENTERS):
+        store(screen.span, slot, get(near.neighbors, at + slot) if slot < size else k)
+    return size
+
+
+@generic
+def set_alarms(
+    selection: Selection,
+    screen: BlockScreen,
+    limits: Any,
+    scale: float,
+    standings: Standings,
+    r: int,
+    present: int,
+) -> None:
+    """Set when the `present` rows of the block at r are due again."""
+
+
+@implements(set_alarms, None, Neighborhoods)
+def _set_none(
+    selection: Selection,
+    screen: BlockScreen,
+    limits: Any,
+    scale: float,
+    standings: Standings,
+    r: int,
+    present: int,
+) -> None:
+    pass
+
+
+@implements(set_alarms, Alarms)
+def _set_alarms(
+    alarms: Alarms,
+    screen: BlockScreen,
+    limits: Any,
+    scale: float,
+    standings: Standings,
+    r: int,
+    present: int,
+) -> None:
+    best, second = load_block(standings.best, r), load_block(standings.second, r)
+    leads, lower = lead_of(screen, block_start(screen, r), limits, best, second)
+    store(alarms.lead, 0, leads)
+    store(alarms.lead, BLOCK_ROWS, lower)
+    contested, inverse = at_most(VOTE, load_block(standings.label, r)) & present, 1 / scale
+    while contested:
+        lane, contested = lowest_bit(contested), contested & (contested - 1)
+        lengths = root(load_pair(standings.exact, 2 * (r + lane))) * scale
+        rival = minimum(lane_of(lengths, 1), get(alarms.lead, BLOCK_ROWS + lane))
+        store(alarms.lead, lane, rival * DOWN - lane_of(lengths, 0) * UP - 2 * limits.floor)
+    now = get(alarms.clock, 0) * (1 - MARGIN)
+    while present:
+        lane, present = lowest_bit(present), present & (present - 1)
+        store(alarms.due, get(screen.row, r + lane), now + get(alarms.lead, lane) * inverse)

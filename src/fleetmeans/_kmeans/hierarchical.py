@@ -1,0 +1,97 @@
+"""The HierarchicalKMeans estimator."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from fleetmeans._common.estimator import all_or_nothing, public
+from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.parameters import integer, rules_of
+from fleetmeans._kmeans.flat import FlatKMeans
+from fleetmeans.engine.fit.hierarchical import fit_hierarchical
+from fleetmeans.engine.fit.lloyd import Iteration
+
+
+@public
+class HierarchicalKMeans(FlatKMeans):
+    """K-Means for thousands to millions of clusters, as for the codebook of a vector index.
+
+    It starts from nested small fits: about sqrt(n_clusters) groups, each clustered on its own. In
+    each round after that, a dense row meets only the 128 centers nearest to its own. That search is
+    approximate, but `labels_`, `inertia_` and `predict` are exact.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        How many centers to find.
+    max_iter : int, default=5
+        The most rounds. Zero gives the start alone.
+    tol : float, default=1e-4
+        As in `KMeans`.
+    compute_labels : bool, default=True
+        Label all rows at the end, which for very many clusters takes longer than the training.
+        Without that, the model has no `labels_` and no `inertia_`.
+    verbose, random_state, metric, n_threads, max_memory, progress, callback
+        As in `KMeans`. The callback sees the rounds.
+
+    Attributes
+    ----------
+    cluster_centers_, sparse_centers_, labels_, inertia_, n_features_in_, feature_names_in_
+        As in `KMeans`.
+    n_iter_ : int
+        The rounds that were run.
+    history_ : dict of ndarrays
+        As in `KMeans`, for the rounds. Its inertias are those of the approximate search.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(5000, 8))
+    >>> HierarchicalKMeans(500, random_state=0).fit(X).cluster_centers_.shape
+    (500, 8)
+    """
+
+    init, n_init = "hierarchical", 1
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        max_iter: int = 5,
+        tol: float = 1e-4,
+        compute_labels: bool = True,
+        verbose: int = 0,
+        random_state: Any = None,
+        metric: str = "euclidean",
+        n_threads: int | None = None,
+        max_memory: int | None = None,
+        progress: bool = False,
+        callback: Callable[[FitState], object] | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.max_iter = max_iter
+        self.tol = tol
+        self.compute_labels = compute_labels
+        self.verbose = verbose
+        self.random_state = random_state
+        self.metric = metric
+        self.n_threads = n_threads
+        self.max_memory = max_memory
+        self.progress = progress
+        self.callback = callback
+
+    _rules = rules_of(__init__, max_iter=integer(0))
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of a dense or sparse matrix. A weight of zero leaves a row out."""
+        data = self._training_data(X, sample_weight)
+        with Monitor(self) as monitor:
+            centers, _, _, sizes, history, _ = fit_hierarchical(data, self._settings(1), monitor)
+        self._centers, self.n_iter_ = centers, len(history)
+        self.history_ = self._history(Iteration._fields, history)
+        self.__dict__.pop("labels_", None)
+        self.__dict__.pop("inertia_", None)
+        if self.compute_labels:
+            sizes = self._label_all(data)
+        self._warn_of_missing_clusters(sizes)
+        return self

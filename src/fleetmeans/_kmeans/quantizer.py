@@ -1,0 +1,148 @@
+"""The ProductQuantizer transformer."""
+
+import itertools
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, refuse_dask
+from fleetmeans._common.parameters import one_of, rules_of
+from fleetmeans._kmeans.batched import k_means_batched
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.assigner import nearest_centers
+from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.runtime.tasks import each_on_a_thread
+from fleetmeans.engine.runtime.team import Team
+from fleetmeans_kernels.runtime.jit import Array
+
+
+@public
+class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Compresses each row to a few small integers (Jegou, Douze and Schmid, 2011).
+
+    The features are cut into subspaces of equal width, and each is clustered on its own. A row's
+    code in a subspace is its nearest center there.
+
+    Parameters
+    ----------
+    n_subspaces : int, default=1
+        How many codes a row gets. It must divide the number of features.
+    n_clusters : int, default=256
+        Centers in each subspace. Up to 256, a code is one byte.
+    init : "k-means++", "random" or "optimal", default="k-means++"
+        As in `KMeans`.
+    max_iter : int, default=15
+        The most iterations in each subspace.
+    tol, random_state, n_threads
+        As in `KMeans`.
+
+    Attributes
+    ----------
+    codebooks_ : ndarray of shape (n_subspaces, n_clusters, n_features // n_subspaces)
+        The centers.
+    inertia_ : float
+        The summed squared error of the rows of the fit.
+    n_iter_ : int
+        The most iterations that a subspace took.
+    n_features_in_, feature_names_in_
+        As in `KMeans`.
+
+    Examples
+    --------
+    >>> quantizer = ProductQuantizer(2, n_clusters=2, init="optimal").fit([[0, 5], [2, 5], [9, 7]])
+    >>> quantizer.inverse_transform(quantizer.transform([[3, 8]]))
+    array([[1., 7.]])
+    """
+
+    def __init__(
+        self,
+        n_subspaces: int = 1,
+        n_clusters: int = 256,
+        *,
+        init: str = "k-means++",
+        max_iter: int = 15,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_subspaces = n_subspaces
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_threads = n_threads
+
+    _rules = rules_of(__init__, init=one_of("k-means++", "random", "optimal"))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.codebooks_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def _subspaces(self, X: Any, parts: int, reset: bool) -> Array:
+        refuse_dask("ProductQuantizer", X)
+        rows = model_matrix(self, X, reset, accept_sparse=False)
+        if rows.shape[1] % parts:
+            raise ValueError(
+                f"n_subspaces={parts} does not divide the n_features={rows.shape[1]} of X."
+            )
+        return rows.reshape(len(rows), parts, -1).swapaxes(0, 1)
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the codebooks from the dense rows of X."""
+        options = {name: getattr(self, name) for name in self._rules if name != "n_subspaces"}
+        problems = self._subspaces(X, self.n_subspaces, reset=True)
+        weights = as_weights(sample_weight, problems.shape[1])
+        results = k_means_batched(
+            problems, sample_weight=weights, n_init=1, return_n_iter=True, **options
+        )
+        self.codebooks_, self.inertia_, self.n_iter_ = (
+            results[0],
+            float(results[2].sum()),
+            int(results[3].max()),
+        )
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Return the rows' codes, of shape (n_samples, n_subspaces), in the least unsigned type."""
+        check_is_fitted(self)
+        (parts, k, _), team = self.codebooks_.shape, Team(self._plain("n_threads"))
+        problems = self._subspaces(X, parts, reset=False)
+        codes = np.empty(problems.shape[1::-1], np.min_scalar_type(k - 1))
+        step = max(tuning.SLAB_VALUES // (4 * problems.shape[2]), 1)
+
+        def encode(task: tuple[int, int]) -> None:
+            part, rows = task[1], slice(task[0], task[0] + step)
+            data = as_dataset(problems[part, rows], None, 1)
+            codes[rows, part] = nearest_centers(data, place(data, self.codebooks_[part]))
+
+        tasks = list(itertools.product(range(0, len(codes), step), range(parts)))
+        each_on_a_thread(
+            encode,
+            tasks,
+            team.threads_for(tuning.FLAT_PAIR(len(codes) * k, problems.shape[2]) / 20),
+        )
+        return codes
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Return the rows that some codes stand for."""
+        check_is_fitted(self)
+        codes, (parts, k, _) = np.asarray(X), self.codebooks_.shape
+        if codes.ndim != 2 or codes.shape[1] != parts or codes.dtype.kind not in "iu":
+            raise ValueError(
+                f"Codes are integers of shape (n_samples, {parts}), not {codes.dtype} of {codes.shape}."
+            )
+        if codes.size and not 0 <= codes.min() <= codes.max() < k:
+            raise ValueError(
+                f"Codes run from 0 to {k - 1}, but X has {codes.min()} to {codes.max()}."
+            )
+        return self.codebooks_[np.arange(parts), codes].reshape(len(codes), self.n_features_in_)

@@ -1,0 +1,54 @@
+"""An assigner for training only, by which a row meets just the centers near its own."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.flat import FlatScan
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.plan import Plan, flat_plan
+from fleetmeans.engine.runtime.buffers import aligned_empty
+from fleetmeans_kernels.assign.flat.selection import Neighborhoods
+from fleetmeans_kernels.data.groups import sort_by_cluster
+from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import run
+from fleetmeans_kernels.runtime.sequence import ATTENTION
+
+
+class NeighborAssigner:
+    """Goes on from some labels. A row's label becomes the nearest of its center's `neighbors`."""
+
+    def __init__(self, labels: Array, neighbors: Array, data: Dataset, plan: Plan) -> None:
+        self.data, self.labels, self.share = (
+            data,
+            aligned_empty(data.n, np.int32),
+            neighbors.shape[1] / len(neighbors),
+        )
+        self.labels[:], self._ends = labels, np.empty(len(neighbors), np.int64)
+        self._near = Neighborhoods(
+            np.empty(data.n, np.int64), np.empty(data.n, np.int32), neighbors
+        )
+        self._shape, self._without = plan.shape, frozenset[str]()
+        self._scan: FlatScan | None = None
+
+    def _new_scan(self, centers: DenseCenters) -> FlatScan:
+        plan = flat_plan(self._shape, self.data.budget, self._without)
+        if plan.screen == "float32":  # its rows stay packed only in their own order
+            plan = plan._replace(shape=plan.shape._replace(passes=1))
+        scan = FlatScan(self.data, centers, plan, self._near)
+        scan.tolerated = math.inf if plan.screen == "float32" else tuning.NEIGHBOR_RECHECKS
+        return scan
+
+    def assign(self, centers: Any) -> Array:
+        """Return `labels`, brought up to date with the centers."""
+        sort_by_cluster(self.labels, self._ends, self._near.order, self._near.cluster)
+        while True:
+            self._scan = self._scan or self._new_scan(centers)
+            for job in self._scan.bind(self.data, centers, self.labels):
+                run(job)
+            if not job[ATTENTION]:
+                return self.labels
+            self._without, self._scan = self._without | {self._scan.screen.name}, None
