@@ -51,6 +51,7 @@ def kmeans_calls(X, k):
     fm.KMeans(k, init="k-means||", refine=True, algorithm="elkan", random_state=0).fit(X)
     fm.KMeans(k, init=X[np.zeros(k, int)], verbose=True).fit(X)  # refills
     use(fm.BisectingKMeans(3, random_state=0).fit(X), X)
+    use(fm.HierarchicalKMeans(k, random_state=0).fit(X), X)
 
 
 def family_calls(X):
@@ -73,6 +74,9 @@ def main():
                 kmeans_calls(X := noise(1500, d, dtype=dtype), 40)
             family_calls(X[:300])
             fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(20_000, 3, dtype=dtype)))
+        fm.KMeans(3, init="optimal").fit(noise(50, 1, dtype=dtype))
+        X = noise(2000, 8, dtype=dtype)
+        fm.ProductQuantizer(2, 8, random_state=0).fit_transform(X)
         for X, k in (text(dtype=dtype), 40), (text(600, 60, dtype=dtype), 3):
             kmeans_calls(X, k)
             family_calls(X[:300])

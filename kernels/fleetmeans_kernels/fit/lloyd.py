@@ -38,18 +38,19 @@ def run_ahead(
     update: Array,
     ledger: Array,
     report: Array,
+    few_moves: int,
     ceiling: float,
     log: Array,
 ) -> tuple[int, int]:
     """Iterate until the log is full, or until an iteration is out of the ordinary.
 
-    It is so if a job needs attention, no row moves, a cluster is empty, or the shift is not above
+    It is so if a job needs attention, few rows move, a cluster is empty, or the shift is not above
     the ceiling. Returns how many were ordinary, and how far the next one has come.
     """
     for done in range(len(log)):
         if not run_job(queue, assign) or get(assign, ATTENTION):
             return done, ASSIGNED
-        if not run_job(queue, move) or get(move, COUNTS) == 0 or _has_empty_cluster(ledger):
+        if not run_job(queue, move) or get(move, COUNTS) <= few_moves or _has_empty_cluster(ledger):
             return done, MOVED
         if not run_job(queue, update) or get(update, ATTENTION):
             return done, UPDATED

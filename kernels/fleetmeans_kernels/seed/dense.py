@@ -2,20 +2,23 @@
 
 import numpy as np
 
-from fleetmeans_kernels.assign.panels.pack import (
-    DenseScreen,
-    lower_bounds,
-    pack_center,
-    pack_row,
-    run_tiles,
-    take_vector,
+from fleetmeans_kernels.assign.flat.blocks import (
+    BlockScreen,
+    PackedCenters,
+    block_start,
+    center_limits,
+    fetch_block,
+    pack_flat_center,
+    score_span,
+    score_within,
 )
-from fleetmeans_kernels.data.centers import CenterArray, center_unit
+from fleetmeans_kernels.assign.flat.selection import list_due, list_span
+from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
-from fleetmeans_kernels.distance.margins import TINY, UP, Panels
+from fleetmeans_kernels.distance.margins import ROUNDING, TINY, UP
 from fleetmeans_kernels.distance.reference import measure_center
-from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANE_BITS, LANES
+from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.seed.plusplus import (
@@ -24,22 +27,25 @@ from fleetmeans_kernels.seed.plusplus import (
     LOADED,
     OpenRows,
     SeedDistances,
-    weights_at,
 )
-from fleetmeans_kernels.simd.masks import first_lanes
+from fleetmeans_kernels.simd.masks import first_bits
 from fleetmeans_kernels.simd.vector import (
-    at_most,
+    block_of,
     convert,
+    differs,
+    first_of,
     get,
     get_f64,
-    load,
+    load_block,
     maximum,
     minimum,
     multiply_add,
-    splat,
     store,
     total,
 )
+
+#: Covers the roundings of a float32 sum over a block of rows.
+_SUM_ROUNDING = 1 + 64 * ROUNDING
 
 
 @kernel
@@ -54,16 +60,6 @@ def load_dense_candidates(rows: DenseRows, seeds: SeedDistances, candidates: Cen
         measure_center(candidates, j)
 
 
-@inlined
-def _pack_candidates(
-    screen: DenseScreen, candidates: CenterArray, count: int, panels: Panels
-) -> None:
-    for j in range(count):
-        take_vector(screen, candidates.values, j, center_unit(candidates, j), panels.scale)
-        pack_row(screen, screen.spare + 1 + j, screen.centered, 0)
-        store(screen.listed, j, screen.spare + 1 + j)
-
-
 @kernel
 def screen_dense_candidates(
     queue: Array,
@@ -71,52 +67,62 @@ def screen_dense_candidates(
     candidates: CenterArray,
     seeds: SeedDistances,
     open_rows: OpenRows,
-    panels: Panels,
-    packed: Array,
-    spare: int,
-    screen: DenseScreen,
+    shares: Array,
+    heaviest: float,
+    screen: BlockScreen,
+    packed: PackedCenters,
     gains: Array,
 ) -> None:
-    """Fill `open_rows` with a dense tile, the roles swapped so that no lane idles.
+    """Fill `open_rows` with a tile of the flat scan. The queue counts the seeding's blocks.
 
-    Here the rows are in the panels, and the candidates are the tile's rows. The first blocks are
-    packed once, and flagged in `packed`; later ones for each step, from the thread's `spare` panel
-    on. `gains` is (LANES, LANES) float64 scratch.
+    Each row's weight is at most its float32 share of the `heaviest`, or one without shares. Each
+    thread packs the candidates for itself. `gains` is (LANES, BLOCK_ROWS) float32 scratch.
     """
-    count, units = seeds.state[LOADED], panels.scale * panels.scale * UP
-    _pack_candidates(screen, candidates, count, panels)
+    count, units = seeds.state[LOADED], packed.scale * packed.scale * UP
+    for j in range(count):
+        pack_flat_center(screen, packed, candidates, j)
+    list_span(None, 0, screen, 0, count)
+    limits = center_limits(screen, packed)
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for block in range(begin, end):
-            first, kept = block * BLOCK, block < packed.size
-            size, base = (
-                minimum(seeds.closest.size - first, BLOCK),
-                block * BLOCK_PANELS if kept else spare,
-            )
-            if not (kept and get(packed, block)):
-                for i in range(first, first + size):
-                    take_vector(screen, rows.values, source(rows, i), unit(rows, i), panels.scale)
-                    pack_center(screen, panels, base * LANES + i - first)
-                if kept:
-                    store(packed, block, 1)
             for j in range(count):
-                store(gains, j * LANES, splat(0.0))
-            for panel in range((size + LANES - 1) >> LANE_BITS):
-                facts = run_tiles(screen, panels, base + panel, 0, count)
-                i = first + panel * LANES
+                store(gains, j * BLOCK_ROWS, block_of(np.float32(0)))
+            for first in range(
+                block * BLOCK, minimum((block + 1) * BLOCK, seeds.closest.size), BLOCK_ROWS
+            ):
+                size = minimum(seeds.closest.size - first, BLOCK_ROWS)
+                store(screen.row, 0, first)
+                if first // BLOCK_ROWS >= screen.ready.size or not get(
+                    screen.ready, first // BLOCK_ROWS
+                ):
+                    list_due(None, first, first + size, screen.row)
+                    fetch_block(screen, rows, packed, 0, size)
+                at, weights = block_start(screen, 0), block_of(np.float32(1))
+                score_span(screen, at, packed, count, 0, 0)
                 closest = convert(
-                    multiply_add(load(seeds.closest, i), units, TINY * TINY), np.float32
+                    multiply_add(load_block(seeds.closest, first), units, TINY * TINY), np.float32
                 )
-                present = first_lanes(size - panel * LANES)
+                within = score_within(screen, at, limits, closest)
+                weights = first_of(load_block(shares, first) if shares.size else weights, size)
                 for j in range(count):
-                    lower = maximum(lower_bounds(screen, panels, facts, j), 0)
-                    savings = closest - lower * lower
-                    mask = present & ~at_most(savings, 0)
-                    store(open_rows.mask, (block * LANES + j) * BLOCK_PANELS + panel, mask)
-                    if mask:
-                        wide = convert(maximum(savings, 0), np.float64) * weights_at(seeds, i)
-                        store(gains, j * LANES, load(gains, j * LANES) + wide)
+                    savings = maximum(within - load_block(screen.scores, j * BLOCK_ROWS), 0)
+                    place = (block * LANES + j) * BLOCK_PANELS + (
+                        first - block * BLOCK >> LANE_BITS
+                    )
+                    mask = differs(savings, 0) & first_bits(size)
+                    for panel in range(BLOCK_ROWS // LANES):
+                        store(open_rows.mask, place + panel, mask >> panel * LANES)
+                    store(
+                        gains,
+                        j * BLOCK_ROWS,
+                        multiply_add(savings, weights, load_block(gains, j * BLOCK_ROWS)),
+                    )
             for j in range(count):
-                store(open_rows.gain, block * LANES + j, total(load(gains, j * LANES)))
+                store(
+                    open_rows.gain,
+                    block * LANES + j,
+                    total(load_block(gains, j * BLOCK_ROWS)) * (heaviest * _SUM_ROUNDING),
+                )

@@ -79,8 +79,11 @@ class Plan(NamedTuple):
     screen: ScreenName
     #: Whether the scan keeps bounds.
     prunes: bool
-    #: Passes of the flat scan after which the panel scan takes over, if it does.
-    panels_after: int | None = None
+    #: The plan with bounds that takes over: after so many passes, or once no more than this share
+    #: of the rows moves in one.
+    later: "Plan | None" = None
+    after_passes: float = math.inf
+    after_share: float = 0.0
 
     @property
     def packed_bytes(self) -> int:
@@ -101,11 +104,6 @@ class Plan(NamedTuple):
         """Tell whether a special path may be taken."""
         return path not in self.without
 
-    def with_panels(self) -> "Plan":
-        """Return the plan for the passes after `panels_after`."""
-        screen = tile_screen(self.shape.d, self.without)
-        return self._replace(scan="panels", screen=screen, prunes=True, panels_after=None)
-
     def after_failure(self) -> "Plan":
         """Return the plan for the rest of a run in which this screen has separated too little."""
         # The float32 of these two scans fails on the same rows.
@@ -113,7 +111,16 @@ class Plan(NamedTuple):
         return plan(self.shape, self.budget, self.without | failed)
 
     def __str__(self) -> str:
-        later = "" if self.panels_after is None else f", panels after {self.panels_after} passes"
+        when = (
+            f"under {self.after_share:.1%} moves"
+            if self.after_share
+            else f"after {self.after_passes} passes"
+        )
+        later = (
+            f", then {self.later.scan} with {self.later.screen} and bounds {when}"
+            if self.later
+            else ""
+        )
         return (
             f"{self.shape.n:,} x {self.shape.d:,} {self.shape.layout}, k={self.shape.k:,}: "
             f"scan {self.scan}, screen {self.screen}, {'with' if self.prunes else 'no'} bounds{later}, "
@@ -163,18 +170,24 @@ def _is_heavy(shape: Shape) -> bool:
     return shape.k * (shape.d + tuning.ROW_FEATURES) >= tuning.HEAVY_WORK
 
 
+def _has_int16(shape: Shape, without: frozenset[str], machine: Machine) -> bool:
+    return machine.int16 and shape.d <= tuning.INT16_MOST_FEATURES and "int16" not in without
+
+
 def _flat_screen(shape: Shape, without: frozenset[str], machine: Machine) -> ScreenName:
-    screen, d = tile_screen(shape.d, without, machine), shape.d
-    least = tuning.INT8_FEATURES if shape.passes == 1 else tuning.INT16_FEATURES
-    pays = d >= least or (shape.passes > 1 and 2 * d > least and shape.k >= tuning.INT16_CENTERS)
-    fits = machine.int16 and d <= tuning.INT16_MOST_FEATURES and "int16" not in without
-    return "int16" if fits and pays and not (screen == "int8" and _is_heavy(shape)) else screen
+    screen = tile_screen(shape.d, without, machine)
+    pays = shape.d >= (tuning.INT8_FEATURES if shape.passes == 1 else tuning.INT16_FEATURES)
+    beaten = screen == "int8" and _is_heavy(shape)
+    return "int16" if pays and not beaten and _has_int16(shape, without, machine) else screen
 
 
-def _flat_passes(shape: Shape, budget: int, screen: ScreenName) -> int | None:
+def _flat_passes(shape: Shape, budget: int) -> int | None:
     """Return after how many passes the bounds of the panel scan save more than they cost."""
-    unpruned = screen == "float32" and shape.k * (shape.d + 6) >= tuning.PANEL_FLOAT32_WORK
-    if not (_is_heavy(shape) or unpruned or shape.d >= tuning.PANEL_FEATURES):
+    unpruned = (
+        2 * shape.d <= tuning.INT16_FEATURES
+        and shape.k * (shape.d + 6) >= tuning.PANEL_FLOAT32_WORK
+    )
+    if not (_is_heavy(shape) or unpruned or (shape.d >= tuning.PANEL_FEATURES and shape.k > 4)):
         return None
     scratch = PAIR_BYTES * panel_batch_pairs(tuning.BATCH_ROWS, shape.k)
     room = tuning.SCRATCH_SHARE * max(budget, tuning.LEAST_BUDGET)
@@ -226,29 +239,48 @@ def left_out() -> frozenset[str]:
     return override.without if (override := forcing.current.get()) else frozenset()
 
 
+def _staged(first: Plan, machine: Machine) -> Plan:
+    """Return a plan of the flat scan together with the one with bounds that is to follow it."""
+    shape, without = first.shape, first.without
+    if passes := _flat_passes(shape, first.budget):
+        later = first._replace(
+            scan="panels", screen=tile_screen(shape.d, without, machine), prunes=True
+        )
+        screen = later.screen if later.screen == "int8" else first.screen  # so they share the rows
+        return first._replace(screen=screen, later=later, after_passes=passes)
+    screen = first.screen
+    if (
+        screen == "float32"
+        and 2 * shape.d > tuning.INT16_FEATURES
+        and _has_int16(shape, without, machine)
+    ):
+        screen = "int16" if shape.k * shape.d >= tuning.INT16_BOUNDS_WORK else screen
+    if screen == "float32" or shape.n * shape.d < tuning.BOUNDED_VALUES:
+        return first
+    return first._replace(
+        later=first._replace(screen=screen, prunes=True), after_share=tuning.BOUNDED_SHARE
+    )
+
+
 def plan(
     shape: Shape, budget: int, without: frozenset[str] = frozenset(), machine: Machine = MACHINE
 ) -> Plan:
     """Return the plan for labeling rows, `without` some of the special paths."""
     override, without = forcing.current.get(), without | left_out()
     prunes = shape.algorithm == "elkan" or (shape.algorithm == "auto" and shape.passes > 2)
-    bounded, after = prunes and "bounds" not in without, None
-    scan: ScanName
-    screen: ScreenName
+    bounded = prunes and "bounds" not in without
+    screen: ScreenName = "float32"
     if shape.layout == "csr":
         scan = _sparse_scan(shape, budget, without, machine)
-        screen = "float16" if scan == "few_centers" else "float32"
-    elif (scan := _dense_scan(shape, budget, without, machine, prunes)) in ("flat", "panels"):
+        screen = "float16" if scan == "few_centers" else screen
+    elif (scan := _dense_scan(shape, budget, without, machine, prunes)) == "panels":
         screen = tile_screen(shape.d, without, machine)
-        if scan == "flat":
-            flat = _flat_screen(shape, without, machine)
-            if bounded and not (override and override.scan):
-                after = _flat_passes(shape, budget, flat)
-            screen = screen if after and screen == "int8" else flat  # the panels take those over
-    else:
-        screen = "none" if scan == "direct" else "float32"
-    bounded &= scan in ("panels", "sparse") or (screen in ("int8", "int16") and not after)
-    result = Plan(shape, budget, without, scan, screen, bounded, after)
+    elif scan != "kdtree":
+        screen = "none" if scan == "direct" else _flat_screen(shape, without, machine)
+    result = Plan(shape, budget, without, scan, screen, bounded and scan in ("panels", "sparse"))
+    if scan == "flat" and bounded:  # one that is forced has its own bounds from the start
+        forced = override and override.scan
+        result = result._replace(prunes=screen != "float32") if forced else _staged(result, machine)
     if override:
         override.plans.append(result)
     return result

@@ -51,8 +51,12 @@ WORKER_SHARE = 0.3
 DIRECT_WORK = 100_000
 #: Features from which int16 beats float32 in a run of many passes.
 INT16_FEATURES = 14
-#: Centers from which it does so for half as many features.
-INT16_CENTERS = 128
+#: k * d from which it does so with bounds for half as many features.
+INT16_BOUNDS_WORK = 200
+#: Share of the rows that move, below which the flat scan's bounds save more than they cost.
+BOUNDED_SHARE = 0.008
+#: Values of the rows from which they do.
+BOUNDED_VALUES = 500_000
 #: Features up to which int16 is precise enough.
 INT16_MOST_FEATURES = 8192
 #: What handling a row costs for each center, counted in features.
@@ -221,7 +225,6 @@ TWO_CENTERS_MOVE = Cost(0, 1)  # moved row, entry
 DENSE_MEAN = Cost(1, 0.5)  # value of the centers, chunk
 SPARSE_MEAN = Cost(30, 3)  # term, place
 DRAW_ROWS = Cost(40)  # drawn row
-SEED_TILE = Cost(0.4, 0.05)  # row and candidate, packed word
 SEED_SPARSE = Cost(10, 1)  # row, entry
 SEED_INDEXED = Cost(0.5, 1)  # row and candidate, shared term
 BUILD_INDEX = Cost(5)  # entry

@@ -39,15 +39,18 @@ class PackedCenters(NamedTuple):
 class BlockScreen(NamedTuple):
     """Packed rows, shared by all threads, and one thread's scratch.
 
-    The first `kept` rows are packed on first use and stay. Others go to the thread's own room in
-    `packed`, which begins at `spare`.
+    Rows are packed on first use, and stay as far as there is room. If all are scanned in order, the
+    first ones stay as blocks. Otherwise the first `kept` stay one after another, as the panel scan
+    has them, and are made into blocks for each scan. Only integer tiles do that.
     """
 
-    packed: Array
-    facts: Array
+    packed: Array  # (places, width) int32
+    facts: Array  # (places, FACTS) float32
     kept: int
-    spare: int
-    blocks: Array  # (blocks, depth, BLOCK_ROWS): where `fetch_block` leaves them
+    spare: int  # where the thread's own LANES places begin
+    blocks: Array  # (kept ones + own ones of all threads, depth, BLOCK_ROWS)
+    ready: Array  # uint8: for each block that stays, whether it is packed
+    own: int  # the thread's first block
     centered: Array  # (LANES, whole runs) float32: vectors on their way to being packed
     starts: Array  # (LANES,) int64: for `transpose`
     row: Array  # (rows,) int64: the batch in hand
@@ -56,15 +59,15 @@ class BlockScreen(NamedTuple):
 
 
 class FloatBlocks(BlockScreen):
-    """Rows stay packed as blocks, and `facts` flags those. Kept ones come in order."""
+    """With the float32 tile."""
 
 
 class Int8Blocks(BlockScreen):
-    """Rows stay packed as the panel scan has them, so a batch can be any of them."""
+    """With the int8 tile."""
 
 
 class Int16Blocks(BlockScreen):
-    """The same with int16 codes, which take twice as long and leave next to nothing in doubt."""
+    """With the int16 tile, which takes twice as long and leaves next to nothing in doubt."""
 
 
 @generic
@@ -75,18 +78,13 @@ def pack_flat_center(
 
 
 @generic
-def fetch_block(
+def make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int
 ) -> Any:
     """Make a block of the batch's rows from r on. The batch has `count` rows.
 
     Returns whether they are all in range.
     """
-
-
-@generic
-def block_start(screen: BlockScreen, r: int) -> Any:
-    """Return where that block lies in `blocks`."""
 
 
 @generic
@@ -106,6 +104,35 @@ def center_limits(screen: BlockScreen, packed: PackedCenters) -> Any:
 @generic
 def reach_of(screen: BlockScreen, at: int, limits: Any, best: Any) -> Any:
     """Return for each row the score beyond which a center loses to one with the `best` score."""
+
+
+@generic
+def score_within(screen: BlockScreen, at: int, limits: Any, squares: Any) -> Any:
+    """Return for each row a score that a center stays below by as much as it is within `squares`."""
+
+
+@inlined
+def block_start(screen: BlockScreen, r: int) -> int:
+    """Return where the block of the batch's rows from r on lies in `blocks`."""
+    block = get(screen.row, r) // BLOCK_ROWS
+    return (
+        (block if block < screen.ready.size else screen.own + r // BLOCK_ROWS)
+        * screen.blocks.shape[1]
+        * BLOCK_ROWS
+    )
+
+
+@inlined
+def fetch_block(
+    screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int
+) -> bool:
+    """Have that block there. Return whether its rows are in range."""
+    block = get(screen.row, r) // BLOCK_ROWS
+    if block < screen.ready.size:
+        if get(screen.ready, block):
+            return True
+        store(screen.ready, block, 1)
+    return make_block(screen, rows, packed, r, count)
 
 
 @inlined

@@ -15,6 +15,7 @@ from fleetmeans_kernels.assign.flat.blocks import (
     PackedCenters,
     center_limits,
     reach_of,
+    score_within,
 )
 from fleetmeans_kernels.assign.flat.tile_integer import block_fact
 from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
@@ -70,15 +71,27 @@ def _upper(squares: Any, limits: CenterLimits, score: Any) -> Any:
     return (estimate + _center_error(limits, root(squares), estimate)) * (UP * UP)
 
 
+@inlined
+def _score_at(squares: Any, limits: CenterLimits, distance: Any) -> Any:
+    """Bound the score of a center that is at most so far from a row's stand-in."""
+    by_share = multiply_add(root(squares), limits.share, distance + limits.floor)
+    by_share *= 1 / maximum(1 - limits.share, TINY)
+    estimate = minimum(by_share, distance + limits.error) * (UP * UP)
+    return estimate * estimate * UP - squares * _LESS
+
+
 @implements(reach_of, Int8Blocks, Int16Blocks)
 def _reach_of(screen: BlockScreen, at: int, limits: CenterLimits, best: Any) -> Any:
     squares, twice = block_fact(screen, at, SQUARE), block_fact(screen, at, ERROR) * 2
     upper = _upper(squares, limits, best)
     rival = minimum(upper + twice, root(multiply_add(twice, limits.diameter, upper * upper)))
-    by_share = multiply_add(root(squares), limits.share, rival + limits.floor)
-    by_share *= 1 / maximum(1 - limits.share, TINY)
-    estimate = minimum(by_share, rival + limits.error) * (UP * UP)
-    return estimate * estimate * UP - squares * _LESS
+    return _score_at(squares, limits, rival)
+
+
+@implements(score_within, Int8Blocks, Int16Blocks)
+def _score_within(screen: BlockScreen, at: int, limits: CenterLimits, squares: Any) -> Any:
+    distance = root(squares) + block_fact(screen, at, ERROR)
+    return _score_at(block_fact(screen, at, SQUARE), limits, distance)
 
 
 @inlined

@@ -10,10 +10,11 @@ from fleetmeans_kernels.assign.flat.blocks import (
     PackedCenters,
     block_start,
     center_limits,
-    fetch_block,
+    make_block,
     pack_flat_center,
     reach_of,
     score_tile,
+    score_within,
     tile_centers,
 )
 from fleetmeans_kernels.assign.stand_ins import FACTS, SQUARE, center_vector
@@ -49,25 +50,11 @@ def _pack_center(screen: FloatBlocks, packed: PackedCenters, centers: CenterArra
     store(packed.facts, j * FACTS + SQUARE, square)
 
 
-@implements(block_start, FloatBlocks)
-def _block_start(screen: FloatBlocks, r: int) -> int:
-    i = get(screen.row, r)
-    return (i if i < screen.kept else screen.spare + r) * screen.blocks.shape[1]
-
-
-@implements(fetch_block, FloatBlocks)
-def _fetch_block(
+@implements(make_block, FloatBlocks)
+def _make_block(
     screen: FloatBlocks, rows: DenseRows, packed: PackedCenters, r: int, count: int
 ) -> bool:
-    first, at, (d, width) = (
-        get(screen.row, r),
-        block_start(screen, r),
-        (packed.origin.size, screen.centered.shape[1]),
-    )
-    if first < screen.kept:
-        if get(screen.facts, first // BLOCK_ROWS):
-            return True
-        store(screen.facts, first // BLOCK_ROWS, 1)
+    at, d, width = block_start(screen, r), packed.origin.size, screen.centered.shape[1]
     for lanes in range(0, BLOCK_ROWS, LANES):
         for lane in range(LANES):
             i = get(screen.row, minimum(r + lanes + lane, count - 1))
@@ -119,3 +106,11 @@ def _reach_of(screen: FloatBlocks, at: int, limits: tuple[float, float], best: A
     (slack, noise), squares = limits, _squares(screen, at)
     margin = multiply_add(squares, 7 * slack, noise)
     return best + multiply_add(maximum(best + squares, 0), 5 * slack, margin)
+
+
+@implements(score_within, FloatBlocks)
+def _score_within(screen: FloatBlocks, at: int, limits: tuple[float, float], squares: Any) -> Any:
+    slack, noise = limits
+    return multiply_add(
+        _squares(screen, at), 4 * slack - 1, multiply_add(squares, 1 + 3 * slack, noise)
+    )

@@ -14,7 +14,7 @@ from fleetmeans_kernels.assign.flat.blocks import (
     Int16Blocks,
     PackedCenters,
     block_start,
-    fetch_block,
+    make_block,
     pack_flat_center,
     score_tile,
     tile_centers,
@@ -176,13 +176,8 @@ def _pack_rows(
     return fine
 
 
-@implements(block_start, Int8Blocks, Int16Blocks)
-def _block_start(screen: BlockScreen, r: int) -> int:
-    return r * screen.blocks.shape[1]
-
-
-@implements(fetch_block, Int8Blocks, Int16Blocks)
-def _fetch_block(
+@implements(make_block, Int8Blocks, Int16Blocks)
+def _make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int
 ) -> bool:
     words, fine = screen.blocks.shape[1] - FACTS, True

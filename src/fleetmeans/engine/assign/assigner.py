@@ -15,7 +15,7 @@ from fleetmeans.engine.assign.panels import PanelScan
 from fleetmeans.engine.assign.scan import Pass, Scan
 from fleetmeans.engine.assign.sparse import SparseScan
 from fleetmeans.engine.assign.two_centers import PairScan
-from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan import Plan, plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
@@ -46,37 +46,51 @@ class Assigner:
         #: The share of all distances that the last pass screened.
         self.share = 1.0
         self.scan: Scan | None = None
-        self._passes = 0
+        #: The passes until the plan changes.
+        self.passes_left = plan.after_passes
         self._bound: tuple[Dataset, Centers, InTurn] | None = None
 
-    def job(self, centers: Centers, batch: Dataset | None = None) -> tuple[Array, float]:
-        """Return the bound job of a pass, and for how many passes it is the plan's choice."""
-        data, plan = batch or self.data, self.plan
-        left = math.inf if plan.panels_after is None else plan.panels_after - self._passes
-        if left <= 0:
-            shared = isinstance(self.scan, FlatScan) and plan.screen == "int8"
-            packed = self.scan.screen.packed if shared else None  # type: ignore[union-attr]
-            self.plan, self.scan, self._bound, left = plan.with_panels(), None, None, math.inf
-            self.scan = PanelScan(data, centers, self.plan, packed)  # type: ignore[arg-type]
+    def job(self, centers: Centers, batch: Dataset | None = None) -> Array:
+        """Return the bound job of a pass."""
+        data = batch or self.data
+        if self.plan.later and self.passes_left <= 0:
+            rows = self.scan.screen.packed if isinstance(self.scan, FlatScan) else None
+            self.plan, self.scan, self._bound = self.plan.later, None, None
+            if self.plan.scan == "panels" and isinstance(centers, DenseCenters):
+                self.scan = PanelScan(
+                    data, centers, self.plan, rows if rows and rows.kept else None
+                )
+            self.passes_left = math.inf
         if self._bound is None or self._bound[0] is not data or self._bound[1] is not centers:
-            self.scan = self.scan or SCANS[plan.scan](data, centers, plan)
+            self.scan = self.scan or SCANS[self.plan.scan](data, centers, self.plan)
             self._bound = data, centers, InTurn(*self.scan.bind(data, centers, self.labels))
-        return self._bound[2].words, left
+        return self._bound[2].words
+
+    @property
+    def few_moves(self) -> int:
+        """The moves in a pass up to which `note_moves` must hear of them."""
+        return int(self.plan.after_share * self.data.n)
+
+    def note_moves(self, moved: int) -> None:
+        """Hear how many rows the last pass has moved."""
+        if self.plan.after_share and moved <= self.few_moves:
+            self.passes_left = 0
 
     def forget(self) -> None:
         """Drop the bounds, for centers that start elsewhere."""
-        self._passes = 0
+        self.passes_left = self.plan.after_passes
         if self.scan:
             self.scan.forget()
 
     def record(self, passes: int, done: Pass) -> None:
         """Take note of some passes of that job, and of their summed counts."""
-        self._passes += passes
+        self.passes_left -= passes
         if override := forcing.current.get():
             override.screened += done.screened
             override.rechecked += done.rechecked
         if done.gave_up:
             self.plan, self.scan, self._bound = self.plan.after_failure(), None, None
+            self.passes_left = self.plan.after_passes
 
     def assign(self, centers: Centers, batch: Dataset | None = None, ran: bool = False) -> Array:
         """Return `labels`, brought up to date with the centers. The job may have just `ran`.
@@ -84,7 +98,7 @@ class Assigner:
         If the plan is for one pass, each call may be for another `batch` of as many rows.
         """
         while True:
-            job = self._bound[2].words if ran and self._bound else self.job(centers, batch)[0]
+            job = self._bound[2].words if ran and self._bound else self.job(centers, batch)
             if not ran:
                 run(job)
             done, ran = Pass(*counts_of(job)), False

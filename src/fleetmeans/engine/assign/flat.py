@@ -1,6 +1,5 @@
 """The scan of dense rows against all centers, with lanes across rows."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -32,74 +31,81 @@ from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, RUN
 from fleetmeans_kernels.runtime.jit import Array
 
+_KINDS = {"float32": FloatBlocks, "int16": Int16Blocks, "int8": Int8Blocks}
+_NO_ROWS = PackedRows(np.empty((0, 0), np.int32), np.empty((0, FACTS), np.float32), 0)
 
-def packed_centers(centers: Centers, data: Dataset, screen: str) -> PackedCenters:
-    """Return room for the stand-ins of some centers about these rows' origin, or those they have."""
-    if screen not in centers.packed:
-        k, (width, dtype), scale = centers.k, packed_width(data.d, screen), centers.scale
-        words = np.zeros((k + 1, width + width // WORDS * (screen == "int8")), dtype)
-        facts, noise = np.zeros((k + 1, FACTS), np.float32), TINY + data.noise * scale
-        facts[k, SQUARE] = FAR
-        centers.packed[screen] = PackedCenters(
-            data.origin, scale, noise, words, facts, np.full(k, np.nan)
-        )
-    return centers.packed[screen]
+
+def new_packed_centers(data: Dataset, k: int, scale: float, screen: str) -> PackedCenters:
+    """Return room for the stand-ins of k centers about some rows' origin."""
+    width, dtype = packed_width(data.d, screen)
+    words = np.zeros((k + 1, width + width // WORDS * (screen == "int8")), dtype)
+    facts, noise = np.zeros((k + 1, FACTS), np.float32), TINY + data.noise * scale
+    facts[k, SQUARE] = FAR
+    return PackedCenters(data.origin, scale, noise, words, facts, np.full(k, np.nan))
 
 
 class FlatScreen:
-    """The sizes and the buffers of one of the flat scan's tiles."""
+    """The sizes and the buffers of one of the flat scan's tiles, for passes with k centers.
+
+    Parameters
+    ----------
+    room : int
+        Bytes for the rows that stay packed.
+    in_order : bool
+        Whether every pass takes all rows in order, so that they can stay as blocks.
+    spare : int
+        Places besides the rows that stay, at least.
+    """
 
     def __init__(
         self,
         data: Dataset,
         k: int,
-        plan: Plan,
+        name: str,
+        room: int = 0,
+        *,
+        in_order: bool = True,
+        spare: int = 0,
         most_rows: int = tuning.BATCH_ROWS,
         more_work: float = 0,
     ) -> None:
-        n, d, self.name = data.n, data.d, plan.screen
-        self._d, self._depth = (
-            d,
-            d + 1 if self.name == "float32" else -(-d // CODES[self.name]) + FACTS,
-        )
-        most = min(tuning.BATCH_ROWS, most_rows, cpu.BATCH_BYTES // (4 * self._depth), n)
+        n, d, floats = data.n, data.d, name == "float32"
+        self.name, self._d, depth = name, d, d + 1 if floats else -(-d // CODES[name]) + FACTS
         #: The rows in a batch.
-        self.rows = round_up(max(most, 1), BLOCK_ROWS)
+        self.rows = round_up(
+            max(min(most_rows, tuning.BATCH_ROWS, cpu.BATCH_BYTES // (4 * depth), n), 1), BLOCK_ROWS
+        )
         self.blocks = -(-n // BLOCK_ROWS)
         #: Estimated nanoseconds for a pass.
-        self.work = tuning.FLAT_PAIR(n * k, self._depth) + tuning.FLAT_ROW(n, d) + more_work
+        self.work = tuning.FLAT_PAIR(n * k, depth) + tuning.FLAT_ROW(n, d) + more_work
         threads = min(data.team.threads_for(self.work), self.blocks)
-        if self.name == "float32":
-            kept = min(self.blocks, plan.packed_bytes // (4 * BLOCK_ROWS * self._depth))
-            shape = kept + threads * self.rows // BLOCK_ROWS, self._depth, BLOCK_ROWS
-            self.packed = PackedRows(
-                aligned_empty(shape, np.float32), np.zeros(kept, np.uint8), kept * BLOCK_ROWS
-            )
-        else:  # with room for the panel scan, if that may take them over
-            spare = (
-                threads * LANES
-                if plan.panels_after is None
-                else data.team.size * panel_batch_rows(n, d // 4)
-            )
-            self.packed = packed_rows(data, self.name, plan.packed_bytes, spare)
+        self._ready = np.zeros(
+            min(self.blocks, room // (4 * BLOCK_ROWS * depth)) * in_order, np.uint8
+        )
+        shape = len(self._ready) + threads * self.rows // BLOCK_ROWS, depth, BLOCK_ROWS
+        self._blocks = aligned_zeros(shape, np.float32 if floats else np.int32)
+        self.packed = (
+            _NO_ROWS
+            if floats
+            else packed_rows(data, name, room * (not in_order), max(spare, threads * LANES))
+        )
 
     def own(self, thread: int) -> BlockScreen:
         """Return a new screen for a thread."""
-        (words, _, kept), rows = self.packed, self.rows
-        lists = (
-            aligned_zeros(
+        return _KINDS[self.name](
+            *self.packed,
+            spare=self.packed.kept + thread * LANES,
+            blocks=self._blocks,
+            ready=self._ready,
+            own=len(self._ready) + thread * self.rows // BLOCK_ROWS,
+            centered=aligned_zeros(
                 (LANES, round_up(self._d, RUN if self.name == "int8" else LANES)), np.float32
             ),
-            np.zeros(LANES, np.int64),
-            np.zeros(rows, np.int64),
-            np.empty(SPAN_CENTERS, np.int32),
-            aligned_empty((SPAN_CENTERS, BLOCK_ROWS), np.float32),
+            starts=np.zeros(LANES, np.int64),
+            row=np.zeros(self.rows, np.int64),
+            span=np.empty(SPAN_CENTERS, np.int32),
+            scores=aligned_empty((SPAN_CENTERS, BLOCK_ROWS), np.float32),
         )
-        if self.name == "float32":
-            return FloatBlocks(*self.packed, kept + thread * rows, words, *lists)
-        blocks = aligned_zeros((rows // BLOCK_ROWS, self._depth, BLOCK_ROWS), np.int32)
-        kind = Int8Blocks if self.name == "int8" else Int16Blocks
-        return kind(*self.packed, kept + thread * LANES, blocks, *lists)
 
 
 def new_close_calls(room: int) -> CloseCalls:
@@ -132,8 +138,15 @@ class FlatScan(Scan):
     def __init__(
         self, data: Dataset, centers: DenseCenters, plan: Plan, near: Neighborhoods | None = None
     ) -> None:
+        # The panel scan takes over int8 rows, and needs places for its batches among them.
+        shared = plan.later is not None and plan.later.scan == "panels" and plan.screen == "int8"
         self.screen = screen = FlatScreen(
-            data, near.neighbors.shape[1] if near else centers.k, plan
+            data,
+            near.neighbors.shape[1] if near else centers.k,
+            plan.screen,
+            plan.packed_bytes,
+            in_order=not (plan.prunes or near or shared),
+            spare=shared and data.team.size * panel_batch_rows(data.n, data.d // 4),
         )
         self._due = aligned_zeros(data.n if plan.prunes else 0, np.float64)
         rows = screen.rows
@@ -163,7 +176,8 @@ class FlatScan(Scan):
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
         self._job.items = -(-data.n // BLOCK_ROWS)
-        packed = packed_centers(centers, data, self.screen.name)
+        if (packed := centers.packed.get(name := self.screen.name)) is None:
+            packed = centers.packed[name] = new_packed_centers(data, centers.k, centers.scale, name)
         return [
             self._packing.bind(centers.form, centers.travel, packed),
             self._job.bind(data.rows, centers.form, labels, packed, self.estimates, self.tolerated),
@@ -173,15 +187,17 @@ class FlatScan(Scan):
         self._due[:] = 0
 
 
-def packed_now(centers: Centers, like: Dataset, plan: Plan) -> PackedCenters:
+def packed_now(centers: Centers, like: Dataset, name: str) -> PackedCenters:
     """Return the stand-ins of centers that stay where they are. No thread sees them half made."""
-    if plan.screen not in centers.packed:
-        draft, threads = (
-            copy.copy(centers),
-            like.team.threads_for(tuning.PACK_CENTER(centers.k, like.d)),
+    if name not in centers.packed:
+        screen, packed = (
+            FlatScreen(like.stand_ins(1, 0), 1, name),
+            new_packed_centers(like, centers.k, centers.scale, name),
         )
-        screen, draft.packed = FlatScreen(like.stand_ins(1, 0), 1, plan), {}
-        job = packing_job(like, centers.k, [screen.own(0) for _ in range(threads)])
-        job.run(centers.form, centers.travel, packed_centers(draft, like, plan.screen))
-        centers.packed.setdefault(plan.screen, draft.packed[plan.screen])
-    return centers.packed[plan.screen]
+        screens = [
+            screen.own(0)
+            for _ in range(like.team.threads_for(tuning.PACK_CENTER(centers.k, like.d)))
+        ]
+        packing_job(like, centers.k, screens).run(centers.form, centers.travel, packed)
+        centers.packed.setdefault(name, packed)
+    return centers.packed[name]

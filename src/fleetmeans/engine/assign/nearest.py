@@ -25,7 +25,9 @@ from fleetmeans_kernels.runtime.kernel import run
 def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan) -> bool:
     """Fill `out` by a plan's screen, and tell whether that has separated enough."""
     k, m = centers.k, out.center.shape[1]
-    screen = FlatScreen(data, k, plan, tuning.NEAREST_SCORES // m, m * own_work(data))
+    screen = FlatScreen(
+        data, k, plan.screen, most_rows=tuning.NEAREST_SCORES // m, more_work=m * own_work(data)
+    )
     rows, blocks = screen.rows, screen.rows // BLOCK_ROWS
 
     def scratch(thread: int) -> tuple[Any, ...]:
@@ -39,7 +41,7 @@ def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, pl
         )
 
     tolerated = math.inf if plan.screen == "float32" else 3 * m + tuning.FLAT_INT8_RECHECKS(1, k)
-    args = data.rows, centers.form, out, packed_now(centers, like, plan), tolerated
+    args = data.rows, centers.form, out, packed_now(centers, like, plan.screen), tolerated
     return not data.team.run(nearest_flat, screen.blocks, *args, work=screen.work, scratch=scratch)[
         2
     ]

@@ -36,8 +36,6 @@ class NeighborAssigner:
 
     def _new_scan(self, centers: DenseCenters) -> FlatScan:
         plan = flat_plan(self._shape, self.data.budget, self._without)
-        if plan.screen == "float32":  # its rows stay packed only in their own order
-            plan = plan._replace(shape=plan.shape._replace(passes=1))
         scan = FlatScan(self.data, centers, plan, self._near)
         scan.tolerated = math.inf if plan.screen == "float32" else tuning.NEIGHBOR_RECHECKS
         return scan

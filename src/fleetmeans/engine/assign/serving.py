@@ -59,7 +59,7 @@ class ReadyCenters:
         if self.centers.float16 and plan.scan != "few_centers":
             return None  # it would replace the lines under other threads
         if plan.scan == "flat":
-            packed_now(self.centers, self.like, plan)
+            packed_now(self.centers, self.like, plan.screen)
         return SCANS[plan.scan](data, self.centers, plan)
 
     def label(self, data: Dataset, measures: bool = False) -> tuple[Array, Array] | None:

@@ -118,6 +118,7 @@ class Block:
             own, labels = loan[0] >> ROW_BITS == self._index, labels.copy()
             labels[loan[0][own] - (self._index << ROW_BITS)] = loan[1][own]
         moved = self._means.sums.follow(labels)
+        assigner.note_moves(moved)
         means, scatters = self._means.of(labels)
         weights, counts = self._means.sums.ledger[:, [WEIGHT, COUNT]].T
         weights = np.where(counts > 0, weights, 0)

@@ -1,6 +1,7 @@
 """A shard: some rows with their centers, and the parts that label and sum them."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -137,10 +138,14 @@ class Shard:
             or not most
         ):
             return []
-        assign, passes = assigner.job(self.centers)
-        log = np.empty((int(min(most, passes, AHEAD)), LOG))
+        assign = assigner.job(self.centers)
+        log = np.empty((int(min(most, assigner.passes_left, AHEAD)), LOG))
         jobs = assign, updater.move_job(assigner.labels), updater.update_job()
-        run(job := run_ahead.job(*jobs, updater.ledger, updater.report, float(ceiling), log))
+        run(
+            job := run_ahead.job(
+                *jobs, updater.ledger, updater.report, assigner.few_moves, float(ceiling), log
+            )
+        )
         done, self._stage, _ = counts_of(job)
         rows, pairs, idle = log[:done].tolist(), self.data.n * self.centers.k, self.idle_inertia
         assigner.record(
@@ -167,6 +172,8 @@ class Shard:
         job = self.updater.move_job(labels)
         moved = int(job[COUNTS]) if self._stage >= MOVED else run(job)
         self._stage *= self._stage == UPDATED
+        if isinstance(self.assigner, Assigner):
+            self.assigner.note_moves(moved)
         if self._loan:
             lent, clusters = self._loan
             now = labels[lent.rows]
@@ -224,6 +231,8 @@ class Shard:
 
     def finish(self, relabel: bool) -> Labeling:
         relabel |= self.updater.settle()
+        if isinstance(self.assigner, Assigner):
+            self.assigner.passes_left = math.inf  # no new plan pays for one more pass
         labels = self.assigner.assign(self.centers) if relabel else self.assigner.labels
         counted, ledger = self.updater.counted, self.updater.ledger
         if self._parts.reused:

@@ -18,6 +18,7 @@ from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import NO_SCRATCH, counts_of, kernel, new_job, run, sharing
 from fleetmeans_kernels.runtime.pool import MAX_THREADS
+from fleetmeans_kernels.runtime.queue import WORK
 from fleetmeans_kernels.runtime.sequence import run_in_turn
 
 _MACHINE_CORES = os.cpu_count() or 1
@@ -120,7 +121,7 @@ class Job:
         waits = work > tuning.CALLER_WORK * min(threads, 2)
         spins = tuning.IDLE_SPINS if threads <= _MACHINE_CORES else 0
         shares = sharing() if threads > 1 or waits else 0
-        settings = step, self.items, threads, int(waits), int(work), spins, shares
+        settings = step, self.items, threads, int(waits), int(work) + 1, spins, shares
         self._kernel.bind(self.words, settings, args, self.scratch[:threads])
         return self.words
 
@@ -143,3 +144,4 @@ class InTurn(Call):
     def __init__(self, *jobs: Array) -> None:
         self._jobs = jobs
         super().__init__(run_in_turn, np.array([address_of_array(job) for job in jobs]))
+        self.words[WORK] = sum([job[WORK] for job in jobs])  # by which a brief one keeps the GIL

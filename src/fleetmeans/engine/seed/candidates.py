@@ -5,19 +5,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.screens import Tile, new_panels
+from fleetmeans.engine.assign.flat import FlatScreen, new_packed_centers
 from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.matrices import ALL_ONES, index_type
 from fleetmeans.engine.data.term_table import line_table
 from fleetmeans.engine.plan import SeedingPlan
-from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm
+from fleetmeans_kernels.distance.margins import UP
+from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.dense import load_dense_candidates, screen_dense_candidates
 from fleetmeans_kernels.seed.inverted_index import Index, build_index, screen_by_index
-from fleetmeans_kernels.seed.plusplus import BLOCK, BLOCK_PANELS, OpenRows, SeedDistances
+from fleetmeans_kernels.seed.plusplus import BLOCK, OpenRows, SeedDistances
 from fleetmeans_kernels.seed.sparse import load_sparse_candidates, screen_sparse_candidates
 
 
@@ -30,27 +32,29 @@ class Candidates(NamedTuple):
     buffers: Any  # what the jobs point into
 
 
-_NO_JOB = np.empty(0, np.int64)
+_NO_JOB, _NO_SHARES = np.empty(0, np.int64), np.empty(0, np.float32)
 
 
 def _dense_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:
-    """Return the job, and its further arguments. Rows are packed into panels as far as they fit."""
-    tile, blocks = Tile(data, plan.screen), -(-data.n // BLOCK)
-    work = tuning.SEED_TILE(data.n * (plan.shape.k + 2), tile.width)
-    threads = min(blocks, data.team.threads_for(work))
-    kept = min(blocks, plan.packed_bytes // (4 * BLOCK * (tile.depth + 4)))
-    count = -(-data.n // LANES) if kept == blocks else (kept + threads) * BLOCK_PANELS
-    screens = tile.screens(count, LANES + 1, LANES, threads)
+    """Return the job, and its further arguments. Rows stay packed as far as they fit."""
+    k, shares, heaviest = min(plan.shape.k, LANES), _NO_SHARES, 1.0
+    screen = FlatScreen(data, k, plan.screen, plan.packed_bytes, most_rows=1)
+    if data.weights is not None:  # rounded up, and large enough that no product underflows
+        heaviest, shares = (
+            data.weights.max(),
+            aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float32),
+        )
+        np.multiply(data.weights, float(UP) / heaviest, out=shares[: data.n], casting="same_kind")
+        np.maximum(shares[: data.n], 2.0**-24, out=shares[: data.n], where=data.weights > 0)
 
     def scratch(thread: int) -> tuple[Any, ...]:
-        gains = aligned_zeros((LANES, LANES), np.float64)
-        return (kept + thread) * BLOCK_PANELS, screens(thread), gains
+        gains = aligned_empty((LANES, cpu.BLOCK_ROWS), np.float32)
+        return screen.own(thread), new_packed_centers(data, k, scale, plan.screen), gains
 
-    job = Job(data.team, screen_dense_candidates, blocks, work=work, scratch=scratch)
-    return job, (
-        new_panels(0, count * LANES, scale, tile.error, data.noise),
-        np.zeros(kept, np.uint8),
+    job = Job(
+        data.team, screen_dense_candidates, -(-data.n // BLOCK), work=screen.work, scratch=scratch
     )
+    return job, (shares, float(heaviest))
 
 
 def _sparse_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:

@@ -9,10 +9,11 @@ from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.plan import plan_seeding
-from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans.engine.seed.candidates import open_candidates, shared_entries
 from fleetmeans.engine.seed.random import Uniforms
+from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.plusplus import (
@@ -40,7 +41,7 @@ class Seeding:
         self._data, blocks = data, -(-data.n // BLOCK)
         self._plan = plan_seeding(data.shape(trials), data.budget, lambda: shared_entries(data))
         self._seeds = SeedDistances(
-            closest=aligned_zeros(data.n, np.float64),
+            closest=aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float64)[: data.n],
             weights=data.rows.weights,
             mass=np.empty(blocks),
             loaded=np.empty(LANES, np.int64),
