@@ -31,7 +31,7 @@ ORDER = {
         "fit",
         "distributed families",
     ],
-    "fleetmeans": ["_common", "_kmeans", "_families", "_analysis", "plot", "__main__"],
+    "fleetmeans": ["_common", "_kmeans", "_families", "_analysis _storage", "plot", "__main__"],
 }
 #: What a layer may import besides the standard library and the layers below.
 LIBRARIES = {

@@ -55,7 +55,7 @@ def test_each_sample_takes_its_path(name):
     assert chosen.scan == (
         scan or {"int8-handover": "flat", "sparse": "sparse"}.get(name, "few_centers")
     )
-    assert (chosen.panels_after is not None) == (name == "int8-handover")
+    assert (chosen.later is not None) == (name == "int8-handover")
     assert (chosen.screen == "int8") == (name.startswith("int8") and cpu.INT8_DOT is not None)
 
 

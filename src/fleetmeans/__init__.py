@@ -17,7 +17,7 @@ from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
 from fleetmeans._kmeans.predictor import Predictor
 from fleetmeans._kmeans.quantizer import ProductQuantizer
-from fleetmeans._kmeans.storage import load, save
+from fleetmeans._storage.storage import load, save
 
 if TYPE_CHECKING:
     from fleetmeans._families.agglomerative import AgglomerativeClustering, linkage

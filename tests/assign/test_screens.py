@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans.engine.assign.panels import PanelScan
+from fleetmeans.engine.assign.dense.panels import PanelScan
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.forcing import forced

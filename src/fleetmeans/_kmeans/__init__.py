@@ -1,4 +1,4 @@
-"""The K-Means estimators and functions, and storing and serving their models."""
+"""The K-Means estimators and functions, and serving their models."""
 
 from fleetmeans._common import released
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import forcing
-from fleetmeans.engine.assign.direct import DirectScan
-from fleetmeans.engine.assign.few_centers import FewCentersScan
-from fleetmeans.engine.assign.flat import FlatScan
-from fleetmeans.engine.assign.kdtree import KdTreeScan
-from fleetmeans.engine.assign.panels import PanelScan
+from fleetmeans.engine.assign.dense.direct import DirectScan
+from fleetmeans.engine.assign.dense.flat import FlatScan
+from fleetmeans.engine.assign.dense.kdtree import KdTreeScan
+from fleetmeans.engine.assign.dense.panels import PanelScan
 from fleetmeans.engine.assign.scan import Pass, Scan
-from fleetmeans.engine.assign.sparse import SparseScan
-from fleetmeans.engine.assign.two_centers import PairScan
+from fleetmeans.engine.assign.sparse.bounded import SparseScan
+from fleetmeans.engine.assign.sparse.few_centers import FewCentersScan
+from fleetmeans.engine.assign.sparse.two_centers import PairScan
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan import Plan, plan

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.flat import FlatScreen, new_close_calls, packed_now
+from fleetmeans.engine.assign.dense.flat import FlatScreen, new_close_calls, packed_now
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.flat import FlatScan
+from fleetmeans.engine.assign.dense.flat import FlatScan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan import Plan, flat_plan

@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.assigner import SCANS, plan_pass
-from fleetmeans.engine.assign.flat import FlatScan, packed_now
+from fleetmeans.engine.assign.dense.flat import FlatScan, packed_now
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import SCALED_BITS, Dataset

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.flat import FlatScreen, new_packed_centers
+from fleetmeans.engine.assign.dense.flat import FlatScreen, new_packed_centers
 from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.matrices import ALL_ONES, index_type
 from fleetmeans.engine.data.term_table import line_table

@@ -9,12 +9,12 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.parameters import checked, plain
-from fleetmeans._kmeans import model_file
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.hierarchical import HierarchicalKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
+from fleetmeans._storage import model_file
 from fleetmeans.engine.fit.bisecting import Tree
 from fleetmeans.engine.fit.minibatch_step import Tally
 from fleetmeans_kernels.runtime.jit import Array

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.center_order import neighbor_order
+from fleetmeans.engine.assign.dense.center_order import neighbor_order
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.assign.screens import PackedRows, Tile, group_span, new_panels, packed_rows
 from fleetmeans.engine.data.centers import DenseCenters
