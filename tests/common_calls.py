@@ -77,7 +77,11 @@ def main():
         fm.KMeans(3, init="optimal").fit(noise(50, 1, dtype=dtype))
         X = noise(2000, 8, dtype=dtype)
         fm.ProductQuantizer(2, 8, random_state=0).fit_transform(X)
-        for X, k in (text(dtype=dtype), 40), (text(600, 60, dtype=dtype), 3):
+        for X, k in (
+            (text(dtype=dtype), 70),
+            (text(dtype=dtype), 40),
+            (text(600, 60, dtype=dtype), 3),
+        ):
             kmeans_calls(X, k)
             family_calls(X[:300])
             giant = sparse.vstack([X, X[:1] * 1e6], "csr")  # sums that it leaves are built anew

@@ -18,7 +18,6 @@ from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.assign.panels.bounds import STAMPS
 from fleetmeans_kernels.distance.margins import SQUARE_ERROR
 from fleetmeans_kernels.runtime import cpu
-from fleetmeans_kernels.runtime.kernel import run
 from tests import naive
 from tests.samples import HARD, assigner_for, dataset, move_centers, noise, shard_of, text
 
@@ -235,36 +234,58 @@ def test_a_far_start_gets_no_float16_screen():
 
 @pytest.mark.parametrize("kind", ["unit", "lengths", "signs", "weights"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize(("k", "budget"), [(5, None), (20, None), (100, None), (100, 30_000)])
-def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, k, budget):
-    rng, X = np.random.default_rng(k), sparse.csr_array(text(1200, 3000))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("k", "without"), [(5, []), (20, []), (100, []), (100, ["term_changes"])])
+def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, dtype, k, without):
+    rng, X = np.random.default_rng(k), text(1200, 3000, dtype=dtype)
     if kind == "lengths":
         X = scale_rows(X, 10 ** rng.uniform(-1, 1, 1200))
     if kind == "signs":
         X.data *= np.where(X.indices % 2, 1, -1)
     weights = 10 ** rng.uniform(-2, 2, 1200) if kind == "weights" else None
-    data = dataset(X, weights, metric=metric, budget=budget)
-    shard, rows = shard_of(data, X[:k], "elkan", 99), np.arange(1200)
+    with forced(without=without):
+        shard = shard_of(dataset(X, weights, metric=metric), X[:k], "elkan", 99)
     as_seen = naive.directions if metric == "cosine" else naive.dense
-    points = as_seen(X)
-    for step in range(12):
-        shard.assign()
+    points, rows, shares = as_seen(X), np.arange(1200), []
+    for step in range(16):
+        shares.append(shard.assign()[1])
+        bounds, labels = shard.assigner.scan.bounds, shard.assigner.labels
+        true = euclidean_distances(points, as_seen(shard.centers.export()), squared=True)
+        unit, rounding = shard.centers.scale**2, 1e-12 if dtype == np.float64 else 1e-6
+        assert (true[rows, labels] * (1 - rounding) <= bounds.upper / unit + 1e-12).all()
+        true[rows, labels] = np.inf
+        assert (
+            bounds.lower[:, np.arange(k) % cpu.LANES] / unit <= true * (1 + rounding) + 1e-12
+        ).all()
+        if step > 8:  # when the run has settled, a few rows are pushed into other clusters
+            labels = labels.copy()
+            labels[rng.integers(1200, size=step % 3)] = labels[step]
+            shard.updater.follow(labels)
         shard.refill()
         shard.update_centers()
-        if not step:
-            continue
-        scan, labels, scale = shard.assigner.scan, shard.assigner.labels, shard.centers.scale
-        bounds = scan.bounds
-        run(scan.bind(data, shard.centers, labels)[1])  # which loosens them
-        true = euclidean_distances(points, as_seen(shard.centers.export()), squared=True)
-        true *= scale**2 / np.maximum(np.linalg.norm(points, axis=1) * scale, bounds.floor)[:, None]
-        assert (
-            true[rows, labels] <= (bounds.upper.astype(float) + bounds.travel[labels]) * (1 + 1e-12)
-        ).all()
-        true[rows, labels] = np.inf
-        group = np.arange(k) // max(bounds.span * cpu.LANES, 1)
-        lower = bounds.lower.reshape(1200, -1).astype(float)[:, group] - bounds.drift[group]
-        assert (lower <= true + 1e-12 * scale).all()
+    assert max(shares) > 0.5
+
+
+def test_the_changes_of_terms_spare_most_rescans():
+    X, screened = text(6000, 20_000, topics=100), []
+    for without in [], ["term_changes"]:
+        with forced(without=without) as record:
+            KMeans(100, random_state=0).fit(X)
+        screened.append(record.screened)
+    assert screened[0] < 0.7 * screened[1]
+
+
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_hard_data_never_hides_the_nearest_of_many_sparse_centers(kind, metric):
+    X = HARD[kind](noise(400, 30))
+    shard = shard_of(dataset(sparse.csr_array(X), metric=metric), X[-70:], "auto")
+    assert shard.centers.float16 == cpu.HAS_FLOAT16
+    for _ in range(5):
+        shard.assign()
+        naive.assert_nearest(X, shard.centers.export(), shard.assigner.labels, metric)
+        if shard.refill() != "futile":
+            shard.update_centers()
 
 
 @pytest.mark.parametrize("k", [16, 32])

@@ -40,13 +40,12 @@ def bound_dense(rows, panels, screen, results, lower, upper):
 
 @kernel
 def bound_sparse(rows, table, panels, screen, lower, upper):
-    screen.listed[0], screen.listed[1] = 0, 1
     for r in range(ROWS):
-        facts = sum_dots(screen, rows, r, table, 0, 2)
+        facts = sum_dots(screen, rows, r, table, 2 * LANES)
         for slot in range(0, 2 * LANES, LANES):
             store(lower[r], slot, sparse_bounds(screen, panels, slot, facts))
         for j in range(K):
-            upper[r, j] = upper_bound(panels, j, lower[r, j], facts)
+            upper[r, j] = upper_bound(screen, panels, j, lower[r, j], facts)
 
 
 def screened(name, X, start, metric="euclidean"):
@@ -55,9 +54,9 @@ def screened(name, X, start, metric="euclidean"):
         centers, plan = Placer().place(data, start)
     lower, upper = np.full((2, ROWS, 2 * LANES), np.inf, np.float32)
     if plan.scan == "sparse":
-        screen = TableScreen(data, centers, room=0, rows=1)
+        screen = TableScreen(data, centers)
         run(screen.loading(centers))
-        bound_sparse(data.rows, centers.form, screen.panels, screen.own(0), lower, upper)
+        bound_sparse(data.rows, centers.form, screen.panels, screen.own(), lower, upper)
         lower[:, :K], upper[:, :K] = (np.sqrt(bound[:, :K].clip(0)) for bound in (lower, upper))
     else:
         scan = PanelScan(data, centers, plan)

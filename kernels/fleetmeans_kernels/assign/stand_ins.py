@@ -131,7 +131,7 @@ def write_int8(
 
 @inlined
 def int16_step(centered: Array, at: int) -> np.float32:
-    """Return the step at which the codes of the vector at an offset have the length INT16_LENGTH."""
+    """Return the step that gives the codes of the vector at an offset the length INT16_LENGTH."""
     squares = splat(np.float32(0))
     for f in range(at, at + centered.shape[1], LANES):
         squares = multiply_add(load(centered, f), load(centered, f), squares)
@@ -166,7 +166,7 @@ def store_row_facts(
 
 @inlined
 def cancellation(words: Array, at: int) -> int:
-    """Return what cancels the rows' offset in their sums with the run of a center at `words[at]`."""
+    """Return what cancels the rows' offset in their sums with a center's run at `words[at]`."""
     pairs = 0  # the sums of the first and of the last two codes of the words, 16 bits apart
     for word in range(WORDS):
         raised = get(words, at + word) ^ 0x80808080

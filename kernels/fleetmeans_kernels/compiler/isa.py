@@ -135,7 +135,8 @@ def add_dots(dots: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
 
 def add_products(dots: Any, words: Any, word: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return _add_products(builder, *args[:2], broadcast(context, builder, args[2], word, dots))
+        spread = broadcast(context, builder, args[2], word, dots)
+        return _add_products(builder, args[0], args[1], spread)
 
     return dots(dots, words, word), lower
 

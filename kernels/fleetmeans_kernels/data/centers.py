@@ -48,7 +48,8 @@ class TermTable(NamedTuple):
     owner: Array  # integers, from `postings` on: each posting's center; before a list, its length
     values: Array  # float32 or float64
     screen: Array  # float32: `values * scale`. Empty if `float16` is not
-    float16: Array  # (d, width) float16: `values * scale * FLOAT16_UNIT`, for few centers
+    #: `values * scale * FLOAT16_UNIT` in float16: (places, 1) or, for few centers, (d, width)
+    float16: Array
     factor: Array  # (stride,) float64
     square: Array  # (2, stride) float64: each center's sum of squared `values`, high and low part
     stride: int
@@ -72,12 +73,22 @@ def list_end(table: TermTable, owner: Array, start: int) -> int:
 
 
 @inlined
+def has_term_lines(table: TermTable) -> bool:
+    """Tell whether every term has a float16 line, as for few centers."""
+    return table.float16.shape[1] > 1
+
+
+@inlined
 def copy_to_screen(table: TermTable, term: int, place: int, j: int, value: Any) -> None:
     """Copy a value to the screen, or a vector of them, for a term's place and its center j."""
     if table.float16.size:
         small = value * (table.scale * FLOAT16_UNIT)
         small += maximum(minimum(value * 2.0**500, _NUDGE), -_NUDGE)
-        store_float16(table.float16, term * table.float16.shape[1] + j, small)
+        store_float16(
+            table.float16,
+            term * table.float16.shape[1] + j if has_term_lines(table) else place,
+            small,
+        )
     else:
         store(table.screen, place, value * table.scale)
 

@@ -50,7 +50,7 @@ def hash_rows(rows: Rows, out: Array) -> None:
 @kernel
 def checksum(queue: Array, words: Array) -> int:
     """Return a hash of an int32 array that depends on each value and on its place."""
-    result = 0
+    result: Any = 0
     while True:
         first, last = claim(queue)
         if first >= last:

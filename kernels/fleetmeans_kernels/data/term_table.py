@@ -165,7 +165,7 @@ def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, repor
 
 @inlined
 def take_squares(table: TermTable, reports: Array, changed: Array, cosine: bool) -> None:
-    """Add the chunks' sums of squares, in order, for the flagged centers or, without flags, for all.
+    """Add the chunks' sums of squares, in order, for the flagged centers, or else for all.
 
     Under the cosine metric, the factors then bring the centers to length one.
     """

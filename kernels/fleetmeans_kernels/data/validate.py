@@ -48,7 +48,7 @@ def _add_extremes(values: Array, first: int, last: int, out: Array) -> bool:
 
 @kernel
 def extremes(queue: Array, values: Array, out: Array) -> bool:
-    """Bring the least and the greatest value in `out` up to date. Tell whether one is not finite."""
+    """Update the least and the greatest value in `out`. Tell whether a value is not finite."""
     poisoned = False
     while True:
         first, last = claim(queue)

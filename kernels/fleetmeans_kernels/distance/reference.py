@@ -4,7 +4,7 @@ from typing import Any
 
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable, term_value
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source, unit, weight
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import CACHED_VALUES, LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
@@ -120,6 +120,22 @@ def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> floa
     return result + uncovered(table, j, high, low)
 
 
+@generic
+def prefetch_own(rows: Rows, i: int, centers: CenterForm, labels: Array) -> None:
+    """Ask for what row i's distance to its own center reads, where the CPU cannot foresee that."""
+
+
+@implements(prefetch_own, DenseRows)
+def _foreseen(rows: DenseRows, i: int, centers: CenterArray, labels: Array) -> None:
+    pass
+
+
+@implements(prefetch_own, SparseRows)
+def _prefetch_own(rows: SparseRows, i: int, table: TermTable, labels: Array) -> None:
+    if table.values.size > CACHED_VALUES:
+        prefetch_values(rows, i, table, get(labels, i), get(labels, i))
+
+
 @kernel
 def fill_own_distances(
     queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array
@@ -130,6 +146,7 @@ def fill_own_distances(
         if first >= last:
             return
         for i in range(first, last):
+            prefetch_own(rows, i, centers, labels)
             out[i] = distance(rows, i, centers, get(labels, i))
 
 
@@ -150,6 +167,7 @@ def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, o
                 return
             j, w = get(labels, i), weight(rows, i)
             at = 2 * (chunk * k + j)
+            prefetch_own(rows, i, centers, labels)
             store(out, at, get(out, at) + w * distance(rows, i, centers, j))
             store(out, at + 1, get(out, at + 1) + (w > 0))
 

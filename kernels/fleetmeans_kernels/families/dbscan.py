@@ -260,8 +260,6 @@ def search_sparse(
 ) -> None:
     """Run a pass for some rows. The table's posting lists are an inverted index of the rows."""
     count = (search.mass.size + LANES - 1) // LANES
-    for panel in range(count):
-        store(screen.listed, panel, panel)
     while True:
         begin, end = claim(queue)
         if begin >= end:
@@ -269,7 +267,7 @@ def search_sparse(
         for i in range(begin, end):
             if _asks(search, i):
                 needed = i // LANES + 1 if search.stage != ATTACH else count
-                facts = sum_dots(screen, rows, i, table, 0, needed)
+                facts = sum_dots(screen, rows, i, table, needed * LANES)
                 for slot in range(0, needed * LANES, LANES):
                     squares = sparse_bounds(screen, panels, slot, facts)
                     lower = root(maximum(squares, 0)) * DOWN

@@ -1,4 +1,4 @@
-"""Running the jobs of an iteration again and again, for as long as the driver has nothing to decide."""
+"""Repeating the jobs of an iteration for as long as the driver has nothing to decide."""
 
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel

@@ -159,14 +159,23 @@ LIST_AHEAD = 6 * TILE_ROWS
 #: Entries, for the line of a sparse row's term.
 LINES_AHEAD = 64
 #: Entries, for the posting list of a sparse row's term.
-LISTS_AHEAD = 12
+LISTS_AHEAD = 8
 #: Entries, for a sparse row's entries themselves.
 STREAM_AHEAD = 192
 #: Entries, for the sums that they move between.
 ENTRIES_AHEAD = 16
 #: Terms, for their sums and means.
 TERMS_AHEAD = 16
-#: Bounds, for those of sparse rows.
+#: Bounds, for those of the flat scan.
 BOUNDS_AHEAD = 1024
 #: Rows, for a column of a condensed distance matrix.
 COLUMN_AHEAD = 24
+
+#: Terms up to which the array of their places in a table stays in the L2 cache.
+CACHED_TERMS = 1 << 17
+
+#: Values at the start of a long line that are asked for. The CPU fetches the rest by itself.
+LINE_HEAD = 128
+
+#: Values up to which a table stays in the last cache.
+CACHED_VALUES = 1 << 21

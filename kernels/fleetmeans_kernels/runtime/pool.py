@@ -210,7 +210,7 @@ def share(job_address: int) -> int:
 
 @inlined
 def run_job(queue: Array, job: Array) -> bool:
-    """Run a job from within another, of one thread. Return False if that is to end, as on Ctrl-C."""
+    """Run a job from within another, of one thread. Return False if that must end (Ctrl-C)."""
     pool = words_at(queue[POOL])
     job[NEXT], job[END], job[POOL] = 0, job[ITEMS], queue[POOL]
     for at in range(MAX_COUNTS):

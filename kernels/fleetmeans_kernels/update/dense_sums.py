@@ -111,7 +111,7 @@ def _add_gaps(totals: Array, at: int, gaps: Any, w: float, squares: Any) -> Any:
 def _add_row(
     sums: DenseSums, at: int, j: int, rows: DenseRows, i: int, w: float, coming: int
 ) -> float:
-    """Add row i with weight w to cluster j's totals at an offset. Return its square about the anchor.
+    """Add row i, times w, to cluster j's totals at an offset. Return its square about the anchor.
 
     Asks for the `coming` row meanwhile.
     """

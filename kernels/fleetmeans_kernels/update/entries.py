@@ -67,7 +67,7 @@ def move_of(leaves: int, joins: int) -> int:
 def list_entries(
     queue: Array, rows: SparseRows, table: TermTable, work: Round, touched: Array
 ) -> None:
-    """List the entries of the segments that the queue counts. Flag their terms, if there are flags."""
+    """List the entries of the segments that the queue counts. Flag their terms, given flags."""
     room, mask = work.tags.shape[1], 2 * work.parts - 2
     while True:
         segment, end = claim(queue)

@@ -87,7 +87,7 @@ def needs_rebuild(ledger: Array, cluster: int, held: float) -> bool:
 
 @inlined
 def any_rebuild(ledger: Array, out: Array) -> bool:
-    """Flag the inexact sums among those that are taken about the origin. Tell whether there is one."""
+    """Flag the inexact sums among those taken about the origin. Tell whether there is one."""
     found = False
     for j in range(out.size):
         store(out, j, needs_rebuild(ledger, j, get(ledger, j * LEDGER + SQUARE)))

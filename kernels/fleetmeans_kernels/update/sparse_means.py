@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from fleetmeans_kernels.data.centers import LOW, TermTable, copy_to_screen, list_end
+from fleetmeans_kernels.data.centers import LOW, TermTable, copy_to_screen, has_term_lines, list_end
+from fleetmeans_kernels.data.term_changes import TermChanges, note, note_quad
 from fleetmeans_kernels.data.term_table import add_square, clear
 from fleetmeans_kernels.runtime.cpu import LANES, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
@@ -47,6 +48,7 @@ class Division(NamedTuple):
     terms: Array  # int64: room for a list of the terms to divide
     cuts: Array  # (chunks + 1,) int64: where each chunk of them begins
     state: Array  # (STATE,) int64
+    changes: TermChanges
 
 
 @inlined
@@ -71,14 +73,15 @@ def _set_mean(
     old: Any,
     report: Array,
     j: int,
-) -> None:
-    """Store one mean or a quad of them, and report on it for center j."""
+) -> Any:
+    """Store one mean or a quad of them, report on it for center j, and return it as stored."""
     mean = rounded_like(mean, table.values)
     store(table.values, place, mean)
     copy_to_screen(table, term, place, j, mean)
     if not get(division.state, PARTIAL):
         add_square(report, table.stride, j, mean)
     _report_step(report, division, j, old, mean)
+    return mean
 
 
 @inlined
@@ -97,6 +100,8 @@ def _adopt_owners(
     for place in range(start, before):
         j = get(table.owner, place - table.postings)
         _report_step(report, division, j, get(old, j), 0.0)
+        if division.changes.noted.size:
+            note(division.changes, term, j, get(old, j), 0.0)
         copy_to_screen(table, term, place, j, 0.0)
         store(old, j, 0.0)
     for place in range(start - 1, after):
@@ -125,8 +130,7 @@ def _prefetch_term(table: TermTable, sums: SparseSums, terms: Array, at: int) ->
         prefetch(sums.counts, start)
         prefetch(sums.totals, start)
         prefetch(table.values, start)
-    if table.float16.size:
-        prefetch(table.float16, term * table.float16.shape[1])
+    prefetch(table.float16, term * table.float16.shape[1] if has_term_lines(table) else start)
 
 
 @inlined
@@ -137,9 +141,10 @@ def _divide_line(
     for quad in range(quads.size):
         j = get(quads, quad)
         means = load_quad(sums.totals, start + j) / load_quad(division.divisors, j)
-        _set_mean(
-            table, division, term, start + j, means, load_quad(table.values, start + j), report, j
-        )
+        old = load_quad(table.values, start + j)
+        means = _set_mean(table, division, term, start + j, means, old, report, j)
+        if division.changes.noted.size:
+            note_quad(division.changes, term, j, old, means)
 
 
 @inlined
@@ -153,7 +158,10 @@ def _divide_list(
     for place in range(start, end):
         j = get(table.owner, place - table.postings)
         mean = get(sums.totals, place) / get(division.divisors, j)
-        _set_mean(table, division, term, place, mean, get_f64(table.values, place), report, j)
+        before = get_f64(table.values, place)
+        mean = _set_mean(table, division, term, place, mean, before, report, j)
+        if division.changes.noted.size:
+            note(division.changes, term, j, before, mean)
 
 
 @kernel

@@ -43,7 +43,7 @@ def _pull_value(table: TermTable, place: int, j: int, value: float, change: Arra
 
 @kernel
 def apply_pulls(queue: Array, table: TermTable, work: Round, changes: Array, picked: Array) -> None:
-    """Add the entries of a round to their centers. The table must have room. The queue counts parts.
+    """Add a round's entries to their centers. The table must have room. The queue counts parts.
 
     `changes` is (parts, k, 2, 2): the high and the low sums of the new and of the old squares.
     `picked` is scratch for a segment, twice.

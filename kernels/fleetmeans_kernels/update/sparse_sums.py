@@ -110,7 +110,7 @@ def _move_in_lists(
 def apply_sparse_moves(
     queue: Array, table: TermTable, sums: SparseSums, work: Round, picked: Array
 ) -> None:
-    """Move a round's entries between the sums. The queue counts parts; `picked` is for a segment."""
+    """Move a round's entries between the sums. The queue counts parts; `picked` is scratch."""
     while True:
         part, end = claim(queue)
         if part >= end:

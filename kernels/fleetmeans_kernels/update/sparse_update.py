@@ -51,6 +51,9 @@ from fleetmeans_kernels.update.sparse_means import (
 #: An update is partial only while no weight has changed this much since the last full one, nor a
 #: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
 DRIFT = 64
+#: Share of the terms from which the notes of an update include the centers' growth. All terms then
+#: have notes, which makes the rows' bounds tighter, and slower to loosen.
+MANY_TOUCHED = 0.04
 
 
 class UpdateJobs(NamedTuple):
@@ -102,7 +105,7 @@ def _begin_update(
             length = size / get(table.factor, j)
             left = ledger[j, WEIGHT_LEFT] - division.ledger[j, WEIGHT_LEFT]
             joined = ledger[j, WEIGHT] - division.ledger[j, WEIGHT]
-            may_stay &= 4 * left + 2 * joined < length < DRIFT * size
+            may_stay &= 1.1 * (2 * left + joined) < length < DRIFT * size
         else:
             may_stay &= size / DRIFT < ledger[j, WEIGHT] < size * DRIFT
         # Every row that joins or leaves shows in the ledger, unless it is too light to.
@@ -220,6 +223,18 @@ def _set_divisors(
     return found
 
 
+@inlined
+def _begin_notes(table: TermTable, division: Division) -> None:
+    """Prepare the notes of the terms' changes, while the divisors are still the old ones."""
+    changes = division.changes
+    for first in range(0, changes.noted.size, per_line(changes.noted)):
+        store(changes.noted, first, zeros_like(load_line(changes.noted, first)))
+    for j in range(changes.growth.size):
+        changes.units[1, j] = get(table.factor, j) * table.scale
+        changes.units[0, j] = changes.units[1, j] / get(division.divisors, j)
+    changes.updates[0] += 1
+
+
 @kernel
 def update_table(
     queue: Array,
@@ -241,9 +256,12 @@ def update_table(
     state, reports, lost, cosine = division.state, jobs.reports, flags[1], rules.cosine
     if any_rebuild(ledger, flags[0]):
         return 0, 0, REBUILD
-    few = _list_touched(touched, division, rules.chunk_starts) <= rules.most_touched
+    count = _list_touched(touched, division, rules.chunk_starts)
     may_stay = _begin_update(table, ledger, division, cosine, rules.weighted)
-    partial = state[PARTIAL] = few and may_stay and state[PARTIAL_IS_SAFE] != 0
+    partial = state[PARTIAL] = (
+        count <= rules.most_touched and may_stay and state[PARTIAL_IS_SAFE] != 0
+    )
+    _begin_notes(table, division)
     if not partial:
         if (
             _set_divisors(queue, table, ledger, division, jobs, cosine, lost)
@@ -255,6 +273,12 @@ def update_table(
             store(table.factor, j, 1.0)
         for chunk in range(rules.cuts.size):
             store(division.cuts, chunk, get(rules.cuts, chunk))
+    changes = division.changes
+    many = not partial and count > MANY_TOUCHED * rules.cuts[rules.cuts.size - 1]
+    for j in range(changes.growth.size):
+        changes.units[0, j] = (
+            table.scale if many else changes.units[0, j] * get(division.divisors, j)
+        )
     run_job(queue, jobs.divide)
     longest = 0
     for chunk in range(len(reports)):
@@ -274,4 +298,6 @@ def update_table(
     )
     for j in range(len(ledger)):
         store(lost, j, False)
+    for j in range(changes.growth.size):
+        changes.growth[j] = get(table.factor, j) * table.scale / changes.units[0, j] - 1
     return 0, 0, DOUBTFUL * doubtful

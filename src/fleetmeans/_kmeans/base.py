@@ -220,7 +220,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             )
 
     def _label_all(self, data: Dataset) -> Array:
-        """Set `labels_` and `inertia_`, moving centers that have no rows. Return the clusters' sizes."""
+        """Set `labels_` and `inertia_`, moving centers that have no rows. Return the sizes."""
         self._centers, labels, inertias, sizes = without_idle_centers(
             data, label_rows(data, self._centers)
         )

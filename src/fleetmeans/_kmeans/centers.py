@@ -15,7 +15,6 @@ from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS
 from fleetmeans_kernels.runtime.jit import Array
 
 
@@ -27,7 +26,8 @@ class FittedCenters:
 
     def __init__(self, source: "Matrix | SparseCenters", held: bool = False) -> None:
         """If the array is `held`, it is the user's own, and may change at any time."""
-        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+        self.source: Any = source
+        self.shape, self.dtype = source.shape, source.dtype
         self._held, self._lent, self._ready = held, False, dict[tuple[Any, ...], ReadyCenters]()
         self._view: weakref.ref[Array] | None = None
         self._fingerprint: tuple[Any, ...] | None = None
@@ -47,13 +47,13 @@ class FittedCenters:
         """Return the array for a user."""
         if self._held:
             return self.source
-        if (view := self._view and self._view()) is None:
+        if (view := self._view() if self._view else None) is None:
             self.source = array = expand(self.matrix, team)
             self._lent = True
             if self._ready and self._fingerprint is None:
                 self._fingerprint = fingerprint(array, team)
             # Through a buffer, so that views of the view keep it alive, and not the array.
-            self._view = weakref.ref(view := np.asarray(memoryview(array)))
+            self._view = weakref.ref(view := np.asarray(array.data))
         return view
 
     def check(self, data: Dataset) -> None:
@@ -86,7 +86,7 @@ class FittedCenters:
         return not self._held and not self._lent
 
     def start_for(self, data: Dataset) -> Any:
-        """Return them for a mini-batch step: as the last step has left them, if that suits the rows."""
+        """Return them for a mini-batch step: as the last one left them, if that suits the rows."""
         source = self.source
         laid_out = isinstance(source, SparseCenters) and source.metric is data.metric
         return source if laid_out and data.layout.name == "csr" else self.matrix
@@ -108,7 +108,7 @@ class FittedCenters:
         if m == 1:
             labels, squares = self.label(data, measures=True)
             return labels[:, None], squares[:, None]
-        ready = self.ready(data, float16=data.layout.name == "dense" or self.shape[0] > FEW_CENTERS)
+        ready = self.ready(data, float16=data.layout.name == "dense")
         if ready.suits(data):
             return find_nearest(data, ready.centers, m, ready.like)
         return find_nearest(data, place(data, self.matrix), m)

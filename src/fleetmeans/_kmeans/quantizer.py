@@ -139,7 +139,8 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         codes, (parts, k, _) = np.asarray(X), self.codebooks_.shape
         if codes.ndim != 2 or codes.shape[1] != parts or codes.dtype.kind not in "iu":
             raise ValueError(
-                f"Codes are integers of shape (n_samples, {parts}), not {codes.dtype} of {codes.shape}."
+                f"Codes are integers of shape (n_samples, {parts}), "
+                f"not {codes.dtype} of {codes.shape}."
             )
         if codes.size and not 0 <= codes.min() <= codes.max() < k:
             raise ValueError(

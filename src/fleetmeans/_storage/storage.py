@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ def _check_state(state: dict[str, Any], n_clusters: int) -> None:
         raise ValueError("its centers are no matrix of finite numbers")
     k, d = state["centers"].shape
     sizes = {k, n_clusters}  # they differ if the user has replaced the centers
-    checks = {
+    checks: dict[str, Callable[[Any], object]] = {
         "sparse_input": lambda value: isinstance(value, bool),
         "labels": lambda labels: (
             _is_array(labels, "iu") and 0 <= labels.min() <= labels.max() < max(sizes)

@@ -15,6 +15,7 @@ from fleetmeans_kernels.assign.panels.bounds import WORD
 from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS
 from fleetmeans_kernels.assign.stand_ins import MAX_FEATURES
 from fleetmeans_kernels.runtime import cpu
+from fleetmeans_kernels.runtime.jit import Array
 
 #: The special paths. Each can be left out, by an override or after it has failed on some rows.
 PATHS = frozenset(
@@ -28,6 +29,7 @@ PATHS = frozenset(
         "inverted_index",
         "kdtree",
         "partial_updates",
+        "term_changes",
         "two_centers",
     }
 )
@@ -100,6 +102,15 @@ class Plan(NamedTuple):
         """The room for all threads' scratch."""
         return int(tuning.SCRATCH_SHARE * max(self.budget, tuning.LEAST_BUDGET))
 
+    @property
+    def notes_terms(self) -> bool:
+        """Whether the bounds of sparse rows follow the terms that each update has changed."""
+        fits = (
+            tuning.NOTE_BYTES * self.shape.d + tuning.SPARSE_BOUND_BYTES * self.shape.n
+            <= self.bound_bytes
+        )
+        return self.scan == "sparse" and self.prunes and fits and self.allows("term_changes")
+
     def allows(self, path: str) -> bool:
         """Tell whether a special path may be taken."""
         return path not in self.without
@@ -123,7 +134,8 @@ class Plan(NamedTuple):
         )
         return (
             f"{self.shape.n:,} x {self.shape.d:,} {self.shape.layout}, k={self.shape.k:,}: "
-            f"scan {self.scan}, screen {self.screen}, {'with' if self.prunes else 'no'} bounds{later}, "
+            f"scan {self.scan}, screen {self.screen}, "
+            f"{'with' if self.prunes else 'no'} bounds{later}, "
             f"budget {self.budget / 1e6:,.0f} MB"
         )
 
@@ -212,14 +224,14 @@ def _dense_scan(
     return "flat" if "flat" in valid else "panels"
 
 
+def _has_float16(shape: Shape, without: frozenset[str], machine: Machine) -> bool:
+    return shape.float16_fits and machine.float16 and "float16" not in without
+
+
 def _sparse_scan(shape: Shape, budget: int, without: frozenset[str], machine: Machine) -> ScanName:
     if shape.splits and shape.d <= tuning.TWO_CENTERS_COLUMNS and "two_centers" not in without:
         return "two_centers"
-    if (
-        not (shape.float16_fits and machine.float16)
-        or shape.k > FEW_CENTERS
-        or "float16" in without
-    ):
+    if shape.k > FEW_CENTERS or not _has_float16(shape, without, machine):
         return "sparse"
     lines, entries = (
         2 * float16_width(shape.k) * shape.d,
@@ -272,7 +284,12 @@ def plan(
     screen: ScreenName = "float32"
     if shape.layout == "csr":
         scan = _sparse_scan(shape, budget, without, machine)
-        screen = "float16" if scan == "few_centers" else screen
+        if scan == "few_centers" or (
+            shape.k > FEW_CENTERS and _has_float16(shape, without, machine)
+        ):
+            screen = "float16"
+        room = tuning.BOUNDS_SHARE * budget
+        bounded &= tuning.SPARSE_BOUND_BYTES * shape.n <= room
     elif (scan := _dense_scan(shape, budget, without, machine, prunes)) == "panels":
         screen = tile_screen(shape.d, without, machine)
     elif scan != "kdtree":
@@ -292,6 +309,15 @@ def flat_plan(shape: Shape, budget: int, without: frozenset[str] = frozenset()) 
     return Plan(shape, budget, without, "flat", _flat_screen(shape, without, MACHINE), False)
 
 
+class TermSpread(NamedTuple):
+    """What an inverted index of some sparse rows would be like."""
+
+    columns: Array  # the terms that get whole columns
+    postings: int  # the entries of the others
+    work: float  # nanoseconds for a row and a candidate
+    places: int  # values that the centers may come to have
+
+
 class SeedingPlan(NamedTuple):
     """How the candidates of k-means++ are screened."""
 
@@ -299,31 +325,38 @@ class SeedingPlan(NamedTuple):
     packed_bytes: int
     screen: ScreenName
     slab_rows: int = 0  # of the inverted index
+    terms: TermSpread | None = None
 
     def after_failure(self) -> "SeedingPlan":
         """Return the plan for the seeds that are left when int8 has separated too little."""
         return self._replace(screen="float32")
 
 
-def plan_seeding(shape: Shape, budget: int, shared_entries: Callable[[], float]) -> SeedingPlan:
-    """Return the plan for k-means++ with `shape.k` candidates at a step.
+def plan_seeding(
+    shape: Shape, seeds: int, budget: int, spread: Callable[[], TermSpread]
+) -> SeedingPlan:
+    """Return the plan for k-means++ with `shape.k` candidates for each of its seeds.
 
-    `shared_entries` gives how many entries of all rows have a term of an average one. It takes time
-    to find out, and is called only if it matters.
+    The `spread` of sparse rows' terms takes time to find out, and is asked for only if it matters.
     """
     without, room = left_out(), int(tuning.PACKED_SHARE * budget)
     result = SeedingPlan(shape, room, "float32")
+    direct, building = tuning.SEED_SPARSE(1, shape.width), tuning.BUILD_INDEX(shape.width)
     if _needs_no_screen(shape):
         result = result._replace(screen="none")
     elif shape.layout == "dense":
         result = result._replace(screen=tile_screen(shape.d, without))
-    elif shape.k >= tuning.INDEX_TRIALS and "inverted_index" not in without:
+    elif seeds * direct > building and "inverted_index" not in without:
         least, most = tuning.INDEX_SLAB_ROWS
         slab = min(max(-(-shape.n // (2 * shape.threads() * least)) * least, least), most)
         entries, starts = shape.n * shape.width, -(-shape.n // slab) * shape.d
-        fits = 6 * entries + 4 * starts <= room and entries < 2**31 and starts <= 4 * entries
-        if fits and shape.k * shared_entries() < 2 * entries:
-            result = result._replace(screen="index", slab_rows=slab)
+        if entries < 2**31 and starts <= 4 * entries:
+            terms = spread()
+            # The centers' table is made only after the index has gone, and is larger than this.
+            room += tuning.INDEX_PLACE_BYTES * terms.places * (budget >= tuning.LEAST_BUDGET)
+            fits = 6 * terms.postings + 4 * starts + 2 * shape.n * len(terms.columns) <= room
+            if fits and seeds * (direct - shape.k * terms.work) > building:
+                result = result._replace(screen="index", slab_rows=slab, terms=terms)
     if override := forcing.current.get():
         override.plans.append(result)
     return result

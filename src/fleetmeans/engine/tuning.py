@@ -127,8 +127,10 @@ FLOAT16_BYTES = 4e6
 FLOAT16_ENTRY_BYTES = 10
 #: Rechecks for a row beyond which float16 is given up.
 FLOAT16_RECHECKS = 0.25
-#: Entries in a row from which a bound for each center costs less than the scans it saves.
-PER_CENTER_ENTRIES = 32
+#: Bytes for each column in the notes of how the centers' terms have changed.
+NOTE_BYTES = 65
+#: Bytes for each row in the bounds.
+SPARSE_BOUND_BYTES = 68
 #: Rows in a batch of the sparse scan.
 SPARSE_BATCH_ROWS = 128
 #: Columns up to which splits share one table. At 57 bytes each, that is half the least budget.
@@ -163,10 +165,14 @@ WAVE_SHARE = 0.7
 
 # Seeding
 
-#: Candidates for a seed from which there are enough steps to pay for an inverted index.
-INDEX_TRIALS = 4
 #: The fewest and the most rows in a slab of that index.
 INDEX_SLAB_ROWS = 1 << 10, 1 << 15
+#: Share of the rows from which a term gets a whole column there.
+COLUMN_SHARE = 1 / 16
+#: The work for a row in a column, over that for a posting.
+COLUMN_WORK = 0.07
+#: Bytes that the index may take besides the budget, for each value that the centers may have.
+INDEX_PLACE_BYTES = 8
 
 # The other families
 
@@ -195,8 +201,8 @@ class Cost(NamedTuple):
         return items * (self.item + self.value * values)
 
 
-# Estimates of work, which decide only how many threads a kernel gets. Each names its item and
-# value.
+# Estimates of work, which decide how many threads a kernel gets, and how seeds are screened. Each
+# names its item and value.
 
 CHECK_VALUES = Cost(0.3)  # value
 CHECK_INDICES = Cost(5, 1)  # row, entry
@@ -227,7 +233,7 @@ SPARSE_MEAN = Cost(30, 3)  # term, place
 DRAW_ROWS = Cost(40)  # drawn row
 SEED_SPARSE = Cost(10, 1)  # row, entry
 SEED_INDEXED = Cost(0.5, 1)  # row and candidate, shared term
-BUILD_INDEX = Cost(5)  # entry
+BUILD_INDEX = Cost(20)  # entry
 OPTIMAL_LAYER = Cost(12)  # number and layer
 SEED_ACCEPT = Cost(0.5)  # row
 CONDENSE = Cost(2, 0.25)  # pair of rows, feature
@@ -237,3 +243,5 @@ MIXTURE = Cost(10, 0.1)  # row and component, value of its covariance
 # Rechecks for a row, and for each center, beyond which the flat scan's screen is given up.
 FLAT_INT8_RECHECKS = Cost(2.5, 1 / 16)
 FLAT_FLOAT32_RECHECKS = Cost(0.1, 0.01)
+# The same for the float16 screen of many sparse centers.
+SPARSE_RECHECKS = Cost(1.5, 0.001)

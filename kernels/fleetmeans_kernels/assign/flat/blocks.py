@@ -108,7 +108,7 @@ def reach_of(screen: BlockScreen, at: int, limits: Any, best: Any) -> Any:
 
 @generic
 def score_within(screen: BlockScreen, at: int, limits: Any, squares: Any) -> Any:
-    """Return for each row a score that a center stays below by as much as it is within `squares`."""
+    """Return for each row a score that a center is below by as much as it is within `squares`."""
 
 
 @inlined

@@ -103,7 +103,7 @@ def nearest_flat(
     reach: Array,
     masks: Array,
 ) -> tuple[int, int, bool]:
-    """Fill `out`, the nearest first. The queue counts blocks, and the counts are as in `assign_flat`.
+    """Fill `out`, the nearest first. The queue counts blocks; the counts are as in `assign_flat`.
 
     `tops` is (blocks, m, BLOCK_ROWS) float32 scratch. `reach` is for each row of a batch, and
     `masks` for each block.

@@ -1,173 +1,196 @@
-"""Pruning sparse rows by Elkan's (2003) bounds, with lanes across centers.
+"""Pruning sparse rows by bounds, with a lane for each *band*: the centers with equal j % LANES.
 
-Each row has an upper bound on the squared distance to its own center, and for each *group* of
-centers a lower bound on that to any other center in it. A group is a center, a panel or several.
+Each row has an upper bound on the squared distance to its own center, and for each band a lower
+bound on that to any other center in it. When a center moves from c to c', that distance changes by
 
-When a center moves by s, the squared distance changes by the change in |c|^2, less 2 x.s, and
-|x.s| is at most |x| |s|. The means of text are short, which makes that tighter than the triangle
-inequality.
+    |c'|^2 - |c|^2 - 2 x.(c' - c),   where   |x.(c' - c)| <= |x| |c' - c|.
 
-So a bound is divided by its row's *length*, which is |x| or `floor` if that is more, and all rows'
-bounds then loosen alike. They are stored with the loosening so far folded in, so that a settled row
-costs a read and no write: now, upper + travel[center] and lower - drift[group].
+That allows for the whole step in the direction of every row, but a document has few terms in common
+with those that moved. By `TermChanges`, c' = (1 + g) (c + e), and the change is also
+
+    |c'|^2 - |c|^2 - g (|c|^2 - s) + g (|x - c|^2 - |x|^2 - s) - 2 (1 + g) x.e
+
+for any s. The first part follows from the center alone, the second from the old bound, and the
+notes bound x.e term by term. The first two are small if s is a `usual` value of |c|^2 - 2 x.c.
+A bound loosens by the lesser of the two estimates.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.sparse.screen import sparse_slack
 from fleetmeans_kernels.data.centers import TermTable
-from fleetmeans_kernels.distance.margins import DOWN, FAR, UP
-from fleetmeans_kernels.runtime.cpu import BOUNDS_AHEAD, LANE_BITS, LANES
+from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, unit
+from fleetmeans_kernels.data.term_changes import (
+    FALLS,
+    UNNOTED,
+    TermChanges,
+    is_noted,
+    load_changes,
+    pack_flags,
+)
+from fleetmeans_kernels.distance.margins import FAR, TINY, UP
+from fleetmeans_kernels.runtime.cpu import LANES, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import (
     at_most,
     get,
+    get_f64,
+    lane_of,
     load,
-    lowest_bit,
+    load_like,
+    magnitude,
     maximum,
     minimum,
+    multiply_add,
+    per_line,
     prefetch,
     root,
-    smallest,
+    splat,
     squared,
     store,
-    with_lane,
 )
 
-#: A row scans all of so few panels or none: choosing costs more in missed branches than it saves.
-FEW_PANELS = 4
+#: The second estimate is not made for a center that grows or shrinks by more than this share,
+MOST_GROWTH = 0.5
+#: nor for a row that the first costs less than this share of its lead.
+SMALL_LOSS = np.float32(1 / 16)
+#: Changed terms in a row up to which their misses of the cache overlap by themselves.
+FEW_NOTES = 24
+#: The rounding in loosening a bound, as a share of the numbers that go into it.
+ROUNDED = np.float32(2.0**-20)
+#: The rows of `Bounds.bands` and `Bounds.centers`. Each is the worst among the centers, in the
+#: direction that loosens the bound: twice the step and the change in |c|^2; the first part of the
+#: second estimate; and by what share a center has grown, and shrunk.
+TWO_STEPS, SQUARE_CHANGE, FIRST_PART, GROWN, SHRUNK, MOVE_FACTS = range(6)
 
 
 class Bounds(NamedTuple):
-    """What is known of each row's distances. The arrays can be read a vector past the end."""
+    """What is known of each row's squared distances, and of the centers' last move."""
 
-    upper: Array  # (n,) float32
-    lower: Array  # (n * groups,) float32
-    travel: Array  # (k,) float32: how much each center's upper bounds have loosened
-    drift: Array  # float32: the same for each group's lower bounds; NaN up to a whole vector
-    group: Array  # (panels,) int32: the group of each panel
-    floor: np.float32
-    groups: int  # zero if nothing is pruned
-    span: int  # panels in a group, or zero if each center is a group
-    passes: (
-        Array  # (1,) int64: how many have begun. The first moves the centers too far to keep any
-    )
+    upper: Array  # (n,) float32; empty if nothing is pruned
+    lower: Array  # (n, LANES) float32
+    squares: Array  # float64: |x|^2 for each row of the matrix, as it is stored
+    bands: Array  # (MOVE_FACTS, LANES) float32
+    centers: Array  # (MOVE_FACTS, k) float32
+    seen: Array  # (2, k) float64: each center's travel and its |c|^2 in the last pass
+    passes: Array  # (1,) int64: how many have begun. The first update leaves no useful bound
+    changes: TermChanges
+    usual: float
 
 
 @inlined
-def is_kept(bounds: Bounds) -> bool:
-    """Tell whether this pass writes the bounds."""
-    return get(bounds.passes, 0) > 1
-
-
-@inlined
-def is_known(bounds: Bounds) -> bool:
-    """Tell whether an earlier pass has."""
-    return get(bounds.passes, 0) > 2
-
-
-@inlined
-def _list_groups(bounds: Bounds, group: int, mask: int, home: int, out: Array, end: int) -> int:
-    """Append the panels of the masked groups from `group` on, and of the one that holds `home`."""
-    if bounds.span == 0:
-        store(out, end, group >> LANE_BITS)
-        return end + ((mask != 0) | (group >> LANE_BITS == home))
-    own = get(bounds.group, home) - group
-    mask |= (own >> LANE_BITS == 0) << (own & (LANES - 1))
-    while mask:
-        first = (group + lowest_bit(mask)) * bounds.span
-        mask &= mask - 1
-        for panel in range(first, minimum(first + bounds.span, bounds.group.size)):
-            store(out, end, panel)
-            end += 1
-    return end
-
-
-@inlined
-def list_panels(bounds: Bounds, i: int, label: int, out: Array, start: int) -> int:
-    """Append the panels that row i must scan to `out[:start]`, in order, and return its new end.
-
-    These are none, or whole groups that include the row's own center.
-    """
-    known = is_known(bounds)
-    count, end, unsettled = bounds.group.size, start, 0 if known else 1
-    upper, home = FAR, label >> LANE_BITS
-    if known:
-        upper = get(bounds.upper, i) + get(bounds.travel, label)
-    takes_all = count <= FEW_PANELS or not known
-    for group in range(0, bounds.groups if known else 0, LANES):
-        prefetch(bounds.lower, i * bounds.groups + group + BOUNDS_AHEAD)
-        lower = load(bounds.lower, i * bounds.groups + group) - load(bounds.drift, group)
-        mask = at_most(lower, upper)
-        unsettled |= mask
-        if not takes_all:
-            end = _list_groups(bounds, group, mask, home, out, end)
-    for panel in range(count if takes_all else 0):
-        store(out, end, panel)
-        end += 1
-    return start + (end - start) * (unsettled != 0)
-
-
-@inlined
-def remember(
-    bounds: Bounds,
-    i: int,
-    label: int,
-    square: np.float32,
-    upper: np.float32,
-    lower: Array,
-    listed: Array,
-    first: int,
-    last: int,
-) -> None:
-    """Store row i's new bounds, from its |x|^2 and the `lower` bounds in `listed[first:last]`."""
-    inverse = DOWN / maximum(root(square), bounds.floor)
-    # The row's length is, by definition, one over `inverse` as it has rounded.
-    store(bounds.upper, i, upper * inverse * UP - get(bounds.travel, label) * DOWN)
-    previous, least = -1, FAR
-    for at in range(first, last):
-        panel = get(listed, at)
-        lanes = with_lane(
-            maximum(load(lower, panel * LANES), 0) * inverse, label - panel * LANES, FAR
-        )
-        if bounds.span == 0:
-            lanes += load(bounds.drift, panel * LANES)
-            store(bounds.lower, i * bounds.groups + panel * LANES, lanes * DOWN)
-        else:
-            group = get(bounds.group, panel)
-            least = minimum(smallest(lanes), least if group == previous else FAR)
-            store(
-                bounds.lower, i * bounds.groups + group, (least + get(bounds.drift, group)) * DOWN
-            )
-            previous = group
-
-
-@inlined
-def _advance(totals: Array, at: int, step: float) -> None:
-    """Add a step to a float32 total, never by less than the step."""
-    if step > 0:
-        store(totals, at, (get(totals, at) + step) * UP)
+def _worsen(facts: Array, at: int, step: float, change: float, part: float, growth: float) -> None:
+    """Take a center's move into the facts of its band, or into its own."""
+    for fact, value in enumerate((2 * step, change, part, growth, -growth)):
+        facts[fact, at] = maximum(np.float32(value * UP), facts[fact, at])
 
 
 @kernel
-def loosen(bounds: Bounds, table: TermTable, travel: Array, seen: Array) -> None:
-    """Account for the centers' moves since they were `seen`, and bring that up to date.
+def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
+    """Sum up how the centers have moved since the last pass."""
+    changes, noted = (
+        bounds.changes,
+        bounds.changes.noted.size > 0 and bounds.changes.updates[0] == 1,
+    )
+    bounds.passes[0], changes.updates[0] = bounds.passes[0] + 1, 0
+    pack_flags(changes)
+    for facts in (bounds.bands, bounds.centers):
+        for at in range(facts.size):
+            store(facts, at, 0.0)
+    for j in range(travel.size):
+        traveled, old = travel[j] * table.scale, bounds.seen[1, j]
+        new = get(table.square, j) * squared(get(table.factor, j) * table.scale)
+        step, growth = traveled - bounds.seen[0, j], changes.growth[j] if noted else 0.0
+        bounds.seen[0, j], bounds.seen[1, j] = traveled, new
+        part = new - old - growth * (old - bounds.usual)
+        # Changes too small to note add 3 UNNOTED |x| |c|, at most half of that of |x|^2 + |c|^2.
+        more = 2 * UNNOTED * (new + old + bounds.usual)
+        if not (noted and abs(growth) <= MOST_GROWTH):
+            more, growth = np.float64(FAR), 0.0
+        _worsen(bounds.centers, j, step, new - old, more + part, growth)
+        _worsen(bounds.bands, j % LANES, step, old - new, more - part, growth)
 
-    `seen` is (2, k): each center's travel and its |c|^2, in the screen's units.
-    """
-    bounds.passes[0] += 1
-    known = is_known(bounds)
-    k, size, fastest = travel.size, maximum(bounds.span * LANES, 1), 0.0
-    for j in range(k):
-        traveled = travel[j] * table.scale
-        square = get(table.square, j) * squared(get(table.factor, j) * table.scale)
-        step, growth = traveled - seen[0, j], square - seen[1, j]
-        seen[0, j], seen[1, j] = traveled, square
-        if known:
-            _advance(bounds.travel, j, 2 * step + maximum(growth, 0) / bounds.floor)
-            fastest = maximum(2 * step + maximum(-growth, 0) / bounds.floor, fastest)
-        if (j + 1) % size == 0 or j + 1 == k:
-            _advance(bounds.drift, j // size, fastest)
-            fastest = 0.0
+
+@inlined
+def _fact(facts: Array, fact: int, at: int, like: Any) -> Any:
+    return load_like(facts, fact * facts.shape[1] + at, like)
+
+
+@inlined
+def _loss_by_steps(facts: Array, at: int, length: np.float32, like: Any) -> Any:
+    return _fact(facts, TWO_STEPS, at, like) * length + _fact(facts, SQUARE_CHANGE, at, like)
+
+
+@inlined
+def _loss_by_terms(facts: Array, at: int, room: Any, dots: Any) -> Any:
+    """`room` is how far the bound is on the tight side of the usual, and `dots` bounds 2 x.e."""
+    grown = _fact(facts, GROWN, at, room)
+    scaled = maximum(room * grown, -(room * _fact(facts, SHRUNK, at, room)))
+    return _fact(facts, FIRST_PART, at, room) + scaled + multiply_add(dots, grown, dots)
+
+
+@inlined
+def _dots_with_changes(
+    rows: SparseRows, i: int, changes: TermChanges, scale: float, listed: Array
+) -> Any:
+    """Return for each band at least 2 x.e, and at least -2 x.e. `listed` is scratch for a row."""
+    (first, last), count = entries(rows, i), 0
+    for entry in range(first, last):
+        store(listed, count, entry)
+        count += is_noted(changes, get(rows.terms, entry))
+    for entry in range(first, last, per_line(rows.values)):
+        prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
+    for at in range(count if count > FEW_NOTES else 0):
+        prefetch(changes.lines, 2 * LANES * get(rows.terms, get(listed, at)))
+    gained = lost = splat(np.float32(0))
+    for at in range(count):
+        line, value = (
+            2 * LANES * get(rows.terms, get(listed, at)),
+            get_f64(rows.values, get(listed, at)),
+        )
+        size, along = abs(value) * scale, FALLS * (value < 0)
+        gained = multiply_add(load_changes(changes, line + along), size, gained)
+        lost = multiply_add(load_changes(changes, line + (along ^ FALLS)), size, lost)
+    twice = 2 + 4 * sparse_slack(count)
+    return gained * twice, lost * twice
+
+
+@inlined
+def is_settled(
+    bounds: Bounds, rows: SparseRows, i: int, label: int, scale: float, listed: Array
+) -> bool:
+    """Loosen row i's bounds for this pass, and tell whether its label stays for sure."""
+    if get(bounds.passes, 0) <= 2:
+        return False
+    scale *= unit(rows, i)
+    square = get(bounds.squares, source(rows, i)) * scale * scale
+    length, usual = np.float32(root(square)), np.float32(square + bounds.usual + TINY)
+    lower, upper = load(bounds.lower, i * LANES), get(bounds.upper, i)
+    losses, loss = (
+        _loss_by_steps(bounds.bands, 0, length, lower),
+        _loss_by_steps(bounds.centers, label, length, upper),
+    )
+    if bounds.changes.noted.size and at_most((lower - upper) * SMALL_LOSS, losses + loss):
+        gained, lost = _dots_with_changes(rows, i, bounds.changes, scale, listed)
+        losses = minimum(_loss_by_terms(bounds.bands, 0, usual - lower, gained), losses)
+        own = lane_of(lost, label & (LANES - 1))
+        loss = minimum(_loss_by_terms(bounds.centers, label, upper - usual, own), loss)
+    lower -= multiply_add(magnitude(lower) + losses + usual, ROUNDED, losses)
+    upper += multiply_add(upper + loss + usual, ROUNDED, loss)
+    store(bounds.lower, i * LANES, lower)
+    store(bounds.upper, i, upper)
+    return not at_most(lower, upper)
+
+
+@inlined
+def remember(bounds: Bounds, i: int, label: int, upper: np.float32, lower: Array) -> None:
+    """Store row i's new bounds, given its `lower` bounds for all centers, which are written to."""
+    store(lower, label, FAR)
+    least = splat(FAR)
+    for slot in range(0, lower.size, LANES):
+        least = minimum(load(lower, slot), least)
+    store(bounds.lower, i * LANES, least)
+    store(bounds.upper, i, upper)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.assign.sparse.recheck import nearest_of
-from fleetmeans_kernels.assign.sparse.screen import load_centers
+from fleetmeans_kernels.assign.sparse.screen import FLOAT16_ROUNDING, FLOAT16_STEP, load_centers
 from fleetmeans_kernels.data.centers import FLOAT16_UNIT, TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, load_first, prefetch_entry, unit
 from fleetmeans_kernels.distance.margins import FAR, PATIENCE, ROUNDING
@@ -49,8 +49,6 @@ from fleetmeans_kernels.simd.vector import (
 
 #: The most centers.
 FEW_CENTERS = 4 * LANES
-#: Float16 rounds by this share, and a value is off by half of this much besides, in scaled units.
-FLOAT16_ROUNDING, FLOAT16_STEP = 1.01 * 2.0**-11, 3 * 2.0**-24 / FLOAT16_UNIT
 #: Entries that are read together. Zeros fill the last of a row, which spares most rows a branch.
 GROUP = LANES // 2
 #: The rows of `FewScratch.centers`.

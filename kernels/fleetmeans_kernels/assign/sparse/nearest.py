@@ -9,7 +9,7 @@ from fleetmeans_kernels.data.rows import SparseRows, unit
 from fleetmeans_kernels.distance.heap import Nearest, empty_heap, offer, sort_heap
 from fleetmeans_kernels.distance.margins import Panels
 from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
+from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
@@ -32,22 +32,22 @@ def nearest_sparse(
 
     A row's heap first finds the m-th least upper bound, and then ranks the centers below that.
     """
-    count, m = (k + LANES - 1) >> LANE_BITS, out.center.shape[1]
-    for panel in range(count):
-        store(screen.listed, panel, panel)
+    m = out.center.shape[1]
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for i in range(first, last):
-            facts = sum_dots(screen, rows, i, table, 0, count)
+            facts = sum_dots(screen, rows, i, table, k)
             empty_heap(out, i, np.inf)
             for slot in range(0, k, LANES):
                 store(lower, slot, sparse_bounds(screen, panels, slot, facts))
                 mask = at_most(load(lower, slot), get(out.square, i * m)) & first_lanes(k - slot)
                 while mask:
                     j, mask = slot + lowest_bit(mask), mask & (mask - 1)
-                    offer(out, i, np.float64(upper_bound(panels, j, get(lower, j), facts)), j)
+                    offer(
+                        out, i, np.float64(upper_bound(screen, panels, j, get(lower, j), facts)), j
+                    )
             limit = get(out.square, i * m)
             empty_heap(out, i, np.inf if unit(rows, i) else 2.0)
             for slot in range(0, k if unit(rows, i) else 0, LANES):

@@ -6,7 +6,7 @@ are single documents of length one, and many rows tie with most.
 
 import numpy as np
 
-from fleetmeans_kernels.data.centers import TermTable, list_end
+from fleetmeans_kernels.data.centers import TermTable, has_term_lines, list_end
 from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.distance.reference import distance, prefetch_values, uncovered
 from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
@@ -37,8 +37,8 @@ def _mark_shared(shared: Array, rows: SparseRows, i: int, table: TermTable) -> f
     for entry in range(first, last):
         term, value = get(rows.terms, entry), get_f64(rows.values, entry)
         own = multiply_add(value, value, own)
-        start = 0 if table.float16.size else get(table.start, term)
-        if table.float16.size:  # those lines are in the cache
+        start = 0 if has_term_lines(table) else get(table.start, term)
+        if has_term_lines(table):  # those lines are in the cache
             for panel in range(shared.size):
                 line = load_like(
                     table.float16,

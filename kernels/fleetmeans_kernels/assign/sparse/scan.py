@@ -1,11 +1,11 @@
 """Assignment of sparse rows: prune by the bounds, screen what is left, and recheck close calls."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_kept, list_panels, remember
-from fleetmeans_kernels.assign.sparse.dots import prefetch_packed, sum_dots
+from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_settled, remember
+from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.recheck import nearest_of
 from fleetmeans_kernels.assign.sparse.screen import (
     SparseScreen,
@@ -14,12 +14,12 @@ from fleetmeans_kernels.assign.sparse.screen import (
     upper_bound,
 )
 from fleetmeans_kernels.data.centers import TermTable
-from fleetmeans_kernels.data.rows import SparseRows
-from fleetmeans_kernels.distance.margins import DOWN, FAR, UP, Panels
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_row
+from fleetmeans_kernels.distance.margins import DOWN, FAR, PATIENCE, UP, Panels
+from fleetmeans_kernels.runtime.cpu import CACHED_TERMS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import END, claim, stopped
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
     at_most,
@@ -29,6 +29,7 @@ from fleetmeans_kernels.simd.vector import (
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     smallest,
     splat,
     squared,
@@ -42,39 +43,23 @@ ESTIMATE_ERROR = 1e-4
 
 
 class Batch(NamedTuple):
-    """One thread's open rows. Row r needs the panels `screen.listed[start[r]:start[r + 1]]`."""
+    """One thread's open rows, and its scratch for one of them."""
 
     row: Array  # (rows,) int64
-    start: Array  # (rows + 1,) int64
-    lower: Array  # (slots,) float32: one row's lower bounds; stale outside its panels
+    lower: Array  # (slots,) float32
     close_calls: Array  # (slots,) int32
     exacts: Array  # (slots,) float64
 
 
 @inlined
-def _gather(
-    bounds: Bounds, labels: Array, listed: Array, batch: Batch, first: int, last: int
-) -> tuple[int, int]:
-    """Take in rows from `first` on while there is room. Return the next, and how many are in."""
-    count = end = 0
-    while first < last and count < batch.row.size and end + bounds.group.size <= listed.size:
-        start, end = end, list_panels(bounds, first, get(labels, first), listed, end)
-        store(batch.row, count, first)
-        store(batch.start, count + 1, end)
-        count, first = count + (end > start), first + 1
-    return first, count
-
-
-@inlined
 def _leader(
-    screen: SparseScreen, panels: Panels, batch: Batch, r: int, facts: tuple[np.float32, np.float32]
+    screen: SparseScreen, panels: Panels, out: Array, facts: Any
 ) -> tuple[int, np.float32, np.float32]:
-    """Fill `lower`. Return the center with the least bound, that bound, and the next least."""
+    """Write the lower bounds. Return the center with the least, that bound, and the next least."""
     best, second, slots = splat(FAR), splat(FAR), splat(np.int32(0))
-    for at in range(get(batch.start, r), get(batch.start, r + 1)):
-        slot = get(screen.listed, at) * LANES
+    for slot in range(0, out.size, LANES):
         lower = sparse_bounds(screen, panels, slot, facts)
-        store(batch.lower, slot, lower)
+        store(out, slot, lower)
         slots = where_at_most(lower, best, slot, slots)
         best, second = minimum(lower, best), minimum(maximum(lower, best), second)
     least = smallest(best)
@@ -86,18 +71,16 @@ def _leader(
 def _recheck(
     screen: SparseScreen,
     rows: SparseRows,
+    i: int,
     table: TermTable,
     panels: Panels,
     batch: Batch,
-    r: int,
     upper: np.float32,
 ) -> tuple[int, float, int]:
-    """Return row r's label by the reference, its squared distance, and the distances it took."""
-    i, count = get(batch.row, r), 0
-    for at in range(get(batch.start, r), get(batch.start, r + 1)):
-        slot = get(screen.listed, at) * LANES
-        mask = at_most(load(batch.lower, slot), upper)
-        count = append_bits(mask, slot, batch.close_calls, count)
+    """Return row i's label by the reference, its squared distance, and the distances it took."""
+    count = 0
+    for slot in range(0, batch.lower.size, LANES):
+        count = append_bits(at_most(load(batch.lower, slot), upper), slot, batch.close_calls, count)
     label, best, count = nearest_of(
         rows, i, table, batch.close_calls, count, screen.shared, batch.exacts
     )
@@ -105,6 +88,13 @@ def _recheck(
         lower = get(batch.exacts, at) * squared(panels.scale) * DOWN - get(panels.noise, 0)
         store(batch.lower, get(batch.close_calls, at), lower)
     return label, best, count
+
+
+@inlined
+def _prefetch_starts(rows: SparseRows, i: int, table: TermTable) -> None:
+    first, last = entries(rows, i)
+    for entry in range(first, last if table.start.size > CACHED_TERMS else first):
+        prefetch(table.start, get(rows.terms, entry))
 
 
 @kernel
@@ -116,29 +106,36 @@ def assign_sparse(
     panels: Panels,
     bounds: Bounds,
     squares: Array,
+    tolerated: float,
     screen: SparseScreen,
     batch: Batch,
-) -> tuple[int, int]:
+) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center, and keep its bounds true.
 
-    Unless it is empty, `squares` gets each scanned row's squared distance, within
-    ESTIMATE_ERROR. Returns the distances screened and rechecked.
+    Unless it is empty, `squares` gets each scanned row's squared distance, within ESTIMATE_ERROR.
+    Returns the distances screened and rechecked, and whether this thread gave up. It does when it
+    rechecks more than `tolerated` for each row that it has met.
     """
-    pairs = rechecks = first = last = 0
+    met = scanned = rechecks = first = last = 0
+    k = bounds.seen.shape[1]
     while not stopped(queue):
         if first >= last:
             first, last = claim(queue)
         if first >= last:
             break
-        first, count = _gather(bounds, labels, screen.listed, batch, first, last)
+        count, end = 0, minimum(first + batch.row.size, last)
+        for i in range(first, end):
+            store(batch.row, count, i)
+            count += not is_settled(bounds, rows, i, get(labels, i), table.scale, screen.place)
         for r in range(count):
-            prefetch_packed(screen, rows, get(batch.row, minimum(r + 2, count - 1)))
-            i, start, end = get(batch.row, r), get(batch.start, r), get(batch.start, r + 1)
-            facts = sum_dots(screen, rows, i, table, start, end)
-            label, least, second = _leader(screen, panels, batch, r, facts)
-            upper = upper_bound(panels, label, least, facts)
+            prefetch_row(rows, get(batch.row, minimum(r + 3, count - 1)))
+            _prefetch_starts(rows, get(batch.row, minimum(r + 1, count - 1)), table)
+            i = get(batch.row, r)
+            facts = sum_dots(screen, rows, i, table, batch.lower.size)
+            label, least, second = _leader(screen, panels, batch.lower, facts)
+            upper = upper_bound(screen, panels, label, least, facts)
             if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
-                label, square, made = _recheck(screen, rows, table, panels, batch, r, upper)
+                label, square, made = _recheck(screen, rows, i, table, panels, batch, upper)
                 upper = np.float32(square * squared(panels.scale) * UP + get(panels.noise, 0))
                 rechecks += made
             else:
@@ -146,7 +143,10 @@ def assign_sparse(
             store(labels, i, label)
             if squares.size:
                 store(squares, i, square)
-            if is_kept(bounds):
-                remember(bounds, i, label, facts[0], upper, batch.lower, screen.listed, start, end)
-        pairs += get(batch.start, count)
-    return pairs * bounds.travel.size // bounds.group.size, rechecks
+            if bounds.upper.size:
+                remember(bounds, i, label, upper, batch.lower)
+        first, met, scanned = end, met + end - first, scanned + count
+        if rechecks > tolerated * met + PATIENCE:
+            queue[END] = 0
+            return scanned * k, rechecks, True
+    return scanned * k, rechecks, False

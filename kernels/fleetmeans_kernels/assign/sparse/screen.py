@@ -1,15 +1,16 @@
-"""The screen for sparse rows: float32 dot products with a `TermTable`.
+"""The screen for sparse rows: float32 dot products with a `TermTable`'s float32 or float16 values.
 
 Centers keep their own order here, so a slot is a center's number. Unlike the dense screens, this
 one bounds squared distances, and a panel's `error` and `noise` are squared too. Rounding moves its
-estimate by up to slack(x) * (|x|^2 + |c|^2). A row's *facts* are its |x|^2 and its slack.
+estimate by up to slack(x) * (|x|^2 + |c|^2), and float16 by |x| * spread(c) more. A row's *facts*
+are its |x|^2, its slack and its |x|.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.data.centers import TermTable
+from fleetmeans_kernels.data.centers import FLOAT16_UNIT, TermTable
 from fleetmeans_kernels.distance.margins import ROUNDING, SQUARE_ERROR, Panels
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -24,26 +25,20 @@ from fleetmeans_kernels.simd.vector import (
     store,
 )
 
+#: Float16 rounds by this share, and a value is off by half of this much besides, in scaled units.
+FLOAT16_ROUNDING, FLOAT16_STEP = 1.01 * 2.0**-11, 3 * 2.0**-24 / FLOAT16_UNIT
+
 
 class SparseScreen(NamedTuple):
-    """Packed rows, shared by all threads, and one thread's scratch.
+    """What the screen knows of the centers, and one thread's scratch."""
 
-    A packed entry holds its term's place in the table and its scaled value. A row's common terms
-    come first. The first `kept` rows are packed on first use, where their entries are in the
-    matrix or, for a subset, would be; a later row is packed for each scan. A thread has room for
-    two rows at `spare`.
-    """
-
-    starts: Array  # (kept + 1,) int64
-    place: Array  # like `TermTable.start`
-    value: Array  # float32
-    common: Array  # (kept,) int32: how many of a row's terms are common, plus one once it is packed
-    square: Array  # (kept,) float32: |x|^2
-    spare: int
     factor: Array  # (slots,) float32: turns a dot product into -2 x.c
-    listed: Array  # int32: panels to scan
-    dots: Array  # (slots,) float32: one row's dot products; stale outside its panels
-    shared: Array  # (panels,) int64: masks of the centers that have a term of the row
+    spread: Array  # (slots,) float32
+    longest: int  # the most entries in a row
+    place: Array  # int64: where the terms of the row in hand are in the table
+    value: Array  # float32: its scaled values
+    dots: Array  # float32: its dot products, with room for a multiple of four panels
+    shared: Array  # (panels,) int64: masks of the centers that have one of its terms
 
 
 @inlined
@@ -67,6 +62,10 @@ def load_table(
     store(panels.noise, 0, load_centers(table, k, noise, panels.square, screen.factor))
     for j in range(k):
         store(panels.error, j, get(panels.noise, 0))
+        if table.float16.size:
+            steps = FLOAT16_STEP * get(table.factor, j) * root(np.float64(screen.longest))
+            store(screen.spread, j, 2 * FLOAT16_ROUNDING * root(get(panels.square, j)) + steps)
+            store(screen.factor, j, get(screen.factor, j) / FLOAT16_UNIT)
 
 
 @inlined
@@ -82,18 +81,20 @@ def sparse_slack(roundings: int) -> float:
 @inlined
 def sparse_bounds(screen: SparseScreen, panels: Panels, slot: int, facts: Any) -> Any:
     """Return a row's lower bounds for the panel at `slot`, after `sum_dots`."""
-    square, slack = facts
+    square, slack, length = facts
     squares = (load(panels.square, slot) + square) * (np.float32(1) - slack)
     estimates = multiply_add(load(screen.dots, slot), load(screen.factor, slot), squares)
-    return estimates - load(panels.error, slot)
+    return estimates - multiply_add(load(screen.spread, slot), length, load(panels.error, slot))
 
 
 @inlined
-def upper_bound(panels: Panels, j: int, lower: np.float32, facts: Any) -> np.float32:
+def upper_bound(
+    screen: SparseScreen, panels: Panels, j: int, lower: np.float32, facts: Any
+) -> np.float32:
     """Return the upper bound that goes with a row's lower bound for center j."""
-    square, slack = facts
-    error, squares = get(panels.error, j), get(panels.square, j) + square
-    return multiply_add(slack + slack, squares, lower) + (error + error)
+    square, slack, length = facts
+    error = multiply_add(get(screen.spread, j), length, get(panels.error, j))
+    return multiply_add(slack + slack, get(panels.square, j) + square, lower) + (error + error)
 
 
 @inlined

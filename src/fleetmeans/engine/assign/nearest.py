@@ -18,7 +18,7 @@ from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans_kernels.assign.flat.nearest import nearest_flat
 from fleetmeans_kernels.assign.sparse.nearest import nearest_sparse
 from fleetmeans_kernels.distance.heap import Nearest
-from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.kernel import run
 
 
@@ -48,19 +48,19 @@ def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, pl
 
 
 def _sparse(data: Dataset, centers: SparseCenters, out: Nearest) -> None:
-    screen = TableScreen(data, centers, room=0, rows=1)
+    screen = TableScreen(data, centers)
     run(screen.loading(centers))
     data.team.run(
         nearest_sparse,
         data.n,
         *(data.rows, centers.form, out, screen.panels, centers.k),
         work=screen.work,
-        scratch=lambda thread: (screen.own(thread), np.empty(screen.count * LANES, np.float32)),
+        scratch=lambda _: (screen.own(), np.empty(screen.slots, np.float32)),
     )
 
 
 def find_nearest(data: Dataset, centers: Any, m: int, like: Dataset | None = None) -> Nearest:
-    """Return them with their squared distances. The rows must be in the range of the centers' scale.
+    """Return them with their squared distances. The rows must be within the centers' scale.
 
     Dense centers are packed about the origin of the rows that they are `like`.
     """

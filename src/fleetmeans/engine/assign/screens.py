@@ -13,11 +13,12 @@ from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans_kernels.assign.panels import tile_int8
 from fleetmeans_kernels.assign.panels.pack import LIST_PADDING, DenseScreen, FloatScreen, Int8Screen
 from fleetmeans_kernels.assign.panels.tile_float32 import relative_error
+from fleetmeans_kernels.assign.sparse.dots import LINES
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, load_table
 from fleetmeans_kernels.assign.stand_ins import FACTS, WORDS
 from fleetmeans_kernels.distance.margins import FAR, TINY, Panels, shrink_and_grow
 from fleetmeans_kernels.runtime import cpu
-from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD, RUN, TILE_ROWS
+from fleetmeans_kernels.runtime.cpu import LANES, RUN, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The codes in a word.
@@ -111,44 +112,28 @@ class Tile:
 class TableScreen:
     """The screen for sparse rows. The table is its own packed form."""
 
-    def __init__(self, data: Dataset, centers: SparseCenters, room: int, rows: int) -> None:
-        """A thread can list all panels for `rows` rows. Rows stay packed in `room` bytes."""
-        self.count, self._rows = -(-centers.k // LANES), rows
-        self.panels = new_panels(centers.k, self.count * LANES, centers.scale, 0, data.noise)
+    def __init__(self, data: Dataset, centers: SparseCenters) -> None:
+        self._longest = data.layout.longest
+        self.slots = slots = round_up(centers.k, LANES)
+        self.panels = new_panels(centers.k, slots, centers.scale, 0, data.noise)
         #: Estimated nanoseconds to screen every row against every panel.
-        self.work = tuning.SPARSE_TILE(data.n * (self.count + 3), data.width)
-        self._noise, self._layout = self.panels.noise[0], centers.form.start
-        ends = np.cumsum(data.lengths()) if room else np.empty(0, np.int64)
-        entry_bytes = centers.form.start.itemsize + 4
-        sizes = ends * entry_bytes + 16 * np.arange(len(ends))
-        kept = int(sizes.searchsorted(room))
-        starts, self._spare = np.concatenate([[0], ends[:kept]]), 2 * data.layout.longest + LANES
-        size = int(starts[-1]) + data.team.threads_for(self.work) * self._spare
-        self.nbytes = size * entry_bytes + 16 * kept
-        self._shared = SparseScreen(
-            starts=starts,
-            place=np.empty(size + LINES_AHEAD, centers.form.start.dtype),
-            value=np.empty(size, np.float32),
-            common=np.zeros(kept, np.int32),
-            square=np.empty(kept, np.float32),
-            spare=int(starts[-1]),
-            factor=np.zeros(self.count * LANES, np.float32),
-            listed=np.empty(0, np.int32),
-            dots=np.empty(0, np.float32),
-            shared=np.empty(0, np.int64),
-        )
+        self.work = tuning.SPARSE_TILE(data.n * (slots // LANES + 3), data.width)
+        self._noise, self._facts = self.panels.noise[0], aligned_zeros((2, slots), np.float32)
+        self._first = self.own()
 
-    def own(self, thread: int) -> SparseScreen:
+    def own(self) -> SparseScreen:
         """Return a new screen for a thread."""
-        return self._shared._replace(
-            spare=self._shared.spare + thread * self._spare,
-            listed=np.empty(max(self._rows, 1024 // self.count) * self.count, np.int32),
-            dots=aligned_zeros(self.count * LANES, np.float32),
-            shared=np.empty(self.count, np.int64),
+        size = self._longest + 2 * LINES
+        return SparseScreen(
+            self._facts[0],
+            self._facts[1],
+            longest=self._longest,
+            place=np.empty(size, np.int64),
+            value=np.empty(size, np.float32),
+            dots=aligned_zeros(round_up(self.slots, 4 * LANES), np.float32),
+            shared=np.empty(self.slots // LANES, np.int64),
         )
 
     def loading(self, centers: SparseCenters) -> Array:
         """Return the job that brings the panels up to date with the centers."""
-        if centers.form.start is not self._layout:  # the packed places are another table's
-            self._shared.common[:], self._layout = 0, centers.form.start
-        return load_table.job(self._shared, centers.form, self.panels, centers.k, self._noise)
+        return load_table.job(self._first, centers.form, self.panels, centers.k, self._noise)

@@ -56,7 +56,7 @@ class ReadyCenters:
         return self._new_scan(like, plan)
 
     def _new_scan(self, data: Dataset, plan: Plan) -> Scan | None:
-        if self.centers.float16 and plan.scan != "few_centers":
+        if self.centers.float16 and plan.screen != "float16":
             return None  # it would replace the lines under other threads
         if plan.scan == "flat":
             packed_now(self.centers, self.like, plan.screen)
@@ -71,6 +71,7 @@ class ReadyCenters:
         rows = next((most for most in SEAT_ROWS if data.n <= most), 0)
         work = data.n * (1 + data.width) * (self.centers.k + 100)
         seated = rows and work <= tuning.SEAT_WORK and data.layout.longest <= SEAT_ENTRIES
+        scan: Scan | None
         if seated:
             try:
                 scan = self._free[rows].pop()

@@ -53,7 +53,7 @@ def adopt(data: Dataset, rows: Matrix) -> Centers:
 
 def _place_sparse(
     data: Dataset, start: CheckedCenters, metric: Metric, shape: Shape, room: Array | None = None
-) -> tuple[Centers, Plan]:
+) -> tuple[SparseCenters, Plan]:
     fits = max(start.largest, data.reach) * start.scale <= 2.0 ** (SCALED_BITS + 1)
     chosen = plan(shape._replace(float16_fits=fits), data.budget)
     centers = SparseCenters(
@@ -106,4 +106,7 @@ class Placer:
             self._pair.hold(matrix, start.scale)
             return PairCenters(self._pair, data.team), paired
         room = np.maximum(data.term_counts, center_counts(matrix, data.team))
-        return _place_sparse(data, start, metric, shape, room)
+        centers, chosen = _place_sparse(data, start, metric, shape, room)
+        if chosen.notes_terms:
+            centers.note_changes()
+        return centers, chosen

@@ -14,7 +14,9 @@ from fleetmeans.engine.plan import float16_width
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job, Team
+from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS
 from fleetmeans_kernels.data.centers import LOW, TermTable
+from fleetmeans_kernels.data.term_changes import TermChanges
 from fleetmeans_kernels.data.term_table import (
     add_held,
     copy_table,
@@ -36,6 +38,17 @@ CHUNK_TERMS = 2048
 _NO_LINES = np.empty((0, 0), np.float16)
 
 
+def _new_changes(k: int, d: int, stride: int) -> TermChanges:
+    return TermChanges(
+        noted=aligned_zeros(d, np.uint8),
+        bits=np.zeros(-(-d // 64), np.int64),
+        lines=aligned_zeros((d, 2 * LANES), np.uint16),
+        units=np.zeros((2, stride)),
+        growth=np.zeros(k),
+        updates=np.zeros(1, np.int64),
+    )
+
+
 class SparseCenters(Centers):
     """Centers for sparse rows, from a CSR matrix or from other such centers.
 
@@ -43,6 +56,9 @@ class SparseCenters(Centers):
     """
 
     form: TermTable
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    factored: Array
     #: Whether a value may be negative.
     signed = True
 
@@ -90,6 +106,11 @@ class SparseCenters(Centers):
         merge_squares(self.form, reports, metric.scales_rows)
         #: Whether the centers are the values times the factors, and not the values as they are.
         self.factored = np.zeros(1, np.uint8)
+        self.changes = _new_changes(0, 0, 0)
+
+    def note_changes(self) -> None:
+        """Have each update leave notes in `changes`."""
+        self.changes = _new_changes(*self.shape, self.form.stride)
 
     def drop_float16(self) -> None:
         """Replace a float16 screen with the float32 one."""
@@ -114,12 +135,13 @@ class SparseCenters(Centers):
         postings = stride * (1 + len(needs) - lists)
         size = postings + lists + int(needs @ rare)
         check_fits(size * (self.dtype.itemsize + 8), f"{k:,} centers over {len(needs):,} terms")
+        halves = (d, float16_width(k)) if k <= FEW_CENTERS else (size, 1)
         form = TermTable(
             start=np.zeros(d, index_type(size)),
             owner=aligned_zeros(size - postings, np.int16 if k < 2**15 else np.int32),
             values=aligned_zeros(size, self.dtype),
             screen=aligned_zeros(0 if float16 else size, np.float32),
-            float16=aligned_zeros((d, float16_width(k)), np.float16) if float16 else _NO_LINES,
+            float16=aligned_zeros(halves, np.float16) if float16 else _NO_LINES,
             factor=np.ones(stride),
             square=np.zeros((2, stride)),
             stride=stride,
@@ -178,7 +200,7 @@ def center_counts(source: "Matrix | SparseCenters", team: Team) -> Array:
     return counts
 
 
-def _needs(source: "Matrix | SparseCenters", room: Array | None, team: Team) -> tuple[Array, Array]:
+def _needs(source: Any, room: Array | None, team: Team) -> tuple[Array, Array]:
     """Return the terms that need places, in order, and how many each needs."""
     if room is None and sparse.issparse(source) and LANES * source.nnz < source.shape[1]:
         terms, counts = np.unique(source.indices, return_counts=True)  # not the vocabulary's cost

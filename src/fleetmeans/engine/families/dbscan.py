@@ -93,14 +93,14 @@ def _sparse_pass(
     data: Dataset, centers: SparseCenters, radius: float
 ) -> tuple[Job, tuple[Any, ...]]:
     """Return the same for sparse rows, whose term table is an inverted index of them."""
-    screen = TableScreen(data, centers, room=0, rows=1)
+    screen = TableScreen(data, centers)
     run(screen.loading(centers))
     job = Job(
         data.team,
         search_sparse,
         data.n,
         work=screen.work,
-        scratch=lambda thread: (*_forest(data), screen.own(thread)),
+        scratch=lambda _: (*_forest(data), screen.own()),
     )
     return job, (screen.panels,)
 

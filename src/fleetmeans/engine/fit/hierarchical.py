@@ -115,7 +115,7 @@ def nested_fit(
     for group, first in zip(
         np.flatnonzero(found), (found.cumsum() - found)[found > 0], strict=True
     ):
-        run = runs.pop(group)
+        run = runs.pop(int(group))
         used = run.sizes > 0
         labels[groups[group]] = first + np.maximum(used.cumsum() - 1, 0)[run.labels]
         parts.append((run.centers[used], run.inertias[used], run.sizes[used]))

@@ -49,7 +49,7 @@ class Shards(Protocol):
         """The weight in each cluster's sum."""
 
     def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
-        """Do up to so many iterations in which rows move, none refills, and the shift is above that."""
+        """Do up to `most` iterations that move rows, refill nothing and shift over the ceiling."""
 
     def spread(self) -> float | None:
         """Return the rows' mean squared distance from their mean, if the last update tells it."""

@@ -44,6 +44,6 @@ def as_panels(rows: Array, lanes: int, padding: float, dtype: Any) -> Array:
     return panels
 
 
-def address_of_array(array: Array) -> int:
+def address_of_array(array: Any) -> int:
     """Return where an array's values start, in a fraction of the time of `array.ctypes`."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array))

@@ -9,7 +9,7 @@ from fleetmeans.engine.assign.dense.flat import FlatScreen, new_packed_centers
 from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.matrices import ALL_ONES, index_type
 from fleetmeans.engine.data.term_table import line_table
-from fleetmeans.engine.plan import SeedingPlan
+from fleetmeans.engine.plan import SeedingPlan, TermSpread
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm
@@ -18,7 +18,7 @@ from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.dense import load_dense_candidates, screen_dense_candidates
-from fleetmeans_kernels.seed.inverted_index import Index, build_index, screen_by_index
+from fleetmeans_kernels.seed.inverted_index import Index, IndexScratch, build_index, screen_by_index
 from fleetmeans_kernels.seed.plusplus import BLOCK, OpenRows, SeedDistances
 from fleetmeans_kernels.seed.sparse import load_sparse_candidates, screen_sparse_candidates
 
@@ -69,30 +69,61 @@ def _sparse_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job,
     return job, (data.squares,)
 
 
-def shared_entries(data: Dataset) -> float:
-    """Return how many entries of all rows have a term of an average one."""
-    return float(np.square(data.term_counts, dtype=np.float64).sum() / data.n)
+def term_spread(data: Dataset, k: int) -> TermSpread:
+    """Return how the terms are spread over some sparse rows."""
+    counts = data.term_counts
+    frequent = counts > tuning.COLUMN_SHARE * data.n
+    frequent &= frequent.cumsum() < 2**15
+    listed = np.where(frequent, 0, counts)
+    return TermSpread(
+        columns=np.flatnonzero(frequent),
+        postings=int(listed.sum()),
+        work=tuning.SEED_INDEXED(
+            1,
+            np.square(listed, dtype=np.float64).sum() / data.n**2
+            + tuning.COLUMN_WORK * counts[frequent].sum() / data.n,
+        ),
+        places=int(np.minimum(counts, k).sum()),
+    )
 
 
 def _indexed_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:
     """Return the same for sparse rows with few terms in common, through an inverted index."""
-    slab, firsts = plan.slab_rows, np.append(0, np.cumsum(data.lengths(), dtype=np.int64))
+    assert plan.terms is not None
+    slab, (columns, postings, work, _) = plan.slab_rows, plan.terms
+    slabs, count = -(-data.n // slab), len(columns)
     index = Index(
         slab=slab,
-        firsts=firsts[:-1:slab].copy(),
-        starts=np.zeros((-(-data.n // slab), data.d + 2), np.int32),
-        row=np.empty(firsts[-1], np.uint16),
-        value=np.empty(firsts[-1], np.float32),
+        starts=np.zeros((slabs, data.d + 2), np.int32),
+        taken=np.zeros(1, np.int64),
+        row=np.empty(postings, np.uint16),
+        value=np.empty(postings, np.float32),
+        column=np.full(data.d, -1, np.int16),
+        columns=aligned_zeros((slabs, count, slab), np.int16),
+        step=np.zeros(slabs * slab, np.float32),
         square=aligned_zeros(data.n, np.float32),
     )
-    slabs, work = len(index.firsts), tuning.BUILD_INDEX(firsts[-1] + index.starts.size / 4)
-    data.team.run(build_index, slabs, data.rows, data.squares, scale, index, work=work, step=1)
+    index.column[columns], building = (
+        np.arange(count),
+        tuning.BUILD_INDEX(postings + index.starts.size / 4),
+    )
+    data.team.run(build_index, slabs, data.rows, data.squares, scale, index, work=building, step=1)
+
+    def scratch(_: int) -> tuple[IndexScratch]:
+        return (
+            IndexScratch(
+                aligned_zeros(slab, np.float32),
+                np.empty(count, np.int64),
+                np.empty(count, np.float32),
+            ),
+        )
+
     job = Job(
         data.team,
         screen_by_index,
         slabs,
-        work=tuning.SEED_INDEXED(data.n * plan.shape.k, shared_entries(data) / data.n),
-        scratch=lambda _: (aligned_zeros(slab, np.float32),),
+        work=work * data.n * plan.shape.k,
+        scratch=scratch,
         step=1,
     )
     return job, (index,)

@@ -11,7 +11,7 @@ from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.plan import plan_seeding
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans.engine.seed.candidates import open_candidates, shared_entries
+from fleetmeans.engine.seed.candidates import open_candidates, term_spread
 from fleetmeans.engine.seed.random import Uniforms
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -39,7 +39,7 @@ class Seeding:
     def __init__(self, data: Dataset, k: int, trials: int | None = None) -> None:
         self._shape = k, trials = k, trials or 2 + int(math.log(k))
         self._data, blocks = data, -(-data.n // BLOCK)
-        self._plan = plan_seeding(data.shape(trials), data.budget, lambda: shared_entries(data))
+        self._plan = plan_seeding(data.shape(trials), k, data.budget, lambda: term_spread(data, k))
         self._seeds = SeedDistances(
             closest=aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float64)[: data.n],
             weights=data.rows.weights,

@@ -24,7 +24,8 @@ class _NoSeed(ISeedSequence):
 
 def seeded(seed: int) -> np.random.RandomState:
     """Return `RandomState(seed)`, which would gather entropy first: a third of a small fit."""
-    (random_state := np.random.RandomState(np.random.MT19937(_NoSeed()))).seed(seed)
+    no_seed: Any = _NoSeed()
+    (random_state := np.random.RandomState(np.random.MT19937(no_seed))).seed(seed)
     return random_state
 
 

@@ -17,7 +17,7 @@ Init = str | Callable[[Dataset, int, np.random.RandomState], Matrix]
 
 
 class Starts:
-    """Chooses k starting centers for some rows. If it `keeps` its buffers, the next time is quick."""
+    """Chooses k starting centers for some rows. If it `keeps` its buffers, the next is quick."""
 
     def __init__(self, data: Dataset, k: int, init: Init, keeps: bool = False) -> None:
         self._data, self._k, self._init, self._keeps = data, k, init, keeps

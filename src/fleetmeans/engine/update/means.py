@@ -18,13 +18,17 @@ from fleetmeans.engine.update.updater import Updater
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.ledger import SCATTER
 
+#: The updater for each layout, and for a scan that has one of its own.
+UPDATERS: dict[str, Callable[..., Updater]] = {
+    "dense": DenseUpdater,
+    "csr": SparseUpdater,
+    "two_centers": PairUpdater,
+}
+
 
 def new_updater(data: Dataset, centers: Centers, plan: Plan) -> Updater:
     """Return empty sums that update these centers."""
-    kinds: dict[str, Callable[..., Updater]] = {"dense": DenseUpdater, "csr": SparseUpdater}
-    return (PairUpdater if plan.scan == "two_centers" else kinds[data.layout.name])(
-        data, centers, plan
-    )
+    return UPDATERS.get(plan.scan, UPDATERS[data.layout.name])(data, centers, plan)
 
 
 class PlainMeans:

@@ -116,6 +116,7 @@ class SparseUpdater(Updater):
             terms=np.empty_like(centers.terms),
             cuts=centers.cuts.copy(),
             state=np.zeros(STATE, np.int64),
+            changes=centers.changes,
         )
         # A partial update stores multiples of the means, which must not overflow.
         fits = data.reach < float(np.finfo(form.values.dtype).max) / (2 * DRIFT)
@@ -216,6 +217,7 @@ class SparseUpdater(Updater):
         centers, form, division = self._centers, self._centers.form, self._division
         if not centers.factored[0]:
             return False
+        centers.changes.updates[0] += 2  # its notes will not tell the whole change
         division.divisors[:], division.cuts[:] = 1 / form.factor, centers.cuts
         (
             division.stale[: centers.k],

@@ -56,7 +56,7 @@ class Updater(ABC):
     def _bind_moves(self, labels: Array) -> Call: ...
 
     def move_job(self, labels: Array) -> Array:
-        """Return the job that moves the rows to the clusters that `labels` names, and counts them."""
+        """Return the job that moves the rows to the clusters in `labels`, and counts them."""
         if self._moving is None or self._moving[0] is not labels:
             self._moving = labels, self._bind_moves(labels)
         return self._moving[1].words

@@ -133,7 +133,7 @@ def packing_job(data: Dataset, k: int, screens: list[BlockScreen]) -> Job:
 
 
 class FlatScan(Scan):
-    """Every center for all rows or for those that may have moved; or the centers that are `near`."""
+    """Every center, for all rows or those that may have moved; or the centers that are `near`."""
 
     def __init__(
         self, data: Dataset, centers: DenseCenters, plan: Plan, near: Neighborhoods | None = None

@@ -1,0 +1,93 @@
+"""Where the last update has changed sparse centers, term by term.
+
+An update scales a center as a whole, and changes the few terms of the rows that have joined or left
+it: c' = (1 + growth) (c + e). Center j is in *band* j % LANES. For each term and band, the greatest
+rise and the greatest fall in e are noted.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.simd.masks import first_bits
+from fleetmeans_kernels.simd.vector import (
+    QUAD,
+    at_most,
+    convert,
+    differs,
+    get,
+    lane_of,
+    load,
+    load_line,
+    load_quad,
+    lowest_bit,
+    magnitude,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    store,
+    wider,
+)
+
+#: A change of less than this share of a value is rounding, and is not noted.
+UNNOTED = 2.0**-22
+#: Where a term's rises and its falls start in its line.
+RISES, FALLS = 0, LANES
+
+
+class TermChanges(NamedTuple):
+    """The notes of one update, in the screens' units. If `noted` is empty, none are taken."""
+
+    noted: Array  # (d,) uint8: whether a term has changed. Otherwise its line is stale
+    bits: Array  # int64: the same, 64 to a word, which stays in the cache
+    lines: Array  # (d, 2 * LANES) uint16: the upper halves of float32, rounded up
+    units: Array  # (2, stride) float64: what the new and the old value count for in e
+    growth: Array  # (k,) float64
+    updates: Array  # (1,) int64: how many there have been since the rows were last labeled
+
+
+@inlined
+def note(changes: TermChanges, term: int, j: int, old: float, new: float) -> None:
+    """Note how a term's value has changed in center j."""
+    before = old * get(changes.units, changes.units.shape[1] + j)
+    change = new * get(changes.units, j) - before
+    if abs(change) > abs(before) * UNNOTED:
+        if not get(changes.noted, term):
+            store(changes.noted, term, 1)
+            store(changes.lines, 2 * LANES * term, wider(splat(np.int32(0))))
+        at = 2 * LANES * term + (RISES if change > 0 else FALLS) + (j & (LANES - 1))
+        half = (reinterpret(np.float32(minimum(abs(change), 2.0**60)), np.int32) >> 16) + 2
+        store(changes.lines, at, maximum(get(changes.lines, at), half))
+
+
+@inlined
+def note_quad(changes: TermChanges, term: int, j: int, old: Any, new: Any) -> None:
+    """Do that for `QUAD` centers from j on."""
+    before = old * load_quad(changes.units, changes.units.shape[1] + j)
+    change = new * load_quad(changes.units, j) - before
+    mask = ~at_most(magnitude(change), magnitude(before) * UNNOTED) & first_bits(QUAD)
+    while mask:
+        lane, mask = lowest_bit(mask), mask & (mask - 1)
+        note(changes, term, j + lane, lane_of(old, lane), lane_of(new, lane))
+
+
+@inlined
+def pack_flags(changes: TermChanges) -> None:
+    """Fill `bits`."""
+    for word in range(changes.bits.size):
+        store(changes.bits, word, differs(load_line(changes.noted, 64 * word), 0))
+
+
+@inlined
+def is_noted(changes: TermChanges, term: int) -> int:
+    """Return one if a term has changed, and else zero."""
+    return get(changes.bits, term >> 6) >> (term & 63) & 1
+
+
+@inlined
+def load_changes(changes: TermChanges, at: int) -> Any:
+    """Read half a line as float32."""
+    return reinterpret(convert(load(changes.lines, at), np.int32) * 65536, np.float32)
