@@ -58,7 +58,15 @@ def family_calls(X):
     for metric in "euclidean", "cosine":
         fm.choose_k(X, [2, 3], metric=metric, random_state=0)
         fm.DBSCAN(metric=metric).fit(X)
+        model = fm.KMeansConstrained(5, 55, 65, n_init=1, metric=metric, random_state=0).fit(X)
+        for rows in X, X.astype(np.float32 if X.dtype == np.float64 else np.float64):
+            model.predict(rows)
+        fm.KMeansConstrained(200, 1, 2, n_init=1, max_iter=2, metric=metric, random_state=0).fit(X)
+    for metric in "euclidean", "manhattan", "cosine":
+        fm.KMedoids(3, metric, random_state=0).fit(X)
+    fm.davies_bouldin_score(X, np.arange(300) % 3)
     if not sparse.issparse(X):
+        fm.KPrototypes(2, n_init=1).fit(X.round(), categorical=0)
         fm.GaussianMixture(2, random_state=0).fit(X).predict(X)
         for linkage in "single", "average", "ward":
             fm.AgglomerativeClustering(linkage=linkage).fit(X)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 
 def dense(X):
@@ -17,8 +18,7 @@ def costs(X, centers, metric="euclidean"):
     """Squared Euclidean distances, or 1 - cosine, from each row to each center."""
     if metric == "cosine":
         return 1 - directions(X) @ directions(centers).T
-    X = dense(X)
-    return np.stack([((X - center) ** 2).sum(axis=1) for center in dense(centers)], axis=1)
+    return cdist(dense(X), dense(centers), "sqeuclidean")  # which sums the squared differences
 
 
 def assert_nearest(X, centers, labels, metric="euclidean"):

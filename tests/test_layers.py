@@ -31,7 +31,14 @@ ORDER = {
         "fit",
         "distributed families",
     ],
-    "fleetmeans": ["_common", "_kmeans", "_families", "_analysis _storage", "plot", "__main__"],
+    "fleetmeans": [
+        "_common",
+        "_kmeans",
+        "_families",
+        "_analysis _storage",
+        "_ecosystem plot",
+        "__main__",
+    ],
 }
 #: What a layer may import besides the standard library and the layers below.
 LIBRARIES = {
@@ -42,7 +49,7 @@ LIBRARIES = {
 LATE = {
     ("fleetmeans_kernels.runtime.cpu", "fleetmeans_kernels.compiler.numba_private"),
     ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.codegen"),
-    ("fleetmeans._analysis.sweeps", "fleetmeans.plot"),
+    ("fleetmeans._kmeans.flat", "fleetmeans._ecosystem.convert"),
 }
 FILES = {
     ".".join(path.relative_to(ROOT / top).with_suffix("").parts): path

@@ -1,11 +1,13 @@
-"""`python -m fleetmeans`: a demonstration, compiling ahead, and what this machine uses."""
+"""`python -m fleetmeans`: a demonstration, compiling ahead, this machine, and patched scripts."""
 
 import argparse
+import runpy
 import subprocess
 import sys
 import time
 import timeit
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import sklearn.cluster
@@ -63,16 +65,30 @@ def info(shape: Sequence[int] = ()) -> None:
     print(f"plan         {plan(job, default_budget(4 * n * d))}")
 
 
+def run(script: str, arguments: list[str], module: bool) -> None:
+    """Run a script or a module with scikit-learn's clustering patched to run on fleetmeans."""
+    fleetmeans.patch_sklearn()
+    sys.argv = [script, *arguments]
+    if module:
+        runpy.run_module(script, run_name="__main__", alter_sys=True)
+    else:
+        sys.path[0] = str(Path(script).resolve().parent)
+        runpy.run_path(script, run_name="__main__")
+
+
 def main() -> None:
     """Run the command that the arguments name."""
     parser = argparse.ArgumentParser(prog="python -m fleetmeans", description=fleetmeans.__doc__)
     parser.set_defaults(command=demo)
     commands, parsers = parser.add_subparsers(title="commands (default: demo)"), {}
-    for command in demo, warmup, info:
+    for command in demo, warmup, info, run:
         name = command.__name__
         parsers[name] = commands.add_parser(name, help=command.__doc__)
         parsers[name].set_defaults(command=command)
     parsers["info"].add_argument("--shape", nargs=3, type=int, metavar=("ROWS", "FEATURES", "K"))
+    parsers["run"].add_argument("-m", "--module", action="store_true", help="script names a module")
+    parsers["run"].add_argument("script")
+    parsers["run"].add_argument("arguments", nargs=argparse.REMAINDER)
     arguments = vars(parser.parse_args())
     arguments.pop("command")(**arguments)
 

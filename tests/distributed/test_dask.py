@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fleetmeans
 from examples import on_dask
 from fleetmeans import KMeans
-from fleetmeans._kmeans import dask as _dask
+from fleetmeans._kmeans.blocks import dask as _dask
 from fleetmeans.engine.distributed.worker import Block
 from tests import naive
 from tests.samples import FORMS, blobs, dataset, noise, text

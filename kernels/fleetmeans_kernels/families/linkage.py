@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.families.panels import add_gaps, fill_square
 from fleetmeans_kernels.families.union_find import find_root
 from fleetmeans_kernels.runtime.cpu import COLUMN_AHEAD, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
@@ -20,7 +21,6 @@ from fleetmeans_kernels.simd.vector import (
     lane_of,
     load,
     lowest_bit,
-    magnitude,
     maximum,
     minimum,
     multiply_add,
@@ -68,25 +68,27 @@ def _distances(points: Points, own: int, panel: int, enough: Any) -> Any:
             gaps = load(points.panels, (panel * d + f) * LANES) - get(
                 points.panels, own + f * LANES
             )
-            sums = sums + magnitude(gaps) if points.manhattan else multiply_add(gaps, gaps, sums)
+            sums = add_gaps(sums, gaps, points.manhattan)
         if not at_most(sums, enough):
             break
     return sums
 
 
 @kernel
-def condense(queue: Array, points: Points, out: Array, row: Array) -> None:
-    """Write the distances of all pairs, in SciPy's condensed order. `row` is (places,) scratch."""
+def condense(queue: Array, points: Points, out: Array, square: Array) -> None:
+    """Write the distances of all pairs, in SciPy's condensed order. The queue counts panels."""
     n = points.place.size
     while True:
         first, last = claim(queue)
         if first >= last:
             return
-        for i in range(first, last):
-            for panel in range(i // LANES, len(points.panels)):
-                store(row, panel * LANES, _distances(points, _offset(points, i), panel, np.inf))
-            for j in range(i + 1, n):
-                store(out, _pair(n, i, j), get(row, j))
+        for own in range(first, last):
+            for other in range(own, len(points.panels)):
+                fill_square(points.panels, own, points.panels, other, points.manhattan, square)
+                for i in range(own * LANES, minimum((own + 1) * LANES, n)):
+                    begin, at = maximum(other * LANES, i + 1), (i - own * LANES - other) * LANES
+                    for j in range(begin, minimum((other + 1) * LANES, n)):
+                        store(out, _pair(n, i, begin) + j - begin, get(square, at + j))
 
 
 @kernel

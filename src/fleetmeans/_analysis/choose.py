@@ -1,97 +1,229 @@
 """Choosing the number of clusters."""
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from fleetmeans._analysis.silhouette import silhouettes_of
-from fleetmeans._analysis.sweeps import KSweep, MixtureSweep
+from fleetmeans._analysis.scores import calinski_harabasz_of, davies_bouldin_of
+from fleetmeans._analysis.silhouette import silhouette_samples, silhouettes_of
+from fleetmeans._analysis.sweeps import KSweep, MixtureSweep, Model, ScoreSweep
+from fleetmeans._common.inputs import as_matrix, as_weights, read_rows
+from fleetmeans._common.options import Criterion, Seed
 from fleetmeans._common.parameters import checked
+from fleetmeans._common.progress import Bar
 from fleetmeans._kmeans.kmeans import KMeans
-from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows that a sample has of each cluster at least, or all that it has.
 LEAST_SAMPLED = 16
+_SCORES = {"calinski_harabasz": calinski_harabasz_of, "davies_bouldin": davies_bouldin_of}
+Score = Literal["calinski_harabasz", "davies_bouldin"]
 
 
-def _mean_silhouette(data: Dataset, rows: Array, labels: Array, drawn: Array) -> float:
-    """Return the mean silhouette of some rows, estimated from the `drawn` ones, or NaN."""
-    sizes, drawn = np.bincount(labels), drawn.copy()
-    if not 1 < np.count_nonzero(sizes) < len(rows):
+class _Fits(NamedTuple):
+    """How to fit a model for each k, and how to judge it."""
+
+    fit: Callable[[int], Any]
+    rows: Array  # those of positive weight
+    is_quadratic: bool  # whether silhouettes take time quadratic in the rows
+    silhouettes: Callable[[Any, Array, Array], Array]  # of a model's rows, by numbers and labels
+
+
+def _kmeans_fits(X: Any, most: int, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
+    """Return fits of `KMeans`, which share the checked rows."""
+    template = KMeans(most, **parameters)._draft()
+    data = template._training_data(X, sample_weight)
+
+    def fit(k: int) -> KMeans:
+        model = template._with(n_clusters=k)
+        model._warn_of_missing_clusters(model._fit_rows(data, model._settings(10)))
+        return model
+
+    return _Fits(
+        fit,
+        np.arange(data.n) if data.weights is None else np.flatnonzero(data.weights),
+        not data.metric.scales_rows,
+        lambda _, rows, labels: silhouettes_of(data.select(rows), labels, data.metric.name),
+    )
+
+
+def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
+    """Return fits of another estimator, whose silhouettes are in its own distance."""
+    weights, n = {} if sample_weight is None else {"sample_weight": sample_weight}, np.shape(X)[0]
+    metric = (
+        "sqeuclidean"
+        if hasattr(estimator, "_as_points")
+        else getattr(estimator, "metric", "euclidean")
+    )
+
+    def silhouettes(model: Any, rows: Array, labels: Array) -> Array:
+        points = (model._as_points(X) if hasattr(model, "_as_points") else as_matrix(X))[rows]
+        return silhouette_samples(
+            points[:, rows] if metric == "precomputed" else points, labels, metric=metric
+        )
+
+    given = as_weights(sample_weight, n)
+    return _Fits(
+        lambda k: clone(estimator).set_params(n_clusters=k, **parameters).fit(X, **weights),
+        np.arange(n) if given is None else np.flatnonzero(given),
+        metric not in ("cosine", "sqeuclidean"),
+        silhouettes,
+    )
+
+
+def _can_be_scored(labels: Array) -> bool:
+    return 1 < int(np.count_nonzero(np.bincount(labels))) < len(labels)
+
+
+def _mean_silhouette(fits: _Fits, model: Any, drawn: Array) -> float:
+    """Return the mean silhouette of a model's rows, estimated from the `drawn` ones, or NaN."""
+    if not _can_be_scored(labels := model.labels_[fits.rows]):
         return np.nan
+    sizes, drawn = np.bincount(labels), drawn.copy()
     counts = np.bincount(labels[drawn], minlength=len(sizes))
     for j in np.flatnonzero(counts < np.minimum(sizes, LEAST_SAMPLED)):
         members = np.flatnonzero(labels == j)
         drawn[members[:: max(len(members) // LEAST_SAMPLED, 1)]] = True
     labels = labels[drawn]
-    values = silhouettes_of(data.select(rows[drawn]), labels, data.metric.name)
+    values = fits.silhouettes(model, fits.rows[drawn], labels)
     return float(np.average(values, weights=sizes[labels] / np.bincount(labels)[labels]))
 
 
-def _sweep_mixtures(X: Any, ks: list[int], criterion: str, **parameters: Any) -> MixtureSweep:
+def _counted(ks: list[int], progress: bool) -> Iterator[int]:
+    with Bar(progress) as bar:
+        bar.stage("Values of k", len(ks))
+        for k in ks:
+            yield k
+            bar.advance()
+
+
+def _sweep_silhouettes(fits: _Fits, ks: Iterable[int], size: int | None, seed: Any) -> KSweep[Any]:
+    n, models, scores = len(fits.rows), {}, []
+    size = size if fits.is_quadratic and size is not None and n > size else None
+    drawn = np.full(n, size is None)
+    if size is not None:
+        drawn[check_random_state(seed).choice(n, size, replace=False)] = True
+    for k in ks:
+        models[k] = fits.fit(k)
+        scores.append(_mean_silhouette(fits, models[k], drawn))
+    inertias = np.array([model.inertia_ for model in models.values()])
+    return KSweep(np.array(list(models)), inertias, np.array(scores), models, size)
+
+
+def _sweep_scores(fits: _Fits, ks: Iterable[int], criterion: str, X: Any) -> ScoreSweep[Any]:
+    models, scores = {k: fits.fit(k) for k in ks}, []
+    if getattr(models[min(models)], "metric", None) == "precomputed":
+        raise ValueError(f"criterion={criterion!r} needs rows, and not precomputed distances.")
+    first = models[min(models)]
+    data = read_rows(
+        "choose_k",
+        first._as_points(X) if hasattr(first, "_as_points") else X,
+        metric=getattr(first, "metric", "euclidean"),
+    ).select(fits.rows)
+    if data.metric.scales_rows:  # the scores are then of the directions
+        data = data.directions()
+    for model in models.values():
+        labels = model.labels_[fits.rows]
+        scores.append(_SCORES[criterion](data, labels) if _can_be_scored(labels) else np.nan)
+    return ScoreSweep(np.array(list(models)), np.array(scores), criterion, models)
+
+
+def _sweep_mixtures(X: Any, ks: Iterable[int], criterion: str, **parameters: Any) -> MixtureSweep:
     from fleetmeans._families.mixture import GaussianMixture  # not needed for K-Means
 
     models = {k: GaussianMixture(k, **parameters).fit(X) for k in ks}
     scores = [getattr(model, criterion)(X) for model in models.values()]
-    return MixtureSweep(np.array(ks), np.array(scores), criterion, models)
+    return MixtureSweep(np.array(list(models)), np.array(scores), criterion, models)
 
 
+@overload
 def choose_k(
     X: Any,
     ks: Iterable[int],
     *,
-    criterion: str = "silhouette",
+    criterion: Literal["silhouette"] = ...,
+    estimator: None = ...,
+    **options: Any,
+) -> KSweep[KMeans]: ...
+@overload
+def choose_k(
+    X: Any,
+    ks: Iterable[int],
+    *,
+    criterion: Literal["silhouette"] = ...,
+    estimator: Model,
+    **options: Any,
+) -> KSweep[Model]: ...
+@overload
+def choose_k(
+    X: Any, ks: Iterable[int], *, criterion: Score, estimator: None = ..., **options: Any
+) -> ScoreSweep[KMeans]: ...
+@overload
+def choose_k(
+    X: Any, ks: Iterable[int], *, criterion: Score, estimator: Model, **options: Any
+) -> ScoreSweep[Model]: ...
+@overload
+def choose_k(
+    X: Any, ks: Iterable[int], *, criterion: Literal["bic", "aic"], **options: Any
+) -> MixtureSweep: ...
+def choose_k(
+    X: Any,
+    ks: Iterable[int],
+    *,
+    criterion: Criterion = "silhouette",
+    estimator: Any = None,
     sample_weight: Any = None,
     sample_size: int | None = 10_000,
-    random_state: Any = None,
+    random_state: Seed = None,
+    progress: bool = False,
     **parameters: Any,
-) -> Any:
-    """Fit `KMeans` for each k, and return a `KSweep` of the inertias and the silhouettes.
+) -> KSweep[Any] | ScoreSweep[Any]:
+    """Fit a model for each k, and return their scores.
 
     Parameters
     ----------
-    X : dense or sparse matrix
+    X : data frame, or dense or sparse matrix
+        The rows.
     ks : iterable of int
         One may be among them, for the elbow.
-    criterion : "silhouette", "bic" or "aic"
-        The last two fit `GaussianMixture` instead, and return a `MixtureSweep`.
+    criterion : str, default="silhouette"
+        "silhouette" gives a `KSweep`, with the inertias too. "calinski_harabasz" and
+        "davies_bouldin" take linear time, and give a `ScoreSweep`. "bic" and "aic" fit
+        `GaussianMixture` instead, and give a `MixtureSweep`.
+    estimator : estimator, optional
+        One to fit in place of `KMeans`, such as `KMedoids(metric="manhattan")` or `KModes()`.
     sample_weight : array-like, optional
-        Weighs the fits. The silhouettes are unweighted, and of the rows with positive weight.
+        Weighs the fits. The scores are unweighted, and of the rows with positive weight.
     sample_size : int or None, default=10_000
         Euclidean silhouettes take quadratic time, so beyond this many rows they are of one sample,
         the same for every k but for some rows of each cluster that it would miss. Under
         `metric="cosine"` they are always of all rows.
     random_state : int or RandomState, optional
+        For the fits and for that sample.
+    progress : bool, default=False
+        Show a tqdm bar.
     **parameters
         For the estimator.
     """
-    ks = sorted({checked("choose_k", "n_clusters", k) for k in ks})
-    if not ks:
+    check = functools.partial(checked, "choose_k")
+    if not (ks := sorted({check("n_clusters", k) for k in ks})):
         raise ValueError("ks is empty.")
-    sample_size = checked("choose_k", "sample_size", sample_size)
-    if checked("choose_k", "criterion", criterion) != "silhouette":
-        if sample_weight is not None:
-            raise ValueError("GaussianMixture takes no sample_weight.")
-        return _sweep_mixtures(X, ks, criterion, random_state=random_state, **parameters)
-    template = KMeans(ks[-1], random_state=random_state, **parameters)._draft()
-    data = template._training_data(X, sample_weight)
-    rows = np.arange(data.n) if data.weights is None else np.flatnonzero(data.weights)
-    sampled = not data.metric.scales_rows and sample_size is not None and len(rows) > sample_size
-    drawn = np.ones(len(rows), bool)
-    if sampled:
-        drawn[:] = False
-        drawn[
-            check_random_state(template.random_state).choice(len(rows), sample_size, replace=False)
-        ] = True
-    models, scores = {}, []
-    for k in ks:
-        models[k] = model = template._with(n_clusters=k)
-        model._warn_of_missing_clusters(model._fit_rows(data, model._settings(10)))
-        scores.append(_mean_silhouette(data, rows, model.labels_[rows], drawn))
-    inertias = np.array([model.inertia_ for model in models.values()])
-    return KSweep(
-        np.array(ks), inertias, np.array(scores), models, sample_size if sampled else None
+    sample_size, seed = check("sample_size", sample_size), check("random_state", random_state)
+    each_k = _counted(ks, check("progress", progress))
+    parameters |= {} if seed is None else {"random_state": seed}
+    if check("criterion", criterion) in ("bic", "aic"):
+        if sample_weight is not None or estimator is not None:
+            raise ValueError("BIC and AIC fit GaussianMixture, with no sample_weight or estimator.")
+        return _sweep_mixtures(X, each_k, criterion, **parameters)
+    fits = (
+        _kmeans_fits(X, ks[-1], sample_weight, parameters)
+        if estimator is None
+        else _other_fits(estimator, X, sample_weight, parameters)
     )
+    if criterion == "silhouette":
+        return _sweep_silhouettes(fits, each_k, sample_size, seed)
+    return _sweep_scores(fits, each_k, criterion, X)

@@ -1,20 +1,100 @@
 """Reading clusters as a table."""
 
-from collections.abc import Sequence
+import itertools
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fleetmeans._common.inputs import read_rows
+from fleetmeans._analysis.clustering import Clustering, read_clustering
+from fleetmeans._analysis.statistics import commonest, means_and_medians
+from fleetmeans._common.inputs import read_rows, refuse_dask
 from fleetmeans._common.parameters import checked
-from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans._common.tables import Column, as_table, columns_of, is_frame, names_of
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import as_dense
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.update.means import PlainMeans
+from fleetmeans_kernels.runtime.jit import Array
 
-COLUMNS = ("cluster", "size", "inertia", "typical_rows")
+#: A feature's columns in the result, by what follows its name. Each ends with all rows together.
+Figures = dict[str, Any]
+
+
+def feature_table(
+    X: Any, features: Any, names: Sequence[Any] | None, n: int
+) -> tuple[Any, list[Any]]:
+    """Return the table whose columns describe the n rows, and a name or None for each."""
+    source = X if features is None else features
+    if (
+        features is None
+        and len(getattr(X, "shape", ())) < 2
+        and isinstance(next(iter(X)), str | bytes | dict | os.PathLike)
+    ):
+        return np.empty((n, 0)), []  # documents have no columns
+    refuse_dask("A description", source)
+    table = source if sparse.issparse(source) else as_table(source, "features")
+    if table.shape[0] != n:
+        raise ValueError(f"X has {n} rows, but features has {table.shape[0]}.")
+    d = table.shape[1]
+    if names is None:
+        numbered = [None if sparse.issparse(table) else f"x{f}" for f in range(d)]
+        names = names_of(table) if is_frame(table) else numbered
+    if len(names := list(names)) != d:
+        raise ValueError(f"There are {d} features, but {len(names)} names.")
+    return table, names
+
+
+def _sparse_figures(table: Any, named: list[int], found: Clustering) -> Iterator[Figures]:
+    data = read_rows("describe_clusters", table, found.weights, name="features")
+    means = as_dense(PlainMeans(data, found.k).of(found.labels)[0][:, named])
+    weights = np.bincount(found.labels, data.weights, found.k)
+    overall = weights @ means / weights.sum()
+    means[weights == 0] = np.nan
+    return ({"": column} for column in np.vstack([means, overall]).T)
+
+
+def _figures(
+    columns: list[Column], groups: list[Array], weights: Array | None
+) -> Iterator[Figures]:
+    """Yield the figures of some columns, whose numbers are sorted together."""
+    parts = [(rows, None if weights is None else weights[rows]) for rows in groups]
+    numbers = np.array(
+        [column.numbers() for column in columns if column.kind != "category"], ndmin=2
+    )
+    both = [
+        means_and_medians(numbers.take(rows, axis=1), own) for rows, own in parts if numbers.size
+    ]
+    each_number: Iterator[Any] = iter(np.transpose(both) if both else ())
+    for column in columns:
+        if column.kind == "category":
+            codes, levels = column.categories()
+            modes, shares = zip(*(commonest(codes[rows], own) for rows, own in parts), strict=True)
+            yield {
+                "": [levels[code] if code >= 0 else None for code in modes],
+                "_share": np.array(shares),
+            }
+        else:
+            means, medians = next(each_number)
+            if column.kind == "time":
+                means, medians = (
+                    some.round().astype(column.values.dtype) for some in (means, medians)
+                )
+            yield {"": means, "_median": medians}
+
+
+def _dense_figures(
+    table: Any, names: list[Any], groups: list[Array], weights: Array | None
+) -> Iterator[Figures]:
+    everyone = np.arange(table.shape[0]) if weights is None else np.flatnonzero(weights)
+    columns = itertools.compress(columns_of(table), (name is not None for name in names))
+    while some := list(itertools.islice(columns, 1 + tuning.SLAB_VALUES // table.shape[0])):
+        yield from _figures(some, [*groups, everyone], weights)
+
+
+def _nearest_rows(rows: Array, errors: Array, count: int) -> Array:
+    return rows[errors[rows].argsort(kind="stable")[:count]]
 
 
 def describe_clusters(
@@ -28,71 +108,64 @@ def describe_clusters(
 ) -> dict[str, Any]:
     """Return columns with a row for each cluster, ready for a pandas or Polars data frame.
 
-    They are "cluster", "size" (rows), "inertia", "typical_rows" (the positions in X of the rows
-    nearest to the center, the nearest first), and the mean of each named feature under its name.
+    The first are "cluster", "size" (rows), "inertia" and "typical_rows". Those are the rows nearest
+    to the center, the nearest first: by the index of a pandas frame, and otherwise by position.
+
+    A feature "age" of numbers or times then has its mean in "age" and its median in "age_median". A
+    feature "city" of text or categories has its commonest value in "city", and the share of the
+    rows with that value in "city_share". Each of these is followed by the same for all rows
+    together, such as "age_overall" and "age_median_overall". Missing values are left out, and
+    sparse features have no median.
 
     Parameters
     ----------
-    model : a fitted fleetmeans estimator
+    model : a fitted fleetmeans estimator, or a Pipeline that ends in one
         Of one without centers, such as `AgglomerativeClustering`, the clusters' means stand in for
         them, and X must be the rows of the fit. DBSCAN's noise is left out.
-    X : dense or sparse matrix
-        Rows as the model takes them.
+    X : data frame, dense or sparse matrix, or documents
+        Rows as the model or the Pipeline takes them.
     features : data frame or matrix, optional
-        The same rows' numbers to average, such as those before scaling. By default X.
+        The same rows' columns to describe, which the model need not have seen. By default X.
     feature_names : sequence, optional
         A name for each of those columns, or None to leave one out. By default a frame's own names,
         "x0", "x1", ... for an array, and none for a sparse matrix.
     sample_weight : array-like, optional
-        Weighs the inertias and the means. A row of weight zero is not counted.
+        Weighs the inertias and the features' figures. A row of weight zero is not counted.
     n_typical : int, default=3
+        How many typical rows to give for each cluster.
     """
     n_typical = checked("describe_clusters", "n_typical", n_typical)
-    if isinstance(model, BaseKMeans):
-        (data, centers), labels = model._with_centers(X, sample_weight), model.predict(X)
-    else:
-        labels = model.predict(X) if hasattr(model, "predict") else model.labels_
-        data = read_rows("describe_clusters", X, sample_weight)
-        if len(labels) != data.n or labels.max() < 0:
-            raise ValueError(
-                f"X has {data.n} rows, and the model has {np.sum(labels >= 0)} in clusters."
-            )
-        data = data.reweighted(data.weighted((labels >= 0).astype(np.float64)))
-        sample_weight, labels = data.weights, np.maximum(labels, 0).astype(np.int32)
-        centers = place(data, PlainMeans(data, labels.max() + 1).of(labels)[0])
-    k = centers.k
-    source = X if features is None else features
-    table = read_rows(
-        "describe_clusters",
-        source,
-        sample_weight if np.ndim(sample_weight) else None,
-        data.team.size,
-        name="X" if features is None else "features",
+    found = read_clustering("describe_clusters", model, X, sample_weight)
+    k, labels, errors, weights = found
+    table, names = feature_table(X, features, feature_names, len(labels))
+    groups = found.members()
+    index = next(
+        (one.index for one in (X, features) if hasattr(one, "iloc")), np.arange(len(labels))
     )
-    if table.n != data.n:
-        raise ValueError(f"X has {data.n} rows, but features has {table.n}.")
-    rows = np.arange(data.n) if table.weights is None else np.flatnonzero(table.weights)
-    distances = own_distances(data, centers.form, labels)
-    order = rows[np.lexsort((distances[rows], labels[rows]))]
-    sizes = np.bincount(labels[rows], minlength=k)
-    typical = [members[:n_typical].tolist() for members in np.split(order, np.cumsum(sizes)[:-1])]
-    inertias = np.bincount(labels, data.weighted(distances), k)
-    inertias[0] += data.idle_inertia
-    result = dict(
-        zip(COLUMNS, (np.arange(k), sizes, data.metric.reported(inertias), typical), strict=True)
-    )
+    result: dict[str, Any] = {
+        "cluster": np.arange(k),
+        "size": np.array(list(map(len, groups))),
+        "inertia": np.bincount(labels, errors if weights is None else errors * weights, k),
+        "typical_rows": [index[_nearest_rows(rows, errors, n_typical)].tolist() for rows in groups],
+    }
+    named, taken = [f for f, name in enumerate(names) if name is not None], set(result)
 
-    if feature_names is None:
-        numbered = [None if sparse.issparse(source) else f"x{f}" for f in range(table.d)]
-        feature_names = getattr(source, "columns", numbered)
-    if len(names := list(feature_names)) != table.d:
-        raise ValueError(f"There are {table.d} features, but {len(names)} names.")
-    named = [f for f, name in enumerate(names) if name is not None]
-    means = as_dense(PlainMeans(table, k).of(labels)[0][:, named]) if named else np.empty((k, 0))
-    means[sizes == 0] = np.nan
-    for f, column in zip(named, means.T, strict=True):
-        name = str(names[f])
-        while name in result:  # a feature may be called "size"
-            name += "_mean"
-        result[name] = column
+    def free(key: str, ending: str) -> str:
+        while key in taken:  # a feature may be called "size"
+            key += ending
+        taken.add(key)
+        return key
+
+    keys = [free(str(names[f]), "_mean") for f in named]
+    if named:
+        figures = (
+            _sparse_figures(table, named, found)
+            if sparse.issparse(table)
+            else _dense_figures(table, names, groups, weights)
+        )
+        for key, some in zip(keys, figures, strict=True):
+            for ending, values in some.items():
+                result[free(key + ending, "_") if ending else key] = values[:k]
+                overall = [values[k]] * k if isinstance(values, list) else values[k:].repeat(k)
+                result[free(f"{key}{ending}_overall", "_")] = overall
     return result

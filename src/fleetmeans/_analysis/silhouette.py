@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import sklearn.metrics
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
 from fleetmeans._common.inputs import as_matrix, read_rows, refuse_dask
@@ -14,44 +15,64 @@ from fleetmeans_kernels.runtime.jit import Array
 OWN_METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")
 
 
-def silhouettes_of(data: Dataset, labels: Any, metric: str) -> Array:
-    """Return the silhouettes of checked rows, whose weights play no part."""
+def numbered(labels: Any, n: int) -> tuple[Array, int]:
+    """Return the labels of n rows as numbers from zero, and how many there are, or refuse them."""
     labels = column_or_1d(labels)
     if (labels != labels).any() or (labels.dtype.kind == "f" and np.isinf(labels).any()):
         raise ValueError("Input labels contains NaN or infinity.")
     names, numbers = np.unique(labels, return_inverse=True)
-    if len(numbers) != data.n:
+    if len(numbers) != n:
         raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: {[data.n, len(numbers)]}"
+            f"Found input variables with inconsistent numbers of samples: {[n, len(numbers)]}"
         )
-    if not 1 < len(names) < data.n:
+    if not 1 < len(names) < n:
         raise ValueError(
             f"Number of labels is {len(names)}. Valid values are 2 to n_samples - 1 (inclusive)"
         )
+    return numbers.astype(np.int32), len(names)
+
+
+def silhouettes_of(data: Dataset, labels: Any, metric: str) -> Array:
+    """Return the silhouettes of checked rows, whose weights play no part."""
+    numbers, k = numbered(labels, data.n)
     if not data.members:
         return np.zeros(data.n, data.dtype)
-    numbers = numbers.astype(np.int32)
     by = silhouette.sums_by_pairs if metric in ("euclidean", "l2") else silhouette.sums_by_means
-    return silhouette.silhouettes(by(data, numbers, len(names)), numbers, len(names)).astype(
-        data.dtype
+    return silhouette.silhouettes(by(data, numbers, k), numbers, k).astype(data.dtype)
+
+
+def _is_own(metric: Any, kwds: dict[str, Any]) -> bool:
+    return metric in OWN_METRICS and not kwds.keys() - {"n_jobs"}
+
+
+def own_silhouettes(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: Any) -> Array:
+    """Return `silhouette_samples`, or refuse what that would hand to scikit-learn."""
+    if not _is_own(metric, kwds):
+        raise ValueError(f"fleetmeans has no silhouettes for metric={metric!r} and {list(kwds)}.")
+    n_threads = max(checked("silhouette_samples", "n_jobs", kwds.get("n_jobs")) or 0, 0) or None
+    return silhouettes_of(
+        read_rows("silhouette_samples", X, None, n_threads, metric), labels, metric
     )
 
 
 def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: Any) -> Array:
     """Return each row's silhouette, as `sklearn.metrics.silhouette_samples` does.
 
-    "euclidean" takes time quadratic in the rows; "cosine" and "sqeuclidean" take linear time. Any
-    other metric, or any keyword but `n_jobs`, is handed to scikit-learn.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster.
+    metric : str or callable, default="euclidean"
+        "euclidean" takes time quadratic in the rows; "cosine" and "sqeuclidean" take linear time.
+        Any other is handed to scikit-learn.
+    **kwds
+        `n_jobs` limits the threads. With any other keyword, the call is handed to scikit-learn.
     """
     refuse_dask("silhouette_samples", X, labels)
-    if metric not in OWN_METRICS or kwds.keys() - {"n_jobs"}:
-        from sklearn import metrics  # slow to import
-
-        return metrics.silhouette_samples(X, labels, metric=metric, **kwds)
-    n_threads = max(checked("silhouette_samples", "n_jobs", kwds.get("n_jobs")) or 0, 0) or None
-    return silhouettes_of(
-        read_rows("silhouette_samples", X, None, n_threads, metric), labels, metric
-    )
+    function = own_silhouettes if _is_own(metric, kwds) else sklearn.metrics.silhouette_samples
+    return function(X, labels, metric=metric, **kwds)
 
 
 def silhouette_score(
@@ -63,7 +84,17 @@ def silhouette_score(
     random_state: Any = None,
     **kwds: Any,
 ) -> float:
-    """Return the mean silhouette, of all rows or of the sample that scikit-learn would draw."""
+    """Return the mean silhouette, as `sklearn.metrics.silhouette_score` does.
+
+    Parameters
+    ----------
+    X, labels, metric, **kwds
+        As in `silhouette_samples`.
+    sample_size : int, optional
+        Use only so many rows: those that scikit-learn would draw.
+    random_state : int or RandomState, optional
+        The seed of that draw.
+    """
     sample_size = checked("silhouette_score", "sample_size", sample_size)
     refuse_dask("silhouette_score", X, labels)
     if sample_size is not None:

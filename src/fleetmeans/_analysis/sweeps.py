@@ -1,13 +1,16 @@
 """The results of `choose_k`, and what can be read from their curves."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+import narwhals as nw
 import numpy as np
 
 from fleetmeans._common.estimator import public
-from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans_kernels.runtime.jit import Array
+
+if TYPE_CHECKING:
+    from fleetmeans._families.mixture import GaussianMixture  # noqa: F401
 
 #: Without clusters, the log of the inertia falls about evenly in the log of k. At an elbow it falls
 #: this many times as fast before as after.
@@ -16,18 +19,29 @@ ELBOW_SLOPES = 1.5
 PEAK_SHARE = 0.15
 #: and by this much.
 PEAK_DROP = 0.02
+#: How each criterion is written, and whether its highest score is the best.
+CRITERIA = {
+    "bic": ("BIC", False),
+    "aic": ("AIC", False),
+    "calinski_harabasz": ("Calinski-Harabasz", True),
+    "davies_bouldin": ("Davies-Bouldin", False),
+}
+
+Model = TypeVar("Model")
+Backend = Literal["pandas", "polars"]
 
 
 @public
 @dataclass(frozen=True, eq=False)
-class KSweep:
+class KSweep(Generic[Model]):
     """The result of `choose_k`. Printed, it is a table.
 
     Attributes
     ----------
     ks, inertias, silhouettes : ndarrays
         In the order of rising k. A silhouette is NaN where it is not defined, as for k=1.
-    models : dict of int to KMeans
+    models : dict
+        The fitted model for each k.
     sample_size : int or None
         The rows that the silhouettes are of, if those are a sample.
     """
@@ -35,7 +49,7 @@ class KSweep:
     ks: Array
     inertias: Array
     silhouettes: Array
-    models: dict[int, KMeans] = field(repr=False)
+    models: dict[int, Model] = field(repr=False)
     sample_size: int | None
 
     @property
@@ -82,6 +96,11 @@ class KSweep:
             lines.append(f"The silhouettes are of a sample of {self.sample_size:,} rows.")
         return "\n".join(lines)
 
+    def to_frame(self, backend: Backend = "pandas") -> Any:
+        """Return a "pandas" or "polars" data frame with the columns k, inertia and silhouette."""
+        columns = {"k": self.ks, "inertia": self.inertias, "silhouette": self.silhouettes}
+        return nw.from_dict(columns, backend=backend).to_native()
+
     def plot(self, ax: Any = None) -> Any:
         """Draw the inertias and, on a second axis, the silhouettes. Return the first `Axes`."""
         from fleetmeans import plot  # the "plot" extra
@@ -91,39 +110,52 @@ class KSweep:
 
 @public
 @dataclass(frozen=True, eq=False)
-class MixtureSweep:
-    """The result of `choose_k` for Gaussian mixtures. Printed, it is a table.
+class ScoreSweep(Generic[Model]):
+    """The result of `choose_k` for a criterion other than the silhouette. Printed, it is a table.
 
     Attributes
     ----------
     ks, scores : ndarrays
-        In the order of rising k. A lower score is better.
-    criterion : "bic" or "aic"
-    models : dict of int to GaussianMixture
+        In the order of rising k. A score is NaN where it is not defined.
+    criterion : str
+        As in `choose_k`.
+    models : dict
+        The fitted model for each k.
     """
 
     ks: Array
     scores: Array
     criterion: str
-    models: dict[int, Any] = field(repr=False)
+    models: dict[int, Model] = field(repr=False)
 
     @property
     def best_k(self) -> int:
-        """The k with the lowest score."""
-        return int(self.ks[self.scores.argmin()])
+        """The k with the highest Calinski-Harabasz score, or with the lowest of another kind."""
+        losses = -self.scores if CRITERIA[self.criterion][1] else self.scores
+        return int(self.ks[np.where(np.isnan(losses), np.inf, losses).argmin()])
 
     def __repr__(self) -> str:
-        rows = (
-            f"{k:5}{score:14.1f}{'  best' * int(k == self.best_k)}"
-            for k, score in zip(self.ks, self.scores, strict=True)
-        )
-        note = ["The score still falls at the end of this range of k."] * int(
-            self.best_k == self.ks[-1]
-        )
-        return "\n".join([f"{'k':>5}{self.criterion.upper():>14}", *rows, *note])
+        lines = [f"{'k':>5}{CRITERIA[self.criterion][0]:>20}"]
+        for k, score in zip(self.ks, self.scores, strict=True):
+            shown = "-" if np.isnan(score) else f"{score:.3f}"
+            lines.append(f"{k:5}{shown:>20}{'  best' * int(k == self.best_k)}")
+        if self.best_k == self.ks[-1]:
+            lines.append("The score still improves at the end of this range of k.")
+        return "\n".join(lines)
+
+    def to_frame(self, backend: Backend = "pandas") -> Any:
+        """Return a "pandas" or "polars" data frame with the columns k and the criterion."""
+        return nw.from_dict(
+            {"k": self.ks, self.criterion: self.scores}, backend=backend
+        ).to_native()
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the scores, and return the `Axes`."""
         from fleetmeans import plot  # the "plot" extra
 
         return plot.criterion_curve(self, ax)
+
+
+@public
+class MixtureSweep(ScoreSweep["GaussianMixture"]):
+    """The `ScoreSweep` of Gaussian mixtures, by BIC or AIC."""

@@ -1,17 +1,23 @@
 """Naming clusters of documents."""
 
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import rel_entr
+from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
+from fleetmeans._analysis.clustering import labels_of, split_pipeline
+from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin
+from fleetmeans._common.inputs import read_rows
 from fleetmeans._common.parameters import checked
-from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.matrices import Matrix, scale_rows
+from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
 
@@ -19,6 +25,13 @@ def hashed_names(hasher: Any, texts: Iterable[str]) -> Array:
     """Return a name for each column of a `HashingVectorizer`, or None, from a sample of texts.
 
     Of the words and n-grams that share a column, the one in the most texts names it.
+
+    Parameters
+    ----------
+    hasher : HashingVectorizer
+        The one that has made the columns.
+    texts : iterable of str
+        A sample of the documents. A few thousand name all the common terms.
     """
     from sklearn.feature_extraction import FeatureHasher  # slow to import
 
@@ -35,14 +48,28 @@ def hashed_names(hasher: Any, texts: Iterable[str]) -> Array:
     return names
 
 
-def _names(terms: Any, d: int) -> Array:
-    if hasattr(terms, "get_feature_names_out"):
-        terms = terms.get_feature_names_out()
-    elif hasattr(terms, "transform"):
-        raise ValueError(
-            f"{type(terms).__name__} has no names for its columns. Pass a list of them, "
-            "such as `hashed_names` makes."
-        )
+def _names(steps: list[Any], texts: Any) -> Any:
+    """Return the names of the columns that some steps make of documents."""
+    from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
+
+    names = None
+    for step in steps:
+        if isinstance(step, HashingVectorizer) and texts is not None:
+            names = hashed_names(step, texts)
+        elif not hasattr(step, "get_feature_names_out"):
+            raise ValueError(
+                f"{type(step).__name__} has no names for its columns. For hashed ones, pass a "
+                "sample of the documents as `texts`; otherwise pass a list of names as `terms`."
+            )
+        else:
+            names = step.get_feature_names_out(names)
+    return names
+
+
+def _as_names(terms: Any, texts: Any, d: int) -> Array:
+    if hasattr(terms, "transform"):
+        before, last = split_pipeline(terms)
+        terms = _names([*before, last], texts)
     elif isinstance(terms, Mapping):
         terms = sorted(terms, key=terms.__getitem__)  # a vectorizer's `vocabulary_`
     names = np.asarray(terms, dtype=object)
@@ -51,35 +78,107 @@ def _names(terms: Any, d: int) -> Array:
     return names
 
 
-def top_terms(model: Any, terms: Any, n_terms: int = 10) -> list[list[str]]:
+def _profiles(labels: Any, X: Any) -> tuple[Matrix, Array]:
+    """Return the mean of each cluster's rows of a term matrix, and their number."""
+    labels = column_or_1d(labels)
+    if labels.dtype.kind not in "iu" or labels.max() < 0:
+        raise ValueError("The labels must be the clusters' numbers, with -1 for rows in none.")
+    if X is None:
+        raise ValueError("Without centers of terms, top_terms needs the term matrix as X.")
+    if len(labels) != (n := np.shape(X)[0]):
+        raise ValueError(f"X has {n} rows, but there are {len(labels)} labels.")
+    data, numbers = read_rows("top_terms", X, labels >= 0), np.maximum(labels, 0).astype(np.int32)
+    sizes = np.bincount(numbers, data.weights)
+    return scale_rows(PlainMeans(data, len(sizes)).of(numbers)[0], np.sign(sizes)), sizes
+
+
+def _centers(model: Any) -> tuple[Matrix, Array]:
+    """Return a model's centers, and the clusters' sizes if it knows them."""
+    centers, sizes = (
+        model.sparse_centers_,
+        getattr(model, "_sizes", None),
+    )  # a fit on Dask has those
+    if sizes is None and hasattr(model, "labels_"):
+        sizes = np.bincount(np.asarray(model.labels_), minlength=centers.shape[0])
+    return centers, sizes if sizes is not None and len(sizes) == centers.shape[0] else np.ones(
+        centers.shape[0]
+    )
+
+
+def _mixes_columns(step: Any) -> bool:
+    return isinstance(step, ClassNamePrefixFeaturesOutMixin)  # as SVD, NMF and projections are
+
+
+def _read(model: Any, terms: Any, X: Any, texts: Any) -> tuple[Matrix, Array, Any]:
+    """Return the clusters' weights of terms, their sizes, and what names the terms."""
+    if not hasattr(model, "fit"):
+        return *_profiles(model, X), terms
+    steps, last = split_pipeline(model)
+    check_is_fitted(last)
+    on_terms = list(itertools.takewhile(lambda step: not _mixes_columns(step), steps))
+    if terms is None and steps:
+        terms = _names(on_terms, texts)
+    if X is not None:
+        return *_profiles(last.labels_, X), terms
+    if len(on_terms) == len(steps) and hasattr(type(last), "sparse_centers_"):
+        return *_centers(last), terms
+    if texts is None or not steps:
+        raise ValueError(
+            "The model has no centers of terms. Pass the term matrix as X or, for a Pipeline, some "
+            "documents as `texts`."
+        )
+    X = rows = functools.reduce(lambda rows, step: step.transform(rows), on_terms, texts)
+    for step in steps[len(on_terms) :]:
+        rows = step.transform(rows)
+    return *_profiles(labels_of(last, rows), X), terms
+
+
+def top_terms(
+    model: Any,
+    terms: Any = None,
+    n_terms: int = 10,
+    *,
+    X: Any = None,
+    texts: Iterable[str] | None = None,
+) -> list[list[str]]:
     """Return for each cluster the words that set it apart from the corpus, the strongest first.
 
-    A term that has the share p of a center's weight, and the share q of the average center's,
-    scores p * log(p / q): its part in the Kullback-Leibler divergence between the two. Words common
-    to all clusters score about zero, and are left out if they score no more than that.
+    A term that has the share p of a cluster's weight, and the share q of the corpus's, scores
+    p * log(p / q): its part in the Kullback-Leibler divergence between the two. Words common to all
+    clusters score about zero, and are left out if they score no more than that.
 
     Parameters
     ----------
-    model : a fitted fleetmeans estimator
-        The average is weighted by the clusters' sizes if it has `labels_`.
-    terms : fitted vectorizer or pipeline, or sequence of str
-        The columns' names. A name of None leaves its column out.
+    model : a fitted estimator, a Pipeline that ends in one, or labels
+        Labels are the clusters' numbers, with -1 for a row in none, and need X.
+    terms : fitted vectorizer or pipeline, or sequence of str, optional
+        The columns' names. A name of None leaves its column out. A Pipeline brings its own.
     n_terms : int, default=10
         The most terms for a cluster.
+    X : dense or sparse matrix, optional
+        The term matrix of the labeled rows. It gives words to clusters that were found in another
+        space, such as that of embeddings.
+    texts : iterable of str, optional
+        A sample of the documents. It names hashed columns, and it stands in for X if a Pipeline
+        reduces its terms to other features, as LSA does.
+
+    Examples
+    --------
+    >>> top_terms([0, 1], ["moon", "the", "bat"], X=[[2, 1, 0], [0, 1, 2]])
+    [['moon'], ['bat']]
     """
-    check_is_fitted(model)
     n_terms = checked("top_terms", "n_terms", n_terms)
-    centers: Matrix = abs(
-        sparse.csr_array(model.sparse_centers_, dtype=np.float64)
-    )  # hashing gives signs
-    (k, d), sizes = centers.shape, getattr(model, "_sizes", None)  # a fit on Dask keeps those
-    if sizes is None and hasattr(model, "labels_"):
-        sizes = np.bincount(np.asarray(model.labels_), minlength=k)
-    names, sizes = (
-        _names(terms, d),
-        sizes + 1e-9 if sizes is not None and len(sizes) == k else np.ones(k),
+    texts = texts if texts is None or isinstance(texts, Sized) else list(texts)
+    profiles, sizes, terms = _read(model, terms, X, texts)
+    if terms is None:
+        raise ValueError("top_terms needs the columns' names as `terms`.")
+    centers: Matrix = abs(sparse.csr_array(profiles, dtype=np.float64))  # hashing gives signs
+    names, k = _as_names(terms, texts, centers.shape[1]), centers.shape[0]
+    corpus, named, result = (
+        (sizes + 1e-9) @ centers,
+        np.array([name is not None for name in names]),
+        [],
     )
-    corpus, named, result = sizes @ centers, np.array([name is not None for name in names]), []
     corpus /= corpus.sum() or 1
     for first, last in itertools.pairwise(centers.indptr):
         columns, shares = centers.indices[first:last], centers.data[first:last]

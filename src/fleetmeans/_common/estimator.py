@@ -6,13 +6,17 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
 from fleetmeans._common import released
+from fleetmeans._common.bases import BaseEstimator, CallbackSupportMixin
+from fleetmeans._common.callbacks import Tasks, has_callbacks, with_tasks
 from fleetmeans._common.parameters import Rule, checked
 
 #: The version of the state in a pickle. One without a version is from before there were any.
 STATE_VERSION = 1
+
+#: The key of a function in the memo of a deep copy, which then makes the copies of estimators.
+CONVERTER = "fleetmeans converter"
 
 Model = TypeVar("Model", bound="Estimator")
 Arguments = ParamSpec("Arguments")
@@ -25,6 +29,11 @@ def public(kind: Public) -> Public:
     return kind
 
 
+def stands_for(theirs: Any) -> Callable[[Public], Public]:
+    """Make a class public, and count as one of scikit-learn's without inheriting its code."""
+    return lambda kind: theirs.register(public(kind))
+
+
 class _Shown:
     """Stands in a display for a parameter that scikit-learn cannot compare with its default."""
 
@@ -35,10 +44,12 @@ class _Shown:
         return self._text
 
 
-class Estimator(BaseEstimator):
+class Estimator(CallbackSupportMixin, BaseEstimator):
     """The base of all estimators. Their state is plain data: arrays, numbers and dictionaries."""
 
     _rules: ClassVar[dict[str, Rule]]
+    #: In a draft that is being fitted with scikit-learn's callbacks, their tasks.
+    _tasks: Tasks | None = None
 
     def _with(self, **changes: Any) -> Self:
         """Return a shallow copy with some attributes replaced."""
@@ -48,7 +59,9 @@ class Estimator(BaseEstimator):
 
     __copy__ = _with
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
+        if convert := memo.get(CONVERTER):
+            return convert(self)
         other = memo[id(self)] = object.__new__(type(self))
         other.__dict__ = copy.deepcopy(self.__dict__, memo)
         return other
@@ -93,9 +106,17 @@ def all_or_nothing(
 
     @functools.wraps(fit)
     def fit_draft(self: Model, /, *args: Arguments.args, **options: Arguments.kwargs) -> Model:
-        fit(draft := self._draft(), *args, **options)
-        given = {name: value for name, value in vars(self).items() if name in self._rules}
-        self.__dict__ = vars(draft) | given
+        def run(tasks: Tasks | None) -> None:
+            (draft := self._draft())._tasks = tasks
+            fit(draft, *args, **options)
+            del draft._tasks
+            given = {name: value for name, value in vars(self).items() if name in self._rules}
+            self.__dict__ = vars(draft) | given
+
+        if has_callbacks(self):
+            with_tasks(self, run, *args, **options)
+        else:
+            run(None)
         return self
 
     return fit_draft

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from fleetmeans._common.sources import refuse_source
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import SMALLEST, Origin
 from fleetmeans.engine.data.dataset import Dataset
@@ -101,6 +102,7 @@ def as_matrix(X: Any, name: str = "X", **checks: Any) -> Matrix:
     """Return an array or a CSR matrix of numbers. `checks` are for scikit-learn's `check_array`."""
     if not checks and _is_bare(X) and X.ndim == 2 and X.dtype in _READ_AS_IT_IS and all(X.shape):
         return X  # scikit-learn's checks take 50 us
+    refuse_source(X)
     _refuse_columns(X, name, _is_time)  # which would quietly become counts of nanoseconds
     try:
         return check_array(X, input_name=name, **ARRAY_CHECKS | checks)

@@ -1,4 +1,4 @@
-"""What users see of a running fit: printed lines, progress bars and their callback."""
+"""What users see of a running fit: printed lines, a progress bar and their callbacks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, Self
 from scipy import sparse
 
 from fleetmeans._common.estimator import public
+from fleetmeans._common.progress import Bar
 from fleetmeans.engine.data.matrices import Matrix, as_dense
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.fit.lloyd import Iteration
@@ -50,55 +51,57 @@ class Monitor(Observer):
     """One fit's reporting. As a context manager, it closes its bar however the fit ends."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._bar, self._in_run = model, None, False
-        self.watches = bool(model.verbose or model.progress or model.callback is not None)
-        if model.progress:
-            from tqdm.auto import tqdm  # the "progress" extra
-
-            self._bar = tqdm()
+        self._model, self._tasks, self._bar = model, model._tasks, Bar(model.progress)
+        #: Whether the iterations are the stage's own steps, and not those of a split or a
+        #: refinement.
+        self._in_run = False
+        self.watches = bool(
+            model.verbose or model.progress or self._tasks or model.callback is not None
+        )
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
-        if self._bar is not None:
-            if error is None:  # a stage that has converged is complete
-                self._bar.total = self._bar.n
-            self._bar.close()
+    def __exit__(self, *error: object) -> None:
+        self._bar.__exit__(*error)
 
     def stage(self, name: str, total: int) -> None:
-        if self._bar is not None:
-            self._bar.set_description(name, refresh=False)
-            self._bar.reset(total)
+        self._bar.stage(name, total)
+        if self._tasks:
+            self._tasks.begin(1, name.lower(), total * self._in_run)
 
     def advance(self, steps: int = 1) -> None:
-        if self._bar is not None:
-            self._bar.update(steps)
+        self._bar.advance(steps)
 
     def say(self, line: str) -> None:
         if self._model.verbose:
-            (print if self._bar is None else self._bar.write)(line)
+            self._bar.write(line)
 
     def run_started(self) -> None:
         self._in_run = True
         self.say("Initialization complete")
         self.stage("Iterations", self._model.max_iter)
 
-    def _call_back(
-        self, index: int, inertia: float, shift: float, centers: Callable[[], Any]
-    ) -> None:
-        if (callback := self._model.callback) is not None:
-            inertia = METRICS[self._model.metric].reported(inertia)
-            self.stopped = bool(callback(FitState(index, inertia, shift, centers())))
+    def steps_started(self, most: int) -> None:
+        self._in_run = True
+        self.stage("Steps", most)
+
+    def step_begins(self) -> None:
+        if self._tasks and self._in_run:
+            self._tasks.begin(2, "iteration")
+
+    def _attributes(self, centers: Matrix) -> dict[str, Any]:
+        """Return what makes the user's model predict by some centers."""
+        names = {"feature_names_in_"} & vars(self._model).keys()
+        fitted = {name: getattr(self._model, name) for name in names}
+        return fitted | {"n_features_in_": centers.shape[1], "cluster_centers_": centers}
 
     def iterated(self, index: int, iteration: Iteration, centers: Callable[[], Any]) -> None:
         if self._model.verbose:
             end = "" if self._model.algorithm == "elkan" else "."
             inertia = METRICS[self._model.metric].reported(iteration.inertia)
             self.say(f"Iteration {index}, inertia {inertia}{end}")
-        if self._in_run:
-            self.advance()
-        self._call_back(index, iteration.inertia, iteration.shift, centers)
+        self.stepped(index, iteration.inertia, iteration.shift, centers)
 
     def run_ended(self, history: list[Iteration], reason: str, limit: Callable[[], float]) -> None:
         self._in_run = False
@@ -109,5 +112,10 @@ class Monitor(Observer):
             self.say(f"Converged at iteration {len(history) - 1}: {how}.")
 
     def stepped(self, index: int, inertia: float, shift: float, centers: Callable[[], Any]) -> None:
-        self.advance()
-        self._call_back(index, inertia, shift, centers)
+        if (callback := self._model.callback) is not None:
+            inertia = METRICS[self._model.metric].reported(inertia)
+            self.stopped = bool(callback(FitState(index, inertia, shift, centers())))
+        if self._in_run:
+            self.advance()
+            if self._tasks:
+                self.stopped |= self._tasks.end(2, lambda: self._attributes(centers()))

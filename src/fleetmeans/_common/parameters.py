@@ -4,11 +4,12 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from sklearn.utils import check_random_state
 
+from fleetmeans._common.options import Algorithm, Criterion, InitName, KMeansMetric, Strategy
 from fleetmeans.engine.seed.random import seeded
 from fleetmeans_kernels.runtime.pool import MAX_THREADS
 
@@ -32,6 +33,11 @@ def one_of(*words: str) -> Rule:
     )
 
 
+def word_of(literal: Any) -> Rule:
+    """Return the rule for the strings of a `Literal`."""
+    return one_of(*get_args(literal))
+
+
 def integer(least: int, most: float = math.inf) -> Rule:
     """Return the rule for a whole number."""
     text = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
@@ -53,7 +59,7 @@ ARRAY = Rule(
 )
 
 #: The names that scikit-learn and SciPy have for each metric.
-SYNONYMS = {
+SYNONYMS: dict[str, Any] = {
     "euclidean": "euclidean",
     "l2": "euclidean",
     "manhattan": "manhattan",
@@ -63,24 +69,24 @@ SYNONYMS = {
 }
 
 RULES: dict[str, Rule] = {
-    "algorithm": one_of("auto", "lloyd", "elkan"),
+    "algorithm": word_of(Algorithm),
     "batch_size": integer(1),
-    "bisecting_strategy": one_of("biggest_inertia", "largest_cluster"),
+    "bisecting_strategy": word_of(Strategy),
     "callback": CALLABLE | NONE,
     "compute_labels": BOOLEAN,
     "copy_x": BOOLEAN,
-    "criterion": one_of("silhouette", "bic", "aic"),
+    "criterion": word_of(Criterion),
     "init_size": integer(1) | NONE,
     "max_memory": integer(0) | NONE,
     "max_points": integer(1),
     "max_no_improvement": integer(0) | NONE,
-    "metric": one_of("euclidean", "cosine"),
+    "metric": word_of(KMeansMetric),
     "progress": BOOLEAN,
     "reassignment_ratio": NON_NEGATIVE,
-    "init": one_of("k-means++", "k-means||", "random", "hierarchical", "optimal")
-    | CALLABLE
-    | ARRAY,
+    "init": word_of(InitName) | CALLABLE | ARRAY,
+    "labels": BOOLEAN,
     "m": integer(1),
+    "max_features": integer(1),
     "max_iter": integer(1),
     "n_clusters": integer(1),
     "n_init": one_of("auto") | integer(1),

@@ -1,12 +1,12 @@
 """Hierarchical clustering: SciPy's `linkage` and scikit-learn's estimator."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.spatial.distance import num_obs_y, squareform
-from sklearn.base import ClusterMixin
 
+from fleetmeans._common.bases import SklearnAgglomerative
 from fleetmeans._common.estimator import Estimator, all_or_nothing, public
 from fleetmeans._common.inputs import (
     as_dataset,
@@ -16,6 +16,7 @@ from fleetmeans._common.inputs import (
     origin_of,
     refuse_dask,
 )
+from fleetmeans._common.options import Linkage, MetricName
 from fleetmeans._common.parameters import (
     BOOLEAN,
     NON_NEGATIVE,
@@ -26,19 +27,20 @@ from fleetmeans._common.parameters import (
     integer,
     one_of,
     rules_of,
+    word_of,
 )
 from fleetmeans.engine.data.checks import check_symmetric, value_range
-from fleetmeans.engine.families.linkage import METHODS, cut, link_distances, link_rows
+from fleetmeans.engine.families.linkage import cut, link_distances, link_rows
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
 _RULES = {
     "n_clusters": integer(1) | NONE,
-    "metric": one_of(*SYNONYMS, "precomputed"),
+    "metric": word_of(MetricName),
     "connectivity": Rule(NONE.passes, "None: connectivity constraints are not supported"),
     "compute_full_tree": one_of("auto") | BOOLEAN,
-    "linkage": one_of(*METHODS),
-    "method": one_of(*METHODS),
+    "linkage": word_of(Linkage),
+    "method": word_of(Linkage),
     "distance_threshold": NON_NEGATIVE | NONE,
     "compute_distances": BOOLEAN,
     "optimal_ordering": BOOLEAN,
@@ -46,7 +48,10 @@ _RULES = {
 
 
 def linkage(
-    y: Any, method: str = "single", metric: str = "euclidean", optimal_ordering: bool = False
+    y: Any,
+    method: Linkage = "single",
+    metric: MetricName = "euclidean",
+    optimal_ordering: bool = False,
 ) -> Array:
     """Return the linkage matrix that `scipy.cluster.hierarchy.linkage` does.
 
@@ -64,8 +69,8 @@ def linkage(
     method = checked("linkage", "method", method, _RULES)
     checked("linkage", "optimal_ordering", optimal_ordering, _RULES)
     # Condensed distances have been measured already, by whatever metric.
-    metric = "precomputed" if np.ndim(y) == 1 else checked("linkage", "metric", metric, _RULES)
-    metric = SYNONYMS.get(metric, metric)
+    name = "precomputed" if np.ndim(y) == 1 else checked("linkage", "metric", metric, _RULES)
+    metric = SYNONYMS.get(name, name)
     tree = _link(y, method, metric)
     tree[:, :2].sort(axis=1)
     if not optimal_ordering:
@@ -114,7 +119,7 @@ def _link(given: Any, method: str, metric: str) -> Array:
 
 
 @public
-class AgglomerativeClustering(ClusterMixin, Estimator):
+class AgglomerativeClustering(Estimator, SklearnAgglomerative):
     """Merging the two nearest clusters again and again, with scikit-learn's interface.
 
     Parameters
@@ -137,15 +142,20 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         As in scikit-learn.
     """
 
+    linkage_matrix_: Array
+    children_: Array
+    distances_: Array
+    n_clusters_: int
+
     def __init__(
         self,
         n_clusters: int | None = 2,
         *,
-        metric: str = "euclidean",
+        metric: MetricName = "euclidean",
         memory: Any = None,
         connectivity: None = None,
-        compute_full_tree: Any = "auto",
-        linkage: str = "ward",
+        compute_full_tree: bool | Literal["auto"] = "auto",
+        linkage: Linkage = "ward",
         distance_threshold: float | None = None,
         compute_distances: bool = False,
     ) -> None:

@@ -1,12 +1,12 @@
 """The DBSCAN estimator."""
 
 import math
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_non_negative
 
+from fleetmeans._common.bases import SklearnDBSCAN
 from fleetmeans._common.estimator import Estimator, all_or_nothing, public
 from fleetmeans._common.inputs import (
     as_dataset,
@@ -16,6 +16,7 @@ from fleetmeans._common.inputs import (
     origin_of,
     refuse_dask,
 )
+from fleetmeans._common.options import MetricName
 from fleetmeans._common.parameters import (
     NON_NEGATIVE,
     NONE,
@@ -28,6 +29,7 @@ from fleetmeans._common.parameters import (
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families.dbscan import dbscan
 from fleetmeans.engine.families.dbscan_graph import dbscan_of_distances
+from fleetmeans_kernels.runtime.jit import Array
 
 _RULES = {
     "eps": Rule(lambda value: isinstance(value, int | float) and value > 0, "a positive number"),
@@ -59,7 +61,7 @@ def _on_sphere(data: Dataset) -> Dataset:
 
 
 @public
-class DBSCAN(ClusterMixin, Estimator):
+class DBSCAN(Estimator, SklearnDBSCAN):
     """Clusters of any shape from dense regions, with scikit-learn's labels and linear memory.
 
     Parameters
@@ -88,14 +90,17 @@ class DBSCAN(ClusterMixin, Estimator):
         The core rows.
     """
 
+    core_sample_indices_: Array
+    components_: Array
+
     def __init__(
         self,
         eps: float = 0.5,
         *,
         min_samples: int = 5,
-        metric: str = "euclidean",
+        metric: MetricName | Literal["minkowski", "haversine"] = "euclidean",
         metric_params: None = None,
-        algorithm: str = "auto",
+        algorithm: Literal["auto", "ball_tree", "kd_tree", "brute"] = "auto",
         leaf_size: int = 30,
         p: float | None = None,
         n_jobs: int | None = None,
@@ -155,6 +160,6 @@ class DBSCAN(ClusterMixin, Estimator):
         )
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_

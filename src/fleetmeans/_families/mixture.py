@@ -6,20 +6,22 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import DensityMixin
+import sklearn.mixture
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.bases import DensityMixin
+from fleetmeans._common.estimator import Estimator, all_or_nothing, stands_for
 from fleetmeans._common.inputs import as_dataset, model_matrix, origin_of, refuse_dask
+from fleetmeans._common.options import Covariance, MixtureInit, Seed
 from fleetmeans._common.parameters import (
     BOOLEAN,
     NON_NEGATIVE,
     checked,
     integer,
-    one_of,
     rules_of,
+    word_of,
 )
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
@@ -30,17 +32,17 @@ from fleetmeans_kernels.runtime.jit import Array
 
 _RULES = {
     "n_components": integer(1),
-    "covariance_type": one_of("full", "tied", "diag", "spherical"),
+    "covariance_type": word_of(Covariance),
     "reg_covar": NON_NEGATIVE,
     "max_iter": integer(0),
     "n_init": integer(1),
-    "init_params": one_of("kmeans", "k-means++", "random", "random_from_data"),
+    "init_params": word_of(MixtureInit),
     "warm_start": BOOLEAN,
     "verbose_interval": integer(1),
 }
 
 
-@public
+@stands_for(sklearn.mixture.GaussianMixture)
 class GaussianMixture(DensityMixin, Estimator):
     """A mixture of Gaussians fitted by EM, with scikit-learn's parameters, attributes and values.
 
@@ -83,6 +85,13 @@ class GaussianMixture(DensityMixin, Estimator):
         Of the best start: whether and when EM stopped, and the mean log likelihoods.
     """
 
+    weights_: Array
+    means_: Array
+    covariances_: Array
+    precisions_: Array
+    precisions_cholesky_: Array
+    n_iter_: int
+    lower_bounds_: list[float]
     converged_: bool
     lower_bound_: float
 
@@ -90,16 +99,16 @@ class GaussianMixture(DensityMixin, Estimator):
         self,
         n_components: int = 1,
         *,
-        covariance_type: str = "full",
+        covariance_type: Covariance = "full",
         tol: float = 1e-3,
         reg_covar: float = 1e-6,
         max_iter: int = 100,
         n_init: int = 1,
-        init_params: str = "kmeans",
+        init_params: MixtureInit = "kmeans",
         weights_init: Any = None,
         means_init: Any = None,
         precisions_init: Any = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,

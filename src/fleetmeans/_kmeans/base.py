@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import (
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from fleetmeans._common.bases import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
 )
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
-
 from fleetmeans._common.estimator import Estimator
 from fleetmeans._common.inputs import (
     as_dataset,
@@ -27,7 +27,9 @@ from fleetmeans._common.inputs import (
     origin_of,
     refuse_dask,
 )
+from fleetmeans._common.options import Algorithm, KMeansMetric
 from fleetmeans._common.parameters import as_random_state, checked
+from fleetmeans._common.sources import is_source, refuse_source
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
@@ -53,9 +55,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     random_state: Any
     n_threads: int | None
     labels_: Array
+    inertia_: float
+    n_iter_: int
+    history_: dict[str, Array]
     # Estimators without these parameters keep the defaults.
-    metric = "euclidean"
-    algorithm = "auto"
+    metric: KMeansMetric = "euclidean"
+    algorithm: Algorithm = "auto"
     max_memory: int | None = None
     _fitted: FittedCenters
     #: Whether the centers are of sparse rows. They are then stored sparse, whatever they are now.
@@ -135,8 +140,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         check_is_fitted(self)
         centers = self.sparse_centers_ if self._sparse_input else self._centers.copy()
         light = self._with(_fitted=FittedCenters(centers), init="random", callback=None)
-        for heavy in "labels_", "history_":
-            light.__dict__.pop(heavy, None)
+        for name in vars(self):
+            if name in ("labels_", "history_", "_tasks") or "_callback" in name:
+                del light.__dict__[name]
         return light
 
     @property
@@ -232,7 +238,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return sizes
 
     def _lazily(self, method: str, X: Any, sample_weight: Any = None) -> Any:
-        from fleetmeans._kmeans.dask import lazily  # the "dask" extra
+        from fleetmeans._kmeans.blocks.dask import lazily  # the "dask" extra
 
         return lazily(self._for_predicting(), method, X, sample_weight)
 
@@ -240,19 +246,24 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Convert from the engine's squared distances."""
         return METRICS[self.metric].reported(inertia)
 
+    def _fit_weighted(self: Any, X: Any, sample_weight: Any) -> Any:
+        """Fit, and pass weights on only if there are some, since not every `fit` takes them."""
+        return self.fit(X) if sample_weight is None else self.fit(X, sample_weight=sample_weight)
+
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return the rows' labels."""
-        self.fit(X, sample_weight=sample_weight)
+        self._fit_weighted(X, sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return the distances from its rows to the centers."""
+        refuse_source(X)
         shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
         if shape and not is_dask(X):  # so that a result which cannot fit is refused before the fit
             kinds = getattr(X, "dtypes", [getattr(X, "dtype", None)])
             itemsize = 4 if all(str(kind).lower() == "float32" for kind in np.ravel(kinds)) else 8
             check_distances_fit(shape[0], min(self._plain("n_clusters"), shape[0]), itemsize)
-        return self.fit(X, sample_weight=sample_weight)._transform(X)
+        return self._fit_weighted(X, sample_weight)._transform(X)
 
     def _transform(self, X: Any) -> Array:
         return self._lazily("transform", X) if is_dask(X) else all_distances(*self._with_centers(X))
@@ -261,6 +272,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Return the index of each row's nearest center; of equally near ones, the lowest."""
         if is_dask(X):
             return self._lazily("predict", X)
+        if is_source(X):
+            return np.concatenate([np.empty(0, np.int32), *map(self.predict, X)])
         data = self._new_rows(X)
         return self._fitted.label(data)[0]
 

@@ -13,6 +13,7 @@ from fleetmeans._common.inputs import (
     refuse_dask,
 )
 from fleetmeans._common.monitor import Monitor
+from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine import tuning
@@ -49,16 +50,16 @@ def k_means_batched(
     n_clusters: int,
     *,
     sample_weight: Any = None,
-    init: Any = "k-means++",
-    n_init: Any = "auto",
+    init: InitName | GivenInit = "k-means++",
+    n_init: Restarts = "auto",
     max_iter: int = 300,
     verbose: int = False,
     tol: float = 1e-4,
-    random_state: Any = None,
+    random_state: Seed = None,
     copy_x: bool = True,
-    algorithm: str = "auto",
+    algorithm: Algorithm = "auto",
     return_n_iter: bool = False,
-    metric: str = "euclidean",
+    metric: KMeansMetric = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Array, ...]:
     """Cluster many matrices of one shape, each as `k_means` would. Threads take whole problems.

@@ -1,15 +1,18 @@
 """The BisectingKMeans estimator."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+import sklearn.cluster
 from scipy import sparse
 
-from fleetmeans._common.estimator import all_or_nothing, public
+from fleetmeans._common.estimator import all_or_nothing, stands_for
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.options import Algorithm, Seed, Strategy
 from fleetmeans._common.parameters import CALLABLE, integer, one_of, rules_of
+from fleetmeans._common.sources import is_source
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.matrices import as_dense, row_hashes
 from fleetmeans.engine.fit.bisecting import Tree, descend, grow
@@ -17,7 +20,7 @@ from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans_kernels.runtime.jit import Array
 
 
-@public
+@stands_for(sklearn.cluster.BisectingKMeans)
 class BisectingKMeans(BaseKMeans):
     """K-Means by splitting one cluster in two at a time, with scikit-learn's interface.
 
@@ -54,15 +57,15 @@ class BisectingKMeans(BaseKMeans):
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "random",
+        init: Literal["random", "k-means++"] | Callable[..., Any] = "random",
         n_init: int = 1,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 300,
         verbose: int = 0,
         tol: float = 1e-4,
         copy_x: bool = True,
-        algorithm: str = "auto",
-        bisecting_strategy: str = "biggest_inertia",
+        algorithm: Algorithm = "auto",
+        bisecting_strategy: Strategy = "biggest_inertia",
         n_threads: int | None = None,
         max_memory: int | None = None,
         progress: bool = False,
@@ -135,7 +138,7 @@ class BisectingKMeans(BaseKMeans):
 
     def predict(self, X: Any) -> Array:
         """Return the leaf that each row reaches in the tree of splits."""
-        if is_dask(X) or (tree := self._current_tree()) is None:
+        if is_dask(X) or is_source(X) or (tree := self._current_tree()) is None:
             return super().predict(X)
         self._fitted.check(data := self._dataset(X, None, reset=False))
         leaves = self.sparse_centers_ if sparse.issparse(tree.centers) else as_dense(self._centers)

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from fleetmeans._common.inputs import check_clusterable, read_rows
+from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import as_random_state, checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import as_dense
@@ -16,16 +17,16 @@ def k_means(
     n_clusters: int,
     *,
     sample_weight: Any = None,
-    init: Any = "k-means++",
-    n_init: Any = "auto",
+    init: InitName | GivenInit = "k-means++",
+    n_init: Restarts = "auto",
     max_iter: int = 300,
     verbose: int = False,
     tol: float = 1e-4,
-    random_state: Any = None,
+    random_state: Seed = None,
     copy_x: bool = True,
-    algorithm: str = "auto",
+    algorithm: Algorithm = "auto",
     return_n_iter: bool = False,
-    metric: str = "euclidean",
+    metric: KMeansMetric = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Any, ...]:
     """Cluster X with `KMeans`, which describes the parameters.
@@ -62,9 +63,9 @@ def kmeans_plusplus(
     *,
     sample_weight: Any = None,
     x_squared_norms: Any = None,
-    random_state: Any = None,
+    random_state: Seed = None,
     n_local_trials: int | None = None,
-    metric: str = "euclidean",
+    metric: KMeansMetric = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Array, Array]:
     """Pick starting centers by greedy k-means++.

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from fleetmeans._common.estimator import all_or_nothing, public
 from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.options import KMeansMetric, Seed
 from fleetmeans._common.parameters import integer, rules_of
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.fit.hierarchical import fit_hierarchical
@@ -60,8 +61,8 @@ class HierarchicalKMeans(FlatKMeans):
         tol: float = 1e-4,
         compute_labels: bool = True,
         verbose: int = 0,
-        random_state: Any = None,
-        metric: str = "euclidean",
+        random_state: Seed = None,
+        metric: KMeansMetric = "euclidean",
         n_threads: int | None = None,
         max_memory: int | None = None,
         progress: bool = False,

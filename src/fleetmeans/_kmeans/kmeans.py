@@ -4,12 +4,16 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
+import sklearn.cluster
 from scipy import sparse
 
-from fleetmeans._common.estimator import all_or_nothing, public
+from fleetmeans._common.estimator import all_or_nothing, stands_for
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import rules_of
+from fleetmeans._common.sources import is_source
+from fleetmeans._kmeans.blocks import chunks
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
@@ -17,7 +21,7 @@ from fleetmeans.engine.fit.lloyd import Iteration, Run
 from fleetmeans_kernels.runtime.jit import Array
 
 
-@public
+@stands_for(sklearn.cluster.KMeans)
 class KMeans(FlatKMeans):
     """Exact K-Means for dense and sparse rows, with scikit-learn's interface.
 
@@ -49,7 +53,7 @@ class KMeans(FlatKMeans):
         `transform` use 1 - cosine.
     refine : bool, default=False
         After convergence, move centers from where they are least needed to where the error is
-        largest, for as long as that lowers the inertia. Not for Dask arrays. `callback` sees
+        largest, for as long as that lowers the inertia. Not for Dask or chunks. `callback` sees
         these runs too, some with extra centers; `n_iter_` and `history_` are of the best.
     n_threads : int, optional
         By default the cores that the process may use, within threadpoolctl's OpenMP limit and
@@ -88,15 +92,15 @@ class KMeans(FlatKMeans):
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
-        n_init: Any = "auto",
+        init: InitName | GivenInit = "k-means++",
+        n_init: Restarts = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         copy_x: bool = True,
-        algorithm: str = "auto",
-        metric: str = "euclidean",
+        algorithm: Algorithm = "auto",
+        metric: KMeansMetric = "euclidean",
         refine: bool = False,
         n_threads: int | None = None,
         max_memory: int | None = None,
@@ -123,8 +127,9 @@ class KMeans(FlatKMeans):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of a dense or sparse matrix, or of a Dask array of such blocks.
+        """Cluster the rows of a dense or sparse matrix, a Dask array, or a source of chunks.
 
+        A source is anything that yields the same matrices each time it is read, such as `Chunks`.
         A weight of zero leaves a row out.
         """
         if self.algorithm == "elkan" and self.n_clusters == 1:
@@ -133,7 +138,12 @@ class KMeans(FlatKMeans):
             )
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         if is_dask(X):
-            sizes = self._fit_blocks(X, sample_weight, self._settings(10))
+            sizes = self._fit_dask(X, sample_weight, self._settings(10))
+        elif is_source(X):
+            with Monitor(self) as monitor:
+                best, idle_inertia = chunks.fit(self, X, sample_weight, self._settings(10), monitor)
+            self._keep(best, idle_inertia)
+            self._sparse_input, sizes = sparse.issparse(best.centers), best.sizes
         else:
             sizes = self._fit_rows(self._training_data(X, sample_weight), self._settings(10))
         self._warn_of_missing_clusters(sizes)
@@ -146,11 +156,9 @@ class KMeans(FlatKMeans):
         self._keep(best, data.idle_inertia)
         return best.sizes
 
-    def _fit_blocks(self, X: Any, sample_weight: Any, settings: Settings) -> Array:
-        from fleetmeans._kmeans import dask  # the "dask" extra
+    def _fit_dask(self, X: Any, sample_weight: Any, settings: Settings) -> Array:
+        from fleetmeans._kmeans.blocks import dask  # the "dask" extra
 
-        if self.refine:
-            raise ValueError("refine=True does not run on Dask arrays.")
         X = dask.row_blocks(X)
         with Monitor(self) as monitor:
             best, idle_inertia = dask.fit(self, X, sample_weight, settings, monitor)

@@ -3,13 +3,15 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+import sklearn.cluster
 
-from fleetmeans._common.estimator import all_or_nothing, public
+from fleetmeans._common.estimator import all_or_nothing, stands_for
 from fleetmeans._common.inputs import check_clusterable
 from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.options import GivenInit, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import ARRAY, CALLABLE, as_random_state, one_of, rules_of
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
@@ -23,7 +25,7 @@ from fleetmeans.engine.fit.minibatch import (
 from fleetmeans.engine.fit.minibatch_step import Step, Tally
 
 
-@public
+@stands_for(sklearn.cluster.MiniBatchKMeans)
 class MiniBatchKMeans(FlatKMeans):
     """K-Means by small random batches, with scikit-learn's interface.
 
@@ -67,18 +69,18 @@ class MiniBatchKMeans(FlatKMeans):
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: Literal["k-means++", "k-means||", "random"] | GivenInit = "k-means++",
         max_iter: int = 100,
         batch_size: int = 1024,
         verbose: int = 0,
         compute_labels: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         tol: float = 0.0,
         max_no_improvement: int | None = 10,
         init_size: int | None = None,
-        n_init: Any = "auto",
+        n_init: Restarts = "auto",
         reassignment_ratio: float = 0.01,
-        metric: str = "euclidean",
+        metric: KMeansMetric = "euclidean",
         n_threads: int | None = None,
         progress: bool = False,
         callback: Callable[[FitState], object] | None = None,

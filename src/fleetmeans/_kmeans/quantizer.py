@@ -1,14 +1,15 @@
 """The ProductQuantizer transformer."""
 
 import itertools
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fleetmeans._common.estimator import Estimator, all_or_nothing, public
 from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, refuse_dask
+from fleetmeans._common.options import Seed
 from fleetmeans._common.parameters import one_of, rules_of
 from fleetmeans._kmeans.batched import k_means_batched
 from fleetmeans.engine import tuning
@@ -57,15 +58,19 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     array([[1., 7.]])
     """
 
+    codebooks_: Array
+    inertia_: float
+    n_iter_: int
+
     def __init__(
         self,
         n_subspaces: int = 1,
         n_clusters: int = 256,
         *,
-        init: str = "k-means++",
+        init: Literal["k-means++", "random", "optimal"] = "k-means++",
         max_iter: int = 15,
         tol: float = 1e-4,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_threads: int | None = None,
     ) -> None:
         self.n_subspaces = n_subspaces

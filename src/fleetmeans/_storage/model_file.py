@@ -1,5 +1,6 @@
 """The model file: nested values as JSON and arrays in one .npz. docs/models.md has the format."""
 
+import datetime
 import hashlib
 import json
 import math
@@ -25,8 +26,8 @@ _GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
 def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
     """Return a value as JSON, with its arrays moved to `arrays`."""
 
-    def fields(parts: dict[str, Any]) -> dict[str, Any]:
-        return {name: encode(part, f"{key}.{name}", arrays) for name, part in parts.items()}
+    def fields(parts: dict[Any, Any]) -> dict[str, Any]:
+        return {str(name): encode(part, f"{key}.{name}", arrays) for name, part in parts.items()}
 
     if (value := plain(value)) is None or isinstance(value, str | bool | int | float):
         return value
@@ -38,9 +39,18 @@ def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
         csr = value.tocsr()
         parts = {"data": csr.data, "indices": csr.indices, "indptr": csr.indptr}
         return {"csr": fields(parts | {"columns": csr.shape[1]})}
-    if (array := np.asarray(value)).dtype == object and array.ndim == 1:
+    if isinstance(value, datetime.date):
+        return {"time" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+    if isinstance(value, list | tuple) and np.ndim(value[0]) == 2:  # the means and modes of a start
+        return {"list": fields(dict(enumerate(map(np.asarray, value))))}
+    array = np.asarray(value)
+    if array.ndim == 0:
+        raise ValueError(f"{value!r} is no text, number or date")
+    if array.dtype == object and array.ndim == 1:
         return {"strings": array.tolist()}
-    arrays[key] = array.astype(np.float64) if array.dtype == object else array
+    if array.dtype == object:
+        return {"table": [[encode(one, key, arrays) for one in row] for row in array]}
+    arrays[key] = array
     return {"array": key}
 
 
@@ -74,7 +84,13 @@ def decode(value: Any, arrays: dict[str, Array]) -> Any:
     ((kind, content),) = value.items()
     if kind in ("array", "strings"):
         return arrays[content] if kind == "array" else np.array(content, object)
+    if kind in ("date", "time"):
+        return (datetime.date if kind == "date" else datetime.datetime).fromisoformat(content)
+    if kind == "table":
+        return np.array([[decode(one, {}) for one in row] for row in content], object)
     parts = {name: decode(part, arrays) for name, part in content.items()}
+    if kind == "list":
+        return list(parts.values())
     return {"csr": _as_csr, "random": _as_random_state, "fields": dict}[kind](parts)  # type: ignore[operator]
 
 

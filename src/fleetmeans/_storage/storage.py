@@ -1,172 +1,170 @@
-"""Saving and loading an estimator without pickle, and checking that its parts agree."""
+"""Saving and loading an estimator without pickle."""
 
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, overload
 
-import numpy as np
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.parameters import checked, plain
+from fleetmeans._families.constrained import KMeansConstrained
+from fleetmeans._families.medoids import KMedoids
+from fleetmeans._families.modes import KModes, KPrototypes
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.hierarchical import HierarchicalKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
+from fleetmeans._kmeans.quantizer import ProductQuantizer
 from fleetmeans._storage import model_file
-from fleetmeans.engine.fit.bisecting import Tree
-from fleetmeans.engine.fit.minibatch_step import Tally
+from fleetmeans._storage.checks import (
+    centers_shape,
+    check_state,
+    codebooks_shape,
+    is_count,
+    medoids_shape,
+    modes_shape,
+)
 from fleetmeans_kernels.runtime.jit import Array
 
 FORMAT, VERSION = "fleetmeans", 1
-_ESTIMATORS = {
-    kind.__name__: kind for kind in (KMeans, MiniBatchKMeans, BisectingKMeans, HierarchicalKMeans)
-}
-#: Each entry of the file's state, and the attribute that it is.
-_STATE = {
-    "centers": "_centers",
-    "sparse_input": "_sparse_input",
+
+
+Storable = (
+    KMeans
+    | MiniBatchKMeans
+    | BisectingKMeans
+    | HierarchicalKMeans
+    | KMeansConstrained
+    | KMedoids
+    | KModes
+    | KPrototypes
+    | ProductQuantizer
+)
+Loaded = TypeVar("Loaded", bound=Storable)
+
+#: Entries of the file's state, and the attributes that they are.
+_COMMON = {
     "labels": "labels_",
     "inertia": "inertia_",
     "n_iter": "n_iter_",
-    "n_steps": "n_steps_",
-    "history": "history_",
     "n_features": "n_features_in_",
     "feature_names": "feature_names_in_",
-    "tally": "_tally",
-    "random_state": "_random_state",
-    "tree": "_tree",
 }
 
 
-def _is_array(value: Any, kinds: str, ndim: int = 1) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in kinds and value.ndim == ndim
+class _Layout(NamedTuple):
+    """The state that a family of estimators has besides that, and what tells its k and d."""
+
+    entries: dict[str, str]
+    shape: Callable[[dict[str, Any], dict[str, Any]], tuple[int, int]]
 
 
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value >= 0
+_KMEANS = _Layout(
+    {
+        "centers": "_centers",
+        "sparse_input": "_sparse_input",
+        "n_steps": "n_steps_",
+        "history": "history_",
+        "tally": "_tally",
+        "random_state": "_random_state",
+        "tree": "_tree",
+    },
+    centers_shape,
+)
+_MODES = _Layout(
+    {
+        "modes": "_modes",
+        "means": "_means",
+        "categorical": "categorical_",
+        "gamma": "gamma_",
+        "costs": "epoch_costs_",
+    },
+    modes_shape,
+)
+_LAYOUTS: dict[Any, _Layout] = {
+    **dict.fromkeys(
+        [KMeans, MiniBatchKMeans, BisectingKMeans, HierarchicalKMeans, KMeansConstrained], _KMEANS
+    ),
+    KMedoids: _Layout({"centers": "cluster_centers_", "medoids": "medoid_indices_"}, medoids_shape),
+    KModes: _MODES,
+    KPrototypes: _MODES,
+    ProductQuantizer: _Layout({"codebooks": "codebooks_"}, codebooks_shape),
+}
+_ESTIMATORS = {kind.__name__: kind for kind in _LAYOUTS}
 
 
-def _are_centers(matrix: Any) -> bool:
-    values = matrix.data[None] if sparse.issparse(matrix) else matrix
-    return _is_array(values, "biuf", 2) and values.itemsize <= 8 and bool(np.isfinite(values).all())
+def _check(kind: type, state: dict[str, Any], parameters: dict[str, Any]) -> None:
+    check_state(state, *_LAYOUTS[kind].shape(state, parameters), parameters["n_clusters"])
 
 
-def _is_tally(tally: dict[str, Any], sizes: set[int]) -> bool:
-    counts, masses, unreviewed = Tally(**tally)
-    weights = all(
-        _is_array(some, "f") and np.isfinite(some).all() and (some >= 0).all()
-        for some in (counts, masses)
-    )
-    return weights and len(counts) == len(masses) and len(counts) in sizes and _is_count(unreviewed)
-
-
-def _is_tree(tree: dict[str, Any], sizes: set[int], d: int) -> bool:
-    children, centers = Tree(**tree)
-    if not (_is_array(children, "i", 2) and _are_centers(centers)):
-        return False
-    k = len(children) + 1
-    # Every node but the root is a child once, and an inner one comes after its parent.
-    once = np.array_equal(
-        np.sort(children, axis=None), np.delete(np.arange(2 * k - 1), min(k, 2 * k - 2))
-    )
-    shapes = k in sizes and children.shape[1] == 2 and centers.shape == (k - 1, d)
-    return (
-        shapes
-        and once
-        and bool(((children < k) | (children > np.arange(k, 2 * k - 1)[:, None])).all())
-    )
-
-
-def _check_state(state: dict[str, Any], n_clusters: int) -> None:
-    """Refuse the first entry that is malformed, or that disagrees with the centers."""
-    if not _are_centers(state["centers"]) or 0 in state["centers"].shape:
-        raise ValueError("its centers are no matrix of finite numbers")
-    k, d = state["centers"].shape
-    sizes = {k, n_clusters}  # they differ if the user has replaced the centers
-    checks: dict[str, Callable[[Any], object]] = {
-        "sparse_input": lambda value: isinstance(value, bool),
-        "labels": lambda labels: (
-            _is_array(labels, "iu") and 0 <= labels.min() <= labels.max() < max(sizes)
-        ),
-        "inertia": lambda value: type(value) in (int, float) and 0 <= value < np.inf,
-        "n_iter": _is_count,
-        "n_steps": _is_count,
-        "history": lambda columns: (
-            all(_is_array(some, "if") for some in columns.values())
-            and len({len(some) for some in columns.values()}) == 1
-        ),
-        "n_features": lambda value: _is_count(value) and value == d,
-        "feature_names": lambda names: (
-            _is_array(names, "OU")
-            and len(names) == d
-            and all(isinstance(name, str) for name in names)
-        ),
-        "tally": lambda tally: _is_tally(tally, sizes) and "n_steps" in state,
-        "random_state": lambda value: isinstance(value, np.random.RandomState),
-        "tree": lambda tree: _is_tree(tree, sizes, d),
-    }
-    for name, value in state.items():
-        if name != "centers" and not checks[name](value):
-            raise ValueError(f"its {name!r} is malformed, or does not agree with its centers")
-
-
-def save(model: BaseKMeans, path: str | os.PathLike[str]) -> None:
+def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) -> None:
     """Write a fitted estimator to a regular file, whole or not at all.
 
     Functions cannot be stored: a `callback` is left out, and a callable `init` with a warning. So
     are the lazy `labels_` of a fit on Dask.
+
+    Parameters
+    ----------
+    model : a fitted estimator
+        One of the K-Means estimators, `KMedoids`, `KModes`, `KPrototypes` or `ProductQuantizer`.
+    path : str or path
+        The file, which is a NumPy `.npz` archive whatever its name.
+    labels : bool, default=True
+        Store `labels_`, which take four bytes for each row of the fit. Predicting does not need
+        them.
     """
-    name = type(model).__name__
-    if _ESTIMATORS.get(name) is not type(model):
+    name, kind = type(model).__name__, type(model)
+    if kind not in _LAYOUTS:
         raise ValueError(f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, not {name}.")
     check_is_fitted(model)
     if callable(model.init):
         warnings.warn(
             "A callable init is not saved. The loaded model has the default.", stacklevel=2
         )
-    stored = model.__getstate__()
-    arrays: dict[str, Array] = {}
+    stored, arrays = model.__getstate__(), dict[str, Array]()
+    if not checked("save", "labels", labels):
+        stored.pop("labels_", None)
     values = {key: checked(name, key, stored[key], model._rules) for key in model._rules}
     parameters = {key: value for key, value in values.items() if not callable(value)}
+    entries = _LAYOUTS[kind].entries | _COMMON
     state = {
-        key: plain(stored[attribute]) for key, attribute in _STATE.items() if attribute in stored
+        key: plain(stored[attribute]) for key, attribute in entries.items() if attribute in stored
     }
     try:
-        _check_state(state, parameters["n_clusters"])
+        _check(kind, state, parameters)
+        header = {
+            "format": FORMAT,
+            "version": VERSION,
+            "estimator": name,
+            "parameters": model_file.encode(parameters, "parameters", arrays),
+            "state": model_file.encode(state, "state", arrays),
+        }
     except ValueError as error:
         raise ValueError(f"This model cannot be saved, since {error}.") from None
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "estimator": name,
-        "parameters": model_file.encode(parameters, "parameters", arrays),
-        "state": model_file.encode(state, "state", arrays),
-    }
     model_file.write(path, header, arrays)
 
 
-def _build(header: dict[str, Any], arrays: dict[str, Array]) -> BaseKMeans:
-    model = _ESTIMATORS[header["estimator"]](**model_file.decode(header["parameters"], arrays))
-    for name in model._rules:
-        model._plain(name)
-    _check_state(state := model_file.decode(header["state"], arrays), model.n_clusters)
+def _build(header: dict[str, Any], arrays: dict[str, Array]) -> Any:
+    kind = _ESTIMATORS[header["estimator"]]
+    model = kind(**model_file.decode(header["parameters"], arrays))
+    parameters = {name: model._plain(name) for name in model._rules}
+    _check(kind, state := model_file.decode(header["state"], arrays), parameters)
     if "sha256" in header and header["sha256"] != model_file.digest(header, arrays):
         raise ValueError("its contents have changed since it was saved")
-    model.__setstate__({_STATE[name]: value for name, value in state.items()} | {"_version": 1})
+    entries = _LAYOUTS[kind].entries | _COMMON
+    model.__setstate__({entries[name]: value for name, value in state.items()} | {"_version": 1})
     return model
 
 
-def load(path: str | os.PathLike[str]) -> BaseKMeans:
-    """Read an estimator that `save` wrote, or raise `ValueError`. Nothing in the file is run."""
+def _read(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             header, arrays = model_file.read(file)
             if (
                 header["format"] != FORMAT
-                or not _is_count(header["version"])
+                or not is_count(header["version"])
                 or not header["version"]
             ):
                 raise ValueError("it names another format")
@@ -181,3 +179,24 @@ def load(path: str | os.PathLike[str]) -> BaseKMeans:
     raise ValueError(
         f"{path} has format version {header['version']}; this reads {VERSION}. Upgrade fleetmeans."
     )
+
+
+@overload
+def load(path: str | os.PathLike[str]) -> BaseKMeans: ...
+@overload
+def load(path: str | os.PathLike[str], kind: type[Loaded]) -> Loaded: ...
+def load(path: str | os.PathLike[str], kind: Any = None) -> Any:
+    """Read an estimator that `save` wrote, or raise `ValueError`. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    kind : class, optional
+        The class that the model must have. Without it, a type checker takes the result for one of
+        the K-Means estimators.
+    """
+    model = _read(path)
+    if kind is not None and not isinstance(model, kind):
+        raise ValueError(f"{path} holds a {type(model).__name__}, and not a {kind.__name__}.")
+    return model

@@ -24,6 +24,12 @@ class Observer:
     def run_started(self) -> None:
         """A run from a start begins, and is no part of a larger step."""
 
+    def steps_started(self, most: int) -> None:
+        """Mini-batch's steps begin."""
+
+    def step_begins(self) -> None:
+        """An iteration or a mini-batch step begins."""
+
     def iterated(self, index: int, iteration: Any, centers: Callable[[], Any]) -> None:
         """An iteration of a run is done."""
 

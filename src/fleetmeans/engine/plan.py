@@ -29,6 +29,7 @@ PATHS = frozenset(
         "inverted_index",
         "kdtree",
         "partial_updates",
+        "point_tree",
         "term_changes",
         "two_centers",
     }

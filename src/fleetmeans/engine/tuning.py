@@ -236,7 +236,12 @@ SEED_INDEXED = Cost(0.5, 1)  # row and candidate, shared term
 BUILD_INDEX = Cost(20)  # entry
 OPTIMAL_LAYER = Cost(12)  # number and layer
 SEED_ACCEPT = Cost(0.5)  # row
-CONDENSE = Cost(2, 0.25)  # pair of rows, feature
+ORDER_POINTS = Cost(100)  # point
+SEARCH_LEAF = Cost(1000)  # leaf of a tree of points
+PRICE_ROWS = Cost(5, 0.3)  # row, center
+MANHATTAN = Cost(1, 0.1)  # pair of rows, feature
+MATCH_MODES = Cost(10, 0.1)  # row, value of the centers
+CONDENSE = Cost(2, 0.1)  # pair of rows, feature
 MIXTURE = Cost(10, 0.1)  # row and component, value of its covariance
 
 

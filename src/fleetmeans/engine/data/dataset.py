@@ -154,6 +154,10 @@ class Dataset:
         )
         return Dataset(layout, self.metric, rows, self.budget)
 
+    def directions(self) -> "Dataset":
+        """Return a copy of rows under the cosine metric: of length one, and under the Euclidean."""
+        return Dataset.read(self.take(np.arange(self.n)), None, self.team)
+
     def unweighted(self) -> "Dataset":
         """Return the rows with every positive weight set to one."""
         if self.weights is None:

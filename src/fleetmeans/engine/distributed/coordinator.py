@@ -1,5 +1,7 @@
 """A fit over blocks that lie elsewhere: how the driver and k-means|| see them as one."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -36,11 +38,8 @@ from fleetmeans_kernels.runtime.jit import Array
 class Blocks(Protocol):
     """Calls a method of every `Block`."""
 
-    def each(self, method: str, *args: Any) -> list[Any]:
-        """Return the results in the blocks' order."""
-
-    def total(self, method: str, *args: Any) -> Any:
-        """Return the results' sum, taken in one fixed order."""
+    def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
+        """Return the results as one. `merge` gets some at a time, in one fixed order."""
 
 
 def add(*results: Any) -> Any:
@@ -48,6 +47,25 @@ def add(*results: Any) -> Any:
     if isinstance(results[0], Report):
         return Report(*(add(*field) for field in zip(*results, strict=True)))
     return sum(results[1:], results[0])
+
+
+def _least_keys(count: int, *draws: tuple[Matrix, Array]) -> tuple[Matrix, Array]:
+    rows, keys = zip(*draws, strict=True)
+    least = (merged := np.concatenate(keys)).argsort(kind="stable")[:count]
+    return stack_rows(list(rows))[least], merged[least]
+
+
+def merge_summaries(*parts: Summary) -> Summary:
+    """Return the summary of some blocks together."""
+    if len({sparse.issparse(part.mean) for part in parts}) > 1:
+        raise ValueError("The blocks of X must be all dense or all sparse.")
+    members, means, scatters, largest, heaviest, idle = zip(*parts, strict=True)
+    counts, stacked = np.array(members), stack_rows(list(means))
+    mean = sparse.csr_array(counts[None] / max(counts.sum(), 1)) @ stacked
+    between = counts @ squared_gaps(stacked, mean[np.zeros(len(counts), int)])
+    return Summary(
+        sum(members), mean, sum(scatters) + between, max(largest), max(heaviest), sum(idle)
+    )
 
 
 class Whole(NamedTuple):
@@ -69,13 +87,12 @@ class MergedCandidates:
         self._rounds: list[Matrix] = []
 
     def draw(self, count: int, seed: int) -> tuple[Matrix, Array]:
-        rows, keys = zip(*self._blocks.each("draw", self._rounds, count, seed), strict=True)
-        least = (merged := np.concatenate(keys)).argsort(kind="stable")[:count]
-        return stack_rows(list(rows))[least], merged[least]
+        merge = functools.partial(_least_keys, count)
+        return self._blocks.merged(merge, "draw", self._rounds, count, seed)
 
     def add(self, candidates: Matrix) -> Array:
         self._rounds = [*self._rounds, candidates]
-        return self._blocks.total("candidate_weights", self._rounds)
+        return self._blocks.merged(add, "candidate_weights", self._rounds)
 
 
 class MergedShards:
@@ -102,18 +119,20 @@ class MergedShards:
         return self._whole.spread
 
     def assign(self) -> tuple[int, float]:
-        self._report = self._blocks.total("assign", self._centers, self._before)
+        self._report = self._blocks.merged(add, "assign", self._centers, self._before)
         self._before = self._centers
         return int(self._report.moved), max(1 - self._report.screened / self._whole.n, 0)
 
     def _farthest(self, centers: Matrix) -> Farthest:
-        return merge_farthest(self._blocks.each("farthest", centers), centers.shape[0])
+        return self._blocks.merged(
+            functools.partial(merge_farthest, centers.shape[0]), "farthest", centers
+        )
 
     def farthest(self) -> Farthest:
         return self._farthest(self._centers)
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
-        lent = self._blocks.total("assign", self._centers, None, (rows.rows, clusters))
+        lent = self._blocks.merged(add, "assign", self._centers, None, (rows.rows, clusters))
         self._report = lent._replace(inertia=self._report.inertia)
 
     def refill(self) -> Refilled:
@@ -129,7 +148,7 @@ class MergedShards:
         return self._centers.copy()
 
     def _label(self, centers: Matrix) -> Labeling:
-        inertias, sizes = self._blocks.total("finish", centers)
+        inertias, sizes = self._blocks.merged(add, "finish", centers)
         return Labeling(centers, None, inertias, sizes)
 
     def finish(self, relabel: bool) -> Labeling:
@@ -137,15 +156,10 @@ class MergedShards:
         return fill_idle_centers(result, self._label, lambda some: self._farthest(some.centers))
 
 
-def summarize(summaries: list[Summary], n: int, dtype: Any, metric: Metric, team: Team) -> Whole:
-    """Merge the blocks' summaries."""
-    members = np.array([summary.members for summary in summaries])
-    means = stack_rows([summary.mean for summary in summaries])
-    mean = sparse.csr_array(members[None] / members.sum()) @ means
-    between = members @ squared_gaps(means, mean[np.zeros(len(members), int)])
-    spread = (sum(summary.scatter for summary in summaries) + between) / members.sum()
-    idle_inertia = sum(summary.idle_inertia for summary in summaries)
-    return Whole(n, metric, team, mean.astype(dtype), spread, idle_inertia)
+def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) -> Whole:
+    """Return that from the summary of all blocks."""
+    spread = summary.scatter / summary.members
+    return Whole(n, metric, team, summary.mean.astype(dtype), spread, summary.idle_inertia)
 
 
 def _start(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Matrix:

@@ -1,10 +1,12 @@
-"""One block of distributed rows, on its worker. Every call is safe to repeat, here or elsewhere.
+"""One block of rows that are on a worker or in a file. Every call is safe to repeat, anywhere.
 
 What a block remembers between calls only saves time: any answer follows from its rows and the
 arguments alone, up to the rounding of sums.
 """
 
-from typing import NamedTuple
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -54,7 +56,25 @@ class Block:
         self._nearest: tuple[NearestCandidates, Array] | None = None
         self._labeled: tuple[Matrix, Centers, Assigner] | None = None
         self._means: PlainMeans | None = None
-        self._summed: Matrix | None = None  # the centers whose labels the sums follow
+        #: The rows' labels in the last `assign` or `finish`, and the centers that they are for.
+        self.labels, self._labels_for = np.empty(0, np.int32), None
+
+    @contextlib.contextmanager
+    def holding(self, data: Dataset) -> Iterator[Self]:
+        """Have the rows for a while. Afterwards only their labels and nearest candidates stay."""
+        self.data = data
+        if self._nearest:
+            self._nearest[0].data = data
+        yield self
+        del self.data
+        self._labeled = self._means = None
+        if self._nearest:
+            del self._nearest[0].data
+
+    def has_labels(self, matrix: Matrix) -> bool:
+        """Tell whether `labels` is for these centers."""
+        own = self._labels_for
+        return own is matrix or (own is not None and not (own != matrix).sum())
 
     def summary(self) -> Summary:
         """Describe the rows."""
@@ -109,15 +129,16 @@ class Block:
         The last call here need not have had those: tasks are repeated, and move between workers. A
         `loan` names rows, as `farthest` does, and the clusters to sum them in instead.
         """
-        if before is not None and (self._summed is None or (before != self._summed).sum()):
-            self.assign(before, None)
+        if before is not None and not self.has_labels(before):
+            self.labels = self._label(before)[1].labels.copy()
         centers, assigner = self._label(matrix)
+        labels = assigner.labels.copy()
+        moved = self.data.n if before is None else int(np.count_nonzero(labels != self.labels))
+        self.labels, self._labels_for = labels, matrix
         self._means = self._means or PlainMeans(self.data, centers.k)
-        labels, self._summed = assigner.labels, None if loan else matrix
         if loan:
             own, labels = loan[0] >> ROW_BITS == self._index, labels.copy()
             labels[loan[0][own] - (self._index << ROW_BITS)] = loan[1][own]
-        moved = self._means.sums.follow(labels)
         assigner.note_moves(moved)
         means, scatters = self._means.of(labels)
         weights, counts = self._means.sums.ledger[:, [WEIGHT, COUNT]].T
@@ -127,7 +148,7 @@ class Block:
             weights,
             counts,
             scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix),
-            self.data.n if before is None else moved,
+            moved,
             assigner.share * self.data.n,
         )
 
@@ -140,4 +161,5 @@ class Block:
     def finish(self, matrix: Matrix) -> Array:
         """Return each cluster's inertia, and below that its rows of positive weight."""
         centers, assigner = self._label(matrix)
+        self.labels, self._labels_for = assigner.labels.copy(), matrix
         return np.array(cluster_inertias(self.data, centers, assigner.labels))

@@ -17,6 +17,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import adopt
 from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.families.points import dbscan_of_points, suits_tree
 from fleetmeans.engine.plan import left_out, tile_screen
 from fleetmeans.engine.runtime.buffers import round_up
 from fleetmeans.engine.runtime.team import Job
@@ -130,6 +131,12 @@ def _largest_square(eps: float) -> float:
     return square
 
 
+def _whole_weights(weights: Array, needed: float) -> tuple[Array, int]:
+    """Return both as whole numbers, so small that a mass cannot overflow as it goes on growing."""
+    steps = 2.0 ** (61 - math.ceil(math.log2(len(weights) * needed)))
+    return np.ceil(np.minimum(weights, needed) * steps).astype(np.int64), int(needed * steps)
+
+
 def _search(
     data: Dataset, order: Array, eps: float, needed: float, manhattan: bool
 ) -> tuple[Array, Array]:
@@ -140,15 +147,13 @@ def _search(
     else:
         limit = eps if manhattan else _largest_square(eps)
     radius = eps if manhattan else limit**0.5  # no Euclidean distance exceeds the Manhattan one
-    # A core's mass may go on growing with each row, which must not overflow.
-    steps = 2.0 ** (61 - math.ceil(math.log2(n * needed)))
-    weights = np.ceil(np.minimum(data.weighted(np.ones(n)), needed) * steps).astype(np.int64)
+    weights, whole = _whole_weights(data.weighted(np.ones(n)), needed)
     search = Search(
         stage=WEIGH,
         limit=limit,
         reach=min(radius * MARGIN * centers.scale, 2.0**90),
         manhattan=manhattan,
-        needed=int(needed * steps),
+        needed=whole,
         weights=weights,
         mass=weights.copy(),
         cluster=np.full(n, n),
@@ -189,6 +194,14 @@ def dbscan(
 ) -> tuple[Array, Array]:
     """Return the labels and the flags of the cores, by the Manhattan metric or by the rows' own."""
     points = data.layout.matrix
+    if data.layout.name == "dense" and not data.metric.scales_rows and suits_tree(data.n, data.d):
+        own, whole = (
+            (None, int(min(needed, data.n + 1)))
+            if weights is None
+            else _whole_weights(weights, needed)
+        )
+        limit = eps if manhattan else _largest_square(eps)
+        return dbscan_of_points(points, own, whole, limit, manhattan, data.team)
     if data.members == data.n:
         return _cluster(data, points, weights, eps, needed, manhattan)
     idle = data.idle()  # zero rows, which are at a cosine distance of one from all others

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from fleetmeans.engine import tuning
+from fleetmeans.engine.families.points import span_points, suits_tree
 from fleetmeans.engine.runtime.buffers import as_panels
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
@@ -92,6 +93,9 @@ def link_rows(rows: Array, method: str, metric: str, team: Team) -> Array:
     """Return the linkage matrix of float64 rows, which for "cosine" have length one."""
     (n, d), manhattan = rows.shape, metric == "manhattan"
     pairs = n * (n - 1) // 2
+    if method == "single" and suits_tree(n, d):
+        span_points(rows, manhattan, merges := _new_merges(n), team)
+        return _linkage_matrix(merges, _finish(merges.heights, metric))
     if method == "single" or (
         method == "ward"
         and (d <= tuning.WARD_MATRIX_FEATURES or 8 * pairs > tuning.WARD_MATRIX_BYTES)
@@ -102,11 +106,11 @@ def link_rows(rows: Array, method: str, metric: str, team: Team) -> Array:
     matrix, points = np.empty(pairs), _pack(rows, np.arange(n), n, manhattan)
     team.run(
         condense,
-        n,
+        len(points.panels),
         points,
         matrix,
         work=tuning.CONDENSE(pairs, d),
-        scratch=lambda _: (np.empty(len(points.name)),),
+        scratch=lambda _: (np.empty((LANES, LANES)),),
     )
     if method == "average":
         return link_distances(_finish(matrix, metric), n, method)

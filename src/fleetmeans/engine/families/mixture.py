@@ -9,10 +9,10 @@ from scipy.linalg import lapack, rq
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans_kernels.families import mixture
-from fleetmeans_kernels.families.mixture import BLOCK, Components, Moments
+from fleetmeans_kernels.families.mixture import BLOCK, LINE, PITCH, Components, Moments
 from fleetmeans_kernels.runtime.jit import Array
 
 # Chunks of rows have moments of their own. They fix the order of the additions, and so their bits.
@@ -97,31 +97,29 @@ def new_shares(n: int, k: int) -> Array:
 def _run(
     data: Dataset, parts: Components, shares: Array, given: bool, with_moments: bool
 ) -> tuple[Array, Moments]:
-    k, d, width = parts.factors.shape
-    chunks = max(1, min(MAX_CHUNKS, data.n // CHUNK_ROWS, CHUNK_BYTES // (8 * k * d * width)))
+    """Return the log likelihoods, and the moments of all rows without their padding."""
+    (k, d), width = parts.means.shape, round_up(data.d, LINE)
+    lines = 1 if parts.diagonal else width
+    chunks = max(1, min(MAX_CHUNKS, data.n // CHUNK_ROWS, CHUNK_BYTES // (8 * k * lines * width)))
     kept, likelihood = chunks * with_moments, np.zeros(data.n)
-    moments = Moments(np.zeros((kept, k)), np.zeros((kept, k, d)), np.zeros((kept, k, d, width)))
+    moments = Moments(
+        *(aligned_zeros((kept, k, *shape), np.float64) for shape in ((), (width,), (lines, width)))
+    )
+    shapes = (d, PITCH), (d, PITCH), (k, PITCH), (2, BLOCK, width + LINE)
     data.team.run(
         mixture.expect,
         chunks,
-        data.rows,
-        parts,
-        chunks,
-        given,
-        shares,
-        likelihood,
-        moments,
-        work=tuning.MIXTURE(data.n * k, d * width),
+        *(data.rows, parts, chunks, given, shares, likelihood, moments),
+        work=tuning.MIXTURE(data.n * k, d * lines),
         step=1,
-        scratch=lambda _: (
-            mixture.Scratch(*(aligned_zeros((rows, BLOCK), np.float64) for rows in (d, d + 1, k))),
-        ),
+        scratch=lambda _: (mixture.Scratch(*(aligned_zeros(one, np.float64) for one in shapes)),),
     )
     if not np.isfinite(likelihood).all():
         raise ValueError(
             "Some rows of X are so far from every component that their density overflows."
         )
-    return likelihood, Moments(*(part.sum(axis=0) for part in moments))
+    mass, first, second = (part.sum(axis=0) for part in moments)
+    return likelihood, Moments(mass, first[:, :d], second[:, :d, :d])
 
 
 def _maximize(moments: Moments, about: Array, kind: str, regularization: float) -> Mixture:
@@ -129,11 +127,13 @@ def _maximize(moments: Moments, about: Array, kind: str, regularization: float) 
     steps = moments.first / mass[:, None]
     second = moments.second / mass[:, None, None]
     if kind in ("diag", "spherical"):
-        covariances = second[..., 0] - steps**2 + regularization
+        covariances = second[:, 0] - steps**2 + regularization
         covariances = covariances if kind == "diag" else covariances.mean(axis=1)
     else:
         covariances = (
-            second + np.tril(second, -1).swapaxes(1, 2) - steps[:, :, None] * steps[:, None]
+            np.tril(second)
+            + np.tril(second, -1).swapaxes(1, 2)
+            - steps[:, :, None] * steps[:, None]
         )
         covariances = (
             covariances if kind == "full" else np.average(covariances, axis=0, weights=mass)

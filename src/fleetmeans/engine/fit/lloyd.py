@@ -79,6 +79,7 @@ def iterate(
     while reason is None:
         if not observer.watches:
             history += shards.run_ahead(max_iter - 1 - len(history), tolerance.ceiling)
+        observer.step_begins()
         moved, skipped = shards.assign()
         refilled = shards.refill()
         shift, inertia = (0.0, 0.0) if refilled == "futile" else shards.update_centers()

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans.engine import tuning
+from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.minibatch_step import Step, Stepper, Tally
+from fleetmeans.engine.fit.relocation import relocate
 from fleetmeans.engine.fit.shard import label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
@@ -27,6 +29,12 @@ FIRST_STEPS = 96
 DRAWN_PASSES = 3
 #: The most rows in any draw, unless one batch has more.
 DRAWN_ROWS = 1 << 22
+#: A start is primed if a batch has fewer rows than this for each center,
+PRIMED_BELOW = 4
+#: on a sample with so many rows for each center, by so many iterations.
+PRIMING_ROWS, PRIMING_ITERATIONS = 48, 3
+#: A plateau ends no fit before so many rows for each center, or so many passes over the rows.
+SETTLING_ROWS, SETTLING_PASSES = 128, 3
 
 
 class BatchSettings(NamedTuple):
@@ -89,6 +97,27 @@ def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observ
     return best
 
 
+def _primed(sampler: Sampler, start: Matrix, settings: Settings, size: int) -> tuple[Matrix, Tally]:
+    """Return the start after some iterations on a sample, if a batch has few rows for each center.
+
+    Otherwise the centers that get rows first would become short means, and draw all other rows.
+    """
+    k, data = settings.k, sampler.data
+    if size >= min(PRIMED_BELOW * k, data.members) or not isinstance(settings.init, str):
+        return start, Tally.empty(k)
+    sample = sampler.sample(PRIMING_ROWS * k, k).gathered()
+    run = fit_kmeans(
+        sample,
+        settings._replace(init=lambda *_: start, restarts=1, max_iter=PRIMING_ITERATIONS, tol=0),
+    )
+    assert run.labels is not None
+    # The steps count each drawn row as one.
+    unit = min(PRIMING_ROWS * k, data.members) / sample.total_weight
+    counts = unit * np.bincount(run.labels, sample.weights, k)
+    masses = counts - unit * run.inertias / 2 if data.metric.scales_rows else counts.copy()
+    return run.centers, Tally(counts, np.maximum(masses, 0), 0)
+
+
 def _batches(sampler: Sampler, stepper: Stepper, size: int, count: int) -> Iterator[None]:
     """Put one random batch after another in the stepper, `count` in all."""
     done, data = 0, sampler.data
@@ -138,11 +167,14 @@ def fit_minibatch(
     )
     start, steps = best_start(sampler, settings, batches.init_size, observer), []
     count, tolerance = settings.max_iter * data.n // size, Tolerance.of(settings.tol, data)
-    tally = Tally.empty(settings.k)
+    start, tally = _primed(sampler, start, settings, size)
     stepper = Stepper(start, tally, batches.reassignment_ratio, settings.random_state)
     plateau = _Plateau(2 * size / (data.n + 1))
-    observer.stage("Steps", count)
+    patience = math.inf if batches.max_no_improvement is None else batches.max_no_improvement
+    earliest = max(min(SETTLING_ROWS * settings.k, SETTLING_PASSES * data.n) // size, 1)
+    observer.steps_started(count)
     for index, _ in enumerate(_batches(sampler, stepper, size, count)):
+        observer.step_begins()
         step = stepper.step(measure_shift=batches.measures_shift)
         steps.append(step := step._replace(inertia=step.inertia / size))
         if index:  # the first batch has met only the start
@@ -166,9 +198,7 @@ def fit_minibatch(
             if tolerance.covers(step.shift, inertias, counts, stepper.export):
                 observer.say(f"Converged (small centers change) at {position}")
                 break
-        if index and plateau.length >= (
-            math.inf if batches.max_no_improvement is None else batches.max_no_improvement
-        ):
+        if index >= earliest and plateau.length >= patience:
             observer.say(f"Converged (lack of improvement in inertia) at {position}")
             break
     centers = start if data.members < settings.k else stepper.export()  # or each row is a center
@@ -187,7 +217,8 @@ def partial_step(
 ) -> Stepper:
     """Take one step with all rows of positive weight, in the buffers of a `kept` stepper if it can.
 
-    If the step's own are worth keeping, they are in `kept` afterwards.
+    Rows from new ground make centers relocate first, unless the ratio is zero. If the step's own
+    buffers are worth keeping, they are in `kept` afterwards.
     """
     small = (
         data.layout.name == "dense"
@@ -200,6 +231,12 @@ def partial_step(
         batch = data.select(np.arange(data.n)).gathered(always=True) if small else data.positive()
         stepper = Stepper(centers, tally, ratio, random_state)
         stepper.make_room(batch, batch)
-    stepper.step()
+    stepper.step(measure_shift=ratio > 0)
+    if stepper.strain:
+        batch, matrix = stepper.batch, centers.export() if isinstance(centers, Centers) else centers
+        if moved := relocate(batch, matrix, tally, stepper.strain, random_state):
+            stepper = Stepper(*moved, ratio, random_state)
+            stepper.make_room(batch, batch)
+            stepper.step()
     kept += [stepper] * small
     return stepper

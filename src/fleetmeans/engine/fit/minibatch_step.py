@@ -22,6 +22,8 @@ WORTH_KEEPING = 0.25
 REVIEW_SAMPLE = 128
 #: For this many batches, a center counts as having had one more row: its own may yet come.
 GRACE_BATCHES = 8
+#: A batch strains a center if it costs the earlier rows this many times the error of a new one.
+STRAINED = 8
 
 
 class Tally(NamedTuple):
@@ -50,6 +52,8 @@ class Stepper:
 
     means: RunningMeans
     batch: Dataset
+    #: If the last step has measured its shift, the most that it has cost a strained center.
+    strain: float
     _assigner: Assigner
 
     def __init__(
@@ -128,7 +132,7 @@ class Stepper:
         """Pull the centers towards the batch, in which every weight is positive."""
         batch, means, centers = self.batch, self.means, self.means.centers
         labels = self._assigner.assign(centers)
-        self._counts += np.bincount(labels, batch.weights, centers.k)
+        self._counts += (gained := np.bincount(labels, batch.weights, centers.k))
         starved, total = self._few(batch), None
         if len(starved) or not means.measures:
             assert self._assigner.scan is not None
@@ -142,16 +146,20 @@ class Stepper:
                     batch.n, len(starved), replace=False, p=errors / total
                 )
                 labels[rows], means.masses[starved] = starved, 0
+        shift, self.strain = np.nan, 0.0
         if measure_shift:
-            before, masses = (
-                batch.weighted(own_distances(batch, centers.form, labels)),
-                means.masses.copy(),
-            )
-        measured, shift = means.pull(labels), np.nan
-        if measure_shift:
-            # A center's squared shift is the fall in its rows' inertia over its old and new mass.
-            falls = before - batch.weighted(own_distances(batch, centers.form, labels))
-            shift = float((falls / np.maximum(masses + means.masses, 1e-300)[labels]).sum())
+            masses = means.masses.copy()
+            inertias, shifts = means.pull_measuring(labels)
+            measured, shift = float(inertias.sum()), float(shifts.sum())
+            # By chance alone, joining a center's past with its new rows costs one row's error.
+            costs = shifts * masses * means.masses
+            if (
+                strained := (costs > STRAINED * inertias * (batch.total_weight / batch.n))
+                & (gained > 0)
+            ).any():
+                self.strain = float((costs[strained] / gained[strained]).max())
+        else:
+            measured = means.pull(labels)
         if len(starved):  # lest they starve again at once
             self._counts[starved] = np.delete(self._counts, starved).min()
         return Step(measured if total is None else total, shift, len(starved))

@@ -7,9 +7,9 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.matrices import Matrix, row_squares
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.distance.distances import all_distances
+from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
 from fleetmeans.engine.plan import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Call, InTurn, Job
@@ -177,6 +177,16 @@ class DenseRunningMeans(DenseUpdater):
         if kept is not None:  # its rows may have had no direction
             self.centers.values[self.masses == 0] = kept[self.masses == 0]
         return float(self._inertias.sum())
+
+    def pull_measuring(self, labels: Array) -> tuple[Array, Array]:
+        old = self.centers.values.copy()
+        inertias = (
+            self._inertias
+            if self.measures
+            else cluster_inertias(self.data, self.centers, labels)[0]
+        )
+        self.pull(labels)
+        return inertias, row_squares(np.subtract(old, self.centers.values, out=old))
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
         centers = self.centers

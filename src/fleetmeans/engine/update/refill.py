@@ -39,7 +39,7 @@ class Farthest(NamedTuple):
         return flags & (self.distances > 0)
 
 
-def merge_farthest(parts: list[Farthest], count: int) -> Farthest:
+def merge_farthest(count: int, *parts: Farthest) -> Farthest:
     """Return the first so many of some lists' rows."""
     rows, values, *facts = zip(*parts, strict=True)
     merged = Farthest(np.concatenate(rows), stack_rows(list(values)), *map(np.concatenate, facts))
@@ -61,7 +61,7 @@ def farthest_rows(data: Dataset, centers: Centers, labels: Array, merged: bool =
         far = np.append(far, np.flatnonzero(distances == least)[: count - len(far)])
         values = data.take(far)
         more = Farthest(far, values, distances[far], labels[far], row_hashes(values))
-        found = [merge_farthest([*found, more], centers.k)]
+        found = [merge_farthest(centers.k, *found, more)]
         if least == 0 or np.count_nonzero(found[0].distinct) == centers.k:
             return found[0]
         distances[far] = -1

@@ -10,7 +10,7 @@ from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.placing import check_centers
 from fleetmeans.engine.data.term_table import SparseCenters, center_counts
-from fleetmeans.engine.distance.distances import all_distances
+from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
 from fleetmeans.engine.update.dense import DenseRunningMeans
 from fleetmeans.engine.update.sparse import Rounds
 from fleetmeans_kernels.runtime.jit import Array
@@ -46,6 +46,9 @@ class RunningMeans(Protocol):
 
         Returns their inertia to the centers from before, if it `measures`.
         """
+
+    def pull_measuring(self, labels: Array) -> tuple[Array, Array]:
+        """Pull, and return for each center its rows' inertia before, and its squared shift."""
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
         """Return `all_distances` from a few rows to some of the centers."""
@@ -102,6 +105,13 @@ class SparseRunningMeans:
             form.factor[:k] /= np.where(lengths < NO_DIRECTION, 1, lengths)
             self.masses = totals * np.where(lengths < NO_DIRECTION, 0, lengths)
         return np.nan
+
+    def pull_measuring(self, labels: Array) -> tuple[Array, Array]:
+        before, masses = cluster_inertias(self._batch, self.centers, labels)[0], self.masses.copy()
+        self.pull(labels)
+        # A center's squared shift is the fall in its rows' inertia over its old and new mass.
+        falls = before - cluster_inertias(self._batch, self.centers, labels)[0]
+        return before, falls / np.maximum(masses + self.masses, 1e-300)
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
         return all_distances(data, self.centers)[:, some]

@@ -5,37 +5,35 @@ import functools
 import itertools
 import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import dask
 import dask.array as da
 import distributed
 import numpy as np
-from scipy import sparse
 
 from fleetmeans._common.inputs import (
     as_dataset,
     as_matrix,
     as_weights,
-    check_heaviest,
-    check_range,
 )
+from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distributed.coordinator import (
-    add,
     fit_blocks,
+    merge_summaries,
     summarize,
 )
-from fleetmeans.engine.distributed.worker import Block, Summary
+from fleetmeans.engine.distributed.worker import Block
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Run
 from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Results that one task adds, and that the client takes at most.
+#: Results that one task merges, and that the client takes at most.
 FAN_IN = 16
 #: Bytes that a block holds for each row, besides the row and its budget.
 ROW_BYTES = 32
@@ -187,44 +185,27 @@ class _Blocks:
             for index, (rows, weights) in enumerate(zip(self._rows, self._weights, strict=True))
         ]
 
-    def each(self, method: str, *args: Any) -> list[Any]:
-        return self._client.gather(self._submit(method, args))
-
-    def total(self, method: str, *args: Any) -> Any:
+    def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
         futures = self._submit(method, args)
         while len(futures) > FAN_IN:
             futures = [
-                self._client.submit(add, *futures[at : at + FAN_IN], pure=False)
+                self._client.submit(merge, *futures[at : at + FAN_IN], pure=False)
                 for at in range(0, len(futures), FAN_IN)
             ]
-        return add(*self._client.gather(futures))
-
-
-def _check_blocks(summaries: list[Summary], k: int) -> None:
-    if len({sparse.issparse(summary.mean) for summary in summaries}) > 1:
-        raise ValueError("The blocks of X must be all dense or all sparse.")
-    check_heaviest(max(summary.heaviest for summary in summaries))
-    if (members := sum(summary.members for summary in summaries)) < k:
-        raise ValueError(f"n_samples={members}, of positive weight, should be >= n_clusters={k}.")
-    check_range(max(summary.largest for summary in summaries))
+        return merge(*self._client.gather(futures))
 
 
 def fit(
     model: Any, X: da.Array, sample_weight: Any, settings: Settings, observer: Observer
 ) -> tuple[Run, float]:
     """Return the best run for the draft of a `KMeans`, and the inertia of the zero rows."""
-    if callable(model.init) or (
-        isinstance(model.init, str) and model.init in ("hierarchical", "optimal")
-    ):
-        raise ValueError(
-            f"init={model.init!r} needs the rows in one place. With a Dask array, pass centers."
-        )
+    check_options(model, "Dask arrays")
     row_budget = None if model.max_memory is None else model.max_memory / len(X)
     job = _Job(uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1, row_budget)
     with _client() as client, _Blocks(client, job, X, sample_weight) as blocks:
-        _check_blocks(summaries := blocks.each("summary"), settings.k)
+        check_blocks(summary := blocks.merged(merge_summaries, "summary"), settings.k)
         dtype = np.float32 if X.dtype == np.float32 else np.float64
-        whole = summarize(summaries, len(X), dtype, METRICS[model.metric], Team(model.n_threads))
+        whole = summarize(summary, len(X), dtype, METRICS[model.metric], Team(model.n_threads))
         return fit_blocks(blocks, whole, settings, observer), whole.idle_inertia
 
 

@@ -1,0 +1,54 @@
+"""Manhattan distances from each of some rows to each of others."""
+
+from fleetmeans_kernels.data.rows import SparseRows, entries
+from fleetmeans_kernels.families.panels import fill_square
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd.vector import get, get_f64, maximum, minimum, store
+
+
+@kernel
+def manhattan_dense(queue: Array, these: Array, those: Array, out: Array, square: Array) -> None:
+    """Fill `out` from panels of rows. The queue counts pairs of panels."""
+    m, n = out.shape
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for pair in range(first, last):
+            own, other = pair % len(these), pair // len(these)
+            fill_square(these, own, those, other, True, square)
+            for r in range(minimum(m - own * LANES, LANES)):
+                for lane in range(minimum(n - other * LANES, LANES)):
+                    store(
+                        out,
+                        (own * LANES + r) * n + other * LANES + lane,
+                        get(square, r * LANES + lane),
+                    )
+
+
+@kernel
+def manhattan_sparse(
+    queue: Array, these: SparseRows, by_term: SparseRows, sums: Array, out: Array
+) -> None:
+    """Fill `out` from the others' transpose and their sums of absolute values."""
+    n = out.shape[1]
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(first, last):
+            begin, end = entries(these, i)
+            own = 0.0
+            for entry in range(begin, end):
+                own += abs(get_f64(these.values, entry))
+            for j in range(n):
+                store(out, i * n + j, own + get(sums, j))
+            for entry in range(begin, end):  # values of one sign share the lesser of the two
+                a, term = get_f64(these.values, entry), get(these.terms, entry)
+                for place in range(get(by_term.starts, term), get(by_term.starts, term + 1)):
+                    b, at = get_f64(by_term.values, place), i * n + get(by_term.terms, place)
+                    shared = minimum(abs(a), abs(b)) if (a > 0) == (b > 0) else 0.0
+                    store(out, at, maximum(get(out, at) - 2 * shared, 0.0))

@@ -1,0 +1,183 @@
+"""DBSCAN's three passes on a tree of points. Points less than `reach` apart are neighbors.
+
+Each queue counts leaves.
+"""
+
+from typing import Any
+
+from fleetmeans_kernels.families.points.tree import (
+    NO_SET,
+    PointTree,
+    Stack,
+    leaf_members,
+    next_leaf,
+    start_search,
+    to_box,
+    to_leaf,
+)
+from fleetmeans_kernels.families.union_find import find_root
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.simd.masks import first_lanes
+from fleetmeans_kernels.simd.vector import (
+    at_most,
+    count_bits,
+    differs,
+    get,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    store,
+)
+
+
+@inlined
+def _within(distances: Any, reach: float) -> int:
+    return at_most(distances, reach) & ~at_most(reach, distances)
+
+
+@inlined
+def _weigh(
+    tree: PointTree, own: int, leaf: int, asking: int, reach: float, weights: Array, lacking: Array
+) -> int:
+    """Count a leaf's neighbors for the points that are `asking`. Return those that still are."""
+    mask = asking
+    while mask:
+        lane, mask = lowest_bit(mask), mask & (mask - 1)
+        near, left = (
+            _within(to_leaf(tree, own * LANES + lane, leaf), reach),
+            get(lacking, own * LANES + lane),
+        )
+        if not weights.size:
+            left -= count_bits(near)
+        while weights.size and near:
+            left, near = left - get(weights, leaf * LANES + lowest_bit(near)), near & (near - 1)
+        store(lacking, own * LANES + lane, left)
+        asking &= ~((left <= 0) << lane)
+    return asking
+
+
+@kernel
+def find_cores(
+    queue: Array, tree: PointTree, reach: float, weights: Array, lacking: Array, stack: Stack
+) -> None:
+    """Take the neighbors' whole `weights`, or one for each, off what each point is `lacking`."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for own in range(first, last):
+            asking, depth = (
+                _weigh(tree, own, own, leaf_members(tree, own), reach, weights, lacking),
+                start_search(stack),
+            )
+            while asking and not stopped(queue):
+                leaf, depth = next_leaf(tree, own, reach, NO_SET, stack, depth)
+                if leaf < 0:
+                    break
+                if leaf != own:
+                    near = asking & _within(to_box(tree, own, leaf), reach)
+                    asking &= ~near | _weigh(tree, own, leaf, near, reach, weights, lacking)
+
+
+@inlined
+def _join(parent: Array, i: int, j: int) -> bool:
+    a, b = find_root(parent, i), find_root(parent, j)
+    if a != b:
+        store(parent, maximum(a, b), minimum(a, b))
+    return a != b
+
+
+@inlined
+def _link_within(tree: PointTree, own: int, reach: float, parent: Array) -> None:
+    left = leaf_members(tree, own)
+    while left:
+        seed = lowest_bit(left)
+        found, left = 1 << seed, left & (left - 1)
+        while found:
+            place, found = own * LANES + lowest_bit(found), found & (found - 1)
+            store(parent, place, own * LANES + seed)
+            near = left & _within(to_leaf(tree, place, own), reach) if left else 0
+            found, left = found | near, left & ~near
+
+
+@inlined
+def _link(tree: PointTree, own: int, leaf: int, reach: float, parent: Array) -> int:
+    """Join the sets of the neighboring cores of two leaves, and return how many were apart."""
+    ours, theirs = (
+        get(tree.node_sets, tree.first_leaf + own),
+        get(tree.node_sets, tree.first_leaf + leaf),
+    )
+    whole, joined = ours >= 0 and theirs >= 0, 0
+    if whole and find_root(parent, ours) == find_root(parent, theirs):
+        return 0
+    mask, sets = (
+        leaf_members(tree, own) & _within(to_box(tree, own, leaf), reach),
+        load(tree.point_sets, leaf * LANES),
+    )
+    while mask and not (whole and joined):
+        place, mask = own * LANES + lowest_bit(mask), mask & (mask - 1)
+        near = _within(to_leaf(tree, place, leaf), reach) & differs(sets, NO_SET)
+        while near:
+            other = get(tree.point_sets, leaf * LANES + lowest_bit(near))
+            joined += _join(parent, get(tree.point_sets, place), other)
+            near &= differs(sets, other)
+    return joined
+
+
+#: Link the cores within each leaf; with those of the leaf before; with those of all before.
+WITHIN, PREVIOUS, EVERY = range(3)
+
+
+@kernel
+def link_cores(
+    queue: Array, tree: PointTree, reach: float, stage: int, parent: Array, stack: Stack
+) -> int:
+    """Join the sets of neighboring cores, and return how many joins were made.
+
+    The threads share the forest without a lock. One may undo another's join, but never makes a
+    false one, so the sets are complete once a pass of the last stage joins nothing.
+    """
+    joined = 0
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return joined
+        for own in range(first, last):
+            ours = get(tree.node_sets, tree.first_leaf + own)
+            if stage == WITHIN:
+                _link_within(tree, own, reach, parent)
+            elif stage == PREVIOUS and own:
+                joined += _link(tree, own, own - 1, reach, parent)
+            depth = start_search(stack) if stage == EVERY and ours != NO_SET else 0
+            while depth and not stopped(queue):
+                leaf, depth = next_leaf(tree, own, reach, ours, stack, depth)
+                if 0 <= leaf < own:
+                    joined += _link(tree, own, leaf, reach, parent)
+
+
+@kernel
+def attach_borders(
+    queue: Array, tree: PointTree, reach: float, cluster: Array, out: Array, stack: Stack
+) -> None:
+    """Lower `out`, for each point that is no core, to the least `cluster` of a neighbor's set."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for own in range(first, last):
+            asking = ~leaf_members(tree, own) & first_lanes(out.size - own * LANES)
+            depth = start_search(stack) if asking else 0
+            while depth and not stopped(queue):
+                leaf, depth = next_leaf(tree, own, reach, NO_SET, stack, depth)
+                mask = asking & _within(to_box(tree, own, leaf), reach) if leaf >= 0 else 0
+                while mask:
+                    place, mask = own * LANES + lowest_bit(mask), mask & (mask - 1)
+                    near = _within(to_leaf(tree, place, leaf), reach) & leaf_members(tree, leaf)
+                    while near:
+                        other = get(tree.point_sets, leaf * LANES + lowest_bit(near))
+                        store(out, place, minimum(get(out, place), get(cluster, other)))
+                        near &= near - 1

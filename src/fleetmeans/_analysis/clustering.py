@@ -1,0 +1,79 @@
+"""What a fitted model, or a Pipeline that ends in one, makes of some rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from fleetmeans._common.inputs import as_weights, read_rows, refuse_dask
+from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans.engine.data.matrices import members_of
+from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans.engine.update.means import PlainMeans
+from fleetmeans_kernels.runtime.jit import Array
+
+
+def split_pipeline(model: Any) -> tuple[list[Any], Any]:
+    """Return the transformers that rows go through, and the model that they come to."""
+    if not isinstance(model, Pipeline):
+        return [], model
+    steps, last = [], None
+    for _, step in model.steps:
+        if step is not None and step != "passthrough":
+            inner, last = split_pipeline(step)
+            steps += [*inner, last]
+    return steps[:-1], last
+
+
+def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
+    """Return the model at the end of a Pipeline, and the rows as they come to it."""
+    steps, model = split_pipeline(model)
+    for step in steps:
+        X = step.transform(X)
+    return model, X
+
+
+def labels_of(model: Any, X: Any) -> Array:
+    """Return the rows' labels. For a model that cannot predict, they are the rows of its fit."""
+    labels, n = model.predict(X) if hasattr(model, "predict") else model.labels_, np.shape(X)[0]
+    if len(labels) != n or labels.max() < 0:
+        raise ValueError(f"X has {n} rows, and the model has {np.sum(labels >= 0)} in clusters.")
+    return labels
+
+
+class Clustering(NamedTuple):
+    """Some rows in k clusters."""
+
+    k: int
+    labels: Array
+    errors: Array  # each row's part in the inertia, before its weight
+    weights: Array | None  # zero for noise
+
+    def members(self) -> list[Array]:
+        """Return each cluster's rows of positive weight, in rising order."""
+        groups, weights = members_of(self.labels, self.k), self.weights
+        return groups if weights is None else [rows[weights[rows] > 0] for rows in groups]
+
+
+def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clustering:
+    """Return the clustering of rows. If a model has no centers, the clusters' means stand in."""
+    refuse_dask(owner, X, sample_weight)
+    model, X = unwrap(model, X)
+    if hasattr(model, "_assign"):  # it has distances of its own
+        labels, errors = model._assign(X)
+        return Clustering(
+            model._n_features_out, labels, errors, as_weights(sample_weight, len(labels))
+        )
+    labels = labels_of(model, X)
+    weights = as_weights(sample_weight, len(labels))
+    if isinstance(model, BaseKMeans):
+        data, centers = model._with_centers(X)
+    else:
+        weights = (labels >= 0) * (1.0 if weights is None else weights)
+        data, labels = read_rows(owner, X, weights), np.maximum(labels, 0).astype(np.int32)
+        centers = place(data, PlainMeans(data, labels.max() + 1).of(labels)[0])
+    errors = data.metric.reported(own_distances(data, centers.form, labels))
+    if data.metric.scales_rows:
+        errors[data.idle()] = 1
+    return Clustering(centers.k, labels, errors, weights)

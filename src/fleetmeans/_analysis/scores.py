@@ -1,0 +1,61 @@
+"""The scores of Calinski and Harabasz and of Davies and Bouldin, in time linear in the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans._analysis.silhouette import numbered
+from fleetmeans._common.inputs import read_rows, refuse_dask
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.distance.distances import distance_slabs, own_distances
+from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
+
+
+def calinski_harabasz_of(data: Dataset, labels: Any) -> float:
+    """Return that score for checked rows without weights."""
+    numbers, k = numbered(labels, data.n)
+    means, scatters = PlainMeans(data, k).of(numbers)
+    sizes = np.bincount(numbers).astype(np.float64)
+    between, within = mean_and_scatter(Dataset.read(means, sizes, data.team))[1], scatters.sum()
+    return float(between * (data.n - k) / (within * (k - 1))) if within else 1.0
+
+
+def davies_bouldin_of(data: Dataset, labels: Any) -> float:
+    """Return that score for checked rows without weights."""
+    numbers, k = numbered(labels, data.n)
+    means = PlainMeans(data, k).of(numbers)[0]
+    squares = own_distances(data, place(data, means).form, numbers)
+    radii, worst = np.bincount(numbers, np.sqrt(squares)) / np.bincount(numbers), np.empty(k)
+    points = Dataset.read(means, None, data.team)
+    for rows, gaps in distance_slabs(points, place(points, means)):
+        worst[rows] = ((radii[rows, None] + radii) / np.where(gaps > 0, gaps, np.inf)).max(axis=1)
+    return float(worst.mean())
+
+
+def calinski_harabasz_score(X: Any, labels: Any) -> float:
+    """Return the variance between clusters over that within them. Higher is better.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows. scikit-learn's function of this name takes only dense ones.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster.
+    """
+    refuse_dask("calinski_harabasz_score", labels)
+    return calinski_harabasz_of(read_rows("calinski_harabasz_score", X), labels)
+
+
+def davies_bouldin_score(X: Any, labels: Any) -> float:
+    """Return the mean over clusters of their worst ratio of radii to distance. Lower is better.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows. scikit-learn's function of this name takes only dense ones.
+    labels : array-like of shape (n_samples,)
+        Each row's cluster.
+    """
+    refuse_dask("davies_bouldin_score", labels)
+    return davies_bouldin_of(read_rows("davies_bouldin_score", X), labels)

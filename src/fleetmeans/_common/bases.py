@@ -1,0 +1,34 @@
+"""The classes of scikit-learn that ours derive from. `bases.pyi` gives them types."""
+
+import sklearn.cluster
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    DensityMixin,
+    TransformerMixin,
+)
+
+try:
+    from sklearn.callback import CallbackSupportMixin
+except ImportError:  # before scikit-learn 1.9
+
+    class CallbackSupportMixin:
+        pass
+
+
+SklearnAgglomerative, SklearnDBSCAN = (
+    sklearn.cluster.AgglomerativeClustering,
+    sklearn.cluster.DBSCAN,
+)
+
+__all__ = [
+    "BaseEstimator",
+    "CallbackSupportMixin",
+    "ClassNamePrefixFeaturesOutMixin",
+    "ClusterMixin",
+    "DensityMixin",
+    "SklearnAgglomerative",
+    "SklearnDBSCAN",
+    "TransformerMixin",
+]

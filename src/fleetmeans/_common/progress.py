@@ -1,0 +1,43 @@
+"""A progress bar that goes through stages. It needs the "progress" extra."""
+
+from typing import Any, Self
+
+
+class Bar:
+    """As a context manager, it closes however the work ends. If it is not `shown`, it does nothing."""
+
+    def __init__(self, shown: bool) -> None:
+        self._bar: Any = None
+        if shown:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if (bar := self._bar) is None:
+            return
+        if error is None:  # a stage that has converged is complete. Only `reset` tells a widget.
+            done, started = max(bar.n, 1), getattr(bar, "start_t", 0)
+            bar.reset(done)
+            bar.start_t = started
+            bar.update(done)
+            bar.refresh()
+        bar.close()
+
+    def stage(self, name: str, total: int) -> None:
+        """Start again, for up to so many steps."""
+        if self._bar is not None:
+            self._bar.set_description(name, refresh=False)
+            self._bar.reset(total)
+
+    def advance(self, steps: int = 1) -> None:
+        """Count some steps."""
+        if self._bar is not None:
+            self._bar.update(steps)
+
+    def write(self, line: str) -> None:
+        """Print a line without breaking the bar."""
+        (print if self._bar is None else self._bar.write)(line)

@@ -1,0 +1,61 @@
+"""Rows that arrive in chunks, and how to tell them from a matrix."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+ONE_SHOT = (
+    "X is an iterator, which can be read only once. Feed its chunks to "
+    "MiniBatchKMeans.partial_fit, or give KMeans a source that can be read again, such as "
+    "fleetmeans.Chunks(files, load)."
+)
+
+
+class Chunks:
+    """Rows in pieces that are loaded one at a time, as often as a fit reads them.
+
+    Parameters
+    ----------
+    items : iterable
+        Anything that stands for a chunk, such as the paths of files.
+    load : callable
+        Turns an item into its rows: an array, a data frame or a sparse matrix. It must give the
+        same rows each time.
+
+    Examples
+    --------
+    >>> from fleetmeans import KMeans
+    >>> source = Chunks([0, 10], lambda at: [[at], [at + 1]])
+    >>> KMeans(2, init=[[0], [10]]).fit(source).labels_
+    array([0, 0, 1, 1], dtype=int32)
+    """
+
+    def __init__(self, items: Iterable[Any], load: Callable[[Any], Any]) -> None:
+        if isinstance(items, str | bytes):
+            raise ValueError("items must be several items, not one string.")
+        self.items, self.load = list(items), load
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.load, self.items)
+
+
+Chunks.__module__ = "fleetmeans"
+
+
+def is_source(X: Any) -> bool:
+    """Tell whether something yields matrices, and is none itself."""
+    if hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, str | bytes | Mapping):
+        return False
+    if isinstance(X, list | tuple):
+        return bool(X) and len(getattr(X[0], "shape", ())) == 2
+    # A container that can be indexed is a matrix to NumPy.
+    return isinstance(X, Iterable) and not (isinstance(X, Sized) and hasattr(X, "__getitem__"))
+
+
+def refuse_source(X: Any) -> None:
+    """Refuse a source of chunks where a matrix is needed."""
+    if isinstance(X, Iterator):
+        raise ValueError(ONE_SHOT)
+    if is_source(X):
+        raise ValueError(
+            "X is a source of chunks, which only KMeans.fit and predict take. Pass one chunk at a time."
+        )

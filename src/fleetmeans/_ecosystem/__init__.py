@@ -1,0 +1,1 @@
+"""Crossing over to scikit-learn: converting models, and speeding up its own classes."""

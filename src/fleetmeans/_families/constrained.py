@@ -1,0 +1,140 @@
+"""The KMeansConstrained estimator."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from fleetmeans._common.estimator import all_or_nothing, public
+from fleetmeans._common.monitor import FitState, Monitor
+from fleetmeans._common.options import GivenInit, InitName, KMeansMetric, Restarts, Seed
+from fleetmeans._common.parameters import NONE, checked, integer, rules_of
+from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.families.sizes import BoundedAssigner, SizeBounds, fit_bounded
+from fleetmeans.engine.fit.lloyd import Iteration
+from fleetmeans_kernels.runtime.jit import Array
+
+
+def _bounds(n: int, k: int, size_min: int | None, size_max: int | None) -> SizeBounds:
+    """Return the bounds for n rows in k clusters, or refuse them."""
+    least, most = size_min or 0, n if size_max is None else size_max
+    if k * least > n:
+        raise ValueError(
+            f"{k} clusters of at least size_min={least} need {k * least} rows, but X has {n}."
+        )
+    if k * most < n:
+        raise ValueError(
+            f"{k} clusters of at most size_max={most} hold {k * most} rows, but X has {n}."
+        )
+    return SizeBounds(least, min(most, n))
+
+
+@public
+class KMeansConstrained(BaseKMeans):
+    """K-Means with a least and a greatest size for the clusters (Bradley and others, 2000).
+
+    Each assignment has the least inertia that the bounds allow, so a row need not be at its nearest
+    center. It stands in for the class of this name in the k-means-constrained package.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        How many clusters to find.
+    size_min, size_max : int, optional
+        The least and the most rows in a cluster. A fit leaves no cluster empty.
+    n_init : int or "auto", default=10
+        Starts to try.
+    n_jobs : int, default=1
+        Accepted for compatibility. `n_threads` limits the threads.
+    init, max_iter, tol, verbose, random_state, copy_x, metric, n_threads, progress, callback
+        As in `KMeans`.
+
+    Attributes
+    ----------
+    cluster_centers_, sparse_centers_, inertia_, n_iter_, history_, n_features_in_,
+    feature_names_in_
+        As in `KMeans`.
+    labels_ : ndarray of shape (n_samples,)
+        The best assignment to the centers under the bounds.
+
+    Examples
+    --------
+    >>> KMeansConstrained(2, size_min=2, init=[[0], [9]], n_init=1).fit_predict([[0], [1], [2],
+    [9]]) array([0, 0, 1, 1], dtype=int32)
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        size_min: int | None = None,
+        size_max: int | None = None,
+        init: InitName | GivenInit = "k-means++",
+        n_init: Restarts = 10,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Seed = None,
+        copy_x: bool = True,
+        n_jobs: int | None = 1,
+        *,
+        metric: KMeansMetric = "euclidean",
+        n_threads: int | None = None,
+        progress: bool = False,
+        callback: Callable[[FitState], object] | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.size_min = size_min
+        self.size_max = size_max
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.n_jobs = n_jobs
+        self.metric = metric
+        self.n_threads = n_threads
+        self.progress = progress
+        self.callback = callback
+
+    _rules = rules_of(__init__, size_min=integer(0) | NONE, size_max=integer(1) | NONE)
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of a dense or sparse matrix."""
+        data = self._training_data(X, None)
+        bounds = _bounds(data.n, self.n_clusters, self.size_min, self.size_max)
+        with Monitor(self) as monitor:
+            best = fit_bounded(data, self._settings(10), bounds, monitor)
+        assert best.labels is not None
+        self._centers, self.labels_, self.n_iter_ = best.centers, best.labels, len(best.history)
+        self.inertia_ = self._reported(float(best.inertias.sum()) + data.idle_inertia)
+        self.history_ = self._history(Iteration._fields, best.history)
+        return self
+
+    def predict(
+        self,
+        X: Any,
+        size_min: int | Literal["init"] | None = "init",
+        size_max: int | Literal["init"] | None = "init",
+    ) -> Array:
+        """Return the best assignment of all of X under some bounds.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With bounds, each one's label depends on the others.
+        size_min, size_max : int, None or "init", default="init"
+            The bounds for these rows; "init" takes the model's own. With None for both, each row
+            gets its nearest center.
+        """
+        least, most = (
+            self._plain(name) if size == "init" else checked("predict", name, size, self._rules)
+            for name, size in (("size_min", size_min), ("size_max", size_max))
+        )
+        if not least and most is None:
+            return super().predict(X)
+        data = self._new_rows(X)
+        self._fitted.check(data)
+        bounds = _bounds(data.n, self._n_features_out, least, most)
+        return BoundedAssigner(bounds, data).assign(place(data, self._centers))

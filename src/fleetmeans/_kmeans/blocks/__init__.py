@@ -1,0 +1,1 @@
+"""KMeans on rows that come in blocks: a Dask array, or a source of chunks."""

@@ -1,0 +1,28 @@
+"""What a fit on blocks refuses."""
+
+from typing import Any
+
+from fleetmeans._common.inputs import check_heaviest, check_range
+from fleetmeans.engine.distributed.worker import Summary
+
+
+def check_options(model: Any, source: str) -> None:
+    """Refuse the options of a `KMeans` that need all rows in one place."""
+    if model.refine:
+        raise ValueError(f"refine=True does not run on {source}.")
+    if callable(model.init) or (
+        isinstance(model.init, str) and model.init in ("hierarchical", "optimal")
+    ):
+        raise ValueError(
+            f"init={model.init!r} needs the rows in one place. On {source}, pass centers."
+        )
+
+
+def check_blocks(summary: Summary, k: int) -> None:
+    """Refuse blocks that cannot be split into k clusters together."""
+    check_heaviest(summary.heaviest)
+    if summary.members < k:
+        raise ValueError(
+            f"n_samples={summary.members}, of positive weight, should be >= n_clusters={k}."
+        )
+    check_range(summary.largest)

@@ -1,0 +1,110 @@
+"""KMeans on a source of chunks: each pass of the engine over its blocks reads the source again."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, origin_of, refuse_dask
+from fleetmeans._common.sources import ONE_SHOT
+from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
+from fleetmeans.engine.data.checks import Origin
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix, row_hashes
+from fleetmeans.engine.data.metric import METRICS
+from fleetmeans.engine.distributed.coordinator import add, fit_blocks, merge_summaries, summarize
+from fleetmeans.engine.distributed.worker import Block
+from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.lloyd import Run
+from fleetmeans.engine.observer import Observer
+from fleetmeans.engine.runtime.team import Team
+
+CHANGED = "X gave other rows when it was read again. A source must give the same chunks, in order."
+
+
+def matrices(model: Any, source: Any, reset: bool) -> Iterator[tuple[Matrix, Origin]]:
+    """Yield the chunks that have rows, with their names. The first may `reset` the columns."""
+    chunks = iter(source)
+    for number in itertools.count():  # `enumerate` would hold a chunk while the next is loaded
+        if (chunk := next(chunks, chunks)) is chunks:
+            return
+        refuse_dask("A source of chunks", chunk)
+        if getattr(chunk, "shape", ())[:1] != (0,):
+            try:
+                matrix = model_matrix(model, chunk, reset)
+            except ValueError as error:
+                raise ValueError(f"Chunk {number}: {error}") from None
+            reset = False
+            yield matrix, origin_of(chunk, f"chunk {number} of X")
+            del matrix
+        del chunk
+
+
+def _mark(matrix: Matrix) -> tuple[Any, ...]:
+    """Return what all but certainly differs for another chunk, or for the same rows shuffled."""
+    n = matrix.shape[0]
+    return matrix.shape, matrix.size, row_hashes(matrix[np.arange(16) * (n - 1) // 15]).tobytes()
+
+
+class _Blocks:
+    """A block for each chunk, which has its rows only while it is called."""
+
+    def __init__(self, model: Any, source: Any, sample_weight: Any) -> None:
+        self._model, self._source, self.blocks = model, source, list[Block]()
+        self._weights = sample_weight if np.ndim(sample_weight) == 0 else np.asarray(sample_weight)
+        self._marks: list[tuple[Any, ...]] = []
+        #: The rows, and the types of centers that the chunks call for.
+        self.n, self.dtypes = 0, set[np.dtype[Any]]()
+
+    def _dataset(self, matrix: Matrix, first: int, origin: Origin) -> Dataset:
+        model, n, weights = self._model, matrix.shape[0], self._weights
+        if np.ndim(weights) and len(weights := weights[first : first + n]) < n:
+            raise ValueError(f"X has more rows than the {len(self._weights)} of sample_weight.")
+        own = as_weights(weights, n, whole=False)
+        return as_dataset(matrix, own, model.n_threads, model.metric, 0, origin)
+
+    def _results(self, method: str, args: tuple[Any, ...]) -> Iterator[Any]:
+        is_first, index, n = not self.blocks, 0, 0
+        for matrix, origin in matrices(self._model, self._source, reset=is_first):
+            data = self._dataset(matrix, n, origin)
+            if is_first:
+                self.blocks.append(Block(data, index, "lloyd"))
+                self._marks.append(_mark(matrix))
+                self.dtypes.add(data.dtype)
+            elif self._marks[index : index + 1] != [_mark(matrix)]:
+                raise ValueError(CHANGED)
+            with self.blocks[index].holding(data) as block:
+                result = getattr(block, method)(*args)
+            index, n = index + 1, n + data.n
+            del matrix, data
+            yield result
+        if not index or index < len(self.blocks):
+            raise ValueError("X has no rows." if is_first else CHANGED)
+        if np.ndim(self._weights) and len(self._weights) != n:
+            raise ValueError(f"sample_weight.shape == {self._weights.shape}, expected {(n,)}.")
+        self.n = n
+
+    def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
+        return functools.reduce(merge, self._results(method, args))
+
+
+def fit(
+    model: Any, source: Any, sample_weight: Any, settings: Settings, observer: Observer
+) -> tuple[Run, float]:
+    """Return the best run for the draft of a `KMeans`, and the inertia of the zero rows."""
+    if isinstance(source, Iterator):
+        raise ValueError(ONE_SHOT)
+    refuse_dask("A source of chunks", sample_weight)
+    check_options(model, "a source of chunks")
+    blocks, k = _Blocks(model, source, sample_weight), settings.k
+    check_blocks(summary := blocks.merged(merge_summaries, "summary"), k)
+    dtype, metric = np.result_type(*blocks.dtypes), METRICS[model.metric]
+    whole = summarize(summary, blocks.n, dtype, metric, Team(model.n_threads))
+    best = fit_blocks(blocks, whole, settings, observer)
+    if not all(block.has_labels(best.centers) for block in blocks.blocks):  # of an earlier restart
+        blocks.merged(add, "finish", best.centers)
+    return best._replace(
+        labels=np.concatenate([block.labels for block in blocks.blocks])
+    ), whole.idle_inertia

@@ -1,0 +1,115 @@
+"""Moving mini-batch's centers to new ground, as a stream that arrives in order needs.
+
+A center is the mean of all rows that it has been given. When a batch comes from elsewhere, it drags
+the nearest centers away from their earlier rows. It is then better to merge old centers that lie
+close together, and to start the freed ones among the new rows. Both costs are Ward's: joining
+masses a and b at a squared distance s adds s a b / (a + b) to the inertia.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans.engine.assign.nearest import find_nearest
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import (
+    Matrix,
+    replace_rows,
+    row_squares,
+    scale_rows,
+    stack_rows,
+)
+from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
+from fleetmeans.engine.fit.minibatch_step import Tally
+from fleetmeans_kernels.runtime.jit import Array
+
+#: The nearest centers among which each one's cheapest partner is sought.
+PARTNERS = 8
+#: The batch is cut into at most one piece for so many rows, by so many iterations.
+PIECE_ROWS, PIECE_ITERATIONS = 8, 5
+
+
+def _cheapest_merges(points: Matrix, masses: Array, like: Dataset) -> tuple[Array, Array]:
+    """Return each point's cheapest partner among heavier ones, and the cost; infinity for none."""
+    data, n = Dataset.read(points, None, like.team, like.metric), len(masses)
+    near, squares = find_nearest(data, place(data, points), min(PARTNERS, n))
+    pairs = np.array([np.arange(n).repeat(near.shape[1]), near.ravel()])
+    rank = masses.argsort(kind="stable").argsort()
+    light, heavy = np.where(rank[pairs[0]] < rank[pairs[1]], pairs, pairs[::-1])
+    share = masses[heavy] / np.maximum(masses[light] + masses[heavy], 1e-300)
+    costs = np.where(light == heavy, np.inf, squares.ravel() * masses[light] * share)
+    order = np.lexsort((costs, light))
+    best = order[light[order].searchsorted(np.arange(n))]  # each point is paired with itself too
+    return heavy[best], costs[best]
+
+
+def _joined(points: Matrix, masses: Array, groups: Array, like: Dataset) -> tuple[Matrix, Array]:
+    """Return the center and the mass of each of the groups, which are numbered without gaps."""
+    totals, weights = np.bincount(groups, masses), np.maximum(masses, 1e-300)
+    shares = weights / np.bincount(groups, weights)[groups]
+    means = sparse.csr_array((shares, (groups, np.arange(len(groups))))) @ points
+    if not like.metric.scales_rows:
+        return means, totals
+    lengths = np.sqrt(row_squares(means))
+    first = np.unique(groups, return_index=True)[1]
+    lost = np.flatnonzero(lengths < 1e-6)  # opposite directions
+    means = scale_rows(means, 1 / np.maximum(lengths, 1e-6))
+    return replace_rows(means, lost, points[first[lost]]), totals * lengths
+
+
+def _merge_down(points: Matrix, masses: Array, k: int, like: Dataset) -> Array:
+    """Return each point's group, after the cheapest merges that leave k groups."""
+    groups = np.arange(len(masses))
+    while (excess := len(masses) - k) > 0:
+        partners, costs = _cheapest_merges(points, masses, like)
+        chosen = costs.argsort(kind="stable")[: min((excess + 1) // 2, np.isfinite(costs).sum())]
+        top = np.arange(len(masses))
+        top[chosen] = partners[chosen]
+        while not np.array_equal(higher := top[top], top):
+            top = higher
+        numbers = np.unique(top, return_inverse=True)[1]
+        points, masses = _joined(points, masses, numbers, like)
+        groups = numbers[groups]
+    return groups
+
+
+def relocate(
+    batch: Dataset,
+    centers: Matrix,
+    tally: Tally,
+    strain: float,
+    random_state: np.random.RandomState,
+) -> tuple[Matrix, Tally] | None:
+    """Return the centers that the batch should meet instead, or None if none is to move.
+
+    `strain` is the most that the batch would cost one center's earlier rows. Of merged centers, the
+    heaviest keeps its number.
+    """
+    (counts, masses, _), k = tally, centers.shape[0]
+    centers = centers.astype(np.float64)
+    if k == 1 or _cheapest_merges(centers, masses, batch)[1].min() >= strain:
+        return None
+    pieces = max(min(k, batch.n // PIECE_ROWS), 1)
+    run = fit_kmeans(
+        batch, Settings(pieces, "k-means++", 1, PIECE_ITERATIONS, 0, "auto", random_state)
+    )
+    assert run.labels is not None
+    weights = np.bincount(run.labels, batch.weights, pieces)
+    used = weights > 0
+    gained = weights - run.inertias / 2 if batch.metric.scales_rows else weights
+    points, all_masses = stack_rows([centers, run.centers[used]]), np.append(masses, gained[used])
+    groups = _merge_down(points, all_masses, k, batch)
+    old, heaviest_first = groups[:k], np.argsort(-masses, kind="stable")
+    kept = heaviest_first[np.unique(old[heaviest_first], return_index=True)[1]]
+    if len(kept) == k:
+        return None
+    # A group with old centers is their mean alone, and one without is that of its pieces.
+    is_old = np.isin(np.arange(k), old)
+    counted = np.append(np.ones(k, bool), ~is_old[groups[k:]])
+    moved, totals = _joined(points[counted], all_masses[counted], groups[counted], batch)
+    group_of = old.copy()
+    group_of[np.setdiff1d(np.arange(k), kept)] = np.flatnonzero(~is_old)
+    counts = np.bincount(old, counts, k)
+    return moved[group_of], tally._replace(
+        counts=counts[group_of], masses=(totals * is_old)[group_of]
+    )

@@ -1,0 +1,249 @@
+"""Pictures in which each row is a dot or a bar."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
+from sklearn.utils import check_consistent_length, check_random_state
+
+from fleetmeans._analysis.clustering import labels_of, unwrap
+from fleetmeans._analysis.silhouette import silhouette_samples
+from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
+from fleetmeans._common.monitor import FitState
+from fleetmeans._common.parameters import checked
+from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans.engine.data.matrices import Matrix, as_dense
+from fleetmeans.engine.seed.start import Starts
+from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new, colors_of
+from fleetmeans_kernels.runtime.jit import Array
+
+NOISE_COLOR = 0.7, 0.7, 0.7, 1
+#: Numbers of centers keep this share of the plot apart.
+NUMBER_GAP = 0.055
+
+
+def _sample(n: int, max_points: int) -> Array:
+    size = checked("fleetmeans.plot", "max_points", max_points)
+    return (
+        np.sort(np.random.default_rng(0).choice(n, size, replace=False))
+        if n > size
+        else np.arange(n)
+    )
+
+
+class _Plane:
+    """A sample of the rows on two axes: their own, or their first principal components."""
+
+    def __init__(self, X: Any, max_points: int, cosine: bool) -> None:
+        refuse_dask("fleetmeans.plot", X)
+        names, X = getattr(X, "columns", None), as_matrix(X, ensure_all_finite=True)
+        self.n, d = X.shape
+        self.picks = _sample(self.n, max_points)
+        self.rows = X[self.picks].astype(np.float64)
+        shown, self._pca = normalize(self.rows) if cosine else self.rows, None
+        self.names = [
+            *(map(str, names) if names is not None else (f"x{f}" for f in range(min(d, 2)))),
+            "",
+        ][:2]
+        if d > 2 and self.rows.shape[0] > 2:
+            self._pca = PCA(2, random_state=0).fit(shown)
+            self.names = [
+                f"component {at + 1} ({share:.0%} of variance)"
+                for at, share in enumerate(self._pca.explained_variance_ratio_)
+            ]
+        self.points = self.project(shown)
+
+    def project(self, rows: Matrix) -> Array:
+        if self._pca is not None:
+            return self._pca.transform(rows)
+        flat = as_dense(rows[:, :2])
+        return np.pad(flat, ((0, 0), (0, 2 - flat.shape[1])))
+
+    def draw(self, ax: Axes, labels: Array, k: int) -> None:
+        ax.scatter(
+            self.points[:, 0],
+            self.points[:, 1],
+            c=np.where(labels[:, None] < 0, NOISE_COLOR, colors_of(labels, k)),
+            s=float(np.clip(6000 / len(labels), 3, 20)),
+            alpha=0.6,
+            linewidths=0,
+        )
+        ax.set_xlabel(self.names[0], parse_math=False)
+        ax.set_ylabel(self.names[1], parse_math=False)
+        if len(labels) < self.n:
+            ax.set_title(f"{len(labels):,} of {self.n:,} rows", loc="right", fontsize="small")
+
+
+def _labels(model: Any, rows: Matrix) -> Array:
+    """Predict for rows that have lost their column names."""
+    bare = model._for_predicting()
+    bare.__dict__.pop("feature_names_in_", None)
+    return bare.predict(rows)
+
+
+def _center_spots(model: Any, plane: _Plane, labels: Array, k: int) -> Array:
+    """Return where the centers are, or the means of the drawn rows if those are no rows' kind."""
+    if isinstance(model, BaseKMeans) and model.metric == "euclidean":
+        return plane.project(model.sparse_centers_)
+    sums = [np.bincount(labels + 1, values, k + 1)[1:] for values in (*plane.points.T, None)]
+    with np.errstate(invalid="ignore"):
+        return np.column_stack(sums[:2]) / sums[2][:, None]
+
+
+def _spread(spots: Array, span: Array) -> Array:
+    """Return places near some spots, of which none covers another."""
+    places = np.nan_to_num(spots) / span + 1e-6 * np.random.default_rng(0).normal(size=spots.shape)
+    for _ in range(100):
+        gaps = places[:, None] - places
+        lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + np.eye(len(places))[:, :, None]
+        places += (gaps * np.maximum(NUMBER_GAP / lengths - 1, 0)).sum(axis=1) / 4
+    return places * span
+
+
+def clusters(
+    model: Any, X: Any, ax: Axes | None = None, *, names: Any = None, max_points: int = 5000
+) -> Axes:
+    """Draw the rows in their clusters' colors, and the centers with their numbers.
+
+    Parameters
+    ----------
+    model : a fitted estimator, or a Pipeline that ends in one
+        A Pipeline's rows are drawn as they come to its last step.
+    X : data frame, or dense or sparse matrix
+        Rows of more than two features are projected.
+    ax : Axes, optional
+        Where to draw.
+    names : sequence, optional
+        A name for each cluster. They stand in a legend beside the picture.
+    max_points : int, default=5000
+        Of more rows, a sample is drawn.
+    """
+    refuse_dask("fleetmeans.plot", X)
+    ax, (model, X) = axes_or_new(ax), unwrap(model, X)
+    points = model._as_points(X) if hasattr(model, "_as_points") else X
+    plane, labels = (
+        _Plane(points, max_points, getattr(model, "metric", "") == "cosine"),
+        labels_of(model, X),
+    )
+    k, labels = getattr(model, "_n_features_out", labels.max() + 1), labels[plane.picks]
+    if names is not None and len(names) != k:
+        raise ValueError(f"There are {k} clusters, but {len(names)} names.")
+    plane.draw(ax, labels, k)
+    spots, colors = _center_spots(model, plane, labels, k), colors_of(np.arange(k), k)
+    ax.scatter(spots[:, 0], spots[:, 1], c=colors, marker="X", s=30, edgecolors="black")
+    if k <= MOST_NUMBERED:
+        span = np.ptp(plane.points, axis=0)
+        for j, place in enumerate(_spread(spots, np.where(span > 0, span, 1))):
+            box = {
+                "boxstyle": "circle,pad=0.2",
+                "facecolor": "white",
+                "edgecolor": colors[j],
+                "lw": 2,
+            }
+            line = {"arrowstyle": "-", "lw": 0.6, "shrinkA": 0, "shrinkB": 0}
+            ax.annotate(
+                str(j), spots[j], place, ha="center", va="center", size=8, bbox=box, arrowprops=line
+            )
+    if names is not None:
+        dots = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
+        texts = [f"{j}  {name}" for j, name in enumerate(names)]
+        legend = ax.legend(
+            dots,
+            texts,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            frameon=False,
+            fontsize="small",
+            ncols=1 + (k - 1) // 24,
+            labelspacing=0.3,
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return ax
+
+
+def steps(
+    model: Any, X: Any, ax: Axes | None = None, *, n_steps: int = 5, max_points: int = 5000
+) -> Axes:
+    """Run the first iterations of a copy of a `KMeans`, and draw each center's path from its start.
+
+    The rows have the colors that they have after `n_steps`, so 0, 1, 2, ... side by side tell the
+    story.
+    """
+    model, X = unwrap(model, X)
+    ax, model = axes_or_new(ax), clone(model)._draft()
+    seen: list[FitState] = []
+    data = model._training_data(X, None)
+    start = Starts(data, model.n_clusters, as_init(model.init)).choose(
+        check_random_state(model.random_state)
+    )
+    model.cluster_centers_ = start
+    if n_steps:
+        model.set_params(
+            init=start, n_init=1, max_iter=n_steps, refine=False, callback=seen.append
+        ).fit(X)
+    plane, k = _Plane(X, max_points, data.metric.scales_rows), model.n_clusters
+    plane.draw(ax, _labels(model, plane.rows), k)
+    paths = np.stack(
+        [plane.project(centers) for centers in [start, *(state.sparse_centers for state in seen)]],
+        axis=1,
+    )
+    for path in paths:
+        ax.plot(*path.T, color="black", marker="o", markersize=3, linewidth=1)
+    ax.scatter(
+        paths[:, -1, 0],
+        paths[:, -1, 1],
+        c=colors_of(np.arange(k), k),
+        marker="X",
+        s=130,
+        edgecolors="black",
+        zorder=3,
+    )
+    ax.set_title(f"after iteration {len(seen)}" if seen else "start")
+    return ax
+
+
+def silhouettes(
+    X: Any,
+    labels: Any,
+    ax: Axes | None = None,
+    *,
+    metric: str = "euclidean",
+    max_points: int = 10_000,
+) -> Axes:
+    """Draw the silhouette diagram: each cluster's rows as sorted bars, and the mean as a line."""
+    refuse_dask("fleetmeans.plot", X, labels)
+    if hasattr(labels, "fit"):
+        model, X = unwrap(labels, X)
+        labels = labels_of(model, X)
+    ax, X, labels = axes_or_new(ax), as_matrix(X, ensure_all_finite=True), np.asarray(labels)
+    check_consistent_length(X, labels)
+    rows = _sample(len(labels), max_points)
+    values = silhouette_samples(
+        X[rows][:, rows] if metric == "precomputed" else X[rows], labels[rows], metric=metric
+    )
+    (names, numbers), top, middles = np.unique(labels[rows], return_inverse=True), 0.0, []
+    for j in range(len(names)):
+        bars = np.sort(values[numbers == j])[::-1]
+        ax.stairs(
+            bars,
+            top + np.arange(len(bars) + 1),
+            orientation="horizontal",
+            fill=True,
+            color=colors_of(j, len(names)),
+        )
+        middles.append(top + len(bars) / 2)
+        top += len(bars) + 0.1 * len(rows) / len(names)
+    shown = slice(None, None, 1 + len(names) // MOST_NUMBERED)
+    ax.set_yticks(middles[shown], map(str, names[shown]), parse_math=False)
+    ax.axvline(values.mean(), color="black", linestyle="--", linewidth=1)
+    ax.set(
+        ylim=(top, -0.01 * top), ylabel="cluster", xlabel=f"silhouette (mean {values.mean():.3f})"
+    )
+    if len(rows) < len(labels):
+        ax.set_title(f"{len(rows):,} of {len(labels):,} rows", loc="right", fontsize="small")
+    return ax
