@@ -41,7 +41,7 @@ from fleetmeans_kernels.runtime.jit import Array
 EDGES = 1 << 21
 #: Pairs of a row and a center up to which all edges are listed.
 ALL_LISTED = 50_000
-#: If more than one row in so many must move, the prices are first found for every so manyth row,
+#: If many rows must move, the prices are first found for one row in so many,
 COARSE = 8
 #: as long as that leaves so many for each center.
 COARSE_ROWS = 16
@@ -72,6 +72,9 @@ class BoundedAssigner:
         self.prices = np.empty(0)
         #: Edges that cost up to this much more than a row's own center are listed.
         self._margin = 0.0
+        #: The share of the rows that had to move at the last prices.
+        self._unbalanced = 1.0
+        self._coarse: BoundedAssigner | None = None
 
     def _label(self, centers: Centers, margin: float) -> Flow:
         """Label the rows at the present prices, and return the flow that is to balance them."""
@@ -141,7 +144,7 @@ class BoundedAssigner:
     def _balance(self, flow: Flow, centers: Centers, patience: int) -> bool:
         """Move rows until the bounds hold, or until pairs have run out so often. Tell which."""
         k, counts, paths = centers.k, dict[int, int](), np.zeros((3, len(flow.prices)))
-        most_paths = 1 + int(STINT / (k * (k + self.data.width + 20)))
+        most_paths, listed = 1 + int(STINT / (k * (k + self.data.width + 20))), int(flow.used[0])
         while (
             pair := balance(self.data.rows, centers.form, flow, most_paths, paths)
         ) != BALANCED and patience:
@@ -149,37 +152,42 @@ class BoundedAssigner:
                 counts[pair], patience = 2 * counts.get(pair, RELISTED // 2), patience - 1
                 flow = self._relist(flow, centers, *divmod(pair, k), counts[pair])
         prices = flow.prices[:k] - flow.prices[k]  # and what is zero but for rounding becomes zero
-        self.prices = prices.clip(
+        prices = prices.clip(
             np.where(flow.sent > flow.least, 0, -np.inf), np.where(flow.sent < flow.most, 0, np.inf)
         )
+        # The next margin covers most of such a change, and grows if this one was short.
+        change = 1.5 * float(np.ptp(np.quantile(prices - self.prices, [0.05, 0.95])))
+        wanted = max(change, self._margin * (2 if len(counts) > k / 4 else 0.75))
+        affordable = self._margin * EDGES / 8 / listed if listed and self._margin else np.inf
+        self.prices, self._margin = prices, min(wanted, affordable)
         return pair == BALANCED
 
     def _guess_prices(self, centers: Centers) -> None:
         """Take the prices that balance some of the rows."""
-        some = self.data.part(np.arange(0, self.data.n, COARSE))
-        least, most = (bound * some.n / self.data.n for bound in self._bounds)
-        coarse = BoundedAssigner(SizeBounds(math.floor(least), math.ceil(most)), some)
-        coarse.prices, coarse._margin = self.prices, self._margin
+        if self._coarse is None:
+            some = self.data.part(np.arange(0, self.data.n, COARSE))
+            least, most = (bound * some.n / self.data.n for bound in self._bounds)
+            self._coarse = BoundedAssigner(SizeBounds(math.floor(least), math.ceil(most)), some)
+        coarse = self._coarse
         coarse.assign(centers)
-        self.prices, self._margin = coarse.prices, coarse._margin / 2
+        self.prices, self._unbalanced = coarse.prices, coarse._unbalanced
+        self._margin = self._margin or coarse._margin / 2
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
-        n, k, patience = self.data.n, centers.k, 2 * centers.k
+        n, k, patience = self.data.n, centers.k, centers.k
         self.prices = self.prices if len(self.prices) else np.zeros(k)
         centers.packed.pop("columns", None)  # `all_distances` takes the centers to stay
-        flow = self._label(centers, np.inf if n * k <= ALL_LISTED else self._margin)
-        if np.abs(flow.excess[:k]).sum() > n / COARSE and n >= COARSE * COARSE_ROWS * k:
+        # A sample's prices leave about so many rows to move, by chance.
+        guesses = n >= COARSE * COARSE_ROWS * k and self._unbalanced > math.sqrt(COARSE * k / n) / 2
+        if guesses:
             self._guess_prices(centers)
-            flow = self._label(centers, self._margin)
-        before = self.prices
-        while True:
-            done = self._balance(flow, centers, patience)
-            change = 2 * float(np.ptp(np.quantile(self.prices - before, [0.05, 0.95])))
-            self._margin = max(change, self._margin * (0.5 if done else 3))
-            if done:
-                return self.labels
+        flow = self._label(centers, np.inf if n * k <= ALL_LISTED else self._margin)
+        if not guesses:
+            self._unbalanced = np.abs(flow.excess).sum() / (2 * n)
+        while not self._balance(flow, centers, patience):
             flow, patience = self._label(centers, self._margin), 2 * patience
+        return self.labels
 
 
 class _BoundedShard(Shard):

@@ -22,8 +22,10 @@ WORTH_KEEPING = 0.25
 REVIEW_SAMPLE = 128
 #: For this many batches, a center counts as having had one more row: its own may yet come.
 GRACE_BATCHES = 8
-#: A batch strains a center if it costs the earlier rows this many times the error of a new one.
-STRAINED = 8
+#: A batch strains a center if it costs the earlier rows this many times the error of a new one,
+STRAINED = 1.5
+#: and this much more over the number of features, since chance varies more with few.
+STRAINED_NARROW = 50
 
 
 class Tally(NamedTuple):
@@ -132,7 +134,7 @@ class Stepper:
         """Pull the centers towards the batch, in which every weight is positive."""
         batch, means, centers = self.batch, self.means, self.means.centers
         labels = self._assigner.assign(centers)
-        self._counts += (gained := np.bincount(labels, batch.weights, centers.k))
+        self._counts += np.bincount(labels, batch.weights, centers.k)
         starved, total = self._few(batch), None
         if len(starved) or not means.measures:
             assert self._assigner.scan is not None
@@ -151,18 +153,24 @@ class Stepper:
             masses = means.masses.copy()
             inertias, shifts = means.pull_measuring(labels)
             measured, shift = float(inertias.sum()), float(shifts.sum())
-            # By chance alone, joining a center's past with its new rows costs one row's error.
-            costs = shifts * masses * means.masses
-            if (
-                strained := (costs > STRAINED * inertias * (batch.total_weight / batch.n))
-                & (gained > 0)
-            ).any():
-                self.strain = float((costs[strained] / gained[strained]).max())
+            self.strain = self._strain(shifts * masses * means.masses, inertias, masses)
         else:
             measured = means.pull(labels)
         if len(starved):  # lest they starve again at once
             self._counts[starved] = np.delete(self._counts, starved).min()
         return Step(measured if total is None else total, shift, len(starved))
+
+    def _strain(self, pulls: Array, inertias: Array, masses: Array) -> float:
+        """Return the greatest cost of joining a center's past with its new rows, if it is no chance.
+
+        `pulls` are those costs times the masses gained. By chance, a cost is about one row's error.
+        """
+        batch = self.batch
+        chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * batch.total_weight / batch.n
+        if not len(strained := (pulls > chance * inertias).nonzero()[0]):
+            return 0.0
+        gained = np.abs(self.means.masses - masses)[strained]
+        return float((pulls[strained] / np.maximum(gained, 1e-9 * masses[strained])).max())
 
     def _few(self, batch: Dataset) -> Array:
         """Return the centers that have had few rows, if it is time to review them."""
