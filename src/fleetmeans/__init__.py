@@ -22,7 +22,8 @@ _LAZY = {
     "_analysis.sweeps": "KSweep MixtureSweep ScoreSweep",
     "_analysis.terms": "hashed_names top_terms",
     "_ecosystem.convert": "to_sklearn",
-    "_ecosystem.patch": "load_ipython_extension patch_sklearn unload_ipython_extension unpatch_sklearn",
+    "_ecosystem.patch": "patch_sklearn unpatch_sklearn "
+    "load_ipython_extension unload_ipython_extension",
     "_families.agglomerative": "AgglomerativeClustering linkage",
     "_families.constrained": "KMeansConstrained",
     "_families.medoids": "KMedoids",

@@ -64,3 +64,14 @@ def test_a_fit_resumes_from_a_checkpoint():
     checkpoint = KMeans(6, random_state=0, callback=lambda state: state.iteration == 2).fit(X)
     resumed = KMeans(6, init=checkpoint.cluster_centers_).fit(X)
     assert np.array_equal(resumed.labels_, whole.labels_)
+
+
+def test_watching_a_fit_changes_no_bit(problem):
+    """Unwatched iterations run in compiled code, and watched ones step by step."""
+    rows, k = problem
+    alone, watched = (
+        KMeans(k, max_iter=25, random_state=0, callback=callback).fit(rows)
+        for callback in (None, lambda _: False)
+    )
+    assert np.array_equal(alone.cluster_centers_, watched.cluster_centers_)
+    np.testing.assert_equal(alone.history_, watched.history_)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
 from fleetmeans import (
     DBSCAN,
@@ -116,3 +117,10 @@ def test_a_refit_that_is_interrupted_anywhere_leaves_one_whole_model(estimator, 
             refit(model := fitted(), stop)
             continue
         assert public(model) == old
+
+
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, GaussianMixture])
+def test_a_warning_points_at_the_users_line(estimator):
+    with pytest.warns(ConvergenceWarning) as caught:
+        estimator(3).fit_predict(np.ones((9, 2)))
+    assert {one.filename for one in caught} == {__file__}

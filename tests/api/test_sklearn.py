@@ -20,11 +20,19 @@ BY_THE_SEED = {
     f"check_sample_weight_equivalence_on_{form}_data": "random start"
     for form in ("dense", "sparse")
 }
+BY_THE_BLOBS = {"check_clustering": "no two of its continuous values are the same category"}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
-    [kind(n_clusters=2, n_init=2, max_iter=5) for kind in ESTIMATORS],
+    [
+        *(
+            kind(n_clusters=2, n_init=2, max_iter=5)
+            for kind in [*ESTIMATORS, fleetmeans.KPrototypes]
+        ),
+        fleetmeans.HierarchicalKMeans(2),
+        fleetmeans.ProductQuantizer(1, 2),
+    ],
     expected_failed_checks=lambda _: BY_THE_SEED,
 )
 def test_estimator_checks(estimator, check):
@@ -78,7 +86,13 @@ def test_weights_are_routed(estimator):
         fleetmeans.DBSCAN(),
         fleetmeans.AgglomerativeClustering(),
         fleetmeans.GaussianMixture(n_init=2, max_iter=5),
-    ]
+        fleetmeans.KMeansConstrained(2, n_init=2),
+        fleetmeans.KMedoids(2),
+        fleetmeans.KModes(2),
+    ],
+    expected_failed_checks=lambda model: (
+        BY_THE_BLOBS if isinstance(model, fleetmeans.KModes) else {}
+    ),
 )
 def test_estimator_checks_of_the_alternatives(estimator, check):
     check(estimator)

@@ -211,3 +211,12 @@ def test_a_file_keeps_its_mode_and_owner_and_only_a_regular_one_is_replaced(path
     with pytest.raises(ValueError, match="not a regular file"):
         save(model, pipe)
     assert pipe.is_fifo()
+
+
+def test_labels_can_be_left_out_and_a_class_can_be_asked_for(path):
+    save(model := KMeans(3, random_state=0).fit(X := noise(50_000, 2)), path, labels=False)
+    assert path.stat().st_size < 10_000
+    assert not hasattr(loaded := load(path, KMeans), "labels_")
+    assert np.array_equal(loaded.predict(X), model.labels_)
+    with pytest.raises(ValueError, match="holds a KMeans, and not a MiniBatchKMeans"):
+        load(path, MiniBatchKMeans)

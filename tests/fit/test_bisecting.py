@@ -88,3 +88,10 @@ def test_reordered_centers_keep_the_groups_and_other_edits_give_the_nearest(form
     assert np.array_equal(order[model.predict(X)], model.labels_)
     model.cluster_centers_[0] += 0.5
     naive.assert_nearest(X, model.cluster_centers_, model.predict(X))
+
+
+@pytest.mark.parametrize("X", [noise(30_000, 12), text(6000, 3000)], ids=["dense", "csr"])
+def test_splits_side_by_side_give_the_tree_of_one_thread(X):
+    one, many = (BisectingKMeans(24, random_state=0, n_threads=n).fit(X) for n in (1, 8))
+    assert np.array_equal(one.labels_, many.labels_)
+    assert np.array_equal(one.cluster_centers_, many.cluster_centers_)

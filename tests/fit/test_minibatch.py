@@ -125,3 +125,32 @@ def test_partial_fit_goes_on_after_fit_and_from_given_centers():
     other = MiniBatchKMeans(3)
     other.cluster_centers_ = before
     assert other.partial_fit(X).n_steps_ == 1
+
+
+def streamed(X, k, size, **options):
+    model = MiniBatchKMeans(k, random_state=0, **options)
+    for first in range(0, X.shape[0], size):
+        model.partial_fit(X[first : first + size])
+    return model
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("d", [2, 30])
+def test_a_stream_that_is_sorted_by_class_ends_near_the_best(form, d):
+    X, truth, centers = blobs(8000, d, 10)
+    rows, best = form(X[truth.argsort()]), naive.costs(X, centers).min(axis=1).sum()
+    assert -streamed(rows, 10, 500).score(rows) < 1.2 * best
+    assert -streamed(rows, 10, 500, reassignment_ratio=0).score(rows) > 2 * best
+
+
+def test_many_centers_come_near_a_flat_fit():
+    X = noise(40_000, 8)
+    flat = KMeans(2000, init="random", n_init=1, max_iter=10, random_state=0).fit(X)
+    assert MiniBatchKMeans(2000, random_state=0).fit(X).inertia_ < 1.06 * flat.inertia_
+
+
+def test_short_documents_leave_few_clusters_of_one():
+    X = text(20_000, 20_000, topics=100, length=6)
+    sizes = np.bincount(MiniBatchKMeans(400, random_state=0).fit_predict(X))
+    assert np.sum(sizes == 1) < 20
+    assert sizes.max() < 2 * np.bincount(KMeans(400, random_state=0).fit_predict(X)).max()

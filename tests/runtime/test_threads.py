@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from fleetmeans import KMeans
 from fleetmeans.engine.runtime import team as threads
+from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
@@ -126,6 +127,42 @@ def test_ctrl_c_ends_endless_work_and_the_next_fit_works(call, threads):
             print(small() == before)
     """
     assert run_python(program, timeout=90).split() == ["True"]
+
+
+@posix
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        "fm.k_means_batched(np.broadcast_to(X, (9, *X.shape)), 1_000_000)",
+        "fm.HierarchicalKMeans(1_500_000, max_iter=10**6, tol=0).fit(X)",
+        "fm.KMeansConstrained(500, 6000, 6000, n_init=1000).fit(X)",
+        "fm.KMedoids(2000, max_samples=None).fit(X)",
+        "fm.KModes(5000, init='Huang', n_init=1000).fit(X[:300_000].round(1))",
+    ],
+    ids=["batched", "hierarchical", "sizes", "medoids", "modes"],
+)
+def test_ctrl_c_ends_the_other_estimators(call):
+    program = f"""
+        import signal, threading, numpy as np, fleetmeans as fm
+        X = np.random.default_rng(0).standard_normal((3_000_000, 8), np.float32)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 2)
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(fm.KMeans(2).fit([[0], [1], [9]]).inertia_)
+    """
+    assert run_python(program, timeout=90).split() == ["0.5"]
+
+
+def test_whole_problems_on_threads_keep_their_order_and_stop_at_an_error():
+    assert each_on_a_thread(str, range(99), 4) == list(map(str, range(99)))
+    before, begun = threading.active_count(), []
+    with pytest.raises(ZeroDivisionError):
+        each_on_a_thread(lambda at: (begun.append(at), 1 / at, time.sleep(0.01)), range(10**5), 4)
+    assert len(begun) < 10**5
+    assert threading.active_count() <= before
 
 
 @kernel

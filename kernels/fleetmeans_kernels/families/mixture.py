@@ -62,7 +62,8 @@ class Moments(NamedTuple):
 
     mass: Array  # (chunks, k)
     first: Array  # (chunks, k, width)
-    second: Array  # (chunks, k, width, width), of which the lower triangles count; or (chunks, k, 1, width)
+    #: (chunks, k, width, width), of which the lower triangles count; or (chunks, k, 1, width).
+    second: Array
 
 
 class Scratch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Float64 distances between rows that lie in *panels* of shape (count, d, LANES), a lane for each."""
+"""Float64 distances between rows in *panels* of shape (count, d, LANES), a lane for each."""
 
 from typing import Any
 

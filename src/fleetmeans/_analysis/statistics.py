@@ -6,7 +6,7 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Return both for each line of a float64 array, which is sorted in place; NaN if it has none."""
+    """Return both for each line of a float64 array, which gets sorted; NaN if it has none."""
     lines = np.arange(len(columns))
     if not columns.size:
         return np.full(len(lines), np.nan), np.full(len(lines), np.nan)
@@ -31,7 +31,7 @@ def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Arr
 
 
 def commonest(codes: Array, weights: Array | None) -> tuple[int, float]:
-    """Return the heaviest code but -1, and its share of all rows; or -1 and NaN if there is none."""
+    """Return the heaviest code but -1, and its share of all rows; without one, -1 and NaN."""
     found, places = np.unique(codes, return_inverse=True)
     counts = np.bincount(places, weights)
     if not (known := counts * (found >= 0)).any():

@@ -1,4 +1,4 @@
-"""A fit as the tree of tasks that scikit-learn's callbacks see: its stages, and their iterations."""
+"""A fit as the tree of tasks that scikit-learn's callbacks see: stages, and their iterations."""
 
 from collections.abc import Callable
 from typing import Any

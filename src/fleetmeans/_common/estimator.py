@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from scipy import sparse
 
@@ -18,8 +18,7 @@ STATE_VERSION = 1
 #: The key of a function in the memo of a deep copy, which then makes the copies of estimators.
 CONVERTER = "fleetmeans converter"
 
-Model = TypeVar("Model", bound="Estimator")
-Arguments = ParamSpec("Arguments")
+Fit = TypeVar("Fit", bound=Callable[..., Any])
 Public = TypeVar("Public", bound=type)
 
 
@@ -95,9 +94,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         return super(Estimator, self._with(**shown))._get_params_html(*args, **options)
 
 
-def all_or_nothing(
-    fit: Callable[Concatenate[Model, Arguments], Any],
-) -> Callable[Concatenate[Model, Arguments], Model]:
+def all_or_nothing(fit: Fit) -> Fit:
     """Run a method that fits on a draft of the estimator, whose parameters are checked and plain.
 
     The estimator takes over the draft's state in one last step. If the fit is refused or
@@ -105,7 +102,7 @@ def all_or_nothing(
     """
 
     @functools.wraps(fit)
-    def fit_draft(self: Model, /, *args: Arguments.args, **options: Arguments.kwargs) -> Model:
+    def fit_draft(self: Estimator, /, *args: Any, **options: Any) -> Estimator:
         def run(tasks: Tasks | None) -> None:
             (draft := self._draft())._tasks = tasks
             fit(draft, *args, **options)
@@ -119,4 +116,4 @@ def all_or_nothing(
             run(None)
         return self
 
-    return fit_draft
+    return cast(Fit, fit_draft)

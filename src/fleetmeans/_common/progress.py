@@ -4,7 +4,7 @@ from typing import Any, Self
 
 
 class Bar:
-    """As a context manager, it closes however the work ends. If it is not `shown`, it does nothing."""
+    """A context manager that closes however the work ends. Unless `shown`, it does nothing."""
 
     def __init__(self, shown: bool) -> None:
         self._bar: Any = None

@@ -51,11 +51,17 @@ def is_source(X: Any) -> bool:
     return isinstance(X, Iterable) and not (isinstance(X, Sized) and hasattr(X, "__getitem__"))
 
 
+def has_rows(chunk: Any) -> bool:
+    """Tell whether a chunk is not empty. One without a shape is left to the checks of input."""
+    return getattr(chunk, "shape", ())[:1] != (0,)
+
+
 def refuse_source(X: Any) -> None:
     """Refuse a source of chunks where a matrix is needed."""
     if isinstance(X, Iterator):
         raise ValueError(ONE_SHOT)
     if is_source(X):
         raise ValueError(
-            "X is a source of chunks, which only KMeans.fit and predict take. Pass one chunk at a time."
+            "X is a source of chunks, which only KMeans.fit and predict take. "
+            "Pass one chunk at a time."
         )

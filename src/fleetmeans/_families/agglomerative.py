@@ -1,6 +1,5 @@
 """Hierarchical clustering: SciPy's `linkage` and scikit-learn's estimator."""
 
-import warnings
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -29,6 +28,7 @@ from fleetmeans._common.parameters import (
     rules_of,
     word_of,
 )
+from fleetmeans._common.warning import warn
 from fleetmeans.engine.data.checks import check_symmetric, value_range
 from fleetmeans.engine.families.linkage import cut, link_distances, link_rows
 from fleetmeans.engine.runtime.team import Team
@@ -89,7 +89,7 @@ def _warn_of_distances(rows: Array) -> None:
         message = (
             "The rows look like an uncondensed distance matrix. If so, use metric='precomputed'."
         )
-        warnings.warn(message, ClusterWarning, stacklevel=4)
+        warn(message, ClusterWarning)
 
 
 def _link(given: Any, method: str, metric: str) -> Array:
@@ -192,3 +192,7 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
         )
         self.labels_ = cut(self.children_, self.n_clusters_)
         return self
+
+    def fit_predict(self, X: Any, y: Any = None) -> Array:
+        """Fit to X and return `labels_`."""
+        return self.fit(X).labels_

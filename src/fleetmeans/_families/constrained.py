@@ -50,16 +50,16 @@ class KMeansConstrained(BaseKMeans):
 
     Attributes
     ----------
-    cluster_centers_, sparse_centers_, inertia_, n_iter_, history_, n_features_in_,
-    feature_names_in_
+    cluster_centers_, sparse_centers_, inertia_, n_iter_, history_
         As in `KMeans`.
     labels_ : ndarray of shape (n_samples,)
         The best assignment to the centers under the bounds.
 
     Examples
     --------
-    >>> KMeansConstrained(2, size_min=2, init=[[0], [9]], n_init=1).fit_predict([[0], [1], [2],
-    [9]]) array([0, 0, 1, 1], dtype=int32)
+    >>> model = KMeansConstrained(2, size_min=2, init=[[0], [9]], n_init=1)
+    >>> model.fit_predict([[0], [1], [2], [9]])
+    array([0, 0, 1, 1], dtype=int32)
     """
 
     def __init__(

@@ -1,6 +1,5 @@
 """The KMedoids estimator."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
@@ -30,6 +29,7 @@ from fleetmeans._common.parameters import (
     rules_of,
     word_of,
 )
+from fleetmeans._common.warning import warn
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.distance.distances import check_distances_fit
@@ -110,8 +110,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     Examples
     --------
-    >>> sorted(KMedoids(2, random_state=0).fit([[0], [1], [3], [20], [22],
-    [23]]).medoid_indices_.tolist()) [1, 4]
+    >>> model = KMedoids(2, random_state=0).fit([[0], [1], [3], [20], [22], [23]])
+    >>> sorted(model.medoid_indices_.tolist())
+    [1, 4]
     """
 
     medoid_indices_: Array
@@ -216,9 +217,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         if n <= (size := max(size, self.n_clusters)):
             return np.arange(n)
         if self.max_samples == "auto":
-            warnings.warn(
-                f"KMedoids finds its medoids in a sample of {size:,} of the {n:,} rows. Set max_samples to choose that size, or to None for all rows.",
-                stacklevel=5,
+            warn(
+                f"KMedoids finds its medoids in a sample of {size:,} of the {n:,} rows. "
+                "Set max_samples to choose that size, or to None for all rows."
             )
         return np.sort(random_state.choice(n, size, replace=False))
 
@@ -252,11 +253,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.labels_, distances = self._nearest(data, self._medoids)
         self.inertia_ = float(distances.sum())
         if self.max_iter and not settled:
-            warnings.warn(
-                "The swaps have not settled within max_iter rounds.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            warn("The swaps have not settled within max_iter rounds.", ConvergenceWarning)
         return self
 
     def _assign(self, X: Any) -> tuple[Array, Array]:

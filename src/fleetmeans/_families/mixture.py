@@ -1,7 +1,6 @@
 """The GaussianMixture estimator."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -23,6 +22,7 @@ from fleetmeans._common.parameters import (
     rules_of,
     word_of,
 )
+from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.dataset import Dataset
@@ -259,11 +259,10 @@ class GaussianMixture(DensityMixin, Estimator):
             self.precisions_,
         ) = (part.astype(data.dtype) for part in (*model[1:], precisions))
         if self.max_iter and not self.converged_:
-            warnings.warn(
+            warn(
                 "Best performing initialization did not converge. Try different init parameters, "
                 "or increase max_iter, tol, or check for degenerate data.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 

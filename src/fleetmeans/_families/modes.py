@@ -1,6 +1,5 @@
 """The KModes and KPrototypes estimators."""
 
-import warnings
 from collections.abc import Iterator
 from numbers import Real
 from typing import Any, Literal, Self
@@ -25,6 +24,7 @@ from fleetmeans._common.parameters import (
     word_of,
 )
 from fleetmeans._common.tables import as_table, columns_of, is_frame
+from fleetmeans._common.warning import warn
 from fleetmeans._families.records import (
     categorical_places,
     known_codes,
@@ -177,10 +177,9 @@ class BaseModes(ClusterMixin, Estimator):
         if self.verbose:
             print(f"Best run: {self.n_iter_} iterations, cost {self.inertia_}")
         if (found := np.count_nonzero(best.sizes)) < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"X has only {found} different rows for n_clusters={self.n_clusters}.",
                 ConvergenceWarning,
-                stacklevel=5,
             )
         return self
 

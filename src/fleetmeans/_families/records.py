@@ -62,7 +62,8 @@ def numbers_of(columns: list[Column], names: list[Any], categorical: Array) -> A
                 raise ValueError(f"it contains infinity, or a value beyond {LARGEST:g}")
         except ValueError as error:
             raise ValueError(
-                f"Column {names[place]!r} must be numbers or be among the categorical ones, but {error}."
+                f"Column {names[place]!r} must be numbers or be among the categorical ones, "
+                f"but {error}."
             ) from None
     return numbers
 
@@ -78,7 +79,7 @@ def new_codes(columns: Sequence[Column], n: int) -> tuple[Array, list[list[Any]]
 
 
 def known_codes(rows: Sequence[Sequence[Any]], values: list[list[Any]]) -> Array:
-    """Return the codes of some rows' values. One that a column lacks gets a code that no row has."""
+    """Return the codes of some rows' values. One that a column lacks gets an unused code."""
     codes = np.empty((len(rows), len(values)), np.int32)
     for at, levels in enumerate(values):
         places = {value: place for place, value in enumerate(levels)}

@@ -29,7 +29,8 @@ from fleetmeans._common.inputs import (
 )
 from fleetmeans._common.options import Algorithm, KMeansMetric
 from fleetmeans._common.parameters import as_random_state, checked
-from fleetmeans._common.sources import is_source, refuse_source
+from fleetmeans._common.sources import has_rows, is_source, refuse_source
+from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
@@ -199,11 +200,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 else 1
             )
         elif given and restarts != 1:
-            warnings.warn(
+            warn(
                 "Explicit initial center position passed: performing only one init in "
                 f"{type(self).__name__} instead of n_init={self.n_init}.",
                 RuntimeWarning,
-                stacklevel=4,
             )
             restarts = 1
         return Settings(
@@ -218,11 +218,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _warn_of_missing_clusters(self, sizes: Array) -> None:
         if (found := np.count_nonzero(sizes)) < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"Number of distinct clusters ({found}) found smaller than "
                 f"n_clusters ({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
 
     def _label_all(self, data: Dataset) -> Array:
@@ -273,7 +272,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if is_dask(X):
             return self._lazily("predict", X)
         if is_source(X):
-            return np.concatenate([np.empty(0, np.int32), *map(self.predict, X)])
+            return np.concatenate([np.empty(0, np.int32), *map(self.predict, filter(has_rows, X))])
         data = self._new_rows(X)
         return self._fitted.label(data)[0]
 

@@ -1,6 +1,5 @@
 """The KMeans estimator."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import rules_of
 from fleetmeans._common.sources import is_source
+from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.blocks import chunks
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.data.dataset import Dataset
@@ -136,7 +136,7 @@ class KMeans(FlatKMeans):
             message = (
                 "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warn(message, RuntimeWarning)
         if is_dask(X):
             sizes = self._fit_dask(X, sample_weight, self._settings(10))
         elif is_source(X):

@@ -1,7 +1,6 @@
 """The MiniBatchKMeans estimator."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
@@ -13,6 +12,7 @@ from fleetmeans._common.inputs import check_clusterable
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import GivenInit, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import ARRAY, CALLABLE, as_random_state, one_of, rules_of
+from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.fit.minibatch import (
@@ -107,11 +107,10 @@ class MiniBatchKMeans(FlatKMeans):
     def _init_size(self, n: int) -> int:
         size = self.init_size or 3 * min(self.batch_size, n)
         if self.init_size and size < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"init_size={size} should be larger than n_clusters={self.n_clusters}. "
                 "Setting it to min(3*n_clusters, n_samples)",
                 RuntimeWarning,
-                stacklevel=4,
             )
         return size if size >= self.n_clusters else 3 * self.n_clusters
 

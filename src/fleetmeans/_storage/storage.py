@@ -1,13 +1,13 @@
 """Saving and loading an estimator without pickle."""
 
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, overload
 
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.parameters import checked, plain
+from fleetmeans._common.warning import warn
 from fleetmeans._families.constrained import KMeansConstrained
 from fleetmeans._families.medoids import KMedoids
 from fleetmeans._families.modes import KModes, KPrototypes
@@ -120,9 +120,7 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
         raise ValueError(f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, not {name}.")
     check_is_fitted(model)
     if callable(model.init):
-        warnings.warn(
-            "A callable init is not saved. The loaded model has the default.", stacklevel=2
-        )
+        warn("A callable init is not saved. The loaded model has the default.")
     stored, arrays = model.__getstate__(), dict[str, Array]()
     if not checked("save", "labels", labels):
         stored.pop("labels_", None)

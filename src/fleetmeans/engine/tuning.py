@@ -178,6 +178,8 @@ INDEX_PLACE_BYTES = 8
 
 #: Features, those that vary the most, in which DBSCAN's panels get bounding boxes.
 BOX_FEATURES = 16
+#: Nanoseconds for an edge of the bounded assigner, besides its distance.
+LIST_EDGE = 40
 #: Values that a serial linkage kernel reads before Python gets to see a signal.
 LINKAGE_STINT = 20_000_000
 #: Features beyond which Ward is faster from the matrix of distances.
@@ -239,6 +241,7 @@ SEED_ACCEPT = Cost(0.5)  # row
 ORDER_POINTS = Cost(100)  # point
 SEARCH_LEAF = Cost(1000)  # leaf of a tree of points
 PRICE_ROWS = Cost(5, 0.3)  # row, center
+RELIST_PAIR = Cost(80e3, 0.5)  # pair of clusters, row of all
 MANHATTAN = Cost(1, 0.1)  # pair of rows, feature
 MATCH_MODES = Cost(10, 0.1)  # row, value of the centers
 CONDENSE = Cost(2, 0.1)  # pair of rows, feature

@@ -24,7 +24,7 @@ def _widest_axis(records: Array, first: int, last: int) -> int:
 
 @inlined
 def _partition(records: Array, first: int, last: int, axis: int, cut: float, ties: bool) -> int:
-    """Bring the records below a cut, and with `ties` those on it, to the front. Return their end."""
+    """Bring the records below a cut, and with `ties` those on it, to the front. Return the end."""
     end = first
     for at in range(first, last):  # without a branch
         record, value = load_record(records, at * QUAD), get(records, at * QUAD + axis)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, origin_of, refuse_dask
-from fleetmeans._common.sources import ONE_SHOT
+from fleetmeans._common.sources import ONE_SHOT, has_rows
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans.engine.data.checks import Origin
 from fleetmeans.engine.data.dataset import Dataset
@@ -31,7 +31,7 @@ def matrices(model: Any, source: Any, reset: bool) -> Iterator[tuple[Matrix, Ori
         if (chunk := next(chunks, chunks)) is chunks:
             return
         refuse_dask("A source of chunks", chunk)
-        if getattr(chunk, "shape", ())[:1] != (0,):
+        if has_rows(chunk):
             try:
                 matrix = model_matrix(model, chunk, reset)
             except ValueError as error:

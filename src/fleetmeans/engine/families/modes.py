@@ -51,8 +51,7 @@ class Table:
         #: The codes column by column, and the weight of each.
         self.columns = np.ascontiguousarray(records.codes.T)
         self.counts = [np.bincount(codes, self.weights) for codes in self.columns]
-        #: For each numeric column: its mean, the rows' weights there, and their weighted gaps to
-        #: it.
+        #: For each numeric column: its mean, the rows' weights, and their weighted gaps to it.
         present = ~np.isnan(numbers := records.numbers.T)
         self.known = np.ascontiguousarray(present * self.weights)
         totals = np.maximum(self.known.sum(axis=1), 1e-300)
@@ -75,7 +74,7 @@ class Table:
         return nearest_prototypes(self.records, prototypes, self.gamma, self.team)
 
     def distinct_rows(self, k: int, pick: Callable[[Array], Any]) -> list[int]:
-        """Return k rows. `pick` chooses each from the costs to those before, which are zero for copies."""
+        """Return k rows. `pick` chooses each by the costs to those before; a copy's is zero."""
         rows, costs = list[int](), np.ones(self.n) * (self.weights > 0)
         while len(rows) < k:
             rows.append(int(pick(costs)) if costs.any() else rows[-1])
@@ -90,20 +89,20 @@ def _draw(shares: Array, random_state: np.random.RandomState) -> int:
 
 
 def cao_start(table: Table, k: int, random_state: np.random.RandomState | None) -> Records:
-    """Return dense rows that are far apart (Cao, Liang and Bai, 2009); or with a seed, draw such."""
-    density = (
-        sum(
-            (counts[codes] for counts, codes in zip(table.counts, table.columns, strict=True)),
-            np.zeros(table.n),
-        )
-        if table.counts
-        else np.ones(table.n)
-    )
-    if random_state is None:
-        return table.prototypes(table.distinct_rows(k, lambda costs: (costs * density).argmax()))
-    return table.prototypes(
-        table.distinct_rows(k, lambda costs: _draw(costs * density * table.weights, random_state))
-    )
+    """Return dense rows that are far apart (Cao, Liang and Bai, 2009). With a seed, draw such."""
+    shares = (counts[codes] for counts, codes in zip(table.counts, table.columns, strict=True))
+    density = sum(shares, np.zeros(table.n)) if table.counts else np.ones(table.n)
+
+    def pick(costs: Array) -> int:
+        scores = costs * density
+        if random_state is not None:
+            return _draw(scores * table.weights, random_state)
+        best = np.flatnonzero(scores == scores.max())
+        for codes in table.columns:  # so that the order of the rows decides no tie
+            best = best[codes[best] == codes[best].min()]
+        return int(best[0])
+
+    return table.prototypes(table.distinct_rows(k, pick))
 
 
 def huang_start(table: Table, k: int, random_state: np.random.RandomState) -> Records:
@@ -128,7 +127,7 @@ def random_start(table: Table, k: int, random_state: np.random.RandomState) -> R
 
 
 def _modes(codes: Array, values: int, labels: Array, weights: Array, old: Array) -> Array:
-    """Return each cluster's heaviest code. Of equal ones, that is the old one or else the lowest."""
+    """Return each cluster's heaviest code. Of equal ones, the old one or else the lowest."""
     k = len(old)
     if k * values <= 4 * len(codes):
         counts = np.bincount(labels * values + codes, weights, k * values).reshape(k, values)

@@ -13,7 +13,13 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.distance.distances import cluster_inertias, distance_slabs, own_distances
+from fleetmeans.engine.distance.distances import (
+    all_distances,
+    cluster_inertias,
+    distance_slabs,
+    own_distances,
+    own_work,
+)
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Run, best_run, iterate
 from fleetmeans.engine.fit.shard import Parts, Shard
@@ -39,8 +45,10 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Edges that there is room for at first.
 EDGES = 1 << 21
-#: Pairs of a row and a center up to which all edges are listed.
-ALL_LISTED = 50_000
+#: Edges that are always worth listing.
+LEAST_EDGES = 2000
+#: Pairs of a row and a center from which the margin is estimated.
+MARGIN_SAMPLE = 30_000
 #: If many rows must move, the prices are first found for one row in so many,
 COARSE = 8
 #: as long as that leaves so many for each center.
@@ -61,7 +69,7 @@ class SizeBounds(NamedTuple):
 class BoundedAssigner:
     """Labels rows so that their inertia is the least that the bounds allow.
 
-    The prices and the margin carry over from one assignment to the next.
+    The prices and the number of listed edges carry over from one assignment to the next.
     """
 
     share = 1.0
@@ -70,17 +78,30 @@ class BoundedAssigner:
         self.data, self._bounds, self.labels = data, bounds, aligned_zeros(data.n, np.int32)
         #: What is added to each center's squared distances. It is zero where no bound binds.
         self.prices = np.empty(0)
-        #: Edges that cost up to this much more than a row's own center are listed.
-        self._margin = 0.0
+        #: About so many of the cheapest edges are listed.
+        self._edges = float(np.clip(2 * data.n, LEAST_EDGES, EDGES / 8))
         #: The share of the rows that had to move at the last prices.
         self._unbalanced = 1.0
         self._coarse: BoundedAssigner | None = None
 
-    def _label(self, centers: Centers, margin: float) -> Flow:
+    def _margin(self, centers: Centers) -> float:
+        """Return how much more than a row's own center the listed edges may cost."""
+        n, k = self.data.n, centers.k
+        if self._edges >= n * (k - 1):
+            return np.inf
+        some = self.data.part(np.arange(0, n, -(-n // max(MARGIN_SAMPLE // k, 16))))
+        costs = all_distances(some, centers).astype(np.float64)
+        costs = costs * (2 if centers.metric.scales_rows else costs) + self.prices
+        gaps = (costs - costs.min(axis=1, keepdims=True)).ravel()
+        place = int(some.n * (1 + self._edges / n))
+        return float(np.partition(gaps, place)[place])
+
+    def _label(self, centers: Centers) -> Flow:
         """Label the rows at the present prices, and return the flow that is to balance them."""
         data, k, (least, most) = self.data, centers.k, self._bounds
         check_fits(24 * k * k, f"The moves between {k:,} clusters")
         width, room = round_up(k + 1, LANES), min(EDGES, 4 * data.n * k)
+        margin = self._margin(centers)
         floors = margin + self.prices[:, None] - self.prices
         np.fill_diagonal(floors, np.inf)
         flow = Flow(
@@ -141,25 +162,29 @@ class BoundedAssigner:
         relist_pair(flow, a, b, rows[order[:count]], costs[order[:count]])
         return flow
 
-    def _balance(self, flow: Flow, centers: Centers, patience: int) -> bool:
-        """Move rows until the bounds hold, or until pairs have run out so often. Tell which."""
-        k, counts, paths = centers.k, dict[int, int](), np.zeros((3, len(flow.prices)))
-        most_paths, listed = 1 + int(STINT / (k * (k + self.data.width + 20))), int(flow.used[0])
-        while (
-            pair := balance(self.data.rows, centers.form, flow, most_paths, paths)
-        ) != BALANCED and patience:
+    def _balance(self, flow: Flow, centers: Centers, patience: float) -> bool:
+        """Move rows until the bounds hold, or until relisting has taken the time of so many passes.
+
+        Tell which. The next flow lists edges for about the time that this one spent relisting.
+        """
+        data, k, paths = self.data, centers.k, np.zeros((3, len(flow.prices)))
+        most_paths, counts = 1 + int(STINT / (k * (k + data.width + 20))), dict[int, int]()
+        listing = self._edges * (tuning.LIST_EDGE + own_work(data) / data.n)
+        limit = patience * (tuning.ALL_DISTANCES(data.n * k, data.width) + listing)
+        relisting = 0.0
+        while (pair := balance(data.rows, centers.form, flow, most_paths, paths)) != BALANCED:
+            if relisting > limit:
+                break
             if pair != UNFINISHED:
-                counts[pair], patience = 2 * counts.get(pair, RELISTED // 2), patience - 1
+                counts[pair] = 2 * counts.get(pair, RELISTED // 2)
                 flow = self._relist(flow, centers, *divmod(pair, k), counts[pair])
-        prices = flow.prices[:k] - flow.prices[k]  # and what is zero but for rounding becomes zero
-        prices = prices.clip(
+                relisting += tuning.RELIST_PAIR(1, data.n) + 2 * own_work(data) / k
+        growth = min(max(math.sqrt(relisting / listing), 0.6), 4) if pair == BALANCED else 4
+        self._edges = min(max(self._edges * growth, LEAST_EDGES), EDGES / 4)
+        # What is zero but for rounding becomes zero.
+        self.prices = (flow.prices[:k] - flow.prices[k]).clip(
             np.where(flow.sent > flow.least, 0, -np.inf), np.where(flow.sent < flow.most, 0, np.inf)
         )
-        # The next margin covers most of such a change, and grows if this one was short.
-        change = 1.5 * float(np.ptp(np.quantile(prices - self.prices, [0.05, 0.95])))
-        wanted = max(change, self._margin * (2 if len(counts) > k / 4 else 0.75))
-        affordable = self._margin * EDGES / 8 / listed if listed and self._margin else np.inf
-        self.prices, self._margin = prices, min(wanted, affordable)
         return pair == BALANCED
 
     def _guess_prices(self, centers: Centers) -> None:
@@ -171,22 +196,21 @@ class BoundedAssigner:
         coarse = self._coarse
         coarse.assign(centers)
         self.prices, self._unbalanced = coarse.prices, coarse._unbalanced
-        self._margin = self._margin or coarse._margin / 2
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
-        n, k, patience = self.data.n, centers.k, centers.k
+        n, k, patience = self.data.n, centers.k, 1
         self.prices = self.prices if len(self.prices) else np.zeros(k)
         centers.packed.pop("columns", None)  # `all_distances` takes the centers to stay
         # A sample's prices leave about so many rows to move, by chance.
         guesses = n >= COARSE * COARSE_ROWS * k and self._unbalanced > math.sqrt(COARSE * k / n) / 2
         if guesses:
             self._guess_prices(centers)
-        flow = self._label(centers, np.inf if n * k <= ALL_LISTED else self._margin)
+        flow = self._label(centers)
         if not guesses:
             self._unbalanced = np.abs(flow.excess).sum() / (2 * n)
         while not self._balance(flow, centers, patience):
-            flow, patience = self._label(centers, self._margin), 2 * patience
+            flow, patience = self._label(centers), 2 * patience
         return self.labels
 
 

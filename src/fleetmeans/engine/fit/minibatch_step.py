@@ -161,7 +161,7 @@ class Stepper:
         return Step(measured if total is None else total, shift, len(starved))
 
     def _strain(self, pulls: Array, inertias: Array, masses: Array) -> float:
-        """Return the greatest cost of joining a center's past with its new rows, if it is no chance.
+        """Return the greatest cost of joining a center's past with its new rows, if beyond chance.
 
         `pulls` are those costs times the masses gained. By chance, a cost is about one row's error.
         """

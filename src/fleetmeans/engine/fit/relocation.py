@@ -86,7 +86,7 @@ def relocate(
     heaviest keeps its number.
     """
     (counts, masses, _), k = tally, centers.shape[0]
-    centers = centers.astype(np.float64)
+    centers = batch.layout.convert(centers.astype(np.float64))[0]
     if k == 1 or _cheapest_merges(centers, masses, batch)[1].min() >= strain:
         return None
     pieces = max(min(k, batch.n // PIECE_ROWS), 1)

@@ -40,10 +40,13 @@ class Farthest(NamedTuple):
 
 
 def merge_farthest(count: int, *parts: Farthest) -> Farthest:
-    """Return the first so many of some lists' rows."""
+    """Return the first so many of some lists' rows.
+
+    Of equally far rows the last comes first, as it mostly does in scikit-learn.
+    """
     rows, values, *facts = zip(*parts, strict=True)
     merged = Farthest(np.concatenate(rows), stack_rows(list(values)), *map(np.concatenate, facts))
-    merged = merged.at(np.argsort(-merged.distances, kind="stable"))
+    merged = merged.at(np.lexsort((merged.rows, merged.distances))[::-1])
     return merged.at(np.argsort(~merged.distinct, kind="stable")[:count])
 
 
@@ -58,7 +61,7 @@ def farthest_rows(data: Dataset, centers: Centers, labels: Array, merged: bool =
     while True:  # the next farthest, for as long as too many are copies
         least = max(np.partition(distances, -count)[-count], 0)
         far = np.flatnonzero(distances > least)
-        far = np.append(far, np.flatnonzero(distances == least)[: count - len(far)])
+        far = np.append(far, np.flatnonzero(distances == least)[::-1][: count - len(far)])
         values = data.take(far)
         more = Farthest(far, values, distances[far], labels[far], row_hashes(values))
         found = [merge_farthest(centers.k, *found, more)]

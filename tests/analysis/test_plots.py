@@ -1,0 +1,73 @@
+import itertools
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fleetmeans import KMeans, choose_k, plot
+from tests.samples import ESTIMATORS, noise, text
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize(
+    "X", [noise(300, 1), noise(300, 2), noise(300, 9), text(300)], ids=["1", "2", "9", "csr"]
+)
+def test_clusters_and_convergence(estimator, X):
+    model, ax = estimator(4, random_state=0).fit(X), plt.gca()
+    assert plot.clusters(model, X, ax, max_points=100) is ax
+    assert [len(dots.get_offsets()) for dots in ax.collections] == [100, 4]
+    assert ax.get_title("right") == "100 of 300 rows"
+    assert np.array_equal(plot.convergence(model).lines[0].get_ydata(), model.history_["inertia"])
+
+
+def test_steps_trace_the_real_fit():
+    X = noise(200, 2)
+    ax = plot.steps(KMeans(3, random_state=0), X, n_steps=2)
+    ends = [line.get_xydata()[-1] for line in ax.lines]
+    np.testing.assert_allclose(ends, KMeans(3, random_state=0, max_iter=2).fit(X).cluster_centers_)
+
+
+def test_curves_show_the_sweep():
+    sweep = choose_k(noise(100, 2), range(1, 6))
+    np.testing.assert_equal(plot.elbow(sweep).lines[0].get_ydata(), sweep.inertias)
+    np.testing.assert_equal(plot.silhouette_curve(sweep).lines[0].get_ydata(), sweep.silhouettes)
+
+
+def test_users_text_is_not_read_as_math():
+    names = [r"$\nosuch{ to $5", r"cost $\ in $"]
+    frame = pd.DataFrame(noise(60, 2), columns=names)
+    model = KMeans(2).fit(frame)
+    for ax in (
+        plot.clusters(model, frame, names=names),
+        plot.silhouettes(frame, np.array(names)[model.labels_]),
+        plot.profile(model, frame, names=names),
+    ):
+        ax.figure.canvas.draw()
+        labels = ax.get_legend().get_texts() if ax.get_legend() else ax.get_yticklabels()
+        assert all(name in " ".join(label.get_text() for label in labels) for name in names)
+
+
+def test_twenty_numbers_do_not_cover_each_other():
+    pipeline = make_pipeline(StandardScaler(), KMeans(20, random_state=0)).fit(X := noise(2000, 30))
+    ax = plot.clusters(pipeline, X, names=[f"a long name {j}" for j in range(20)])
+    places = [ax.transData.transform(number.xyann) for number in ax.texts]
+    assert len(places) == len(ax.get_legend().get_texts()) == 20
+    assert min(np.linalg.norm(a - b) for a, b in itertools.combinations(places, 2)) > 14  # pixels
+
+
+def test_a_profile_picks_what_sets_the_clusters_apart():
+    frame = pd.DataFrame(noise(400, 30)).assign(
+        spend=np.repeat([0, 8], 200), city=["Oslo"] * 200 + [None] * 200
+    )
+    model = KMeans(2, init=[[0], [8]]).fit(rows := frame[["spend"]])
+    ax = plot.profile(model, rows, features=frame, max_features=3)
+    assert [label.get_text() for label in ax.get_yticklabels()] == [
+        "spend",
+        "city: missing",
+        "city: Oslo",
+    ]
+    assert ax.images[0].get_array().tolist() == [[-1, 1, 0], [-1, 1, 0], [1, -1, 0]]
+    assert [cell.get_text() for cell in ax.texts[:6]] == ["0", "8", "4", "0%", "100%", "50%"]

@@ -1,0 +1,79 @@
+"""Many problems in one call, and the product quantizer on top of that."""
+
+import numpy as np
+import pytest
+
+from fleetmeans import ProductQuantizer, k_means, k_means_batched, load, save
+from tests import naive
+from tests.samples import noise
+
+#: A strided view, as the subspaces of some rows are.
+PROBLEMS = noise(400, 18).reshape(400, 6, 3).swapaxes(0, 1)
+WEIGHTS = noise(6, 400) ** 2
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "options", [{}, {"init": "random", "n_init": 3}, {"metric": "cosine"}, {"max_iter": 2}]
+)
+def test_each_result_is_a_single_fits(options, dtype, threads):
+    X, options = PROBLEMS.astype(dtype), options | {"random_state": 3, "return_n_iter": True}
+    results = k_means_batched(X, 7, sample_weight=WEIGHTS, n_threads=threads, **options)
+    for at, result in enumerate(zip(*results, strict=True)):
+        np.testing.assert_equal(result, k_means(X[at], 7, sample_weight=WEIGHTS[at], **options))
+    assert results[0].dtype == dtype
+
+
+def test_starts_and_weights_are_for_each_problem_or_for_all():
+    own = k_means_batched(PROBLEMS, 4, init=PROBLEMS[:, :4], sample_weight=WEIGHTS[0])[1]
+    shared = k_means_batched(PROBLEMS, 4, init=PROBLEMS[0, :4])[1]
+    assert np.array_equal(
+        own[5], k_means(PROBLEMS[5], 4, init=PROBLEMS[5, :4], sample_weight=WEIGHTS[0])[1]
+    )
+    assert np.array_equal(shared[5], k_means(PROBLEMS[5], 4, init=PROBLEMS[0, :4])[1])
+
+
+@pytest.mark.parametrize(
+    ("X", "options", "cause"),
+    [
+        (PROBLEMS[0], {}, r"\(problems, rows, features\)"),
+        ([noise(5, 2), noise(6, 2)], {}, "one shape"),
+        (PROBLEMS, {"sample_weight": WEIGHTS[:2]}, "sample_weight has the shape"),
+        (PROBLEMS, {"init": PROBLEMS[:2, :3]}, "init has the shape"),
+        (PROBLEMS[:, :2], {}, "n_samples=2"),
+        (PROBLEMS * np.array([1, 1, 1, 1, np.nan, 1])[:, None, None], {}, "Problem 4.*NaN"),
+    ],
+)
+def test_bad_input_names_the_cause(X, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        k_means_batched(X, 3, n_threads=2, **options)
+
+
+@pytest.mark.parametrize(("k", "dtype"), [(16, np.uint8), (256, np.uint8), (257, np.uint16)])
+def test_codes_are_the_nearest_centers_of_each_subspace(k, dtype, tmp_path):
+    X = noise(900, 12)
+    quantizer = ProductQuantizer(3, k, random_state=0).fit(X)
+    codes = quantizer.transform(X)
+    assert (codes.shape, codes.dtype) == ((900, 3), dtype)
+    for part, book in enumerate(quantizer.codebooks_):
+        naive.assert_nearest(X[:, 4 * part : 4 * part + 4], book, codes[:, part])
+    assert ((quantizer.inverse_transform(codes) - X) ** 2).sum() == pytest.approx(
+        quantizer.inertia_
+    )
+    save(quantizer, tmp_path / "model")
+    assert np.array_equal(load(tmp_path / "model", ProductQuantizer).transform(X), codes)
+
+
+def test_the_quantizer_refuses_what_does_not_fit():
+    with pytest.raises(ValueError, match="does not divide"):
+        ProductQuantizer(5, 4).fit(noise(50, 12))
+    quantizer = ProductQuantizer(2, 4).fit(noise(50, 12))
+    for codes, cause in (
+        ([[0, 4]], "0 to 3"),
+        ([[0, -1]], "0 to 3"),
+        ([[0.0, 1]], "integers"),
+        ([[0]], "shape"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            quantizer.inverse_transform(codes)

@@ -1,0 +1,48 @@
+"""A model keeps its centers laid out, and still follows every edit to them."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from fleetmeans import KMeans, MiniBatchKMeans
+from tests import naive
+from tests.samples import FORMS, noise
+
+X = noise(200, 30)
+
+
+def assert_follows(model, rows, centers):
+    costs = naive.costs(rows, centers)
+    assert np.array_equal(model.predict(rows), costs.argmin(axis=1))
+    assert np.array_equal(model.predict(rows[:1]), costs[:1].argmin(axis=1))
+    np.testing.assert_allclose(model.transform(rows) ** 2, costs, atol=1e-9)
+    assert model.score(rows) == pytest.approx(-costs.min(axis=1).sum())
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_edits_through_the_attribute_a_view_and_an_assigned_array(form):
+    model = KMeans(9, random_state=0).fit(rows := form(X))
+    model.predict(rows)
+    model.cluster_centers_[0] = X[0]
+    assert_follows(model, rows, expected := model.cluster_centers_.copy())
+    view = model.cluster_centers_[2:4]
+    gc.collect()
+    assert_follows(model, rows, expected)
+    view[:] = expected[2:4] = expected[[3, 2]]
+    del view
+    assert_follows(model, rows, expected)
+    model.cluster_centers_ = own = X[:5].copy()
+    assert_follows(model, rows, own)
+    own *= -1
+    assert_follows(model, rows, own)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_partial_fit_goes_on_from_an_edit_and_leaves_earlier_arrays_alone(form):
+    model = MiniBatchKMeans(3, reassignment_ratio=0, random_state=0).partial_fit(rows := form(X))
+    model.partial_fit(rows).cluster_centers_[2] = 99
+    held = model.partial_fit(rows).cluster_centers_
+    before = held.copy()
+    assert (model.partial_fit(rows[:50]).cluster_centers_[2] == 99).all()
+    assert np.array_equal(held, before)

@@ -1,0 +1,104 @@
+import tracemalloc
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from fleetmeans import BisectingKMeans, Chunks, KMeans, MiniBatchKMeans
+from tests import naive
+from tests.samples import blobs, noise, text
+
+CUTS = [slice(0, 400), slice(400, 400), slice(400, 401), slice(401, None)]
+X = noise(1200, 5)
+
+
+def pieces(rows):
+    return Chunks(CUTS, lambda cut: rows[cut])
+
+
+@pytest.mark.parametrize(
+    "rows", [X, X.astype(np.float32), text(1200, 900)], ids=["dense", "float32", "csr"]
+)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("weights", [None, np.arange(1200) % 4 * (np.arange(1200) > 400)])
+def test_the_result_is_that_in_memory(rows, metric, weights):
+    start = rows[[401, 402, 403, 405, 406, 407]]
+    whole, parts = (
+        KMeans(6, init=start, metric=metric).fit(one, sample_weight=weights)
+        for one in (rows, pieces(rows))
+    )
+    assert np.array_equal(parts.labels_, whole.labels_)
+    assert np.array_equal(parts.predict(pieces(rows)), whole.labels_)
+    assert (parts.n_iter_, parts.inertia_) == (whole.n_iter_, pytest.approx(whole.inertia_))
+    assert parts.cluster_centers_.dtype == whole.cluster_centers_.dtype
+    np.testing.assert_allclose(parts.cluster_centers_, whole.cluster_centers_, atol=1e-6)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_seeding_and_restarts_find_the_blobs(init):
+    rows, truth, _ = blobs(1200, k=4)
+    model = KMeans(4, init=init, n_init=8, random_state=0).fit(pieces(rows))
+    assert naive.same_partition(model.labels_, truth)
+    assert np.array_equal(model.labels_, model.predict(rows))
+
+
+def test_an_empty_cluster_is_refilled_as_in_memory():
+    whole, parts = (KMeans(4, init=X[[0, 0, 0, 1]]).fit(one) for one in (X, pieces(X)))
+    assert np.array_equal(parts.labels_, whole.labels_)
+
+
+def test_a_list_of_frames_is_a_source_and_brings_its_names():
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = KMeans(3, init=X[:3]).fit([frame[:500], frame[500:]])
+    assert model.feature_names_in_.tolist() == list("abcde")
+    assert np.array_equal(model.predict([frame[:9], frame[:0], frame[9:]]), model.labels_)
+    with pytest.raises(ValueError, match=r"Chunk 1.*feature names"):
+        model.fit([frame, frame[list("bacde")]])
+
+
+def test_one_chunk_is_held_at_a_time():
+    loaded = []
+
+    def load(at):
+        assert not any(chunk() is not None for chunk in loaded)
+        loaded.append(weakref.ref(chunk := noise(2000, 100, at)))
+        return chunk
+
+    KMeans(5, max_iter=2, random_state=0).fit(Chunks(range(2), load))
+    tracemalloc.start()
+    KMeans(5, max_iter=2, random_state=0).fit(Chunks(range(40), load))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * 2000 * 100 * 8 + 32 * 80_000
+
+
+class Drifting:
+    def __init__(self, change):
+        self.change, self.reads = change, 0
+
+    def __iter__(self):
+        self.reads += 1
+        return iter([X[:600], X[600:]] if self.reads < 3 else self.change([X[:600], X[600:]]))
+
+
+@pytest.mark.parametrize(
+    ("model", "source", "cause"),
+    [
+        (KMeans(2), (X for _ in range(2)), "partial_fit"),
+        (MiniBatchKMeans(2), iter([X]), "partial_fit"),
+        (BisectingKMeans(2), pieces(X), "only KMeans"),
+        (KMeans(2, refine=True), pieces(X), "refine"),
+        (KMeans(2), Chunks([], np.load), "no rows"),
+        (KMeans(2), [X, X[:, :4]], "Chunk 1.*4 features"),
+        (KMeans(2), [X, sparse.csr_array(X)], "all dense or all sparse"),
+        (KMeans(2), [X, X * np.nan], "chunk 1.*NaN"),
+        (KMeans(2), Drifting(lambda chunks: chunks[::-1]), "other rows"),
+        (KMeans(2), Drifting(lambda chunks: chunks[:1]), "other rows"),
+        (KMeans(2), Drifting(lambda chunks: chunks * 2), "other rows"),
+    ],
+)
+def test_a_bad_source_names_the_cause(model, source, cause):
+    with pytest.raises(ValueError, match=cause):
+        model.fit(source)

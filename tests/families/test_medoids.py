@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics import pairwise_distances
+
+from fleetmeans import KMedoids
+from tests import naive
+from tests.samples import blobs, noise, text
+
+METRICS = ["euclidean", "manhattan", "cosine"]
+
+
+def best_swap(distances, medoids):
+    """The least sum of distances after one medoid is replaced by any row."""
+    rests = (
+        distances[:, np.delete(medoids, at)].min(axis=1, initial=np.inf)
+        for at in range(len(medoids))
+    )
+    return min(np.minimum(distances, rest[:, None]).sum(axis=0).min() for rest in rests)
+
+
+@pytest.mark.parametrize(
+    "X", [noise(250, 5), noise(250, 3).round(), text(250, 300)], ids=["dense", "ties", "csr"]
+)
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("k", [1, 2, 9])
+def test_no_swap_improves_the_result(X, metric, k):
+    model, rows = KMedoids(k, metric, random_state=0).fit(X), naive.dense(X)
+    distances = (
+        naive.costs(rows, rows, "cosine")
+        if metric == "cosine"
+        else pairwise_distances(rows, metric="minkowski", p=1 + (metric == "euclidean"))
+    )
+    to_medoids = distances[:, model.medoid_indices_]
+    assert model.inertia_ == pytest.approx(to_medoids.min(axis=1).sum())
+    assert best_swap(distances, model.medoid_indices_) > model.inertia_ * (1 - 1e-6)
+    np.testing.assert_allclose(model.transform(X), to_medoids, atol=1e-7)
+    assert np.array_equal(model.predict(X), model.labels_)
+    assert np.array_equal(naive.dense(model.cluster_centers_), rows[model.medoid_indices_])
+    assert sparse.issparse(model.cluster_centers_) == sparse.issparse(X)
+
+
+def test_precomputed_distances_give_the_medoids_of_the_rows():
+    X, new = noise(200, 4), noise(30, 4, 1)
+    plain = KMedoids(5, "manhattan", random_state=0).fit(X)
+    given = KMedoids(5, "precomputed", random_state=0).fit(pairwise_distances(X, metric="l1"))
+    assert np.array_equal(given.medoid_indices_, plain.medoid_indices_)
+    assert np.array_equal(given.predict(pairwise_distances(new, X, "l1")), plain.predict(new))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("init", ["k-medoids++", "random", "heuristic"])
+def test_many_rows_with_an_offset_find_their_blobs(init, dtype):
+    X, truth, _ = blobs(6000, 6, 8)
+    assert naive.same_partition(
+        KMedoids(8, init=init, random_state=0).fit_predict((X + 1e5).astype(dtype)), truth
+    )
+
+
+def test_a_start_is_rows_or_points():
+    X = noise(50, 2)
+    for init in [7, 3], X[[7, 3]] + 1e-6:
+        assert KMedoids(2, init=init, max_iter=0).fit(X).medoid_indices_.tolist() == [7, 3]
+
+
+def test_beyond_the_stated_size_it_samples_and_says_so():
+    X, truth, _ = blobs(100_001, 4, 2)
+    with pytest.warns(UserWarning, match="sample of 100,000 of the 100,001"):
+        assert naive.same_partition(KMedoids(2, random_state=0).fit_predict(X), truth)
+    model = KMedoids(2, max_samples=100, random_state=0).fit(X)
+    assert np.array_equal(X[model.medoid_indices_], model.cluster_centers_)
+    assert naive.same_partition(model.labels_, truth)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"metric": "chebyshev"}, "'metric'"),
+        ({"metric": "precomputed"}, "square"),
+        ({"init": [1, 1]}, "2 different"),
+        ({"init": [0, 99]}, "2 different"),
+        ({"method": "clara"}, "'method'"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        KMedoids(2, **options).fit(abs(noise(20, 3)))

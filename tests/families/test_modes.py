@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from fleetmeans import KModes, KPrototypes
+from tests import naive
+
+RNG = np.random.default_rng(0)
+TRUTH = np.arange(600) % 4
+#: Each value is its group's in four cases of five.
+CODES = np.where(
+    RNG.random((600, 12)) < 0.8,
+    (TRUTH[:, None] + np.arange(12)) % 5,
+    RNG.integers(5, size=(600, 12)),
+)
+NUMBERS = RNG.normal(TRUTH[:, None], 1, (600, 2))
+STARTS = pytest.mark.parametrize("init", ["Cao", "Huang", "random"])
+SHOP = {
+    "spend": [1.0, 2.0, None, 50.0, 52.0, 54.0],
+    "city": ["Oslo", "Oslo", "Rome", None, None, "Oslo"],
+    "member": [True, True, True, False, False, False],
+}
+
+
+def assert_fixed_point(model, codes, numbers, weights):
+    """Each row is at its cheapest center, and each center is its rows' modes and means."""
+    means, modes = np.hsplit(model.cluster_centroids_.astype(float), [numbers.shape[1]])
+    costs = model.gamma_ * (codes[:, None] != modes).sum(axis=2) + (
+        (numbers[:, None] - means) ** 2
+    ).sum(axis=2)
+    assert np.array_equal(model.labels_, costs.argmin(axis=1))
+    assert model.cost_ == pytest.approx(costs.min(axis=1) @ weights)
+    np.testing.assert_allclose(means, naive.means(numbers, model.labels_, len(means), weights))
+    for (j, at), mode in np.ndenumerate(modes):
+        counts = np.bincount(codes[:, at], weights * (model.labels_ == j))
+        assert counts[int(mode)] == counts.max()
+
+
+@STARTS
+@pytest.mark.parametrize("weights", [np.ones(600), np.arange(600) % 7])
+@pytest.mark.parametrize("k", [1, 4, 20])
+def test_a_fit_ends_at_modes_and_means(init, weights, k):
+    assert_fixed_point(
+        KModes(k, init=init, random_state=0).fit(CODES, sample_weight=weights),
+        CODES,
+        NUMBERS[:, :0],
+        weights,
+    )
+    mixed = KPrototypes(k, init=init, random_state=0)
+    mixed.fit(np.hstack([CODES, NUMBERS]), categorical=range(12), sample_weight=weights)
+    assert_fixed_point(mixed, CODES, NUMBERS, weights)
+
+
+@STARTS
+def test_the_groups_are_found(init):
+    modes = KModes(4, init=init, random_state=0).fit(CODES).cluster_centers_
+    assert sorted(modes.tolist()) == ((np.arange(4)[:, None] + np.arange(12)) % 5).tolist()
+
+
+def test_a_weight_counts_as_repeats():
+    weights = np.arange(600) % 3
+    weighted, repeated = (
+        KModes(6).fit(CODES, sample_weight=weights),
+        KModes(6).fit(CODES.repeat(weights, axis=0)),
+    )
+    assert np.array_equal(weighted.cluster_centers_, repeated.cluster_centers_)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pd.DataFrame,
+        lambda columns: pd.DataFrame(columns).convert_dtypes(),
+        lambda columns: pd.DataFrame(columns).astype({"city": "category"}),
+        pl.DataFrame,
+        lambda columns: pl.DataFrame(columns).cast({"city": pl.Categorical}),
+        lambda columns: [list(row) for row in zip(*columns.values(), strict=True)],
+    ],
+)
+def test_a_table_is_taken_as_it_is(make):
+    model = KPrototypes(2, gamma=1, random_state=0).fit(make(SHOP))
+    assert model.categorical_.tolist() == [1, 2]
+    assert sorted(model.cluster_centers_.tolist()) == [[1.5, "Oslo", True], [52, None, False]]
+    assert model.cost_ == 0.5 + 1 + 8 + 1
+    new = make({"spend": [None, 49.0], "city": ["Lima", "Lima"], "member": [True, False]})
+    assert model.predict(new).tolist() == model.labels_[[0, 3]].tolist()
+    assert model.score(new) == -(1 + 9 + 1)
+
+
+def test_a_given_start_and_named_columns():
+    frame = pd.DataFrame({"code": [1, 1, 7, 7], "age": [20.0, 22, 60, 62]})
+    model = KPrototypes(2, init=[[[60], [20]], [[7], [1]]]).fit(frame, categorical="code")
+    assert model.cluster_centers_.tolist() == [[7, 61], [1, 21]]
+    assert KModes(2, init=[["b"], ["a"]]).fit_predict([["a"], ["b"], ["a"]]).tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        (KModes(2, cat_dissim=len), {}, "'cat_dissim'"),
+        (KPrototypes(2, num_dissim=len), {}, "'num_dissim'"),
+        (KModes(7), {}, "n_samples=6"),
+        (KModes(2, init=[["a"], ["b"]]), {}, r"shape \(2, 3\)"),
+        (KPrototypes(2), {"categorical": ["town"]}, "'town'"),
+        (KPrototypes(2), {"categorical": ["member"]}, "Column 'city' must be numbers"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(model, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        model.fit(pd.DataFrame(SHOP), **options)

@@ -1,0 +1,44 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from fleetmeans import KMeans, k_means_batched
+from tests.samples import FORMS, noise
+
+
+def least_inertia(x, weights, k):
+    """By the plain recurrence over all cuts of the sorted numbers."""
+    x, weights, n = np.sort(x), weights[x.argsort()], len(x)
+    costs = np.full((n + 1, n + 1), np.inf)
+    for a, b in itertools.combinations(range(n + 1), 2):
+        costs[a, b] = weights[a:b] @ (x[a:b] - np.average(x[a:b], weights=weights[a:b])) ** 2
+    best = costs[0]
+    for _ in range(k - 1):
+        best = (best[:, None] + costs).min(axis=0)
+    return best[n]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("k", [1, 2, 5, 17])
+@pytest.mark.parametrize(
+    "shape",
+    [lambda x: x, lambda x: x**5, lambda x: (x * 9).round(), lambda x: x + 1e9],
+    ids=["normal", "tails", "ties", "offset"],
+)
+def test_no_clustering_is_better(form, k, shape):
+    x, weights = shape(noise(70, 1, k)), noise(1, 70)[0] ** 4
+    model = KMeans(k, init="optimal").fit(form(x), sample_weight=weights)
+    assert model.inertia_ == pytest.approx(least_inertia(x[:, 0], weights, k), rel=1e-7)
+
+
+def test_batched_problems_and_rows_of_weight_zero():
+    X, weights = noise(4, 50), np.arange(50) % 5
+    inertias = k_means_batched(X[:, :, None], 6, init="optimal", sample_weight=weights)[2]
+    kept = weights > 0
+    np.testing.assert_allclose(inertias, [least_inertia(x[kept], weights[kept], 6) for x in X])
+
+
+def test_more_features_are_refused():
+    with pytest.raises(ValueError, match=r"optimal.*one feature"):
+        KMeans(2, init="optimal").fit(noise(9, 2))
