@@ -9,6 +9,7 @@ the limit runs fewer, and is left out if even one iteration does.
 import argparse
 import functools
 import itertools
+import os
 import time
 import timeit
 import warnings
@@ -18,6 +19,7 @@ import sklearn.cluster
 
 import fleetmeans
 from benchmarks.asv_suite.cases import mixture
+from benchmarks.versus import BLAS_PINS
 
 BASE = {"n": 20_000, "d": 32, "k": 32}
 AXES = {
@@ -77,6 +79,8 @@ def main():
     )
     parser.add_argument("--most-work", type=float, default=3e11)
     most = parser.parse_args().most_work
+    if pins := set(BLAS_PINS) & os.environ.keys():
+        parser.error(f"unset {' and '.join(pins)}, which would slow scikit-learn")
     warnings.simplefilter("ignore")
     print("data      dtype          n     d      k  steps    seconds  scikit-learn/ours  auto/best")
     for (make, n, d, k), dtype in itertools.product(shapes(), [np.float32, np.float64]):

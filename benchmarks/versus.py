@@ -4,61 +4,35 @@
 
 The data comes with scikit-learn and with Debian's dataset-fashion-mnist and wordnet-base; a set
 that is not installed is left out. Every library runs in a process of its own, on all cores, after a
-warm-up, and its best run in three seconds counts. Each does 25 iterations on all rows.
+warm-up, and its best run in three seconds counts. Each does 25 iterations on all rows, with the
+BLAS kernel that serves it best, which is printed.
 """
 
 import argparse
-import gzip
 import importlib
 import importlib.util
 import multiprocessing
+import os
 import re
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_sample_image
-from sklearn.feature_extraction.image import extract_patches_2d
-from sklearn.feature_extraction.text import TfidfVectorizer
+from threadpoolctl import threadpool_info
+
+from benchmarks.datasets import colors, fashion, glosses, patches
 
 DOCS = Path(__file__).parents[1] / "docs"
 STEPS = 25
-
-
-def colors():
-    return load_sample_image("china.jpg").reshape(-1, 3).astype(np.float32) / 255
-
-
-def patches():
-    cut = extract_patches_2d(
-        load_sample_image("china.jpg"), (6, 6), max_patches=200_000, random_state=0
-    )
-    return cut.reshape(len(cut), -1).astype(np.float32) / 255
-
-
-def fashion():
-    packed = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz").read_bytes()
-    return (
-        np.frombuffer(gzip.decompress(packed), np.uint8, offset=16)
-        .reshape(-1, 784)
-        .astype(np.float32)
-        / 255
-    )
-
-
-def glosses():
-    files = [Path(f"/usr/share/wordnet/data.{part}") for part in ("noun", "verb", "adj", "adv")]
-    texts = [
-        line.partition(" | ")[2]
-        for file in files
-        for line in file.read_text().splitlines()
-        if " | " in line
-    ]
-    return TfidfVectorizer(stop_words="english", min_df=2).fit_transform(texts)
+#: Where these are set, they hold OpenBLAS to an older kernel, which slows scikit-learn.
+BLAS_PINS = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
+#: Wheels with an OpenBLAS of their own, which may not know a new CPU. They try this kernel too.
+OWN_BLAS, OTHER_KERNEL = ("faiss", "SuperKMeans"), {"OPENBLAS_CORETYPE": "Haswell"}
 
 
 WORKLOADS = [
@@ -133,7 +107,20 @@ def seconds(library, X, start):
         begin = time.perf_counter()
         run()
         times.append(time.perf_counter() - begin)
-    return min(times)
+    pools = (pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    return min(times), ", ".join(
+        sorted({pool.get("architecture") or pool["prefix"] for pool in pools})
+    )
+
+
+def apart(variables, *args):
+    """Call `seconds` in a new process, whose BLAS is pinned only by these variables."""
+    kept = {name: value for name, value in os.environ.items() if name not in BLAS_PINS}
+    with (
+        mock.patch.dict(os.environ, kept | variables, clear=True),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+    ):
+        return process.submit(seconds, *args).result()
 
 
 def measure(X, k, libraries):
@@ -142,8 +129,9 @@ def measure(X, k, libraries):
     start, times = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])[:k]], {}
     for library in libraries:
         if ("sparse" if sparse.issparse(X) else "dense") in LIBRARIES[library][1]:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                times[library] = process.submit(seconds, library, X, start).result()
+            choices = [{}, OTHER_KERNEL] if library in OWN_BLAS else [{}]
+            times[library], kernels = min(apart(one, library, X, start) for one in choices)
+            print(f"{library:22}{times[library]:8.3f} s with BLAS kernels {kernels}", flush=True)
     return times
 
 

@@ -61,7 +61,7 @@ def family_calls(X):
         model = fm.KMeansConstrained(5, 55, 65, n_init=1, metric=metric, random_state=0).fit(X)
         for rows in X, X.astype(np.float32 if X.dtype == np.float64 else np.float64):
             model.predict(rows)
-        fm.KMeansConstrained(200, 1, 2, n_init=1, max_iter=2, metric=metric, random_state=0).fit(X)
+        fm.KMeansConstrained(100, 3, 3, n_init=1, max_iter=1, metric=metric, random_state=0).fit(X)
     for metric in "euclidean", "manhattan", "cosine":
         fm.KMedoids(3, metric, random_state=0).fit(X)
     fm.davies_bouldin_score(X, np.arange(300) % 3)

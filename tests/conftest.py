@@ -3,7 +3,9 @@ import re
 import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
+from fleetmeans.__main__ import warmup
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime import loader
 from fleetmeans_kernels.runtime.signatures import registered
@@ -13,6 +15,18 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
 )
 settings.load_profile("seeded")
+threadpool_limits(1, "blas")  # whose idle threads would spin on the other workers' cores
+
+
+def pytest_sessionstart(session):
+    """Compile once and on all cores what every worker would otherwise compile for itself."""
+    if session.config.getoption("numprocesses"):
+        warmup()
+
+
+def pytest_collection_modifyitems(items):
+    """Begin with the slow tests, so that all workers end at about the same time."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 @pytest.fixture(params=SAMPLES)

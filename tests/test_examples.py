@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from examples import blobs, colors, families, on_disk, patients, serving, text_topics
+from examples import (
+    blobs,
+    colors,
+    families,
+    ivf_pq,
+    on_disk,
+    patients,
+    segments,
+    serving,
+    text_folder,
+    text_topics,
+)
 from fleetmeans import __main__ as command_line
 from tests import naive
 from tests.samples import shared_data
@@ -66,9 +77,39 @@ def test_command_line(words, expected, monkeypatch, capsys):
 
 
 def test_families():
-    agreement, segments = families.main()
+    agreement, table = families.main()
     solved = {pair for pair, score in agreement.items() if score > 0.9}
     assert {name for shape, name in solved if shape == "blobs"} == {name for _, name in agreement}
     assert ("stretched", "GaussianMixture") in solved
     assert {name for shape, name in solved if shape in ("moons", "circles")} == {"DBSCAN"}
-    assert segments["size"].tolist() == [50] * 4
+    assert table["size"].tolist() == [50] * 4
+
+
+def test_text_folder(tmp_path):
+    rng, topics = (
+        np.random.default_rng(0),
+        ["moon orbit rocket", "bat pitch inning", "oven flour salt"],
+    )
+    for at in range(300):
+        words = [*rng.choice(topics[at // 100].split(), 4), *["said", "today"] * 5, f"rare{at}"]
+        (tmp_path / f"{at:03}.txt").write_text(" ".join(words))
+    labels, names = text_folder.main(tmp_path, 3, chunk_files=70)
+    assert naive.same_partition(list(labels.values()), np.arange(300) // 100)
+    assert sorted(sorted(words[:3]) for words in names) == sorted(
+        sorted(one.split()) for one in topics
+    )
+
+
+def test_ivf_pq():
+    rows = ivf_pq.photo_patches(5500)
+    ours, theirs = ivf_pq.main(rows[:5000], rows[5000:], lists=64, subspaces=4)
+    assert ours > max(theirs - 0.05, 0.4)
+
+
+def test_segments(tmp_path):
+    segments.write_customers(history := tmp_path / "history.parquet", 900, seed=0)
+    segments.write_customers(next_week := tmp_path / "next.parquet", 90, seed=1)
+    table, labels = segments.main(history, next_week)
+    assert table.sort_values("spend")["channel"].tolist() == ["app", "shop", "web"]
+    assert table["typical_rows"][0][0].startswith("c0-")
+    assert adjusted_rand_score(np.arange(90) % 3, labels) > 0.85

@@ -3,77 +3,89 @@
 import functools
 import os
 import timeit
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 #: With this set, every case shrinks to a size that only shows that the benchmark runs.
 SMALL = bool(os.environ.get("FLEETMEANS_BENCH_SMALL"))
 STEPS = 15
+#: Rows are made so many at a time, so that making them takes less memory than any fit.
+SLAB = 1000
 
 
 def mixture(n, d, dtype=np.float32, seed=0):
     """Overlapping clusters with a decaying spectrum, so that pruning helps only so far."""
     rng = np.random.default_rng(seed)
-    rows = rng.standard_normal((n, d), dtype)
-    rows += rng.standard_normal((100, d), dtype)[rng.integers(100, size=n)]
+    rows, centers = rng.standard_normal((n, d), dtype), rng.standard_normal((100, d), dtype)
+    for slab in np.split(rows, range(SLAB, n, SLAB)):
+        slab += centers[rng.integers(100, size=len(slab))]
     rows *= (1 / np.sqrt(1 + np.arange(d) / 4)).astype(dtype)
     return rows
 
 
 def documents(n, d, length=80, topics=200, seed=0):
     """TF-IDF-like rows of length one: Zipf's law, with two words in five from a topic."""
-    rng = np.random.default_rng(seed)
-    ranks = np.exp(rng.uniform(0, np.log(d), (n, length)))
-    shifts = rng.integers(d, size=topics)[rng.integers(topics, size=(n, 1))]
-    terms = (ranks.astype(int) + shifts * (rng.random((n, length)) < 0.4)) % d
-    starts = np.arange(n + 1, dtype=np.int32) * length
-    X = sparse.csr_array((np.log1p(ranks).ravel(), terms.ravel().astype(np.int32), starts), (n, d))
-    X.sum_duplicates()
-    X.data /= np.repeat(sparse.linalg.norm(X, axis=1), np.diff(X.indptr))
-    return X
+    rng, starts = np.random.default_rng(seed), np.zeros(n + 1, np.int32)
+    shifts, values, columns = (
+        rng.integers(d, size=topics),
+        np.empty(n * length),
+        np.empty(n * length, np.int32),
+    )
+    for first in range(0, n, SLAB):
+        size, at = min(SLAB, n - first), starts[first]
+        ranks = np.exp(rng.uniform(0, np.log(d), (size, length)))
+        terms = (
+            ranks.astype(int) + rng.choice(shifts, (size, 1)) * (rng.random(ranks.shape) < 0.4)
+        ) % d
+        places = np.arange(size).repeat(length), terms.ravel()
+        slab = normalize(sparse.csr_array((np.log1p(ranks).ravel(), places), (size, d)))
+        values[at : at + slab.nnz], columns[at : at + slab.nnz] = slab.data, slab.indices
+        starts[first : first + size + 1] = at + slab.indptr
+    return sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), (n, d))
 
 
-class Case(NamedTuple):
-    make: object
-    n: int
-    d: int
-    k: int
+def phrases(n, d):
+    """Documents of a few words."""
+    return documents(n, d, length=8)
 
 
+_SHAPES = {}
+
+
+def case(make, n, d, k):
+    """Return the name of a shape, which gives its true size, so that small runs stay apart."""
+    n, d, k = (min(n, 1000), min(d, 1000), min(k, 40)) if SMALL else (n, d, k)
+    _SHAPES[name := f"{make.__name__}-n{n}-d{d}-k{k}"] = make, n, d, k
+    return name
+
+
+DENSE, SPARSE = case(mixture, 50_000, 128, 256), case(documents, 20_000, 30_000, 64)
+FLOAT, NARROW = case(mixture, 50_000, 12, 256), case(mixture, 500_000, 3, 32)
+FEW_CENTERS, MANY_TERMS = case(mixture, 50_000, 128, 4), case(documents, 20_000, 300_000, 64)
+MANY_TOPICS, TABLE = case(documents, 20_000, 30_000, 256), case(mixture, 500_000, 10, 8)
+TINY, PHRASES = case(mixture, 1000, 10, 5), case(phrases, 100_000, 50_000, 20)
 #: Around one dense and one sparse shape, n, d and k vary one at a time.
-CASES = {
-    f"{make.__name__}-n{n}-d{d}-k{k}": Case(make, n, d, k)
-    for make, n, d, k in [
-        (mixture, 50_000, 128, 256),
-        (mixture, 500_000, 128, 256),
-        (mixture, 50_000, 12, 256),
-        (mixture, 50_000, 768, 256),
-        (mixture, 50_000, 128, 4),
-        (mixture, 50_000, 128, 16),
-        (mixture, 50_000, 128, 1024),
-        (mixture, 500_000, 3, 32),
-        (mixture, 500_000, 10, 8),
-        (documents, 20_000, 30_000, 64),
-        (documents, 100_000, 30_000, 64),
-        (documents, 20_000, 300_000, 64),
-        (documents, 20_000, 30_000, 20),
-        (documents, 20_000, 30_000, 256),
-    ]
-}
-DENSE, SPARSE = "mixture-n50000-d128-k256", "documents-n20000-d30000-k64"
-FLOAT, NARROW = "mixture-n50000-d12-k256", "mixture-n500000-d3-k32"
-#: One case for each assignment kernel. With pruning, NARROW is scanned by leaves. SPARSE has the
-#: float16 screen, and with more centers float32 lines and posting lists.
-KERNEL_CASES = [
+CASES = [
     DENSE,
+    case(mixture, 500_000, 128, 256),
     FLOAT,
+    case(mixture, 50_000, 768, 256),
+    FEW_CENTERS,
+    case(mixture, 50_000, 128, 16),
+    case(mixture, 50_000, 128, 1024),
     NARROW,
-    "mixture-n50000-d128-k4",
+    TABLE,
     SPARSE,
-    "documents-n20000-d30000-k256",
+    case(documents, 100_000, 30_000, 64),
+    MANY_TERMS,
+    case(documents, 20_000, 30_000, 20),
+    MANY_TOPICS,
+    PHRASES,
 ]
+#: One case for each scan and screen.
+KERNEL_CASES = [DENSE, FLOAT, NARROW, FEW_CENTERS, SPARSE, MANY_TOPICS]
 
 
 def some(cases):
@@ -84,18 +96,15 @@ def some(cases):
 @functools.lru_cache(1)
 def load(name):
     """Return a case's rows, and its k first rows as a start."""
-    make, n, d, k = CASES[name]
-    X = make(2000, min(d, 3000)) if SMALL else make(n, d)
-    start = X[: min(k, 80) if SMALL else k]
-    return X, start.toarray() if sparse.issparse(start) else start
+    make, n, d, k = _SHAPES[name]
+    return (X := make(n, d)), X[:k]
 
 
 def steps(library, name, **options):
     """Return a call that runs a fixed number of iterations from a fixed start."""
     X, start = load(name)
-    return functools.partial(
-        library.KMeans(len(start), init=start, max_iter=STEPS, tol=0, **options).fit, X
-    )
+    model = library.KMeans(start.shape[0], init=start, max_iter=STEPS, tol=0, **options)
+    return functools.partial(model.fit, X)
 
 
 def best_time(call, repeat=3):
@@ -110,3 +119,22 @@ def unit(name):
         return function
 
     return decorate
+
+
+class Call:
+    """Times `self.call`, which `setup` has run once, so that compilation stays outside."""
+
+    number, repeat, rounds, warmup_time, timeout = 0, (2, 7, 1.0), 2, 0, 900
+    sample_time = 0.02
+
+
+class Named(Call):
+    """One benchmark for each entry of `CALLS`: a function from the rows and k to the call."""
+
+    CALLS = {}
+    param_names = ["call", "case"]
+
+    def setup(self, name, case):
+        X, start = load(case)
+        self.call = self.CALLS[name](X, start.shape[0])
+        self.call()

@@ -1,22 +1,29 @@
 """Whole calls as users make them: time, memory, and time divided by scikit-learn's."""
 
-import os
-import subprocess
-import sys
-import tempfile
+import functools
+import time
+import timeit
 import tracemalloc
 
 import sklearn.cluster
 
 import fleetmeans
 
-from .cases import CASES, DENSE, SMALL, SPARSE, best_time, load, some, steps, unit
-
-
-class Call:
-    """Times `self.call`, which `setup` has run once, so that compilation stays outside."""
-
-    number, repeat, rounds, warmup_time, timeout = 1, (2, 5, 5.0), 2, 0, 900
+from .cases import (
+    CASES,
+    DENSE,
+    MANY_TERMS,
+    PHRASES,
+    SPARSE,
+    TABLE,
+    TINY,
+    Call,
+    best_time,
+    load,
+    some,
+    steps,
+    unit,
+)
 
 
 class Steps(Call):
@@ -37,22 +44,35 @@ class Steps(Call):
     def peakmem_steps(self, case, threads):
         self.call()
 
-    @unit("bytes")
-    def track_allocated(self, case, threads):
-        """The most that a fit holds beyond its input."""
-        tracemalloc.start()
-        self.call()
-        return tracemalloc.get_traced_memory()[1]
+
+class ManyThreads(Call):
+    params, param_names = some([DENSE, SPARSE]), ["case"]
+
+    @unit("CPU time of 64 threads / of one")
+    def track_waste(self, case):
+        X, start = load(case)
+        many, one = (
+            min(
+                timeit.repeat(
+                    _fit("KMeans", n_threads=n)(fleetmeans, X, start.shape[0]),
+                    timer=time.process_time,
+                    repeat=3,
+                    number=1,
+                )
+            )
+            for n in (64, 1)
+        )
+        return many / one
 
 
 def _fit(name, **options):
     return lambda library, X, k: lambda: getattr(library, name)(k, random_state=0, **options).fit(X)
 
 
-def _after_fit(method):
+def _after_fit(method, rows=None):
     def prepare(library, X, k):
         model = library.KMeans(k, init="random", n_init=1, max_iter=1, random_state=0).fit(X)
-        return lambda: getattr(model, method)(X)
+        return functools.partial(getattr(model, method), X[:rows] if rows else X)
 
     return prepare
 
@@ -69,23 +89,26 @@ def _partial_fit(library, X, k):
 #: What both libraries can do, as functions of the library, the rows and k that return a call.
 JOBS = {
     "fit": _fit("KMeans"),
+    "restarts": _fit("KMeans", n_init=10, max_iter=10),
     "elkan": _fit("KMeans", algorithm="elkan"),
     "minibatch": _fit("MiniBatchKMeans"),
     "partial_fit": _partial_fit,
     "bisecting": _fit("BisectingKMeans"),
     "seed": lambda library, X, k: lambda: library.kmeans_plusplus(X, k, random_state=0),
     "predict": _after_fit("predict"),
+    "predict_one": _after_fit("predict", rows=1),
     "transform": _after_fit("transform"),
+    "score": _after_fit("score"),
 }
 
 
 def job_call(job, library, case):
     X, start = load(case)
-    return JOBS[job](library, X, 8 if SMALL else len(start))
+    return JOBS[job](library, X, start.shape[0])
 
 
 class Jobs(Call):
-    params, param_names = (list(JOBS), some([DENSE, SPARSE])), ["job", "case"]
+    params, param_names = (list(JOBS), some([DENSE, SPARSE, TINY, TABLE, PHRASES])), ["job", "case"]
 
     def setup(self, job, case):
         self.call = job_call(job, fleetmeans, case)
@@ -93,6 +116,13 @@ class Jobs(Call):
 
     def time_job(self, job, case):
         self.call()
+
+    @unit("bytes")
+    def track_allocated(self, job, case):
+        """The most that the call holds beyond its input."""
+        tracemalloc.start()
+        self.call()
+        return tracemalloc.get_traced_memory()[1]
 
     @unit("ours / scikit-learn")
     def track_ratio(self, job, case):
@@ -102,12 +132,14 @@ class Jobs(Call):
 class DenseCenters:
     """The first look at `cluster_centers_` after a fit to sparse rows."""
 
-    def setup(self):
-        self.model = steps(fleetmeans, "documents-n20000-d300000-k64")()
-        self.centers = self.model.sparse_centers_
-        self.time_expand()
+    params, param_names = [MANY_TERMS], ["case"]
 
-    def time_expand(self):
+    def setup(self, case):
+        self.model = steps(fleetmeans, case)()
+        self.centers = self.model.sparse_centers_
+        self.time_expand(case)
+
+    def time_expand(self, case):
         self.model.cluster_centers_ = self.centers
         _ = self.model.cluster_centers_
 
@@ -137,23 +169,3 @@ class Options(Call):
 
     def time_steps(self, option, case):
         self.call()
-
-
-class Startup(Call):
-    """A new process that imports and fits, first with an empty cache."""
-
-    PROGRAM = "import fleetmeans, numpy; fleetmeans.KMeans(32).fit(numpy.random.rand(5000, 128))"
-
-    def start(self, **variables):
-        command = [sys.executable, "-c", self.PROGRAM]
-        subprocess.run(command, env={**os.environ, **variables}, check=True)
-
-    @unit("seconds")
-    def track_cold(self):
-        with tempfile.TemporaryDirectory() as empty:
-            return best_time(lambda: self.start(NUMBA_CACHE_DIR=empty), 1)
-
-    @unit("seconds")
-    def track_warm(self):
-        self.start()
-        return best_time(self.start)

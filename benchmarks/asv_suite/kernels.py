@@ -1,4 +1,4 @@
-"""Each kernel alone on one thread, and the counts of work. These decide `benchmarks.compare`."""
+"""Each kernel alone on one thread, and the counts of work."""
 
 import functools
 import time
@@ -6,13 +6,15 @@ import time
 import numpy as np
 
 import fleetmeans
-from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans.engine.assign.assigner import Assigner
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.placing import Placer, place
 from fleetmeans.engine.distance.distances import all_distances, own_distances
+from fleetmeans.engine.forcing import forced
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.seed.plusplus import Seeding
 from fleetmeans.engine.update.means import new_updater
-from fleetmeans.engine.update.running_means import RunningMeans
+from fleetmeans.engine.update.running_means import RUNNING_MEANS
 
 from .cases import KERNEL_CASES, load, some, steps, unit
 
@@ -23,11 +25,11 @@ KERNELS = ["survey", "assign", "update", "distance", "transform", "seed", "minib
 def kernel_call(name, case):
     """Return a call that spends nearly all its time in one kernel, compiled already."""
     X, start = load(case)
-    data, k = Dataset(X, None, Team(1)), len(start)
-    centers = place_movable(data, start)
-    assigner, sums = Assigner(data, "lloyd", passes=2), new_updater(data, centers)
+    data, k = Dataset.read(X, None, Team(1)), start.shape[0]
+    (centers, plan), fixed = Placer("lloyd", passes=2).place(data, start), place(data, start)
+    assigner, sums = Assigner(data, plan), new_updater(data, centers, plan)
     labels, tenth = assigner.assign(centers).copy(), data.select(np.arange(data.n // 10))
-    means = RunningMeans(data, start, np.ones(k))
+    means = RUNNING_MEANS[data.layout.name](data, data, start, np.ones(k))
 
     def update():
         for shift in 0, 1:
@@ -35,13 +37,13 @@ def kernel_call(name, case):
             sums.update_centers()
 
     call = {
-        "survey": lambda: Dataset(X, None, Team(1)),
+        "survey": lambda: Dataset.read(X, None, Team(1)),
         "assign": lambda: assigner.assign(centers),
         "update": update,
-        "distance": lambda: own_distances(data, centers.form, labels),
-        "transform": lambda: all_distances(tenth, centers),
-        "seed": lambda: kmeans_plusplus(data, 8, np.random.RandomState(0)),
-        "minibatch": lambda: means.pull(data, labels),
+        "distance": lambda: own_distances(data, fixed.form, labels),
+        "transform": lambda: all_distances(tenth, fixed),
+        "seed": lambda: Seeding(data, 8).pick(np.random.RandomState(0)),
+        "minibatch": lambda: means.pull(labels),
     }[name]
     call()
     return call
@@ -49,7 +51,7 @@ def kernel_call(name, case):
 
 class Kernel:
     params, param_names = (KERNELS, some(KERNEL_CASES)), ["kernel", "case"]
-    number, repeat, rounds, warmup_time, timeout = 1, (5, 15, 0.4), 3, 0, 300
+    number, repeat, rounds, warmup_time, timeout = 1, (5, 15, 0.4), 2, 0, 300
     timer = staticmethod(time.process_time)
 
     def setup(self, name, case):
@@ -63,15 +65,16 @@ class Counts:
     params, param_names, timeout = some(KERNEL_CASES), ["case"], 300
 
     def setup(self, case):
-        self.model = steps(fleetmeans, case)()
+        with forced() as self.record:
+            self.model = steps(fleetmeans, case)()
 
     @unit("distances")
     def track_screened(self, case):
-        return self.model._effort.screened
+        return self.record.screened
 
     @unit("distances")
     def track_rechecked(self, case):
-        return self.model._effort.rechecked
+        return self.record.rechecked
 
     @unit("inertia")
     def track_inertia(self, case):

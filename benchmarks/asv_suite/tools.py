@@ -1,62 +1,102 @@
 """Everything around a fit: seeding at large k, Dask, storage, serving, and choosing and reading."""
 
 import contextlib
-import functools
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import sklearn.cluster
-import sklearn.mixture
 
 import fleetmeans
 
-from .cases import DENSE, FLOAT, SMALL, SPARSE, STEPS, best_time, load, some, steps, unit
-from .fits import Call
+from .cases import DENSE, FLOAT, SPARSE, STEPS, Call, Named, load, some, unit
+
+#: The rows for tools that take quadratic time or many fits.
+HEAD = 10_000
 
 
-class Tools(Call):
-    params = (
-        [
-            "kmeans_parallel",
-            "refine",
-            "choose_k",
-            "silhouette",
-            "cosine_silhouette",
-            "describe",
-            "top_terms",
-            "save_and_load",
-            "one_row",
-            "nearest",
-        ],
-        some([SPARSE, DENSE]),
+def _with_model(use):
+    def prepare(X, k):
+        return use(fleetmeans.KMeans(k, init=X[:k], max_iter=STEPS).fit(X), X)
+
+    return prepare
+
+
+def _labeled(score, rows=None, **options):
+    return _with_model(
+        lambda model, X: partial(
+            getattr(fleetmeans, score), X[:rows], model.labels_[:rows], **options
+        )
     )
-    param_names = ["tool", "case"]
 
-    def setup(self, tool, case):
-        X, start = load(case)
-        model, head, k = steps(fleetmeans, case)(), X[:10_000], 8 if SMALL else len(start)
-        assign, row, names = model.predictor(), X[:1], list(map(str, range(X.shape[1])))
-        self.call = {
-            "kmeans_parallel": lambda: fleetmeans.KMeans(
-                k, init="k-means||", max_iter=1, random_state=0
-            ).fit(X),
-            "refine": lambda: fleetmeans.KMeans(16, refine=True, random_state=0).fit(head),
-            "choose_k": lambda: fleetmeans.choose_k(head, range(2, 6), random_state=0),
-            "silhouette": lambda: fleetmeans.silhouette_score(head, model.labels_[:10_000]),
-            "cosine_silhouette": lambda: fleetmeans.silhouette_score(
-                X, model.labels_, metric="cosine"
-            ),
-            "describe": lambda: fleetmeans.describe_clusters(model, X),
-            "top_terms": lambda: fleetmeans.top_terms(model, names),
-            "save_and_load": lambda: round_trip(model),
-            "one_row": lambda: [assign(row) for _ in range(1000)],
-            "nearest": lambda: assign.nearest(head, 3),
-        }[tool]
+
+def _describe_table(model, X):
+    words = np.array(["north", "south", None, "west"], object)[np.arange(X.shape[0]) % 4]
+    table = np.column_stack([words, np.arange(X.shape[0])])
+    return partial(fleetmeans.describe_clusters, model, X, features=table)
+
+
+def _patched(X, k):
+    def fit():
+        fleetmeans.patch_sklearn()
+        sklearn.cluster.KMeans(k, random_state=0).fit(X).predict(X)
+        fleetmeans.unpatch_sklearn()
+
+    return fit
+
+
+def _in_chunks(X, k):
+    size = X.shape[0] // 4
+    source = fleetmeans.Chunks(range(0, X.shape[0], size), lambda first: X[first : first + size])
+    return partial(fleetmeans.KMeans(k, init=X[:k], max_iter=STEPS, tol=0).fit, source)
+
+
+class Tools(Named):
+    CALLS = {
+        "kmeans_parallel": lambda X, k: partial(
+            fleetmeans.KMeans(k, init="k-means||", max_iter=1, random_state=0).fit, X
+        ),
+        "refine": lambda X, k: partial(
+            fleetmeans.KMeans(16, refine=True, random_state=0).fit, X[:HEAD]
+        ),
+        "choose_k": lambda X, k: partial(
+            fleetmeans.choose_k, X[:HEAD], range(2, 6), random_state=0
+        ),
+        "silhouette": _labeled("silhouette_score", HEAD),
+        "cosine_silhouette": _labeled("silhouette_score", metric="cosine"),
+        "calinski_harabasz": _labeled("calinski_harabasz_score"),
+        "davies_bouldin": _labeled("davies_bouldin_score"),
+        "describe": _with_model(lambda model, X: partial(fleetmeans.describe_clusters, model, X)),
+        "describe_table": _with_model(_describe_table),
+        "top_terms": _with_model(
+            lambda model, X: partial(fleetmeans.top_terms, model, range(X.shape[1]))
+        ),
+        "top_terms_of_labels": _with_model(
+            lambda model, X: partial(fleetmeans.top_terms, model.labels_, range(X.shape[1]), X=X)
+        ),
+        "save_and_load": _with_model(lambda model, X: partial(round_trip, model)),
+        "to_sklearn": _with_model(lambda model, X: partial(fleetmeans.to_sklearn, model)),
+        "one_row": _with_model(lambda model, X: partial(model.predictor(), X[:1])),
+        "patched": _patched,
+        "chunks": _in_chunks,
+    }
+    params = list(CALLS), some([SPARSE, DENSE])
+
+    def time_tool(self, name, case):
         self.call()
 
-    def time_tool(self, tool, case):
-        self.call()
+
+class SortedStream(Call):
+    params, param_names = some([FLOAT, SPARSE]), ["case"]
+
+    @unit("inertia / a whole fit's")
+    def track_inertia(self, case):
+        X, model = load(case)[0], fleetmeans.MiniBatchKMeans(20, random_state=0)
+        whole = fleetmeans.KMeans(20, random_state=0).fit(X)
+        for rows in np.array_split(whole.labels_.argsort(kind="stable"), 30):
+            model.partial_fit(X[rows])
+        return -model.score(X) / whole.inertia_
 
 
 def round_trip(model):
@@ -68,10 +108,10 @@ def round_trip(model):
 class Elsewhere(Call):
     """Fifteen iterations over rows that are in a file, or on two Dask workers."""
 
-    params, param_names = ["float16 map", "dask"], ["place"]
+    params, param_names = (["float16 map", "dask"], [DENSE]), ["place", "case"]
 
-    def setup(self, place):
-        (X, start), self.cleanup = load(DENSE), contextlib.ExitStack()
+    def setup(self, place, case):
+        (X, start), self.cleanup = load(case), contextlib.ExitStack()
         if place == "dask":
             import dask.array
             import distributed
@@ -86,40 +126,13 @@ class Elsewhere(Call):
             path = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), "rows.npy")
             np.save(path, X.astype(np.float16))
             rows = np.load(path, mmap_mode="r")
-        self.call = functools.partial(
+        self.call = partial(
             fleetmeans.KMeans(len(start), init=start, max_iter=STEPS, tol=0).fit, rows
         )
         self.call()
 
-    def teardown(self, place):
+    def teardown(self, place, case):
         self.cleanup.close()
 
-    def time_steps(self, place):
+    def time_steps(self, place, case):
         self.call()
-
-
-class Alternatives(Call):
-    MODELS = {
-        "dbscan": ("DBSCAN", {"eps": 1.5, "min_samples": 10}),
-        "ward": ("AgglomerativeClustering", {"linkage": "ward"}),
-        "single": ("AgglomerativeClustering", {"linkage": "single"}),
-        "average": ("AgglomerativeClustering", {"linkage": "average"}),
-        "mixture": ("GaussianMixture", {"n_components": 8, "random_state": 0}),
-    }
-    params, param_names = list(MODELS), ["model"]
-
-    def fit_call(self, model, library):
-        name, options = self.MODELS[model]
-        return functools.partial(getattr(library, name)(**options).fit, load(FLOAT)[0][:10_000])
-
-    def setup(self, model):
-        self.call = self.fit_call(model, fleetmeans)
-        self.call()
-
-    def time_fit(self, model):
-        self.call()
-
-    @unit("ours / scikit-learn")
-    def track_ratio(self, model):
-        theirs = self.fit_call(model, sklearn.mixture if model == "mixture" else sklearn.cluster)
-        return best_time(self.call) / best_time(theirs, 1)

@@ -9,7 +9,16 @@ import pytest
 import sklearn.cluster
 from scipy import sparse
 
-from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, save
+from fleetmeans import (
+    BisectingKMeans,
+    KMeans,
+    KMedoids,
+    KPrototypes,
+    MiniBatchKMeans,
+    ProductQuantizer,
+    load,
+    save,
+)
 from tests import naive
 from tests.samples import ESTIMATORS, FORMS, ROOT, noise, text
 
@@ -133,7 +142,15 @@ def stored_models():
     yield KMeans(4, random_state=0).fit(pd.DataFrame(noise(30, 2), columns=["a", "b"]))
 
 
-@pytest.mark.parametrize("model", stored_models(), ids=lambda model: type(model).__name__)
+def other_models():
+    yield KMedoids(3, random_state=0).fit(noise(30, 2))
+    yield KPrototypes(3, random_state=0).fit(noise(30, 3).round(), categorical=1)
+    yield ProductQuantizer(2, 4, random_state=0).fit(noise(30, 4))
+
+
+@pytest.mark.parametrize(
+    "model", [*stored_models(), *other_models()], ids=lambda model: type(model).__name__
+)
 def test_a_flipped_bit_gives_an_error_or_the_same_model(model, path):
     save(model, path)
     whole, expected, refused = path.read_bytes(), joblib.hash(load(path)), 0
@@ -159,7 +176,9 @@ def edits(value):
 
 
 @pytest.mark.filterwarnings("ignore:X .*feature names")
-@pytest.mark.parametrize("model", stored_models(), ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize(
+    "model", [*stored_models(), *other_models()], ids=lambda model: type(model).__name__
+)
 @pytest.mark.parametrize(
     "digest", [True, False], ids=["with a digest", "from before there was one"]
 )
@@ -189,9 +208,11 @@ def test_an_edited_field_gives_an_error_or_a_model_that_works(model, digest, pat
         except ValueError:
             continue
         assert joblib.hash(loaded) == expected or not digest
-        X = noise(200, loaded._centers.shape[1])
-        assert loaded.predict(X).max() < loaded._centers.shape[0]
-        getattr(loaded, "partial_fit", loaded.transform)(X)
+        X = noise(200, model.n_features_in_)
+        if hasattr(model, "predict"):
+            assert loaded.predict(X).max() < model.n_clusters
+        for method in {"partial_fit", "transform"} & set(dir(model)):
+            getattr(loaded, method)(X)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs permissions and pipes")

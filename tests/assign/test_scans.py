@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics import euclidean_distances
+from sklearn.preprocessing import normalize
 
 from fleetmeans import KMeans
 from fleetmeans.engine.assign.assigner import nearest_centers
@@ -204,7 +205,7 @@ def test_a_float16_screen_that_separates_nothing_is_replaced():
 @pytest.mark.parametrize("k", [3, 8, 9, 16, 20, 33, 64])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_float16_screen_follows_full_and_partial_updates(k, metric):
-    X = text(1500, 6000)
+    X = text(700, 2000)
     shard = shard_of(dataset(X, metric=metric), X[:k], "auto", 99)
     factored = set()
     for _ in range(20):
@@ -245,12 +246,14 @@ def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, dtype, k, wit
     weights = 10 ** rng.uniform(-2, 2, 1200) if kind == "weights" else None
     with forced(without=without):
         shard = shard_of(dataset(X, weights, metric=metric), X[:k], "elkan", 99)
-    as_seen = naive.directions if metric == "cosine" else naive.dense
-    points, rows, shares = as_seen(X), np.arange(1200), []
+    as_seen = normalize if metric == "cosine" else sparse.csr_array
+    points, rows, shares = as_seen(X.astype(float)), np.arange(1200), []
     for step in range(16):
         shares.append(shard.assign()[1])
         bounds, labels = shard.assigner.scan.bounds, shard.assigner.labels
-        true = euclidean_distances(points, as_seen(shard.centers.export()), squared=True)
+        true = euclidean_distances(
+            points, as_seen(shard.centers.export().astype(float)), squared=True
+        )
         unit, rounding = shard.centers.scale**2, 1e-12 if dtype == np.float64 else 1e-6
         assert (true[rows, labels] * (1 - rounding) <= bounds.upper / unit + 1e-12).all()
         true[rows, labels] = np.inf

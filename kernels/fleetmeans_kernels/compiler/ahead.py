@@ -45,13 +45,15 @@ def compile_all(signatures: list[str]) -> Iterator[tuple[str, bytes]]:
 
 
 def main(folder: str | None = None) -> None:
-    """Build into a folder, or into the user's cache."""
+    """Build into a folder, or into the user's cache. What the cache has is not compiled again."""
+    stored = {one: code for one in registered() if (code := cache.load(one))}
+    compiled = compile_all([one for one in registered() if one not in stored])
     if folder is None:
-        for signature, code in compile_all([one for one in registered() if not cache.load(one)]):
+        for signature, code in compiled:
             cache.save(signature, code)
         return
     (target := Path(folder, cache.KEY)).mkdir(parents=True)
-    for signature, code in compile_all(registered()):
+    for signature, code in itertools.chain(stored.items(), compiled):
         cache.write(target, signature, code)
 
 

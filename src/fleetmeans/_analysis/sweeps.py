@@ -97,12 +97,12 @@ class KSweep(Generic[Model]):
         return "\n".join(lines)
 
     def to_frame(self, backend: Backend = "pandas") -> Any:
-        """Return a "pandas" or "polars" data frame with the columns k, inertia and silhouette."""
+        """Return k, inertia and silhouette as a frame of the `backend` "pandas" or "polars"."""
         columns = {"k": self.ks, "inertia": self.inertias, "silhouette": self.silhouettes}
         return nw.from_dict(columns, backend=backend).to_native()
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the inertias and, on a second axis, the silhouettes. Return the first `Axes`."""
+        """Draw the inertias on `ax` or on new `Axes`, and the silhouettes on a second axis."""
         from fleetmeans import plot  # the "plot" extra
 
         return plot.sweep(self, ax)
@@ -144,13 +144,13 @@ class ScoreSweep(Generic[Model]):
         return "\n".join(lines)
 
     def to_frame(self, backend: Backend = "pandas") -> Any:
-        """Return a "pandas" or "polars" data frame with the columns k and the criterion."""
+        """Return k and the scores as a frame of the `backend` "pandas" or "polars"."""
         return nw.from_dict(
             {"k": self.ks, self.criterion: self.scores}, backend=backend
         ).to_native()
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the scores, and return the `Axes`."""
+        """Draw the scores on `ax` or on new `Axes`, and return those."""
         from fleetmeans import plot  # the "plot" extra
 
         return plot.criterion_curve(self, ax)
@@ -158,4 +158,10 @@ class ScoreSweep(Generic[Model]):
 
 @public
 class MixtureSweep(ScoreSweep["GaussianMixture"]):
-    """The `ScoreSweep` of Gaussian mixtures, by BIC or AIC."""
+    """The result of `choose_k` by BIC or AIC.
+
+    Attributes
+    ----------
+    ks, scores, criterion, models
+        As in `ScoreSweep`. The models are Gaussian mixtures.
+    """

@@ -62,6 +62,7 @@ def linkage(
     method : "single", "complete", "average" or "ward"
         From rows, "single" and "ward" take linear memory; the others take 4 n^2 bytes.
     metric : "euclidean", "manhattan" ("cityblock"), "cosine" or "precomputed"
+        The distance between two rows. "ward" takes only the Euclidean.
     optimal_ordering : bool, default=False
         Pass the result through SciPy's `optimal_leaf_ordering`.
     """
@@ -125,6 +126,7 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
     Parameters
     ----------
     n_clusters : int or None, default=2
+        How many clusters to cut the tree into.
     metric, linkage
         As `metric` and `method` in `fleetmeans.linkage`; `linkage` is "ward" by default.
     distance_threshold : float, optional
@@ -132,10 +134,12 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
     memory, compute_full_tree, compute_distances
         Accepted for compatibility. The whole tree and its distances are always computed.
     connectivity : None
+        Constraints are not supported.
 
     Attributes
     ----------
     labels_ : ndarray of shape (n_samples,)
+        Each row's cluster.
     linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
         For SciPy's `dendrogram` and `fcluster`.
     children_, distances_, n_clusters_, n_leaves_, n_connected_components_

@@ -75,9 +75,11 @@ class DBSCAN(Estimator, SklearnDBSCAN):
         precomputed distances is symmetric. In a sparse matrix only stored pairs can be neighbors,
         and each may be stored in one direction or in both.
     metric_params : None
+        Not supported.
     algorithm, leaf_size
         Accepted for compatibility.
     p : 1 or 2, optional
+        The power of "minkowski".
     n_jobs : int, optional
         A positive number of threads. Otherwise all that the process may use.
 
@@ -86,6 +88,7 @@ class DBSCAN(Estimator, SklearnDBSCAN):
     labels_ : ndarray of shape (n_samples,)
         -1 is noise.
     core_sample_indices_ : ndarray
+        The numbers of the core rows.
     components_ : matrix
         The core rows.
     """

@@ -51,6 +51,7 @@ class GaussianMixture(DensityMixin, Estimator):
     Parameters
     ----------
     n_components : int, default=1
+        How many Gaussians to fit.
     covariance_type : "full", "tied", "diag" or "spherical", default="full"
         A matrix for each component, one matrix for all, a diagonal for each, or one variance each.
     tol : float, default=1e-3
@@ -313,7 +314,7 @@ class GaussianMixture(DensityMixin, Estimator):
         return self._criterion(X, lambda _: 2)
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """Return rows drawn from the mixture, component by component, and their components."""
+        """Return `n_samples` random rows, component by component, and their components."""
         weights, means, covariances = self._parts("covariances_")
         random_state, kind = check_random_state(self._plain("random_state")), self.covariance_type
         n_samples, rows = checked("sample", "n_samples", n_samples), []

@@ -204,11 +204,14 @@ class BaseModes(ClusterMixin, Estimator):
         return sparse.hstack([hot, sparse.csr_array(np.where(present, numbers - means, 0))], "csr")
 
     def predict(self, X: Any, categorical: Any = None) -> Array:
-        """Return each row's cheapest cluster. A category that the fit has not seen matches none."""
+        """Return each row's cheapest cluster. A category that the fit has not seen matches none.
+
+        `categorical` is not needed. If it is given, it must name the columns of the fit.
+        """
         return self._assign(X, categorical)[0]
 
     def fit_predict(self: Any, X: Any, y: Any = None, **options: Any) -> Array:
-        """Fit to X, with the options of `fit`, and return the rows' labels."""
+        """Fit to X, with the `options` of `fit`, and return the rows' labels."""
         return self.fit(X, **options).labels_
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

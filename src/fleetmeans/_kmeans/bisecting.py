@@ -41,6 +41,7 @@ class BisectingKMeans(BaseKMeans):
     tol : float, default=1e-4
         The summed squared shift at which a split stops. It is not scaled by the variance.
     bisecting_strategy : "biggest_inertia" or "largest_cluster", default="biggest_inertia"
+        Which cluster is split next.
     callback : callable, optional
         Sees each iteration of each split, with its two centers. Returning True keeps that split and
         makes no more; the missing clusters stay empty.

@@ -17,7 +17,10 @@ class FlatKMeans(BaseKMeans):
 
     @classmethod
     def from_centers(cls, centers: Any, **parameters: Any) -> Self:
-        """Return a model that predicts by these dense or sparse centers, and fits from them."""
+        """Return a model that predicts by some dense or sparse `centers`, and fits from them.
+
+        The `parameters` go to the constructor.
+        """
         own = as_matrix(
             centers, "centers", dtype=[np.float64, np.float32], copy=True, ensure_all_finite=True
         )

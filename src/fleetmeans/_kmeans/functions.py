@@ -29,7 +29,20 @@ def k_means(
     metric: KMeansMetric = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Any, ...]:
-    """Cluster X with `KMeans`, which describes the parameters.
+    """Cluster some rows with `KMeans`, and return the result.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of zero leaves a row out.
+    return_n_iter : bool, default=False
+        Also return the iterations.
+    n_clusters, init, n_init, max_iter, verbose, tol, random_state, copy_x, algorithm
+        As in `KMeans`.
+    metric, n_threads
+        As in `KMeans`.
 
     Returns
     -------
@@ -75,12 +88,15 @@ def kmeans_plusplus(
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
     n_clusters : int
+        How many to pick.
     sample_weight : array-like of shape (n_samples,), optional
         A row of weight zero is never picked.
     x_squared_norms : array-like of shape (n_samples,), optional
         Accepted for compatibility. Only its length is looked at.
     random_state : int or RandomState, optional
+        For the draws.
     n_local_trials : int, optional
         Candidates for each center; by default `2 + int(log(n_clusters))`.
     metric, n_threads

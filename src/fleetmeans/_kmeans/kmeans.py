@@ -28,6 +28,7 @@ class KMeans(FlatKMeans):
     Parameters
     ----------
     n_clusters : int, default=8
+        How many centers to find.
     init : str, matrix of shape (n_clusters, n_features) or callable, default="k-means++"
         "random" draws rows. "k-means||" takes six rounds over X in place of n_clusters, for data on
         disk. "hierarchical" is the start of `HierarchicalKMeans`, for thousands of clusters.
@@ -36,6 +37,7 @@ class KMeans(FlatKMeans):
     n_init : int or "auto", default="auto"
         Starts to try. "auto" is ten for "random" and for a callable, else one.
     max_iter : int, default=300
+        The most iterations from each start.
     tol : float, default=1e-4
         A run stops when the centers' summed squared shift is at most this times the mean variance
         of a feature, or when no label changes. A variance that a few far rows have inflated is not
@@ -43,6 +45,7 @@ class KMeans(FlatKMeans):
     verbose : int, default=0
         Print each iteration's inertia.
     random_state : int or RandomState, optional
+        For the starts. An int gives the same result each time.
     copy_x : bool, default=True
         Accepted for compatibility. X is never written to.
     algorithm : "auto", "lloyd" or "elkan", default="auto"
@@ -69,15 +72,20 @@ class KMeans(FlatKMeans):
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centers. Predictions follow edits to them.
     sparse_centers_ : csr_array of shape (n_clusters, n_features)
+        A copy of the centers, which for sparse X costs only their non-zeros.
     labels_ : ndarray of shape (n_samples,)
         Each row's nearest center; equal to `predict(X)`.
     inertia_ : float
+        The weighted sum of the rows' squared distances to their centers.
     n_iter_ : int
+        The iterations of the best run.
     history_ : dict of ndarrays of shape (n_iter_,)
         For each iteration of the best run: the "inertia" before the centers moved, the rows that
         "moved", the centers' summed squared "shift", and the share of distances "skipped".
     n_features_in_ : int
+        The columns of X.
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X has string column names.
 

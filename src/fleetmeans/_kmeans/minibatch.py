@@ -36,6 +36,7 @@ class MiniBatchKMeans(FlatKMeans):
     max_iter : int, default=100
         The most passes' worth of batches.
     batch_size : int, default=1024
+        The rows in one step of `fit`.
     compute_labels : bool, default=True
         Label all rows at the end. Without that, `inertia_` is estimated from the batches.
     tol : float, default=0.0
@@ -48,7 +49,8 @@ class MiniBatchKMeans(FlatKMeans):
         Seedings to try; only the best is run. "auto" is three for "random" and for a callable.
     reassignment_ratio : float, default=0.01
         A center with less than this share of the busiest one's weight is moved to a row of the
-        batch, unless its rows are far from all others.
+        batch, unless its rows are far from all others. `partial_fit` also merges close centers to
+        free some for a batch from new ground. Zero turns both off.
 
     Attributes
     ----------
@@ -57,6 +59,7 @@ class MiniBatchKMeans(FlatKMeans):
     n_iter_ : int
         Passes' worth of batches, rounded up.
     n_steps_ : int
+        The batches so far.
     history_ : dict of ndarrays
         For each step of `fit`: the batch's mean "inertia", the centers' summed squared "shift" (NaN
         without `tol` or `callback`, since it costs a pass over the batch), and the centers

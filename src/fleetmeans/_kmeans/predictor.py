@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 class Predictor:
     """Rows in, the labels of `predict` out. Made by `model.predictor()`; thread-safe.
 
-    Later changes to the model do not reach it.
+    Parameters
+    ----------
+    model : a fitted K-Means estimator
+        It is copied, so later changes to it do not reach the predictor.
+    sparse_input : bool
+        Whether to get ready for sparse rows or for dense ones. Both are served.
     """
 
     def __init__(self, model: "BaseKMeans", sparse_input: bool) -> None:
@@ -46,5 +51,5 @@ class Predictor:
         return self._model_for(X).predict(X)
 
     def nearest(self, X: Any, m: int) -> tuple[Array, Array]:
-        """Return the model's `nearest`."""
+        """Return each row's `m` nearest centers and its distances to them, as the model does."""
         return self._model_for(X).nearest(X, m)

@@ -36,12 +36,28 @@ def _curve(
 
 
 def elbow(result: KSweep[Any], ax: Axes | None = None) -> Axes:
-    """Draw the inertias of `choose_k`, and ring the elbow."""
+    """Draw the inertias of `choose_k`, and ring the elbow.
+
+    Parameters
+    ----------
+    result : KSweep
+        What `choose_k` has returned.
+    ax : Axes, optional
+        Where to draw.
+    """
     return _curve(axes_or_new(ax), result, result.inertias, "inertia", result.elbow, "elbow", "C0")
 
 
 def silhouette_curve(result: KSweep[Any], ax: Axes | None = None) -> Axes:
-    """Draw the mean silhouettes of `choose_k`, and ring their peak if they have one."""
+    """Draw the mean silhouettes of `choose_k`, and ring their peak if they have one.
+
+    Parameters
+    ----------
+    result : KSweep
+        What `choose_k` has returned.
+    ax : Axes, optional
+        Where to draw.
+    """
     name = "silhouette" + (f" ({result.sample_size:,} sampled rows)" if result.sample_size else "")
     return _curve(
         axes_or_new(ax),
@@ -55,7 +71,15 @@ def silhouette_curve(result: KSweep[Any], ax: Axes | None = None) -> Axes:
 
 
 def criterion_curve(result: ScoreSweep[Any], ax: Axes | None = None) -> Axes:
-    """Draw the scores of `choose_k`, and ring the best."""
+    """Draw the scores of `choose_k`, and ring the best.
+
+    Parameters
+    ----------
+    result : ScoreSweep
+        What `choose_k` has returned.
+    ax : Axes, optional
+        Where to draw.
+    """
     return _curve(
         axes_or_new(ax),
         result,
@@ -68,14 +92,30 @@ def criterion_curve(result: ScoreSweep[Any], ax: Axes | None = None) -> Axes:
 
 
 def sweep(result: KSweep[Any], ax: Axes | None = None) -> Axes:
-    """Draw both curves of `choose_k`, each with an axis of its own."""
+    """Draw both curves of `choose_k`, each with an axis of its own.
+
+    Parameters
+    ----------
+    result : KSweep
+        What `choose_k` has returned.
+    ax : Axes, optional
+        Where to draw.
+    """
     ax = elbow(result, ax)
     silhouette_curve(result, ax.twinx())
     return ax
 
 
 def convergence(model: Any, ax: Axes | None = None) -> Axes:
-    """Draw a fitted model's inertia by iteration and, on a second axis, the rows that moved."""
+    """Draw the inertia by iteration and, on a second axis, the rows that moved.
+
+    Parameters
+    ----------
+    model : a fitted estimator, or a Pipeline that ends in one
+        It must have a `history_`.
+    ax : Axes, optional
+        Where to draw.
+    """
     ax, history = axes_or_new(ax), split_pipeline(model)[1].history_
     iterations = 1 + np.arange(len(history["inertia"]))
     ax.plot(iterations, history["inertia"], marker=".", color="C0")

@@ -169,10 +169,20 @@ def clusters(
 def steps(
     model: Any, X: Any, ax: Axes | None = None, *, n_steps: int = 5, max_points: int = 5000
 ) -> Axes:
-    """Run the first iterations of a copy of a `KMeans`, and draw each center's path from its start.
+    """Run the first iterations of a copy of a model, and draw each center's path from its start.
 
-    The rows have the colors that they have after `n_steps`, so 0, 1, 2, ... side by side tell the
-    story.
+    Parameters
+    ----------
+    model : KMeans, or a fitted Pipeline that ends in one
+        It gives the start and the other parameters.
+    X : data frame, or dense or sparse matrix
+        The rows, which are colored as they are at the end.
+    ax : Axes, optional
+        Where to draw.
+    n_steps : int, default=5
+        The iterations. Plots of 0, 1, 2, ... side by side tell the story.
+    max_points : int, default=5000
+        Of more rows, a sample is drawn.
     """
     model, X = unwrap(model, X)
     ax, model = axes_or_new(ax), clone(model)._draft()
@@ -215,7 +225,21 @@ def silhouettes(
     metric: str = "euclidean",
     max_points: int = 10_000,
 ) -> Axes:
-    """Draw the silhouette diagram: each cluster's rows as sorted bars, and the mean as a line."""
+    """Draw the silhouette diagram: each cluster's rows as sorted bars, and the mean as a line.
+
+    Parameters
+    ----------
+    X : data frame, or dense or sparse matrix
+        The rows.
+    labels : array-like, or a fitted estimator or Pipeline
+        Each row's cluster, or what predicts it.
+    ax : Axes, optional
+        Where to draw.
+    metric : str, default="euclidean"
+        As in `silhouette_samples`.
+    max_points : int, default=10_000
+        Of more rows, a sample is drawn.
+    """
     refuse_dask("fleetmeans.plot", X, labels)
     if hasattr(labels, "fit"):
         model, X = unwrap(labels, X)

@@ -13,9 +13,18 @@ from fleetmeans.plot._style import axes_or_new
 def dendrogram(
     model: Any, ax: Axes | None = None, *, names: Any = None, max_leaves: int = 40
 ) -> Axes:
-    """Draw the tree of an `AgglomerativeClustering` with its cut, or that of a linkage matrix.
+    """Draw the tree of a hierarchical clustering.
 
-    Beyond `max_leaves`, the lowest branches are drawn as one leaf with their number of rows.
+    Parameters
+    ----------
+    model : a fitted AgglomerativeClustering or Pipeline, or a linkage matrix
+        An estimator's cut is drawn too.
+    ax : Axes, optional
+        Where to draw.
+    names : sequence, optional
+        A name for each row.
+    max_leaves : int, default=40
+        Beyond this, the lowest branches are drawn as one leaf with their number of rows.
     """
     model = split_pipeline(model)[1]
     ax, tree, cut = axes_or_new(ax), getattr(model, "linkage_matrix_", model), None
