@@ -1,148 +1,157 @@
 """Listing the entries of some sparse rows, so that each term can belong to one thread.
 
-The rows go through in *rounds* of a few *segments*. One job lists each segment's entries, with a
-*tag* for each: the *part* that its term belongs to, and whether that has a line or a posting list.
-Another job gives each part to a thread. That picks its entries by the tags, 64 at a time, and works
-through them in the rows' order, in short loops whose misses of the cache overlap.
+The rows go through in *rounds*, and a hash puts each term in one of some *parts*. Every thread
+reads a round's terms, a vector at a time, and lists the entries of its own parts for itself.
+Between cores that share no cache, handing lists over would cost more than the sums do. A thread
+works through them in the rows' order, in short loops whose misses of the cache overlap.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fleetmeans_kernels.data.centers import TermTable
-from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_row
-from fleetmeans_kernels.runtime.cpu import LANE_BITS
+from fleetmeans_kernels.data.rows import SparseRows, entries, load_first, prefetch_entry
+from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
-from fleetmeans_kernels.runtime.queue import ITEMS, claim
-from fleetmeans_kernels.simd.masks import append_bits
+from fleetmeans_kernels.simd.masks import SPAN, append_bits, first_bits, first_lanes
 from fleetmeans_kernels.simd.vector import (
-    differs,
+    at_most,
     get,
     get_f64,
-    load_line,
+    load,
     minimum,
-    per_line,
     reinterpret,
+    splat,
     store,
-    zeros_like,
 )
 
-#: The most rows in a segment.
-SEGMENT_MOVES = 1024
-#: A segment is full with so many entries. It has room for those of one more row.
-SEGMENT_ENTRIES = 4096
-
-
-#: The fields of a listed entry: its term's start, the bits of its value, and its row's `clusters`.
-START, VALUE, MOVE, FIELDS = range(4)
-#: The most parts. The highest tag follows a segment's entries.
-MAX_PARTS, NO_TAG = 64, 255
+#: A round is full with so many rows, or with so many entries.
+ROUND_ROWS, ROUND_ENTRIES = 1 << 14, 1 << 18
+#: Entries that a thread lists at a time, besides those of one more row.
+LISTED_ENTRIES = 1024
+#: The most parts.
+MAX_PARTS = 32
+#: A term's hash has so many bits,
+HASH_BITS = 31
+#: and is the fraction of its multiple of the golden ratio, which spreads neighbors evenly.
+_GOLDEN = 0x4F1BBCDD
+#: A picked entry is its number, with its row's place in the round above so many bits.
+ENTRY_BITS = 44
+#: The fields of a row in a round: its entries, the bits of what its values are multiplied by, and
+#: the `move_of` its clusters.
+FIRST, LAST, FACTOR, CLUSTERS, ROW_FIELDS = range(5)
 
 
 class Round(NamedTuple):
-    """The rows in hand, and their entries."""
+    """The rows in hand."""
 
-    row: Array  # (segments * SEGMENT_MOVES,) int64
-    factor: Array  # float64, like `row`: what the row's values are multiplied by
-    clusters: (
-        Array  # int64, like `row`: the one it leaves, or -1, in the high half; the one it joins
-    )
-    sizes: Array  # (segments,) int64: the rows in each
-    ends: Array  # (segments,) int64: the entries in each
-    tags: Array  # (segments, room) uint8
-    listed: Array  # (segments, room, FIELDS) int64
-    parts: int  # a power of two
+    rows: Array  # (room, ROW_FIELDS) int64
+    size: Array  # (1,) int64: how many there are
+    parts: int
+    group_bits: int  # terms that differ only in so many bits have one hash, as they share memory
+
+
+class Listing(NamedTuple):
+    """The entries that one thread has in hand."""
+
+    term: Array  # (room,) int64
+    start: Array  # (room,) int64: the term's place in the table
+    value: Array  # (room,) float64
+    move: Array  # (room,) int64: the row's
+    order: Array  # (2, room) int64: which of them have lines, and which have posting lists
 
 
 @inlined
 def move_of(leaves: int, joins: int) -> int:
-    """Return two clusters as one number."""
+    """Return the cluster that a row leaves (-1: none) and the one that it joins as one number."""
     return leaves << 32 | joins
 
 
-@kernel
+@inlined
+def _hash(work: Round, terms: Any) -> Any:
+    return (terms & -(1 << work.group_bits)) * (_GOLDEN >> work.group_bits) & (1 << HASH_BITS) - 1
+
+
+@inlined
+def _first_hash(work: Round, part: int) -> int:
+    return -(-(part << HASH_BITS) // work.parts)
+
+
+@inlined
+def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> tuple[int, int]:
+    """Pick the entries of a range of parts, from row r on. Return the next row and their number."""
+    least, most = _first_hash(work, parts[0]), _first_hash(work, parts[1]) - 1
+    size, count = get(work.size, 0), 0
+    while r < size and count < LISTED_ENTRIES:
+        first, last = get(work.rows, r * ROW_FIELDS + FIRST), get(work.rows, r * ROW_FIELDS + LAST)
+        ahead = get(work.rows, minimum(r + ROWS_AHEAD, size - 1) * ROW_FIELDS + FIRST) - first
+        for entry in range(first, last, LANES):
+            prefetch_entry(rows, entry + ahead)
+            prefetch_entry(rows, entry + ahead + LANES // 2)
+            hashes = _hash(work, load_first(rows.terms, entry, last - entry, splat(np.int32(0))))
+            mask = at_most(least, hashes) & at_most(hashes, most) & first_lanes(last - entry)
+            count = append_bits(mask, r << ENTRY_BITS | entry, picked, count)
+        r += 1
+    return r, count
+
+
+@inlined
+def part_of(work: Round, term: int) -> int:
+    """Return the part that a term belongs to."""
+    return _hash(work, term) * work.parts >> HASH_BITS
+
+
+@inlined
 def list_entries(
-    queue: Array, rows: SparseRows, table: TermTable, work: Round, touched: Array
-) -> None:
-    """List the entries of the segments that the queue counts. Flag their terms, given flags."""
-    room, mask = work.tags.shape[1], 2 * work.parts - 2
-    while True:
-        segment, end = claim(queue)
-        if segment >= end:
-            return
-        first, at = segment * SEGMENT_MOVES, segment * room
-        last = first + get(work.sizes, segment)
-        for r in range(first, last):
-            prefetch_row(rows, get(work.row, minimum(r + 4, last - 1)))
-            (begin, stop), factor, move = (
-                entries(rows, get(work.row, r)),
-                get(work.factor, r),
-                get(work.clusters, r),
-            )
-            for entry in range(begin, stop):
-                term = get(rows.terms, entry)
-                start = get(table.start, term)
-                mixed = (start >> LANE_BITS) * 0x9E3779B1 >> 16  # neighbors stay together
-                store(work.tags, at, mixed & mask | (start >= table.postings))
-                store(work.listed, at * FIELDS + START, start)
-                store(
-                    work.listed,
-                    at * FIELDS + VALUE,
-                    reinterpret(get_f64(rows.values, entry) * factor, np.int64),
-                )
-                store(work.listed, at * FIELDS + MOVE, move)
-                at += 1
-                if touched.size:
-                    store(touched, term, 1)
-        store(work.ends, segment, at - segment * room)
-        store(work.tags, at, zeros_like(load_line(work.tags, 0)) + NO_TAG)
+    rows: SparseRows, table: TermTable, work: Round, r: int, parts: Any, own: Listing
+) -> tuple[int, tuple[int, int]]:
+    """Take the entries of a range of parts in hand, from the round's row r on.
+
+    Returns the next row, and how many entries with lines and with lists there are.
+    """
+    (r, count), lines, lists = _pick(rows, work, r, parts, own.term), 0, 0
+    for at in range(count):
+        code = get(own.term, at)
+        row, entry = (code >> ENTRY_BITS) * ROW_FIELDS, code & (1 << ENTRY_BITS) - 1
+        term, factor = get(rows.terms, entry), reinterpret(get(work.rows, row + FACTOR), np.float64)
+        store(own.term, at, term)
+        store(own.start, at, get(table.start, term))
+        store(own.value, at, get_f64(rows.values, entry) * factor)
+        store(own.move, at, get(work.rows, row + CLUSTERS))
+    for first in range(0, count, SPAN):
+        mask, present = 0, first_bits(count - first)
+        for lane in range(0, SPAN, LANES):
+            mask |= at_most(table.postings, load(own.start, first + lane)) << lane
+        lines = append_bits(~mask & present, first, own.order[0], lines)
+        lists = append_bits(mask & present, first, own.order[1], lists)
+    return r, (lines, lists)
 
 
 @inlined
-def pick_entries(work: Round, segment: int, tag: int, out: Array) -> int:
-    """List where in `listed` a segment's entries with a tag are, and count them."""
-    first, count = segment * work.tags.shape[1], 0
-    for at in range(first, first + get(work.ends, segment), per_line(work.tags)):
-        count = append_bits(~differs(load_line(work.tags, at), tag), at, out, count)
-    return count
-
-
-@inlined
-def listed_entry(work: Round, at: int) -> tuple[int, float, int, int]:
+def listed_entry(own: Listing, at: int) -> tuple[int, float, int, int]:
     """Return an entry's start, its value, the cluster it leaves (-1: none) and the one it joins."""
-    move, value = (
-        get(work.listed, at * FIELDS + MOVE),
-        reinterpret(get(work.listed, at * FIELDS + VALUE), np.float64),
-    )
-    return get(work.listed, at * FIELDS + START), value, move >> 32, move & 0xFFFFFFFF
+    move = get(own.move, at)
+    return get(own.start, at), get(own.value, at), move >> 32, move & 0xFFFFFFFF
 
 
 @inlined
-def finish_round(queue: Array, work: Round, listing: Array, apply: Array, segments: int) -> bool:
-    """Run both jobs for the first so many segments, and empty them. Return whether to go on."""
-    store(listing, ITEMS, segments)
-    going = get(work.sizes, 0) == 0 or (run_job(queue, listing) and run_job(queue, apply))
-    for segment in range(segments):
-        store(work.sizes, segment, 0)
+def finish_round(queue: Array, work: Round, apply: Array) -> bool:
+    """Run the job that applies the round, and empty it. Return whether to go on."""
+    going = get(work.size, 0) == 0 or run_job(queue, apply)
+    store(work.size, 0, 0)
     return going
 
 
 @inlined
 def add_to_round(
-    work: Round, rows: SparseRows, i: int, factor: float, move: int, segment: int, filled: int
-) -> tuple[int, int]:
-    """Put a row in the segment in hand, which has so many entries. Return both as they are then.
-
-    The segment has room for any row. If it no longer has, the next one is taken in hand.
-    """
-    (first, last), size = entries(rows, i), get(work.sizes, segment)
-    store(work.row, segment * SEGMENT_MOVES + size, i)
-    store(work.factor, segment * SEGMENT_MOVES + size, factor)
-    store(work.clusters, segment * SEGMENT_MOVES + size, move)
-    store(work.sizes, segment, size + 1)
+    work: Round, rows: SparseRows, i: int, factor: float, move: int, filled: int
+) -> int:
+    """Put a row in a round of so many entries. Return how many it has then, or -1 if it is full."""
+    (first, last), size = entries(rows, i), get(work.size, 0)
+    for field, value in enumerate((first, last, reinterpret(factor, np.int64), move)):
+        store(work.rows, size * ROW_FIELDS + field, value)
+    store(work.size, 0, size + 1)
     filled += last - first
-    is_full = filled >= SEGMENT_ENTRIES or size + 1 == SEGMENT_MOVES
-    return segment + is_full, 0 if is_full else filled
+    return -1 if filled >= ROUND_ENTRIES or size + 1 == len(work.rows) else filled

@@ -14,18 +14,19 @@ from fleetmeans_kernels.simd.vector import (
     get,
     load_pair,
     load_quad,
-    minimum,
     prefetch,
     store,
     with_lane,
     zeros_like,
 )
 from fleetmeans_kernels.update.entries import (
+    Listing,
     Round,
     add_to_round,
     finish_round,
+    list_entries,
     listed_entry,
-    pick_entries,
+    part_of,
 )
 
 
@@ -42,30 +43,34 @@ def _pull_value(table: TermTable, place: int, j: int, value: float, change: Arra
 
 
 @kernel
-def apply_pulls(queue: Array, table: TermTable, work: Round, changes: Array, picked: Array) -> None:
+def apply_pulls(
+    queue: Array, rows: SparseRows, table: TermTable, work: Round, changes: Array, own: Listing
+) -> None:
     """Add a round's entries to their centers. The table must have room. The queue counts parts.
 
-    `changes` is (parts, k, 2, 2): the high and the low sums of the new and of the old squares.
-    `picked` is scratch for a segment, twice.
+    `changes` is (2 * parts, k, 2, 2): for the lines and for the lists of each part, the high and
+    the low sums of the new and of the old squares.
     """
     while True:
-        part, end = claim(queue)
-        if part >= end:
+        parts, r = claim(queue), 0
+        if parts[0] >= parts[1]:
             return
-        for segment in range(work.sizes.size):
-            for is_list in range(2 if get(work.sizes, segment) else 0):
-                count = pick_entries(work, segment, 2 * part + is_list, picked)
+        while r < get(work.size, 0):
+            r, counts = list_entries(rows, table, work, r, parts, own)
+            for is_list in range(2):
+                order, count = own.order[is_list], counts[is_list]
                 for at in range(count if is_list else 0):
-                    prefetch(table.owner, listed_entry(work, get(picked, at))[0] - table.postings)
+                    prefetch(table.owner, listed_entry(own, get(order, at))[0] - table.postings)
                 for at in range(count):
-                    start, _, _, j = listed_entry(work, get(picked, at))
+                    start, _, _, j = listed_entry(own, get(order, at))
                     place = find_or_add(table, table.owner, start, j)[0] if is_list else start + j
-                    store(picked, picked.size // 2 + at, place)
+                    store(own.start, get(order, at), place)
                     prefetch(table.values, place)
                     prefetch(table.screen, place)
                 for at in range(count):
-                    _, value, _, j = listed_entry(work, get(picked, at))
-                    _pull_value(table, get(picked, picked.size // 2 + at), j, value, changes[part])
+                    place, value, _, j = listed_entry(own, get(order, at))
+                    change = changes[2 * part_of(work, get(own.term, get(order, at))) + is_list]
+                    _pull_value(table, place, j, value, change)
 
 
 @kernel
@@ -76,23 +81,20 @@ def pull_sparse(
     labels: Array,
     shares: Array,
     work: Round,
-    listing: Array,
     apply: Array,
     changes: Array,
 ) -> None:
     """Add each row times its share to its center's `values`, and follow with the sums of squares.
 
-    `listing` and `apply` are the jobs of a round, and `changes` is as for `apply_pulls`: zeros.
+    `apply` is the job of a round, and `changes` is as for `apply_pulls`: zeros.
     """
-    segment = filled = 0
+    filled = 0
     for i in range(labels.size):
-        segment, filled = add_to_round(
-            work, rows, i, get(shares, i) * unit(rows, i), get(labels, i), segment, filled
-        )
-        if segment == work.sizes.size or i + 1 == labels.size:
-            if not finish_round(queue, work, listing, apply, minimum(segment + 1, work.sizes.size)):
+        filled = add_to_round(work, rows, i, get(shares, i) * unit(rows, i), get(labels, i), filled)
+        if filled < 0 or i + 1 == labels.size:
+            if not finish_round(queue, work, apply):
                 return
-            segment = 0
+            filled = 0
     parts, k = changes.shape[:2]
     for j in range(k):
         high, low = table.square[HIGH, j], table.square[LOW, j]

@@ -24,12 +24,13 @@ from fleetmeans_kernels.simd.vector import (
     store,
 )
 from fleetmeans_kernels.update.entries import (
+    Listing,
     Round,
     add_to_round,
     finish_round,
+    list_entries,
     listed_entry,
     move_of,
-    pick_entries,
 )
 from fleetmeans_kernels.update.ledger import book_move, list_moves
 
@@ -72,16 +73,16 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
 
 
 @inlined
-def _move_in_lines(sums: SparseSums, work: Round, picked: Array, count: int) -> None:
+def _move_in_lines(sums: SparseSums, own: Listing, order: Array, count: int) -> None:
     for at in range(count):
         start, _, leaves, joins = listed_entry(
-            work, get(picked, minimum(at + ENTRIES_AHEAD, count - 1))
+            own, get(order, minimum(at + ENTRIES_AHEAD, count - 1))
         )
         prefetch(sums.totals, start + joins)
         prefetch(sums.counts, start + joins)
         prefetch(sums.totals, start + leaves)
         prefetch(sums.counts, start + leaves)
-        start, value, leaves, joins = listed_entry(work, get(picked, at))
+        start, value, leaves, joins = listed_entry(own, get(order, at))
         _join(sums, start + joins, value)
         if leaves >= 0:
             _leave(sums, start + leaves, value)
@@ -89,14 +90,14 @@ def _move_in_lines(sums: SparseSums, work: Round, picked: Array, count: int) -> 
 
 @inlined
 def _move_in_lists(
-    table: TermTable, sums: SparseSums, work: Round, picked: Array, count: int
+    table: TermTable, sums: SparseSums, own: Listing, order: Array, count: int
 ) -> None:
     for at in range(count):
-        start = listed_entry(work, get(picked, minimum(at + ENTRIES_AHEAD, count - 1)))[0]
+        start = listed_entry(own, get(order, minimum(at + ENTRIES_AHEAD, count - 1)))[0]
         prefetch(sums.owner, start - table.postings)
         prefetch(sums.totals, start)
         prefetch(sums.counts, start)
-        start, value, leaves, joins = listed_entry(work, get(picked, at))
+        start, value, leaves, joins = listed_entry(own, get(order, at))
         if leaves >= 0:
             place = find_posting(table, sums.owner, start, leaves)[0]
             if not _leave(sums, place, value):
@@ -108,19 +109,28 @@ def _move_in_lists(
 
 @kernel
 def apply_sparse_moves(
-    queue: Array, table: TermTable, sums: SparseSums, work: Round, picked: Array
+    queue: Array,
+    rows: SparseRows,
+    table: TermTable,
+    work: Round,
+    sums: SparseSums,
+    touched: Array,
+    own: Listing,
 ) -> None:
-    """Move a round's entries between the sums. The queue counts parts; `picked` is scratch."""
+    """Move a round's entries between the sums, and flag their terms, if there are flags.
+
+    The queue counts parts.
+    """
     while True:
-        part, end = claim(queue)
-        if part >= end:
+        parts, r = claim(queue), 0
+        if parts[0] >= parts[1]:
             return
-        for segment in range(work.sizes.size):
-            if get(work.sizes, segment):
-                _move_in_lines(sums, work, picked, pick_entries(work, segment, 2 * part, picked))
-                _move_in_lists(
-                    table, sums, work, picked, pick_entries(work, segment, 2 * part + 1, picked)
-                )
+        while r < get(work.size, 0):
+            r, (lines, lists) = list_entries(rows, table, work, r, parts, own)
+            for at in range(lines + lists if touched.size else 0):
+                store(touched, get(own.term, at), 1)
+            _move_in_lines(sums, own, own.order[0], lines)
+            _move_in_lists(table, sums, own, own.order[1], lists)
 
 
 @kernel
@@ -132,16 +142,15 @@ def move_sparse(
     counted: Array,
     squares: Array,
     work: Round,
-    listing: Array,
     apply: Array,
     moved: Array,
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    `listing` and `apply` are the jobs of a round. `squares` holds |x|^2 for each row of the matrix,
-    and `moved` is int64 scratch.
+    `apply` is the job of a round. `squares` holds |x|^2 for each row of the matrix, and `moved`
+    is int64 scratch.
     """
-    first = moves = segment = filled = 0
+    first = moves = filled = 0
     while first < labels.size:
         first, count = list_moves(labels, counted, first, labels.size, moved)
         moves += count
@@ -161,14 +170,12 @@ def move_sparse(
             store(counted, i, joins)
             if w != 0:
                 book_move(ledger, leaves, joins, w, get(squares, source(rows, i)) * squared(factor))
-                segment, filled = add_to_round(
-                    work, rows, i, w * factor, move_of(leaves, joins), segment, filled
-                )
-            if segment == work.sizes.size:
-                if not finish_round(queue, work, listing, apply, segment):
+                filled = add_to_round(work, rows, i, w * factor, move_of(leaves, joins), filled)
+            if filled < 0:
+                if not finish_round(queue, work, apply):
                     return moves
-                segment = 0
-    finish_round(queue, work, listing, apply, segment + 1)
+                filled = 0
+    finish_round(queue, work, apply)
     return moves
 
 

@@ -144,8 +144,10 @@ PARTIAL_TERMS = 0.6
 
 #: Moved rows that a thread lists at a time.
 LISTED_MOVES = 1024
-#: Segments of sparse entries for each thread in a round. Together they stay in its L2 cache.
-ROUND_SEGMENTS = 4
+#: Up to 2 to this power of neighboring terms go to one thread, so that threads share no cache line,
+GROUP_BITS = 6
+#: as long as that leaves each thread about so many groups of terms.
+PART_GROUPS = 64
 #: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
 KEPT_BATCH_VALUES = 1 << 19
 #: Dense values that are measured in the time that selecting the moved rows takes.

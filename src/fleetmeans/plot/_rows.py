@@ -52,7 +52,7 @@ class _Plane:
         if d > 2 and self.rows.shape[0] > 2:
             self._pca = PCA(2, random_state=0).fit(shown)
             self.names = [
-                f"component {at + 1} ({share:.0%} of variance)"
+                f"component {at + 1} ({share:.1%} of variance)"
                 for at, share in enumerate(self._pca.explained_variance_ratio_)
             ]
         self.points = self.project(shown)

@@ -73,13 +73,11 @@ class SparseRunningMeans:
             start, scale, batch.metric, team, needs, dtype=np.float64
         )
         self.clearing_rows = centers.work / (1 + batch.width)
-        # The parts fix the order in which the squares are summed, so they do not follow the
-        # threads.
-        wanted = min(int(batch.n * batch.width) // (PART_ENTRIES + 16 * centers.k) + 1, MAX_PARTS)
+        # The parts fix the order in which squares are summed, so they do not follow the threads.
+        wanted = min(int(batch.n * batch.width) // (PART_ENTRIES + 32 * centers.k) + 1, MAX_PARTS)
         parts = 1 << wanted.bit_length() - 1
-        self._rounds = Rounds(batch, centers.form, parts, np.empty(0, np.uint8), apply_pulls)
-        self._changes = np.zeros((parts, centers.k, 2, 2))
-        self._rounds.applying.bind(centers.form, self._rounds.form, self._changes)
+        self._changes = np.zeros((2 * parts, centers.k, 2, 2))
+        self._rounds = Rounds(batch, centers.form, apply_pulls, self._changes, parts=parts)
 
     def _clear(self, fresh: Array) -> None:
         centers = self.centers

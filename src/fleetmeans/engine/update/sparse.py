@@ -9,21 +9,22 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plan import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
+from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.data.centers import TermTable, add_steps
 from fleetmeans_kernels.data.term_table import merge_squares
-from fleetmeans_kernels.runtime.cpu import CACHE_LINE
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel, run
+from fleetmeans_kernels.simd.masks import SPAN
 from fleetmeans_kernels.update.entries import (
-    FIELDS,
+    LISTED_ENTRIES,
     MAX_PARTS,
-    SEGMENT_ENTRIES,
-    SEGMENT_MOVES,
+    ROUND_ENTRIES,
+    ROUND_ROWS,
+    ROW_FIELDS,
+    Listing,
     Round,
-    list_entries,
 )
 from fleetmeans_kernels.update.ledger import (
     DOUBTFUL,
@@ -51,47 +52,39 @@ from fleetmeans_kernels.update.sparse_update import DRIFT, UpdateJobs, UpdateRul
 
 
 class Rounds:
-    """The buffers and both jobs for rounds of the rows' entries, in so many parts."""
+    """The buffers and the job for rounds of the rows' entries.
+
+    The job's kernel `apply` takes `more` arguments. Without `parts`, there is one for each thread.
+    """
 
     def __init__(
-        self, data: Dataset, table: TermTable, parts: int, touched: Array, apply: kernel
+        self, data: Dataset, table: TermTable, apply: kernel, *more: Any, parts: int = 0
     ) -> None:
-        entries, room = (
-            data.n * data.width,
-            round_up(SEGMENT_ENTRIES + data.layout.longest, CACHE_LINE) + CACHE_LINE,
+        work = tuning.SPARSE_MOVE(
+            min(data.n, ROUND_ROWS, ROUND_ENTRIES / (1 + data.width)), data.width
         )
-        threads = data.team.threads_for(tuning.SPARSE_MOVE(data.n, data.width))
-        most = min(
-            tuning.ROUND_SEGMENTS * threads, max(data.budget, tuning.LEAST_BUDGET) // (400 * room)
-        )
-        segments = max(min(most, int(entries / SEGMENT_ENTRIES + data.n / SEGMENT_MOVES) + 1), 1)
-        rows = segments * SEGMENT_MOVES
-        self.form = Round(
-            row=np.empty(rows, np.int64),
-            factor=np.empty(rows),
-            clusters=np.empty(rows, np.int64),
-            sizes=np.zeros(segments, np.int64),
-            ends=np.zeros(segments, np.int64),
-            tags=aligned_empty((segments, room), np.uint8),
-            listed=np.empty((segments, room, FIELDS), np.int64),
-            parts=parts,
-        )
-        work = tuning.SPARSE_MOVE(1, min(entries, segments * SEGMENT_ENTRIES)) / 2
-        self.listing = Job(data.team, list_entries, segments, work=work, step=1)
-        self.listing.bind(data.rows, table, self.form, touched)
-        self.applying = Job(
+        room = LISTED_ENTRIES + data.layout.longest + SPAN
+        most = max(data.budget, tuning.LEAST_BUDGET) // (400 * room)
+        threads = max(min(data.team.threads_for(work), parts or MAX_PARTS, most), 1)
+        parts, shape = parts or threads, (min(data.n, ROUND_ROWS), ROW_FIELDS)
+        group_bits = min((data.d // (tuning.PART_GROUPS * parts)).bit_length(), tuning.GROUP_BITS)
+        self.form = Round(np.empty(shape, np.int64), np.zeros(1, np.int64), parts, group_bits)
+
+        def scratch(_: int) -> tuple[Listing]:
+            words = np.zeros((5, room), np.int64)
+            return (Listing(words[0], words[1], np.empty(room), words[2], words[3:]),)
+
+        self._job = Job(
             data.team,
             apply,
             parts,
             work=work,
-            scratch=lambda _: (np.empty(2 * room, np.int64),),
-            step=1,
+            scratch=scratch,
+            step=-(-parts // threads),
+            most=threads,
         )
-
-    @property
-    def arguments(self) -> tuple[Any, ...]:
-        """What the kernel takes that fills the rounds, once `applying` is bound."""
-        return self.form, self.listing.words, self.applying.words
+        #: What the kernel takes that fills the rounds.
+        self.arguments = self.form, self._job.bind(data.rows, table, self.form, *more)
 
 
 class SparseUpdater(Updater):
@@ -137,10 +130,7 @@ class SparseUpdater(Updater):
             centers.new_reports(CHUNK_REPORT),
             np.empty(tuning.LISTED_MOVES, np.int64),
         )
-        threads = data.team.threads_for(tuning.SPARSE_MOVE(data.n, data.width))
-        parts = min(1 << (threads - 1).bit_length(), MAX_PARTS)
-        self._rounds = Rounds(data, form, parts, self._touched, apply_sparse_moves)
-        self._rounds.applying.bind(form, self._form, self._rounds.form)
+        self._rounds = Rounds(data, form, apply_sparse_moves, self._form, self._touched)
         self._update: tuple[TermTable, InTurn, Any] | None = None
 
     def _bind_moves(self, labels: Array) -> Call:
