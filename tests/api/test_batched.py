@@ -8,8 +8,8 @@ from tests import naive
 from tests.samples import noise
 
 #: A strided view, as the subspaces of some rows are.
-PROBLEMS = noise(400, 18).reshape(400, 6, 3).swapaxes(0, 1)
-WEIGHTS = noise(6, 400) ** 2
+PROBLEMS = noise(8000, 18).reshape(8000, 6, 3).swapaxes(0, 1)
+WEIGHTS = noise(6, 8000) ** 2
 
 
 @pytest.mark.parametrize("threads", [1, 4])
@@ -19,9 +19,9 @@ WEIGHTS = noise(6, 400) ** 2
 )
 def test_each_result_is_a_single_fits(options, dtype, threads):
     X, options = PROBLEMS.astype(dtype), options | {"random_state": 3, "return_n_iter": True}
-    results = k_means_batched(X, 7, sample_weight=WEIGHTS, n_threads=threads, **options)
+    results = k_means_batched(X, 16, sample_weight=WEIGHTS, n_threads=threads, **options)
     for at, result in enumerate(zip(*results, strict=True)):
-        np.testing.assert_equal(result, k_means(X[at], 7, sample_weight=WEIGHTS[at], **options))
+        np.testing.assert_equal(result, k_means(X[at], 16, sample_weight=WEIGHTS[at], **options))
     assert results[0].dtype == dtype
 
 
@@ -77,3 +77,17 @@ def test_the_quantizer_refuses_what_does_not_fit():
     ):
         with pytest.raises(ValueError, match=cause):
             quantizer.inverse_transform(codes)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_the_quantizers_few_iterations_do_as_well_as_many_plain_ones(init):
+    X = noise(12_000, 4)
+    plain = k_means(X, 64, init="random", n_init=1, max_iter=25, tol=0, random_state=0)[2]
+    assert ProductQuantizer(1, 64, init=init, random_state=0).fit(X).inertia_ < 1.005 * plain
+
+
+def test_a_quantizer_that_has_converged_ends_at_its_means():
+    X, weights = noise(300, 2) * 1e37, np.arange(300) % 3
+    quantizer = ProductQuantizer(1, 5, max_iter=300, tol=0, random_state=0)
+    codes = quantizer.fit_transform(X.astype(np.float32), sample_weight=weights)[:, 0]
+    np.testing.assert_allclose(quantizer.codebooks_[0], naive.means(X, codes, 5, weights), 1e-4)

@@ -1,5 +1,6 @@
 """Many independent problems of K-Means in one call."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,10 @@ from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMet
 from fleetmeans._common.parameters import checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine import tuning
-from fleetmeans.engine.fit.kmeans import fit_kmeans
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
+from fleetmeans.engine.fit.lloyd import Run
+from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Team
@@ -43,6 +47,71 @@ def _for_each(value: Any, name: str, own: tuple[int, ...], count: int) -> Array:
             f"{name} has the shape {np.shape(value)}, expected {own} or {(count, *own)}."
         )
     return np.broadcast_to(value, (count, *own))
+
+
+def _most_ways(problems: Array, k: int, init: Any) -> int:
+    """Return how many problems to fit at once, before memory runs out or they wait for the GIL."""
+    count, n, d = problems.shape
+    fitting = default_budget(problems.nbytes) // (2 * (problems[0].nbytes + 40 * n))
+    work = tuning.FIT_PASSES * (tuning.FLAT_PAIR(n * k, d) + tuning.FLAT_ROW(n, d))
+    work += tuning.OPTIMAL_LAYER(n * k) if isinstance(init, str) and init == "optimal" else 0
+    return max(min(count, fitting, 1 + int(work / tuning.FIT_PYTHON)), 1)
+
+
+def fit_problems(
+    model: KMeans, X: Any, sample_weight: Any, fit_one: Callable[[Dataset, Settings, Observer], Run]
+) -> tuple[Array, ...]:
+    """Return the centers, labels, inertias and iterations of fits with a model's parameters."""
+    model, init = model._draft(), model.init
+    problems, k, settings = _as_problems(X), model.n_clusters, model._settings(10)
+    count, n, d = problems.shape
+    weights = (
+        None if sample_weight is None else _for_each(sample_weight, "sample_weight", (n,), count)
+    )
+    starts = (
+        None if isinstance(init, str) or callable(init) else _for_each(init, "init", (k, d), count)
+    )
+    seed = (
+        model.random_state
+        if type(model.random_state) is int
+        else settings.random_state.randint(2**31)
+    )
+    threads = Team(model.n_threads).size
+    ways = 1 if model.verbose else min(threads, _most_ways(problems, k, model.init))
+    centers = np.empty(
+        (count, min(k, n), d), np.float32 if problems.dtype == np.float32 else np.float64
+    )
+    labels, inertias, iterations, sizes = (
+        np.empty((count, n), np.int32),
+        np.empty(count),
+        np.empty(count, int),
+        [],
+    )
+
+    def fit(at: int) -> None:
+        try:
+            own = None if weights is None else as_weights(weights[at], n)
+            data = as_dataset(
+                as_matrix(problems[at]),
+                own,
+                threads // ways,
+                model.metric,
+                tuning.LEAST_BUDGET // ways,
+            )
+            check_clusterable(data, k)
+            start = settings.init if starts is None else as_init(starts[at])
+            run = fit_one(
+                data, settings._replace(init=start, random_state=seeded(seed)), Monitor(model)
+            )
+        except ValueError as error:
+            raise ValueError(f"Problem {at}: {error}") from None
+        centers[at], labels[at], iterations[at] = run.centers, run.labels, len(run.history)
+        inertias[at] = data.metric.reported(float(run.inertias.sum()) + data.idle_inertia)
+        sizes.append(run.sizes)
+
+    each_on_a_thread(fit, range(count), ways)
+    model._warn_of_missing_clusters(min(sizes, key=np.count_nonzero))
+    return centers, labels, inertias, iterations
 
 
 def k_means_batched(
@@ -109,57 +178,5 @@ def k_means_batched(
         algorithm=algorithm,
         metric=metric,
         n_threads=n_threads,
-    )._draft()
-    problems, k, settings = _as_problems(X), model.n_clusters, model._settings(10)
-    count, n, d = problems.shape
-    weights = (
-        None if sample_weight is None else _for_each(sample_weight, "sample_weight", (n,), count)
     )
-    starts = (
-        None if isinstance(init, str) or callable(init) else _for_each(init, "init", (k, d), count)
-    )
-    seed = (
-        model.random_state
-        if type(model.random_state) is int
-        else settings.random_state.randint(2**31)
-    )
-    threads, copied = Team(model.n_threads).size, problems[0].nbytes + 40 * n
-    ways = (
-        1
-        if model.verbose
-        else min(threads, count, max(default_budget(problems.nbytes) // (2 * copied), 1))
-    )
-    centers = np.empty(
-        (count, min(k, n), d), np.float32 if problems.dtype == np.float32 else np.float64
-    )
-    labels, inertias, iterations, sizes = (
-        np.empty((count, n), np.int32),
-        np.empty(count),
-        np.empty(count, int),
-        [],
-    )
-
-    def fit(at: int) -> None:
-        try:
-            own = None if weights is None else as_weights(weights[at], n)
-            data = as_dataset(
-                as_matrix(problems[at]),
-                own,
-                threads // ways,
-                model.metric,
-                tuning.LEAST_BUDGET // ways,
-            )
-            check_clusterable(data, k)
-            start = settings.init if starts is None else as_init(starts[at])
-            run = fit_kmeans(
-                data, settings._replace(init=start, random_state=seeded(seed)), Monitor(model)
-            )
-        except ValueError as error:
-            raise ValueError(f"Problem {at}: {error}") from None
-        centers[at], labels[at], iterations[at] = run.centers, run.labels, len(run.history)
-        inertias[at] = data.metric.reported(float(run.inertias.sum()) + data.idle_inertia)
-        sizes.append(run.sizes)
-
-    each_on_a_thread(fit, range(count), ways)
-    model._warn_of_missing_clusters(min(sizes, key=np.count_nonzero))
-    return (centers, labels, inertias, iterations)[: 3 + bool(return_n_iter)]
+    return fit_problems(model, X, sample_weight, fit_kmeans)[: 3 + bool(return_n_iter)]

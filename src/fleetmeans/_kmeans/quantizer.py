@@ -11,10 +11,12 @@ from fleetmeans._common.estimator import Estimator, all_or_nothing, public
 from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, refuse_dask
 from fleetmeans._common.options import Seed
 from fleetmeans._common.parameters import one_of, rules_of
-from fleetmeans._kmeans.batched import k_means_batched
+from fleetmeans._kmeans.batched import fit_problems
+from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.fit.codebook import fit_codebook
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
@@ -35,8 +37,9 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         Centers in each subspace. Up to 256, a code is one byte.
     init : "k-means++", "random" or "optimal", default="k-means++"
         As in `KMeans`.
-    max_iter : int, default=15
-        The most iterations in each subspace.
+    max_iter : int, default=7
+        The most iterations on all rows of a subspace. A few on samples come first, and centers
+        overshoot their means between them, so seven do about as well as 25 plain ones.
     tol, random_state, n_threads
         As in `KMeans`.
 
@@ -68,7 +71,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         n_clusters: int = 256,
         *,
         init: Literal["k-means++", "random", "optimal"] = "k-means++",
-        max_iter: int = 15,
+        max_iter: int = 7,
         tol: float = 1e-4,
         random_state: Seed = None,
         n_threads: int | None = None,
@@ -107,9 +110,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         options = {name: getattr(self, name) for name in self._rules if name != "n_subspaces"}
         problems = self._subspaces(X, self.n_subspaces, reset=True)
         weights = as_weights(sample_weight, problems.shape[1])
-        results = k_means_batched(
-            problems, sample_weight=weights, n_init=1, return_n_iter=True, **options
-        )
+        results = fit_problems(KMeans(n_init=1, **options), problems, weights, fit_codebook)
         self.codebooks_, self.inertia_, self.n_iter_ = (
             results[0],
             float(results[2].sum()),

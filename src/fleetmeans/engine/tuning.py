@@ -21,6 +21,10 @@ CLAIM_WORK = 5e6
 CALLER_WORK = 20e6
 #: Claims that each thread makes of long work, so that all end at about the same time.
 CLAIMS = 16
+#: The Python in one fit, which threads take turns at.
+FIT_PYTHON = 500e3
+#: The kernels of a default fit, in passes over its rows.
+FIT_PASSES = 50
 #: Looks for the next job that an idle helper takes before it sleeps: a third of a millisecond.
 IDLE_SPINS = 1000
 
@@ -150,6 +154,8 @@ GROUP_BITS = 6
 PART_GROUPS = 64
 #: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
 KEPT_BATCH_VALUES = 1 << 19
+#: Dense values up to which NumPy finds their variance before an updater is set up.
+NUMPY_VALUES = 20_000
 #: Dense values that are measured in the time that selecting the moved rows takes.
 SELECTING_VALUES = 200_000
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, row_squares
 from fleetmeans.engine.runtime.lazy import lazy
@@ -79,7 +80,7 @@ class Tolerance:
         """Return that for some rows, by the unweighted variance of those with positive weight."""
         return cls(
             tol,
-            lambda: mean_and_scatter(data.unweighted())[1] / data.members,
+            lambda: _spread(data),
             data.d,
             _most_spread(data) if tol else 0,
         )
@@ -118,6 +119,14 @@ class Tolerance:
         if slow or self._spread is None or self.limit * self._d <= INFLATED * self._tol * within:
             return True
         return shift * self._d <= self._tol * within or not is_inflated(centers(), weights, within)
+
+
+def _spread(data: Dataset) -> float:
+    """Return the unweighted mean squared distance from their mean of the rows that have weight."""
+    if data.layout.name == "csr" or data.n * data.d > tuning.NUMPY_VALUES:
+        return mean_and_scatter(data.unweighted())[1] / data.members
+    rows = data.positive().take(np.arange(data.members)).T.astype(np.float64, order="C")
+    return float((rows - rows[:, :1]).var(axis=1).sum())
 
 
 def _most_spread(data: Dataset) -> float:
