@@ -17,7 +17,7 @@ DAY = datetime.datetime(2020, 1, 1)
 PEOPLE = {
     "x": [0.0, 1, 5, 100, 101, 102],
     "age": [20, None, 40, 50, 60, 100],
-    "city": ["Oslo", "Oslo", None, None, None, None],
+    "city": ["Oslo", "Oslo", "Rome", None, None, None],
     "since": [DAY, DAY.replace(day=3), None, DAY, DAY, DAY.replace(day=4)],
     "member": [True, False, None, True, True, True],
 }
@@ -63,7 +63,7 @@ def test_a_pipeline_on_a_table_with_text_dates_and_gaps(frame):
     assert (table["age"], table["age_median"]) == ([30, 70], [30, 60])
     assert (table["age_overall"], table["age_median_overall"]) == ([54, 54], [50, 50])
     assert (columns["city"], columns["city_overall"]) == (["Oslo", None], ["Oslo", "Oslo"])
-    assert (table["city_share"][0], table["city_share_overall"][0]) == (2 / 3, 1 / 3)
+    assert (table["city_share"][0], table["city_share_overall"][0]) == (2 / 3, 2 / 3)
     assert (table["since"], table["since_median"][1]) == ([DAY.replace(day=2)] * 2, DAY)
     assert table["member"] == [0.5, 1]
     assert pl.DataFrame(columns).columns == list(table)
@@ -93,3 +93,19 @@ def test_documents_have_no_features_and_noise_is_left_out():
     X = [[0], [1], [50], [99], [100]]
     table = describe_clusters(DBSCAN(1, min_samples=2).fit(X), X)
     assert (table["x0"].tolist(), table["x0_overall"][0]) == ([0.5, 99.5], 50)
+
+
+@pytest.mark.parametrize("make", [lambda frame: frame, pl.from_pandas], ids=["pandas", "polars"])
+def test_time_zones_and_lists(make):
+    times = pd.to_datetime([DAY] * 2).tz_localize("Asia/Tokyo")
+    frame = make(pd.DataFrame({"at": times, "tags": [np.array(["a", "b"])] * 2}))
+    model = KMeans(1).fit(X := [[0], [1]])
+    assert describe_clusters(model, X, features=frame, feature_names=["at", None])["at"][0] == DAY
+    with pytest.raises(TypeError, match="column 'tags'"):
+        describe_clusters(model, X, features=frame)
+
+
+def test_features_in_another_order_are_warned_of():
+    frame = pd.DataFrame(noise(9, 2))
+    with pytest.warns(UserWarning, match="by position"):
+        describe_clusters(KMeans(2).fit(frame), frame, features=frame[::-1])

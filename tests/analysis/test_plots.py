@@ -7,7 +7,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fleetmeans import KMeans, choose_k, plot
+from fleetmeans import DBSCAN, KMeans, KMedoids, choose_k, plot
 from tests.samples import ESTIMATORS, noise, text
 
 
@@ -71,3 +71,15 @@ def test_a_profile_picks_what_sets_the_clusters_apart():
     ]
     assert ax.images[0].get_array().tolist() == [[-1, 1, 0], [-1, 1, 0], [1, -1, 0]]
     assert [cell.get_text() for cell in ax.texts[:6]] == ["0", "8", "4", "0%", "100%", "50%"]
+
+
+def test_what_cannot_be_drawn_is_refused_by_name():
+    medoids = KMedoids(2).fit(X := noise(30, 2))
+    for draw, cause in (
+        (lambda: plot.steps(medoids, X), "KMedoids"),
+        (lambda: plot.convergence(medoids), "KMedoids"),
+        (lambda: plot.elbow(choose_k(X, [2], criterion="bic")), "by silhouettes"),
+        (lambda: plot.clusters(DBSCAN(1e-9).fit(X), X), "noise"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            draw()

@@ -55,3 +55,23 @@ def test_a_sweep_of_silhouettes_is_a_frame_and_shows_a_finished_bar(capsys):
         "silhouette": list(sweep.silhouettes),
     }
     assert "3/3" in capsys.readouterr().err.split("\r")[-1]
+
+
+def test_a_hierarchy_is_swept_and_other_estimators_are_refused_by_name():
+    sweep = choose_k(
+        X := blobs(d=8)[0],
+        [4, 5, 6],
+        estimator=fleetmeans.AgglomerativeClustering(),
+        random_state=0,
+    )
+    assert (sweep.best_k, sweep.elbow) == (5, None)
+    with pytest.raises(ValueError, match="must have n_clusters"):
+        choose_k(X, [2], estimator=fleetmeans.GaussianMixture())
+    with pytest.raises(ValueError, match="KMedoids takes no sample_weight"):
+        choose_k(X, [2], estimator=fleetmeans.KMedoids(), sample_weight=2)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_clusters_without_spread_score_one_as_in_scikit_learn(form):
+    X = form(np.repeat([[0.1, 0.2], [0.7, 0.3]], 7, axis=0))
+    assert fleetmeans.calinski_harabasz_score(X, np.repeat([0, 1], 7)) == 1

@@ -1,9 +1,10 @@
+import pandas as pd
 import pytest
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
-from fleetmeans import AgglomerativeClustering, KMeans, hashed_names, top_terms
+from fleetmeans import AgglomerativeClustering, KMeans, MiniBatchKMeans, hashed_names, top_terms
 
 POSTS = [
     "the the the orbit moon",
@@ -86,3 +87,18 @@ def test_a_pipeline_brings_its_names(steps):
     if len(steps) > 1:
         with pytest.raises(ValueError, match="texts"):
             top_terms(pipeline)
+
+
+def test_a_streams_corpus_is_all_of_it_and_a_frame_brings_its_names():
+    first, second = ([row] * 50 for row in ([4, 3, 0.05, 0.5], [4, 0.5, 3, 0]))
+    frame = pd.DataFrame(first + second, columns=["the", "moon", "bat", "rare"])
+    model = MiniBatchKMeans(2, init=frame[::50]).partial_fit(frame).partial_fit(frame[50:])
+    assert (
+        top_terms(model, n_terms=1)
+        == top_terms(model.predict(frame), None, 1, X=frame)
+        == [["moon"], ["bat"]]
+    )
+    assert top_terms([0, 0, 1, 1], TfidfVectorizer().fit(POSTS), 1, texts=POSTS) == [
+        ["moon"],
+        ["pitch"],
+    ]

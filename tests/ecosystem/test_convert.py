@@ -70,12 +70,15 @@ def test_a_stream_goes_on_in_scikit_learn():
 
 
 def test_a_search_is_converted_whole_and_what_has_no_counterpart_is_refused():
-    search = GridSearchCV(fm.KMeans(random_state=0), {"n_clusters": [2, 3]}, cv=2).fit(X)
+    search = GridSearchCV(
+        make_pipeline(fm.KMeans()), {"kmeans": [fm.KMeans(2), fm.MiniBatchKMeans(3)]}, cv=2
+    ).fit(X)
     assert b"fleetmeans" not in pickle.dumps(fm.to_sklearn(search))
     cosine = fm.KMeans(5, metric="cosine").fit(sparse.csr_array(X))
     assert np.array_equal(fm.to_sklearn(cosine).predict(NEW), cosine.predict(NEW))
     for model, cause in (
         (fm.KMedoids(), "KMedoids"),
+        (type("Mine", (fm.KMeans,), {})(), "Mine"),
         (make_pipeline(cosine, StandardScaler()), "cosine"),
     ):
         with pytest.raises(ValueError, match=cause):
@@ -98,8 +101,7 @@ def test_the_way_to_onnx(model):
 @pytest.mark.slow
 def test_the_way_to_a_local_mlflow_store(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "store").as_uri())
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///store.db")
     logging = """
         import fleetmeans, mlflow.sklearn, numpy as np
         model = fleetmeans.KMeans(2, init=[[0], [9]]).fit([[0.0], [1.0], [9.0]])

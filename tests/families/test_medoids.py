@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances
 
 from fleetmeans import KMedoids
@@ -85,3 +86,8 @@ def test_beyond_the_stated_size_it_samples_and_says_so():
 def test_what_is_not_supported_is_refused_by_name(options, cause):
     with pytest.raises(ValueError, match=cause):
         KMedoids(2, **options).fit(abs(noise(20, 3)))
+
+
+def test_too_few_different_rows_are_warned_of():
+    with pytest.warns(ConvergenceWarning, match="only 1 different"):
+        KMedoids(3).fit(np.ones((6, 1)))

@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from fleetmeans import KModes, KPrototypes
+from fleetmeans import KModes, KPrototypes, choose_k
 from tests import naive
 
 RNG = np.random.default_rng(0)
@@ -109,3 +109,15 @@ def test_a_given_start_and_named_columns():
 def test_what_is_not_supported_is_refused_by_name(model, options, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(pd.DataFrame(SHOP), **options)
+
+
+def test_a_fill_value_spoils_no_other_mean():
+    model = KPrototypes(3, gamma=1, random_state=0).fit([[x, "a"] for x in (1, 2, 11, 12, 1e20)])
+    assert sorted(model.cluster_centers_[:, 0]) == [1.5, 11.5, 1e20]
+
+
+def test_choose_k_passes_the_categorical_columns_on():
+    sweep = choose_k(
+        np.hstack([CODES, NUMBERS]), [3, 4], estimator=KPrototypes(), categorical=[0, 5]
+    )
+    assert sweep.models[4].categorical_.tolist() == [0, 5]

@@ -154,3 +154,9 @@ def test_short_documents_leave_few_clusters_of_one():
     sizes = np.bincount(MiniBatchKMeans(400, random_state=0).fit_predict(X))
     assert np.sum(sizes == 1) < 20
     assert sizes.max() < 2 * np.bincount(KMeans(400, random_state=0).fit_predict(X)).max()
+
+
+def test_a_small_first_batch_does_not_hold_the_centers():
+    X, truth, centers = blobs(4000, 8, 20)
+    X, best = X[truth.argsort()], naive.costs(X, centers).min(axis=1).sum()
+    assert -streamed(X[:100], 20, 100).partial_fit(X[100:]).score(X) < 1.2 * best

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, overload
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import has_fit_parameter
 
 from fleetmeans._analysis.scores import calinski_harabasz_of, davies_bouldin_of
 from fleetmeans._analysis.silhouette import silhouette_samples, silhouettes_of
@@ -53,7 +54,21 @@ def _kmeans_fits(X: Any, most: int, sample_weight: Any, parameters: dict[str, An
 
 def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
     """Return fits of another estimator, whose silhouettes are in its own distance."""
-    weights, n = {} if sample_weight is None else {"sample_weight": sample_weight}, np.shape(X)[0]
+    name, n = type(estimator).__name__, np.shape(X)[0]
+    if "n_clusters" not in estimator.get_params():
+        raise ValueError(
+            f"The estimator must have n_clusters, and {name} has none. Of a Pipeline, pass the "
+            "last step and the transformed rows. For mixtures, use criterion='bic'."
+        )
+    for_fit = {
+        key: parameters.pop(key) for key in list(parameters) if has_fit_parameter(estimator, key)
+    }
+    if sample_weight is not None:
+        if not has_fit_parameter(estimator, "sample_weight"):
+            raise ValueError(f"{name} takes no sample_weight.")
+        for_fit["sample_weight"] = sample_weight
+    if "random_state" not in estimator.get_params():
+        parameters.pop("random_state", None)
     metric = (
         "sqeuclidean"
         if hasattr(estimator, "_as_points")
@@ -68,7 +83,7 @@ def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str
 
     given = as_weights(sample_weight, n)
     return _Fits(
-        lambda k: clone(estimator).set_params(n_clusters=k, **parameters).fit(X, **weights),
+        lambda k: clone(estimator).set_params(n_clusters=k, **parameters).fit(X, **for_fit),
         np.arange(n) if given is None else np.flatnonzero(given),
         metric not in ("cosine", "sqeuclidean"),
         silhouettes,
@@ -110,7 +125,7 @@ def _sweep_silhouettes(fits: _Fits, ks: Iterable[int], size: int | None, seed: A
     for k in ks:
         models[k] = fits.fit(k)
         scores.append(_mean_silhouette(fits, models[k], drawn))
-    inertias = np.array([model.inertia_ for model in models.values()])
+    inertias = np.array([getattr(model, "inertia_", np.nan) for model in models.values()])
     return KSweep(np.array(list(models)), inertias, np.array(scores), models, size)
 
 
@@ -195,7 +210,8 @@ def choose_k(
         "davies_bouldin" take linear time, and give a `ScoreSweep`. "bic" and "aic" fit
         `GaussianMixture` instead, and give a `MixtureSweep`.
     estimator : estimator, optional
-        One to fit in place of `KMeans`, such as `KMedoids(metric="manhattan")` or `KModes()`.
+        One with `n_clusters` to fit in place of `KMeans`, such as
+        `KMedoids(metric="manhattan")` or `KModes()`.
     sample_weight : array-like, optional
         Weighs the fits. The scores are unweighted, and of the rows with positive weight.
     sample_size : int or None, default=10_000
@@ -207,7 +223,7 @@ def choose_k(
     progress : bool, default=False
         Show a tqdm bar.
     **parameters
-        For the estimator.
+        For the estimator, or for its `fit` as `categorical` is.
     """
     check = functools.partial(checked, "choose_k")
     if not (ks := sorted({check("n_clusters", k) for k in ks})):

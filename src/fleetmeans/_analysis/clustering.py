@@ -37,8 +37,10 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
 def labels_of(model: Any, X: Any) -> Array:
     """Return the rows' labels. For a model that cannot predict, they are the rows of its fit."""
     labels, n = model.predict(X) if hasattr(model, "predict") else model.labels_, np.shape(X)[0]
-    if len(labels) != n or labels.max() < 0:
-        raise ValueError(f"X has {n} rows, and the model has {np.sum(labels >= 0)} in clusters.")
+    if len(labels) != n:
+        raise ValueError(f"X has {n} rows, but the model was fitted to {len(labels)}.")
+    if labels.max() < 0:
+        raise ValueError("The model has found no cluster: every row is noise.")
     return labels
 
 

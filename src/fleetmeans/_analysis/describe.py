@@ -13,6 +13,7 @@ from fleetmeans._analysis.statistics import commonest, means_and_medians
 from fleetmeans._common.inputs import read_rows, refuse_dask
 from fleetmeans._common.parameters import checked
 from fleetmeans._common.tables import Column, as_table, columns_of, is_frame, names_of
+from fleetmeans._common.warning import warn
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import as_dense
 from fleetmeans.engine.update.means import PlainMeans
@@ -20,6 +21,10 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: A feature's columns in the result, by what follows its name. Each ends with all rows together.
 Figures = dict[str, Any]
+
+
+def _is_reordered(index: Any, other: Any) -> bool:
+    return not index.equals(other) and index.is_unique and other.isin(index).all()
 
 
 def feature_table(
@@ -37,6 +42,8 @@ def feature_table(
     table = source if sparse.issparse(source) else as_table(source, "features")
     if table.shape[0] != n:
         raise ValueError(f"X has {n} rows, but features has {table.shape[0]}.")
+    if hasattr(X, "iloc") and hasattr(table, "iloc") and _is_reordered(X.index, table.index):
+        warn("features has the index of X in another order. Their rows are matched by position.")
     d = table.shape[1]
     if names is None:
         numbered = [None if sparse.issparse(table) else f"x{f}" for f in range(d)]
@@ -114,14 +121,15 @@ def describe_clusters(
     A feature "age" of numbers or times then has its mean in "age" and its median in "age_median". A
     feature "city" of text or categories has its commonest value in "city", and the share of the
     rows with that value in "city_share". Each of these is followed by the same for all rows
-    together, such as "age_overall" and "age_median_overall". Missing values are left out, and
-    sparse features have no median.
+    together, such as "age_overall" and "age_median_overall". Missing values are left out, times
+    with a zone are given in its local time, and sparse features have no median.
 
     Parameters
     ----------
     model : a fitted fleetmeans estimator, or a Pipeline that ends in one
         Of one without centers, such as `AgglomerativeClustering`, the clusters' means stand in for
-        them, and X must be the rows of the fit. DBSCAN's noise is left out.
+        them, and X must be the rows of the fit, in their order.
+        DBSCAN's noise is left out.
     X : data frame, dense or sparse matrix, or documents
         Rows as the model or the Pipeline takes them.
     features : data frame or matrix, optional

@@ -6,7 +6,9 @@ import numpy as np
 
 from fleetmeans._analysis.silhouette import numbered
 from fleetmeans._common.inputs import read_rows, refuse_dask
+from fleetmeans.engine.data.centers import MEAN_ROUNDING
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import row_squares
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import distance_slabs, own_distances
 from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
@@ -18,7 +20,8 @@ def calinski_harabasz_of(data: Dataset, labels: Any) -> float:
     means, scatters = PlainMeans(data, k).of(numbers)
     sizes = np.bincount(numbers).astype(np.float64)
     between, within = mean_and_scatter(Dataset.read(means, sizes, data.team))[1], scatters.sum()
-    return float(between * (data.n - k) / (within * (k - 1))) if within else 1.0
+    rounding = MEAN_ROUNDING**2 * (sizes @ row_squares(means))
+    return float(between * (data.n - k) / (within * (k - 1))) if within > rounding else 1.0
 
 
 def davies_bouldin_of(data: Dataset, labels: Any) -> float:
@@ -35,6 +38,8 @@ def davies_bouldin_of(data: Dataset, labels: Any) -> float:
 
 def calinski_harabasz_score(X: Any, labels: Any) -> float:
     """Return the variance between clusters over that within them. Higher is better.
+
+    If there is none within them, the score is one, as in scikit-learn.
 
     Parameters
     ----------

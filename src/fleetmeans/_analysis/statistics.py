@@ -31,9 +31,9 @@ def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Arr
 
 
 def commonest(codes: Array, weights: Array | None) -> tuple[int, float]:
-    """Return the heaviest code but -1, and its share of all rows; without one, -1 and NaN."""
+    """Return the heaviest code but -1, and its share of those; without one, -1 and NaN."""
     found, places = np.unique(codes, return_inverse=True)
     counts = np.bincount(places, weights)
     if not (known := counts * (found >= 0)).any():
         return -1, np.nan
-    return int(found[known.argmax()]), float(known.max() / counts.sum())
+    return int(found[known.argmax()]), float(known.max() / known.sum())

@@ -49,7 +49,7 @@ class KSweep(Generic[Model]):
     ks: Array
     inertias: Array
     silhouettes: Array
-    models: dict[int, Model] = field(repr=False)
+    models: dict[Any, Model] = field(repr=False)
     sample_size: int | None
 
     @property
@@ -77,7 +77,7 @@ class KSweep(Generic[Model]):
         ends, floor = [0, -1], 1e-6 * self.inertias.max() or 1
         logs = np.log(np.maximum(self.inertias, floor))
         below = np.interp(self.ks, self.ks[ends], logs[ends]) - logs
-        if below.max() <= 0:
+        if not below.max() > 0:  # NaN for an estimator without an inertia
             return None
         corners = [0, int(below.argmax()), -1]
         before, after = -np.diff(logs[corners]) / np.diff(np.log(self.ks[corners]))

@@ -94,15 +94,13 @@ def _profiles(labels: Any, X: Any) -> tuple[Matrix, Array]:
 
 def _centers(model: Any) -> tuple[Matrix, Array]:
     """Return a model's centers, and the clusters' sizes if it knows them."""
-    centers, sizes = (
-        model.sparse_centers_,
-        getattr(model, "_sizes", None),
-    )  # a fit on Dask has those
-    if sizes is None and hasattr(model, "labels_"):
-        sizes = np.bincount(np.asarray(model.labels_), minlength=centers.shape[0])
-    return centers, sizes if sizes is not None and len(sizes) == centers.shape[0] else np.ones(
-        centers.shape[0]
-    )
+    centers, sizes = model.sparse_centers_, getattr(model, "_sizes", None)  # of a fit on Dask
+    k = centers.shape[0]
+    if hasattr(model, "_tally"):  # the labels of a stream are only those of its last batch
+        sizes = model._tally["counts"]
+    elif sizes is None and hasattr(model, "labels_"):
+        sizes = np.bincount(np.asarray(model.labels_), minlength=k)
+    return centers, sizes if sizes is not None and len(sizes) == k else np.ones(k)
 
 
 def _mixes_columns(step: Any) -> bool:
@@ -112,12 +110,18 @@ def _mixes_columns(step: Any) -> bool:
 def _read(model: Any, terms: Any, X: Any, texts: Any) -> tuple[Matrix, Array, Any]:
     """Return the clusters' weights of terms, their sizes, and what names the terms."""
     if not hasattr(model, "fit"):
-        return *_profiles(model, X), terms
+        if X is None and texts is not None and hasattr(terms, "transform"):
+            X = terms.transform(texts)
+        return *_profiles(model, X), getattr(X, "columns", None) if terms is None else terms
     steps, last = split_pipeline(model)
     check_is_fitted(last)
     on_terms = list(itertools.takewhile(lambda step: not _mixes_columns(step), steps))
-    if terms is None and steps:
-        terms = _names(on_terms, texts)
+    if terms is None:
+        terms = (
+            _names(on_terms, texts)
+            if steps
+            else getattr(X, "columns", getattr(last, "feature_names_in_", None))
+        )
     if X is not None:
         return *_profiles(last.labels_, X), terms
     if len(on_terms) == len(steps) and hasattr(type(last), "sparse_centers_"):
@@ -145,7 +149,8 @@ def top_terms(
 
     A term that has the share p of a cluster's weight, and the share q of the corpus's, scores
     p * log(p / q): its part in the Kullback-Leibler divergence between the two. Words common to all
-    clusters score about zero, and are left out if they score no more than that.
+    clusters score about zero, and are left out if they score no more than that. A single cluster
+    gets its heaviest terms.
 
     Parameters
     ----------

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
+from contextvars import Context, ContextVar
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from scipy import sparse
@@ -15,8 +16,8 @@ from fleetmeans._common.parameters import Rule, checked
 #: The version of the state in a pickle. One without a version is from before there were any.
 STATE_VERSION = 1
 
-#: The key of a function in the memo of a deep copy, which then makes the copies of estimators.
-CONVERTER = "fleetmeans converter"
+#: While this is set, it makes the deep copies of estimators.
+converter: ContextVar[Callable[[Any], Any] | None] = ContextVar("converter", default=None)
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 Public = TypeVar("Public", bound=type)
@@ -59,8 +60,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
     __copy__ = _with
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
-        if convert := memo.get(CONVERTER):
-            return convert(self)
+        if convert := converter.get():
+            return Context().run(convert, self)  # in which it is not set
         other = memo[id(self)] = object.__new__(type(self))
         other.__dict__ = copy.deepcopy(self.__dict__, memo)
         return other

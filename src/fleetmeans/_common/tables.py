@@ -1,7 +1,7 @@
 """The columns of a user's table as they are: numbers, times and categories, with gaps."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -18,10 +18,11 @@ def _is_missing(value: Any) -> bool:
 
 
 class Column(NamedTuple):
-    """One column. Times are in microseconds, and in UTC if they have a zone."""
+    """One column. Times are in microseconds, and those with a zone are as its clocks show them."""
 
     kind: Literal["number", "flag", "time", "category"]
     values: Array
+    name: Any = None
 
     def numbers(self) -> Array:
         """Return the values as float64, with NaN for a gap."""
@@ -43,7 +44,8 @@ class Column(NamedTuple):
             places = dict.fromkeys(values, -1)
         except TypeError as error:
             raise TypeError(
-                f"A category argument must be a string, a number or a date: {error}."
+                f"A category argument must be a string, a number or a date, but column "
+                f"{self.name!r} has an {error}. Leave it out."
             ) from None
         present = sorted((value for value in places if not _is_missing(value)), key=str)
         places.update(zip(present, range(len(present)), strict=True))
@@ -57,7 +59,10 @@ def _of_values(values: Array) -> Column:
     if values.dtype != object:
         kind = values.dtype.kind
         return Column("flag" if kind == "b" else "number" if kind in "iuf" else "category", values)
-    if isinstance(next((value for value in values if not _is_missing(value)), ""), str):
+    first = next(
+        (one for one in values if not isinstance(one, Hashable) or not _is_missing(one)), ""
+    )
+    if not isinstance(first, Real | Decimal | np.bool_ | datetime.date):
         return Column("category", values)
     codes, levels = Column("category", values).categories()
     if all(type(value) is datetime.date for value in levels):
@@ -72,6 +77,8 @@ def _of_values(values: Array) -> Column:
 
 def _of_series(series: nw.Series[Any]) -> Column:
     kind = series.dtype
+    if getattr(kind, "time_zone", None):
+        series = series.dt.replace_time_zone(None)
     if kind.is_numeric() or kind in (nw.Datetime, nw.Date, nw.Duration):
         exact = not kind.is_integer() or not series.null_count()
         return _of_values(series.to_numpy() if exact else np.array(series.to_list(), object))
@@ -106,7 +113,10 @@ def as_table(X: Any, name: str = "X") -> Any:
 def columns_of(table: Any) -> Iterator[Column]:
     """Yield the columns of the result of `as_table`."""
     if isinstance(table, np.ndarray):
-        return map(_of_values, table.T)
-    if hasattr(table, "iloc"):  # pandas, whose names may repeat
-        return (_of_series(nw.from_native(one, series_only=True)) for _, one in table.items())
-    return map(_of_series, nw.from_native(table, eager_only=True).iter_columns())
+        return (_of_values(values)._replace(name=at) for at, values in enumerate(table.T))
+    series: Any = (
+        (nw.from_native(one, series_only=True) for _, one in table.items())  # names may repeat
+        if hasattr(table, "iloc")
+        else nw.from_native(table, eager_only=True).iter_columns()
+    )
+    return (_of_series(one)._replace(name=one.name) for one in series)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import sklearn.mixture
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from fleetmeans._common.estimator import CONVERTER
+from fleetmeans._common.estimator import converter
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._families.agglomerative import AgglomerativeClustering
 from fleetmeans._families.dbscan import DBSCAN
@@ -135,20 +136,18 @@ def to_sklearn(x: Any) -> Any:
         last = last[-1]
 
     def convert(model: Any) -> Any:
-        kinds = [theirs for ours, theirs in COUNTERPARTS.items() if ours in type(model).__mro__]
-        edited = (
-            isinstance(model, BisectingKMeans) and _is_fitted(model) and not model._current_tree()
-        )
-        if edited or isinstance(model, HierarchicalKMeans):
-            kinds = [sklearn.cluster.KMeans]
-        if not kinds:
+        kind = (COUNTERPARTS | {HierarchicalKMeans: sklearn.cluster.KMeans}).get(type(model))
+        if kind is None:
             raise ValueError(f"scikit-learn has no counterpart of {type(model).__name__}.")
         if isinstance(model, BaseKMeans) and model.metric == "cosine" and model is not last:
             raise ValueError(
                 "scikit-learn's K-Means has no cosine distances to pass on. Convert a model with "
                 "metric='cosine' on its own, or as the last step of a Pipeline."
             )
-        return convert_model(model, kinds[0])
+        edited = (
+            isinstance(model, BisectingKMeans) and _is_fitted(model) and not model._current_tree()
+        )
+        return convert_model(model, sklearn.cluster.KMeans if edited else kind)
 
-    memo: dict[Any, Any] = {CONVERTER: convert}
-    return copy.deepcopy(x, memo)
+    (context := copy_context()).run(converter.set, convert)
+    return context.run(copy.deepcopy, x)

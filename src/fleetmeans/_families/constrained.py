@@ -123,7 +123,8 @@ class KMeansConstrained(BaseKMeans):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            The rows. With bounds, each one's label depends on the others.
+            The rows. With bounds, each one's label depends on the others, and among equally good
+            assignments this one need not be `labels_`.
         size_min, size_max : int, None or "init", default="init"
             The bounds for these rows; "init" takes the model's own. With None for both, each row
             gets its nearest center.
@@ -136,5 +137,10 @@ class KMeansConstrained(BaseKMeans):
             return super().predict(X)
         data = self._new_rows(X)
         self._fitted.check(data)
-        bounds = _bounds(data.n, self._n_features_out, least, most)
+        try:
+            bounds = _bounds(data.n, self._n_features_out, least, most)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} predict(X, size_min=None, size_max=None) has no bounds."
+            ) from None
         return BoundedAssigner(bounds, data).assign(place(data, self._centers))

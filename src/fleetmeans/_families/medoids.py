@@ -252,6 +252,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.cluster_centers_ = centers
         self.labels_, distances = self._nearest(data, self._medoids)
         self.inertia_ = float(distances.sum())
+        if (used := len(np.unique(self.labels_))) < k:
+            warn(f"X has only {used} different rows for n_clusters={k}.", ConvergenceWarning)
         if self.max_iter and not settled:
             warn("The swaps have not settled within max_iter rounds.", ConvergenceWarning)
         return self

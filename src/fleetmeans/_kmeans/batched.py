@@ -59,9 +59,16 @@ def _most_ways(problems: Array, k: int, init: Any) -> int:
 
 
 def fit_problems(
-    model: KMeans, X: Any, sample_weight: Any, fit_one: Callable[[Dataset, Settings, Observer], Run]
+    model: KMeans,
+    X: Any,
+    sample_weight: Any,
+    fit_one: Callable[[Dataset, Settings, Observer], Run],
+    title: str,
 ) -> tuple[Array, ...]:
-    """Return the centers, labels, inertias and iterations of fits with a model's parameters."""
+    """Return the centers, labels, inertias and iterations of fits with a model's parameters.
+
+    An error names its problem by the `title` and a number.
+    """
     model, init = model._draft(), model.init
     problems, k, settings = _as_problems(X), model.n_clusters, model._settings(10)
     count, n, d = problems.shape
@@ -104,7 +111,7 @@ def fit_problems(
                 data, settings._replace(init=start, random_state=seeded(seed)), Monitor(model)
             )
         except ValueError as error:
-            raise ValueError(f"Problem {at}: {error}") from None
+            raise ValueError(f"{title} {at}: {error}") from None
         centers[at], labels[at], iterations[at] = run.centers, run.labels, len(run.history)
         inertias[at] = data.metric.reported(float(run.inertias.sum()) + data.idle_inertia)
         sizes.append(run.sizes)
@@ -179,4 +186,4 @@ def k_means_batched(
         metric=metric,
         n_threads=n_threads,
     )
-    return fit_problems(model, X, sample_weight, fit_kmeans)[: 3 + bool(return_n_iter)]
+    return fit_problems(model, X, sample_weight, fit_kmeans, "Problem")[: 3 + bool(return_n_iter)]

@@ -110,7 +110,9 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         options = {name: getattr(self, name) for name in self._rules if name != "n_subspaces"}
         problems = self._subspaces(X, self.n_subspaces, reset=True)
         weights = as_weights(sample_weight, problems.shape[1])
-        results = fit_problems(KMeans(n_init=1, **options), problems, weights, fit_codebook)
+        results = fit_problems(
+            KMeans(n_init=1, **options), problems, weights, fit_codebook, "Subspace"
+        )
         self.codebooks_, self.inertia_, self.n_iter_ = (
             results[0],
             float(results[2].sum()),

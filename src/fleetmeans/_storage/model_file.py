@@ -45,7 +45,9 @@ def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
         return {"list": fields(dict(enumerate(map(np.asarray, value))))}
     array = np.asarray(value)
     if array.ndim == 0:
-        raise ValueError(f"{value!r} is no text, number or date")
+        raise ValueError(
+            f"the category {value!r} is no text, number or date; convert such ones to text"
+        )
     if array.dtype == object and array.ndim == 1:
         return {"strings": array.tolist()}
     if array.dtype == object:

@@ -35,6 +35,11 @@ def _curve(
     return ax
 
 
+def _check_kind(result: object) -> None:
+    if not isinstance(result, KSweep):
+        raise ValueError("This needs a sweep by silhouettes. Any sweep draws itself with `plot()`.")
+
+
 def elbow(result: KSweep[Any], ax: Axes | None = None) -> Axes:
     """Draw the inertias of `choose_k`, and ring the elbow.
 
@@ -45,6 +50,7 @@ def elbow(result: KSweep[Any], ax: Axes | None = None) -> Axes:
     ax : Axes, optional
         Where to draw.
     """
+    _check_kind(result)
     return _curve(axes_or_new(ax), result, result.inertias, "inertia", result.elbow, "elbow", "C0")
 
 
@@ -58,6 +64,7 @@ def silhouette_curve(result: KSweep[Any], ax: Axes | None = None) -> Axes:
     ax : Axes, optional
         Where to draw.
     """
+    _check_kind(result)
     name = "silhouette" + (f" ({result.sample_size:,} sampled rows)" if result.sample_size else "")
     return _curve(
         axes_or_new(ax),
@@ -116,7 +123,9 @@ def convergence(model: Any, ax: Axes | None = None) -> Axes:
     ax : Axes, optional
         Where to draw.
     """
-    ax, history = axes_or_new(ax), split_pipeline(model)[1].history_
+    if not hasattr(model := split_pipeline(model)[1], "history_"):
+        raise ValueError(f"This needs a fitted K-Means model, and not {type(model).__name__}.")
+    ax, history = axes_or_new(ax), model.history_
     iterations = 1 + np.arange(len(history["inertia"]))
     ax.plot(iterations, history["inertia"], marker=".", color="C0")
     ax.set_xlabel("iteration" if "moved" in history else "step")

@@ -11,10 +11,10 @@ from fleetmeans._analysis.clustering import Clustering, read_clustering
 from fleetmeans._analysis.describe import feature_table
 from fleetmeans._common.parameters import checked
 from fleetmeans._common.tables import Column, columns_of
-from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new
+from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new, title_of
 from fleetmeans_kernels.runtime.jit import Array
 
-#: The commonest values of a column of categories, each of which may get a line.
+#: The commonest values of a column of categories, each of which may get a line if it repeats.
 MOST_VALUES = 30
 #: The colors end at so many standard deviations from the mean.
 REACH = 2.0
@@ -50,7 +50,7 @@ def _lines(name: str, column: Column, found: Clustering) -> Iterator[_Line]:
         codes, levels = column.categories()
         counts = np.bincount(codes + 1)
         for place in np.argsort(-counts, kind="stable")[
-            : min(MOST_VALUES, np.count_nonzero(counts))
+            : min(MOST_VALUES, np.count_nonzero(counts > 1) or 1)
         ]:
             value = levels[place - 1] if place else "missing"
             yield _line(f"{name}: {value}", 1.0 * (codes == place - 1), found, "{:.0%}".format)
@@ -124,7 +124,10 @@ def profile(
             [*(range(k) if names is None else names), "all"], [*sizes, sum(sizes)], strict=True
         )
         ax.set_xticks(
-            range(k + 1), [f"{name}\n{size:,}" for name, size in heads], parse_math=False, size=9
+            range(k + 1),
+            [f"{title_of(name)}\n{size:,}" for name, size in heads],
+            parse_math=False,
+            size=9,
         )
         for (row, column), score in np.ndenumerate(scores):
             color = "white" if abs(score) > 0.65 * REACH else "black"

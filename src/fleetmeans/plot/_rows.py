@@ -16,9 +16,10 @@ from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
 from fleetmeans._common.monitor import FitState
 from fleetmeans._common.parameters import checked
 from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import Matrix, as_dense
 from fleetmeans.engine.seed.start import Starts
-from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new, colors_of
+from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new, colors_of, title_of
 from fleetmeans_kernels.runtime.jit import Array
 
 NOISE_COLOR = 0.7, 0.7, 0.7, 1
@@ -118,7 +119,7 @@ def clusters(
     ax : Axes, optional
         Where to draw.
     names : sequence, optional
-        A name for each cluster. They stand in a legend beside the picture.
+        A name or a list of words for each cluster. They stand in a legend beside the picture.
     max_points : int, default=5000
         Of more rows, a sample is drawn.
     """
@@ -150,7 +151,7 @@ def clusters(
             )
     if names is not None:
         dots = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
-        texts = [f"{j}  {name}" for j, name in enumerate(names)]
+        texts = [f"{j}  {title_of(name)}" for j, name in enumerate(names)]
         legend = ax.legend(
             dots,
             texts,
@@ -185,6 +186,8 @@ def steps(
         Of more rows, a sample is drawn.
     """
     model, X = unwrap(model, X)
+    if not isinstance(model, KMeans):
+        raise ValueError(f"Only the steps of KMeans are drawn, and not of {type(model).__name__}.")
     ax, model = axes_or_new(ax), clone(model)._draft()
     seen: list[FitState] = []
     data = model._training_data(X, None)

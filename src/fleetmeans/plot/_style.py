@@ -24,3 +24,8 @@ def colors_of(numbers: Any, k: int) -> Array:
     if k <= 20:  # the dark shades first
         return plt.get_cmap("tab20")(np.asarray(numbers) % 10 * 2 + np.asarray(numbers) // 10)
     return plt.get_cmap("turbo")(np.asarray(numbers) * 0.618034 % 1)  # spreads neighboring numbers
+
+
+def title_of(name: Any) -> str:
+    """Return a cluster's name, which may be a list of words."""
+    return " ".join(map(str, name)) if isinstance(name, list | tuple) else str(name)

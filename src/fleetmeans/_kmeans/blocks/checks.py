@@ -14,7 +14,8 @@ def check_options(model: Any, source: str) -> None:
         isinstance(model.init, str) and model.init in ("hierarchical", "optimal")
     ):
         raise ValueError(
-            f"init={model.init!r} needs the rows in one place. On {source}, pass centers."
+            f"init={model.init!r} needs the rows in one place. On {source}, pass centers "
+            "or keep the default."
         )
 
 

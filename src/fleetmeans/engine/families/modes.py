@@ -51,14 +51,14 @@ class Table:
         #: The codes column by column, and the weight of each.
         self.columns = np.ascontiguousarray(records.codes.T)
         self.counts = [np.bincount(codes, self.weights) for codes in self.columns]
-        #: For each numeric column: its mean, the rows' weights, and their weighted gaps to it.
-        present = ~np.isnan(numbers := records.numbers.T)
+        #: The numbers column by column, with zeros in the gaps, and the rows' weights but there.
+        present = ~np.isnan(records.numbers.T)
+        self.numbers = np.ascontiguousarray(np.where(present, records.numbers.T, 0))
         self.known = np.ascontiguousarray(present * self.weights)
         totals = np.maximum(self.known.sum(axis=1), 1e-300)
-        self.means = (np.where(present, numbers, 0) * self.known).sum(axis=1) / totals
-        gaps = np.where(present, numbers - self.means[:, None], 0)
-        self.gaps = np.ascontiguousarray(gaps * self.known)
-        deviations = np.sqrt((self.gaps * gaps).sum(axis=1) / totals)
+        self.means = (self.numbers * self.known).sum(axis=1) / totals
+        squares = (self.numbers - self.means[:, None]) ** 2
+        deviations = np.sqrt((squares * self.known).sum(axis=1) / totals)
         #: The cost of a differing category: by default half a usual number's standard deviation.
         self.gamma = float(
             gamma if gamma is not None else deviations.mean() / 2 if deviations.any() else 1
@@ -176,11 +176,11 @@ class PrototypeShard:
         new = self._prototypes = self.export()
         for f, (codes, counts) in enumerate(zip(table.columns, table.counts, strict=True)):
             new.codes[:, f] = _modes(codes, len(counts), labels, table.weights, old.codes[:, f])
-        for f, (gaps, known) in enumerate(zip(table.gaps, table.known, strict=True)):
-            some = (totals := np.bincount(labels, known, k)) > 0
-            new.numbers[some, f] = (
-                table.means[f] + np.bincount(labels, gaps, k)[some] / totals[some]
-            )
+        for numbers, known, means in zip(table.numbers, table.known, new.numbers.T, strict=True):
+            # A sum about one of its own numbers loses no digits to an offset, or to far clusters.
+            means[labels[known > 0]] = numbers[known > 0]
+            sums = np.bincount(labels, (numbers - means[labels]) * known, k)
+            means += sums / np.maximum(np.bincount(labels, known, k), 1e-300)
         shift = np.count_nonzero(new.codes != old.codes) + ((new.numbers - old.numbers) ** 2).sum()
         return float(shift), float((self._costs * table.weights).sum())
 

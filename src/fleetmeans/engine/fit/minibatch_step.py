@@ -26,6 +26,8 @@ GRACE_BATCHES = 8
 STRAINED = 1.5
 #: and this much more over the number of features, since chance varies more with few.
 STRAINED_NARROW = 50
+#: A batch with this many times the weight of all before it strains every center.
+OUTWEIGHS = 2
 
 
 class Tally(NamedTuple):
@@ -167,6 +169,7 @@ class Stepper:
         """
         batch = self.batch
         chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * batch.total_weight / batch.n
+        chance *= batch.total_weight < OUTWEIGHS * masses.sum()
         if not len(strained := (pulls > chance * inertias).nonzero()[0]):
             return 0.0
         gained = np.abs(self.means.masses - masses)[strained]
