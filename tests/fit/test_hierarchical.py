@@ -3,7 +3,7 @@ import pytest
 
 from fleetmeans import HierarchicalKMeans, KMeans, load, save
 from tests import naive
-from tests.samples import noise, text
+from tests.samples import blobs, noise, text
 
 ROWS = {"narrow": noise(6000, 6), "wide": noise(4000, 70), "csr": text(2500, 3000)}
 each_kind = pytest.mark.parametrize("X", ROWS.values(), ids=ROWS)
@@ -87,3 +87,13 @@ def test_progress_and_a_callback_see_the_rounds(capsys):
     )
     assert model.fit(ROWS["narrow"]).n_iter_ == 2
     assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("X", "slack"),
+    [(blobs(9000, 16, 300)[0], 1.5), (np.exp(1.5 * noise(20_000, 1)), 4)],
+    ids=["apart", "tail"],
+)
+def test_far_rows_get_their_centers(X, slack):
+    flat = KMeans(300, random_state=0).fit(X)
+    assert HierarchicalKMeans(300, random_state=0).fit(X).inertia_ < slack * flat.inertia_

@@ -16,7 +16,7 @@ from fleetmeans.engine.assign.neighbors import NeighborAssigner
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, members_of, stack_rows
 from fleetmeans.engine.data.placing import Placer, place
-from fleetmeans.engine.distance.distances import all_distances
+from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Run, iterate
 from fleetmeans.engine.fit.minibatch import Sampler
@@ -33,7 +33,9 @@ from fleetmeans_kernels.update.ledger import SCATTER
 TOP_ROWS = 256
 #: Iterations at the top level, and in each group.
 TOP_ITERATIONS, GROUP_ITERATIONS = 6, 5
-#: A group's share of the centers follows its weight, times its mean squared error to this power.
+#: The mean square of the clusters' inertias over their squared mean, beyond which a start is poor.
+UNEVEN = 1.8
+#: With many features, a group's centers follow its weight times its mean error to this power.
 SPREAD_POWER = 0.25
 #: Centers that a row meets in a round.
 NEIGHBORS = 128
@@ -53,8 +55,14 @@ class Nested(NamedTuple):
 
 
 def _small_fit(data: Dataset, k: int, iterations: int, seed: int) -> Run:
-    init = "random" if data.layout.name == "dense" else "k-means++"
-    return fit_kmeans(data, Settings(k, init, 1, iterations, 0, "auto", seeded(seed)))
+    """Fit from random dense rows, which is quickest, unless those have missed some far ones."""
+    settings = Settings(k, "k-means++", 1, iterations, 0, "auto", seeded(seed))
+    if data.layout.name == "dense":
+        run = fit_kmeans(data, settings._replace(init="random"))
+        shares = run.inertias / (run.inertias.sum() or 1)
+        if k * (shares @ shares) <= UNEVEN:
+            return run
+    return fit_kmeans(data, settings)
 
 
 def apportion(needs: Array, least: Array, most: Array, total: int) -> Array:
@@ -75,12 +83,17 @@ def _groups(
     """Return the groups' centers, their rows, and their needs of centers."""
     count, sampler = math.isqrt(k), Sampler(data, random_state)
     sample = sampler.sample(TOP_ROWS * count, count).gathered()
-    top = _small_fit(sample, count, TOP_ITERATIONS, random_state.randint(2**31))
-    assert top.labels is not None
-    labels = nearest_centers(data, place(data, top.centers, labeling=True))
-    weights = np.bincount(labels, data.weights, count)
-    errors = top.inertias / np.maximum(np.bincount(top.labels, sample.weights, count), 1e-300)
-    return top.centers, members_of(labels, count), weights * errors**SPREAD_POWER
+    tops = _small_fit(sample, count, TOP_ITERATIONS, random_state.randint(2**31)).centers
+    labels = nearest_centers(data, centers := place(data, tops, labeling=True))
+    weights, groups = np.bincount(labels, data.weights, count), members_of(labels, count)
+    # The sample may have just one row of a far group, so each is judged by rows of its own.
+    picks = np.concatenate([rows[:: 1 + len(rows) // TOP_ROWS] for rows in groups])
+    inertias = cluster_inertias(judged := data.part(picks), centers, labels[picks])[0]
+    errors = inertias / np.maximum(np.bincount(labels[picks], judged.weights, count), 1e-300)
+    # The least inertia would have both to this power (Zador), but in uneven lists.
+    best = data.d / (data.d + 2)
+    needs = weights**best * errors ** min(best, max(1 - best, SPREAD_POWER))
+    return tops, groups, needs
 
 
 def nested_fit(
