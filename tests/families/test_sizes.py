@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -50,7 +52,7 @@ def test_ties_and_hard_scales(form, kind):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_many_rows_whose_edges_are_not_all_listed(dtype):
     X = (noise(4400, 3) ** 3).astype(dtype)
-    for max_iter in 1, 6:
+    for max_iter in 1, 25:
         model = KMeansConstrained(12, 350, 380, n_init=1, max_iter=max_iter, random_state=0).fit(X)
         assert_optimal(X, model.cluster_centers_, model.labels_, 350, 380)
 
@@ -93,3 +95,14 @@ def test_predict_takes_the_models_bounds_or_others():
 def test_bounds_that_cannot_be_met_are_refused_with_the_numbers(bounds, cause):
     with pytest.raises(ValueError, match=cause):
         KMeansConstrained(4, *bounds).fit(noise(100, 2))
+
+
+@pytest.mark.parametrize("X", [noise(5000, 8), text(5000, 60, length=8)], ids=["dense", "csr"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_rows_that_are_skipped_change_no_iteration(X, metric):
+    seen, options = [], {"n_init": 1, "max_iter": 40, "metric": metric, "random_state": 0}
+    model = KMeansConstrained(8, 600, 650, callback=seen.append, **options).fit(X)
+    for before, after in itertools.pairwise(seen):
+        model.cluster_centers_ = before.centers
+        costs = naive.costs(X, before.centers, metric)[np.arange(5000), model.predict(X)]
+        assert after.inertia == pytest.approx(costs.sum(), rel=1e-10)

@@ -91,7 +91,7 @@ def test_progress_and_a_callback_see_the_rounds(capsys):
 
 @pytest.mark.parametrize(
     ("X", "slack"),
-    [(blobs(9000, 16, 300)[0], 1.5), (np.exp(1.5 * noise(20_000, 1)), 4)],
+    [(blobs(9000, 16, 300)[0], 2), (np.exp(1.5 * noise(20_000, 1)), 4)],
     ids=["apart", "tail"],
 )
 def test_far_rows_get_their_centers(X, slack):

@@ -15,6 +15,7 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import CenterForm
 from fleetmeans_kernels.data.rows import Rows, load_first, weight
+from fleetmeans_kernels.distance.margins import ROUNDING
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
@@ -30,6 +31,7 @@ from fleetmeans_kernels.simd.vector import (
     maximum,
     minimum,
     multiply_add,
+    root,
     smallest,
     splat,
     store,
@@ -143,36 +145,78 @@ def _rivals(
     return at_most(lower, bar) & first_lanes(slab.shape[1] - j)
 
 
+@inlined
+def _next_best(
+    rows: Rows, i: int, slab: Array, r: int, prices: Array, error: float, bar: float
+) -> float:
+    """Return a lower bound on the priced costs of the centers that are no rivals."""
+    least = splat(np.inf)
+    for j in range(0, slab.shape[1], LANES):
+        lower = multiply_add(_estimates(rows, i, slab, r, j), 1 - error, load(prices, j))
+        least = minimum(where_at_most(lower, bar, np.inf, lower), least)
+    return smallest(least)
+
+
 @kernel
 def label_clear_rows(
     queue: Array,
     rows: Rows,
-    first: int,
+    picks: Array,
     slab: Array,
     prices: Array,
     error: float,
     margin: float,
     labels: Array,
-    close: Array,
+    bounds: Array,
 ) -> None:
-    """Label the rows whose second priced center is beyond the margin, and flag the others `close`.
+    """Label the rows whose second priced center is beyond the margin. The others are *close*.
 
-    `slab` has the distances from row `first` on, with a relative `error` in their squares. The
-    prices are infinite from k on.
+    `slab` has the distances of the picked rows, with a relative `error` in their squares. The
+    prices are infinite from k on. `bounds` (2, n) gets an upper bound on each row's own priced
+    cost, and a lower one on its others, which is minus infinity for a close row.
     """
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for r in range(begin, end):
-            i, count, label = first + r, 0, 0
-            bar = _bar(rows, i, slab, r, prices, error) + margin
+            i, count, label = get(picks, r), 0, 0
+            own, others = _bar(rows, i, slab, r, prices, error), -np.inf
             for j in range(0, slab.shape[1], LANES):
-                mask = _rivals(rows, i, slab, r, j, prices, error, bar)
+                mask = _rivals(rows, i, slab, r, j, prices, error, own + margin)
                 count, label = count + count_bits(mask), j + lowest_bit(mask) if mask else label
-            store(close, r, count != 1)
             if count == 1:
                 store(labels, i, label)
+                others = _next_best(rows, i, slab, r, prices, error, own + margin)
+            bounds[0, i], bounds[1, i] = own, others
+
+
+@kernel
+def list_open_rows(
+    bounds: Array,
+    step: float,
+    prices: Array,
+    changes: Array,
+    labels: Array,
+    margin: float,
+    out: Array,
+) -> int:
+    """Loosen the bounds, list the rows that may now be close, and count them.
+
+    No center has moved by more than `step`, and the `prices` have since had these `changes`. A
+    distance d then changes by at most that step, and its square by 2 d step + step^2.
+    """
+    least, fall, count = np.inf, np.inf, 0
+    for j in range(prices.size):
+        least, fall = minimum(get(prices, j), least), minimum(get(changes, j), fall)
+    for i in range(labels.size):
+        own, others, j = bounds[0, i], bounds[1, i], get(labels, i)
+        own += step * (2 * root(maximum(own - get(prices, j), 0.0)) + step) + get(changes, j)
+        others += fall - 2 * step * root(maximum(others - least, 0.0))
+        bounds[0, i], bounds[1, i] = own, others
+        store(out, count, i)
+        count += not others - own > margin + ROUNDING * (abs(own) + abs(others))
+    return count
 
 
 @inlined
@@ -183,7 +227,7 @@ def _cost(rows: Rows, i: int, centers: CenterForm, j: int) -> float:
 @kernel
 def label_close_rows(
     rows: Rows,
-    first: int,
+    picks: Array,
     slab: Array,
     prices: Array,
     error: float,
@@ -201,7 +245,8 @@ def label_close_rows(
     k = slab.shape[1]
     for at in range(close.size):
         r, count = get(close, at), 0
-        i, bar = first + r, _bar(rows, first + r, slab, r, prices, error) + margin
+        i = get(picks, r)
+        bar = _bar(rows, i, slab, r, prices, error) + margin
         for j in range(0, k, LANES):
             count = append_bits(_rivals(rows, i, slab, r, j, prices, error, bar), j, rivals, count)
         label, least = 0, np.inf

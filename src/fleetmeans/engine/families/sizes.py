@@ -37,6 +37,7 @@ from fleetmeans_kernels.families.sizes import (
     balance,
     label_clear_rows,
     label_close_rows,
+    list_open_rows,
     open_flow,
     relist_pair,
 )
@@ -48,7 +49,7 @@ EDGES = 1 << 21
 #: Edges that are always worth listing.
 LEAST_EDGES = 2000
 #: Pairs of a row and a center from which the margin is estimated.
-MARGIN_SAMPLE = 30_000
+MARGIN_SAMPLE = 10_000
 #: If many rows must move, the prices are first found for one row in so many,
 COARSE = 8
 #: as long as that leaves so many for each center.
@@ -83,6 +84,9 @@ class BoundedAssigner:
         #: The share of the rows that had to move at the last prices.
         self._unbalanced = 1.0
         self._coarse: BoundedAssigner | None = None
+        #: Bounds on the rows' costs; and the labels, prices and travel that they are for.
+        self._known = np.zeros((2, data.n))
+        self._then: tuple[Array, Array, Array] | None = None
 
     def _margin(self, centers: Centers) -> float:
         """Return how much more than a row's own center the listed edges may cost."""
@@ -95,6 +99,17 @@ class BoundedAssigner:
         gaps = (costs - costs.min(axis=1, keepdims=True)).ravel()
         place = int(some.n * (1 + self._edges / n))
         return float(np.partition(gaps, place)[place])
+
+    def _open_rows(self, centers: Centers, margin: float) -> Array:
+        """Return the rows whose second priced center may be within the margin of their own."""
+        rows = np.arange(self.data.n)
+        if self._then is None:
+            return rows
+        labels, prices, travel = self._then
+        self._known[1, labels != self.labels] = -np.inf
+        step = float((centers.travel - travel).max()) * (1 + 1e-6) + self.data.noise
+        args = self._known, step, prices, self.prices - prices, self.labels, margin, rows
+        return rows[: list_open_rows(*args)]
 
     def _label(self, centers: Centers) -> Flow:
         """Label the rows at the present prices, and return the flow that is to balance them."""
@@ -119,23 +134,17 @@ class BoundedAssigner:
             used=np.zeros(1, np.int64),
         )
         padded = np.pad(self.prices, (0, width - k), constant_values=np.inf)
-        for rows, slab in distance_slabs(data, centers):
+        picks = self._open_rows(centers, margin := margin + data.noise**2)
+        for places, slab in distance_slabs(data.select(picks), centers) if len(picks) else ():
             error = (min(data.d, data.layout.longest) + 8) * float(np.finfo(slab.dtype).eps) + 1e-9
-            args, close = (
-                (data.rows, int(rows[0]), slab, padded, error, margin + data.noise**2),
-                np.empty(len(rows), np.uint8),
+            args, work = (
+                (data.rows, rows := picks[places], slab, padded, error, margin),
+                tuning.PRICE_ROWS(len(rows), k),
             )
-            data.team.run(
-                label_clear_rows,
-                len(rows),
-                *args,
-                self.labels,
-                close,
-                work=tuning.PRICE_ROWS(len(rows), k),
-            )
-            label_close_rows(
-                *args, np.flatnonzero(close), centers.form, flow, np.empty(k, np.int64), np.empty(k)
-            )
+            data.team.run(label_clear_rows, len(rows), *args, self.labels, self._known, work=work)
+            close = np.flatnonzero(self._known[1, rows] == -np.inf)
+            label_close_rows(*args, close, centers.form, flow, np.empty(k, np.int64), np.empty(k))
+        self._then = self.labels.copy(), self.prices, centers.travel.copy()
         sizes = np.bincount(self.labels, minlength=k)
         flow.sent[:] = np.where(
             self.prices > 0, most, np.where(self.prices < 0, least, sizes.clip(least, most))

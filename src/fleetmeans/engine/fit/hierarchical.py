@@ -34,7 +34,7 @@ TOP_ROWS = 256
 #: Iterations at the top level, and in each group.
 TOP_ITERATIONS, GROUP_ITERATIONS = 6, 5
 #: The mean square of the clusters' inertias over their squared mean, beyond which a start is poor.
-UNEVEN = 1.8
+UNEVEN = 2.5
 #: With many features, a group's centers follow its weight times its mean error to this power.
 SPREAD_POWER = 0.25
 #: Centers that a row meets in a round.
