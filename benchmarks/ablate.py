@@ -22,20 +22,20 @@ def fit(k, kind=fm.KMeans, **options):
 #: For each path: the data, a name for the call, and the call.
 CALLS = {
     "bounds": ("fashion", "k=256", fit(256)),
-    "flat": ("patches", "k=16", fit(16)),
-    "float16": ("glosses", "k=20", fit(20)),
+    "flat": ("colors", "k=8", fit(8)),
+    "float16": ("glosses", "cosine, k=20", fit(20, metric="cosine")),
     "inertia_from_sums": (
         "fashion",
         "k=10, 5 iterations",
         fit(10, init="random", n_init=1, max_iter=5),
     ),
-    "int16": ("patches", "k=64", fit(64)),
+    "int16": ("patches", "k=16", fit(16)),
     "int8": ("fashion", "k=256", fit(256)),
     "inverted_index": ("glosses", "k=256", fit(256)),
     "kdtree": ("colors", "k=256", fit(256)),
-    "partial_updates": ("glosses", "k=256", fit(256)),
+    "partial_updates": ("glosses", "cosine, k=64", fit(64, metric="cosine")),
     "point_tree": ("colors", "single linkage of 50,000", lambda X: fm.linkage(X[:50_000])),
-    "term_changes": ("glosses", "k=1,000", fit(1000)),
+    "term_changes": ("glosses", "cosine, k=1,000", fit(1000, metric="cosine")),
     "two_centers": ("glosses", "bisecting, k=64", fit(64, fm.BisectingKMeans)),
 }
 

@@ -194,7 +194,7 @@ def label_clear_rows(
 @kernel
 def list_open_rows(
     bounds: Array,
-    step: float,
+    steps: Array,
     prices: Array,
     changes: Array,
     labels: Array,
@@ -203,16 +203,18 @@ def list_open_rows(
 ) -> int:
     """Loosen the bounds, list the rows that may now be close, and count them.
 
-    No center has moved by more than `step`, and the `prices` have since had these `changes`. A
-    distance d then changes by at most that step, and its square by 2 d step + step^2.
+    The centers have moved by at most their `steps`, and the `prices` have had these `changes`.
+    A distance d changes by at most a step, and its square by 2 d step + step^2.
     """
-    least, fall, count = np.inf, np.inf, 0
+    least, fall, longest, count = np.inf, np.inf, 0.0, 0
     for j in range(prices.size):
         least, fall = minimum(get(prices, j), least), minimum(get(changes, j), fall)
+        longest = maximum(get(steps, j), longest)
     for i in range(labels.size):
         own, others, j = bounds[0, i], bounds[1, i], get(labels, i)
+        step = get(steps, j)
         own += step * (2 * root(maximum(own - get(prices, j), 0.0)) + step) + get(changes, j)
-        others += fall - 2 * step * root(maximum(others - least, 0.0))
+        others += fall - 2 * longest * root(maximum(others - least, 0.0))
         bounds[0, i], bounds[1, i] = own, others
         store(out, count, i)
         count += not others - own > margin + ROUNDING * (abs(own) + abs(others))

@@ -109,8 +109,9 @@ def report_sparse(
 
     Returns whether that leaves the inertia in doubt.
     """
-    scatter = ledger[j, SQUARE] - explained
+    several = ledger[j, COUNT] > 1
+    scatter = ledger[j, SQUARE] - explained if several else 0.0
     report[SHIFT, j], report[SCATTER, j] = shift, scatter
     report[INERTIA, j] = scatter + ledger[j, WEIGHT] * shift
     report[SETTLED, j] = np.nan if holds_float32(table.values) else scatter
-    return scatter < CANCELLED * ledger[j, SQUARE]
+    return several and scatter < CANCELLED * ledger[j, SQUARE]

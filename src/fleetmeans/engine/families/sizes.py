@@ -107,8 +107,8 @@ class BoundedAssigner:
             return rows
         labels, prices, travel = self._then
         self._known[1, labels != self.labels] = -np.inf
-        step = float((centers.travel - travel).max()) * (1 + 1e-6) + self.data.noise
-        args = self._known, step, prices, self.prices - prices, self.labels, margin, rows
+        steps = (centers.travel - travel) * (1 + 1e-6) + self.data.noise
+        args = self._known, steps, prices, self.prices - prices, self.labels, margin, rows
         return rows[: list_open_rows(*args)]
 
     def _label(self, centers: Centers) -> Flow:
