@@ -34,12 +34,9 @@ def commit(name):
     """Return the hash of a commit, or say how to get it."""
     command = ["git", "rev-parse", "--quiet", "--verify", f"{name}^{{commit}}"]
     if (found := subprocess.run(command, stdout=subprocess.PIPE, text=True)).returncode:
-        branch = name.removeprefix("origin/")
-        sys.exit(
-            f"This checkout has no commit {name}. For a branch, run\n"
-            f"    git fetch --depth=1 origin {branch}:{name}\n"
-            "and for an earlier commit, run\n    git fetch --unshallow"
-        )
+        branch = f"--depth=1 origin {name.removeprefix('origin/')}:{name}"
+        wanted = "--unshallow" if re.search("[~^]", name) else branch
+        sys.exit(f"This checkout has no commit {name}. Fetch it with\n    git fetch {wanted}")
     return found.stdout.strip()
 
 
@@ -55,7 +52,8 @@ def measure(base, head, patterns, factor):
                 print(line, end="", file=sys.stderr, flush=True)
             elif re.match(r"\| [-+!x~ ] ", line):
                 mark, *values, name = (cell.strip() for cell in line.split("|")[1:-1])
-                rows[name] = mark, *values
+                if set(values) != {"n/a"}:  # which were not selected
+                    rows[name] = mark, *values
     if not rows:
         sys.exit("".join(lines))
     return rows
