@@ -51,6 +51,7 @@ from fleetmeans_kernels.simd.vector import (
     load_block,
     minimum,
     multiply_add,
+    per_line,
     prefetch,
     reinterpret,
     store,
@@ -150,6 +151,7 @@ def _pack_rows(
     """Pack up to LANES of the batch's rows, and tell whether they are in range.
 
     Each step is a loop of its own, so that the CPU overlaps the rows' long chains of operations.
+    Both loops ask for coming rows, or memory would be idle half of the time.
     """
     size, d, fine = screen.centered.shape[1], packed.origin.size, True
     for r in range(first, last):
@@ -163,11 +165,14 @@ def _pack_rows(
             screen.centered,
             at,
         )
+        coming = source(rows, get(screen.row, minimum(r + LANES // 2, count - 1))) * d
+        for f in range(0, d, per_line(rows.values)):
+            prefetch(rows.values, coming + f)
         store(screen.facts, _place(screen, r) * FACTS + STEP, _row_step(screen, at))
     for r in range(first, last):
         place, coming = (
             _place(screen, r),
-            source(rows, get(screen.row, minimum(r + LANES, count - 1))),
+            source(rows, get(screen.row, minimum(last + (r - first) // 2, count - 1))),
         )
         step, word = get(screen.facts, place * FACTS + STEP), place * screen.packed.shape[1]
         square, error = _write_row(screen, (r - first) * size, step, word, rows.values, coming * d)
