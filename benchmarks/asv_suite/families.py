@@ -46,7 +46,10 @@ def _even_sizes(X, k):
 
 
 def _prototypes(X, k):
-    table, model = np.hstack([X[:, :5].round(), X[:, 5:10]]), fleetmeans.KPrototypes(k, n_init=1)
+    table, model = (
+        np.hstack([X[:, :5].round(), X[:, 5:10]]),
+        fleetmeans.KPrototypes(k, n_init=1, random_state=0),
+    )
     return partial(model.fit, table, categorical=range(5))
 
 

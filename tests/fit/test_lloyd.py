@@ -192,3 +192,9 @@ def test_sparse_centers_that_were_set_are_read_as_their_dense_form(dtype, all_th
     model = KMeans(37, n_threads=3)
     model.cluster_centers_ = centers
     np.testing.assert_array_equal(model.cluster_centers_, centers.toarray(), strict=True)
+
+
+def test_a_refill_looks_on_when_the_farthest_rows_are_alone_in_their_clusters():
+    lone = np.arange(1, 401)[:, None] * 100.0
+    X, start = np.vstack([[[0], [1], [3]], lone]), np.vstack([[[1], [-1e6]], lone + 10])
+    assert KMeans(402, init=start, max_iter=1).fit(X).cluster_centers_[:2, 0].tolist() == [0.5, 3]

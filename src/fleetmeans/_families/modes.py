@@ -150,9 +150,10 @@ class BaseModes(ClusterMixin, Estimator):
         if not isinstance(self.init, str):
             yield self._given_start(table, values)
         elif self.init.lower() == "cao":
-            yield cao_start(table, k, None)
-            if len(table.means):  # about which Cao's rule says little
-                yield from (cao_start(table, k, random_state) for _ in range(self.n_init - 1))
+            if len(table.means):  # the farthest numbers would be outliers
+                yield from (cao_start(table, k, random_state) for _ in range(self.n_init))
+            else:
+                yield cao_start(table, k, None)
         else:
             start = random_start if self.init == "random" else huang_start
             yield from (start(table, k, random_state) for _ in range(self.n_init))
@@ -314,7 +315,7 @@ class KPrototypes(BaseModes):
     num_dissim, cat_dissim : None
         No other dissimilarities are supported.
     init : "Cao", "Huang", "random" or [means, modes], default="Cao"
-        As in `KModes`. After the first of Cao's starts, its rows are drawn at random.
+        As in `KModes`. Cao's start draws its rows at random, by their density and distance.
     n_init : int, default=10
         Starts to try.
     gamma : float, optional
@@ -336,7 +337,7 @@ class KPrototypes(BaseModes):
     Examples
     --------
     >>> rows = [[1.0, "red"], [2.0, "red"], [9.0, "blue"]]
-    >>> KPrototypes(2, random_state=0).fit(rows).cluster_centers_.tolist()
+    >>> sorted(KPrototypes(2, random_state=0).fit(rows).cluster_centers_.tolist())
     [[1.5, 'red'], [9.0, 'blue']]
     """
 

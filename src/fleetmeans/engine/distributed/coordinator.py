@@ -123,13 +123,13 @@ class MergedShards:
         self._before = self._centers
         return int(self._report.moved), max(1 - self._report.screened / self._whole.n, 0)
 
-    def _farthest(self, centers: Matrix) -> Farthest:
+    def _farthest(self, centers: Matrix, count: int) -> Farthest:
         return self._blocks.merged(
-            functools.partial(merge_farthest, centers.shape[0]), "farthest", centers
+            functools.partial(merge_farthest, count), "farthest", centers, count
         )
 
-    def farthest(self) -> Farthest:
-        return self._farthest(self._centers)
+    def farthest(self, count: int) -> Farthest:
+        return self._farthest(self._centers, count)
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
         lent = self._blocks.merged(add, "assign", self._centers, None, (rows.rows, clusters))
@@ -153,7 +153,9 @@ class MergedShards:
 
     def finish(self, relabel: bool) -> Labeling:
         result = self._label(self._centers)
-        return fill_idle_centers(result, self._label, lambda some: self._farthest(some.centers))
+        return fill_idle_centers(
+            result, self._label, lambda some, count: self._farthest(some.centers, count)
+        )
 
 
 def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) -> Whole:

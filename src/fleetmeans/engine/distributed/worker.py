@@ -152,10 +152,10 @@ class Block:
             assigner.share * self.data.n,
         )
 
-    def farthest(self, matrix: Matrix) -> Farthest:
+    def farthest(self, matrix: Matrix, count: int) -> Farthest:
         """Return the rows farthest from these centers, with numbers that name their block too."""
         centers, assigner = self._label(matrix)
-        far = farthest_rows(self.data, centers, assigner.labels, merged=True)
+        far = farthest_rows(self.data, centers, assigner.labels, count, merged=True)
         return far._replace(rows=far.rows + (self._index << ROW_BITS))
 
     def finish(self, matrix: Matrix) -> Array:

@@ -81,9 +81,9 @@ def label_rows(data: Dataset, matrix: Matrix) -> Labeling:
     return Labeling(matrix, labels, *cluster_inertias(data, centers, labels))
 
 
-def _farthest_from(data: Dataset, result: Labeling) -> Farthest:
+def _farthest_from(data: Dataset, result: Labeling, count: int) -> Farthest:
     assert result.labels is not None
-    return farthest_rows(data, place(data, result.centers), result.labels)
+    return farthest_rows(data, place(data, result.centers), result.labels, count)
 
 
 def without_idle_centers(data: Dataset, result: Labeling) -> Labeling:
@@ -183,8 +183,8 @@ class Shard:
         self._loan = self._earlier = self._settled = None
         return moved, 1 - self.assigner.share
 
-    def farthest(self) -> Farthest:
-        return farthest_rows(self.data, self.centers, self.assigner.labels)
+    def farthest(self, count: int) -> Farthest:
+        return farthest_rows(self.data, self.centers, self.assigner.labels, count)
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
         self._loan, borrowed = (rows, clusters), self.assigner.labels.copy()

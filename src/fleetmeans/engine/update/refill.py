@@ -17,6 +17,9 @@ from fleetmeans.engine.data.matrices import Matrix, replace_rows, row_hashes, st
 from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans_kernels.runtime.jit import Array
 
+#: Rows that a refill first takes beyond one for each empty cluster.
+SPARE_ROWS = 256
+
 
 class Farthest(NamedTuple):
     """Rows of positive weight, the farthest from their centers first and copies of a row last."""
@@ -50,22 +53,24 @@ def merge_farthest(count: int, *parts: Farthest) -> Farthest:
     return merged.at(np.argsort(~merged.distinct, kind="stable")[:count])
 
 
-def farthest_rows(data: Dataset, centers: Centers, labels: Array, merged: bool = False) -> Farthest:
-    """Return up to k of the farthest rows. `merged` is as for `Centers.mean_rounding`."""
+def farthest_rows(
+    data: Dataset, centers: Centers, labels: Array, wanted: int, merged: bool = False
+) -> Farthest:
+    """Return up to so many of the farthest rows. `merged` is as for `Centers.mean_rounding`."""
     distances, rounding = own_distances(data, centers.form, labels), centers.mean_rounding(merged)
     distances[distances <= (0 if rounding is None else rounding[labels]) + data.noise**2] = 0
     if data.weights is not None:
         distances[data.weights == 0] = -1
     found: list[Farthest] = []
-    count = min(centers.k, data.n)
+    count = min(wanted, data.n)
     while True:  # the next farthest, for as long as too many are copies
         least = max(np.partition(distances, -count)[-count], 0)
         far = np.flatnonzero(distances > least)
         far = np.append(far, np.flatnonzero(distances == least)[::-1][: count - len(far)])
         values = data.take(far)
         more = Farthest(far, values, distances[far], labels[far], row_hashes(values))
-        found = [merge_farthest(centers.k, *found, more)]
-        if least == 0 or np.count_nonzero(found[0].distinct) == centers.k:
+        found = [merge_farthest(wanted, *found, more)]
+        if least == 0 or np.count_nonzero(found[0].distinct) == wanted:
             return found[0]
         distances[far] = -1
         count = min(max(count, min(8 * count, int(tuning.SLAB_VALUES / (1 + data.width)))), data.n)
@@ -78,8 +83,8 @@ class Lender(Protocol):
     def sizes(self) -> Array:
         """The rows of positive weight in each cluster."""
 
-    def farthest(self) -> Farthest:
-        """Return k of the farthest rows."""
+    def farthest(self, count: int) -> Farthest:
+        """Return so many of the farthest rows."""
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
         """Sum some rows in other clusters until the next assignment."""
@@ -93,15 +98,19 @@ def refill(shard: Lender) -> Refilled:
     """Lend each empty cluster a row, the farthest first, emptying no other."""
     if np.count_nonzero(sizes := shard.sizes) == len(sizes):
         return "full"
-    far, left, lent = shard.farthest(), sizes.copy(), []
-    if not far.distances.any():
-        return "futile"
-    # A cluster's last row is passed over. That happens once for each at most, so k rows are enough.
-    for at, label in enumerate(far.labels):
-        if left[label] > 1:
-            left[label] -= 1
-            lent.append(at)
-    empty = np.flatnonzero(sizes == 0)
+    empty, lent = np.flatnonzero(sizes == 0), list[int]()
+    count = len(empty) + SPARE_ROWS
+    while len(lent) < len(empty):
+        far, left, lent = shard.farthest(min(count, len(sizes))), sizes.copy(), []
+        if not far.distances.any():
+            return "futile"
+        for at, label in enumerate(far.labels):
+            if left[label] > 1:
+                left[label] -= 1
+                lent.append(at)
+        if count >= len(sizes):  # a cluster's last row is passed over once, so k rows are enough
+            break
+        count *= 4
     shard.lend(far.at(np.array(lent[: len(empty)], int)), empty)
     return "lent"
 
@@ -116,14 +125,16 @@ class Labeling(NamedTuple):
 
 
 def fill_idle_centers(
-    result: Labeling, label: Callable[[Matrix], Labeling], farthest: Callable[[Labeling], Farthest]
+    result: Labeling,
+    label: Callable[[Matrix], Labeling],
+    farthest: Callable[[Labeling, int], Farthest],
 ) -> Labeling:
     """Move centers without rows onto the farthest ones, for as long as distinct rows remain."""
     for _ in range(len(result.sizes)):
         if not len(empty := np.flatnonzero(result.sizes == 0)):
             break
-        far = farthest(result)
-        if not len(places := np.flatnonzero(far.distinct)[: len(empty)]):
+        far = farthest(result, len(empty))
+        if not len(places := np.flatnonzero(far.distinct)):
             break
         result = label(replace_rows(result.centers, empty[: len(places)], far.values[places]))
     return result
