@@ -21,11 +21,12 @@ class CompileKernels(BuildHookInterface):
     """Adds the machine code, and makes the wheel require the Numba that has compiled it."""
 
     def _python(self, *args: str, target: str = "") -> str:
-        # An isolated build has its packages on PYTHONPATH.
-        paths = filter(None, [str(Path(self.root, "kernels")), os.environ.get("PYTHONPATH")])
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "FLEETMEANS_TARGET": target}
+        # The package is found in the working folder. pip would drop that from PYTHONPATH if an
+        # editable install has it too.
+        env = os.environ | {"FLEETMEANS_TARGET": target, "PYTHONSAFEPATH": ""}
         env.pop("FLEETMEANS_CHECKED", None)
-        return subprocess.check_output([sys.executable, "-B", *args], env=env, text=True)
+        command, folder = [sys.executable, "-B", *args], Path(self.root, "kernels")
+        return subprocess.check_output(command, cwd=folder, env=env, text=True)
 
     def initialize(self, kind: str, build_data: dict[str, Any]) -> None:
         wanted = os.environ.get("FLEETMEANS_BUILD") or "native"
