@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn.cluster
+from imblearn import FunctionSampler
+from imblearn.pipeline import make_pipeline as with_samplers
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -109,3 +112,10 @@ def test_features_in_another_order_are_warned_of():
     frame = pd.DataFrame(noise(9, 2))
     with pytest.warns(UserWarning, match="by position"):
         describe_clusters(KMeans(2).fit(frame), frame, features=frame[::-1])
+
+
+def test_the_centers_of_another_library_are_used_and_its_samplers_skipped():
+    pipeline = with_samplers(FunctionSampler(validate=False), sklearn.cluster.KMeans(3))
+    table = describe_clusters(pipeline.fit(X := noise(90, 2), np.arange(90) % 2), X[:2])
+    assert len(table["cluster"]) == 3
+    assert table["inertia"].sum() == pytest.approx(-pipeline[-1].score(X[:2]))

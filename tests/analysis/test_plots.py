@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import silhouette_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -83,3 +84,10 @@ def test_what_cannot_be_drawn_is_refused_by_name():
     ):
         with pytest.raises(ValueError, match=cause):
             draw()
+
+
+@pytest.mark.parametrize("metric", ["cosine", "manhattan"])
+def test_silhouettes_are_in_the_distance_of_the_model(metric):
+    model = KMedoids(3, metric, random_state=0).fit(X := noise(90, 4) + 1)
+    mean = plot.silhouettes(X, model).lines[0].get_xdata()[0]
+    assert mean == pytest.approx(silhouette_score(X, model.labels_, metric=metric))

@@ -91,3 +91,11 @@ def test_what_is_not_supported_is_refused_by_name(options, cause):
 def test_too_few_different_rows_are_warned_of():
     with pytest.warns(ConvergenceWarning, match="only 1 different"):
         KMedoids(3).fit(np.ones((6, 1)))
+
+
+@pytest.mark.parametrize("init", ["k-medoids++", "random", "heuristic"])
+@pytest.mark.parametrize("seed", range(3))
+def test_small_far_groups_among_many_rows_get_medoids(init, seed):
+    X = np.vstack([noise(6000, 2), noise(4, 2) + 3000, noise(1, 2) - 3000])
+    labels = KMedoids(4, init=init, random_state=seed).fit_predict(X)
+    assert np.bincount(labels)[labels[-2:]].tolist() == [4, 1]

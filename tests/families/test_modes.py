@@ -1,9 +1,12 @@
+import datetime
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from fleetmeans import KModes, KPrototypes, choose_k
+from fleetmeans import KModes, KPrototypes, choose_k, describe_clusters, load, plot, save
 from tests import naive
 
 RNG = np.random.default_rng(0)
@@ -121,3 +124,79 @@ def test_choose_k_passes_the_categorical_columns_on():
         np.hstack([CODES, NUMBERS]), [3, 4], estimator=KPrototypes(), categorical=[0, 5]
     )
     assert sweep.models[4].categorical_.tolist() == [0, 5]
+
+
+DAYS = pd.Series([datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)] * 3)
+ZONED = pd.to_datetime(DAYS).dt.tz_localize("Asia/Tokyo")
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        [DAYS, DAYS.astype("category"), pd.to_datetime(DAYS), pl.Series(DAYS.tolist())],
+        [ZONED, ZONED.astype("category"), ZONED.dt.tz_convert("UTC"), pl.from_pandas(ZONED)],
+    ],
+    ids=["dates", "zoned"],
+)
+def test_a_time_is_one_category_in_any_type_of_column(forms):
+    frames = [one.rename("day").to_frame() for one in forms]
+    for fitted in frames:
+        model = KModes(2).fit(fitted)
+        assert set(model.cluster_centers_[:, 0]) == set(fitted["day"])
+        assert [model.score(frame) for frame in frames] == [0] * len(frames)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [DAYS, ZONED, pd.cut([1, 9] * 3, 2), pd.cut(ZONED, 2), [Decimal("1.10"), Decimal(2)] * 3],
+    ids=["dates", "zoned", "bins", "bins of time", "decimals"],
+)
+def test_modes_come_back_from_a_file_as_they_were(column, tmp_path):
+    save(model := KModes(2).fit(frame := pd.DataFrame({"c": column})), tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert loaded.cluster_centers_.tolist() == model.cluster_centers_.tolist()
+    assert loaded.score(frame) == 0
+
+
+@pytest.mark.parametrize("value", [(1, 2), b"a", pd.Timestamp(1), datetime.time(1)])
+def test_a_mode_that_would_not_come_back_is_not_saved(value, tmp_path):
+    with pytest.raises(ValueError, match="cannot hold the category"):
+        save(KModes(1).fit(pd.DataFrame({"c": [value] * 2})), tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("values", [[2**60 + 1, 2**60 + 2], [False, True]])
+def test_modes_beside_means_keep_their_values(values):
+    frame = pd.DataFrame({"x": [0.0, 9], "id": values})
+    modes = sorted(KPrototypes(2).fit(frame, categorical=["id"]).cluster_centers_[:, 1])
+    assert list(map(repr, modes)) == list(map(repr, values))
+
+
+@pytest.mark.parametrize("value", [0.1, 1.0, 1e9 / 7])
+def test_a_constant_column_leaves_gamma_at_one(value):
+    assert KPrototypes(3).fit(pd.DataFrame({"x": value, "c": list("abc") * 20})).gamma_ == 1
+
+
+@pytest.mark.parametrize(("form", "name"), [(pd.DataFrame.copy, "zip"), (np.array, "x1")])
+def test_codes_are_described_as_categories(form, name):
+    rows = form(pd.DataFrame({"x": [0, 0, 0, 9, 9, 9], "zip": [10, 10, 94, 60, 60, 73]}))
+    model = KPrototypes(2, init=[[[0], [9]], [[10], [60]]]).fit(rows, categorical=[1])
+    table = describe_clusters(model, rows)
+    assert (table[name], table[f"{name}_share"].tolist()) == ([10, 60], [2 / 3] * 2)
+    assert f"{name}: 60" in [one.get_text() for one in plot.profile(model, rows).get_yticklabels()]
+
+
+def test_a_row_without_numbers_is_not_typical():
+    frame = pd.DataFrame({"x": [1, 2, 4, None], "c": "a"})
+    assert describe_clusters(KPrototypes(1).fit(frame), frame)["typical_rows"] == [[1, 0, 2]]
+
+
+def test_centers_are_not_taken_for_means_and_modes():
+    model = KPrototypes(2).fit(frame := pd.DataFrame(SHOP))
+    with pytest.raises(ValueError, match="a list of means"):
+        KPrototypes(2, init=model.cluster_centers_).fit(frame)
+
+
+def test_a_lazy_frame_is_refused_by_name():
+    with pytest.raises(ValueError, match="collect"):
+        KModes(2).fit(pl.LazyFrame(SHOP))

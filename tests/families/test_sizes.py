@@ -106,3 +106,12 @@ def test_rows_that_are_skipped_change_no_iteration(X, metric):
         model.cluster_centers_ = before.centers
         costs = naive.costs(X, before.centers, metric)[np.arange(5000), model.predict(X)]
         assert after.inertia == pytest.approx(costs.sum(), rel=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_among_tied_assignments_predict_gives_the_labels_of_the_fit(seed):
+    X = np.random.default_rng(seed).integers(3, size=(100, 2))
+    model = KMeansConstrained(4, 25, 25, random_state=0).fit(X)
+    assert np.array_equal(model.predict(X), model.labels_)
+    costs = model.transform(X[::-1])[np.arange(100), model.predict(X[::-1])] ** 2
+    assert costs.sum() == pytest.approx(model.inertia_)

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import has_fit_parameter
 
+from fleetmeans._analysis.clustering import points_of
 from fleetmeans._analysis.scores import calinski_harabasz_of, davies_bouldin_of
 from fleetmeans._analysis.silhouette import silhouette_samples, silhouettes_of
 from fleetmeans._analysis.sweeps import KSweep, MixtureSweep, Model, ScoreSweep
@@ -69,14 +70,11 @@ def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str
         for_fit["sample_weight"] = sample_weight
     if "random_state" not in estimator.get_params():
         parameters.pop("random_state", None)
-    metric = (
-        "sqeuclidean"
-        if hasattr(estimator, "_as_points")
-        else getattr(estimator, "metric", "euclidean")
-    )
+    metric = parameters.get("metric", getattr(estimator, "metric", None))
 
     def silhouettes(model: Any, rows: Array, labels: Array) -> Array:
-        points = (model._as_points(X) if hasattr(model, "_as_points") else as_matrix(X))[rows]
+        points, metric = points_of(model, X)
+        points = as_matrix(points)[rows]
         return silhouette_samples(
             points[:, rows] if metric == "precomputed" else points, labels, metric=metric
         )
@@ -85,7 +83,7 @@ def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str
     return _Fits(
         lambda k: clone(estimator).set_params(n_clusters=k, **parameters).fit(X, **for_fit),
         np.arange(n) if given is None else np.flatnonzero(given),
-        metric not in ("cosine", "sqeuclidean"),
+        metric != "cosine" and not hasattr(estimator, "_as_points"),
         silhouettes,
     )
 

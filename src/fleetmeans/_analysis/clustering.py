@@ -20,7 +20,8 @@ def split_pipeline(model: Any) -> tuple[list[Any], Any]:
         return [], model
     steps, last = [], None
     for _, step in model.steps:
-        if step is not None and step != "passthrough":
+        # One of imbalanced-learn's samplers acts only in a fit.
+        if step is not None and step != "passthrough" and not hasattr(step, "fit_resample"):
             inner, last = split_pipeline(step)
             steps += [*inner, last]
     return steps[:-1], last
@@ -32,6 +33,19 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     for step in steps:
         X = step.transform(X)
     return model, X
+
+
+def points_of(model: Any, X: Any) -> tuple[Any, str]:
+    """Return rows and a metric whose distances are those that a model sees among the rows of X."""
+    if hasattr(model, "_as_points"):
+        return model._as_points(X), "sqeuclidean"
+    return X, getattr(model, "metric", "euclidean")
+
+
+def class_name(model: Any) -> str:
+    """Return the name of a model's class, with its package unless that is this one."""
+    package = type(model).__module__.partition(".")[0]
+    return f"{package}'s " * (package != "fleetmeans") + type(model).__name__
 
 
 def labels_of(model: Any, X: Any) -> Array:
@@ -51,6 +65,12 @@ class Clustering(NamedTuple):
     labels: Array
     errors: Array  # each row's part in the inertia, before its weight
     weights: Array | None  # zero for noise
+    gaps: Array | int = 0  # the numbers that each row lacks, which have no part in its error
+
+    def typical(self, rows: Array, count: int) -> Array:
+        """Return those of some rows that are nearest to their centers, the most complete first."""
+        gaps = np.broadcast_to(self.gaps, self.labels.shape)
+        return rows[np.lexsort((self.errors[rows], gaps[rows]))[:count]]
 
     def members(self) -> list[Array]:
         """Return each cluster's rows of positive weight, in rising order."""
@@ -64,9 +84,11 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
     model, X = unwrap(model, X)
     if hasattr(model, "_assign"):  # it has distances of its own
         labels, errors = model._assign(X)
-        return Clustering(
-            model._n_features_out, labels, errors, as_weights(sample_weight, len(labels))
+        weights, gaps = (
+            as_weights(sample_weight, len(labels)),
+            model._gaps(X) if hasattr(model, "_gaps") else 0,
         )
+        return Clustering(model._n_features_out, labels, errors, weights, gaps)
     labels = labels_of(model, X)
     weights = as_weights(sample_weight, len(labels))
     if isinstance(model, BaseKMeans):
@@ -74,7 +96,10 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
     else:
         weights = (labels >= 0) * (1.0 if weights is None else weights)
         data, labels = read_rows(owner, X, weights), np.maximum(labels, 0).astype(np.int32)
-        centers = place(data, PlainMeans(data, labels.max() + 1).of(labels)[0])
+        own = getattr(model, "cluster_centers_", None)
+        centers = place(
+            data, PlainMeans(data, labels.max() + 1).of(labels)[0] if own is None else own
+        )
     errors = data.metric.reported(own_distances(data, centers.form, labels))
     if data.metric.scales_rows:
         errors[data.idle()] = 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fleetmeans._analysis.clustering import Clustering, read_clustering
+from fleetmeans._analysis.clustering import Clustering, read_clustering, split_pipeline
 from fleetmeans._analysis.statistics import commonest, means_and_medians
 from fleetmeans._common.inputs import read_rows, refuse_dask
 from fleetmeans._common.parameters import checked
@@ -53,6 +53,19 @@ def feature_table(
     return table, names
 
 
+def feature_columns(model: Any, table: Any, is_input: bool) -> Iterator[Column]:
+    """Yield a dense table's columns. Those that the model takes for categories are categories.
+
+    They are known by their names or, if the table `is_input` to the model itself, by their places.
+    """
+    steps, model = split_pipeline(model)
+    places = getattr(model, "categorical_", np.empty(0, int))
+    names = set(model.feature_names_in_[places]) if hasattr(model, "feature_names_in_") else ()
+    for at, column in enumerate(columns_of(table)):
+        coded = column.name in names or (is_input and not steps and at in places)
+        yield column.as_category() if coded and column.kind != "flag" else column
+
+
 def _sparse_figures(table: Any, named: list[int], found: Clustering) -> Iterator[Figures]:
     data = read_rows("describe_clusters", table, found.weights, name="features")
     means = as_dense(PlainMeans(data, found.k).of(found.labels)[0][:, named])
@@ -92,16 +105,13 @@ def _figures(
 
 
 def _dense_figures(
-    table: Any, names: list[Any], groups: list[Array], weights: Array | None
+    columns: Iterator[Column], names: list[Any], groups: list[Array], found: Clustering
 ) -> Iterator[Figures]:
-    everyone = np.arange(table.shape[0]) if weights is None else np.flatnonzero(weights)
-    columns = itertools.compress(columns_of(table), (name is not None for name in names))
-    while some := list(itertools.islice(columns, 1 + tuning.SLAB_VALUES // table.shape[0])):
+    n, weights = len(found.labels), found.weights
+    everyone = np.arange(n) if weights is None else np.flatnonzero(weights)
+    columns = itertools.compress(columns, (name is not None for name in names))
+    while some := list(itertools.islice(columns, 1 + tuning.SLAB_VALUES // n)):
         yield from _figures(some, [*groups, everyone], weights)
-
-
-def _nearest_rows(rows: Array, errors: Array, count: int) -> Array:
-    return rows[errors[rows].argsort(kind="stable")[:count]]
 
 
 def describe_clusters(
@@ -117,16 +127,18 @@ def describe_clusters(
 
     The first are "cluster", "size" (rows), "inertia" and "typical_rows". Those are the rows nearest
     to the center, the nearest first: by the index of a pandas frame, and otherwise by position.
+    Rows that lack numbers come last.
 
     A feature "age" of numbers or times then has its mean in "age" and its median in "age_median". A
     feature "city" of text or categories has its commonest value in "city", and the share of the
-    rows with that value in "city_share". Each of these is followed by the same for all rows
-    together, such as "age_overall" and "age_median_overall". Missing values are left out, times
-    with a zone are given in its local time, and sparse features have no median.
+    rows with that value in "city_share". So do numbers that the model takes for categories. Each of
+    these is followed by the same for all rows together, such as "age_overall" and
+    "age_median_overall". Missing values are left out, times with a zone are given in its local
+    time, and sparse features have no median.
 
     Parameters
     ----------
-    model : a fitted fleetmeans estimator, or a Pipeline that ends in one
+    model : a fitted estimator, or a Pipeline that ends in one
         Of one without centers, such as `AgglomerativeClustering`, the clusters' means stand in for
         them, and X must be the rows of the fit, in their order.
         DBSCAN's noise is left out.
@@ -144,7 +156,7 @@ def describe_clusters(
     """
     n_typical = checked("describe_clusters", "n_typical", n_typical)
     found = read_clustering("describe_clusters", model, X, sample_weight)
-    k, labels, errors, weights = found
+    k, labels, errors, weights, _ = found
     table, names = feature_table(X, features, feature_names, len(labels))
     groups = found.members()
     index = next(
@@ -154,7 +166,7 @@ def describe_clusters(
         "cluster": np.arange(k),
         "size": np.array(list(map(len, groups))),
         "inertia": np.bincount(labels, errors if weights is None else errors * weights, k),
-        "typical_rows": [index[_nearest_rows(rows, errors, n_typical)].tolist() for rows in groups],
+        "typical_rows": [index[found.typical(rows, n_typical)].tolist() for rows in groups],
     }
     named, taken = [f for f, name in enumerate(names) if name is not None], set(result)
 
@@ -169,7 +181,9 @@ def describe_clusters(
         figures = (
             _sparse_figures(table, named, found)
             if sparse.issparse(table)
-            else _dense_figures(table, names, groups, weights)
+            else _dense_figures(
+                feature_columns(model, table, features is None), names, groups, found
+            )
         )
         for key, some in zip(keys, figures, strict=True):
             for ending, values in some.items():

@@ -1,7 +1,7 @@
 """The columns of a user's table as they are: numbers, times and categories, with gaps."""
 
 import datetime
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from fleetmeans_kernels.runtime.jit import Array
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     """Tell whether a value is None, or unequal to itself as NaN, NaT and pandas' NA are."""
     return value is None or not (isinstance(same := value == value, bool | np.bool_) and same)
 
@@ -23,6 +23,13 @@ class Column(NamedTuple):
     kind: Literal["number", "flag", "time", "category"]
     values: Array
     name: Any = None
+    #: For times, returns the values as the user has them: dates as dates, and with their zones.
+    given: Callable[[], list[Any]] | None = None
+
+    def as_category(self) -> "Column":
+        """Return the column with each of its values as a category."""
+        values = np.fromiter(self.given(), object) if self.given else self.values
+        return Column("category", values, self.name)
 
     def numbers(self) -> Array:
         """Return the values as float64, with NaN for a gap."""
@@ -47,7 +54,7 @@ class Column(NamedTuple):
                 f"A category argument must be a string, a number or a date, but column "
                 f"{self.name!r} has an {error}. Leave it out."
             ) from None
-        present = sorted((value for value in places if not _is_missing(value)), key=str)
+        present = sorted((value for value in places if not is_missing(value)), key=str)
         places.update(zip(present, range(len(present)), strict=True))
         return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), present
 
@@ -60,13 +67,13 @@ def _of_values(values: Array) -> Column:
         kind = values.dtype.kind
         return Column("flag" if kind == "b" else "number" if kind in "iuf" else "category", values)
     first = next(
-        (one for one in values if not isinstance(one, Hashable) or not _is_missing(one)), ""
+        (one for one in values if not isinstance(one, Hashable) or not is_missing(one)), ""
     )
     if not isinstance(first, Real | Decimal | np.bool_ | datetime.date):
         return Column("category", values)
     codes, levels = Column("category", values).categories()
     if all(type(value) is datetime.date for value in levels):
-        return Column("time", np.array([*levels, "NaT"], "M8[us]")[codes])
+        return Column("time", np.array([*levels, "NaT"], "M8[us]")[codes], given=values.tolist)
     if all(isinstance(value, bool | np.bool_) for value in levels):
         return Column("flag", values)
     return Column(
@@ -77,9 +84,10 @@ def _of_values(values: Array) -> Column:
 
 def _of_series(series: nw.Series[Any]) -> Column:
     kind = series.dtype
-    if getattr(kind, "time_zone", None):
-        series = series.dt.replace_time_zone(None)
-    if kind.is_numeric() or kind in (nw.Datetime, nw.Date, nw.Duration):
+    if kind in (nw.Datetime, nw.Date, nw.Duration):
+        local = series.dt.replace_time_zone(None) if getattr(kind, "time_zone", None) else series
+        return _of_values(local.to_numpy())._replace(given=series.to_list)
+    if kind.is_numeric():
         exact = not kind.is_integer() or not series.null_count()
         return _of_values(series.to_numpy() if exact else np.array(series.to_list(), object))
     values = np.fromiter(series.to_list(), object, len(series))

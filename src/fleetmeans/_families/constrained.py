@@ -3,15 +3,21 @@
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from fleetmeans._common.estimator import all_or_nothing, public
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import NONE, checked, integer, rules_of
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.distance.distances import inertia
 from fleetmeans.engine.families.sizes import BoundedAssigner, SizeBounds, fit_bounded
 from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans_kernels.runtime.jit import Array
+
+#: Inertias within this share of each other differ by rounding alone.
+TIE = 1e-13
 
 
 def _bounds(n: int, k: int, size_min: int | None, size_max: int | None) -> SizeBounds:
@@ -123,8 +129,8 @@ class KMeansConstrained(BaseKMeans):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            The rows. With bounds, each one's label depends on the others, and among equally good
-            assignments this one need not be `labels_`.
+            The rows. With bounds, each one's label depends on the others. For the rows of the fit,
+            the result is `labels_`.
         size_min, size_max : int, None or "init", default="init"
             The bounds for these rows; "init" takes the model's own. With None for both, each row
             gets its nearest center.
@@ -141,6 +147,13 @@ class KMeansConstrained(BaseKMeans):
             bounds = _bounds(data.n, self._n_features_out, least, most)
         except ValueError as error:
             raise ValueError(
-                f"{error} predict(X, size_min=None, size_max=None) has no bounds."
+                f"{error} For the nearest centers, give predict or set_params size_min=None and "
+                "size_max=None."
             ) from None
-        return BoundedAssigner(bounds, data).assign(place(data, self._centers))
+        centers = place(data, self._centers)
+        labels, own = BoundedAssigner(bounds, data).assign(centers), getattr(self, "labels_", ())
+        if len(own) == data.n and bounds.hold_for(own, centers.k):  # they may be as good
+            least_inertia = inertia(data, centers, labels)
+            if inertia(data, centers, np.asarray(own, np.int32)) <= least_inertia * (1 + TIE):
+                return np.array(own, np.int32)
+        return labels

@@ -71,7 +71,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     It stands in for scikit-learn-extra's class, and needs no matrix of all distances. Up to 5,000
     rows, no single swap can improve the result. Beyond that, each round tries the rows that are
-    most central in their clusters and others at random.
+    most central in their clusters, the farthest ones, and others at random.
 
     Parameters
     ----------

@@ -57,10 +57,12 @@ _RULES = {
 
 
 def _narrowed(values: Array) -> Array:
-    """Return an array of objects as one of numbers, if it holds nothing else."""
-    return (
-        np.array(values.tolist()) if all(isinstance(one, Real) for one in values.flat) else values
-    )
+    """Return an array of objects as one of numbers, if that changes none of them."""
+    if not all(isinstance(one, Real) for one in values.flat):
+        return values
+    numbers = np.array(values.tolist())
+    flags = {isinstance(one, bool) for one in values.flat}
+    return numbers if len(flags) == 1 and numbers.tolist() == values.tolist() else values
 
 
 class BaseModes(ClusterMixin, Estimator):
@@ -132,7 +134,9 @@ class BaseModes(ClusterMixin, Estimator):
     def _given_start(self, table: Table, values: list[list[Any]]) -> Records:
         k, numeric = self.n_clusters, len(table.means)
         means, modes = (
-            self.init if numeric and len(self.init) == 2 else (np.empty((k, 0)), self.init)
+            self.init
+            if numeric and len(self.init) == 2 and np.ndim(self.init[0]) == 2
+            else (np.empty((k, 0)), self.init)
         )
         means, modes = np.array(means, np.float64), as_table(modes, "init")
         if (
@@ -140,7 +144,7 @@ class BaseModes(ClusterMixin, Estimator):
             or modes.shape != (k, len(values))
             or not np.isfinite(means).all()
         ):
-            wanted = f"means of shape {(k, numeric)} and " * bool(numeric)
+            wanted = f"a list of means of shape {(k, numeric)} and " * bool(numeric)
             raise ValueError(f"init must be {wanted}modes of shape {(k, len(values))}.")
         own = values_of(*new_codes(list(columns_of(modes)), k))
         return Records(known_codes(own.tolist(), values), means)
@@ -179,7 +183,8 @@ class BaseModes(ClusterMixin, Estimator):
             print(f"Best run: {self.n_iter_} iterations, cost {self.inertia_}")
         if (found := np.count_nonzero(best.sizes)) < self.n_clusters:
             warn(
-                f"X has only {found} different rows for n_clusters={self.n_clusters}.",
+                f"Only {found} of n_clusters={self.n_clusters} have rows: no other row differs "
+                "from its center.",
                 ConvergenceWarning,
             )
         return self
@@ -190,6 +195,10 @@ class BaseModes(ClusterMixin, Estimator):
         records, values = self._read(X, categorical, reset=False)
         prototypes = Records(known_codes(self._modes.tolist(), values), self._means)
         return nearest_prototypes(records, prototypes, self.gamma_, Team(self._plain("n_threads")))
+
+    def _gaps(self, X: Any) -> Array:
+        """Return how many numbers each row lacks."""
+        return np.isnan(self._read(X, None, reset=False)[0].numbers).sum(axis=1)
 
     def _as_points(self, X: Any) -> Matrix:
         """Return sparse rows whose squared Euclidean distances are the costs between those of X."""

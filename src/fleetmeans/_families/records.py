@@ -1,5 +1,6 @@
 """From a user's table to the engine's records of codes and numbers, and back."""
 
+import datetime
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -72,18 +73,24 @@ def new_codes(columns: Sequence[Column], n: int) -> tuple[Array, list[list[Any]]
     """Return the rows' codes, and for each column what they stand for. A gap is the value None."""
     codes, values = np.empty((n, len(columns)), np.int32), []
     for at, column in enumerate(columns):
-        places, levels = column.categories()
+        places, levels = column.as_category().categories()
         codes[:, at] = np.where(places < 0, len(levels), places)
         values.append([*map(plain, levels), None])
     return codes, values
+
+
+def _key(value: Any) -> Any:
+    """Make a date equal to its midnight, since libraries turn one into the other."""
+    is_date = type(value) is datetime.date
+    return datetime.datetime.combine(value, datetime.time()) if is_date else value
 
 
 def known_codes(rows: Sequence[Sequence[Any]], values: list[list[Any]]) -> Array:
     """Return the codes of some rows' values. One that a column lacks gets an unused code."""
     codes = np.empty((len(rows), len(values)), np.int32)
     for at, levels in enumerate(values):
-        places = {value: place for place, value in enumerate(levels)}
-        codes[:, at] = [places.get(row[at], len(levels)) for row in rows]
+        places = {_key(value): place for place, value in enumerate(levels)}
+        codes[:, at] = [places.get(_key(row[at]), len(levels)) for row in rows]
     return codes
 
 

@@ -2,13 +2,17 @@
 
 import datetime
 import hashlib
+import importlib
 import json
 import math
 import os
 import shutil
 import stat
+import sys
 import uuid
 import zipfile
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,6 +25,43 @@ from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
 
 _GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
+
+
+def _encode_category(value: Any) -> Any:
+    """Return one of a user's values as JSON, or refuse it if it would not come back the same."""
+    result: Any = None
+    if (value := plain(value)) is None or isinstance(value, str | bool | int | float):
+        return value
+    if isinstance(value, datetime.date):
+        result = {"time" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+    elif isinstance(value, Decimal):
+        result = {"decimal": str(value)}
+    elif (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Interval):
+        result = {"interval": list(map(_encode_category, (value.left, value.right, value.closed)))}
+    if result is None or _decode_category(result) != value:
+        raise ValueError(f"a file cannot hold the category {value!r}; convert such ones to text")
+    return result
+
+
+def _decode_category(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind == "interval":
+        pandas = importlib.import_module("pandas")  # which any rows with intervals need too
+        left, right, closed = map(_decode_category, content)
+        ends = (
+            map(pandas.Timestamp, (left, right))
+            if isinstance(left, datetime.date)
+            else (left, right)
+        )
+        return pandas.Interval(*ends, closed)
+    readers: dict[str, Callable[[str], Any]] = {
+        "date": datetime.date.fromisoformat,
+        "time": datetime.datetime.fromisoformat,
+        "decimal": Decimal,
+    }
+    return readers[kind](content)
 
 
 def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
@@ -39,19 +80,13 @@ def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
         csr = value.tocsr()
         parts = {"data": csr.data, "indices": csr.indices, "indptr": csr.indptr}
         return {"csr": fields(parts | {"columns": csr.shape[1]})}
-    if isinstance(value, datetime.date):
-        return {"time" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
     if isinstance(value, list | tuple) and np.ndim(value[0]) == 2:  # the means and modes of a start
         return {"list": fields(dict(enumerate(map(np.asarray, value))))}
     array = np.asarray(value)
-    if array.ndim == 0:
-        raise ValueError(
-            f"the category {value!r} is no text, number or date; convert such ones to text"
-        )
     if array.dtype == object and array.ndim == 1:
         return {"strings": array.tolist()}
     if array.dtype == object:
-        return {"table": [[encode(one, key, arrays) for one in row] for row in array]}
+        return {"table": [[_encode_category(one) for one in row] for row in array]}
     arrays[key] = array
     return {"array": key}
 
@@ -86,10 +121,8 @@ def decode(value: Any, arrays: dict[str, Array]) -> Any:
     ((kind, content),) = value.items()
     if kind in ("array", "strings"):
         return arrays[content] if kind == "array" else np.array(content, object)
-    if kind in ("date", "time"):
-        return (datetime.date if kind == "date" else datetime.datetime).fromisoformat(content)
     if kind == "table":
-        return np.array([[decode(one, {}) for one in row] for row in content], object)
+        return np.array([[_decode_category(one) for one in row] for row in content], object)
     parts = {name: decode(part, arrays) for name, part in content.items()}
     if kind == "list":
         return list(parts.values())

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fleetmeans._analysis.clustering import split_pipeline
+from fleetmeans._analysis.clustering import class_name, split_pipeline
 from fleetmeans._analysis.sweeps import CRITERIA, KSweep, ScoreSweep
 from fleetmeans.plot._style import axes_or_new
 from fleetmeans_kernels.runtime.jit import Array
@@ -124,7 +124,7 @@ def convergence(model: Any, ax: Axes | None = None) -> Axes:
         Where to draw.
     """
     if not hasattr(model := split_pipeline(model)[1], "history_"):
-        raise ValueError(f"This needs a fitted K-Means model, and not {type(model).__name__}.")
+        raise ValueError(f"This needs a fitted K-Means model, and not {class_name(model)}.")
     ax, history = axes_or_new(ax), model.history_
     iterations = 1 + np.arange(len(history["inertia"]))
     ax.plot(iterations, history["inertia"], marker=".", color="C0")

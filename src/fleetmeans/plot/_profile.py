@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from scipy import sparse
 
 from fleetmeans._analysis.clustering import Clustering, read_clustering
-from fleetmeans._analysis.describe import feature_table
+from fleetmeans._analysis.describe import feature_columns, feature_table
 from fleetmeans._common.parameters import checked
-from fleetmeans._common.tables import Column, columns_of
+from fleetmeans._common.tables import Column
 from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new, title_of
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -109,7 +109,8 @@ def profile(
         raise ValueError("A profile needs dense features. For documents, see top_terms.")
     if names is not None and len(names) != found.k:
         raise ValueError(f"There are {found.k} clusters, but {len(names)} names.")
-    named = (pair for pair in zip(titles, columns_of(table), strict=True) if pair[0] is not None)
+    columns = feature_columns(model, table, features is None)
+    named = (pair for pair in zip(titles, columns, strict=True) if pair[0] is not None)
     lines = _most_telling(
         [line for title, column in named for line in _lines(str(title), column, found)], count
     )

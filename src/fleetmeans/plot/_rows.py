@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 from sklearn.utils import check_consistent_length, check_random_state
 
-from fleetmeans._analysis.clustering import labels_of, unwrap
+from fleetmeans._analysis.clustering import class_name, labels_of, points_of, unwrap
 from fleetmeans._analysis.silhouette import silhouette_samples
 from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
 from fleetmeans._common.monitor import FitState
@@ -125,9 +125,9 @@ def clusters(
     """
     refuse_dask("fleetmeans.plot", X)
     ax, (model, X) = axes_or_new(ax), unwrap(model, X)
-    points = model._as_points(X) if hasattr(model, "_as_points") else X
+    points, metric = points_of(model, X)
     plane, labels = (
-        _Plane(points, max_points, getattr(model, "metric", "") == "cosine"),
+        _Plane(points, max_points, metric == "cosine"),
         labels_of(model, X),
     )
     k, labels = getattr(model, "_n_features_out", labels.max() + 1), labels[plane.picks]
@@ -187,7 +187,7 @@ def steps(
     """
     model, X = unwrap(model, X)
     if not isinstance(model, KMeans):
-        raise ValueError(f"Only the steps of KMeans are drawn, and not of {type(model).__name__}.")
+        raise ValueError(f"Only the steps of KMeans are drawn, and not of {class_name(model)}.")
     ax, model = axes_or_new(ax), clone(model)._draft()
     seen: list[FitState] = []
     data = model._training_data(X, None)
@@ -225,7 +225,7 @@ def silhouettes(
     labels: Any,
     ax: Axes | None = None,
     *,
-    metric: str = "euclidean",
+    metric: str | None = None,
     max_points: int = 10_000,
 ) -> Axes:
     """Draw the silhouette diagram: each cluster's rows as sorted bars, and the mean as a line.
@@ -238,15 +238,17 @@ def silhouettes(
         Each row's cluster, or what predicts it.
     ax : Axes, optional
         Where to draw.
-    metric : str, default="euclidean"
-        As in `silhouette_samples`.
+    metric : str, optional
+        As in `silhouette_samples`. By default the estimator's own, or "euclidean" for labels.
     max_points : int, default=10_000
         Of more rows, a sample is drawn.
     """
     refuse_dask("fleetmeans.plot", X, labels)
+    own = "euclidean"
     if hasattr(labels, "fit"):
         model, X = unwrap(labels, X)
-        labels = labels_of(model, X)
+        labels, (X, own) = labels_of(model, X), points_of(model, X)
+    metric = metric or own
     ax, X, labels = axes_or_new(ax), as_matrix(X, ensure_all_finite=True), np.asarray(labels)
     check_consistent_length(X, labels)
     rows = _sample(len(labels), max_points)

@@ -1,7 +1,8 @@
 """K-Medoids by eager swaps, with the distances of a few candidates at a time and no matrix of all.
 
 Of up to ALL_TRIED rows, each is a candidate in each round, as in FasterPAM. Of more, the candidates
-are the rows that are most central in their clusters, and others at random.
+are the rows that are most central in their clusters, those that are farthest from all medoids, and
+others at random, half of them in proportion to that distance.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,6 +22,8 @@ from fleetmeans_kernels.runtime.jit import Array
 ALL_TRIED = 5000
 #: Otherwise a round has so many central candidates and random ones, or so many for each cluster.
 CENTRAL, RANDOM, FOR_EACH = 400, 400, 3
+#: It also has so many of the farthest rows.
+FARTHEST = 16
 #: Rows of its cluster by which a row's centrality is judged.
 JUDGES = 128
 #: The search ends after so many rounds in a row that lower the loss by less than this share.
@@ -72,16 +75,22 @@ def plusplus_rows(space: Space, k: int, random_state: np.random.RandomState) -> 
     return np.array(rows)
 
 
-def _candidates(space: Space, labels: Array, k: int, random_state: np.random.RandomState) -> Array:
+def _candidates(
+    space: Space, labels: Array, near: Array, k: int, random_state: np.random.RandomState
+) -> Array:
+    """Return the rows to try in a round, given each row's medoid and its distance to that."""
     if space.n <= ALL_TRIED:
         return random_state.permutation(space.n)
-    each, groups = max(CENTRAL // k, FOR_EACH), members_of(labels, k)
+    each, groups, half = max(CENTRAL // k, FOR_EACH), members_of(labels, k), max(RANDOM, k) // 2
     central = [central_rows(space, rows, each, random_state) for rows in groups if len(rows)]
-    return np.concatenate([random_state.randint(space.n, size=max(RANDOM, k)), *central])
+    ends = near.cumsum(dtype=np.float64)
+    drawn = ends.searchsorted(random_state.random_sample(half) * ends[-1])
+    farthest = near.argpartition(-FARTHEST)[-FARTHEST:]
+    return np.concatenate([farthest, drawn, random_state.randint(space.n, size=half), *central])
 
 
 def _single_medoid(space: Space, measure: Measure, random_state: np.random.RandomState) -> Array:
-    rows = _candidates(space, np.zeros(space.n, np.int32), 1, random_state)
+    rows = _candidates(space, np.zeros(space.n, np.int32), np.ones(space.n), 1, random_state)
     return rows[[_sums(measure, rows, space.n).argmin()]]
 
 
@@ -107,7 +116,7 @@ def swap_medoids(
     for rounds in range(1, max_iter + 1):
         loss, candidates = (
             medoids.removal[k],
-            _candidates(space, medoids.nearest[0], k, random_state),
+            _candidates(space, medoids.nearest[0], medoids.near, k, random_state),
         )
         swaps = sum(
             swap_eagerly(medoids, rows, slab, changes)

@@ -56,7 +56,9 @@ class Table:
         self.numbers = np.ascontiguousarray(np.where(present, records.numbers.T, 0))
         self.known = np.ascontiguousarray(present * self.weights)
         totals = np.maximum(self.known.sum(axis=1), 1e-300)
-        self.means = (self.numbers * self.known).sum(axis=1) / totals
+        # About one of its own numbers, the mean of a constant column is exact.
+        anchors = np.take_along_axis(self.numbers, self.known.argmax(axis=1)[:, None], axis=1)
+        self.means = anchors[:, 0] + ((self.numbers - anchors) * self.known).sum(axis=1) / totals
         squares = (self.numbers - self.means[:, None]) ** 2
         deviations = np.sqrt((squares * self.known).sum(axis=1) / totals)
         #: The cost of a differing category: by default half a usual number's standard deviation.

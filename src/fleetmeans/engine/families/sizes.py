@@ -5,7 +5,7 @@ The kernels' module describes the flow that the assigner finds.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,11 @@ class SizeBounds(NamedTuple):
 
     least: int
     most: int
+
+    def hold_for(self, labels: Any, k: int) -> bool:
+        """Tell whether some labels name k clusters whose sizes are within the bounds."""
+        sizes = np.bincount(labels, minlength=k)
+        return bool(len(sizes) == k and self.least <= sizes.min() <= sizes.max() <= self.most)
 
 
 class BoundedAssigner:
