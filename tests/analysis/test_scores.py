@@ -75,3 +75,11 @@ def test_a_hierarchy_is_swept_and_other_estimators_are_refused_by_name():
 def test_clusters_without_spread_score_one_as_in_scikit_learn(form):
     X = form(np.repeat([[0.1, 0.2], [0.7, 0.3]], 7, axis=0))
     assert fleetmeans.calinski_harabasz_score(X, np.repeat([0, 1], 7)) == 1
+
+
+@NAMES
+def test_a_large_constant_column_changes_no_score(name):
+    (X, labels, _), score = blobs(), getattr(fleetmeans, f"{name}_score")
+    assert score(np.c_[X, np.full(len(X), 1.7e15)], labels) == pytest.approx(score(X, labels))
+    with pytest.raises(ValueError, match="None"):
+        score(X[:4], ["a", "a", "b", None])

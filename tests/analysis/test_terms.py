@@ -102,3 +102,19 @@ def test_a_streams_corpus_is_all_of_it_and_a_frame_brings_its_names():
         ["moon"],
         ["pitch"],
     ]
+
+
+def test_names_may_be_a_series():
+    assert top_terms([0, 1], pd.Series(["moon", "bat"]), X=[[1, 0], [0, 1]]) == [["moon"], ["bat"]]
+
+
+def test_what_gives_no_words_is_refused_by_name():
+    lsa = make_pipeline(words := TfidfVectorizer(), TruncatedSVD(2)).fit(POSTS)
+    unlabeled = MiniBatchKMeans(2, compute_labels=False).fit(X := words.transform(POSTS))
+    for model, terms, options, cause in (
+        ([0, 0, 1, 1], lsa, {"texts": POSTS}, "TruncatedSVD are no terms"),
+        ([0, 0, 1, 1], words, {"X": [X[:2], X[2:]]}, "chunks"),
+        (unlabeled, words, {"X": X}, "no labels_"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            top_terms(model, terms, **options)

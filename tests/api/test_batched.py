@@ -91,3 +91,20 @@ def test_a_quantizer_that_has_converged_ends_at_its_means():
     quantizer = ProductQuantizer(1, 5, max_iter=300, tol=0, random_state=0)
     codes = quantizer.fit_transform(X.astype(np.float32), sample_weight=weights)[:, 0]
     np.testing.assert_allclose(quantizer.codebooks_[0], naive.means(X, codes, 5, weights), 1e-4)
+
+
+def test_a_quantizer_gives_rare_far_rows_their_centers():
+    X = np.exp(2 * noise(30_000, 2))
+    assert (
+        ProductQuantizer(1, random_state=0).fit(X).inertia_
+        < 1.2 * k_means(X, 256, random_state=0)[2]
+    )
+
+
+def test_shapes_that_disagree_are_refused():
+    quantizer = ProductQuantizer(2, 4).fit(X := noise(50, 4))
+    quantizer.codebooks_ = quantizer.codebooks_[:, :, :1]
+    with pytest.raises(ValueError, match="2 features, but the centers 1"):
+        quantizer.transform(X)
+    with pytest.raises(ValueError, match=r"not \(5, 0, 3\)"):
+        k_means_batched(np.zeros((5, 0, 3)), 3)

@@ -1,3 +1,4 @@
+import collections
 import tracemalloc
 import weakref
 
@@ -102,3 +103,16 @@ class Drifting:
 def test_a_bad_source_names_the_cause(model, source, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(source)
+
+
+@pytest.mark.parametrize("constant", [1.7e9, 1.7e15, 1.7e18])
+def test_a_large_constant_column_changes_nothing(constant):
+    rows = blobs(1500, 6, 5)[0]
+    plain, wide = KMeans(20, init=rows[:20]).fit(rows), np.c_[rows, np.full(1500, constant)]
+    for form in (
+        wide,
+        collections.deque(np.array_split(wide, 7)),
+    ):  # tol is for a mean over the columns
+        model = KMeans(20, init=wide[:20], tol=7e-4 / 6).fit(form)
+        assert (model.n_iter_, model.labels_.tolist()) == (plain.n_iter_, plain.labels_.tolist())
+        assert (model.cluster_centers_[:, -1] == constant).all()

@@ -230,7 +230,9 @@ def test_a_block_answers_the_same_whatever_it_remembers(form):
         assert np.array_equal(veteran._labeled[2].labels, labels[now])
         moved = 900 if before is None else np.count_nonzero(labels[now] != labels[before])
         assert seasoned.moved == fresh.moved == moved
-        np.testing.assert_allclose(naive.dense(seasoned.sums), naive.dense(fresh.sums), atol=1e-12)
+        np.testing.assert_allclose(
+            naive.dense(seasoned.means), naive.dense(fresh.means), atol=1e-12
+        )
 
 
 def test_a_pickle_and_a_file_hold_no_training_rows(client, tmp_path):

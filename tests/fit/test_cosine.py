@@ -80,3 +80,13 @@ def test_edited_centers_need_no_unit_length(form):
 def test_nothing_but_zero_rows_is_refused(estimator):
     with pytest.raises(ValueError, match="direction"):
         estimator(2, metric="cosine").fit(np.zeros((5, 2)))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("k", [20, 300])
+def test_float32_centers_of_any_length_keep_their_directions(form, k):
+    X = (noise(3000, 12) + 1e5).astype(np.float32)
+    model = KMeans.from_centers(form(X[:k]), metric="cosine")
+    costs = ((naive.directions(X)[:, None] - naive.directions(X[:k])) ** 2).sum(axis=2) / 2
+    for labels in model.predict(form(X)), model.nearest(form(X), 2)[0][:, 0]:
+        assert (costs[np.arange(3000), labels] <= costs.min(axis=1) + 1e-15).all()

@@ -1,10 +1,12 @@
+import copy
 import itertools
+import pickle
 
 import numpy as np
 import pytest
 import sklearn.cluster
 
-from fleetmeans import KMeans, MiniBatchKMeans
+from fleetmeans import KMeans, MiniBatchKMeans, load, save
 from fleetmeans.engine.forcing import forced
 from tests import naive
 from tests.samples import FORMS, blobs, noise, text
@@ -160,3 +162,33 @@ def test_a_small_first_batch_does_not_hold_the_centers():
     X, truth, centers = blobs(4000, 8, 20)
     X, best = X[truth.argsort()], naive.costs(X, centers).min(axis=1).sum()
     assert -streamed(X[:100], 20, 100).partial_fit(X[100:]).score(X) < 1.2 * best
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_float32_stream_follows_steps_below_its_rounding(form, tmp_path):
+    X = (noise(4000, 2) + np.repeat([1e7, 1e7 + 8], 2000)[:, None]).astype(np.float32)
+    model = MiniBatchKMeans(1, random_state=0)
+    for chunk in np.split(X[:3000], 150):
+        model.partial_fit(form(chunk))
+    save(model, tmp_path / "model")
+    others = [load(tmp_path / "model"), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)]
+    for one in model, *others:
+        for chunk in np.split(X[3000:], 50):
+            assert one.partial_fit(form(chunk)).cluster_centers_.dtype == np.float32
+        assert one.cluster_centers_.tolist() == [[1e7 + 4] * 2]
+    model.cluster_centers_[:] = 0
+    np.testing.assert_allclose(model.partial_fit(form(X)).cluster_centers_, 5e6, rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_float64_batch_widens_float32_centers(form):
+    model = MiniBatchKMeans(1).partial_fit(form(np.ones((1, 1), np.float32)))
+    assert model.partial_fit(form(np.array([[2e40]]))).cluster_centers_.tolist() == [[1e40]]
+
+
+@pytest.mark.parametrize("size", [10, 30])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sorted_stream_of_small_chunks_ends_near_the_best(size, seed):
+    X, truth, centers = blobs(1500, 6, 5, seed=seed)
+    best = naive.costs(X, centers).min(axis=1).sum()
+    assert -streamed(X[truth.argsort()], 5, size).score(X) < 1.2 * best

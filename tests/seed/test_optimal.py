@@ -42,3 +42,11 @@ def test_batched_problems_and_rows_of_weight_zero():
 def test_more_features_are_refused():
     with pytest.raises(ValueError, match=r"optimal.*one feature"):
         KMeans(2, init="optimal").fit(noise(9, 2))
+
+
+@pytest.mark.parametrize("far", [1e5, 1e8, 1e11])
+def test_far_groups_and_heavy_rows_cost_no_digits(far):
+    near, ones = noise(1, 90)[0], np.ones(90)
+    for x, weights in (near + far * (np.arange(90) % 3), ones), (near, far ** (2.0 * (near > 1.5))):
+        model = KMeans(12, init="optimal").fit(x[:, None], sample_weight=weights)
+        assert model.inertia_ == pytest.approx(least_inertia(x, weights, 12), rel=1e-6)

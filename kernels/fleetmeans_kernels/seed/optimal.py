@@ -4,6 +4,9 @@ A *layer* holds, for each count of numbers, the least inertia of that many in on
 layer before, and where the last run then starts. That start never falls with the count, nor from
 one layer to the next. So each is searched for only between those of counts that are done (Groenlund
 and others, 2017).
+
+A run's inertia is a difference of running sums. Where float64 has too few digits for that, the sums
+have three more rows, with what rounding has dropped from each.
 """
 
 from typing import Any
@@ -13,6 +16,7 @@ import numpy as np
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import stopped
+from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.masks import LANE_NUMBERS
 from fleetmeans_kernels.simd.vector import (
     at_most,
@@ -30,33 +34,71 @@ from fleetmeans_kernels.simd.vector import (
     zeros_like,
 )
 
+#: The running sums.
+SUMS = 3
+
 
 @kernel
 def sum_outwards(values: Array, weights: Array, sums: Array) -> None:
-    """Write the running sums of w, w x and w x^2 to `sums`, (3, n + 1), about the middle number.
+    """Write the running sums of w, w x and w x^2 to `sums`, (3 or 6, n + 1).
 
-    They run outwards from there, so that far numbers cost the others no digits.
+    They are about the middle number and run outwards, so far numbers cost the others no digits.
     """
     middle, size = values.size // 2, values.size + 1
     for step in (1, -1):
-        weight = first = second = 0.0
+        weight = first = second = 0.0, 0.0
         for at in range(middle + minimum(step, 0), values.size if step > 0 else -1, step):
             w, gap = step * get(weights, at), get(values, at) - get(values, middle)
-            weight, first, second = weight + w, first + w * gap, second + w * gap * gap
-            place = at + maximum(step, 0)
-            store(sums, place, weight)
-            store(sums, size + place, first)
-            store(sums, 2 * size + place, second)
+            moment, dropped = add_product(0.0, 0.0, w, gap)
+            weight, first = (
+                add_product(weight[0], weight[1], w, 1.0),
+                add_product(first[0], first[1], w, gap),
+            )
+            second = add_product(second[0], second[1] + dropped * gap, moment, gap)
+            for row, (high, low) in enumerate((weight, first, second)):
+                place = row * size + at + maximum(step, 0)
+                store(sums, place, high + low)
+                if len(sums) > SUMS:
+                    store(sums, SUMS * size + place, low - (high + low - high))
 
 
 @inlined
-def _totals(sums: Array, before: Array, start: int, end: int, like: Any) -> Any:
+def _long_difference(sums: Array, row: int, start: int, end: int, zeros: Any) -> tuple[Any, Any]:
+    high, low = row * sums.shape[1], (SUMS + row) * sums.shape[1]
+    lows = get(sums, low + end) - load_like(sums, low + start, zeros)
+    return add_product(
+        zeros + get(sums, high + end), lows, load_like(sums, high + start, zeros), zeros - 1
+    )
+
+
+@inlined
+def _long_inertia(sums: Array, start: int, end: int, zeros: Any) -> Any:
+    """Return s2 - m s1 - m (s1 - m w), which an error in the mean m changes only by its square."""
+    w, s1 = (
+        _long_difference(sums, 0, start, end, zeros),
+        _long_difference(sums, 1, start, end, zeros),
+    )
+    s2, less = (
+        _long_difference(sums, 2, start, end, zeros),
+        (s1[0] + s1[1]) / minimum(zeros - w[0] - w[1], -1e-300),
+    )
+    rest = add_product(s1[0], s1[1] + less * w[1], less, w[0])
+    high, low = add_product(s2[0], s2[1] + less * (s1[1] + (rest[0] + rest[1])), less, s1[0])
+    return high + low
+
+
+@inlined
+def _totals(sums: Array, before: Array, start: int, end: int, zeros: Any) -> Any:
     """Return the inertia with a last run up to `end`, for one start or for a vector of them."""
     size = sums.shape[1]
-    weight = maximum(get(sums, end) - load_like(sums, start, like), 1e-300)
-    first = get(sums, size + end) - load_like(sums, size + start, like)
-    second = get(sums, 2 * size + end) - load_like(sums, 2 * size + start, like)
-    return load_like(before, start, like) + maximum(second - first * (first / weight), 0)
+    if len(sums) > SUMS:
+        inertia = _long_inertia(sums, start, end, zeros)
+    else:
+        weight = maximum(get(sums, end) - load_like(sums, start, zeros), 1e-300)
+        first = get(sums, size + end) - load_like(sums, size + start, zeros)
+        inertia = get(sums, 2 * size + end) - load_like(sums, 2 * size + start, zeros)
+        inertia -= first * (first / weight)
+    return load_like(before, start, zeros) + maximum(inertia, 0)
 
 
 @inlined

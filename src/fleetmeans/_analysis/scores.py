@@ -6,9 +6,7 @@ import numpy as np
 
 from fleetmeans._analysis.silhouette import numbered
 from fleetmeans._common.inputs import read_rows, refuse_dask
-from fleetmeans.engine.data.centers import MEAN_ROUNDING
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import row_squares
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import distance_slabs, own_distances
 from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
@@ -20,7 +18,7 @@ def calinski_harabasz_of(data: Dataset, labels: Any) -> float:
     means, scatters = PlainMeans(data, k).of(numbers)
     sizes = np.bincount(numbers).astype(np.float64)
     between, within = mean_and_scatter(Dataset.read(means, sizes, data.team))[1], scatters.sum()
-    rounding = MEAN_ROUNDING**2 * (sizes @ row_squares(means))
+    rounding = sizes @ place(data, means).mean_rounding()
     return float(between * (data.n - k) / (within * (k - 1))) if within > rounding else 1.0
 
 

@@ -8,6 +8,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 
 from fleetmeans._common.inputs import as_matrix, read_rows, refuse_dask
 from fleetmeans._common.parameters import checked
+from fleetmeans._common.tables import is_missing
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families import silhouette
 from fleetmeans_kernels.runtime.jit import Array
@@ -18,7 +19,9 @@ OWN_METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")
 def numbered(labels: Any, n: int) -> tuple[Array, int]:
     """Return the labels of n rows as numbers from zero, and how many there are, or refuse them."""
     labels = column_or_1d(labels)
-    if (labels != labels).any() or (labels.dtype.kind == "f" and np.isinf(labels).any()):
+    if labels.dtype == object and any(map(is_missing, labels)):
+        raise ValueError("Input labels contains NaN or None.")
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ValueError("Input labels contains NaN or infinity.")
     names, numbers = np.unique(labels, return_inverse=True)
     if len(numbers) != n:

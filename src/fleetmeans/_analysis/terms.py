@@ -16,6 +16,7 @@ from fleetmeans._analysis.clustering import labels_of, split_pipeline
 from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin
 from fleetmeans._common.inputs import read_rows
 from fleetmeans._common.parameters import checked
+from fleetmeans._common.sources import refuse_source
 from fleetmeans.engine.data.matrices import Matrix, scale_rows
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
@@ -56,6 +57,10 @@ def _names(steps: list[Any], texts: Any) -> Any:
     for step in steps:
         if isinstance(step, HashingVectorizer) and texts is not None:
             names = hashed_names(step, texts)
+        elif _mixes_columns(step):
+            raise ValueError(
+                f"The columns of {type(step).__name__} are no terms. Pass the steps before it."
+            )
         elif not hasattr(step, "get_feature_names_out"):
             raise ValueError(
                 f"{type(step).__name__} has no names for its columns. For hashed ones, pass a "
@@ -67,7 +72,7 @@ def _names(steps: list[Any], texts: Any) -> Any:
 
 
 def _as_names(terms: Any, texts: Any, d: int) -> Array:
-    if hasattr(terms, "transform"):
+    if hasattr(terms, "fit"):
         before, last = split_pipeline(terms)
         terms = _names([*before, last], texts)
     elif isinstance(terms, Mapping):
@@ -85,6 +90,7 @@ def _profiles(labels: Any, X: Any) -> tuple[Matrix, Array]:
         raise ValueError("The labels must be the clusters' numbers, with -1 for rows in none.")
     if X is None:
         raise ValueError("Without centers of terms, top_terms needs the term matrix as X.")
+    refuse_source(X)
     if len(labels) != (n := np.shape(X)[0]):
         raise ValueError(f"X has {n} rows, but there are {len(labels)} labels.")
     data, numbers = read_rows("top_terms", X, labels >= 0), np.maximum(labels, 0).astype(np.int32)
@@ -110,7 +116,7 @@ def _mixes_columns(step: Any) -> bool:
 def _read(model: Any, terms: Any, X: Any, texts: Any) -> tuple[Matrix, Array, Any]:
     """Return the clusters' weights of terms, their sizes, and what names the terms."""
     if not hasattr(model, "fit"):
-        if X is None and texts is not None and hasattr(terms, "transform"):
+        if X is None and texts is not None and hasattr(terms, "fit"):
             X = terms.transform(texts)
         return *_profiles(model, X), getattr(X, "columns", None) if terms is None else terms
     steps, last = split_pipeline(model)
@@ -123,6 +129,8 @@ def _read(model: Any, terms: Any, X: Any, texts: Any) -> tuple[Matrix, Array, An
             else getattr(X, "columns", getattr(last, "feature_names_in_", None))
         )
     if X is not None:
+        if not hasattr(last, "labels_"):
+            raise ValueError("The model has kept no labels_. Pass the labels of X in its place.")
         return *_profiles(last.labels_, X), terms
     if len(on_terms) == len(steps) and hasattr(type(last), "sparse_centers_"):
         return *_centers(last), terms

@@ -45,10 +45,9 @@ def is_source(X: Any) -> bool:
     """Tell whether something yields matrices, and is none itself."""
     if hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, str | bytes | Mapping):
         return False
-    if isinstance(X, list | tuple):
-        return bool(X) and len(getattr(X[0], "shape", ())) == 2
-    # A container that can be indexed is a matrix to NumPy.
-    return isinstance(X, Iterable) and not (isinstance(X, Sized) and hasattr(X, "__getitem__"))
+    if isinstance(X, Sized) and hasattr(X, "__getitem__"):  # it may as well hold rows
+        return len(X) > 0 and len(getattr(next(iter(X)), "shape", ())) == 2  # type: ignore[call-overload]
+    return isinstance(X, Iterable)
 
 
 def has_rows(chunk: Any) -> bool:
@@ -57,7 +56,9 @@ def has_rows(chunk: Any) -> bool:
 
 
 def refuse_source(X: Any) -> None:
-    """Refuse a source of chunks where a matrix is needed."""
+    """Refuse a source of chunks, or a query, where a matrix is needed."""
+    if type(X).__name__ == "LazyFrame":
+        raise ValueError("X is a LazyFrame. Call its `collect()` first.")
     if isinstance(X, Iterator):
         raise ValueError(ONE_SHOT)
     if is_source(X):

@@ -129,12 +129,15 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if fitted := state.pop("_fitted", None):
             compressed = self._sparse_input and len(fitted.shape) == 2 and fitted.dtype.char in "fd"
             state["_centers"] = self.sparse_centers_ if compressed else fitted.matrix
+            if (exact := fitted.exact) is not None:
+                state["_exact_centers"] = exact
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_centers" in vars(self):
             self._centers = self.__dict__.pop("_centers")
+            self._fitted.unrounded = self.__dict__.pop("_exact_centers", None)
 
     def _for_predicting(self) -> Self:
         """Return a copy that later changes do not reach, with only what predicting needs."""

@@ -19,6 +19,7 @@ from fleetmeans._common.parameters import checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import as_dense
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Run
 from fleetmeans.engine.observer import Observer
@@ -35,13 +36,14 @@ def _as_problems(X: Any) -> Array:
         problems = np.asarray(X)
     except ValueError as error:
         raise ValueError(f"The problems in X must all have one shape: {error}") from None
-    if problems.ndim != 3 or not len(problems):
+    if problems.ndim != 3 or not problems.size:
         raise ValueError(f"X must have the shape (problems, rows, features), not {problems.shape}.")
     return problems
 
 
 def _for_each(value: Any, name: str, own: tuple[int, ...], count: int) -> Array:
     """Return an argument for each problem, which may be the same for all."""
+    value = as_dense(value)
     if np.shape(value) not in ((), own, (count, *own)):
         raise ValueError(
             f"{name} has the shape {np.shape(value)}, expected {own} or {(count, *own)}."

@@ -18,6 +18,10 @@ from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
 
+def _as_matrix(source: Any) -> Matrix:
+    return source.export() if isinstance(source, SparseCenters) else source
+
+
 class FittedCenters:
     """Keeps the layouts for as long as the matrix stays as it is.
 
@@ -31,17 +35,26 @@ class FittedCenters:
         self._held, self._lent, self._ready = held, False, dict[tuple[Any, ...], ReadyCenters]()
         self._view: weakref.ref[Array] | None = None
         self._fingerprint: tuple[Any, ...] | None = None
+        #: The running means of a float32 stream, in float64. Small steps would vanish in rounding.
+        self.unrounded: Any = None
         #: The buffers of the last `partial_fit`, for the next.
         self.steppers: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FittedCenters, (self.matrix,)
+        return FittedCenters, (self.matrix,), {"unrounded": self.exact}
 
     @property
     def matrix(self) -> Matrix:
         """The centers as an array or as CSR."""
-        source = self.source
-        return source.export() if isinstance(source, SparseCenters) else source
+        return _as_matrix(self.source)
+
+    @property
+    def exact(self) -> Matrix | None:
+        """The unrounded centers as a matrix, if there are such and no user has made edits."""
+        exact = _as_matrix(self.unrounded)
+        if exact is None or self.is_untouched:
+            return exact
+        return None if (exact.astype(self.dtype) != self.matrix).sum() else exact
 
     def lend(self, team: Team) -> Array:
         """Return the array for a user."""
@@ -87,9 +100,10 @@ class FittedCenters:
 
     def start_for(self, data: Dataset) -> Any:
         """Return them for a mini-batch step: as the last one left them, if that suits the rows."""
-        source = self.source
+        source = self.unrounded if self.is_untouched else self.exact
+        source = self.source if source is None else source
         laid_out = isinstance(source, SparseCenters) and source.metric is data.metric
-        return source if laid_out and data.layout.name == "csr" else self.matrix
+        return source if laid_out and data.layout.name == "csr" else _as_matrix(source)
 
     def placed(self, data: Dataset) -> Centers:
         """Return them for the distances to some rows, which are checked."""

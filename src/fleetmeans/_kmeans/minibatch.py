@@ -167,9 +167,10 @@ class MiniBatchKMeans(FlatKMeans):
         stepper = partial_step(
             data, start, Tally(**self._tally), self.reassignment_ratio, self._random_state, kept
         )
-        source, centers = stepper.means.settled(np.promote_types(old.dtype, np.float32))
+        dtype = np.promote_types(old.dtype, data.dtype)
+        source, centers, exact = stepper.means.settled(dtype)
         self._fitted, self._tally = FittedCenters(source), stepper.tally._asdict()
-        self._fitted.steppers = kept
+        self._fitted.steppers, self._fitted.unrounded = kept, exact if dtype == np.float32 else None
         if self.compute_labels:
             self.labels_, total = stepper.label(data, centers, is_batch=data.weights is None)
             self.inertia_ = self._reported(total)

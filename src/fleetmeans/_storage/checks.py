@@ -114,6 +114,12 @@ def check_state(state: dict[str, Any], k: int, d: int, n_clusters: int) -> None:
     """Refuse the first other entry that is malformed, or that disagrees with k and d."""
     sizes = {k, n_clusters}  # they differ if the user has replaced the centers
     checks: dict[str, Callable[[Any], object]] = {
+        "exact_centers": lambda exact: (
+            _are_centers(exact)
+            and exact.shape == (k, d)
+            and exact.dtype == np.float64
+            and not (exact.astype(np.float32) != state["centers"]).sum()
+        ),
         "sparse_input": lambda value: isinstance(value, bool),
         "labels": lambda labels: (
             _is_array(labels, "iu") and 0 <= labels.min() <= labels.max() < max(sizes)

@@ -64,6 +64,7 @@ class _Layout(NamedTuple):
 _KMEANS = _Layout(
     {
         "centers": "_centers",
+        "exact_centers": "_exact_centers",
         "sparse_input": "_sparse_input",
         "n_steps": "n_steps_",
         "history": "history_",
@@ -117,7 +118,10 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
     """
     name, kind = type(model).__name__, type(model)
     if kind not in _LAYOUTS:
-        raise ValueError(f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, not {name}.")
+        raise ValueError(
+            f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, "
+            f"not {kind.__module__}.{name}."
+        )
     check_is_fitted(model)
     if callable(model.init):
         warn("A callable init is not saved. The loaded model has the default.")

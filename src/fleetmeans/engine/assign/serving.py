@@ -38,7 +38,7 @@ class ReadyCenters:
     @classmethod
     def of(cls, matrix: Matrix, data: Dataset, float16: bool) -> "ReadyCenters":
         """Check and lay out a matrix of centers for rows like some, with `float16` lines or not."""
-        checked = check_centers(data, matrix, data.metric, alone=True)
+        checked = check_centers(data, matrix, data.metric, alone=True, stay=True)
         like = Dataset.read(checked.matrix, None, data.team, data.metric)
         return cls(place(like, checked.matrix, float16, served=True), like)
 

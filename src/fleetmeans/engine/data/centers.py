@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.data.matrices import Matrix, row_squares
+from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, add_steps
@@ -41,11 +41,8 @@ class Centers(ABC):
         """Return a copy as a dense array or, for sparse rows, as CSR."""
 
     @abstractmethod
-    def mean_rounding(self, merged: bool) -> Array | None:
-        """Return each center's squared distance up to which a row is on it but for rounding.
-
-        None stands for zeros. `merged` tells whether the means were added up from several blocks.
-        """
+    def mean_rounding(self) -> Array:
+        """Return each center's squared distance up to which a row is on it but for rounding."""
 
 
 class DenseCenters(Centers):
@@ -66,6 +63,5 @@ class DenseCenters(Centers):
     def export(self) -> Array:
         return self.values.copy()
 
-    def mean_rounding(self, merged: bool) -> Array | None:
-        # A local mean is taken about one of its rows, so that of equal rows is exact.
-        return MEAN_ROUNDING**2 * row_squares(self.values) if merged else None
+    def mean_rounding(self) -> Array:
+        return np.zeros(self.k)  # a mean is taken about one of its rows, so that of copies is exact

@@ -54,6 +54,15 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
     return sparse.csr_array(parts, matrix.shape)
 
 
+def joined_means(a: Matrix, a_weights: Array, b: Matrix, b_weights: Array) -> Matrix:
+    """Return the weighted means of two matrices, row by row. Equal dense values stay exact."""
+    totals = np.maximum(a_weights + b_weights, 1e-300)
+    if sparse.issparse(a):
+        return scale_rows(a, a_weights / totals) + scale_rows(b, b_weights / totals)
+    heavy, light = np.where((a_weights >= b_weights)[:, None], (a, b), (b, a))
+    return heavy + scale_rows(light - heavy, np.minimum(a_weights, b_weights) / totals)
+
+
 def stack_rows(blocks: list[Matrix]) -> Matrix:
     """Return matrices one below the other."""
     return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)

@@ -35,8 +35,8 @@ class Metric:
         """
         return 0.0
 
-    def as_centers(self, matrix: Matrix, team: Team) -> Matrix:
-        """Return checked values as centers for this metric."""
+    def as_centers(self, matrix: Matrix, team: Team, stay: bool) -> Matrix:
+        """Return checked values as centers for this metric, which are to move or to `stay`."""
         return matrix
 
     def reported(self, squares: Any) -> Any:
@@ -75,14 +75,19 @@ class Cosine(Metric):
         # only within 2^-24.
         return 4 * math.sqrt((longest + 64) * 2.0**-52)
 
-    def as_centers(self, matrix: Matrix, team: Team) -> Matrix:
-        """Return centers of length one within float32's rounding: the same, if they are already."""
+    def as_centers(self, matrix: Matrix, team: Team, stay: bool) -> Matrix:
+        """Return centers of length one within float32's rounding: the same, if they are already.
+
+        That would turn them slightly, so those that stay get only a power of two.
+        """
         units = inverse_lengths(matrix, team)
         if not units.all():
             raise ValueError(
                 f"Center {units.argmin()} is all zero, so it has no direction for metric='cosine'."
             )
-        return matrix if np.abs(units - 1).max() <= 2.0**-23 else scale_rows(matrix, units)
+        if np.abs(units - 1).max() <= 2.0**-23:
+            return matrix
+        return scale_rows(matrix, np.exp2(np.log2(units).round()) if stay else units)
 
     def reported(self, squares: Any) -> Any:
         return squares / 2

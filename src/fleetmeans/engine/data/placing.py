@@ -32,18 +32,20 @@ class CheckedCenters(NamedTuple):
 
 
 def check_centers(
-    data: Dataset, matrix: Matrix, metric: Metric, alone: bool = False
+    data: Dataset, matrix: Matrix, metric: Metric, alone: bool = False, stay: bool = False
 ) -> CheckedCenters:
     """Refuse values that the kernels cannot take, and return the centers for a metric.
 
-    Their scale suits the rows too, unless they are `alone`.
+    Their scale suits the rows too, unless they are `alone`. `stay` is as for `Metric.as_centers`.
     """
+    if matrix.shape[1] != data.d:
+        raise ValueError(f"The rows have {data.d} features, but the centers {matrix.shape[1]}.")
     matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
     matrix, values = data.layout.convert(matrix)
     largest, signed = value_range(values, data.team, _CENTERS)
     largest, reach = metric.reach(largest), 0 if alone else data.reach
     scale = screen_scale(largest if largest > HEADROOM * reach else reach)
-    return CheckedCenters(metric.as_centers(matrix, data.team), scale, largest, signed)
+    return CheckedCenters(metric.as_centers(matrix, data.team, stay), scale, largest, signed)
 
 
 def adopt(data: Dataset, rows: Matrix) -> Centers:
@@ -68,7 +70,7 @@ def place(data: Dataset, matrix: Matrix, labeling: bool = False, served: bool = 
 
     If they are for `labeling` and no other screen, they suit that. `served` is as in `Shape`.
     """
-    checked = check_centers(data, matrix, data.metric)
+    checked = check_centers(data, matrix, data.metric, stay=True)
     if labeling and data.layout.name == "csr":
         return _place_sparse(
             data, checked, data.metric, data.shape(matrix.shape[0])._replace(served=served)

@@ -175,7 +175,7 @@ class SparseCenters(Centers):
         read(starts[:-1] + np.cumsum(counts, axis=0) - counts, columns, values)
         return new_csr(values, columns, starts, d)
 
-    def mean_rounding(self, merged: bool) -> Array:
+    def mean_rounding(self) -> Array:
         return MEAN_ROUNDING**2 * self.squares()
 
     def squares(self) -> Array:

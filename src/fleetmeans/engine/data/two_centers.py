@@ -69,5 +69,5 @@ class PairCenters(Centers):
         read_pair(self.form, terms, starts, columns, values)
         return new_csr(values[: starts[2]], columns[: starts[2]], starts, d)
 
-    def mean_rounding(self, merged: bool) -> Array:
+    def mean_rounding(self) -> Array:
         return MEAN_ROUNDING**2 * self.form.square[0]

@@ -1,6 +1,7 @@
 """A fit over blocks that lie elsewhere: how the driver and k-means|| see them as one."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +11,7 @@ from scipy import sparse
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import (
     Matrix,
-    scale_rows,
+    joined_means,
     squared_gaps,
     stack_rows,
 )
@@ -42,11 +43,19 @@ class Blocks(Protocol):
         """Return the results as one. `merge` gets some at a time, in one fixed order."""
 
 
-def add(*results: Any) -> Any:
-    """Add arrays, or reports field by field."""
-    if isinstance(results[0], Report):
-        return Report(*(add(*field) for field in zip(*results, strict=True)))
+def add(*results: Array) -> Array:
+    """Add arrays."""
     return sum(results[1:], results[0])
+
+
+def _join_reports(a: Report, b: Report) -> Report:
+    means = joined_means(a.means, a.weights, b.means, b.weights)
+    return Report(means, *map(operator.add, a[1:], b[1:]))
+
+
+def merge_reports(*reports: Report) -> Report:
+    """Return the report of some blocks together."""
+    return functools.reduce(_join_reports, reports)
 
 
 def _least_keys(count: int, *draws: tuple[Matrix, Array]) -> tuple[Matrix, Array]:
@@ -55,17 +64,24 @@ def _least_keys(count: int, *draws: tuple[Matrix, Array]) -> tuple[Matrix, Array
     return stack_rows(list(rows))[least], merged[least]
 
 
+def _join_summaries(a: Summary, b: Summary) -> Summary:
+    if sparse.issparse(a.mean) != sparse.issparse(b.mean):
+        raise ValueError("The blocks of X must be all dense or all sparse.")
+    members = a.members + b.members
+    between = squared_gaps(a.mean, b.mean)[0] * a.members * (b.members / max(members, 1))
+    return Summary(
+        members,
+        joined_means(a.mean, np.array([a.members]), b.mean, np.array([b.members])),
+        a.scatter + b.scatter + between,
+        max(a.largest, b.largest),
+        max(a.heaviest, b.heaviest),
+        a.idle_inertia + b.idle_inertia,
+    )
+
+
 def merge_summaries(*parts: Summary) -> Summary:
     """Return the summary of some blocks together."""
-    if len({sparse.issparse(part.mean) for part in parts}) > 1:
-        raise ValueError("The blocks of X must be all dense or all sparse.")
-    members, means, scatters, largest, heaviest, idle = zip(*parts, strict=True)
-    counts, stacked = np.array(members), stack_rows(list(means))
-    mean = sparse.csr_array(counts[None] / max(counts.sum(), 1)) @ stacked
-    between = counts @ squared_gaps(stacked, mean[np.zeros(len(counts), int)])
-    return Summary(
-        sum(members), mean, sum(scatters) + between, max(largest), max(heaviest), sum(idle)
-    )
+    return functools.reduce(_join_summaries, parts)
 
 
 class Whole(NamedTuple):
@@ -119,7 +135,7 @@ class MergedShards:
         return self._whole.spread
 
     def assign(self) -> tuple[int, float]:
-        self._report = self._blocks.merged(add, "assign", self._centers, self._before)
+        self._report = self._blocks.merged(merge_reports, "assign", self._centers, self._before)
         self._before = self._centers
         return int(self._report.moved), max(1 - self._report.screened / self._whole.n, 0)
 
@@ -132,7 +148,9 @@ class MergedShards:
         return self._farthest(self._centers, count)
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
-        lent = self._blocks.merged(add, "assign", self._centers, None, (rows.rows, clusters))
+        lent = self._blocks.merged(
+            merge_reports, "assign", self._centers, None, (rows.rows, clusters)
+        )
         self._report = lent._replace(inertia=self._report.inertia)
 
     def refill(self) -> Refilled:
@@ -140,8 +158,7 @@ class MergedShards:
 
     def update_centers(self) -> tuple[float, float]:
         old, report = self._centers, self._report
-        means = scale_rows(report.sums, 1 / report.weights)
-        self._centers = centers_from_means(means, old, self._whole.metric, self._whole.team)
+        self._centers = centers_from_means(report.means, old, self._whole.metric, self._whole.team)
         return float(squared_gaps(self._centers, old).sum()), report.inertia
 
     def export(self) -> Matrix:

@@ -13,7 +13,7 @@ import numpy as np
 from fleetmeans.engine.assign.assigner import Assigner, plan_pass
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, scale_rows, squared_gaps
+from fleetmeans.engine.data.matrices import Matrix, squared_gaps
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import cluster_inertias
 from fleetmeans.engine.seed.parallel import NearestCandidates
@@ -27,9 +27,9 @@ ROW_BITS = 40
 
 
 class Report(NamedTuple):
-    """One assignment's result for some blocks. Reports merge by adding their fields."""
+    """One assignment's result for some blocks."""
 
-    sums: Matrix  # float64
+    means: Matrix  # float64
     weights: Array
     counts: Array
     inertia: float
@@ -144,7 +144,7 @@ class Block:
         weights, counts = self._means.sums.ledger[:, [WEIGHT, COUNT]].T
         weights = np.where(counts > 0, weights, 0)
         return Report(
-            scale_rows(means, weights),
+            means,
             weights,
             counts,
             scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix),
@@ -155,7 +155,7 @@ class Block:
     def farthest(self, matrix: Matrix, count: int) -> Farthest:
         """Return the rows farthest from these centers, with numbers that name their block too."""
         centers, assigner = self._label(matrix)
-        far = farthest_rows(self.data, centers, assigner.labels, count, merged=True)
+        far = farthest_rows(self.data, centers, assigner.labels, count)
         return far._replace(rows=far.rows + (self._index << ROW_BITS))
 
     def finish(self, matrix: Matrix) -> Array:

@@ -33,8 +33,6 @@ from fleetmeans_kernels.update.ledger import SCATTER
 TOP_ROWS = 256
 #: Iterations at the top level, and in each group.
 TOP_ITERATIONS, GROUP_ITERATIONS = 6, 5
-#: The mean square of the clusters' inertias over their squared mean, beyond which a start is poor.
-UNEVEN = 2.5
 #: With many features, a group's centers follow its weight times its mean error to this power.
 SPREAD_POWER = 0.25
 #: Centers that a row meets in a round.
@@ -59,8 +57,7 @@ def _small_fit(data: Dataset, k: int, iterations: int, seed: int) -> Run:
     settings = Settings(k, "k-means++", 1, iterations, 0, "auto", seeded(seed))
     if data.layout.name == "dense":
         run = fit_kmeans(data, settings._replace(init="random"))
-        shares = run.inertias / (run.inertias.sum() or 1)
-        if k * (shares @ shares) <= UNEVEN:
+        if run.is_even:
             return run
     return fit_kmeans(data, settings)
 

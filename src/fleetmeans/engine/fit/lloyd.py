@@ -14,6 +14,8 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Two distributed runs whose inertias differ by less than this share count as one partition.
 MERGED_ROUNDING = 1e-10
+#: The mean square of the clusters' inertias over their squared mean, beyond which a start was poor.
+UNEVEN = 2.5
 
 Reason = Literal["labels", "tolerance", "max_iter", "observer"]
 
@@ -36,6 +38,12 @@ class Run(NamedTuple):
     sizes: Array
     history: list[Iteration]
     reason: Reason
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the clusters have like inertias. They have not if the start missed far rows."""
+        shares = self.inertias / (self.inertias.sum() or 1)
+        return bool(len(shares) * (shares @ shares) <= UNEVEN)
 
 
 class Shards(Protocol):

@@ -26,6 +26,8 @@ GRACE_BATCHES = 8
 STRAINED = 1.5
 #: and this much more over the number of features, since chance varies more with few.
 STRAINED_NARROW = 50
+#: It does so too if at least so many rows lie together, and that is this share of their errors.
+TOGETHER_ROWS, TOGETHER_SHARE = 5, 0.9
 #: A batch with this many times the weight of all before it strains every center.
 OUTWEIGHS = 2
 
@@ -167,13 +169,15 @@ class Stepper:
 
         `pulls` are those costs times the masses gained. By chance, a cost is about one row's error.
         """
-        batch = self.batch
-        chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * batch.total_weight / batch.n
+        batch, gained = self.batch, np.abs(self.means.masses - masses)
+        row = batch.total_weight / batch.n
+        chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * row
         chance *= batch.total_weight < OUTWEIGHS * masses.sum()
-        if not len(strained := (pulls > chance * inertias).nonzero()[0]):
+        together = TOGETHER_SHARE * gained * masses / np.maximum(self.means.masses, 1e-300)
+        bars = np.where(gained < TOGETHER_ROWS * row, chance, np.minimum(chance, together))
+        if not len(strained := (pulls > bars * inertias).nonzero()[0]):
             return 0.0
-        gained = np.abs(self.means.masses - masses)[strained]
-        return float((pulls[strained] / np.maximum(gained, 1e-9 * masses[strained])).max())
+        return float((pulls / np.maximum(gained, 1e-9 * masses + 1e-300))[strained].max())
 
     def _few(self, batch: Dataset) -> Array:
         """Return the centers that have had few rows, if it is time to review them."""

@@ -32,7 +32,8 @@ def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
         mean = shares @ centers
         squares = np.maximum(row_squares(centers) - 2 * (centers @ mean) + mean @ mean, 0)
     else:
-        squares = row_squares(centers - np.einsum("j,jf->f", shares, centers))
+        gaps = centers - centers[shares.argmax()]  # so that an offset costs no digits
+        squares = row_squares(gaps - np.einsum("j,jf->f", shares, gaps))
     return squares, float(shares @ squares)
 
 

@@ -10,7 +10,10 @@ from fleetmeans.engine.data.matrices import as_dense, index_type
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.seed.optimal import add_layers, sum_outwards
+from fleetmeans_kernels.seed.optimal import SUMS, add_layers, sum_outwards
+
+#: Below this share of the most that the running sums can be, an inertia has too few digits in them.
+CANCELLED = 1e-9
 
 
 def _layers(
@@ -54,6 +57,21 @@ def _run_starts(
     )
 
 
+def _best_means(
+    data: Dataset, values: Array, weights: Array, k: int, rows: int
+) -> tuple[Array, float]:
+    """Return the means of the best runs, and their inertia, by so many rows of running sums."""
+    sums = aligned_zeros((rows, len(values) + 1), np.float64)
+    sum_outwards(values, weights, sums)
+    inertias = aligned_zeros((2, len(values) + 1 + LANES), np.float64)
+    starts = np.array(_run_starts(data, sums, inertias, 0, len(values), k))
+    del sums, inertias
+    sizes = np.diff(starts, append=len(values))
+    moments = np.add.reduceat((values - values[starts].repeat(sizes)) * weights, starts)
+    means = values[starts] + moments / np.add.reduceat(weights, starts)
+    return means, float(np.sum((values - means.repeat(sizes)) ** 2 * weights))
+
+
 def optimal_centers(data: Dataset, k: int) -> Array:
     """Return them in rising order. If there are fewer different values, the last is repeated."""
     if data.d != 1 or data.metric.scales_rows:
@@ -75,14 +93,7 @@ def optimal_centers(data: Dataset, k: int) -> Array:
     del order, firsts
     if len(values) <= k:
         return values[np.minimum(np.arange(k), len(values) - 1), None].astype(data.dtype)
-    sums, inertias = (
-        aligned_zeros((3, len(values) + 1), np.float64),
-        aligned_zeros((2, len(values) + 1 + LANES), np.float64),
-    )
-    sum_outwards(values, weights, sums)
-    starts = np.array(_run_starts(data, sums, inertias, 0, len(values), k))
-    gaps = values - np.repeat(values[starts], np.diff(starts, append=len(values)))
-    means = values[starts] + np.add.reduceat(gaps * weights, starts) / np.add.reduceat(
-        weights, starts
-    )
+    means, inertia = _best_means(data, values, weights, k, SUMS)
+    if inertia < CANCELLED * weights.sum() * (values[-1] - values[0]) ** 2:
+        means = _best_means(data, values, weights, k, 2 * SUMS)[0]
     return means[:, None].astype(data.dtype)

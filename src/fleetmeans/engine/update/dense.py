@@ -194,7 +194,7 @@ class DenseRunningMeans(DenseUpdater):
             data, DenseCenters(centers.values[some], centers.scale, centers.metric, data.team)
         )
 
-    def settled(self, dtype: Any) -> tuple[Matrix, Centers]:
-        matrix = self.centers.values.astype(dtype)
-        self.centers.replace(matrix)
-        return matrix, self.centers
+    def settled(self, dtype: Any) -> tuple[Matrix, Centers, Matrix]:
+        exact = self.centers.export()
+        self.centers.replace(matrix := exact.astype(dtype, copy=False))
+        return matrix, self.centers, exact

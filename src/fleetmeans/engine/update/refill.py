@@ -53,12 +53,10 @@ def merge_farthest(count: int, *parts: Farthest) -> Farthest:
     return merged.at(np.argsort(~merged.distinct, kind="stable")[:count])
 
 
-def farthest_rows(
-    data: Dataset, centers: Centers, labels: Array, wanted: int, merged: bool = False
-) -> Farthest:
-    """Return up to so many of the farthest rows. `merged` is as for `Centers.mean_rounding`."""
-    distances, rounding = own_distances(data, centers.form, labels), centers.mean_rounding(merged)
-    distances[distances <= (0 if rounding is None else rounding[labels]) + data.noise**2] = 0
+def farthest_rows(data: Dataset, centers: Centers, labels: Array, wanted: int) -> Farthest:
+    """Return up to so many of the farthest rows."""
+    distances, rounding = own_distances(data, centers.form, labels), centers.mean_rounding()
+    distances[distances <= (rounding[labels] if rounding.any() else 0) + data.noise**2] = 0
     if data.weights is not None:
         distances[data.weights == 0] = -1
     found: list[Farthest] = []

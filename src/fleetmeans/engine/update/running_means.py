@@ -53,8 +53,11 @@ class RunningMeans(Protocol):
     def distances_to(self, data: Dataset, some: Array) -> Array:
         """Return `all_distances` from a few rows to some of the centers."""
 
-    def settled(self, dtype: Any) -> tuple[Any, Centers]:
-        """Return the centers in a type: as they are kept from now on, and ready to label rows."""
+    def settled(self, dtype: Any) -> tuple[Any, Centers, Any]:
+        """Return the centers in a type: as they are kept from now on, and ready to label rows.
+
+        The third is a start that has not been rounded to that type.
+        """
 
 
 class SparseRunningMeans:
@@ -114,15 +117,13 @@ class SparseRunningMeans:
     def distances_to(self, data: Dataset, some: Array) -> Array:
         return all_distances(data, self.centers)[:, some]
 
-    def settled(self, dtype: Any) -> tuple[Any, Centers]:
+    def settled(self, dtype: Any) -> tuple[Any, Centers, Any]:
         source = centers = self.centers
         if centers.metric.scales_rows and len(lost := np.flatnonzero(centers.squares() < 0.5)):
             start = self._start.export() if isinstance(self._start, Centers) else self._start
-            source = replace_rows(centers.export(), lost, start[lost]).astype(
-                dtype
-            )  # they start over
+            source = replace_rows(centers.export(), lost, start[lost])  # they start over
         table = SparseCenters(source, centers.scale, centers.metric, centers.team, dtype=dtype)
-        return table, table
+        return table, table, source
 
 
 RUNNING_MEANS: dict[str, Callable[..., RunningMeans]] = {
