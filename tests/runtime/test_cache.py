@@ -70,15 +70,24 @@ def test_nowhere_is_writable(run, tmp_path):
 
 
 def edit(kernels):
-    """Return a program that turns `maximum` into `minimum`, in another folder than the kernel's."""
+    """Return a program that makes the compiler turn `maximum` into `minimum`."""
     file = kernels / "compiler/lanes.py"
     edited = file.read_text().replace('_choose(">")', '_choose("<")')
     return f"import pathlib; pathlib.Path({str(file)!r}).write_text({edited!r})"
 
 
-def test_an_edit_to_a_callee_in_another_folder_is_seen(run, kernels):
+def test_an_edit_to_the_compiler_is_seen(run, kernels):
     assert run() == COMPILED
     assert run(before=edit(kernels)) == "0 compiled\n"
+
+
+def test_only_an_edit_to_the_kernel_itself_compiles_it(run, kernels):
+    assert run() == COMPILED
+    file = kernels / "data/centers.py"
+    file.write_text(file.read_text().replace("place * (place < end)", "place"))
+    assert run() == LOADED
+    file.write_text(file.read_text().replace("(longest + second)", "longest"))
+    assert run() == "7 compiled\n"
 
 
 def test_an_upgrade_between_import_and_first_call_stores_nothing(run, kernels, tmp_path):
@@ -124,3 +133,14 @@ def test_folders_that_have_long_been_unused_are_removed(run, tmp_path):
         os.utime(folder, (time.time() - days * 86400,) * 2)
     run()
     assert [folder.exists() for folder in (old, recent, foreign)] == [False, True, True]
+
+
+def test_files_that_have_long_been_unused_are_removed(run, tmp_path):
+    run()
+    old = stored(tmp_path).with_name("old")
+    stored(tmp_path).rename(old)
+    for file in old.parent.iterdir():
+        os.utime(file, (time.time() - 61 * 86400,) * 2)
+    run()
+    assert not old.exists()
+    assert run(between="import sys; sys.modules['numba'] = None") == LOADED

@@ -113,4 +113,5 @@ def test_warmup_compiles_what_is_missing(site):
     missing = next(site.glob("fleetmeans_kernels/built/*/add_steps*"))
     missing.unlink()
     assert "Ready" in run(site, "import fleetmeans.__main__ as commands; commands.warmup()")
-    assert [path.name for path in site.parent.glob("cache/*/*/*")] == [missing.name]
+    (stored,) = site.parent.glob("cache/*/*/*")
+    assert stored.name.startswith("add_steps_")

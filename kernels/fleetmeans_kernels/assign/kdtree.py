@@ -9,13 +9,12 @@ from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR, PATIENCE, ROUNDING
 from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import END, claim
 from fleetmeans_kernels.simd.masks import append_bits, first_lanes
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     at_most,
     differs,
     get,

@@ -9,13 +9,12 @@ import numpy as np
 
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import FAR, ROUNDING, TINY
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     get,
     get_f64,
     lane_of,

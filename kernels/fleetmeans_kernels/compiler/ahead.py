@@ -4,6 +4,7 @@
 subfolder of that. Without a folder, it fills the user's cache with what is missing.
 """
 
+import functools
 import importlib
 import itertools
 import multiprocessing
@@ -14,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from fleetmeans_kernels.runtime import cache, sources
+from fleetmeans_kernels.runtime.loader import Compiled
 from fleetmeans_kernels.runtime.signatures import registered
 
 #: More processes than this would only wait for the largest kernels, and each takes 300 MB.
@@ -24,12 +26,23 @@ def _kernel_name(signature: str) -> str:
     return signature.partition("(")[0]
 
 
+@functools.cache
+def _import_kernels() -> None:
+    """Import every module of kernels, since the bodies of a generic helper may lie in any."""
+    for module in sources.MODULES:
+        if ".compiler." not in module:
+            importlib.import_module(module.removesuffix(".__init__"))
+
+
+def kernel_of(signature: str) -> Compiled:
+    """Return the kernel that a signature names."""
+    _import_kernels()
+    module, _, name = _kernel_name(signature).rpartition(".")
+    return getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
+
+
 def _compile(signatures: list[str]) -> list[bytes]:
-    for module in sources.MODULES:  # the bodies of a generic helper may lie in any
-        importlib.import_module(module.removesuffix(".__init__"))
-    module, _, name = _kernel_name(signatures[0]).rpartition(".")
-    kernel = getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
-    return [kernel.compile(signature) for signature in signatures]
+    return [kernel_of(signature).compile(signature) for signature in signatures]
 
 
 def compile_all(signatures: list[str]) -> Iterator[tuple[str, bytes]]:
@@ -46,13 +59,13 @@ def compile_all(signatures: list[str]) -> Iterator[tuple[str, bytes]]:
 
 def main(folder: str | None = None) -> None:
     """Build into a folder, or into the user's cache. What the cache has is not compiled again."""
-    stored = {one: code for one in registered() if (code := cache.load(one))}
+    stored = {one: code for one in registered() if (code := kernel_of(one).stored(one))}
     compiled = compile_all([one for one in registered() if one not in stored])
     if folder is None:
         for signature, code in compiled:
-            cache.save(signature, code)
+            cache.save(kernel_of(signature).cache_key(signature), code)
         return
-    (target := Path(folder, cache.KEY)).mkdir(parents=True)
+    (target := Path(folder, cache.BUILT_FOLDER.name)).mkdir(parents=True)
     for signature, code in itertools.chain(stored.items(), compiled):
         cache.write(target, signature, code)
 

@@ -22,8 +22,8 @@ from fleetmeans_kernels.compiler.memory import reading
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import (
     LANES,
+    QUAD,
 )
-from fleetmeans_kernels.simd.vector import QUAD
 
 
 def _suffix(kind: Any) -> str:

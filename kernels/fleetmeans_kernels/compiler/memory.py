@@ -25,8 +25,7 @@ from fleetmeans_kernels.compiler.llvm import (
 )
 from fleetmeans_kernels.compiler.numba_private import data_position
 from fleetmeans_kernels.runtime import cpu
-from fleetmeans_kernels.runtime.cpu import HAS_FLOAT16, LANES
-from fleetmeans_kernels.simd.vector import QUAD
+from fleetmeans_kernels.runtime.cpu import HAS_FLOAT16, LANES, QUAD
 
 #: Numba has no float16 arrays, so their elements have this type, which only the primitives read.
 FLOAT16 = from_dtype(np.dtype([("float16", np.uint16)]))

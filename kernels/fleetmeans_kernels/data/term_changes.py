@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd.masks import first_bits
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     at_most,
     convert,
     differs,

@@ -6,14 +6,13 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, copy_to_screen, list_end
 from fleetmeans_kernels.data.rows import SparseRows, entries
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.masks import SPAN, first_bits
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     differs,
     get,
     get_f64,

@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.centers import TermTable
-from fleetmeans_kernels.runtime.cpu import TERMS_AHEAD
+from fleetmeans_kernels.runtime.cpu import QUAD, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     differs,
     get,
     lane_of,

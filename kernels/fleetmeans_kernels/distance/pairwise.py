@@ -5,13 +5,12 @@ from typing import Any
 from fleetmeans_kernels.data.centers import CenterArray, TermTable, list_end
 from fleetmeans_kernels.data.rows import DenseRows, SparseRows, entries, load_first, source, unit
 from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, TILE_ROWS
+from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, QUAD, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.masks import first_bits, first_lanes
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     at_most,
     get,
     get_f64,

@@ -4,13 +4,12 @@ from typing import Any
 
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable, term_value
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source, unit, weight
-from fleetmeans_kernels.runtime.cpu import CACHED_VALUES, LANES
+from fleetmeans_kernels.runtime.cpu import CACHED_VALUES, LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     get,
     get_f64,
     load_f64,

@@ -1,8 +1,9 @@
 """Machine code on disk: what came with the install, and the user's cache of what did not.
 
-Each compiled signature is one checksummed object file, in a folder that is named after everything
-the code depends on. A file that is missing, damaged, foreign or cannot be written costs a compile,
-never an error or a wrong answer.
+Each compiled signature is one checksummed object file. An install's folder is named after all the
+kernels' sources. In the user's cache the folder is named after the compiler, and each file after
+its kernel's own ingredients, so all versions of the kernels share it. A file that is missing,
+damaged, foreign or cannot be written costs a compile, never an error or a wrong answer.
 """
 
 import contextlib
@@ -18,31 +19,30 @@ import uuid
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from fleetmeans_kernels.runtime import cpu, sources
+from fleetmeans_kernels.runtime import cpu, ingredients, sources
 
-#: Seconds after which a cache folder that no process has used is removed: 60 days.
+#: Seconds after which a file or folder of the cache that no process has used is removed: 60 days.
 UNUSED_SECONDS = 60 * 24 * 3600
 _FOLDER_NAME = re.compile(r"([\w-]+-)?[0-9a-f]{16}")
 _CHECKSUM_BYTES = 32
 
-
-KEY = cpu.key_of(cpu.TARGET)
 #: Where the code lies that came with the install, if any suits this process.
-BUILT_FOLDER = sources.BUILT / KEY
+BUILT_FOLDER = sources.BUILT / cpu.key_of(cpu.TARGET)
 
 
 @functools.cache
 def user_folder() -> Path | None:
     """Return the user's cache for this process, or None if there is no home for one."""
+    name = sources.folder_name(cpu.TARGET.name, ingredients.compiler_digest())
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return Path(chosen, "fleetmeans", KEY).resolve()
+        return Path(chosen, "fleetmeans", name).resolve()
     import platformdirs  # not needed after a full install
 
     try:
         root = platformdirs.user_cache_path("fleetmeans", appauthor=False)
     except RuntimeError:
         return None
-    return (root / KEY).resolve() if root.is_absolute() else None
+    return (root / name).resolve() if root.is_absolute() else None
 
 
 def describe_install() -> str:
@@ -67,62 +67,81 @@ def is_private(path: Path) -> bool:
     return True
 
 
-def file_name(signature: str) -> str:
-    """Return the name of a signature's file, which is also that of its function."""
-    name = signature.partition("(")[0].rpartition(".")[2]
-    return f"{name}_{hashlib.sha256(signature.encode()).hexdigest()[:16]}"
+def file_name(key: str) -> str:
+    """Return the name of the file for a key: a signature, which a kernel's digest may follow.
+
+    The name for a signature alone is also that of the function in its code.
+    """
+    name = key.partition("(")[0].rpartition(".")[2]
+    return f"{name}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
-def _checksum(signature: str, code: bytes) -> bytes:
-    return hashlib.sha256(f"{KEY} {signature} ".encode() + code).digest()
+def _checksum(folder: Traversable, key: str, code: bytes) -> bytes:
+    return hashlib.sha256(f"{folder.name} {key} ".encode() + code).digest()
 
 
-def _read(folder: Traversable, signature: str) -> bytes | None:
-    stored = (folder / file_name(signature)).read_bytes()
+def _read(folder: Traversable, key: str) -> bytes | None:
+    stored = (folder / file_name(key)).read_bytes()
     code = stored[_CHECKSUM_BYTES:]
-    return code if stored[:_CHECKSUM_BYTES] == _checksum(signature, code) else None
+    return code if stored[:_CHECKSUM_BYTES] == _checksum(folder, key, code) else None
 
 
-def load(signature: str) -> bytes | None:
-    """Return a signature's stored code, or None."""
+def load_built(signature: str) -> bytes | None:
+    """Return a signature's code from the install, or None."""
     with contextlib.suppress(OSError):
-        if code := _read(BUILT_FOLDER, signature):
-            return code
-    with contextlib.suppress(OSError):
-        folder = user_folder()
-        if folder and is_private(folder) and is_private(folder / file_name(signature)):
-            with contextlib.suppress(OSError):
-                os.utime(folder)  # marks it as used
-            return _read(folder, signature)
+        return _read(BUILT_FOLDER, signature)
     return None
 
 
-def write(folder: Path, signature: str, code: bytes) -> None:
-    """Put a signature's code into a folder, in one atomic step."""
+def load(key: str) -> bytes | None:
+    """Return a key's code from the user's cache, or None."""
+    with contextlib.suppress(OSError):
+        folder = user_folder()
+        if folder and is_private(folder) and is_private(file := folder / file_name(key)):
+            with contextlib.suppress(OSError):  # marks both as used
+                os.utime(folder)
+                os.utime(file)
+            return _read(folder, key)
+    return None
+
+
+def write(folder: Path, key: str, code: bytes) -> None:
+    """Put a key's code into a folder, in one atomic step."""
     draft = folder / f".{uuid.uuid4().hex}"
     try:
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
-            file.write(_checksum(signature, code) + code)
-        draft.replace(folder / file_name(signature))
+            file.write(_checksum(folder, key, code) + code)
+        draft.replace(folder / file_name(key))
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _remove_unused(root: Path) -> None:
-    for folder in root.iterdir():
-        unused = time.time() - folder.lstat().st_mtime
-        if _FOLDER_NAME.fullmatch(folder.name) and unused > UNUSED_SECONDS:
-            shutil.rmtree(folder, ignore_errors=True)
+def _is_unused(path: Path) -> bool:
+    return time.time() - path.lstat().st_mtime > UNUSED_SECONDS
 
 
-def save(signature: str, code: bytes) -> None:
-    """Keep a signature's code in the user's cache, if that can be written and is private."""
+def _remove_unused(folder: Path) -> None:
+    """Remove what has long been unused of a cache folder's files, and of the folders beside it."""
+    for other in folder.parent.iterdir():
+        if _FOLDER_NAME.fullmatch(other.name) and _is_unused(other):
+            shutil.rmtree(other, ignore_errors=True)
+    for file in filter(_is_unused, folder.iterdir()):
+        file.unlink()
+
+
+def save(key: str, code: bytes) -> None:
+    """Keep a key's code in the user's cache, if that can be written and is private.
+
+    Nothing is kept if the compiler's files have changed since import, as in an upgrade.
+    """
     with contextlib.suppress(OSError):
         if (folder := user_folder()) is None:
+            return
+        if not all(map(sources.unchanged, ingredients.COMPILER)):
             return
         for part in [*reversed(folder.parents), folder]:
             if not part.exists():
                 part.mkdir(0o755, exist_ok=True)
         if is_private(folder):
-            write(folder, signature, code)
-            _remove_unused(folder.parent)
+            write(folder, key, code)
+            _remove_unused(folder)

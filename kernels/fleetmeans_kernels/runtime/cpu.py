@@ -101,8 +101,8 @@ def usable_features() -> set[str]:
 
 
 def key_of(target: Target) -> str:
-    """Return the name of the folder for a target's code."""
-    return sources.folder_name(target.name, TRIPLE.partition("-")[0], CHECKED)
+    """Return the name of the folder in which an install has a target's code."""
+    return sources.folder_name(target.name, sources.FINGERPRINT, TRIPLE.partition("-")[0], CHECKED)
 
 
 def usable_targets() -> list[Target]:
@@ -138,6 +138,8 @@ CACHE_LINE = 64
 LANES = 16
 #: The binary logarithm of LANES.
 LANE_BITS = 4
+#: Lanes of `load_quad`: one AVX2 register of float64.
+QUAD = 4
 #: Rows in a tile. Their accumulators fill half of AVX2's or NEON's register file.
 TILE_ROWS = 4
 #: Rows in a block of the flat scan. Their sums for four centers fill half of the registers.

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from fleetmeans_kernels.runtime import cache, cpu, sources
+from fleetmeans_kernels.runtime import cache, cpu, ingredients, sources
 from fleetmeans_kernels.runtime.jit import Function
 
 #: Seconds of compiling after which the user is told, once.
@@ -48,7 +48,16 @@ class Compiled:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.function = function
         self.name = f"{function.__module__}.{function.__name__}".removeprefix(f"{sources.PACKAGE}.")
-        self._on_disk = sources.unchanged(function.__module__)
+        self._is_as_built = sources.unchanged(function.__module__)
+
+    def cache_key(self, signature: str) -> str:
+        """Return the key of a signature's code in the user's cache."""
+        return f"{signature} {ingredients.kernel_digest(self.function, signature)}"
+
+    def stored(self, signature: str) -> bytes | None:
+        """Return a signature's object file from the install or the user's cache, or None."""
+        built = cache.load_built(signature) if self._is_as_built else None
+        return built or cache.load(self.cache_key(signature))
 
     def compile(self, signature: str) -> bytes:
         """Return the object file for a signature."""
@@ -61,8 +70,7 @@ class Compiled:
         start, before = time.perf_counter(), _compile_seconds
         code = self.compile(signature)
         compiled.append(signature)
-        if self._on_disk and sources.all_unchanged():
-            cache.save(signature, code)
+        cache.save(self.cache_key(signature), code)
         _compile_seconds += time.perf_counter() - start
         if before < LONG_COMPILE <= _compile_seconds:
             logging.getLogger("fleetmeans").warning(
@@ -77,8 +85,8 @@ class Compiled:
         signature = f"{self.name}({types})"
         with _lock:
             if signature not in addresses:
-                engine, stored = _engine(), cache.load(signature) if self._on_disk else None
-                code = stored or self._compile_and_keep(signature)
+                engine = _engine()
+                code = self.stored(signature) or self._compile_and_keep(signature)
                 engine.add_object_file(binding.ObjectFileRef.from_data(code))
                 engine.finalize_object()
                 addresses[signature] = engine.get_function_address(cache.file_name(signature))

@@ -28,9 +28,9 @@ def _modules(folder: Traversable, package: str) -> Iterator[tuple[str, Traversab
             yield from _modules(entry, f"{package}.{stem}")
 
 
-def _digest(file: Traversable) -> bytes:
+def _read(file: Traversable) -> bytes:
     try:
-        return hashlib.sha256(file.read_bytes()).digest()
+        return file.read_bytes()
     except Exception:  # a zip archive that was replaced raises errors of its own
         return b""
 
@@ -39,18 +39,16 @@ ROOT = resources.files(PACKAGE)
 #: Where an install has the code that was built ahead, in a folder for each target.
 BUILT = ROOT / "built"
 MODULES = dict(_modules(ROOT, PACKAGE))
-_DIGESTS = {name: _digest(MODULES[name]) for name in sorted(MODULES)}
-FINGERPRINT = hashlib.sha256(repr(_DIGESTS).encode()).hexdigest()
+#: What each module's file held at import.
+CONTENTS = {name: _read(MODULES[name]) for name in sorted(MODULES)}
+FINGERPRINT = hashlib.sha256(
+    b"\0".join([*map(str.encode, CONTENTS), *CONTENTS.values()])
+).hexdigest()
 
 
 def unchanged(module: str) -> bool:
     """Tell whether a module belongs to the fingerprint, and its file is still as it was then."""
-    return module in MODULES and _digest(MODULES[module]) == _DIGESTS[module]
-
-
-def all_unchanged() -> bool:
-    """Tell whether that holds for every module."""
-    return all(map(unchanged, MODULES))
+    return module in MODULES and _read(MODULES[module]) == CONTENTS[module]
 
 
 @functools.cache
@@ -59,7 +57,7 @@ def _toolchain() -> tuple[str, ...]:
     return *python, importlib.metadata.version("numba"), llvmlite.__version__
 
 
-def folder_name(target: str, *options: object) -> str:
-    """Return the name for code from these sources and this toolchain, for a target and options."""
-    facts = repr((FINGERPRINT, _toolchain(), options))
-    return f"{target}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+def folder_name(target: str, *facts: object) -> str:
+    """Return the name for a target's code from this toolchain, which depends on some more facts."""
+    text = repr((_toolchain(), facts))
+    return f"{target}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"

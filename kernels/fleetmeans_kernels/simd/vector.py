@@ -16,10 +16,6 @@ from typing import Any
 
 from fleetmeans_kernels.runtime.jit import Array, inlined, primitive
 
-#: Lanes of `load_quad`: one AVX2 register of float64.
-QUAD = 4
-
-
 # Arithmetic
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.distance.reference import measure_center
+from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     get,
     load_half,
     load_like,

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 from fleetmeans_kernels.data.centers import LOW, TermTable, copy_to_screen, has_term_lines, list_end
 from fleetmeans_kernels.data.term_changes import TermChanges, note, note_quad
 from fleetmeans_kernels.data.term_table import add_square, clear
-from fleetmeans_kernels.runtime.cpu import LANES, TERMS_AHEAD
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     differs,
     get,
     get_f64,

@@ -3,11 +3,11 @@
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, weight
 from fleetmeans_kernels.data.two_centers import Pair, list_seen, write_centers
+from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import stopped
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     get,
     get_f64,
     lane_of,

@@ -3,11 +3,11 @@
 A point is a *record* of QUAD float64: its features, and last the number of its row.
 """
 
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
-from fleetmeans_kernels.simd.vector import QUAD, get, lane_of, load_record, maximum, minimum, store
+from fleetmeans_kernels.simd.vector import get, lane_of, load_record, maximum, minimum, store
 
 
 @inlined

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.families.union_find import find_root
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import (
-    QUAD,
     at_most,
     differs,
     get,

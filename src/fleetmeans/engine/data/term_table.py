@@ -26,10 +26,9 @@ from fleetmeans_kernels.data.term_table import (
     read_table,
     sum_squares,
 )
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import run
-from fleetmeans_kernels.simd.vector import QUAD
 
 #: The most ranges of terms in which the table is worked on. They fix the order of its sums.
 MAX_CHUNKS = 64

@@ -16,8 +16,8 @@ from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.two_centers import Pair, clear_pair, fill_pair, read_pair
+from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.simd.vector import QUAD
 
 
 class PairTable:

@@ -35,9 +35,8 @@ from fleetmeans_kernels.families.points.tree import (
     plant,
     refresh_sets,
 )
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.simd.vector import QUAD
 
 MOST_FEATURES = QUAD - 1
 

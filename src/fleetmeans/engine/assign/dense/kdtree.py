@@ -18,9 +18,8 @@ from fleetmeans_kernels.assign.kdtree_build import (
     build_kdtree,
 )
 from fleetmeans_kernels.distance.margins import TINY
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.simd.vector import QUAD
 
 #: Where the centers that pad a vector are: beyond every true one, but with a finite square.
 _NOWHERE = 2.0**48

@@ -1,0 +1,126 @@
+"""What a kernel's machine code is made from, so that an edit compiles only what it has changed.
+
+A kernel's *ingredients* are its own function, the helpers that it calls at any depth, the constants
+that those read, and the named tuples that they take. They are read from the imported objects, as
+the compiler reads them. Comments, docstrings and the rest of a file therefore do not count.
+
+The compiler is the same for all kernels. It counts by its files, since importing it takes a second.
+"""
+
+import functools
+import hashlib
+import importlib
+import inspect
+import re
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.runtime import cpu, queue, sources
+from fleetmeans_kernels.runtime.jit import Function, Helper, external, generic, inlined
+
+#: The modules that turn a function into machine code.
+COMPILER = [
+    f"{sources.PACKAGE}.compiler.{name}"
+    for name in ("codegen", "isa", "lanes", "llvm", "memory", "numba_private")
+]
+#: The modules from which the compiler takes constants.
+COMPILER_CONSTANTS = cpu, queue
+
+_NAMED_TUPLE = re.compile(r"([\w.]+)\.(\w+)\(")
+
+
+@functools.cache
+def compiler_digest() -> str:
+    """Return a digest of the compiler's files, and of the constants that they name."""
+    text = b"\0".join(sources.CONTENTS[module] for module in COMPILER)
+    constants = {
+        name: value
+        for module in COMPILER_CONSTANTS
+        for name, value in vars(module).items()
+        if name.isupper() and name.encode() in text
+    }
+    return hashlib.sha256(text + repr(constants).encode()).hexdigest()
+
+
+def _is_ours(value: Any) -> bool:
+    return isinstance(value, ModuleType) and value.__name__.startswith(sources.PACKAGE)
+
+
+@functools.cache
+def _named_by(function: FunctionType) -> list[tuple[str, Any]]:
+    """Return the outer values that a function names, also through one of our modules."""
+    code = function.__code__
+    own = [
+        (name, function.__globals__[name]) for name in code.co_names if name in function.__globals__
+    ]
+    own += zip(
+        code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True
+    )
+    modules = [vars(value) for _, value in own if _is_ours(value)]
+    return own + [
+        (name, module[name]) for module in modules for name in code.co_names if name in module
+    ]
+
+
+def _value_text(value: Any) -> str:
+    """Return text that changes with a constant's value, or with what a name stands for."""
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype} {value.tolist()}"
+    if isinstance(value, external):
+        return f"{value.name} {value.returns}"
+    if isinstance(value, Helper):
+        return f"{type(value).__name__} {_value_text(value.function)}"
+    if isinstance(value, FunctionType | type):
+        return f"{value.__module__}.{value.__qualname__} {getattr(value, '_fields', '')}"
+    return value.__name__ if isinstance(value, ModuleType) else repr(value)
+
+
+@functools.cache
+def _function_text(function: FunctionType) -> str:
+    code = function.__code__
+    constants = [None if value == function.__doc__ else value for value in code.co_consts]
+    named = [(name, _value_text(value)) for name, value in _named_by(function)]
+    return repr(
+        (_value_text(function), code.co_argcount, code.co_code, code.co_names, constants, named)
+    )
+
+
+def _named_tuples(signature: str) -> set[type]:
+    """Return the classes of the named tuples among a signature's arguments."""
+    return {
+        getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
+        for module, name in _NAMED_TUPLE.findall(signature.partition("(")[2])
+    }
+
+
+def ingredients_of(function: Function, signature: str) -> tuple[set[Any], list[str]]:
+    """Return the functions that a kernel is made of, and lines on its types and generic helpers."""
+    kinds: set[type | None] = {None, *_named_tuples(signature)}
+    generics: set[generic] = set()
+    bodies: dict[str, Function] = {}
+    functions: set[Any] = set()
+    pending: set[Any] = {function}
+    while pending:
+        functions |= pending
+        used = [value for one in pending for _, value in _named_by(one)]
+        kinds.update(filter(inspect.isclass, used))
+        generics.update(value for value in used if isinstance(value, generic))
+        bodies = {
+            f"{_value_text(helper)} for {_value_text(kind)}": body
+            for helper in generics
+            for kind, body in helper.bodies.items()
+            if kind in kinds
+        }
+        called = {value.function for value in used if isinstance(value, inlined)}
+        pending = called.union(bodies.values()) - functions
+    choices = [f"{use}: {_value_text(body)}" for use, body in bodies.items()]
+    return functions, [*map(_value_text, kinds), *choices]
+
+
+def kernel_digest(function: Function, signature: str) -> str:
+    """Return a digest of a kernel's ingredients, for arguments of the types in a signature."""
+    functions, lines = ingredients_of(function, signature)
+    lines += map(_function_text, functions)
+    return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
