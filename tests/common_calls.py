@@ -66,7 +66,8 @@ def family_calls(X):
         fm.KMedoids(3, metric, random_state=0).fit(X)
     fm.davies_bouldin_score(X, np.arange(300) % 3)
     if not sparse.issparse(X):
-        fm.KPrototypes(2, n_init=1).fit(X.round(), categorical=0)
+        for table in X.round(), X:  # with few codes and with many
+            fm.KPrototypes(2, n_init=1).fit(table, categorical=0)
         fm.GaussianMixture(2, random_state=0).fit(X).predict(X)
         for linkage in "single", "average", "ward":
             fm.AgglomerativeClustering(linkage=linkage).fit(X)

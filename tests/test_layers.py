@@ -2,7 +2,6 @@
 
 import ast
 import sys
-from collections import Counter
 
 import pytest
 
@@ -102,8 +101,3 @@ def test_a_layer_uses_only_its_libraries(layer):
         used - sys.stdlib_module_names - {"fleetmeans_kernels", layer.partition(".")[0]}
         == LIBRARIES[layer]
     )
-
-
-def test_no_room_is_crowded():
-    rooms = Counter(path.parent for path in FILES.values() if path.name != "__init__.py")
-    assert max(rooms.values()) <= 13

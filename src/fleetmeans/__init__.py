@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fleetmeans._common.monitor import FitState
+from fleetmeans._common.public import _new  # noqa: F401 (pickles name it)
 from fleetmeans._common.sources import Chunks
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.functions import k_means, kmeans_plusplus

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_distances
 
-from fleetmeans import KMedoids
+from fleetmeans import DBSCAN, AgglomerativeClustering, KMedoids
+from fleetmeans.engine import tuning
 from tests import naive
-from tests.samples import blobs, noise, text
+from tests.samples import FORMS, blobs, noise, text
 
 METRICS = ["euclidean", "manhattan", "cosine"]
 
@@ -99,3 +101,78 @@ def test_small_far_groups_among_many_rows_get_medoids(init, seed):
     X = np.vstack([noise(6000, 2), noise(4, 2) + 3000, noise(1, 2) - 3000])
     labels = KMedoids(4, init=init, random_state=seed).fit_predict(X)
     assert np.bincount(labels)[labels[-2:]].tolist() == [4, 1]
+
+
+DISTANCES = pairwise_distances(noise(60, 3))
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"),
+    [
+        (np.triu(DISTANCES), "one triangle"),
+        (np.tril(DISTANCES), "one triangle"),
+        (np.exp(-DISTANCES), r"X\[0, 0\] is 1. Turn similarities"),
+        (DISTANCES + np.diag(np.arange(60) == 7), r"X\[7, 7\] is 1"),
+        (DISTANCES - 0.5 * (DISTANCES > 0), "Negative values"),
+    ],
+)
+def test_what_is_no_matrix_of_distances_is_refused(X, cause):
+    with pytest.raises(ValueError, match=cause):
+        KMedoids(3, "precomputed").fit(X)
+
+
+@pytest.mark.parametrize("kind", [DBSCAN, AgglomerativeClustering])
+def test_the_other_estimators_refuse_similarities_too(kind):
+    options = {} if kind is DBSCAN else {"linkage": "average"}
+    with pytest.raises(ValueError, match="Turn similarities into distances"):
+        kind(metric="precomputed", **options).fit(np.exp(-DISTANCES))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("model", [KMedoids(3, random_state=0), DBSCAN(0.05)])
+def test_distances_below_zero_by_rounding_count_as_zero(model, dtype):
+    unit = naive.directions(noise(100, 3)).astype(dtype).repeat(2, axis=0)
+    X = 1 - unit @ unit.T
+    assert X.min() < 0
+    rounded, clipped = (
+        clone(model).set_params(metric="precomputed").fit(one) for one in (X, X.clip(0))
+    )
+    assert np.array_equal(rounded.labels_, clipped.labels_)
+    assert getattr(rounded, "inertia_", None) == getattr(clipped, "inertia_", None)
+
+
+@pytest.mark.parametrize("far", [[[1e12, 0]], [[-1e36, 1e36]], [[1e30, 0], [0, 1e25], [1e30, 0]]])
+@pytest.mark.parametrize("k", [1, 2, 5])
+@pytest.mark.parametrize("form", FORMS)
+def test_far_rows_hide_no_gain_of_the_others(far, k, form):
+    X, distinct = noise(500, 2), len(np.unique(far, axis=0))
+    model = KMedoids(k + distinct, random_state=0).fit(form(np.vstack([X, far])))
+    best = min(KMedoids(k, random_state=seed).fit(X).inertia_ for seed in range(5))
+    assert model.inertia_ <= best * (1.03 if k > 1 else 1 + 1e-12)
+
+
+@pytest.mark.parametrize("n", [500, 6000])
+@pytest.mark.parametrize("k", [1, 2])
+def test_far_rows_without_a_medoid_hide_no_gain(n, k):
+    X = np.vstack([noise(n, 2), 1e30 * np.eye(2)[:k] * [[1], [2]][:k]])
+    center = KMedoids(k, random_state=0).fit(X).cluster_centers_
+    found = pairwise_distances(X[:n], center).min(axis=1).sum()
+    assert found <= 1.001 * KMedoids(1, random_state=0).fit(X[:n]).inertia_
+
+
+@pytest.mark.parametrize("constant", [1e9, 1.7e18])
+def test_a_constant_column_costs_sparse_manhattan_distances_no_digits(constant):
+    X = np.column_stack([noise(300, 4).clip(0), np.full(300, constant)])
+    model = KMedoids(5, "manhattan", random_state=0).fit(sparse.csr_array(X))
+    true = pairwise_distances(X[:, :4], X[model.medoid_indices_, :4], metric="manhattan")
+    np.testing.assert_allclose(model.transform(sparse.csr_array(X)), true, rtol=1e-13)
+    assert model.inertia_ == pytest.approx(KMedoids(5, "manhattan", random_state=0).fit(X).inertia_)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("form", FORMS)
+def test_no_room_for_copies_gives_the_same_medoids(metric, form, monkeypatch):
+    X = form(noise(400, 5))
+    expected = KMedoids(12, metric, random_state=0).fit(X).medoid_indices_
+    monkeypatch.setattr(tuning, "LEAST_BUDGET", 0)
+    assert np.array_equal(KMedoids(12, metric, random_state=0).fit(X).medoid_indices_, expected)

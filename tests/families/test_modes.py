@@ -1,10 +1,13 @@
 import datetime
+import itertools
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
+from sklearn.pipeline import make_pipeline
 
 from fleetmeans import KModes, KPrototypes, choose_k, describe_clusters, load, plot, save
 from tests import naive
@@ -191,10 +194,86 @@ def test_a_row_without_numbers_is_not_typical():
     assert describe_clusters(KPrototypes(1).fit(frame), frame)["typical_rows"] == [[1, 0, 2]]
 
 
-def test_centers_are_not_taken_for_means_and_modes():
-    model = KPrototypes(2).fit(frame := pd.DataFrame(SHOP))
-    with pytest.raises(ValueError, match="a list of means"):
-        KPrototypes(2, init=model.cluster_centers_).fit(frame)
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, pd.DataFrame])
+def test_its_own_centers_are_a_start(k, form):
+    model = KPrototypes(k, random_state=0).fit(frame := pd.DataFrame(SHOP))
+    again = KPrototypes(k, init=form(model.cluster_centers_)).fit(frame)
+    assert np.array_equal(again.labels_, model.labels_)
+    assert again.cost_ == pytest.approx(model.cost_)
+
+
+FEW = np.random.default_rng(0).integers(4, size=(200, 3))
+TYPES = {
+    "numbers": lambda codes: codes,
+    "text": lambda codes: codes.astype(str),
+    "values of the type bytes": lambda codes: codes.astype("S"),
+    "dates or times": lambda codes: pd.to_datetime(codes, unit="D"),
+    "times with a zone": lambda codes: pd.to_datetime(codes, unit="D", utc=True),
+}
+
+
+def with_type(name):
+    return pd.DataFrame({"a": FEW[:, 0], "odd": TYPES[name](FEW[:, 1])})
+
+
+@pytest.mark.parametrize(("fitted", "asked"), list(itertools.permutations(TYPES, 2)))
+def test_a_column_that_cannot_match_the_fitted_one_is_named(fitted, asked, tmp_path):
+    cause = f"Column 'odd' of (X|init) holds {asked}, but the rows of the fit hold {fitted}"
+    model = KModes(3).fit(with_type(fitted))
+    with pytest.raises(ValueError, match=cause):
+        model.predict(with_type(asked))
+    with pytest.raises(ValueError, match=cause):
+        KModes(3, init=with_type(asked)[:3]).fit(with_type(fitted))
+
+
+def test_a_column_of_mixed_types_takes_either_after_a_save(tmp_path):
+    save(KModes(2).fit([[1, "a"], [1, "a"], ["5+", "a"], [2, "b"], [2, "b"]]), tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.predict([["5+", "b"], [None, None], [1.0, "c"]]).tolist() == [1, 0, 0]
+    with pytest.raises(ValueError, match="Column 1 of X holds numbers"):
+        model.predict([[1, 1]])
+
+
+@pytest.mark.parametrize(
+    "form", [list, pd.DataFrame, lambda rows: pl.DataFrame(rows, orient="row")]
+)
+def test_a_start_comes_back_from_a_file_with_its_types(form, tmp_path):
+    rows = [[1, "a"], [2, "b"]]
+    save(KModes(2, init=form(rows)).fit(rows), tmp_path / "model")
+    assert load(tmp_path / "model").init.tolist() == rows
+    start = [[[0.5], [2.5]], form(rows)]
+    table = [[0.0, *rows[0]], [3.0, *rows[1]]]
+    save(KPrototypes(2, init=start).fit(table, categorical=[1, 2]), tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert [part.tolist() for part in model.init] == [start[0], rows]
+    assert model.fit(table, categorical=[1, 2]).cost_ == 0
+
+
+def test_what_kmodes_accepts():
+    assert len(set(KModes(3, init="Random").fit_predict(FEW, categorical=[0, 1, 2]))) == 3
+    model = KModes(2, init=np.array([0, 3]), max_iter=0).fit([[0], [0], [3], [1]])
+    assert (model.labels_.tolist(), model.n_iter_, model.cost_) == ([0, 0, 1, 0], 0, 1)
+    start = [np.array([0.0, 9.0]), np.array(["a", "b"])]
+    model = KPrototypes(2, init=start).fit([["a", 1.0], ["a", 2.0], ["b", 8.0]])
+    assert model.cluster_centers_.tolist() == [["a", 1.5], ["b", 8.0]]
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_predict"])
+def test_a_pipeline_routes_the_categorical_columns(method):
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(KPrototypes(2).set_fit_request(categorical=True))
+        getattr(pipeline, method)(FEW, categorical=[0, 2])
+        assert np.array_equal(pipeline.predict(FEW), pipeline[-1].labels_)
+    assert pipeline[-1].categorical_.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sparse_flags_cost_far_less_than_from_caos_start_alone(seed):
+    X = np.random.default_rng(seed).random((1000, 80)) < 0.5 / np.arange(1, 81) ** 0.7
+    model = KModes(6).fit(X)
+    assert model.cost_ < 0.93 * KModes(6, n_init=1).fit(X).cost_
+    assert np.array_equal(model.labels_, KModes(6).fit(X.astype(str)).labels_)
 
 
 def test_a_lazy_frame_is_refused_by_name():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fleetmeans import KMeans, k_means_batched
+from fleetmeans.engine.seed import optimal
 from tests.samples import FORMS, noise
 
 
@@ -50,3 +51,43 @@ def test_far_groups_and_heavy_rows_cost_no_digits(far):
     for x, weights in (near + far * (np.arange(90) % 3), ones), (near, far ** (2.0 * (near > 1.5))):
         model = KMeans(12, init="optimal").fit(x[:, None], sample_weight=weights)
         assert model.inertia_ == pytest.approx(least_inertia(x, weights, 12), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "far",
+    [[-9.97e36] * 3, [1e20], [9.97e36] * 5000, [-1e100, 1e15, 1e15, 1e40]],
+    ids=["fill", "one", "mostly fill", "scales"],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_far_values_cost_the_others_nothing(far, dtype):
+    values = np.random.default_rng(0).lognormal(size=1000)
+    X = np.append(values, np.clip(far, -1e38, 1e38) if dtype == np.float32 else far).astype(dtype)
+    alone = KMeans(8, init="optimal").fit(X[:1000, None]).inertia_
+    together = KMeans(8 + len(np.unique(X[1000:])), init="optimal").fit(X[:, None]).inertia_
+    assert together == pytest.approx(alone, rel=1e-6)
+
+
+def test_far_groups_share_the_centers_by_their_gains():
+    groups = np.random.default_rng(0).normal(size=(2, 300)) * [[1], [64]]
+    X = np.append(groups[0], 2.0**50 + groups[1].round())[:, None]
+    groups[1] = X[300:, 0] - 2.0**50
+    curves = [
+        [KMeans(k, init="optimal").fit(one[:, None]).inertia_ for k in range(1, 60)]
+        for one in groups
+    ]
+    best = np.min(np.add(curves[0], curves[1][::-1]))
+    centers = KMeans(60, init="optimal").fit(X).labels_
+    found = sum(
+        np.var(X[centers == j] - X[centers == j][0]) * np.sum(centers == j) for j in range(60)
+    )
+    assert found == pytest.approx(best, rel=1e-9)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_very_many_numbers_are_grouped_at_next_to_no_cost(weighted, monkeypatch):
+    X = np.random.default_rng(0).standard_cauchy((100_000, 1))
+    weights = np.arange(100_000) % 4 if weighted else None
+    best = KMeans(20, init="optimal").fit(X, sample_weight=weights).inertia_
+    monkeypatch.setattr(optimal, "MOST_NUMBERS", 10_000)
+    grouped = KMeans(20, init="optimal", max_iter=1).fit(X, sample_weight=weights).inertia_
+    assert grouped == pytest.approx(best, rel=1e-6)

@@ -10,19 +10,19 @@ from fleetmeans_kernels.assign.panels.pack import DenseScreen, lower_bounds, pac
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable
-from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries
+from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.distance.margins import DOWN, Panels
 from fleetmeans_kernels.distance.reference import distance
+from fleetmeans_kernels.families.manhattan import summed_gaps
 from fleetmeans_kernels.families.union_find import find_root
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd.vector import (
     at_most,
     get,
-    get_f64,
     load,
     lowest_bit,
     maximum,
@@ -54,37 +54,6 @@ class Search(NamedTuple):
     joined: Array  # (n,) int64: the lowest cluster that a border row touches, or n
 
 
-@generic
-def summed_gaps(rows: Rows, i: int, j: int, squares: bool, spread: Array) -> Any:
-    """Return the sum of two rows' absolute gaps, or of their `squares`. `spread` is (d,) zeros.
-
-    It adds in order and fuses nothing, and so rounds as SciPy does.
-    """
-
-
-@implements(summed_gaps, DenseRows)
-def _dense_gaps(rows: DenseRows, i: int, j: int, squares: bool, spread: Array) -> float:
-    d, result = spread.size, 0.0
-    for f in range(d):
-        gap = abs(get_f64(rows.values, i * d + f) - get_f64(rows.values, j * d + f))
-        result += gap * gap if squares else gap
-    return result
-
-
-@implements(summed_gaps, SparseRows)
-def _sparse_gaps(rows: SparseRows, i: int, j: int, squares: bool, spread: Array) -> float:
-    result = 0.0
-    for row, sign in ((i, 1.0), (j, -1.0)):
-        for entry in range(entries(rows, row)[0], entries(rows, row)[1]):
-            spread[get(rows.terms, entry)] += sign * get_f64(rows.values, entry)
-    for row in (i, j):
-        for entry in range(entries(rows, row)[0], entries(rows, row)[1]):
-            gap = abs(get(spread, get(rows.terms, entry)))
-            result += gap * gap if squares else gap
-            store(spread, get(rows.terms, entry), 0.0)
-    return result
-
-
 @inlined
 def _are_neighbors(
     rows: Rows, centers: CenterForm, search: Search, spread: Array, i: int, j: int
@@ -93,7 +62,7 @@ def _are_neighbors(
         square = distance(rows, i, centers, j)
         if rows.units.size or abs(square - search.limit) > ON_THE_RADIUS * square:
             return square <= search.limit
-    return summed_gaps(rows, i, j, not search.manhattan, spread) <= search.limit
+    return summed_gaps(rows, i, rows, j, not search.manhattan, spread) <= search.limit
 
 
 @inlined

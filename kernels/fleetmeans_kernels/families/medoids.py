@@ -1,7 +1,8 @@
 """K-Medoids' swaps, after Schubert and Rousseeuw, "Fast and eager k-medoids clustering" (2021).
 
 With each row's two nearest medoids at hand, one pass over a candidate's distances gives the change
-in the loss for swapping it with each of the k medoids.
+in the loss for swapping it with each of the k medoids. Those changes are differences of large sums,
+so a swap that they leave in doubt is measured again, row by row.
 """
 
 from typing import NamedTuple
@@ -15,110 +16,193 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.masks import first_lanes
 from fleetmeans_kernels.simd.vector import (
     at_most,
+    convert,
+    differs,
     get,
     get_f64,
     load,
     lowest_bit,
     maximum,
     minimum,
+    splat,
     store,
+    total,
 )
 
-#: A swap must lower the loss by this share, which rounding does not.
-LEAST_GAIN = 1e-12
+#: A sum is off by less than this share of its terms' sizes.
+SUM_ERROR = 1e-12
+#: Stands in a row's list for a medoid that is not known. Its distance is infinite.
+UNKNOWN = -1
 
 
 class Medoids(NamedTuple):
-    """At least two medoids, and what the n rows know of them."""
+    """At least two medoids, and for each of n rows a list of its m nearest, the nearest first.
+
+    A swap can shorten a list, since the medoid that would come next is not known.
+    """
 
     rows: Array  # (k,) int64
-    distances: Array  # (n, k)
-    nearest: Array  # (2, n) int32: each row's nearest medoid, and its second
-    near: Array  # (n,): the distance to the nearest
-    second: Array  # (n,) and padded with minus infinity to whole vectors
-    removal: Array  # (k + 1,) float64: what taking each away would cost; then the loss
+    nearest: Array  # (m, n) int32. It can be read a vector past its end, as the next can
+    distances: Array  # (m, n)
+    removal: Array  # (k,) float64: what taking each medoid away would cost
+    rounding: float  # the share by which two measurements of one distance may differ
 
 
 @inlined
-def _rank(medoids: Medoids, i: int) -> None:
-    k, first, second, near, far = medoids.rows.size, 0, 0, np.inf, np.inf
-    for j in range(k):
-        value = get_f64(medoids.distances, i * k + j)
-        if value < near:
-            first, second, near, far = j, first, value, near
-        elif value < far:
-            second, far = j, value
-    medoids.nearest[0, i], medoids.nearest[1, i], medoids.near[i], medoids.second[i] = (
-        first,
-        second,
-        near,
-        far,
-    )
+def _insert(medoids: Medoids, i: int, known: int, j: int, distance: float) -> None:
+    """Sort medoid j into row i's list, which has so many entries and room for one more."""
+    n = medoids.nearest.shape[1]
+    at = known * n + i
+    while at >= n and get(medoids.distances, at - n) > distance:
+        store(medoids.nearest, at, get(medoids.nearest, at - n))
+        store(medoids.distances, at, get(medoids.distances, at - n))
+        at -= n
+    store(medoids.nearest, at, j)
+    store(medoids.distances, at, distance)
+
+
+@kernel
+def list_nearest(medoids: Medoids, rows: Array, slab: Array) -> None:
+    """Write the lists of some rows anew, from `slab` (rows, k), their distances to all medoids."""
+    m, n = medoids.nearest.shape
+    k = medoids.rows.size
+    for r in range(rows.size):
+        i = get(rows, r)
+        for j in range(k):
+            distance = get_f64(slab, r * k + j)
+            if j < m or distance < get(medoids.distances, (m - 1) * n + i):
+                _insert(medoids, i, minimum(j, m - 1), j, distance)
 
 
 @inlined
-def _sum_up(medoids: Medoids, changed: int) -> None:
-    """Bring all up to date with the distances to one medoid, or with -1 to all."""
-    n, k = medoids.distances.shape
-    for j in range(k + 1):
+def _replace(medoids: Medoids, i: int, j: int, distance: float) -> None:
+    """Bring row i's list up to date with a new medoid j, which is at a distance from the row."""
+    m, n = medoids.nearest.shape
+    known = 0
+    for at in range(i, m * n, n):
+        other = get(medoids.nearest, at)
+        if other != j and other != UNKNOWN:
+            store(medoids.nearest, known * n + i, other)
+            store(medoids.distances, known * n + i, get(medoids.distances, at))
+            known += 1
+    has_all = known == medoids.rows.size - 1 and known < m
+    if has_all or distance < get(medoids.distances, (known - 1) * n + i):
+        _insert(medoids, i, minimum(known, m - 1), j, distance)
+    elif known < m:
+        store(medoids.nearest, known * n + i, UNKNOWN)
+        store(medoids.distances, known * n + i, np.inf)
+
+
+@inlined
+def _replace_in_lists(medoids: Medoids, j: int, slab: Array, c: int) -> None:
+    """Make candidate c the medoid j in every list that had the old one, or is to have the new."""
+    m, n = medoids.nearest.shape
+    for first in range(0, n, LANES):
+        lasts = load(medoids.distances, (m - 1) * n + first)
+        unchanged = at_most(lasts, load_first(slab, c * n + first, n - first, lasts))
+        for at in range(first, m * n, n):
+            unchanged &= differs(load(medoids.nearest, at), j)
+        mask = ~unchanged & first_lanes(n - first)
+        while mask:
+            i, mask = first + lowest_bit(mask), mask & (mask - 1)
+            _replace(medoids, i, j, get_f64(slab, c * n + i))
+
+
+@inlined
+def _sum_removals(medoids: Medoids) -> float:
+    """Write `removal`. Return the sum of the rows' second distances: infinite if one is unknown."""
+    n, seconds = medoids.nearest.shape[1], 0.0
+    for j in range(medoids.rows.size):
         store(medoids.removal, j, 0.0)
-    loss = 0.0
     for i in range(n):
-        if (
-            changed < 0
-            or changed == get(medoids.nearest, i)
-            or changed == get(medoids.nearest, n + i)
-            or get(medoids.distances, i * k + changed) < get(medoids.second, i)
-        ):
-            _rank(medoids, i)
-        j, near = get(medoids.nearest, i), get_f64(medoids.near, i)
-        store(medoids.removal, j, get(medoids.removal, j) + (get_f64(medoids.second, i) - near))
-        loss += near
-    store(medoids.removal, k, loss)
+        j = get(medoids.nearest, i)
+        rise = get_f64(medoids.distances, n + i) - get_f64(medoids.distances, i)
+        store(medoids.removal, j, get(medoids.removal, j) + rise)
+        seconds += get_f64(medoids.distances, n + i)
+    return seconds
 
 
-@kernel
-def rank_medoids(medoids: Medoids) -> None:
-    """Fill in all that follows from `distances`."""
-    _sum_up(medoids, -1)
+@inlined
+def _estimate_changes(medoids: Medoids, slab: Array, c: int, changes: Array) -> float:
+    """Write for each medoid at most what swapping it for candidate c changes for its own rows.
 
-
-@kernel
-def swap_eagerly(medoids: Medoids, candidates: Array, slab: Array, changes: Array) -> int:
-    """Let each candidate replace a medoid if that lowers the loss, and return how many did.
-
-    `slab` is (candidates, n), their distances to the rows. `changes` is (k,) scratch.
+    Returns what the candidate changes for the rows that it is nearest to, whichever medoid goes.
     """
-    (n, k), swaps = medoids.distances.shape, 0
-    for c in range(candidates.size):
-        shared, best = 0.0, 0
-        for j in range(k):
-            store(changes, j, get(medoids.removal, j))
-        for first in range(0, n, LANES):
-            seconds = load(medoids.second, first)
-            mask = ~at_most(
-                seconds, load_first(slab, c * n + first, n - first, seconds)
-            ) & first_lanes(LANES)
-            while mask:
-                i, mask = first + lowest_bit(mask), mask & (mask - 1)
-                new, near, j = (
-                    get_f64(slab, c * n + i),
-                    get_f64(medoids.near, i),
-                    get(medoids.nearest, i),
-                )
-                shared += minimum(new - near, 0.0)
-                store(
-                    changes, j, get(changes, j) + (maximum(new, near) - get_f64(medoids.second, i))
-                )
-        taken = False
-        for j in range(k):
+    n, k, shared = medoids.nearest.shape[1], medoids.rows.size, splat(0.0)
+    for j in range(k):
+        store(changes, j, get(medoids.removal, j) * (1 - SUM_ERROR))
+    for first in range(0, n, LANES):
+        seconds = load(medoids.distances, n + first)
+        news = load_first(slab, c * n + first, n - first, seconds)
+        mask = ~at_most(seconds, news) & first_lanes(n - first)
+        if mask:
+            nears = load_first(medoids.distances, first, n - first, splat(0.0))
+            new = load_first(slab, c * n + first, n - first, nears)
+            shared = shared + minimum(new - nears, 0.0)
+            store(changes, k, convert(seconds, np.float64) - maximum(new, nears))
+        while mask:
+            lane, mask = lowest_bit(mask), mask & (mask - 1)
+            j = get(medoids.nearest, first + lane)
+            store(changes, j, get(changes, j) - get(changes, k + lane))
+    return total(shared)
+
+
+@inlined
+def _lowers_loss(medoids: Medoids, slab: Array, c: int, j: int) -> bool:
+    """Tell whether swapping medoid j for candidate c lowers the loss by more than rounding."""
+    n, change, size = medoids.nearest.shape[1], 0.0, 0.0
+    for i in range(n):
+        other = get_f64(medoids.distances, i + n * (get(medoids.nearest, i) == j))  # saves a branch
+        near = get_f64(medoids.distances, i)
+        step = minimum(get_f64(slab, c * n + i), other) - near
+        step = step if abs(step) > medoids.rounding * near else 0.0
+        change += step
+        size += abs(step)
+    return change < -SUM_ERROR * size
+
+
+@inlined
+def _medoid_to_replace(
+    medoids: Medoids, candidate: int, slab: Array, c: int, changes: Array, doubt: float
+) -> int:
+    """Return the medoid that a candidate row, with line c of the slab, best replaces; or -1.
+
+    An estimated gain beyond the `doubt` needs no second look.
+    """
+    for j in range(medoids.rows.size):
+        if get(medoids.rows, j) == candidate:
+            return -1
+    shared = _estimate_changes(medoids, slab, c, changes)
+    while True:
+        best = 0
+        for j in range(medoids.rows.size):
             best = j if get(changes, j) < get(changes, best) else best
-            taken |= get(medoids.rows, j) == get(candidates, c)
-        scale = get(medoids.removal, k) + get(medoids.removal, best)
-        if not taken and shared + get(changes, best) < -LEAST_GAIN * scale:
-            store(medoids.rows, best, get(candidates, c))
-            for i in range(n):
-                store(medoids.distances, i * k + best, get(slab, c * n + i))
-            _sum_up(medoids, best)
+        if not shared + get(changes, best) < 0:
+            return -1
+        if shared + get(changes, best) < -doubt or _lowers_loss(medoids, slab, c, best):
+            return best
+        store(changes, best, np.inf)
+
+
+@kernel
+def swap_eagerly(
+    medoids: Medoids, candidates: Array, slab: Array, first: int, changes: Array
+) -> tuple[int, int]:
+    """Let each candidate from `first` on replace a medoid, if that lowers the loss.
+
+    `slab` is (candidates, n), their distances to the rows. `changes` is (k + LANES,) scratch. It
+    stops when a row's second medoid is not known. Returns the next candidate, and the swaps made.
+    """
+    swaps = 0
+    seconds = _sum_removals(medoids)
+    for c in range(first, candidates.size):
+        doubt = (2 * SUM_ERROR + medoids.rounding) * seconds
+        j = _medoid_to_replace(medoids, get(candidates, c), slab, c, changes, doubt)
+        if j >= 0:
             swaps += 1
-    return swaps
+            store(medoids.rows, j, get(candidates, c))
+            _replace_in_lists(medoids, j, slab, c)
+            seconds = _sum_removals(medoids)
+            if seconds == np.inf:
+                return c + 1, swaps
+    return candidates.size, swaps

@@ -1,17 +1,18 @@
-"""The nearest prototype of rows that have categories, and perhaps numbers too."""
+"""Rows that have categories, and perhaps numbers too: their nearest prototypes, and new ones."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import (
     at_most,
     convert,
     get,
+    get_f64,
     load,
     lowest_bit,
     magnitude,
@@ -27,8 +28,39 @@ from fleetmeans_kernels.simd.vector import (
 class Records(NamedTuple):
     """Rows of a table."""
 
-    codes: Array  # (n, categorical columns) int32
-    numbers: Array  # (n, numeric columns) float64, with NaN for a gap
+    codes: Array  # (n, categorical columns) uint8 or int32
+    numbers: Array  # (n, any width) float32 or float64, with NaN for a gap
+    numeric: Array  # int64: the columns of `numbers` that count
+
+
+class Prototypes(NamedTuple):
+    """The centers of k clusters."""
+
+    modes: Array  # (k, categorical columns) int32 codes
+    means: Array  # (k, numeric columns) float64
+
+
+class Members(NamedTuple):
+    """The rows of each cluster."""
+
+    order: Array  # (n,) int64: all rows, cluster by cluster
+    ends: Array  # (k,) int64: where each cluster's rows end in `order`
+    weights: Array  # (n,) float64, or empty if all are one
+
+
+@inlined
+def _code(records: Records, i: int, f: int) -> Any:
+    return np.int32(get(records.codes, i * records.codes.shape[1] + f))
+
+
+@inlined
+def _number(records: Records, i: int, f: int) -> float:
+    return get_f64(records.numbers, i * records.numbers.shape[1] + get(records.numeric, f))
+
+
+@inlined
+def _weight(members: Members, i: int) -> float:
+    return get(members.weights, i) if members.weights.size else 1.0
 
 
 @kernel
@@ -46,7 +78,7 @@ def match_prototypes(
     That is the sum of the numbers' squared gaps, plus gamma for each category that differs. The
     `modes` and the `means` lie in panels of LANES prototypes, padded with copies of the last.
     """
-    coded, numeric = records.codes.shape[1], records.numbers.shape[1]
+    coded, numeric = records.codes.shape[1], records.numeric.size
     while True:
         first, last = claim(queue)
         if first >= last:
@@ -56,14 +88,10 @@ def match_prototypes(
             for panel in range(len(modes)):
                 misses, sums = zeros_like(convert(splat(0.0), np.float32)), splat(0.0)
                 for f in range(coded):
-                    gaps = load(modes, (panel * coded + f) * LANES) - get(
-                        records.codes, i * coded + f
-                    )
+                    gaps = load(modes, (panel * coded + f) * LANES) - _code(records, i, f)
                     misses = misses + minimum(magnitude(convert(gaps, np.float32)), 1.0)
                 for f in range(numeric):
-                    gaps64 = load(means, (panel * numeric + f) * LANES) - get(
-                        records.numbers, i * numeric + f
-                    )
+                    gaps64 = load(means, (panel * numeric + f) * LANES) - _number(records, i, f)
                     sums = sums + maximum(gaps64 * gaps64, 0.0)  # which is zero for a gap
                 sums = sums + convert(misses, np.float64) * gamma
                 if smallest(sums) < least:
@@ -71,3 +99,89 @@ def match_prototypes(
                     label = panel * LANES + lowest_bit(at_most(sums, least))
             store(labels, i, label)
             store(costs, i, least)
+
+
+@inlined
+def _find_modes(
+    records: Records,
+    members: Members,
+    begin: int,
+    end: int,
+    modes: Array,
+    offsets: Array,
+    tally: Array,
+) -> None:
+    """Give `modes` each column's heaviest code. Of equal ones, the old one or else the lowest."""
+    coded, total = modes.size, get(offsets, modes.size)
+    for at in range(begin, end):
+        i = get(members.order, at)
+        for f in range(coded):
+            slot = get(offsets, f) + _code(records, i, f)
+            store(tally, slot, get(tally, slot) + _weight(members, i))
+    heaviest, rank = total, total + coded  # where `tally` has each column's best so far
+    for f in range(coded):
+        slot = get(offsets, f) + get(modes, f)
+        store(tally, heaviest + f, get(tally, slot) if slot < get(offsets, f + 1) else 0.0)
+        store(tally, rank + f, -1.0)
+    for at in range(begin, end):
+        i = get(members.order, at)
+        for f in range(coded):
+            code = _code(records, i, f)
+            weight, best = get(tally, get(offsets, f) + code), get(tally, heaviest + f)
+            if weight > 0:
+                store(tally, get(offsets, f) + code, 0.0)
+                if weight > best or (weight == best and code < get(tally, rank + f)):
+                    store(tally, heaviest + f, weight)
+                    store(tally, rank + f, code)
+                    store(modes, f, code)
+
+
+@inlined
+def _find_means(
+    records: Records, members: Members, begin: int, end: int, means: Array, sums: Array
+) -> None:
+    """Give `means` the mean of each column that has a number of positive weight.
+
+    A sum about the column's first number loses no digits to an offset, or to far clusters.
+    """
+    numeric = means.size
+    for f in range(2 * numeric):
+        store(sums, f, 0.0)
+    for at in range(begin, end):
+        i = get(members.order, at)
+        weight = _weight(members, i)
+        for f in range(numeric if weight > 0 else 0):
+            value, known = _number(records, i, f), get(sums, numeric + f)
+            if value == value:
+                if known == 0:
+                    store(means, f, value)
+                store(sums, f, get(sums, f) + (value - get(means, f)) * weight)
+                store(sums, numeric + f, known + weight)
+    for f in range(numeric):
+        store(means, f, get(means, f) + get(sums, f) / maximum(get(sums, numeric + f), 1e-300))
+
+
+@kernel
+def move_prototypes(
+    queue: Array,
+    records: Records,
+    members: Members,
+    prototypes: Prototypes,
+    offsets: Array,
+    tally: Array,
+    sums: Array,
+) -> None:
+    """Move each prototype to the modes and the means of its rows. The queue counts clusters.
+
+    Column f has the slots of `tally` from `offsets[f]` to `offsets[f + 1]`, one for each code. They
+    are zero before and after. Two more for each column follow them, and are scratch as
+    `sums` (2, numeric columns) is.
+    """
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for j in range(first, last):
+            begin, end = get(members.ends, j - 1) if j else 0, get(members.ends, j)
+            _find_modes(records, members, begin, end, prototypes.modes[j], offsets, tally)
+            _find_means(records, members, begin, end, prototypes.means[j], sums)

@@ -8,7 +8,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 
 from fleetmeans._common.inputs import as_matrix, read_rows, refuse_dask
 from fleetmeans._common.parameters import checked
-from fleetmeans._common.tables import is_missing
+from fleetmeans._common.tables import as_numbers, is_missing, unmasked_array
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families import silhouette
 from fleetmeans_kernels.runtime.jit import Array
@@ -18,7 +18,7 @@ OWN_METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")
 
 def numbered(labels: Any, n: int) -> tuple[Array, int]:
     """Return the labels of n rows as numbers from zero, and how many there are, or refuse them."""
-    labels = column_or_1d(labels)
+    labels = column_or_1d(unmasked_array(labels, "labels"))
     if labels.dtype == object and any(map(is_missing, labels)):
         raise ValueError("Input labels contains NaN or None.")
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
@@ -74,8 +74,10 @@ def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds
         `n_jobs` limits the threads. With any other keyword, the call is handed to scikit-learn.
     """
     refuse_dask("silhouette_samples", X, labels)
-    function = own_silhouettes if _is_own(metric, kwds) else sklearn.metrics.silhouette_samples
-    return function(X, labels, metric=metric, **kwds)
+    if _is_own(metric, kwds):
+        return own_silhouettes(X, labels, metric=metric, **kwds)
+    labels = unmasked_array(labels, "labels")
+    return sklearn.metrics.silhouette_samples(as_numbers(X, "X"), labels, metric=metric, **kwds)
 
 
 def silhouette_score(
@@ -101,7 +103,7 @@ def silhouette_score(
     sample_size = checked("silhouette_score", "sample_size", sample_size)
     refuse_dask("silhouette_score", X, labels)
     if sample_size is not None:
-        X, labels = as_matrix(X), column_or_1d(labels)
+        X, labels = as_matrix(X), column_or_1d(unmasked_array(labels, "labels"))
         check_consistent_length(X, labels)
         rows = check_random_state(random_state).permutation(X.shape[0])[:sample_size]
         X, labels = X[rows][:, rows] if metric == "precomputed" else X[rows], labels[rows]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 import narwhals as nw
 import numpy as np
 
-from fleetmeans._common.estimator import public
+from fleetmeans._common.public import public
 from fleetmeans_kernels.runtime.jit import Array
 
 if TYPE_CHECKING:

@@ -17,6 +17,7 @@ from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin
 from fleetmeans._common.inputs import read_rows
 from fleetmeans._common.parameters import checked
 from fleetmeans._common.sources import refuse_source
+from fleetmeans._common.tables import unmasked_array
 from fleetmeans.engine.data.matrices import Matrix, scale_rows
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
@@ -85,7 +86,7 @@ def _as_names(terms: Any, texts: Any, d: int) -> Array:
 
 def _profiles(labels: Any, X: Any) -> tuple[Matrix, Array]:
     """Return the mean of each cluster's rows of a term matrix, and their number."""
-    labels = column_or_1d(labels)
+    labels = column_or_1d(unmasked_array(labels, "labels"))
     if labels.dtype.kind not in "iu" or labels.max() < 0:
         raise ValueError("The labels must be the clusters' numbers, with -1 for rows in none.")
     if X is None:

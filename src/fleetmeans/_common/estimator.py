@@ -12,6 +12,7 @@ from fleetmeans._common import released
 from fleetmeans._common.bases import BaseEstimator, CallbackSupportMixin
 from fleetmeans._common.callbacks import Tasks, has_callbacks, with_tasks
 from fleetmeans._common.parameters import Rule, checked
+from fleetmeans._common.public import Public, public
 
 #: The version of the state in a pickle. One without a version is from before there were any.
 STATE_VERSION = 1
@@ -20,13 +21,6 @@ STATE_VERSION = 1
 converter: ContextVar[Callable[[Any], Any] | None] = ContextVar("converter", default=None)
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
-Public = TypeVar("Public", bound=type)
-
-
-def public(kind: Public) -> Public:
-    """Have pickles name a class as `fleetmeans.<name>`, which stays when its module moves."""
-    kind.__module__ = "fleetmeans"
-    return kind
 
 
 def stands_for(theirs: Any) -> Callable[[Public], Public]:

@@ -1,8 +1,8 @@
 """From what users pass to what the engine takes."""
 
 import copy
+import functools
 import sys
-from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from fleetmeans._common.sources import refuse_source
+from fleetmeans._common.tables import as_numbers, batch_as_table, is_frame, names_of
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import SMALLEST, Origin
 from fleetmeans.engine.data.dataset import Dataset
@@ -64,36 +65,6 @@ def refuse_dask(owner: str, *values: Any) -> None:
         )
 
 
-def _refuse_columns(X: Any, name: str, suspect: Callable[[Any], bool]) -> None:
-    """Refuse a data frame's first column whose type is suspect and whose values are no numbers."""
-    if not (hasattr(X, "columns") and hasattr(X, "dtypes")):
-        return
-    for at, (column, kind) in enumerate(zip(X.columns, X.dtypes, strict=True)):
-        if suspect(kind):
-            try:
-                if not _is_time(kind):
-                    values = X.iloc[:, [at]] if hasattr(X, "iloc") else X[[column]]
-                    check_array(
-                        values, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0
-                    )
-                    continue
-            except (TypeError, ValueError):
-                pass
-            raise ValueError(
-                f"Column {column!r} of {name} has the type {kind}, and not numbers. Encode it or "
-                "leave it out."
-            ) from None
-
-
-def _is_time(kind: Any) -> bool:
-    """Tell whether a NumPy, pandas or Polars type is of dates or durations."""
-    return (
-        kind.is_temporal()
-        if hasattr(kind, "is_temporal")
-        else getattr(kind, "kind", "") in ("m", "M")
-    )
-
-
 def _is_bare(X: Any) -> bool:
     return type(X) is np.ndarray or type(X) in _CSR
 
@@ -103,12 +74,9 @@ def as_matrix(X: Any, name: str = "X", **checks: Any) -> Matrix:
     if not checks and _is_bare(X) and X.ndim == 2 and X.dtype in _READ_AS_IT_IS and all(X.shape):
         return X  # scikit-learn's checks take 50 us
     refuse_source(X)
-    _refuse_columns(X, name, _is_time)  # which would quietly become counts of nanoseconds
-    try:
-        return check_array(X, input_name=name, **ARRAY_CHECKS | checks)
-    except (TypeError, ValueError):
-        _refuse_columns(X, name, lambda _: True)
-        raise
+    checks = ARRAY_CHECKS | checks
+    numbers = as_numbers(X, name, keeps_sparse=bool(checks["accept_sparse"]))
+    return check_array(numbers, input_name=name, **checks)
 
 
 def model_matrix(model: Any, X: Any, reset: bool, **checks: Any) -> Matrix:
@@ -119,8 +87,8 @@ def model_matrix(model: Any, X: Any, reset: bool, **checks: Any) -> Matrix:
         if reset or state.get("n_features_in_") == matrix.shape[1]:
             state["n_features_in_"] = matrix.shape[1]
             return matrix
-    elif hasattr(X, "columns"):  # wrong names are the likelier cause than what they hold
-        validate_data(model, X, reset=reset, skip_check_array=True)
+    elif is_frame(X):  # wrong names are the likelier cause than what they hold
+        validate_data(model, batch_as_table(X), reset=reset, skip_check_array=True)
         return as_matrix(X, **checks)
     else:
         matrix = as_matrix(X, **checks)
@@ -129,7 +97,7 @@ def model_matrix(model: Any, X: Any, reset: bool, **checks: Any) -> Matrix:
 
 def origin_of(X: Any, name: str = "X") -> Origin:
     """Return how messages speak of an argument."""
-    return Origin(f"Input {name}", getattr(X, "columns", None))
+    return Origin(f"Input {name}", functools.partial(names_of, X) if is_frame(X) else None)
 
 
 def check_heaviest(most: float) -> None:
@@ -154,7 +122,10 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
         type(weights) is np.ndarray and weights.dtype == np.float64 and np.isfinite(weights.sum())
     ):
         weights = check_array(
-            weights, dtype=np.float64, ensure_2d=False, input_name="sample_weight"
+            as_numbers(weights, "sample_weight"),
+            dtype=np.float64,
+            ensure_2d=False,
+            input_name="sample_weight",
         )
     if weights.shape != (n,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}.")

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from scipy import sparse
 
-from fleetmeans._common.estimator import public
 from fleetmeans._common.progress import Bar
+from fleetmeans._common.public import public
 from fleetmeans.engine.data.matrices import Matrix, as_dense
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.fit.lloyd import Iteration

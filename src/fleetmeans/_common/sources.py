@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
+from fleetmeans._common.public import public
+
 ONE_SHOT = (
     "X is an iterator, which can be read only once. Feed its chunks to "
     "MiniBatchKMeans.partial_fit, or give KMeans a source that can be read again, such as "
@@ -10,6 +12,7 @@ ONE_SHOT = (
 )
 
 
+@public
 class Chunks:
     """Rows in pieces that are loaded one at a time, as often as a fit reads them.
 
@@ -35,10 +38,8 @@ class Chunks:
         self.items, self.load = list(items), load
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.load, self.items)
-
-
-Chunks.__module__ = "fleetmeans"
+        for item in self.items:  # `map` would take a loader's StopIteration for the end
+            yield self.load(item)
 
 
 def is_source(X: Any) -> bool:

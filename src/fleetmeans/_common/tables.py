@@ -1,6 +1,7 @@
-"""The columns of a user's table as they are: numbers, times and categories, with gaps."""
+"""The one reading of users' tables and arrays: their numbers, times and categories, and gaps."""
 
 import datetime
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
 from numbers import Real
@@ -8,13 +9,38 @@ from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
 import numpy as np
+from scipy import sparse
 
 from fleetmeans_kernels.runtime.jit import Array
+
+#: Values that NumPy or a library of frames would turn into a count of seconds or the like.
+_TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
+#: The types of columns that are NumPy's own numbers.
+_PLAIN_TYPES = {
+    *(nw.Boolean, nw.Float32, nw.Float64),
+    *(nw.Int8, nw.Int16, nw.Int32, nw.Int64),
+    *(nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64),
+}
 
 
 def is_missing(value: Any) -> bool:
     """Tell whether a value is None, or unequal to itself as NaN, NaT and pandas' NA are."""
     return value is None or not (isinstance(same := value == value, bool | np.bool_) and same)
+
+
+def _holds_times(values: Array) -> bool:
+    if values.dtype == object:
+        return any(issubclass(kind, _TIMES) for kind in set(map(type, values.flat)))
+    return values.dtype.kind in "mM"
+
+
+def _as_float64(values: Array) -> Array:
+    """Return numbers, or text that spells them, as float64 with NaN for a gap."""
+    try:
+        return values.astype(np.float64, copy=False)
+    except TypeError:  # pandas' NA is no float
+        gaps = np.frompyfunc(is_missing, 1, 1)(values).astype(bool)
+        return np.where(gaps, np.nan, values).astype(np.float64)
 
 
 class Column(NamedTuple):
@@ -35,10 +61,19 @@ class Column(NamedTuple):
         """Return the values as float64, with NaN for a gap."""
         if self.kind == "time":
             return np.where(np.isnat(self.values), np.nan, self.values.view(np.int64))
-        if self.values.dtype != object:
-            return self.values.astype(np.float64, copy=False)
-        codes, levels = self.categories()
-        return np.array([*levels, np.nan], np.float64)[codes]
+        return _as_float64(self.values)
+
+    def plain_numbers(self) -> Array:
+        """Return `numbers`, or raise `ValueError` with what the column holds instead."""
+        if _holds_times(self.values):
+            raise ValueError("it holds dates or times")
+        if self.values.dtype.kind == "c":
+            raise ValueError("it holds complex numbers")
+        try:
+            return self.numbers()
+        except (TypeError, ValueError):
+            kinds = {type(value).__name__ for value in self.values} - {"NoneType", "float"}
+            raise ValueError(f"it holds values of the type {' and '.join(sorted(kinds))}") from None
 
     def categories(self) -> tuple[Array, list[Any]]:
         """Return each row's place among the different values, or -1 for a gap; and those values."""
@@ -59,8 +94,18 @@ class Column(NamedTuple):
         return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), present
 
 
+def _unmasked(values: Array) -> Array:
+    """Return an array in which what a mask has hidden is a gap."""
+    bare = np.asarray(values)
+    if not np.ma.is_masked(values):
+        return bare
+    gap = np.array(None, bare.dtype if bare.dtype.kind in "fmM" else object)
+    return np.where(np.ma.getmaskarray(values), gap, bare)
+
+
 def _of_values(values: Array) -> Column:
     """Return a column whose kind follows from what it holds."""
+    values = _unmasked(values)
     if values.dtype.kind in "mM":
         return Column("time", values.astype(f"{values.dtype.kind}8[us]"))
     if values.dtype != object:
@@ -69,6 +114,8 @@ def _of_values(values: Array) -> Column:
     first = next(
         (one for one in values if not isinstance(one, Hashable) or not is_missing(one)), ""
     )
+    if isinstance(first, np.timedelta64):  # which counts as an integer
+        return Column("category", values)
     if not isinstance(first, Real | Decimal | np.bool_ | datetime.date):
         return Column("category", values)
     codes, levels = Column("category", values).categories()
@@ -87,44 +134,117 @@ def _of_series(series: nw.Series[Any]) -> Column:
     if kind in (nw.Datetime, nw.Date, nw.Duration):
         local = series.dt.replace_time_zone(None) if getattr(kind, "time_zone", None) else series
         return _of_values(local.to_numpy())._replace(given=series.to_list)
-    if kind.is_numeric():
-        exact = not kind.is_integer() or not series.null_count()
-        return _of_values(series.to_numpy() if exact else np.array(series.to_list(), object))
+    if kind.is_float() or (kind.base_type() in _PLAIN_TYPES and not series.null_count()):
+        return _of_values(series.to_numpy())
     values = np.fromiter(series.to_list(), object, len(series))
     return Column("category", values) if kind in (nw.Categorical, nw.Enum) else _of_values(values)
 
 
+def _of_pandas(series: Any) -> Column:
+    dense = series.sparse.to_dense() if hasattr(series, "sparse") else series
+    return _of_series(nw.from_native(dense, series_only=True))
+
+
+def batch_as_table(X: Any) -> Any:
+    """Return an Arrow record batch as a table, which more libraries know, and all else as it is."""
+    arrow = sys.modules.get("pyarrow")
+    return arrow.table(X) if arrow and isinstance(X, arrow.RecordBatch) else X
+
+
 def is_frame(X: Any) -> bool:
     """Tell whether something is a data frame in memory, as of pandas, Polars or Arrow."""
-    return nw.dependencies.is_into_dataframe(X)
+    return hasattr(X, "columns") and nw.dependencies.is_into_dataframe(batch_as_table(X))
+
+
+def _narwhals(frame: Any) -> nw.DataFrame[Any]:
+    return nw.from_native(batch_as_table(frame), eager_only=True)
 
 
 def names_of(X: Any) -> list[Any]:
     """Return a frame's column names."""
-    return list(X.columns if hasattr(X, "iloc") else nw.from_native(X, eager_only=True).columns)
+    return list(X.columns if hasattr(X, "iloc") else _narwhals(X).columns)
+
+
+def _as_array(X: Any, dtype: Any = None) -> Array:
+    """Return an array that keeps the mask of a masked one, or of a list of masked rows."""
+    if isinstance(X, list | tuple) and np.ma.MaskedArray in set(map(type, X)):
+        return np.ma.array(X, dtype)
+    return np.asanyarray(X, dtype)
 
 
 def as_table(X: Any, name: str = "X") -> Any:
     """Return a data frame as it is, and other rows as an array that keeps their values' types."""
     if is_frame(X):
         return X
-    table = np.array(X, object) if isinstance(X, list | tuple) else np.asarray(X)
+    table = _as_array(X, object if isinstance(X, list | tuple) else None)
     if table.ndim != 2:
         raise ValueError(
             f"Expected 2D array for {name}, got {table.ndim}D array instead. Reshape your data."
         )
     if table.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
-    return table
+    return table if np.ma.isMaskedArray(table) else np.asarray(table)
 
 
 def columns_of(table: Any) -> Iterator[Column]:
     """Yield the columns of the result of `as_table`."""
     if isinstance(table, np.ndarray):
         return (_of_values(values)._replace(name=at) for at, values in enumerate(table.T))
-    series: Any = (
-        (nw.from_native(one, series_only=True) for _, one in table.items())  # names may repeat
-        if hasattr(table, "iloc")
-        else nw.from_native(table, eager_only=True).iter_columns()
-    )
-    return (_of_series(one)._replace(name=one.name) for one in series)
+    if hasattr(table, "iloc"):  # its names may repeat
+        return (_of_pandas(one)._replace(name=name) for name, one in table.items())
+    return (_of_series(one)._replace(name=one.name) for one in _narwhals(table).iter_columns())
+
+
+def _at_once(frame: Any, keeps_sparse: bool) -> Any:
+    """Return a frame as a matrix if the types of all its columns are plain numbers, else None."""
+    if not hasattr(frame, "iloc"):
+        frame = _narwhals(frame)
+        is_plain = {kind.base_type() for kind in frame.schema.values()} <= _PLAIN_TYPES
+        return frame.to_numpy() if is_plain else None
+    kinds = set(frame.dtypes)
+    if not all(kind.kind in "biuf" for kind in kinds):
+        return None
+    if all(isinstance(kind, np.dtype) for kind in kinds):
+        return frame.to_numpy(np.result_type(*kinds, bool))
+    is_sparse = all(getattr(kind, "fill_value", None) == 0 for kind in kinds)
+    return frame.sparse.to_coo() if is_sparse and keeps_sparse else None
+
+
+def _frame_numbers(frame: Any, name: str, keeps_sparse: bool) -> Any:
+    if (matrix := _at_once(frame, keeps_sparse)) is not None:
+        return matrix
+    matrix = np.empty(frame.shape, order="F")
+    for at, column in enumerate(columns_of(frame)):
+        try:
+            matrix[:, at] = column.plain_numbers()
+        except ValueError as error:
+            raise ValueError(
+                f"Column {column.name!r} of {name} must be numbers, but {error}. Encode it or "
+                "leave it out."
+            ) from None
+    return matrix
+
+
+def unmasked_array(values: Any, name: str) -> Array:
+    """Return an array that has no mask, or refuse one in which a mask hides values."""
+    array = _as_array(values)
+    if np.ma.is_masked(array):
+        raise ValueError(
+            f"Input {name} contains masked values, which are gaps as NaN is. Fill them in or "
+            "leave their rows out."
+        )
+    return np.asarray(array)
+
+
+def as_numbers(X: Any, name: str, keeps_sparse: bool = True) -> Any:
+    """Return a table or an array of any shape as numbers, with NaN for a gap; or refuse it.
+
+    An array of numbers is not copied. A frame of sparse columns stays sparse if it `keeps_sparse`.
+    """
+    X = _frame_numbers(X, name, keeps_sparse) if is_frame(X) else X
+    if sparse.issparse(X):
+        return X
+    array = unmasked_array(X, name)
+    if _holds_times(array):
+        raise ValueError(f"Input {name} must be numbers, but it holds dates or times. Encode them.")
+    return _as_float64(array) if array.dtype == object else array

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import num_obs_y, squareform
 
 from fleetmeans._common.bases import SklearnAgglomerative
-from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.estimator import Estimator, all_or_nothing
 from fleetmeans._common.inputs import (
     as_dataset,
     as_matrix,
@@ -28,8 +28,14 @@ from fleetmeans._common.parameters import (
     rules_of,
     word_of,
 )
+from fleetmeans._common.public import public
 from fleetmeans._common.warning import warn
-from fleetmeans.engine.data.checks import check_symmetric, value_range
+from fleetmeans.engine.data.checks import (
+    check_symmetric,
+    has_lower_triangle,
+    refuse_similarities,
+    value_range,
+)
 from fleetmeans.engine.families.linkage import cut, link_distances, link_rows
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
@@ -108,7 +114,8 @@ def _link(given: Any, method: str, metric: str) -> Array:
             return link_distances(y.copy(), num_obs_y(y), method)
         if y.shape[0] != y.shape[1]:
             raise ValueError(f"Distance matrix should be square, got matrix of shape {y.shape}")
-        if any(row[:at].any() for at, row in enumerate(y)):  # the upper triangle alone will do
+        refuse_similarities(y)
+        if has_lower_triangle(y):  # the upper triangle alone will do
             check_symmetric(y)
         return link_distances(squareform(y, checks=False), len(y), method)
     data = as_dataset(y, None, None, metric, origin=origin_of(given))

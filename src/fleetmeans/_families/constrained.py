@@ -5,10 +5,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fleetmeans._common.estimator import all_or_nothing, public
+from fleetmeans._common.estimator import all_or_nothing
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import NONE, checked, integer, rules_of
+from fleetmeans._common.public import public
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import inertia

@@ -4,10 +4,9 @@ import math
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.utils.validation import check_non_negative
 
 from fleetmeans._common.bases import SklearnDBSCAN
-from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.estimator import Estimator, all_or_nothing
 from fleetmeans._common.inputs import (
     as_dataset,
     as_weights,
@@ -26,6 +25,7 @@ from fleetmeans._common.parameters import (
     one_of,
     rules_of,
 )
+from fleetmeans._common.public import public
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families.dbscan import dbscan
 from fleetmeans.engine.families.dbscan_graph import dbscan_of_distances
@@ -148,7 +148,6 @@ class DBSCAN(Estimator, SklearnDBSCAN):
                 raise ValueError(
                     f"Precomputed distances must be square, not of shape {matrix.shape}."
                 )
-            check_non_negative(data.layout.matrix, "DBSCAN")
             self.labels_, core = dbscan_of_distances(data, weights, eps, needed)
         else:
             if metric == "haversine":  # an arc and its chord grow together

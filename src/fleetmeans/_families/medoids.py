@@ -1,16 +1,18 @@
 """The KMedoids estimator."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, check_non_negative
+from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.estimator import Estimator, all_or_nothing
 from fleetmeans._common.inputs import (
     as_dataset,
+    as_matrix,
     as_start,
     check_clusterable,
     model_matrix,
@@ -29,12 +31,25 @@ from fleetmeans._common.parameters import (
     rules_of,
     word_of,
 )
+from fleetmeans._common.public import public
+from fleetmeans._common.tables import unmasked_array
 from fleetmeans._common.warning import warn
-from fleetmeans.engine import tuning
+from fleetmeans.engine.data.checks import (
+    Origin,
+    check_diagonal,
+    check_not_negative,
+    has_lower_triangle,
+)
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.distance.distances import check_distances_fit
-from fleetmeans.engine.families.medoids import Space, central_rows, plusplus_rows, swap_medoids
-from fleetmeans.engine.families.pairs import measure_to
+from fleetmeans.engine.families.medoids import central_rows, plusplus_rows, swap_medoids
+from fleetmeans.engine.families.pairs import (
+    measure_to,
+    slab_rows,
+    slabs,
+    space_of_distances,
+    space_of_rows,
+)
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The rows that the swaps work on by default.
@@ -50,19 +65,34 @@ _RULES = {
 }
 
 
-def _space(data: Dataset, metric: str, rows: Array) -> Space:
-    """Return the distances among some rows."""
-    if metric == "precomputed":
-        matrix, dtype = data.layout.matrix, data.dtype
-        return Space(
-            len(rows),
-            lambda others: (
-                lambda some: np.ascontiguousarray(matrix[np.ix_(rows[others], rows[some])].T, dtype)
-            ),
+def _different_rows(numbers: Any, n: int, name: str) -> Array:
+    """Return the numbers of some of n rows, or refuse them."""
+    rows = unmasked_array(numbers, name)
+    if (
+        rows.ndim != 1
+        or rows.dtype.kind not in "iu"
+        or not 0 < len(rows) == len(np.unique(rows[(rows >= 0) & (rows < n)]))
+    ):
+        raise ValueError(f"{name} must stand for {rows.size} different ones of the {n} rows of X.")
+    return rows
+
+
+def _columns(data: Dataset, columns: Array, rows: Array) -> Array:
+    """Return some precomputed distances in float64. Those below zero are so only by rounding."""
+    return np.maximum(data.layout.matrix[np.ix_(rows, columns)], 0, dtype=np.float64)
+
+
+def _check_precomputed(distances: Array) -> None:
+    """Refuse what is not the distances among some rows. They may differ by direction."""
+    if distances.shape[0] != distances.shape[1]:
+        raise ValueError(
+            "Precomputed distances must be square, not {} x {}.".format(*distances.shape)
         )
-    data = data.select(rows) if len(rows) < data.n else data
-    data = data.directions() if metric == "cosine" else data
-    return Space(data.n, lambda others: measure_to(data, data.take(others), metric))
+    check_diagonal(distances)
+    if has_lower_triangle(distances) != has_lower_triangle(distances.T):
+        raise ValueError(
+            "X has only one triangle of the precomputed distances. Pass X + X.T for all of them."
+        )
 
 
 @public
@@ -78,8 +108,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     n_clusters : int, default=8
         How many medoids to find.
     metric : "euclidean", "manhattan", "cosine" or "precomputed", default="euclidean"
-        Also "l1", "l2" and "cityblock". Precomputed distances are a dense square matrix, and for
-        new rows their distances to the rows of the fit.
+        Also "l1", "l2" and "cityblock". Precomputed distances are a dense square matrix with zeros
+        on its diagonal, and for new rows their distances to the rows of the fit.
     method : "pam", default="pam"
         Swaps are the only method.
     init : "k-medoids++", "random", "heuristic" or array, default="k-medoids++"
@@ -163,54 +193,48 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         matrix = model_matrix(self, X, reset, **checks)
         data = as_dataset(matrix, None, self._plain("n_threads"), self._metric, origin=origin_of(X))
         if self._metric == "precomputed":
-            check_non_negative(matrix, "KMedoids")
+            check_not_negative(matrix, "KMedoids")
         return data
 
-    def _slabs(self, data: Dataset, medoids: Any) -> Iterator[Array]:
-        """Yield the float64 distances from a few rows at a time to medoids, or in such columns."""
-        size = max(tuning.SLAB_VALUES // max(medoids.shape[0], int(data.width)), 64)
-        measure = (
-            None
-            if self._metric == "precomputed"
-            else measure_to(data, medoids.astype(np.float64), self._metric)
-        )
-        for first in range(0, data.n, size):
-            rows = np.arange(first, min(first + size, data.n))
-            yield (
-                measure(rows)
-                if measure
-                else data.layout.matrix[np.ix_(rows, medoids)].astype(np.float64)
-            )
+    def _slabs(self, data: Dataset, medoids: Any) -> Iterator[tuple[Array, Array]]:
+        """Yield a few rows at a time, with their float64 distances to the medoids."""
+        if self._metric == "precomputed":
+            size, measure = slab_rows(len(medoids)), functools.partial(_columns, data, medoids)
+        else:
+            size = slab_rows(max(medoids.shape[0], data.width))
+            measure = measure_to(data, medoids.astype(np.float64), self._metric)
+        return slabs(measure, np.arange(data.n), size)
 
     def _nearest(self, data: Dataset, medoids: Any) -> tuple[Array, Array]:
-        parts = [
-            (slab.argmin(axis=1).astype(np.int32), slab.min(axis=1))
-            for slab in self._slabs(data, medoids)
-        ]
-        return np.concatenate([one[0] for one in parts]), np.concatenate([one[1] for one in parts])
+        labels, distances = np.empty(data.n, np.int32), np.empty(data.n)
+        for rows, slab in self._slabs(data, medoids):
+            labels[rows] = slab.argmin(axis=1)
+            distances[rows] = slab.min(axis=1)
+        return labels, distances
 
-    @property
-    def _medoids(self) -> Any:
-        check_is_fitted(self)
-        return self.medoid_indices_ if self._metric == "precomputed" else self.cluster_centers_
+    def _medoids_for(self, data: Dataset) -> Any:
+        """Return the medoids' values or columns, checked, since users may have replaced them."""
+        if self._metric == "precomputed":
+            return _different_rows(self.medoid_indices_, data.d, "medoid_indices_")
+        centers = as_matrix(self.cluster_centers_, "cluster_centers_")
+        if centers.shape[1] != data.d:
+            raise ValueError(
+                f"X has {data.d} features, but cluster_centers_ has shape {centers.shape}."
+            )
+        return as_dataset(centers, None, 1, origin=Origin("cluster_centers_")).layout.matrix
 
     def _given_rows(self, data: Dataset) -> Array:
         """Return the rows that an array as `init` stands for."""
-        k = self.n_clusters
+        k, rows = self.n_clusters, self.init
         if np.ndim(self.init) == 2 and self._metric != "precomputed":
-            nearest, rows, first = np.full(k, np.inf), np.zeros(k, np.int64), 0
-            for slab in self._slabs(data, as_start(self.init, data, k)):
-                rows = np.where(slab.min(axis=0) < nearest, first + slab.argmin(axis=0), rows)
-                nearest, first = np.minimum(nearest, slab.min(axis=0)), first + len(slab)
-        else:
-            rows = np.asarray(self.init)
-        if (
-            rows.shape != (k,)
-            or rows.dtype.kind not in "iu"
-            or len(np.unique(rows[(rows >= 0) & (rows < data.n)])) < k
-        ):
+            start = as_dataset(as_start(self.init, data, k), None, 1, origin=Origin("init"))
+            nearest, rows = np.full(k, np.inf), np.zeros(k, np.int64)
+            for some, slab in self._slabs(data, start.layout.matrix):
+                rows = np.where(slab.min(axis=0) < nearest, some[slab.argmin(axis=0)], rows)
+                np.minimum(nearest, slab.min(axis=0), out=nearest)
+        if np.shape(rows) != (k,):
             raise ValueError(f"init must stand for {k} different ones of the {data.n} rows of X.")
-        return rows
+        return _different_rows(rows, data.n, "init")
 
     def _sample(self, n: int, random_state: np.random.RandomState) -> Array:
         size = MOST_ROWS if self.max_samples == "auto" else self.max_samples or n
@@ -227,13 +251,16 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of a dense or sparse matrix, or of a matrix of distances."""
         data, k, metric = self._dataset(X, reset=True), self.n_clusters, self._metric
-        if metric == "precomputed" and data.n != data.d:
-            raise ValueError(f"Precomputed distances must be square, not {data.n} x {data.d}.")
+        if metric == "precomputed":
+            _check_precomputed(data.layout.matrix)
         check_clusterable(data, k)
         rows = self._sample(data.n, random_state := as_random_state(self.random_state))
         if not isinstance(self.init, str):
             rows = np.union1d(rows, given := self._given_rows(data))
-        space = _space(data, metric, rows)
+        if metric == "precomputed":
+            space = space_of_distances(data, rows)
+        else:
+            space = space_of_rows(data.select(rows) if len(rows) < data.n else data, metric)
         if not isinstance(self.init, str):
             start = rows.searchsorted(given)
         elif self.init == "heuristic":
@@ -245,14 +272,15 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
                 else plusplus_rows(space, k, random_state)
             )
         found, self.n_iter_, settled = swap_medoids(space, start, self.max_iter, random_state)
+        del space  # and its copies of the rows
         self.medoid_indices_ = rows[found]
         centers: Any = (
             None if metric == "precomputed" else data.layout.matrix[rows[found]].astype(data.dtype)
         )
         self.cluster_centers_ = centers
-        self.labels_, distances = self._nearest(data, self._medoids)
+        self.labels_, distances = self._nearest(data, self._medoids_for(data))
         self.inertia_ = float(distances.sum())
-        if (used := len(np.unique(self.labels_))) < k:
+        if (used := np.count_nonzero(np.bincount(self.labels_))) < k:
             warn(f"X has only {used} different rows for n_clusters={k}.", ConvergenceWarning)
         if self.max_iter and not settled:
             warn("The swaps have not settled within max_iter rounds.", ConvergenceWarning)
@@ -260,8 +288,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def _assign(self, X: Any) -> tuple[Array, Array]:
         """Return the rows' labels, and their parts in the inertia."""
-        medoids = self._medoids
-        return self._nearest(self._dataset(X, reset=False), medoids)
+        check_is_fitted(self)
+        data = self._dataset(X, reset=False)
+        return self._nearest(data, self._medoids_for(data))
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest medoid; of equally near ones, the lowest."""
@@ -269,9 +298,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def transform(self, X: Any) -> Array:
         """Return the distance from each row to each medoid, in float64."""
-        medoids, data = self._medoids, self._dataset(X, reset=False)
-        check_distances_fit(data.n, medoids.shape[0], 16)
-        return np.concatenate(list(self._slabs(data, medoids)))
+        check_is_fitted(self)
+        data = self._dataset(X, reset=False)
+        medoids = self._medoids_for(data)
+        check_distances_fit(data.n, medoids.shape[0], 8)
+        out = np.empty((data.n, medoids.shape[0]))
+        for rows, slab in self._slabs(data, medoids):
+            out[rows] = slab
+        return out
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return minus the sum of the rows' distances to their nearest medoids."""

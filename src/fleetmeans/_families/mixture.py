@@ -22,6 +22,7 @@ from fleetmeans._common.parameters import (
     rules_of,
     word_of,
 )
+from fleetmeans._common.tables import as_numbers
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
@@ -152,7 +153,11 @@ class GaussianMixture(DensityMixin, Estimator):
         ):
             if (value := getattr(self, f"{name}_init")) is not None:
                 given[name] = check_array(
-                    value, dtype=np.float64, ensure_2d=False, allow_nd=True, input_name=name
+                    as_numbers(value, f"{name}_init"),
+                    dtype=np.float64,
+                    ensure_2d=False,
+                    allow_nd=True,
+                    input_name=name,
                 )
                 if given[name].shape != shape:
                     raise ValueError(
@@ -205,7 +210,7 @@ class GaussianMixture(DensityMixin, Estimator):
     def _parts(self, spread: str, d: int | None = None) -> list[Array]:
         """Return the weights, the means and one more attribute, which users may have replaced."""
         check_is_fitted(self, names := ["weights_", "means_", spread])
-        parts = [np.asarray(getattr(self, name)) for name in names]
+        parts = [as_numbers(getattr(self, name), name) for name in names]
         d = parts[1].shape[-1] if d is None else d
         if tuple(part.shape for part in parts) != self._shapes(parts[0].size, d):
             raise ValueError(

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fleetmeans._common.bases import ClusterMixin
-from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.estimator import Estimator, all_or_nothing
 from fleetmeans._common.inputs import as_weights
 from fleetmeans._common.options import Seed
 from fleetmeans._common.parameters import (
@@ -21,16 +22,19 @@ from fleetmeans._common.parameters import (
     as_random_state,
     integer,
     rules_of,
-    word_of,
 )
-from fleetmeans._common.tables import as_table, columns_of, is_frame
+from fleetmeans._common.public import public
+from fleetmeans._common.tables import as_table, batch_as_table, is_frame, names_of
 from fleetmeans._common.warning import warn
 from fleetmeans._families.records import (
-    categorical_places,
+    Coded,
+    check_kinds,
+    column_numbers,
+    encode,
+    kinds_of,
     known_codes,
-    new_codes,
-    numbers_of,
-    read_columns,
+    objects_of,
+    read_table,
     values_of,
 )
 from fleetmeans.engine.data.matrices import Matrix, new_csr
@@ -43,12 +47,18 @@ from fleetmeans.engine.families.modes import (
     random_start,
 )
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans_kernels.families.modes import Records
+from fleetmeans.engine.seed.random import seeded
+from fleetmeans_kernels.families.modes import Prototypes
 from fleetmeans_kernels.runtime.jit import Array
 
-Start = Literal["Cao", "Huang", "random", "cao", "huang"]
+Start = Literal["Cao", "Huang", "random", "cao", "huang", "Random"]
 _RULES = {
-    "init": word_of(Start) | ARRAY,
+    "init": Rule(
+        lambda value: isinstance(value, str) and value.lower() in get_args(Start),
+        "'Cao', 'Huang', 'random'",
+    )
+    | ARRAY,
+    "max_iter": integer(0),
     "n_init": integer(1),
     "cat_dissim": Rule(NONE.passes, "None: categories either match or differ"),
     "num_dissim": Rule(NONE.passes, "None: numbers differ by their squared gap"),
@@ -63,6 +73,21 @@ def _narrowed(values: Array) -> Array:
     numbers = np.array(values.tolist())
     flags = {isinstance(one, bool) for one in values.flat}
     return numbers if len(flags) == 1 and numbers.tolist() == values.tolist() else values
+
+
+def _is_pair(init: Any, k: int, d: int) -> bool:
+    """Tell whether a start for k clusters of d columns is means and modes, and not two rows."""
+    if not isinstance(init, list | tuple) or len(init) != 2:
+        return False
+    are_columns = d == 2 and all(getattr(part, "shape", None) == (k,) for part in init)
+    return are_columns or k != 2 or np.ndim(init[0]) == 2
+
+
+def _as_columns(start: Any) -> Any:
+    """Return a part of a start as a table. A list of single values is one column."""
+    if not is_frame(start) and np.asarray(start, object).ndim == 1:
+        start = [[value] for value in start]
+    return as_table(start, "init")
 
 
 class BaseModes(ClusterMixin, Estimator):
@@ -82,6 +107,10 @@ class BaseModes(ClusterMixin, Estimator):
     epoch_costs_: Array
     _modes: Array  # (k, categorical columns) of the user's values
     _means: Array  # (k, other columns)
+    _kinds: Array  # of strings: the kinds of value in each categorical column
+
+    #: `predict` has no need of `categorical`, so a Pipeline is not to route it there.
+    __metadata_request__predict: ClassVar[dict[str, Any]] = {"categorical": UNUSED}
 
     @property
     def _n_features_out(self) -> int:
@@ -109,76 +138,94 @@ class BaseModes(ClusterMixin, Estimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _read(self, X: Any, categorical: Any, reset: bool) -> tuple[Records, list[list[Any]]]:
-        """Return the rows, and the values that their codes stand for."""
-        columns, names = read_columns(type(self).__name__, X)
-        validate_data(
-            self,
-            X if is_frame(X) else np.empty((0, len(columns))),
-            reset=reset,
-            skip_check_array=True,
-        )
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_modes" in state and "_kinds" not in state:  # stored before they were kept
+            self._kinds = kinds_of(self._modes.T)
+
+    def _categorical_names(self) -> list[Any]:
+        names = getattr(self, "feature_names_in_", None)
+        return (self.categorical_ if names is None else names[self.categorical_]).tolist()
+
+    def _read(self, X: Any, categorical: Any, reset: bool) -> Coded:
+        """Return the rows of X, and note or check its columns."""
+        table = read_table(type(self).__name__, X)
+        columns = batch_as_table(X) if is_frame(X) else np.empty((0, table.shape[1]))
+        validate_data(self, columns, reset=reset, skip_check_array=True)
+        names = names_of(table) if is_frame(table) else list(range(table.shape[1]))
+        given = None if categorical is None else column_numbers(categorical, names)
+        if isinstance(self, KModes):  # which ignores `categorical`, as the kmodes package does
+            given = np.arange(len(names))
         if reset:
-            self.categorical_ = categorical_places(
-                range(len(names)) if isinstance(self, KModes) else categorical, columns, names
-            )
-        elif categorical is not None and not np.array_equal(
-            categorical_places(categorical, columns, names), self.categorical_
-        ):
+            coded = encode(table, given)
+            self.categorical_ = coded.categorical
+            self._kinds = kinds_of(coded.values)
+            return coded
+        if given is not None and not np.array_equal(given, self.categorical_):
             raise ValueError(
                 f"The categorical columns of the fit were {self.categorical_.tolist()}."
             )
-        codes, values = new_codes([columns[at] for at in self.categorical_], len(columns[0].values))
-        return Records(codes, numbers_of(columns, names, self.categorical_)), values
+        coded = encode(table, self.categorical_)
+        check_kinds("X", self._categorical_names(), coded.values, self._kinds)
+        return coded
 
-    def _given_start(self, table: Table, values: list[list[Any]]) -> Records:
-        k, numeric = self.n_clusters, len(table.means)
-        means, modes = (
-            self.init
-            if numeric and len(self.init) == 2 and np.ndim(self.init[0]) == 2
-            else (np.empty((k, 0)), self.init)
-        )
-        means, modes = np.array(means, np.float64), as_table(modes, "init")
-        if (
-            means.shape != (k, numeric)
-            or modes.shape != (k, len(values))
-            or not np.isfinite(means).all()
-        ):
-            wanted = f"a list of means of shape {(k, numeric)} and " * bool(numeric)
-            raise ValueError(f"init must be {wanted}modes of shape {(k, len(values))}.")
-        own = values_of(*new_codes(list(columns_of(modes)), k))
-        return Records(known_codes(own.tolist(), values), means)
+    def _start_table(self) -> Any:
+        """Return the `init` that is no word as one table, with the columns of X."""
+        k, d, coded = self.n_clusters, self.n_features_in_, len(self.categorical_)
+        if not isinstance(self, KPrototypes) or not _is_pair(self.init, k, d):
+            return _as_columns(self.init)
+        means, modes = map(_as_columns, self.init)
+        if means.shape != (k, d - coded) or modes.shape != (k, coded):
+            raise ValueError(
+                f"init must be a list of means of shape {(k, d - coded)} and modes of shape "
+                f"{(k, coded)}, or one table with the columns of X."
+            )
+        table = np.empty((k, d), object)
+        table[:, self.categorical_] = objects_of(modes)
+        table[:, np.setdiff1d(np.arange(d), self.categorical_)] = objects_of(means)
+        return table
 
-    def _starts(self, table: Table, values: list[list[Any]]) -> Iterator[Records]:
+    def _given_start(self, values: list[list[Any]]) -> Prototypes:
+        table, shape = self._start_table(), (self.n_clusters, self.n_features_in_)
+        if table.shape != shape:
+            raise ValueError(f"init must have the shape {shape}, and not {table.shape}.")
+        records, _, own_values = encode(table, self.categorical_)
+        means = np.ascontiguousarray(records.numbers[:, records.numeric], np.float64)
+        if np.isnan(means).any():
+            raise ValueError("init must have no gap among its numbers.")
+        check_kinds("init", self._categorical_names(), own_values, self._kinds)
+        return Prototypes(known_codes(values_of(records.codes, own_values).tolist(), values), means)
+
+    def _starts(self, table: Table, values: list[list[Any]]) -> Iterator[Prototypes]:
         k, random_state = self.n_clusters, as_random_state(self.random_state)
         if not isinstance(self.init, str):
-            yield self._given_start(table, values)
-        elif self.init.lower() == "cao":
-            if len(table.means):  # the farthest numbers would be outliers
-                yield from (cao_start(table, k, random_state) for _ in range(self.n_init))
-            else:
-                yield cao_start(table, k, None)
-        else:
-            start = random_start if self.init == "random" else huang_start
+            yield self._given_start(values)
+        elif self.init.lower() != "cao":
+            start = random_start if self.init.lower() == "random" else huang_start
             yield from (start(table, k, random_state) for _ in range(self.n_init))
+        elif len(table.means):  # the farthest numbers would be outliers
+            yield from (cao_start(table, k, random_state) for _ in range(self.n_init))
+        else:
+            yield cao_start(table, k, None)
+            if table.is_lopsided:  # Cao's start then leaves nearly all rows in one cluster
+                random_state = seeded(0) if self.random_state is None else random_state
+                yield from (huang_start(table, k, random_state) for _ in range(self.n_init - 1))
 
     def _fit(self, X: Any, categorical: Any, sample_weight: Any, gamma: float | None) -> Self:
-        records, values = self._read(X, categorical, reset=True)
+        records, _, values = self._read(X, categorical, reset=True)
         if (n := len(records.codes)) < self.n_clusters:
             raise ValueError(f"n_samples={n} should be >= n_clusters={self.n_clusters}.")
         table = Table(records, as_weights(sample_weight, n), gamma, Team(self.n_threads))
-        best = fit_prototypes(table, self._starts(table, values), self.max_iter)
+        best = fit_prototypes(table, self._starts(table, values), max(self.max_iter, 1))
         assert best.labels is not None
-        self._modes, self._means = values_of(best.centers.codes, values), best.centers.numbers
+        self._modes, self._means = values_of(best.centers.modes, values), best.centers.means
         self.labels_, self.inertia_, self.gamma_ = (
             best.labels,
             float(best.inertias.sum()),
             table.gamma,
         )
-        self.n_iter_, self.epoch_costs_ = (
-            len(best.history),
-            np.array([one.inertia for one in best.history]),
-        )
+        self.n_iter_ = min(len(best.history), self.max_iter)
+        self.epoch_costs_ = np.array([one.inertia for one in best.history])
         if self.verbose:
             print(f"Best run: {self.n_iter_} iterations, cost {self.inertia_}")
         if (found := np.count_nonzero(best.sizes)) < self.n_clusters:
@@ -192,17 +239,19 @@ class BaseModes(ClusterMixin, Estimator):
     def _assign(self, X: Any, categorical: Any = None) -> tuple[Array, Array]:
         """Return the rows' labels, and their parts in the inertia."""
         check_is_fitted(self)
-        records, values = self._read(X, categorical, reset=False)
-        prototypes = Records(known_codes(self._modes.tolist(), values), self._means)
+        records, _, values = self._read(X, categorical, reset=False)
+        prototypes = Prototypes(known_codes(self._modes.tolist(), values), self._means)
         return nearest_prototypes(records, prototypes, self.gamma_, Team(self._plain("n_threads")))
 
     def _gaps(self, X: Any) -> Array:
         """Return how many numbers each row lacks."""
-        return np.isnan(self._read(X, None, reset=False)[0].numbers).sum(axis=1)
+        records = self._read(X, None, reset=False).records
+        return np.isnan(records.numbers)[:, records.numeric].sum(axis=1)
 
     def _as_points(self, X: Any) -> Matrix:
         """Return sparse rows whose squared Euclidean distances are the costs between those of X."""
-        (codes, numbers), values = self._read(X, None, reset=False)
+        (codes, numbers, numeric), _, values = self._read(X, None, reset=False)
+        numbers = numbers[:, numeric].astype(np.float64)
         starts, present = np.cumsum([0, *map(len, values)]), ~np.isnan(numbers)
         hot = new_csr(
             np.full(codes.size, np.sqrt(self.gamma_ / 2)),
@@ -243,18 +292,19 @@ class KModes(BaseModes):
     n_clusters : int, default=8
         How many clusters to find.
     max_iter : int, default=100
-        The most iterations of a run.
+        The most iterations of a run. With zero the modes still move once, as in kmodes.
     cat_dissim : None
         No other dissimilarity is supported.
     init : "Cao", "Huang", "random" or table of shape (n_clusters, n_features), default="Cao"
         Cao's start takes dense rows that are far apart, and Huang's draws values by their
-        frequency.
+        frequency. A table holds values of X, and not their codes.
     n_init : int, default=10
-        Starts to try. Cao's is always the same, and runs once.
+        Starts to try. Cao's is always the same, and runs once. It does poorly where most values are
+        their column's commonest one, so there the other starts are Huang's.
     verbose : int, default=0
         Print the result.
     random_state : int or RandomState, optional
-        For the starts.
+        For the starts. With Cao's start and no seed, the result is still the same each time.
     n_jobs : int, default=1
         Accepted for compatibility.
     n_threads : int, optional
@@ -304,8 +354,13 @@ class KModes(BaseModes):
     _rules = rules_of(__init__, **_RULES)
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of a data frame or an array. A weight of zero leaves a row out."""
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, categorical: Any = None
+    ) -> Self:
+        """Cluster the rows of a data frame or an array. A weight of zero leaves a row out.
+
+        `categorical` is accepted for compatibility. Every column is categorical.
+        """
         return self._fit(X, None, sample_weight, 1.0)
 
 
@@ -323,8 +378,9 @@ class KPrototypes(BaseModes):
         As in `KModes`.
     num_dissim, cat_dissim : None
         No other dissimilarities are supported.
-    init : "Cao", "Huang", "random" or [means, modes], default="Cao"
-        As in `KModes`. Cao's start draws its rows at random, by their density and distance.
+    init : "Cao", "Huang", "random", table or [means, modes], default="Cao"
+        As in `KModes`. A table has the columns of X, as `cluster_centers_` has.
+        Cao's start draws its rows at random, by their density and distance.
     n_init : int, default=10
         Starts to try.
     gamma : float, optional
@@ -356,7 +412,7 @@ class KPrototypes(BaseModes):
         max_iter: int = 100,
         num_dissim: None = None,
         cat_dissim: None = None,
-        init: Start | list[Any] = "Cao",
+        init: Start | Array | list[Any] = "Cao",
         n_init: int = 10,
         gamma: float | None = None,
         verbose: int = 0,

@@ -1,9 +1,10 @@
 """From a user's table to the engine's records of codes and numbers, and back."""
 
 import datetime
-from collections.abc import Sequence
-from numbers import Integral
-from typing import Any
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,15 +12,27 @@ from scipy import sparse
 from fleetmeans._common.inputs import refuse_dask
 from fleetmeans._common.parameters import plain
 from fleetmeans._common.sources import refuse_source
-from fleetmeans._common.tables import Column, as_table, columns_of, is_frame, names_of
+from fleetmeans._common.tables import Column, as_table, columns_of
+from fleetmeans.engine.runtime.buffers import c_ordered
+from fleetmeans_kernels.families.modes import Records
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Keeps sums of squared gaps finite.
 LARGEST = 1e100
+#: The codes that fit in a byte.
+BYTE_CODES = 256
 
 
-def read_columns(owner: str, X: Any) -> tuple[list[Column], list[Any]]:
-    """Return the columns of a table that has rows, and their names or numbers."""
+class Coded(NamedTuple):
+    """A table as records."""
+
+    records: Records
+    categorical: Array  # the numbers of the categorical columns
+    values: list[list[Any]]  # for each of those, what its codes stand for. None is a gap
+
+
+def read_table(owner: str, X: Any) -> Any:
+    """Return a table that has rows and columns, as `as_table` does."""
     refuse_dask(owner, X)
     refuse_source(X)
     if sparse.issparse(X):
@@ -30,53 +43,122 @@ def read_columns(owner: str, X: Any) -> tuple[list[Column], list[Any]]:
         raise ValueError(
             f"Found array with 0 {what}(s) (shape={(n, d)}) while a minimum of 1 is required."
         )
-    return list(columns_of(table)), names_of(table) if is_frame(table) else list(range(d))
+    return table
 
 
-def categorical_places(given: Any, columns: list[Column], names: list[Any]) -> Array:
-    """Return the places of the categorical columns: the given ones, or those of such types."""
-    if given is None:
-        return np.flatnonzero([column.kind in ("category", "flag") for column in columns])
-    places = set()
+def column_numbers(given: Any, names: list[Any]) -> Array:
+    """Return the numbers of the columns that `categorical` gives by name or by number."""
+    numbers = set()
     for one in [given] if np.ndim(given) == 0 else given:
-        is_place = (
+        is_number = (
             isinstance(one, Integral) and not isinstance(one, bool) and 0 <= int(one) < len(names)
         )
-        if not is_place and (not isinstance(one, str) or one not in names):
+        if not is_number and (not isinstance(one, str) or one not in names):
             raise ValueError(
                 f"categorical has {one!r}, which is no name or place of a column of X."
             )
-        places.add(int(one) if is_place else names.index(one))
-    return np.array(sorted(places), np.int64)
+        numbers.add(int(one) if is_number else names.index(one))
+    return np.array(sorted(numbers), np.int64)
 
 
-def numbers_of(columns: list[Column], names: list[Any], categorical: Array) -> Array:
-    """Return all columns but the categorical ones as float64, with NaN for a gap."""
-    places = np.setdiff1d(np.arange(len(columns)), categorical)
-    numbers = np.empty((len(columns[0].values), len(places)))
-    for at, place in enumerate(places):
-        try:
-            if columns[place].kind == "time":
-                raise ValueError("it holds times")
-            numbers[:, at] = values = columns[place].numbers()
-            if (np.abs(values) > LARGEST).any():
-                raise ValueError(f"it contains infinity, or a value beyond {LARGEST:g}")
-        except ValueError as error:
-            raise ValueError(
-                f"Column {names[place]!r} must be numbers or be among the categorical ones, "
-                f"but {error}."
-            ) from None
+def _checked_numbers(column: Column) -> Array:
+    try:
+        numbers = column.plain_numbers()
+        if (np.abs(numbers) > LARGEST).any():
+            raise ValueError(f"it contains infinity, or a value beyond {LARGEST:g}")
+    except ValueError as error:
+        raise ValueError(
+            f"Column {column.name!r} must be numbers or be among the categorical ones, but {error}."
+        ) from None
     return numbers
 
 
-def new_codes(columns: Sequence[Column], n: int) -> tuple[Array, list[list[Any]]]:
-    """Return the rows' codes, and for each column what they stand for. A gap is the value None."""
-    codes, values = np.empty((n, len(columns)), np.int32), []
-    for at, column in enumerate(columns):
-        places, levels = column.as_category().categories()
-        codes[:, at] = np.where(places < 0, len(levels), places)
-        values.append([*map(plain, levels), None])
-    return codes, values
+def _codes_of(column: Column) -> tuple[Array, list[Any]]:
+    """Return a column's codes in the least type, and the values that they stand for."""
+    codes, levels = column.as_category().categories()
+    codes[codes < 0] = len(levels)
+    dtype = np.uint8 if len(levels) < BYTE_CODES else np.int32
+    return codes.astype(dtype), [*map(plain, levels), None]
+
+
+def _side_by_side(columns: list[Array], n: int, dtype: Any) -> Array:
+    """Return columns of n values as one C-ordered array."""
+    return np.stack(columns, axis=1) if columns else np.empty((n, 0), dtype)
+
+
+def _as_own_codes(table: Any) -> Coded | None:
+    """Return an array of flags or small whole numbers as its own codes. Bytes are not copied."""
+    if type(table) is not np.ndarray or table.dtype.kind not in "biu" or table.min() < 0:
+        return None
+    codes = table.view(np.uint8) if table.itemsize == 1 else table
+    if (most := int(codes.max())) >= (2 if table.dtype == bool else BYTE_CODES):
+        return None
+    n, d = table.shape
+    levels = np.arange(most + 1).astype(table.dtype).tolist()
+    codes = np.ascontiguousarray(codes, np.uint8)
+    records = Records(codes, np.empty((n, 0)), np.empty(0, np.int64))
+    return Coded(records, np.arange(d), [[*levels, None]] * d)
+
+
+def encode(table: Any, categorical: Array | None) -> Coded:
+    """Return a table as records. By default, its columns of text and flags are categorical.
+
+    The numbers of a float array are read in place.
+    """
+    n, d = table.shape
+    if categorical is not None and len(categorical) == d and (coded := _as_own_codes(table)):
+        return coded
+    in_place = type(table) is np.ndarray and table.dtype in (np.float32, np.float64)
+    codes, values, numbers, is_coded = [], [], [], np.zeros(d, bool)
+    for at, column in enumerate(columns_of(table)):
+        is_coded[at] = (
+            column.kind in ("category", "flag") if categorical is None else at in categorical
+        )
+        if is_coded[at]:
+            column_codes, levels = _codes_of(column)
+            codes.append(column_codes)
+            values.append(levels)
+        elif in_place:
+            _checked_numbers(column)
+        else:
+            numbers.append(_checked_numbers(column))
+    if in_place and not is_coded.all():
+        matrix, numeric = c_ordered(table), np.flatnonzero(~is_coded)
+    else:
+        matrix, numeric = _side_by_side(numbers, n, np.float64), np.arange(len(numbers))
+    records = Records(_side_by_side(codes, n, np.uint8), matrix, numeric)
+    return Coded(records, np.flatnonzero(is_coded), values)
+
+
+def _kind_of(value: Any) -> str:
+    """Return words for a kind of category. Values of two kinds are never equal."""
+    if isinstance(value, datetime.date | np.datetime64):
+        return "times with a zone" if getattr(value, "tzinfo", None) else "dates or times"
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return "durations"
+    if isinstance(value, Real | Decimal):
+        return "numbers"
+    return "text" if isinstance(value, str) else f"values of the type {type(value).__name__}"
+
+
+def _kinds_in(values: Iterable[Any]) -> str:
+    samples = {(type(one), getattr(one, "tzinfo", None) is None): one for one in values}
+    return " and ".join(sorted({_kind_of(one) for one in samples.values() if one is not None}))
+
+
+def kinds_of(columns: Iterable[Iterable[Any]]) -> Array:
+    """Return for each column the kinds of its values, such as "numbers and text"."""
+    return np.fromiter(map(_kinds_in, columns), object)
+
+
+def check_kinds(name: str, columns: list[Any], values: list[list[Any]], fitted: Array) -> None:
+    """Refuse a column of an argument whose values can equal none of that column in the fit."""
+    for column, own, kinds in zip(columns, kinds_of(values), fitted, strict=True):
+        if own and kinds and set(own.split(" and ")).isdisjoint(kinds.split(" and ")):
+            raise ValueError(
+                f"Column {column!r} of {name} holds {own}, but the rows of the fit hold {kinds} "
+                "there, so no category can match. Convert the column."
+            )
 
 
 def _key(value: Any) -> Any:
@@ -100,3 +182,9 @@ def values_of(codes: Array, values: list[list[Any]]) -> Array:
     for (row, at), code in np.ndenumerate(codes):
         out[row, at] = values[at][min(code, len(values[at]) - 1)]
     return out
+
+
+def objects_of(table: Any) -> Array:
+    """Return a table's values as an array of objects, with None for a gap."""
+    coded = encode(table, np.arange(table.shape[1]))
+    return values_of(coded.records.codes, coded.values)

@@ -30,6 +30,7 @@ from fleetmeans._common.inputs import (
 from fleetmeans._common.options import Algorithm, KMeansMetric
 from fleetmeans._common.parameters import as_random_state, checked
 from fleetmeans._common.sources import has_rows, is_source, refuse_source
+from fleetmeans._common.tables import unmasked_array
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans.engine.data.centers import Centers
@@ -90,7 +91,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if sparse.issparse(centers):
             self._centers, self._sparse_input = checked_csr(centers), True
         else:
-            self._fitted = FittedCenters(np.asarray(centers), held=True)
+            self._fitted = FittedCenters(unmasked_array(centers, "cluster_centers_"), held=True)
 
     @property
     def sparse_centers_(self) -> Matrix:

@@ -16,6 +16,7 @@ from fleetmeans._common.inputs import (
 from fleetmeans._common.monitor import Monitor
 from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import checked
+from fleetmeans._common.tables import as_numbers
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
@@ -32,10 +33,11 @@ from fleetmeans_kernels.runtime.jit import Array
 
 def _as_problems(X: Any) -> Array:
     refuse_dask("k_means_batched", X)
-    try:
-        problems = np.asarray(X)
-    except ValueError as error:
-        raise ValueError(f"The problems in X must all have one shape: {error}") from None
+    if isinstance(X, list | tuple):
+        X = [as_numbers(one, f"problem {at} of X", keeps_sparse=False) for at, one in enumerate(X)]
+        if len(shapes := {one.shape for one in X}) > 1:
+            raise ValueError(f"The problems in X must all have one shape, not {sorted(shapes)}.")
+    problems = np.asarray(as_numbers(X, "X"))
     if problems.ndim != 3 or not problems.size:
         raise ValueError(f"X must have the shape (problems, rows, features), not {problems.shape}.")
     return problems
@@ -43,7 +45,7 @@ def _as_problems(X: Any) -> Array:
 
 def _for_each(value: Any, name: str, own: tuple[int, ...], count: int) -> Array:
     """Return an argument for each problem, which may be the same for all."""
-    value = as_dense(value)
+    value = as_dense(as_numbers(value, name))
     if np.shape(value) not in ((), own, (count, *own)):
         raise ValueError(
             f"{name} has the shape {np.shape(value)}, expected {own} or {(count, *own)}."

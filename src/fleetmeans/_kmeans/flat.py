@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fleetmeans._common.inputs import as_matrix, checked_csr
+from fleetmeans._common.tables import batch_as_table
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.predictor import Predictor
 
@@ -26,7 +27,7 @@ class FlatKMeans(BaseKMeans):
         )
         start = {"init": own} if "init" in cls._rules else {}
         model = cls(**{"n_clusters": own.shape[0], **start, **parameters})
-        validate_data(model, centers, skip_check_array=True)
+        validate_data(model, batch_as_table(centers), skip_check_array=True)
         model._sparse_input = sparse.issparse(own)
         model._centers = checked_csr(own) if model._sparse_input else np.array(own, order="C")
         return model

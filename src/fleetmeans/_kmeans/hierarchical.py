@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from fleetmeans._common.estimator import all_or_nothing, public
+from fleetmeans._common.estimator import all_or_nothing
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import KMeansMetric, Seed
 from fleetmeans._common.parameters import integer, rules_of
+from fleetmeans._common.public import public
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.fit.hierarchical import fit_hierarchical
 from fleetmeans.engine.fit.lloyd import Iteration

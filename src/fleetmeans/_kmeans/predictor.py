@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from fleetmeans._common.estimator import public
+from fleetmeans._common.public import public
 from fleetmeans_kernels.runtime.jit import Array
 
 if TYPE_CHECKING:
@@ -34,8 +34,11 @@ class Predictor:
             else np.zeros(shape)
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self._for_frames(), self._sparse_input)
+    def __getstate__(self) -> tuple["BaseKMeans", bool]:
+        return self._for_frames(), self._sparse_input
+
+    def __setstate__(self, state: tuple["BaseKMeans", bool]) -> None:
+        Predictor.__init__(self, *state)
 
     def _for_frames(self) -> "BaseKMeans":
         """Return the model with its column names, which a bare array is not warned about."""

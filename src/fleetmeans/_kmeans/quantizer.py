@@ -7,10 +7,12 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from fleetmeans._common.estimator import Estimator, all_or_nothing, public
+from fleetmeans._common.estimator import Estimator, all_or_nothing
 from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, refuse_dask
 from fleetmeans._common.options import Seed
 from fleetmeans._common.parameters import one_of, rules_of
+from fleetmeans._common.public import public
+from fleetmeans._common.tables import as_numbers
 from fleetmeans._kmeans.batched import fit_problems
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine import tuning
@@ -144,7 +146,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that some codes stand for."""
         check_is_fitted(self)
-        codes, (parts, k, _) = np.asarray(X), self.codebooks_.shape
+        codes, (parts, k, _) = as_numbers(X, "X", keeps_sparse=False), self.codebooks_.shape
         if codes.ndim != 2 or codes.shape[1] != parts or codes.dtype.kind not in "iu":
             raise ValueError(
                 f"Codes are integers of shape (n_samples, {parts}), "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fleetmeans._families.records import check_kinds
 from fleetmeans.engine.fit.bisecting import Tree
 from fleetmeans.engine.fit.minibatch_step import Tally
 
@@ -93,6 +94,8 @@ def modes_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int,
     d = modes.shape[1] + means.shape[1]
     if not (_are_indices(places, d) and len(places) == modes.shape[1] and _is_cost(state["gamma"])):
         raise ValueError("its categorical columns are not those of its modes")
+    if "kinds" in state:
+        check_kinds("the modes", places.tolist(), modes.T.tolist(), state["kinds"])
     return len(modes), d
 
 
@@ -107,7 +110,7 @@ def codebooks_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[
 
 
 #: The entries that those functions check.
-_SHAPING = {"centers", "medoids", "modes", "means", "categorical", "gamma", "codebooks"}
+_SHAPING = {"centers", "medoids", "kinds", "modes", "means", "categorical", "gamma", "codebooks"}
 
 
 def check_state(state: dict[str, Any], k: int, d: int, n_clusters: int) -> None:

@@ -21,6 +21,8 @@ from scipy import sparse
 
 from fleetmeans._common.inputs import checked_csr
 from fleetmeans._common.parameters import plain
+from fleetmeans._common.tables import is_frame
+from fleetmeans._families.records import objects_of
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -64,6 +66,23 @@ def _decode_category(value: Any) -> Any:
     return readers[kind](content)
 
 
+def _is_table(value: Any) -> bool:
+    return np.ndim(value) == 2 or bool(getattr(value, "shape", ()))
+
+
+def _as_array(value: Any) -> Array:
+    """Return an array that keeps each value's type, where NumPy would make all text or floats."""
+    if is_frame(value):
+        return objects_of(value)
+    if np.ma.is_masked(value):
+        return np.array(value.tolist(), object)
+    if not isinstance(value, list | tuple):
+        return np.asarray(value)
+    objects = np.array(value, object)
+    is_mixed = len(set(map(type, objects.flat))) > 1
+    return objects if is_mixed else np.asarray(value)
+
+
 def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
     """Return a value as JSON, with its arrays moved to `arrays`."""
 
@@ -80,11 +99,11 @@ def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
         csr = value.tocsr()
         parts = {"data": csr.data, "indices": csr.indices, "indptr": csr.indptr}
         return {"csr": fields(parts | {"columns": csr.shape[1]})}
-    if isinstance(value, list | tuple) and np.ndim(value[0]) == 2:  # the means and modes of a start
-        return {"list": fields(dict(enumerate(map(np.asarray, value))))}
-    array = np.asarray(value)
+    if isinstance(value, list | tuple) and len(value) == 2 and _is_table(value[0]):
+        return {"list": fields(dict(enumerate(value)))}  # perhaps the means and modes of a start
+    array = _as_array(value)
     if array.dtype == object and array.ndim == 1:
-        return {"strings": array.tolist()}
+        return {"strings": list(map(_encode_category, array))}
     if array.dtype == object:
         return {"table": [[_encode_category(one) for one in row] for row in array]}
     arrays[key] = array
@@ -119,8 +138,10 @@ def decode(value: Any, arrays: dict[str, Array]) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    if kind in ("array", "strings"):
-        return arrays[content] if kind == "array" else np.array(content, object)
+    if kind == "array":
+        return arrays[content]
+    if kind == "strings":
+        return np.fromiter(map(_decode_category, content), object)
     if kind == "table":
         return np.array([[_decode_category(one) for one in row] for row in content], object)
     parts = {name: decode(part, arrays) for name, part in content.items()}

@@ -79,6 +79,7 @@ _MODES = _Layout(
         "modes": "_modes",
         "means": "_means",
         "categorical": "categorical_",
+        "kinds": "_kinds",
         "gamma": "gamma_",
         "costs": "epoch_costs_",
     },

@@ -186,6 +186,14 @@ INDEX_PLACE_BYTES = 8
 
 #: Features, those that vary the most, in which DBSCAN's panels get bounding boxes.
 BOX_FEATURES = 16
+#: The bytes of a copy of sparse rows, with its indices and tables, over those of their values.
+SPARSE_COPY_FACTOR = 4
+#: The copies' worth of memory that laying rows out for Manhattan distances takes.
+MANHATTAN_COPIES = 5
+#: The most medoids in a row's list of its nearest. A short list is soon used up by swaps.
+LISTED_MEDOIDS = 6
+#: Candidates for a swap whose distances are best measured together.
+SLAB_CANDIDATES = 32
 #: Nanoseconds for an edge of the bounded assigner, besides its distance.
 LIST_EDGE = 40
 #: Values that a serial linkage kernel reads before Python gets to see a signal.
@@ -252,6 +260,7 @@ PRICE_ROWS = Cost(5, 0.3)  # row, center
 RELIST_PAIR = Cost(80e3, 0.5)  # pair of clusters, row of all
 MANHATTAN = Cost(1, 0.1)  # pair of rows, feature
 MATCH_MODES = Cost(10, 0.1)  # row, value of the centers
+MOVE_MODES = Cost(3, 1.5)  # row, column
 CONDENSE = Cost(2, 0.1)  # pair of rows, feature
 MIXTURE = Cost(10, 0.1)  # row and component, value of its covariance
 

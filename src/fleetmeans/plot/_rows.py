@@ -15,6 +15,7 @@ from fleetmeans._analysis.silhouette import silhouette_samples
 from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
 from fleetmeans._common.monitor import FitState
 from fleetmeans._common.parameters import checked
+from fleetmeans._common.tables import is_frame, names_of, unmasked_array
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import Matrix, as_dense
@@ -41,7 +42,8 @@ class _Plane:
 
     def __init__(self, X: Any, max_points: int, cosine: bool) -> None:
         refuse_dask("fleetmeans.plot", X)
-        names, X = getattr(X, "columns", None), as_matrix(X, ensure_all_finite=True)
+        names = names_of(X) if is_frame(X) else None
+        X = as_matrix(X, ensure_all_finite=True)
         self.n, d = X.shape
         self.picks = _sample(self.n, max_points)
         self.rows = X[self.picks].astype(np.float64)
@@ -249,7 +251,9 @@ def silhouettes(
         model, X = unwrap(labels, X)
         labels, (X, own) = labels_of(model, X), points_of(model, X)
     metric = metric or own
-    ax, X, labels = axes_or_new(ax), as_matrix(X, ensure_all_finite=True), np.asarray(labels)
+    ax = axes_or_new(ax)
+    X = as_matrix(X, ensure_all_finite=True)
+    labels = unmasked_array(labels, "labels")
     check_consistent_length(X, labels)
     rows = _sample(len(labels), max_points)
     values = silhouette_samples(

@@ -9,6 +9,7 @@ import numpy as np
 
 from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, origin_of, refuse_dask
 from fleetmeans._common.sources import ONE_SHOT, has_rows
+from fleetmeans._common.tables import as_numbers
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans.engine.data.checks import Origin
 from fleetmeans.engine.data.dataset import Dataset
@@ -53,7 +54,11 @@ class _Blocks:
 
     def __init__(self, model: Any, source: Any, sample_weight: Any) -> None:
         self._model, self._source, self.blocks = model, source, list[Block]()
-        self._weights = sample_weight if np.ndim(sample_weight) == 0 else np.asarray(sample_weight)
+        self._weights = (
+            sample_weight
+            if np.ndim(sample_weight) == 0
+            else as_numbers(sample_weight, "sample_weight")
+        )
         self._marks: list[tuple[Any, ...]] = []
         #: The rows, and the types of centers that the chunks call for.
         self.n, self.dtypes = 0, set[np.dtype[Any]]()

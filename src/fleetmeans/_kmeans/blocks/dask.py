@@ -18,6 +18,7 @@ from fleetmeans._common.inputs import (
     as_matrix,
     as_weights,
 )
+from fleetmeans._common.tables import as_numbers
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.metric import METRICS
@@ -123,7 +124,8 @@ def _row_weights(X: da.Array, sample_weight: Any) -> da.Array:
         sample_weight.to_dask_array() if hasattr(sample_weight, "to_dask_array") else sample_weight
     )
     if not isinstance(weights, da.Array):
-        weights = da.asarray(np.broadcast_to(weights, np.shape(weights) or len(X)))
+        weights = as_numbers(weights, "sample_weight")
+        weights = da.asarray(np.broadcast_to(weights, weights.shape or len(X)))
     if (weights := _with_known_sizes(weights)).shape != X.shape[:1]:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}.")
     return weights.rechunk(X.chunks[:1])
@@ -251,6 +253,6 @@ def _apply(rows: Any, model: Any, method: str) -> Array:
 def _score(model: Any, rows: Any, weights: Array | None) -> float:
     if weights is None:
         return model.score(rows)
-    weights = np.asarray(weights, np.float64)
+    weights = as_numbers(weights, "sample_weight").astype(np.float64)
     unit = min(np.abs(weights).max(), 1)  # a block's weights may all be too light for `score`
     return unit * model.score(rows, sample_weight=weights / unit) if unit else 0.0

@@ -1,6 +1,7 @@
 """Proving values and indices safe for the kernels, which test nothing themselves."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,20 +19,26 @@ SMALLEST, LARGEST = 1e-130, 1e130
 
 #: Share of the largest by which a distance may differ from its mirror image, as in float32.
 SYMMETRY = 1e-3
+#: Share of a usual distance up to which another is zero but for rounding, as in float32.
+ABOUT_ZERO = 1e-3
+#: Roundings of one, as in 1 - cosine, by which a distance may differ from zero in any case.
+ROUNDINGS = 16
+#: Rows of a matrix of distances that tell a usual one.
+USUAL_ROWS = 9
 
 
 class Origin(NamedTuple):
     """What the user calls a matrix, for the messages about it."""
 
     name: str = "X"
-    columns: Any = None  # a data frame's names
+    columns: Callable[[], list[Any]] | None = None  # gives a data frame's names
 
 
 def _not_finite(values: Array, origin: Origin) -> ValueError:
     ends = np.stack([values.min(axis=0), values.max(axis=0)]).reshape(2, -1)
     has_nan = np.isnan(ends).any(axis=0)
     column = (has_nan if has_nan.any() else np.isinf(ends).any(axis=0)).argmax()
-    where = "" if origin.columns is None else f", in column {list(origin.columns)[column]!r}"
+    where = "" if origin.columns is None else f", in column {origin.columns()[column]!r}"
     return ValueError(f"{origin.name} contains {'NaN' if has_nan.any() else 'infinity'}{where}.")
 
 
@@ -96,3 +103,43 @@ def check_symmetric(distances: Array) -> None:
             gaps = np.subtract(distances[rows, columns], distances[columns, rows].T, dtype=float)
             if np.abs(gaps).max() > slack:
                 raise ValueError("Precomputed distances must be symmetric, but X is not.")
+
+
+def _about_zero(distances: Array) -> float:
+    """Return the size up to which an entry in an array of distances is zero but for rounding."""
+    some = distances[:: 1 + len(distances) // USUAL_ROWS]
+    usual = float(np.median(some[some > 0])) if (some > 0).any() else 0.0
+    rounding = np.finfo(distances.dtype).eps if distances.dtype.kind == "f" else 0
+    return max(ABOUT_ZERO * usual, ROUNDINGS * float(rounding))
+
+
+def check_not_negative(distances: Array, owner: str) -> None:
+    """Refuse an array of distances with an entry that is below zero by more than rounding."""
+    if (least := float(distances.min())) < 0 and -least > _about_zero(distances):
+        raise ValueError(
+            f"Negative values in data passed to {owner}: a precomputed distance is {least:.3g}."
+        )
+
+
+def check_diagonal(distances: Array) -> None:
+    """Refuse a square array in which a row is apart from itself."""
+    apart = np.abs(distances.diagonal(), dtype=np.float64) > _about_zero(distances)
+    if apart.any():
+        row = int(apart.argmax())
+        raise ValueError(
+            f"The diagonal of precomputed distances must be zero, but X[{row}, {row}] is "
+            f"{float(distances[row, row]):.3g}. Turn similarities into distances first."
+        )
+
+
+def refuse_similarities(distances: Array) -> None:
+    """Refuse a square array whose rows are mostly largest on the diagonal, and not zero there."""
+    step = 1 + len(distances) // USUAL_ROWS
+    largest = distances[::step].max(axis=1) * (1 - ABOUT_ZERO)
+    if len(distances) > 1 and np.mean(distances.diagonal()[::step] > largest) > 0.5:
+        check_diagonal(distances)
+
+
+def has_lower_triangle(distances: Array) -> bool:
+    """Tell whether a square array has anything but zeros below its diagonal."""
+    return any(row[:at].any() for at, row in enumerate(distances))

@@ -2,9 +2,11 @@
 
 import copy
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import SMALLEST, Origin
 from fleetmeans.engine.data.layout import INPUT, Layout, layout_of, row_lengths_of, term_frequencies
 from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows
@@ -179,6 +181,12 @@ class Dataset:
         sources, units = self._sources(picks), self.rows.units
         rows = self.layout.matrix[sources].astype(self.dtype, copy=False)
         return scale_rows(rows, units[sources]) if units.size else rows
+
+    def slabs(self, width: float = 0) -> Iterator[Array]:
+        """Yield the numbers of all rows, a few at a time. Each may get so many more values."""
+        size = max(int(tuning.SLAB_VALUES / max(width, self.width, 1)), 1)
+        for first in range(0, self.n, size):
+            yield np.arange(first, min(first + size, self.n))
 
     @lazy
     def origin(self) -> Array:

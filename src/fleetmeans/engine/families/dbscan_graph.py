@@ -7,7 +7,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.checks import check_symmetric
+from fleetmeans.engine.data.checks import (
+    check_not_negative,
+    check_symmetric,
+    refuse_similarities,
+)
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.families.dbscan import number_clusters
@@ -19,12 +23,16 @@ Neighbors = Callable[[], Iterator[tuple[int, Matrix]]]
 
 def _in_graph(graph: Matrix, eps: np.float64) -> Neighbors:
     """A pair may be stored in one direction or both, and a row is its own neighbor by default."""
+    if graph.nnz:
+        check_not_negative(graph.data[: graph.nnz, None], "DBSCAN")
     flags = sparse.csr_array((graph.data <= eps, graph.indices, graph.indptr), graph.shape)
     flags = flags + flags.T + sparse.diags_array(graph.diagonal() <= eps, dtype=bool)
     return lambda: iter([(0, sparse.csr_array(flags))])
 
 
 def _in_array(distances: Array, eps: np.float64) -> Neighbors:
+    check_not_negative(distances, "DBSCAN")
+    refuse_similarities(distances)
     check_symmetric(distances)
     size = 1 + tuning.SLAB_VALUES // len(distances)
 

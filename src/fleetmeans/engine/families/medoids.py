@@ -5,19 +5,16 @@ are the rows that are most central in their clusters, those that are farthest fr
 others at random, half of them in proportion to that distance.
 """
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
-
 import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import members_of
-from fleetmeans.engine.families.pairs import Measure
-from fleetmeans.engine.runtime.buffers import round_up
-from fleetmeans.engine.runtime.memory import check_fits
-from fleetmeans_kernels.families.medoids import Medoids, rank_medoids, swap_eagerly
+from fleetmeans.engine.families.pairs import Measure, Space, slab_rows, slabs
+from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans_kernels.families.medoids import UNKNOWN, Medoids, list_nearest, swap_eagerly
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import counts_of, run
 
 ALL_TRIED = 5000
 #: Otherwise a round has so many central candidates and random ones, or so many for each cluster.
@@ -28,26 +25,20 @@ FARTHEST = 16
 JUDGES = 128
 #: The search ends after so many rounds in a row that lower the loss by less than this share.
 CALM_ROUNDS, CALM = 2, 2e-4
+#: The share of the rows, the farthest, whose part in the loss does not count for that.
+OUTLIERS = 0.01
 
 
-class Space(NamedTuple):
-    """n rows, of which only the distances are known."""
-
-    n: int
-    #: Given the numbers of some rows, returns the measure to those.
-    toward: Callable[[Array], Measure]
-
-
-def _slabs(measure: Measure, rows: Array, width: int) -> Iterator[tuple[Array, Array]]:
-    size = max(tuning.SLAB_VALUES // width, 2 * LANES)
-    for first in range(0, len(rows), size):
-        yield rows[first : first + size], measure(rows[first : first + size])
-
-
-def _sums(measure: Measure, rows: Array, width: int) -> Array:
+def _sums(measure: Measure, rows: Array, size: int) -> Array:
     return np.concatenate(
-        [slab.sum(axis=1, dtype=np.float64) for _, slab in _slabs(measure, rows, width)]
+        [slab.sum(axis=1, dtype=np.float64) for _, slab in slabs(measure, rows, size)]
     )
+
+
+def _slab_candidates(space: Space) -> int:
+    """Return for how many rows the distances from all rows are measured at a time."""
+    fitting = space.room // (2 * 16 * space.n)  # in half the room, and with the slab before
+    return max(min(max(slab_rows(space.n), tuning.SLAB_CANDIDATES), fitting), 1)
 
 
 def central_rows(
@@ -57,7 +48,7 @@ def central_rows(
     judges = (
         members if len(members) <= JUDGES else random_state.choice(members, JUDGES, replace=False)
     )
-    sums = _sums(space.toward(judges), members, len(judges))
+    sums = _sums(space.toward(judges), members, slab_rows(max(JUDGES, space.width)))
     if len(judges) < len(members):  # a judge is at no distance from itself
         sums[np.isin(members, judges)] *= JUDGES / (JUDGES - 1)
     return members[sums.argsort(kind="stable")[:count]]
@@ -65,10 +56,10 @@ def central_rows(
 
 def plusplus_rows(space: Space, k: int, random_state: np.random.RandomState) -> Array:
     """Return rows that are drawn in proportion to their distance from those before."""
-    measure, rows = space.toward(np.arange(space.n)), [random_state.randint(space.n)]
+    rows = [random_state.randint(space.n)]
     nearest = np.full(space.n, np.inf)
     while len(rows) < k:
-        np.minimum(nearest, measure(np.array(rows[-1:]))[0], out=nearest)
+        np.minimum(nearest, space.from_all(np.array(rows[-1:]))[0], out=nearest)
         nearest[rows] = 0
         ends = (nearest if nearest.any() else ~np.isin(np.arange(space.n), rows)).cumsum()
         rows.append(int(ends.searchsorted((1 - random_state.random_sample()) * ends[-1])))
@@ -89,40 +80,70 @@ def _candidates(
     return np.concatenate([farthest, drawn, random_state.randint(space.n, size=half), *central])
 
 
-def _single_medoid(space: Space, measure: Measure, random_state: np.random.RandomState) -> Array:
+def _single_medoid(space: Space, random_state: np.random.RandomState) -> Array:
     rows = _candidates(space, np.zeros(space.n, np.int32), np.ones(space.n), 1, random_state)
-    return rows[[_sums(measure, rows, space.n).argmin()]]
+    # A far row adds nearly the same to every sum, and would take all their digits.
+    usual = np.median(space.from_all(rows[-3:]), axis=0)
+    sums = _sums(lambda some: space.from_all(some) - usual, rows, _slab_candidates(space))
+    return rows[[sums.argmin()]]
+
+
+def _list_anew(space: Space, medoids: Medoids, rows: Array) -> None:
+    """Write the lists of some rows from their distances to all medoids."""
+    size = slab_rows(max(len(medoids.rows), space.width))
+    for some, slab in slabs(space.toward(medoids.rows), rows, size):
+        list_nearest(medoids, some, slab)
+
+
+def _new_medoids(space: Space, start: Array) -> Medoids:
+    """Return the start, with lists that are as long as half the room allows."""
+    listed = max(min(len(start), tuning.LISTED_MEDOIDS, space.room // (2 * 12 * space.n)), 2)
+    medoids = Medoids(
+        rows=start.astype(np.int64),
+        nearest=aligned_zeros((listed, space.n), np.int32),
+        distances=aligned_zeros((listed, space.n), space.dtype),
+        removal=np.empty(len(start)),
+        rounding=4 * float(np.finfo(space.dtype).eps),
+    )
+    _list_anew(space, medoids, np.arange(space.n))
+    return medoids
+
+
+def _try_candidates(space: Space, medoids: Medoids, candidates: Array) -> int:
+    """Swap in each candidate that lowers the loss, and return how many did."""
+    swaps, changes = 0, np.empty(len(medoids.rows) + LANES)
+    for rows, slab in slabs(space.from_all, candidates, _slab_candidates(space)):
+        done = 0
+        while done < len(rows):
+            run(job := swap_eagerly.job(medoids, rows, slab, done, changes))
+            done, more, _ = counts_of(job)
+            swaps += more
+            if more and (medoids.nearest[1] == UNKNOWN).any():
+                # Lists that would soon be used up too are written now.
+                short = medoids.nearest[len(medoids.nearest) // 2] == UNKNOWN
+                _list_anew(space, medoids, np.flatnonzero(short))
+    return swaps
+
+
+def _is_calm(before: Array, after: Array) -> bool:
+    """Tell whether the rows' distances to their medoids have hardly fallen in a round."""
+    usual = np.minimum(before, np.quantile(before, 1 - OUTLIERS))
+    return bool((before - after).sum(dtype=np.float64) <= CALM * usual.sum(dtype=np.float64))
 
 
 def swap_medoids(
     space: Space, start: Array, max_iter: int, random_state: np.random.RandomState
 ) -> tuple[Array, int, bool]:
     """Return the medoids' rows, the rounds that were run, and whether the search has settled."""
-    n, k, measure = space.n, len(start), space.toward(np.arange(space.n))
-    if k == 1:
-        return _single_medoid(space, measure, random_state), 1, True
-    check_fits(16 * n * k, f"The distances from {n:,} rows to {k:,} medoids")
-    distances = np.ascontiguousarray(measure(start).T)
-    medoids = Medoids(
-        rows=start.astype(np.int64),
-        distances=distances,
-        nearest=np.empty((2, n), np.int32),
-        near=np.empty(n, distances.dtype),
-        second=np.full(round_up(n, LANES), -np.inf, distances.dtype),
-        removal=np.empty(k + 1),
-    )
-    rank_medoids(medoids)
-    calm, changes = 0, np.empty(k)
+    if len(start) == 1:
+        return _single_medoid(space, random_state), 1, True
+    medoids, calm = _new_medoids(space, start), 0
     for rounds in range(1, max_iter + 1):
-        loss, candidates = (
-            medoids.removal[k],
-            _candidates(space, medoids.nearest[0], medoids.near, k, random_state),
-        )
-        swaps = sum(
-            swap_eagerly(medoids, rows, slab, changes)
-            for rows, slab in _slabs(measure, candidates, n)
-        )
-        calm = calm + 1 if medoids.removal[k] >= (1 - CALM) * loss else 0
-        if (swaps == 0) if n <= ALL_TRIED else (calm == CALM_ROUNDS):
+        before = medoids.distances[0].copy()
+        candidates = _candidates(space, medoids.nearest[0], before, len(start), random_state)
+        swaps = _try_candidates(space, medoids, candidates)
+        if space.n > ALL_TRIED:
+            calm = calm + 1 if _is_calm(before, medoids.distances[0]) else 0
+        if (swaps == 0) if space.n <= ALL_TRIED else (calm == CALM_ROUNDS):
             return medoids.rows, rounds, True
     return medoids.rows, max_iter, False

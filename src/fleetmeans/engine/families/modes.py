@@ -1,43 +1,66 @@
-"""K-Modes and K-Prototypes (Huang, 1998), as a shard for the one driver, and their starts.
-
-Prototypes are `Records` too: their modes' codes, and their means.
-"""
+"""K-Modes and K-Prototypes (Huang, 1998), as a shard for the one driver, and their starts."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fleetmeans.engine import tuning
+from fleetmeans.engine.data.matrices import ALL_ONES
 from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.runtime.buffers import round_up
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.refill import Labeling, Refilled
-from fleetmeans_kernels.families.modes import Records, match_prototypes
+from fleetmeans_kernels.data.groups import sort_by_cluster
+from fleetmeans_kernels.families.modes import (
+    Members,
+    Prototypes,
+    Records,
+    match_prototypes,
+    move_prototypes,
+)
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
+#: A table is *lopsided* if a usual column's commonest code has more than this share of the weight.
+LOPSIDED = 0.6
 
-def _take(records: Records, rows: Any) -> Records:
-    return Records(records.codes[rows], records.numbers[rows])
+
+def _panels(part: Array) -> Array:
+    """Return the modes or the means in panels, padded with copies of the last prototype."""
+    padded = part[np.minimum(np.arange(round_up(len(part), LANES)), len(part) - 1)]
+    return padded.reshape(len(padded) // LANES, LANES, part.shape[1]).swapaxes(1, 2).copy()
 
 
 def nearest_prototypes(
-    records: Records, prototypes: Records, gamma: float, team: Team
+    records: Records, prototypes: Prototypes, gamma: float, team: Team
 ) -> tuple[Array, Array]:
     """Return the rows' labels and their costs."""
-    n, k = len(records.codes), len(prototypes.codes)
-    padded = _take(prototypes, np.minimum(np.arange(round_up(k, LANES)), k - 1))
-    panels = (
-        np.ascontiguousarray(part.reshape(len(part) // LANES, LANES, part.shape[1]).swapaxes(1, 2))
-        for part in padded
-    )
+    n, widths = len(records.codes), (records.codes.shape[1], len(records.numeric))
+    if widths != tuple(part.shape[1] for part in prototypes):
+        raise ValueError("X has other categorical and numeric columns than the model's centers.")
+    modes, means = map(_panels, prototypes)
     labels, costs = np.empty(n, np.int32), np.empty(n)
-    work = tuning.MATCH_MODES(n, padded.codes.size + padded.numbers.size)
-    team.run(match_prototypes, n, records, *panels, float(gamma), labels, costs, work=work)
+    work = tuning.MATCH_MODES(n, modes.size + means.size)
+    team.run(match_prototypes, n, records, modes, means, float(gamma), labels, costs, work=work)
     return labels, costs
+
+
+def _mean_and_deviation(column: Array, weights: Array | None) -> tuple[float, float]:
+    """Return both for the numbers of a column that are no gaps and have weight."""
+    counts = ~np.isnan(column) if weights is None else ~np.isnan(column) & (weights > 0)
+    if not counts.any():
+        return 0.0, 0.0
+    gaps, weights = (
+        column[counts].astype(np.float64, copy=False),
+        None if weights is None else weights[counts],
+    )
+    anchor = float(gaps[0])  # about one of its own numbers, the mean of a constant column is exact
+    gaps -= anchor
+    step = np.average(gaps, weights=weights)
+    gaps -= step
+    return anchor + step, np.sqrt(np.average(np.square(gaps, out=gaps), weights=weights))
 
 
 class Table:
@@ -46,98 +69,97 @@ class Table:
     def __init__(
         self, records: Records, weights: Array | None, gamma: float | None, team: Team
     ) -> None:
-        self.records, self.team, self.n = records, team, len(records.codes)
-        self.weights = np.ones(self.n) if weights is None else weights
-        #: The codes column by column, and the weight of each.
-        self.columns = np.ascontiguousarray(records.codes.T)
-        self.counts = [np.bincount(codes, self.weights) for codes in self.columns]
-        #: The numbers column by column, with zeros in the gaps, and the rows' weights but there.
-        present = ~np.isnan(records.numbers.T)
-        self.numbers = np.ascontiguousarray(np.where(present, records.numbers.T, 0))
-        self.known = np.ascontiguousarray(present * self.weights)
-        totals = np.maximum(self.known.sum(axis=1), 1e-300)
-        # About one of its own numbers, the mean of a constant column is exact.
-        anchors = np.take_along_axis(self.numbers, self.known.argmax(axis=1)[:, None], axis=1)
-        self.means = anchors[:, 0] + ((self.numbers - anchors) * self.known).sum(axis=1) / totals
-        squares = (self.numbers - self.means[:, None]) ** 2
-        deviations = np.sqrt((squares * self.known).sum(axis=1) / totals)
+        self.records, self.weights, self.team = records, weights, team
+        self.n = len(records.codes)
+        #: For each categorical column, the weight of each code.
+        self.counts = [np.bincount(codes, weights) for codes in records.codes.T]
+        figures = [_mean_and_deviation(records.numbers[:, f], weights) for f in records.numeric]
+        self.means, deviations = np.reshape(figures, (-1, 2)).T
+        if gamma is None:
+            gamma = deviations.mean() / 2 if deviations.any() else 1
         #: The cost of a differing category: by default half a usual number's standard deviation.
-        self.gamma = float(
-            gamma if gamma is not None else deviations.mean() / 2 if deviations.any() else 1
-        )
+        self.gamma = float(gamma)
 
-    def prototypes(self, rows: Any) -> Records:
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether most values are their column's commonest one, as in sparse yes-or-no columns."""
+        return bool(np.mean([counts.max() / counts.sum() for counts in self.counts]) > LOPSIDED)
+
+    def weighted(self, values: Array) -> Array:
+        """Return a value for each row times the row's weight."""
+        return values if self.weights is None else values * self.weights
+
+    def without_weightless(self, costs: Array) -> Array:
+        """Set the costs of the rows of weight zero to zero, in place."""
+        if self.weights is not None:
+            costs[self.weights == 0] = 0
+        return costs
+
+    def prototypes(self, rows: Any) -> Prototypes:
         """Return some rows as prototypes, with the columns' means in their gaps."""
-        codes, numbers = _take(self.records, rows)
-        return Records(codes, np.where(np.isnan(numbers), self.means, numbers))
+        numbers = self.records.numbers[rows][:, self.records.numeric]
+        means = np.ascontiguousarray(np.where(np.isnan(numbers), self.means, numbers))
+        return Prototypes(self.records.codes[rows].astype(np.int32), means)
 
-    def label(self, prototypes: Records) -> tuple[Array, Array]:
+    def label(self, prototypes: Prototypes) -> tuple[Array, Array]:
         """Return the rows' labels and their costs."""
         return nearest_prototypes(self.records, prototypes, self.gamma, self.team)
 
-    def distinct_rows(self, k: int, pick: Callable[[Array], Any]) -> list[int]:
+    def distinct_rows(self, k: int, pick: Callable[[Array], Any]) -> Prototypes:
         """Return k rows. `pick` chooses each by the costs to those before; a copy's is zero."""
-        rows, costs = list[int](), np.ones(self.n) * (self.weights > 0)
-        while len(rows) < k:
-            rows.append(int(pick(costs)) if costs.any() else rows[-1])
-            new = self.label(self.prototypes(rows[-1:]))[1] * (self.weights > 0)
-            costs = np.minimum(costs, new) if len(rows) > 1 else new
-        return rows
+        rows, costs = list[int](), self.without_weightless(np.ones(self.n))
+        while len(rows) < k and costs.any():
+            rows.append(int(pick(costs)))
+            new = self.without_weightless(self.label(self.prototypes(rows[-1:]))[1])
+            costs = np.minimum(costs, new, out=new) if len(rows) > 1 else new
+        return self.prototypes(rows + rows[-1:] * (k - len(rows)))
 
 
-def _draw(shares: Array, random_state: np.random.RandomState) -> int:
-    ends = shares.cumsum()
-    return int(ends.searchsorted((1 - random_state.random_sample()) * ends[-1]))
+def _draw(ends: Array, random_state: np.random.RandomState, size: int | None = None) -> Any:
+    """Draw rows in proportion to some shares, given the running sum of those."""
+    return ends.searchsorted((1 - random_state.random_sample(size)) * ends[-1])
 
 
-def cao_start(table: Table, k: int, random_state: np.random.RandomState | None) -> Records:
+def cao_start(table: Table, k: int, random_state: np.random.RandomState | None) -> Prototypes:
     """Return dense rows that are far apart (Cao, Liang and Bai, 2009). With a seed, draw such."""
-    shares = (counts[codes] for counts, codes in zip(table.counts, table.columns, strict=True))
-    density = sum(shares, np.zeros(table.n)) if table.counts else np.ones(table.n)
+    columns = table.records.codes.T
+    density = np.zeros(table.n) if table.counts else np.ones(table.n)
+    for counts, codes in zip(table.counts, columns, strict=True):
+        density += counts[codes]
 
     def pick(costs: Array) -> int:
         scores = costs * density
         if random_state is not None:
-            return _draw(scores * table.weights, random_state)
+            return _draw(np.cumsum(table.weighted(scores), out=scores), random_state)
         best = np.flatnonzero(scores == scores.max())
-        for codes in table.columns:  # so that the order of the rows decides no tie
+        for codes in columns if len(best) > 1 else ():  # so that the rows' order decides no tie
             best = best[codes[best] == codes[best].min()]
         return int(best[0])
 
-    return table.prototypes(table.distinct_rows(k, pick))
+    return table.distinct_rows(k, pick)
 
 
-def huang_start(table: Table, k: int, random_state: np.random.RandomState) -> Records:
+def huang_start(table: Table, k: int, random_state: np.random.RandomState) -> Prototypes:
     """Return the rows nearest to prototypes whose values are each drawn from their own column."""
+    coded, ends = len(table.counts), table.weighted(np.ones(table.n)).cumsum()
 
     def pick(costs: Array) -> Any:
-        columns = len(table.columns) + len(table.means)
-        codes, numbers = table.prototypes(
-            [_draw(table.weights, random_state) for _ in range(columns)]
-        )
-        drawn = Records(codes.diagonal()[None], numbers[len(table.columns) :].diagonal()[None])
-        return np.where(costs > 0, table.label(drawn)[1], np.inf).argmin()
+        rows = _draw(ends, random_state, coded + len(table.means))
+        modes = table.records.codes[rows[:coded], np.arange(coded)].astype(np.int32)
+        numbers = table.records.numbers[rows[coded:], table.records.numeric]
+        means = np.where(np.isnan(numbers), table.means, numbers)
+        gaps = table.label(Prototypes(modes[None], means[None]))[1]
+        gaps[costs == 0] = np.inf
+        return gaps.argmin()
 
-    return table.prototypes(table.distinct_rows(k, pick))
+    return table.distinct_rows(k, pick)
 
 
-def random_start(table: Table, k: int, random_state: np.random.RandomState) -> Records:
+def random_start(table: Table, k: int, random_state: np.random.RandomState) -> Prototypes:
     """Return different rows at random."""
-    return table.prototypes(
-        table.distinct_rows(k, lambda costs: _draw((costs > 0) * table.weights, random_state))
+    return table.distinct_rows(
+        k, lambda costs: _draw(table.weighted(costs > 0).cumsum(), random_state)
     )
-
-
-def _modes(codes: Array, values: int, labels: Array, weights: Array, old: Array) -> Array:
-    """Return each cluster's heaviest code. Of equal ones, the old one or else the lowest."""
-    k = len(old)
-    if k * values <= 4 * len(codes):
-        counts = np.bincount(labels * values + codes, weights, k * values).reshape(k, values)
-    else:
-        counts = sparse.csr_array((weights, (labels, codes)), (k, values))
-    clusters, best = np.arange(k), counts.argmax(axis=1)
-    kept = counts[clusters, old.clip(0, values - 1)] * (old < values) >= counts[clusters, best]
-    return np.where(kept, old, best)
 
 
 class PrototypeShard:
@@ -146,9 +168,12 @@ class PrototypeShard:
     idle_inertia = 0.0
     weights: Array
 
-    def __init__(self, table: Table, start: Records) -> None:
-        self._table, self._prototypes, self._k = table, start, len(start.codes)
-        self._labels, self._costs, self.weights = np.full(table.n, -1), np.empty(0), np.empty(0)
+    def __init__(self, table: Table, start: Prototypes) -> None:
+        self._table = table
+        self._prototypes = start
+        self._k = len(start.modes)
+        self._labels = np.full(table.n, -1, np.int32)
+        self._costs = self.weights = np.empty(0)
 
     def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
         return []
@@ -157,48 +182,55 @@ class PrototypeShard:
         return None
 
     def assign(self) -> tuple[int, float]:
-        old, (labels, self._costs) = self._labels, self._table.label(self._prototypes)
-        self._labels = labels.astype(np.int64)
+        old = self._labels
+        self._labels, self._costs = self._table.label(self._prototypes)
         self.weights = np.bincount(self._labels, self._table.weights, self._k)
-        return int(np.count_nonzero(old != labels)), 0.0
+        return int(np.count_nonzero(old != self._labels)), 0.0
 
     def refill(self) -> Refilled:
         """Put each empty cluster's prototype on the costliest row, and label again."""
         table = self._table
         result: Refilled = "full"
-        while not self.weights.all() and (costs := self._costs * (table.weights > 0)).any():
-            for part, row in zip(self._prototypes, table.prototypes(costs.argmax()), strict=True):
-                part[self.weights.argmin()] = row
+        while not self.weights.all() and table.without_weightless(self._costs).any():
+            costliest = table.prototypes([self._costs.argmax()])
+            for part, row in zip(self._prototypes, costliest, strict=True):
+                part[self.weights.argmin()] = row[0]
             self.assign()
             result = "lent"
         return result
 
     def update_centers(self) -> tuple[float, float]:
-        table, old, k, labels = self._table, self._prototypes, self._k, self._labels
+        table, old = self._table, self._prototypes
         new = self._prototypes = self.export()
-        for f, (codes, counts) in enumerate(zip(table.columns, table.counts, strict=True)):
-            new.codes[:, f] = _modes(codes, len(counts), labels, table.weights, old.codes[:, f])
-        for numbers, known, means in zip(table.numbers, table.known, new.numbers.T, strict=True):
-            # A sum about one of its own numbers loses no digits to an offset, or to far clusters.
-            means[labels[known > 0]] = numbers[known > 0]
-            sums = np.bincount(labels, (numbers - means[labels]) * known, k)
-            means += sums / np.maximum(np.bincount(labels, known, k), 1e-300)
-        shift = np.count_nonzero(new.codes != old.codes) + ((new.numbers - old.numbers) ** 2).sum()
-        return float(shift), float((self._costs * table.weights).sum())
+        weights = ALL_ONES if table.weights is None else table.weights
+        members = Members(np.empty(table.n, np.int64), np.empty(self._k, np.int64), weights)
+        sort_by_cluster(self._labels, members.ends, members.order, np.empty(0, np.int32))
+        offsets = np.cumsum([0, *map(len, table.counts)])
+        slots = int(offsets[-1]) + 2 * len(table.counts)
+        table.team.run(
+            move_prototypes,
+            self._k,
+            *(table.records, members, new, offsets),
+            work=tuning.MOVE_MODES(table.n, len(table.counts) + len(table.means)),
+            scratch=lambda _: (np.zeros(slots), np.empty((2, len(table.means)))),
+            most=1 + 4 * tuning.SLAB_VALUES // (1 + slots),
+        )
+        shift = np.count_nonzero(new.modes != old.modes) + ((new.means - old.means) ** 2).sum()
+        return float(shift), float(table.weighted(self._costs).sum())
 
     def export(self) -> Any:
-        return Records(*(part.copy() for part in self._prototypes))
+        return Prototypes(*(part.copy() for part in self._prototypes))
 
     def finish(self, relabel: bool) -> Labeling:
         if relabel:
             self.assign()
             self.refill()
-        inertias = np.bincount(self._labels, self._costs * self._table.weights, self._k)
-        return Labeling(self._prototypes, self._labels.astype(np.int32), inertias, self.weights)
+        inertias = np.bincount(self._labels, self._table.weighted(self._costs), self._k)
+        return Labeling(self._prototypes, self._labels, inertias, self.weights)
 
 
-def fit_prototypes(table: Table, starts: Iterator[Records], max_iter: int) -> Run:
-    """Return the best run. Its `centers` are `Records`."""
+def fit_prototypes(table: Table, starts: Iterator[Prototypes], max_iter: int) -> Run:
+    """Return the best run. Its `centers` are `Prototypes`."""
     return best_run(
         iterate(PrototypeShard(table, start), max_iter, Tolerance(0)) for start in starts
     )

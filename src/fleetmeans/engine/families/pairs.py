@@ -1,6 +1,7 @@
-"""Distances from any rows to a fixed set of rows, in each metric of K-Medoids."""
+"""Distances between rows, in each metric of K-Medoids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,20 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Given the numbers of some rows, returns their distances to the fixed ones, a line for each.
 Measure = Callable[[Array], Array]
+
+
+class Space(NamedTuple):
+    """n rows, of which only the distances are known."""
+
+    n: int
+    width: float  # the values that measuring a row reads
+    dtype: Any  # of the distances
+    #: Given the numbers of some rows, returns the distances to those from any rows.
+    toward: Callable[[Array], Measure]
+    #: Returns the distances to some rows from all, with a line for each of the former.
+    from_all: Measure
+    #: The bytes that lists and slabs of distances may take.
+    room: int
 
 
 def _manhattan_dense(data: Dataset, others: Matrix) -> Measure:
@@ -40,11 +55,10 @@ def _manhattan_dense(data: Dataset, others: Matrix) -> Measure:
 
 
 def _manhattan_sparse(data: Dataset, others: Matrix) -> Measure:
-    by_term = sparse.csr_array(sparse.csr_array(others, dtype=np.float64).T)
-    sums, n = (
-        np.bincount(by_term.indices, np.abs(by_term.data), others.shape[0]).astype(np.float64),
-        others.shape[0],
-    )
+    others = sparse.csr_array(others, dtype=np.float64)
+    by_term = sparse.csr_array(others.T)
+    n = others.shape[0]
+    sums = np.bincount(by_term.indices, np.abs(by_term.data), n).astype(np.float64)
 
     def measure(rows: Array) -> Array:
         out = np.empty((len(rows), n))
@@ -52,10 +66,12 @@ def _manhattan_sparse(data: Dataset, others: Matrix) -> Measure:
             manhattan_sparse,
             len(rows),
             data.select(rows).rows,
+            kernel_rows(others),
             kernel_rows(by_term),
             sums,
             out,
             work=tuning.MANHATTAN(out.size, data.width),
+            scratch=lambda _: (np.zeros(data.d),),
         )
         return out
 
@@ -86,3 +102,65 @@ def measure_to(data: Dataset, others: Matrix, metric: str) -> Measure:
         return out
 
     return measure
+
+
+def slabs(measure: Measure, rows: Array, size: int) -> Iterator[tuple[Array, Array]]:
+    """Yield so many rows at a time, with their distances."""
+    for first in range(0, len(rows), size):
+        yield rows[first : first + size], measure(rows[first : first + size])
+
+
+def slab_rows(width: float) -> int:
+    """Return the rows in a slab, if each has so many distances or values."""
+    return max(int(tuning.SLAB_VALUES / max(width, 1)), 1)
+
+
+def space_of_distances(data: Dataset, rows: Array) -> Space:
+    """Return the space of some rows of a matrix, which has the distance from i to j at [i, j]."""
+
+    def between(sources: Array, targets: Array) -> Array:
+        distances = data.layout.matrix[np.ix_(rows[sources], rows[targets])].astype(
+            data.dtype, copy=False
+        )
+        return np.maximum(distances, 0, out=distances)  # some are below zero by rounding
+
+    everyone = np.arange(len(rows))
+    return Space(
+        len(rows),
+        1,
+        data.dtype,
+        toward=lambda targets: lambda sources: between(sources, targets),
+        from_all=lambda targets: np.ascontiguousarray(between(everyone, targets).T),
+        room=data.budget // 2,
+    )
+
+
+def space_of_rows(data: Dataset, metric: str) -> Space:
+    """Return the space of some rows. It works on copies of them as far as the budget allows."""
+    room, copy = (
+        int(tuning.BOUNDS_SHARE * data.budget),
+        int(data.n * data.width * data.dtype.itemsize),
+    )
+    if data.layout.name == "csr":
+        copy *= tuning.SPARSE_COPY_FACTOR
+    if metric == "cosine" and copy <= tuning.PACKED_SHARE * data.budget:
+        data = data.directions()  # whose distances take half the time in float32
+        room -= copy
+    dtype = np.float64 if metric == "manhattan" else data.dtype
+
+    def toward(targets: Array) -> Measure:
+        return measure_to(data, data.take(targets), metric)
+
+    def from_all(targets: Array) -> Array:
+        out, size = (
+            np.empty((len(targets), data.n), dtype),
+            slab_rows(max(len(targets), data.width)),
+        )
+        for sources, slab in slabs(toward(targets), np.arange(data.n), size):
+            out[:, sources[0] : sources[-1] + 1] = slab.T
+        return out
+
+    laid_out = copy * (tuning.MANHATTAN_COPIES if metric == "manhattan" else 2)
+    if laid_out <= tuning.PACKED_SHARE * room:  # the metric is symmetric, so no slab is transposed
+        return Space(data.n, data.width, dtype, toward, toward(np.arange(data.n)), room - laid_out)
+    return Space(data.n, data.width, dtype, toward, from_all, room)
