@@ -37,7 +37,7 @@ def use(model, X):
     for rows in X, other, X[:1]:
         model.predict(rows), model.transform(rows), model.score(rows)
         fm.describe_clusters(model, rows)
-        model.nearest(rows, 2)
+        model.nearest(rows, 2), model.nearest(rows[:1], model.n_clusters)
     if hasattr(model, "partial_fit"):
         model.partial_fit(X).partial_fit(other)
     model.cluster_centers_[0] += 1

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries
+from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source
 from fleetmeans_kernels.runtime.arguments import mixed
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -28,7 +28,7 @@ def row_hash(rows: Rows, i: int) -> Any:
 def _dense_hash(rows: DenseRows, i: int) -> int:
     d, result = rows.values.shape[1], 0
     for f in range(d):
-        result ^= _entry_hash(f, get_f64(rows.values, i * d + f))
+        result ^= _entry_hash(f, get_f64(rows.values, source(rows, i) * d + f))
     return result
 
 
@@ -42,7 +42,7 @@ def _sparse_hash(rows: SparseRows, i: int) -> int:
 
 @kernel
 def hash_rows(rows: Rows, out: Array) -> None:
-    """Write the hash of each row."""
+    """Write the hash of each row, or of each in the rows' subset."""
     for i in range(out.size):
         store(out, i, row_hash(rows, i))
 

@@ -26,6 +26,7 @@ from fleetmeans_kernels.simd.vector import (
     at_most,
     count_bits,
     get,
+    get_f64,
     load,
     lowest_bit,
     maximum,
@@ -41,6 +42,8 @@ from fleetmeans_kernels.simd.vector import (
 #: What `balance` returns, unless that is a * k + b for a pair that needs more edges.
 BALANCED, UNFINISHED = -1, -2
 LEAST_FLOAT = 5e-324
+#: The range of the bounds on a row's costs, which are float32.
+LEAST_BOUND, GREATEST_BOUND = 1e-37, 1e38
 
 
 class Flow(NamedTuple):
@@ -157,6 +160,14 @@ def _next_best(
     return smallest(least)
 
 
+@inlined
+def _store_bounds(bounds: Array, i: int, own: float, others: float) -> None:
+    """Write a row's upper and lower bound, so that rounding to float32 can only loosen them."""
+    store(bounds, 2 * i, maximum(own + 2 * ROUNDING * abs(own) + LEAST_BOUND, -GREATEST_BOUND))
+    others = minimum(others, GREATEST_BOUND)
+    store(bounds, 2 * i + 1, others - 2 * ROUNDING * abs(others) - LEAST_BOUND)
+
+
 @kernel
 def label_clear_rows(
     queue: Array,
@@ -172,7 +183,7 @@ def label_clear_rows(
     """Label the rows whose second priced center is beyond the margin. The others are *close*.
 
     `slab` has the distances of the picked rows, with a relative `error` in their squares. The
-    prices are infinite from k on. `bounds` (2, n) gets an upper bound on each row's own priced
+    prices are infinite from k on. `bounds` (n, 2) gets an upper bound on each row's own priced
     cost, and a lower one on its others, which is minus infinity for a close row.
     """
     while True:
@@ -188,7 +199,7 @@ def label_clear_rows(
             if count == 1:
                 store(labels, i, label)
                 others = _next_best(rows, i, slab, r, prices, error, own + margin)
-            bounds[0, i], bounds[1, i] = own, others
+            _store_bounds(bounds, i, own, others)
 
 
 @kernel
@@ -211,11 +222,11 @@ def list_open_rows(
         least, fall = minimum(get(prices, j), least), minimum(get(changes, j), fall)
         longest = maximum(get(steps, j), longest)
     for i in range(labels.size):
-        own, others, j = bounds[0, i], bounds[1, i], get(labels, i)
+        own, others, j = get_f64(bounds, 2 * i), get_f64(bounds, 2 * i + 1), get(labels, i)
         step = get(steps, j)
         own += step * (2 * root(maximum(own - get(prices, j), 0.0)) + step) + get(changes, j)
         others += fall - 2 * longest * root(maximum(others - least, 0.0))
-        bounds[0, i], bounds[1, i] = own, others
+        _store_bounds(bounds, i, own, others)
         store(out, count, i)
         count += not others - own > margin + ROUNDING * (abs(own) + abs(others))
     return count

@@ -1,5 +1,6 @@
 """Hierarchical clustering: SciPy's `linkage` and scikit-learn's estimator."""
 
+import math
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -36,7 +37,15 @@ from fleetmeans.engine.data.checks import (
     refuse_similarities,
     value_range,
 )
-from fleetmeans.engine.families.linkage import cut, link_distances, link_rows
+from fleetmeans.engine.families.linkage import (
+    HEIGHT_ROUNDING,
+    cut,
+    is_rounded,
+    link_distances,
+    link_rows,
+    snap_heights,
+)
+from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -85,7 +94,11 @@ def linkage(
     from scipy.cluster.hierarchy import optimal_leaf_ordering  # slow to import
 
     y = squareform(y, checks=False) if metric == "precomputed" and np.ndim(y) == 2 else y
-    return optimal_leaf_ordering(tree, y, "cityblock" if metric == "manhattan" else metric)
+    return optimal_leaf_ordering(
+        tree,
+        as_matrix(y, ensure_2d=False, dtype=np.float64),
+        "cityblock" if metric == "manhattan" else metric,
+    )
 
 
 def _warn_of_distances(rows: Array) -> None:
@@ -99,31 +112,41 @@ def _warn_of_distances(rows: Array) -> None:
         warn(message, ClusterWarning)
 
 
+def _upper_triangle(square: Array) -> Array:
+    """Return square distances of any type as condensed ones in float64."""
+    return np.concatenate([row[at + 1 :] for at, row in enumerate(square)], dtype=np.float64)
+
+
 def _link(given: Any, method: str, metric: str) -> Array:
-    y, team = (
-        as_matrix(given, dtype=np.float64, order="C", ensure_2d=False, accept_sparse=False),
-        Team(),
-    )
+    tree = _merge_all(given, method, metric)
+    if is_rounded(method, metric):
+        snap_heights(tree)
+    return tree
+
+
+def _merge_all(given: Any, method: str, metric: str) -> Array:
+    y = as_matrix(given, ensure_2d=False, accept_sparse=False)
     if y.ndim == 2 and len(y) < 2:
         raise ValueError("Found array with 1 sample(s), while a minimum of 2 is required.")
     if y.ndim == 2 and method == "ward" and metric != "euclidean":
         raise ValueError(f"Ward can only work with euclidean distances, not metric={metric!r}.")
     if y.ndim == 1 or metric == "precomputed":
-        value_range(y, team, origin_of(given))
+        value_range(y if y.dtype.char in "fd" else y.astype(float), Team(), origin_of(given))
+        check_fits(8 * y.size // y.ndim, f"A copy of the {y.size // y.ndim:,} distances")
         if y.ndim == 1:
-            return link_distances(y.copy(), num_obs_y(y), method)
+            return link_distances(y.astype(np.float64), num_obs_y(y), method)
         if y.shape[0] != y.shape[1]:
             raise ValueError(f"Distance matrix should be square, got matrix of shape {y.shape}")
         refuse_similarities(y)
         if has_lower_triangle(y):  # the upper triangle alone will do
             check_symmetric(y)
-        return link_distances(squareform(y, checks=False), len(y), method)
+        return link_distances(_upper_triangle(y), len(y), method)
     data = as_dataset(y, None, None, metric, origin=origin_of(given))
     check_range(data.layout.largest)
     if data.members < data.n:
         raise ValueError("metric='cosine' cannot be used when X contains zero vectors.")
     _warn_of_distances(y)
-    return link_rows(data.take(np.arange(data.n)), method, metric, team)
+    return link_rows(data, method, metric)
 
 
 @public
@@ -181,13 +204,21 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
 
     _rules = rules_of(__init__, **_RULES)
 
+    def _merges_from_threshold(self, metric: str) -> int:
+        """Count the merges at or above `distance_threshold`, or below it by rounding alone."""
+        assert self.distance_threshold is not None
+        lowest = self.distance_threshold
+        if is_rounded(self.linkage, metric):
+            lowest -= HEIGHT_ROUNDING * (math.sqrt(lowest) if metric == "cosine" else lowest)
+        return int(np.count_nonzero(self.distances_ >= lowest))
+
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree of the dense rows of X, and cut it."""
         refuse_dask("AgglomerativeClustering", X)
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError("Exactly one of n_clusters and distance_threshold has to be set.")
-        checks = {"dtype": np.float64, "ensure_min_samples": 2, "accept_sparse": False}
+        checks = {"ensure_min_samples": 2, "accept_sparse": False}
         n = len(model_matrix(self, X, True, **checks))
         if n < (self.n_clusters or 0):
             raise ValueError(f"n_samples={n} should be >= n_clusters={self.n_clusters}.")
@@ -198,9 +229,7 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
             tree[:, :2].sort(axis=1)
         self.children_, self.distances_ = tree[:, :2].astype(np.intp), tree[:, 2]
         self.n_leaves_, self.n_connected_components_ = n, 1
-        self.n_clusters_ = self.n_clusters or 1 + int(
-            np.sum(self.distances_ >= self.distance_threshold)
-        )
+        self.n_clusters_ = self.n_clusters or 1 + self._merges_from_threshold(metric)
         self.labels_ = cut(self.children_, self.n_clusters_)
         return self
 

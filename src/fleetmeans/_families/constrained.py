@@ -8,12 +8,18 @@ import numpy as np
 from fleetmeans._common.estimator import all_or_nothing
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import GivenInit, InitName, KMeansMetric, Restarts, Seed
-from fleetmeans._common.parameters import NONE, checked, integer, rules_of
+from fleetmeans._common.parameters import NONE, Rule, checked, integer, rules_of
 from fleetmeans._common.public import public
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import inertia
-from fleetmeans.engine.families.sizes import BoundedAssigner, SizeBounds, fit_bounded
+from fleetmeans.engine.families.sizes import (
+    BoundedAssigner,
+    SizeBounds,
+    check_moves_fit,
+    fit_bounded,
+)
+from fleetmeans.engine.fit.kmeans import fit_kmeans
 from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -21,9 +27,23 @@ from fleetmeans_kernels.runtime.jit import Array
 TIE = 1e-13
 
 
-def _bounds(n: int, k: int, size_min: int | None, size_max: int | None) -> SizeBounds:
+def _size(least: int) -> Rule:
+    """Return the rule for a size. It may be a float, as from `np.ceil(n / k)`, if that is whole."""
+    whole = integer(least)
+    return (
+        Rule(
+            lambda size: whole.passes(
+                int(size) if isinstance(size, float) and size.is_integer() else size
+            ),
+            whole.text,
+        )
+        | NONE
+    )
+
+
+def _bounds(n: int, k: int, size_min: float | None, size_max: float | None) -> SizeBounds:
     """Return the bounds for n rows in k clusters, or refuse them."""
-    least, most = size_min or 0, n if size_max is None else size_max
+    least, most = int(size_min or 0), n if size_max is None else int(size_max)
     if k * least > n:
         raise ValueError(
             f"{k} clusters of at least size_min={least} need {k * least} rows, but X has {n}."
@@ -47,7 +67,8 @@ class KMeansConstrained(BaseKMeans):
     n_clusters : int, default=8
         How many clusters to find.
     size_min, size_max : int, optional
-        The least and the most rows in a cluster. A fit leaves no cluster empty.
+        The least and the most rows in a cluster. With either, a fit leaves no cluster empty.
+        Without both, it is that of `KMeans`.
     n_init : int or "auto", default=10
         Starts to try.
     n_jobs : int, default=1
@@ -72,8 +93,8 @@ class KMeansConstrained(BaseKMeans):
     def __init__(
         self,
         n_clusters: int = 8,
-        size_min: int | None = None,
-        size_max: int | None = None,
+        size_min: float | None = None,
+        size_max: float | None = None,
         init: InitName | GivenInit = "k-means++",
         n_init: Restarts = 10,
         max_iter: int = 300,
@@ -104,7 +125,7 @@ class KMeansConstrained(BaseKMeans):
         self.progress = progress
         self.callback = callback
 
-    _rules = rules_of(__init__, size_min=integer(0) | NONE, size_max=integer(1) | NONE)
+    _rules = rules_of(__init__, size_min=_size(0), size_max=_size(1))
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -112,7 +133,11 @@ class KMeansConstrained(BaseKMeans):
         data = self._training_data(X, None)
         bounds = _bounds(data.n, self.n_clusters, self.size_min, self.size_max)
         with Monitor(self) as monitor:
-            best = fit_bounded(data, self._settings(10), bounds, monitor)
+            if self.size_min or self.size_max is not None:
+                best = fit_bounded(data, self._settings(10), bounds, monitor)
+            else:  # `predict` will take the nearest centers
+                best = fit_kmeans(data, self._settings(10), monitor)
+                self._warn_of_missing_clusters(best.sizes)
         assert best.labels is not None
         self._centers, self.labels_, self.n_iter_ = best.centers, best.labels, len(best.history)
         self.inertia_ = self._reported(float(best.inertias.sum()) + data.idle_inertia)
@@ -122,8 +147,8 @@ class KMeansConstrained(BaseKMeans):
     def predict(
         self,
         X: Any,
-        size_min: int | Literal["init"] | None = "init",
-        size_max: int | Literal["init"] | None = "init",
+        size_min: float | Literal["init"] | None = "init",
+        size_max: float | Literal["init"] | None = "init",
     ) -> Array:
         """Return the best assignment of all of X under some bounds.
 
@@ -151,6 +176,7 @@ class KMeansConstrained(BaseKMeans):
                 f"{error} For the nearest centers, give predict or set_params size_min=None and "
                 "size_max=None."
             ) from None
+        check_moves_fit(self._n_features_out)
         centers = place(data, self._centers)
         labels, own = BoundedAssigner(bounds, data).assign(centers), getattr(self, "labels_", ())
         if len(own) == data.n and bounds.hold_for(own, centers.k):  # they may be as good

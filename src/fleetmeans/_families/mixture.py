@@ -136,8 +136,7 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def _dataset(self, X: Any, reset: bool) -> Dataset:
         refuse_dask("GaussianMixture", X)
-        checks = {"dtype": [np.float64, np.float32], "accept_sparse": False}
-        matrix = model_matrix(self, X, reset, ensure_min_samples=1 + reset, **checks)
+        matrix = model_matrix(self, X, reset, ensure_min_samples=1 + reset, accept_sparse=False)
         return as_dataset(matrix, None, self._plain("n_threads"), origin=origin_of(X))
 
     def _shapes(self, k: int, d: int) -> tuple[tuple[int, ...], ...]:
@@ -188,19 +187,21 @@ class GaussianMixture(DensityMixin, Estimator):
         given, n, k = self._given(data.d), data.n, self.n_components
         if len(given) == len(Mixture._fields) - 1:
             return Mixture(self.covariance_type, **given)
-        shares = mixture.new_shares(n, k)
         options: dict[str, Any] = {"random_state": random_state, "n_threads": self.n_threads}
-        if self.init_params == "kmeans":
-            shares[np.arange(n), KMeans(k, n_init=1, **options).fit(data.layout.matrix).labels_] = 1
-        elif self.init_params == "random":
-            shares = random_state.uniform(size=(n, k))
-            shares /= shares.sum(axis=1, keepdims=True)
-        elif self.init_params == "k-means++":
-            shares[kmeans_plusplus(data.layout.matrix, k, **options)[1], np.arange(k)] = 1
+        if self.init_params == "random":
+            shares, counted = mixture.random_shares(n, k, random_state), n
+        elif self.init_params == "kmeans":
+            labels = KMeans(k, n_init=1, **options).fit(data.layout.matrix).labels_
+            shares, counted = mixture.shares_of_labels(labels, k), n
         else:
-            shares[random_state.choice(n, k, replace=False), np.arange(k)] = 1
-        start = mixture.from_shares(data, shares, self.covariance_type, self.reg_covar)
-        start = start._replace(weights=start.weights * shares.sum() / n)._replace(**given)
+            if self.init_params == "k-means++":
+                rows = kmeans_plusplus(data.layout.matrix, k, **options)[1]
+            else:
+                rows = random_state.choice(n, k, replace=False)
+            data = as_dataset(data.take(rows), None, self.n_threads)
+            shares, counted = mixture.shares_of_labels(np.arange(k), k), k
+        start = mixture.from_shares(data, k, shares, self.covariance_type, self.reg_covar)
+        start = start._replace(weights=start.weights * counted / n)._replace(**given)
         return (
             start
             if "roots" in given
@@ -241,6 +242,7 @@ class GaussianMixture(DensityMixin, Estimator):
         data, random_state = self._dataset(X, reset=True), check_random_state(self.random_state)
         if data.n < self.n_components:
             raise ValueError(f"n_samples={data.n} should be >= n_components={self.n_components}.")
+        mixture.check_covariances_fit(self.n_components, data.d, self.covariance_type)
         runs = []
         for index in range(1 if resume else self.n_init):
             if self.verbose:
@@ -272,12 +274,17 @@ class GaussianMixture(DensityMixin, Estimator):
             )
         return self
 
-    def _expect(self, X: Any, with_shares: bool) -> tuple[Array, Array, Any]:
+    def _with_model(self, X: Any) -> tuple[Dataset, Mixture]:
         check_is_fitted(self, "means_")
         data = self._dataset(X, reset=False)
-        model = self._model(data.d)
-        dtype = np.promote_types(data.dtype, model.means.dtype)
-        return *mixture.expect(data, model, with_shares), dtype
+        return data, self._model(data.d)
+
+    def _in_own_type(self, compute: Callable[[Dataset, Mixture], Array], X: Any) -> Array:
+        """Return a float64 result for some rows, or float32 if they and the model are."""
+        data, model = self._with_model(X)
+        return compute(data, model).astype(
+            np.promote_types(data.dtype, model.means.dtype), copy=False
+        )
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return each row's most likely component."""
@@ -285,24 +292,22 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """Return each row's most likely component."""
-        return self._expect(X, True)[1].argmax(axis=1)
+        return mixture.likeliest_components(*self._with_model(X))
 
     def predict_proba(self, X: Any) -> Array:
         """Return each row's probability of belonging to each component."""
-        _, shares, dtype = self._expect(X, True)
-        return shares.astype(dtype, copy=False)
+        return self._in_own_type(mixture.probabilities, X)
 
     def score_samples(self, X: Any) -> Array:
         """Return each row's log density."""
-        likelihood, _, dtype = self._expect(X, False)
-        return likelihood.astype(dtype, copy=False)
+        return self._in_own_type(mixture.log_likelihoods, X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the rows' mean log density."""
-        return float(self._expect(X, False)[0].mean())
+        return float(mixture.log_likelihoods(*self._with_model(X)).mean())
 
     def _criterion(self, X: Any, price: Callable[[int], float]) -> float:
-        likelihood, (k, d) = self._expect(X, False)[0], np.shape(self.means_)
+        likelihood, (k, d) = mixture.log_likelihoods(*self._with_model(X)), np.shape(self.means_)
         triangle = d * (d + 1) // 2
         covariances = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}
         return float(

@@ -99,6 +99,11 @@ def fit_problems(
         [],
     )
 
+    copied = 0 if problems[0].flags.c_contiguous else problems[0].nbytes
+    budget = min(
+        max(default_budget(problems.nbytes) // ways - copied, 0), tuning.LEAST_BUDGET // ways
+    )
+
     def fit(at: int) -> None:
         try:
             own = None if weights is None else as_weights(weights[at], n)
@@ -107,7 +112,7 @@ def fit_problems(
                 own,
                 threads // ways,
                 model.metric,
-                tuning.LEAST_BUDGET // ways,
+                budget,
             )
             check_clusterable(data, k)
             start = settings.init if starts is None else as_init(starts[at])

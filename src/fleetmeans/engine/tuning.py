@@ -99,6 +99,8 @@ SERVED_PANEL_CENTERS = 16_384
 SEAT_WORK = 20e6
 #: Rows of a batch times the m of `nearest`, at most.
 NEAREST_SCORES = 1 << 13
+#: Rows from which looking for equal centers costs `nearest` next to nothing.
+COPIES_ROWS = 2048
 #: Rows in a batch.
 BATCH_ROWS = 512
 #: Pairs of a row and a panel in a batch, at least.
@@ -201,7 +203,7 @@ LINKAGE_STINT = 20_000_000
 #: Features beyond which Ward is faster from the matrix of distances.
 WARD_MATRIX_FEATURES = 32
 #: Bytes up to which it may take that matrix.
-WARD_MATRIX_BYTES = 256_000_000
+WARD_MATRIX_BYTES = 250_000_000
 #: Rows along the side of a square of distances, for silhouettes.
 SILHOUETTE_SIDE = 1024
 #: Sums, for all rows and clusters, up to which each distance is computed only once.
@@ -233,6 +235,8 @@ WALK_TABLE = Cost(10, 1)  # term, place
 OWN_DISTANCE = {"dense": Cost(5, 0.4), "csr": Cost(5, 5)}  # row, value
 ALL_DISTANCES = Cost(0.5, 0.015)  # row and center, value
 DIRECT_SCAN = Cost(4, 0.1)  # row and center, feature
+OFFER_CENTER = Cost(8, 0.15)  # row and center, feature
+RANK_SCORE = Cost(0, 2)  # score of a block of rows, place in its ranking
 FLAT_ROW = Cost(1, 0.08)  # row, feature
 FLAT_PAIR = Cost(0.04, 0.008)  # row and center, packed word
 BUILD_KDTREE = Cost(25)  # row

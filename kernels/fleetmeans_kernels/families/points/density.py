@@ -105,6 +105,14 @@ def _link_within(tree: PointTree, own: int, reach: float, parent: Array) -> None
 
 
 @inlined
+def _are_joined(tree: PointTree, own: int, leaf: int, parent: Array) -> bool:
+    """Tell whether two leaves each lie in one set, and those have been joined."""
+    ours = get(tree.node_sets, tree.first_leaf + own)
+    theirs = get(tree.node_sets, tree.first_leaf + leaf)
+    return ours >= 0 and theirs >= 0 and find_root(parent, ours) == find_root(parent, theirs)
+
+
+@inlined
 def _link(tree: PointTree, own: int, leaf: int, reach: float, parent: Array) -> int:
     """Join the sets of the neighboring cores of two leaves, and return how many were apart."""
     ours, theirs = (
@@ -112,8 +120,6 @@ def _link(tree: PointTree, own: int, leaf: int, reach: float, parent: Array) -> 
         get(tree.node_sets, tree.first_leaf + leaf),
     )
     whole, joined = ours >= 0 and theirs >= 0, 0
-    if whole and find_root(parent, ours) == find_root(parent, theirs):
-        return 0
     mask, sets = (
         leaf_members(tree, own) & _within(to_box(tree, own, leaf), reach),
         load(tree.point_sets, leaf * LANES),
@@ -130,6 +136,9 @@ def _link(tree: PointTree, own: int, leaf: int, reach: float, parent: Array) -> 
 
 #: Link the cores within each leaf; with those of the leaf before; with those of all before.
 WITHIN, PREVIOUS, EVERY = range(3)
+#: Leaves, already joined to its own in this pass, after which a leaf waits for the next pass. That
+#: will know the sets as one, and pass over them whole.
+JOINED_LEAVES = 64
 
 
 @kernel
@@ -150,12 +159,15 @@ def link_cores(
             ours = get(tree.node_sets, tree.first_leaf + own)
             if stage == WITHIN:
                 _link_within(tree, own, reach, parent)
-            elif stage == PREVIOUS and own:
+            elif stage == PREVIOUS and own and not _are_joined(tree, own, own - 1, parent):
                 joined += _link(tree, own, own - 1, reach, parent)
             depth = start_search(stack) if stage == EVERY and ours != NO_SET else 0
-            while depth and not stopped(queue):
+            met = 0
+            while depth and met < JOINED_LEAVES and not stopped(queue):
                 leaf, depth = next_leaf(tree, own, reach, ours, stack, depth)
-                if 0 <= leaf < own:
+                if leaf >= 0 and _are_joined(tree, own, leaf, parent):
+                    met += 1
+                elif leaf >= 0 and (leaf < own or ours >= 0):
                     joined += _link(tree, own, leaf, reach, parent)
 
 

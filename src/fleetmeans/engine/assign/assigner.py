@@ -17,6 +17,7 @@ from fleetmeans.engine.assign.sparse.few_centers import FewCentersScan
 from fleetmeans.engine.assign.sparse.two_centers import PairScan
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import without_spare_copies
 from fleetmeans.engine.plan import Plan, plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import InTurn
@@ -92,6 +93,21 @@ class Assigner:
             self.plan, self.scan, self._bound = self.plan.after_failure(), None, None
             self.passes_left = self.plan.after_passes
 
+    def _assign_to_distinct(self, data: Dataset, centers: Centers) -> bool:
+        """Label the rows by the first of each set of equal dense centers. Tell if there are such.
+
+        No screen can separate equal centers, so they are no reason to take a slower one.
+        """
+        if not isinstance(centers, DenseCenters):
+            return False
+        distinct = without_spare_copies(centers.values, 1)
+        if len(distinct) == centers.k:
+            return False
+        self.scan, self._bound = None, None  # its bounds are void
+        self.labels[:] = distinct[nearest_centers(data, centers.some(distinct))]
+        self.share = len(distinct) / centers.k
+        return True
+
     def assign(self, centers: Centers, batch: Dataset | None = None, ran: bool = False) -> Array:
         """Return `labels`, brought up to date with the centers. The job may have just `ran`.
 
@@ -102,6 +118,8 @@ class Assigner:
             if not ran:
                 run(job)
             done, ran = Pass(*counts_of(job)), False
+            if done.gave_up and self._assign_to_distinct(batch or self.data, centers):
+                return self.labels
             self.record(not done.gave_up, done)
             if not done.gave_up:
                 self.share = min(done.screened / (len(self.labels) * centers.k), 1.0)

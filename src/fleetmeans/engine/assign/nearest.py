@@ -10,11 +10,13 @@ from fleetmeans.engine.assign.dense.flat import FlatScreen, new_close_calls, pac
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import without_spare_copies
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.plan import Plan, flat_plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans.engine.runtime.memory import check_fits
+from fleetmeans_kernels.assign.direct import nearest_direct
 from fleetmeans_kernels.assign.flat.nearest import nearest_flat
 from fleetmeans_kernels.assign.sparse.nearest import nearest_sparse
 from fleetmeans_kernels.distance.heap import Nearest
@@ -69,9 +71,16 @@ def find_nearest(data: Dataset, centers: Any, m: int, like: Dataset | None = Non
     if data.layout.name == "csr":
         _sparse(data, centers, out)
         return out
+    k, like = centers.k, like or data
+    if data.n >= tuning.COPIES_ROWS and len(kept := without_spare_copies(centers.values, m)) < k:
+        found = find_nearest(data, centers.some(kept), m, like)  # no screen separates equal centers
+        return found._replace(center=kept.astype(np.int32)[found.center])
+    # The screen sorts about 8 m scores of a block into m places.
+    ranking = -(-data.n // BLOCK_ROWS) * tuning.RANK_SCORE(min(k, 8 * m), m)
+    if ranking > (work := tuning.OFFER_CENTER(data.n * k, data.d)):
+        data.team.run(nearest_direct, data.n, data.rows, centers.form, out, work=work)
+        return out
     for without in frozenset(), frozenset({"int8", "int16"}):
-        if _dense(
-            data, centers, out, like or data, flat_plan(data.shape(centers.k), data.budget, without)
-        ):
+        if _dense(data, centers, out, like, flat_plan(data.shape(k), data.budget, without)):
             break
     return out

@@ -60,6 +60,10 @@ class DenseCenters(Centers):
         self.form.units[:] = self.metric.units(self.values, self.team)
         self.travel[:] = np.nextafter(self.travel, np.inf)  # has them packed again
 
+    def some(self, numbers: Array) -> "DenseCenters":
+        """Return a copy of some of the centers."""
+        return DenseCenters(self.values[numbers], self.scale, self.metric, self.team)
+
     def export(self) -> Array:
         return self.values.copy()
 

@@ -16,6 +16,7 @@ from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans_kernels.data.hashes import hash_rows
 from fleetmeans_kernels.data.rows import Rows
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -180,7 +181,7 @@ class Dataset:
         """Return a copy of some rows, in the type of centers and as the kernels see them."""
         sources, units = self._sources(picks), self.rows.units
         rows = self.layout.matrix[sources].astype(self.dtype, copy=False)
-        return scale_rows(rows, units[sources]) if units.size else rows
+        return scale_rows(rows, units[sources], copy=False) if units.size else rows
 
     def slabs(self, width: float = 0) -> Iterator[Array]:
         """Yield the numbers of all rows, a few at a time. Each may get so many more values."""
@@ -196,6 +197,11 @@ class Dataset:
         usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
         origin = aligned_zeros(self.d, np.float64)
         return np.divide(sample[usual].sum(axis=0, dtype=np.float64), len(usual), out=origin)
+
+    def hashes(self) -> Array:
+        """Return an int64 for each of these rows, which is the same for equal ones."""
+        hash_rows(self.rows, out := np.empty(self.n, np.int64))
+        return out
 
     def own_squares(self) -> Array:
         """Return the squared length of each of these rows, as it is stored."""

@@ -45,10 +45,11 @@ def as_dense(matrix: Matrix) -> Array:
     return matrix.toarray()
 
 
-def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
-    """Return a copy in which each row is multiplied by its factor, in the same type."""
+def scale_rows(matrix: Matrix, factors: Array, copy: bool = True) -> Matrix:
+    """Return each row times its factor, in the same type. Without `copy`, an array is reused."""
     if not sparse.issparse(matrix):
-        return (matrix * factors[:, None]).astype(matrix.dtype, copy=False)
+        out = np.empty_like(matrix) if copy else matrix
+        return np.multiply(matrix, factors[:, None], out=out, casting="same_kind")
     values = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
     parts = values.astype(matrix.dtype, copy=False), matrix.indices.copy(), matrix.indptr
     return sparse.csr_array(parts, matrix.shape)
@@ -137,6 +138,25 @@ def row_hashes(matrix: Matrix) -> Array:
     rows, out = kernel_rows(matrix), np.empty(matrix.shape[0], np.int64)
     hash_rows(rows, out)
     return out
+
+
+def first_copies(matrix: Matrix) -> Array:
+    """Return for each row the number of the first row that is equal to it."""
+    _, firsts, groups = np.unique(row_hashes(matrix), return_index=True, return_inverse=True)
+    firsts = firsts[groups]
+    copies = np.flatnonzero(firsts != np.arange(len(firsts)))
+    for rows in np.array_split(copies, 1 + matrix.size // tuning.SLAB_VALUES):
+        unequal = rows[np.ravel((matrix[rows] != matrix[firsts[rows]]).sum(axis=1)) > 0]
+        firsts[unequal] = unequal  # only their hashes were equal
+    return firsts
+
+
+def without_spare_copies(matrix: Matrix, kept: int) -> Array:
+    """Return the numbers of the rows that have fewer than `kept` equal rows before them."""
+    firsts = first_copies(matrix)
+    order = firsts.argsort(kind="stable")
+    copies_before = np.arange(len(order)) - firsts[order].searchsorted(firsts[order])
+    return np.sort(order[copies_before < kept])
 
 
 def fingerprint(array: Array, team: Team) -> tuple[Any, ...]:

@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import cKDTree
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.screens import TableScreen, Tile, new_panels
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.matrices import Matrix, first_copies
 from fleetmeans.engine.data.placing import adopt
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.families.points import dbscan_of_points, suits_tree
+from fleetmeans.engine.families.points import (
+    dbscan_of_points,
+    neighbors_together,
+    suits_tree,
+    widest_features,
+)
 from fleetmeans.engine.plan import left_out, tile_screen
 from fleetmeans.engine.runtime.buffers import round_up
 from fleetmeans.engine.runtime.team import Job
@@ -47,14 +51,8 @@ def number_clusters(component: Array, core: Array) -> Array:
 
 
 def _boxes(centers: DenseCenters) -> Array:
-    points = (
-        centers.values * units[:, None] if (units := centers.form.units).size else centers.values
-    )
-    spread = points[:: 1 + len(points) // 1000].std(axis=0, dtype=np.float64)
-    points, starts = (
-        points[:, spread.argsort()[-tuning.BOX_FEATURES :]],
-        np.arange(0, len(points), LANES),
-    )
+    points = widest_features(centers.values, centers.form.units)
+    starts = np.arange(0, len(points), LANES)
     boxes = np.zeros((2, points.shape[1], round_up(len(starts), LANES)))
     for corner, extreme in zip(boxes, (np.minimum, np.maximum), strict=True):
         corner[:, : len(starts)] = extreme.reduceat(points, starts).T
@@ -179,14 +177,21 @@ def _cluster(
     data: Dataset, points: Matrix, weights: Array | None, eps: float, needed: float, manhattan: bool
 ) -> tuple[Array, Array]:
     """Return the labels (-1 for noise) and the cores of some points, in the metric of `data`."""
-    order, points = np.arange(points.shape[0]), points.astype(data.dtype, copy=False)
+    points = points.astype(data.dtype, copy=False)
+    firsts = first_copies(points)
+    distinct = np.flatnonzero(firsts == np.arange(len(firsts)))
+    if len(distinct) < len(firsts):  # equal rows are searched once, with the weight of all
+        weights = np.bincount(firsts, weights)[distinct].astype(np.float64)
+    order = np.arange(len(distinct))
     if data.layout.name == "dense":
-        units = data.metric.units(points, data.team)
-        order = cKDTree(points * units[:, None] if units.size else points, LANES).indices
-        points, weights = points[order], None if weights is None else weights[order]
-    ordered = Dataset.read(points, weights, data.team, data.metric)  # neighbors now share a panel
+        order = neighbors_together(points, data.metric.units(points, data.team), distinct)
+    if data.layout.name == "dense" or len(distinct) < len(firsts):
+        points, weights = points[distinct[order]], None if weights is None else weights[order]
+    ordered = Dataset.read(points, weights, data.team, data.metric)
     labels, core = _search(ordered, order, eps, needed, manhattan)
-    return np.where(labels < len(labels), labels, -1), core
+    labels[labels == len(labels)] = -1
+    copied = distinct.searchsorted(firsts)
+    return labels[copied], core[copied]
 
 
 def dbscan(

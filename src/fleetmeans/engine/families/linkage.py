@@ -1,15 +1,16 @@
 """Linkage matrices, with each merge's sides in the order found, and cutting them into clusters."""
 
 import heapq
+from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.families.points import span_points, suits_tree
-from fleetmeans.engine.runtime.buffers import as_panels
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import scale_rows
+from fleetmeans.engine.families.points import neighbors_together, span_points, suits_tree
+from fleetmeans.engine.runtime.buffers import aligned_empty, as_panels
 from fleetmeans.engine.runtime.memory import check_fits
-from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.families.linkage import (
     AVERAGE,
     COMPLETE,
@@ -32,6 +33,10 @@ METHODS = {
     "average": AVERAGE,
     "ward": WARD,
 }
+#: The share by which rounding may have changed a height, or the root of a cosine distance.
+HEIGHT_ROUNDING = 2.0**-43
+#: The most binary digits of a round number.
+ROUND_BITS = 16
 
 
 def _new_merges(n: int) -> Merges:
@@ -40,17 +45,49 @@ def _new_merges(n: int) -> Merges:
     )
 
 
-def _pack(rows: Array, names: Array, n: int, manhattan: bool) -> Points:
-    panels, place = as_panels(rows, LANES, np.nan, np.float64), np.zeros(n, np.int64)
+def _pack(
+    take: Callable[[Array], Array], names: Array, shape: tuple[int, int], manhattan: bool
+) -> Points:
+    """Return some of n rows of d features in panels. `take` gives the rows of some names."""
+    n, d = shape
+    panels = aligned_empty((-(-len(names) // LANES), d, LANES), np.float64)
+    step = 1 + tuning.SLAB_VALUES // (LANES * d)
+    for first in range(0, len(panels), step):
+        rows = take(names[first * LANES : (first + step) * LANES])
+        panels[first : first + step] = as_panels(rows, LANES, np.nan, np.float64)
+    place = np.zeros(n, np.int64)
     place[names] = np.arange(len(names))
     return Points(panels, np.resize(names, len(panels) * LANES), place, manhattan)
 
 
-def _from_points(rows: Array, single: bool, manhattan: bool) -> Merges:
+def _in_float64(data: Dataset) -> Callable[[Array], Array]:
+    """Return what gives some rows in float64, and under the cosine metric with length one."""
+
+    def take(names: Array) -> Array:
+        rows, units = data.layout.matrix[names].astype(np.float64), data.rows.units
+        return scale_rows(rows, units[names], copy=False) if units.size else rows
+
+    return take
+
+
+def _only(points: Points, names: Array) -> Points:
+    """Return some of the points, which are in the same order. They move up within their panels."""
+    panels, places = points.panels, points.place[names]
+    count, step = -(-len(names) // LANES), 1 + tuning.SLAB_VALUES // panels[0].size
+    for first in range(0, count, step):
+        some = places[first * LANES : (first + step) * LANES]
+        moved = as_panels(panels[some // LANES, :, some % LANES], LANES, np.nan, np.float64)
+        panels[first : first + len(moved)] = moved
+    points.place[names] = np.arange(len(names))
+    return points._replace(panels=panels[:count], name=np.resize(names, count * LANES))
+
+
+def _from_points(data: Dataset, single: bool, manhattan: bool) -> Merges:
     """Find the merges in linear memory, dropping the places that are out of play now and then."""
-    (n, d), done = rows.shape, 0
-    merges, names = _new_merges(n), cKDTree(rows, LANES).indices  # neighbors share a panel
-    points = _pack(rows[names], names, n, manhattan)
+    n, d, done = data.n, data.d, 0
+    merges = _new_merges(n)
+    names = neighbors_together(data.layout.matrix, data.rows.units)
+    points = _pack(_in_float64(data), names, (n, d), manhattan)
     nearest = np.where(np.arange(len(points.name)) < n, np.inf, np.nan)
     while done < n - 1:
         until = min(n - 1, done + 1 + tuning.LINKAGE_STINT // ((n - done) * (d + 4)))
@@ -62,7 +99,7 @@ def _from_points(rows: Array, single: bool, manhattan: bool) -> Merges:
         if 8 * (n - done) < 7 * len(names):
             kept = np.flatnonzero(merges.size[names])
             names = names[kept]
-            points = _pack(points.panels[kept // LANES, :, kept % LANES], names, n, manhattan)
+            points = _only(points, names)
             padding = 0, len(points.name) - len(kept)
             nearest = np.pad(nearest[kept], padding, constant_values=np.nan)
     return merges
@@ -76,9 +113,12 @@ def _from_matrix(matrix: Array, n: int, method: str) -> Merges:
 
 
 def _linkage_matrix(merges: Merges, heights: Array) -> Array:
-    order, out = heights.argsort(kind="stable"), np.empty((len(heights), 4))
-    number_merges(merges.pairs[order], np.arange(2 * len(heights) + 1), out)
-    out[:, 2] = heights[order]
+    order = heights.argsort(kind="stable")
+    merges.pairs[:] = merges.pairs[order]
+    heights.sort()
+    del order
+    number_merges(merges.pairs, np.arange(2 * len(heights) + 1), out := np.empty((len(heights), 4)))
+    out[:, 2] = heights
     return out
 
 
@@ -89,21 +129,22 @@ def _finish(distances: Array, metric: str) -> Array:
     return np.divide(distances, 2, out=distances) if metric == "cosine" else distances
 
 
-def link_rows(rows: Array, method: str, metric: str, team: Team) -> Array:
-    """Return the linkage matrix of float64 rows, which for "cosine" have length one."""
-    (n, d), manhattan = rows.shape, metric == "manhattan"
-    pairs = n * (n - 1) // 2
+def link_rows(data: Dataset, method: str, metric: str) -> Array:
+    """Return the linkage matrix of dense rows."""
+    n, d, team, manhattan = data.n, data.d, data.team, metric == "manhattan"
+    pairs, take = n * (n - 1) // 2, _in_float64(data)
     if method == "single" and suits_tree(n, d):
-        span_points(rows, manhattan, merges := _new_merges(n), team)
+        rows = take(np.arange(n)) if metric == "cosine" else data.layout.matrix
+        merges = span_points(rows, manhattan, team)
         return _linkage_matrix(merges, _finish(merges.heights, metric))
     if method == "single" or (
         method == "ward"
         and (d <= tuning.WARD_MATRIX_FEATURES or 8 * pairs > tuning.WARD_MATRIX_BYTES)
     ):
-        merges = _from_points(rows, method == "single", manhattan)
+        merges = _from_points(data, method == "single", manhattan)
         return _linkage_matrix(merges, _finish(merges.heights, metric))
     check_fits(8 * pairs, f"The distances between {n:,} rows, which {method} linkage needs,")
-    matrix, points = np.empty(pairs), _pack(rows, np.arange(n), n, manhattan)
+    matrix, points = np.empty(pairs), _pack(take, np.arange(n), (n, d), manhattan)
     team.run(
         condense,
         len(points.panels),
@@ -123,6 +164,22 @@ def link_distances(matrix: Array, n: int, method: str) -> Array:
     ward = method == "ward"
     merges = _from_matrix(np.square(matrix, out=matrix) if ward else matrix, n, method)
     return _linkage_matrix(merges, _finish(merges.heights, "euclidean" if ward else "given"))
+
+
+def is_rounded(method: str, metric: str) -> bool:
+    """Tell whether the heights of merges are off by rounding, even for rows of whole numbers."""
+    return metric == "cosine" or method in ("average", "ward")
+
+
+def snap_heights(tree: Array) -> None:
+    """Make the heights in a linkage matrix exact that are round numbers but for rounding.
+
+    One such is the cosine distance 1 of rows that share no column.
+    """
+    fractions, exponents = np.frexp(tree[:, 2])
+    rounded = np.round(fractions * 2**ROUND_BITS) / 2**ROUND_BITS
+    near = np.abs(fractions - rounded) <= HEIGHT_ROUNDING
+    tree[near, 2] = np.ldexp(rounded[near], exponents[near])
 
 
 def cut(children: Array, k: int) -> Array:

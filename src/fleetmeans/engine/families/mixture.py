@@ -1,7 +1,8 @@
 """A Gaussian mixture's parameters, and the steps of EM between them."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,11 @@ LEAST_MASS = 10 * np.finfo(np.float64).eps
 #: A mean that moves by this many variances, squared, has cost the covariances six digits.
 LONG_STEP = 1e6
 NO_SHARES = np.empty((0, 0))
+#: The most responsibilities that are held at a time. They fix the order of the additions too.
+SLAB_SHARES = 1 << 23
+
+#: Yields the responsibilities for each of `slabs_of` in turn, and the same each time it is called.
+Shares = Callable[[], Iterator[Array]]
 
 
 class Mixture(NamedTuple):
@@ -88,20 +94,44 @@ def precision_roots(covariances: Array, kind: str) -> Array:
     )
 
 
-def new_shares(n: int, k: int) -> Array:
-    """Return zeros for the responsibilities of k components for n rows."""
-    check_fits(8 * n * k, f"The probabilities of {n:,} rows in {k:,} components")
-    return np.zeros((n, k))
+def slabs_of(n: int, k: int) -> list[slice]:
+    """Return the ranges of n rows whose responsibilities for k components are held together."""
+    size = max(SLAB_SHARES // k, 1)
+    return [slice(first, min(first + size, n)) for first in range(0, n, size)]
+
+
+def shares_of_labels(labels: Array, k: int) -> Shares:
+    """Return the responsibilities by which each row is wholly its label's."""
+    return lambda: (
+        (labels[rows, None] == np.arange(k)).astype(np.float64) for rows in slabs_of(len(labels), k)
+    )
+
+
+def random_shares(n: int, k: int, random_state: np.random.RandomState) -> Shares:
+    """Return random responsibilities."""
+    start = random_state.get_state(legacy=False)
+
+    def draw() -> Iterator[Array]:
+        random_state.set_state(start)
+        for rows in slabs_of(n, k):
+            shares = random_state.uniform(size=(rows.stop - rows.start, k))
+            shares /= shares.sum(axis=1, keepdims=True)
+            yield shares
+
+    return draw
 
 
 def _run(
-    data: Dataset, parts: Components, shares: Array, given: bool, with_moments: bool
+    data: Dataset, rows: slice, parts: Components, shares: Array, given: bool, with_moments: bool
 ) -> tuple[Array, Moments]:
-    """Return the log likelihoods, and the moments of all rows without their padding."""
+    """Return a range of rows' log likelihoods, and their moments without the padding."""
+    values = data.rows.values[rows]
     (k, d), width = parts.means.shape, round_up(data.d, LINE)
     lines = 1 if parts.diagonal else width
-    chunks = max(1, min(MAX_CHUNKS, data.n // CHUNK_ROWS, CHUNK_BYTES // (8 * k * lines * width)))
-    kept, likelihood = chunks * with_moments, np.zeros(data.n)
+    chunks = max(
+        1, min(MAX_CHUNKS, len(values) // CHUNK_ROWS, CHUNK_BYTES // (8 * k * lines * width))
+    )
+    kept, likelihood = chunks * with_moments, np.zeros(len(values))
     moments = Moments(
         *(aligned_zeros((kept, k, *shape), np.float64) for shape in ((), (width,), (lines, width)))
     )
@@ -109,8 +139,8 @@ def _run(
     data.team.run(
         mixture.expect,
         chunks,
-        *(data.rows, parts, chunks, given, shares, likelihood, moments),
-        work=tuning.MIXTURE(data.n * k, d * lines),
+        *(data.rows._replace(values=values), parts, chunks, given, shares, likelihood, moments),
+        work=tuning.MIXTURE(len(values) * k, d * lines),
         step=1,
         scratch=lambda _: (mixture.Scratch(*(aligned_zeros(one, np.float64) for one in shapes)),),
     )
@@ -142,38 +172,83 @@ def _maximize(moments: Moments, about: Array, kind: str, regularization: float) 
     return Mixture(kind, mass / mass.sum(), about + steps, covariances, NO_SHARES)
 
 
-def from_shares(data: Dataset, shares: Array, kind: str, regularization: float) -> Mixture:
+def check_covariances_fit(k: int, d: int, kind: str) -> None:
+    """Refuse covariances that, with their roots and moments, cannot fit in memory."""
+    width = 1 if kind in ("diag", "spherical") else d
+    check_fits(48 * k * d * width, f"{k:,} covariances of {d:,} features")
+
+
+def _likeliest_rows(data: Dataset, k: int, shares: Shares) -> Array:
+    """Return for each component the first row for which it has the most responsibility."""
+    best, most = np.zeros(k, np.int64), np.zeros(k)
+    for rows, slab in zip(slabs_of(data.n, k), shares(), strict=True):
+        own = slab.argmax(axis=0)
+        top = slab[own, np.arange(k)]
+        best = np.where(top > most, rows.start + own, best)
+        most = np.maximum(top, most)
+    return best
+
+
+def from_shares(data: Dataset, k: int, shares: Shares, kind: str, regularization: float) -> Mixture:
     """Return the parameters, without `roots`, that follow from responsibilities."""
-    k, diagonal = shares.shape[1], kind in ("diag", "spherical")
-    width = 1 if diagonal else data.d
-    check_fits(48 * k * data.d * width, f"{k:,} covariances of {data.d:,} features")
-    about, result = data.take(shares.argmax(axis=0)).astype(np.float64), None
+    diagonal, slabs = kind in ("diag", "spherical"), slabs_of(data.n, k)
+    if len(slabs) == 1:  # which need not be made anew for each pass
+        shares = functools.partial(iter, list(shares()))
+    about = data.take(_likeliest_rows(data, k, shares)).astype(np.float64)
     for _ in range(2):  # the second pass is about the means that the first has found
-        parts = Components(about, np.zeros((k, data.d, width)), np.zeros(k), diagonal)
-        result = _maximize(_run(data, parts, shares, True, True)[1], about, kind, regularization)
+        parts = Components(
+            about, np.zeros((k, data.d, 1 if diagonal else data.d)), np.zeros(k), diagonal
+        )
+        each = (
+            _run(data, rows, parts, slab, True, True)[1]
+            for rows, slab in zip(slabs, shares(), strict=True)
+        )
+        moments = functools.reduce(lambda a, b: Moments(*map(np.add, a, b)), each)
+        result = _maximize(moments, about, kind, regularization)
         about = result.means
-    assert result is not None
     return result
+
+
+def _responsibilities(data: Dataset, parts: Components) -> Iterator[Array]:
+    """Yield a model's responsibilities, slab by slab."""
+    for rows in slabs_of(data.n, len(parts.means)):
+        shares = np.zeros((rows.stop - rows.start, len(parts.means)))
+        _run(data, rows, parts, shares, False, False)
+        yield shares
 
 
 def step(data: Dataset, old: Mixture, regularization: float) -> tuple[Mixture, float]:
     """Return the parameters after one round of EM, and the mean log likelihood before it."""
     parts = old.components()
-    likelihood, moments = _run(data, parts, NO_SHARES, False, True)
+    likelihood, moments = _run(data, slice(None), parts, NO_SHARES, False, True)
     new = _maximize(moments, parts.means, old.kind, regularization)
     variances = new.covariances if old.diagonal else new.covariances.diagonal(axis1=-2, axis2=-1)
     variances = variances[:, None] if old.kind == "spherical" else variances
     if ((new.means - parts.means) ** 2 > LONG_STEP * variances).any():
         # So long a step has cancelled the covariances' digits: take them about the new means.
-        shares = expect(data, old, with_shares=True)[1]
-        new = from_shares(data, shares, old.kind, regularization)
+        shares = functools.partial(_responsibilities, data, parts)
+        new = from_shares(data, len(parts.means), shares, old.kind, regularization)
     return new._replace(roots=precision_roots(new.covariances, old.kind)), float(likelihood.mean())
 
 
-def expect(data: Dataset, model: Mixture, with_shares: bool) -> tuple[Array, Array]:
-    """Return each row's log likelihood and, if asked, its responsibilities."""
-    shares = new_shares(data.n, len(model.weights)) if with_shares else NO_SHARES
-    return _run(data, model.components(), shares, False, False)[0], shares
+def log_likelihoods(data: Dataset, model: Mixture) -> Array:
+    """Return each row's log likelihood."""
+    return _run(data, slice(None), model.components(), NO_SHARES, False, False)[0]
+
+
+def probabilities(data: Dataset, model: Mixture) -> Array:
+    """Return each row's responsibilities."""
+    n, k = data.n, len(model.weights)
+    check_fits(8 * n * k, f"The probabilities of {n:,} rows in {k:,} components")
+    _run(data, slice(None), model.components(), shares := np.zeros((n, k)), False, False)
+    return shares
+
+
+def likeliest_components(data: Dataset, model: Mixture) -> Array:
+    """Return the component that has the most responsibility for each row."""
+    return np.concatenate(
+        [slab.argmax(axis=1) for slab in _responsibilities(data, model.components())]
+    )
 
 
 class Climb(NamedTuple):

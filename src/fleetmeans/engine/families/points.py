@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.plan import left_out
@@ -44,6 +45,19 @@ MOST_FEATURES = QUAD - 1
 def suits_tree(n: int, d: int) -> bool:
     """Tell whether dense rows of this shape go into a tree of points."""
     return d <= MOST_FEATURES and n < 2**31 and "point_tree" not in left_out()
+
+
+def widest_features(points: Array, units: Array) -> Array:
+    """Return the features of dense rows that vary most, in float64 and times the rows' units."""
+    step = 1 + len(points) // 1000
+    sample = points[::step] * units[::step, None] if units.size else points[::step]
+    features = sample.std(axis=0, dtype=np.float64).argsort()[-tuning.BOX_FEATURES :]
+    return points[:, features] * (units[:, None] if units.size else np.float64(1))
+
+
+def neighbors_together(points: Array, units: Array, rows: Array | slice = slice(None)) -> Array:
+    """Return an order of some dense rows of any width, in which near ones share a panel."""
+    return cKDTree(widest_features(points, units)[rows], LANES).indices
 
 
 def _in_order(rows: Array, team: Team) -> Array:
@@ -143,8 +157,8 @@ def dbscan_of_points(
     return labels, core
 
 
-def span_points(points: Array, manhattan: bool, merges: Merges, team: Team) -> None:
-    """Write the merges of single linkage."""
+def span_points(points: Array, manhattan: bool, team: Team) -> Merges:
+    """Return the pairs and the heights of the merges of single linkage."""
     planted, n, done = _Planted(points, manhattan, team), len(points), 0
     places = len(planted.parent)
     edges = Edges(
@@ -161,5 +175,12 @@ def span_points(points: Array, manhattan: bool, merges: Merges, team: Team) -> N
             keep_shortest(planted.tree, edges)
         done = join_sets(edges, planted.parent, done)
         planted.refresh()
+    rows, nothing = planted.rows, np.empty(0)
+    edges = edges._replace(
+        shortest=nothing, best=edges.ends, length=nothing, target=np.empty(0, np.int32)
+    )
+    del planted  # which makes room for the walk
+    merges = Merges(np.empty((n - 1, 2), np.int64), np.empty(n - 1), nothing, np.empty(0, np.int64))
     scratch = np.full(n, -1), np.empty(2 * n, np.int64), np.empty(n, np.int64)
-    walk_like_prim(edges, planted.rows, int(planted.rows.argmin()), merges, *scratch)
+    walk_like_prim(edges, rows, int(rows.argmin()), merges, *scratch)
+    return merges

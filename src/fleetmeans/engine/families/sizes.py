@@ -44,7 +44,7 @@ from fleetmeans_kernels.families.sizes import (
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Edges that there is room for at first.
+#: The most edges that there is room for.
 EDGES = 1 << 21
 #: Edges that are always worth listing.
 LEAST_EDGES = 2000
@@ -72,6 +72,26 @@ class SizeBounds(NamedTuple):
         return bool(len(sizes) == k and self.least <= sizes.min() <= sizes.max() <= self.most)
 
 
+def check_moves_fit(k: int) -> None:
+    """Refuse so many clusters that the tables of the moves between them cannot fit."""
+    check_fits(24 * k * k, f"The moves between {k:,} clusters")
+
+
+def _with_room(flow: Flow, edges: int) -> Flow:
+    """Return the flow with room for so many more edges. If need be, it forgets those it has."""
+    needed = int(flow.used[0]) + edges
+    if needed > EDGES:
+        k = len(flow.sent)
+        flow.floors[:] = flow.cheapest[:k, :k]
+        flow.heaps[:] = -1
+        flow.used[0] = 0
+        needed = edges
+    if needed <= len(flow.costs):
+        return flow
+    room = min(2 * needed, EDGES)
+    return flow._replace(costs=np.resize(flow.costs, room), links=np.resize(flow.links, (room, 3)))
+
+
 class BoundedAssigner:
     """Labels rows so that their inertia is the least that the bounds allow.
 
@@ -90,7 +110,7 @@ class BoundedAssigner:
         self._unbalanced = 1.0
         self._coarse: BoundedAssigner | None = None
         #: Bounds on the rows' costs; and the labels, prices and travel that they are for.
-        self._known = np.zeros((2, data.n))
+        self._known = np.zeros((data.n, 2), np.float32)
         self._then: tuple[Array, Array, Array] | None = None
 
     def _margin(self, centers: Centers) -> float:
@@ -105,24 +125,38 @@ class BoundedAssigner:
         place = int(some.n * (1 + self._edges / n))
         return float(np.partition(gaps, place)[place])
 
-    def _open_rows(self, centers: Centers, margin: float) -> Array:
-        """Return the rows whose second priced center may be within the margin of their own."""
-        rows = np.arange(self.data.n)
-        if self._then is None:
-            return rows
-        labels, prices, travel = self._then
-        self._known[1, labels != self.labels] = -np.inf
-        steps = (centers.travel - travel) * (1 + 1e-6) + self.data.noise
-        args = self._known, steps, prices, self.prices - prices, self.labels, margin, rows
-        return rows[: list_open_rows(*args)]
+    def _open_rows(self, centers: Centers, margin: float, part: slice) -> Array:
+        """List a range's rows whose second priced center may be within the margin of their own."""
+        known, own = self._known[part], self.labels[part]
+        rows = np.arange(len(own))
+        if self._then is not None:
+            labels, prices, travel = self._then
+            known[labels[part] != own, 1] = -np.inf
+            steps = (centers.travel - travel) * (1 + 1e-6) + self.data.noise
+            rows = rows[
+                : list_open_rows(known, steps, prices, self.prices - prices, own, margin, rows)
+            ]
+        return np.add(rows, part.start, out=rows)
+
+    def _label_rows(self, centers: Centers, flow: Flow, margin: float, picks: Array) -> None:
+        """Label some rows at the present prices, and list their edges within the margin."""
+        data, k = self.data, centers.k
+        padded = np.pad(self.prices, (0, len(flow.prices) - k), constant_values=np.inf)
+        for places, slab in distance_slabs(data.select(picks), centers):
+            rows = picks[places]
+            error = (min(data.d, data.layout.longest) + 8) * float(np.finfo(slab.dtype).eps) + 1e-9
+            args = data.rows, rows, slab, padded, error, margin
+            work = tuning.PRICE_ROWS(len(rows), k)
+            data.team.run(label_clear_rows, len(rows), *args, self.labels, self._known, work=work)
+            close = np.flatnonzero(self._known[rows, 1] == -np.inf)
+            label_close_rows(*args, close, centers.form, flow, np.empty(k, np.int64), np.empty(k))
 
     def _label(self, centers: Centers) -> Flow:
         """Label the rows at the present prices, and return the flow that is to balance them."""
         data, k, (least, most) = self.data, centers.k, self._bounds
-        check_fits(24 * k * k, f"The moves between {k:,} clusters")
         width, room = round_up(k + 1, LANES), min(EDGES, 4 * data.n * k)
         margin = self._margin(centers)
-        floors = margin + self.prices[:, None] - self.prices
+        floors = np.subtract.outer(margin + self.prices, self.prices)
         np.fill_diagonal(floors, np.inf)
         flow = Flow(
             labels=self.labels,
@@ -138,17 +172,11 @@ class BoundedAssigner:
             links=np.empty((room, 3), np.int32),
             used=np.zeros(1, np.int64),
         )
-        padded = np.pad(self.prices, (0, width - k), constant_values=np.inf)
-        picks = self._open_rows(centers, margin := margin + data.noise**2)
-        for places, slab in distance_slabs(data.select(picks), centers) if len(picks) else ():
-            error = (min(data.d, data.layout.longest) + 8) * float(np.finfo(slab.dtype).eps) + 1e-9
-            args, work = (
-                (data.rows, rows := picks[places], slab, padded, error, margin),
-                tuning.PRICE_ROWS(len(rows), k),
-            )
-            data.team.run(label_clear_rows, len(rows), *args, self.labels, self._known, work=work)
-            close = np.flatnonzero(self._known[1, rows] == -np.inf)
-            label_close_rows(*args, close, centers.form, flow, np.empty(k, np.int64), np.empty(k))
+        margin += data.noise**2
+        for first in range(0, data.n, tuning.SLAB_VALUES):
+            picks = self._open_rows(centers, margin, slice(first, first + tuning.SLAB_VALUES))
+            if len(picks):
+                self._label_rows(centers, flow, margin, picks)
         self._then = self.labels.copy(), self.prices, centers.travel.copy()
         sizes = np.bincount(self.labels, minlength=k)
         flow.sent[:] = np.where(
@@ -160,19 +188,16 @@ class BoundedAssigner:
 
     def _relist(self, flow: Flow, centers: Centers, a: int, b: int, count: int) -> Flow:
         """Return the flow with so many of a pair's cheapest edges listed."""
+        flow = _with_room(flow, 2 * count)
         rows, costs = np.flatnonzero(self.labels == a), np.empty(0)
         if len(rows):
-            some = self.data.part(rows)
-            own, other = (
-                own_distances(some, centers.form, np.full(len(rows), j, np.int32)) for j in (a, b)
-            )
-            costs = some.weighted(other - own)
+            some, names = self.data.part(rows), np.full(len(rows), b, np.int32)
+            costs = own_distances(some, centers.form, names)
+            names[:] = a
+            costs -= own_distances(some, centers.form, names)
+            costs = some.weighted(costs)
         order = costs.argpartition(count) if count < len(rows) else np.arange(len(rows))
         flow.floors[a, b] = costs[order[count]] if count < len(rows) else np.inf
-        if (room := int(flow.used[0]) + 2 * count) > len(flow.costs):
-            flow = flow._replace(
-                costs=np.resize(flow.costs, 2 * room), links=np.resize(flow.links, (2 * room, 3))
-            )
         relist_pair(flow, a, b, rows[order[:count]], costs[order[:count]])
         return flow
 
@@ -190,7 +215,9 @@ class BoundedAssigner:
             if relisting > limit:
                 break
             if pair != UNFINISHED:
-                counts[pair] = 2 * counts.get(pair, RELISTED // 2)
+                counts[pair] = min(
+                    2 * counts.get(pair, RELISTED // 2), max(EDGES // (4 * k), RELISTED)
+                )
                 flow = self._relist(flow, centers, *divmod(pair, k), counts[pair])
                 relisting += tuning.RELIST_PAIR(1, data.n) + 2 * own_work(data) / k
         growth = min(max(math.sqrt(relisting / listing), 0.6), 4) if pair == BALANCED else 4
@@ -242,6 +269,7 @@ class _BoundedShard(Shard):
 def fit_bounded(data: Dataset, settings: Settings, bounds: SizeBounds, observer: Observer) -> Run:
     """Return the best run. Each cluster gets a row, even if the bounds do not ask for one."""
     assigner = functools.partial(BoundedAssigner, bounds._replace(least=max(bounds.least, 1)))
+    check_moves_fit(settings.k)
     parts, tolerance = (
         Parts(Placer("lloyd", settings.max_iter + 1), assigner),
         Tolerance.of(settings.tol, data),

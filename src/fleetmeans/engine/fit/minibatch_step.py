@@ -141,8 +141,7 @@ class Stepper:
         self._counts += np.bincount(labels, batch.weights, centers.k)
         starved, total = self._few(batch), None
         if len(starved) or not means.measures:
-            assert self._assigner.scan is not None
-            estimates = self._assigner.scan.estimates
+            estimates = self._assigner.scan.estimates if self._assigner.scan else np.empty(0)
             errors = (
                 estimates.copy() if estimates.size else own_distances(batch, centers.form, labels)
             )

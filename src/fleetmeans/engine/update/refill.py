@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, replace_rows, row_hashes, stack_rows
@@ -19,6 +18,8 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows that a refill first takes beyond one for each empty cluster.
 SPARE_ROWS = 256
+#: Rows among which the farthest are sought at a time. Each takes up to 100 bytes.
+SEARCHED_ROWS = 1 << 19
 
 
 class Farthest(NamedTuple):
@@ -53,25 +54,41 @@ def merge_farthest(count: int, *parts: Farthest) -> Farthest:
     return merged.at(np.argsort(~merged.distinct, kind="stable")[:count])
 
 
-def farthest_rows(data: Dataset, centers: Centers, labels: Array, wanted: int) -> Farthest:
-    """Return up to so many of the farthest rows."""
-    distances, rounding = own_distances(data, centers.form, labels), centers.mean_rounding()
-    distances[distances <= (rounding[labels] if rounding.any() else 0) + data.noise**2] = 0
-    if data.weights is not None:
-        distances[data.weights == 0] = -1
-    found: list[Farthest] = []
+def _farthest_places(data: Dataset, distances: Array, wanted: int) -> Array:
+    """Return where some rows are, among which are the farthest ones and the farthest distinct ones.
+
+    A negative distance leaves a row out.
+    """
     count = min(wanted, data.n)
-    while True:  # the next farthest, for as long as too many are copies
+    while True:  # more of the farthest, for as long as too many are copies
         least = max(np.partition(distances, -count)[-count], 0)
         far = np.flatnonzero(distances > least)
         far = np.append(far, np.flatnonzero(distances == least)[::-1][: count - len(far)])
-        values = data.take(far)
-        more = Farthest(far, values, distances[far], labels[far], row_hashes(values))
+        far = far[np.lexsort((far, distances[far]))[::-1]]
+        if not len(far):
+            return far
+        distinct = np.sort(np.unique(data.select(far).hashes(), return_index=True)[1])
+        if least == 0 or len(distinct) >= wanted or count == data.n:
+            return np.union1d(far[:wanted], far[distinct[:wanted]])
+        count = min(8 * count, data.n)
+
+
+def farthest_rows(data: Dataset, centers: Centers, labels: Array, wanted: int) -> Farthest:
+    """Return up to so many of the farthest rows."""
+    rounding, found = centers.mean_rounding(), list[Farthest]()
+    for first in range(0, data.n, SEARCHED_ROWS):
+        last = min(first + SEARCHED_ROWS, data.n)
+        some = data if last - first == data.n else data.part(np.arange(first, last))
+        own = labels[first:last]
+        distances = own_distances(some, centers.form, own)
+        distances[distances <= (rounding[own] if rounding.any() else 0) + data.noise**2] = 0
+        if some.weights is not None:
+            distances[some.weights == 0] = -1
+        far = _farthest_places(some, distances, wanted)
+        values = some.take(far)
+        more = Farthest(first + far, values, distances[far], own[far], row_hashes(values))
         found = [merge_farthest(wanted, *found, more)]
-        if least == 0 or np.count_nonzero(found[0].distinct) == wanted:
-            return found[0]
-        distances[far] = -1
-        count = min(max(count, min(8 * count, int(tuning.SLAB_VALUES / (1 + data.width)))), data.n)
+    return found[0]
 
 
 class Lender(Protocol):
