@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from fleetmeans import HierarchicalKMeans, KMeans, load, save
+from fleetmeans import HierarchicalKMeans, KMeans, MiniBatchKMeans, load, save
+from fleetmeans.engine.forcing import forced
 from tests import naive
-from tests.samples import blobs, noise, text
+from tests.samples import FORMS, blobs, noise, shared_data, text
 
 ROWS = {"narrow": noise(6000, 6), "wide": noise(4000, 70), "csr": text(2500, 3000)}
 each_kind = pytest.mark.parametrize("X", ROWS.values(), ids=ROWS)
@@ -89,11 +90,70 @@ def test_progress_and_a_callback_see_the_rounds(capsys):
     assert "100%" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("X", "slack"),
-    [(blobs(9000, 16, 300)[0], 2), (np.exp(1.5 * noise(20_000, 1)), 4)],
-    ids=["apart", "tail"],
-)
-def test_far_rows_get_their_centers(X, slack):
+def test_clusters_that_lie_apart_get_their_centers():
+    X = blobs(9000, 16, 300)[0]
     flat = KMeans(300, random_state=0).fit(X)
-    assert HierarchicalKMeans(300, random_state=0).fit(X).inertia_ < slack * flat.inertia_
+    assert HierarchicalKMeans(300, random_state=0).fit(X).inertia_ < 2 * flat.inertia_
+
+
+def with_tight_cluster(X):
+    return X * np.where(np.arange(len(X)) % 10, 1e-3, 1)[:, None]
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.exp(1.5 * noise(20_000, 1)),
+        np.exp(1.5 * noise(20_000, 8)),
+        np.random.default_rng(0).pareto(1.5, (20_000, 3)),
+        with_tight_cluster(noise(20_000, 16)),
+    ],
+    ids=["one tail", "tails", "pareto", "tight"],
+)
+@pytest.mark.parametrize("k", [40, 300])
+def test_heavy_tails_cost_little_more_than_in_a_flat_fit(X, k):
+    flat = KMeans(k, random_state=0).fit(X)
+    assert HierarchicalKMeans(k, random_state=0).fit(X).inertia_ < 1.1 * flat.inertia_
+
+
+@pytest.mark.parametrize("k", [100, 1000])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_the_flights_cost_little_more_than_in_a_flat_fit(k, scaled):
+    X = np.load(shared_data("nycflights13.npz"))["X"][::4].astype(float)
+    X = X / X.std(axis=0) if scaled else X
+    flat = KMeans(k, random_state=0).fit(X)
+    assert HierarchicalKMeans(k, random_state=0).fit(X).inertia_ < 1.1 * flat.inertia_
+
+
+@pytest.mark.parametrize(
+    "X",
+    [with_tight_cluster(noise(40_000, 32)), np.exp(2 * noise(40_000, 32))],
+    ids=["tight", "tails"],
+)
+def test_no_small_fit_gets_most_of_the_centers(X):
+    with forced() as record:
+        HierarchicalKMeans(2000, max_iter=0, compute_labels=False, random_state=0).fit(X)
+    assert max(plan.shape.k for plan in record.plans) < 400
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_fit_goes_on_from_given_centers(form, metric, tmp_path):
+    X = noise(2000, 5)
+    model = HierarchicalKMeans.from_centers(form(X[:50]), metric=metric, tol=0).fit(form(X))
+    centers = naive.lloyd(X, X[:50], 5, metric=metric)[0]
+    np.testing.assert_allclose(model.cluster_centers_, centers, atol=1e-12)
+    save(model, tmp_path / "model")
+    np.testing.assert_allclose(
+        load(tmp_path / "model").fit(form(X)).cluster_centers_, centers, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, HierarchicalKMeans])
+@pytest.mark.parametrize("form", FORMS)
+def test_going_on_from_a_model_keeps_its_metric_and_its_numbers(kind, form):
+    X = form(blobs(600, 4)[0] * np.logspace(-2, 2, 600)[:, None])
+    old = KMeans(5, metric="cosine", random_state=0).fit(X)
+    new = kind.from_centers(old, random_state=0).fit(X)
+    assert new.metric == "cosine"
+    assert np.mean(new.labels_ == old.labels_) > 0.99

@@ -19,7 +19,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import EUCLIDEAN, METRICS
-from fleetmeans.engine.fit.hierarchical import nested_fit
+from fleetmeans.engine.fit.nested import nested_fit
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team

@@ -20,16 +20,27 @@ class FlatKMeans(BaseKMeans):
     def from_centers(cls, centers: Any, **parameters: Any) -> Self:
         """Return a model that predicts by some dense or sparse `centers`, and fits from them.
 
-        The `parameters` go to the constructor.
+        `centers` may be a fitted K-Means model, whose metric and column names then carry over. The
+        `parameters` go to the constructor.
         """
+        if isinstance(centers, BaseKMeans):
+            return cls._from_model(centers, parameters)
         own = as_matrix(
             centers, "centers", dtype=[np.float64, np.float32], copy=True, ensure_all_finite=True
         )
-        start = {"init": own} if "init" in cls._rules else {}
-        model = cls(**{"n_clusters": own.shape[0], **start, **parameters})
+        model = cls(**{"n_clusters": own.shape[0], "init": own, **parameters})
         validate_data(model, batch_as_table(centers), skip_check_array=True)
         model._sparse_input = sparse.issparse(own)
         model._centers = checked_csr(own) if model._sparse_input else np.array(own, order="C")
+        return model
+
+    @classmethod
+    def _from_model(cls, old: BaseKMeans, parameters: dict[str, Any]) -> Self:
+        check_is_fitted(old)
+        centers = old.sparse_centers_ if old._sparse_input else old._centers
+        model = cls.from_centers(centers, **{"metric": old.metric, **parameters})
+        if hasattr(old, "feature_names_in_"):
+            model.feature_names_in_ = old.feature_names_in_.copy()
         return model
 
     def to_sklearn(self) -> Any:

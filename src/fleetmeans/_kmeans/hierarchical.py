@@ -1,12 +1,12 @@
 """The HierarchicalKMeans estimator."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from fleetmeans._common.estimator import all_or_nothing
 from fleetmeans._common.monitor import FitState, Monitor
-from fleetmeans._common.options import KMeansMetric, Seed
-from fleetmeans._common.parameters import integer, rules_of
+from fleetmeans._common.options import GivenInit, KMeansMetric, Seed
+from fleetmeans._common.parameters import ARRAY, CALLABLE, integer, one_of, rules_of
 from fleetmeans._common.public import public
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.fit.hierarchical import fit_hierarchical
@@ -25,6 +25,9 @@ class HierarchicalKMeans(FlatKMeans):
     ----------
     n_clusters : int, default=8
         How many centers to find.
+    init : "hierarchical", matrix of shape (n_clusters, n_features) or callable
+        Given centers take the place of the nested fits, as in `KMeans`. All rows are then first
+        labeled exactly.
     max_iter : int, default=5
         The most rounds. Zero gives the start alone.
     tol : float, default=1e-4
@@ -52,12 +55,13 @@ class HierarchicalKMeans(FlatKMeans):
     (500, 8)
     """
 
-    init, n_init = "hierarchical", 1
+    n_init = 1
 
     def __init__(
         self,
         n_clusters: int = 8,
         *,
+        init: Literal["hierarchical"] | GivenInit = "hierarchical",
         max_iter: int = 5,
         tol: float = 1e-4,
         compute_labels: bool = True,
@@ -70,6 +74,7 @@ class HierarchicalKMeans(FlatKMeans):
         callback: Callable[[FitState], object] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
+        self.init = init
         self.max_iter = max_iter
         self.tol = tol
         self.compute_labels = compute_labels
@@ -81,14 +86,20 @@ class HierarchicalKMeans(FlatKMeans):
         self.progress = progress
         self.callback = callback
 
-    _rules = rules_of(__init__, max_iter=integer(0))
+    _rules = rules_of(__init__, init=one_of("hierarchical") | CALLABLE | ARRAY, max_iter=integer(0))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"init": "hierarchical"} | state)  # older pickles have none
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of a dense or sparse matrix. A weight of zero leaves a row out."""
         data = self._training_data(X, sample_weight)
+        settings = self._settings(1)
+        if isinstance(self.init, str):  # the rounds need the nested fits' groups and labels too
+            settings = settings._replace(init=self.init)
         with Monitor(self) as monitor:
-            centers, _, _, sizes, history, _ = fit_hierarchical(data, self._settings(1), monitor)
+            centers, _, _, sizes, history, _ = fit_hierarchical(data, settings, monitor)
         self._centers, self.n_iter_ = centers, len(history)
         self.history_ = self._history(Iteration._fields, history)
         self.__dict__.pop("labels_", None)

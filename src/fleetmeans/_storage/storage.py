@@ -157,7 +157,8 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> Any:
     if "sha256" in header and header["sha256"] != model_file.digest(header, arrays):
         raise ValueError("its contents have changed since it was saved")
     entries = _LAYOUTS[kind].entries | _COMMON
-    model.__setstate__({entries[name]: value for name, value in state.items()} | {"_version": 1})
+    fitted = {entries[name]: value for name, value in state.items()}
+    model.__setstate__(vars(model) | fitted | {"_version": 1})
     return model
 
 

@@ -11,7 +11,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import row_squares
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
+from fleetmeans.engine.fit.lloyd import Iteration, Run, are_even, best_run, iterate
 from fleetmeans.engine.fit.minibatch import Sampler
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
@@ -54,6 +54,6 @@ def fit_codebook(data: Dataset, settings: Settings, observer: Observer) -> Run:
     for rows, steps, tol in *stages, (data, settings.max_iter, settings.tol):
         shard = _OvershootingShard(rows, centers, Parts(Placer(passes=steps + 1)))
         centers = (run := iterate(shard, steps, Tolerance.of(tol, rows), observer)).centers
-    if run.is_even or settings.init == "random":
+    if are_even(run.inertias) or settings.init == "random":
         return run
     return best_run([run, fit_kmeans(data, settings, observer)])

@@ -39,11 +39,11 @@ class Run(NamedTuple):
     history: list[Iteration]
     reason: Reason
 
-    @property
-    def is_even(self) -> bool:
-        """Whether the clusters have like inertias. They have not if the start missed far rows."""
-        shares = self.inertias / (self.inertias.sum() or 1)
-        return bool(len(shares) * (shares @ shares) <= UNEVEN)
+
+def are_even(inertias: Array) -> bool:
+    """Tell whether clusters have like inertias. They have not if the start missed far rows."""
+    shares = inertias / (inertias.sum() or 1)
+    return bool(len(shares) * (shares @ shares) <= UNEVEN)
 
 
 class Shards(Protocol):

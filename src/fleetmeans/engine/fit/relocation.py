@@ -29,7 +29,7 @@ PARTNERS = 8
 PIECE_ROWS, PIECE_ITERATIONS = 8, 5
 
 
-def _cheapest_merges(points: Matrix, masses: Array, like: Dataset) -> tuple[Array, Array]:
+def cheapest_merges(points: Matrix, masses: Array, like: Dataset) -> tuple[Array, Array]:
     """Return each point's cheapest partner among heavier ones, and the cost; infinity for none."""
     data, n = Dataset.read(points, None, like.team, like.metric), len(masses)
     near, squares = find_nearest(data, place(data, points), min(PARTNERS, n))
@@ -39,8 +39,12 @@ def _cheapest_merges(points: Matrix, masses: Array, like: Dataset) -> tuple[Arra
     share = masses[heavy] / np.maximum(masses[light] + masses[heavy], 1e-300)
     costs = np.where(light == heavy, np.inf, squares.ravel() * masses[light] * share)
     order = np.lexsort((costs, light))
-    best = order[light[order].searchsorted(np.arange(n))]  # each point is paired with itself too
-    return heavy[best], costs[best]
+    points_with_pairs, firsts = np.unique(light[order], return_index=True)
+    # Among many equal points, the heaviest may be in no pair at all.
+    partners, least = np.arange(n), np.full(n, np.inf)
+    partners[points_with_pairs] = heavy[order[firsts]]
+    least[points_with_pairs] = costs[order[firsts]]
+    return partners, least
 
 
 def _joined(points: Matrix, masses: Array, groups: Array, like: Dataset) -> tuple[Matrix, Array]:
@@ -61,7 +65,7 @@ def _merge_down(points: Matrix, masses: Array, k: int, like: Dataset) -> Array:
     """Return each point's group, after the cheapest merges that leave k groups."""
     groups = np.arange(len(masses))
     while (excess := len(masses) - k) > 0:
-        partners, costs = _cheapest_merges(points, masses, like)
+        partners, costs = cheapest_merges(points, masses, like)
         chosen = costs.argsort(kind="stable")[: min((excess + 1) // 2, np.isfinite(costs).sum())]
         top = np.arange(len(masses))
         top[chosen] = partners[chosen]
@@ -87,7 +91,7 @@ def relocate(
     """
     (counts, masses, _), k = tally, centers.shape[0]
     centers = batch.layout.convert(centers.astype(np.float64))[0]
-    if k == 1 or _cheapest_merges(centers, masses, batch)[1].min() >= strain:
+    if k == 1 or cheapest_merges(centers, masses, batch)[1].min() >= strain:
         return None
     pieces = max(min(k, batch.n // PIECE_ROWS), 1)
     run = fit_kmeans(

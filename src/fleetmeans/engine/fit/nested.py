@@ -1,0 +1,255 @@
+"""A start for very many centers, from nested small fits.
+
+The rows are split into about sqrt(k) *groups*, and each group is clustered on its own. Both levels
+together cost about 2 sqrt(k) distances for a row, in place of k.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine.assign.assigner import nearest_centers
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix, members_of, stack_rows
+from fleetmeans.engine.data.placing import check_centers, place
+from fleetmeans.engine.distance.distances import cluster_inertias
+from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
+from fleetmeans.engine.fit.lloyd import Run, are_even
+from fleetmeans.engine.fit.minibatch import Sampler
+from fleetmeans.engine.fit.relocation import cheapest_merges
+from fleetmeans.engine.fit.shard import label_rows
+from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.runtime.tasks import each_on_a_thread
+from fleetmeans.engine.seed.random import seeded
+from fleetmeans.engine.update.refill import Labeling
+from fleetmeans_kernels.runtime.jit import Array
+
+#: Rows for each group that the top level is fitted to.
+TOP_ROWS = 256
+#: Iterations at the top level, and in each group.
+TOP_ITERATIONS, GROUP_ITERATIONS = 6, 5
+#: With many features, a group's centers follow its weight times its mean error to this power,
+SPREAD_POWER = 0.25
+#: as long as that error is within this factor of a usual group's.
+USUAL_ERRORS = 2
+#: A group with this many times the centers of an average one, and at least so many, is nested too.
+NESTED_FACTOR, NESTED_CENTERS = 6, 256
+#: The most levels of groups.
+MOST_LEVELS = 4
+#: The groups are fitted again with other shares if that is likely to save this part of the inertia,
+RESHARING_GAIN = 0.02
+#: up to so many times.
+MOST_RESHARINGS = 4
+#: A center is cheap to merge if that adds less than this many times an average cluster's inertia.
+MERGE_PRICE = 0.5
+#: Rows with more features than this are taken to vary in only so many directions.
+EFFECTIVE_FEATURES = 12
+#: Centers up to which groups save no time.
+FLAT_CENTERS = 128
+
+
+class Nested(NamedTuple):
+    """The centers of all groups, group by group."""
+
+    centers: Matrix
+    labels: Array  # each row's nearest center within its group
+    inertias: Array
+    sizes: Array
+    tops: Matrix  # the groups' own centers
+    shares: Array  # how many centers each has
+
+
+def _small_fit(data: Dataset, k: int, iterations: int, seed: int, careful: bool) -> Run:
+    """Fit from k-means++. If not `careful`, try random dense rows first, which is quicker.
+
+    Those will do unless they have missed some far rows.
+    """
+    settings = Settings(k, "k-means++", 1, iterations, 0, "auto", seeded(seed))
+    if data.layout.name == "dense" and not careful:
+        run = fit_kmeans(data, settings._replace(init="random"))
+        if are_even(run.inertias):
+            return run
+    return fit_kmeans(data, settings)
+
+
+def apportion(needs: Array, least: Array, most: Array, total: int) -> Array:
+    """Return whole shares of a total between limits, as nearly as can be in proportion to needs."""
+    needs, shares = np.maximum(needs / (needs.max() or 1), 1e-12), least.copy()
+    while (left := total - shares.sum()) > 0 and (free := shares < most).any():
+        lacking = (
+            np.maximum(needs * (left + shares[free].sum()) / needs[free].sum() - shares, 0) * free
+        )
+        more = np.diff(np.round(lacking.cumsum() * left / lacking.sum()), prepend=0).astype(int)
+        shares = np.minimum(shares + more, most)
+    return shares
+
+
+class _Groups(NamedTuple):
+    """The top level."""
+
+    tops: Matrix  # the groups' own centers
+    rows: list[Array]
+    needs: Array  # in proportion to which they should get centers
+
+
+def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: int) -> _Groups:
+    """Return about sqrt(k) groups. Below the first level they are even, whatever the tails."""
+    count, sampler = math.isqrt(k), Sampler(data, random_state)
+    sample, seed = sampler.sample(TOP_ROWS * count, count).gathered(), random_state.randint(2**31)
+    if level == 1:
+        tops = _small_fit(sample, count, TOP_ITERATIONS, seed, careful=False).centers
+    else:
+        tops = fit_kmeans(sample, Settings(count, "random", 1, 1, 0, "auto", seeded(seed))).centers
+    labels = nearest_centers(data, centers := place(data, tops, labeling=True))
+    weights, groups = np.bincount(labels, data.weights, count), members_of(labels, count)
+    # The sample may have just one row of a far group, so each is judged by rows of its own.
+    picks = np.concatenate([rows[:: 1 + len(rows) // TOP_ROWS] for rows in groups])
+    inertias = cluster_inertias(judged := data.part(picks), centers, labels[picks])[0]
+    errors = inertias / np.maximum(np.bincount(labels[picks], judged.weights, count), 1e-300)
+    errors /= np.median(errors[errors > 0]) if errors.any() else 1
+    # The least inertia would have both to this power (Zador), but in uneven lists.
+    best, usual = data.d / (data.d + 2), errors.clip(1 / USUAL_ERRORS, USUAL_ERRORS)
+    needs = (weights * errors / usual) ** best * usual ** min(best, max(1 - best, SPREAD_POWER))
+    return _Groups(tops, groups, needs)
+
+
+class _GroupFits:
+    """The latest fit of each group, and the centers that it has `found` rows for."""
+
+    def __init__(
+        self, data: Dataset, k: int, groups: _Groups, seeds: Array, level: int, observer: Observer
+    ) -> None:
+        self._data = data
+        self._k = k
+        self._rows = groups.rows
+        self._seeds = seeds
+        self._level = level
+        self._observer = observer
+        self._ways = min(data.team.size, len(groups.rows))
+        weights = data.weights
+        #: The most centers that each group can use.
+        self._most = np.array(
+            [
+                len(rows) if weights is None else np.count_nonzero(weights[rows])
+                for rows in groups.rows
+            ]
+        )
+        self._least = np.minimum(self._most, 1)
+        self.runs: dict[int, Labeling] = {}
+        self._inertias = np.zeros(len(groups.rows))
+        self.found = np.zeros(len(groups.rows), int)
+
+    def _shares_for(self, needs: Array) -> Array:
+        """Return how many centers each group is to have."""
+        return apportion(needs, self._least, self._most, self._k)
+
+    def _fit_one(self, shares: Array, careful: bool, group: int) -> Labeling:
+        rows, k, seed = (
+            self._data.share(self._rows[group], self._ways),
+            shares[group],
+            self._seeds[group],
+        )
+        is_large = k >= max(NESTED_FACTOR * self._k / len(shares), NESTED_CENTERS)
+        if is_large and self._level < MOST_LEVELS:
+            return Labeling(*nested_fit(rows, k, seeded(seed), level=self._level + 1)[:4])
+        return Labeling(*_small_fit(rows, k, GROUP_ITERATIONS, seed, careful)[:4])
+
+    def fit(self, needs: Array, careful: bool) -> None:
+        """Fit the groups whose share has changed. One with few different rows passes some on."""
+        shares = self._shares_for(needs)
+        while len(todo := np.flatnonzero(shares != self.found)):
+            self._observer.stage("Groups", len(todo))
+            todo = todo[np.argsort(-self._most[todo] * shares[todo], kind="stable")].tolist()
+            fit_one = functools.partial(self._fit_one, shares, careful)
+            runs = each_on_a_thread(fit_one, todo, self._ways, self._observer.advance)
+            self.runs.update(zip(todo, runs, strict=True))
+            self.found[todo] = [np.count_nonzero(run.sizes) for run in runs]
+            self._inertias[todo] = [run.inertias.sum() for run in runs]
+            self._most = np.where(self.found < shares, self.found, self._most)
+            shares = apportion(needs, self.found, self._most, self._k)
+
+    def _spare_centers(self, run: Labeling, price: float) -> int:
+        """Count a group's centers whose merging with a neighbor would cost less than a price."""
+        used = run.sizes > 0
+        masses = run.sizes[used] * self._data.total_weight / self._data.members
+        return int(
+            np.count_nonzero(cheapest_merges(run.centers[used], masses, self._data)[1] < price)
+        )
+
+    def reshare(self) -> None:
+        """Move centers to the groups that have more use for them, while that lowers the inertia.
+
+        A group's inertia falls about as its centers to the power -2 / d (Zador). One with far rows
+        can lose much more by giving centers up, so it gives only those that are cheap to merge.
+        """
+        power = 2 / min(self._data.d, EFFECTIVE_FEATURES)
+        for _ in range(MOST_RESHARINGS):
+            inertias, runs, found = self._inertias.copy(), dict(self.runs), self.found.copy()
+            needs = (inertias * found**power) ** (1 / (1 + power))
+            self._least = np.minimum(found, 1)
+            shares = self._shares_for(needs)
+            likely = inertias * (found / np.maximum(shares, 1)) ** power
+            if likely.sum() >= (1 - RESHARING_GAIN) * inertias.sum():
+                return
+            price = MERGE_PRICE * inertias.sum() / self._k
+            for group in np.flatnonzero(shares < found):
+                self._least[group] = found[group] - self._spare_centers(runs[group], price)
+            self.fit(needs, careful=True)
+            if self._inertias.sum() >= inertias.sum():
+                self.runs, self.found = runs, found
+                return
+
+
+def ungrouped(data: Dataset, centers: Matrix) -> Nested:
+    """Return some centers as a single group."""
+    centers = check_centers(data, centers, data.metric).matrix
+    return Nested(*label_rows(data, centers), centers[:1], np.array([centers.shape[0]]))
+
+
+def _flat_fit(data: Dataset, k: int, random_state: np.random.RandomState) -> Nested:
+    """Return few centers from a sample or, if that has missed far rows, from all."""
+    sample = Sampler(data, random_state).sample(TOP_ROWS * k, k).gathered()
+    seed = random_state.randint(2**31)
+    run = _small_fit(sample, k, TOP_ITERATIONS, seed, careful=True)
+    start = ungrouped(data, run.centers)
+    if sample.n == data.members or are_even(start.inertias):
+        return start
+    return ungrouped(data, _small_fit(data, k, TOP_ITERATIONS, seed, careful=True).centers)
+
+
+def nested_fit(
+    data: Dataset,
+    k: int,
+    random_state: np.random.RandomState,
+    observer: Observer = SILENT,
+    level: int = 1,
+) -> Nested:
+    """Return k centers for at least as many rows of positive weight."""
+    if k <= FLAT_CENTERS:
+        return _flat_fit(data, k, random_state)
+    tops, groups, needs = top = _groups(data, k, random_state, level)
+    fits = _GroupFits(data, k, top, random_state.randint(2**31, size=len(groups)), level, observer)
+    fits.fit(needs, careful=False)
+    fits.reshare()
+    found, runs = fits.found, fits.runs
+    labels, parts = np.zeros(data.n, np.int32), []
+    for group, first in zip(
+        np.flatnonzero(found), (found.cumsum() - found)[found > 0], strict=True
+    ):
+        run = runs.pop(int(group))
+        used = run.sizes > 0
+        labels[groups[group]] = first + np.maximum(used.cumsum() - 1, 0)[run.labels]
+        parts.append((run.centers[used], run.inertias[used], run.sizes[used]))
+    if missing := k - found.sum():  # there are too few different rows in all
+        parts.append((parts[-1][0][np.full(missing, -1)], np.zeros(missing), np.zeros(missing)))
+    centers, inertias, sizes = zip(*parts, strict=True)
+    return Nested(
+        stack_rows(list(centers)),
+        labels,
+        np.concatenate(inertias),
+        np.concatenate(sizes),
+        tops,
+        found,
+    )
