@@ -1,13 +1,15 @@
 """A model keeps its centers laid out, and still follows every edit to them."""
 
 import gc
+import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from fleetmeans import KMeans, MiniBatchKMeans
 from tests import naive
-from tests.samples import FORMS, noise
+from tests.samples import FORMS, noise, text
 
 X = noise(200, 30)
 
@@ -46,3 +48,23 @@ def test_partial_fit_goes_on_from_an_edit_and_leaves_earlier_arrays_alone(form):
     before = held.copy()
     assert (model.partial_fit(rows[:50]).cluster_centers_[2] == 99).all()
     assert np.array_equal(held, before)
+
+
+@pytest.mark.parametrize("edits", [False, True])
+def test_a_large_array_of_sparse_centers_is_freed_with_its_last_reference(edits):
+    X = text(400)
+    X = sparse.csr_array((X.data, X.indices * 100, X.indptr), (400, 1 << 20))
+    model = KMeans(12, random_state=0).fit(X)
+    expected = model.sparse_centers_
+    tracemalloc.start()
+    try:
+        row = model.cluster_centers_[3]
+        assert tracemalloc.get_traced_memory()[0] > 100e6
+        assert np.array_equal(model.predict(X), model.labels_)
+        row[-1] += 9 * edits
+        del row
+        assert tracemalloc.get_traced_memory()[0] < 10e6
+    finally:
+        tracemalloc.stop()
+    assert abs(model.sparse_centers_ - expected).sum() == 9 * edits
+    assert (3 in model.predict(X)) != edits

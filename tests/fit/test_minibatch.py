@@ -192,3 +192,48 @@ def test_a_sorted_stream_of_small_chunks_ends_near_the_best(size, seed):
     X, truth, centers = blobs(1500, 6, 5, seed=seed)
     best = naive.costs(X, centers).min(axis=1).sum()
     assert -streamed(X[truth.argsort()], 5, size).score(X) < 1.2 * best
+
+
+REPEATS = {
+    "sorted": lambda rng: np.arange(40).repeat(50)[:, None],
+    "binary": lambda rng: np.sort(rng.integers(2, size=(2000, 4)), axis=0),
+    "one-hot": lambda rng: np.eye(30)[np.sort(rng.integers(30, size=2000))],
+    "counts": lambda rng: np.sort(rng.poisson(1, (2000, 2)), axis=0) + 1,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("rows", REPEATS)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sorted_stream_of_fewer_distinct_rows_than_centers_gets_a_center_for_most(
+    form, rows, seed
+):
+    X = REPEATS[rows](np.random.default_rng(seed)) * 1.0
+    model = MiniBatchKMeans(50, random_state=seed)
+    for chunk in np.split(X, 20):
+        model.partial_fit(form(chunk))
+    assert -model.score(form(X)) < 0.1 * X.var(axis=0).sum() * len(X)
+
+
+SHUFFLED = {
+    "blobs": (lambda: blobs(9000, 2, 10)[0], "euclidean"),
+    "skewed": (lambda: np.exp(1.5 * noise(9000, 4)), "euclidean"),
+    "tails": (lambda: np.random.default_rng(0).standard_t(2, (9000, 20)), "euclidean"),
+    "counts": (lambda: np.random.default_rng(0).poisson(1, (9000, 3)), "euclidean"),
+    "text": (lambda: text(9000, 3000, length=8), "cosine"),
+}
+
+
+@pytest.mark.parametrize("rows", SHUFFLED)
+@pytest.mark.parametrize(("k", "first", "size"), [(5, 16, 16), (20, 200, 200), (20, 40, 1000)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stream_in_random_order_keeps_the_numbers_of_healthy_clusters(rows, k, first, size, seed):
+    make, metric = SHUFFLED[rows]
+    X = make()[np.random.default_rng(seed).permutation(9000)]
+    model = MiniBatchKMeans(k, metric=metric, random_state=seed).partial_fit(X[:first])
+    for start in range(first, 9000 - size, size)[:30]:
+        healthy = np.bincount(model.predict(X), minlength=k) > 0.25 * 9000 / k
+        batch = X[start : start + size]
+        unmoved = copy.deepcopy(model).set_params(reassignment_ratio=0).partial_fit(batch)
+        gaps = naive.costs(model.partial_fit(batch).cluster_centers_, unmoved.cluster_centers_)
+        assert np.array_equal(gaps.diagonal()[healthy], gaps.min(axis=1)[healthy])

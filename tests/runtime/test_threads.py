@@ -1,6 +1,7 @@
 """Living in a pipeline: limits, forks, several callers and Ctrl-C."""
 
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -14,7 +15,13 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from fleetmeans import KMeans
+from fleetmeans import (
+    BisectingKMeans,
+    HierarchicalKMeans,
+    KMeans,
+    ProductQuantizer,
+    k_means_batched,
+)
 from fleetmeans.engine.runtime import team as threads
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Job, Team
@@ -244,3 +251,74 @@ def test_one_fit_does_not_wait_for_what_another_works_out(monkeypatch):
     monkeypatch.setattr(threads, "allowed_threads", lambda: 1 + both.wait())
     with ThreadPoolExecutor(2) as pool:
         assert sorted(pool.map(lambda _: threads.Team().size, range(2))) == [1, 2]
+
+
+def test_a_refusal_in_one_call_disturbs_no_other():
+    """New threads get the numbers of those that have just ended."""
+    model, X = KMeans(4, random_state=0).fit(noise(200, 4)), noise(200, 4, 1)
+    spoiled = noise(40 * 2000, 16).reshape(40, 2000, 16)
+    spoiled[1, 0, 0] = np.nan
+    expected, results, over = model.predict(X), [], threading.Event()
+
+    def start_callers():
+        while not over.is_set():
+            with ThreadPoolExecutor(1) as caller:
+                results.append(caller.submit(model.predict, X))
+
+    starter = threading.Thread(target=start_callers)
+    starter.start()
+    try:
+        for _ in range(100):
+            with pytest.raises(ValueError, match="NaN"):
+                k_means_batched(spoiled, 64, n_threads=4)
+    finally:
+        over.set()
+        starter.join()
+    assert results
+    assert all(np.array_equal(result.result(), expected) for result in results)
+
+
+def test_idle_threads_end_and_come_back():
+    program = """
+        import time, numpy as np, psutil
+        from concurrent.futures import ThreadPoolExecutor
+        from fleetmeans import KMeans
+        X = np.random.default_rng(0).random((50_000, 32))
+        model = KMeans.from_centers(X[:200], n_threads=1)
+        process = psutil.Process()
+        before = process.num_threads()
+        expected = model.predict(X)
+        model.n_threads = 8
+        for _ in range(2):
+            with ThreadPoolExecutor(16) as callers:
+                assert (list(callers.map(model.predict, [X] * 32)) == expected).all()
+            assert process.num_threads() > before
+            while process.num_threads() > before:
+                time.sleep(0.1)
+    """
+    run_python(program, timeout=60)
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X: BisectingKMeans(20, random_state=0, n_threads=4).fit(X).labels_,
+        lambda X: HierarchicalKMeans(200, random_state=0, n_threads=4).fit(X).labels_,
+        lambda X: KMeans(200, init="hierarchical", random_state=0, n_threads=4).fit(X).labels_,
+        lambda X: ProductQuantizer(4, random_state=0, n_threads=4).fit_transform(X),
+    ],
+    ids=["bisecting", "hierarchical", "start", "quantizer"],
+)
+def test_a_fit_does_without_threads_that_cannot_start(fit, allowed, monkeypatch):
+    X, start, calls = noise(20_000, 16), threading.Thread.start, itertools.count()
+    expected = fit(X)
+
+    def start_or_refuse(thread):
+        if next(calls) >= allowed:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
+    assert np.array_equal(fit(X), expected)
+    assert next(calls) > allowed

@@ -1,11 +1,10 @@
 """Kernels as Python calls them."""
 
-import contextlib
 import ctypes
 import os
 import threading
-from collections.abc import Collection, Iterator
 from concurrent.futures import CancelledError
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -33,11 +32,38 @@ class Pool:
         self.words = (ctypes.c_int64 * POOL_WORDS).from_address(self.address)
 
 
-#: The pools without a caller, and those of the threads that are in a call.
+class Halt:
+    """A switch for some threads. Once it is set, their running and coming jobs are cancelled."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()  # so that no pool is halted after it has gone to another call
+        self._pools: list[Pool] = []
+        self.is_set = False
+
+    def set(self) -> None:
+        """End the jobs."""
+        with self._lock:
+            self.is_set = True
+            for pool in self._pools:
+                pool.words[HALTED] = 1
+
+    def watch(self, pool: Pool) -> None:
+        """Halt a pool if the switch is or gets set, until `release`."""
+        with self._lock:
+            self._pools.append(pool)
+            if self.is_set:
+                pool.words[HALTED] = 1
+
+    def release(self, pool: Pool) -> None:
+        """Leave a pool alone."""
+        with self._lock:
+            self._pools.remove(pool)
+
+
+#: The switches that can end the jobs of the present thread.
+halts: ContextVar[tuple[Halt, ...]] = ContextVar("halts", default=())
+#: The pools without a caller.
 _idle: list[Pool] = []
-_busy: dict[int, Pool] = {}
-#: The threads whose calls are to end at once.
-_halted: set[int] = set()
 if hasattr(os, "register_at_fork"):  # a child has none of the pools' threads
     os.register_at_fork(after_in_child=_idle.clear)
 
@@ -49,28 +75,19 @@ def run(job: Array) -> int:
     except IndexError:
         pool = Pool()
     pool.words[SERVE], pool.words[HALTED] = serve.loaded, 0
-    _busy[thread := threading.get_ident()] = pool
+    switches = halts.get()
+    for switch in switches:
+        switch.watch(pool)
     try:
-        count = 0 if thread in _halted else launch.call(job, pool.address)
+        count = 0 if switches and pool.words[HALTED] else launch.call(job, pool.address)
     finally:
-        _busy.pop(thread, None)
+        for switch in switches:
+            switch.release(pool)
         _idle.append(pool)
-    if thread in _halted:
-        raise CancelledError
+    for switch in switches:
+        if switch.is_set:
+            raise CancelledError
     return count
-
-
-@contextlib.contextmanager
-def halting(threads: Collection[int]) -> Iterator[None]:
-    """Make the running and the coming jobs of some threads raise `CancelledError`."""
-    _halted.update(threads)
-    try:
-        for thread in threads:
-            if pool := _busy.get(thread):
-                pool.words[HALTED] = 1
-        yield
-    finally:
-        _halted.difference_update(threads)
 
 
 def sharing() -> int:

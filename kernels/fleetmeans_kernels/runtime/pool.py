@@ -3,7 +3,8 @@
 Numba's `prange` is unsafe after a fork or from two callers at once, and ignores thread limits. A
 *pool* is an int64 array that belongs to one caller at a time. The caller offers *seats* at a job;
 each helper that takes one runs the kernel on that seat's frame. Seats that are still free when the
-work is done are withdrawn, so a helper that is slow to wake delays nobody.
+work is done are withdrawn, so a helper that is slow to wake delays nobody. A helper that has
+had no work for a while ends, and the next job that wants it starts it again.
 
 Threads and locks are those of Python's stable C API, which exist on every platform.
 """
@@ -38,11 +39,16 @@ MAX_THREADS = 4096
 #: The pool's counters: the job's address, its free seats, the helpers that have finished it, how
 #: many of those the caller waits for, the helpers that look for a seat, and their looks.
 JOB, SEATS, DONE, AWAITED, LOOKING, LOOKS = range(6)
-#: The caller's own: the helpers that exist, the address of `serve`, the nanoseconds of work since
-#: the last look for a signal, and whether its call is to end. Another thread may set that too.
-HELPERS, SERVE, UNCHECKED_WORK, HALTED = range(8, 12)
-#: Each thread has a *slot*, the caller's first: the pool's address, a lock to sleep on, and a flag.
-OWNER, LOCK, ASLEEP, SLOT = range(4)
+#: Held by the caller during a job, or by a helper while it leaves the pool.
+GUARD = 6
+#: The caller's own: the last slot with a helper, the address of `serve`, the nanoseconds of work
+#: since the last look for a signal, and whether its call is to end, which another thread may set.
+LAST_HELPER, SERVE, UNCHECKED_WORK, HALTED = range(8, 12)
+#: The helpers that exist.
+HELPERS = 12
+#: Each thread has a *slot*, the caller's first: the pool's address, a lock to sleep on, and flags
+#: for whether the thread sleeps and whether it exists.
+OWNER, LOCK, ASLEEP, ALIVE, SLOT = range(5)
 SLOTS = 16
 POOL_WORDS = SLOTS + SLOT * (1 + MAX_THREADS)
 #: Nanoseconds between two looks for Ctrl-C.
@@ -53,9 +59,12 @@ DISPATCH_WORK = 100
 BRIEF_WORK = 20_000
 #: Sleepers that one thread wakes. Each of them wakes as many more, while there is work.
 FAN_OUT = 2
+#: Microseconds without work after which a helper ends.
+IDLE_MICROSECONDS = 1_000_000
 
 _give_way = external("SwitchToThread" if sys.platform == "win32" else "sched_yield", np.int32)
-_start_thread = external("PyThread_start_new_thread", np.int64)
+# It returns an unsigned long, which has 32 bits on Windows. No thread's number ends in 32 ones.
+_start_thread = external("PyThread_start_new_thread", np.int32)
 _new_lock = external("PyThread_allocate_lock", np.int64)
 _acquire = external("PyThread_acquire_lock_timed", np.int32)
 _release = external("PyThread_release_lock", None)
@@ -87,12 +96,16 @@ def _wake(slot: Array) -> bool:
 
 
 @inlined
-def _sleep(slot: Array, pool: Array, counter: int, least: int, microseconds: int) -> None:
-    """Sleep until woken or for so long (-1: no limit), unless a counter is at `least` already."""
+def _sleep(slot: Array, pool: Array, counter: int, least: int, microseconds: int) -> bool:
+    """Sleep until woken or for so long, unless a counter is at `least`. Tell if time ran out."""
     exchange(slot, ASLEEP, 1)
-    woken = peek(pool, counter) < least and _lock_for(slot, microseconds)
-    if not woken and exchange(slot, ASLEEP, 0) == 0:
+    sleeps = peek(pool, counter) < least
+    if sleeps and _lock_for(slot, microseconds):
+        return False
+    if exchange(slot, ASLEEP, 0) == 0:
         _lock_for(slot, -1)  # another thread is releasing the lock, which must end up held
+        return False
+    return sleeps
 
 
 @inlined
@@ -109,7 +122,7 @@ def _spin(pool: Array, counter: int, least: int) -> bool:
 def _wake_helpers(pool: Array) -> None:
     wanted = peek(pool, SEATS) - peek(pool, LOOKING)
     wanted = wanted if wanted < FAN_OUT else FAN_OUT
-    for helper in range(1, 1 + peek(pool, HELPERS)):
+    for helper in range(1, 1 + peek(pool, LAST_HELPER)):
         if wanted <= 0:
             break
         wanted -= _wake(words_at(_slot(pool, helper)))
@@ -124,12 +137,25 @@ def _run_frame(job: Array, thread: int) -> None:
             fetch_add(job, COUNTS + at, frame[at])
 
 
+@inlined
+def _leave(pool: Array, slot: Array) -> bool:
+    """Take a helper out of its pool, unless a job may be counting on it. Tell whether it is out."""
+    if exchange(pool, GUARD, 1) != 0:
+        return False
+    slot[ALIVE] = 0
+    pool[HELPERS] -= 1
+    while pool[LAST_HELPER] and not words_at(_slot(pool, pool[LAST_HELPER]))[ALIVE]:
+        pool[LAST_HELPER] -= 1
+    exchange(pool, GUARD, 0)
+    return True
+
+
 @c_function
 def serve(slot_address: int) -> int:
-    """Be a helper, for as long as the process lives."""
+    """Be a helper, until no work has come for a while."""
     slot = words_at(slot_address)
     pool = words_at(slot[OWNER])
-    while slot[LOCK]:
+    while True:
         fetch_add(pool, LOOKING, 1)
         seat = fetch_add(pool, SEATS, -1) if _spin(pool, SEATS, 1) else 0
         fetch_add(pool, LOOKING, -1)
@@ -140,23 +166,28 @@ def serve(slot_address: int) -> int:
             _run_frame(job, job[THREADS] - seat)
             if fetch_add(pool, DONE, 1) + 1 >= peek(pool, AWAITED):
                 _wake(words_at(_slot(pool, 0)))
-        else:
-            _sleep(slot, pool, SEATS, 1, -1)
-    return 0
+        elif _sleep(slot, pool, SEATS, 1, IDLE_MICROSECONDS) and _leave(pool, slot):
+            return 0
 
 
 @inlined
 def _start_helpers(pool: Array, wanted: int) -> int:
     """Start helpers as far as they are wanted and the system allows. Return how many there are."""
+    thread = 0
     while pool[HELPERS] < wanted:
-        for thread in range(pool[HELPERS] + 2):
-            slot = words_at(_slot(pool, thread))
-            if not slot[LOCK]:
-                slot[OWNER], slot[LOCK] = address_of(pool), _new_lock()
-                _lock_for(slot, 0)
-        if _start_thread(pool[SERVE], _slot(pool, pool[HELPERS] + 1)) == -1:
-            break
-        fetch_add(pool, HELPERS, 1)
+        slot = words_at(_slot(pool, thread))
+        if not slot[LOCK]:
+            slot[OWNER] = address_of(pool)
+            slot[LOCK] = _new_lock()
+            _lock_for(slot, 0)
+        if thread and not slot[ALIVE]:
+            if _start_thread(pool[SERVE], _slot(pool, thread)) == -1:
+                break
+            slot[ALIVE] = 1
+            pool[HELPERS] += 1
+            if thread > pool[LAST_HELPER]:
+                exchange(pool, LAST_HELPER, thread)
+        thread += 1
     return pool[HELPERS]
 
 
@@ -193,7 +224,10 @@ def share(job_address: int) -> int:
     """
     job = words_at(job_address)
     pool, seats = words_at(job[POOL]), job[THREADS] - 1 + job[WAITS]
+    while exchange(pool, GUARD, 1) != 0:
+        _give_way()
     if _start_helpers(pool, seats) == 0:
+        exchange(pool, GUARD, 0)
         _run_frame(job, 0)
         return 0
     pool[JOB], pool[DONE], pool[AWAITED], pool[LOOKS] = job_address, 0, 1, job[SPINS]
@@ -205,6 +239,7 @@ def share(job_address: int) -> int:
         _run_frame(job, 0)
     free = exchange(pool, SEATS, 0)
     _await(pool, job, seats - (free if free > 0 else 0))
+    exchange(pool, GUARD, 0)
     return 0
 
 

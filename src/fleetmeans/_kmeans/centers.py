@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.assign.nearest import find_nearest
 from fleetmeans.engine.assign.serving import ReadyCenters
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, expand, fingerprint
+from fleetmeans.engine.data.matrices import Matrix, compress, expand, fingerprint, nonzero_counts
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_distances
@@ -22,10 +23,28 @@ def _as_matrix(source: Any) -> Matrix:
     return source.export() if isinstance(source, SparseCenters) else source
 
 
+def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
+    """Make centers sparse again, with any edits, now that no user holds their array."""
+    if (centers := owner()) is None:
+        return
+    array, view = centers.source, centers._view
+    if not isinstance(array, np.ndarray):
+        return
+    counts = nonzero_counts(array, team)
+    if 4 * counts.sum() > array.size:  # edits have made it dense
+        return
+    matrix = compress(array, team, counts)
+    if centers._view is view and (view is None or view() is None):  # unless it is lent again
+        centers._view = centers._fingerprint = None
+        centers._ready = {}
+        centers.source = matrix
+
+
 class FittedCenters:
     """Keeps the layouts for as long as the matrix stays as it is.
 
-    While a user holds the array, or a view of it, each use checks it for edits.
+    While a user holds the array, or a view of it, each use checks it for edits. A large array
+    that was made of sparse centers is freed with the last reference to it.
     """
 
     def __init__(self, source: "Matrix | SparseCenters", held: bool = False) -> None:
@@ -61,12 +80,19 @@ class FittedCenters:
         if self._held:
             return self.source
         if (view := self._view() if self._view else None) is None:
-            self.source = array = expand(self.matrix, team)
+            matrix = self.matrix
+            self.source = array = expand(matrix, team)
             self._lent = True
             if self._ready and self._fingerprint is None:
                 self._fingerprint = fingerprint(array, team)
             # Through a buffer, so that views of the view keep it alive, and not the array.
             self._view = weakref.ref(view := np.asarray(array.data))
+            if (
+                array is not matrix
+                and array.nbytes > tuning.KEPT_DENSE_BYTES
+                and array.dtype.char in "fd"
+            ):
+                weakref.finalize(view, _take_back, weakref.ref(self), team).atexit = False
         return view
 
     def check(self, data: Dataset) -> None:
@@ -81,9 +107,10 @@ class FittedCenters:
     def ready(self, data: Dataset, float16: bool = True) -> ReadyCenters:
         """Return the centers as they are now, laid out for rows like some."""
         self.check(data)
-        if self._held or self._view:
-            view, returned = self._view, self._view is not None and self._view() is None
-            if (now := fingerprint(self.source, data.team)) != self._fingerprint:
+        source, view = self.source, self._view
+        if (self._held or view) and isinstance(source, np.ndarray):
+            returned = view is not None and view() is None
+            if (now := fingerprint(source, data.team)) != self._fingerprint:
                 self._ready = {}
             self._fingerprint = now
             if returned and self._view is view:

@@ -49,8 +49,9 @@ class MiniBatchKMeans(FlatKMeans):
         Seedings to try; only the best is run. "auto" is three for "random" and for a callable.
     reassignment_ratio : float, default=0.01
         A center with less than this share of the busiest one's weight is moved to a row of the
-        batch, unless its rows are far from all others. `partial_fit` also merges close centers to
-        free some for a batch from new ground. Zero turns both off.
+        batch, unless its rows are far from all others. The busiest counts as at most ten average
+        ones. If the batches are not in random order, `partial_fit` also merges close centers to
+        free some for a batch that is far from all. Zero turns both off.
 
     Attributes
     ----------
@@ -67,6 +68,8 @@ class MiniBatchKMeans(FlatKMeans):
     """
 
     _tally: dict[str, Any]  # the fields of a `Tally`
+    #: Whether `partial_fit` may merge centers. Under the patch it may not, as in scikit-learn.
+    _relocates = True
 
     def __init__(
         self,
@@ -164,9 +167,9 @@ class MiniBatchKMeans(FlatKMeans):
                 )
             return self
         start, kept = old.start_for(data), old.steppers if old.is_untouched else []
-        stepper = partial_step(
-            data, start, Tally(**self._tally), self.reassignment_ratio, self._random_state, kept
-        )
+        ratio, tally = self.reassignment_ratio, Tally(**self._tally)
+        relocates = self._relocates and ratio > 0
+        stepper = partial_step(data, start, tally, ratio, self._random_state, kept, relocates)
         dtype = np.promote_types(old.dtype, data.dtype)
         source, centers, exact = stepper.means.settled(dtype)
         self._fitted, self._tally = FittedCenters(source), stepper.tally._asdict()

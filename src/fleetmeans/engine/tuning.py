@@ -46,6 +46,8 @@ GATHERED_BYTES = 1 << 24
 SLAB_VALUES = 1 << 21
 #: Values up to which a copy in a common type costs less than compiling for a rare one.
 CONVERTED_VALUES = 1 << 21
+#: Bytes up to which the dense array of sparse centers is kept after its last use, for the next.
+KEPT_DENSE_BYTES = 32_000_000
 #: Share of a Dask worker's memory for the blocks that it keeps ready, which Dask cannot spill.
 WORKER_SHARE = 0.3
 

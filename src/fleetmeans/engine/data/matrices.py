@@ -8,7 +8,7 @@ from scipy import sparse
 from fleetmeans.engine import tuning
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
-from fleetmeans.engine.runtime.team import Job, Team
+from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.data.csr import list_nonzeros, spread_nonzeros
 from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.data.hashes import checksum, hash_rows
@@ -99,20 +99,28 @@ def new_csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
     return sparse.csr_array((values, columns, starts), (len(starts) - 1, d))
 
 
-def compress(dense: Array, team: Team) -> Matrix:
-    """Return a dense array of floats as CSR, many times sooner than SciPy does."""
-    dense, (k, d) = c_ordered(dense), dense.shape
-    job = Job(team, list_nonzeros, k, work=tuning.CONVERT_CENTERS(k, d))
+def _list_nonzeros(dense: Array, starts: Array, size: int, team: Team) -> tuple[Array, Array]:
+    """Advance each row's start past its non-zeros. If there is a `size`, return those too."""
+    k, d = dense.shape
+    columns, values = np.empty(size, index_type(d)), np.empty(size, dense.dtype)
+    team.run(list_nonzeros, k, dense, starts, columns, values, work=tuning.CONVERT_CENTERS(k, d))
+    return values, columns
 
-    def scan(starts: Array, size: int) -> tuple[Array, Array]:
-        columns, values = np.empty(size, index_type(d)), np.empty(size, dense.dtype)
-        job.run(dense, starts, columns, values)
-        return values, columns
 
-    counts = np.zeros(k, np.int64)
-    scan(counts, 0)
-    starts = np.concatenate([[0], np.cumsum(counts)])
-    return new_csr(*scan(starts.copy(), starts[-1]), starts, d)
+def nonzero_counts(dense: Array, team: Team) -> Array:
+    """Return how many non-zeros each row of a C-ordered array of floats has."""
+    _list_nonzeros(dense, counts := np.zeros(len(dense), np.int64), 0, team)
+    return counts
+
+
+def compress(dense: Array, team: Team, counts: Array | None = None) -> Matrix:
+    """Return a dense array of floats as CSR, many times sooner than SciPy does.
+
+    Its `nonzero_counts` may be known already.
+    """
+    dense = c_ordered(dense)
+    starts = np.append(0, np.cumsum(nonzero_counts(dense, team) if counts is None else counts))
+    return new_csr(*_list_nonzeros(dense, starts.copy(), starts[-1], team), starts, dense.shape[1])
 
 
 def expand(matrix: Matrix, team: Team) -> Array:

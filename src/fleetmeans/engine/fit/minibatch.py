@@ -214,11 +214,12 @@ def partial_step(
     ratio: float,
     random_state: np.random.RandomState,
     kept: list[Stepper],
+    relocates: bool,
 ) -> Stepper:
     """Take one step with all rows of positive weight, in the buffers of a `kept` stepper if it can.
 
-    Rows from new ground make centers relocate first, unless the ratio is zero. If the step's own
-    buffers are worth keeping, they are in `kept` afterwards.
+    If it `relocates`, a batch that is out of order makes centers move to it first. If the step's
+    own buffers are worth keeping, they are in `kept` afterwards.
     """
     small = (
         data.layout.name == "dense"
@@ -231,7 +232,7 @@ def partial_step(
         batch = data.select(np.arange(data.n)).gathered(always=True) if small else data.positive()
         stepper = Stepper(centers, tally, ratio, random_state)
         stepper.make_room(batch, batch)
-    stepper.step(measure_shift=ratio > 0)
+    stepper.step(measure_shift=relocates)
     if stepper.strain:
         batch, matrix = stepper.batch, centers.export() if isinstance(centers, Centers) else centers
         if moved := relocate(batch, matrix, tally, stepper.strain, random_state):

@@ -16,6 +16,10 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Starved centers are looked for after this many rows for each center.
 REVIEW_ROWS = 10
+#: A center is judged beside the busiest one, but beside no more than so many average ones.
+BUSIEST = 10
+#: A center that is moved counts as having had this many times the rows below which it starves.
+HEAD_START = 1.5
 #: A starved center stays if it saves more than this share of an average cluster's inertia.
 WORTH_KEEPING = 0.25
 #: Rows of the batch by which that is judged.
@@ -53,13 +57,22 @@ class Step(NamedTuple):
     reassigned: int
 
 
+class Strain(NamedTuple):
+    """How a batch has pulled some centers farther than chance would."""
+
+    cost: float  # the most that this has cost one center's earlier rows
+    labels: Array  # of the batch's rows
+    #: For each center, the share of its new rows' error that their mean has; zero for few rows.
+    aside: Array
+
+
 class Stepper:
     """Applies batches to the centers, after `make_room` for them."""
 
     means: RunningMeans
     batch: Dataset
-    #: If the last step has measured its shift, the most that it has cost a strained center.
-    strain: float
+    #: If the last step has measured its shift, how it has strained centers; or None.
+    strain: Strain | None
     _assigner: Assigner
 
     def __init__(
@@ -151,20 +164,21 @@ class Stepper:
                     batch.n, len(starved), replace=False, p=errors / total
                 )
                 labels[rows], means.masses[starved] = starved, 0
-        shift, self.strain = np.nan, 0.0
+        shift, self.strain = np.nan, None
         if measure_shift:
             masses = means.masses.copy()
             inertias, shifts = means.pull_measuring(labels)
             measured, shift = float(inertias.sum()), float(shifts.sum())
-            self.strain = self._strain(shifts * masses * means.masses, inertias, masses)
+            self.strain = self._strain(shifts * masses * means.masses, inertias, masses, labels)
         else:
             measured = means.pull(labels)
         if len(starved):  # lest they starve again at once
-            self._counts[starved] = np.delete(self._counts, starved).min()
+            least = np.delete(self._counts, starved).min()
+            self._counts[starved] = max(least, HEAD_START * self._starving_count())
         return Step(measured if total is None else total, shift, len(starved))
 
-    def _strain(self, pulls: Array, inertias: Array, masses: Array) -> float:
-        """Return the greatest cost of joining a center's past with its new rows, if beyond chance.
+    def _strain(self, pulls: Array, inertias: Array, masses: Array, labels: Array) -> Strain | None:
+        """Return the strain, if joining some center's past with its new rows costs beyond chance.
 
         `pulls` are those costs times the masses gained. By chance, a cost is about one row's error.
         """
@@ -172,11 +186,18 @@ class Stepper:
         row = batch.total_weight / batch.n
         chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * row
         chance *= batch.total_weight < OUTWEIGHS * masses.sum()
-        together = TOGETHER_SHARE * gained * masses / np.maximum(self.means.masses, 1e-300)
-        bars = np.where(gained < TOGETHER_ROWS * row, chance, np.minimum(chance, together))
-        if not len(strained := (pulls > bars * inertias).nonzero()[0]):
-            return 0.0
-        return float((pulls / np.maximum(gained, 1e-9 * masses + 1e-300))[strained].max())
+        joined = gained * masses / np.maximum(self.means.masses, 1e-300)
+        scales = joined * inertias
+        has_many = (gained >= TOGETHER_ROWS * row) & (scales > 0)
+        aside = np.divide(pulls, scales, out=np.zeros(len(pulls)), where=has_many)
+        if not (strained := (aside > TOGETHER_SHARE) | (pulls > chance * inertias)).any():
+            return None
+        costs = pulls / np.maximum(gained, 1e-9 * masses + 1e-300)
+        return Strain(float(costs[strained].max()), labels, aside)
+
+    def _starving_count(self) -> float:
+        """Return the weight below which a center has had few rows."""
+        return min(self._ratio, 1) * min(self._counts.max(), BUSIEST * self._counts.mean())
 
     def _few(self, batch: Dataset) -> Array:
         """Return the centers that have had few rows, if it is time to review them."""
@@ -185,7 +206,9 @@ class Stepper:
         if self._unreviewed < max(REVIEW_ROWS * len(counts), self.means.clearing_rows):
             return np.empty(0, int)
         self._unreviewed = 0
-        return np.flatnonzero(counts < min(self._ratio, 1) * counts.max())
+        return np.flatnonzero(
+            counts < min(self._ratio, 1) * min(counts.max(), BUSIEST * counts.mean())
+        )
 
     def _starved(self, batch: Dataset, labels: Array, errors: Array, few: Array) -> Array:
         """Return which of the few are to move elsewhere, since they do little for their rows."""

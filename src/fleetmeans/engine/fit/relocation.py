@@ -4,10 +4,15 @@ A center is the mean of all rows that it has been given. When a batch comes from
 the nearest centers away from their earlier rows. It is then better to merge old centers that lie
 close together, and to start the freed ones among the new rows. Both costs are Ward's: joining
 masses a and b at a squared distance s adds s a b / (a + b) to the inertia.
+
+Users rely on what a cluster's number means, so that is done only where the stream is not in random
+order. In random order, each center gets about its usual share of each batch. So this batch must crowd
+a center more than chance allows. Unless those rows also lie off to one side of it, only the centers
+that the batch leaves idle are freed.
 """
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from fleetmeans.engine.assign.nearest import find_nearest
 from fleetmeans.engine.data.dataset import Dataset
@@ -20,24 +25,68 @@ from fleetmeans.engine.data.matrices import (
 )
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.minibatch_step import Tally
+from fleetmeans.engine.fit.minibatch_step import TOGETHER_SHARE, Strain, Tally
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The nearest centers among which each one's cheapest partner is sought.
 PARTNERS = 8
 #: The batch is cut into at most one piece for so many rows, by so many iterations.
 PIECE_ROWS, PIECE_ITERATIONS = 8, 5
+#: A batch is out of order if one in random order would be as crowded with at most this probability,
+BY_CHANCE = 1e-4
+#: or with this, if the rows that crowd a center lie together and far from it.
+BY_CHANCE_TOGETHER = 0.03
+#: Rows lie off to one side of their center if their mean has this share of their error.
+ASIDE_SHARE = 0.3
+#: A center is idle if it gets less than this share of an average center's rows of the batch.
+IDLE_SHARE = 0.2
 
 
-def cheapest_merges(points: Matrix, masses: Array, like: Dataset) -> tuple[Array, Array]:
-    """Return each point's cheapest partner among heavier ones, and the cost; infinity for none."""
+def _surprises(before: Array, now: Array) -> Array:
+    """Return how unlikely it is in random order that each center gets its number of a batch's rows.
+
+    That is about minus the logarithm of the probability, given the rows that it has had `before`.
+    It is zero for a center that gets less than its share.
+    """
+    share = now.sum() / (now.sum() + before.sum())  # of all rows, those that are the batch's
+    rest = now.sum() - now, before.sum() - before
+    table = np.array([now, before, *rest])
+    totals = np.array([now + before, now + before, sum(rest), sum(rest)])
+    expected = totals * np.array([share, 1 - share, share, 1 - share])[:, None]
+    return special.rel_entr(table, expected).sum(axis=0) * (now > expected[0])
+
+
+def _staying(batch: Dataset, counts: Array, strain: Strain) -> Array:
+    """Flag the centers that are to keep their numbers: all, unless the batch is out of order."""
+    k, row = len(counts), batch.total_weight / batch.n
+    now = np.bincount(strain.labels, batch.weights, k) / row
+    surprises = _surprises(counts / row, now)
+    crowded = surprises > np.log(k / BY_CHANCE)
+    if (strain.aside[crowded] > ASIDE_SHARE).any():
+        return np.zeros(k, bool)
+    together = strain.aside > TOGETHER_SHARE
+    if crowded.any() or (surprises[together] > -np.log(BY_CHANCE_TOGETHER)).any():
+        return now >= IDLE_SHARE * batch.n / k
+    return np.ones(k, bool)
+
+
+def cheapest_merges(
+    points: Matrix, masses: Array, like: Dataset, staying: Array | None = None
+) -> tuple[Array, Array]:
+    """Return each point's cheapest partner among heavier ones, and the cost; infinity for none.
+
+    The points that are flagged as `staying` have none, and count as heavier than all others.
+    """
+    staying = np.zeros(len(masses), bool) if staying is None else staying
     data, n = Dataset.read(points, None, like.team, like.metric), len(masses)
     near, squares = find_nearest(data, place(data, points), min(PARTNERS, n))
     pairs = np.array([np.arange(n).repeat(near.shape[1]), near.ravel()])
-    rank = masses.argsort(kind="stable").argsort()
+    rank = np.lexsort((masses, staying)).argsort()
     light, heavy = np.where(rank[pairs[0]] < rank[pairs[1]], pairs, pairs[::-1])
     share = masses[heavy] / np.maximum(masses[light] + masses[heavy], 1e-300)
-    costs = np.where(light == heavy, np.inf, squares.ravel() * masses[light] * share)
+    costs = np.where(
+        (light == heavy) | staying[light], np.inf, squares.ravel() * masses[light] * share
+    )
     order = np.lexsort((costs, light))
     points_with_pairs, firsts = np.unique(light[order], return_index=True)
     # Among many equal points, the heaviest may be in no pair at all.
@@ -61,11 +110,11 @@ def _joined(points: Matrix, masses: Array, groups: Array, like: Dataset) -> tupl
     return replace_rows(means, lost, points[first[lost]]), totals * lengths
 
 
-def _merge_down(points: Matrix, masses: Array, k: int, like: Dataset) -> Array:
+def _merge_down(points: Matrix, masses: Array, staying: Array, k: int, like: Dataset) -> Array:
     """Return each point's group, after the cheapest merges that leave k groups."""
     groups = np.arange(len(masses))
     while (excess := len(masses) - k) > 0:
-        partners, costs = cheapest_merges(points, masses, like)
+        partners, costs = cheapest_merges(points, masses, like, staying)
         chosen = costs.argsort(kind="stable")[: min((excess + 1) // 2, np.isfinite(costs).sum())]
         top = np.arange(len(masses))
         top[chosen] = partners[chosen]
@@ -73,6 +122,7 @@ def _merge_down(points: Matrix, masses: Array, k: int, like: Dataset) -> Array:
             top = higher
         numbers = np.unique(top, return_inverse=True)[1]
         points, masses = _joined(points, masses, numbers, like)
+        staying = np.bincount(numbers, staying) > 0
         groups = numbers[groups]
     return groups
 
@@ -81,17 +131,18 @@ def relocate(
     batch: Dataset,
     centers: Matrix,
     tally: Tally,
-    strain: float,
+    strain: Strain,
     random_state: np.random.RandomState,
 ) -> tuple[Matrix, Tally] | None:
     """Return the centers that the batch should meet instead, or None if none is to move.
 
-    `strain` is the most that the batch would cost one center's earlier rows. Of merged centers, the
-    heaviest keeps its number.
+    Of merged centers, the one that is to stay or else the heaviest keeps its number.
     """
     (counts, masses, _), k = tally, centers.shape[0]
+    if (staying := _staying(batch, counts, strain)).all():
+        return None
     centers = batch.layout.convert(centers.astype(np.float64))[0]
-    if k == 1 or cheapest_merges(centers, masses, batch)[1].min() >= strain:
+    if cheapest_merges(centers, masses, batch, staying)[1].min() >= strain.cost:
         return None
     pieces = max(min(k, batch.n // PIECE_ROWS), 1)
     run = fit_kmeans(
@@ -102,8 +153,8 @@ def relocate(
     used = weights > 0
     gained = weights - run.inertias / 2 if batch.metric.scales_rows else weights
     points, all_masses = stack_rows([centers, run.centers[used]]), np.append(masses, gained[used])
-    groups = _merge_down(points, all_masses, k, batch)
-    old, heaviest_first = groups[:k], np.argsort(-masses, kind="stable")
+    groups = _merge_down(points, all_masses, np.pad(staying, (0, used.sum())), k, batch)
+    old, heaviest_first = groups[:k], np.lexsort((-masses, ~staying))
     kept = heaviest_first[np.unique(old[heaviest_first], return_index=True)[1]]
     if len(kept) == k:
         return None

@@ -1,13 +1,14 @@
 """Whole problems on threads of their own, for work that is too small to be shared within."""
 
 import collections
+import contextlib
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from fleetmeans_kernels.runtime.kernel import halting
+from fleetmeans_kernels.runtime.kernel import Halt, halts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,16 +22,17 @@ def each_on_a_thread(
 ) -> list[Result]:
     """Return `work` of each item, done on up to so many threads. `advance` is called after each.
 
-    An error or Ctrl-C halts them all.
+    An error or Ctrl-C halts them all. If no thread can start, the calling one does the work.
     """
-    if min(threads, len(items)) < 2:
-        return [(work(item), advance())[0] for item in items]
     results: list[Any] = [None] * len(items)
-    pending, done = collections.deque(enumerate(items)), queue.SimpleQueue[BaseException | None]()
+    pending = collections.deque(enumerate(items))
+    done = queue.SimpleQueue[BaseException | None]()
+    halt = Halt()
 
     def serve() -> None:
+        halts.set((*halts.get(), halt))
         try:
-            while pending:
+            while True:
                 try:
                     at, item = pending.popleft()
                 except IndexError:
@@ -40,21 +42,24 @@ def each_on_a_thread(
         except BaseException as error:
             done.put(error)
 
-    workers = [
-        threading.Thread(target=copy_context().run, args=(serve,))
-        for _ in range(min(threads, len(items)))
-    ]
+    workers: list[threading.Thread] = []
+    wanted = min(threads, len(items))
     try:
-        for worker in workers:
-            worker.start()
-        for _ in items:
-            if (error := done.get()) is not None:
+        with contextlib.suppress(RuntimeError):  # the system allows no more threads
+            for _ in range(wanted if wanted > 1 else 0):
+                worker = threading.Thread(target=copy_context().run, args=(serve,))
+                worker.start()
+                workers.append(worker)
+        for at, item in enumerate(items):
+            if not workers:
+                results[at] = work(item)
+            elif (error := done.get()) is not None:
                 raise error
             advance()
     except BaseException:
         pending.clear()
-        with halting(started := {worker.ident: worker for worker in workers if worker.ident}):
-            for worker in started.values():
-                worker.join()
+        halt.set()
+        for worker in workers:
+            worker.join()
         raise
     return results
