@@ -1,19 +1,18 @@
 """`python -m fleetmeans`: a demonstration, compiling ahead, this machine, and patched scripts."""
 
 import argparse
-import runpy
 import subprocess
 import sys
 import time
 import timeit
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import sklearn.cluster
 from sklearn.datasets import load_digits
 
 import fleetmeans
+from fleetmeans._ecosystem.runner import run_as_main
 from fleetmeans.engine.plan import Shape, plan
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import allowed_threads
@@ -68,12 +67,10 @@ def info(shape: Sequence[int] = ()) -> None:
 def run(script: str, arguments: list[str], module: bool) -> None:
     """Run a script or a module with scikit-learn's clustering patched to run on fleetmeans."""
     fleetmeans.patch_sklearn()
-    sys.argv = [script, *arguments]
-    if module:
-        runpy.run_module(script, run_name="__main__", alter_sys=True)
-    else:
-        sys.path[0] = str(Path(script).resolve().parent)
-        runpy.run_path(script, run_name="__main__")
+    # argparse drops a "--" that follows the script.
+    if sys.argv[-len(arguments) - 2 :][:2] == [script, "--"]:
+        arguments = ["--", *arguments]
+    run_as_main(script, arguments, module)
 
 
 def main() -> None:

@@ -78,24 +78,102 @@ def test_a_search_is_converted_whole_and_what_has_no_counterpart_is_refused():
     assert np.array_equal(fm.to_sklearn(cosine).predict(NEW), cosine.predict(NEW))
     for model, cause in (
         (fm.KMedoids(), "KMedoids"),
-        (type("Mine", (fm.KMeans,), {})(), "Mine"),
+        (type("Mine", (fm.KMeans,), {"predict": lambda self, X: 0})(), "Mine has its own predict"),
+        (fm.KMeans(metric="cosine"), "fitted"),
         (make_pipeline(cosine, StandardScaler()), "cosine"),
     ):
         with pytest.raises(ValueError, match=cause):
             fm.to_sklearn(model)
 
 
-@pytest.mark.parametrize("model", [fm.KMeans(5), fm.MiniBatchKMeans(5), fm.GaussianMixture(3)])
-def test_the_way_to_onnx(model):
+def by_onnx(copy, rows):
     import onnxruntime
     import skl2onnx
 
-    pipeline = make_pipeline(StandardScaler(), model.set_params(random_state=0)).fit(
-        rows := X.astype(np.float32)
-    )
-    graph = skl2onnx.to_onnx(fm.to_sklearn(pipeline), rows[:1])
-    labels = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"X": rows})[0]
+    graph = skl2onnx.to_onnx(copy, rows[:1]).SerializeToString()
+    return onnxruntime.InferenceSession(graph).run(None, {"X": rows})
+
+
+@pytest.mark.parametrize("model", [fm.KMeans(5), fm.MiniBatchKMeans(5), fm.GaussianMixture(3)])
+def test_the_way_to_onnx(model):
+    rows = X.astype(np.float32)
+    pipeline = make_pipeline(StandardScaler(), model.set_params(random_state=0)).fit(rows)
+    labels = by_onnx(fm.to_sklearn(pipeline), rows)[0]
     assert np.array_equal(labels.ravel(), pipeline.predict(rows))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fm.KMeans(20),
+        fm.MiniBatchKMeans(20),
+        fm.BisectingKMeans(20),
+        fm.GaussianMixture(5, covariance_type="diag"),
+        fm.GaussianMixture(5),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize(
+    ("dtype", "place"), [(np.float32, (40.73, -73.99)), (np.float64, (1.7e9, 0))]
+)
+def test_rows_far_from_zero_keep_their_labels(model, dtype, place):
+    rows = (place + 0.03 * noise(2000, 2)).astype(dtype)
+    frame = pd.DataFrame(rows, columns=["a", "b"])
+    labels = model.set_params(random_state=0).fit(frame).predict(frame)
+    copy = fm.to_sklearn(model)
+    assert np.mean(copy.predict(frame) != labels) < 0.001
+    if hasattr(model, "transform"):
+        np.testing.assert_allclose(copy.transform(frame), model.transform(frame), atol=1e-4)
+    if not isinstance(model, fm.BisectingKMeans):
+        results = by_onnx(copy, rows)
+        assert np.mean(results[0].ravel() != labels) < 0.001
+        assert np.isfinite(results[1]).all()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [X + np.sign(X[:, :1]) * 1e5, X * 1e19, X * 1e-25, sparse.csr_array(X + 1e4)],
+    ids=["groups", "huge", "tiny", "sparse"],
+)
+def test_a_model_that_no_copy_can_follow_is_refused(rows):
+    with pytest.raises(ValueError, match="float32 arithmetic has too few digits"):
+        fm.KMeans(6, random_state=0).fit(rows.astype(np.float32)).to_sklearn()
+    if not sparse.issparse(rows):
+        model = fm.KMeans(6, random_state=0).fit(rows)
+        assert np.array_equal(model.to_sklearn().predict(rows), model.labels_)
+
+
+@pytest.mark.parametrize("k", [1, 2, 7])
+@pytest.mark.parametrize("offset", [0, 300])
+def test_a_cosine_model_keeps_its_labels_and_gives_no_distances(k, offset):
+    lengths = np.logspace(-12, 12, 300)[:, None] * (np.arange(300) != 5)[:, None]
+    rows = ((X + offset) * lengths).astype(np.float32)
+    model = fm.KMeans.from_centers(
+        (NEW[:k] + offset) * np.arange(1, k + 1)[:, None], metric="cosine"
+    )
+    copy = fm.to_sklearn(model)
+    assert np.array_equal(copy.predict(rows), model.predict(rows))
+    assert np.array_equal(copy.predict(sparse.csr_array(rows)), model.predict(rows))
+    assert np.array_equal(by_onnx(copy, rows)[0], model.predict(rows))
+    assert not hasattr(copy, "transform")
+
+
+class Mine(fm.KMeans):
+    def __init__(self, n_clusters=3, note="mine"):
+        super().__init__(n_clusters, random_state=0)
+        self.note = note
+
+
+def test_a_subclass_and_requests_for_metadata_are_converted():
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = Mine().set_fit_request(sample_weight="w").set_score_request(sample_weight=False)
+        ours = make_pipeline(model).fit(X, w=np.arange(300))
+    theirs = fm.to_sklearn(ours)
+    assert b"fleetmeans" not in pickle.dumps(theirs)
+    assert np.array_equal(theirs.predict(NEW), ours.predict(NEW))
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert theirs[-1].get_metadata_routing().score.requests == {"sample_weight": False}
+        assert theirs.fit(X, w=np.arange(300))[-1].inertia_ == pytest.approx(model.inertia_)
 
 
 @pytest.mark.slow

@@ -1,3 +1,6 @@
+import contextlib
+import functools
+import inspect
 import logging
 import pickle
 import subprocess
@@ -17,7 +20,8 @@ from sklearn.cluster import (
     kmeans_plusplus,
 )
 from sklearn.metrics import silhouette_score
-from sklearn.mixture import GaussianMixture
+from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
+from sklearn.neighbors import kneighbors_graph
 
 import fleetmeans
 from fleetmeans.engine.forcing import forced
@@ -27,15 +31,26 @@ X = noise(300, 4)
 SCRIPT = """
 import sys
 from sklearn.cluster import KMeans
-print(__name__, *sys.argv[1:], KMeans.fit.__code__.co_name == "patched")
+from fleetmeans.engine.forcing import forced
+with forced() as record:
+    KMeans(1).fit([[0.0]])
+print(__name__, *sys.argv[1:], bool(record.plans))
 """
+
+
+@contextlib.contextmanager
+def patch():
+    fleetmeans.patch_sklearn()
+    try:
+        yield
+    finally:
+        fleetmeans.unpatch_sklearn()
 
 
 @pytest.fixture
 def patched():
-    fleetmeans.patch_sklearn()
-    yield
-    fleetmeans.unpatch_sklearn()
+    with patch():
+        yield
 
 
 @pytest.mark.parametrize(
@@ -96,13 +111,104 @@ def test_serving_follows_edits_and_set_output(patched):
         assert (list(table), table.index[0]) == (["kmeans0", "kmeans1", "kmeans2"], 1)
 
 
-def test_a_stream_is_as_without_the_patch(patched):
-    theirs, ours = MiniBatchKMeans(4, random_state=0), fleetmeans.MiniBatchKMeans(4, random_state=0)
-    for chunk in np.split(blobs()[0], 6):
-        np.testing.assert_allclose(
-            theirs.partial_fit(chunk).cluster_centers_, ours.partial_fit(chunk).cluster_centers_
-        )
-    assert theirs.n_steps_ == 6
+def test_a_stream_with_a_new_topic_is_as_without_the_patch():
+    rows, truth, _ = blobs()
+    chunks = np.split(rows[truth.argsort()], 5)
+
+    def stream():
+        model = MiniBatchKMeans(4, init=chunks[0][:4], n_init=1, reassignment_ratio=1e-9)
+        return [model.partial_fit(chunk).cluster_centers_.copy() for chunk in chunks]
+
+    expected = stream()
+    with patch():
+        np.testing.assert_allclose(stream(), expected)
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
+def test_a_refit_keeps_nothing_of_a_fit_from_before_the_patch(kind):
+    rows = np.array([[100.0], [101], [110], [111]])
+    model = kind(2, random_state=0).fit(pd.DataFrame(rows, columns=["old"]))
+    with patch():
+        fresh = clone(model).fit(rows)
+        assert vars(model.fit(rows)).keys() == vars(fresh).keys()
+    assert np.array_equal(model.predict(rows), model.labels_)
+
+
+@pytest.mark.parametrize("is_mutual", [False, True])
+def test_dbscan_on_a_graph_of_nearest_neighbors_keeps_its_cores(is_mutual, caplog):
+    graph = kneighbors_graph(X, 5, mode="distance")
+    graph = graph.maximum(graph.T) if is_mutual else graph
+    model = DBSCAN(1.0, min_samples=7, metric="precomputed")
+    expected = clone(model).fit(graph)
+    with patch(), caplog.at_level(logging.INFO, "fleetmeans"):
+        model.fit(graph)
+    assert np.array_equal(model.core_sample_indices_, expected.core_sample_indices_)
+    assert np.array_equal(model.labels_, expected.labels_)
+    assert bool(caplog.records) != is_mutual
+
+
+def test_a_callable_start_gets_the_rows_that_it_would_without_the_patch(patched):
+    seen = []
+    KMeans(
+        2, init=lambda rows, k, random_state: seen.append(rows.mean()) or rows[:k], n_init=1
+    ).fit(X + 9)
+    assert seen == [pytest.approx(0, abs=1e-9)]
+
+
+def test_what_holds_their_functions_pickles_on_either_side_of_the_patch():
+    before = functools.partial(kmeans_plusplus, n_clusters=3), KMeans.fit, KMeans().predict
+    signatures = list(map(inspect.signature, before))
+    with patch():
+        during = sklearn.cluster.kmeans_plusplus
+        assert b"fleetmeans" not in pickle.dumps(before)
+        assert list(map(inspect.signature, before)) == signatures
+    assert pickle.loads(pickle.dumps(during)) is kmeans_plusplus
+
+
+def test_classes_that_share_a_patched_method_stay_scikit_learns(patched):
+    with forced() as record:
+        model = BayesianGaussianMixture(n_components=2, init_params="random", tol=9).fit(X)
+    assert hasattr(model, "mean_precision_")
+    assert not record.plans
+
+
+def test_a_method_that_something_else_has_replaced_is_left_to_it(monkeypatch, caplog):
+    monkeypatch.setattr(DBSCAN, "fit", lambda self, X: "theirs")
+    with patch():
+        assert DBSCAN().fit(X) == "theirs"
+    assert "not patched" in caplog.text
+
+
+@pytest.mark.slow
+def test_the_patch_and_mlflows_come_and_go_in_any_order(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///store.db")
+    program = """
+        import itertools, fleetmeans, mlflow.sklearn, numpy as np
+        from fleetmeans.engine.forcing import forced
+        from sklearn.cluster import KMeans
+
+        def switch(name, on):
+            if name == "patch":
+                (fleetmeans.patch_sklearn if on else fleetmeans.unpatch_sklearn)()
+            else:
+                mlflow.sklearn.autolog(disable=not on, log_models=False, log_datasets=False)
+
+        def active():
+            with mlflow.start_run() as run, forced() as record:
+                KMeans(2).fit(np.arange(9.0)[:, None])
+            logged = mlflow.get_run(run.info.run_id).data.params
+            return {name for name, on in (("patch", record.plans), ("log", logged)) if on}
+
+        orders = list(itertools.permutations(["patch", "log"]))
+        for ons, offs in itertools.product(orders, orders):
+            expected = set()
+            for name in ons + offs:
+                expected ^= {name}
+                switch(name, name in expected)
+                assert active() == expected, (ons, offs, name)
+    """
+    run_python(program, cwd=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +243,41 @@ def test_the_command_runs_a_script_with_its_arguments(tmp_path):
         "helper -m --help True",
         "__main__ -m --help True",
     ]
+
+
+WORKERS = """
+import atexit, multiprocessing, pickle, sys
+from concurrent.futures import ProcessPoolExecutor
+
+class Own:
+    pass
+
+def make():
+    return Own()
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        print(type(pool.submit(make).result(60)) is Own)
+    print(sys.argv, sys.path[:2], __file__, __spec__ and __spec__.name, __package__)
+    atexit.register(lambda: print(len(pickle.dumps(Own()))))
+    sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize(
+    "words", [["tool/job.py", "--", "x"], ["-m", "tool.job", "-v"]], ids=["script", "module"]
+)
+def test_the_command_runs_a_program_as_python_does(words, tmp_path):
+    (tmp_path / "tool").mkdir()
+    (tmp_path / "tool/job.py").write_text(WORKERS)
+    plain, ours = (
+        subprocess.run(
+            [sys.executable, *first, *words], cwd=tmp_path, capture_output=True, text=True
+        )
+        for first in ([], ["-m", "fleetmeans", "run"])
+    )
+    assert plain.stdout.startswith("True")
+    assert (ours.stdout, ours.stderr, ours.returncode) == (plain.stdout, "", 3)
 
 
 def test_the_notebook_extension():

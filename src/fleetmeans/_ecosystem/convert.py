@@ -1,106 +1,58 @@
 """Turning our models into scikit-learn's."""
 
 import copy
-import functools
 import inspect
 from contextvars import copy_context
 from typing import Any
 
 import numpy as np
+import sklearn
 import sklearn.cluster
-import sklearn.mixture
-from scipy import sparse
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 
 from fleetmeans._common.estimator import converter
 from fleetmeans._common.inputs import is_dask
-from fleetmeans._families.agglomerative import AgglomerativeClustering
-from fleetmeans._families.dbscan import DBSCAN
+from fleetmeans._ecosystem.counterparts import COUNTERPARTS, copy_fitted
+from fleetmeans._ecosystem.rounding import origin_for_copy
 from fleetmeans._families.mixture import GaussianMixture
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.hierarchical import HierarchicalKMeans
-from fleetmeans._kmeans.kmeans import KMeans
-from fleetmeans._kmeans.minibatch import MiniBatchKMeans
-from fleetmeans.engine.data.matrices import as_dense, expand
-from fleetmeans.engine.fit.bisecting import Tree
-from fleetmeans.engine.fit.minibatch_step import Tally
+from fleetmeans.engine.data.matrices import as_dense, row_hashes, row_squares
+from fleetmeans_kernels.runtime.jit import Array
 
-#: Each drop-in, and the class that it stands for.
-COUNTERPARTS: dict[Any, Any] = {
-    KMeans: sklearn.cluster.KMeans,
-    MiniBatchKMeans: sklearn.cluster.MiniBatchKMeans,
-    BisectingKMeans: sklearn.cluster.BisectingKMeans,
-    DBSCAN: sklearn.cluster.DBSCAN,
-    AgglomerativeClustering: sklearn.cluster.AgglomerativeClustering,
-    GaussianMixture: sklearn.mixture.GaussianMixture,
-}
-_ONLY_OURS = "history_", "linkage_matrix_"
-
-
-@functools.cache
-def _private_state(kind: Any) -> dict[str, Any]:
-    """Return what this release of scikit-learn keeps in a K-Means model, from a token fit."""
-    token = kind(1, n_init=1, random_state=0)
-    inspect.unwrap(kind.fit)(token, sparse.csr_array(np.eye(2)))  # its own, under a patch too
-    return {name: value for name, value in vars(token).items() if name.startswith("_")}
-
-
-def _their_tree(model: BisectingKMeans, tree: Tree) -> Any:
-    token = _private_state(sklearn.cluster.BisectingKMeans)["_bisecting_tree"]
-    leaves = as_dense(model._centers)
-    centers = np.vstack([leaves, as_dense(tree.centers)]).astype(leaves.dtype)
-    nodes = [type(token)(center, None, 0) for center in centers]
-    for label, node in enumerate(nodes[: len(leaves)]):
-        node.label = label
-    for node, (left, right) in zip(nodes[len(leaves) :], tree.children, strict=True):
-        node.left, node.right = nodes[left], nodes[right]
-    return nodes[len(leaves) % len(nodes)]
-
-
-def copy_fitted(ours: Any, theirs: Any) -> None:
-    """Replace what one of scikit-learn's models has learned with what one of ours has."""
-    state = {
-        name: value
-        for name, value in vars(ours).items()
-        if name.endswith("_") and name not in _ONLY_OURS and not is_dask(value)
-    }
-    if isinstance(ours, BaseKMeans):
-        kind = next(one for one in COUNTERPARTS.values() if one in type(theirs).__mro__)
-        centers = expand(ours._centers, ours._team())
-        centers = np.ascontiguousarray(centers, np.promote_types(centers.dtype, np.float32))
-        state |= _private_state(kind) | {"cluster_centers_": centers}
-        state["_n_features_out"], state["n_features_in_"] = centers.shape
-        if kind is sklearn.cluster.MiniBatchKMeans:  # for `partial_fit` to go on
-            tally = getattr(ours, "_tally", Tally.empty(len(centers))._asdict())
-            state |= {
-                "_counts": tally["counts"].astype(centers.dtype),
-                "_batch_size": ours.get_params()["batch_size"],
-                "_n_since_last_reassign": tally["unreviewed"],
-            }
-        if isinstance(ours, BisectingKMeans) and (tree := ours._current_tree()):
-            state["_bisecting_tree"] = _their_tree(ours, tree)
-        state.pop("_random_state", None)
-        if hasattr(ours, "_random_state"):
-            state["_random_state"] = ours._random_state
-        if kind is not sklearn.cluster.MiniBatchKMeans:
-            state.pop("n_steps_", None)
-    if isinstance(ours, AgglomerativeClustering):
-        state["_n_features_out"] = ours.n_clusters_
-        if not ours.compute_distances and ours.distance_threshold is None:
-            del state["distances_"]
-    for name in "labels_", "inertia_", "distances_", "feature_names_in_":
-        vars(theirs).pop(name, None)
-    vars(theirs).update(state)
+_CONVERTED = COUNTERPARTS | {HierarchicalKMeans: sklearn.cluster.KMeans}
+#: The methods that give a fitted model's results.
+_RESULTS = "predict", "predict_proba", "score", "score_samples", "transform"
+#: The methods for which metadata can be requested.
+_ROUTED = "fit", "partial_fit", "predict", "score"
 
 
 def _is_fitted(model: Any) -> bool:
     return any(name.endswith("_") or name == "_fitted" for name in vars(model))
 
 
-def convert_model(model: Any, kind: Any) -> Any:
-    """Return a model as one of a class of scikit-learn's, which shares nothing with it."""
-    model, theirs = copy.deepcopy(model), kind()
+def _is_cosine(model: Any) -> bool:
+    return isinstance(model, BaseKMeans) and model.metric == "cosine"
+
+
+def _copy_settings(model: Any, theirs: Any) -> None:
+    """Give one of scikit-learn's models the requests for metadata and the output of one of ours."""
+    if "_metadata_request" in vars(model):
+        with sklearn.config_context(enable_metadata_routing=True):
+            own, known = model.get_metadata_routing(), theirs.get_metadata_routing()
+            for method in _ROUTED:
+                asked, names = getattr(own, method).requests, getattr(known, method).requests
+                if requests := {name: asked[name] for name in asked.keys() & names.keys()}:
+                    getattr(theirs, f"set_{method}_request")(**requests)
+    if output := getattr(model, "_sklearn_output_config", None):
+        theirs.set_output(**output)
+
+
+def _as_counterpart(model: Any, kind: Any) -> Any:
+    theirs = kind()
     shared = {name: getattr(model, name) for name in theirs.get_params() if name in vars(model)}
     if isinstance(model, BaseKMeans):
         if "algorithm" in shared:
@@ -111,23 +63,102 @@ def convert_model(model: Any, kind: Any) -> Any:
     theirs.set_params(**shared)
     if _is_fitted(model):
         copy_fitted(model, theirs)
-    if output := getattr(model, "_sklearn_output_config", None):
-        theirs.set_output(**output)
+    _copy_settings(model, theirs)
     return theirs
+
+
+def _copy_columns(model: Any, theirs: Any, d: int) -> None:
+    theirs.n_features_in_ = d
+    if hasattr(model, "feature_names_in_"):
+        theirs.feature_names_in_ = model.feature_names_in_
+
+
+def _as_linear(model: BaseKMeans) -> LinearSVC:
+    """Return a classifier with a cosine model's labels: the greatest product with a direction."""
+    centers = as_dense(model._centers)
+    directions = centers / np.sqrt(row_squares(centers))[:, None]
+    if not np.isfinite(directions).all():
+        raise ValueError("A center is all zero or not finite, so it has no direction.")
+    # The same vector off all changes no label, and leaves more digits for near directions.
+    directions -= directions[0].copy() if len(centers) <= 2 else np.median(directions, axis=0)
+    theirs = LinearSVC()
+    theirs.coef_ = (
+        directions[-1:] if len(centers) <= 2 else directions
+    )  # one line parts two classes
+    theirs.intercept_ = np.zeros(len(theirs.coef_))
+    theirs.classes_ = np.arange(max(len(centers), 2), dtype=np.int32)
+    theirs.cluster_centers_ = centers
+    if hasattr(model, "labels_") and not is_dask(model.labels_):
+        theirs.labels_ = model.labels_
+    _copy_columns(model, theirs, centers.shape[1])
+    return theirs
+
+
+def _move_origin(model: Any, origin: Array) -> StandardScaler:
+    """Make a model one for rows less an origin, and return the step that subtracts that."""
+    step = StandardScaler(with_std=False).set_output(transform="default")
+    step.mean_, step.var_, step.scale_, step.n_samples_seen_ = origin, None, None, 0
+    _copy_columns(model, step, len(origin))
+    vars(model).pop("feature_names_in_", None)
+    start = "init" if isinstance(model, BaseKMeans) else "means_init"
+    if np.ndim(given := getattr(model, start)) == 2:
+        setattr(model, start, np.asarray(as_dense(given)) - origin)
+    if isinstance(model, GaussianMixture):
+        model.means_ = model.means_ - origin
+        return step
+    tree = model._current_tree() if isinstance(model, BisectingKMeans) else None
+    model._centers = model._centers - origin
+    if tree:
+        model._tree = tree._replace(centers=tree.centers - origin)._asdict()
+        model._leaf_hashes = row_hashes(model._centers)
+    return step
+
+
+def convert_model(model: Any, kind: Any) -> Any:
+    """Return a copy that gives a model's labels: of one of scikit-learn's classes, if that can."""
+    model = copy.deepcopy(model)
+    if _is_cosine(model):
+        return _as_linear(model)
+    has_centers = isinstance(model, BaseKMeans | GaussianMixture) and _is_fitted(model)
+    if not has_centers or (origin := origin_for_copy(model)) is None:
+        return _as_counterpart(model, kind)
+    centering = _move_origin(model, origin)
+    return Pipeline([("center", centering), ("cluster", _as_counterpart(model, kind))])
+
+
+def _counterpart_of(model: Any) -> Any:
+    """Return scikit-learn's class for a model, or refuse the model."""
+    name, lineage = type(model).__name__, type(model).__mro__
+    if (base := next((one for one in lineage if one in _CONVERTED), None)) is None:
+        raise ValueError(f"scikit-learn has no counterpart of {name}.")
+    for method in _RESULTS:
+        own, inherited = (inspect.unwrap(getattr(one, method, None)) for one in (type(model), base))
+        if own is not inherited:
+            raise ValueError(
+                f"{name} has its own {method}, which no copy in scikit-learn can have."
+            )
+    if isinstance(model, BisectingKMeans) and _is_fitted(model) and not model._current_tree():
+        return sklearn.cluster.KMeans  # its centers were edited
+    return _CONVERTED[base]
 
 
 def to_sklearn(x: Any) -> Any:
     """Return a copy in which every fleetmeans estimator is scikit-learn's, and runs without us.
 
+    The copy gives the model's labels, and its distances or none. If no copy can, this raises
+    `ValueError` with the reason.
+
     Parameters
     ----------
     x : estimator
         A drop-in or a `HierarchicalKMeans`, or anything that holds some, such as a `Pipeline` or a
-        search. A model with `metric="cosine"` keeps its labels but gets Euclidean distances, so it
-        may only be `x` itself or its last step.
+        search. A model whose centers are far from zero becomes a `Pipeline` that centers the rows
+        first. One with `metric="cosine"` becomes a linear classifier, which gives no distances, so
+        it must be fitted and be `x` itself or its last step.
 
     Examples
     --------
+    >>> from fleetmeans import KMeans
     >>> type(to_sklearn(KMeans(2).fit([[0.0], [1.0], [9.0]])))
     <class 'sklearn.cluster._kmeans.KMeans'>
     """
@@ -136,18 +167,14 @@ def to_sklearn(x: Any) -> Any:
         last = last[-1]
 
     def convert(model: Any) -> Any:
-        kind = (COUNTERPARTS | {HierarchicalKMeans: sklearn.cluster.KMeans}).get(type(model))
-        if kind is None:
-            raise ValueError(f"scikit-learn has no counterpart of {type(model).__name__}.")
-        if isinstance(model, BaseKMeans) and model.metric == "cosine" and model is not last:
+        kind = _counterpart_of(model)
+        if _is_cosine(model) and (model is not last or not _is_fitted(model)):
             raise ValueError(
-                "scikit-learn's K-Means has no cosine distances to pass on. Convert a model with "
-                "metric='cosine' on its own, or as the last step of a Pipeline."
+                "scikit-learn has no K-Means by the cosine, so a copy can only give labels. "
+                "Convert a fitted model with metric='cosine' on its own, or as the last step of a "
+                "Pipeline."
             )
-        edited = (
-            isinstance(model, BisectingKMeans) and _is_fitted(model) and not model._current_tree()
-        )
-        return convert_model(model, sklearn.cluster.KMeans if edited else kind)
+        return convert_model(model, kind)
 
     (context := copy_context()).run(converter.set, convert)
     return context.run(copy.deepcopy, x)

@@ -1,13 +1,12 @@
 """Making scikit-learn's own classes and functions run on fleetmeans.
 
-The methods of its classes are replaced, and not the classes. So code that has imported them earlier
-is served too, and models and their pickles stay scikit-learn's.
+Only the code of its innermost functions is redirected. So what has imported them earlier is served
+too, models and their pickles stay scikit-learn's, and other libraries' patches still run around it.
 """
 
 import functools
 import inspect
 import logging
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,10 +18,13 @@ import sklearn.metrics
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._analysis.silhouette import own_silhouettes
+from fleetmeans._common.callbacks import has_callbacks
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.sources import refuse_source
-from fleetmeans._ecosystem.convert import COUNTERPARTS, copy_fitted
+from fleetmeans._ecosystem.counterparts import COUNTERPARTS, copy_fitted, private_state
+from fleetmeans._ecosystem.redirect import Redirection
 from fleetmeans._families.mixture import GaussianMixture
+from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
@@ -38,30 +40,25 @@ _METHODS: dict[Any, tuple[str, ...]] = {
     MiniBatchKMeans: ("partial_fit", *_SERVING),
     GaussianMixture: ("fit_predict",),
 }
-#: While patched: each class, a method's name, and what the class itself had under that name.
-_methods: list[tuple[type, str, Any]] = []
-#: While patched: each function of scikit-learn's, and its replacement.
-_functions: list[tuple[Function, Function]] = []
+#: What makes our models mean what scikit-learn's do, or else refuse.
+_AS_SCIKIT_LEARN = {"_relocates": False, "_mirrors_graph": False}
+#: While patched, one for each function.
+_redirections: list[Redirection] = []
 #: For each of scikit-learn's models, one of ours that keeps the same centers laid out.
 _servers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def _or_theirs(name: str, ours: Function, theirs: Function) -> Function:
-    """Return a function that hands what we refuse to scikit-learn, which serves or refuses it."""
-
-    @functools.wraps(theirs)
-    def patched(*args: Any, **options: Any) -> Any:
-        try:
-            if sklearn.get_config()["array_api_dispatch"]:
-                raise ValueError("array_api_dispatch is on.")
-            if any(is_dask(value) for value in (*args, *options.values())):
-                raise ValueError("It gathers Dask collections, and fleetmeans does not.")
-            return ours(*args, **options)
-        except (ValueError, TypeError) as error:
-            _log.info("%s runs on scikit-learn: %s", name, error)
-        return theirs(*args, **options)
-
-    return patched
+def _or_theirs(ours: Function, theirs: Function, /, *args: Any, **options: Any) -> Any:
+    """Call our function. Hand what it refuses to scikit-learn's, which serves or refuses it."""
+    try:
+        if sklearn.get_config()["array_api_dispatch"]:
+            raise ValueError("array_api_dispatch is on.")
+        if any(is_dask(value) for value in (*args, *options.values())):
+            raise ValueError("It gathers Dask collections, and fleetmeans does not.")
+        return ours(*args, **options)
+    except (ValueError, TypeError) as error:
+        _log.info("%s runs on scikit-learn: %s", theirs.__qualname__, error)
+    return theirs(*args, **options)
 
 
 def _twin(kind: Any, theirs: Any) -> Any:
@@ -80,8 +77,9 @@ def _twin(kind: Any, theirs: Any) -> Any:
     if parameters.get("algorithm") == "lloyd":  # their default; ours gives the same bits sooner
         parameters["algorithm"] = "auto"
     ours = kind(**parameters)
+    vars(ours).update(_AS_SCIKIT_LEARN)
     for name, value in vars(theirs).items():
-        if name.endswith("_") or name in ("_random_state", "_sklearn_output_config"):
+        if name.endswith("_") or (name == "_random_state" and kind is MiniBatchKMeans):
             setattr(ours, name, value)
     if hasattr(theirs, "_counts") and kind is MiniBatchKMeans:
         counts = np.array(theirs._counts, np.float64)
@@ -97,6 +95,10 @@ def _parameter_names(base: Any) -> list[str]:
 
 def _fit(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any) -> Any:
     refuse_source(X)
+    if callable(getattr(theirs, "init", None)):
+        raise ValueError("It gives a callable init centered rows, and fleetmeans does not.")
+    if has_callbacks(theirs):
+        raise ValueError("The model has callbacks.")
     result = getattr(ours := _twin(kind, theirs), method)(X, *args, **options)
     copy_fitted(ours, theirs)
     return theirs if result is ours else result
@@ -110,17 +112,38 @@ def _serve(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: A
     if old is not None and old.source is ours._fitted.source:
         ours._fitted = old
     _servers[theirs] = ours._fitted
-    ours.get_feature_names_out = theirs.get_feature_names_out
-    return getattr(ours, method)(X, *args, **options)
+    raw = "_transform" if method == "transform" else method  # their wrapper applies `set_output`
+    return getattr(ours, raw)(X, *args, **options)
 
 
-def _rebind(pairs: list[tuple[Function, Function]]) -> None:
-    """Replace some functions in every module that has them under their own names."""
-    for module in list(sys.modules.values()):
-        names = getattr(module, "__dict__", {})
-        for old, new in pairs:
-            if names.get(old.__name__) is old:
-                names[old.__name__] = new
+def _call_method(method: str, theirs: Function, model: Any, /, *args: Any, **options: Any) -> Any:
+    """Run one of scikit-learn's methods, which classes that are not patched may share."""
+    for kind, base in COUNTERPARTS.items():
+        if base in type(model).__mro__ and method in _methods_of(kind):
+            ours = functools.partial(_serve if method in _SERVING else _fit, kind, method)
+            return _or_theirs(ours, theirs, model, *args, **options)
+    return theirs(model, *args, **options)
+
+
+def _methods_of(kind: Any) -> tuple[str, ...]:
+    return "fit", *_METHODS.get(kind, ())
+
+
+def _targets() -> dict[Any, Function]:
+    """Return scikit-learn's innermost functions, each with what is to run in its place."""
+    targets: dict[Any, Function] = {
+        sklearn.cluster.kmeans_plusplus: functools.partial(_or_theirs, kmeans_plusplus),
+        sklearn.metrics.silhouette_samples: functools.partial(_or_theirs, own_silhouettes),
+    }
+    for kind, base in COUNTERPARTS.items():
+        for method in _methods_of(kind):
+            targets[getattr(base, method)] = functools.partial(_call_method, method)
+    return {inspect.unwrap(function): target for function, target in targets.items()}
+
+
+def _is_plainly_theirs(function: Any) -> bool:
+    module = getattr(function, "__globals__", {}).get("__name__", "")
+    return module.startswith("sklearn.") and not function.__closure__
 
 
 def patch_sklearn() -> None:
@@ -131,33 +154,22 @@ def patch_sklearn() -> None:
     them. A call that fleetmeans does not support runs on scikit-learn, and is logged to the
     "fleetmeans" logger at the level INFO.
     """
-    if _methods:
+    if _redirections:
         return
-    for kind, theirs in COUNTERPARTS.items():
-        for name in "fit", *_METHODS.get(kind, ()):
-            ours = functools.partial(_serve if name in _SERVING else _fit, kind, name)
-            _methods.append((theirs, name, vars(theirs).get(name)))
-            setattr(
-                theirs, name, _or_theirs(f"{theirs.__name__}.{name}", ours, getattr(theirs, name))
-            )
-    for old, new in (
-        (sklearn.cluster.kmeans_plusplus, kmeans_plusplus),
-        (sklearn.metrics.silhouette_samples, own_silhouettes),
-    ):
-        _functions.append((old, _or_theirs(old.__name__, new, old)))
-    _rebind(_functions)
+    for kind, base in COUNTERPARTS.items():
+        if issubclass(kind, BaseKMeans):
+            private_state(base)  # which needs one of their own fits
+    for function, target in _targets().items():
+        if _is_plainly_theirs(function):
+            _redirections.append(Redirection(function, target))
+        else:
+            _log.warning("%r is not patched, since something else has replaced it.", function)
 
 
 def unpatch_sklearn() -> None:
     """Undo `patch_sklearn`. Models that were fitted under it keep working."""
-    for theirs, name, own in _methods:
-        if own is None:
-            delattr(theirs, name)
-        else:
-            setattr(theirs, name, own)
-    _rebind([(new, old) for old, new in _functions])
-    _methods.clear()
-    _functions.clear()
+    while _redirections:
+        _redirections.pop().undo()
     _servers.clear()
 
 

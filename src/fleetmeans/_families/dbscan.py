@@ -95,6 +95,8 @@ class DBSCAN(Estimator, SklearnDBSCAN):
 
     core_sample_indices_: Array
     components_: Array
+    #: Whether a pair that a graph has in one direction counts in both. In scikit-learn it does not.
+    _mirrors_graph = True
 
     def __init__(
         self,
@@ -148,7 +150,9 @@ class DBSCAN(Estimator, SklearnDBSCAN):
                 raise ValueError(
                     f"Precomputed distances must be square, not of shape {matrix.shape}."
                 )
-            self.labels_, core = dbscan_of_distances(data, weights, eps, needed)
+            self.labels_, core = dbscan_of_distances(
+                data, weights, eps, needed, self._mirrors_graph
+            )
         else:
             if metric == "haversine":  # an arc and its chord grow together
                 data, eps = (

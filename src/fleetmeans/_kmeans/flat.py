@@ -46,7 +46,7 @@ class FlatKMeans(BaseKMeans):
     def to_sklearn(self) -> Any:
         """Return a fitted `sklearn.cluster.KMeans` with these centers.
 
-        Under the cosine metric it gives the same labels, but its distances are Euclidean.
+        Where that would give other labels, it is replaced or refused as in `fleetmeans.to_sklearn`.
         """
         from fleetmeans._ecosystem.convert import convert_model
 

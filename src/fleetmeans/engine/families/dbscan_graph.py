@@ -21,11 +21,13 @@ from fleetmeans_kernels.runtime.jit import Array
 Neighbors = Callable[[], Iterator[tuple[int, Matrix]]]
 
 
-def _in_graph(graph: Matrix, eps: np.float64) -> Neighbors:
+def _in_graph(graph: Matrix, eps: np.float64, mirrors: bool) -> Neighbors:
     """A pair may be stored in one direction or both, and a row is its own neighbor by default."""
     if graph.nnz:
         check_not_negative(graph.data[: graph.nnz, None], "DBSCAN")
     flags = sparse.csr_array((graph.data <= eps, graph.indices, graph.indptr), graph.shape)
+    if not mirrors and (flags.copy() != flags.T).nnz:
+        raise ValueError("The graph has pairs of neighbors in one direction only.")
     flags = flags + flags.T + sparse.diags_array(graph.diagonal() <= eps, dtype=bool)
     return lambda: iter([(0, sparse.csr_array(flags))])
 
@@ -45,11 +47,16 @@ def _in_array(distances: Array, eps: np.float64) -> Neighbors:
 
 
 def dbscan_of_distances(
-    data: Dataset, weights: Array | None, eps: float, needed: float
+    data: Dataset, weights: Array | None, eps: float, needed: float, mirrors: bool
 ) -> tuple[Array, Array]:
-    """Return the labels and the flags of the cores. The rows of `data` are the distances."""
-    n, kinds = data.n, {"dense": _in_array, "csr": _in_graph}
-    neighbors = kinds[data.layout.name](data.layout.matrix, np.float64(eps))
+    """Return the labels and the flags of the cores. The rows of `data` are the distances.
+
+    Unless it `mirrors` them, it refuses a graph with neighbors in one direction only.
+    """
+    n, matrix, radius = data.n, data.layout.matrix, np.float64(eps)
+    neighbors = (
+        _in_graph(matrix, radius, mirrors) if sparse.issparse(matrix) else _in_array(matrix, radius)
+    )
     weights = np.ones(n) if weights is None else weights
     core, component = (
         np.concatenate([flags @ weights for _, flags in neighbors()]) >= needed,

@@ -6,9 +6,9 @@ close together, and to start the freed ones among the new rows. Both costs are W
 masses a and b at a squared distance s adds s a b / (a + b) to the inertia.
 
 Users rely on what a cluster's number means, so that is done only where the stream is not in random
-order. In random order, each center gets about its usual share of each batch. So this batch must crowd
-a center more than chance allows. Unless those rows also lie off to one side of it, only the centers
-that the batch leaves idle are freed.
+order. In random order, each center gets about its usual share of each batch. So this batch must
+crowd a center more than chance allows. Unless those rows also lie off to one side of it, only the
+centers that the batch leaves idle are freed.
 """
 
 import numpy as np

@@ -1,0 +1,39 @@
+"""Making a function run other code, while it stays the same object.
+
+Whoever holds the function is then served: a module that has imported it, a subclass, a pickle, and
+another library's wrapper around it. Such wrappers can come and go in any order.
+"""
+
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+
+def _redirected(*args: Any, _target: Callable[..., Any], **options: Any) -> Any:
+    return _target(*args, **options)
+
+
+class Redirection:
+    """Until `undo`, a function without a closure calls `target(original, *args, **options)`."""
+
+    def __init__(self, function: FunctionType, target: Callable[..., Any]) -> None:
+        self._function = function
+        self._original = original = FunctionType(
+            function.__code__, function.__globals__, function.__name__, function.__defaults__
+        )
+        original.__kwdefaults__ = function.__kwdefaults__
+        original.__qualname__ = function.__qualname__
+
+        def call(*args: Any, **options: Any) -> Any:
+            return target(original, *args, **options)
+
+        vars(function)["__signature__"] = inspect.signature(function)
+        function.__kwdefaults__ = (function.__kwdefaults__ or {}) | {"_target": call}
+        function.__code__ = _redirected.__code__
+
+    def undo(self) -> None:
+        """Give the function its own code again."""
+        self._function.__code__ = self._original.__code__
+        self._function.__kwdefaults__ = self._original.__kwdefaults__
+        del vars(self._function)["__signature__"]

@@ -1,0 +1,84 @@
+"""Whether scikit-learn's arithmetic can give a model's labels, and about which origin.
+
+It expands |x - c|^2 as |x|^2 - 2 x.c + |c|^2 in the rows' own type, and so does an ONNX graph. That
+is off by a rounding of |c|^2. A center's *blur* is that error over its squared distance from the
+next center, which is about the share of its rows that may get another label.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fleetmeans._families.mixture import GaussianMixture
+from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans._kmeans.kmeans import KMeans
+from fleetmeans.engine.data.matrices import as_dense, row_squares, without_spare_copies
+from fleetmeans_kernels.runtime.jit import Array
+
+#: The blur up to which only rows that are all but midway between two centers can change labels.
+HARMLESS_BLUR = 1e-4
+#: The blur beyond which no copy is made.
+MOST_BLUR = 2e-3
+#: The factor by which another origin must lower the blur to be worth a step of its own.
+CENTERING_GAIN = 4
+#: The most centers whose distance from the next is measured.
+JUDGED_CENTERS = 4096
+
+#: Returns the greatest blur of any center, given an origin or None for zero.
+Blur = Callable[[Array | None], float]
+
+
+def _blur_of_centers(centers: Any, dtype: Any) -> Blur:
+    centers = centers[without_spare_copies(centers, 1)].astype(np.float64)
+    limits, count = np.finfo(dtype), centers.shape[0]
+    judged = centers[:: 1 + count // JUDGED_CENTERS]
+    gaps = KMeans.from_centers(centers).nearest(judged, 2)[1][:, 1] ** 2 if count > 1 else np.inf
+
+    def blur(origin: Array | None) -> float:
+        squares = row_squares(judged if origin is None else as_dense(judged) - origin)
+        if 4 * squares.max() > float(limits.max):
+            return np.inf
+        errors = float(limits.eps) / 2 * squares + float(limits.smallest_subnormal)
+        return float(np.max(errors / np.maximum(gaps, 1e-300)))
+
+    return blur
+
+
+def _blur_of_mixture(model: GaussianMixture, dtype: Any) -> Blur:
+    """A component's own deviation takes the place of the distance from the next."""
+    parts = model._model(np.shape(model.means_)[1]).components()
+
+    def blur(origin: Array | None) -> float:
+        means = parts.means if origin is None else parts.means - origin
+        if parts.diagonal:
+            sizes = row_squares(means * parts.factors[:, :, 0])
+        else:  # here scikit-learn subtracts before it squares
+            sizes = np.abs(parts.factors * means[:, None]).sum(axis=2).max(axis=1)
+        return float(np.finfo(dtype).eps / 2 * sizes.max())
+
+    return blur
+
+
+def origin_for_copy(model: BaseKMeans | GaussianMixture) -> Array | None:
+    """Return the origin that a copy must subtract from its rows, or None if it needs none.
+
+    Raises `ValueError` if no origin will do.
+    """
+    centers = model._centers if isinstance(model, BaseKMeans) else np.asarray(model.means_)
+    dtype = np.promote_types(centers.dtype, np.float32)
+    is_mixture = isinstance(model, GaussianMixture)
+    blur = _blur_of_mixture(model, dtype) if is_mixture else _blur_of_centers(centers, dtype)
+    origin, least = None, blur(None)
+    if least > HARMLESS_BLUR and not getattr(model, "_sparse_input", False):
+        middle = np.median(centers, axis=0).astype(dtype)
+        if (centered := blur(middle)) <= least / CENTERING_GAIN or least > MOST_BLUR:
+            origin, least = middle, centered
+    if least > MOST_BLUR:
+        advice = "Fit on float64 rows" if dtype == np.float32 else "Rescale the rows"
+        raise ValueError(
+            f"scikit-learn cannot give this model's labels: its {dtype} arithmetic has too few "
+            "digits to tell apart centers that are so near each other for their size. "
+            f"{advice}, or serve the model with fleetmeans."
+        )
+    return origin
