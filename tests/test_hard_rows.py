@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.cluster import hierarchy
@@ -107,7 +107,6 @@ def test_bisecting(problem):
     assert model.inertia_ == pytest.approx(inertia, rel=1e-6, abs=1e-9)
 
 
-@settings(max_examples=100)
 @given(problems(), METRICS, st.sampled_from(["even", "least", "most", "none"]))
 def test_bounded_sizes(problem, metric, bounds):
     n, k = len(problem.rows), min(problem.k, 8)

@@ -1,11 +1,15 @@
-"""Generated data, and the one table of shapes that both suites use."""
+"""Generated data and patches of a photo, and the one table of shapes that both suites use."""
 
 import functools
+import math
 import os
 import timeit
+import tracemalloc
 
 import numpy as np
 from scipy import sparse
+from sklearn.datasets import load_sample_image
+from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.preprocessing import normalize
 
 #: With this set, every case shrinks to a size that only shows that the benchmark runs.
@@ -51,6 +55,20 @@ def phrases(n, d):
     return documents(n, d, length=8)
 
 
+def patches(n, d):
+    """Square patches of a photo that comes with scikit-learn, with d / 3 pixels each."""
+    side = math.isqrt(d // 3)
+    cut = extract_patches_2d(
+        load_sample_image("china.jpg"), (side, side), max_patches=n, random_state=0
+    )
+    return cut.reshape(n, -1).astype(np.float32)
+
+
+def hot_spot(n, d):
+    """Rows of which nine in ten are equal."""
+    return mixture(n, d) * (np.arange(n) % 10 == 0)[:, None]
+
+
 _SHAPES = {}
 
 
@@ -59,6 +77,13 @@ def case(make, n, d, k):
     n, d, k = (min(n, 1000), min(d, 1000), min(k, 40)) if SMALL else (n, d, k)
     _SHAPES[name := f"{make.__name__}-n{n}-d{d}-k{k}"] = make, n, d, k
     return name
+
+
+def describe(name):
+    """Return a case in words."""
+    make, n, d, k = _SHAPES[name]
+    clusters = f", k={k:,}" if k > 1 else ""
+    return f"{n:,} x {d:,} {make.__name__.replace('_', ' ')}{clusters}"
 
 
 DENSE, SPARSE = case(mixture, 50_000, 128, 256), case(documents, 20_000, 30_000, 64)
@@ -109,6 +134,16 @@ def steps(library, name, **options):
 
 def best_time(call, repeat=3):
     return min(timeit.repeat(call, number=1, repeat=1 if SMALL else repeat))
+
+
+def allocated_by(call):
+    """Return the most bytes that a call holds at once."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def unit(name):

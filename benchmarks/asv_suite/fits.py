@@ -3,7 +3,6 @@
 import functools
 import time
 import timeit
-import tracemalloc
 
 import sklearn.cluster
 
@@ -18,6 +17,7 @@ from .cases import (
     TABLE,
     TINY,
     Call,
+    allocated_by,
     best_time,
     load,
     some,
@@ -120,9 +120,7 @@ class Jobs(Call):
     @unit("bytes")
     def track_allocated(self, job, case):
         """The most that the call holds beyond its input."""
-        tracemalloc.start()
-        self.call()
-        return tracemalloc.get_traced_memory()[1]
+        return allocated_by(self.call)
 
     @unit("ours / scikit-learn")
     def track_ratio(self, job, case):

@@ -35,8 +35,13 @@ class Startup(Call):
 
     time_first_call.number, time_first_call.repeat = 1, 2
 
+    def time_with_kernels(self, form):
+        """The kernels are in the install or in the cache."""
+        start(form)
+
+    def setup(self, form):
+        start(form)
+
     @unit("ours / scikit-learn")
     def track_ratio(self, form):
-        """With the kernels in the install or in the cache."""
-        start(form)
         return best_time(lambda: start(form)) / best_time(lambda: start(form, "sklearn.cluster"))

@@ -6,7 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.metrics import pairwise_distances
 
+import fleetmeans as fm
 from fleetmeans import KMeans, MiniBatchKMeans
 from tests import naive
 from tests.samples import FORMS, noise, text
@@ -68,3 +70,35 @@ def test_a_large_array_of_sparse_centers_is_freed_with_its_last_reference(edits)
         tracemalloc.stop()
     assert abs(model.sparse_centers_ - expected).sum() == 9 * edits
     assert (3 in model.predict(X)) != edits
+
+
+X = noise(60, 8)
+EDITS = {
+    "fewer columns": lambda values: values[..., :5] if values.ndim > 1 else values[:1] + 99,
+    "more columns": lambda values: np.concatenate([values, values - 99], axis=-1),
+    "no rows": lambda values: values[:0],
+    "flat": lambda values: values.ravel() if values.ndim > 1 else values[:, None],
+    "NaN": lambda values: values * np.nan,
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize(
+    ("model", "name", "rows"),
+    [
+        (fm.KMedoids(3, "manhattan"), "cluster_centers_", sparse.csr_array(X)),
+        (fm.KMedoids(3, "manhattan"), "cluster_centers_", X),
+        (fm.KMedoids(3, "cosine"), "cluster_centers_", sparse.csr_array(X)),
+        (fm.KMedoids(3, "precomputed"), "medoid_indices_", pairwise_distances(X)),
+        (fm.KMeansConstrained(3, 5), "cluster_centers_", X),
+        (fm.BisectingKMeans(3), "cluster_centers_", X),
+        (fm.GaussianMixture(2), "means_", X),
+        (fm.ProductQuantizer(1, 3), "codebooks_", X),
+        (fm.KModes(3), "categorical_", X.round()),
+    ],
+)
+def test_no_edited_attribute_reaches_a_kernel_unchecked(model, name, rows, edit):
+    values = getattr(model.fit(rows), name)
+    setattr(model, name, EDITS[edit](values.toarray() if sparse.issparse(values) else values))
+    with pytest.raises(ValueError):
+        (model.predict if hasattr(model, "predict") else model.transform)(rows)

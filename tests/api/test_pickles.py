@@ -1,5 +1,6 @@
 """Pickles name only public classes, hold plain data, and keep opening."""
 
+import inspect
 import pickle
 import pickletools
 
@@ -9,10 +10,11 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris
 
+import fleetmeans
 from fleetmeans import KMeans, load, save
 from tests.samples import ESTIMATORS, ROOT, run_python, text
 
-STORED = ROOT / "tests/stored/unversioned"
+STORED, VERSION_1 = ROOT / "tests/stored/unversioned", ROOT / "tests/stored/version-1"
 IRIS = load_iris(as_frame=True).data
 
 
@@ -44,6 +46,26 @@ def test_an_unversioned_pickle_gives_the_results_of_its_release(name, tmp_path):
     assert names_in(again) == {"fleetmeans"}
     for one in model, pickle.loads(again):
         np.testing.assert_allclose(results(name, one), expected, rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("file", sorted(path.name for path in VERSION_1.glob("[A-Z]*")))
+def test_a_pickle_or_a_file_of_version_1_gives_the_results_of_its_release(file, tmp_path):
+    path = VERSION_1 / file
+    model = joblib.load(path) if path.suffix == ".pkl" else load(path)
+    expected = np.load(VERSION_1 / "results.npz")[path.stem]
+    models = [model, pickle.loads(again := pickle.dumps(model))]
+    assert names_in(again) == {"fleetmeans"}
+    if path.with_suffix(".npz").exists():
+        save(model, tmp_path / "model")
+        models.append(load(tmp_path / "model"))
+    for one in models:
+        np.testing.assert_allclose(results(path.stem, one), expected, rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.parametrize("name", [name for name in fleetmeans.__all__ if name[0].isupper()])
+def test_the_source_of_a_public_class_is_found(name):
+    assert f"class {name}" in inspect.getsource(getattr(fleetmeans, name))
 
 
 def test_an_unversioned_pickle_opens_before_any_import():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fleetmeans import KMeans
+from fleetmeans.engine.forcing import forced
 from tests import naive
 from tests.samples import ESTIMATORS, FORMS, HARD, noise
 
@@ -41,3 +42,23 @@ def test_more_centers_than_one_block_of_the_scan(rows):
     model, costs = KMeans.from_centers(centers), naive.costs(X, centers)
     assert np.array_equal(model.predict(X), costs.argmin(axis=1))
     assert np.array_equal(model.nearest(X[:20], 3)[0], costs[:20].argsort()[:, :3])
+
+
+@pytest.mark.parametrize(("n", "k", "m"), [(1, 3000, 3000), (40, 900, 500), (2100, 60, 5)])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_many_of_many_centers_with_copies_come_in_order(n, k, m, metric):
+    X, centers = (
+        noise(n, 30),
+        noise(k // 10, 30, 1)[np.random.default_rng(0).integers(k // 10, size=k)],
+    )
+    distinct, copies = np.unique(centers, axis=0, return_inverse=True)
+    expected = naive.costs(X, distinct, metric)[:, copies].argsort(axis=1, kind="stable")[:, :m]
+    assert np.array_equal(KMeans.from_centers(centers, metric=metric).nearest(X, m)[0], expected)
+
+
+def test_equal_centers_are_not_each_measured():
+    X, centers = noise(3000, 64), noise(20, 64, 1)[np.arange(2000) % 20]
+    with forced() as record:
+        labels = KMeans.from_centers(centers).predict(X)
+    assert np.array_equal(labels, naive.costs(X, centers[:20]).argmin(axis=1))
+    assert record.rechecked < 2 * len(X)

@@ -116,3 +116,12 @@ def test_a_large_constant_column_changes_nothing(constant):
         model = KMeans(20, init=wide[:20], tol=7e-4 / 6).fit(form)
         assert (model.n_iter_, model.labels_.tolist()) == (plain.n_iter_, plain.labels_.tolist())
         assert (model.cluster_centers_[:, -1] == constant).all()
+
+
+def test_a_loader_that_raises_stop_iteration_drops_no_chunk():
+    rows = iter(np.split(noise(40, 2), 2))
+    source = Chunks(range(3), lambda _: next(rows))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        KMeans.from_centers(noise(2, 2)).predict(source)
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        KMeans(2).fit(Chunks(range(3), lambda at: next(iter([noise(20, 2)] * (at < 2)))))

@@ -123,3 +123,13 @@ def test_a_distance_that_equals_the_radius_is_within_it(form, d, metric):
 def test_a_long_sparse_graph_is_never_spread_out():
     graph = sparse.diags_array([1.0] * 4, offsets=[-2, -1, 1, 2], shape=(10**6, 10**6))
     assert not DBSCAN(1, min_samples=3, metric="precomputed").fit_predict(graph).any()
+
+
+@pytest.mark.parametrize("d", [2, 3, 8])
+@pytest.mark.parametrize("jitter", [0, 1e-9])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_place_that_has_most_of_the_rows(d, jitter, weighted):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((4000, 1)) < 0.7, 0.5 + jitter * noise(4000, d), rng.random((4000, d)))
+    weights = np.arange(4000) % 3 if weighted else None
+    assert_same(X, weights=weights, eps={2: 0.03, 3: 0.08, 8: 0.45}[d])

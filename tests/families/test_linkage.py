@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import sklearn.cluster
 from scipy.cluster import hierarchy
+from scipy.linalg import block_diag
 from scipy.spatial.distance import pdist, squareform
 from sklearn.datasets import load_iris
 from sklearn.preprocessing import scale
@@ -113,3 +114,30 @@ def test_a_merge_at_the_threshold_is_not_made():
             .n_clusters_
             == count
         )
+
+
+@pytest.mark.parametrize("method", ["single", "complete", "average"])
+@pytest.mark.parametrize("width", [1, 3, 400])
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_without_a_common_column_are_at_a_cosine_distance_of_one(method, width, seed):
+    X = block_diag(*np.random.default_rng(seed).integers(1, 9, (6, width)))
+    model = AgglomerativeClustering(None, metric="cosine", linkage=method, distance_threshold=1)
+    assert model.fit(X).n_clusters_ == 6
+    assert linkage(X, method, "cosine")[:, 2].tolist() == [1] * 5
+
+
+@pytest.mark.parametrize(
+    ("X", "metric", "method", "height"),
+    [
+        ([[1, 0], [3, 4]], "cosine", "single", 0.4),
+        ([[1, 1, 0], [0, 1, 1]], "cosine", "complete", 0.5),
+        ([[0, 0], [3, 4]], "euclidean", "single", 5),
+        ([[0.1], [0.1], [0.1], [0.4]], "manhattan", "average", 0.4 - 0.1),
+        ([[0, 0], [0, 0], [0, 0], [1, 1], [1, 1], [1, 1]], "euclidean", "ward", 6**0.5),
+        ([[0, 0.3], [0.3, 0]], "precomputed", "average", 0.3),
+    ],
+)
+def test_a_height_that_is_the_threshold_but_for_rounding_is_not_below_it(X, metric, method, height):
+    for threshold, clusters in (height, 2), (height * (1 + 1e-11), 1):
+        options = {"metric": metric, "linkage": method, "distance_threshold": threshold}
+        assert AgglomerativeClustering(None, **options).fit(X).n_clusters_ == clusters

@@ -3,9 +3,10 @@ import itertools
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.optimize import linprog
+from scipy.optimize import linear_sum_assignment, linprog
 
 from fleetmeans import KMeans, KMeansConstrained
+from fleetmeans.engine.families import sizes as flow
 from tests import naive
 from tests.samples import FORMS, HARD, blobs, noise, text
 
@@ -115,3 +116,36 @@ def test_among_tied_assignments_predict_gives_the_labels_of_the_fit(seed):
     assert np.array_equal(model.predict(X), model.labels_)
     costs = model.transform(X[::-1])[np.arange(100), model.predict(X[::-1])] ** 2
     assert costs.sum() == pytest.approx(model.inertia_)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_without_bounds_ties_go_where_predict_puts_them(seed):
+    model = KMeansConstrained(8, random_state=seed).fit(X := np.arange(100.0)[:, None])
+    assert np.array_equal(model.predict(X), model.labels_)
+
+
+def test_a_whole_float_counts_as_a_size():
+    model = KMeansConstrained(3, np.floor(100 / 3), np.ceil(100 / 3), n_init=1).fit(
+        X := noise(100, 2)
+    )
+    assert sorted(np.bincount(model.predict(X, size_max=34.0))) == [33, 33, 34]
+    with pytest.raises(ValueError, match="'size_max' parameter"):
+        KMeansConstrained(3, size_max=100 / 3).fit(X)
+
+
+@pytest.mark.parametrize("far", [1e6, 1e12, -9.97e36])
+def test_rows_that_are_forced_to_a_far_one_cost_the_others_no_digits(far):
+    X = np.vstack([noise(300, 3), np.full(3, far)])
+    model = KMeansConstrained(6, 45, n_init=1, max_iter=20, random_state=0).fit(X)
+    others = model.labels_ != model.labels_[-1]
+    costs = naive.costs(X[others], model.cluster_centers_)[:, model.labels_[others]]
+    assert costs.trace() == pytest.approx(costs[linear_sum_assignment(costs)].sum())
+    assert costs.trace() < 1.1 * KMeansConstrained(5, 45, random_state=0).fit(X[others]).inertia_
+
+
+def test_forgetting_the_listed_edges_changes_no_cost(monkeypatch):
+    X = noise(2000, 2) * (np.arange(2000) % 4 == 0)[:, None]
+    model = KMeansConstrained(10, 190, 210, n_init=1, max_iter=1, random_state=0).fit(X)
+    monkeypatch.setattr(flow, "EDGES", 1000)
+    labels = model.predict(X[::-1])[::-1]
+    assert ((X - model.cluster_centers_[labels]) ** 2).sum() == pytest.approx(model.inertia_)

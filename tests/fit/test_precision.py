@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans import BisectingKMeans, KMeans
+from fleetmeans import DBSCAN, BisectingKMeans, KMeans, KMedoids, MiniBatchKMeans
 from fleetmeans.engine.forcing import forced
 from tests import naive
 from tests.samples import ESTIMATORS, FORMS, blobs, noise
@@ -131,3 +131,10 @@ def test_far_rows_do_not_stop_a_fit_early(form, far):
     plain = KMeans(20 - len(far), random_state=0).fit(form(X))
     model = KMeans(20, random_state=0).fit(form(np.vstack([X, np.outer(far, np.ones(5))])))
     assert model.inertia_ == pytest.approx(plain.inertia_, rel=0.01)
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, KMedoids, DBSCAN])
+def test_sparse_rows_with_an_offset_that_takes_all_digits_are_refused(kind):
+    X = np.column_stack([noise(300, 3).clip(0), np.full(300, 1.7e18)])
+    with pytest.raises(ValueError, match=r"Column 3 of Input X is about 1.7e\+18 in every row"):
+        kind().fit(sparse.csr_array(X))

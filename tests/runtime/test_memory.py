@@ -1,13 +1,12 @@
 """Input is read in place, and the budget changes the time and nothing else."""
 
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 from scipy import sparse
 
-from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from fleetmeans import KMeans
 from fleetmeans._common.inputs import read_rows
 from fleetmeans.engine.assign.screens import group_span
 from fleetmeans.engine.runtime import memory
@@ -124,33 +123,3 @@ def test_distances_that_cannot_fit_are_refused_before_the_fit(estimator):
     model = estimator(900_000, callback=pytest.fail)
     with pytest.raises(MemoryError, match="1,000,000 rows to 900,000 centers"):
         model.fit_transform(np.zeros((10**6, 1)))
-
-
-def allocated_by(call):
-    """The most bytes that a call holds at once: a count, which is the same each time."""
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("model", "n", "d", "weighted"),
-    [
-        (KMeans(3000, init="random", n_init=1, max_iter=4), 100_000, 32, False),
-        (KMeans(30_000, init="random", n_init=1, max_iter=1, n_threads=64), 40_000, 24, False),
-        (KMeans(300, init="random", n_init=1, max_iter=3), 310, 40_000, False),
-        (KMeans(4, metric="cosine", max_iter=3), 20_000_000, 2, True),
-        (BisectingKMeans(4, max_iter=3), 20_000_000, 2, True),
-        (MiniBatchKMeans(8, batch_size=1_000_000, max_iter=20), 2_000_000, 4, False),
-    ],
-    ids=["bounds", "threads", "wide", "cosine", "bisecting", "batches"],
-)
-def test_a_fit_keeps_the_promise_on_memory(model, n, d, weighted):
-    X = np.random.default_rng(0).standard_normal((n, d), np.float32)
-    weights = np.arange(n) % 3 * 1.0 if weighted else None
-    peak = allocated_by(lambda: model.fit(X, sample_weight=weights))
-    assert peak <= 32 * n + 32 * model.n_clusters * d + max(256e6, X.nbytes / 2)

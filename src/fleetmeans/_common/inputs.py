@@ -14,7 +14,7 @@ from sklearn.utils.validation import validate_data
 from fleetmeans._common.sources import refuse_source
 from fleetmeans._common.tables import as_numbers, batch_as_table, is_frame, names_of
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.checks import SMALLEST, Origin
+from fleetmeans.engine.data.checks import SMALLEST, Origin, check_no_huge_offset
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.data.matrices import Matrix
@@ -168,7 +168,7 @@ def as_dataset(
 ) -> Dataset:
     """Return the dataset for the results of `as_matrix` and `as_weights`."""
     budget, team = None if budget is None else min(budget, sys.maxsize // 2), Team(n_threads)
-    return Dataset.read(
+    data = Dataset.read(
         _in_common_types(matrix),
         weights,
         team,
@@ -177,6 +177,9 @@ def as_dataset(
         origin,
         eager,
     )
+    if eager and sparse.issparse(matrix) and metric in ("euclidean", "l2", "sqeuclidean"):
+        check_no_huge_offset(data.layout.matrix, data.layout.largest, origin)
+    return data
 
 
 def read_rows(

@@ -32,6 +32,7 @@ from fleetmeans._common.parameters import (
 from fleetmeans._common.public import public
 from fleetmeans._common.warning import warn
 from fleetmeans.engine.data.checks import (
+    Origin,
     check_symmetric,
     has_lower_triangle,
     refuse_similarities,
@@ -84,10 +85,11 @@ def linkage(
     refuse_dask("linkage", y)
     method = checked("linkage", "method", method, _RULES)
     checked("linkage", "optimal_ordering", optimal_ordering, _RULES)
+    origin, y = origin_of(y), as_matrix(y, ensure_2d=False, accept_sparse=False)
     # Condensed distances have been measured already, by whatever metric.
     name = "precomputed" if np.ndim(y) == 1 else checked("linkage", "metric", metric, _RULES)
     metric = SYNONYMS.get(name, name)
-    tree = _link(y, method, metric)
+    tree = _link(y, origin, method, metric)
     tree[:, :2].sort(axis=1)
     if not optimal_ordering:
         return tree
@@ -96,7 +98,7 @@ def linkage(
     y = squareform(y, checks=False) if metric == "precomputed" and np.ndim(y) == 2 else y
     return optimal_leaf_ordering(
         tree,
-        as_matrix(y, ensure_2d=False, dtype=np.float64),
+        y.astype(np.float64, copy=False),
         "cityblock" if metric == "manhattan" else metric,
     )
 
@@ -117,21 +119,20 @@ def _upper_triangle(square: Array) -> Array:
     return np.concatenate([row[at + 1 :] for at, row in enumerate(square)], dtype=np.float64)
 
 
-def _link(given: Any, method: str, metric: str) -> Array:
-    tree = _merge_all(given, method, metric)
+def _link(y: Array, origin: Origin, method: str, metric: str) -> Array:
+    tree = _merge_all(y, origin, method, metric)
     if is_rounded(method, metric):
         snap_heights(tree)
     return tree
 
 
-def _merge_all(given: Any, method: str, metric: str) -> Array:
-    y = as_matrix(given, ensure_2d=False, accept_sparse=False)
+def _merge_all(y: Array, origin: Origin, method: str, metric: str) -> Array:
     if y.ndim == 2 and len(y) < 2:
         raise ValueError("Found array with 1 sample(s), while a minimum of 2 is required.")
     if y.ndim == 2 and method == "ward" and metric != "euclidean":
         raise ValueError(f"Ward can only work with euclidean distances, not metric={metric!r}.")
     if y.ndim == 1 or metric == "precomputed":
-        value_range(y if y.dtype.char in "fd" else y.astype(float), Team(), origin_of(given))
+        value_range(y if y.dtype.char in "fd" else y.astype(float), Team(), origin)
         check_fits(8 * y.size // y.ndim, f"A copy of the {y.size // y.ndim:,} distances")
         if y.ndim == 1:
             return link_distances(y.astype(np.float64), num_obs_y(y), method)
@@ -141,7 +142,7 @@ def _merge_all(given: Any, method: str, metric: str) -> Array:
         if has_lower_triangle(y):  # the upper triangle alone will do
             check_symmetric(y)
         return link_distances(_upper_triangle(y), len(y), method)
-    data = as_dataset(y, None, None, metric, origin=origin_of(given))
+    data = as_dataset(y, None, None, metric, origin=origin)
     check_range(data.layout.largest)
     if data.members < data.n:
         raise ValueError("metric='cosine' cannot be used when X contains zero vectors.")
@@ -219,11 +220,11 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError("Exactly one of n_clusters and distance_threshold has to be set.")
         checks = {"ensure_min_samples": 2, "accept_sparse": False}
-        n = len(model_matrix(self, X, True, **checks))
+        n = len(rows := model_matrix(self, X, True, **checks))
         if n < (self.n_clusters or 0):
             raise ValueError(f"n_samples={n} should be >= n_clusters={self.n_clusters}.")
         metric = SYNONYMS.get(self.metric, self.metric)
-        self.linkage_matrix_ = tree = _link(X, self.linkage, metric)
+        self.linkage_matrix_ = tree = _link(rows, origin_of(X), self.linkage, metric)
         # The sides' order decides the clusters' numbers. This is where scikit-learn sorts them.
         if self.linkage != "single" or metric in ("cosine", "precomputed"):
             tree[:, :2].sort(axis=1)

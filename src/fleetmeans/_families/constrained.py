@@ -179,8 +179,12 @@ class KMeansConstrained(BaseKMeans):
         check_moves_fit(self._n_features_out)
         centers = place(data, self._centers)
         labels, own = BoundedAssigner(bounds, data).assign(centers), getattr(self, "labels_", ())
-        if len(own) == data.n and bounds.hold_for(own, centers.k):  # they may be as good
-            least_inertia = inertia(data, centers, labels)
-            if inertia(data, centers, np.asarray(own, np.int32)) <= least_inertia * (1 + TIE):
-                return np.array(own, np.int32)
-        return labels
+        if len(own) != data.n or not bounds.hold_for(own, centers.k):
+            return labels
+        # These may be the rows of the fit, which has given each cluster a row.
+        filled, own = bounds.without_empty_clusters(), np.array(own, np.int32)
+        best = labels
+        if not filled.hold_for(labels, centers.k) and filled.hold_for(own, centers.k):
+            best = BoundedAssigner(filled, data).assign(centers)
+        is_as_good = inertia(data, centers, own) <= inertia(data, centers, best) * (1 + TIE)
+        return own if is_as_good else labels

@@ -221,13 +221,17 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             raise ValueError(
                 f"X has {data.d} features, but cluster_centers_ has shape {centers.shape}."
             )
-        return as_dataset(centers, None, 1, origin=Origin("cluster_centers_")).layout.matrix
+        return as_dataset(
+            centers, None, 1, self._metric, origin=Origin("cluster_centers_")
+        ).layout.matrix
 
     def _given_rows(self, data: Dataset) -> Array:
         """Return the rows that an array as `init` stands for."""
         k, rows = self.n_clusters, self.init
         if np.ndim(self.init) == 2 and self._metric != "precomputed":
-            start = as_dataset(as_start(self.init, data, k), None, 1, origin=Origin("init"))
+            start = as_dataset(
+                as_start(self.init, data, k), None, 1, self._metric, origin=Origin("init")
+            )
             nearest, rows = np.full(k, np.inf), np.zeros(k, np.int64)
             for some, slab in self._slabs(data, start.layout.matrix):
                 rows = np.where(slab.min(axis=0) < nearest, some[slab.argmin(axis=0)], rows)

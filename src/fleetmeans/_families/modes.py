@@ -259,8 +259,9 @@ class BaseModes(ClusterMixin, Estimator):
             np.arange(len(codes) + 1) * len(values),
             starts[-1],
         )
-        means = numbers.sum(axis=0, where=present) / np.maximum(present.sum(axis=0), 1)
-        return sparse.hstack([hot, sparse.csr_array(np.where(present, numbers - means, 0))], "csr")
+        middles = np.ma.median(np.ma.array(numbers, mask=~present), axis=0).filled(0)
+        gaps = np.where(present, numbers - middles, 0)  # a far row would move a mean
+        return sparse.hstack([hot, sparse.csr_array(gaps)], "csr")
 
     def predict(self, X: Any, categorical: Any = None) -> Array:
         """Return each row's cheapest cluster. A category that the fit has not seen matches none.

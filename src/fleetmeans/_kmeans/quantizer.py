@@ -97,6 +97,13 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         tags.transformer_tags.preserves_dtype = []
         return tags
 
+    def _shape(self) -> tuple[int, ...]:
+        """Return the shape of `codebooks_`, which users may have replaced."""
+        check_is_fitted(self)
+        if len(shape := np.shape(self.codebooks_)) != 3 or not all(shape):
+            raise ValueError(f"codebooks_ must have three axes and some values, not {shape}.")
+        return shape
+
     def _subspaces(self, X: Any, parts: int, reset: bool) -> Array:
         refuse_dask("ProductQuantizer", X)
         rows = model_matrix(self, X, reset, accept_sparse=False)
@@ -124,8 +131,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def transform(self, X: Any) -> Array:
         """Return the rows' codes, of shape (n_samples, n_subspaces), in the least unsigned type."""
-        check_is_fitted(self)
-        (parts, k, _), team = self.codebooks_.shape, Team(self._plain("n_threads"))
+        (parts, k, _), team = self._shape(), Team(self._plain("n_threads"))
         problems = self._subspaces(X, parts, reset=False)
         codes = np.empty(problems.shape[1::-1], np.min_scalar_type(k - 1))
         step = max(tuning.SLAB_VALUES // (4 * problems.shape[2]), 1)
@@ -145,8 +151,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that some codes stand for."""
-        check_is_fitted(self)
-        codes, (parts, k, _) = as_numbers(X, "X", keeps_sparse=False), self.codebooks_.shape
+        (parts, k, _), codes = self._shape(), as_numbers(X, "X", keeps_sparse=False)
         if codes.ndim != 2 or codes.shape[1] != parts or codes.dtype.kind not in "iu":
             raise ValueError(
                 f"Codes are integers of shape (n_samples, {parts}), "

@@ -25,6 +25,12 @@ ABOUT_ZERO = 1e-3
 ROUNDINGS = 16
 #: Rows of a matrix of distances that tell a usual one.
 USUAL_ROWS = 9
+#: A sparse column's offset may be up to this many times the other values,
+OFFSET_RATIO = 1e12
+#: of which so many are looked at.
+OFFSET_SAMPLE = 512
+#: Fewer rows may all have a fill value by chance, as a small batch of a stream may.
+OFFSET_ROWS = 10
 
 
 class Origin(NamedTuple):
@@ -143,3 +149,22 @@ def refuse_similarities(distances: Array) -> None:
 def has_lower_triangle(distances: Array) -> bool:
     """Tell whether a square array has anything but zeros below its diagonal."""
     return any(row[:at].any() for at, row in enumerate(distances))
+
+
+def check_no_huge_offset(matrix: Matrix, largest: float, origin: Origin) -> None:
+    """Refuse CSR rows whose differences would all be lost beside one column's offset.
+
+    Dense rows are centered, but sparse ones cannot be.
+    """
+    slack = largest / OFFSET_RATIO
+    sizes = np.abs(matrix.data[: min(matrix.indptr[-1], OFFSET_SAMPLE)], dtype=np.float64)
+    if matrix.shape[0] < OFFSET_ROWS or not ((sizes > 0) & (sizes < slack)).any():
+        return
+    column = int(matrix.indices[sizes.argmax()])
+    values = matrix[:, [column]].toarray().astype(np.float64)
+    if abs(values[0, 0]) > largest / 2 and np.ptp(values) <= slack:
+        raise ValueError(
+            f"Column {column} of {origin.name} is about {values[0, 0]:.3g} in every row, which "
+            "leaves sparse rows no digits for the other columns. Subtract that, or leave the "
+            "column out."
+        )

@@ -12,7 +12,7 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.placing import Placer
+from fleetmeans.engine.data.placing import Placer, place
 from fleetmeans.engine.distance.distances import (
     all_distances,
     cluster_inertias,
@@ -56,6 +56,10 @@ COARSE = 8
 COARSE_ROWS = 16
 #: Edges that a pair gets when it first runs out. That doubles each time.
 RELISTED = 32
+#: A cost that is this many times another leaves too few digits for that one.
+FAR_COST = 1e7
+#: Rows that tell what a usual cost is.
+USUAL_SAMPLE = 16
 #: Estimated nanoseconds of a call that moves rows, after which Ctrl-C is seen.
 STINT = 2e7
 
@@ -65,6 +69,10 @@ class SizeBounds(NamedTuple):
 
     least: int
     most: int
+
+    def without_empty_clusters(self) -> "SizeBounds":
+        """Return the bounds by which each cluster also gets a row."""
+        return self._replace(least=max(self.least, 1))
 
     def hold_for(self, labels: Any, k: int) -> bool:
         """Tell whether some labels name k clusters whose sizes are within the bounds."""
@@ -252,7 +260,28 @@ class BoundedAssigner:
             self._unbalanced = np.abs(flow.excess).sum() / (2 * n)
         while not self._balance(flow, centers, patience):
             flow, patience = self._label(centers), 2 * patience
+        self._assign_apart_from_far_clusters(centers)
         return self.labels
+
+    def _assign_apart_from_far_clusters(self, centers: Centers) -> None:
+        """If the bounds have forced rows into far clusters, assign the others again, without those.
+
+        The far clusters' prices have left no digits for the other rows' costs.
+        """
+        data, sample = self.data, np.arange(0, self.data.n, 1 + self.data.n // USUAL_SAMPLE)
+        costs = own_distances(data.part(sample), centers.form, self.labels[sample])
+        if not costs.any() or np.abs(self.prices).max() < FAR_COST * costs[costs > 0].min():
+            return
+        inertias = cluster_inertias(data, centers, self.labels)[0]
+        errors = np.sort(inertias[inertias > 0])
+        if not len(jumps := np.flatnonzero(errors[1:] > FAR_COST * errors[:-1])):
+            return
+        near = np.flatnonzero(inertias <= errors[jumps[-1]])
+        rows = np.flatnonzero(np.isin(self.labels, near))
+        some = data.part(rows)
+        labels = BoundedAssigner(self._bounds, some).assign(place(some, centers.export()[near]))
+        self.labels[rows] = near[labels]
+        self.prices, self._then = np.zeros(centers.k), None
 
 
 class _BoundedShard(Shard):
@@ -268,11 +297,11 @@ class _BoundedShard(Shard):
 
 def fit_bounded(data: Dataset, settings: Settings, bounds: SizeBounds, observer: Observer) -> Run:
     """Return the best run. Each cluster gets a row, even if the bounds do not ask for one."""
-    assigner = functools.partial(BoundedAssigner, bounds._replace(least=max(bounds.least, 1)))
+    assigner = functools.partial(BoundedAssigner, bounds.without_empty_clusters())
     check_moves_fit(settings.k)
     parts, tolerance = (
         Parts(Placer("lloyd", settings.max_iter + 1), assigner),
-        Tolerance.of(settings.tol, data),
+        Tolerance.of_usual_rows(settings.tol, data),
     )
 
     def restart() -> Run:

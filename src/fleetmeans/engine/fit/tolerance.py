@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, row_squares
+from fleetmeans.engine.data.matrices import Matrix, row_squares, squared_gaps
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans.engine.update.means import mean_and_scatter
 from fleetmeans_kernels.runtime.jit import Array
@@ -23,6 +23,8 @@ OUTLIER_SHARE = 0.05
 INFLATED = 20
 #: or this many times k^2 that within the clusters. Evenly spread rows come to at most k^2.
 FAR_APART = 1000
+#: Rows whose median squared distance from the next one stands for a usual spread.
+USUAL_SAMPLE = 64
 
 
 def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
@@ -85,6 +87,20 @@ class Tolerance:
             data.d,
             _most_spread(data) if tol else 0,
         )
+
+    @classmethod
+    def of_usual_rows(cls, tol: float, data: Dataset) -> "Tolerance":
+        """Return that, or less if far rows inflate the variance.
+
+        It is for a fit whose inertia may be nearly all that of far rows, and so shows nothing.
+        """
+        own = cls.of(tol, data)
+        sample = data.take(np.arange(0, data.n, 1 + data.n // USUAL_SAMPLE)).astype(np.float64)
+        gaps = squared_gaps(sample[1:], sample[:-1])
+        if not gaps.any():
+            return own
+        usual = np.median(gaps[gaps > 0])
+        return own if own.limit * data.d <= FAR_APART * tol * usual else cls(tol * usual / data.d)
 
     @lazy
     def limit(self) -> float:

@@ -122,7 +122,8 @@ class SparseRunningMeans:
         if centers.metric.scales_rows and len(lost := np.flatnonzero(centers.squares() < 0.5)):
             start = self._start.export() if isinstance(self._start, Centers) else self._start
             source = replace_rows(centers.export(), lost, start[lost])  # they start over
-        table = SparseCenters(source, centers.scale, centers.metric, centers.team, dtype=dtype)
+        values = source if source is centers else source.astype(dtype)
+        table = SparseCenters(values, centers.scale, centers.metric, centers.team, dtype=dtype)
         return table, table, source
 
 

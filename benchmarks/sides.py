@@ -1,0 +1,148 @@
+"""A side of a comparison: a process that runs this checkout's benchmarks on one commit's code.
+
+Nothing is built or installed. The commit's sources are unpacked and imported, and its kernels come
+from the user's cache, which all commits share.
+"""
+
+import io
+import itertools
+import logging
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+from asv_runner.discovery import disc_benchmarks
+
+ROOT = Path(__file__).parents[1]
+#: Stands for the files as they are now, in place of a commit.
+WORKING_TREE = "."
+FOLDERS = "src", "kernels"
+#: Seconds for which one turn repeats a short benchmark.
+TURN_SECONDS = 0.04
+#: Numba's own settings hold the commits from before `FLEETMEANS_TARGET` to AVX2.
+NUMBA_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"}
+
+
+class Entry(NamedTuple):
+    """One benchmark of the asv suite, with one choice of its parameters."""
+
+    function: str
+    index: int
+    parameters: tuple[str, ...]  # as `repr` gives them
+    unit: str
+
+    @property
+    def name(self):
+        return f"{self.function}({', '.join(self.parameters)})"
+
+
+# In a side's process
+
+_benchmarks = {}
+_current = None
+
+
+def _discover():
+    warnings.simplefilter("ignore")
+    logging.getLogger("fleetmeans").setLevel(logging.ERROR)
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    # The benchmarks of the engine's parts cannot be imported where those parts are others.
+    with mock.patch("sys.stderr"), mock.patch("sys.stdout"):
+        found = disc_benchmarks(str(ROOT / "benchmarks/asv_suite"), ignore_import_errors=True)
+        _benchmarks.update({one.name: one for one in found if one.type in ("time", "track")})
+
+
+def _select(patterns):
+    entries = (
+        Entry(name, index, parameters, benchmark.unit)
+        for name, benchmark in _benchmarks.items()
+        for index, parameters in enumerate(itertools.product(*benchmark.params))
+    )
+    return [one for one in entries if any(re.search(pattern, one.name) for pattern in patterns)]
+
+
+def _prepare(entry):
+    global _current
+    if _current:
+        _current.do_teardown()
+    _current = _benchmarks[entry.function]
+    _current.set_param_idx(entry.index)
+    if _current.do_setup():
+        raise NotImplementedError("it does not apply")
+
+
+def _sample():
+    values, start = [], time.perf_counter()
+    while not values or (_current.unit == "seconds" and time.perf_counter() - start < TURN_SECONDS):
+        before = time.perf_counter()
+        value = _current.func(*_current._build_params())
+        values.append(time.perf_counter() - before if _current.type == "time" else value)
+    return min(values)
+
+
+# In the comparing process
+
+
+def _tree_of(commit):
+    """Return the folder that has a commit's sources, and unpack them if it is new."""
+    if commit == WORKING_TREE:
+        return ROOT
+    if not (tree := ROOT / ".asv/commits" / commit).exists():
+        archive = subprocess.check_output(["git", "archive", commit, *FOLDERS], cwd=ROOT)
+        tree.parent.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(draft := tempfile.mkdtemp(dir=tree.parent), filter="data")
+        os.rename(draft, tree)
+    return tree
+
+
+class Side:
+    """A new process for a commit, held to a target. As a context manager, it ends the process."""
+
+    def __init__(self, commit, target):
+        tree = _tree_of(commit)
+        paths = [str(tree / folder) for folder in FOLDERS]
+        variables = {"FLEETMEANS_TARGET": target, "PYTHONPATH": os.pathsep.join(paths)}
+        knows_targets = any(
+            "FLEETMEANS_TARGET" in path.read_text("utf-8") for path in tree.glob("kernels/**/*.py")
+        )
+        if target == "avx2" and not knows_targets:
+            variables |= NUMBA_AVX2
+        with (
+            mock.patch.dict(os.environ, variables),
+            mock.patch.object(sys, "path", paths + sys.path),
+        ):
+            self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            self._started = self._process.submit(_discover)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.shutdown(cancel_futures=True)
+
+    def _call(self, function, *args):
+        self._started.result()
+        return self._process.submit(function, *args).result()
+
+    def select(self, patterns):
+        """Return the entries whose names match one of some regular expressions."""
+        return self._call(_select, patterns)
+
+    def prepare(self, entry):
+        """Set an entry up, which compiles what it needs. Raise what that raises."""
+        self._call(_prepare, entry)
+
+    def sample(self):
+        """Return one value of the entry that was set up last: its best, if it is a time."""
+        return self._call(_sample)
