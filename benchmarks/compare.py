@@ -92,14 +92,14 @@ def measure(base, head, entry, turns):
     """Return an entry's result on two sides, which take turns at going first."""
     base_error, head_error = _failure(base, entry), _failure(head, entry)
     if base_error:
-        return Result(None, None if head_error else head.sample(), 1.0)
+        return Result(None, None if head_error else head.sample(entry), 1.0)
     if head_error:
-        return Result(base.sample(), None, math.inf, head_error)
+        return Result(base.sample(entry), None, math.inf, head_error)
     befores, afters = [], []
     order = [(base, befores), (head, afters)]
     for _ in range(turns if entry.unit == "seconds" else 1):
         for side, values in order:
-            values.append(side.sample())
+            values.append(side.sample(entry))
         order.reverse()
     ratios = [_ratio(*pair, entry.unit) for pair in zip(befores, afters, strict=True)]
     return Result(*map(statistics.median, (befores, afters, ratios)))

@@ -4,6 +4,8 @@ Nothing is built or installed. The commit's sources are unpacked and imported, a
 from the user's cache, which all commits share.
 """
 
+import ast
+import contextlib
 import io
 import itertools
 import logging
@@ -57,7 +59,7 @@ def _discover():
     logging.getLogger("fleetmeans").setLevel(logging.ERROR)
     sys.path.insert(0, str(ROOT / "benchmarks"))
     # The benchmarks of the engine's parts cannot be imported where those parts are others.
-    with mock.patch("sys.stderr"), mock.patch("sys.stdout"):
+    with contextlib.redirect_stderr(io.StringIO()):
         found = disc_benchmarks(str(ROOT / "benchmarks/asv_suite"), ignore_import_errors=True)
         _benchmarks.update({one.name: one for one in found if one.type in ("time", "track")})
 
@@ -81,11 +83,12 @@ def _prepare(entry):
         raise NotImplementedError("it does not apply")
 
 
-def _sample():
+def _sample(entry):
+    parameters = list(map(ast.literal_eval, entry.parameters))
     values, start = [], time.perf_counter()
     while not values or (_current.unit == "seconds" and time.perf_counter() - start < TURN_SECONDS):
         before = time.perf_counter()
-        value = _current.func(*_current._build_params())
+        value = _current.func(*parameters)
         values.append(time.perf_counter() - before if _current.type == "time" else value)
     return min(values)
 
@@ -143,6 +146,6 @@ class Side:
         """Set an entry up, which compiles what it needs. Raise what that raises."""
         self._call(_prepare, entry)
 
-    def sample(self):
+    def sample(self, entry):
         """Return one value of the entry that was set up last: its best, if it is a time."""
-        return self._call(_sample)
+        return self._call(_sample, entry)
