@@ -5,7 +5,7 @@
 
 Both run on this CPU's best target and on AVX2, or only on FLEETMEANS_TARGET if that is set. They
 take turns, since a shared machine drifts. Whatever looks worse is measured again in new processes,
-and the median decides. Progress goes to stderr, and a summary in Markdown to stdout.
+until three measurements agree. Progress goes to stderr, and a summary in Markdown to stdout.
 """
 
 import argparse
@@ -24,8 +24,8 @@ from benchmarks.sides import ROOT, WORKING_TREE, Entry, Side
 
 #: Turns of each side for a time: at first, and when it is measured again.
 TURNS, CONFIRMING_TURNS = 5, 9
-#: How often a suspect is measured again.
-CONFIRMATIONS = 4
+#: A suspect is measured again until so many measurements agree.
+AGREEING = 3
 #: Bytes by which memory may grow in any case.
 SPARE_BYTES = 1e6
 PUBLIC = "calls.Calls."
@@ -111,9 +111,11 @@ def middle_of(results):
 
 
 def is_suspect(results, factor):
-    """Tell whether an entry is to be measured again. A first look may have been too kind."""
-    least = math.sqrt(factor) if len(results) < 3 else factor
-    return len(results) <= CONFIRMATIONS and middle_of(results).ratio > least
+    """Tell whether an entry is to be measured again: it has looked worse, or nearly so."""
+    worse = sum(result.ratio > factor for result in results)
+    if max(worse, len(results) - worse) >= AGREEING:
+        return False
+    return max(result.ratio for result in results) > math.sqrt(factor)
 
 
 def title_of(entry):

@@ -12,7 +12,7 @@ from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
 from fleetmeans._kmeans.predictor import Predictor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # These are imported on first use, so that users of K-Means do not wait for them.
 _LAZY = {
