@@ -102,7 +102,7 @@ def test_text_folder(tmp_path):
 
 def test_ivf_pq():
     rows = ivf_pq.photo_patches(5500)
-    ours, theirs = ivf_pq.main(rows[:5000], rows[5000:], lists=64, subspaces=4)
+    ours, theirs = ivf_pq.main(rows[:5000], rows[5000:], lists=256, subspaces=4)
     assert ours > max(theirs - 0.05, 0.4)
 
 

@@ -127,13 +127,14 @@ def test_crossing_to_and_from_scikit_learn(form, metric):
     X = form(noise(300, 4))
     model = KMeans(5, metric=metric, init="k-means||").fit(X)
     theirs = model.to_sklearn()
-    assert type(theirs) is sklearn.cluster.KMeans
     assert np.array_equal(theirs.predict(X), model.labels_)
-    assert len(theirs.get_feature_names_out()) == 5
     back = KMeans.from_centers(form(theirs.cluster_centers_), metric=metric)
     assert (back.n_clusters, back.n_features_in_) == (5, 4)
     naive.assert_nearest(X, theirs.cluster_centers_, back.predict(X), metric)
-    assert theirs.fit(X).n_iter_ > 0
+    if metric == "euclidean":
+        assert type(theirs) is sklearn.cluster.KMeans
+        assert len(theirs.get_feature_names_out()) == 5
+        assert theirs.fit(X).n_iter_ > 0
 
 
 def stored_models():

@@ -48,6 +48,7 @@ class Compiled:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.function = function
         self.name = f"{function.__module__}.{function.__name__}".removeprefix(f"{sources.PACKAGE}.")
+        self._is_ours = function.__module__ in sources.MODULES
         self._is_as_built = sources.unchanged(function.__module__)
 
     def cache_key(self, signature: str) -> str:
@@ -57,7 +58,7 @@ class Compiled:
     def stored(self, signature: str) -> bytes | None:
         """Return a signature's object file from the install or the user's cache, or None."""
         built = cache.load_built(signature) if self._is_as_built else None
-        return built or cache.load(self.cache_key(signature))
+        return built or (cache.load(self.cache_key(signature)) if self._is_ours else None)
 
     def compile(self, signature: str) -> bytes:
         """Return the object file for a signature."""
@@ -70,7 +71,8 @@ class Compiled:
         start, before = time.perf_counter(), _compile_seconds
         code = self.compile(signature)
         compiled.append(signature)
-        cache.save(self.cache_key(signature), code)
+        if self._is_ours:
+            cache.save(self.cache_key(signature), code)
         _compile_seconds += time.perf_counter() - start
         if before < LONG_COMPILE <= _compile_seconds:
             logging.getLogger("fleetmeans").warning(

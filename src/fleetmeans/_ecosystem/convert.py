@@ -132,7 +132,9 @@ def _counterpart_of(model: Any) -> Any:
     if (base := next((one for one in lineage if one in _CONVERTED), None)) is None:
         raise ValueError(f"scikit-learn has no counterpart of {name}.")
     for method in _RESULTS:
-        own, inherited = (inspect.unwrap(getattr(one, method, None)) for one in (type(model), base))
+        own, inherited = (
+            inspect.unwrap(getattr(one, method, object)) for one in (type(model), base)
+        )
         if own is not inherited:
             raise ValueError(
                 f"{name} has its own {method}, which no copy in scikit-learn can have."

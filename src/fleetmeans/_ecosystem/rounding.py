@@ -67,8 +67,10 @@ def origin_for_copy(model: BaseKMeans | GaussianMixture) -> Array | None:
     """
     centers = model._centers if isinstance(model, BaseKMeans) else np.asarray(model.means_)
     dtype = np.promote_types(centers.dtype, np.float32)
-    is_mixture = isinstance(model, GaussianMixture)
-    blur = _blur_of_mixture(model, dtype) if is_mixture else _blur_of_centers(centers, dtype)
+    if isinstance(model, GaussianMixture):
+        blur = _blur_of_mixture(model, dtype)
+    else:
+        blur = _blur_of_centers(centers, dtype)
     origin, least = None, blur(None)
     if least > HARMLESS_BLUR and not getattr(model, "_sparse_input", False):
         middle = np.median(centers, axis=0).astype(dtype)

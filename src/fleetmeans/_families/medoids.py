@@ -44,6 +44,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.distance.distances import check_distances_fit
 from fleetmeans.engine.families.medoids import central_rows, plusplus_rows, swap_medoids
 from fleetmeans.engine.families.pairs import (
+    Measure,
     measure_to,
     slab_rows,
     slabs,
@@ -198,6 +199,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def _slabs(self, data: Dataset, medoids: Any) -> Iterator[tuple[Array, Array]]:
         """Yield a few rows at a time, with their float64 distances to the medoids."""
+        measure: Measure
         if self._metric == "precomputed":
             size, measure = slab_rows(len(medoids)), functools.partial(_columns, data, medoids)
         else:

@@ -259,7 +259,10 @@ class BaseModes(ClusterMixin, Estimator):
             np.arange(len(codes) + 1) * len(values),
             starts[-1],
         )
-        middles = np.ma.median(np.ma.array(numbers, mask=~present), axis=0).filled(0)
+        middles = [
+            np.median(column[known]) if known.any() else 0
+            for column, known in zip(numbers.T, present.T, strict=True)
+        ]
         gaps = np.where(present, numbers - middles, 0)  # a far row would move a mean
         return sparse.hstack([hot, sparse.csr_array(gaps)], "csr")
 

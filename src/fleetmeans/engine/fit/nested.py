@@ -33,15 +33,20 @@ TOP_ITERATIONS, GROUP_ITERATIONS = 6, 5
 #: With many features, a group's centers follow its weight times its mean error to this power,
 SPREAD_POWER = 0.25
 #: as long as that error is within this factor of a usual group's.
-USUAL_ERRORS = 2
+USUAL_ERRORS = 30
+#: With a group of this many times the usual error, random rows are too poor a start for any group.
+TAIL_ERRORS = 5
 #: A group with this many times the centers of an average one, and at least so many, is nested too.
 NESTED_FACTOR, NESTED_CENTERS = 6, 256
 #: The most levels of groups.
 MOST_LEVELS = 4
 #: The groups are fitted again with other shares if that is likely to save this part of the inertia,
-RESHARING_GAIN = 0.02
-#: up to so many times.
+RESHARING_GAIN = 0.045
+#: or half that if their clusters' inertias are uneven; up to so many times. The lists then get less
+#: even, which costs a vector index some recall.
 MOST_RESHARINGS = 4
+#: The share of its centers by which a group must change to be fitted again.
+LEAST_CHANGE = 0.15
 #: A center is cheap to merge if that adds less than this many times an average cluster's inertia.
 MERGE_PRICE = 0.5
 #: Rows with more features than this are taken to vary in only so many directions.
@@ -92,6 +97,7 @@ class _Groups(NamedTuple):
     tops: Matrix  # the groups' own centers
     rows: list[Array]
     needs: Array  # in proportion to which they should get centers
+    has_tails: bool  # whether some have far more error than a usual one
 
 
 def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: int) -> _Groups:
@@ -112,7 +118,7 @@ def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: i
     # The least inertia would have both to this power (Zador), but in uneven lists.
     best, usual = data.d / (data.d + 2), errors.clip(1 / USUAL_ERRORS, USUAL_ERRORS)
     needs = (weights * errors / usual) ** best * usual ** min(best, max(1 - best, SPREAD_POWER))
-    return _Groups(tops, groups, needs)
+    return _Groups(tops, groups, needs, bool(errors.max() > TAIL_ERRORS))
 
 
 class _GroupFits:
@@ -141,32 +147,29 @@ class _GroupFits:
         self._inertias = np.zeros(len(groups.rows))
         self.found = np.zeros(len(groups.rows), int)
 
-    def _shares_for(self, needs: Array) -> Array:
+    def shares_for(self, needs: Array) -> Array:
         """Return how many centers each group is to have."""
         return apportion(needs, self._least, self._most, self._k)
 
     def _fit_one(self, shares: Array, careful: bool, group: int) -> Labeling:
-        rows, k, seed = (
-            self._data.share(self._rows[group], self._ways),
-            shares[group],
-            self._seeds[group],
-        )
+        rows = self._data.share(self._rows[group], self._ways)
+        k, seed = shares[group], self._seeds[group]
         is_large = k >= max(NESTED_FACTOR * self._k / len(shares), NESTED_CENTERS)
         if is_large and self._level < MOST_LEVELS:
             return Labeling(*nested_fit(rows, k, seeded(seed), level=self._level + 1)[:4])
         return Labeling(*_small_fit(rows, k, GROUP_ITERATIONS, seed, careful)[:4])
 
-    def fit(self, needs: Array, careful: bool) -> None:
+    def fit(self, shares: Array, needs: Array, careful: bool) -> None:
         """Fit the groups whose share has changed. One with few different rows passes some on."""
-        shares = self._shares_for(needs)
         while len(todo := np.flatnonzero(shares != self.found)):
             self._observer.stage("Groups", len(todo))
             todo = todo[np.argsort(-self._most[todo] * shares[todo], kind="stable")].tolist()
             fit_one = functools.partial(self._fit_one, shares, careful)
             runs = each_on_a_thread(fit_one, todo, self._ways, self._observer.advance)
-            self.runs.update(zip(todo, runs, strict=True))
-            self.found[todo] = [np.count_nonzero(run.sizes) for run in runs]
-            self._inertias[todo] = [run.inertias.sum() for run in runs]
+            for group, run in zip(todo, runs, strict=True):
+                self.runs[group] = run
+                self.found[group] = np.count_nonzero(run.sizes)
+                self._inertias[group] = run.inertias.sum()
             self._most = np.where(self.found < shares, self.found, self._most)
             shares = apportion(needs, self.found, self._most, self._k)
 
@@ -189,14 +192,20 @@ class _GroupFits:
             inertias, runs, found = self._inertias.copy(), dict(self.runs), self.found.copy()
             needs = (inertias * found**power) ** (1 / (1 + power))
             self._least = np.minimum(found, 1)
-            shares = self._shares_for(needs)
+            shares = self.shares_for(needs)
             likely = inertias * (found / np.maximum(shares, 1)) ** power
-            if likely.sum() >= (1 - RESHARING_GAIN) * inertias.sum():
+            is_even = are_even(np.concatenate([run.inertias for run in runs.values()]))
+            gain = RESHARING_GAIN if is_even else RESHARING_GAIN / 2
+            if likely.sum() >= (1 - gain) * inertias.sum():
                 return
             price = MERGE_PRICE * inertias.sum() / self._k
-            for group in np.flatnonzero(shares < found):
+            for group in np.flatnonzero(shares < found).tolist():
                 self._least[group] = found[group] - self._spare_centers(runs[group], price)
-            self.fit(needs, careful=True)
+            shares = self.shares_for(needs)
+            # A small change is not worth a new fit, so the other groups share what is left.
+            stays = np.abs(shares - found) < LEAST_CHANGE * found
+            least, most = np.where(stays, found, self._least), np.where(stays, found, self._most)
+            self.fit(apportion(needs, least, most, self._k), needs, careful=True)
             if self._inertias.sum() >= inertias.sum():
                 self.runs, self.found = runs, found
                 return
@@ -205,7 +214,9 @@ class _GroupFits:
 def ungrouped(data: Dataset, centers: Matrix) -> Nested:
     """Return some centers as a single group."""
     centers = check_centers(data, centers, data.metric).matrix
-    return Nested(*label_rows(data, centers), centers[:1], np.array([centers.shape[0]]))
+    _, labels, inertias, sizes = label_rows(data, centers)
+    assert labels is not None
+    return Nested(centers, labels, inertias, sizes, centers[:1], np.array([centers.shape[0]]))
 
 
 def _flat_fit(data: Dataset, k: int, random_state: np.random.RandomState) -> Nested:
@@ -229,9 +240,9 @@ def nested_fit(
     """Return k centers for at least as many rows of positive weight."""
     if k <= FLAT_CENTERS:
         return _flat_fit(data, k, random_state)
-    tops, groups, needs = top = _groups(data, k, random_state, level)
+    tops, groups, needs, has_tails = top = _groups(data, k, random_state, level)
     fits = _GroupFits(data, k, top, random_state.randint(2**31, size=len(groups)), level, observer)
-    fits.fit(needs, careful=False)
+    fits.fit(fits.shares_for(needs), needs, careful=has_tails)
     fits.reshare()
     found, runs = fits.found, fits.runs
     labels, parts = np.zeros(data.n, np.int32), []

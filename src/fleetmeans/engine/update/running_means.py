@@ -118,7 +118,8 @@ class SparseRunningMeans:
         return all_distances(data, self.centers)[:, some]
 
     def settled(self, dtype: Any) -> tuple[Any, Centers, Any]:
-        source = centers = self.centers
+        centers = self.centers
+        source: Any = centers
         if centers.metric.scales_rows and len(lost := np.flatnonzero(centers.squares() < 0.5)):
             start = self._start.export() if isinstance(self._start, Centers) else self._start
             source = replace_rows(centers.export(), lost, start[lost])  # they start over
