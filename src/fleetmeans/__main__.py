@@ -1,6 +1,7 @@
 """`python -m fleetmeans`: a demonstration, compiling ahead, this machine, and patched scripts."""
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ import sklearn.cluster
 from sklearn.datasets import load_digits
 
 import fleetmeans
-from fleetmeans._ecosystem.runner import run_as_main
+from fleetmeans._ecosystem import runner
 from fleetmeans.engine.plan import Shape, plan
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import allowed_threads
@@ -66,11 +67,13 @@ def info(shape: Sequence[int] = ()) -> None:
 
 def run(script: str, arguments: list[str], module: bool) -> None:
     """Run a script or a module with scikit-learn's clustering patched to run on fleetmeans."""
-    fleetmeans.patch_sklearn()
-    # argparse drops a "--" that follows the script.
-    if sys.argv[-len(arguments) - 2 :][:2] == [script, "--"]:
-        arguments = ["--", *arguments]
-    run_as_main(script, arguments, module)
+    before = sys.orig_argv[1 : -len(sys.argv)]
+    flags = before[:-1] if before[-1:] == ["-m"] else []  # the interpreter's own, such as -O
+    kind = "module" if module else "script"
+    command = [sys.executable, *flags, runner.__file__, kind, script, *arguments]
+    if sys.platform == "win32":  # which cannot replace a process
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)
 
 
 def main() -> None:
@@ -87,6 +90,8 @@ def main() -> None:
     parsers["run"].add_argument("script")
     parsers["run"].add_argument("arguments", nargs=argparse.REMAINDER)
     arguments = vars(parser.parse_args())
+    if "script" in arguments:  # argparse drops a "--" that follows it
+        arguments["arguments"] = sys.argv[sys.argv.index(arguments["script"], 2) + 1 :]
     arguments.pop("command")(**arguments)
 
 

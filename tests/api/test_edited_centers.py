@@ -72,7 +72,7 @@ def test_a_large_array_of_sparse_centers_is_freed_with_its_last_reference(edits)
     assert (3 in model.predict(X)) != edits
 
 
-X = noise(60, 8)
+FEW = noise(60, 8)
 EDITS = {
     "fewer columns": lambda values: values[..., :5] if values.ndim > 1 else values[:1] + 99,
     "more columns": lambda values: np.concatenate([values, values - 99], axis=-1),
@@ -86,15 +86,15 @@ EDITS = {
 @pytest.mark.parametrize(
     ("model", "name", "rows"),
     [
-        (fm.KMedoids(3, "manhattan"), "cluster_centers_", sparse.csr_array(X)),
-        (fm.KMedoids(3, "manhattan"), "cluster_centers_", X),
-        (fm.KMedoids(3, "cosine"), "cluster_centers_", sparse.csr_array(X)),
-        (fm.KMedoids(3, "precomputed"), "medoid_indices_", pairwise_distances(X)),
-        (fm.KMeansConstrained(3, 5), "cluster_centers_", X),
-        (fm.BisectingKMeans(3), "cluster_centers_", X),
-        (fm.GaussianMixture(2), "means_", X),
-        (fm.ProductQuantizer(1, 3), "codebooks_", X),
-        (fm.KModes(3), "categorical_", X.round()),
+        (fm.KMedoids(3, "manhattan"), "cluster_centers_", sparse.csr_array(FEW)),
+        (fm.KMedoids(3, "manhattan"), "cluster_centers_", FEW),
+        (fm.KMedoids(3, "cosine"), "cluster_centers_", sparse.csr_array(FEW)),
+        (fm.KMedoids(3, "precomputed"), "medoid_indices_", pairwise_distances(FEW)),
+        (fm.KMeansConstrained(3, 5), "cluster_centers_", FEW),
+        (fm.BisectingKMeans(3), "cluster_centers_", FEW),
+        (fm.GaussianMixture(2), "means_", FEW),
+        (fm.ProductQuantizer(1, 3), "codebooks_", FEW),
+        (fm.KModes(3), "categorical_", FEW.round()),
     ],
 )
 def test_no_edited_attribute_reaches_a_kernel_unchecked(model, name, rows, edit):

@@ -1,6 +1,7 @@
 """Types, gaps and masks are read in one way, wherever a table or an array comes in."""
 
 import datetime
+from collections import deque
 from decimal import Decimal
 
 import numpy as np
@@ -101,6 +102,7 @@ REFUSED = {
     "list": ([list(row) for row in zip(FINE, DAYS.to_numpy(), strict=True)], TIMES),
     "masked": (np.ma.masked_equal(X, 0), "contains masked values"),
     "masked rows": (list(np.ma.masked_equal(X, 0)), "contains masked values"),
+    "queue of masked rows": (deque(np.ma.masked_equal(X, 0)), "contains masked values"),
     "NA": (np.array([[pd.NA, 1], *X[1:]], object), "contains NaN"),
 }
 
@@ -152,3 +154,23 @@ def test_where_gaps_are_taken_a_masked_value_is_one(dtype):
         for rows in (masked, np.where(hidden, np.nan, X))
     )
     assert ours.cost_ == pytest.approx(plain.cost_)
+
+
+@pytest.mark.parametrize("rows", [{"a": FINE}, fm.KMeans()], ids=["dict", "estimator"])
+def test_what_is_no_table_is_refused_as_scikit_learn_refuses_it(rows):
+    with pytest.raises(TypeError, match="must be a string or a real number"):
+        fm.KMeans(2).fit(rows)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda start: fm.KMeans(3, init=start),
+        lambda start: fm.KMeans.from_centers(start),
+        lambda start: fm.KModes(3, init=start),
+    ],
+)
+def test_a_start_with_the_columns_in_another_order_is_refused(make):
+    frame = with_odd(pd.DataFrame, ODD)
+    with pytest.raises(ValueError, match="columns of init in another order"):
+        make(frame[:3]).fit(frame[["odd", "fine"]])

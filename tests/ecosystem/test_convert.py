@@ -86,11 +86,11 @@ def test_a_search_is_converted_whole_and_what_has_no_counterpart_is_refused():
             fm.to_sklearn(model)
 
 
-def by_onnx(copy, rows):
+def by_onnx(copy, rows, **options):
     import onnxruntime
     import skl2onnx
 
-    graph = skl2onnx.to_onnx(copy, rows[:1]).SerializeToString()
+    graph = skl2onnx.to_onnx(copy, rows[:1], options=options or None).SerializeToString()
     return onnxruntime.InferenceSession(graph).run(None, {"X": rows})
 
 
@@ -145,17 +145,44 @@ def test_a_model_that_no_copy_can_follow_is_refused(rows):
 
 @pytest.mark.parametrize("k", [1, 2, 7])
 @pytest.mark.parametrize("offset", [0, 300])
-def test_a_cosine_model_keeps_its_labels_and_gives_no_distances(k, offset):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_cosine_model_keeps_its_labels_and_gives_no_distances(k, offset, dtype):
     lengths = np.logspace(-12, 12, 300)[:, None] * (np.arange(300) != 5)[:, None]
-    rows = ((X + offset) * lengths).astype(np.float32)
+    rows = ((X + offset) * lengths).astype(dtype)
     model = fm.KMeans.from_centers(
         (NEW[:k] + offset) * np.arange(1, k + 1)[:, None], metric="cosine"
     )
     copy = fm.to_sklearn(model)
     assert np.array_equal(copy.predict(rows), model.predict(rows))
     assert np.array_equal(copy.predict(sparse.csr_array(rows)), model.predict(rows))
-    assert np.array_equal(by_onnx(copy, rows)[0], model.predict(rows))
+    assert np.array_equal(by_onnx(copy, rows, zipmap=False)[0], model.predict(rows))
     assert not hasattr(copy, "transform")
+
+
+def test_directions_that_float32_cannot_tell_apart_are_refused():
+    rows = X + np.sign(X[:, :1]) * 1e4
+    with pytest.raises(ValueError, match="float32 arithmetic has too few digits"):
+        fm.KMeans(6, metric="cosine", random_state=0).fit(rows.astype(np.float32)).to_sklearn()
+    model = fm.KMeans(6, metric="cosine", random_state=0).fit(rows)
+    assert np.array_equal(by_onnx(model.to_sklearn(), rows, zipmap=False)[0], model.labels_)
+
+
+def test_a_centered_copy_keeps_the_index_of_a_frame():
+    frame = pd.DataFrame(X + 1.7e9, columns=list("abcd"), index=np.arange(300) * 2)
+    model = fm.KMeans(3, random_state=0).set_output(transform="pandas").fit(frame)
+    pd.testing.assert_frame_equal(model.to_sklearn().transform(frame), model.transform(frame))
+
+
+def test_a_mixture_with_a_component_for_a_fill_value_is_copied():
+    rows = np.vstack([X, np.full((5, 4), 1e20)])
+    model = fm.GaussianMixture(3, covariance_type="diag", random_state=0).fit(rows)
+    assert np.array_equal(fm.to_sklearn(model).predict(rows), model.predict(rows))
+
+
+def test_a_subclass_with_its_own_results_cannot_convert_itself():
+    model = type("Own", (fm.KMeans,), {"predict": lambda self, X: 0})(2).fit(X)
+    with pytest.raises(ValueError, match="Own has its own predict"):
+        model.to_sklearn()
 
 
 class Mine(fm.KMeans):

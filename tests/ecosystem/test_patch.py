@@ -3,11 +3,13 @@ import functools
 import inspect
 import logging
 import pickle
+import py_compile
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn.cluster
 from sklearn.base import clone
@@ -228,6 +230,40 @@ def test_what_we_lack_runs_on_scikit_learn_and_is_logged(call, cause, patched, c
     assert cause in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [(np.ma.masked_less(X, 0), "masked"), (X.astype(int).astype("M8[s]"), "dates or times")],
+)
+def test_what_scikit_learn_would_misread_is_refused(rows, cause, patched):
+    with pytest.raises(ValueError, match=cause):
+        KMeans(2).fit(rows)
+
+
+@pytest.mark.parametrize("form", [pl.DataFrame, pd.DataFrame, list])
+def test_float32_rows_give_centers_of_the_type_that_scikit_learn_gives(form):
+    rows = form(X.astype(np.float32))
+    theirs = KMeans(2, random_state=0).fit(rows)
+    with patch():
+        ours = KMeans(2, random_state=0).fit(rows)
+    assert ours.cluster_centers_.dtype == theirs.cluster_centers_.dtype
+    assert np.array_equal(ours.predict(rows), ours.labels_)
+
+
+def test_a_subclass_keeps_its_own_attributes(patched):
+    model = type("Own", (KMeans,), {})(2)
+    model._random_state = model._X_mean = "mine"
+    assert (model.fit(X)._random_state, model._X_mean) == ("mine", "mine")
+
+
+@pytest.mark.parametrize(
+    "model", [BisectingKMeans(4), GaussianMixture(4, covariance_type="diag", reg_covar=100)]
+)
+def test_a_model_that_their_predict_could_not_serve_is_left_to_them(model, patched, caplog):
+    with caplog.at_level(logging.INFO, "fleetmeans"), contextlib.suppress(ValueError):
+        model.fit(X + 1e11)
+    assert "too few digits" in caplog.text
+
+
 def test_errors_stay_scikit_learns(patched):
     with pytest.raises(ValueError, match="must be an int in the range"):
         KMeans(0).fit(X)
@@ -278,6 +314,15 @@ def test_the_command_runs_a_program_as_python_does(words, tmp_path):
     )
     assert plain.stdout.startswith("True")
     assert (ours.stdout, ours.stderr, ours.returncode) == (plain.stdout, "", 3)
+
+
+def test_a_compiled_program_sets_its_thread_limits_before_numpy_loads(tmp_path):
+    start = "import sys\nprint('numpy' in sys.modules, sys.flags.optimize)"
+    (tmp_path / "script.py").write_text(start + SCRIPT)
+    compiled = py_compile.compile(tmp_path / "script.py", tmp_path / "script.pyc")
+    command = [sys.executable, "-O", "-m", "fleetmeans", "run", compiled]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert lines == ["False 1", "__main__ True"]
 
 
 def test_the_notebook_extension():

@@ -176,3 +176,9 @@ def test_no_room_for_copies_gives_the_same_medoids(metric, form, monkeypatch):
     expected = KMedoids(12, metric, random_state=0).fit(X).medoid_indices_
     monkeypatch.setattr(tuning, "LEAST_BUDGET", 0)
     assert np.array_equal(KMedoids(12, metric, random_state=0).fit(X).medoid_indices_, expected)
+
+
+def test_equal_points_in_a_start_take_different_rows():
+    X = noise(50, 3)
+    model = KMedoids(3, init=X[[7, 7, 7]], max_iter=0).fit(X)
+    assert model.medoid_indices_.tolist() == naive.costs(X[[7]], X)[0].argsort()[:3].tolist()

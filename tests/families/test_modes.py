@@ -218,7 +218,7 @@ def with_type(name):
 
 
 @pytest.mark.parametrize(("fitted", "asked"), list(itertools.permutations(TYPES, 2)))
-def test_a_column_that_cannot_match_the_fitted_one_is_named(fitted, asked, tmp_path):
+def test_a_column_that_cannot_match_the_fitted_one_is_named(fitted, asked):
     cause = f"Column 'odd' of (X|init) holds {asked}, but the rows of the fit hold {fitted}"
     model = KModes(3).fit(with_type(fitted))
     with pytest.raises(ValueError, match=cause):
@@ -241,12 +241,12 @@ def test_a_column_of_mixed_types_takes_either_after_a_save(tmp_path):
 def test_a_start_comes_back_from_a_file_with_its_types(form, tmp_path):
     rows = [[1, "a"], [2, "b"]]
     save(KModes(2, init=form(rows)).fit(rows), tmp_path / "model")
-    assert load(tmp_path / "model").init.tolist() == rows
+    assert list(map(list, load(tmp_path / "model").init)) == rows
     start = [[[0.5], [2.5]], form(rows)]
     table = [[0.0, *rows[0]], [3.0, *rows[1]]]
     save(KPrototypes(2, init=start).fit(table, categorical=[1, 2]), tmp_path / "model")
     model = load(tmp_path / "model")
-    assert [part.tolist() for part in model.init] == [start[0], rows]
+    assert [list(map(list, part)) for part in model.init] == [start[0], rows]
     assert model.fit(table, categorical=[1, 2]).cost_ == 0
 
 
@@ -279,3 +279,28 @@ def test_sparse_flags_cost_far_less_than_from_caos_start_alone(seed):
 def test_a_lazy_frame_is_refused_by_name():
     with pytest.raises(ValueError, match="collect"):
         KModes(2).fit(pl.LazyFrame(SHOP))
+
+
+@pytest.mark.parametrize("modes", [["u", "v", "w"], [["u"], ["v"], ["w"]]])
+def test_a_start_of_plain_lists_fits_alike_after_a_save(modes, tmp_path):
+    table = [[1.0, "u"], [2.0, "v"], [3.0, "w"], [3.5, "w"]]
+    model = KPrototypes(3, init=[[1.0, 2.0, 3.0], modes]).fit(table)
+    save(model, tmp_path / "model")
+    assert model.labels_.tolist() == [0, 1, 2, 2]
+    assert load(tmp_path / "model").fit(table).labels_.tolist() == [0, 1, 2, 2]
+
+
+@pytest.mark.parametrize(("fitted", "asked"), [(np.float32, float), (float, np.float32)])
+def test_a_category_is_the_same_in_either_float_type(fitted, asked):
+    table = CODES / 10
+    model = KModes(4).fit(table.astype(fitted))
+    assert np.array_equal(model.predict(table.astype(asked)), model.labels_)
+
+
+@pytest.mark.parametrize("fill", [-9.97e36, 1e12])
+def test_a_fill_value_leaves_the_default_gamma_alone(fill):
+    table = np.hstack([CODES, NUMBERS])
+    plain = KPrototypes(4, random_state=0).fit(table, categorical=range(12))
+    table[0, -1] = fill
+    filled = KPrototypes(5, random_state=0).fit(table, categorical=range(12))
+    assert filled.gamma_ == pytest.approx(plain.gamma_, rel=0.01)

@@ -78,3 +78,13 @@ def test_a_sample_is_scikit_learns():
 def test_bad_labels(labels, cause):
     with pytest.raises(ValueError, match=cause):
         silhouette_score(noise(5, 2), labels)
+
+
+def test_precomputed_distances_are_checked_and_their_rounding_is_forgiven():
+    X, labels = noise(40, 3), np.arange(40) % 3
+    distances = cdist(X, X)
+    rounded = silhouette_samples(distances - 1e-15, labels, metric="precomputed")
+    np.testing.assert_allclose(rounded, silhouette_samples(X, labels))
+    for wrong, cause in (np.triu(distances), "one triangle"), (distances - 1, "Negative"):
+        with pytest.raises(ValueError, match=cause):
+            silhouette_samples(wrong, labels, metric="precomputed")

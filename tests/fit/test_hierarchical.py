@@ -157,3 +157,10 @@ def test_going_on_from_a_model_keeps_its_metric_and_its_numbers(kind, form):
     new = kind.from_centers(old, random_state=0).fit(X)
     assert new.metric == "cosine"
     assert np.mean(new.labels_ == old.labels_) > 0.99
+
+
+@pytest.mark.parametrize("max_iter", [0, 3])
+def test_equal_centers_in_a_start_all_get_rows(max_iter):
+    X = noise(500, 3)
+    model = HierarchicalKMeans(10, init=X[[0] * 10], max_iter=max_iter).fit(X)
+    assert len(np.unique(model.labels_)) == 10

@@ -226,14 +226,25 @@ SHUFFLED = {
 
 @pytest.mark.parametrize("rows", SHUFFLED)
 @pytest.mark.parametrize(("k", "first", "size"), [(5, 16, 16), (20, 200, 200), (20, 40, 1000)])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_stream_in_random_order_keeps_the_numbers_of_healthy_clusters(rows, k, first, size, seed):
+@pytest.mark.parametrize(("seed", "spread"), [(0, 0), (1, 0), (2, 0), (3, 1.5)])
+def test_a_stream_in_random_order_keeps_the_numbers_of_healthy_clusters(
+    rows, k, first, size, seed, spread
+):
     make, metric = SHUFFLED[rows]
-    X = make()[np.random.default_rng(seed).permutation(9000)]
-    model = MiniBatchKMeans(k, metric=metric, random_state=seed).partial_fit(X[:first])
+    rng = np.random.default_rng(seed)
+    X = make()[rng.permutation(9000)]
+    weights = rng.lognormal(0, spread, 9000)
+    model = MiniBatchKMeans(k, metric=metric, random_state=seed)
+    model.partial_fit(X[:first], sample_weight=weights[:first])
     for start in range(first, 9000 - size, size)[:30]:
         healthy = np.bincount(model.predict(X), minlength=k) > 0.25 * 9000 / k
-        batch = X[start : start + size]
-        unmoved = copy.deepcopy(model).set_params(reassignment_ratio=0).partial_fit(batch)
-        gaps = naive.costs(model.partial_fit(batch).cluster_centers_, unmoved.cluster_centers_)
+        before = model.cluster_centers_.copy()
+        unmoved = copy.deepcopy(model).set_params(reassignment_ratio=0)
+        for one in model, unmoved:
+            one.partial_fit(X[start : start + size], sample_weight=weights[start : start + size])
+        # A center stays behind the unmoved one if a starved center has taken a far row from it.
+        gaps = np.minimum(
+            naive.costs(model.cluster_centers_, unmoved.cluster_centers_),
+            naive.costs(model.cluster_centers_, before),
+        )
         assert np.array_equal(gaps.diagonal()[healthy], gaps.min(axis=1)[healthy])

@@ -69,11 +69,17 @@ def test_nowhere_is_writable(run, tmp_path):
     assert run(NUMBA_CACHE_DIR=tmp_path / "file" / "cache") == COMPILED
 
 
+def edited(file, old, new):
+    text = file.read_text()
+    assert old in text
+    return text.replace(old, new)
+
+
 def edit(kernels):
     """Return a program that makes the compiler turn `maximum` into `minimum`."""
     file = kernels / "compiler/lanes.py"
-    edited = file.read_text().replace('_choose(">")', '_choose("<")')
-    return f"import pathlib; pathlib.Path({str(file)!r}).write_text({edited!r})"
+    text = edited(file, '_choose(">")', '_choose("<")')
+    return f"import pathlib; pathlib.Path({str(file)!r}).write_text({text!r})"
 
 
 def test_an_edit_to_the_compiler_is_seen(run, kernels):
@@ -84,9 +90,9 @@ def test_an_edit_to_the_compiler_is_seen(run, kernels):
 def test_only_an_edit_to_the_kernel_itself_compiles_it(run, kernels):
     assert run() == COMPILED
     file = kernels / "data/centers.py"
-    file.write_text(file.read_text().replace("place * (place < end)", "place"))
+    file.write_text(edited(file, "place * (place < end)", "place"))
     assert run() == LOADED
-    file.write_text(file.read_text().replace("(longest + second)", "longest"))
+    file.write_text(edited(file, "(longest + second)", "longest"))
     assert run() == "7 compiled\n"
 
 

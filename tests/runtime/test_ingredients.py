@@ -42,7 +42,7 @@ def uses(*words):
         ("runtime/cache.py", "60 * 24", "61 * 24", uses("no kernel")),
         ("runtime/cpu.py", "COLUMN_AHEAD = ", "COLUMN_AHEAD = 1 + ", uses(".chain_matrix(")),
         ("families/modes.py", "label, least = 0,", "label, least = 1,", uses(".match_prototypes(")),
-        ("families/manhattan.py", "gap = abs(get_f64(", "gap = -(get_f64(", uses(".search_dense(")),
+        ("families/gaps.py", "gap = abs(get_f64(", "gap = -(get_f64(", uses(".search_dense(")),
         (
             "distance/heap.py",
             "    square: Array",

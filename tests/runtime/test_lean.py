@@ -1,13 +1,12 @@
 """Every estimator keeps the promise on memory, and refuses at once what cannot fit."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.base import clone
 
 import fleetmeans as fm
+from benchmarks.asv_suite.cases import allocated_by
 from fleetmeans.engine.forcing import forced
 from fleetmeans.engine.runtime import memory
 from tests.samples import FORMS, noise
@@ -39,16 +38,6 @@ def terms(n, length):
         return sparse.csr_array((rng.random(n * length, np.float32), columns.ravel(), starts))
 
     return make
-
-
-def allocated_by(call):
-    """The most bytes that a call holds at once: a count, which is the same each time."""
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 WEIGHTED = {"sample_weight": lambda n: np.arange(n) % 3 * 1.0}

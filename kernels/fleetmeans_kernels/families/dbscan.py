@@ -13,7 +13,7 @@ from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
 from fleetmeans_kernels.distance.margins import DOWN, Panels
 from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.families.manhattan import summed_gaps
+from fleetmeans_kernels.families.gaps import summed_gaps
 from fleetmeans_kernels.families.union_find import find_root
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined

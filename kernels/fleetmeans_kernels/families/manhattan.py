@@ -1,64 +1,16 @@
 """Manhattan distances from each of some rows to each of others."""
 
-from typing import Any
-
-from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries
+from fleetmeans_kernels.data.rows import SparseRows, entries
+from fleetmeans_kernels.families.gaps import summed_gaps
 from fleetmeans_kernels.families.panels import fill_square
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.vector import get, get_f64, minimum, store
 
 #: A sparse distance below this share of the rows' own sums has lost digits to cancellation.
 CANCELLED = 2.0**-8
-
-
-@generic
-def summed_gaps(these: Rows, i: int, those: Rows, j: int, squares: bool, spread: Array) -> Any:
-    """Return the sum of two rows' absolute gaps, or of their `squares`. `spread` is (d,) zeros.
-
-    It adds in order and fuses nothing, and so rounds as SciPy does.
-    """
-
-
-@implements(summed_gaps, DenseRows)
-def _dense_gaps(
-    these: DenseRows, i: int, those: DenseRows, j: int, squares: bool, spread: Array
-) -> float:
-    d, result = spread.size, 0.0
-    for f in range(d):
-        gap = abs(get_f64(these.values, i * d + f) - get_f64(those.values, j * d + f))
-        result += gap * gap if squares else gap
-    return result
-
-
-@inlined
-def _spread_row(rows: SparseRows, i: int, sign: float, spread: Array) -> None:
-    begin, end = entries(rows, i)
-    for entry in range(begin, end):
-        spread[get(rows.terms, entry)] += sign * get_f64(rows.values, entry)
-
-
-@inlined
-def _collect_row(rows: SparseRows, i: int, squares: bool, spread: Array, result: float) -> float:
-    """Add the gaps in a row's terms to a result, and clear them."""
-    begin, end = entries(rows, i)
-    for entry in range(begin, end):
-        gap = abs(get(spread, get(rows.terms, entry)))
-        result += gap * gap if squares else gap
-        store(spread, get(rows.terms, entry), 0.0)
-    return result
-
-
-@implements(summed_gaps, SparseRows)
-def _sparse_gaps(
-    these: SparseRows, i: int, those: SparseRows, j: int, squares: bool, spread: Array
-) -> float:
-    _spread_row(these, i, 1.0, spread)
-    _spread_row(those, j, -1.0, spread)
-    result = _collect_row(these, i, squares, spread, 0.0)
-    return _collect_row(those, j, squares, spread, result)
 
 
 @kernel

@@ -38,11 +38,12 @@ UNKNOWN = -1
 class Medoids(NamedTuple):
     """At least two medoids, and for each of n rows a list of its m nearest, the nearest first.
 
-    A swap can shorten a list, since the medoid that would come next is not known.
+    A swap can shorten a list, since the medoid that would come next is not known. `nearest` and
+    `distances` may be read one vector past their end.
     """
 
     rows: Array  # (k,) int64
-    nearest: Array  # (m, n) int32. It can be read a vector past its end, as the next can
+    nearest: Array  # (m, n) int32
     distances: Array  # (m, n)
     removal: Array  # (k,) float64: what taking each medoid away would cost
     rounding: float  # the share by which two measurements of one distance may differ
@@ -111,7 +112,8 @@ def _replace_in_lists(medoids: Medoids, j: int, slab: Array, c: int) -> None:
 @inlined
 def _sum_removals(medoids: Medoids) -> float:
     """Write `removal`. Return the sum of the rows' second distances: infinite if one is unknown."""
-    n, seconds = medoids.nearest.shape[1], 0.0
+    n = medoids.nearest.shape[1]
+    seconds = 0.0
     for j in range(medoids.rows.size):
         store(medoids.removal, j, 0.0)
     for i in range(n):
@@ -128,18 +130,19 @@ def _estimate_changes(medoids: Medoids, slab: Array, c: int, changes: Array) -> 
 
     Returns what the candidate changes for the rows that it is nearest to, whichever medoid goes.
     """
-    n, k, shared = medoids.nearest.shape[1], medoids.rows.size, splat(0.0)
+    n, k = medoids.nearest.shape[1], medoids.rows.size
+    shared = splat(0.0)
     for j in range(k):
         store(changes, j, get(medoids.removal, j) * (1 - SUM_ERROR))
     for first in range(0, n, LANES):
         seconds = load(medoids.distances, n + first)
-        news = load_first(slab, c * n + first, n - first, seconds)
-        mask = ~at_most(seconds, news) & first_lanes(n - first)
+        as_stored = load_first(slab, c * n + first, n - first, seconds)
+        mask = ~at_most(seconds, as_stored) & first_lanes(n - first)
         if mask:
             nears = load_first(medoids.distances, first, n - first, splat(0.0))
-            new = load_first(slab, c * n + first, n - first, nears)
-            shared = shared + minimum(new - nears, 0.0)
-            store(changes, k, convert(seconds, np.float64) - maximum(new, nears))
+            to_candidate = load_first(slab, c * n + first, n - first, nears)
+            shared = shared + minimum(to_candidate - nears, 0.0)
+            store(changes, k, convert(seconds, np.float64) - maximum(to_candidate, nears))
         while mask:
             lane, mask = lowest_bit(mask), mask & (mask - 1)
             j = get(medoids.nearest, first + lane)
@@ -150,7 +153,8 @@ def _estimate_changes(medoids: Medoids, slab: Array, c: int, changes: Array) -> 
 @inlined
 def _lowers_loss(medoids: Medoids, slab: Array, c: int, j: int) -> bool:
     """Tell whether swapping medoid j for candidate c lowers the loss by more than rounding."""
-    n, change, size = medoids.nearest.shape[1], 0.0, 0.0
+    n = medoids.nearest.shape[1]
+    change = size = 0.0
     for i in range(n):
         other = get_f64(medoids.distances, i + n * (get(medoids.nearest, i) == j))  # saves a branch
         near = get_f64(medoids.distances, i)

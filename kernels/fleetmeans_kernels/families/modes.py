@@ -24,6 +24,9 @@ from fleetmeans_kernels.simd.vector import (
     zeros_like,
 )
 
+#: Stands for the old mode among the best codes. It is below all, and so wins a tie.
+OLD_MODE = -1
+
 
 class Records(NamedTuple):
     """Rows of a table."""
@@ -46,6 +49,14 @@ class Members(NamedTuple):
     order: Array  # (n,) int64: all rows, cluster by cluster
     ends: Array  # (k,) int64: where each cluster's rows end in `order`
     weights: Array  # (n,) float64, or empty if all are one
+
+
+class Tally(NamedTuple):
+    """One thread's scratch for the modes of a cluster."""
+
+    weights: Array  # float64: of each code of each column. They are zero before and after
+    best_weights: Array  # (categorical columns,) float64
+    best_codes: Array  # (categorical columns,) int64
 
 
 @inlined
@@ -109,30 +120,31 @@ def _find_modes(
     end: int,
     modes: Array,
     offsets: Array,
-    tally: Array,
+    tally: Tally,
 ) -> None:
     """Give `modes` each column's heaviest code. Of equal ones, the old one or else the lowest."""
-    coded, total = modes.size, get(offsets, modes.size)
+    coded = modes.size
     for at in range(begin, end):
         i = get(members.order, at)
         for f in range(coded):
             slot = get(offsets, f) + _code(records, i, f)
-            store(tally, slot, get(tally, slot) + _weight(members, i))
-    heaviest, rank = total, total + coded  # where `tally` has each column's best so far
+            store(tally.weights, slot, get(tally.weights, slot) + _weight(members, i))
     for f in range(coded):
         slot = get(offsets, f) + get(modes, f)
-        store(tally, heaviest + f, get(tally, slot) if slot < get(offsets, f + 1) else 0.0)
-        store(tally, rank + f, -1.0)
+        is_known = slot < get(offsets, f + 1)
+        store(tally.best_weights, f, get(tally.weights, slot) if is_known else 0.0)
+        store(tally.best_codes, f, OLD_MODE)
     for at in range(begin, end):
         i = get(members.order, at)
         for f in range(coded):
             code = _code(records, i, f)
-            weight, best = get(tally, get(offsets, f) + code), get(tally, heaviest + f)
+            weight = get(tally.weights, get(offsets, f) + code)
             if weight > 0:
-                store(tally, get(offsets, f) + code, 0.0)
-                if weight > best or (weight == best and code < get(tally, rank + f)):
-                    store(tally, heaviest + f, weight)
-                    store(tally, rank + f, code)
+                store(tally.weights, get(offsets, f) + code, 0.0)
+                best = get(tally.best_weights, f)
+                if weight > best or (weight == best and code < get(tally.best_codes, f)):
+                    store(tally.best_weights, f, weight)
+                    store(tally.best_codes, f, code)
                     store(modes, f, code)
 
 
@@ -168,14 +180,13 @@ def move_prototypes(
     members: Members,
     prototypes: Prototypes,
     offsets: Array,
-    tally: Array,
+    tally: Tally,
     sums: Array,
 ) -> None:
     """Move each prototype to the modes and the means of its rows. The queue counts clusters.
 
-    Column f has the slots of `tally` from `offsets[f]` to `offsets[f + 1]`, one for each code. They
-    are zero before and after. Two more for each column follow them, and are scratch as
-    `sums` (2, numeric columns) is.
+    Column f has the tally's weights from `offsets[f]` to `offsets[f + 1]`, one for each code.
+    `sums` is (2, numeric columns) scratch.
     """
     while True:
         first, last = claim(queue)

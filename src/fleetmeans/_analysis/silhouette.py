@@ -9,6 +9,7 @@ from sklearn.utils import check_consistent_length, check_random_state, column_or
 from fleetmeans._common.inputs import as_matrix, read_rows, refuse_dask
 from fleetmeans._common.parameters import checked
 from fleetmeans._common.tables import as_numbers, is_missing, unmasked_array
+from fleetmeans.engine.data.checks import check_diagonal, check_not_negative, check_whole
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families import silhouette
 from fleetmeans_kernels.runtime.jit import Array
@@ -58,6 +59,18 @@ def own_silhouettes(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: A
     )
 
 
+def _checked_distances(distances: Array) -> Array:
+    """Return precomputed distances without what rounding has left below zero or on the diagonal."""
+    if distances.shape[0] != distances.shape[1] or not np.isfinite(distances).all():
+        return distances  # which scikit-learn refuses
+    check_not_negative(distances, "silhouette_samples")
+    check_diagonal(distances)
+    check_whole(distances)
+    if distances.min() < 0 or distances.diagonal().any():
+        np.fill_diagonal(distances := np.maximum(distances, 0), 0)
+    return distances
+
+
 def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: Any) -> Array:
     """Return each row's silhouette, as `sklearn.metrics.silhouette_samples` does.
 
@@ -77,7 +90,10 @@ def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds
     if _is_own(metric, kwds):
         return own_silhouettes(X, labels, metric=metric, **kwds)
     labels = unmasked_array(labels, "labels")
-    return sklearn.metrics.silhouette_samples(as_numbers(X, "X"), labels, metric=metric, **kwds)
+    X = as_numbers(X, "X")
+    if metric == "precomputed" and isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
+        X = _checked_distances(X)
+    return sklearn.metrics.silhouette_samples(X, labels, metric=metric, **kwds)
 
 
 def silhouette_score(

@@ -2,7 +2,7 @@
 
 import datetime
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -23,6 +23,10 @@ _PLAIN_TYPES = {
 }
 
 
+class MisreadError(ValueError):
+    """Input that other libraries would quietly take for numbers, though it is none."""
+
+
 def is_missing(value: Any) -> bool:
     """Tell whether a value is None, or unequal to itself as NaN, NaT and pandas' NA are."""
     return value is None or not (isinstance(same := value == value, bool | np.bool_) and same)
@@ -39,7 +43,7 @@ def _as_float64(values: Array) -> Array:
     try:
         return values.astype(np.float64, copy=False)
     except TypeError:  # pandas' NA is no float
-        gaps = np.frompyfunc(is_missing, 1, 1)(values).astype(bool)
+        gaps = np.asarray(np.frompyfunc(is_missing, 1, 1)(values), bool)
         return np.where(gaps, np.nan, values).astype(np.float64)
 
 
@@ -66,7 +70,7 @@ class Column(NamedTuple):
     def plain_numbers(self) -> Array:
         """Return `numbers`, or raise `ValueError` with what the column holds instead."""
         if _holds_times(self.values):
-            raise ValueError("it holds dates or times")
+            raise MisreadError("it holds dates or times")
         if self.values.dtype.kind == "c":
             raise ValueError("it holds complex numbers")
         try:
@@ -167,8 +171,8 @@ def names_of(X: Any) -> list[Any]:
 
 def _as_array(X: Any, dtype: Any = None) -> Array:
     """Return an array that keeps the mask of a masked one, or of a list of masked rows."""
-    if isinstance(X, list | tuple) and np.ma.MaskedArray in set(map(type, X)):
-        return np.ma.array(X, dtype)
+    if isinstance(X, Sequence) and np.ma.MaskedArray in set(map(type, X)):
+        return np.ma.array(list(X), dtype)
     return np.asanyarray(X, dtype)
 
 
@@ -195,7 +199,7 @@ def columns_of(table: Any) -> Iterator[Column]:
     return (_of_series(one)._replace(name=one.name) for one in _narwhals(table).iter_columns())
 
 
-def _at_once(frame: Any, keeps_sparse: bool) -> Any:
+def _plain_matrix(frame: Any, keeps_sparse: bool) -> Any:
     """Return a frame as a matrix if the types of all its columns are plain numbers, else None."""
     if not hasattr(frame, "iloc"):
         frame = _narwhals(frame)
@@ -211,14 +215,14 @@ def _at_once(frame: Any, keeps_sparse: bool) -> Any:
 
 
 def _frame_numbers(frame: Any, name: str, keeps_sparse: bool) -> Any:
-    if (matrix := _at_once(frame, keeps_sparse)) is not None:
+    if (matrix := _plain_matrix(frame, keeps_sparse)) is not None:
         return matrix
     matrix = np.empty(frame.shape, order="F")
     for at, column in enumerate(columns_of(frame)):
         try:
             matrix[:, at] = column.plain_numbers()
         except ValueError as error:
-            raise ValueError(
+            raise type(error)(
                 f"Column {column.name!r} of {name} must be numbers, but {error}. Encode it or "
                 "leave it out."
             ) from None
@@ -229,7 +233,7 @@ def unmasked_array(values: Any, name: str) -> Array:
     """Return an array that has no mask, or refuse one in which a mask hides values."""
     array = _as_array(values)
     if np.ma.is_masked(array):
-        raise ValueError(
+        raise MisreadError(
             f"Input {name} contains masked values, which are gaps as NaN is. Fill them in or "
             "leave their rows out."
         )
@@ -241,10 +245,25 @@ def as_numbers(X: Any, name: str, keeps_sparse: bool = True) -> Any:
 
     An array of numbers is not copied. A frame of sparse columns stays sparse if it `keeps_sparse`.
     """
-    X = _frame_numbers(X, name, keeps_sparse) if is_frame(X) else X
-    if sparse.issparse(X):
-        return X
-    array = unmasked_array(X, name)
+    numbers = _frame_numbers(X, name, keeps_sparse) if is_frame(X) else X
+    if sparse.issparse(numbers):
+        return numbers if numbers is X else numbers.astype(np.float64, copy=False)
+    array = unmasked_array(numbers, name)
+    if array.dtype == np.float32 and not (hasattr(X, "dtype") or hasattr(X, "iloc")):
+        return array.astype(np.float64)  # as scikit-learn reads lists and other frames
     if _holds_times(array):
-        raise ValueError(f"Input {name} must be numbers, but it holds dates or times. Encode them.")
+        raise MisreadError(
+            f"Input {name} must be numbers, but it holds dates or times. Encode them."
+        )
     return _as_float64(array) if array.dtype == object else array
+
+
+def check_column_order(start_names: Any, X: Any) -> None:
+    """Refuse a frame that has the named columns of a start in another order."""
+    if start_names is None or not is_frame(X):
+        return
+    start, names = list(start_names), names_of(X)
+    if start != names and set(start) == set(names):
+        raise ValueError(
+            f"X has the columns of init in another order: {names} for {start}. Reorder them."
+        )

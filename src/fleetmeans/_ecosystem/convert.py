@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import sklearn
 import sklearn.cluster
+from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
 
 from fleetmeans._common.estimator import converter
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._ecosystem.counterparts import COUNTERPARTS, copy_fitted
-from fleetmeans._ecosystem.rounding import origin_for_copy
+from fleetmeans._ecosystem.rounding import check_directions, origin_for_copy
 from fleetmeans._families.mixture import GaussianMixture
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
@@ -73,15 +73,17 @@ def _copy_columns(model: Any, theirs: Any, d: int) -> None:
         theirs.feature_names_in_ = model.feature_names_in_
 
 
-def _as_linear(model: BaseKMeans) -> LinearSVC:
+def _as_linear(model: BaseKMeans) -> SGDClassifier:
     """Return a classifier with a cosine model's labels: the greatest product with a direction."""
     centers = as_dense(model._centers)
     directions = centers / np.sqrt(row_squares(centers))[:, None]
     if not np.isfinite(directions).all():
         raise ValueError("A center is all zero or not finite, so it has no direction.")
-    # The same vector off all changes no label, and leaves more digits for near directions.
-    directions -= directions[0].copy() if len(centers) <= 2 else np.median(directions, axis=0)
-    theirs = LinearSVC()
+    # Subtracting one vector from every direction changes no label, and leaves more digits.
+    origin = directions[0].copy() if len(centers) <= 2 else np.median(directions, axis=0)
+    check_directions(directions, origin, centers.dtype)
+    directions -= origin
+    theirs = SGDClassifier()
     theirs.coef_ = (
         directions[-1:] if len(centers) <= 2 else directions
     )  # one line parts two classes
@@ -96,10 +98,16 @@ def _as_linear(model: BaseKMeans) -> LinearSVC:
 
 def _move_origin(model: Any, origin: Array) -> StandardScaler:
     """Make a model one for rows less an origin, and return the step that subtracts that."""
-    step = StandardScaler(with_std=False).set_output(transform="default")
-    step.mean_, step.var_, step.scale_, step.n_samples_seen_ = origin, None, None, 0
+    own_output = getattr(model, "_sklearn_output_config", {}).get("transform")
+    output = own_output or sklearn.get_config()["transform_output"]
+    step = StandardScaler(with_std=False).set_output(transform=output)  # a frame keeps its index
+    step.mean_ = origin
+    step.var_ = step.scale_ = None
+    step.n_samples_seen_ = 0
     _copy_columns(model, step, len(origin))
     vars(model).pop("feature_names_in_", None)
+    if output != "default":
+        model.feature_names_in_ = step.get_feature_names_out()
     start = "init" if isinstance(model, BaseKMeans) else "means_init"
     if np.ndim(given := getattr(model, start)) == 2:
         setattr(model, start, np.asarray(as_dense(given)) - origin)
@@ -114,8 +122,25 @@ def _move_origin(model: Any, origin: Array) -> StandardScaler:
     return step
 
 
+def _base_of(model: Any) -> Any:
+    """Return the class of ours that a model's copy follows, or refuse the model."""
+    name = type(model).__name__
+    if (base := next((one for one in type(model).__mro__ if one in _CONVERTED), None)) is None:
+        raise ValueError(f"scikit-learn has no counterpart of {name}.")
+    for method in _RESULTS:
+        own, inherited = (
+            inspect.unwrap(getattr(one, method, object)) for one in (type(model), base)
+        )
+        if own is not inherited:
+            raise ValueError(
+                f"{name} has its own {method}, which no copy in scikit-learn can have."
+            )
+    return base
+
+
 def convert_model(model: Any, kind: Any) -> Any:
     """Return a copy that gives a model's labels: of one of scikit-learn's classes, if that can."""
+    _base_of(model)
     model = copy.deepcopy(model)
     if _is_cosine(model):
         return _as_linear(model)
@@ -127,21 +152,10 @@ def convert_model(model: Any, kind: Any) -> Any:
 
 
 def _counterpart_of(model: Any) -> Any:
-    """Return scikit-learn's class for a model, or refuse the model."""
-    name, lineage = type(model).__name__, type(model).__mro__
-    if (base := next((one for one in lineage if one in _CONVERTED), None)) is None:
-        raise ValueError(f"scikit-learn has no counterpart of {name}.")
-    for method in _RESULTS:
-        own, inherited = (
-            inspect.unwrap(getattr(one, method, object)) for one in (type(model), base)
-        )
-        if own is not inherited:
-            raise ValueError(
-                f"{name} has its own {method}, which no copy in scikit-learn can have."
-            )
+    """Return scikit-learn's class for a model."""
     if isinstance(model, BisectingKMeans) and _is_fitted(model) and not model._current_tree():
         return sklearn.cluster.KMeans  # its centers were edited
-    return _CONVERTED[base]
+    return _CONVERTED[_base_of(model)]
 
 
 def to_sklearn(x: Any) -> Any:

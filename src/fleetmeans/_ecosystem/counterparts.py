@@ -32,14 +32,8 @@ COUNTERPARTS: dict[Any, Any] = {
 }
 _ONLY_OURS = "history_", "linkage_matrix_"
 #: What only some of scikit-learn's fits set, and no later one may inherit.
-_SOMETIMES_SET = (
-    "labels_",
-    "inertia_",
-    "distances_",
-    "feature_names_in_",
-    "_X_mean",
-    "_random_state",
-)
+_SOMETIMES_SET = "labels_", "inertia_", "distances_", "feature_names_in_"
+_SET_BY_BISECTING = "_X_mean", "_random_state"
 
 
 @functools.cache
@@ -96,6 +90,7 @@ def copy_fitted(ours: Any, theirs: Any) -> None:
         state["_n_features_out"] = ours.n_clusters_
         if not ours.compute_distances and ours.distance_threshold is None:
             del state["distances_"]
-    for name in _SOMETIMES_SET:
+    stale = _SET_BY_BISECTING if isinstance(ours, BisectingKMeans) else ()
+    for name in _SOMETIMES_SET + stale:
         vars(theirs).pop(name, None)
     vars(theirs).update(state)

@@ -21,10 +21,13 @@ from fleetmeans._analysis.silhouette import own_silhouettes
 from fleetmeans._common.callbacks import has_callbacks
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.sources import refuse_source
+from fleetmeans._common.tables import MisreadError
 from fleetmeans._ecosystem.counterparts import COUNTERPARTS, copy_fitted, private_state
 from fleetmeans._ecosystem.redirect import Redirection
+from fleetmeans._ecosystem.rounding import origin_for_copy
 from fleetmeans._families.mixture import GaussianMixture
 from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
@@ -56,6 +59,8 @@ def _or_theirs(ours: Function, theirs: Function, /, *args: Any, **options: Any) 
         if any(is_dask(value) for value in (*args, *options.values())):
             raise ValueError("It gathers Dask collections, and fleetmeans does not.")
         return ours(*args, **options)
+    except MisreadError:
+        raise
     except (ValueError, TypeError) as error:
         _log.info("%s runs on scikit-learn: %s", theirs.__qualname__, error)
     return theirs(*args, **options)
@@ -100,6 +105,9 @@ def _fit(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any
     if has_callbacks(theirs):
         raise ValueError("The model has callbacks.")
     result = getattr(ours := _twin(kind, theirs), method)(X, *args, **options)
+    # Their own `predict` serves these two, and must agree with the fit.
+    if kind in (BisectingKMeans, GaussianMixture) and origin_for_copy(ours) is not None:
+        raise ValueError("Its predict has too few digits for a model so far from zero.")
     copy_fitted(ours, theirs)
     return theirs if result is ours else result
 

@@ -29,25 +29,57 @@ JUDGED_CENTERS = 4096
 Blur = Callable[[Array | None], float]
 
 
-def _blur_of_centers(centers: Any, dtype: Any) -> Blur:
+def _judged_with_gaps(centers: Any) -> tuple[Any, Any]:
+    """Return some distinct centers in float64, and the squared distance of each from the next."""
     centers = centers[without_spare_copies(centers, 1)].astype(np.float64)
-    limits, count = np.finfo(dtype), centers.shape[0]
-    judged = centers[:: 1 + count // JUDGED_CENTERS]
-    gaps = KMeans.from_centers(centers).nearest(judged, 2)[1][:, 1] ** 2 if count > 1 else np.inf
+    judged = centers[:: 1 + centers.shape[0] // JUDGED_CENTERS]
+    if centers.shape[0] == 1:
+        return judged, np.inf
+    gaps = KMeans.from_centers(centers).nearest(judged, 2)[1][:, 1]
+    return judged, np.maximum(gaps**2, 1e-300)
+
+
+def _too_few_digits(dtype: Any) -> ValueError:
+    advice = "Fit on float64 rows" if dtype == np.float32 else "Center or rescale the rows"
+    return ValueError(
+        f"scikit-learn cannot give this model's labels: its {dtype} arithmetic has too few "
+        "digits to tell apart centers that are so near each other for their size. "
+        f"{advice}, or serve the model with fleetmeans."
+    )
+
+
+def check_directions(directions: Array, origin: Array, dtype: Any) -> None:
+    """Refuse directions that rows' products with them, less an origin, cannot tell apart."""
+    dtype = np.promote_types(dtype, np.float32)
+    judged, gaps = _judged_with_gaps(directions)
+    errors = np.finfo(dtype).eps * np.sqrt(row_squares(judged - origin)) + np.finfo(float).eps
+    if np.max(errors / gaps) > MOST_BLUR:
+        raise _too_few_digits(dtype)
+
+
+def _blur_of_centers(centers: Any, dtype: Any) -> Blur:
+    judged, gaps = _judged_with_gaps(centers)
+    limits = np.finfo(dtype)
 
     def blur(origin: Array | None) -> float:
         squares = row_squares(judged if origin is None else as_dense(judged) - origin)
         if 4 * squares.max() > float(limits.max):
             return np.inf
         errors = float(limits.eps) / 2 * squares + float(limits.smallest_subnormal)
-        return float(np.max(errors / np.maximum(gaps, 1e-300)))
+        return float(np.max(errors / gaps))
 
     return blur
 
 
 def _blur_of_mixture(model: GaussianMixture, dtype: Any) -> Blur:
-    """A component's own deviation takes the place of the distance from the next."""
+    """Here distances are in deviations, and a component's from the next counts as at least one."""
     parts = model._model(np.shape(model.means_)[1]).components()
+    gaps = np.full(len(parts.means), np.inf)
+    for j, (mean, factor) in enumerate(zip(parts.means, parts.factors, strict=True)):
+        steps = parts.means - mean
+        squares = row_squares(steps * factor.T if parts.diagonal else steps @ factor.T)
+        squares[j] = np.inf
+        np.minimum(gaps, np.maximum(squares, 1), out=gaps)
 
     def blur(origin: Array | None) -> float:
         means = parts.means if origin is None else parts.means - origin
@@ -55,7 +87,7 @@ def _blur_of_mixture(model: GaussianMixture, dtype: Any) -> Blur:
             sizes = row_squares(means * parts.factors[:, :, 0])
         else:  # here scikit-learn subtracts before it squares
             sizes = np.abs(parts.factors * means[:, None]).sum(axis=2).max(axis=1)
-        return float(np.finfo(dtype).eps / 2 * sizes.max())
+        return float(np.finfo(dtype).eps / 2 * np.max(sizes / gaps))
 
     return blur
 
@@ -77,10 +109,5 @@ def origin_for_copy(model: BaseKMeans | GaussianMixture) -> Array | None:
         if (centered := blur(middle)) <= least / CENTERING_GAIN or least > MOST_BLUR:
             origin, least = middle, centered
     if least > MOST_BLUR:
-        advice = "Fit on float64 rows" if dtype == np.float32 else "Rescale the rows"
-        raise ValueError(
-            f"scikit-learn cannot give this model's labels: its {dtype} arithmetic has too few "
-            "digits to tell apart centers that are so near each other for their size. "
-            f"{advice}, or serve the model with fleetmeans."
-        )
+        raise _too_few_digits(dtype)
     return origin

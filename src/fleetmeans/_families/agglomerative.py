@@ -85,7 +85,8 @@ def linkage(
     refuse_dask("linkage", y)
     method = checked("linkage", "method", method, _RULES)
     checked("linkage", "optimal_ordering", optimal_ordering, _RULES)
-    origin, y = origin_of(y), as_matrix(y, ensure_2d=False, accept_sparse=False)
+    origin = origin_of(y)
+    y = as_matrix(y, ensure_2d=False, accept_sparse=False)
     # Condensed distances have been measured already, by whatever metric.
     name = "precomputed" if np.ndim(y) == 1 else checked("linkage", "metric", metric, _RULES)
     metric = SYNONYMS.get(name, name)
@@ -133,7 +134,8 @@ def _merge_all(y: Array, origin: Origin, method: str, metric: str) -> Array:
         raise ValueError(f"Ward can only work with euclidean distances, not metric={metric!r}.")
     if y.ndim == 1 or metric == "precomputed":
         value_range(y if y.dtype.char in "fd" else y.astype(float), Team(), origin)
-        check_fits(8 * y.size // y.ndim, f"A copy of the {y.size // y.ndim:,} distances")
+        pairs = y.size if y.ndim == 1 else y.size // 2
+        check_fits(8 * pairs, f"A copy of the {pairs:,} distances")
         if y.ndim == 1:
             return link_distances(y.astype(np.float64), num_obs_y(y), method)
         if y.shape[0] != y.shape[1]:

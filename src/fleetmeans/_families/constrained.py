@@ -68,7 +68,7 @@ class KMeansConstrained(BaseKMeans):
         How many clusters to find.
     size_min, size_max : int, optional
         The least and the most rows in a cluster. With either, a fit leaves no cluster empty.
-        Without both, it is that of `KMeans`.
+        With neither, the fit is that of `KMeans`.
     n_init : int or "auto", default=10
         Starts to try.
     n_jobs : int, default=1
@@ -182,7 +182,8 @@ class KMeansConstrained(BaseKMeans):
         if len(own) != data.n or not bounds.hold_for(own, centers.k):
             return labels
         # These may be the rows of the fit, which has given each cluster a row.
-        filled, own = bounds.without_empty_clusters(), np.array(own, np.int32)
+        filled = bounds.without_empty_clusters()
+        own = np.array(own, np.int32)
         best = labels
         if not filled.hold_for(labels, centers.k) and filled.hold_for(own, centers.k):
             best = BoundedAssigner(filled, data).assign(centers)

@@ -38,15 +38,16 @@ from fleetmeans.engine.data.checks import (
     Origin,
     check_diagonal,
     check_not_negative,
-    has_lower_triangle,
+    check_whole,
 )
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import slab_rows
 from fleetmeans.engine.distance.distances import check_distances_fit
 from fleetmeans.engine.families.medoids import central_rows, plusplus_rows, swap_medoids
 from fleetmeans.engine.families.pairs import (
     Measure,
+    given_distances,
     measure_to,
-    slab_rows,
     slabs,
     space_of_distances,
     space_of_rows,
@@ -78,11 +79,6 @@ def _different_rows(numbers: Any, n: int, name: str) -> Array:
     return rows
 
 
-def _columns(data: Dataset, columns: Array, rows: Array) -> Array:
-    """Return some precomputed distances in float64. Those below zero are so only by rounding."""
-    return np.maximum(data.layout.matrix[np.ix_(rows, columns)], 0, dtype=np.float64)
-
-
 def _check_precomputed(distances: Array) -> None:
     """Refuse what is not the distances among some rows. They may differ by direction."""
     if distances.shape[0] != distances.shape[1]:
@@ -90,10 +86,7 @@ def _check_precomputed(distances: Array) -> None:
             "Precomputed distances must be square, not {} x {}.".format(*distances.shape)
         )
     check_diagonal(distances)
-    if has_lower_triangle(distances) != has_lower_triangle(distances.T):
-        raise ValueError(
-            "X has only one triangle of the precomputed distances. Pass X + X.T for all of them."
-        )
+    check_whole(distances)
 
 
 @public
@@ -201,7 +194,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         """Yield a few rows at a time, with their float64 distances to the medoids."""
         measure: Measure
         if self._metric == "precomputed":
-            size, measure = slab_rows(len(medoids)), functools.partial(_columns, data, medoids)
+            size = slab_rows(len(medoids))
+            measure = functools.partial(given_distances, data, targets=medoids, dtype=np.float64)
         else:
             size = slab_rows(max(medoids.shape[0], data.width))
             measure = measure_to(data, medoids.astype(np.float64), self._metric)
@@ -238,6 +232,11 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             for some, slab in self._slabs(data, start.layout.matrix):
                 rows = np.where(slab.min(axis=0) < nearest, some[slab.argmin(axis=0)], rows)
                 np.minimum(nearest, slab.min(axis=0), out=nearest)
+            repeats = np.setdiff1d(np.arange(k), np.unique(rows, return_index=True)[1])
+            for j in repeats:  # each takes the nearest row that no other has
+                distances = self._nearest(data, start.layout.matrix[[j]])[1]
+                distances[rows] = np.inf
+                rows[j] = distances.argmin()
         if np.shape(rows) != (k,):
             raise ValueError(f"init must stand for {k} different ones of the {data.n} rows of X.")
         return _different_rows(rows, data.n, "init")

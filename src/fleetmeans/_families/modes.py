@@ -24,7 +24,13 @@ from fleetmeans._common.parameters import (
     rules_of,
 )
 from fleetmeans._common.public import public
-from fleetmeans._common.tables import as_table, batch_as_table, is_frame, names_of
+from fleetmeans._common.tables import (
+    as_table,
+    batch_as_table,
+    check_column_order,
+    is_frame,
+    names_of,
+)
 from fleetmeans._common.warning import warn
 from fleetmeans._families.records import (
     Coded,
@@ -153,9 +159,9 @@ class BaseModes(ClusterMixin, Estimator):
         columns = batch_as_table(X) if is_frame(X) else np.empty((0, table.shape[1]))
         validate_data(self, columns, reset=reset, skip_check_array=True)
         names = names_of(table) if is_frame(table) else list(range(table.shape[1]))
-        given = None if categorical is None else column_numbers(categorical, names)
-        if isinstance(self, KModes):  # which ignores `categorical`, as the kmodes package does
-            given = np.arange(len(names))
+        given: Array | None = np.arange(len(names))  # KModes ignores `categorical`, as kmodes does
+        if not isinstance(self, KModes):
+            given = None if categorical is None else column_numbers(categorical, names)
         if reset:
             coded = encode(table, given)
             self.categorical_ = coded.categorical
@@ -170,7 +176,7 @@ class BaseModes(ClusterMixin, Estimator):
         return coded
 
     def _start_table(self) -> Any:
-        """Return the `init` that is no word as one table, with the columns of X."""
+        """Return a given `init` as one table with the columns of X."""
         k, d, coded = self.n_clusters, self.n_features_in_, len(self.categorical_)
         if not isinstance(self, KPrototypes) or not _is_pair(self.init, k, d):
             return _as_columns(self.init)
@@ -212,6 +218,7 @@ class BaseModes(ClusterMixin, Estimator):
                 yield from (huang_start(table, k, random_state) for _ in range(self.n_init - 1))
 
     def _fit(self, X: Any, categorical: Any, sample_weight: Any, gamma: float | None) -> Self:
+        check_column_order(names_of(self.init) if is_frame(self.init) else None, X)
         records, _, values = self._read(X, categorical, reset=True)
         if (n := len(records.codes)) < self.n_clusters:
             raise ValueError(f"n_samples={n} should be >= n_clusters={self.n_clusters}.")
@@ -388,7 +395,8 @@ class KPrototypes(BaseModes):
     n_init : int, default=10
         Starts to try.
     gamma : float, optional
-        The cost of a differing category. By default half the numbers' mean standard deviation.
+        The cost of a differing category. By default half the numbers' mean standard deviation,
+        without values that are a thousand times as far from their column's median as most are.
 
     Attributes
     ----------

@@ -19,6 +19,7 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Keeps sums of squared gaps finite.
 LARGEST = 1e100
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 #: The codes that fit in a byte.
 BYTE_CODES = 256
 
@@ -63,8 +64,8 @@ def column_numbers(given: Any, names: list[Any]) -> Array:
 
 def _checked_numbers(column: Column) -> Array:
     try:
-        numbers = column.plain_numbers()
-        if (np.abs(numbers) > LARGEST).any():
+        numbers = column.values if column.values.dtype == np.float32 else column.plain_numbers()
+        if (np.abs(numbers) > np.float64(LARGEST)).any():
             raise ValueError(f"it contains infinity, or a value beyond {LARGEST:g}")
     except ValueError as error:
         raise ValueError(
@@ -167,12 +168,29 @@ def _key(value: Any) -> Any:
     return datetime.datetime.combine(value, datetime.time()) if is_date else value
 
 
+def _narrowed(value: Any) -> Any:
+    """Return a float as float32 would hold it, and None for anything else."""
+    fits = isinstance(value, float) and abs(value) < LARGEST_FLOAT32
+    return float(np.float32(value)) if fits else None
+
+
+def _codes_in_other_width(unknown: set[Any], known: dict[Any, int], unused: int) -> dict[Any, int]:
+    """Return the codes of values that a column lacks, though it may have them in another width."""
+    if all(_narrowed(value) is None for value in unknown):
+        return dict.fromkeys(unknown, unused)
+    floats = {level: code for level, code in known.items() if _narrowed(level) is not None}
+    narrowed = {_narrowed(level): code for level, code in floats.items()}
+    return {value: floats.get(_narrowed(value), narrowed.get(value, unused)) for value in unknown}
+
+
 def known_codes(rows: Sequence[Sequence[Any]], values: list[list[Any]]) -> Array:
     """Return the codes of some rows' values. One that a column lacks gets an unused code."""
     codes = np.empty((len(rows), len(values)), np.int32)
     for at, levels in enumerate(values):
-        places = {_key(value): place for place, value in enumerate(levels)}
-        codes[:, at] = [places.get(_key(row[at]), len(levels)) for row in rows]
+        known = {_key(value): code for code, value in enumerate(levels)}
+        keys = [_key(row[at]) for row in rows]
+        known |= _codes_in_other_width(set(keys) - known.keys(), known, len(levels))
+        codes[:, at] = [known[key] for key in keys]
     return codes
 
 

@@ -30,7 +30,7 @@ from fleetmeans._common.inputs import (
 from fleetmeans._common.options import Algorithm, KMeansMetric
 from fleetmeans._common.parameters import as_random_state, checked
 from fleetmeans._common.sources import has_rows, is_source, refuse_source
-from fleetmeans._common.tables import unmasked_array
+from fleetmeans._common.tables import check_column_order, is_frame, names_of, unmasked_array
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans.engine.data.centers import Centers
@@ -175,6 +175,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return data
 
     def _training_data(self, X: Any, sample_weight: Any) -> Dataset:
+        if is_frame(self.init):
+            check_column_order(names_of(self.init), X)
+        elif not isinstance(self.init, str) and not callable(self.init):  # as from `from_centers`
+            check_column_order(getattr(self, "feature_names_in_", None), X)
         data = self._dataset(X, sample_weight, reset=True)
         check_clusterable(data, self.n_clusters)
         return data

@@ -18,6 +18,9 @@ from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The most non-zeros, as a share of all values, with which centers are made sparse again.
+SPARSE_SHARE = 0.25
+
 
 def _as_matrix(source: Any) -> Matrix:
     return source.export() if isinstance(source, SparseCenters) else source
@@ -31,7 +34,7 @@ def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
     if not isinstance(array, np.ndarray):
         return
     counts = nonzero_counts(array, team)
-    if 4 * counts.sum() > array.size:  # edits have made it dense
+    if counts.sum() > SPARSE_SHARE * array.size:  # edits have made it dense
         return
     matrix = compress(array, team, counts)
     if centers._view is view and (view is None or view() is None):  # unless it is lent again

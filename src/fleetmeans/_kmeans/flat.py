@@ -20,15 +20,21 @@ class FlatKMeans(BaseKMeans):
     def from_centers(cls, centers: Any, **parameters: Any) -> Self:
         """Return a model that predicts by some dense or sparse `centers`, and fits from them.
 
-        `centers` may be a fitted K-Means model, whose metric and column names then carry over. The
-        `parameters` go to the constructor.
+        `centers` may be a fitted K-Means model of fleetmeans, whose metric and column names then
+        carry over. The `parameters` go to the constructor.
         """
         if isinstance(centers, BaseKMeans):
             return cls._from_model(centers, parameters)
+        if hasattr(centers, "fit"):
+            raise ValueError(f"from_centers takes no {type(centers).__name__}. Pass its centers.")
         own = as_matrix(
             centers, "centers", dtype=[np.float64, np.float32], copy=True, ensure_all_finite=True
         )
         model = cls(**{"n_clusters": own.shape[0], "init": own, **parameters})
+        if model.n_clusters != own.shape[0]:
+            raise ValueError(
+                f"n_clusters is {model.n_clusters}, but there are {own.shape[0]} centers."
+            )
         validate_data(model, batch_as_table(centers), skip_check_array=True)
         model._sparse_input = sparse.issparse(own)
         model._centers = checked_csr(own) if model._sparse_input else np.array(own, order="C")

@@ -66,8 +66,10 @@ def _decode_category(value: Any) -> Any:
     return readers[kind](content)
 
 
-def _is_table(value: Any) -> bool:
-    return np.ndim(value) == 2 or bool(getattr(value, "shape", ()))
+def _has_parts(value: Any) -> bool:
+    """Tell whether a value is two sequences, which may be the means and the modes of a start."""
+    is_two = isinstance(value, list | tuple) and len(value) == 2
+    return is_two and all(np.ndim(part) for part in value)
 
 
 def _as_array(value: Any) -> Array:
@@ -99,8 +101,10 @@ def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
         csr = value.tocsr()
         parts = {"data": csr.data, "indices": csr.indices, "indptr": csr.indptr}
         return {"csr": fields(parts | {"columns": csr.shape[1]})}
-    if isinstance(value, list | tuple) and len(value) == 2 and _is_table(value[0]):
-        return {"list": fields(dict(enumerate(value)))}  # perhaps the means and modes of a start
+    if _has_parts(value):
+        # A list of values must not come back as an array, which would be taken for a column.
+        are_lists = all(isinstance(part, list | tuple) for part in value)
+        return {"lists" if are_lists else "list": fields(dict(enumerate(value)))}
     array = _as_array(value)
     if array.dtype == object and array.ndim == 1:
         return {"strings": list(map(_encode_category, array))}
@@ -108,6 +112,10 @@ def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
         return {"table": [[_encode_category(one) for one in row] for row in array]}
     arrays[key] = array
     return {"array": key}
+
+
+def _as_list(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _as_csr(parts: dict[str, Any]) -> Matrix:
@@ -145,8 +153,8 @@ def decode(value: Any, arrays: dict[str, Array]) -> Any:
     if kind == "table":
         return np.array([[_decode_category(one) for one in row] for row in content], object)
     parts = {name: decode(part, arrays) for name, part in content.items()}
-    if kind == "list":
-        return list(parts.values())
+    if kind in ("list", "lists"):
+        return [_as_list(part) if kind == "lists" else part for part in parts.values()]
     return {"csr": _as_csr, "random": _as_random_state, "fields": dict}[kind](parts)  # type: ignore[operator]
 
 

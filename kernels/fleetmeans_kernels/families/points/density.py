@@ -134,7 +134,7 @@ def _link(tree: PointTree, own: int, leaf: int, reach: float, parent: Array) -> 
     return joined
 
 
-#: Link the cores within each leaf; with those of the leaf before; with those of all before.
+#: Link the cores within each leaf; with those of the leaf before; with those of all in reach.
 WITHIN, PREVIOUS, EVERY = range(3)
 #: Leaves, already joined to its own in this pass, after which a leaf waits for the next pass. That
 #: will know the sets as one, and pass over them whole.

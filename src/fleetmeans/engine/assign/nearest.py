@@ -71,7 +71,8 @@ def find_nearest(data: Dataset, centers: Any, m: int, like: Dataset | None = Non
     if data.layout.name == "csr":
         _sparse(data, centers, out)
         return out
-    k, like = centers.k, like or data
+    k = centers.k
+    like = like or data
     if data.n >= tuning.COPIES_ROWS and len(kept := without_spare_copies(centers.values, m)) < k:
         found = find_nearest(data, centers.some(kept), m, like)  # no screen separates equal centers
         return found._replace(center=kept.astype(np.int32)[found.center])

@@ -25,9 +25,9 @@ ABOUT_ZERO = 1e-3
 ROUNDINGS = 16
 #: Rows of a matrix of distances that tell a usual one.
 USUAL_ROWS = 9
-#: A sparse column's offset may be up to this many times the other values,
+#: The most that a sparse column's offset may be, over the other values.
 OFFSET_RATIO = 1e12
-#: of which so many are looked at.
+#: The entries of a sparse matrix among which those other values are sought.
 OFFSET_SAMPLE = 512
 #: Fewer rows may all have a fill value by chance, as a small batch of a stream may.
 OFFSET_ROWS = 10
@@ -167,4 +167,12 @@ def check_no_huge_offset(matrix: Matrix, largest: float, origin: Origin) -> None
             f"Column {column} of {origin.name} is about {values[0, 0]:.3g} in every row, which "
             "leaves sparse rows no digits for the other columns. Subtract that, or leave the "
             "column out."
+        )
+
+
+def check_whole(distances: Array) -> None:
+    """Refuse a square array of distances that has only one of its triangles."""
+    if has_lower_triangle(distances) != has_lower_triangle(distances.T):
+        raise ValueError(
+            "X has only one triangle of the precomputed distances. Pass X + X.T for all of them."
         )

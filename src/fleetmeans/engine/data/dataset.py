@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import SMALLEST, Origin
 from fleetmeans.engine.data.layout import INPUT, Layout, layout_of, row_lengths_of, term_frequencies
-from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows
+from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows, slab_rows
 from fleetmeans.engine.data.metric import EUCLIDEAN, Metric
 from fleetmeans.engine.plan import Shape
 from fleetmeans.engine.runtime.buffers import aligned_zeros
@@ -105,6 +104,16 @@ class Dataset:
         """The sum of the weights."""
         return float(self.n if self.weights is None else self.weights.sum())
 
+    @lazy
+    def usual_weight(self) -> float:
+        """The weight of the row that a unit of weight usually lies in.
+
+        The total over this is how many rows of equal weight would tell as much (Kish).
+        """
+        if self.weights is None:
+            return 1.0
+        return float(self.weights @ (self.weights / self.total_weight))
+
     def _sources(self, picks: Array) -> Array:
         return self.rows.subset[picks] if self.rows.subset.size else picks
 
@@ -183,9 +192,9 @@ class Dataset:
         rows = self.layout.matrix[sources].astype(self.dtype, copy=False)
         return scale_rows(rows, units[sources], copy=False) if units.size else rows
 
-    def slabs(self, width: float = 0) -> Iterator[Array]:
-        """Yield the numbers of all rows, a few at a time. Each may get so many more values."""
-        size = max(int(tuning.SLAB_VALUES / max(width, self.width, 1)), 1)
+    def slabs(self) -> Iterator[Array]:
+        """Yield the numbers of all rows, a few at a time."""
+        size = slab_rows(self.width)
         for first in range(0, self.n, size):
             yield np.arange(first, min(first + size, self.n))
 

@@ -31,6 +31,11 @@ def kernel_rows(matrix: Matrix) -> Rows:
     return SparseRows(values, terms, starts, ALL_ROWS, ALL_ONES, ALL_ONES)
 
 
+def slab_rows(width: float) -> int:
+    """Return how many rows to take at a time, if each has so many values or distances."""
+    return max(int(tuning.SLAB_VALUES / max(width, 1)), 1)
+
+
 def check_dense_fits(matrix: Matrix) -> None:
     """Refuse sparse centers whose dense form is larger than the memory there is."""
     k, d = matrix.shape

@@ -70,8 +70,8 @@ def _in_float64(data: Dataset) -> Callable[[Array], Array]:
     return take
 
 
-def _only(points: Points, names: Array) -> Points:
-    """Return some of the points, which are in the same order. They move up within their panels."""
+def _compact_points(points: Points, names: Array) -> Points:
+    """Return some of the points, in their order. They move up in the panels that they are in."""
     panels, places = points.panels, points.place[names]
     count, step = -(-len(names) // LANES), 1 + tuning.SLAB_VALUES // panels[0].size
     for first in range(0, count, step):
@@ -99,7 +99,7 @@ def _from_points(data: Dataset, single: bool, manhattan: bool) -> Merges:
         if 8 * (n - done) < 7 * len(names):
             kept = np.flatnonzero(merges.size[names])
             names = names[kept]
-            points = _only(points, names)
+            points = _compact_points(points, names)
             padding = 0, len(points.name) - len(kept)
             nearest = np.pad(nearest[kept], padding, constant_values=np.nan)
     return merges
@@ -131,8 +131,11 @@ def _finish(distances: Array, metric: str) -> Array:
 
 def link_rows(data: Dataset, method: str, metric: str) -> Array:
     """Return the linkage matrix of dense rows."""
-    n, d, team, manhattan = data.n, data.d, data.team, metric == "manhattan"
-    pairs, take = n * (n - 1) // 2, _in_float64(data)
+    n, d = data.n, data.d
+    team = data.team
+    manhattan = metric == "manhattan"
+    pairs = n * (n - 1) // 2
+    take = _in_float64(data)
     if method == "single" and suits_tree(n, d):
         rows = take(np.arange(n)) if metric == "cosine" else data.layout.matrix
         merges = span_points(rows, manhattan, team)

@@ -8,8 +8,8 @@ others at random, half of them in proportion to that distance.
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.matrices import members_of
-from fleetmeans.engine.families.pairs import Measure, Space, slab_rows, slabs
+from fleetmeans.engine.data.matrices import members_of, slab_rows
+from fleetmeans.engine.families.pairs import Measure, Space, slabs
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans_kernels.families.medoids import UNKNOWN, Medoids, list_nearest, swap_eagerly
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -27,6 +27,10 @@ JUDGES = 128
 CALM_ROUNDS, CALM = 2, 2e-4
 #: The share of the rows, the farthest, whose part in the loss does not count for that.
 OUTLIERS = 0.01
+#: Candidates whose median distance from a row stands for a usual candidate's.
+USUAL_CANDIDATES = 3
+#: Bytes for a distance in a slab, with the slab before; and for an entry of a row's list.
+SLAB_BYTES, ENTRY_BYTES = 16, 12
 
 
 def _sums(measure: Measure, rows: Array, size: int) -> Array:
@@ -37,7 +41,7 @@ def _sums(measure: Measure, rows: Array, size: int) -> Array:
 
 def _slab_candidates(space: Space) -> int:
     """Return for how many rows the distances from all rows are measured at a time."""
-    fitting = space.room // (2 * 16 * space.n)  # in half the room, and with the slab before
+    fitting = space.room // 2 // (SLAB_BYTES * space.n)
     return max(min(max(slab_rows(space.n), tuning.SLAB_CANDIDATES), fitting), 1)
 
 
@@ -83,7 +87,7 @@ def _candidates(
 def _single_medoid(space: Space, random_state: np.random.RandomState) -> Array:
     rows = _candidates(space, np.zeros(space.n, np.int32), np.ones(space.n), 1, random_state)
     # A far row adds nearly the same to every sum, and would take all their digits.
-    usual = np.median(space.from_all(rows[-3:]), axis=0)
+    usual = np.median(space.from_all(rows[-USUAL_CANDIDATES:]), axis=0)
     sums = _sums(lambda some: space.from_all(some) - usual, rows, _slab_candidates(space))
     return rows[[sums.argmin()]]
 
@@ -97,7 +101,9 @@ def _list_anew(space: Space, medoids: Medoids, rows: Array) -> None:
 
 def _new_medoids(space: Space, start: Array) -> Medoids:
     """Return the start, with lists that are as long as half the room allows."""
-    listed = max(min(len(start), tuning.LISTED_MEDOIDS, space.room // (2 * 12 * space.n)), 2)
+    listed = max(
+        min(len(start), tuning.LISTED_MEDOIDS, space.room // 2 // (ENTRY_BYTES * space.n)), 2
+    )
     medoids = Medoids(
         rows=start.astype(np.int64),
         nearest=aligned_zeros((listed, space.n), np.int32),
@@ -137,7 +143,8 @@ def swap_medoids(
     """Return the medoids' rows, the rounds that were run, and whether the search has settled."""
     if len(start) == 1:
         return _single_medoid(space, random_state), 1, True
-    medoids, calm = _new_medoids(space, start), 0
+    medoids = _new_medoids(space, start)
+    calm = 0
     for rounds in range(1, max_iter + 1):
         before = medoids.distances[0].copy()
         candidates = _candidates(space, medoids.nearest[0], before, len(start), random_state)

@@ -17,6 +17,7 @@ from fleetmeans_kernels.families.modes import (
     Members,
     Prototypes,
     Records,
+    Tally,
     match_prototypes,
     move_prototypes,
 )
@@ -25,6 +26,10 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: A table is *lopsided* if a usual column's commonest code has more than this share of the weight.
 LOPSIDED = 0.6
+#: A number is a fill value if it is this many times as far from its column's median as most are.
+FILL_GAPS = 1000
+#: Numbers of a column that tell how far most are.
+USUAL_SAMPLE = 1000
 
 
 def _panels(part: Array) -> Array:
@@ -47,15 +52,26 @@ def nearest_prototypes(
     return labels, costs
 
 
+def _usual_numbers(column: Array) -> Array:
+    """Flag the numbers of a column that are neither gaps nor fill values."""
+    sample = column[:: 1 + len(column) // USUAL_SAMPLE].astype(np.float64)
+    if len(sample := sample[~np.isnan(sample)]):
+        middle = np.median(sample)
+        if (gaps := np.abs(sample - middle)).any():
+            reach = FILL_GAPS * np.quantile(gaps[gaps > 0], 0.75, method="lower")
+            return (column >= middle - reach) & (column <= middle + reach)
+    return ~np.isnan(column)
+
+
 def _mean_and_deviation(column: Array, weights: Array | None) -> tuple[float, float]:
-    """Return both for the numbers of a column that are no gaps and have weight."""
-    counts = ~np.isnan(column) if weights is None else ~np.isnan(column) & (weights > 0)
-    if not counts.any():
+    """Return a column's weighted mean and standard deviation, without its gaps and fill values."""
+    is_counted = _usual_numbers(column)
+    if weights is not None:
+        is_counted &= weights > 0
+        weights = weights[is_counted]
+    if not is_counted.any():
         return 0.0, 0.0
-    gaps, weights = (
-        column[counts].astype(np.float64, copy=False),
-        None if weights is None else weights[counts],
-    )
+    gaps = column[is_counted].astype(np.float64, copy=False)
     anchor = float(gaps[0])  # about one of its own numbers, the mean of a constant column is exact
     gaps -= anchor
     step = np.average(gaps, weights=weights)
@@ -141,7 +157,8 @@ def cao_start(table: Table, k: int, random_state: np.random.RandomState | None) 
 
 def huang_start(table: Table, k: int, random_state: np.random.RandomState) -> Prototypes:
     """Return the rows nearest to prototypes whose values are each drawn from their own column."""
-    coded, ends = len(table.counts), table.weighted(np.ones(table.n)).cumsum()
+    coded = len(table.counts)
+    ends = table.weighted(np.ones(table.n)).cumsum()
 
     def pick(costs: Array) -> Any:
         rows = _draw(ends, random_state, coded + len(table.means))
@@ -206,13 +223,16 @@ class PrototypeShard:
         members = Members(np.empty(table.n, np.int64), np.empty(self._k, np.int64), weights)
         sort_by_cluster(self._labels, members.ends, members.order, np.empty(0, np.int32))
         offsets = np.cumsum([0, *map(len, table.counts)])
-        slots = int(offsets[-1]) + 2 * len(table.counts)
+        slots, coded = int(offsets[-1]), len(table.counts)
         table.team.run(
             move_prototypes,
             self._k,
             *(table.records, members, new, offsets),
             work=tuning.MOVE_MODES(table.n, len(table.counts) + len(table.means)),
-            scratch=lambda _: (np.zeros(slots), np.empty((2, len(table.means)))),
+            scratch=lambda _: (
+                Tally(np.zeros(slots), np.empty(coded), np.empty(coded, np.int64)),
+                np.empty((2, len(table.means))),
+            ),
             most=1 + 4 * tuning.SLAB_VALUES // (1 + slots),
         )
         shift = np.count_nonzero(new.modes != old.modes) + ((new.means - old.means) ** 2).sum()

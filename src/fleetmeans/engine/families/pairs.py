@@ -8,7 +8,14 @@ from scipy import sparse
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, as_dense, kernel_rows, replace_rows, row_squares
+from fleetmeans.engine.data.matrices import (
+    Matrix,
+    as_dense,
+    kernel_rows,
+    replace_rows,
+    row_squares,
+    slab_rows,
+)
 from fleetmeans.engine.data.metric import COSINE
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import all_distances
@@ -110,19 +117,17 @@ def slabs(measure: Measure, rows: Array, size: int) -> Iterator[tuple[Array, Arr
         yield rows[first : first + size], measure(rows[first : first + size])
 
 
-def slab_rows(width: float) -> int:
-    """Return the rows in a slab, if each has so many distances or values."""
-    return max(int(tuning.SLAB_VALUES / max(width, 1)), 1)
+def given_distances(data: Dataset, sources: Array, targets: Array, dtype: Any) -> Array:
+    """Return some entries of precomputed distances. Those below zero are so only by rounding."""
+    distances = data.layout.matrix[np.ix_(sources, targets)].astype(dtype, copy=False)
+    return np.maximum(distances, 0, out=distances)
 
 
 def space_of_distances(data: Dataset, rows: Array) -> Space:
     """Return the space of some rows of a matrix, which has the distance from i to j at [i, j]."""
 
     def between(sources: Array, targets: Array) -> Array:
-        distances = data.layout.matrix[np.ix_(rows[sources], rows[targets])].astype(
-            data.dtype, copy=False
-        )
-        return np.maximum(distances, 0, out=distances)  # some are below zero by rounding
+        return given_distances(data, rows[sources], rows[targets], data.dtype)
 
     everyone = np.arange(len(rows))
     return Space(
@@ -137,10 +142,8 @@ def space_of_distances(data: Dataset, rows: Array) -> Space:
 
 def space_of_rows(data: Dataset, metric: str) -> Space:
     """Return the space of some rows. It works on copies of them as far as the budget allows."""
-    room, copy = (
-        int(tuning.BOUNDS_SHARE * data.budget),
-        int(data.n * data.width * data.dtype.itemsize),
-    )
+    room = int(tuning.BOUNDS_SHARE * data.budget)
+    copy = int(data.n * data.width * data.dtype.itemsize)
     if data.layout.name == "csr":
         copy *= tuning.SPARSE_COPY_FACTOR
     if metric == "cosine" and copy <= tuning.PACKED_SHARE * data.budget:
@@ -152,10 +155,8 @@ def space_of_rows(data: Dataset, metric: str) -> Space:
         return measure_to(data, data.take(targets), metric)
 
     def from_all(targets: Array) -> Array:
-        out, size = (
-            np.empty((len(targets), data.n), dtype),
-            slab_rows(max(len(targets), data.width)),
-        )
+        out = np.empty((len(targets), data.n), dtype)
+        size = slab_rows(max(len(targets), data.width))
         for sources, slab in slabs(toward(targets), np.arange(data.n), size):
             out[:, sources[0] : sources[-1] + 1] = slab.T
         return out

@@ -268,7 +268,8 @@ class BoundedAssigner:
 
         The far clusters' prices have left no digits for the other rows' costs.
         """
-        data, sample = self.data, np.arange(0, self.data.n, 1 + self.data.n // USUAL_SAMPLE)
+        data = self.data
+        sample = np.arange(0, data.n, 1 + data.n // USUAL_SAMPLE)
         costs = own_distances(data.part(sample), centers.form, self.labels[sample])
         if not costs.any() or np.abs(self.prices).max() < FAR_COST * costs[costs > 0].min():
             return
@@ -281,7 +282,8 @@ class BoundedAssigner:
         some = data.part(rows)
         labels = BoundedAssigner(self._bounds, some).assign(place(some, centers.export()[near]))
         self.labels[rows] = near[labels]
-        self.prices, self._then = np.zeros(centers.k), None
+        self.prices = np.zeros(centers.k)
+        self._then = None
 
 
 class _BoundedShard(Shard):

@@ -183,7 +183,7 @@ class Stepper:
         `pulls` are those costs times the masses gained. By chance, a cost is about one row's error.
         """
         batch, gained = self.batch, np.abs(self.means.masses - masses)
-        row = batch.total_weight / batch.n
+        row = batch.usual_weight
         chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * row
         chance *= batch.total_weight < OUTWEIGHS * masses.sum()
         joined = gained * masses / np.maximum(self.means.masses, 1e-300)
@@ -206,9 +206,7 @@ class Stepper:
         if self._unreviewed < max(REVIEW_ROWS * len(counts), self.means.clearing_rows):
             return np.empty(0, int)
         self._unreviewed = 0
-        return np.flatnonzero(
-            counts < min(self._ratio, 1) * min(counts.max(), BUSIEST * counts.mean())
-        )
+        return np.flatnonzero(counts < self._starving_count())
 
     def _starved(self, batch: Dataset, labels: Array, errors: Array, few: Array) -> Array:
         """Return which of the few are to move elsewhere, since they do little for their rows."""

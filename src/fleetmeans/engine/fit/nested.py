@@ -19,7 +19,7 @@ from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Run, are_even
 from fleetmeans.engine.fit.minibatch import Sampler
 from fleetmeans.engine.fit.relocation import cheapest_merges
-from fleetmeans.engine.fit.shard import label_rows
+from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.seed.random import seeded
@@ -30,9 +30,9 @@ from fleetmeans_kernels.runtime.jit import Array
 TOP_ROWS = 256
 #: Iterations at the top level, and in each group.
 TOP_ITERATIONS, GROUP_ITERATIONS = 6, 5
-#: With many features, a group's centers follow its weight times its mean error to this power,
+#: With many features, a group's centers follow its weight times its mean error to this power.
 SPREAD_POWER = 0.25
-#: as long as that error is within this factor of a usual group's.
+#: That power holds for errors within this factor of a usual group's. Beyond, the best one does.
 USUAL_ERRORS = 30
 #: With a group of this many times the usual error, random rows are too poor a start for any group.
 TAIL_ERRORS = 5
@@ -40,10 +40,10 @@ TAIL_ERRORS = 5
 NESTED_FACTOR, NESTED_CENTERS = 6, 256
 #: The most levels of groups.
 MOST_LEVELS = 4
-#: The groups are fitted again with other shares if that is likely to save this part of the inertia,
+#: The share of the inertia that fitting the groups again with other shares must be likely to save.
+#: Half of it will do if the clusters' inertias are uneven. Less even lists cost an index recall.
 RESHARING_GAIN = 0.045
-#: or half that if their clusters' inertias are uneven; up to so many times. The lists then get less
-#: even, which costs a vector index some recall.
+#: The most times that the groups are fitted again.
 MOST_RESHARINGS = 4
 #: The share of its centers by which a group must change to be fitted again.
 LEAST_CHANGE = 0.15
@@ -103,7 +103,8 @@ class _Groups(NamedTuple):
 def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: int) -> _Groups:
     """Return about sqrt(k) groups. Below the first level they are even, whatever the tails."""
     count, sampler = math.isqrt(k), Sampler(data, random_state)
-    sample, seed = sampler.sample(TOP_ROWS * count, count).gathered(), random_state.randint(2**31)
+    sample = sampler.sample(TOP_ROWS * count, count).gathered()
+    seed = random_state.randint(2**31)
     if level == 1:
         tops = _small_fit(sample, count, TOP_ITERATIONS, seed, careful=False).centers
     else:
@@ -116,7 +117,8 @@ def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: i
     errors = inertias / np.maximum(np.bincount(labels[picks], judged.weights, count), 1e-300)
     errors /= np.median(errors[errors > 0]) if errors.any() else 1
     # The least inertia would have both to this power (Zador), but in uneven lists.
-    best, usual = data.d / (data.d + 2), errors.clip(1 / USUAL_ERRORS, USUAL_ERRORS)
+    best = data.d / (data.d + 2)
+    usual = errors.clip(1 / USUAL_ERRORS, USUAL_ERRORS)
     needs = (weights * errors / usual) ** best * usual ** min(best, max(1 - best, SPREAD_POWER))
     return _Groups(tops, groups, needs, bool(errors.max() > TAIL_ERRORS))
 
@@ -155,9 +157,12 @@ class _GroupFits:
         rows = self._data.share(self._rows[group], self._ways)
         k, seed = shares[group], self._seeds[group]
         is_large = k >= max(NESTED_FACTOR * self._k / len(shares), NESTED_CENTERS)
+        result: Nested | Run
         if is_large and self._level < MOST_LEVELS:
-            return Labeling(*nested_fit(rows, k, seeded(seed), level=self._level + 1)[:4])
-        return Labeling(*_small_fit(rows, k, GROUP_ITERATIONS, seed, careful)[:4])
+            result = nested_fit(rows, k, seeded(seed), level=self._level + 1)
+        else:
+            result = _small_fit(rows, k, GROUP_ITERATIONS, seed, careful)
+        return Labeling(result.centers, result.labels, result.inertias, result.sizes)
 
     def fit(self, shares: Array, needs: Array, careful: bool) -> None:
         """Fit the groups whose share has changed. One with few different rows passes some on."""
@@ -212,9 +217,9 @@ class _GroupFits:
 
 
 def ungrouped(data: Dataset, centers: Matrix) -> Nested:
-    """Return some centers as a single group."""
+    """Return some centers as a single group. Those without rows move onto the farthest rows."""
     centers = check_centers(data, centers, data.metric).matrix
-    _, labels, inertias, sizes = label_rows(data, centers)
+    centers, labels, inertias, sizes = without_idle_centers(data, label_rows(data, centers))
     assert labels is not None
     return Nested(centers, labels, inertias, sizes, centers[:1], np.array([centers.shape[0]]))
 
@@ -240,9 +245,10 @@ def nested_fit(
     """Return k centers for at least as many rows of positive weight."""
     if k <= FLAT_CENTERS:
         return _flat_fit(data, k, random_state)
-    tops, groups, needs, has_tails = top = _groups(data, k, random_state, level)
-    fits = _GroupFits(data, k, top, random_state.randint(2**31, size=len(groups)), level, observer)
-    fits.fit(fits.shares_for(needs), needs, careful=has_tails)
+    groups = _groups(data, k, random_state, level)
+    seeds = random_state.randint(2**31, size=len(groups.rows))
+    fits = _GroupFits(data, k, groups, seeds, level, observer)
+    fits.fit(fits.shares_for(groups.needs), groups.needs, careful=groups.has_tails)
     fits.reshare()
     found, runs = fits.found, fits.runs
     labels, parts = np.zeros(data.n, np.int32), []
@@ -251,7 +257,7 @@ def nested_fit(
     ):
         run = runs.pop(int(group))
         used = run.sizes > 0
-        labels[groups[group]] = first + np.maximum(used.cumsum() - 1, 0)[run.labels]
+        labels[groups.rows[group]] = first + np.maximum(used.cumsum() - 1, 0)[run.labels]
         parts.append((run.centers[used], run.inertias[used], run.sizes[used]))
     if missing := k - found.sum():  # there are too few different rows in all
         parts.append((parts[-1][0][np.full(missing, -1)], np.zeros(missing), np.zeros(missing)))
@@ -261,6 +267,6 @@ def nested_fit(
         labels,
         np.concatenate(inertias),
         np.concatenate(sizes),
-        tops,
+        groups.tops,
         found,
     )

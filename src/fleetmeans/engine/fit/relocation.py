@@ -32,9 +32,9 @@ from fleetmeans_kernels.runtime.jit import Array
 PARTNERS = 8
 #: The batch is cut into at most one piece for so many rows, by so many iterations.
 PIECE_ROWS, PIECE_ITERATIONS = 8, 5
-#: A batch is out of order if one in random order would be as crowded with at most this probability,
+#: A batch is out of order if one in random order would be as crowded with at most this probability.
 BY_CHANCE = 1e-4
-#: or with this, if the rows that crowd a center lie together and far from it.
+#: The probability that is low enough if the rows that crowd a center lie together, and far from it.
 BY_CHANCE_TOGETHER = 0.03
 #: Rows lie off to one side of their center if their mean has this share of their error.
 ASIDE_SHARE = 0.3
@@ -58,7 +58,7 @@ def _surprises(before: Array, now: Array) -> Array:
 
 def _staying(batch: Dataset, counts: Array, strain: Strain) -> Array:
     """Flag the centers that are to keep their numbers: all, unless the batch is out of order."""
-    k, row = len(counts), batch.total_weight / batch.n
+    k, row = len(counts), batch.usual_weight
     now = np.bincount(strain.labels, batch.weights, k) / row
     surprises = _surprises(counts / row, now)
     crowded = surprises > np.log(k / BY_CHANCE)
@@ -66,7 +66,7 @@ def _staying(batch: Dataset, counts: Array, strain: Strain) -> Array:
         return np.zeros(k, bool)
     together = strain.aside > TOGETHER_SHARE
     if crowded.any() or (surprises[together] > -np.log(BY_CHANCE_TOGETHER)).any():
-        return now >= IDLE_SHARE * batch.n / k
+        return np.bincount(strain.labels, minlength=k) >= IDLE_SHARE * batch.n / k
     return np.ones(k, bool)
 
 

@@ -90,7 +90,7 @@ class Tolerance:
 
     @classmethod
     def of_usual_rows(cls, tol: float, data: Dataset) -> "Tolerance":
-        """Return that, or less if far rows inflate the variance.
+        """Return the tolerance for some rows, lowered if far rows inflate their variance.
 
         It is for a fit whose inertia may be nearly all that of far rows, and so shows nothing.
         """

@@ -139,7 +139,8 @@ def _group_starts(values: Array) -> Array:
 
 def _weighted_numbers(data: Dataset) -> tuple[Array, Array]:
     """Return the mean and the weight of each group of the rows' numbers, in rising order."""
-    rows, weights = data.positive(), None
+    rows = data.positive()
+    weights = None
     values = np.concatenate([as_dense(rows.take(some)).ravel() for some in rows.slabs()])
     if rows.weights is not None:
         weights = rows.weights[values.argsort(kind="stable")]
