@@ -138,3 +138,16 @@ def test_sparse_rows_with_an_offset_that_takes_all_digits_are_refused(kind):
     X = np.column_stack([noise(300, 3).clip(0), np.full(300, 1.7e18)])
     with pytest.raises(ValueError, match=r"Column 3 of Input X is about 1.7e\+18 in every row"):
         kind().fit(sparse.csr_array(X))
+
+
+@pytest.mark.parametrize("columns", [slice(None), 2])
+@pytest.mark.parametrize("weights", [None, 1 + np.arange(3000) % 7 / 10], ids=["plain", "weighted"])
+def test_repeated_fill_values_in_sparse_rows_give_the_dense_fit(columns, weights):
+    X = noise(3000, 6)
+    X[:7, columns] = -9.97e36
+    dense, csr = (
+        KMeans(5, init=X[6:11]).fit(rows, sample_weight=weights)
+        for rows in (X, sparse.csr_array(X))
+    )
+    assert np.array_equal(csr.labels_, dense.labels_)
+    assert csr.inertia_ == pytest.approx(dense.inertia_)

@@ -26,6 +26,8 @@ from fleetmeans_kernels.simd.vector import (
 
 #: Two float64 carry 106 bits, less what long sums lose. A smaller share of |c|^2 is rounding.
 NEGLIGIBLE = 2.0**-90
+#: A row within this share of a center's length is on it, but for the rounding of a mean.
+MEAN_ROUNDING = 2.0**-44
 #: A squared length below this has lost its digits, so the row counts as zero.
 UNDERFLOW = 1e-290
 
@@ -99,24 +101,56 @@ def prefetch_values(rows: SparseRows, i: int, table: TermTable, a: int, b: int) 
         prefetch(table.owner, (start - table.postings) * (1 - is_line))
 
 
-@implements(distance, SparseRows)
-def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
-    """Sum the squared differences over the row's entries, and add the rest of |c|^2."""
+@inlined
+def _squared_gaps(rows: SparseRows, i: int, table: TermTable, j: int, slack: float) -> float:
+    """Sum the squared differences over the row's entries, and add the rest of |c|^2.
+
+    A difference of less than `slack` times the center's value counts as none.
+    """
     first, last = entries(rows, i)
-    factor, result, high, low = get(table.factor, j), 0.0, 0.0, 0.0
-    if rows.units.size:
-        for entry in range(first, last):
-            value = term_value(table, get(rows.terms, entry), j)
-            result = multiply_add(get_f64(rows.values, entry), value, result)
-        return chord(result, unit(rows, i) * factor)
+    factor = get(table.factor, j)
+    result = high = low = 0.0
     seeds = table.postings == table.values.size  # no lists: likely seeds, which share few terms
     for entry in range(first, last):
         value = term_value(table, get(rows.terms, entry), j)
         gap = get_f64(rows.values, entry) - value * factor
-        result = multiply_add(gap, gap, result)
+        if slack == 0 or abs(gap) >= slack * abs(value * factor):
+            result = multiply_add(gap, gap, result)
         if not seeds or value != 0:
             high, low = add_product(high, low, value, value)
     return result + uncovered(table, j, high, low)
+
+
+@implements(distance, SparseRows)
+def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
+    if not rows.units.size:
+        return _squared_gaps(rows, i, table, j, 0.0)
+    first, last = entries(rows, i)
+    dot = 0.0
+    for entry in range(first, last):
+        value = term_value(table, get(rows.terms, entry), j)
+        dot = multiply_add(get_f64(rows.values, entry), value, dot)
+    return chord(dot, unit(rows, i) * get(table.factor, j))
+
+
+@generic
+def error(rows: Rows, i: int, centers: CenterForm, j: int) -> Any:
+    """Return what row `i` adds to the inertia of center `j`, before its weight."""
+
+
+@implements(error, DenseRows)
+def _dense_error(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float:
+    return distance(rows, i, centers, j)
+
+
+@implements(error, SparseRows)
+def _sparse_error(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
+    """A sparse mean of equal fill values is off by its rounding, which would swamp all else."""
+    result = distance(rows, i, table, j)
+    rounding = MEAN_ROUNDING * get(table.factor, j)
+    if rows.units.size or result > rounding * rounding * get(table.square, j):
+        return result
+    return _squared_gaps(rows, i, table, j, MEAN_ROUNDING)
 
 
 @generic
@@ -167,7 +201,7 @@ def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, o
             j, w = get(labels, i), weight(rows, i)
             at = 2 * (chunk * k + j)
             prefetch_own(rows, i, centers, labels)
-            store(out, at, get(out, at) + w * distance(rows, i, centers, j))
+            store(out, at, get(out, at) + w * error(rows, i, centers, j))
             store(out, at + 1, get(out, at + 1) + (w > 0))
 
 

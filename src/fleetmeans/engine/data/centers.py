@@ -11,9 +11,6 @@ from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, add_steps
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A row within this share of a center's length is on it, but for the rounding of a mean.
-MEAN_ROUNDING = 2.0**-44
-
 
 class Centers(ABC):
     """k centers, the scale at which they are screened, and how far each has moved in all."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.centers import MEAN_ROUNDING, Centers
+from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.layout import term_frequencies
 from fleetmeans.engine.data.matrices import Matrix, index_type, kernel_rows, new_csr
 from fleetmeans.engine.data.metric import Metric
@@ -26,6 +26,7 @@ from fleetmeans_kernels.data.term_table import (
     read_table,
     sum_squares,
 )
+from fleetmeans_kernels.distance.reference import MEAN_ROUNDING
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import run

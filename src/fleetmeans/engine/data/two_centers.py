@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.data.centers import MEAN_ROUNDING, Centers
+from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.layout import Layout
 from fleetmeans.engine.data.matrices import Matrix, index_type, new_csr
 from fleetmeans.engine.data.metric import EUCLIDEAN
@@ -16,6 +16,7 @@ from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.two_centers import Pair, clear_pair, fill_pair, read_pair
+from fleetmeans_kernels.distance.reference import MEAN_ROUNDING
 from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array
 
