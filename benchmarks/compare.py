@@ -9,7 +9,6 @@ until three measurements agree. Progress goes to stderr, and a summary in Markdo
 """
 
 import argparse
-import ast
 import math
 import os
 import re
@@ -20,7 +19,7 @@ from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.sides import ROOT, WORKING_TREE, Entry, Side
+from benchmarks.sides import PUBLIC, ROOT, WORKING_TREE, Side
 
 #: Turns of each side for a time: at first, and when it is measured again.
 TURNS, CONFIRMING_TURNS = 5, 9
@@ -28,14 +27,14 @@ TURNS, CONFIRMING_TURNS = 5, 9
 AGREEING = 3
 #: Bytes by which memory may grow in any case.
 SPARE_BYTES = 1e6
-PUBLIC = "calls.Calls."
+KERNEL_CASES = "'(mixture-n50000-d128-k256|documents-n20000-d30000-k64)'"
 #: Public calls with their memory, each scan, the other kernels and the counts of their work.
 DEFAULT = [
     rf"^{PUBLIC}time_call",
     rf"^{PUBLIC}track_allocated\('(KMeans.fit|MiniBatchKMeans.fit|KMeans.predict),",
     r"^scans\.",
-    r"Kernel\.time_kernel\('update', '(mixture-n50000-d128-k256|documents-n20000-d30000-k64)'",
-    r"Counts\.track_(screened|rechecked)\('(mixture-n50000-d128-k256|documents-n20000-d30000-k64)'",
+    rf"Kernel\.time_kernel\('update', {KERNEL_CASES}",
+    rf"Counts\.track_(screened|rechecked)\({KERNEL_CASES}",
     r"Startup\.time_with_kernels\('dense'",
 ]
 
@@ -46,7 +45,7 @@ class Result(NamedTuple):
     before: float | None
     after: float | None
     ratio: float
-    error: str = ""  # why it does not run after the change
+    error: str = ""  # why it does not run after the change, or else before it
 
 
 def commit(name):
@@ -56,17 +55,20 @@ def commit(name):
     command = ["git", "rev-parse", "--quiet", "--verify", f"{name}^{{commit}}"]
     if (found := subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)).returncode:
         branch = f"--depth=1 origin {name.removeprefix('origin/')}:{name}"
-        wanted = "--unshallow" if re.search("[~^]", name) else branch
+        is_branch = not re.search("[~^]|^[0-9a-f]{7,40}$", name)
+        wanted = branch if is_branch else "--unshallow"
         sys.exit(f"This checkout has no commit {name}. Fetch it with\n    git fetch {wanted}")
     return found.stdout.strip()
 
 
 def targets():
     """Return the names of the targets to compare on."""
+    try:
+        from fleetmeans_kernels.runtime import cpu  # which the sides' processes must not inherit
+    except ValueError as error:  # FLEETMEANS_TARGET names none that this CPU runs
+        sys.exit(str(error))
     if chosen := os.environ.get("FLEETMEANS_TARGET"):
         return [chosen]
-    from fleetmeans_kernels.runtime import cpu  # which the sides' processes must not inherit
-
     best, *others = (target.name for target in cpu.usable_targets())
     return [best, "avx2"] if "avx2" in others else [best]
 
@@ -92,7 +94,9 @@ def measure(base, head, entry, turns):
     """Return an entry's result on two sides, which take turns at going first."""
     base_error, head_error = _failure(base, entry), _failure(head, entry)
     if base_error:
-        return Result(None, None if head_error else head.sample(entry), 1.0)
+        return Result(
+            None, None if head_error else head.sample(entry), 1.0, head_error or base_error
+        )
     if head_error:
         return Result(base.sample(entry), None, math.inf, head_error)
     befores, afters = [], []
@@ -118,28 +122,40 @@ def is_suspect(results, factor):
     return max(result.ratio for result in results) > math.sqrt(factor)
 
 
-def title_of(entry):
-    """Return a public call's own words, or else the benchmark's name."""
-    if entry.function.startswith((PUBLIC, "scans.")):
-        return ast.literal_eval(entry.parameters[0]) + ", memory" * (entry.unit == "bytes")
-    return entry.name
+def _selected(base, head, patterns):
+    """Return the entries that some patterns match. Exit if one of the patterns matches none."""
+    known = list(dict.fromkeys(head.entries() + base.entries()))
+    entries = []
+    for pattern in patterns:
+        if not (found := [entry for entry in known if entry.matches(pattern)]):
+            names = "\n    ".join(dict.fromkeys(entry.function for entry in known))
+            sys.exit(f"No benchmark matches {pattern!r}. There are:\n    {names}")
+        entries += found
+    return list(dict.fromkeys(entries))
+
+
+def _measure_each(base, head, entries, turns, stage):
+    """Return the result of each entry, and show the progress."""
+    results = {}
+    for number, entry in enumerate(entries, 1):
+        place = f"{stage}, {number} of {len(entries)}"
+        print(f"[{place}] {entry.title}", end="", file=sys.stderr, flush=True)
+        result = results[entry] = measure(base, head, entry, turns)
+        outcome = "not judged" if result.before is None else f"{result.ratio:.2f}x"
+        print(f": {outcome} {result.error}".rstrip(), file=sys.stderr, flush=True)
+    return results
 
 
 def compare_on(target, commits, patterns, factor):
     """Return the result of each entry that matches, on one target."""
-    results: dict[Entry, list[Result]] = {}
-    while not results or (entries := [one for one in results if is_suspect(results[one], factor)]):
+    with Side(commits[0], target) as base, Side(commits[1], target) as head:
+        first = _measure_each(base, head, _selected(base, head, patterns), TURNS, target)
+    results = {entry: [result] for entry, result in first.items()}
+    while suspects := [entry for entry in results if is_suspect(results[entry], factor)]:
         with Side(commits[0], target) as base, Side(commits[1], target) as head:
-            turns = CONFIRMING_TURNS if results else TURNS
-            if not results:
-                entries = list(dict.fromkeys(head.select(patterns) + base.select(patterns)))
-            if not entries:
-                sys.exit("No benchmark has such a name.")
-            for number, entry in enumerate(entries, 1):
-                stage = f"{target}{', again' * (entry in results)}, {number} of {len(entries)}"
-                print(f"[{stage}] {title_of(entry)}", end="", file=sys.stderr, flush=True)
-                results.setdefault(entry, []).append(result := measure(base, head, entry, turns))
-                print(f": {result.ratio:.2f}x", file=sys.stderr, flush=True)
+            again = _measure_each(base, head, suspects, CONFIRMING_TURNS, f"{target}, again")
+        for entry, result in again.items():
+            results[entry].append(result)
     return {(target, entry): middle_of(each) for entry, each in results.items()}
 
 
@@ -160,10 +176,8 @@ def table(results):
     lines = ["| Call or benchmark | Target | Before | After | Ratio |", "|---|---|---|---|---|"]
     for (target, entry), result in results.items():
         before, after = (with_unit(value, entry.unit) for value in result[:2])
-        ratio = "" if None in result[:2] else f"{result.ratio:.2f}x"
-        lines.append(
-            f"| `{title_of(entry)}` | {target} | {before} | {result.error or after} | {ratio} |"
-        )
+        ratio = result.error or f"{result.ratio:.2f}x"
+        lines.append(f"| `{entry.title}` | {target} | {before} | {after} | {ratio} |")
     return "\n".join(lines)
 
 
@@ -178,15 +192,18 @@ def worse_of(results, factor):
 def summary(commits, results, factor):
     """Return the report in Markdown."""
     base, head = ("the working tree" if one == WORKING_TREE else one[:8] for one in commits)
-    verdict = f"Nothing got worse by more than {factor}x, of {len(results)} measurements."
+    judged = sum(result.before is not None for result in results.values())
+    verdict = f"Nothing got worse by more than {factor}x, of {judged} measurements."
     if worse := worse_of(results, factor):
         (target, entry), result = next(iter(worse.items()))
         before, after = (with_unit(value, entry.unit) for value in result[:2])
         change = "fails" if result.error else f"went from {before} to {after}"
         verdict = (
-            f"`{title_of(entry)}` {change} on {target}. In all, {len(worse)} of {len(results)} "
+            f"`{entry.title}` {change} on {target}. In all, {len(worse)} of {judged} "
             f"measurements got worse.\n\n{table(worse)}"
         )
+    if judged < len(results):
+        verdict += f"\n\nAnother {len(results) - judged} do not run on {base}, and are not judged."
     everything = f"<details><summary>All measurements</summary>\n\n{table(results)}\n\n</details>"
     return f"## Speed of {head} beside {base}\n\n{verdict}\n\n{everything}\n"
 
@@ -197,16 +214,23 @@ def main():
     )
     parser.add_argument("base")
     parser.add_argument("head", nargs="?", default="HEAD")
-    parser.add_argument("--bench", action="append", help="a regular expression for asv's names")
+    parser.add_argument(
+        "--bench", action="append", help="a name or a regular expression; replaces the defaults"
+    )
     parser.add_argument("--factor", type=float, default=1.1, help="the ratio that counts as worse")
     parser.add_argument("--summary", type=Path, help="a file to write the summary to as well")
     args = parser.parse_args()
-    commits, results = (commit(args.base), commit(args.head)), {}
+    if args.summary and not args.summary.parent.is_dir():
+        parser.error(f"There is no folder {args.summary.parent} for the summary.")
+    commits = commit(args.base), commit(args.head)
+    results = {}
     for target in targets():
         results |= compare_on(target, commits, args.bench or DEFAULT, args.factor)
     print(text := summary(commits, results, args.factor))
     if args.summary:
         args.summary.write_text(text, "utf-8")
+    if all(result.before is None for result in results.values()):
+        sys.exit("Nothing could be judged.")
     sys.exit(bool(worse_of(results, args.factor)))
 
 

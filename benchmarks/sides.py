@@ -6,6 +6,7 @@ from the user's cache, which all commits share.
 
 import ast
 import contextlib
+import importlib
 import io
 import itertools
 import logging
@@ -28,6 +29,7 @@ from asv_runner.discovery import disc_benchmarks
 ROOT = Path(__file__).parents[1]
 #: Stands for the files as they are now, in place of a commit.
 WORKING_TREE = "."
+PUBLIC = "calls.Calls."
 FOLDERS = "src", "kernels"
 #: Seconds for which one turn repeats a short benchmark.
 TURN_SECONDS = 0.04
@@ -47,6 +49,21 @@ class Entry(NamedTuple):
     def name(self):
         return f"{self.function}({', '.join(self.parameters)})"
 
+    @property
+    def title(self):
+        """The words for a public call or a scan, or else the name."""
+        if not self.function.startswith((PUBLIC, "scans.")):
+            return self.name
+        words = ast.literal_eval(self.parameters[0])
+        return f"{words}, memory" if self.unit == "bytes" else words
+
+    def matches(self, pattern):
+        """Tell whether a text is the name or the title, or a regular expression for the name."""
+        try:
+            return pattern in (self.name, self.title) or bool(re.search(pattern, self.name))
+        except re.error:
+            return False
+
 
 # In a side's process
 
@@ -58,26 +75,27 @@ def _discover():
     warnings.simplefilter("ignore")
     logging.getLogger("fleetmeans").setLevel(logging.ERROR)
     sys.path.insert(0, str(ROOT / "benchmarks"))
+    importlib.import_module("fleetmeans")  # whose errors are not to be ignored
     # The benchmarks of the engine's parts cannot be imported where those parts are others.
     with contextlib.redirect_stderr(io.StringIO()):
         found = disc_benchmarks(str(ROOT / "benchmarks/asv_suite"), ignore_import_errors=True)
         _benchmarks.update({one.name: one for one in found if one.type in ("time", "track")})
 
 
-def _select(patterns):
-    entries = (
+def _entries():
+    return [
         Entry(name, index, parameters, benchmark.unit)
         for name, benchmark in _benchmarks.items()
         for index, parameters in enumerate(itertools.product(*benchmark.params))
-    )
-    return [one for one in entries if any(re.search(pattern, one.name) for pattern in patterns)]
+    ]
 
 
 def _prepare(entry):
     global _current
     if _current:
         _current.do_teardown()
-    _current = _benchmarks[entry.function]
+    if not (_current := _benchmarks.get(entry.function)):
+        raise ImportError("its module cannot be imported")
     _current.set_param_idx(entry.index)
     if _current.do_setup():
         raise NotImplementedError("it does not apply")
@@ -138,9 +156,9 @@ class Side:
         self._started.result()
         return self._process.submit(function, *args).result()
 
-    def select(self, patterns):
-        """Return the entries whose names match one of some regular expressions."""
-        return self._call(_select, patterns)
+    def entries(self):
+        """Return the entries of all benchmarks that can be imported on this side."""
+        return self._call(_entries)
 
     def prepare(self, entry):
         """Set an entry up, which compiles what it needs. Raise what that raises."""

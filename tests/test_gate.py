@@ -17,7 +17,7 @@ def test_every_scan_has_a_benchmark_of_its_own():
     assert {scan for scan, _, _ in scans.SCANS} == set(SCANS)
 
 
-def run_gate(monkeypatch, before, after):
+def run_gate(monkeypatch, before, after, pattern=""):
     """Compare made-up sides. Each process gives an entry the next of its values, or raises that."""
     values = {"base": before, "head": after}
 
@@ -28,7 +28,7 @@ def run_gate(monkeypatch, before, after):
         def __exit__(self, *_):
             pass
 
-        def select(self, patterns):
+        def entries(self):
             return list(self.values)
 
         def prepare(self, entry):
@@ -41,7 +41,7 @@ def run_gate(monkeypatch, before, after):
             return self.value
 
     monkeypatch.setattr(compare, "Side", Side)
-    results = compare.compare_on("avx2", ("base", "head"), [""], 1.1)
+    results = compare.compare_on("avx2", ("base", "head"), [pattern], 1.1)
     return compare.summary(("base", "head"), results, 1.1).splitlines()[2]
 
 
@@ -71,11 +71,19 @@ def test_a_call_that_fails_now_is_worse_and_a_new_one_is_not(monkeypatch):
     assert "Nothing" in run_gate(monkeypatch, {CALL: [AttributeError()]}, {CALL: [1.0]})
 
 
+@pytest.mark.parametrize("pattern", [CALL.name, CALL.title, r"time_c.ll"])
+def test_a_benchmark_is_chosen_by_a_pasted_name_or_a_regular_expression(monkeypatch, pattern):
+    values = {CALL: [1.0], SCAN: [1.0]}
+    assert run_gate(monkeypatch, values, values, pattern).endswith("of 1 measurements.")
+    with pytest.raises(SystemExit, match=r"No benchmark matches .*\n +calls.Calls.time_call"):
+        run_gate(monkeypatch, values, values, pattern + "(")
+
+
 @pytest.mark.slow
 def test_a_side_runs_a_benchmark_of_the_suite(monkeypatch):
     monkeypatch.setenv("FLEETMEANS_BENCH_SMALL", "1")
     with sides.Side(sides.WORKING_TREE, compare.targets()[0]) as side:
-        (entry,) = side.select([r"Calls\.track_allocated"])
+        (entry,) = (one for one in side.entries() if one.matches(r"Calls\.track_allocated"))
         side.prepare(entry)
         assert side.sample(entry) > 0
-    assert compare.title_of(entry) == "KMeans.fit, 300 x 2 mixture, k=4, memory"
+    assert entry.title == "KMeans.fit, 300 x 2 mixture, k=4, memory"

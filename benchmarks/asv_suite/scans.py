@@ -28,7 +28,7 @@ SCANS = {
     ("two_centers", "float32", False): (case(documents, 10_000, 30_000, 2), []),
 }
 TITLES = {
-    f"{scan} scan, {screen} screen{', bounds' * prunes}": (scan, screen, prunes)
+    f"{scan} scan, {screen} screen{', bounds' if prunes else ''}": (scan, screen, prunes)
     for scan, screen, prunes in SCANS
 }
 
@@ -40,11 +40,8 @@ def new_shard(scan, screen, prunes):
     placer = Placer("auto" if prunes else "lloyd", passes=PASSES, splits=scan == "two_centers")
     with forced(scan, without):
         shard = Shard(Dataset.read(X, None, Team(1)), start, Parts(placer))
-    if (shard.plan.scan, shard.plan.screen, shard.plan.prunes) != (
-        scan,
-        screen,
-        prunes,
-    ) and not SMALL:
+    planned = shard.plan.scan, shard.plan.screen, shard.plan.prunes
+    if planned != (scan, screen, prunes) and not SMALL:
         raise NotImplementedError(f"the plan is {shard.plan}")
     return shard
 

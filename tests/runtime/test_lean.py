@@ -78,6 +78,11 @@ FITS = {
         normal(2_000_000, 2),
         {},
     ),
+    "tied": (
+        fm.GaussianMixture(200, covariance_type="tied", max_iter=1, init_params="random_from_data"),
+        normal(1000, 300),
+        {},
+    ),
     "dbscan-map": (fm.DBSCAN(0.002), normal(5_000_000, 2), {}),
     "dbscan": (fm.DBSCAN(1e-3, metric="cosine"), normal(20_000, 2000), {}),
     "dbscan-csr": (fm.DBSCAN(0.1), terms(20_000, 20), {}),

@@ -49,7 +49,8 @@ class Components(NamedTuple):
     """Row x has the log density constant[j] - |factors[j] (x - means[j])|^2 / 2 in component j."""
 
     means: Array  # (k, d)
-    factors: Array  # (k, d, d) lower triangles or, if `diagonal`, (k, d, 1)
+    #: (k, d, d) lower triangles, or (1, d, d) if they are tied; or, if `diagonal`, (k, d, 1).
+    factors: Array
     constant: Array  # (k,): with the log of the component's weight
     diagonal: bool
 
@@ -62,7 +63,7 @@ class Moments(NamedTuple):
 
     mass: Array  # (chunks, k)
     first: Array  # (chunks, k, width)
-    #: (chunks, k, width, width), of which the lower triangles count; or (chunks, k, 1, width).
+    #: For each chunk and factor, (width, width) of which the lower triangle counts; or (1, width).
     second: Array
 
 
@@ -72,9 +73,8 @@ class Scratch(NamedTuple):
     columns: Array  # (d, PITCH): feature by feature
     gaps: Array  # (d, PITCH): the same, less one mean
     shares: Array  # (k, PITCH): log densities, then responsibilities
-    rows: (
-        Array  # (2, BLOCK, width + LINE): a component's rows less its mean; and times their shares
-    )
+    #: (2, BLOCK, width + LINE): a component's rows less its mean; and those times their shares.
+    rows: Array
 
 
 @inlined
@@ -105,8 +105,9 @@ def _full_squares(parts: Components, j: int, r: int, scratch: Scratch, zeros: An
     for f in range(d):
         gaps = load_like(scratch.columns, f * PITCH + r, zeros) - get(parts.means, j * d + f)
         store(scratch.gaps, f * PITCH, gaps)
+    factor = minimum(j, parts.factors.shape[0] - 1)
     for f in range(0, d, TILE):
-        at, left = (j * d + f) * d, d - f
+        at, left = (factor * d + f) * d, d - f
         starts = at, at + d * (left > 1), at + 2 * d * (left > 2), at + 3 * d * (left > 3)
         y0, y1, y2, y3 = _tile(
             scratch.gaps, 0, PITCH, parts.factors, starts, 1, minimum(f + TILE, d), zeros
@@ -183,10 +184,13 @@ def _add_moments(
     parts: Components,
     j: int,
     moments: Moments,
-    own: int,
+    chunk: int,
     scratch: Scratch,
 ) -> None:
-    d, width, pitch, listed = values.shape[1], moments.first.shape[2], scratch.rows.shape[2], 0
+    d, width, pitch = values.shape[1], moments.first.shape[2], scratch.rows.shape[2]
+    own = chunk * parts.constant.size + j
+    square = own if parts.factors.shape[0] > 1 else chunk  # tied components add to one
+    listed = 0
     line = zeros_like(load_line(scratch.rows, 0))
     for r in range(count):
         share = get(scratch.shares, j * PITCH + r)
@@ -212,9 +216,9 @@ def _add_moments(
         wide = HAS_AVX512 and g + 4 * LINE <= width
         for f in range(g, d, TILE):
             if wide:
-                _add_products(moments, own, f, g, listed, scratch.rows, wider(wider(line)))
+                _add_products(moments, square, f, g, listed, scratch.rows, wider(wider(line)))
             else:
-                _add_products(moments, own, f, g, listed, scratch.rows, line)
+                _add_products(moments, square, f, g, listed, scratch.rows, line)
         g += 4 * LINE if wide else LINE
 
 
@@ -266,4 +270,4 @@ def expect(
                     else:
                         store(shares, (first + r) * k + j, get(scratch.shares, j * PITCH + r))
             for j in range(k if moments.mass.size else 0):
-                _add_moments(rows.values, first, count, parts, j, moments, chunk * k + j, scratch)
+                _add_moments(rows.values, first, count, parts, j, moments, chunk, scratch)

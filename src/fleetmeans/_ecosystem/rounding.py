@@ -75,9 +75,13 @@ def _blur_of_mixture(model: GaussianMixture, dtype: Any) -> Blur:
     """Here distances are in deviations, and a component's from the next counts as at least one."""
     parts = model._model(np.shape(model.means_)[1]).components()
     gaps = np.full(len(parts.means), np.inf)
-    for j, (mean, factor) in enumerate(zip(parts.means, parts.factors, strict=True)):
-        steps = parts.means - mean
-        squares = row_squares(steps * factor.T if parts.diagonal else steps @ factor.T)
+    is_tied = not parts.diagonal and len(parts.factors) == 1
+    means = parts.means @ parts.factors[0].T if is_tied else parts.means
+    for j, mean in enumerate(means):
+        steps = means - mean
+        if not is_tied:
+            steps = steps * parts.factors[j].T if parts.diagonal else steps @ parts.factors[j].T
+        squares = row_squares(steps)
         squares[j] = np.inf
         np.minimum(gaps, np.maximum(squares, 1), out=gaps)
 
@@ -86,7 +90,7 @@ def _blur_of_mixture(model: GaussianMixture, dtype: Any) -> Blur:
         if parts.diagonal:
             sizes = row_squares(means * parts.factors[:, :, 0])
         else:  # here scikit-learn subtracts before it squares
-            sizes = np.abs(parts.factors * means[:, None]).sum(axis=2).max(axis=1)
+            sizes = (np.abs(parts.factors) @ np.abs(means)[:, :, None]).max(axis=(1, 2))
         return float(np.finfo(dtype).eps / 2 * np.max(sizes / gaps))
 
     return blur

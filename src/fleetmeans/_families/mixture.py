@@ -167,7 +167,7 @@ class GaussianMixture(DensityMixin, Estimator):
         ):
             raise ValueError("weights_init should be in the range [0, 1] and sum to one.")
         if (precisions := given.pop("precisions", None)) is not None:
-            diagonal = self.covariance_type in ("diag", "spherical")
+            diagonal = mixture.is_diagonal(self.covariance_type)
             symmetric = diagonal or np.allclose(precisions, precisions.swapaxes(-1, -2))
             if (
                 not symmetric
@@ -331,7 +331,7 @@ class GaussianMixture(DensityMixin, Estimator):
         counts = random_state.multinomial(n_samples, weights / weights.sum(dtype=float))
         for j, (mean, count) in enumerate(zip(means, counts, strict=True)):
             covariance = covariances if kind == "tied" else covariances[j]
-            if kind in ("diag", "spherical"):
+            if mixture.is_diagonal(kind):
                 rows.append(
                     mean + random_state.standard_normal((count, len(mean))) * np.sqrt(covariance)
                 )

@@ -149,19 +149,26 @@ def join_sets(edges: Edges, parent: Array, done: int) -> int:
     return done
 
 
+class SpanningTree(NamedTuple):
+    """The n - 1 edges that join some points."""
+
+    ends: Array  # (n - 1, 2) int64: the places of the points
+    lengths: Array  # (n - 1,)
+    rows: Array  # the row in each place
+
+
 @inlined
-def _precedes(edges: Edges, rows: Array, a: int, b: int) -> bool:
+def _precedes(tree: SpanningTree, a: int, b: int) -> bool:
     """Compare two ends of edges by the length, and then by the row there."""
-    first, second = get(edges.lengths, a >> 1), get(edges.lengths, b >> 1)
+    first, second = get(tree.lengths, a >> 1), get(tree.lengths, b >> 1)
     if first != second:
         return first < second
-    return get(rows, get(edges.ends, a)) < get(rows, get(edges.ends, b))
+    return get(tree.rows, get(tree.ends, a)) < get(tree.rows, get(tree.ends, b))
 
 
 @kernel
 def walk_like_prim(
-    edges: Edges,
-    rows: Array,
+    tree: SpanningTree,
     place: int,
     merges: Merges,
     first_end: Array,
@@ -172,16 +179,16 @@ def walk_like_prim(
 
     The scratch lists the ends of edges at each point, from `first_end` (all -1) by `next_end`.
     """
-    for end in range(edges.ends.size):
-        store(next_end, end, get(first_end, get(edges.ends, end)))
-        store(first_end, get(edges.ends, end), end)
+    for end in range(tree.ends.size):
+        store(next_end, end, get(first_end, get(tree.ends, end)))
+        store(first_end, get(tree.ends, end), end)
     size, came = 0, -1
-    for step in range(edges.lengths.size):
+    for step in range(tree.lengths.size):
         end = get(first_end, place)
         while end >= 0:
             if end != came:
                 at, size = size, size + 1
-                while at and _precedes(edges, rows, end ^ 1, get(heap, (at - 1) >> 1)):
+                while at and _precedes(tree, end ^ 1, get(heap, (at - 1) >> 1)):
                     store(heap, at, get(heap, (at - 1) >> 1))
                     at = (at - 1) >> 1
                 store(heap, at, end ^ 1)
@@ -189,16 +196,14 @@ def walk_like_prim(
         came, at, size = get(heap, 0), 0, size - 1
         while 2 * at + 1 < size:
             child = 2 * at + 1
-            child += child + 1 < size and _precedes(
-                edges, rows, get(heap, child + 1), get(heap, child)
-            )
-            if not _precedes(edges, rows, get(heap, child), get(heap, size)):
+            child += child + 1 < size and _precedes(tree, get(heap, child + 1), get(heap, child))
+            if not _precedes(tree, get(heap, child), get(heap, size)):
                 break
             store(heap, at, get(heap, child))
             at = child
         store(heap, at, get(heap, size))
-        merges.pairs[step, 0], place = get(rows, place), get(edges.ends, came)
+        merges.pairs[step, 0], place = get(tree.rows, place), get(tree.ends, came)
         merges.pairs[step, 1], merges.heights[step] = (
-            get(rows, place),
-            get(edges.lengths, came >> 1),
+            get(tree.rows, place),
+            get(tree.lengths, came >> 1),
         )

@@ -35,6 +35,15 @@ SLAB_SHARES = 1 << 23
 Shares = Callable[[], Iterator[Array]]
 
 
+def is_diagonal(kind: str) -> bool:
+    """Tell whether a kind of covariance has variances alone."""
+    return kind in ("diag", "spherical")
+
+
+def _factors_shape(k: int, d: int, kind: str) -> tuple[int, int, int]:
+    return 1 if kind == "tied" else k, d, 1 if is_diagonal(kind) else d
+
+
 class Mixture(NamedTuple):
     """Parameters in scikit-learn's shapes for the `kind` of covariance."""
 
@@ -46,7 +55,7 @@ class Mixture(NamedTuple):
 
     @property
     def diagonal(self) -> bool:
-        return self.kind in ("diag", "spherical")
+        return is_diagonal(self.kind)
 
     def components(self) -> Components:
         """Return the parameters as the kernel takes them."""
@@ -56,12 +65,11 @@ class Mixture(NamedTuple):
         else:
             if np.tril(roots, -1).any():  # R Q has the same square as the upper triangle R
                 roots = np.array([rq(root, mode="r") for root in roots.reshape(-1, d, d)])
-            factors = np.broadcast_to(roots, (k, d, d)).swapaxes(1, 2)
+            factors = roots.reshape(-1, d, d).swapaxes(1, 2)
             scales = factors.diagonal(axis1=1, axis2=2)
         with np.errstate(divide="ignore"):
-            constant = np.log(np.abs(scales)).reshape(k, d).sum(axis=1) + np.log(
-                self.weights, dtype=np.float64
-            ).reshape(k)
+            constant = np.log(self.weights, dtype=np.float64).reshape(k)
+            constant += np.log(np.abs(scales)).reshape(-1, d).sum(axis=1)
         return Components(
             np.array(self.means, np.float64, order="C"),
             factors.copy(),
@@ -72,7 +80,7 @@ class Mixture(NamedTuple):
 
 def precision_roots(covariances: Array, kind: str) -> Array:
     """Return `Mixture.roots`, or refuse a component that has collapsed."""
-    if kind in ("diag", "spherical"):
+    if is_diagonal(kind):
         collapsed = np.flatnonzero(
             (covariances.reshape(len(covariances), -1) <= 0).any(axis=1)
         ).tolist()
@@ -128,13 +136,12 @@ def _run(
     values = data.rows.values[rows]
     (k, d), width = parts.means.shape, round_up(data.d, LINE)
     lines = 1 if parts.diagonal else width
-    chunks = max(
-        1, min(MAX_CHUNKS, len(values) // CHUNK_ROWS, CHUNK_BYTES // (8 * k * lines * width))
-    )
-    kept, likelihood = chunks * with_moments, np.zeros(len(values))
-    moments = Moments(
-        *(aligned_zeros((kept, k, *shape), np.float64) for shape in ((), (width,), (lines, width)))
-    )
+    shapes_of_moments = (k,), (k, width), (len(parts.factors), lines, width)
+    chunk_bytes = 8 * max(map(math.prod, shapes_of_moments))
+    chunks = max(min(MAX_CHUNKS, len(values) // CHUNK_ROWS, CHUNK_BYTES // chunk_bytes), 1)
+    kept = chunks if with_moments else 0
+    moments = Moments(*(aligned_zeros((kept, *one), np.float64) for one in shapes_of_moments))
+    likelihood = np.zeros(len(values))
     shapes = (d, PITCH), (d, PITCH), (k, PITCH), (2, BLOCK, width + LINE)
     data.team.run(
         mixture.expect,
@@ -155,27 +162,24 @@ def _run(
 def _maximize(moments: Moments, about: Array, kind: str, regularization: float) -> Mixture:
     mass, d = moments.mass + LEAST_MASS, about.shape[1]
     steps = moments.first / mass[:, None]
-    second = moments.second / mass[:, None, None]
-    if kind in ("diag", "spherical"):
-        covariances = second[:, 0] - steps**2 + regularization
-        covariances = covariances if kind == "diag" else covariances.mean(axis=1)
+    if is_diagonal(kind):
+        variances = moments.second[:, 0] / mass[:, None] - steps**2 + regularization
+        covariances = variances if kind == "diag" else variances.mean(axis=1)
     else:
-        covariances = (
-            np.tril(second)
-            + np.tril(second, -1).swapaxes(1, 2)
-            - steps[:, :, None] * steps[:, None]
-        )
-        covariances = (
-            covariances if kind == "full" else np.average(covariances, axis=0, weights=mass)
-        )
+        second = np.tril(moments.second) + np.tril(moments.second, -1).swapaxes(1, 2)
+        if kind == "full":
+            covariances = second / mass[:, None, None] - steps[:, :, None] * steps[:, None]
+        else:
+            scaled = steps * np.sqrt(mass)[:, None]
+            covariances = (second[0] - scaled.T @ scaled) / mass.sum()
         covariances += regularization * np.eye(d)
     return Mixture(kind, mass / mass.sum(), about + steps, covariances, NO_SHARES)
 
 
 def check_covariances_fit(k: int, d: int, kind: str) -> None:
     """Refuse covariances that, with their roots and moments, cannot fit in memory."""
-    width = 1 if kind in ("diag", "spherical") else d
-    check_fits(48 * k * d * width, f"{k:,} covariances of {d:,} features")
+    values = max(k * d, math.prod(_factors_shape(k, d, kind)))
+    check_fits(48 * values, f"{k:,} covariances of {d:,} features")
 
 
 def _likeliest_rows(data: Dataset, k: int, shares: Shares) -> Array:
@@ -191,14 +195,13 @@ def _likeliest_rows(data: Dataset, k: int, shares: Shares) -> Array:
 
 def from_shares(data: Dataset, k: int, shares: Shares, kind: str, regularization: float) -> Mixture:
     """Return the parameters, without `roots`, that follow from responsibilities."""
-    diagonal, slabs = kind in ("diag", "spherical"), slabs_of(data.n, k)
+    slabs = slabs_of(data.n, k)
     if len(slabs) == 1:  # which need not be made anew for each pass
         shares = functools.partial(iter, list(shares()))
     about = data.take(_likeliest_rows(data, k, shares)).astype(np.float64)
     for _ in range(2):  # the second pass is about the means that the first has found
-        parts = Components(
-            about, np.zeros((k, data.d, 1 if diagonal else data.d)), np.zeros(k), diagonal
-        )
+        factors = np.zeros(_factors_shape(k, data.d, kind))
+        parts = Components(about, factors, np.zeros(k), is_diagonal(kind))
         each = (
             _run(data, rows, parts, slab, True, True)[1]
             for rows, slab in zip(slabs, shares(), strict=True)

@@ -23,6 +23,7 @@ from fleetmeans_kernels.families.points.density import (
 from fleetmeans_kernels.families.points.order import order_points
 from fleetmeans_kernels.families.points.spanning import (
     Edges,
+    SpanningTree,
     join_sets,
     keep_shortest,
     search_edges,
@@ -157,9 +158,9 @@ def dbscan_of_points(
     return labels, core
 
 
-def span_points(points: Array, manhattan: bool, team: Team) -> Merges:
-    """Return the pairs and the heights of the merges of single linkage."""
-    planted, n, done = _Planted(points, manhattan, team), len(points), 0
+def _spanning_tree(points: Array, manhattan: bool, team: Team) -> SpanningTree:
+    """Return the shortest tree that joins some points."""
+    planted, n = _Planted(points, manhattan, team), len(points)
     places = len(planted.parent)
     edges = Edges(
         ends=np.empty((n - 1, 2), np.int64),
@@ -169,18 +170,23 @@ def span_points(points: Array, manhattan: bool, team: Team) -> Merges:
         length=aligned_empty(places, np.float64),
         target=aligned_empty(places, np.int32),
     )
+    done = 0
     while done < n - 1:
         for everywhere in False, True:
             planted.search(search_edges, edges, everywhere)
             keep_shortest(planted.tree, edges)
         done = join_sets(edges, planted.parent, done)
         planted.refresh()
-    rows, nothing = planted.rows, np.empty(0)
-    edges = edges._replace(
-        shortest=nothing, best=edges.ends, length=nothing, target=np.empty(0, np.int32)
+    return SpanningTree(edges.ends, edges.lengths, planted.rows)
+
+
+def span_points(points: Array, manhattan: bool, team: Team) -> Merges:
+    """Return the pairs and the heights of the merges of single linkage."""
+    n = len(points)
+    tree = _spanning_tree(points, manhattan, team)
+    merges = Merges(
+        np.empty((n - 1, 2), np.int64), np.empty(n - 1), np.empty(0), np.empty(0, np.int64)
     )
-    del planted  # which makes room for the walk
-    merges = Merges(np.empty((n - 1, 2), np.int64), np.empty(n - 1), nothing, np.empty(0, np.int64))
     scratch = np.full(n, -1), np.empty(2 * n, np.int64), np.empty(n, np.int64)
-    walk_like_prim(edges, rows, int(rows.argmin()), merges, *scratch)
+    walk_like_prim(tree, int(tree.rows.argmin()), merges, *scratch)
     return merges

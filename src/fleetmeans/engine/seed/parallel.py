@@ -50,8 +50,9 @@ class NearestCandidates:
         keys = np.random.default_rng(seed).standard_exponential(self.data.n)
         with np.errstate(divide="ignore", over="ignore"):
             keys /= self.data.weighted(self._closest.copy())
-        rows = np.flatnonzero(keys <= np.partition(keys, last := min(count, len(keys)) - 1)[last])
-        rows = rows[np.isfinite(keys[rows])]
+        last = min(count, len(keys)) - 1
+        limit = np.partition(keys, last)[last]
+        rows = np.flatnonzero(keys <= min(limit, np.finfo(np.float64).max))
         rows = rows[keys[rows].argsort(kind="stable")]
         return self.data.take(rows), keys[rows]
 
@@ -61,11 +62,11 @@ class NearestCandidates:
         labels = nearest_centers(self.data, centers)
         distances = own_distances(self.data, centers.form, labels)
         distances[distances <= self.data.noise**2] = 0
-        nearer = distances < self._closest if self.count else slice(None)
-        self._closest[nearer], self._nearest[nearer] = (
-            distances[nearer],
-            labels[nearer] + self.count,
-        )
+        nearer = distances < self._closest if self.count else True
+        labels += self.count
+        np.copyto(self._closest, distances, where=nearer)
+        np.copyto(self._nearest, labels, where=nearer)
+        del distances, labels
         self.count += centers.k
         return np.bincount(self._nearest, self.data.weights, self.count).astype(np.float64)
 
