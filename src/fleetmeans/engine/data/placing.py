@@ -61,7 +61,7 @@ def _place_sparse(
     centers = SparseCenters(
         start.matrix, start.scale, metric, data.team, room, chosen.screen == "float16"
     )
-    centers.signed = start.signed
+    centers.signed, centers.largest = start.signed, data.reach
     return centers, chosen
 
 

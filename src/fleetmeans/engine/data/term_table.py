@@ -35,6 +35,8 @@ from fleetmeans_kernels.runtime.kernel import run
 MAX_CHUNKS = 64
 #: The fewest terms in such a range.
 CHUNK_TERMS = 2048
+#: A value beyond this has no digits below one, and is taken for a fill value.
+LEAST_FILL = 2.0**53
 _NO_LINES = np.empty((0, 0), np.float16)
 
 
@@ -61,6 +63,8 @@ class SparseCenters(Centers):
     factored: Array
     #: Whether a value may be negative.
     signed = True
+    #: The size of the rows' largest value, if that is known.
+    largest = 0.0
 
     def __init__(
         self,
@@ -173,6 +177,9 @@ class SparseCenters(Centers):
             np.empty(starts[-1], self.form.values.dtype),
         )
         read(starts[:-1] + np.cumsum(counts, axis=0) - counts, columns, values)
+        if self.largest > LEAST_FILL:  # the mean of copies of a fill value is that value
+            is_fill = np.abs(np.abs(values) / self.largest - 1) <= MEAN_ROUNDING
+            values[is_fill] = np.copysign(self.largest, values[is_fill])
         return new_csr(values, columns, starts, d)
 
     def mean_rounding(self) -> Array:

@@ -165,8 +165,8 @@ def _search(
     run_pass(search._replace(stage=LINK))
     components = _components([forest for forest, *_ in job.scratch])
     search.cluster[:] = number_clusters(components[back], core[back])[order]
-    # A row that has met no neighbor is noise. With weights, one of weight zero may have hidden.
-    lonely = (search.mass == weights) & ~core if data.weights is None else np.zeros(n, bool)
+    # A row that has met no neighbor is noise. One of weight zero may have hidden, though.
+    lonely = (search.mass == weights) & ~core & (data.members == n)
     search.joined[lonely] = 0
     if core.any():
         run_pass(search._replace(stage=ATTACH))

@@ -75,6 +75,7 @@ class SparseRunningMeans:
         self.centers = centers = SparseCenters(
             start, scale, batch.metric, team, needs, dtype=np.float64
         )
+        centers.largest = coming.reach
         self.clearing_rows = centers.work / (1 + batch.width)
         # The parts fix the order in which squares are summed, so they do not follow the threads.
         wanted = min(int(batch.n * batch.width) // (PART_ENTRIES + 32 * centers.k) + 1, MAX_PARTS)
@@ -125,6 +126,7 @@ class SparseRunningMeans:
             source = replace_rows(centers.export(), lost, start[lost])  # they start over
         values = source if source is centers else source.astype(dtype)
         table = SparseCenters(values, centers.scale, centers.metric, centers.team, dtype=dtype)
+        table.largest = centers.largest
         return table, table, source
 
 
