@@ -60,7 +60,10 @@ def assert_exact(model, problem, metric="euclidean"):
     assert np.array_equal(model.predict(problem.X), model.labels_)
     naive.assert_nearest(problem.rows, centers, model.labels_, metric)
     inertia = naive.costs(problem.rows, centers, metric).min(axis=1).sum()
-    assert model.inertia_ == pytest.approx(inertia, rel=1e-6, abs=1e-9)
+    # The inertia leaves out the rounding of a sparse mean, unless that is of a fill value.
+    large = np.abs(problem.rows[np.abs(problem.rows) < 2.0**53])
+    rounding = np.sum((2.0**-48 * large) ** 2) if sparse.issparse(problem.X) else 0
+    assert model.inertia_ == pytest.approx(inertia, rel=1e-6, abs=1e-9 + rounding)
 
 
 @pytest.mark.parametrize("kind", [fm.KMeans, fm.MiniBatchKMeans, fm.HierarchicalKMeans])
