@@ -22,15 +22,16 @@ def fit(k, kind=fm.KMeans, **options):
 #: For each path: the data, a name for the call, and the call.
 CALLS = {
     "bounds": ("fashion", "k=256", fit(256)),
-    "flat": ("colors", "k=8", fit(8)),
     "float16": ("glosses", "cosine, k=20", fit(20, metric="cosine")),
+    "groups": ("patches", "k=256", fit(256)),
+    "head": ("patches", "k=2,048, 10 iterations", fit(2048, init="random", n_init=1, max_iter=10)),
     "inertia_from_sums": (
         "fashion",
         "k=10, 5 iterations",
         fit(10, init="random", n_init=1, max_iter=5),
     ),
     "int16": ("patches", "k=16", fit(16)),
-    "int8": ("fashion", "k=256", fit(256)),
+    "int8": ("fashion", "k=100", fit(100)),
     "inverted_index": ("glosses", "k=256", fit(256)),
     "kdtree": ("colors", "k=256", fit(256)),
     "partial_updates": ("glosses", "cosine, k=64", fit(64, metric="cosine")),

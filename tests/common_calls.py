@@ -11,7 +11,7 @@ from scipy import sparse
 import fleetmeans as fm
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime import loader
-from tests.samples import ROOT, noise, text
+from tests.samples import DENSE_WAYS, ROOT, noise, text
 
 REGISTRY = ROOT / "kernels/fleetmeans_kernels/signatures.txt"
 HEADING = (
@@ -19,16 +19,8 @@ HEADING = (
 )
 
 
-#: A dense scan, the features, and the paths that are left out so that it takes each of its screens.
-DENSE = [
-    ("direct", 5, []),
-    ("kdtree", 2, []),
-    ("flat", 5, []),
-    ("flat", 70, []),
-    ("flat", 70, ["int16"]),
-    ("panels", 5, []),
-    ("panels", 70, []),
-]
+#: The features with which each dense way is taken.
+FEATURES = dict.fromkeys(DENSE_WAYS, 70) | {"direct": 5, "kdtree": 2, "flat-float32": 5}
 
 
 def use(model, X):
@@ -78,11 +70,15 @@ def main():
     for dtype in np.float32, np.float64:
         with forced(all_threads=True):
             fm.KMeans(2, n_threads=2).fit(noise(9, 2))
-        for scan, d, without in DENSE:
-            with forced(scan, without):
-                kmeans_calls(X := noise(1500, d, dtype=dtype), 40)
-            family_calls(X[:300])
-            fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(20_000, 3, dtype=dtype)))
+        for way, d in FEATURES.items():
+            with forced(**DENSE_WAYS[way]):
+                kmeans_calls(noise(1500, d, dtype=dtype), 40)
+        for d in 2, 5, 70:
+            family_calls(noise(300, d, dtype=dtype))
+        fm.DBSCAN(1e-9).fit(noise(300, 12, dtype=dtype))  # a radius that only float64 resolves
+        alike = noise(9000, 70, dtype=dtype) + 1e3 * (np.arange(9000) % 2)[:, None].astype(dtype)
+        fm.kmeans_plusplus(alike, 40, random_state=0)  # integers give way to one another
+        fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(20_000, 3, dtype=dtype)))
         fm.KMeans(3, init="optimal").fit(noise(50, 1, dtype=dtype))
         X = noise(2000, 8, dtype=dtype)
         fm.ProductQuantizer(2, 8, random_state=0).fit_transform(X)

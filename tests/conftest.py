@@ -9,7 +9,7 @@ from fleetmeans.__main__ import warmup
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime import loader
 from fleetmeans_kernels.runtime.signatures import registered
-from tests.samples import SAMPLES
+from tests.samples import DENSE_WAYS, SAMPLES
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
@@ -32,9 +32,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(params=SAMPLES)
 def problem(request):
     """Rows and a k for each scan, which the test's calls are then made to take."""
-    scan, make = SAMPLES[request.param]
-    with forced(scan, all_threads="all_threads" in request.fixturenames):
-        yield make()
+    way = DENSE_WAYS.get(request.param, {})
+    with forced(**way, all_threads="all_threads" in request.fixturenames):
+        yield SAMPLES[request.param]()
 
 
 @pytest.fixture

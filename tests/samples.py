@@ -53,25 +53,39 @@ def text(n=1500, d=6000, topics=12, length=30, seed=0, dtype=np.float64):
     )
 
 
-#: For each way of assigning: the dense scan to force, and a maker of rows and a k.
+def clustered(n, d):
+    """Noise about twelve points that lie close together."""
+    return noise(n, d) + noise(12, d, 1)[np.arange(n) % 12] / 2
+
+
+#: The options of `forced` for each way of assigning dense rows.
+DENSE_WAYS = {
+    "direct": {"scan": "direct"},
+    "kdtree": {"scan": "kdtree"},
+    "flat-float32": {"scan": "flat", "screen": "float32"},
+    "flat-float64": {"scan": "flat", "without": ["float32", "int16", "int8"]},
+    "flat-int16": {"scan": "flat", "screen": "int16"},
+    "flat-int8": {"scan": "flat", "screen": "int8"},
+    "heads": {"scan": "heads", "head": 32},
+    "groups-float32": {"scan": "groups", "screen": "float32"},
+    "groups-float64": {"scan": "groups", "without": ["float32", "int16", "int8"]},
+    "groups-int16": {"scan": "groups", "screen": "int16"},
+    "groups-int8": {"scan": "groups", "screen": "int8"},
+    "groups-heads": {"scan": "groups", "screen": "int16", "head": 32},
+}
+#: For some of those and for sparse rows: a maker of rows and a k.
 SAMPLES = {
-    "direct": ("direct", lambda: (noise(1500, 40), 3)),
-    "flat-float32": ("flat", lambda: (noise(3000, 3), 11)),
-    "flat-int16": ("flat", lambda: (noise(3000, 33), 70)),
-    "int8-flat": (
-        "flat",
-        lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 130),
-    ),
-    "int8-handover": (
-        None,
-        lambda: (noise(2000, 150) + noise(12, 150, 1)[np.arange(2000) % 12] / 2, 130),
-    ),
-    "kdtree": ("kdtree", lambda: (noise(6000, 2), 44)),
-    "float32": ("panels", lambda: (noise(5000, 12), 150)),
-    "int8": ("panels", lambda: (noise(3000, 70), 70)),
-    "sparse": (None, lambda: (text(d=3000), 70)),
-    "few_centers": (None, lambda: (text(d=3000), 37)),
-    "few_centers-long": (None, lambda: (text(800, 3000, length=90), 20)),
+    "direct": lambda: (noise(1500, 40), 3),
+    "kdtree": lambda: (noise(6000, 2), 44),
+    "flat-float32": lambda: (noise(3000, 3), 11),
+    "flat-int16": lambda: (noise(3000, 33), 70),
+    "flat-int8": lambda: (clustered(2000, 150), 130),
+    "groups-float32": lambda: (noise(5000, 12), 150),
+    "groups-int8": lambda: (noise(3000, 70), 70),
+    "groups-heads": lambda: (clustered(2000, 150), 130),
+    "sparse": lambda: (text(d=3000), 70),
+    "few_centers": lambda: (text(d=3000), 37),
+    "few_centers-long": lambda: (text(800, 3000, length=90), 20),
 }
 
 

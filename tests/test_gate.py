@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from benchmarks import compare, sides
-from benchmarks.asv_suite import scans
+from benchmarks.asv_suite import calls, scans
 from fleetmeans.engine.assign.assigner import SCANS
 
 CALL = sides.Entry("calls.Calls.time_call", 0, ("'KMeans.fit, 9 x 2'",), "seconds")
@@ -14,7 +14,8 @@ SCAN = sides.Entry("scans.Scans.track_passes", 0, ("'flat scan'",), "seconds")
 
 
 def test_every_scan_has_a_benchmark_of_its_own():
-    assert {scan for scan, _, _ in scans.SCANS} == set(SCANS)
+    assert {way[0] for way in scans.SCANS} == set(SCANS) - {"few_rows"} | {"groups"}
+    assert "KMeans.predict of one row" in calls.KINDS  # the one call that takes few_rows
 
 
 def run_gate(monkeypatch, before, after, pattern=""):

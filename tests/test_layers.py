@@ -21,6 +21,8 @@ ORDER = {
     ],
     "fleetmeans.engine": [
         "tuning forcing observer",
+        "plans dense_costs",
+        "dense_plan",
         "plan",
         "runtime",
         "data",

@@ -14,7 +14,8 @@ from sklearn.datasets import load_digits
 
 import fleetmeans
 from fleetmeans._ecosystem import runner
-from fleetmeans.engine.plan import Shape, plan
+from fleetmeans.engine.plan import plan
+from fleetmeans.engine.plans import Shape
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import allowed_threads
 from fleetmeans_kernels.runtime import cache, cpu

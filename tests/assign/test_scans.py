@@ -1,4 +1,4 @@
-"""Assignment against the oracle, over shapes at the edges of lanes, tiles and panels."""
+"""Assignment against the oracle, over shapes at the edges of lanes, tiles and spans."""
 
 import math
 
@@ -16,18 +16,23 @@ from fleetmeans.engine.data.matrices import scale_rows
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.forcing import forced
-from fleetmeans_kernels.assign.panels.bounds import STAMPS
 from fleetmeans_kernels.distance.margins import SQUARE_ERROR
 from fleetmeans_kernels.runtime import cpu
 from tests import naive
-from tests.samples import HARD, assigner_for, dataset, move_centers, noise, shard_of, text
+from tests.samples import (
+    DENSE_WAYS,
+    HARD,
+    assigner_for,
+    dataset,
+    move_centers,
+    noise,
+    shard_of,
+    text,
+)
 
 EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
-DENSE_SCANS = ["direct", "flat", "kdtree", "panels"]
-sizes, scans = (
-    st.sampled_from(EDGES),
-    st.sampled_from([*DENSE_SCANS, "flat-int8", "sparse", "few_centers"]),
-)
+sizes = st.sampled_from(EDGES)
+scans = st.sampled_from([*DENSE_WAYS, "sparse", "few_centers"])
 
 
 def labels_of(X, start, **options):
@@ -35,8 +40,7 @@ def labels_of(X, start, **options):
 
 
 def taking(scan):
-    without = {"flat-int8": ["int16"], "sparse": ["float16"]}.get(scan, [])
-    return forced(scan.removesuffix("-int8"), without)
+    return forced(**DENSE_WAYS.get(scan, {"without": ["float16"] if scan == "sparse" else []}))
 
 
 def in_form(X, scan):
@@ -79,12 +83,12 @@ def test_pruning_never_loses_the_nearest_center(n, d, k, scan, metric, budget, s
 
 
 @pytest.mark.parametrize("d", [2, 12, 40, 100, 200])
-@pytest.mark.parametrize("scan", ["flat", "flat-int8", "panels"])
+@pytest.mark.parametrize("scan", [way for way in DENSE_WAYS if "-" in way and "64" not in way])
 def test_bounds_follow_centers_that_jump(d, scan):
     rng, X = np.random.default_rng(d), noise(2000, d) + 4 * noise(8, d, 1)[np.arange(2000) % 8]
     with taking(scan):
         assigner, centers = assigner_for(dataset(X), X[:50], "auto", 99)
-    for size in [1e-3, 1, 1e-9, 100, 1e-2, 0, 5] + [0.05, 0.2] * 15:  # past the last stamp, twice
+    for size in [1e-3, 1, 1e-9, 100, 1e-2, 0, 5] + [0.05, 0.2] * 15:  # past the second sorting
         naive.assert_nearest(X, centers.values, assigner.assign(centers))
         moved = centers.values + size * rng.normal(size=(50, d)) * (rng.random((50, 1)) < 0.2)
         moved[7] = moved[31]  # twins
@@ -92,31 +96,147 @@ def test_bounds_follow_centers_that_jump(d, scan):
     assert 31 not in assigner.assign(centers)
 
 
-@pytest.mark.parametrize("d", [8, 70])
+def true_distances(X, shard):
+    """The distances from the rows to a shard's centers, as its metric has them."""
+    as_seen = naive.directions if shard.data.metric.scales_rows else naive.dense
+    return np.sqrt(naive.costs(as_seen(X), as_seen(shard.centers.values)))
+
+
+def grouped_noise(d, kind="noise"):
+    return HARD[kind](noise(1500, d) + 2 * noise(9, d, 1)[np.arange(1500) % 9])
+
+
+def assert_group_bounds_hold(X, shard):
+    bounds = shard.assigner.bounds
+    true = true_distances(X, shard)[bounds.order] * shard.centers.scale
+    rows = np.arange(len(true))
+    assert np.array_equal(bounds.label, shard.assigner.labels[bounds.order])
+    assert (true[rows, bounds.label] <= bounds.upper).all()
+    slack = bounds.due.astype(float) - bounds.travel - bounds.growth[:, None]
+    assert (slack[rows // bounds.group_rows, : true.shape[1]] <= true - bounds.upper[:, None]).all()
+
+
+@pytest.mark.parametrize("scan", [way for way in DENSE_WAYS if way.startswith("groups")])
 @pytest.mark.parametrize("budget", [None, 30_000])
-def test_dense_bounds_stay_true_as_the_centers_move(d, budget):
-    X, rows = noise(1500, d) + 2 * noise(9, d, 1)[np.arange(1500) % 9], np.arange(1500)
-    shard = shard_of(dataset(X, budget=budget), X[:100])
-    for step in range(20):
-        shard.assign()
-        bounds, labels = shard.assigner.scan.bounds, shard.assigner.labels
-        if step:
-            true = np.sqrt(naive.costs(X, shard.centers.values)) * shard.centers.scale
-            upper = bounds.upper + bounds.moved[labels, bounds.stamp]
-            assert (true[rows, labels] <= upper).all()
-            true[rows, labels] = np.inf
-            bits = bounds.lower.transpose(0, 2, 1).reshape(-1, len(bounds.drift))[:1500]
-            lower = (
-                bits.view(np.float32) - bounds.drift[np.arange(len(bounds.drift)), bits % STAMPS]
-            )
-            assert (lower[:, bounds.home] <= true).all()
-        shard.refill()
-        shard.update_centers()
-    assert shard.assigner.share < 1
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_group_bounds_stay_true_as_the_centers_move(scan, budget, metric):
+    X = grouped_noise(70)
+    with taking(scan):
+        shard = shard_of(dataset(X, metric=metric, budget=budget), X[:100])
+        for step in range(20):
+            shard.assign()
+            if step:
+                assert_group_bounds_hold(X, shard)
+            shard.refill()
+            shard.update_centers()
+    assert shard.assigner.share < 0.6
+    assert budget is None or shard.assigner.bounds.group_rows > cpu.BLOCK_ROWS
+
+
+@pytest.mark.parametrize("scan", ["groups-float32", "groups-int8", "groups-heads"])
+@pytest.mark.parametrize("kind", HARD)
+def test_group_bounds_stay_true_on_hard_data(scan, kind):
+    X = grouped_noise(70, kind)[:500]
+    with taking(scan):
+        shard = shard_of(dataset(X), X[-50:])
+        for _ in range(6):
+            shard.assign()
+            naive.assert_nearest(X, shard.centers.values, shard.assigner.labels)
+            if shard.assigner.bounds is not None:
+                assert_group_bounds_hold(X, shard)
+            if shard.refill() != "futile":
+                shard.update_centers()
+
+
+@pytest.mark.skipif(not cpu.HAS_AVX2, reason="needs both integer tiles")
+@pytest.mark.parametrize("scan", ["flat-int16", "flat-int8"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_bounds_of_alarms_never_promise_more_than_a_rows_lead(scan, metric):
+    X = grouped_noise(70)
+    with taking(scan):
+        shard = shard_of(dataset(X, metric=metric), X[:20])
+        for _ in range(20):
+            shard.assign()
+            own, rival = np.sort(true_distances(X, shard))[:, :2].T
+            assert (shard.assigner.scan.due - shard.centers.clock <= rival - own).all()
+            shard.refill()
+            shard.update_centers()
+    assert shard.assigner.share < 0.5
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_seed_gives_the_same_bits_under_every_dense_plan(metric, dtype):
+    X = grouped_noise(70).astype(dtype)
+    X[::100] = 0
+    results = set()
+    for way in DENSE_WAYS:
+        with taking(way):
+            model = KMeans(70, metric=metric, random_state=0).fit(X)
+        results.add((model.labels_.tobytes(), model.cluster_centers_.tobytes(), model.inertia_))
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("scan", [way for way in DENSE_WAYS if way.startswith(("groups", "heads"))])
+def test_a_scan_follows_centers_that_come_as_new_objects(scan):
+    """A Dask worker keeps its assigner, and lays out the centers of each iteration anew."""
+    X = noise(1500, 6) @ noise(6, 70, 1) + noise(1500, 70, 2) / 10
+    data = dataset(X)
+    with taking(scan):
+        assigner, earlier = assigner_for(data, X[:200], "auto", 99)
+        for step in range(6):
+            centers = place(data, earlier.values + noise(200, 70, step) / 2)
+            centers.scale = earlier.scale
+            centers.travel = earlier.travel
+            centers.packed = earlier.packed
+            centers.record_move(np.square(centers.values - earlier.values).sum(axis=1))
+            naive.assert_nearest(X, centers.values, assigner.assign(centers))
+            earlier = centers
+
+
+@pytest.mark.parametrize("apart", [1e3, 1e7, 1e9])
+def test_groups_of_rows_that_lie_far_apart_need_few_rechecks(apart):
+    X = noise(8000, 12) + apart * noise(4, 12, 1)[np.arange(8000) % 4]
+    with forced() as record:
+        labels = labels_of(X, X[:200], threads=1)
+    assert np.array_equal(labels, np.square(X[:, None] - X[:200]).sum(axis=2).argmin(axis=1))
+    assert record.rechecked < len(X)
+
+
+@pytest.mark.skipif(not cpu.HAS_AVX2, reason="needs both integer tiles")
+def test_heads_leave_few_of_more_centers_than_one_span():
+    X = noise(2500, 12) @ noise(12, 100, 1) + noise(2500, 100, 2) / 10
+    with taking("heads") as record:
+        naive.assert_nearest(X[:300], X[200:], labels_of(X[:300], X[200:]))
+    assert record.screened < 0.01 * 300 * 2300
+
+
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
+@pytest.mark.parametrize("n", [1, 5, 16])
+@pytest.mark.parametrize(("d", "k"), [(3, 17), (20, 100), (200, 300)])
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_few_rows_get_the_labels_that_they_have_among_many(n, d, k, kind, metric):
+    X = HARD[kind](noise(400, d))
+    model = KMeans(k, init=X[-k:], max_iter=1, metric=metric).fit(X)
+    model.cluster_centers_[5] = model.cluster_centers_[model.labels_[0]]  # a tie
+    assert np.array_equal(model.predict(X[:n]), model.predict(X)[:n])
+
+
+@pytest.mark.parametrize("scan", ["flat-float32", "flat-int16", "flat-int8", "heads"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("n", [3, 100, 9000])
+def test_no_screen_lets_a_value_through_that_is_not_finite(scan, value, n):
+    X = noise(9000, 64)
+    with taking(scan):
+        model = KMeans(20, max_iter=1, random_state=0).fit(X)
+        X[n - 1, 5] = value
+        with pytest.raises(ValueError, match=r"NaN|infinity"):
+            model.predict(X[:n])
 
 
 @pytest.mark.parametrize("d", [3, 20, 64, 100, 300])
-@pytest.mark.parametrize("scan", [*DENSE_SCANS, "flat-int8"])
+@pytest.mark.parametrize("scan", DENSE_WAYS)
 def test_rows_a_hair_from_the_boundary(d, scan):
     start = noise(2, d) + 100
     steps = np.array([sign * 2.0**-bits for bits in range(8, 40) for sign in (1, -1)])
@@ -135,12 +255,12 @@ def test_a_screen_that_cannot_separate_gives_way(d):
 
 @pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
 def test_a_screen_that_has_failed_is_tried_again_in_the_next_run():
-    data, failing = dataset(X := noise(3000, 200)), noise(40, 200, 1) * 1e-6
-    for start, screen in (failing, "float32"), (X[:40], "int8"):
-        with forced("panels"):
+    data, failing = dataset(X := noise(3000, 200)), X[0] + noise(40, 200, 1) * 1e-3
+    for start, has_failed in (failing, True), (X[:40], False):
+        with taking("flat-int8"):
             assigner, centers = assigner_for(data, start)
             naive.assert_nearest(X, start, assigner.assign(centers))
-        assert assigner.plan.screen == screen
+        assert (assigner.plan.screen != "int8") == has_failed
 
 
 def test_documents_that_share_no_term_are_not_rechecked_against_all():
@@ -159,10 +279,14 @@ def test_documents_that_share_no_term_are_not_rechecked_against_all():
     [
         ("direct", 20, 9),
         ("kdtree", 3, 40),
-        ("flat", 7, 50),
-        ("flat", 40, 90),
+        ("flat-float32", 7, 50),
+        ("flat-float64", 7, 50),
+        ("flat-int16", 40, 90),
         ("flat-int8", 100, 70),
-        ("panels", 100, 61),
+        ("heads", 100, 61),
+        ("groups-float32", 12, 61),
+        ("groups-int8", 100, 61),
+        ("groups-heads", 100, 61),
     ],
 )
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -170,7 +294,6 @@ def test_hard_data_never_hides_the_nearest(kind, scan, d, k, metric):
     X = HARD[kind](noise(400, d))
     with taking(scan):
         assigner, centers = assigner_for(dataset(X, metric=metric), X[-k:], "auto", 9)
-        assert assigner.plan.scan == scan.removesuffix("-int8")
         for _ in range(3):
             naive.assert_nearest(X, X[-k:], assigner.assign(centers), metric)
 
@@ -295,19 +418,9 @@ def test_hard_data_never_hides_the_nearest_of_many_sparse_centers(kind, metric):
 def test_no_center_is_rechecked_twice_for_a_row(k):
     """The list of close calls has room for that many, which such close centers all take."""
     X, start = noise(64, 64), noise(k, 64, 1) * 1e-9
-    with forced("panels") as record:
+    with taking("flat-float32") as record:
         naive.assert_nearest(X, start, labels_of(X, start))
     assert record.rechecked == 64 * k
-
-
-@pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
-@pytest.mark.parametrize(("d", "k"), [(100, 3), (1000, 60)], ids=["empty panel", "long rows"])
-def test_int8_is_kept_where_rechecks_cost_less_than_the_float_tile(d, k):
-    X = noise(9000, d)
-    with forced() as record:
-        KMeans(k, init=X[:k], algorithm="elkan", max_iter=3, n_threads=1).fit(X)
-    assert record.rechecked > record.screened / 16
-    assert [plan.screen for plan in record.plans] == ["int8"]
 
 
 @pytest.mark.parametrize("weighted", [False, True])

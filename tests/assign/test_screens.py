@@ -1,98 +1,223 @@
-"""Each screen's bounds enclose the true distance to every center, on data meant to break them."""
+"""Each dense screen's bounds enclose the true distance to every center, on data to break them."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pytest
-from scipy import sparse
 
-from fleetmeans.engine.assign.dense.panels import PanelScan
-from fleetmeans.engine.assign.screens import TableScreen
-from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.forcing import forced
-from fleetmeans_kernels.assign.panels.pack import lower_bounds, pack_row_at, run_tiles
-from fleetmeans_kernels.assign.panels.resolve import enter, upper_from
-from fleetmeans_kernels.assign.sparse.dots import sum_dots
-from fleetmeans_kernels.assign.sparse.screen import sparse_bounds, upper_bound
-from fleetmeans_kernels.assign.stand_ins import ERROR
+from fleetmeans.engine.assign.dense import heads
+from fleetmeans.engine.assign.dense.axes import packed_axes
+from fleetmeans.engine.assign.dense.screen import DenseScreen, packed_now
+from fleetmeans.engine.data.placing import place
+from fleetmeans_kernels.assign.dense import blocks
+from fleetmeans_kernels.assign.dense.head import fetch_heads
+from fleetmeans_kernels.assign.dense.integer_bounds import score_error
+from fleetmeans_kernels.assign.dense.tile_integer import score_pair
+from fleetmeans_kernels.assign.stand_ins import ERROR, STEP
 from fleetmeans_kernels.runtime import cpu
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
+from fleetmeans_kernels.runtime.jit import inlined
 from fleetmeans_kernels.runtime.kernel import kernel, run
-from fleetmeans_kernels.simd.vector import store
+from fleetmeans_kernels.simd.vector import load_block, maximum, root, store
 from tests import naive
 from tests.samples import HARD, dataset, noise
 
-ROWS, K = 32, 21
-
-
-@kernel
-def bound_dense(rows, panels, screen, results, lower, upper):
-    for r in range(ROWS):
-        pack_row_at(screen, rows, r, r, panels.scale, r)
-        screen.listed[r] = r
-    for panel in range(2):
-        facts = run_tiles(screen, panels, panel, 0, ROWS)
-        for r in range(ROWS):
-            enter(results, 0, panel, lower_bounds(screen, panels, facts, r))
-            for lane in range(LANES):
-                slot = panel * LANES + lane
-                lower[r, slot] = results.lower[0, lane]
-                upper[r, slot] = upper_from(panels, slot, lower[r, slot], screen.facts[r, ERROR])
-
-
-@kernel
-def bound_sparse(rows, table, panels, screen, lower, upper):
-    for r in range(ROWS):
-        facts = sum_dots(screen, rows, r, table, 2 * LANES)
-        for slot in range(0, 2 * LANES, LANES):
-            store(lower[r], slot, sparse_bounds(screen, panels, slot, facts))
-        for j in range(K):
-            upper[r, j] = upper_bound(screen, panels, j, lower[r, j], facts)
-
-
-def screened(name, X, start, metric="euclidean"):
-    data = dataset(sparse.csr_array(X) if name == "sparse" else X, metric=metric)
-    with forced("panels", without={"int8", "float16"} - {name}):
-        centers, plan = Placer().place(data, start)
-    lower, upper = np.full((2, ROWS, 2 * LANES), np.inf, np.float32)
-    if plan.scan == "sparse":
-        screen = TableScreen(data, centers)
-        run(screen.loading(centers))
-        bound_sparse(data.rows, centers.form, screen.panels, screen.own(), lower, upper)
-        lower[:, :K], upper[:, :K] = (np.sqrt(bound[:, :K].clip(0)) for bound in (lower, upper))
-    else:
-        scan = PanelScan(data, centers, plan)
-        run(scan.bind(data, centers, np.empty(0, np.int32))[0])
-        screen, _, results = scan.job.scratch[0]
-        bound_dense(data.rows, scan.panels, screen, results, lower, upper)
-    assert (lower[:, K:] > 1e29).all()
-    return (bound[:, :K].astype(float) / centers.scale for bound in (lower, upper))
-
-
+#: The last tile has only two centers.
+K = 42
 #: The most that each screen's bounds are apart on plain data, as a share of the distance.
-SCREENS = {
-    "int8": 0.04 if cpu.INT8_DOT else 0.002,
-    "float32": 0.002,
-    "sparse": 1e-4,
-}
+WIDTHS = {"float64": 1e-5, "float32": 1e-4, "int16": 1e-3, "int8": 0.05}
+MISSING = {"int16": not cpu.HAS_AVX2, "int8": not cpu.INT8_DOT}
+SCREENS = [
+    pytest.param(name, marks=pytest.mark.skipif(MISSING.get(name, False), reason="no such tile"))
+    for name in WIDTHS
+]
+needs_int8 = pytest.mark.skipif(MISSING["int8"], reason="needs the int8 tile")
+needs_int16 = pytest.mark.skipif(MISSING["int16"], reason="needs the int16 tile")
+hard_data = pytest.mark.parametrize("kind", HARD)
+both_metrics = pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+
+
+class Bounds(NamedTuple):
+    """Each is (K, BLOCK_ROWS): for a center and a row."""
+
+    score: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    within: np.ndarray  # `score_within` of the true squared distance, which it holds at first
+    reach: np.ndarray
+
+
+@inlined
+def write_bounds(screen, packed, out):
+    out_score, out_lower, out_upper, out_within, out_reach = out
+    limits = blocks.center_limits(screen, packed)
+    blocks.score_span(screen, 0, packed, blocks.span_in_order(screen, 0, K, K), 0)
+    squares, factor, error = blocks.lower_terms(screen, 0, packed)
+    for j in range(K):
+        at = j * BLOCK_ROWS
+        scores = load_block(screen.scores, at)
+        store(out_score, at, scores)
+        lower = root(maximum(scores + squares, 0)) * factor - error - packed.facts[j, ERROR]
+        store(out_lower, at, lower)
+        store(out_upper, at, blocks.upper_bound(screen, 0, limits, scores))
+        store(out_within, at, blocks.score_within(screen, 0, limits, load_block(out_within, at)))
+        store(out_reach, at, blocks.reach_of(screen, 0, limits, scores))
+
+
+@kernel
+def bound_rows(rows, packed, screen, out):
+    blocks.fetch_block(screen, rows, packed, 0, BLOCK_ROWS)
+    write_bounds(screen, packed, out)
+
+
+@kernel
+def bound_heads(rows, packed, screen, head, out):
+    blocks.fetch_block(screen, rows, packed, 0, BLOCK_ROWS)
+    fetch_heads(screen, head, 0)
+    write_bounds(head.screen, head.centers, out)
+
+
+@kernel
+def each_score_error(packed, screen, out):
+    for j in range(K):
+        for lane in range(BLOCK_ROWS):
+            out[j, lane] = score_error(screen, 0, lane, packed, j)
+
+
+@kernel
+def each_pair_score(packed, screen, out):
+    for j in range(K):
+        for lane in range(BLOCK_ROWS):
+            out[j, lane] = score_pair(screen, lane, packed, j)
+
+
+class Screened:
+    """One block of rows and K centers, of which four are rows, with the truth in scaled units."""
+
+    def __init__(self, name, points, metric="euclidean"):
+        X = points[:BLOCK_ROWS]
+        start = points[BLOCK_ROWS - 4 :][:K]
+        self.data = dataset(X, metric=metric, threads=1)
+        self.centers = place(self.data, start)
+        self.buffers = DenseScreen(self.data, K, name)
+        self.screen = self.buffers.own(0)
+        self.packed = packed_now(self.centers, self.data, name)
+        as_seen = naive.directions if metric == "cosine" else naive.dense
+        self.squares = naive.costs(as_seen(X), as_seen(start)).T * self.centers.scale**2
+        self.true = np.sqrt(self.squares)
+        self.row_squares = np.square((as_seen(X) - self.data.origin) * self.centers.scale).sum(1)
+
+    def _blank(self):
+        out = Bounds(*np.zeros((5, K, BLOCK_ROWS), np.float32))
+        out.within[:] = np.nextafter(self.squares.astype(np.float32), np.inf)
+        return out
+
+    def bounds(self):
+        bound_rows(self.data.rows, self.packed, self.screen, tuple(out := self._blank()))
+        return out
+
+    def head_bounds(self, width):
+        made = heads.Heads(self.data, self.centers, self.buffers, width)
+        head = made.own(0)
+        made.prepare(self.data, self.centers, [(self.buffers.own(0), head)])
+        run(made.bind(self.centers, self.packed))
+        bound_heads(self.data.rows, self.packed, self.screen, head, tuple(out := self._blank()))
+        return out
+
+
+def hard_points(kind, d):
+    if d > 1000 and kind not in ("noise", "signs", "aligned", "rounding"):
+        d = 200  # only those kinds get harder with length
+    return HARD[kind](noise(BLOCK_ROWS + K, d, seed=d))
 
 
 @pytest.mark.parametrize("name", SCREENS)
-@pytest.mark.parametrize("d", [24, 33, 64, 1000, 20_000])
-@pytest.mark.parametrize("kind", HARD)
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("d", [24, 33, 64, 1000, 8192])
+@hard_data
+@both_metrics
 def test_bounds_enclose_every_distance(name, d, kind, metric):
-    if d > 1000 and kind not in ("noise", "signs", "aligned", "rounding"):
-        d = 200  # only those kinds get harder with length
-    points = HARD[kind](noise(ROWS + K, d, seed=d))
-    X, start = points[:ROWS], points[ROWS - 4 : -4]  # four centers are rows
-    lower, upper = screened(name, X, start, metric)
-    as_seen = naive.directions if metric == "cosine" else naive.dense
-    true = np.sqrt(naive.costs(as_seen(X), as_seen(start)))
-    assert (lower <= true).all()
-    assert (true <= upper).all()
+    case = Screened(name, hard_points(kind, d), metric)
+    out = case.bounds()
+    assert (out.lower <= case.true).all()
+    assert (case.true <= out.upper).all()
+    assert (out.score <= out.within).all()
+    is_no_farther = case.true[:, None] <= case.true[None]
+    assert (out.score[:, None] <= out.reach[None])[is_no_farther].all()
 
 
 @pytest.mark.parametrize("name", SCREENS)
 def test_bounds_are_tight_on_plain_data(name):
-    points = noise(ROWS + K, 64)
-    lower, upper = screened(name, points[:ROWS], points[ROWS:])
-    assert ((upper - lower) / upper).max() < SCREENS[name]
+    case = Screened(name, noise(BLOCK_ROWS + K, 64))
+    out = Bounds(*(bound[4:] for bound in case.bounds()))
+    assert (out.upper - out.lower < WIDTHS[name] * case.true[4:]).all()
+    assert (out.within - out.score < 2 * WIDTHS[name] * case.squares[4:]).all()
+    assert (out.reach - out.score < 2 * WIDTHS[name] * case.squares[4:]).all()
+
+
+@needs_int8
+@pytest.mark.parametrize("d", [24, 200, 8192])
+@hard_data
+@both_metrics
+def test_an_int8_score_is_within_the_error_of_its_own_center(d, kind, metric):
+    case = Screened("int8", hard_points(kind, d), metric)
+    scores = case.bounds().score
+    each_score_error(case.packed, case.screen, errors := np.empty((K, BLOCK_ROWS)))
+    rounding = 2.0**-48 * (case.squares + case.row_squares)  # of this test's own difference
+    assert (abs(case.squares - case.row_squares - scores) <= errors + rounding).all()
+
+
+@needs_int8
+def test_the_error_of_an_int8_score_shrinks_with_its_center():
+    points = noise(BLOCK_ROWS + K, 64)
+    points[BLOCK_ROWS:] = points[:BLOCK_ROWS].mean(axis=0) + points[BLOCK_ROWS:] / 100
+    case = Screened("int8", points)
+    case.bounds()
+    each_score_error(case.packed, case.screen, errors := np.empty((K, BLOCK_ROWS)))
+    assert errors[4:].max() < 0.5 * errors[:4].min()
+
+
+@needs_int16
+@pytest.mark.parametrize("d", [8, 33, 48, 1000])
+def test_a_single_int16_pair_scores_as_in_the_tile(d):
+    case = Screened("int16", noise(BLOCK_ROWS + K, d))
+    scores = case.bounds().score
+    each_pair_score(case.packed, case.screen, singles := np.empty((K, BLOCK_ROWS), np.float32))
+    assert np.array_equal(singles, scores)
+
+
+def assert_heads_bound_from_below(case, width):
+    out = case.head_bounds(width)
+    assert (out.lower <= case.true).all()
+    assert (out.score <= out.within).all()
+    return out
+
+
+@needs_int16
+@pytest.mark.parametrize(("d", "width"), [(20, 32), (64, 32), (200, 128), (8192, 64)])
+@hard_data
+@both_metrics
+def test_heads_are_never_farther_apart_than_their_vectors(d, width, kind, metric):
+    assert_heads_bound_from_below(Screened("int16", hard_points(kind, d), metric), width)
+
+
+@needs_int16
+@pytest.mark.parametrize("rest", [0, 1e-4, 1e-2])
+def test_heads_are_tight_where_the_axes_leave_next_to_nothing(rest):
+    points = noise(BLOCK_ROWS + K, 20) @ noise(20, 300, 1) + rest * noise(BLOCK_ROWS + K, 300, 2)
+    case = Screened("int16", points)
+    out = assert_heads_bound_from_below(case, 32)
+    assert (out.lower[4:] > 0.9 * case.true[4:]).all()
+
+
+@needs_int16
+@pytest.mark.parametrize("flaw", ["long", "slanted", "repeated"])
+def test_heads_hold_for_axes_that_are_far_from_orthonormal(flaw, monkeypatch):
+    axes = np.eye(31, 64, dtype=np.float32)
+    flawed = {"long": 3 * axes, "slanted": axes + 0.2, "repeated": axes[np.arange(31) % 2]}[flaw]
+    monkeypatch.setattr(heads, "principal_axes", lambda *_: flawed)
+    points = noise(BLOCK_ROWS + K, 64) * np.where(np.arange(64) < 2, 10, 0.1)
+    case = Screened("int16", points)
+    assert_heads_bound_from_below(case, 32)
+    packed = packed_axes(case.data, flawed)
+    stand_ins = packed.words.view(np.int16) * packed.facts[:, STEP, None].astype(float)
+    assert 0.999 < np.linalg.norm(stand_ins, 2) <= 1

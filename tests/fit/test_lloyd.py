@@ -88,7 +88,7 @@ def test_threads_change_no_bit_in_the_others(estimator, problem, all_threads):
 def test_elkan_skips_most_distances_and_lloyd_none():
     X = blobs(20_000, 8, 64)[0]
     skipped = {
-        a: KMeans(64, algorithm=a, init=X[::-311][:64]).fit(X).history_["skipped"]
+        a: KMeans(64, algorithm=a, init=X[:128:2]).fit(X).history_["skipped"]
         for a in ("lloyd", "elkan")
     }
     assert not skipped["lloyd"].any()

@@ -33,9 +33,9 @@ def test_the_screens_and_the_pruned_scans_hold(target):
         pytest.skip("the rest of the suite runs on this one")
     if not set(target.features.split()) <= cpu.usable_features():
         pytest.skip("this CPU cannot run it")
-    # The others differ from these two and from this CPU's only in the int8 tile.
-    chosen = [] if target.name in ("avx2", "generic") else ["-k", "int8 or dense_bounds"]
-    run_tests("tests/assign", *chosen, FLEETMEANS_TARGET=target.name)
+    # The others differ from these two and from this CPU's only in the integer tiles.
+    chosen = [] if target.name in ("avx2", "generic") else ["-k", "int8 or int16 or head"]
+    run_tests("tests/assign", "tests/seed/test_caps.py", *chosen, FLEETMEANS_TARGET=target.name)
 
 
 @x86
@@ -46,9 +46,10 @@ def test_the_screens_and_the_pruned_scans_hold(target):
 def test_the_dot_product_compiles_to_its_instruction(name, instruction):
     program = """
         from fleetmeans_kernels.compiler import codegen
-        from fleetmeans_kernels.simd.vector import add_dots, no_dots, store, whole_dots
-        def dot(rows, panel):
-            store(rows, 0, whole_dots(add_dots((no_dots(), no_dots()), rows, (0, 8), panel, 0)[1]))
+        from fleetmeans_kernels.simd.vector import add_run_products, load_block, store
+        def dot(rows, words):
+            sums = (load_block(rows, 0),)
+            store(rows, 0, add_run_products(sums, rows, 0, words, (0,))[0])
         module = codegen.optimized_module(dot, "dot(int32[1], int32[1])", False)
         print(codegen.target_machine().emit_assembly(module))
     """
@@ -91,7 +92,9 @@ def test_no_kernel_goes_out_of_bounds():
             "fit/test_bisecting.py",
         )
     ]
-    run_tests(*rooms, "-m", "not slow", "-k", "not float32", FLEETMEANS_CHECKED="1")
+    run_tests(
+        *rooms, "-m", "not slow", "-k", "not float32 or screen or bounds", FLEETMEANS_CHECKED="1"
+    )
 
 
 @pytest.mark.parametrize(

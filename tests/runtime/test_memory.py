@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fleetmeans import KMeans
 from fleetmeans._common.inputs import read_rows
-from fleetmeans.engine.assign.screens import group_span
+from fleetmeans.engine.dense_costs import row_bytes
 from fleetmeans.engine.runtime import memory
 from fleetmeans_kernels.runtime import cpu
 from tests.samples import ESTIMATORS, dataset, noise, run_python, shard_of, text
@@ -26,16 +26,19 @@ def test_a_small_budget_gives_the_same_bits(problem, budget, all_threads):
 
 
 def test_bounds_coarsen_to_fit_the_budget():
-    X, spans = noise(5000, 128), []
-    for budget in 10**8, 1_500_000, 1_100_000, 0:
+    X = noise(5000, 128)
+    group_rows = []
+    for budget in 10**8, 400_000, 100_000, 20_000:
         shard = shard_of(dataset(X, budget=budget), X[:512])
-        shard.assign(), shard.assign()
-        scan = shard.assigner.scan
-        screen = scan.job.scratch[0][0]
-        kept = screen.packed[: screen.kept].nbytes + screen.facts[: screen.kept].nbytes
-        assert kept + scan.bounds.lower.nbytes <= max(budget, 5 * len(X))
-        spans.append(scan.bounds.span)
-    assert 1 == spans[0] < spans[1] < spans[2] < spans[3] == 512 // cpu.LANES
+        shard.assign()
+        shard.assign()
+        bounds = shard.assigner.bounds
+        screen = shard.assigner.scan.screen
+        kept = screen.kept_blocks * cpu.BLOCK_ROWS * row_bytes(128, screen.name)
+        assert kept + bounds.due.nbytes <= budget
+        group_rows.append(bounds.group_rows)
+    assert group_rows[0] == cpu.BLOCK_ROWS
+    assert group_rows == sorted(set(group_rows))
 
 
 @pytest.mark.parametrize(("budget", "float16"), [(10**8, True), (700_000, True), (300_000, False)])
@@ -43,13 +46,6 @@ def test_float16_lines_count_against_the_budget(budget, float16):
     centers = shard_of(dataset(X := text(), budget=budget), X[:20], "auto").centers
     assert centers.float16 == (float16 and cpu.HAS_FLOAT16)
     assert centers.form.float16.nbytes <= budget
-
-
-def test_groups_cover_all_panels():
-    for panels in range(1, 40):
-        for most in range(50):
-            span, groups = group_span(panels, most), max(most, 1)
-            assert (span - 1) * groups < panels <= span * groups
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.uint8, np.int64, bool])

@@ -42,7 +42,8 @@ MAX_FEATURES = 1 << 16
 WORDS = RUN // 4
 _DOT = INT8_DOT or AVX512_VNNI  # without an instruction, no code is ever compiled
 ROW_LIMITS, CENTER_LIMITS = _DOT.rows, _DOT.centers
-OFFSET, SHORT_SUMS, BUNDLE = _DOT.offset, _DOT.sum_bits == 16, _DOT.bundle
+OFFSET = _DOT.offset
+SHORT_SUMS = _DOT.sum_bits == 16
 #: No int16 code then overflows, nor any dot product, by Cauchy-Schwarz.
 INT16_LENGTH = 32_700
 _EVEN = np.tile(np.array([1, 0], np.float32), LANES // 2)
@@ -59,7 +60,7 @@ def center_vector(
 ) -> None:
     """Write (row * factor - origin) * scale from `out[at]` on, and zeros up to a whole vector.
 
-    The last step rounds to float32. `origin` is followed by a vector of zeros.
+    The last step rounds to the type of `out`. `origin` is followed by a vector of zeros.
     """
     d, whole = origin.size, origin.size & -LANES
     for f in range(0, whole, LANES):
@@ -135,7 +136,7 @@ def int16_step(centered: Array, at: int) -> np.float32:
     squares = splat(np.float32(0))
     for f in range(at, at + centered.shape[1], LANES):
         squares = multiply_add(load(centered, f), load(centered, f), squares)
-    return maximum(root(total(squares)) * np.float32(1 / INT16_LENGTH), TINY)
+    return maximum(TINY, root(total(squares)) * np.float32(1 / INT16_LENGTH))  # a NaN stays
 
 
 @inlined

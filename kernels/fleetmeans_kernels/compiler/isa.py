@@ -7,12 +7,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fleetmeans_kernels.compiler.lanes import add_neighbors, llvm_builtin
+from fleetmeans_kernels.compiler.lanes import llvm_builtin
 from fleetmeans_kernels.compiler.llvm import (
     I8,
     I16,
     I32,
-    Vector,
     broadcast,
     call,
     constant,
@@ -20,10 +19,8 @@ from fleetmeans_kernels.compiler.llvm import (
 )
 from fleetmeans_kernels.compiler.memory import reading
 from fleetmeans_kernels.runtime.cpu import (
-    HAS_AVX2,
     HAS_AVX512,
     INT8_DOT,
-    LANES,
     QUICK_ROOT_ERROR,
     RUN,
 )
@@ -45,43 +42,16 @@ def quick_root(a: Any) -> Any:
 
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def estimate(register: Any) -> Any:
-            return call(builder, "llvm.x86.avx.rsqrt.ps.256", register.type, register)
+            if not HAS_AVX512:
+                return call(builder, "llvm.x86.avx.rsqrt.ps.256", register.type, register)
+            operands = register, register, I16(-1)  # the last two are a mask's: all lanes
+            return call(builder, "llvm.x86.avx512.rsqrt14.ps.512", register.type, *operands)
 
         (x,) = args
-        if HAS_AVX512:  # the last operands are a mask's: all lanes
-            inverse = call(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.type, x, x, I16(-1))
-        else:
-            inverse = _by_register(builder, 8, estimate, x)
+        inverse = _by_register(builder, 16 if HAS_AVX512 else 8, estimate, x)
         return builder.fmul(x, inverse)
 
     return a(a), lower if QUICK_ROOT_ERROR else llvm_builtin("sqrt")
-
-
-def look_up(table: Any, keys: Any) -> Any:
-
-    def at_once(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return call(builder, "llvm.x86.avx512.permvar.sf.512", args[0].type, *args)
-
-    def by_permutes(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        halves = [shuffle(builder, args[0], args[0], range(at, at + 8)) for at in (0, 8)]
-
-        def permute(keys: Any) -> Any:
-            low, high = (
-                call(builder, "llvm.x86.avx2.permps", half.type, half, keys) for half in halves
-            )
-            bit = builder.shl(keys, constant(keys, I32, 28))
-            return builder.select(builder.icmp_signed("<", bit, bit.type(None)), high, low)
-
-        return builder.bitcast(_by_register(builder, 8, permute, args[1]), args[0].type)
-
-    def by_lanes(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        result, keys = args[0], builder.and_(args[1], constant(args[1], I32, LANES - 1))
-        for lane in map(I32, range(LANES)):
-            value = builder.extract_element(args[0], builder.extract_element(keys, lane))
-            result = builder.insert_element(result, value, lane)
-        return result
-
-    return table(table, keys), at_once if HAS_AVX512 else by_permutes if HAS_AVX2 else by_lanes
 
 
 def _viewed(builder: Any, register: Any, lane: Any) -> Any:
@@ -107,38 +77,25 @@ def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
     return _by_register(builder, INT8_DOT.lanes, step, sums, row, centers)
 
 
-def no_dots() -> Any:
-    assert INT8_DOT is not None
-    kind = Vector(types.int32, INT8_DOT.bundle * LANES)
-    return kind(), lambda context, *_: context.get_value_type(kind)(None)
-
-
-def add_dots(dots: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
-    bundle = dots.dtype.lanes // LANES
+def add_run_products(sums: Any, blocks: Any, at: Any, words: Any, starts: Any) -> Any:
+    """The run is written out, since LLVM leaves so long a loop rolled."""
+    vector = sums.dtype
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        def read(array: Any, value: Any, offset: Any, further: int, lanes: int) -> Any:
+        def read(array: Any, value: Any, offset: Any, further: int, kind: Any) -> Any:
             place = value, builder.add(offset, offset.type(further))
-            return reading(array, Vector(types.int32, lanes))(context, builder, None, place)
+            return reading(array, kind)(context, builder, None, place)
 
-        sums, starts = (cgutils.unpack_tuple(builder, args[at]) for at in (0, 2))
-        for word in range(0, RUN // 4, bundle):
-            centers = read(panel, args[3], args[4], word * LANES, bundle * LANES)
-            for r, start in enumerate(starts):
-                row = read(rows, args[1], start, word, bundle)
-                row = shuffle(builder, row, row, [*range(bundle)] * LANES)
-                sums[r] = _add_products(builder, sums[r], row, centers)
-        return context.make_tuple(builder, dots, sums)
+        totals = cgutils.unpack_tuple(builder, args[0])
+        for word in range(RUN // 4):
+            codes = read(blocks, args[1], args[2], word * vector.lanes, vector)
+            for slot, start in enumerate(cgutils.unpack_tuple(builder, args[4])):
+                center = read(words, args[3], start, word, types.int32)
+                center = broadcast(context, builder, center, types.int32, vector)
+                totals[slot] = _add_products(builder, totals[slot], codes, center)
+        return context.make_tuple(builder, sums, totals)
 
-    return dots(dots, rows, offsets, panel, types.intp), lower
-
-
-def add_products(dots: Any, words: Any, word: Any) -> Any:
-    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        spread = broadcast(context, builder, args[2], word, dots)
-        return _add_products(builder, args[0], args[1], spread)
-
-    return dots(dots, words, word), lower
+    return sums(sums, blocks, types.intp, words, starts), lower
 
 
 def _pair_products(builder: Any, a: Any, b: Any) -> Any:
@@ -173,13 +130,3 @@ def widen(dots: Any) -> Any:
         return _by_register(builder, 16 if HAS_AVX512 else 8, add_halves, args[0])
 
     return dots(dots), lower
-
-
-def whole_dots(dots: Any) -> Any:
-    assert INT8_DOT is not None
-    if INT8_DOT.sum_bits == 16:
-        return widen(dots)
-    paired = INT8_DOT.bundle == 2
-    return Vector(types.int32)(
-        dots
-    ), lambda _c, ir_, _s, args: add_neighbors(ir_, *args) if paired else args[0]

@@ -204,7 +204,7 @@ def total_by_quad(vector: Any) -> Any:
     return kind(vector), lambda _c, ir_, _s, args: _halved(ir_, args[0], _sum, QUAD)
 
 
-def _reduction_of_eight(combine: Callable[..., Any]) -> Any:
+def summed_lanes(array: Any, offset: Any) -> Any:
     # Each step halves the lanes of two registers, and joins what is left, by AVX's cheap shuffles.
     steps = (
         (4, [0, 1, 2, 3, 8, 9, 10, 11], [(0, 4), (1, 5), (2, 6), (3, 7)]),
@@ -212,34 +212,21 @@ def _reduction_of_eight(combine: Callable[..., Any]) -> Any:
         (1, [0, 2, 8, 10, 4, 6, 12, 14], [(0, 1)]),
     )
 
-    def reduce(array: Any, offset: Any) -> Any:
-        def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            def read(at: int) -> Any:
-                place = args[0], builder.add(args[1], I64(at * LANES))
-                return reading(array, Vector(array.dtype))(context, builder, None, place)
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def read(at: int) -> Any:
+            place = args[0], builder.add(args[1], I64(at * LANES))
+            return reading(array, Vector(array.dtype))(context, builder, None, place)
 
-            def merge(a: Any, b: Any, lanes: list[int], gap: int) -> Any:
-                others = [lane + gap for lane in lanes]
-                return combine(
-                    builder, shuffle(builder, a, b, lanes), shuffle(builder, a, b, others)
-                )
+        def merge(a: Any, b: Any, lanes: list[int], gap: int) -> Any:
+            others = [lane + gap for lane in lanes]
+            return _sum(builder, shuffle(builder, a, b, lanes), shuffle(builder, a, b, others))
 
-            parts = [_halved(builder, read(at), combine, 8) for at in range(8)]
-            for gap, lanes, couples in steps:
-                parts = [merge(parts[a], parts[b], lanes, gap) for a, b in couples]
-            return parts[0]
+        parts = [_halved(builder, read(at), _sum, 8) for at in range(8)]
+        for gap, lanes, couples in steps:
+            parts = [merge(parts[a], parts[b], lanes, gap) for a, b in couples]
+        return parts[0]
 
-        return Vector(array.dtype, 8)(array, types.intp), lower
-
-    return reduce
-
-
-least_lanes, summed_lanes = _reduction_of_eight(_lesser), _reduction_of_eight(_sum)
-
-
-def add_neighbors(builder: Any, vector: Any) -> Any:
-    lanes = vector.type.count
-    return builder.add(*(shuffle(builder, vector, vector, range(at, lanes, 2)) for at in (0, 1)))
+    return Vector(array.dtype, 8)(array, types.intp), lower
 
 
 def _comparison(relation: str) -> Any:
@@ -256,6 +243,16 @@ def _comparison(relation: str) -> Any:
 
 
 at_most, differs = _comparison("<="), _comparison("!=")
+
+
+def stored_at_most(array: Any, offset: Any, limits: Any) -> Any:
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        values = reading(array, Vector(limits.dtype, 64))(context, builder, None, args[:2])
+        repeated = shuffle(builder, args[2], args[2], [lane % limits.lanes for lane in range(64)])
+        return builder.bitcast(builder.fcmp_ordered("<=", values, repeated), I64)
+
+    return types.int64(array, types.intp, limits), lower
 
 
 def where_at_most(a: Any, b: Any, value: Any, others: Any) -> Any:

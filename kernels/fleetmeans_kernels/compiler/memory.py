@@ -264,7 +264,9 @@ def _atomic(operation: str) -> Any:
     return change
 
 
-fetch_add, exchange = _atomic("add"), _atomic("xchg")
+fetch_add = _atomic("add")
+fetch_min = _atomic("min")
+exchange = _atomic("xchg")
 
 
 def peek(array: Any, offset: Any) -> Any:

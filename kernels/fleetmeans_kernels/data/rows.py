@@ -98,7 +98,7 @@ def prefetch_row(rows: Rows, i: int) -> None:
 @implements(prefetch_row, DenseRows)
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
     d = rows.values.shape[1]
-    for f in range(0, minimum(d, 16 * per_line(rows.values)), per_line(rows.values)):
+    for f in range(0, minimum(d, 64 * per_line(rows.values)), per_line(rows.values)):
         prefetch(rows.values, source(rows, i) * d + f)
 
 

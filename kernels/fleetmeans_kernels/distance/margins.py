@@ -1,13 +1,8 @@
 """What every screen has in common.
 
-A screen bounds distances cheaply, in float32 and in units of `Panels.scale`, for a row and a
-*panel* of `LANES` centers at a time. It estimates the distance between stand-ins for the row x and
-the center c, which lie within e(x) and e(c) of them. So, with e = e(x) + e(c),
-
-    lower = estimate * shrink - e  <=  |x - c|  <=  (lower + 2 e) * grow = upper
+A screen bounds distances cheaply, in float32 and in units that a power of two has scaled.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,23 +27,9 @@ PATIENCE = 4096
 
 
 class Panels(NamedTuple):
-    """The centers' places in the panels. A *slot* is panel * LANES + lane."""
+    """What the sparse screen knows of the centers. A *panel* is `LANES` of them, in their order."""
 
-    center: Array  # (slots,) int32: who is in a slot; -1 pads the last panel
-    square: Array  # (slots,) float32: |c|^2
-    error: Array  # (slots,) float32: e(c); -FAR in the padding, which puts it out of reach
+    square: Array  # (whole panels,) float32: |c|^2
+    error: Array  # (whole panels,) float32; -FAR in the padding, which puts it out of reach
     noise: Array  # (1,) float64: how far the reference may be from a true distance
     scale: float
-    shrink: np.float32
-    grow: np.float32
-
-
-def shrink_and_grow(error: float) -> tuple[np.float32, np.float32]:
-    """Return `Panels.shrink` and `Panels.grow` for an estimate with this relative error.
-
-    A lower bound takes three float32 operations beyond the estimate, and `shrink` itself has
-    rounded: 16 roundings cover that. The upper bound must undo `shrink`, allow for the error in the
-    other direction, and takes four operations of its own, for which 32 more are ample.
-    """
-    margin = error + 16 * ROUNDING
-    return np.float32(math.exp(-margin)), np.float32(math.exp(2 * margin + 32 * ROUNDING))

@@ -6,24 +6,38 @@ remains is measured only if its answer would change something.
 
 from typing import Any, NamedTuple
 
-from fleetmeans_kernels.assign.panels.pack import DenseScreen, lower_bounds, pack_row_at, run_tiles
+import numpy as np
+
+from fleetmeans_kernels.assign.dense.blocks import (
+    NO_PREFETCH,
+    BlockScreen,
+    PackedCenters,
+    block_start,
+    center_limits,
+    fetch_block,
+    score_span,
+    score_within,
+)
+from fleetmeans_kernels.assign.dense.selection import list_due
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
-from fleetmeans_kernels.distance.margins import DOWN, Panels
+from fleetmeans_kernels.distance.margins import DOWN, FAR, UP, Panels
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.families.gaps import summed_gaps
 from fleetmeans_kernels.families.union_find import find_root
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.runtime.raw import fetch_add
+from fleetmeans_kernels.runtime.raw import fetch_add, fetch_min
 from fleetmeans_kernels.simd.vector import (
     at_most,
+    block_of,
     get,
     load,
+    load_block,
     lowest_bit,
     maximum,
     minimum,
@@ -94,10 +108,9 @@ def _visit(
     spread: Array,
     i: int,
     first: int,
-    lower: Any,
+    mask: int,
 ) -> None:
-    """Act on row i's neighbors in the panel that starts at row `first`, given its lower bounds."""
-    mask = at_most(lower, search.reach)
+    """Act on row i's neighbors among some rows: those of a mask, whose bit 0 is row `first`."""
     while mask:
         j = first + lowest_bit(mask)
         mask &= mask - 1
@@ -112,19 +125,21 @@ def _visit(
             a, b = find_root(parent, i), find_root(parent, j)
             store(parent, maximum(a, b), minimum(a, b))
         else:
-            store(search.joined, i, get(search.cluster, j))
+            fetch_min(search.joined, i, get(search.cluster, j))
 
 
 @inlined
-def _list_near_panels(boxes: Array, own: int, count: int, limit: float, out: Array) -> int:
-    """List the first `count` panels whose box is within the limit of `own`'s, from it backwards.
+def _list_near_blocks(boxes: Array, own: int, blocks: Any, limit: float, out: Array) -> int:
+    """List the blocks of a range whose box is within the limit of `own`'s, from `own` on.
 
-    `boxes` is (2, features, whole vectors of panels) float64: the low and the high corners.
+    `boxes` is (2, features, whole vectors of blocks) float64: the low and the high corners.
     """
     _, d, width = boxes.shape
-    vectors, listed = (count + LANES - 1) // LANES, 0
-    for step in range(vectors):
-        first = (own // LANES - step + vectors) % vectors * LANES
+    begin, count = blocks
+    vectors = (count + LANES - 1) // LANES
+    listed = 0
+    for step in range(vectors - begin // LANES):
+        first = (own // LANES + step) % vectors * LANES
         squares = splat(0.0)
         for f in range(d):
             low, high = f * width, (d + f) * width
@@ -134,24 +149,24 @@ def _list_near_panels(boxes: Array, own: int, count: int, limit: float, out: Arr
         mask = at_most(squares, limit)
         while mask:
             store(out, listed, first + lowest_bit(mask))
-            listed += first + lowest_bit(mask) < count
+            listed += begin <= first + lowest_bit(mask) < count
             mask &= mask - 1
     return listed
 
 
 @inlined
-def _all_cores(search: Search, panel: int) -> bool:
-    for j in range(panel * LANES, minimum((panel + 1) * LANES, search.mass.size)):
+def _all_cores(search: Search, block: int) -> bool:
+    for j in range(block * BLOCK_ROWS, minimum((block + 1) * BLOCK_ROWS, search.mass.size)):
         if get(search.mass, j) < search.needed:
             return False
     return True
 
 
 @inlined
-def _sole_root(search: Search, parent: Array, panel: int) -> int:
-    """Return the root that all of a panel's cores share; -1 if it has none, -2 if they differ."""
+def _sole_root(search: Search, parent: Array, block: int) -> int:
+    """Return the root that all of a block's cores share; -1 if it has none, -2 if they differ."""
     sole = -1
-    for j in range(panel * LANES, minimum((panel + 1) * LANES, parent.size)):
+    for j in range(block * BLOCK_ROWS, minimum((block + 1) * BLOCK_ROWS, parent.size)):
         if get(search.cluster, j) < parent.size:
             root = find_root(parent, j)
             if sole >= 0 and root != sole:
@@ -160,60 +175,76 @@ def _sole_root(search: Search, parent: Array, panel: int) -> int:
     return sole
 
 
+@inlined
+def _can_tell_nothing(search: Search, parent: Array, own: int, other: int) -> bool:
+    """Tell whether no pair of neighbors between two blocks would change anything in this pass."""
+    if search.stage == WEIGH:
+        return _all_cores(search, own) and _all_cores(search, other)
+    if search.stage == ATTACH:
+        return False
+    other_root = _sole_root(search, parent, other)
+    return other_root == -1 or (other_root >= 0 and other_root == _sole_root(search, parent, own))
+
+
+@inlined
+def _span_of_askers(search: Search, screen: BlockScreen, block: int) -> int:
+    """Make the rows of a block that can still learn anything the span, and return how many."""
+    n = search.mass.size
+    size = 0
+    for i in range(block * BLOCK_ROWS, minimum((block + 1) * BLOCK_ROWS, n)):
+        store(screen.span, size, i)
+        size += _asks(search, i)  # a branch here would be hard to foresee
+    for slot in range(size, (size + 3) & -4):
+        store(screen.span, slot, n)
+    return size
+
+
 @kernel
 def search_dense(
     queue: Array,
     rows: DenseRows,
     centers: CenterArray,
-    panels: Panels,
+    packed: PackedCenters,
     boxes: Array,
     box_limit: float,
     search: Search,
     parent: Array,
     spread: Array,
-    screen: DenseScreen,
+    screen: BlockScreen,
     near: Array,
 ) -> None:
-    """Run a pass for the rows of some panels. `parent` is a thread's own union-find forest."""
+    """Run a pass, in which some blocks meet the rows that ask. The queue counts those blocks.
+
+    The rows that ask are the tile's centers. `parent` is a thread's own union-find forest.
+    """
     n = search.mass.size
+    blocks = (n + BLOCK_ROWS - 1) // BLOCK_ROWS
+    limits = center_limits(screen, packed)
+    reach = block_of(np.float32(minimum(search.reach * search.reach * UP, FAR)))
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for own in range(begin, end):
-            first, size, asking = own * LANES, minimum(n - own * LANES, LANES), 0
-            for r in range(size):
-                if _asks(search, first + r):
-                    pack_row_at(screen, rows, first + r, first + r, panels.scale, screen.spare + r)
-                    store(screen.listed, asking, screen.spare + r)
-                    asking += 1
-            count = own + 1 if search.stage != ATTACH else (n + LANES - 1) // LANES
-            for at in range(_list_near_panels(boxes, own, count, box_limit, near) if asking else 0):
-                panel = get(near, at)
-                if search.stage == WEIGH:
-                    if _all_cores(search, own) and _all_cores(search, panel):
-                        continue
-                else:
-                    root = _sole_root(search, parent, panel)
-                    if root == -1 or (
-                        search.stage == LINK
-                        and root >= 0
-                        and root == _sole_root(search, parent, own)
-                    ):
-                        continue
-                facts = run_tiles(screen, panels, panel, 0, asking)
-                listed, asking = asking, 0
-                for entry in range(listed):
-                    place = get(screen.listed, entry)
-                    i, lower = (
-                        first + place - screen.spare,
-                        lower_bounds(screen, panels, facts, entry),
+            first = own * BLOCK_ROWS
+            if search.stage != WEIGH and _sole_root(search, parent, own) == -1:
+                continue
+            _, count, _ = list_due(None, first, minimum(first + BLOCK_ROWS, n), screen.row)
+            fetch_block(screen, rows, packed, 0, count)
+            at = block_start(screen, screen.row, 0)
+            within = score_within(screen, at, limits, reach)
+            others = (0 if search.stage == ATTACH else own), blocks
+            for place in range(_list_near_blocks(boxes, own, others, box_limit, near)):
+                other = get(near, place)
+                if _can_tell_nothing(search, parent, own, other):
+                    continue
+                size = _span_of_askers(search, screen, other)
+                least = score_span(screen, at, packed, size, NO_PREFETCH)
+                for slot in range(size if at_most(least, within) else 0):
+                    mask = at_most(load_block(screen.scores, slot * BLOCK_ROWS), within)
+                    _visit(
+                        rows, centers, search, parent, spread, get(screen.span, slot), first, mask
                     )
-                    _visit(rows, centers, search, parent, spread, i, panel * LANES, lower)
-                    store(screen.listed, asking, place)
-                    asking += _asks(search, i)
-                if not asking:
-                    break
 
 
 @kernel
@@ -240,4 +271,6 @@ def search_sparse(
                 for slot in range(0, needed * LANES, LANES):
                     squares = sparse_bounds(screen, panels, slot, facts)
                     lower = root(maximum(squares, 0)) * DOWN
-                    _visit(rows, table, search, parent, spread, i, slot, lower)
+                    _visit(
+                        rows, table, search, parent, spread, i, slot, at_most(lower, search.reach)
+                    )

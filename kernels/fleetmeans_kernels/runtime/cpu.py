@@ -29,10 +29,9 @@ class Int8Dot(NamedTuple):
     rows: Limits = Limits(127, 1024, 1024)
     centers: Limits = Limits(127, 1024, 1024)
     offset: int = 128  # added to the rows' codes, where that operand is unsigned
-    bundle: int = 1  # the words of a row that one load fetches. Each takes its own accumulator
 
 
-AVX512_VNNI = Int8Dot("AVX-512 VNNI", "llvm.x86.avx512.vpdpbusd.512", 16, bundle=2)
+AVX512_VNNI = Int8Dot("AVX-512 VNNI", "llvm.x86.avx512.vpdpbusd.512", 16)
 AVX_VNNI = Int8Dot("AVX-VNNI", "llvm.x86.avx512.vpdpbusd.256", 8)
 # The 16-bit multiply-add saturates a pair of products, which 255 * 128 stays below. Sums of pairs
 # wrap, which is harmless while the true sum fits: 218 * 150 does, by Cauchy-Schwarz.
@@ -134,30 +133,30 @@ HAS_FLOAT16 = IS_ARM or HAS_AVX2
 
 #: Bytes in a cache line.
 CACHE_LINE = 64
-#: Centers in a panel: one cache line of float32. LLVM splits it into the registers it has.
+#: Lanes in a vector: one cache line of float32. LLVM splits it into the registers it has.
 LANES = 16
 #: The binary logarithm of LANES.
 LANE_BITS = 4
 #: Lanes of `load_quad`: one AVX2 register of float64.
 QUAD = 4
-#: Rows in a tile. Their accumulators fill half of AVX2's or NEON's register file.
+#: Rows in a tile of all distances. Their accumulators fill half of AVX2's or NEON's register file.
 TILE_ROWS = 4
-#: Rows in a block of the flat scan. Their sums for four centers fill half of the registers.
+#: Rows in a block of a dense scan. Their sums for four centers fill half of the registers.
 BLOCK_ROWS = 4 * LANES if HAS_AVX512 else LANES
+#: The binary logarithm of BLOCK_ROWS.
+BLOCK_BITS = BLOCK_ROWS.bit_length() - 1
 #: Features that the int8 tile sums before it widens the sum.
 RUN = 32
 #: Bytes of the L2 cache that a batch's packed rows may fill.
 BATCH_BYTES = 192 * 1024
-#: The registers that a panel fills, at least. The time of a float scan follows this.
-PANEL_REGISTERS = 1 if HAS_AVX512 else 2
 #: The relative error of the quick square root: x86's estimate, or elsewhere the exact one.
 QUICK_ROOT_ERROR = 2.0**-14 if HAS_AVX512 else 1.5 * 2.0**-12 if HAS_AVX2 else 0.0
 
 # How far ahead of its use something is asked for from memory.
 #: Rows, on a list of rows that lie scattered.
 ROWS_AHEAD = 8
-#: Rows, on a tile's list. Memory drops requests that come in a burst, so a tile spreads them.
-LIST_AHEAD = 6 * TILE_ROWS
+#: Words, at least, for blocks of packed rows.
+BLOCKS_AHEAD = 1024
 #: Entries, for the line of a sparse row's term.
 LINES_AHEAD = 64
 #: Entries, for the posting list of a sparse row's term.

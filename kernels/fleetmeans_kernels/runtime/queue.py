@@ -38,3 +38,17 @@ def claim(queue: Array) -> tuple[int, int]:
 def stopped(queue: Array) -> bool:
     """Tell a long task whether its result is no longer wanted."""
     return peek(queue, END) == 0
+
+
+@inlined
+def claim_rows(queue: Array, item_rows: int, n: int) -> tuple[int, int]:
+    """Take the next range of n rows, from a queue whose items have `item_rows` rows each."""
+    first, last = claim(queue)
+    return first * item_rows, last * item_rows if last * item_rows < n else n
+
+
+@inlined
+def give_up(queue: Array) -> tuple[int, int, bool]:
+    """Stop all threads of a scan, and return the counts by which it asks for another plan."""
+    queue[END] = 0
+    return 0, 0, True

@@ -31,6 +31,11 @@ def float_bits(value: float) -> Any:
 
 
 @primitive
+def fetch_min(array: Array, offset: int, value: int) -> Any:
+    """Lower an int64 element to at most a value atomically, and return what it held."""
+
+
+@primitive
 def fetch_add(array: Array, offset: int, amount: int) -> Any:
     """Add to an int64 element atomically, and return what it held."""
 

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from fleetmeans_kernels.assign.flat.blocks import (
+from fleetmeans_kernels.assign.dense.blocks import (
     BlockScreen,
     PackedCenters,
     block_start,
     center_limits,
     fetch_block,
-    pack_flat_center,
+    pack_center,
     score_span,
     score_within,
+    span_in_order,
 )
-from fleetmeans_kernels.assign.flat.selection import list_due, list_span
+from fleetmeans_kernels.assign.dense.selection import list_due
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY, UP
@@ -25,6 +26,7 @@ from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     BLOCK_PANELS,
     LOADED,
+    SEEDS,
     OpenRows,
     SeedDistances,
 )
@@ -73,20 +75,22 @@ def screen_dense_candidates(
     packed: PackedCenters,
     gains: Array,
 ) -> None:
-    """Fill `open_rows` with a tile of the flat scan. The queue counts the seeding's blocks.
+    """Fill `open_rows` with a dense tile. The queue counts the seeding's blocks.
 
     Each row's weight is at most its float32 share of the `heaviest`, or one without shares. Each
     thread packs the candidates for itself. `gains` is (LANES, BLOCK_ROWS) float32 scratch.
     """
     count, units = seeds.state[LOADED], packed.scale * packed.scale * UP
     for j in range(count):
-        pack_flat_center(screen, packed, candidates, j)
-    list_span(None, 0, screen, 0, count)
+        pack_center(screen, packed, candidates, j, j)
+    span_in_order(screen, 0, count, count)
     limits = center_limits(screen, packed)
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
+        if seeds.state[SEEDS] % 2:  # what the last step has read last is still in the cache
+            begin, end = len(open_rows.gain) - end, len(open_rows.gain) - begin
         for block in range(begin, end):
             for j in range(count):
                 store(gains, j * BLOCK_ROWS, block_of(np.float32(0)))
@@ -100,8 +104,8 @@ def screen_dense_candidates(
                 ):
                     list_due(None, first, first + size, screen.row)
                     fetch_block(screen, rows, packed, 0, size)
-                at, weights = block_start(screen, 0), block_of(np.float32(1))
-                score_span(screen, at, packed, count, 0, 0)
+                at, weights = block_start(screen, screen.row, 0), block_of(np.float32(1))
+                score_span(screen, at, packed, count, 0)
                 closest = convert(
                     multiply_add(load_block(seeds.closest, first), units, TINY * TINY), np.float32
                 )

@@ -8,19 +8,25 @@ Rows come in fixed blocks of `BLOCK`, and every sum is by block, so no thread co
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fleetmeans_kernels.data.centers import CenterForm
 from fleetmeans_kernels.data.rows import Rows, prefetch_row, weight
 from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES, ROWS_AHEAD
+from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.masks import append_bits, first_lanes
+from fleetmeans_kernels.runtime.raw import fetch_add
+from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
+    differs,
     get,
     load,
+    lowest_bit,
     maximum,
     minimum,
+    prefetch,
     splat,
     store,
     total,
@@ -29,11 +35,18 @@ from fleetmeans_kernels.simd.vector import (
 
 BLOCK_PANELS = 32
 BLOCK = BLOCK_PANELS * LANES
+BLOCK_BITS = BLOCK.bit_length() - 1
+#: Blocks by which the masks are asked for ahead of their use.
+MASKS_AHEAD = 8
 
 
 #: The words of `SeedDistances.state`: the seeds so far, the candidates that are loaded, the one to
-#: try, and whether its wins are wanted or only its gain.
-SEEDS, LOADED, TRIED, KEEPS_WINS, STATE = range(5)
+#: try, whether its wins are wanted or only its gain, and how far it has fallen short of its cap.
+SEEDS, LOADED, TRIED, KEEPS_WINS, SHORTFALL, STATE = range(6)
+#: The SHORTFALL at which a candidate cannot reach the best gain so far.
+LOST = 1 << 40
+#: Open rows from which they are measured. Their list spans blocks, to ask for them in time.
+LISTED_ROWS = 128
 
 
 class SeedDistances(NamedTuple):
@@ -44,6 +57,8 @@ class SeedDistances(NamedTuple):
     mass: Array  # (blocks,) float64: the weighted sum of `closest`
     loaded: Array  # (LANES,) int64: the rows that are candidates
     state: Array  # (STATE,) int64
+    #: (2,) float64: what a cap and a gain count for in SHORTFALL. Zeros for one that cannot lose
+    rates: Array
 
 
 class OpenRows(NamedTuple):
@@ -75,15 +90,66 @@ def weights_at(seeds: SeedDistances, i: int) -> Any:
 
 
 @inlined
-def _list_open(seeds: SeedDistances, open_rows: OpenRows, block: int, out: Array) -> int:
-    """List the rows of a block that the tried candidate may win, and count them."""
-    size, count = minimum(seeds.closest.size - block * BLOCK, BLOCK), 0
-    screened = open_rows.mask.size > 0 and get(seeds.state, SEEDS) > 0
-    for first in range(0, size, LANES):
-        at = (block * LANES + get(seeds.state, TRIED)) * BLOCK_PANELS + (first >> LANE_BITS)
-        mask = get(open_rows.mask, at) if screened else first_lanes(size - first)
-        count = append_bits(mask, first, out, count)
-    return count
+def _list_open(seeds: SeedDistances, open_rows: OpenRows, block: int, out: Array, end: int) -> int:
+    """Append to `out[:end]` a block's rows that the tried candidate may win. Return its end."""
+    first = block * BLOCK
+    last = minimum(first + BLOCK, seeds.closest.size)
+    if open_rows.mask.size == 0 or get(seeds.state, SEEDS) == 0:
+        for i in range(first, last):
+            store(out, end + i - first, i)
+        return end + last - first
+    masks = (block * LANES + get(seeds.state, TRIED)) * BLOCK_PANELS
+    prefetch(open_rows.mask, masks + MASKS_AHEAD * LANES * BLOCK_PANELS)
+    vectors = differs(load(open_rows.mask, masks), 0)
+    vectors |= differs(load(open_rows.mask, masks + LANES), 0) << LANES
+    while vectors:
+        vector = lowest_bit(vectors)
+        vectors &= vectors - 1
+        end = append_bits(get(open_rows.mask, masks + vector), first + vector * LANES, out, end)
+    return end
+
+
+@inlined
+def _measure_open(
+    rows: Rows, candidates: CenterForm, seeds: SeedDistances, wins: Wins, listed: Array, count: int
+) -> int:
+    """Enter the first `count` listed rows into `wins`, and return how many the candidate wins."""
+    j = seeds.state[TRIED]
+    is_first = seeds.state[SEEDS] == 0
+    won = 0
+    for at in range(minimum(ROWS_AHEAD, count)):
+        prefetch_row(rows, get(listed, at))
+    for at in range(count):
+        coming = get(listed, minimum(at + ROWS_AHEAD, count - 1))
+        prefetch_row(rows, coming)
+        prefetch(seeds.closest, coming)
+        i = get(listed, at)
+        block = i >> BLOCK_BITS
+        exact = distance(rows, i, candidates, j)
+        closest = get(seeds.closest, i)
+        gain = weight(rows, i) * maximum(closest - exact, 0)
+        store(wins.gain, block, get(wins.gain, block) + gain)
+        is_won = (exact < closest) | is_first
+        won += is_won  # a branch on this would be hard to foresee
+        if seeds.state[KEEPS_WINS]:
+            size = get(wins.size, block)
+            store(wins.row, block * BLOCK + size, i & (BLOCK - 1))
+            store(wins.closest, block * BLOCK + size, exact)
+            store(wins.size, block, size + is_won)
+    return won
+
+
+@inlined
+def _has_lost(seeds: SeedDistances, open_rows: OpenRows, wins: Wins, first: int, last: int) -> bool:
+    """Add some measured blocks to the tried candidate's SHORTFALL, and tell whether it has LOST."""
+    if get(seeds.rates, 0) == 0:
+        return False
+    shortfall = 0.0
+    for block in range(first, last):
+        cap = get(open_rows.gain, block * LANES + seeds.state[TRIED])
+        shortfall += cap * get(seeds.rates, 0) - get(wins.gain, block) * get(seeds.rates, 1)
+    added = np.int64(minimum(maximum(shortfall, 0), LOST))
+    return fetch_add(seeds.state, SHORTFALL, added) + added >= LOST
 
 
 @kernel
@@ -95,36 +161,30 @@ def try_candidate(
     open_rows: OpenRows,
     wins: Wins,
     listed: Array,
-    exacts: Array,
 ) -> tuple[int, int]:
     """Fill the gain of the tried candidate, and its other `wins` if they are to be kept.
 
-    The first seed wins every row. Returns how many rows were measured, and how many won. `listed`
-    and `exacts` are a thread's (BLOCK,) scratch.
+    The first seed wins every row. It stops early once the candidate has LOST. Returns how many rows
+    were measured, and how many won. `listed` is a thread's (BLOCK + LISTED_ROWS,) scratch.
     """
-    j, is_first, measured, won_in_all = seeds.state[TRIED], seeds.state[SEEDS] == 0, 0, 0
+    measured = won = 0
     while True:
         begin, end = claim(queue)
         if begin >= end:
-            return measured, won_in_all
+            return measured, won
+        count = 0
         for block in range(begin, end):
-            base, gain, won = block * BLOCK, 0.0, 0
-            count = _list_open(seeds, open_rows, block, listed)
-            for at in range(count):
-                prefetch_row(rows, base + get(listed, minimum(at + ROWS_AHEAD, count - 1)))
-                i = base + get(listed, at)
-                exact, closest = distance(rows, i, candidates, j), get(seeds.closest, i)
-                gain += weight(rows, i) * maximum(closest - exact, 0)
-                store(listed, won, i - base)
-                store(exacts, won, exact)
-                won += (exact < closest) | is_first
-            store(wins.gain, block, gain)
-            measured, won_in_all = measured + count, won_in_all + won
+            store(wins.gain, block, 0.0)
             if seeds.state[KEEPS_WINS]:
-                store(wins.size, block, won)
-                for at in range(won):
-                    store(wins.row, base + at, get(listed, at))
-                    store(wins.closest, base + at, get(exacts, at))
+                store(wins.size, block, 0)
+            count = _list_open(seeds, open_rows, block, listed, count)
+            if count >= LISTED_ROWS or block == end - 1:
+                won += _measure_open(rows, candidates, seeds, wins, listed, count)
+                measured += count
+                if _has_lost(seeds, open_rows, wins, begin, block + 1):
+                    return measured, won
+                count = 0
+                begin = block + 1
 
 
 @inlined

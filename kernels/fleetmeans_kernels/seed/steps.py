@@ -13,7 +13,9 @@ from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     KEEPS_WINS,
     LOADED,
+    LOST,
     SEEDS,
+    SHORTFALL,
     TRIED,
     SeedDistances,
     Wins,
@@ -25,6 +27,8 @@ from fleetmeans_kernels.simd.vector import get, load, minimum, splat, store
 OPEN_SHARE = 0.25
 #: and the candidate wins less than this share of those.
 WON_SHARE = 0.1
+#: Far more than the rounding of the sums of caps and gains.
+_CAP_MARGIN = 1 + 2.0**-20
 
 
 class SeedingJobs(NamedTuple):
@@ -113,8 +117,22 @@ def _load(
 
 @inlined
 def _try(queue: Array, jobs: SeedingJobs, seeds: SeedDistances, j: int, keeps_wins: bool) -> bool:
-    seeds.state[TRIED], seeds.state[KEEPS_WINS] = j, keeps_wins
+    seeds.state[TRIED] = j
+    seeds.state[KEEPS_WINS] = keeps_wins
+    seeds.state[SHORTFALL] = 0
     return run_job(queue, jobs.attempt)
+
+
+@inlined
+def _set_rates(seeds: SeedDistances, steps: Steps, cap: float, best_gain: float) -> None:
+    """Set `rates` so that SHORTFALL reaches LOST once a candidate must stay below `best_gain`."""
+    rate = 0.0
+    if best_gain > 0 and cap < np.inf:
+        rate = LOST / (cap * _CAP_MARGIN - best_gain)
+    if not rate / steps.to_scaled < np.inf:
+        rate = 0.0
+    store(seeds.rates, 0, rate / steps.to_scaled)
+    store(seeds.rates, 1, rate)
 
 
 @inlined
@@ -143,15 +161,17 @@ def _add_seed(
             j = _most_promising(steps.caps, seeds.state[LOADED])
             if get(steps.caps, j) < most:
                 break
+            _set_rates(seeds, steps, get(steps.caps, j), most)
             store(steps.caps, j, -np.inf)
             kept = j if most < 0 else kept
             if not _try(queue, jobs, seeds, j, most < 0):
                 return False, failed
             measured, won = jobs.attempt[COUNTS], jobs.attempt[COUNTS + 1]
             failed |= measured > OPEN_SHARE * seeds.closest.size and won < WON_SHARE * measured
-            gain = _sum(wins.gain)
+            gain = _sum(wins.gain) if seeds.state[SHORTFALL] < LOST else -1.0
             if gain > most or (gain == most and first + j < best):
                 best, most = first + j, gain
+        _set_rates(seeds, steps, np.inf, most)
         if (
             best >= first
             and best != first + kept

@@ -248,11 +248,6 @@ def total_by_quad(vector: Any) -> Any:
 
 
 @primitive
-def least_lanes(array: Array, offset: int) -> Any:
-    """Return the least lane of each of eight vectors in a float32 array, as one vector."""
-
-
-@primitive
 def summed_lanes(array: Array, offset: int) -> Any:
     """Return the sum of each of eight vectors in a float32 array, as one vector."""
 
@@ -272,17 +267,17 @@ def lane_of(vector: Any, lane: int) -> Any:
     """Return one lane."""
 
 
-@primitive
-def look_up(table: Any, keys: Any) -> Any:
-    """Return the lanes of a float32 vector that the lowest four bits of int32 keys name."""
-
-
 # Masks
 
 
 @primitive
 def at_most(a: Any, b: Any) -> Any:
     """Return a mask with a bit for each lane in which a <= b. A NaN is never at most."""
+
+
+@primitive
+def stored_at_most(array: Array, offset: int, limits: Any) -> Any:
+    """Return `at_most` for 64 elements of an array, which meet the vector of limits in turns."""
 
 
 @primitive
@@ -309,38 +304,21 @@ def count_bits(mask: int) -> Any:
 
 
 @primitive
-def add_products(dots: Any, words: Any, word: int) -> Any:
-    """Add to each lane the dot product of a row's four codes in that lane with a center's four.
+def add_run_products(sums: Any, blocks: Array, at: int, words: Array, starts: Any) -> Any:
+    """Add to some centers' sums their dot products with a block, over one run of int8 codes.
 
-    Where sums have 16 bits, a lane is two of them, as in `add_dots`.
+    Both arrays are int32, four codes to a word. `blocks` has a vector for each word from `at` on,
+    and each center's words begin at its entry of the tuple `starts`. `sums` is a tuple of vectors
+    with a lane for each row. On AVX2 a lane is two int16: one for the first two codes of each word,
+    and one for the other two.
     """
 
 
 @primitive
 def add_pair_products(dots: Any, words: Any, word: int) -> Any:
-    """Do the same for two int16 codes in a word. It needs `cpu.HAS_AVX2`."""
+    """Add to each lane the dot product of two words of two int16 codes. It needs `cpu.HAS_AVX2`."""
 
 
 @primitive
 def widen(dots: Any) -> Any:
     """Add up the two 16-bit sums in each lane."""
-
-
-@primitive
-def no_dots() -> Any:
-    """Return zeros to start `add_dots` from."""
-
-
-@primitive
-def add_dots(dots: Any, rows: Any, offsets: Any, panel: Any, at: Any) -> Any:
-    """Add to each of some rows' running dot products those of a run of its codes with a panel's.
-
-    Both arrays are int32, four codes to a word. From `at` on, the panel has the first bundle of
-    words for each center, then the second, and so on. A running product has a lane for each word of
-    a bundle. On AVX2 a lane is two int16: one for the first two codes of each word, and the rest.
-    """
-
-
-@primitive
-def whole_dots(dots: Any) -> Any:
-    """Add up the parts of a running dot product, to one int32 for each center."""

@@ -14,6 +14,8 @@ class Override:
     scan: str | None = None
     without: frozenset[str] = frozenset()
     all_threads: bool = False
+    screen: str | None = None
+    head: int = 0
     plans: list[Any] = field(default_factory=list)
     screened: int = 0  # distances bounded by a screen, or computed outright
     rechecked: int = 0  # distances that a screen left open
@@ -24,7 +26,11 @@ current: ContextVar[Override | None] = ContextVar("override", default=None)
 
 @contextlib.contextmanager
 def forced(
-    scan: str | None = None, without: Iterable[str] = (), all_threads: bool = False
+    scan: str | None = None,
+    without: Iterable[str] = (),
+    all_threads: bool = False,
+    screen: str | None = None,
+    head: int = 0,
 ) -> Iterator[Override]:
     """Overrule the plans that this thread makes, and yield the record of them.
 
@@ -36,8 +42,12 @@ def forced(
         Special paths to leave out.
     all_threads : bool
         Run small work on all threads, as large work does.
+    screen : str, optional
+        The dense screen to take wherever it is valid.
+    head : int
+        The width of the heads that the scan "heads" or "groups" keeps, whatever they leave.
     """
-    token = current.set(override := Override(scan, frozenset(without), all_threads))
+    token = current.set(override := Override(scan, frozenset(without), all_threads, screen, head))
     try:
         yield override
     finally:

@@ -1,8 +1,8 @@
-"""Every threshold and estimate that steers speed or memory. None of them changes a result.
+"""The thresholds and estimates by which the engine steers speed and memory.
 
-They were measured on two cores of AMD's Zen 3 and Zen 5. To derive a threshold again, time both
-sides of it with `forcing.forced`, as `benchmarks/ablate.py` does. Sizes that follow from the
-instruction set are in the kernels' `runtime/cpu.py`.
+None of them changes a result. They were measured on two cores of AMD's Zen 3 and Zen 5. To derive a
+threshold again, time both sides of it with `forcing.forced`, as `benchmarks/ablate.py` does. Sizes
+that follow from the instruction set are in the kernels' `runtime/cpu.py`.
 """
 
 from typing import NamedTuple
@@ -55,48 +55,85 @@ WORKER_SHARE = 0.3
 
 #: n * k * (d + 16) up to which any screen costs more than it saves.
 DIRECT_WORK = 100_000
-#: Features from which int16 beats float32 in a run of many passes.
-INT16_FEATURES = 14
-#: k * d from which it does so with bounds for half as many features.
+#: The passes of a run, and the steps of a mini-batch fit, that a plan is made for at most.
+USUAL_PASSES = 25
+USUAL_STEPS = 100
+#: k * d from which int16 with alarms beats float32, which has none.
 INT16_BOUNDS_WORK = 200
 #: Share of the rows that move, below which the flat scan's bounds save more than they cost.
 BOUNDED_SHARE = 0.008
 #: Values of the rows from which they do.
 BOUNDED_VALUES = 500_000
-#: Features up to which int16 is precise enough.
+#: What changing over to alarms costs, in packings of the rows. It is made only if it can pay.
+ALARM_PACKINGS = 5
+#: Features from which int16 is precise enough to be worth its padding,
+INT16_FEATURES = 8
+#: and up to which it is precise enough at all.
 INT16_MOST_FEATURES = 8192
-#: What handling a row costs for each center, counted in features.
-ROW_FEATURES = 24
-#: k * (d + ROW_FEATURES) from which int8 beats int16, and the panel scan's bounds pay.
-HEAVY_WORK = 15_000
-#: Features from which they pay for any k.
-PANEL_FEATURES = 512
-#: Features from which int8 saves more than its padding and its rechecks cost.
+#: Rows have *centers apart* from so many features on, if they spread in at most so many directions.
+#: Up to so many centers then lie far apart, so that int8 and alarms leave little to do.
+WIDE_FEATURES = 256
+FLAT_DIRECTIONS = 16
+APART_CENTERS = 32
+#: The values in all passes from which it is worth finding that out.
+APART_VALUES = 20e6
+#: Features from which int8 is precise enough to be worth its padding.
 INT8_FEATURES = 24
-#: Rechecks for a row and a panel beyond which the float32 tile is faster than int8.
-INT8_RECHECKS = 2
-#: Features of a row for which one more such recheck is tolerated, since the tile costs more too.
-INT8_RECHECK_FEATURES = 96
-#: The most rechecks for a row and a panel that are tolerated.
-INT8_MOST_RECHECKS = 10
-#: Share of all screened distances beyond which rechecks make any screen futile.
-FUTILE_RECHECKS = 0.75
-#: k * (d + 6) from which those bounds pay where the flat scan has none.
-PANEL_FLOAT32_WORK = 2600
-#: Passes of the flat scan before the panel scan takes over. The first moves leave no bound.
-FLAT_PASSES = 2
-#: Passes that must be left for that.
-PANEL_PASSES = 4
-#: Rows from which ordering the centers for bounds pays.
-BOUNDED_ROWS = 1024
-#: Rounds of two-means that refine each split in the ordering of centers.
-ORDER_ROUNDS = 2
+#: Rechecks for a row that int16 usually leaves, over those of int8.
+INT16_RECHECKS = 0.03
+#: What int8 must save beyond its expected cost, since on some rows it leaves far more.
+INT8_RISK = 1.1
+#: The rechecks of int8 in later passes over those in the first, whose centers are rows.
+LATER_RECHECKS = 0.3
+#: How far beyond the break-even point int8 goes on, since giving up wastes a part of a pass.
+PATIENT = 1.5
+#: The share of a single pass in which giving up wastes little.
+EARLY_SHARE = 0.125
 
+# Groups
 
-# The panel scan
+#: The work of a run from which sorting its rows can pay for the Python that it takes.
+GROUPS_WORK = 4e6
+#: The values in a group that make up for the work of testing its bounds,
+GROUP_VALUES = 1024
+#: and the most rows that it gets for that reason.
+GROUP_USUAL_ROWS = 64
+#: The fewest groups that an average cluster is then left with.
+CLUSTER_GROUPS = 8
+#: The most rows in a group.
+GROUP_MOST_ROWS = 4096
+#: The centers that a group of 16 rows meets in a pass, over the root of k, in the first 25 passes.
+DUE_CENTERS = 2.6
+#: The pass after which the group scan's counts are first reviewed. They are again at its doubles.
+FIRST_REVIEW = 4
+#: The review at which the rows of a long run are sorted once more.
+SECOND_SORT = 32
 
-#: Centers up to which a few rows are served by panels, whose scratch grows with them.
-SERVED_PANEL_CENTERS = 16_384
+# Heads
+
+#: Centers for each axis that are looked at to find the axes.
+AXIS_SAMPLE = 8
+#: Rounds of subspace iteration.
+AXIS_ROUNDS = 2
+#: Rows in a batch of the head scan, which only serves to ask for rows in time.
+HEAD_BATCH_ROWS = 128
+#: The most features in a head.
+HEAD_MOST_WIDTH = 256
+#: The share of a job's time that trying a width may take, since the rows may have no useful head.
+HEAD_TRIAL = 0.1
+#: Rows from which the number of directions that the rows spread in is estimated.
+DIRECTION_SAMPLE = 32
+#: The least width that is tried, as a share of that number.
+HEAD_DIRECTIONS = 0.85
+#: How many times less the group scan risks, whose heads save less.
+HEAD_TRIALS = 4
+#: The share of the centers that a head leaves, which one twice as wide rules out.
+HEAD_DOUBLING = 0.6
+#: How many times more centers are due when heads have written their bounds.
+HEAD_DUE = 1.4
+
+# Batches and serving
+
 #: rows * (values + 1) * (k + 100) up to which a call runs in one thread, on buffers that are kept.
 SEAT_WORK = 20e6
 #: Rows of a batch times the m of `nearest`, at most.
@@ -105,21 +142,15 @@ NEAREST_SCORES = 1 << 13
 COPIES_ROWS = 2048
 #: Rows in a batch.
 BATCH_ROWS = 512
-#: Pairs of a row and a panel in a batch, at least.
-BATCH_PAIRS = 3072
-#: Pairs in a batch for each panel, at least.
-PANEL_PAIRS = 32
 
 # The k-d tree
 
-#: Rows for each center and feature from which a tree pays.
-KDTREE_CENTER_ROWS = 256
-#: Centers from which it pays.
+#: Rows for each center from which a tree pays.
+KDTREE_CENTER_ROWS = 16
+#: Centers from which it pays even in a run that may soon end.
 KDTREE_CENTERS = 24
 #: Passes from which it pays.
 KDTREE_PASSES = 8
-#: Registers of distances, for a vector of rows in all passes, from which it pays.
-KDTREE_REGISTERS = 384
 #: The fewest and the most rows in one tree. Larger trees have tighter leaves.
 KDTREE_ROWS = 1 << 16, 1 << 19
 #: Bytes for a row: its record twice, its label, and its share of a leaf.
@@ -188,7 +219,7 @@ INDEX_PLACE_BYTES = 8
 
 # The other families
 
-#: Features, those that vary the most, in which DBSCAN's panels get bounding boxes.
+#: Features, those that vary the most, in which DBSCAN's blocks get bounding boxes.
 BOX_FEATURES = 16
 #: The bytes of a copy of sparse rows, with its indices and tables, over those of their values.
 SPARSE_COPY_FACTOR = 4
@@ -244,7 +275,7 @@ FLAT_PAIR = Cost(0.04, 0.008)  # row and center, packed word
 BUILD_KDTREE = Cost(25)  # row
 KDTREE_SCAN = Cost(3, 0.005)  # row, center
 PACK_CENTER = Cost(20, 1)  # center, feature
-TILE = Cost(6, 0.4)  # row and panel, packed word
+TURN_AXIS = Cost(5, 0.1)  # axis and vector, feature
 SPARSE_TILE = Cost(5, 1)  # row and panel, entry
 FEW_CENTERS_SCAN = Cost(6, 1)  # row, entry
 TWO_CENTERS_SCAN = Cost(15, 0.7)  # row, entry
@@ -276,3 +307,88 @@ FLAT_INT8_RECHECKS = Cost(2.5, 1 / 16)
 FLAT_FLOAT32_RECHECKS = Cost(0.1, 0.01)
 # The same for the float16 screen of many sparse centers.
 SPARSE_RECHECKS = Cost(1.5, 0.001)
+# The squared radius below which DBSCAN takes float64, for each unit of a row's square and feature.
+FLOAT32_BLUR = Cost(4e-5, 5e-6)
+
+# The planner's costs for dense rows. Each is for one row, unless it says otherwise.
+
+
+class ScreenCosts(NamedTuple):
+    """The nanoseconds of one of the tiles."""
+
+    packing: Cost  # row, feature
+    row: float  # what a pass does for a row, besides its pairs and rechecks
+    pair: Cost  # row and center, packed word
+
+
+class TargetCosts(NamedTuple):
+    """The nanoseconds that depend on the instruction set."""
+
+    float32: ScreenCosts
+    int16: ScreenCosts
+    int8: ScreenCosts
+    slack: float  # turning the score of a row and a center into a bound
+    listing: float  # testing the bound of a row and a center
+    group: float  # all else that a pass of the group scan does for a row
+    rechecks: float  # how many int8 usually leaves for a row, with many centers
+    due_factor: float  # the centers that are due for a block, over those for 16 rows
+    tree_work: float  # centers times passes, for each feature, from which a k-d tree pays
+
+
+_AVX2 = TargetCosts(
+    float32=ScreenCosts(Cost(3, 0.18), 0.5, Cost(0.05, 0.0157)),
+    int16=ScreenCosts(Cost(22, 0.19), 1.8, Cost(0.1, 0.0168)),
+    int8=ScreenCosts(Cost(27, 0.24), 2.5, Cost(0.12, 0.0193)),
+    slack=0.13,
+    listing=0.006,
+    group=6,
+    rechecks=1.1,
+    due_factor=1,
+    tree_work=64,
+)
+_AVX512 = TargetCosts(
+    float32=ScreenCosts(Cost(2, 0.13), 0.2, Cost(0.025, 0.0076)),
+    int16=ScreenCosts(Cost(10, 0.18), 0.7, Cost(0.043, 0.0088)),
+    int8=ScreenCosts(Cost(14, 0.2), 1.5, Cost(0.058, 0.0104)),
+    slack=0.05,
+    listing=0.002,
+    group=3,
+    rechecks=1.1,
+    due_factor=1.4,
+    tree_work=160,
+)
+_GENERIC = _AVX2._replace(
+    float32=ScreenCosts(Cost(4.4, 0.24), 1, Cost(0.12, 0.055)), slack=0.35, listing=0.012, group=10
+)
+#: By the name of the target. Arm's are a guess from its instructions.
+TARGET_COSTS = {
+    "avx512-vnni": _AVX512._replace(
+        int16=_AVX512.int16._replace(pair=Cost(0.036, 0.0075)),
+        int8=_AVX512.int8._replace(pair=Cost(0.055, 0.0077)),
+        rechecks=0.6,
+    ),
+    "avx512": _AVX512,
+    "avx-vnni": _AVX2._replace(
+        int16=_AVX2.int16._replace(pair=Cost(0.085, 0.0154)),
+        int8=_AVX2.int8._replace(pair=Cost(0.105, 0.0171)),
+        rechecks=0.6,
+    ),
+    "avx2": _AVX2,
+    "dotprod": _GENERIC._replace(int8=ScreenCosts(Cost(30, 0.4), 3, Cost(0.25, 0.055))),
+    "generic": _GENERIC,
+}
+#: How many times longer packing takes in the order of the groups, which is scattered in memory.
+SORTED_PACKING = 1.5
+#: Sorting a row into its group, and setting its bounds up.
+SORT_ROW = 20
+#: Reading one byte of packed rows.
+READ_BYTE = 0.04
+RECHECK = Cost(20, 0.16)  # close call, feature
+#: What the head scan does for a row besides its packing, tiles and pairs.
+HEAD_ROW = 30
+#: The Python that sets heads up, for all rows.
+HEAD_PYTHON = 500e3
+SINGLE_PAIR = Cost(4, 0.022)  # row and center, feature
+#: The centers that good heads leave for a row and for a group, and for each center.
+HEAD_LEAVES = Cost(6, 0.01)
+HEAD_LEAVES_GROUP = Cost(24, 0.05)

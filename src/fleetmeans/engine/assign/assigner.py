@@ -1,6 +1,5 @@
 """The assigner: the part of a shard that finds each row's nearest center."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +7,11 @@ import numpy as np
 
 from fleetmeans.engine import forcing
 from fleetmeans.engine.assign.dense.direct import DirectScan
+from fleetmeans.engine.assign.dense.few_rows import FewRowsScan
 from fleetmeans.engine.assign.dense.flat import FlatScan
+from fleetmeans.engine.assign.dense.groups import GroupScan, new_bounds
+from fleetmeans.engine.assign.dense.head_scan import HeadScan
 from fleetmeans.engine.assign.dense.kdtree import KdTreeScan
-from fleetmeans.engine.assign.dense.panels import PanelScan
 from fleetmeans.engine.assign.scan import Pass, Scan
 from fleetmeans.engine.assign.sparse.bounded import SparseScan
 from fleetmeans.engine.assign.sparse.few_centers import FewCentersScan
@@ -18,18 +19,22 @@ from fleetmeans.engine.assign.sparse.two_centers import PairScan
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import without_spare_copies
-from fleetmeans.engine.plan import Plan, plan
+from fleetmeans.engine.dense_plan import reviewed
+from fleetmeans.engine.plan import after_failure, noted, plan
+from fleetmeans.engine.plans import Counted, Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import InTurn
+from fleetmeans_kernels.assign.dense.group_bounds import GroupBounds
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import counts_of, run
 
 SCANS: dict[str, Callable[..., Scan]] = {
     "direct": DirectScan,
     "few_centers": FewCentersScan,
+    "few_rows": FewRowsScan,
     "flat": FlatScan,
     "kdtree": KdTreeScan,
-    "panels": PanelScan,
+    "heads": HeadScan,
     "sparse": SparseScan,
     "two_centers": PairScan,
 }
@@ -47,23 +52,39 @@ class Assigner:
         #: The share of all distances that the last pass screened.
         self.share = 1.0
         self.scan: Scan | None = None
-        #: The passes until the plan changes.
+        #: The passes until the plan is reviewed.
         self.passes_left = plan.after_passes
+        #: What the group scan knows of the rows' distances.
+        self.bounds: GroupBounds | None = None
+        self._counted = Counted(0, 0.0, 0.0)
         self._bound: tuple[Dataset, Centers, InTurn] | None = None
+
+    def _follow(self, plan: Plan, keeps_scan: bool = False) -> None:
+        """Go on by another plan. The old buffers are freed before the new ones are made."""
+        self.plan = plan
+        self.passes_left = plan.after_passes
+        if not keeps_scan:
+            self.scan = None
+            self._bound = None
+        if plan.sorts or plan.scan != "groups":
+            self.bounds = None
+
+    def _new_scan(self, data: Dataset, centers: Any) -> Scan:
+        if self.plan.scan != "groups":
+            return SCANS[self.plan.scan](data, centers, self.plan)
+        if self.bounds is None:
+            self.bounds = new_bounds(data, self.labels, centers, self.plan.group_rows)
+        return GroupScan(data, centers, self.plan, self.bounds)
 
     def job(self, centers: Centers, batch: Dataset | None = None) -> Array:
         """Return the bound job of a pass."""
         data = batch or self.data
-        if self.plan.later and self.passes_left <= 0:
-            rows = self.scan.screen.packed if isinstance(self.scan, FlatScan) else None
-            self.plan, self.scan, self._bound = self.plan.later, None, None
-            if self.plan.scan == "panels" and isinstance(centers, DenseCenters):
-                self.scan = PanelScan(
-                    data, centers, self.plan, rows if rows and rows.kept else None
-                )
-            self.passes_left = math.inf
+        if self.passes_left <= 0:
+            following = reviewed(self.plan, self._counted)
+            is_same = following.way == self.plan.way and not following.sorts
+            self._follow(following if is_same else noted(following), keeps_scan=is_same)
         if self._bound is None or self._bound[0] is not data or self._bound[1] is not centers:
-            self.scan = self.scan or SCANS[self.plan.scan](data, centers, self.plan)
+            self.scan = self.scan or self._new_scan(data, centers)
             self._bound = data, centers, InTurn(*self.scan.bind(data, centers, self.labels))
         return self._bound[2].words
 
@@ -80,6 +101,9 @@ class Assigner:
     def forget(self) -> None:
         """Drop the bounds, for centers that start elsewhere."""
         self.passes_left = self.plan.after_passes
+        self._counted = Counted(0, 0.0, 0.0)
+        if self.bounds is not None:
+            self.scan = self._bound = self.bounds = None
         if self.scan:
             self.scan.forget()
 
@@ -90,8 +114,11 @@ class Assigner:
             override.screened += done.screened
             override.rechecked += done.rechecked
         if done.gave_up:
-            self.plan, self.scan, self._bound = self.plan.after_failure(), None, None
-            self.passes_left = self.plan.after_passes
+            self._follow(after_failure(self.plan))
+        elif passes:
+            rows = passes * len(self.labels)
+            total = self._counted.passes + passes
+            self._counted = Counted(total, done.screened / rows, done.rechecked / rows)
 
     def _assign_to_distinct(self, data: Dataset, centers: Centers) -> bool:
         """Label the rows by the first of each set of equal dense centers. Tell if there are such.
@@ -103,24 +130,32 @@ class Assigner:
         distinct = without_spare_copies(centers.values, 1)
         if len(distinct) == centers.k:
             return False
-        self.scan, self._bound = None, None  # its bounds are void
+        self.scan = self._bound = self.bounds = None  # the bounds are void
         self.labels[:] = distinct[nearest_centers(data, centers.some(distinct))]
         self.share = len(distinct) / centers.k
+        self.passes_left -= 1
+        self._counted = self._counted._replace(passes=self._counted.passes + 1)
         return True
 
     def assign(self, centers: Centers, batch: Dataset | None = None, ran: bool = False) -> Array:
-        """Return `labels`, brought up to date with the centers. The job may have just `ran`.
+        """Return `labels`, brought up to date with the centers.
 
-        If the plan is for one pass, each call may be for another `batch` of as many rows.
+        With `ran=True` the pass has been run already, and only its counts are read. If the plan is
+        for one pass, each call may be for another `batch` of as many rows.
         """
         while True:
             job = self._bound[2].words if ran and self._bound else self.job(centers, batch)
             if not ran:
                 run(job)
-            done, ran = Pass(*counts_of(job)), False
-            if done.gave_up and self._assign_to_distinct(batch or self.data, centers):
+            done = Pass(*counts_of(job))
+            ran = False
+            if (
+                done.gave_up
+                and not self.plan.head
+                and self._assign_to_distinct(batch or self.data, centers)
+            ):
                 return self.labels
-            self.record(not done.gave_up, done)
+            self.record(0 if done.gave_up else 1, done)
             if not done.gave_up:
                 self.share = min(done.screened / (len(self.labels) * centers.k), 1.0)
                 return self.labels

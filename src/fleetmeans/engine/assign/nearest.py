@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.dense.flat import FlatScreen, new_close_calls, packed_now
+from fleetmeans.engine.assign.dense.screen import DenseScreen, new_close_calls, packed_now
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import without_spare_copies
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_work
-from fleetmeans.engine.plan import Plan, flat_plan
+from fleetmeans.engine.plan import flat_plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans.engine.runtime.memory import check_fits
+from fleetmeans_kernels.assign.dense.nearest import nearest_flat
 from fleetmeans_kernels.assign.direct import nearest_direct
-from fleetmeans_kernels.assign.flat.nearest import nearest_flat
 from fleetmeans_kernels.assign.sparse.nearest import nearest_sparse
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
@@ -27,7 +28,7 @@ from fleetmeans_kernels.runtime.kernel import run
 def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan) -> bool:
     """Fill `out` by a plan's screen, and tell whether that has separated enough."""
     k, m = centers.k, out.center.shape[1]
-    screen = FlatScreen(
+    screen = DenseScreen(
         data, k, plan.screen, most_rows=tuning.NEAREST_SCORES // m, more_work=m * own_work(data)
     )
     rows, blocks = screen.rows, screen.rows // BLOCK_ROWS

@@ -9,9 +9,11 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.dense.flat import FlatScan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.plan import Plan, flat_plan
+from fleetmeans.engine.dense_costs import FLOATS
+from fleetmeans.engine.plan import flat_plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
-from fleetmeans_kernels.assign.flat.selection import Neighborhoods
+from fleetmeans_kernels.assign.dense.selection import Neighborhoods
 from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import run
@@ -31,14 +33,13 @@ class NeighborAssigner:
         self._near = Neighborhoods(
             np.empty(data.n, np.int64), np.empty(data.n, np.int32), neighbors
         )
-        self._shape, self._without = plan.shape, frozenset[str]()
+        self._shape, self._without = plan.shape._replace(k=neighbors.shape[1]), frozenset[str]()
         self._scan: FlatScan | None = None
 
     def _new_scan(self, centers: DenseCenters) -> FlatScan:
         plan = flat_plan(self._shape, self.data.budget, self._without)
-        scan = FlatScan(self.data, centers, plan, self._near)
-        scan.tolerated = math.inf if plan.screen == "float32" else tuning.NEIGHBOR_RECHECKS
-        return scan
+        tolerated = math.inf if plan.screen in FLOATS else tuning.NEIGHBOR_RECHECKS
+        return FlatScan(self.data, centers, plan._replace(tolerated_rechecks=tolerated), self._near)
 
     def assign(self, centers: Any) -> Array:
         """Return `labels`, brought up to date with the centers."""

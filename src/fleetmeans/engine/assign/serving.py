@@ -4,16 +4,18 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.assigner import SCANS, plan_pass
-from fleetmeans.engine.assign.dense.flat import FlatScan, packed_now
+from fleetmeans.engine.assign.dense.flat import FlatScan
+from fleetmeans.engine.assign.dense.head_scan import HeadScan
+from fleetmeans.engine.assign.dense.screen import packed_now
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import SCALED_BITS, Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import HEADROOM, check_centers, place
 from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.plan import Plan, flat_plan, tile_screen
+from fleetmeans.engine.plan import after_failure, flat_plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
-from fleetmeans_kernels.assign.flat.vote import MAX_CENTERS
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import run
@@ -51,16 +53,45 @@ class ReadyCenters:
         if like.layout.name == "csr":
             return self._new_scan(like, plan_pass(like, self.centers))
         plan = flat_plan(like.shape(k), like.budget)
-        if (rows <= LANES and k <= tuning.SERVED_PANEL_CENTERS) or k >= MAX_CENTERS:
-            plan = plan._replace(scan="panels", screen=tile_screen(like.d, plan.without))
+        if rows <= LANES and k > LANES:
+            plan = plan._replace(scan="few_rows")
         return self._new_scan(like, plan)
 
     def _new_scan(self, data: Dataset, plan: Plan) -> Scan | None:
         if self.centers.float16 and plan.screen != "float16":
             return None  # it would replace the lines under other threads
-        if plan.scan == "flat":
+        if plan.scan in ("flat", "heads"):
             packed_now(self.centers, self.like, plan.screen)
         return SCANS[plan.scan](data, self.centers, plan)
+
+    def _fills(self, scan: Scan | None, data: Dataset, labels: Array) -> bool:
+        """Run a scan if there is one and the rows suit it, and tell whether it has labeled them."""
+        checks_rows = isinstance(scan, FlatScan | HeadScan)
+        unchecked = checks_rows and self.centers.scale * UNCHECKED_LARGEST > 1
+        if scan is None or not (unchecked or self.suits(data)):
+            return False
+        for job in scan.bind(data, self.centers, labels):
+            run(job)
+        return not job[ATTENTION]
+
+    def _run_seat(self, rows: int, data: Dataset, labels: Array) -> Scan | None:
+        """Label some rows in a seat for so many. Return its scan, or None if that has failed."""
+        try:
+            scan: Scan | None = self._free[rows].pop()
+        except IndexError:
+            scan = self._new_seat(rows)
+        return scan if self._fills(scan, data, labels) else None
+
+    def _run(self, data: Dataset, labels: Array, measures: bool) -> Scan | None:
+        """Label some rows by a scan of their own. Return it, or None if its screen has failed."""
+        plan = plan_pass(data, self.centers, estimates=measures and data.layout.name == "dense")
+        while True:
+            scan = self._new_scan(data, plan)
+            if self._fills(scan, data, labels):
+                return scan
+            if plan.screen not in ("int8", "int16"):
+                return None
+            plan = after_failure(plan)
 
     def label(self, data: Dataset, measures: bool = False) -> tuple[Array, Array] | None:
         """Return the labels of some rows and, if it `measures`, their squared distances.
@@ -71,24 +102,9 @@ class ReadyCenters:
         rows = next((most for most in SEAT_ROWS if data.n <= most), 0)
         work = data.n * (1 + data.width) * (self.centers.k + 100)
         seated = rows and work <= tuning.SEAT_WORK and data.layout.longest <= SEAT_ENTRIES
-        scan: Scan | None
-        if seated:
-            try:
-                scan = self._free[rows].pop()
-            except IndexError:
-                scan = self._new_seat(rows)
-        else:
-            scan = self._new_scan(
-                data,
-                plan_pass(data, self.centers, estimates=measures and data.layout.name == "dense"),
-            )
-        unchecked = isinstance(scan, FlatScan) and self.centers.scale * UNCHECKED_LARGEST > 1
-        if scan is None or not (unchecked or self.suits(data)):
-            return None
         labels = aligned_empty(data.n, np.int32)
-        for job in scan.bind(data, self.centers, labels):
-            run(job)
-        if job[ATTENTION]:
+        scan = self._run_seat(rows, data, labels) if seated else self._run(data, labels, measures)
+        if scan is None:
             return None
         squares = scan.estimates
         if seated:

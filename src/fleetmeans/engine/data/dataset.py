@@ -6,17 +6,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import SMALLEST, Origin
 from fleetmeans.engine.data.layout import INPUT, Layout, layout_of, row_lengths_of, term_frequencies
 from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows, slab_rows
 from fleetmeans.engine.data.metric import EUCLIDEAN, Metric
-from fleetmeans.engine.plan import Shape
+from fleetmeans.engine.plans import Shape
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.data.hashes import hash_rows
 from fleetmeans_kernels.data.rows import Rows
+from fleetmeans_kernels.distance.margins import TINY
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
@@ -81,8 +83,34 @@ class Dataset:
 
     def shape(self, k: int) -> Shape:
         """Return what the planner needs to know of one pass over these rows with k centers."""
-        team = self.team
-        return Shape(self.layout.name, self.n, self.d, k, self.width, threads=lambda: team.size)
+        return Shape(
+            self.layout.name,
+            self.n,
+            self.d,
+            k,
+            self.width,
+            threads=lambda: self.team.size,
+            directions=lambda: self.directions_of_spread,
+        )
+
+    @lazy
+    def directions_of_spread(self) -> float:
+        """In how many directions dense rows spread, as estimated from a few. NaN if in none.
+
+        It is the participation ratio: the squared sum of the principal variances over the sum of
+        their squares.
+        """
+        size = tuning.DIRECTION_SAMPLE
+        with np.errstate(all="ignore"):  # the rows may not have been checked yet
+            sample = self.take(np.arange(size) * self.n // size).astype(np.float64)
+            sample -= sample.mean(axis=0)
+            sample /= np.abs(sample).max()
+            # einsum, because a BLAS call would leave its threads spinning beside ours.
+            sample = sample.astype(np.float32)
+            dots = np.einsum("if,jf->ij", sample, sample)
+            variance = np.trace(dots) / size
+            np.fill_diagonal(dots, 0)
+            return float(variance**2 / np.square(dots).sum() * size * (size - 1))
 
     @property
     def reach(self) -> float:
@@ -93,6 +121,10 @@ class Dataset:
     def noise(self) -> float:
         """How far the reference distance may be from a true one, in the rows' units."""
         return self.metric.noise(self.layout.longest)
+
+    def screen_noise(self, scale: float) -> float:
+        """Return `noise` in the units of a screen with this scale, plus what underflow can add."""
+        return TINY + self.noise * scale
 
     @lazy
     def members(self) -> int:

@@ -12,7 +12,8 @@ from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.data.term_table import SparseCenters, center_counts
 from fleetmeans.engine.data.two_centers import PairCenters, PairTable
-from fleetmeans.engine.plan import Plan, Shape, plan
+from fleetmeans.engine.plan import plan
+from fleetmeans.engine.plans import Plan, Shape
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -85,7 +86,14 @@ class Placer:
     run at a time.
     """
 
-    def __init__(self, algorithm: str = "lloyd", passes: int = 1, splits: bool = False) -> None:
+    def __init__(
+        self,
+        algorithm: str = "lloyd",
+        passes: int = 1,
+        splits: bool = False,
+        has_tolerance: bool = True,
+    ) -> None:
+        self._has_tolerance = has_tolerance
         self._algorithm, self._passes, self._splits = algorithm, passes, splits
         self._pair: PairTable | None = None
 
@@ -97,7 +105,10 @@ class Placer:
         start = check_centers(data, matrix, metric)
         matrix = start.matrix
         shape = data.shape(matrix.shape[0])._replace(
-            passes=self._passes, algorithm=self._algorithm, splits=self._splits
+            passes=self._passes,
+            algorithm=self._algorithm,
+            splits=self._splits,
+            has_tolerance=self._has_tolerance,
         )
         if data.layout.name == "dense":
             values = aligned_zeros(matrix.shape, matrix.dtype)

@@ -10,9 +10,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.screens import TableScreen, Tile, new_panels
+from fleetmeans.engine.assign.dense.screen import DenseScreen, new_packed_centers, packing_job
+from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.centers import DenseCenters
-from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.dataset import ORIGIN_SAMPLE, Dataset
 from fleetmeans.engine.data.matrices import Matrix, first_copies
 from fleetmeans.engine.data.placing import adopt
 from fleetmeans.engine.data.term_table import SparseCenters
@@ -25,7 +26,6 @@ from fleetmeans.engine.families.points import (
 from fleetmeans.engine.plan import left_out, tile_screen
 from fleetmeans.engine.runtime.buffers import round_up
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans_kernels.assign.panels.pack import pack_centers
 from fleetmeans_kernels.families.dbscan import (
     ATTACH,
     LINK,
@@ -34,7 +34,7 @@ from fleetmeans_kernels.families.dbscan import (
     search_dense,
     search_sparse,
 )
-from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import run
 
@@ -52,7 +52,7 @@ def number_clusters(component: Array, core: Array) -> Array:
 
 def _boxes(centers: DenseCenters) -> Array:
     points = widest_features(centers.values, centers.form.units)
-    starts = np.arange(0, len(points), LANES)
+    starts = np.arange(0, len(points), BLOCK_ROWS)
     boxes = np.zeros((2, points.shape[1], round_up(len(starts), LANES)))
     for corner, extreme in zip(boxes, (np.minimum, np.maximum), strict=True):
         corner[:, : len(starts)] = extreme.reduceat(points, starts).T
@@ -64,28 +64,27 @@ def _forest(data: Dataset) -> tuple[Array, Array]:
     return np.arange(data.n), np.zeros(data.d)
 
 
+def _screen_for(data: Dataset, radius: float) -> str:
+    """Return the tile for pairs within a radius: float64 where float32 could not resolve that."""
+    screen = tile_screen(data.d, left_out())
+    sample = data.take(np.arange(0, data.n, 1 + data.n // ORIGIN_SAMPLE)) - data.origin
+    usual_square = np.median(np.square(sample).sum(axis=1))
+    is_blurred = tuning.FLOAT32_BLUR(usual_square, data.d) > radius * radius
+    return "float64" if screen == "float32" and is_blurred else screen
+
+
 def _dense_pass(data: Dataset, centers: DenseCenters, radius: float) -> tuple[Job, tuple[Any, ...]]:
     """Pack the rows as centers. Return the job of a pass, and its arguments before the search."""
-    n, count, tile = data.n, -(-data.n // LANES), Tile(data, tile_screen(data.d, left_out()))
-    work = tuning.TILE(n * count, tile.width)
-    screens = tile.screens(count, LANES, LANES, data.team.threads_for(work))
-    job = Job(
-        data.team,
-        search_dense,
-        count,
-        work=work,
-        scratch=lambda thread: (*_forest(data), screens(thread), np.empty(count + LANES, np.int64)),
-    )
-    panels = new_panels(n, count * LANES, centers.scale, tile.error, data.noise)
-    data.team.run(
-        pack_centers,
-        count,
-        *(centers.form, centers.travel, panels, np.full(n, np.nan)),
-        work=tuning.PACK_CENTER(n, data.d),
-        scratch=lambda thread: job.scratch[thread][2:3],
-        most=job.threads,
-    )
-    return job, (panels, _boxes(centers), (radius * MARGIN + data.noise) ** 2)
+    screen = DenseScreen(data, data.n, _screen_for(data, radius), most_rows=1)
+
+    def scratch(thread: int) -> tuple[Any, ...]:
+        return *_forest(data), screen.own(thread), np.empty(screen.blocks + LANES, np.int64)
+
+    job = Job(data.team, search_dense, screen.blocks, work=screen.work, scratch=scratch)
+    packed = new_packed_centers(data, data.n, centers.scale, screen.name)
+    screens = [own[2] for own in job.scratch]
+    packing_job(data, data.n, screens).run(centers.form, centers.travel, packed)
+    return job, (packed, _boxes(centers), (radius * MARGIN + data.noise) ** 2)
 
 
 def _sparse_pass(

@@ -57,7 +57,7 @@ def widest_features(points: Array, units: Array) -> Array:
 
 
 def neighbors_together(points: Array, units: Array, rows: Array | slice = slice(None)) -> Array:
-    """Return an order of some dense rows of any width, in which near ones share a panel."""
+    """Return an order of some dense rows of any width, in which near ones share a block."""
     return cKDTree(widest_features(points, units)[rows], LANES).indices
 
 

@@ -68,7 +68,7 @@ class _Leaves:
         self._blocks.append(run.centers)
         for side in 0, 1:
             self._centers[*path, side] = 2 * len(self._blocks) - 3 + side
-            self.rows[*path, side] = rows[run.labels == side]
+            self.rows[*path, side] = rows.compress(run.labels == side)
             self.inertias[*path, side] = run.inertias[side]
 
     def add_empty_twin(self) -> None:

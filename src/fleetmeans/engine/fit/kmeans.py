@@ -44,7 +44,7 @@ def fit_kmeans(
     k, random_state = settings.k, settings.random_state
     if data.members < k:
         return _trivial_run(data, k)
-    parts = Parts(Placer(settings.algorithm, settings.max_iter + 1))
+    parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, has_tolerance=settings.tol > 0))
     tolerance = Tolerance.of(settings.tol, data)
 
     def restarts() -> Iterator[Run]:

@@ -126,7 +126,9 @@ def _batches(sampler: Sampler, stepper: Stepper, size: int, count: int) -> Itera
         steps = min(steps, max(DRAWN_ROWS // size, 1), count - done)
         coming = data.select(sampler.draw(steps * size))
         if not done or data.layout.name == "csr":  # dense centers have room for any rows
-            stepper.make_room(coming.select(np.arange(size)), coming)
+            stepper.make_room(
+                coming.select(np.arange(size)), coming, min(count, tuning.USUAL_STEPS)
+            )
         for rows in coming.rows.subset.reshape(steps, size):
             stepper.batch.rows.subset[:] = rows
             yield

@@ -82,8 +82,8 @@ class Stepper:
         self._counts, self._unreviewed = tally.counts.copy(), tally.unreviewed
         self._ratio, self._random_state = ratio, random_state
 
-    def make_room(self, batch: Dataset, coming: Dataset) -> None:
-        """Lay the centers out for the `coming` rows, which will take turns in a batch."""
+    def make_room(self, batch: Dataset, coming: Dataset, steps: int = 1) -> None:
+        """Lay the centers out for about so many steps. The `coming` rows take turns in a batch."""
         start, masses = self._start or (self.means.settled(np.float64)[0], self.means.masses)
         self.means, self.batch, self._start = (
             RUNNING_MEANS[batch.layout.name](batch, coming, start, masses),
@@ -91,7 +91,8 @@ class Stepper:
             None,
         )
         estimates = batch.layout.name == "csr"  # dense sums tell the inertia
-        self._assigner = Assigner(batch, plan_pass(batch, self.means.centers, estimates=estimates))
+        plan = plan_pass(batch, self.means.centers, estimates=estimates, batches=steps)
+        self._assigner = Assigner(batch, plan)
 
     def take_over(
         self,

@@ -17,7 +17,7 @@ from fleetmeans.engine.data.placing import Placer, check_centers, place
 from fleetmeans.engine.distance.distances import cluster_inertias
 from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans.engine.fit.tolerance import spread_of
-from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.means import new_updater
 from fleetmeans.engine.update.refill import (

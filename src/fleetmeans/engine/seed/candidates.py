@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.dense.flat import FlatScreen, new_packed_centers
+from fleetmeans.engine.assign.dense.screen import DenseScreen, new_packed_centers
 from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.matrices import ALL_ONES, index_type
 from fleetmeans.engine.data.term_table import line_table
@@ -38,7 +38,7 @@ _NO_JOB, _NO_SHARES = np.empty(0, np.int64), np.empty(0, np.float32)
 def _dense_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:
     """Return the job, and its further arguments. Rows stay packed as far as they fit."""
     k, shares, heaviest = min(plan.shape.k, LANES), _NO_SHARES, 1.0
-    screen = FlatScreen(data, k, plan.screen, plan.packed_bytes, most_rows=1)
+    screen = DenseScreen(data, k, plan.screen, plan.packed_bytes, most_rows=1)
     if data.weights is not None:  # rounded up, and large enough that no product underflows
         heaviest, shares = (
             data.weights.max(),

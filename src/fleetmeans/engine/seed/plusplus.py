@@ -19,6 +19,7 @@ from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     BLOCK_PANELS,
+    LISTED_ROWS,
     SEEDS,
     STATE,
     OpenRows,
@@ -46,6 +47,7 @@ class Seeding:
             mass=np.empty(blocks),
             loaded=np.empty(LANES, np.int64),
             state=np.zeros(STATE, np.int64),
+            rates=np.zeros(2),
         )
         screened = 0 if self._plan.screen == "none" else blocks
         self._open_rows = OpenRows(
@@ -62,7 +64,7 @@ class Seeding:
             try_candidate,
             blocks,
             work=own_work(data),
-            scratch=lambda _: (np.empty(BLOCK, np.int64), np.empty(BLOCK)),
+            scratch=lambda _: (np.empty(BLOCK + LISTED_ROWS, np.int64),),
         )
         self._accepting = Job(data.team, accept, blocks, work=tuning.SEED_ACCEPT(data.n))
         self._open()
@@ -89,7 +91,7 @@ class Seeding:
         while done < k:
             until = min(done + 1 + k // REPORTS, k) if observer.watches else k
             args = self._jobs, self._seeds, self._open_rows.gain, self._wins, steps
-            before, done = done, add_seeds(*args, until, self._plan.screen == "int8")
+            before, done = done, add_seeds(*args, until, self._plan.screen in ("int8", "int16"))
             observer.advance(done - before)
             if done < until:
                 self._plan = self._plan.after_failure()

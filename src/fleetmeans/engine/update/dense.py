@@ -10,7 +10,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, row_squares
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
-from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater

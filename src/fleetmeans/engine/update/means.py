@@ -9,7 +9,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import EUCLIDEAN, Metric
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.sparse import SparseUpdater

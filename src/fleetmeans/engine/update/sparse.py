@@ -8,7 +8,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater

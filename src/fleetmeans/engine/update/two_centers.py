@@ -5,7 +5,7 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.two_centers import PairCenters
-from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.team import Call, InTurn, Job
 from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.runtime.jit import Array

@@ -6,7 +6,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.plan import Plan
+from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS, FewScratch, assign_few_centers

@@ -8,24 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.flat.blocks import (
+from fleetmeans_kernels.assign.dense.blocks import (
     BlockScreen,
     Int8Blocks,
     Int16Blocks,
     PackedCenters,
     center_limits,
+    lower_terms,
     reach_of,
     score_within,
+    upper_bound,
 )
-from fleetmeans_kernels.assign.flat.tile_integer import block_fact
+from fleetmeans_kernels.assign.dense.tile_integer import block_fact, fact_place
 from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
 from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, TINY, UP
 from fleetmeans_kernels.runtime.jit import implements, inlined
 from fleetmeans_kernels.simd.vector import (
+    get,
     get_f64,
     maximum,
     minimum,
     multiply_add,
+    reinterpret,
     root,
     squared,
     where_at_most,
@@ -94,6 +98,17 @@ def _score_within(screen: BlockScreen, at: int, limits: CenterLimits, squares: A
     return _score_at(block_fact(screen, at, SQUARE), limits, distance)
 
 
+@implements(upper_bound, Int8Blocks, Int16Blocks)
+def _upper_bound(screen: BlockScreen, at: int, limits: CenterLimits, score: Any) -> Any:
+    to_stand_in = _upper(block_fact(screen, at, SQUARE), limits, score)
+    return (to_stand_in + block_fact(screen, at, ERROR)) * UP
+
+
+@implements(lower_terms, Int8Blocks, Int16Blocks)
+def _lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
+    return block_fact(screen, at, SQUARE) * _LESS, DOWN * DOWN, block_fact(screen, at, ERROR)
+
+
 @inlined
 def lead_of(
     screen: BlockScreen, at: int, limits: CenterLimits, best: Any, second: Any
@@ -112,3 +127,21 @@ def lead_of(
     upper, lower = upper + error, lower - error
     rival = where_at_most(gap, 0, lower, maximum(root(multiply_add(upper, upper, gap)), lower))
     return rival * DOWN - upper * UP, lower
+
+
+@inlined
+def score_error(screen: Int8Blocks, at: int, lane: int, packed: PackedCenters, j: int) -> Any:
+    """Bound how far a score is from the true |c|^2 - 2 x.c, for a row of the block at an offset.
+
+    Both errors count in proportion to the center's length, so this is tight for short centers.
+    """
+    row_square = reinterpret(
+        np.int32(get(screen.blocks, fact_place(screen, at, SQUARE) + lane)), np.float32
+    )
+    row_error = reinterpret(
+        np.int32(get(screen.blocks, fact_place(screen, at, ERROR) + lane)), np.float32
+    )
+    length = root(get(packed.facts, j * FACTS + SQUARE))
+    error = get(packed.facts, j * FACTS + ERROR)
+    half = error * (length + error + root(row_square) + row_error) + row_error * length
+    return multiply_add(half, np.float32(2.001), row_square * np.float32(ROUNDING))

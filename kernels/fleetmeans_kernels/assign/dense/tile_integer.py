@@ -1,4 +1,4 @@
-"""The flat scan's int8 and int16 tiles.
+"""The int8 and int16 tiles.
 
 After an int8 center's words come those that cancel the rows' offset.
 """
@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.assign.flat.blocks import (
+from fleetmeans_kernels.assign.dense.blocks import (
     LONGEST,
     BlockScreen,
     Int8Blocks,
     Int16Blocks,
     PackedCenters,
-    block_start,
+    ask_ahead,
     make_block,
-    pack_flat_center,
+    pack_center,
     score_tile,
     tile_centers,
 )
@@ -43,18 +43,22 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd.vector import (
     add_pair_products,
-    add_products,
+    add_run_products,
     block_of,
     convert,
+    first_of,
     get,
     get_bits,
+    load,
     load_block,
     minimum,
     multiply_add,
     per_line,
     prefetch,
     reinterpret,
+    splat,
     store,
+    total,
     touch,
     transpose,
     widen,
@@ -78,11 +82,11 @@ def _store_center_facts(
     store(packed.facts, j * FACTS + ERROR, error + packed.noise)
 
 
-@implements(pack_flat_center, Int8Blocks)
+@implements(pack_center, Int8Blocks)
 def _pack_int8_center(
-    screen: Int8Blocks, packed: PackedCenters, centers: CenterArray, j: int
+    screen: Int8Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
-    _center_in_hand(screen, packed, centers, j)
+    _center_in_hand(screen, packed, centers, center)
     words, width, vector = packed.words, screen.packed.shape[1], screen.centered
     at, step, cancel = j * words.shape[1], int8_step(vector, 0, CENTER_LIMITS), 0
     square, error = write_int8(vector, 0, step, 0, words, at, vector, 0)
@@ -92,11 +96,11 @@ def _pack_int8_center(
         store(words, at + width + run * SHORT_SUMS, cancel)
 
 
-@implements(pack_flat_center, Int16Blocks)
+@implements(pack_center, Int16Blocks)
 def _pack_int16_center(
-    screen: Int16Blocks, packed: PackedCenters, centers: CenterArray, j: int
+    screen: Int16Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
-    _center_in_hand(screen, packed, centers, j)
+    _center_in_hand(screen, packed, centers, center)
     vector, step = screen.centered, int16_step(screen.centered, 0)
     square, error = write_int16(vector, 0, step, packed.words, j * packed.words.shape[1], vector, 0)
     _store_center_facts(packed, j, step, square, error)
@@ -141,7 +145,7 @@ def _write_int16_row(
 @inlined
 def _place(screen: BlockScreen, r: int) -> int:
     i = get(screen.row, r)
-    return i if i < screen.kept else screen.spare + (r & (LANES - 1))
+    return i if i < screen.kept else screen.spare + (r & (BLOCK_ROWS - 1))
 
 
 @inlined
@@ -183,11 +187,11 @@ def _pack_rows(
 
 @implements(make_block, Int8Blocks, Int16Blocks)
 def _make_block(
-    screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int
+    screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, start: int
 ) -> bool:
     words, fine = screen.blocks.shape[1] - FACTS, True
     for first in range(r, minimum(r + BLOCK_ROWS, count), LANES):
-        at, last = block_start(screen, r) + first - r, minimum(first + LANES, count)
+        at, last = start + first - r, minimum(first + LANES, count)
         ready = get(screen.row, last - 1) < screen.kept
         for ahead in range(0, FACTS * LANES, LANES):
             prefetch(screen.facts, (get(screen.row, first) + STREAM_AHEAD) * FACTS + ahead)
@@ -219,85 +223,87 @@ def _make_block(
 
 
 @inlined
+def fact_place(screen: BlockScreen, at: int, fact: int) -> int:
+    """Return where one of the facts of the block at an offset lies in `blocks`."""
+    return at + (screen.blocks.shape[1] - FACTS + fact) * BLOCK_ROWS
+
+
+@inlined
 def block_fact(screen: BlockScreen, at: int, fact: int) -> Any:
-    place = at + (screen.blocks.shape[1] - FACTS + fact) * BLOCK_ROWS
+    """Return one of the facts of the block at an offset, with a lane for each row."""
+    place = fact_place(screen, at, fact)
     return reinterpret(load_block(screen.blocks, place), np.float32)
 
 
 @inlined
-def _codes(screen: BlockScreen, at: int, word: int, coming: int) -> Any:
-    """Return a word of the block at an offset, and ask for a line of one of the coming rows."""
-    row = get(screen.row, coming + (word & (LANES - 1)))
-    prefetch(screen.packed, minimum(row, screen.kept) * screen.packed.shape[1] + (word & -LANES))
-    return load_block(screen.blocks, at + word * BLOCK_ROWS)
+def _add_run(screen: Int8Blocks, at: int, words: Array, starts: Any, first: int, sums: Any) -> Any:
+    """Add to four centers' sums their products with a block, over the run from word `first` on."""
+    runs = starts[0] + first, starts[1] + first, starts[2] + first, starts[3] + first
+    return add_run_products(sums, screen.blocks, at + first * BLOCK_ROWS, words, runs)
 
 
 @inlined
-def _dots(
-    screen: Int8Blocks,
-    at: int,
-    words: Array,
-    starts: Any,
-    cancel: int,
-    first: int,
-    last: int,
-    coming: int,
-) -> Any:
-    """Return a block's dot products with four centers over some words, from a word that cancels."""
-    sum0, sum1 = (
-        block_of(np.int32(get(words, starts[0] + cancel))),
-        block_of(np.int32(get(words, starts[1] + cancel))),
-    )
-    sum2, sum3 = (
-        block_of(np.int32(get(words, starts[2] + cancel))),
-        block_of(np.int32(get(words, starts[3] + cancel))),
-    )
-    for word in range(first, last):
-        codes = _codes(screen, at, word, coming)
-        sum0 = add_products(sum0, codes, get(words, starts[0] + word))
-        sum1 = add_products(sum1, codes, get(words, starts[1] + word))
-        sum2 = add_products(sum2, codes, get(words, starts[2] + word))
-        sum3 = add_products(sum3, codes, get(words, starts[3] + word))
-    return sum0, sum1, sum2, sum3
-
-
-@inlined
-def _in_one_go(screen: Int8Blocks, at: int, words: Array, slot: int, coming: int) -> Any:
-    starts = tile_centers(screen, slot, words.shape[1])
-    return _dots(
-        screen, at, words, starts, screen.packed.shape[1], 0, screen.blocks.shape[1] - FACTS, coming
-    )
-
-
-@inlined
-def _sum_at(screen: Int8Blocks, slot: int) -> Any:
-    return reinterpret(load_block(screen.scores, slot * BLOCK_ROWS), np.int32)
-
-
-@inlined
-def _run_by_run(screen: Int8Blocks, at: int, words: Array, slot: int, coming: int) -> Any:
-    """Widen short sums after each run, into `scores`, since the registers are full."""
-    starts, count = tile_centers(screen, slot, words.shape[1]), screen.blocks.shape[1] - FACTS
-    for center in range(slot, slot + 4):
-        store(screen.scores, center * BLOCK_ROWS, block_of(np.float32(0)))
-    for run in range(screen.packed.shape[1] // WORDS):
-        cancel, first = screen.packed.shape[1] + run, run * WORDS
-        dots = _dots(
-            screen, at, words, starts, cancel, first, minimum(first + WORDS, count), coming
-        )
-        for center in range(4):
-            sums = _sum_at(screen, slot + center) + widen(dots[center])
-            store(screen.scores, (slot + center) * BLOCK_ROWS, reinterpret(sums, np.float32))
+def _cancellations(words: Array, starts: Any, word: int) -> Any:
+    """Return the sums that four centers start from: a word of each, in all lanes."""
     return (
-        _sum_at(screen, slot),
-        _sum_at(screen, slot + 1),
-        _sum_at(screen, slot + 2),
-        _sum_at(screen, slot + 3),
+        block_of(np.int32(get(words, starts[0] + word))),
+        block_of(np.int32(get(words, starts[1] + word))),
+        block_of(np.int32(get(words, starts[2] + word))),
+        block_of(np.int32(get(words, starts[3] + word))),
     )
+
+
+@inlined
+def _in_one_go(screen: Int8Blocks, at: int, words: Array, slot: int, used: int, coming: int) -> Any:
+    starts = tile_centers(screen, slot, words.shape[1])
+    width = screen.packed.shape[1]
+    sums = _cancellations(words, starts, width)
+    for first in range(0, width, WORDS):
+        ask_ahead(screen, coming, used, first, WORDS)
+        sums = _add_run(screen, at, words, starts, first, sums)
+    return sums
+
+
+@inlined
+def _run_dots(screen: Int8Blocks, at: int, words: Array, starts: Any, run: int) -> Any:
+    """Return the dot products over one run, widened from their 16-bit sums."""
+    sums = _cancellations(words, starts, screen.packed.shape[1] + run)
+    sums = _add_run(screen, at, words, starts, run * WORDS, sums)
+    return widen(sums[0]), widen(sums[1]), widen(sums[2]), widen(sums[3])
+
+
+@inlined
+def _with_stored(screen: Int8Blocks, slot: int, dots: Any) -> Any:
+    return reinterpret(load_block(screen.scores, slot * BLOCK_ROWS), np.int32) + dots
+
+
+@inlined
+def _run_by_run(
+    screen: Int8Blocks, at: int, words: Array, slot: int, used: int, coming: int
+) -> Any:
+    """The sums so far wait in `scores`, since a run fills the registers."""
+    starts = tile_centers(screen, slot, words.shape[1])
+    ask_ahead(screen, coming, used, 0, WORDS)
+    dots = _run_dots(screen, at, words, starts, 0)
+    for run in range(1, screen.packed.shape[1] // WORDS):
+        for center in range(used):
+            waiting = reinterpret(dots[center], np.float32)
+            store(screen.scores, (slot + center) * BLOCK_ROWS, waiting)
+        ask_ahead(screen, coming, used, run * WORDS, WORDS)
+        more = _run_dots(screen, at, words, starts, run)
+        dots = (
+            _with_stored(screen, slot, more[0]),
+            _with_stored(screen, slot + 1, more[1]),
+            _with_stored(screen, slot + 2, more[2]),
+            _with_stored(screen, slot + 3, more[3]),
+        )
+    return dots
 
 
 @generic
-def _whole_dots(screen: BlockScreen, at: int, words: Array, slot: int, coming: int) -> Any:
+def _whole_dots(
+    screen: BlockScreen, at: int, words: Array, slot: int, used: int, coming: int
+) -> Any:
     """Return the dot products of the block at an offset with a tile's four centers."""
 
 
@@ -305,11 +311,14 @@ implements(_whole_dots, Int8Blocks)((_run_by_run if SHORT_SUMS else _in_one_go).
 
 
 @implements(_whole_dots, Int16Blocks)
-def _int16_dots(screen: Int16Blocks, at: int, words: Array, slot: int, coming: int) -> Any:
+def _int16_dots(
+    screen: Int16Blocks, at: int, words: Array, slot: int, used: int, coming: int
+) -> Any:
     starts = tile_centers(screen, slot, words.shape[1])
     sum0 = sum1 = sum2 = sum3 = block_of(np.int32(0))
     for word in range(screen.blocks.shape[1] - FACTS):
-        codes = _codes(screen, at, word, coming)
+        ask_ahead(screen, coming, used, word, 1)
+        codes = load_block(screen.blocks, at + word * BLOCK_ROWS)
         sum0 = add_pair_products(sum0, codes, get(words, starts[0] + word))
         sum1 = add_pair_products(sum1, codes, get(words, starts[1] + word))
         sum2 = add_pair_products(sum2, codes, get(words, starts[2] + word))
@@ -324,11 +333,31 @@ def _scores(dots: Any, steps: Any, facts: Array, at: int) -> Any:
 
 
 @implements(score_tile, Int8Blocks, Int16Blocks)
-def _score_tile(screen: BlockScreen, at: int, packed: PackedCenters, slot: int, coming: int) -> Any:
+def _score_tile(
+    screen: BlockScreen, at: int, packed: PackedCenters, slot: int, used: int, coming: int
+) -> Any:
     dots, known = (
-        _whole_dots(screen, at, packed.words, slot, coming),
+        _whole_dots(screen, at, packed.words, slot, used, coming),
         tile_centers(screen, slot, FACTS),
     )
     steps, facts = block_fact(screen, at, STEP), packed.facts
     a, b = _scores(dots[0], steps, facts, known[0]), _scores(dots[1], steps, facts, known[1])
     return a, b, _scores(dots[2], steps, facts, known[2]), _scores(dots[3], steps, facts, known[3])
+
+
+@inlined
+def score_pair(screen: Int16Blocks, r: int, packed: PackedCenters, j: int) -> Any:
+    """Return the tile's score for one center and row r of the block that was packed last."""
+    width = screen.packed.shape[1]
+    place = _place(screen, r)
+    whole = width & -LANES
+    sums = splat(np.int32(0))
+    for word in range(0, whole, LANES):
+        codes = load(screen.packed, place * width + word)
+        sums = add_pair_products(sums, codes, load(packed.words, j * width + word))
+    if whole < width:
+        codes = first_of(load(screen.packed, place * width + whole), width - whole)
+        sums = add_pair_products(sums, codes, load(packed.words, j * width + whole))
+    product = np.float32(total(sums)) * get(packed.facts, j * FACTS + STEP)
+    step = get(screen.facts, place * FACTS + STEP)
+    return multiply_add(product, step, get(packed.facts, j * FACTS + SQUARE))

@@ -12,9 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.flat.blocks import SPAN_CENTERS, BlockScreen, block_start
-from fleetmeans_kernels.assign.flat.integer_bounds import lead_of
-from fleetmeans_kernels.assign.flat.vote import VOTE, Standings
+from fleetmeans_kernels.assign.dense.blocks import (
+    SPAN_CENTERS,
+    BlockScreen,
+    block_start,
+    span_in_order,
+)
+from fleetmeans_kernels.assign.dense.integer_bounds import lead_of
+from fleetmeans_kernels.assign.dense.vote import VOTE, Standings
 from fleetmeans_kernels.distance.margins import DOWN, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BOUNDS_AHEAD, LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements
@@ -23,10 +28,8 @@ from fleetmeans_kernels.simd.vector import (
     at_most,
     convert,
     get,
-    lane_of,
     load,
     load_block,
-    load_pair,
     lowest_bit,
     minimum,
     prefetch,
@@ -111,16 +114,17 @@ def _meets_neighbors(near: Neighborhoods, k: int) -> int:
 
 @generic
 def list_span(selection: Selection, taken: int, screen: BlockScreen, first: int, k: int) -> Any:
-    """Put those from `first` on in hand, for the batch that ends at `taken`. Count them."""
+    """Write the next centers from `first` on into `screen.span`, and return how many.
+
+    They are for the batch that ends at row `taken`.
+    """
 
 
 @implements(list_span, None, Alarms)
 def _list_in_order(
     selection: Selection, taken: int, screen: BlockScreen, first: int, k: int
 ) -> int:
-    for slot in range(0, SPAN_CENTERS, LANES):
-        store(screen.span, slot, minimum(load(LANE_NUMBERS, 0) + (first + slot), k))
-    return minimum(k - first, SPAN_CENTERS)
+    return span_in_order(screen, first, minimum(first + SPAN_CENTERS, k), k)
 
 
 @implements(list_span, Neighborhoods)
@@ -142,9 +146,8 @@ def set_alarms(
     scale: float,
     standings: Standings,
     r: int,
-    present: int,
 ) -> None:
-    """Set when the `present` rows of the block at r are due again."""
+    """Set when the rows of the block at r are due again."""
 
 
 @implements(set_alarms, None, Neighborhoods)
@@ -155,7 +158,6 @@ def _set_none(
     scale: float,
     standings: Standings,
     r: int,
-    present: int,
 ) -> None:
     pass
 
@@ -168,18 +170,19 @@ def _set_alarms(
     scale: float,
     standings: Standings,
     r: int,
-    present: int,
 ) -> None:
+    present = get(standings.present, r // BLOCK_ROWS)
     best, second = load_block(standings.best, r), load_block(standings.second, r)
-    leads, lower = lead_of(screen, block_start(screen, r), limits, best, second)
+    leads, lower = lead_of(screen, block_start(screen, screen.row, r), limits, best, second)
     store(alarms.lead, 0, leads)
     store(alarms.lead, BLOCK_ROWS, lower)
     contested, inverse = at_most(VOTE, load_block(standings.label, r)) & present, 1 / scale
     while contested:
         lane, contested = lowest_bit(contested), contested & (contested - 1)
-        lengths = root(load_pair(standings.exact, 2 * (r + lane))) * scale
-        rival = minimum(lane_of(lengths, 1), get(alarms.lead, BLOCK_ROWS + lane))
-        store(alarms.lead, lane, rival * DOWN - lane_of(lengths, 0) * UP - 2 * limits.floor)
+        own = root(get(standings.exact, r + lane)) * scale
+        rival = root(get(standings.runner_up, r + lane)) * scale
+        rival = minimum(rival, get(alarms.lead, BLOCK_ROWS + lane))
+        store(alarms.lead, lane, rival * DOWN - own * UP - 2 * limits.floor)
     now = get(alarms.clock, 0) * (1 - MARGIN)
     while present:
         lane, present = lowest_bit(present), present & (present - 1)

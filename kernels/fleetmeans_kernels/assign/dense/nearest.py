@@ -1,4 +1,4 @@
-"""The m nearest centers of dense rows, by the flat scan's tiles.
+"""The m nearest centers of dense rows, by the dense tiles.
 
 The least scores of m different groups of centers bound the m-th least score of all. Centers within
 reach of that are close calls, and the reference distance ranks them.
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.assign.flat.blocks import (
+from fleetmeans_kernels.assign.dense.blocks import (
     SPAN_CENTERS,
     BlockScreen,
     PackedCenters,
@@ -18,13 +18,13 @@ from fleetmeans_kernels.assign.flat.blocks import (
     reach_of,
     score_span,
 )
-from fleetmeans_kernels.assign.flat.scan import present_rows
-from fleetmeans_kernels.assign.flat.selection import list_due, list_span
-from fleetmeans_kernels.assign.flat.vote import (
+from fleetmeans_kernels.assign.dense.selection import list_due, list_span
+from fleetmeans_kernels.assign.dense.vote import (
     MOST_CLOSE_CALLS,
     CloseCalls,
-    add_close_call,
+    keep_in_reach,
     list_in_reach,
+    present_rows,
 )
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, unit
@@ -34,7 +34,7 @@ from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import END, claim, stopped
+from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
 from fleetmeans_kernels.simd.vector import (
     block_of,
     get,
@@ -64,16 +64,6 @@ def _enter_groups(screen: BlockScreen, size: int, seen: int, tops: Array, block:
             store(tops, rank, minimum(least, held))
             least = maximum(least, held)
     return load_block(tops, at + (m - 1) * BLOCK_ROWS)
-
-
-@inlined
-def _still_close(calls: CloseCalls, end: int, reach: Array) -> int:
-    count = 0
-    for at in range(end):
-        r, score = get(calls.row, at), get(calls.score, at)
-        add_close_call(calls, count, r, get(calls.center, at), score)
-        count += score <= get(reach, r)
-    return count
 
 
 @inlined
@@ -112,8 +102,7 @@ def nearest_flat(
     scanned = rechecks = first = last = 0
     while not stopped(queue):
         if first >= last:
-            first, last = claim(queue)
-            first, last = first * BLOCK_ROWS, minimum(last * BLOCK_ROWS, len(out.center))
+            first, last = claim_rows(queue, BLOCK_ROWS, len(out.center))
         if first >= last:
             break
         (first, count, _), end = list_due(None, first, last, screen.row), 0
@@ -124,13 +113,12 @@ def nearest_flat(
         for center in range(0, k, SPAN_CENTERS):
             size = list_span(None, first, screen, center, k)
             for r in range(0, count, BLOCK_ROWS):
-                at, block = block_start(screen, r), r // BLOCK_ROWS
+                at, block = block_start(screen, screen.row, r), r // BLOCK_ROWS
                 if center == 0:
                     if not fetch_block(screen, rows, packed, r, count):
-                        queue[END] = 0
-                        return 0, 0, True
+                        return give_up(queue)
                     store(masks, block, present_rows(rows, screen.row, r, count))
-                score_span(screen, at, packed, size, count, count)
+                score_span(screen, at, packed, size, center)
                 limit = reach_of(
                     screen, at, limits, _enter_groups(screen, size, center + size, tops, block)
                 )
@@ -138,7 +126,7 @@ def nearest_flat(
                 end = list_in_reach(screen, size, limit, r, get(masks, block), calls, end)
                 is_last = center + size == k and r + BLOCK_ROWS >= count
                 if is_last or end + MOST_CLOSE_CALLS > calls.row.size:
-                    end = _still_close(calls, end, reach)
+                    end = keep_in_reach(calls, end, reach)
                     if is_last or 2 * end + MOST_CLOSE_CALLS > calls.row.size:
                         _measure(rows, centers, screen.row, calls, end, out)
                         rechecks, end = rechecks + end, 0
@@ -148,6 +136,5 @@ def nearest_flat(
             sort_heap(out, get(screen.row, r))
         scanned += count
         if rechecks > tolerated * scanned + PATIENCE:
-            queue[END] = 0
-            return scanned * k, rechecks, True
+            return give_up(queue)
     return scanned * k, rechecks, False

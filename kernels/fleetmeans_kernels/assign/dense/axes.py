@@ -1,0 +1,62 @@
+"""Finding axes near the principal ones of some vectors, by subspace iteration.
+
+Any axes give right labels, so nothing here needs to be accurate. Vectors are float32, padded with
+zeros to whole vectors of lanes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.distance.margins import TINY
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd.vector import load, multiply_add, root, splat, store, total
+
+#: An axis of which the earlier ones leave less than this share of its square is only rounding.
+_NEW_SHARE = 1e-7
+
+
+@inlined
+def _dot(a: Array, i: int, b: Array, j: int) -> Any:
+    d = a.shape[1]
+    sums = splat(np.float32(0))
+    for f in range(0, d, LANES):
+        sums = multiply_add(load(a, i * d + f), load(b, j * d + f), sums)
+    return total(sums)
+
+
+@inlined
+def _add_multiple(a: Array, i: int, factor: Any, b: Array, j: int) -> None:
+    """Add a multiple of b[j] to a[i]."""
+    d = a.shape[1]
+    for f in range(0, d, LANES):
+        store(a, i * d + f, multiply_add(load(b, j * d + f), factor, load(a, i * d + f)))
+
+
+@kernel
+def turn_axes(queue: Array, sample: Array, axes: Array, out: Array) -> None:
+    """Add `axes @ sample.T @ sample` to `out`. The queue counts axes."""
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(len(sample)):
+            for axis in range(first, last):
+                _add_multiple(out, axis, _dot(axes, axis, sample, i), sample, i)
+
+
+@kernel
+def orthonormalize(axes: Array) -> None:
+    """Make the axes orthonormal in place, by Gram and Schmidt. A dependent one becomes zero."""
+    d = axes.shape[1]
+    for axis in range(len(axes)):
+        before = _dot(axes, axis, axes, axis)
+        for earlier in range(axis):
+            _add_multiple(axes, axis, -_dot(axes, axis, axes, earlier), axes, earlier)
+        square = _dot(axes, axis, axes, axis)
+        factor = 1 / root(square) if square > _NEW_SHARE * before + TINY else 0.0
+        for f in range(axis * d, (axis + 1) * d, LANES):
+            store(axes, f, load(axes, f) * factor)

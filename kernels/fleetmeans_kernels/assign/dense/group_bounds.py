@@ -1,0 +1,155 @@
+"""Bounds by which dense rows skip most centers, from the triangle inequality.
+
+The rows are sorted by an earlier label, so neighbors lie together. A *group* is one block of them,
+or several where memory is short. Elkan (2003) keeps a bound for each row and center; here a group
+shares one, so that a tile takes whole blocks as they lie, and only the list of centers varies.
+
+Each row x has an upper bound u(x) on the distance to its own center. A center's *slack* in a group
+is the least |x - c| - u(x) of the group's rows, and no row can go to a center with positive slack.
+The slack shrinks by at most what the center travels, and what any u(x) grows. Both only add up, so
+nothing is written for a center until it is scored again. With T for the center's travel and G for
+the group's growth, this holds between passes for every row and center:
+
+    |x - c| - u(x)  >=  due[group, c] - T(c) - G(group)
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetmeans_kernels.assign.dense.blocks import (
+    SPAN_CENTERS,
+    BlockScreen,
+    PackedCenters,
+    least_distances,
+    lower_terms,
+)
+from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS
+from fleetmeans_kernels.distance.margins import DOWN, FAR, ROUNDING, TINY, UP
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
+from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd.masks import append_bits
+from fleetmeans_kernels.simd.vector import (
+    at_most,
+    get,
+    largest,
+    load,
+    load_block,
+    minimum,
+    multiply_add,
+    prefetch,
+    smallest,
+    store,
+)
+
+
+class GroupBounds(NamedTuple):
+    """What is known of the sorted rows' distances. Lengths are in the screen's units.
+
+    The last row is repeated up to a whole block, and the centers are padded to a whole span.
+    """
+
+    order: Array  # (rows,) int64: which of the unsorted rows each is
+    label: Array  # (rows,) int32
+    upper: Array  # (rows,) float32: u(x)
+    due: Array  # (groups, centers) float32
+    growth: Array  # (groups,) float64: G
+    travel: Array  # (centers,) float32: T. It is -inf in the padding, which is so never due
+    seen: Array  # (k,) float64: `Centers.travel` when T was last brought up to date
+    group_rows: int
+
+
+@kernel
+def note_travel(traveled: Array, scale: float, bounds: GroupBounds) -> None:
+    """Add to each center's T at least the steps that it has taken since the last call."""
+    for j in range(traveled.size):
+        step = (get(traveled, j) - get(bounds.seen, j)) * scale
+        store(bounds.seen, j, get(traveled, j))
+        if step > 0:
+            store(bounds.travel, j, (get(bounds.travel, j) + step) * UP + TINY)
+
+
+@inlined
+def list_own_centers(bounds: GroupBounds, group: int, listed: Array) -> int:
+    """List the different labels of a group's rows, and return how many.
+
+    They are taken off the group's due centers until `make_due` is called for them.
+    """
+    due = group * bounds.due.shape[1]
+    first = group * bounds.group_rows
+    count = 0
+    for i in range(first, minimum(first + bounds.group_rows, bounds.label.size)):
+        j = get(bounds.label, i)
+        store(listed, count, j)
+        count += get(bounds.due, due + j) < np.inf  # a branch here would be hard to foresee
+        store(bounds.due, due + j, np.inf)
+    return count
+
+
+@inlined
+def make_due(bounds: GroupBounds, group: int, listed: Array, count: int) -> None:
+    """Leave the first `count` listed centers without slack in a group."""
+    for at in range(count):
+        store(bounds.due, group * bounds.due.shape[1] + get(listed, at), -FAR)
+
+
+@inlined
+def replace_upper(bounds: GroupBounds, i: int, upper: Any) -> Any:
+    """Store u(x) for the block of rows from i on, and return the most that one has grown."""
+    growth = largest(upper - load_block(bounds.upper, i))
+    store(bounds.upper, i, upper)
+    return growth
+
+
+@inlined
+def add_growth(bounds: GroupBounds, group: int, growth: float) -> None:
+    """Add to a group's G a growth from `replace_upper`, with a margin for its rounding."""
+    before = get(bounds.growth, group)
+    store(bounds.growth, group, before + growth + (abs(growth) + abs(before)) * (2 * ROUNDING))
+
+
+@inlined
+def list_due_centers(bounds: GroupBounds, group: int, listed: Array, count: int) -> int:
+    """Append to `listed[:count]` the centers with no slack left in a group. Return the new count.
+
+    Rounding keeps the order of two numbers, so the comparison needs no margin.
+    """
+    width = bounds.due.shape[1]
+    growth = np.float32(get(bounds.growth, group))
+    for first in range(0, width, SPAN_CENTERS):
+        mask = 0
+        for lane in range(0, SPAN_CENTERS, LANES):
+            due = load(bounds.due, group * width + first + lane)
+            prefetch(bounds.due, (group + 1) * width + first + lane)
+            mask |= at_most(due - load(bounds.travel, first + lane), growth) << lane
+        count = append_bits(mask, first, listed, count)
+    return count
+
+
+@inlined
+def write_slacks(
+    bounds: GroupBounds, i: int, screen: BlockScreen, at: int, packed: PackedCenters, size: int
+) -> int:
+    """Turn the scores of the block of rows from i on into bounds, for a span of `size` centers.
+
+    The block lies at an offset of `screen.blocks`. A group's first block replaces a bound, and the
+    others lower it. Returns a mask of the slots that have no slack.
+    """
+    terms = lower_terms(screen, at, packed)
+    upper = load_block(bounds.upper, i)
+    group = i // bounds.group_rows
+    is_first = i == group * bounds.group_rows
+    exact_growth = get(bounds.growth, group)
+    growth = np.float32(exact_growth - abs(exact_growth) * (8 * ROUNDING))
+    near = 0
+    for slot in range(size - 1, -1, -1):
+        j = get(screen.span, slot)
+        scores = load_block(screen.scores, slot * BLOCK_ROWS)
+        slack = smallest(least_distances(scores, terms, upper))
+        slack -= get(packed.facts, j * FACTS + ERROR) * UP
+        near += near + (slack <= 0)  # a branch here would be hard to foresee
+        due = slack + multiply_add(get(bounds.travel, j), DOWN, growth)
+        place = group * bounds.due.shape[1] + j
+        store(bounds.due, place, due if is_first else minimum(due, get(bounds.due, place)))
+    return near

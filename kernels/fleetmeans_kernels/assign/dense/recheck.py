@@ -1,0 +1,187 @@
+"""Measuring the close calls of a batch by the reference distance.
+
+A row's reach must allow for the error of any center. Where that leaves many close calls, two steps
+thin them out. One compares them with the errors of their own centers. The other measures each
+row's leader first, whose distance then has no error.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans_kernels.assign.dense.blocks import (
+    BlockScreen,
+    Float64Blocks,
+    FloatBlocks,
+    Int8Blocks,
+    Int16Blocks,
+    PackedCenters,
+    block_start,
+    score_within,
+)
+from fleetmeans_kernels.assign.dense.integer_bounds import score_error
+from fleetmeans_kernels.assign.dense.vote import (
+    LISTED,
+    MEASURED,
+    MOST_CLOSE_CALLS,
+    CloseCalls,
+    Standings,
+    add_close_call,
+)
+from fleetmeans_kernels.data.centers import CenterArray
+from fleetmeans_kernels.data.rows import DenseRows, prefetch_row
+from fleetmeans_kernels.distance.margins import FAR, TINY, UP
+from fleetmeans_kernels.distance.reference import distance
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, ROWS_AHEAD
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.simd.vector import (
+    convert,
+    get,
+    load_block,
+    maximum,
+    minimum,
+    multiply_add,
+    store,
+)
+
+#: Close calls for each block from which those steps save more than they take.
+_MANY_CALLS = BLOCK_ROWS // 4
+#: Comparing 2 to this power of close calls counts as measuring one.
+_COMPARED_BITS = 4
+
+
+@inlined
+def is_crowded(calls: CloseCalls) -> bool:
+    """Tell whether the list may have no room for the close calls of one more block and span."""
+    return get(calls.counts, LISTED) + MOST_CLOSE_CALLS > calls.row.size
+
+
+@inlined
+def _keep_if(standings: Standings, at: int, kept: int, is_close: bool) -> int:
+    """Move a close call behind the `kept` ones, or enter its score as lost. Return their count."""
+    calls = standings.calls
+    r = get(calls.row, at)
+    score = get(calls.score, at)
+    add_close_call(calls, kept, r, get(calls.center, at), score)
+    store(standings.second, r, minimum(FAR if is_close else score, get(standings.second, r)))
+    return kept + is_close  # a branch here would be hard to foresee
+
+
+@inlined
+def _drop_out_of_reach(standings: Standings, first: int, last: int) -> int:
+    """Move the close calls of a range that are within reach to the front. Return how many."""
+    calls = standings.calls
+    kept = 0
+    for at in range(first, last):
+        is_close = get(calls.score, at) <= get(standings.reach, get(calls.row, at))
+        kept = _keep_if(standings, at, kept, is_close)
+    return kept
+
+
+@generic
+def _drop_beaten(
+    screen: BlockScreen, packed: PackedCenters, standings: Standings, count: int
+) -> Any:
+    """Drop those of `count` close calls that another surely beats. Return how many stay."""
+
+
+@implements(_drop_beaten, FloatBlocks, Float64Blocks, Int16Blocks)
+def _drop_none(screen: BlockScreen, packed: PackedCenters, standings: Standings, count: int) -> int:
+    return count
+
+
+@implements(_drop_beaten, Int8Blocks)
+def _drop_beaten_in_int8(
+    screen: Int8Blocks, packed: PackedCenters, standings: Standings, count: int
+) -> int:
+    calls = standings.calls
+    for at in range(count):
+        store(standings.ceiling, get(calls.row, at), FAR)
+    for at in range(count):
+        r = get(calls.row, at)
+        block = block_start(screen, screen.row, r & -BLOCK_ROWS)
+        error = score_error(screen, block, r & (BLOCK_ROWS - 1), packed, get(calls.center, at))
+        store(calls.floor, at, get(calls.score, at) - error)
+        store(
+            standings.ceiling, r, minimum(get(calls.score, at) + error, get(standings.ceiling, r))
+        )
+    kept = 0
+    for at in range(count):
+        is_close = get(calls.floor, at) <= get(standings.ceiling, get(calls.row, at))
+        kept = _keep_if(standings, at, kept, is_close)
+    store(calls.counts, MEASURED, get(calls.counts, MEASURED) + (count >> _COMPARED_BITS))
+    return kept
+
+
+@inlined
+def _put_leaders_first(standings: Standings, count: int) -> int:
+    """Swap the close calls that have their row's best score to the front. Return how many."""
+    calls = standings.calls
+    leaders = 0
+    for at in range(count):
+        r = get(calls.row, at)
+        j = get(calls.center, at)
+        score = get(calls.score, at)
+        other = get(calls.row, leaders), get(calls.center, leaders), get(calls.score, leaders)
+        add_close_call(calls, at, other[0], other[1], other[2])
+        add_close_call(calls, leaders, r, j, score)
+        leaders += score <= get(standings.best, r)  # a branch here would be hard to foresee
+    return leaders
+
+
+@inlined
+def _measure(
+    rows: DenseRows, centers: CenterArray, batch: Array, standings: Standings, count: int
+) -> None:
+    """Enter the first `count` close calls into `nearest` and `exact`."""
+    calls = standings.calls
+    for at in range(count):
+        prefetch_row(rows, get(batch, get(calls.row, minimum(at + ROWS_AHEAD, count - 1))))
+        r = get(calls.row, at)
+        j = get(calls.center, at)
+        exact = distance(rows, get(batch, r), centers, j)
+        best = get(standings.exact, r)
+        holder = get(standings.nearest, r)
+        wins = (exact < best) | ((exact == best) & (j < holder))
+        store(standings.nearest, r, holder + wins * (j - holder))  # spares a branch
+        store(standings.runner_up, r, minimum(maximum(exact, best), get(standings.runner_up, r)))
+        store(standings.exact, r, minimum(exact, best))
+    store(calls.counts, MEASURED, get(calls.counts, MEASURED) + count)
+
+
+@inlined
+def _shorten_reach(
+    screen: BlockScreen, limits: Any, scale: float, standings: Standings, count: int
+) -> None:
+    """Lower the reach of a batch's first `count` rows to what their measured distances allow."""
+    for r in range(0, count, BLOCK_ROWS):
+        squares = multiply_add(load_block(standings.exact, r), scale * scale * UP, TINY * TINY)
+        squares = convert(minimum(squares, FAR), np.float32)
+        within = score_within(screen, block_start(screen, screen.row, r), limits, squares)
+        store(standings.reach, r, minimum(within, load_block(standings.reach, r)))
+
+
+@inlined
+def recheck(
+    rows: DenseRows,
+    centers: CenterArray,
+    screen: BlockScreen,
+    limits: Any,
+    packed: PackedCenters,
+    standings: Standings,
+    count: int,
+) -> None:
+    """Measure the close calls that may yet win, and empty the list. The batch has `count` rows."""
+    calls = standings.calls
+    left = _drop_out_of_reach(standings, 0, get(calls.counts, LISTED))
+    to_measure = left
+    if left * BLOCK_ROWS > _MANY_CALLS * count:
+        left = _drop_beaten(screen, packed, standings, left)
+        to_measure = _put_leaders_first(standings, left)
+    while left:  # twice at most. As a loop, `distance` is compiled once
+        _measure(rows, centers, screen.row, standings, to_measure)
+        if to_measure < left:
+            _shorten_reach(screen, limits, packed.scale, standings, count)
+        left = _drop_out_of_reach(standings, to_measure, left)
+        to_measure = left
+    store(calls.counts, LISTED, 0)

@@ -1,1 +1,0 @@
-"""The scan of dense rows against panels of 16 centers."""

@@ -1,0 +1,63 @@
+"""The axes on which heads are taken."""
+
+import numpy as np
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.dense.screen import (
+    empty_stand_ins,
+    pack_once,
+)
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import ALL_ONES
+from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
+from fleetmeans_kernels.assign.dense.axes import orthonormalize, turn_axes
+from fleetmeans_kernels.assign.dense.blocks import PackedCenters
+from fleetmeans_kernels.assign.stand_ins import SQUARE, STEP
+from fleetmeans_kernels.data.centers import CenterArray
+from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.jit import Array
+
+#: Covers the rounding of the axes' Gram matrix, of its largest eigenvalue, and of the new steps.
+STRETCH_MARGIN = 1 + 2.0**-20
+
+
+def principal_axes(data: Dataset, centers: DenseCenters, count: int) -> Array:
+    """Return `count` axes that come near the principal ones of the centers, as float32 rows."""
+    size = min(centers.k, tuning.AXIS_SAMPLE * count)
+    picks = np.arange(size) * centers.k // size
+    vectors = centers.values[picks].astype(np.float64)
+    if centers.form.units.size:
+        vectors *= centers.form.units[picks, None]
+    vectors -= vectors.mean(axis=0)
+    sample = aligned_zeros((size, round_up(data.d, LANES)), np.float32)
+    sample[:, : data.d] = vectors / (np.abs(vectors).max() or 1)
+    axes = aligned_zeros((count, sample.shape[1]), np.float32)
+    axes[: min(count, size)] = sample[:count]
+    orthonormalize(axes)
+    for _ in range(tuning.AXIS_ROUNDS):
+        turned = aligned_zeros(axes.shape, np.float32)
+        work = tuning.TURN_AXIS(count * size, data.d)
+        data.team.run(turn_axes, count, sample, axes, turned, work=work)
+        orthonormalize(turned)
+        axes = turned
+    return axes[:, : data.d]
+
+
+def packed_axes(data: Dataset, axes: Array) -> PackedCenters:
+    """Return the stand-ins of some axes and of a zero one, shortened until they stretch nothing."""
+    values = np.zeros((len(axes) + 1, data.d), np.float32)
+    # The int8 tile limits the sum of two neighbors, so long coordinates get short ones for that.
+    values[:-1:2] = axes[len(axes) // 2 :]
+    values[1:-1:2] = axes[: len(axes) // 2][::-1]
+    packed = empty_stand_ins(aligned_zeros(data.d, np.float64), len(values), 1.0, 0.0, "int16")
+    pack_once(data, CenterArray(values, ALL_ONES), packed, "int16")
+    steps = packed.facts[:-1, STEP]
+    codes = packed.words[:-1].view(np.int16)[:, : data.d]
+    stand_ins = codes * steps[:, None].astype(np.float64)
+    # einsum, because a BLAS call would leave its threads spinning beside ours.
+    gram = np.einsum("af,bf->ab", stand_ins, stand_ins)
+    stretch = np.sqrt(max(np.linalg.eigvalsh(gram)[-1], 1.0))
+    steps /= stretch * STRETCH_MARGIN
+    packed.facts[:-1, SQUARE] = 0
+    return packed

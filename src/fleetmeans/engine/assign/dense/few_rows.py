@@ -1,0 +1,30 @@
+"""The scan of a few dense rows against centers that serve many calls."""
+
+import numpy as np
+
+from fleetmeans.engine.assign.dense.screen import BlockBuffers, as_rows, new_packed_centers
+from fleetmeans.engine.assign.scan import Scan
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.runtime.buffers import aligned_empty
+from fleetmeans_kernels.assign.dense.few_rows import ROWS_AT_ONCE, assign_few_rows
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
+from fleetmeans_kernels.runtime.jit import Array
+
+
+class FewRowsScan(Scan):
+    """Up to as many rows as `data` has, in one thread. The centers must stay where they are."""
+
+    def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
+        blocks = -(-centers.k // BLOCK_ROWS)
+        buffers = BlockBuffers(plan.screen, data.d, BLOCK_ROWS, threads=1, kept_blocks=blocks)
+        self._buffers = (
+            as_rows(centers.values, centers.form.units),
+            new_packed_centers(data, data.n, centers.scale, plan.screen),
+            buffers.own(0),
+            aligned_empty((ROWS_AT_ONCE, blocks * BLOCK_ROWS), np.float32),
+        )
+
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+        return [assign_few_rows.job(data.rows, centers.form, labels, *self._buffers)]

@@ -1,0 +1,99 @@
+"""The scan of dense rows in sorted groups, each against the centers that its bounds leave open."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.assign.dense.heads import Heads
+from fleetmeans.engine.assign.dense.screen import (
+    DenseScreen,
+    new_standings,
+    packed_centers,
+    packing_job,
+    tolerance_of,
+)
+from fleetmeans.engine.assign.scan import Scan
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.dense_costs import row_bytes
+from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS
+from fleetmeans_kernels.assign.dense.group_bounds import GroupBounds, note_travel
+from fleetmeans_kernels.assign.dense.group_scan import GroupScratch, assign_groups
+from fleetmeans_kernels.data.groups import sort_by_cluster
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
+from fleetmeans_kernels.runtime.jit import Array
+
+
+def new_bounds(data: Dataset, labels: Array, centers: DenseCenters, group_rows: int) -> GroupBounds:
+    """Sort some rows, and return bounds for them that know nothing yet.
+
+    They go by label and then by distance, so that a group's rows are alike in both.
+    """
+    n = data.n
+    k = centers.k
+    lengths = np.sqrt(own_distances(data, centers.form, labels)) * centers.scale
+    by_distance = lengths.astype(np.float32).argsort()
+    order = np.empty(round_up(n, BLOCK_ROWS), np.int64)
+    sort_by_cluster(labels[by_distance], np.empty(k, np.int64), order, np.empty(0, np.int32))
+    order[:n] = by_distance[order[:n]]
+    order[n:] = order[n - 1]
+    groups = -(-len(order) // group_rows)
+    travel = aligned_zeros(round_up(k, SPAN_CENTERS), np.float32)
+    travel[k:] = -np.inf
+    return GroupBounds(
+        order=order,
+        label=labels[order],
+        upper=aligned_zeros(len(order), np.float32),
+        due=aligned_zeros((groups, len(travel)), np.float32),
+        growth=np.zeros(groups),
+        travel=travel,
+        seen=centers.travel.copy(),
+        group_rows=group_rows,
+    )
+
+
+class GroupScan(Scan):
+    """The scan that keeps some bounds true. It can take them over from one with another screen."""
+
+    def __init__(
+        self, data: Dataset, centers: DenseCenters, plan: Plan, bounds: GroupBounds
+    ) -> None:
+        self._bounds = bounds
+        self._plan = plan
+        self._sorted = data.select(bounds.order)
+        size = row_bytes(data.d, plan.screen)
+        head_size = row_bytes(plan.head, "int8") if plan.head else 0
+        room = plan.packed_bytes * size // (size + head_size)
+        screen = DenseScreen(self._sorted, centers.k, plan.screen, room, multiple=bounds.group_rows)
+        self.screen = screen
+        heads = Heads(data, centers, screen, plan.head) if plan.head else None
+
+        def scratch(thread: int) -> tuple[Any, ...]:
+            head = heads.own(thread) if heads else None
+            listed = aligned_empty(centers.k + 1, np.int32)
+            return GroupScratch(screen.own(thread), new_standings(screen.rows), listed), head
+
+        self._job = Job(
+            data.team, assign_groups, len(bounds.due), work=screen.work, scratch=scratch
+        )
+        screens = [own.screen for own, _ in self._job.scratch]
+        self._packing = packing_job(data, centers.k, screens)
+        if heads:
+            heads.prepare(data, centers, [(own.screen, head) for own, head in self._job.scratch])
+        self._heads = heads
+
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+        packed = packed_centers(data, centers, self._plan.screen)
+        jobs = [
+            self._packing.bind(centers.form, centers.travel, packed),
+            note_travel.job(centers.travel, centers.scale, self._bounds),
+        ]
+        if self._heads:
+            jobs.append(self._heads.bind(centers, packed))
+        tolerance = tolerance_of(self._plan, self._job.threads)
+        arguments = self._sorted.rows, centers.form, labels, packed, self._bounds, tolerance
+        return [*jobs, self._job.bind(*arguments)]

@@ -1,0 +1,58 @@
+"""The scan that meets all centers' heads first."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.dense.heads import Heads
+from fleetmeans.engine.assign.dense.screen import (
+    DenseScreen,
+    new_close_calls,
+    packed_centers,
+    packing_job,
+    tolerance_of,
+)
+from fleetmeans.engine.assign.scan import Scan
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.runtime.buffers import aligned_empty, round_up
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans_kernels.assign.dense.head_scan import HEAD_CENTERS, HeadScratch, assign_by_heads
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
+from fleetmeans_kernels.runtime.jit import Array
+
+
+class HeadScan(Scan):
+    """All rows against all centers' heads, and against the centers that those leave."""
+
+    def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
+        screen = DenseScreen(data, centers.k, "int16", most_rows=tuning.HEAD_BATCH_ROWS)
+        self._heads = Heads(data, centers, screen, plan.head)
+        span = round_up(min(centers.k, HEAD_CENTERS), LANES)
+
+        def scratch(thread: int) -> tuple[Any, ...]:
+            label, tried = aligned_empty((2, BLOCK_ROWS), np.int32)
+            best, reach = aligned_empty((2, BLOCK_ROWS), np.float32)
+            head = self._heads.own(thread, span)
+            pairs = new_close_calls(0, span)
+            return (HeadScratch(screen.own(thread), head, pairs, label, best, reach, tried),)
+
+        self._job = Job(
+            data.team, assign_by_heads, screen.blocks, work=screen.work, scratch=scratch
+        )
+        self._packing = packing_job(data, centers.k, [own.screen for (own,) in self._job.scratch])
+        self._heads.prepare(data, centers, [(own.screen, own.head) for (own,) in self._job.scratch])
+        self.estimates = np.empty(data.n if plan.shape.estimates else 0)
+        self._plan = plan
+
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+        self._job.items = -(-data.n // BLOCK_ROWS)
+        packed = packed_centers(data, centers, "int16")
+        tolerance = tolerance_of(self._plan, self._job.threads)
+        return [
+            self._packing.bind(centers.form, centers.travel, packed),
+            self._heads.bind(centers, packed),
+            self._job.bind(data.rows, centers.form, labels, packed, self.estimates, tolerance),
+        ]

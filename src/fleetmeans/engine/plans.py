@@ -1,0 +1,153 @@
+"""Plans, and what they are made from. They are plain data, so printing one shows every choice."""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from fleetmeans.engine import tuning
+from fleetmeans_kernels.runtime import cpu
+
+ScanName = Literal[
+    "direct",
+    "few_centers",
+    "few_rows",
+    "flat",
+    "groups",
+    "heads",
+    "kdtree",
+    "sparse",
+    "two_centers",
+]
+ScreenName = Literal["none", "float64", "float32", "float16", "int16", "int8", "index"]
+
+
+class Shape(NamedTuple):
+    """What is known of a job."""
+
+    layout: str  # "dense" or "csr"
+    n: int
+    d: int
+    k: int  # centers, or candidates for a seed
+    width: float  # values in an average row
+    passes: int = 1  # the most times that the rows will be labeled
+    algorithm: str = "lloyd"
+    estimates: bool = False  # whether the distances to the nearest centers are wanted, if cheap
+    splits: bool = False  # whether it is one of many splits in two
+    #: Whether sparse centers can have float16 lines: they stay within twice the screens' range.
+    float16_fits: bool = False
+    served: bool = False  # whether the centers are laid out once for many calls
+    #: Gives the most threads. That takes time to find out, and matters only for many centers.
+    threads: Callable[[], int] = lambda: 1
+    #: Gives the number of directions in which dense rows spread. That takes time too.
+    directions: Callable[[], float] = lambda: 0
+    has_tolerance: bool = True  # whether the run ends once the centers move little
+    batches: int = 1  # how many batches of n rows one assigner is expected to label
+
+    @property
+    def needs_no_screen(self) -> bool:
+        """Whether the job is so small that any screen costs more than it saves."""
+        return self.n * self.k * (self.width + 16) <= tuning.DIRECT_WORK
+
+    @property
+    def may_prune(self) -> bool:
+        """Whether the algorithm and the passes allow for bounds."""
+        return self.algorithm == "elkan" or (self.algorithm == "auto" and self.passes > 2)
+
+
+class Machine(NamedTuple):
+    """What the CPU offers."""
+
+    int8: bool
+    int16: bool
+    float16: bool
+    costs: tuning.TargetCosts
+
+
+MACHINE = Machine(
+    int8=cpu.INT8_DOT is not None,
+    int16=cpu.HAS_AVX2,
+    float16=cpu.HAS_FLOAT16,
+    costs=tuning.TARGET_COSTS[cpu.TARGET.name],
+)
+
+
+class Counted(NamedTuple):
+    """How many passes an assigner has made, and what the latest have counted for each row."""
+
+    passes: int
+    centers: float
+    rechecks: float
+
+
+class Plan(NamedTuple):
+    """How rows are labeled, and how the centers follow."""
+
+    shape: Shape
+    budget: int
+    without: frozenset[str]
+    machine: Machine = MACHINE
+    scan: ScanName = "direct"
+    screen: ScreenName = "none"
+    #: Whether the scan keeps bounds.
+    prunes: bool = False
+    #: The features in a head, or zero for none.
+    head: int = 0
+    #: The least width that has not failed in the head scan.
+    least_head: int = cpu.RUN
+    #: The rows that share a bound in the group scan, and whether it begins by sorting them anew.
+    group_rows: int = 0
+    sorts: bool = False
+    #: For each row, the rechecks and the centers left by heads beyond which a dense scan gives up.
+    tolerated_rechecks: float = math.inf
+    tolerated_centers: float = math.inf
+    #: The plan is reviewed after so many passes, or once at most this share of the rows moves.
+    after_passes: float = math.inf
+    after_share: float = 0.0
+    #: The plan with bounds that is then expected to take over.
+    later: "Plan | None" = None
+
+    @property
+    def packed_bytes(self) -> int:
+        """The room for rows that stay packed from pass to pass."""
+        if self.shape.passes == 1 or (self.later and self.later.sorts):
+            return 0
+        return int(tuning.PACKED_SHARE * self.budget)
+
+    @property
+    def bound_bytes(self) -> int:
+        """The room for the packed rows and the bounds together."""
+        return int(tuning.BOUNDS_SHARE * self.budget)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The room for all threads' scratch."""
+        return int(tuning.SCRATCH_SHARE * max(self.budget, tuning.LEAST_BUDGET))
+
+    @property
+    def notes_terms(self) -> bool:
+        """Whether the bounds of sparse rows follow the terms that each update has changed."""
+        fits = (
+            tuning.NOTE_BYTES * self.shape.d + tuning.SPARSE_BOUND_BYTES * self.shape.n
+            <= self.bound_bytes
+        )
+        return self.scan == "sparse" and self.prunes and fits and self.allows("term_changes")
+
+    def allows(self, path: str) -> bool:
+        """Tell whether a special path may be taken."""
+        return path not in self.without
+
+    @property
+    def way(self) -> str:
+        """The scan, the screen, the head and the bounds, in words."""
+        head = f", heads of {self.head}" if self.head else ""
+        bounds = "with bounds" if self.prunes else "no bounds"
+        return f"scan {self.scan}, screen {self.screen}{head}, {bounds}"
+
+    def __str__(self) -> str:
+        shape = self.shape
+        when = f"under {self.after_share:.1%} moves" if self.after_share else "after one pass"
+        later = f"; {when}: {self.later.way}" if self.later else ""
+        return (
+            f"{shape.n:,} x {shape.d:,} {shape.layout}, k={shape.k:,}: {self.way}{later}; "
+            f"budget {self.budget / 1e6:,.0f} MB"
+        )
