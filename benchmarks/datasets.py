@@ -11,8 +11,11 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.datasets import load_sample_image
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
+from sklearn.preprocessing import normalize
+from sklearn.utils import shuffle
 
 PARAGRAPH_FILES = [
     "usr/share/dictd/gcide.dict.dz",
@@ -28,9 +31,9 @@ def colors():
     return load_sample_image("china.jpg").reshape(-1, 3).astype(np.float32) / 255
 
 
-def patches():
+def patches(side=6, count=200_000, photo="china.jpg"):
     cut = extract_patches_2d(
-        load_sample_image("china.jpg"), (6, 6), max_patches=200_000, random_state=0
+        load_sample_image(photo), (side, side), max_patches=count, random_state=0
     )
     return cut.reshape(len(cut), -1).astype(np.float32) / 255
 
@@ -54,6 +57,12 @@ def glosses():
         if " | " in line
     ]
     return TfidfVectorizer(stop_words="english", min_df=2).fit_transform(texts)
+
+
+def topics(d, count):
+    """Return some glosses as unit vectors of d latent topics, of which none stands out."""
+    rows = shuffle(glosses(), n_samples=count, random_state=0).astype(np.float32)
+    return normalize(TruncatedSVD(d, n_iter=2, random_state=0).fit_transform(rows))
 
 
 def paragraphs(root="/"):
