@@ -10,10 +10,10 @@ from fleetmeans.engine.assign.dense.axes import packed_axes
 from fleetmeans.engine.assign.dense.screen import DenseScreen, packed_now
 from fleetmeans.engine.data.placing import place
 from fleetmeans_kernels.assign.dense import blocks
-from fleetmeans_kernels.assign.dense.head import fetch_heads
+from fleetmeans_kernels.assign.dense.head import fetch_heads, project
 from fleetmeans_kernels.assign.dense.integer_bounds import score_error
 from fleetmeans_kernels.assign.dense.tile_integer import score_pair
-from fleetmeans_kernels.assign.stand_ins import ERROR, STEP
+from fleetmeans_kernels.assign.stand_ins import ERROR, OFFSET, STEP
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import inlined
@@ -75,6 +75,12 @@ def bound_heads(rows, packed, screen, head, out):
     blocks.fetch_block(screen, rows, packed, 0, BLOCK_ROWS)
     fetch_heads(screen, head, 0)
     write_bounds(head.screen, head.centers, out)
+
+
+@kernel
+def project_rows(rows, packed, screen, head, errors):
+    blocks.fetch_block(screen, rows, packed, 0, BLOCK_ROWS)
+    store(errors, 0, project(screen, 0, head))
 
 
 @kernel
@@ -167,6 +173,20 @@ def test_an_int8_score_is_within_the_error_of_its_own_center(d, kind, metric):
 
 
 @needs_int8
+def test_an_int8_score_allows_for_a_center_that_lies_along_the_rows_error():
+    points = noise(BLOCK_ROWS + K, 64)
+    plain = Screened("int8", points)
+    plain.bounds()
+    codes = plain.screen.packed[0].view(np.uint8 if OFFSET else np.int8).astype(int) - OFFSET
+    stand_in = codes * plain.screen.facts[0, STEP] / -2 / plain.centers.scale
+    points[BLOCK_ROWS] = plain.data.origin + np.sign(points[0] - plain.data.origin - stand_in)
+    case = Screened("int8", points)
+    missed = abs(case.squares - case.row_squares - case.bounds().score)[4, 0]
+    each_score_error(case.packed, case.screen, errors := np.empty((K, BLOCK_ROWS)))
+    assert 0.3 * errors[4, 0] < missed <= errors[4, 0]
+
+
+@needs_int8
 def test_the_error_of_an_int8_score_shrinks_with_its_center():
     points = noise(BLOCK_ROWS + K, 64)
     points[BLOCK_ROWS:] = points[:BLOCK_ROWS].mean(axis=0) + points[BLOCK_ROWS:] / 100
@@ -198,6 +218,24 @@ def assert_heads_bound_from_below(case, width):
 @both_metrics
 def test_heads_are_never_farther_apart_than_their_vectors(d, width, kind, metric):
     assert_heads_bound_from_below(Screened("int16", hard_points(kind, d), metric), width)
+
+
+@needs_int16
+@pytest.mark.parametrize(("d", "width"), [(20, 32), (200, 64), (8192, 32)])
+@hard_data
+def test_a_computed_head_is_within_its_error_of_the_exact_one(d, width, kind):
+    points = hard_points(kind, d)
+    case = Screened("int16", points)
+    head = heads.Heads(case.data, case.centers, case.buffers, width).own(0)
+    project_rows(case.data.rows, case.packed, case.screen, head, errors := np.empty(BLOCK_ROWS))
+    codes = head.axes.words[: width - 1].view(np.int16)[:, : points.shape[1]]
+    axes = codes * head.axes.facts[: width - 1, STEP, None].astype(float)
+    rows = (points[:BLOCK_ROWS] - case.data.origin) * case.centers.scale
+    coordinates = rows @ axes.T
+    rest = np.sqrt(np.maximum(case.row_squares - np.square(coordinates).sum(axis=1), 0))
+    missed = np.linalg.norm(head.block.values - np.c_[coordinates, rest], axis=1)
+    assert (missed <= errors).all()
+    assert (errors <= 0.01 * np.sqrt(case.row_squares) + 1e-9).all()
 
 
 @needs_int16

@@ -63,7 +63,7 @@ class Head(NamedTuple):
 
 
 @inlined
-def _project(screen: BlockScreen, at: int, head: Head) -> Any:
+def project(screen: BlockScreen, at: int, head: Head) -> Any:
     """Write the heads of the block at an offset into `head.block`, and return their errors."""
     width = len(head.columns)
     taken = block_of(np.float32(0))
@@ -97,7 +97,7 @@ def _columns_to_rows(head: Head) -> None:
 def fetch_heads(screen: BlockScreen, head: Head, r: int) -> None:
     """Make the heads of the batch's packed block at r, unless they stay from an earlier pass."""
     if needs_packing(head.screen, screen.row, r):
-        errors = _project(screen, block_start(screen, screen.row, r), head)
+        errors = project(screen, block_start(screen, screen.row, r), head)
         at = block_start(head.screen, screen.row, r)
         make_block(head.screen, head.block, head.centers, 0, BLOCK_ROWS, at)
         errors = (errors + block_fact(head.screen, at, ERROR)) * UP
@@ -129,7 +129,7 @@ def pack_center_heads(
                 continue
             at = block_offset(screen, screen.own)
             make_block(screen, centers, packed, 0, count, at)
-            errors = _project(screen, at, head)
+            errors = project(screen, at, head)
             for lane in range(count):
                 pack_center(head.screen, head.centers, heads, lane, start + lane)
                 place = (start + lane) * FACTS + ERROR
