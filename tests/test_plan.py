@@ -42,7 +42,7 @@ BUDGET = 256_000_000
         (shape(10**5, 128, 16), AVX2, "flat", "int16"),
         (shape(10**5, 128, 1000, passes=1, directions=lambda: 128), AVX2, "flat", "int8"),
         (shape(10**5, 128, 1000, passes=1, directions=lambda: 20), AVX2, "heads", "int16"),
-        (shape(10**5, 784, 10, directions=lambda: 7), AVX2, "flat", "int8"),
+        (shape(10**5, 784, 10, directions=lambda: 7), AVX2, "flat", "int16"),
         (shape(10**5, 128, 1000), GENERIC, "flat", "float32"),
         (shape(10**5, 10**5, 20, "csr", float16_fits=True), AVX2, "few_centers", "float16"),
         (shape(10**5, 10**5, 20, "csr"), AVX2, "sparse", "float32"),
@@ -60,6 +60,7 @@ def test_a_shape_gets_its_scan(job, machine, scan, screen):
         (shape(10**5, 128, 1000), True),
         (shape(10**5, 128, 1000, algorithm="lloyd"), False),
         (shape(10**5, 12, 4), False),
+        (shape(10**5, 784, 10, directions=lambda: 7), False),
         (shape(10**5, 12, 4, algorithm="elkan"), True),
     ],
 )

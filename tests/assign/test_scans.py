@@ -158,7 +158,10 @@ def test_the_bounds_of_alarms_never_promise_more_than_a_rows_lead(scan, metric):
         for _ in range(20):
             shard.assign()
             own, rival = np.sort(true_distances(X, shard))[:, :2].T
-            assert (shard.assigner.scan.due - shard.centers.clock <= rival - own).all()
+            scan = shard.assigner.scan
+            clock = shard.centers.clock
+            assert (scan.due - clock[-1] <= rival - own).all()
+            assert (scan.own_due - clock[shard.assigner.labels] <= rival - own).all()
             shard.refill()
             shard.update_centers()
     assert shard.assigner.share < 0.5

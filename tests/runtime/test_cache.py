@@ -18,8 +18,8 @@ from fleetmeans_kernels.runtime import loader
 """
 #: Prints the sum of the two longest of three steps, and whether that had to be compiled.
 CALL = """
-add_steps(np.zeros(3), np.array([1.0, 49, 4]), clock := np.zeros(1))
-print(round(clock[0]), "compiled" if "add_steps" in str(loader.compiled) else "loaded")
+add_steps(np.zeros(3), np.array([1.0, 49, 4]), clock := np.zeros(4))
+print(round(clock[-1]), "compiled" if "add_steps" in str(loader.compiled) else "loaded")
 """
 COMPILED, LOADED = "9 compiled\n", "9 loaded\n"
 

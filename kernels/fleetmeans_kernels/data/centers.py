@@ -125,8 +125,9 @@ def find_or_add(table: TermTable, owner: Array, start: int, j: int) -> tuple[int
 
 @kernel
 def add_steps(travel: Array, squared_shifts: Array, clock: Array) -> None:
-    """Add a step to each center's travel, and the two longest to the clock, rounding upwards.
+    """Add a step to each center's travel, and advance the clocks, rounding upwards.
 
+    Clock j gains center j's step and the longest of another. The last clock gains the two longest.
     A center that has moved never seems at rest.
     """
     longest = second = 0.0
@@ -134,4 +135,7 @@ def add_steps(travel: Array, squared_shifts: Array, clock: Array) -> None:
         step = root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
         travel[j] += step + travel[j] * 2.0**-50 if step else 0.0
         longest, second = maximum(step, longest), maximum(minimum(step, longest), second)
-    clock[0] = (clock[0] + (longest + second)) * (1 + 2.0**-50)
+    for j in range(travel.size):
+        step = root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
+        clock[j] = (clock[j] + (longest + minimum(step, second))) * (1 + 2.0**-50)
+    clock[travel.size] = (clock[travel.size] + (longest + second)) * (1 + 2.0**-50)

@@ -51,18 +51,19 @@ def _has_centers_apart(plan: Plan) -> bool:
     """Tell whether there are few centers for many wide rows that spread in few directions."""
     shape = plan.shape
     return (
-        shape.k <= tuning.APART_CENTERS
+        2 < shape.k <= tuning.APART_CENTERS
         and shape.d >= tuning.WIDE_FEATURES
-        and shape.n * shape.d * shape.passes >= tuning.APART_VALUES
+        and shape.n * shape.d * _passes(plan) >= tuning.APART_VALUES
         and shape.directions() <= tuning.FLAT_DIRECTIONS
     )
 
 
 def flat(plan: Plan, passes: int = 1) -> Plan:
     """Return a plan of the flat scan, with the screen that costs the least for so many passes."""
-    if "int8" in usable_screens(plan) and plan.shape.k > 2 and _has_centers_apart(plan):
-        tolerated = _tolerated_rechecks(plan, "int8")
-        return plan._replace(scan="flat", screen="int8", head=0, tolerated_rechecks=tolerated)
+    screen: ScreenName = plan.machine.costs.apart_screen
+    if _has_centers_apart(plan) and screen in usable_screens(plan):
+        tolerated = _tolerated_rechecks(plan, screen)
+        return plan._replace(scan="flat", screen=screen, head=0, tolerated_rechecks=tolerated)
     options = sorted((_flat_cost(plan, screen, passes), screen) for screen in usable_screens(plan))
     (cost, screen), *others = options
     tolerated = _tolerated_rechecks(plan, screen)
@@ -115,6 +116,8 @@ def single_pass(plan: Plan) -> Plan:
     chosen = flat(plan)
     if forced := _forced_head(plan, chosen._replace(scan="heads"), "heads"):
         return forced
+    if 2 * plan.least_head > min(shape.d, shape.k):
+        return chosen
     cost = _flat_cost(plan, chosen.screen, 1)
     width = _head_width(plan, plan.least_head, cost * shape.n * shape.batches)
     if not width:
@@ -213,6 +216,8 @@ def _with_alarms(plan: Plan) -> Plan:
         screen = "int16"
     if screen in FLOATS or shape.n * shape.d < tuning.BOUNDED_VALUES:
         return plan
+    if shape.splits:  # a split ends soon after few rows move
+        return plan
     later = plan._replace(screen=screen, prunes=True)
     if _has_centers_apart(plan):
         return later
@@ -227,7 +232,8 @@ def _with_bounds(plan: Plan, scan: str | None) -> Plan:
         return plain._replace(prunes=plain.screen not in FLOATS)
     insists = scan == "groups" or shape.algorithm == "elkan"
     cost = _flat_cost(plan, plain.screen, _passes(plan))
-    if not insists and (not plan.allows("groups") or cost * shape.n < tuning.GROUPS_WORK):
+    may_pay = cost * shape.n >= tuning.GROUPS_WORK and not _has_centers_apart(plan)
+    if not insists and not (may_pay and plan.allows("groups")):
         return _with_alarms(plain)
     if not (group_rows := _group_rows(plan)):
         return _with_alarms(plain)

@@ -5,7 +5,7 @@ threshold again, time both sides of it with `forcing.forced`, as `benchmarks/abl
 that follow from the instruction set are in the kernels' `runtime/cpu.py`.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 # Threads. Work is in nanoseconds on one core, and takes up to ten times that if it misses the
 # cache.
@@ -71,12 +71,12 @@ INT16_FEATURES = 8
 #: and up to which it is precise enough at all.
 INT16_MOST_FEATURES = 8192
 #: Rows have *centers apart* from so many features on, if they spread in at most so many directions.
-#: Up to so many centers then lie far apart, so that int8 and alarms leave little to do.
+#: Up to so many centers then lie far apart, so that integers and alarms leave little to do.
 WIDE_FEATURES = 256
 FLAT_DIRECTIONS = 16
 APART_CENTERS = 32
 #: The values in all passes from which it is worth finding that out.
-APART_VALUES = 20e6
+APART_VALUES = 40e6
 #: Features from which int8 is precise enough to be worth its padding.
 INT8_FEATURES = 24
 #: Rechecks for a row that int16 usually leaves, over those of int8.
@@ -331,6 +331,7 @@ class TargetCosts(NamedTuple):
     listing: float  # testing the bound of a row and a center
     group: float  # all else that a pass of the group scan does for a row
     rechecks: float  # how many int8 usually leaves for a row, with many centers
+    apart_screen: Literal["int8", "int16"]  # the quicker one for a run with centers apart
     due_factor: float  # the centers that are due for a block, over those for 16 rows
     tree_work: float  # centers times passes, for each feature, from which a k-d tree pays
 
@@ -343,6 +344,7 @@ _AVX2 = TargetCosts(
     listing=0.006,
     group=6,
     rechecks=1.1,
+    apart_screen="int16",
     due_factor=1,
     tree_work=64,
 )
@@ -354,6 +356,7 @@ _AVX512 = TargetCosts(
     listing=0.002,
     group=3,
     rechecks=1.1,
+    apart_screen="int16",
     due_factor=1.4,
     tree_work=160,
 )
@@ -366,12 +369,14 @@ TARGET_COSTS = {
         int16=_AVX512.int16._replace(pair=Cost(0.036, 0.0075)),
         int8=_AVX512.int8._replace(pair=Cost(0.055, 0.0077)),
         rechecks=0.6,
+        apart_screen="int8",
     ),
     "avx512": _AVX512,
     "avx-vnni": _AVX2._replace(
         int16=_AVX2.int16._replace(pair=Cost(0.085, 0.0154)),
         int8=_AVX2.int8._replace(pair=Cost(0.105, 0.0171)),
         rechecks=0.6,
+        apart_screen="int8",
     ),
     "avx2": _AVX2,
     "dotprod": _GENERIC._replace(int8=ScreenCosts(Cost(30, 0.4), 3, Cost(0.25, 0.055))),

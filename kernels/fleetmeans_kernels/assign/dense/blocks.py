@@ -38,6 +38,8 @@ from fleetmeans_kernels.simd.vector import (
 SPAN_CENTERS = 64
 #: For `score_span`: so many centers met that no tile asks for the next block.
 NO_PREFETCH = SPAN_CENTERS
+#: What a tile is given if nothing is coming.
+_NOTHING = -1
 #: The least normal float32. The quick root of anything less is not defined.
 _LEAST_SQUARE = 2.0**-126
 #: A row with a longer stand-in is not finite, or out of the screens' range.
@@ -257,11 +259,11 @@ def _coming(screen: BlockScreen, at: int, tile: int) -> int:
     """Return what the block at an offset is to ask for in its tile of this number, from zero on."""
     words = screen.blocks.shape[1] * BLOCK_ROWS
     if screen.kept:
-        following = (at // words - screen.own + 1) * BLOCK_ROWS
-        ahead = minimum(tile * LANES, 2 * BLOCK_ROWS - LANES)
-        return minimum(following + ahead, screen.row.size - LANES)
-    if tile >= 2 or at >= screen.ready.size * words:  # the block itself, which is there already
-        return at
+        following = (at // words - screen.own + 1) * BLOCK_ROWS + tile * LANES
+        is_near = tile * LANES < 2 * BLOCK_ROWS and following < screen.row.size
+        return following if is_near else _NOTHING
+    if tile >= 2 or at >= screen.ready.size * words:
+        return _NOTHING
     return at + maximum(words, BLOCKS_AHEAD) + tile * (words >> 1)
 
 
@@ -271,6 +273,8 @@ def ask_for_lines(screen: BlockScreen, coming: int, used: int, word: int, count:
 
     A tile asks for half a block in all. One with two `used` centers is the last, and asks for more.
     """
+    if coming == _NOTHING:
+        return
     stride = BLOCK_ROWS // 2 if used > 2 else BLOCK_ROWS
     for line in range(0, count * stride, LANES):
         prefetch(screen.blocks, coming + word * stride + line)
@@ -279,7 +283,7 @@ def ask_for_lines(screen: BlockScreen, coming: int, used: int, word: int, count:
 @inlined
 def ask_ahead(screen: BlockScreen, coming: int, used: int, word: int, count: int) -> None:
     """Prefetch part of the next block or, if rows are `kept` singly, LANES of the batch's rows."""
-    if not screen.kept:
+    if coming == _NOTHING or not screen.kept:
         ask_for_lines(screen, coming, used, word, count)
         return
     for each in range(word, word + count):

@@ -5,7 +5,8 @@
     Neighborhoods    the rows of each cluster against the centers near it
 
 The one bound for each row is Hamerly's (2010): the margin by which the row's center won, kept as
-the reading of a clock that adds up how far the centers move.
+the reading of a clock that adds up how far the centers move. A clock for all centers passes over most
+rows a vector at a time, and the slower clock of a row's own center then decides.
 """
 
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from fleetmeans_kernels.assign.dense.vote import VOTE, Standings
 from fleetmeans_kernels.distance.margins import DOWN, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BOUNDS_AHEAD, LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements
-from fleetmeans_kernels.simd.masks import LANE_NUMBERS, append_bits, first_lanes
+from fleetmeans_kernels.simd.masks import LANE_NUMBERS, first_lanes
 from fleetmeans_kernels.simd.vector import (
     at_most,
     convert,
@@ -44,8 +45,10 @@ MARGIN = 2.0**-24
 class Alarms(NamedTuple):
     """When each row must be scanned again."""
 
-    due: Array  # (n,) float64: by the clock. It can be read a vector past its end
-    clock: Array  # (1,) float64
+    due: Array  # (n,) float64: by the last clock. It can be read a vector past its end
+    own_due: Array  # (n,) float64: by the clock of the row's center
+    clock: Array  # (k + 1,) float64
+    label: Array  # (n,) int32: the center that `own_due` is for
     lead: Array  # (2, BLOCK_ROWS) float32: a thread's scratch
 
 
@@ -79,8 +82,15 @@ def _list_due(alarms: Alarms, first: int, last: int, batch: Array) -> tuple[int,
     while first < last and count + LANES <= batch.size:
         prefetch(alarms.due, first + BOUNDS_AHEAD)
         prefetch(alarms.due, first + BOUNDS_AHEAD + LANES // 2)
-        mask = at_most(load(alarms.due, first), get(alarms.clock, 0)) & first_lanes(last - first)
-        count, first = append_bits(mask, first, batch, count), first + LANES
+        now = get(alarms.clock, alarms.clock.size - 1)
+        mask = at_most(load(alarms.due, first), now) & first_lanes(last - first)
+        while mask:
+            i = first + lowest_bit(mask)
+            mask &= mask - 1
+            store(batch, count, i)
+            own_now = get(alarms.clock, get(alarms.label, i))
+            count += get(alarms.own_due, i) <= own_now  # a branch here would be hard to foresee
+        first += LANES
     return first, count, True
 
 
@@ -183,7 +193,14 @@ def _set_alarms(
         rival = root(get(standings.runner_up, r + lane)) * scale
         rival = minimum(rival, get(alarms.lead, BLOCK_ROWS + lane))
         store(alarms.lead, lane, rival * DOWN - own * UP - 2 * limits.floor)
-    now = get(alarms.clock, 0) * (1 - MARGIN)
+    now = get(alarms.clock, alarms.clock.size - 1) * (1 - MARGIN)
     while present:
-        lane, present = lowest_bit(present), present & (present - 1)
-        store(alarms.due, get(screen.row, r + lane), now + get(alarms.lead, lane) * inverse)
+        lane = lowest_bit(present)
+        present &= present - 1
+        i = get(screen.row, r + lane)
+        label = get(standings.label, r + lane)
+        label = get(standings.nearest, r + lane) if label >= VOTE else label
+        lead = get(alarms.lead, lane) * inverse
+        store(alarms.due, i, now + lead)
+        store(alarms.own_due, i, get(alarms.clock, label) * (1 - MARGIN) + lead)
+        store(alarms.label, i, label)

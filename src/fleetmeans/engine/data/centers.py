@@ -24,8 +24,8 @@ class Centers(ABC):
         self.k, self.scale, self.metric, self.team = k, scale, metric, team
         #: The sum of each center's steps.
         self.travel = np.zeros(k)
-        #: One number: how much the lead of any center over another can have shrunk in all.
-        self.clock = np.zeros(1)
+        #: How much each center's lead over another can have shrunk in all, and then any center's.
+        self.clock = np.zeros(k + 1)
         #: What the flat scan's screens and the distances have made of dense centers, by name.
         self.packed: dict[str, Any] = {}
 

@@ -32,12 +32,15 @@ class FlatScan(Scan):
         met = near.neighbors.shape[1] if near else centers.k
         in_order = not (plan.prunes or near)
         self.screen = DenseScreen(data, met, plan.screen, plan.packed_bytes, in_order=in_order)
-        #: When each row must be scanned again, by the centers' clock.
-        self.due = aligned_zeros(data.n if plan.prunes else 0, np.float64)
+        n = data.n if plan.prunes else 0
+        #: When each row must be scanned again: by the clock for all centers, and by its own.
+        self.due = aligned_zeros(n, np.float64)
+        self.own_due = np.zeros(n)
+        labels = np.zeros(n, np.int32)
 
         def scratch(thread: int) -> tuple[Any, ...]:
             leads = np.empty((2, BLOCK_ROWS), np.float32)
-            selection = Alarms(self.due, centers.clock, leads) if plan.prunes else near
+            selection = Alarms(self.due, self.own_due, centers.clock, labels, leads) if n else near
             return selection, self.screen.own(thread), new_standings(self.screen.rows)
 
         self._job = Job(
@@ -59,3 +62,4 @@ class FlatScan(Scan):
 
     def forget(self) -> None:
         self.due[:] = 0
+        self.own_due[:] = 0
