@@ -42,6 +42,8 @@ BOUNDS_SHARE = 0.9
 SCRATCH_SHARE = 0.3
 #: Bytes of selected dense rows up to which they are copied together: scattered ones miss the TLB.
 GATHERED_BYTES = 1 << 24
+#: Bytes of a row beyond which a part that is fitted reads it as quickly where it lies.
+GATHERED_ROW_BYTES = 1024
 #: Values that are taken out of X, or distances that are held, at a time.
 SLAB_VALUES = 1 << 21
 #: Values up to which a copy in a common type costs less than compiling for a rare one.

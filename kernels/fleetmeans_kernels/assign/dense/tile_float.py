@@ -78,11 +78,17 @@ def _make_block(
 ) -> bool:
     d = packed.origin.size
     width = screen.centered.shape[1]
+    extent = get(screen.row, count - 1) - get(screen.row, 0)
+    is_scattered = rows.subset.size > 0 or extent != count - 1
     for lanes in range(0, BLOCK_ROWS, LANES):
         for lane in range(LANES):
             i = get(screen.row, minimum(r + lanes + lane, count - 1))
             row, factor = source(rows, i), unit(rows, i)
-            prefetch_row(rows, get(screen.row, minimum(r + lanes + lane + 2 * LANES, count - 1)))
+            if is_scattered:
+                coming = minimum(r + lanes + lane + 2 * LANES, count - 1)
+                prefetch_row(rows, get(screen.row, coming))
+            else:  # which may be in the next batch
+                prefetch_row(rows, i + 4 * LANES)
             center_vector(
                 packed.origin, rows.values, row, factor, packed.scale, screen.centered, lane * width
             )

@@ -181,7 +181,8 @@ class Dataset:
             else self.part(picks)
         )
         part.budget //= ways
-        return part.gathered()
+        is_long = self.width * self.rows.values.itemsize > tuning.GATHERED_ROW_BYTES
+        return part if is_long else part.gathered()
 
     def part(self, picks: Array) -> "Dataset":
         """Return some of the rows with the weights that they have here."""
@@ -233,7 +234,7 @@ class Dataset:
     @lazy
     def origin(self) -> Array:
         """A point amid dense rows: the mean of a sample, without its largest tenth."""
-        step = max(1 + self.n // ORIGIN_SAMPLE, min(8, self.n // 10))
+        step = max(1 + self.n // ORIGIN_SAMPLE, min(32, self.n // 32))
         sample = self.take(np.arange(0, self.n, step))
         usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
         origin = aligned_zeros(self.d, np.float64)

@@ -100,7 +100,8 @@ class BlockBuffers:
         self._ready = np.zeros(kept_blocks, np.uint8)
         depth = packed_words(d, name) + (1 if name in FLOATS else FACTS)
         shape = kept_blocks + threads * rows // BLOCK_ROWS, depth, BLOCK_ROWS
-        self._blocks = aligned_zeros(shape, name if name in FLOATS else np.int32)
+        self._blocks = aligned_empty(shape, name if name in FLOATS else np.int32)
+        self._blocks[max(kept_blocks - 1, 0) :] = 0  # for the lanes that no row fills
         places = 0 if name in FLOATS else kept_rows + threads * BLOCK_ROWS
         self._packed = aligned_zeros((places, packed_words(self._features, name)), np.int32)
         self._facts = np.zeros((places, FACTS), np.float32)
