@@ -21,7 +21,7 @@ from fleetmeans_kernels.distance.reference import measure_center
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANE_BITS, LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import STEP, THREADS, claim
 from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     BLOCK_PANELS,
@@ -85,11 +85,14 @@ def screen_dense_candidates(
         pack_center(screen, packed, candidates, j, j)
     span_in_order(screen, 0, count, count)
     limits = center_limits(screen, packed)
+    # What the last step has read last is still in the cache. With one claim each, all of it is.
+    has_many_claims = queue[STEP] * queue[THREADS] < len(open_rows.gain)
+    goes_backwards = has_many_claims and seeds.state[SEEDS] % 2 == 1
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
-        if seeds.state[SEEDS] % 2:  # what the last step has read last is still in the cache
+        if goes_backwards:
             begin, end = len(open_rows.gain) - end, len(open_rows.gain) - begin
         for block in range(begin, end):
             for j in range(count):

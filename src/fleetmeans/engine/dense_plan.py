@@ -231,6 +231,8 @@ def _with_bounds(plan: Plan, scan: str | None) -> Plan:
     if scan == "flat":
         return plain._replace(prunes=plain.screen not in FLOATS)
     insists = scan == "groups" or shape.algorithm == "elkan"
+    if not insists and shape.k < tuning.GROUP_CENTERS:
+        return _with_alarms(plain)
     cost = _flat_cost(plan, plain.screen, _passes(plan))
     may_pay = cost * shape.n >= tuning.GROUPS_WORK and not _has_centers_apart(plan)
     if not insists and not (may_pay and plan.allows("groups")):

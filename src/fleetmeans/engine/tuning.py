@@ -96,6 +96,8 @@ EARLY_SHARE = 0.125
 
 #: The work of a run from which sorting its rows can pay for the Python that it takes.
 GROUPS_WORK = 4e6
+#: The centers from which it can.
+GROUP_CENTERS = 9
 #: The values in a group that make up for the work of testing its bounds,
 GROUP_VALUES = 1024
 #: and the most rows that it gets for that reason.
