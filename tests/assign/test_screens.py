@@ -258,4 +258,4 @@ def test_heads_hold_for_axes_that_are_far_from_orthonormal(flaw, monkeypatch):
     assert_heads_bound_from_below(case, 32)
     packed = packed_axes(case.data, flawed)
     stand_ins = packed.words.view(np.int16) * packed.facts[:, STEP, None].astype(float)
-    assert 0.999 < np.linalg.norm(stand_ins, 2) <= 1
+    assert 0.99 < np.linalg.norm(stand_ins, 2) <= 1

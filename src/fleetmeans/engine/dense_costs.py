@@ -71,7 +71,7 @@ class DenseCosts:
     def head_setup(self, width: int) -> float:
         """Return the cost of finding the axes and the centers' heads, which is not for each row."""
         sample = min(self.k, tuning.AXIS_SAMPLE * width)
-        axes = tuning.TURN_AXIS(width * (sample + 2 * width), self.d)
+        axes = tuning.TURN_AXIS(tuning.AXIS_ROUNDS * width * (sample + 2 * width), self.d)
         return tuning.HEAD_PYTHON + axes + self.k * self.center_head(width)
 
     def center_head(self, width: int) -> float:

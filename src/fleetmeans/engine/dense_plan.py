@@ -53,7 +53,7 @@ def _has_centers_apart(plan: Plan) -> bool:
     return (
         2 < shape.k <= tuning.APART_CENTERS
         and shape.d >= tuning.WIDE_FEATURES
-        and shape.n * shape.d * _passes(plan) >= tuning.APART_VALUES
+        and shape.n * shape.d * _passes(plan) >= plan.machine.costs.apart_values
         and shape.directions() <= tuning.FLAT_DIRECTIONS
     )
 

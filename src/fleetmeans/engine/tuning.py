@@ -77,8 +77,6 @@ INT16_MOST_FEATURES = 8192
 WIDE_FEATURES = 256
 FLAT_DIRECTIONS = 16
 APART_CENTERS = 32
-#: The values in all passes from which it is worth finding that out.
-APART_VALUES = 40e6
 #: Features from which int8 is precise enough to be worth its padding.
 INT8_FEATURES = 24
 #: Rechecks for a row that int16 usually leaves, over those of int8.
@@ -336,6 +334,7 @@ class TargetCosts(NamedTuple):
     group: float  # all else that a pass of the group scan does for a row
     rechecks: float  # how many int8 usually leaves for a row, with many centers
     apart_screen: Literal["int8", "int16"]  # the quicker one for a run with centers apart
+    apart_values: float  # the values in all passes from which that beats what the costs choose
     due_factor: float  # the centers that are due for a block, over those for 16 rows
     tree_work: float  # centers times passes, for each feature, from which a k-d tree pays
 
@@ -349,6 +348,7 @@ _AVX2 = TargetCosts(
     group=6,
     rechecks=1.1,
     apart_screen="int16",
+    apart_values=250e6,
     due_factor=1,
     tree_work=64,
 )
@@ -361,6 +361,7 @@ _AVX512 = TargetCosts(
     group=3,
     rechecks=1.1,
     apart_screen="int16",
+    apart_values=250e6,
     due_factor=1.4,
     tree_work=160,
 )
@@ -374,6 +375,7 @@ TARGET_COSTS = {
         int8=_AVX512.int8._replace(pair=Cost(0.055, 0.0077)),
         rechecks=0.6,
         apart_screen="int8",
+        apart_values=40e6,
     ),
     "avx512": _AVX512,
     "avx-vnni": _AVX2._replace(
@@ -381,6 +383,7 @@ TARGET_COSTS = {
         int8=_AVX2.int8._replace(pair=Cost(0.105, 0.0171)),
         rechecks=0.6,
         apart_screen="int8",
+        apart_values=40e6,
     ),
     "avx2": _AVX2,
     "dotprod": _GENERIC._replace(int8=ScreenCosts(Cost(30, 0.4), 3, Cost(0.25, 0.055))),

@@ -5,8 +5,8 @@
     Neighborhoods    the rows of each cluster against the centers near it
 
 The one bound for each row is Hamerly's (2010): the margin by which the row's center won, kept as
-the reading of a clock that adds up how far the centers move. A clock for all centers passes over most
-rows a vector at a time, and the slower clock of a row's own center then decides.
+the reading of a clock that adds up how far the centers move. A clock for all centers passes over
+most rows a vector at a time, and the slower clock of a row's own center then decides.
 """
 
 from typing import Any, NamedTuple

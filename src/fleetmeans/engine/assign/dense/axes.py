@@ -18,7 +18,7 @@ from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Covers the rounding of the axes' Gram matrix, of its largest eigenvalue, and of the new steps.
+#: Covers the rounding of the axes' Gram matrix, of its sums, and of the new steps.
 STRETCH_MARGIN = 1 + 2.0**-20
 
 
@@ -57,7 +57,8 @@ def packed_axes(data: Dataset, axes: Array) -> PackedCenters:
     stand_ins = codes * steps[:, None].astype(np.float64)
     # einsum, because a BLAS call would leave its threads spinning beside ours.
     gram = np.einsum("af,bf->ab", stand_ins, stand_ins)
-    stretch = np.sqrt(max(np.linalg.eigvalsh(gram)[-1], 1.0))
+    largest_eigenvalue = np.abs(gram).sum(axis=1).max()  # at most, by Gershgorin
+    stretch = np.sqrt(max(largest_eigenvalue, 1.0))
     steps /= stretch * STRETCH_MARGIN
     packed.facts[:-1, SQUARE] = 0
     return packed
