@@ -83,11 +83,11 @@ class DenseCosts:
         """The cost of a center that a row's head has left to the head scan."""
         return tuning.SINGLE_PAIR(1, self.d)
 
-    def head_pass(self, width: int, centers: float) -> float:
-        """Return the cost of the head scan, packing included, if so many centers are left."""
+    def head_pass(self, width: int) -> float:
+        """Return the cost of the head scan, with packing but without the centers that are left."""
         heads = self.k * self.pair("int8", width)
         packing = self.packing["int16"] + self.making_head(width)
-        return packing + heads + centers * self.single_pair + tuning.HEAD_ROW
+        return packing + heads + tuning.HEAD_ROW
 
     @property
     def usual_due(self) -> float:

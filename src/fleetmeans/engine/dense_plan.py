@@ -123,11 +123,11 @@ def single_pass(plan: Plan) -> Plan:
     if not width:
         return chosen
     renewing = costs.center_head(width) * shape.k / shape.n
-    affordable = (cost - renewing - costs.head_pass(width, 0)) / costs.single_pair
+    affordable = (cost - renewing - costs.head_pass(width)) / costs.single_pair
     if affordable < tuning.HEAD_LEAVES(1, shape.k):
         return chosen
     if single_pass(plan._replace(least_head=2 * width)).head:  # a wider head may be cheaper
-        widening = costs.head_pass(2 * width, 0) - costs.head_pass(width, 0) + renewing
+        widening = costs.head_pass(2 * width) - costs.head_pass(width) + renewing
         affordable = min(affordable, widening / (tuning.HEAD_DOUBLING * costs.single_pair))
     return chosen._replace(
         scan="heads",

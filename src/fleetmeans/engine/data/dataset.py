@@ -105,8 +105,8 @@ class Dataset:
             sample = self.take(np.arange(size) * self.n // size).astype(np.float64)
             sample -= sample.mean(axis=0)
             sample /= np.abs(sample).max()
-            # einsum, because a BLAS call would leave its threads spinning beside ours.
             sample = sample.astype(np.float32)
+            # einsum, because a BLAS call would leave its threads spinning beside ours.
             dots = np.einsum("if,jf->ij", sample, sample)
             variance = np.trace(dots) / size
             np.fill_diagonal(dots, 0)

@@ -67,10 +67,12 @@ def _forest(data: Dataset) -> tuple[Array, Array]:
 def _screen_for(data: Dataset, radius: float) -> str:
     """Return the tile for pairs within a radius: float64 where float32 could not resolve that."""
     screen = tile_screen(data.d, left_out())
+    if screen != "float32":
+        return screen
     sample = data.take(np.arange(0, data.n, 1 + data.n // ORIGIN_SAMPLE)) - data.origin
     usual_square = np.median(np.square(sample).sum(axis=1))
     is_blurred = tuning.FLOAT32_BLUR(usual_square, data.d) > radius * radius
-    return "float64" if screen == "float32" and is_blurred else screen
+    return "float64" if is_blurred else screen
 
 
 def _dense_pass(data: Dataset, centers: DenseCenters, radius: float) -> tuple[Job, tuple[Any, ...]]:

@@ -63,7 +63,6 @@ class GroupScan(Scan):
         self, data: Dataset, centers: DenseCenters, plan: Plan, bounds: GroupBounds
     ) -> None:
         self._bounds = bounds
-        self._plan = plan
         self._sorted = data.select(bounds.order)
         size = row_bytes(data.d, plan.screen)
         head_size = row_bytes(plan.head, "int8") if plan.head else 0
@@ -85,15 +84,15 @@ class GroupScan(Scan):
         if heads:
             heads.prepare(data, centers, [(own.screen, head) for own, head in self._job.scratch])
         self._heads = heads
+        self._tolerance = tolerance_of(plan, self._job.threads)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
-        packed = packed_centers(data, centers, self._plan.screen)
+        packed = packed_centers(data, centers, self.screen.name)
         jobs = [
             self._packing.bind(centers.form, centers.travel, packed),
             note_travel.job(centers.travel, centers.scale, self._bounds),
         ]
         if self._heads:
             jobs.append(self._heads.bind(centers, packed))
-        tolerance = tolerance_of(self._plan, self._job.threads)
-        arguments = self._sorted.rows, centers.form, labels, packed, self._bounds, tolerance
+        arguments = self._sorted.rows, centers.form, labels, packed, self._bounds, self._tolerance
         return [*jobs, self._job.bind(*arguments)]

@@ -45,14 +45,15 @@ class HeadScan(Scan):
         self._packing = packing_job(data, centers.k, [own.screen for (own,) in self._job.scratch])
         self._heads.prepare(data, centers, [(own.screen, own.head) for (own,) in self._job.scratch])
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
-        self._plan = plan
+        self._tolerance = tolerance_of(plan, self._job.threads)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
         self._job.items = -(-data.n // BLOCK_ROWS)
         packed = packed_centers(data, centers, "int16")
-        tolerance = tolerance_of(self._plan, self._job.threads)
         return [
             self._packing.bind(centers.form, centers.travel, packed),
             self._heads.bind(centers, packed),
-            self._job.bind(data.rows, centers.form, labels, packed, self.estimates, tolerance),
+            self._job.bind(
+                data.rows, centers.form, labels, packed, self.estimates, self._tolerance
+            ),
         ]

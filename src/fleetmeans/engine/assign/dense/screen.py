@@ -8,7 +8,7 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import ALL_ONES
+from fleetmeans.engine.data.matrices import ALL_ONES, ALL_ROWS
 from fleetmeans.engine.dense_costs import FLOATS, packed_words, row_bytes
 from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
@@ -39,7 +39,6 @@ _KINDS = {
     "int16": Int16Blocks,
     "int8": Int8Blocks,
 }
-_ALL_ROWS = np.empty(0, np.int64)
 
 
 def _padded(d: int, name: str) -> int:
@@ -75,7 +74,7 @@ def packed_centers(data: Dataset, centers: Centers, name: str) -> PackedCenters:
 
 def as_rows(values: Array, units: Array = ALL_ONES) -> DenseRows:
     """Return a matrix as the kernels take rows, with no weights."""
-    return DenseRows(values, _ALL_ROWS, ALL_ONES, units)
+    return DenseRows(values, ALL_ROWS, ALL_ONES, units)
 
 
 class BlockBuffers:
