@@ -315,6 +315,6 @@ def reviewed(plan: Plan, counted: Counted) -> Plan:
             tolerated = _tolerated_rechecks(plan, "int16")
             following = following._replace(screen="int16", tolerated_rechecks=tolerated)
     # By then the rows' neighbors have changed, and a run that has come so far tends to go on.
-    if counted.passes == tuning.SECOND_SORT and left >= 2 * counted.passes:
+    if counted.passes in tuning.LATER_SORTS and left >= tuning.SORT_PAYS:
         return _sorted_at(following, counted.passes)
     return following

@@ -108,8 +108,10 @@ GROUP_MOST_ROWS = 4096
 DUE_CENTERS = 2.6
 #: The pass after which the group scan's counts are first reviewed. They are again at its doubles.
 FIRST_REVIEW = 4
-#: The review at which the rows of a long run are sorted once more.
-SECOND_SORT = 32
+#: The reviews at which the rows of a long run are sorted again,
+LATER_SORTS = 16, 128
+#: if it may have so many passes left.
+SORT_PAYS = 32
 
 # Heads
 

@@ -11,6 +11,9 @@ nothing is written for a center until it is scored again. With T for the center'
 the group's growth, this holds between passes for every row and center:
 
     |x - c| - u(x)  >=  due[group, c] - T(c) - G(group)
+
+A pass renews u(x) by reading the rows. But if a group's rows all have one center, u(x) has grown by
+at most what that has traveled. If every other center has slack even so, the group *rests*, unread.
 """
 
 from typing import Any, NamedTuple
@@ -33,6 +36,7 @@ from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.simd.vector import (
     at_most,
     get,
+    get_f64,
     largest,
     load,
     load_block,
@@ -42,6 +46,9 @@ from fleetmeans_kernels.simd.vector import (
     smallest,
     store,
 )
+
+#: In place of a center: a group's rows have several.
+MIXED = -1
 
 
 class GroupBounds(NamedTuple):
@@ -55,6 +62,9 @@ class GroupBounds(NamedTuple):
     upper: Array  # (rows,) float32: u(x)
     due: Array  # (groups, centers) float32
     growth: Array  # (groups,) float64: G
+    sole: Array  # (groups,) int32: the center that all rows had when u(x) was renewed, or MIXED
+    sole_travel: Array  # (groups,) float32: its T at that time
+    gap: Array  # (rows,) float32: the least lead of a row's best score. It only serves to sort
     travel: Array  # (centers,) float32: T. It is -inf in the padding, which is so never due
     seen: Array  # (k,) float64: `Centers.travel` when T was last brought up to date
     group_rows: int
@@ -110,13 +120,16 @@ def add_growth(bounds: GroupBounds, group: int, growth: float) -> None:
 
 
 @inlined
-def list_due_centers(bounds: GroupBounds, group: int, listed: Array, count: int) -> int:
+def list_due_centers(
+    bounds: GroupBounds, group: int, listed: Array, count: int, more_growth: float
+) -> int:
     """Append to `listed[:count]` the centers with no slack left in a group. Return the new count.
 
-    Rounding keeps the order of two numbers, so the comparison needs no margin.
+    u(x) may have grown by `more_growth` since it was renewed. Rounding keeps the order of two
+    numbers, so the comparison needs no margin.
     """
     width = bounds.due.shape[1]
-    growth = np.float32(get(bounds.growth, group))
+    growth = np.float32(get(bounds.growth, group) + more_growth)
     for first in range(0, width, SPAN_CENTERS):
         mask = 0
         for lane in range(0, SPAN_CENTERS, LANES):
@@ -125,6 +138,23 @@ def list_due_centers(bounds: GroupBounds, group: int, listed: Array, count: int)
             mask |= at_most(due - load(bounds.travel, first + lane), growth) << lane
         count = append_bits(mask, first, listed, count)
     return count
+
+
+@inlined
+def note_sole_center(bounds: GroupBounds, group: int, listed: Array, count: int) -> None:
+    """Note that a group's u(x) are renewed, and that its rows have the first `count` listed."""
+    store(bounds.sole, group, get(listed, 0) if count == 1 else MIXED)
+    store(bounds.sole_travel, group, get(bounds.travel, get(listed, 0)))
+
+
+@inlined
+def rests(bounds: GroupBounds, group: int, listed: Array) -> bool:
+    """Tell whether the bounds alone show that no row of a group moves. `listed` is scratch."""
+    sole = get(bounds.sole, group)
+    if sole == MIXED:
+        return False
+    traveled = get_f64(bounds.travel, sole) - get_f64(bounds.sole_travel, group)
+    return list_due_centers(bounds, group, listed, 0, traveled * UP) == 1  # its own is always due
 
 
 @inlined

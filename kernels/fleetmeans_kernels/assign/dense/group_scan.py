@@ -7,6 +7,8 @@ A `group` is a range of the batch's rows, and `places` is a range of `GroupScrat
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fleetmeans_kernels.assign.dense.blocks import (
     SPAN_CENTERS,
     BlockScreen,
@@ -26,12 +28,13 @@ from fleetmeans_kernels.assign.dense.group_bounds import (
     list_due_centers,
     list_own_centers,
     make_due,
+    note_sole_center,
     replace_upper,
+    rests,
     write_slacks,
 )
 from fleetmeans_kernels.assign.dense.head import Head, fetch_heads
 from fleetmeans_kernels.assign.dense.recheck import is_crowded, recheck
-from fleetmeans_kernels.assign.dense.selection import list_due
 from fleetmeans_kernels.assign.dense.tolerance import Tolerance, is_exceeded
 from fleetmeans_kernels.assign.dense.vote import (
     MEASURED,
@@ -44,13 +47,17 @@ from fleetmeans_kernels.assign.dense.vote import (
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR
-from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.simd.masks import LANE_NUMBERS
 from fleetmeans_kernels.simd.vector import (
+    block_of,
+    convert,
     differs,
     get,
+    load,
     load_block,
     lowest_bit,
     maximum,
@@ -113,6 +120,26 @@ def _keep_near_heads(
 
 
 @inlined
+def _note_gaps(
+    bounds: GroupBounds, scratch: GroupScratch, r: int, size: int, least: Any, are_rivals: bool
+) -> None:
+    """Lower the gaps of the batch's block at r by its scores for a span of `size` centers.
+
+    The span has other centers than the rows' own if they `are_rivals`.
+    """
+    best = load_block(scratch.standings.best, r)
+    second = least
+    if not are_rivals:
+        second = block_of(FAR)
+        for slot in range(size):
+            scores = load_block(scratch.screen.scores, slot * BLOCK_ROWS)
+            second = minimum(maximum(scores, best), second)
+            best = minimum(scores, best)
+    i = get(scratch.screen.row, r)
+    store(bounds.gap, i, minimum(second - best, load_block(bounds.gap, i)))
+
+
+@inlined
 def _meet(
     rows: DenseRows,
     centers: CenterArray,
@@ -134,6 +161,7 @@ def _meet(
             at = block_start(screen, screen.row, r)
             size = span_from_list(screen, listed, place, last, len(centers.values))
             least = score_span(screen, at, packed, size, place)
+            _note_gaps(bounds, scratch, r, size, least, writes_bounds)
             if writes_bounds:
                 near = write_slacks(bounds, get(screen.row, r), screen, at, packed, size)
                 if not near:
@@ -155,6 +183,24 @@ def _renew_uppers(bounds: GroupBounds, limits: Any, scratch: GroupScratch, group
         upper = upper_bound(screen, at, limits, load_block(scratch.standings.best, r))
         growth = maximum(replace_upper(bounds, get(screen.row, r), upper), growth)
     return growth
+
+
+@inlined
+def _list_rows(bounds: GroupBounds, scratch: GroupScratch, first: int, last: int) -> Range:
+    """Fill the batch with the groups from row `first` on that do not rest.
+
+    Returns the next row, and how many the batch has.
+    """
+    batch = scratch.screen.row
+    count = 0
+    while first < last and count < batch.size:
+        size = minimum(bounds.group_rows, last - first)
+        if not rests(bounds, first // bounds.group_rows, scratch.listed):
+            for r in range(0, size, LANES):
+                store(batch, count + r, convert(load(LANE_NUMBERS, 0), np.int64) + (first + r))
+            count += size
+        first += size
+    return first, count
 
 
 @inlined
@@ -196,7 +242,9 @@ def assign_groups(
             first, last = claim_rows(queue, bounds.group_rows, bounds.label.size)
         if first >= last:
             break
-        first, count, _ = list_due(None, first, last, screen.row)
+        following, count = _list_rows(bounds, scratch, first, last)
+        scanned += following - first
+        first = following
         for start in range(0, count, bounds.group_rows):
             group = start, minimum(start + bounds.group_rows, count)
             for r in range(group[0], group[1], BLOCK_ROWS):
@@ -208,7 +256,8 @@ def assign_groups(
             _meet(rows, centers, packed, limits, bounds, scratch, (group, (0, own)))
             growth = _renew_uppers(bounds, limits, scratch, group)
             add_growth(bounds, number, growth)
-            end = list_due_centers(bounds, number, listed, own)
+            note_sole_center(bounds, number, listed, own)
+            end = list_due_centers(bounds, number, listed, own, 0.0)
             make_due(bounds, number, listed, own)
             end = _sift(head, bounds, scratch, group, (own, end))
             _meet(rows, centers, packed, limits, bounds, scratch, (group, (own, end)))
@@ -216,7 +265,6 @@ def assign_groups(
         recheck(rows, centers, screen, limits, packed, standings, count)
         for r in range(0, count, BLOCK_ROWS):
             _write_moves(bounds, get(screen.row, r), standings, r, labels)
-        scanned += count
         if is_exceeded(tolerance, scanned, screened, get(standings.calls.counts, MEASURED)):
             return give_up(queue)
     return screened, get(standings.calls.counts, MEASURED), False

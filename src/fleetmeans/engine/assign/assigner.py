@@ -9,7 +9,7 @@ from fleetmeans.engine import forcing
 from fleetmeans.engine.assign.dense.direct import DirectScan
 from fleetmeans.engine.assign.dense.few_rows import FewRowsScan
 from fleetmeans.engine.assign.dense.flat import FlatScan
-from fleetmeans.engine.assign.dense.groups import GroupScan, new_bounds
+from fleetmeans.engine.assign.dense.groups import GroupScan, new_bounds, take_gaps
 from fleetmeans.engine.assign.dense.head_scan import HeadScan
 from fleetmeans.engine.assign.dense.kdtree import KdTreeScan
 from fleetmeans.engine.assign.scan import Pass, Scan
@@ -56,6 +56,7 @@ class Assigner:
         self.passes_left = plan.after_passes
         #: What the group scan knows of the rows' distances.
         self.bounds: GroupBounds | None = None
+        self._gaps: Array | None = None
         self._counted = Counted(0, 0.0, 0.0)
         self._bound: tuple[Dataset, Centers, InTurn] | None = None
 
@@ -66,6 +67,7 @@ class Assigner:
         if not keeps_scan:
             self.scan = None
             self._bound = None
+        self._gaps = None if self.bounds is None else take_gaps(self.bounds, self.data.n)
         if plan.sorts or plan.scan != "groups":
             self.bounds = None
 
@@ -73,7 +75,7 @@ class Assigner:
         if self.plan.scan != "groups":
             return SCANS[self.plan.scan](data, centers, self.plan)
         if self.bounds is None:
-            self.bounds = new_bounds(data, self.labels, centers, self.plan.group_rows)
+            self.bounds = new_bounds(data, self.labels, centers, self.plan.group_rows, self._gaps)
         return GroupScan(data, centers, self.plan, self.bounds)
 
     def job(self, centers: Centers, batch: Dataset | None = None) -> Array:
@@ -102,6 +104,7 @@ class Assigner:
         """Drop the bounds, for centers that start elsewhere."""
         self.passes_left = self.plan.after_passes
         self._counted = Counted(0, 0.0, 0.0)
+        self._gaps = None
         if self.bounds is not None:
             self.scan = self._bound = self.bounds = None
         if self.scan:

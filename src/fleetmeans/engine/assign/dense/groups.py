@@ -21,35 +21,58 @@ from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS
-from fleetmeans_kernels.assign.dense.group_bounds import GroupBounds, note_travel
+from fleetmeans_kernels.assign.dense.group_bounds import MIXED, GroupBounds, note_travel
 from fleetmeans_kernels.assign.dense.group_scan import GroupScratch, assign_groups
 from fleetmeans_kernels.data.groups import sort_by_cluster
+from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array
 
 
-def new_bounds(data: Dataset, labels: Array, centers: DenseCenters, group_rows: int) -> GroupBounds:
+def take_gaps(bounds: GroupBounds, n: int) -> Array:
+    """Return how near each of the n unsorted rows has come to moving since the last call."""
+    gaps = np.empty(n, np.float32)
+    gaps[bounds.order] = bounds.gap
+    bounds.gap[:] = FAR
+    return gaps
+
+
+def new_bounds(
+    data: Dataset,
+    labels: Array,
+    centers: DenseCenters,
+    group_rows: int,
+    gaps: Array | None = None,
+) -> GroupBounds:
     """Sort some rows, and return bounds for them that know nothing yet.
 
-    They go by label and then by distance, so that a group's rows are alike in both.
+    They go by label, and then by their `gaps`, so that rows far from any border can rest together.
+    Until the gaps are known, the distance to the center stands in for them.
     """
     n = data.n
     k = centers.k
-    lengths = np.sqrt(own_distances(data, centers.form, labels)) * centers.scale
-    by_distance = lengths.astype(np.float32).argsort()
+    if gaps is None:
+        lengths = np.sqrt(own_distances(data, centers.form, labels)) * centers.scale
+        gaps = lengths.astype(np.float32)
+    by_gap = gaps.argsort()
     order = np.empty(round_up(n, BLOCK_ROWS), np.int64)
-    sort_by_cluster(labels[by_distance], np.empty(k, np.int64), order, np.empty(0, np.int32))
-    order[:n] = by_distance[order[:n]]
+    sort_by_cluster(labels[by_gap], np.empty(k, np.int64), order, np.empty(0, np.int32))
+    order[:n] = by_gap[order[:n]]
     order[n:] = order[n - 1]
     groups = -(-len(order) // group_rows)
     travel = aligned_zeros(round_up(k, SPAN_CENTERS), np.float32)
     travel[k:] = -np.inf
+    gap = aligned_empty(len(order), np.float32)
+    gap[:] = FAR
     return GroupBounds(
         order=order,
         label=labels[order],
         upper=aligned_zeros(len(order), np.float32),
         due=aligned_zeros((groups, len(travel)), np.float32),
         growth=np.zeros(groups),
+        sole=np.full(groups, MIXED, np.int32),
+        sole_travel=np.zeros(groups, np.float32),
+        gap=gap,
         travel=travel,
         seen=centers.travel.copy(),
         group_rows=group_rows,
