@@ -200,13 +200,6 @@ def prefetch(array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), lower
 
 
-def touch(array: Any, offset: Any) -> Any:
-    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.load_atomic(_address(context, builder, array, args, I8), "acquire", 1, typ=I8)
-
-    return types.void(array, types.intp), lower
-
-
 def per_line(array: Any) -> Any:
 
     def lower(context: Any, _builder: Any, _signature: Any, _args: Any) -> Any:

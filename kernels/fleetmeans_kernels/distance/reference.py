@@ -3,7 +3,16 @@
 from typing import Any
 
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable, term_value
-from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, source, unit, weight
+from fleetmeans_kernels.data.rows import (
+    DenseRows,
+    Rows,
+    SparseRows,
+    entries,
+    prefetch_row,
+    source,
+    unit,
+    weight,
+)
 from fleetmeans_kernels.runtime.cpu import CACHED_VALUES, LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -16,6 +25,7 @@ from fleetmeans_kernels.simd.vector import (
     load_quad,
     maximum,
     multiply_add,
+    per_line,
     prefetch,
     root,
     splat,
@@ -30,6 +40,8 @@ NEGLIGIBLE = 2.0**-90
 MEAN_ROUNDING = 2.0**-44
 #: A squared length below this has lost its digits, so the row counts as zero.
 UNDERFLOW = 1e-290
+#: In place of a row that is coming up: none is.
+_NO_ROW = -1
 
 
 @generic
@@ -38,6 +50,11 @@ def distance(rows: Rows, i: int, centers: CenterForm, j: int) -> Any:
 
     Under the cosine metric it is 2 (1 - cosine), the squared distance between their directions.
     """
+
+
+@generic
+def distance_in_turn(rows: Rows, i: int, centers: CenterForm, j: int, coming: int) -> Any:
+    """Return `distance`, and meanwhile ask memory for the row that is `coming` up."""
 
 
 @inlined
@@ -61,23 +78,43 @@ def _term(x: Any, c: Any, cosine: bool, total: Any) -> Any:
 
 
 @inlined
-def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool) -> float:
-    """Sum products or squared differences: whole vectors lane by lane, then the rest in order."""
+def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool, coming: int) -> float:
+    """Sum products or squared differences: whole vectors lane by lane, then the rest in order.
+
+    It asks for the `coming` row of x a line at a time, since a burst of requests would be dropped.
+    """
     d = x.shape[1]
-    whole, lanes = d - d % LANES, splat(0.0)
+    whole = d - d % LANES
+    lanes = splat(0.0)
     for f in range(0, whole, LANES):
+        if coming != _NO_ROW:
+            for line in range(0, LANES, per_line(x)):
+                prefetch(x, coming * d + f + line)
         lanes = _term(load_f64(x, row * d + f), load_f64(c, center * d + f), cosine, lanes)
+    if coming != _NO_ROW:
+        prefetch(x, coming * d + whole)
+        prefetch(x, coming * d + d - 1)
     result = total(lanes) if whole else 0.0
     for f in range(whole, d):
         result = _term(get_f64(x, row * d + f), get_f64(c, center * d + f), cosine, result)
     return result
 
 
-@implements(distance, DenseRows)
-def _dense_distance(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float:
+@inlined
+def _dense_distance(rows: DenseRows, i: int, centers: CenterArray, j: int, coming: int) -> float:
     cosine = rows.units.size > 0
-    result = _dense_sum(rows.values, source(rows, i), centers.values, j, cosine)
+    result = _dense_sum(rows.values, source(rows, i), centers.values, j, cosine, coming)
     return chord(result, unit(rows, i) * get(centers.units, j)) if cosine else result
+
+
+@implements(distance, DenseRows)
+def _dense_alone(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float:
+    return _dense_distance(rows, i, centers, j, _NO_ROW)
+
+
+@implements(distance_in_turn, DenseRows)
+def _dense_in_turn(rows: DenseRows, i: int, centers: CenterArray, j: int, coming: int) -> float:
+    return _dense_distance(rows, i, centers, j, source(rows, coming))
 
 
 @inlined
@@ -131,6 +168,12 @@ def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> floa
         value = term_value(table, get(rows.terms, entry), j)
         dot = multiply_add(get_f64(rows.values, entry), value, dot)
     return chord(dot, unit(rows, i) * get(table.factor, j))
+
+
+@implements(distance_in_turn, SparseRows)
+def _sparse_in_turn(rows: SparseRows, i: int, table: TermTable, j: int, coming: int) -> float:
+    prefetch_row(rows, coming)
+    return distance(rows, i, table, j)
 
 
 @generic
@@ -212,7 +255,7 @@ def squared_length(rows: Rows, i: int) -> Any:
 
 @implements(squared_length, DenseRows)
 def _dense_length(rows: DenseRows, i: int) -> float:
-    return _dense_sum(rows.values, source(rows, i), rows.values, source(rows, i), True)
+    return _dense_sum(rows.values, source(rows, i), rows.values, source(rows, i), True, _NO_ROW)
 
 
 @implements(squared_length, SparseRows)
@@ -236,7 +279,7 @@ def _inverse_length(square: float) -> float:
 def measure_center(centers: CenterArray, j: int) -> None:
     """Bring a center's unit up to date, under the cosine metric."""
     if centers.units.size:
-        square = _dense_sum(centers.values, j, centers.values, j, True)
+        square = _dense_sum(centers.values, j, centers.values, j, True, _NO_ROW)
         store(centers.units, j, _inverse_length(square))
 
 

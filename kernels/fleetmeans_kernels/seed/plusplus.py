@@ -12,7 +12,7 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import CenterForm
 from fleetmeans_kernels.data.rows import Rows, prefetch_row, weight
-from fleetmeans_kernels.distance.reference import distance
+from fleetmeans_kernels.distance.reference import distance_in_turn
 from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -121,11 +121,10 @@ def _measure_open(
         prefetch_row(rows, get(listed, at))
     for at in range(count):
         coming = get(listed, minimum(at + ROWS_AHEAD, count - 1))
-        prefetch_row(rows, coming)
         prefetch(seeds.closest, coming)
         i = get(listed, at)
         block = i >> BLOCK_BITS
-        exact = distance(rows, i, candidates, j)
+        exact = distance_in_turn(rows, i, candidates, j, coming)
         closest = get(seeds.closest, i)
         gain = weight(rows, i) * maximum(closest - exact, 0)
         store(wins.gain, block, get(wins.gain, block) + gain)

@@ -210,11 +210,6 @@ def prefetch(array: Array, offset: int) -> Any:
 
 
 @primitive
-def touch(array: Array, offset: int) -> Any:
-    """Read an element and drop it. Unlike a prefetch, that is never skipped."""
-
-
-@primitive
 def per_line(array: Array) -> Any:
     """Return how many of an array's elements fill a cache line, as a constant."""
 

@@ -258,10 +258,6 @@ def tile_centers(screen: BlockScreen, slot: int, size: int) -> tuple[int, int, i
 def _coming(screen: BlockScreen, at: int, tile: int) -> int:
     """Return what the block at an offset is to ask for in its tile of this number, from zero on."""
     words = screen.blocks.shape[1] * BLOCK_ROWS
-    if screen.kept:
-        following = (at // words - screen.own + 1) * BLOCK_ROWS + tile * LANES
-        is_near = tile * LANES < 2 * BLOCK_ROWS and following < screen.row.size
-        return following if is_near else _NOTHING
     if tile >= 2 or at >= screen.ready.size * words:
         return _NOTHING
     return at + maximum(words, BLOCKS_AHEAD) + tile * (words >> 1)
@@ -278,17 +274,6 @@ def ask_for_lines(screen: BlockScreen, coming: int, used: int, word: int, count:
     stride = BLOCK_ROWS // 2 if used > 2 else BLOCK_ROWS
     for line in range(0, count * stride, LANES):
         prefetch(screen.blocks, coming + word * stride + line)
-
-
-@inlined
-def ask_ahead(screen: BlockScreen, coming: int, used: int, word: int, count: int) -> None:
-    """Prefetch part of the next block or, if rows are `kept` singly, LANES of the batch's rows."""
-    if coming == _NOTHING or not screen.kept:
-        ask_for_lines(screen, coming, used, word, count)
-        return
-    for each in range(word, word + count):
-        row = minimum(get(screen.row, coming + (each & (LANES - 1))), screen.kept)
-        prefetch(screen.packed, row * screen.packed.shape[1] + (each & -LANES))
 
 
 @inlined

@@ -29,9 +29,9 @@ from fleetmeans_kernels.assign.dense.vote import (
     add_close_call,
 )
 from fleetmeans_kernels.data.centers import CenterArray
-from fleetmeans_kernels.data.rows import DenseRows, prefetch_row
+from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR, TINY, UP
-from fleetmeans_kernels.distance.reference import distance
+from fleetmeans_kernels.distance.reference import distance_in_turn
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd.vector import (
@@ -136,10 +136,10 @@ def _measure(
     """Enter the first `count` close calls into `nearest` and `exact`."""
     calls = standings.calls
     for at in range(count):
-        prefetch_row(rows, get(batch, get(calls.row, minimum(at + ROWS_AHEAD, count - 1))))
+        coming = get(batch, get(calls.row, minimum(at + ROWS_AHEAD, count - 1)))
         r = get(calls.row, at)
         j = get(calls.center, at)
-        exact = distance(rows, get(batch, r), centers, j)
+        exact = distance_in_turn(rows, get(batch, r), centers, j, coming)
         best = get(standings.exact, r)
         holder = get(standings.nearest, r)
         wins = (exact < best) | ((exact == best) & (j < holder))

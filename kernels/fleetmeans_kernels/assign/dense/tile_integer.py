@@ -13,7 +13,7 @@ from fleetmeans_kernels.assign.dense.blocks import (
     Int8Blocks,
     Int16Blocks,
     PackedCenters,
-    ask_ahead,
+    ask_for_lines,
     make_block,
     pack_center,
     score_tile,
@@ -59,7 +59,6 @@ from fleetmeans_kernels.simd.vector import (
     splat,
     store,
     total,
-    touch,
     transpose,
     widen,
 )
@@ -185,6 +184,14 @@ def _pack_rows(
     return fine
 
 
+@inlined
+def _ask_for_kept(screen: BlockScreen, first: int, count: int, word: int) -> None:
+    """Ask for one line of up to LANES rows from `first` on, as far as they stay packed."""
+    for r in range(first, minimum(first + LANES, count) if screen.kept else 0):
+        place = minimum(get(screen.row, r), screen.kept)
+        prefetch(screen.packed, place * screen.packed.shape[1] + word)
+
+
 @implements(make_block, Int8Blocks, Int16Blocks)
 def _make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, start: int
@@ -202,13 +209,12 @@ def _make_block(
         for lane in range(last - first):
             place = _place(screen, first + lane)
             store(screen.starts, lane, place * screen.packed.shape[1])
-            for word in range(0, words, LANES):
-                touch(screen.packed, place * screen.packed.shape[1] + word)
             for fact in range(FACTS):
                 bits = get_bits(screen.facts, place * FACTS + fact)
                 store(screen.blocks, at + (words + fact) * BLOCK_ROWS + lane, bits)
         for word in range(0, words, LANES):
             place = at + word * BLOCK_ROWS
+            _ask_for_kept(screen, last, count, word)
             transpose(
                 screen.packed,
                 screen.starts,
@@ -259,7 +265,7 @@ def _in_one_go(screen: Int8Blocks, at: int, words: Array, slot: int, used: int, 
     width = screen.packed.shape[1]
     sums = _cancellations(words, starts, width)
     for first in range(0, width, WORDS):
-        ask_ahead(screen, coming, used, first, WORDS)
+        ask_for_lines(screen, coming, used, first, WORDS)
         sums = _add_run(screen, at, words, starts, first, sums)
     return sums
 
@@ -283,13 +289,13 @@ def _run_by_run(
 ) -> Any:
     """The sums so far wait in `scores`, since a run fills the registers."""
     starts = tile_centers(screen, slot, words.shape[1])
-    ask_ahead(screen, coming, used, 0, WORDS)
+    ask_for_lines(screen, coming, used, 0, WORDS)
     dots = _run_dots(screen, at, words, starts, 0)
     for run in range(1, screen.packed.shape[1] // WORDS):
         for center in range(used):
             waiting = reinterpret(dots[center], np.float32)
             store(screen.scores, (slot + center) * BLOCK_ROWS, waiting)
-        ask_ahead(screen, coming, used, run * WORDS, WORDS)
+        ask_for_lines(screen, coming, used, run * WORDS, WORDS)
         more = _run_dots(screen, at, words, starts, run)
         dots = (
             _with_stored(screen, slot, more[0]),
@@ -317,7 +323,7 @@ def _int16_dots(
     starts = tile_centers(screen, slot, words.shape[1])
     sum0 = sum1 = sum2 = sum3 = block_of(np.int32(0))
     for word in range(screen.blocks.shape[1] - FACTS):
-        ask_ahead(screen, coming, used, word, 1)
+        ask_for_lines(screen, coming, used, word, 1)
         codes = load_block(screen.blocks, at + word * BLOCK_ROWS)
         sum0 = add_pair_products(sum0, codes, get(words, starts[0] + word))
         sum1 = add_pair_products(sum1, codes, get(words, starts[1] + word))
