@@ -11,11 +11,13 @@ from sklearn.metrics import euclidean_distances
 from sklearn.preprocessing import normalize
 
 from fleetmeans import KMeans
+from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.data.matrices import scale_rows
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.forcing import forced
+from fleetmeans_kernels.assign.dense.group_bounds import MIXED
 from fleetmeans_kernels.distance.margins import SQUARE_ERROR
 from fleetmeans_kernels.runtime import cpu
 from tests import naive
@@ -111,9 +113,12 @@ def assert_group_bounds_hold(X, shard):
     true = true_distances(X, shard)[bounds.order] * shard.centers.scale
     rows = np.arange(len(true))
     assert np.array_equal(bounds.label, shard.assigner.labels[bounds.order])
-    assert (true[rows, bounds.label] <= bounds.upper).all()
+    group = rows // bounds.group_rows
+    traveled = bounds.travel[bounds.sole].astype(float) - bounds.sole_travel
+    unseen = np.where(bounds.sole == MIXED, 0, traveled)
+    assert (true[rows, bounds.label] <= bounds.upper + unseen[group]).all()
     slack = bounds.due.astype(float) - bounds.travel - bounds.growth[:, None]
-    assert (slack[rows // bounds.group_rows, : true.shape[1]] <= true - bounds.upper[:, None]).all()
+    assert (slack[group, : true.shape[1]] <= true - bounds.upper[:, None]).all()
 
 
 @pytest.mark.parametrize("scan", [way for way in DENSE_WAYS if way.startswith("groups")])
@@ -131,6 +136,51 @@ def test_group_bounds_stay_true_as_the_centers_move(scan, budget, metric):
             shard.update_centers()
     assert shard.assigner.share < 0.6
     assert budget is None or shard.assigner.bounds.group_rows > cpu.BLOCK_ROWS
+
+
+@pytest.mark.parametrize("scan", [way for way in DENSE_WAYS if way.startswith("groups")])
+def test_groups_rest_until_their_center_or_a_rival_has_gone_far(scan):
+    middles = 5 * noise(4, 70, 1)
+    X = noise(4096, 70) + middles[np.arange(4096) % 4]
+    with taking(scan):
+        assigner, centers = assigner_for(dataset(X), middles, "auto", 99)
+        shares = []
+        for _ in range(14):  # center 0 runs into the rows of center 1, and center 2 leaves its own
+            naive.assert_nearest(X, centers.values, assigner.assign(centers))
+            shares.append(assigner.share)
+            moved = centers.values.copy()
+            moved[0] += (middles[1] - middles[0]) / 10
+            moved[2] += middles[2] / 4
+            move_centers(centers, moved)
+    assert min(shares) < 1 / 4  # which is what meeting their own centers takes
+    assert 2 not in assigner.labels[2::4]
+
+
+def test_a_long_run_sorts_rows_that_are_far_from_any_border_together():
+    X = noise(20_000, 8)
+    with taking("groups-float32"):
+        shard = shard_of(dataset(X), X[:10], passes=100)
+        for _ in range(tuning.LATER_SORTS[0] + 1):
+            shard.assign()
+            shard.update_centers()
+    own, rival = np.sort(true_distances(X, shard))[:, :2].T
+    order = shard.assigner.bounds.order
+    leads = (rival - own)[order[shard.assigner.labels[order] == 0]]
+    assert np.corrcoef(leads, np.arange(len(leads)))[0, 1] > 0.8
+
+
+@pytest.mark.skipif(not cpu.INT8_DOT, reason="needs the int8 tile")
+def test_long_centers_add_few_close_calls_among_short_ones():
+    X = noise(2000, 128)
+    start = noise(640, 128, 1) / 5
+    rechecked = []
+    for stretch in 1, 15:
+        start[::10] *= stretch
+        with taking("flat-int8") as record:
+            naive.assert_nearest(X, start, labels_of(X, start))
+        assert record.plans[-1].screen == "int8"
+        rechecked.append(record.rechecked)
+    assert rechecked[1] < 2 * rechecked[0]
 
 
 @pytest.mark.parametrize("scan", ["groups-float32", "groups-int8", "groups-heads"])

@@ -11,7 +11,7 @@ from fleetmeans.engine.assign.dense.screen import DenseScreen, packed_now
 from fleetmeans.engine.data.placing import place
 from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.head import fetch_heads, project
-from fleetmeans_kernels.assign.dense.integer_bounds import score_error
+from fleetmeans_kernels.assign.dense.integer_bounds import pair_error
 from fleetmeans_kernels.assign.dense.tile_integer import score_pair
 from fleetmeans_kernels.assign.stand_ins import ERROR, OFFSET, STEP
 from fleetmeans_kernels.runtime import cpu
@@ -87,7 +87,7 @@ def project_rows(rows, packed, screen, head, errors):
 def each_score_error(packed, screen, out):
     for j in range(K):
         for lane in range(BLOCK_ROWS):
-            out[j, lane] = score_error(screen, 0, lane, packed, j)
+            out[j, lane] = pair_error(screen, 0, lane, packed, j)
 
 
 @kernel

@@ -130,18 +130,26 @@ def lead_of(
 
 
 @inlined
-def score_error(screen: Int8Blocks, at: int, lane: int, packed: PackedCenters, j: int) -> Any:
-    """Bound how far a score is from the true |c|^2 - 2 x.c, for a row of the block at an offset.
+def score_error(row_square: Any, row_error: Any, center_square: Any, center_error: Any) -> Any:
+    """Bound how far a score is from the true |c|^2 - 2 x.c, given facts of both stand-ins.
 
-    Both errors count in proportion to the center's length, so this is tight for short centers.
+    Both errors count in proportion to the center's length, so this is tight for short centers. It
+    grows with each argument.
     """
-    row_square = reinterpret(
-        np.int32(get(screen.blocks, fact_place(screen, at, SQUARE) + lane)), np.float32
-    )
-    row_error = reinterpret(
-        np.int32(get(screen.blocks, fact_place(screen, at, ERROR) + lane)), np.float32
-    )
-    length = root(get(packed.facts, j * FACTS + SQUARE))
-    error = get(packed.facts, j * FACTS + ERROR)
-    half = error * (length + error + root(row_square) + row_error) + row_error * length
+    length = root(center_square)
+    lengths = root(row_square) + row_error + (length + center_error)
+    half = multiply_add(row_error, length, lengths * center_error)
     return multiply_add(half, np.float32(2.001), row_square * np.float32(ROUNDING))
+
+
+@inlined
+def pair_error(screen: Int8Blocks, at: int, lane: int, packed: PackedCenters, j: int) -> Any:
+    """Return the `score_error` for center j and one row of the block at an offset."""
+    square_bits = np.int32(get(screen.blocks, fact_place(screen, at, SQUARE) + lane))
+    error_bits = np.int32(get(screen.blocks, fact_place(screen, at, ERROR) + lane))
+    return score_error(
+        reinterpret(square_bits, np.float32),
+        reinterpret(error_bits, np.float32),
+        get(packed.facts, j * FACTS + SQUARE),
+        get(packed.facts, j * FACTS + ERROR),
+    )

@@ -111,7 +111,7 @@ def nearest_flat(
         for at in range(0, tops.size, BLOCK_ROWS):
             store(tops, at, block_of(FAR))
         for center in range(0, k, SPAN_CENTERS):
-            size = list_span(None, first, screen, center, k)
+            size = list_span(None, first, screen, packed, center)
             for r in range(0, count, BLOCK_ROWS):
                 at, block = block_start(screen, screen.row, r), r // BLOCK_ROWS
                 if center == 0:

@@ -19,7 +19,7 @@ from fleetmeans_kernels.assign.dense.blocks import (
     block_start,
     score_within,
 )
-from fleetmeans_kernels.assign.dense.integer_bounds import score_error
+from fleetmeans_kernels.assign.dense.integer_bounds import pair_error
 from fleetmeans_kernels.assign.dense.vote import (
     LISTED,
     MEASURED,
@@ -96,11 +96,9 @@ def _drop_beaten_in_int8(
 ) -> int:
     calls = standings.calls
     for at in range(count):
-        store(standings.ceiling, get(calls.row, at), FAR)
-    for at in range(count):
         r = get(calls.row, at)
         block = block_start(screen, screen.row, r & -BLOCK_ROWS)
-        error = score_error(screen, block, r & (BLOCK_ROWS - 1), packed, get(calls.center, at))
+        error = pair_error(screen, block, r & (BLOCK_ROWS - 1), packed, get(calls.center, at))
         store(calls.floor, at, get(calls.score, at) - error)
         store(
             standings.ceiling, r, minimum(get(calls.score, at) + error, get(standings.ceiling, r))

@@ -16,7 +16,9 @@ from fleetmeans_kernels.assign.dense.selection import (
     centers_to_meet,
     list_due,
     list_span,
+    order_centers,
     set_alarms,
+    thin_scores,
 )
 from fleetmeans_kernels.assign.dense.tolerance import Tolerance, is_exceeded
 from fleetmeans_kernels.assign.dense.vote import (
@@ -81,6 +83,7 @@ def assign_flat(
     """
     k = len(centers.values)
     limits = center_limits(screen, packed)
+    order_centers(selection, packed, limits)
     met = centers_to_meet(selection, k)
     calls = standings.calls
     begin_pass(calls)
@@ -92,7 +95,7 @@ def assign_flat(
             break
         first, count, bounded = list_due(selection, first, last, screen.row)
         for center in range(0, met, SPAN_CENTERS):
-            size = list_span(selection, first, screen, center, k)
+            size = list_span(selection, first, screen, packed, center)
             for r in range(0, count, BLOCK_ROWS):
                 if center == 0:
                     if not fetch_block(screen, rows, packed, r, count):
@@ -104,6 +107,7 @@ def assign_flat(
                         store(standings.second, r, block_of(FAR))
                 at = block_start(screen, screen.row, r)
                 least = score_span(screen, at, packed, size, center)
+                least = thin_scores(selection, screen, standings, r, size, least)
                 reach = reach_of(screen, at, limits, minimum(least, load_block(standings.best, r)))
                 vote(screen, standings, r, size, least, reach, bounded)
                 is_last = center + size == met and r + BLOCK_ROWS >= count

@@ -1,6 +1,7 @@
 """Which rows and which centers a pass of the flat scan takes. It depends on the *selection*:
 
     None             all rows against all centers
+    ByLength         the same, with the short centers first
     Alarms           the rows whose bound has run out, against all centers
     Neighborhoods    the rows of each cluster against the centers near it
 
@@ -16,8 +17,15 @@ import numpy as np
 from fleetmeans_kernels.assign.dense.blocks import (
     SPAN_CENTERS,
     BlockScreen,
+    PackedCenters,
     block_start,
     span_in_order,
+)
+from fleetmeans_kernels.assign.dense.by_length import (
+    ByLength,
+    sort_centers,
+    span_by_length,
+    strike_beaten,
 )
 from fleetmeans_kernels.assign.dense.integer_bounds import lead_of
 from fleetmeans_kernels.assign.dense.vote import VOTE, Standings
@@ -60,7 +68,22 @@ class Neighborhoods(NamedTuple):
     neighbors: Array  # (k, m) int32
 
 
-Selection = Alarms | Neighborhoods | None
+Selection = Alarms | ByLength | Neighborhoods | None
+
+
+@generic
+def order_centers(selection: Selection, packed: PackedCenters, limits: Any) -> None:
+    """Settle the order in which a pass meets the centers."""
+
+
+@implements(order_centers, None, Alarms, Neighborhoods)
+def _keep_order(selection: Selection, packed: PackedCenters, limits: Any) -> None:
+    pass
+
+
+@implements(order_centers, ByLength)
+def _order_by_length(sorting: ByLength, packed: PackedCenters, limits: Any) -> None:
+    sort_centers(sorting, packed, limits.diameter / 2)
 
 
 @generic
@@ -68,8 +91,8 @@ def list_due(selection: Selection, first: int, last: int, batch: Array) -> Any:
     """Fill a batch with rows from `first` on. Return the next row, the count, and if some rest."""
 
 
-@implements(list_due, None)
-def _list_all(selection: None, first: int, last: int, batch: Array) -> tuple[int, int, bool]:
+@implements(list_due, None, ByLength)
+def _list_all(selection: Selection, first: int, last: int, batch: Array) -> tuple[int, int, bool]:
     count = minimum(last - first, batch.size)
     for r in range(0, count, LANES):
         store(batch, r, convert(load(LANE_NUMBERS, 0), np.int64) + (first + r))
@@ -112,7 +135,7 @@ def centers_to_meet(selection: Selection, k: int) -> Any:
     """Return how many centers a batch meets."""
 
 
-@implements(centers_to_meet, None, Alarms)
+@implements(centers_to_meet, None, ByLength, Alarms)
 def _meets_all(selection: Selection, k: int) -> int:
     return k
 
@@ -123,7 +146,9 @@ def _meets_neighbors(near: Neighborhoods, k: int) -> int:
 
 
 @generic
-def list_span(selection: Selection, taken: int, screen: BlockScreen, first: int, k: int) -> Any:
+def list_span(
+    selection: Selection, taken: int, screen: BlockScreen, packed: PackedCenters, first: int
+) -> Any:
     """Write the next centers from `first` on into `screen.span`, and return how many.
 
     They are for the batch that ends at row `taken`.
@@ -132,20 +157,47 @@ def list_span(selection: Selection, taken: int, screen: BlockScreen, first: int,
 
 @implements(list_span, None, Alarms)
 def _list_in_order(
-    selection: Selection, taken: int, screen: BlockScreen, first: int, k: int
+    selection: Selection, taken: int, screen: BlockScreen, packed: PackedCenters, first: int
 ) -> int:
+    k = packed.packed_at.size
     return span_in_order(screen, first, minimum(first + SPAN_CENTERS, k), k)
+
+
+@implements(list_span, ByLength)
+def _list_by_length(
+    sorting: ByLength, taken: int, screen: BlockScreen, packed: PackedCenters, first: int
+) -> int:
+    return span_by_length(sorting, screen, packed, first)
 
 
 @implements(list_span, Neighborhoods)
 def _list_neighbors(
-    near: Neighborhoods, taken: int, screen: BlockScreen, first: int, k: int
+    near: Neighborhoods, taken: int, screen: BlockScreen, packed: PackedCenters, first: int
 ) -> int:
+    k = packed.packed_at.size
     m = near.neighbors.shape[1]
-    at, size = get(near.cluster, taken - 1) * m + first, minimum(m - first, SPAN_CENTERS)
+    at = get(near.cluster, taken - 1) * m + first
+    size = minimum(m - first, SPAN_CENTERS)
     for slot in range(SPAN_CENTERS):
         store(screen.span, slot, get(near.neighbors, at + slot) if slot < size else k)
     return size
+
+
+@generic
+def thin_scores(
+    selection: Selection, screen: BlockScreen, standings: Standings, r: int, size: int, least: Any
+) -> Any:
+    """Strike what the order of the centers allows from a block's scores. Return the new `least`."""
+
+
+@implements(thin_scores, None, Alarms, Neighborhoods)
+def _thin_none(
+    selection: Selection, screen: BlockScreen, standings: Standings, r: int, size: int, least: Any
+) -> Any:
+    return least
+
+
+implements(thin_scores, ByLength)(strike_beaten.function)
 
 
 @generic
@@ -160,7 +212,7 @@ def set_alarms(
     """Set when the rows of the block at r are due again."""
 
 
-@implements(set_alarms, None, Neighborhoods)
+@implements(set_alarms, None, ByLength, Neighborhoods)
 def _set_none(
     selection: Selection,
     screen: BlockScreen,

@@ -63,7 +63,7 @@ class Standings(NamedTuple):
     nearest: Array  # int32: the best of the close calls that have been measured
     exact: Array  # float64: its squared distance
     runner_up: Array  # float64: that of the next best
-    ceiling: Array  # float32: the most that the best true score can be, as scratch for rechecks
+    ceiling: Array  # float32: the most that the best true score can be. Only int8 lowers it
     present: Array  # (blocks,) int64: a mask of the rows that take part
     calls: CloseCalls
 
@@ -89,6 +89,7 @@ def begin_block(rows: DenseRows, batch: Array, standings: Standings, r: int, cou
     """Set the standings of the block at r of a batch of `count` rows to those before any center."""
     store(standings.present, r // BLOCK_ROWS, present_rows(rows, batch, r, count))
     store(standings.best, r, block_of(FAR))
+    store(standings.ceiling, r, block_of(FAR))
     store(standings.label, r, block_of(np.int32(0)))
 
 

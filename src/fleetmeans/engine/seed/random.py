@@ -18,8 +18,8 @@ class Uniforms(Protocol):
 
 
 class _NoSeed(ISeedSequence):
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
-        return np.ones(n_words, dtype)
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return [1] * n_words  # MT19937 reads them one by one, which is slow from an array
 
 
 def seeded(seed: int) -> np.random.RandomState:

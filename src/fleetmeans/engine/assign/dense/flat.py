@@ -15,10 +15,12 @@ from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
+from fleetmeans_kernels.assign.dense.by_length import CLASSES, ByLength
 from fleetmeans_kernels.assign.dense.scan import assign_flat
-from fleetmeans_kernels.assign.dense.selection import Alarms, Neighborhoods
+from fleetmeans_kernels.assign.dense.selection import Alarms, Neighborhoods, Selection
+from fleetmeans_kernels.assign.stand_ins import FACTS
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -38,10 +40,17 @@ class FlatScan(Scan):
         self.own_due = np.zeros(n)
         labels = np.zeros(n, np.int32)
 
+        def selection() -> Selection:
+            if plan.prunes:
+                leads = np.empty((2, BLOCK_ROWS), np.float32)
+                return Alarms(self.due, self.own_due, centers.clock, labels, leads)
+            if near is None and plan.screen == "int8":
+                order = aligned_empty(centers.k, np.int32)
+                return ByLength(order, np.empty(CLASSES + 1, np.int64), np.empty(FACTS, np.float32))
+            return near
+
         def scratch(thread: int) -> tuple[Any, ...]:
-            leads = np.empty((2, BLOCK_ROWS), np.float32)
-            selection = Alarms(self.due, self.own_due, centers.clock, labels, leads) if n else near
-            return selection, self.screen.own(thread), new_standings(self.screen.rows)
+            return selection(), self.screen.own(thread), new_standings(self.screen.rows)
 
         self._job = Job(
             data.team, assign_flat, self.screen.blocks, work=self.screen.work, scratch=scratch
