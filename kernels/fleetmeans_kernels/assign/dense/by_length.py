@@ -50,7 +50,7 @@ class ByLength(NamedTuple):
 
 
 @inlined
-def _class_of(packed: PackedCenters, j: int, longest: float) -> int:
+def _class_of(packed: PackedCenters, j: int, longest: float) -> Any:
     share = root(get_f64(packed.facts, j * FACTS + SQUARE)) / longest
     return np.int64(share * CLASSES) if share < 1 else CLASSES - 1
 
