@@ -40,6 +40,9 @@ def kmeans_calls(X, k):
     for metric in "euclidean", "cosine":
         use(fm.KMeans(k, metric=metric, random_state=0).fit(X), X)
         use(fm.MiniBatchKMeans(k, metric=metric, random_state=0).fit(X, sample_weight=2), X)
+    stream = fm.MiniBatchKMeans(k, random_state=0)
+    for first in range(0, X.shape[0], 100):
+        stream.partial_fit(X[first : first + 100])
     fm.KMeans(k, init="k-means||", refine=True, algorithm="elkan", random_state=0).fit(X)
     fm.KMeans(k, init=X[np.zeros(k, int)], verbose=True).fit(X)  # refills
     use(fm.BisectingKMeans(3, random_state=0).fit(X), X)

@@ -29,7 +29,7 @@ def kernel_call(name, case):
     (centers, plan), fixed = Placer("lloyd", passes=2).place(data, start), place(data, start)
     assigner, sums = Assigner(data, plan), new_updater(data, centers, plan)
     labels, tenth = assigner.assign(centers).copy(), data.select(np.arange(data.n // 10))
-    means = RUNNING_MEANS[data.layout.name](data, data, start, np.ones(k))
+    means = RUNNING_MEANS[data.layout.name](data, start, np.ones(k))
 
     def update():
         for shift in 0, 1:

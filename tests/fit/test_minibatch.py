@@ -1,12 +1,14 @@
 import copy
 import itertools
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 import sklearn.cluster
 
 from fleetmeans import KMeans, MiniBatchKMeans, load, save
+from fleetmeans.engine.fit import stream
 from fleetmeans.engine.forcing import forced
 from tests import naive
 from tests.samples import FORMS, blobs, noise, text
@@ -239,9 +241,11 @@ def test_a_stream_in_random_order_keeps_the_numbers_of_healthy_clusters(
     for start in range(first, 9000 - size, size)[:30]:
         healthy = np.bincount(model.predict(X), minlength=k) > 0.25 * 9000 / k
         before = model.cluster_centers_.copy()
-        unmoved = copy.deepcopy(model).set_params(reassignment_ratio=0)
-        for one in model, unmoved:
-            one.partial_fit(X[start : start + size], sample_weight=weights[start : start + size])
+        rows = slice(start, start + size)
+        unmoved = copy.deepcopy(model).set_params(reassignment_ratio=1e-300)
+        with mock.patch.object(stream, "relocate", return_value=None):
+            unmoved.partial_fit(X[rows], sample_weight=weights[rows])
+        model.partial_fit(X[rows], sample_weight=weights[rows])
         # A center stays behind the unmoved one if a starved center has taken a far row from it.
         gaps = np.minimum(
             naive.costs(model.cluster_centers_, unmoved.cluster_centers_),

@@ -23,7 +23,6 @@ from fleetmeans_kernels.simd.vector import (
     minimum,
     reinterpret,
     root,
-    rounded_like,
     store,
 )
 
@@ -79,10 +78,8 @@ def add_held(table: TermTable, terms: Array, k: int, needs: Array) -> None:
 
 
 @kernel
-def copy_table(
-    queue: Array, table: TermTable, old: TermTable, terms: Array, divisors: Array
-) -> None:
-    """Write the values of some terms over their `divisors` into an empty table of the same stride.
+def copy_table(queue: Array, table: TermTable, old: TermTable, terms: Array) -> None:
+    """Write the values of some terms into an empty table of the same stride.
 
     It has room for them, and a line for each that has one. The queue counts those terms.
     """
@@ -95,15 +92,13 @@ def copy_table(
             start, place = get(old.start, term), get(table.start, term)
             if start < old.postings:
                 for j in range(0, table.stride, QUAD):
-                    values = rounded_like(
-                        load_quad(old.values, start + j) / load_quad(divisors, j), table.values
-                    )
+                    values = load_quad(old.values, start + j)
                     store(table.values, place + j, values)
                     copy_to_screen(table, term, place + j, j, values)
             else:
                 for posting in range(start, list_end(old, old.owner, start)):
                     j = get(old.owner, posting - old.postings)
-                    _put(table, term, j, get_f64(old.values, posting) / get(divisors, j))
+                    _put(table, term, j, get_f64(old.values, posting))
 
 
 @kernel

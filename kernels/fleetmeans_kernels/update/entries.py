@@ -98,12 +98,6 @@ def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> t
 
 
 @inlined
-def part_of(work: Round, term: int) -> int:
-    """Return the part that a term belongs to."""
-    return _hash(work, term) * work.parts >> HASH_BITS
-
-
-@inlined
 def list_entries(
     rows: SparseRows, table: TermTable, work: Round, r: int, parts: Any, own: Listing
 ) -> tuple[int, tuple[int, int]]:

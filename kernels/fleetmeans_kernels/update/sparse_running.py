@@ -1,110 +1,102 @@
 """The mini-batch update of sparse centers (Sculley, 2010), which costs only the batch's entries.
 
-A center's stored values are the sum of its rows, and its factor makes that their mean. Each value
-takes its rows in batch order, and belongs to one thread, so no thread count changes a bit.
+A center's stored values are the sum of its rows, and its factor makes that their mean.
 """
 
-from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, find_or_add, list_end
-from fleetmeans_kernels.data.rows import SparseRows, unit
+from typing import NamedTuple
+
+from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, find_posting, list_end
+from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_row, unit, weight
+from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.vector import (
     get,
+    get_f64,
+    lane_of,
     load_pair,
-    load_quad,
+    minimum,
     prefetch,
     store,
     with_lane,
     zeros_like,
 )
-from fleetmeans_kernels.update.entries import (
-    Listing,
-    Round,
-    add_to_round,
-    finish_round,
-    list_entries,
-    listed_entry,
-    part_of,
-)
+
+#: How many entries ahead a pull asks for their places.
+PLACES_AHEAD = 24
+
+
+class Undo(NamedTuple):
+    """The values that a pull has written over, entry by entry. Place zero stands for none."""
+
+    starts: Array  # (rows + 1,) int64: where each row's entries begin
+    place: Array  # int64. It can be read PLACES_AHEAD past the entries
+    value: Array  # float64
 
 
 @inlined
-def _pull_value(table: TermTable, place: int, j: int, value: float, change: Array) -> None:
-    """Add to a value of center j, and what its square changes by to `change`."""
-    old, zeros = get(table.values, place), zeros_like(load_pair(change, 0))
-    store(table.values, place, old + value)
-    store(table.screen, place, (old + value) * table.scale)
-    both = with_lane(zeros + (old + value), 1, old)
-    high, low = add_product(load_pair(change, 4 * j), load_pair(change, 4 * j + 2), both, both)
-    store(change, 4 * j, high)
-    store(change, 4 * j + 2, low)
+def _find_places(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo) -> None:
+    """Write center j's places for the terms of row i, and ask for the first values there."""
+    first, last = entries(rows, i)
+    at = get(undo.starts, i)
+    for entry in range(first, last):
+        start = get(table.start, get(rows.terms, entry))
+        is_line = start < table.postings
+        place = start + j if is_line else find_posting(table, table.owner, start, j)[0]
+        store(undo.place, at + entry - first, place)
+        if entry - first < PLACES_AHEAD:
+            prefetch(table.values, place)
+            prefetch(table.screen, place)
 
 
-@kernel
-def apply_pulls(
-    queue: Array, rows: SparseRows, table: TermTable, work: Round, changes: Array, own: Listing
-) -> None:
-    """Add a round's entries to their centers. The table must have room. The queue counts parts.
-
-    `changes` is (2 * parts, k, 2, 2): for the lines and for the lists of each part, the high and
-    the low sums of the new and of the old squares.
-    """
-    while True:
-        parts, r = claim(queue), 0
-        if parts[0] >= parts[1]:
-            return
-        while r < get(work.size, 0):
-            r, counts = list_entries(rows, table, work, r, parts, own)
-            for is_list in range(2):
-                order, count = own.order[is_list], counts[is_list]
-                for at in range(count if is_list else 0):
-                    prefetch(table.owner, listed_entry(own, get(order, at))[0] - table.postings)
-                for at in range(count):
-                    start, _, _, j = listed_entry(own, get(order, at))
-                    place = find_or_add(table, table.owner, start, j)[0] if is_list else start + j
-                    store(own.start, get(order, at), place)
-                    prefetch(table.values, place)
-                    prefetch(table.screen, place)
-                for at in range(count):
-                    place, value, _, j = listed_entry(own, get(order, at))
-                    change = changes[2 * part_of(work, get(own.term, get(order, at))) + is_list]
-                    _pull_value(table, place, j, value, change)
+@inlined
+def _add_row(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo, share: float) -> None:
+    """Add row i times a share to center j's values, and follow with their sum of squares."""
+    first, last = entries(rows, i)
+    done = get(undo.starts, i)
+    zeros = zeros_like(load_pair(table.square, 0))
+    highs = lows = zeros  # the sums of the new squares, and of the old ones
+    for at in range(last - first):
+        coming = get(undo.place, done + at + PLACES_AHEAD)
+        prefetch(table.values, coming)
+        prefetch(table.screen, coming)
+        place = get(undo.place, done + at)
+        old = get(table.values, place)
+        new = old + get_f64(rows.values, first + at) * share
+        store(undo.value, done + at, old)
+        store(table.values, place, new)
+        store(table.screen, place, new * table.scale)
+        both = with_lane(zeros + new, 1, old)
+        highs, lows = add_product(highs, lows, both, both)
+    low = table.square[LOW, j] + (lane_of(lows, 0) - lane_of(lows, 1))
+    high, low = add_product(table.square[HIGH, j], low, lane_of(highs, 0), 1.0)
+    high, low = add_product(high, low, lane_of(highs, 1), -1.0)
+    high, low = add_product(high, 0.0, low, 1.0)  # so that the high part alone is the rounded sum
+    table.square[HIGH, j] = high
+    table.square[LOW, j] = low
 
 
 @kernel
 def pull_sparse(
-    queue: Array,
-    rows: SparseRows,
-    table: TermTable,
-    labels: Array,
-    shares: Array,
-    work: Round,
-    apply: Array,
-    changes: Array,
+    queue: Array, rows: SparseRows, table: TermTable, labels: Array, worth: Array, undo: Undo
 ) -> None:
-    """Add each row times its share to its center's `values`, and follow with the sums of squares.
+    """Add each weighted row to its center's `values`, of which one stands for `worth[center]`.
 
-    `apply` is the job of a round, and `changes` is as for `apply_pulls`: zeros.
+    The table must have the places. The queue counts panels of LANES centers, so that threads share
+    few cache lines. A center takes its rows in order, so no thread count changes a bit.
     """
-    filled = 0
-    for i in range(labels.size):
-        filled = add_to_round(work, rows, i, get(shares, i) * unit(rows, i), get(labels, i), filled)
-        if filled < 0 or i + 1 == labels.size:
-            if not finish_round(queue, work, apply):
-                return
-            filled = 0
-    parts, k = changes.shape[:2]
-    for j in range(k):
-        high, low = table.square[HIGH, j], table.square[LOW, j]
-        for at in range(4 * j, 4 * k * parts, 4 * k):
-            high, low = add_product(
-                high, low + (get(changes, at + 2) - get(changes, at + 3)), get(changes, at), 1.0
-            )
-            high, low = add_product(high, low, get(changes, at + 1), -1.0)
-            store(changes, at, zeros_like(load_quad(changes, 0)))
-        table.square[HIGH, j], table.square[LOW, j] = high, low
+    while True:
+        first, last = claim(queue)
+        if first >= last:
+            return
+        for i in range(labels.size):
+            j = get(labels, i)
+            if first <= j // LANES < last:
+                prefetch_row(rows, minimum(i + 2, labels.size - 1))
+                _find_places(rows, i, table, j, undo)
+                _add_row(rows, i, table, j, undo, weight(rows, i) / get(worth, j) * unit(rows, i))
 
 
 @kernel

@@ -41,6 +41,7 @@ from fleetmeans.engine.distance.distances import all_distances, check_distances_
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.update.running_sums import RunningSums
 from fleetmeans_kernels.runtime.jit import Array
 
 _CENTERS = "cluster_centers_", "sparse_centers_"
@@ -130,7 +131,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if fitted := state.pop("_fitted", None):
             compressed = self._sparse_input and len(fitted.shape) == 2 and fitted.dtype.char in "fd"
             state["_centers"] = self.sparse_centers_ if compressed else fitted.matrix
-            if (exact := fitted.exact) is not None:
+            exact = fitted.exact
+            if isinstance(exact, RunningSums):
+                state["_running_sums"] = {"values": exact.values(), "factors": exact.factors}
+            elif exact is not None:
                 state["_exact_centers"] = exact
         return state
 
@@ -139,6 +143,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if "_centers" in vars(self):
             self._centers = self.__dict__.pop("_centers")
             self._fitted.unrounded = self.__dict__.pop("_exact_centers", None)
+            if sums := self.__dict__.pop("_running_sums", None):
+                dtype = self._fitted.dtype
+                self._fitted.unrounded = RunningSums(sums["values"], sums["factors"], dtype)
 
     def _for_predicting(self) -> Self:
         """Return a copy that later changes do not reach, with only what predicting needs."""

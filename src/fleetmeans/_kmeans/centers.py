@@ -13,9 +13,9 @@ from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, compress, expand, fingerprint, nonzero_counts
 from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.update.running_sums import RunningSums
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The most non-zeros, as a share of all values, with which centers are made sparse again.
@@ -23,7 +23,7 @@ SPARSE_SHARE = 0.25
 
 
 def _as_matrix(source: Any) -> Matrix:
-    return source.export() if isinstance(source, SparseCenters) else source
+    return source.export() if isinstance(source, RunningSums) else source
 
 
 def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
@@ -50,14 +50,15 @@ class FittedCenters:
     that was made of sparse centers is freed with the last reference to it.
     """
 
-    def __init__(self, source: "Matrix | SparseCenters", held: bool = False) -> None:
+    def __init__(self, source: "Matrix | RunningSums", held: bool = False) -> None:
         """If the array is `held`, it is the user's own, and may change at any time."""
         self.source: Any = source
         self.shape, self.dtype = source.shape, source.dtype
         self._held, self._lent, self._ready = held, False, dict[tuple[Any, ...], ReadyCenters]()
         self._view: weakref.ref[Array] | None = None
         self._fingerprint: tuple[Any, ...] | None = None
-        #: The running means of a float32 stream, in float64. Small steps would vanish in rounding.
+        #: What a stream goes on from: the running means of float32 rows in float64, since small
+        #: steps would vanish in rounding, or the `RunningSums` of sparse rows.
         self.unrounded: Any = None
         #: The buffers of the last `partial_fit`, for the next.
         self.steppers: list[Any] = []
@@ -71,12 +72,13 @@ class FittedCenters:
         return _as_matrix(self.source)
 
     @property
-    def exact(self) -> Matrix | None:
-        """The unrounded centers as a matrix, if there are such and no user has made edits."""
-        exact = _as_matrix(self.unrounded)
+    def exact(self) -> "Matrix | RunningSums | None":
+        """The unrounded centers, if there are such and no user has made edits."""
+        exact = self.unrounded
         if exact is None or self.is_untouched:
             return exact
-        return None if (exact.astype(self.dtype) != self.matrix).sum() else exact
+        rounded = _as_matrix(exact).astype(self.dtype)
+        return None if (rounded != self.matrix).sum() else exact
 
     def lend(self, team: Team) -> Array:
         """Return the array for a user."""
@@ -128,12 +130,18 @@ class FittedCenters:
         """Whether no user can have edited the centers since they were checked."""
         return not self._held and not self._lent
 
-    def start_for(self, data: Dataset) -> Any:
-        """Return them for a mini-batch step: as the last one left them, if that suits the rows."""
-        source = self.unrounded if self.is_untouched else self.exact
-        source = self.source if source is None else source
-        laid_out = isinstance(source, SparseCenters) and source.metric is data.metric
-        return source if laid_out and data.layout.name == "csr" else _as_matrix(source)
+    def start(self) -> Any:
+        """Return them for a mini-batch step: unrounded, unless a user has made edits."""
+        exact = self.exact
+        return self.matrix if exact is None else exact
+
+    def take_stepper(self) -> Any:
+        """Return the buffers of the last `partial_fit`, or None. Only one caller gets them."""
+        try:
+            stepper = self.steppers.pop()
+        except IndexError:
+            return None
+        return stepper if self.is_untouched else None
 
     def placed(self, data: Dataset) -> Centers:
         """Return them for the distances to some rows, which are checked."""

@@ -17,12 +17,12 @@ from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.fit.minibatch import (
     BatchSettings,
-    Sampler,
     best_start,
     fit_minibatch,
-    partial_step,
 )
-from fleetmeans.engine.fit.minibatch_step import Step, Tally
+from fleetmeans.engine.fit.minibatch_step import Rules, Step, Tally
+from fleetmeans.engine.fit.sampler import Sampler
+from fleetmeans.engine.fit.stream import Stream, partial_step
 
 
 @stands_for(sklearn.cluster.MiniBatchKMeans)
@@ -42,16 +42,19 @@ class MiniBatchKMeans(FlatKMeans):
     tol : float, default=0.0
         As in `KMeans`, for the shift of one step. Zero turns the test off.
     max_no_improvement : int or None, default=10
-        Stop after this many steps without a new low in the batches' smoothed inertia.
+        Stop after this many steps without a new low in the batches' smoothed inertia. Two passes
+        over the rows end the fit too, if they have taken three times as many steps.
     init_size : int, optional
         Rows to seed from; by default three batches, or three for each cluster if that is more.
     n_init : int or "auto", default="auto"
         Seedings to try; only the best is run. "auto" is three for "random" and for a callable.
     reassignment_ratio : float, default=0.01
         A center with less than this share of the busiest one's weight is moved to a row of the
-        batch, unless its rows are far from all others. The busiest counts as at most ten average
-        ones. If the batches are not in random order, `partial_fit` also merges close centers to
-        free some for a batch that is far from all. Zero turns both off.
+        batch, unless its rows are far from all others. The busiest counts as only a few average
+        ones. With 24 features or more, light centers are also given rows that add less to the
+        inertia there than at their nearest center. If the batches are not in random order,
+        `partial_fit` merges close centers to free some for a batch that is far from all. Zero turns
+        all three off.
 
     Attributes
     ----------
@@ -68,7 +71,7 @@ class MiniBatchKMeans(FlatKMeans):
     """
 
     _tally: dict[str, Any]  # the fields of a `Tally`
-    #: Whether `partial_fit` may merge centers. Under the patch it may not, as in scikit-learn.
+    #: Whether `partial_fit` may merge centers and give rows to young ones. Under the patch it may not, as in scikit-learn.
     _relocates = True
 
     def __init__(
@@ -166,15 +169,18 @@ class MiniBatchKMeans(FlatKMeans):
                     self._reported(data.idle_inertia),
                 )
             return self
-        start, kept = old.start_for(data), old.steppers if old.is_untouched else []
-        ratio, tally = self.reassignment_ratio, Tally(**self._tally)
-        relocates = self._relocates and ratio > 0
-        stepper = partial_step(data, start, tally, ratio, self._random_state, kept, relocates)
+        ratio = self.reassignment_ratio
+        rules = Rules(ratio, self._relocates and ratio > 0, self._random_state)
+        before = Stream(old.start(), Tally(**self._tally), old.take_stepper())
         dtype = np.promote_types(old.dtype, data.dtype)
-        source, centers, exact = stepper.means.settled(dtype)
-        self._fitted, self._tally = FittedCenters(source), stepper.tally._asdict()
-        self._fitted.steppers, self._fitted.unrounded = kept, exact if dtype == np.float32 else None
-        if self.compute_labels:
-            self.labels_, total = stepper.label(data, centers, is_batch=data.weights is None)
-            self.inertia_ = self._reported(total)
+        after, centers, found = partial_step(data, before, rules, dtype, self.compute_labels)
+        self._fitted = FittedCenters(centers)
+        if dtype == np.float32 or data.layout.name == "csr":
+            self._fitted.unrounded = after.start
+        if after.stepper:
+            self._fitted.steppers.append(after.stepper)
+        self._tally = after.tally._asdict()
+        if found:
+            self.labels_ = found.labels
+            self.inertia_ = self._reported(found.inertia)
         return self

@@ -7,8 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from fleetmeans._families.records import check_kinds
+from fleetmeans.engine.data.matrices import scale_rows
 from fleetmeans.engine.fit.bisecting import Tree
 from fleetmeans.engine.fit.minibatch_step import Tally
+from fleetmeans.engine.update.sparse_running import MOST_GROWTH
+from fleetmeans_kernels.distance.reference import MEAN_ROUNDING
 
 
 def _is_array(value: Any, kinds: str, ndim: int = 1) -> bool:
@@ -22,6 +25,24 @@ def is_count(value: Any) -> bool:
 def _are_centers(matrix: Any) -> bool:
     values = matrix.data[None] if sparse.issparse(matrix) else matrix
     return _is_array(values, "biuf", 2) and values.itemsize <= 8 and bool(np.isfinite(values).all())
+
+
+def _are_sums(sums: dict[str, Any], centers: Any) -> bool:
+    """Tell whether the stored values and the factors of a sparse stream give its centers."""
+    values = sums["values"]
+    factors = sums["factors"]
+    if not (sparse.issparse(values) and _are_centers(values) and _is_array(factors, "f")):
+        return False
+    if (
+        values.shape != centers.shape
+        or values.dtype != np.float64
+        or len(factors) != values.shape[0]
+    ):
+        return False
+    if not ((factors >= 1 / MOST_GROWTH) & (factors <= MOST_GROWTH)).all():
+        return False
+    gaps = scale_rows(values, factors).astype(centers.dtype) - centers
+    return bool(abs(gaps).max() <= 2 * MEAN_ROUNDING * abs(centers).max())
 
 
 def _is_tally(tally: dict[str, Any], sizes: set[int]) -> bool:
@@ -123,6 +144,7 @@ def check_state(state: dict[str, Any], k: int, d: int, n_clusters: int) -> None:
             and exact.dtype == np.float64
             and not (exact.astype(np.float32) != state["centers"]).sum()
         ),
+        "running_sums": lambda sums: _are_sums(sums, state["centers"]),
         "sparse_input": lambda value: isinstance(value, bool),
         "labels": lambda labels: (
             _is_array(labels, "iu") and 0 <= labels.min() <= labels.max() < max(sizes)

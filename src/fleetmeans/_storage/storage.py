@@ -65,6 +65,7 @@ _KMEANS = _Layout(
     {
         "centers": "_centers",
         "exact_centers": "_exact_centers",
+        "running_sums": "_running_sums",
         "sparse_input": "_sparse_input",
         "n_steps": "n_steps_",
         "history": "history_",

@@ -193,6 +193,9 @@ GROUP_BITS = 6
 PART_GROUPS = 64
 #: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
 KEPT_BATCH_VALUES = 1 << 19
+#: A growing table has spare places for so many batches' entries, up to so many, or else doubles.
+SPARE_BATCHES = 16
+SPARE_PLACES = 1 << 21
 #: Dense values up to which NumPy finds their variance before an updater is set up.
 NUMPY_VALUES = 20_000
 #: Dense values that are measured in the time that selecting the moved rows takes.

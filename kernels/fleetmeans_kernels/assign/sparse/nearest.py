@@ -14,7 +14,7 @@ from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd.masks import first_lanes
-from fleetmeans_kernels.simd.vector import at_most, get, load, lowest_bit, store
+from fleetmeans_kernels.simd.vector import at_most, get, load, lowest_bit, minimum, store
 
 
 @kernel
@@ -25,12 +25,14 @@ def nearest_sparse(
     out: Nearest,
     panels: Panels,
     k: int,
+    window: float,
     screen: SparseScreen,
     lower: Array,
 ) -> None:
     """Fill `out`, the nearest first. `lower` is float32 scratch for each slot.
 
     A row's heap first finds the m-th least upper bound, and then ranks the centers below that.
+    It may leave out those that are more than a `window` behind the nearest, in the screen's squares.
     """
     m = out.center.shape[1]
     while True:
@@ -49,6 +51,8 @@ def nearest_sparse(
                         out, i, np.float64(upper_bound(screen, panels, j, get(lower, j), facts)), j
                     )
             limit = get(out.square, i * m)
+            for place in range(1, m):
+                limit = minimum(get(out.square, i * m + place) + window, limit)
             empty_heap(out, i, np.inf if unit(rows, i) else 2.0)
             for slot in range(0, k if unit(rows, i) else 0, LANES):
                 mask = at_most(load(lower, slot), limit) & first_lanes(k - slot)

@@ -28,7 +28,7 @@ CROWD = 4
 
 
 @inlined
-def _mark_shared(shared: Array, rows: SparseRows, i: int, table: TermTable) -> float:
+def mark_shared(shared: Array, rows: SparseRows, i: int, table: TermTable) -> float:
     """Mask the centers that have a term of a row. Return its part of its distance to the others."""
     for panel in range(shared.size):
         store(shared, panel, 0)
@@ -58,6 +58,18 @@ def _mark_shared(shared: Array, rows: SparseRows, i: int, table: TermTable) -> f
 
 
 @inlined
+def is_shared(shared: Array, j: int) -> int:
+    """Return one if `mark_shared` has marked center j, or else zero."""
+    return get(shared, j >> LANE_BITS) >> (j & (LANES - 1)) & 1
+
+
+@inlined
+def distance_apart(rows: SparseRows, table: TermTable, j: int, own: float) -> float:
+    """Return the reference distance to a center that shares no term, given the row's `own` part."""
+    return 2.0 if rows.units.size else own + uncovered(table, j, 0.0, 0.0)
+
+
+@inlined
 def nearest_of(
     rows: SparseRows,
     i: int,
@@ -74,17 +86,11 @@ def nearest_of(
     """
     label, best, left = 0, np.inf, count
     if count > CROWD:  # for those that share no term, the reference is a sum of two numbers
-        own, left = _mark_shared(shared, rows, i, table), 0
+        own, left = mark_shared(shared, rows, i, table), 0
         for at in range(count):
             j = get(calls, at)
-            shares = get(shared, j >> LANE_BITS) >> (j & (LANES - 1)) & 1
-            exact = (
-                np.inf
-                if shares
-                else 2.0
-                if rows.units.size
-                else own + uncovered(table, j, 0.0, 0.0)
-            )
+            shares = is_shared(shared, j)
+            exact = np.inf if shares else distance_apart(rows, table, j, own)
             label, best = j if exact < best else label, minimum(exact, best)
             store(calls, left, j)
             left += shares

@@ -87,7 +87,11 @@ class Assigner:
             self._follow(following if is_same else noted(following), keeps_scan=is_same)
         if self._bound is None or self._bound[0] is not data or self._bound[1] is not centers:
             self.scan = self.scan or self._new_scan(data, centers)
-            self._bound = data, centers, InTurn(*self.scan.bind(data, centers, self.labels))
+            self._bound = (
+                data,
+                centers,
+                InTurn(*self.scan.bind(data, centers, self.labels[: data.n])),
+            )
         return self._bound[2].words
 
     @property
@@ -134,7 +138,7 @@ class Assigner:
         if len(distinct) == centers.k:
             return False
         self.scan = self._bound = self.bounds = None  # the bounds are void
-        self.labels[:] = distinct[nearest_centers(data, centers.some(distinct))]
+        self.labels[: data.n] = distinct[nearest_centers(data, centers.some(distinct))]
         self.share = len(distinct) / centers.k
         self.passes_left -= 1
         self._counted = self._counted._replace(passes=self._counted.passes + 1)
@@ -144,7 +148,7 @@ class Assigner:
         """Return `labels`, brought up to date with the centers.
 
         With `ran=True` the pass has been run already, and only its counts are read. If the plan is
-        for one pass, each call may be for another `batch` of as many rows.
+        for one pass, each call may be for another `batch`. One of fewer dense rows fills the first labels.
         """
         while True:
             job = self._bound[2].words if ran and self._bound else self.job(centers, batch)

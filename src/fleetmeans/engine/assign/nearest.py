@@ -50,27 +50,31 @@ def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, pl
     ]
 
 
-def _sparse(data: Dataset, centers: SparseCenters, out: Nearest) -> None:
+def _sparse(data: Dataset, centers: SparseCenters, out: Nearest, window: float) -> None:
     screen = TableScreen(data, centers)
     run(screen.loading(centers))
     data.team.run(
         nearest_sparse,
         data.n,
-        *(data.rows, centers.form, out, screen.panels, centers.k),
+        *(data.rows, centers.form, out, screen.panels, centers.k, window * centers.scale**2),
         work=screen.work,
         scratch=lambda _: (screen.own(), np.empty(screen.slots, np.float32)),
     )
 
 
-def find_nearest(data: Dataset, centers: Any, m: int, like: Dataset | None = None) -> Nearest:
+def find_nearest(
+    data: Dataset, centers: Any, m: int, like: Dataset | None = None, window: float = math.inf
+) -> Nearest:
     """Return them with their squared distances. The rows must be within the centers' scale.
 
-    Dense centers are packed about the origin of the rows that they are `like`.
+    Dense centers are packed about the origin of the rows that they are `like`. A sparse center whose
+    squared distance is more than a `window` beyond the least may give way to any farther one, or to
+    an infinite distance.
     """
     check_fits(12 * data.n * m, f"The {m:,} nearest centers of {data.n:,} rows")
     out = Nearest(np.empty((data.n, m), np.int32), np.empty((data.n, m)))
     if data.layout.name == "csr":
-        _sparse(data, centers, out)
+        _sparse(data, centers, out, window)
         return out
     k = centers.k
     like = like or data

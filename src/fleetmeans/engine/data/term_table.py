@@ -52,7 +52,7 @@ def _new_changes(k: int, d: int, stride: int) -> TermChanges:
 
 
 class SparseCenters(Centers):
-    """Centers for sparse rows, from a CSR matrix or from other such centers.
+    """Centers for sparse rows, from a CSR matrix or from the stored values of other such centers.
 
     Term t has `room[t]` places, or as many as it needs now.
     """
@@ -74,11 +74,10 @@ class SparseCenters(Centers):
         team: Team,
         room: Array | None = None,
         float16: bool = False,
-        dtype: Any = None,
     ) -> None:
         self.shape = k, d = source.shape
         super().__init__(k, scale, metric, team)
-        self.dtype = np.dtype(dtype or source.dtype)
+        self.dtype = np.dtype(source.dtype)
         #: The terms that a center has or can get, and where each chunk of them begins.
         self.terms, needs = _needs(source, room, team)
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
@@ -91,16 +90,8 @@ class SparseCenters(Centers):
         #: Estimated nanoseconds for a pass over the table.
         self.work = tuning.WALK_TABLE(len(self.terms), self.places)
         if isinstance(source, SparseCenters):
-            divisors = 1 / source.form.factor if source.factored[0] else np.ones(self.form.stride)
-            team.run(
-                copy_table,
-                len(source.terms),
-                self.form,
-                source.form,
-                source.terms,
-                divisors,
-                work=source.work,
-            )
+            arguments = self.form, source.form, source.terms
+            team.run(copy_table, len(source.terms), *arguments, work=source.work)
         else:
             work = tuning.FILL_TABLE(source.nnz)
             step = d // min(team.threads_for(work), tuning.FILL_THREADS) + 1
@@ -129,15 +120,24 @@ class SparseCenters(Centers):
         job.bind(form, self.terms, self.cuts, reports)
         return job
 
+    def _longest_list(self) -> int:
+        """Return the most centers in a posting list. A term that needs more gets a line."""
+        return int(tuning.COMMON_SHARE * self.k) if self.k > LANES else 0
+
+    def _with_spare(self, stride: int, line_places: int, list_places: int) -> tuple[int, int]:
+        """Return the places for lines and for lists, given those that the terms need."""
+        return line_places, list_places
+
     def _lay_out(self, needs: Array, float16: bool) -> TermTable:
         k, d = self.shape
         # Long lines are aligned, to be read fast. Short ones are only read past their end.
         stride = round_up(k, LANES if k > 4 * LANES else LANES // 2 if k > QUAD else QUAD)
-        longest_list = int(tuning.COMMON_SHARE * k) if k > LANES else 0
+        longest_list = self._longest_list()
         rare = needs <= longest_list
         lists = int(np.count_nonzero(rare))
-        postings = stride * (1 + len(needs) - lists)
-        size = postings + lists + int(needs @ rare)
+        line_places = stride * (1 + len(needs) - lists)
+        postings, list_places = self._with_spare(stride, line_places, lists + int(needs @ rare))
+        size = postings + list_places
         check_fits(size * (self.dtype.itemsize + 8), f"{k:,} centers over {len(needs):,} terms")
         halves = (d, float16_width(k)) if k <= FEW_CENTERS else (size, 1)
         form = TermTable(
@@ -160,9 +160,15 @@ class SparseCenters(Centers):
         return np.zeros((len(self.cuts) - 1, rows, self.form.stride))
 
     def export(self) -> Matrix:
-        form = (
-            self.form if self.factored[0] else self.form._replace(factor=np.ones(self.form.stride))
-        )
+        if not self.factored[0]:
+            return with_exact_fills(self.without_factors(self.form.values), self.largest)
+        return with_exact_fills(self._read(self.form), self.largest)
+
+    def without_factors(self, values: Array) -> Matrix:
+        """Return the matrix that some values in this table's places stand for."""
+        return self._read(self.form._replace(values=values, factor=np.ones(self.form.stride)))
+
+    def _read(self, form: TermTable) -> Matrix:
         chunks, d = len(self.cuts) - 1, len(self.form.start)
 
         def read(ends: Array, columns: Array, values: Array) -> None:
@@ -177,9 +183,6 @@ class SparseCenters(Centers):
             np.empty(starts[-1], self.form.values.dtype),
         )
         read(starts[:-1] + np.cumsum(counts, axis=0) - counts, columns, values)
-        if self.largest > LEAST_FILL:  # the mean of copies of a fill value is that value
-            is_fill = np.abs(np.abs(values) / self.largest - 1) <= MEAN_ROUNDING
-            values[is_fill] = np.copysign(self.largest, values[is_fill])
         return new_csr(values, columns, starts, d)
 
     def mean_rounding(self) -> Array:
@@ -188,6 +191,17 @@ class SparseCenters(Centers):
     def squares(self) -> Array:
         """Return each center's squared length."""
         return (self.form.square[0] * self.form.factor**2)[: self.k]
+
+
+def with_exact_fills(means: Matrix, largest: float) -> Matrix:
+    """Make the means of copies of a fill value that value again, in place.
+
+    `largest` is the size of the rows' largest value.
+    """
+    if largest > LEAST_FILL:
+        is_fill = np.abs(np.abs(means.data) / largest - 1) <= MEAN_ROUNDING
+        means.data[is_fill] = np.copysign(largest, means.data[is_fill])
+    return means
 
 
 def line_table(start: Array, values: Array, screen: Array, stride: int, scale: float) -> TermTable:

@@ -12,7 +12,7 @@ from fleetmeans.engine.data.matrices import row_squares
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Iteration, Run, are_even, best_run, iterate
-from fleetmeans.engine.fit.minibatch import Sampler
+from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import Observer

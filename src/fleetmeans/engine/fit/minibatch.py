@@ -1,40 +1,39 @@
 """Mini-batch K-Means: its random batches, its start, and its loop with the rules for stopping."""
 
+import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.minibatch_step import Step, Stepper, Tally
-from fleetmeans.engine.fit.relocation import relocate
+from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.minibatch_step import Rules, Step, Stepper, Tally
+from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.shard import label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.seed.random import every_row
 from fleetmeans.engine.seed.start import Starts
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.seed.draw import search_ends
 
-# Batches are drawn for many steps at a time, so that sparse centers are laid out for exactly the
-# terms to come. These numbers shape the random stream.
-#: Steps in the first draw, within which many fits end. A later one is twice as long as all before.
-FIRST_STEPS = 96
-#: The most passes over the rows in a later draw.
-DRAWN_PASSES = 3
-#: The most rows in any draw, unless one batch has more.
-DRAWN_ROWS = 1 << 22
-#: A start is primed if a batch has fewer rows than this for each center,
-PRIMED_BELOW = 4
-#: on a sample with so many rows for each center, by so many iterations.
-PRIMING_ROWS, PRIMING_ITERATIONS = 48, 3
-#: A plateau ends no fit before so many rows for each center, or so many passes over the rows.
-SETTLING_ROWS, SETTLING_PASSES = 128, 3
+#: Rows that are drawn at a time, unless one batch has more. This shapes the random stream.
+DRAWN_ROWS = 1 << 14
+#: The rows that a center needs to settle. A plateau ends no fit before there have been so many for
+#: each. If the data has fewer, its rows come in shuffled passes, so that each counts alike.
+SETTLING_ROWS = 256
+#: Further passes gain less than they cost, once they have taken `PASSES_PATIENCE` patiences.
+ENOUGH_PASSES = 2
+PASSES_PATIENCE = 3
+#: The inertia is smoothed over half a pass, or over so many rows for each center if that is less,
+SMOOTHED_ROWS = 50
+#: but for that reason over no fewer than so many steps.
+SMOOTHED_STEPS = 5
+#: The start counts as the time of so many rows for each center, which slows the first forgetting.
+START_ROWS = 32
 
 
 class BatchSettings(NamedTuple):
@@ -47,47 +46,21 @@ class BatchSettings(NamedTuple):
     measures_shift: bool
 
 
-class Sampler:
-    """Draws rows in proportion to their weights, at a cost that follows the draw's size."""
-
-    def __init__(self, data: Dataset, random_state: np.random.RandomState) -> None:
-        self.data, self._random_state, self._ends = data, random_state, None
-        if data.weights is not None:
-            self._ends = data.weights / data.weights.max()
-            np.cumsum(self._ends, out=self._ends)
-
-    def draw(self, size: int) -> Array:
-        """Return the numbers of that many rows, with repeats."""
-        if self._ends is None:
-            return self._random_state.randint(0, self.data.n, size)
-        targets, rows = self._random_state.random_sample(size), np.empty(size, np.int64)
-        np.multiply(np.subtract(1, targets, out=targets), self._ends[-1], out=targets)
-        self.data.team.run(
-            search_ends, size, self._ends, targets, rows, work=tuning.DRAW_ROWS(size)
-        )
-        return rows
-
-    def sample(self, size: int, least: int) -> Dataset:
-        """Return a weighted sample that stands for the rows, with at `least` that many rows."""
-        if size < self.data.members:
-            rows, counts = np.unique(self.draw(size), return_counts=True)
-            if len(rows) >= least:
-                return self.data.select(rows, counts.astype(np.float64))
-        return self.data.positive()
-
-
 def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observer) -> Matrix:
     """Return the best of some starts, each seeded from one sample and judged on another."""
     data, k, restarts = sampler.data, settings.k, settings.restarts
     if data.members < k:
         return every_row(data, k)
-    judged, best, lowest = sampler.sample(size, 1), None, math.inf
+    is_judged = restarts > 1 or observer.watches
+    judged = sampler.sample(size, 1)
+    best = None
+    lowest = math.inf
     for index in range(1, restarts + 1):
         method = settings.init if isinstance(settings.init, str) else "given"
         observer.say(f"Init {index}/{restarts} with method {method}")
         rows, score = sampler.sample(size, k).gathered(), 0.0
         start = Starts(rows, k, settings.init).choose(settings.random_state, observer)
-        if restarts > 1 or observer.watches:
+        if is_judged:
             score = data.metric.reported(
                 label_rows(judged, start).inertias.sum() + judged.idle_inertia
             )
@@ -97,56 +70,78 @@ def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observ
     return best
 
 
-def _primed(sampler: Sampler, start: Matrix, settings: Settings, size: int) -> tuple[Matrix, Tally]:
-    """Return the start after some iterations on a sample, if a batch has few rows for each center.
+def _batches(sampler: Sampler, size: int, count: int, k: int) -> Iterator[Array]:
+    """Yield the rows of one random batch after another, `count` in all, for k centers."""
+    data = sampler.data
+    shuffles = data.weights is None and data.n < SETTLING_ROWS * k
+    drawn = np.empty(0, np.int64)
+    for done in range(count):
+        if len(drawn) < size:
+            wanted = min(max(DRAWN_ROWS // size, 1), count - done) * size
+            more = sampler.shuffled() if shuffles else sampler.draw(wanted)
+            drawn = np.concatenate([drawn, data.select(more).rows.subset])
+        yield drawn[:size]
+        drawn = drawn[size:]
 
-    Otherwise the centers that get rows first would become short means, and draw all other rows.
+
+class _Forgetting:
+    """Shrinks the masses before each step, so that a batch counts as the square of its time.
+
+    The first batches have met poor centers. A plain running mean takes very long to outgrow them.
     """
-    k, data = settings.k, sampler.data
-    if size >= min(PRIMED_BELOW * k, data.members) or not isinstance(settings.init, str):
-        return start, Tally.empty(k)
-    sample = sampler.sample(PRIMING_ROWS * k, k).gathered()
-    run = fit_kmeans(
-        sample,
-        settings._replace(init=lambda *_: start, restarts=1, max_iter=PRIMING_ITERATIONS, tol=0),
-    )
-    assert run.labels is not None
-    # The steps count each drawn row as one.
-    unit = min(PRIMING_ROWS * k, data.members) / sample.total_weight
-    counts = unit * np.bincount(run.labels, sample.weights, k)
-    masses = counts - unit * run.inertias / 2 if data.metric.scales_rows else counts.copy()
-    return run.centers, Tally(counts, np.maximum(masses, 0), 0)
+
+    def __init__(self, k: int, size: int) -> None:
+        self._size = size
+        self._time = START_ROWS * k
+        self._rows = 0
+        self._remembered = 0.0
+
+    def next_factor(self) -> float:
+        """Return what the masses are to be multiplied by before the next batch."""
+        factor = (self._time / (self._time + self._size)) ** 2
+        self._time += self._size
+        self._rows += self._size
+        self._remembered = self._remembered * factor + self._size
+        return factor
+
+    @property
+    def restoring_factor(self) -> float:
+        """What brings the masses back to those of all rows, for a stream that goes on from them."""
+        return self._rows / self._remembered
 
 
-def _batches(sampler: Sampler, stepper: Stepper, size: int, count: int) -> Iterator[None]:
-    """Put one random batch after another in the stepper, `count` in all."""
-    done, data = 0, sampler.data
-    while done < count:
-        steps = max(FIRST_STEPS, min(2 * done, DRAWN_PASSES * data.n // size))
-        steps = min(steps, max(DRAWN_ROWS // size, 1), count - done)
-        coming = data.select(sampler.draw(steps * size))
-        if not done or data.layout.name == "csr":  # dense centers have room for any rows
-            stepper.make_room(
-                coming.select(np.arange(size)), coming, min(count, tuning.USUAL_STEPS)
-            )
-        for rows in coming.rows.subset.reshape(steps, size):
-            stepper.batch.rows.subset[:] = rows
-            yield
-        done += steps
+class _Progress:
+    """A smoothed inertia of the batches, and whether further steps promise too little."""
 
-
-class _Plateau:
-    """A smoothed inertia of the batches, and how long it has not reached a new low."""
-
-    def __init__(self, rate: float) -> None:
-        self._rate, self._best = min(rate, 1), math.inf
-        self.value, self.length = math.nan, 0
+    def __init__(self, n: int, k: int, batches: BatchSettings) -> None:
+        size = batches.size
+        steps = min((n + 1) / (2 * size), max(SMOOTHED_ROWS * k / size, SMOOTHED_STEPS))
+        self._rate = min(1 / steps, 1)
+        patience = batches.max_no_improvement
+        self._patience = math.inf if patience is None else patience
+        self._earliest = min(SETTLING_ROWS * k, ENOUGH_PASSES * n) / size
+        self._latest = max(ENOUGH_PASSES * n / size, PASSES_PATIENCE * self._patience)
+        self._steps = 0
+        self._best = math.inf
+        self._steps_since_best = 0
+        self.inertia = math.nan
 
     def add(self, inertia: float) -> None:
-        old = inertia if math.isnan(self.value) else self.value
-        self.value = old * (1 - self._rate) + inertia * self._rate
-        self.length = 0 if self.value < self._best else self.length + 1
-        self._best = min(self._best, self.value)
+        """Take note of a step's mean inertia."""
+        self._steps += 1
+        if self._steps <= 2:  # the first batch has met only the start, so the second replaces it
+            self.inertia = inertia
+            self._best = inertia
+            return
+        self.inertia += (inertia - self.inertia) * self._rate
+        self._steps_since_best = 0 if self.inertia < self._best else self._steps_since_best + 1
+        self._best = min(self._best, self.inertia)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the inertia has stopped falling, or there have been enough passes."""
+        is_level = self._steps >= self._earliest and self._steps_since_best >= self._patience
+        return self._steps > 1 and (is_level or self._steps >= self._latest)
 
 
 class BatchFit(NamedTuple):
@@ -158,88 +153,62 @@ class BatchFit(NamedTuple):
     inertia: float  # of all rows, as estimated from the batches
 
 
+def _say_step(observer: Observer, step: Step, position: str, inertias: list[float]) -> None:
+    """Print scikit-learn's lines for a step, given its mean and any smoothed inertia."""
+    if step.reassigned:
+        observer.say(f"[MiniBatchKMeans] Reassigning {step.reassigned} cluster centers.")
+    smoothed = f", ewa inertia: {inertias[1]}" if len(inertias) > 1 else ""
+    observer.say(f"Minibatch {position}: mean batch inertia: {inertias[0]}{smoothed}")
+
+
 def fit_minibatch(
     data: Dataset, settings: Settings, batches: BatchSettings, observer: Observer = SILENT
 ) -> BatchFit:
     """Step through random batches until the inertia or the centers settle."""
-    sampler, size, reported = (
-        Sampler(data, settings.random_state),
-        batches.size,
-        data.metric.reported,
-    )
-    start, steps = best_start(sampler, settings, batches.init_size, observer), []
-    count, tolerance = settings.max_iter * data.n // size, Tolerance.of(settings.tol, data)
-    start, tally = _primed(sampler, start, settings, size)
-    stepper = Stepper(start, tally, batches.reassignment_ratio, settings.random_state)
-    plateau = _Plateau(2 * size / (data.n + 1))
-    patience = math.inf if batches.max_no_improvement is None else batches.max_no_improvement
-    earliest = max(min(SETTLING_ROWS * settings.k, SETTLING_PASSES * data.n) // size, 1)
+    k = settings.k
+    size = batches.size
+    count = settings.max_iter * data.n // size
+    sampler = Sampler(data, settings.random_state)
+    start = best_start(sampler, settings, batches.init_size, observer)
+    drawn = _batches(sampler, size, count, k)
+    first = next(drawn)
+    batch = data.select(np.zeros(size, int))
+    batch.rows.subset[:] = first
+    ratio = batches.reassignment_ratio
+    rules = Rules(ratio, ratio > 0, settings.random_state)
+    stepper = Stepper(batch, start, Tally.empty(k), rules, min(count, tuning.USUAL_STEPS))
+    means = stepper.means
+    forgetting = _Forgetting(k, size)
+    progress = _Progress(data.n, k, batches)
+    tolerance = Tolerance.of(settings.tol, data)
+    steps = []
     observer.steps_started(count)
-    for index, _ in enumerate(_batches(sampler, stepper, size, count)):
+    for index, rows in enumerate(itertools.chain([first], drawn)):
         observer.step_begins()
-        step = stepper.step(measure_shift=batches.measures_shift)
-        steps.append(step := step._replace(inertia=step.inertia / size))
-        if index:  # the first batch has met only the start
-            plateau.add(step.inertia)
+        batch.rows.subset[:] = rows
+        means.masses *= forgetting.next_factor()
+        total, shift, reassigned = stepper.step(measures_shift=batches.measures_shift)
+        step = Step(total / size, shift, reassigned)
+        steps.append(step)
+        progress.add(step.inertia)
         position = f"step {index + 1}/{count}"
         if observer.watches:
-            if step.reassigned:
-                observer.say(f"[MiniBatchKMeans] Reassigning {step.reassigned} cluster centers.")
-            smoothed = f", ewa inertia: {reported(plateau.value)}" if index else ""
-            observer.say(
-                f"Minibatch {position}: mean batch inertia: {reported(step.inertia)}{smoothed}"
-            )
-            observer.stepped(
-                index, step.inertia, step.shift, lambda: stepper.export().astype(data.dtype)
-            )
+            inertias = [step.inertia, progress.inertia] if index else [step.inertia]
+            _say_step(observer, step, position, [data.metric.reported(one) for one in inertias])
+            observer.stepped(index, step.inertia, shift, lambda: means.export().astype(data.dtype))
         if observer.stopped:
             break
         if index and settings.tol > 0:
             counts = stepper.tally.counts
-            inertias = math.inf, step.inertia * counts.sum()
-            if tolerance.covers(step.shift, inertias, counts, stepper.export):
+            if tolerance.covers(
+                shift, (math.inf, step.inertia * counts.sum()), counts, means.export
+            ):
                 observer.say(f"Converged (small centers change) at {position}")
                 break
-        if index >= earliest and plateau.length >= patience:
+        if progress.has_ended:
             observer.say(f"Converged (lack of improvement in inertia) at {position}")
             break
-    centers = start if data.members < settings.k else stepper.export()  # or each row is a center
-    mean = plateau.value if len(steps) > 1 else steps[0].inertia
-    total = mean * data.total_weight + data.idle_inertia
+    centers = start if data.members < k else means.export()  # or each row is a center
+    means.masses *= forgetting.restoring_factor
+    total = progress.inertia * data.total_weight + data.idle_inertia
     return BatchFit(centers.astype(data.dtype), stepper.tally, steps, total)
-
-
-def partial_step(
-    data: Dataset,
-    centers: Any,
-    tally: Tally,
-    ratio: float,
-    random_state: np.random.RandomState,
-    kept: list[Stepper],
-    relocates: bool,
-) -> Stepper:
-    """Take one step with all rows of positive weight, in the buffers of a `kept` stepper if it can.
-
-    If it `relocates`, a batch that is out of order makes centers move to it first. If the step's
-    own buffers are worth keeping, they are in `kept` afterwards.
-    """
-    small = (
-        data.layout.name == "dense"
-        and data.weights is None
-        and data.n * data.d <= tuning.KEPT_BATCH_VALUES
-    )
-    stepper = kept.pop() if kept else None
-    if not (small and stepper and stepper.take_over(data, centers, tally, ratio, random_state)):
-        # A copy, lest the user's rows be kept alive or written to.
-        batch = data.select(np.arange(data.n)).gathered(always=True) if small else data.positive()
-        stepper = Stepper(centers, tally, ratio, random_state)
-        stepper.make_room(batch, batch)
-    stepper.step(measure_shift=relocates)
-    if stepper.strain:
-        batch, matrix = stepper.batch, centers.export() if isinstance(centers, Centers) else centers
-        if moved := relocate(batch, matrix, tally, stepper.strain, random_state):
-            stepper = Stepper(*moved, ratio, random_state)
-            stepper.make_room(batch, batch)
-            stepper.step()
-    kept += [stepper] * small
-    return stepper

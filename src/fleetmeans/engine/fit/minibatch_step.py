@@ -4,20 +4,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import Assigner, nearest_centers, plan_pass
-from fleetmeans.engine.data.centers import Centers, DenseCenters
-from fleetmeans.engine.data.dataset import Dataset, screen_scale
-from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.data.placing import HEADROOM
-from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.assign.assigner import Assigner, plan_pass
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.distance.distances import inertia, own_distances
-from fleetmeans.engine.update.running_means import RUNNING_MEANS, RunningMeans
+from fleetmeans.engine.fit.strain import Crowding, Pull, Strain, crowding_of, strain_of
+from fleetmeans.engine.fit.young import NOISY_FEATURES, give_to_young
+from fleetmeans.engine.update.running_means import RUNNING_MEANS
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Starved centers are looked for after this many rows for each center.
+#: The centers are reviewed after this many rows for each,
 REVIEW_ROWS = 10
-#: A center is judged beside the busiest one, but beside no more than so many average ones.
+#: or after this share of all rows so far if that is more, so that a long stream hardly pays for it.
+REVIEW_SHARE = 0.2
+#: Young centers get rows at each step until there have been so many for each, and then at reviews.
+YOUTH_ROWS = 128
+#: A center is judged beside the busiest one, but beside no more than so many average ones;
 BUSIEST = 10
+#: or so many where young centers are given rows, which serves them better than a fresh start.
+BUSIEST_WITH_YOUNG = 3
 #: A center that is moved counts as having had this many times the rows below which it starves.
 HEAD_START = 1.5
 #: A starved center stays if it saves more than this share of an average cluster's inertia.
@@ -26,14 +30,6 @@ WORTH_KEEPING = 0.25
 REVIEW_SAMPLE = 128
 #: For this many batches, a center counts as having had one more row: its own may yet come.
 GRACE_BATCHES = 8
-#: A batch strains a center if it costs the earlier rows this many times the error of a new one,
-STRAINED = 1.5
-#: and this much more over the number of features, since chance varies more with few.
-STRAINED_NARROW = 50
-#: It does so too if at least so many rows lie together, and that is this share of their errors.
-TOGETHER_ROWS, TOGETHER_SHARE = 5, 0.9
-#: A batch with this many times the weight of all before it strains every center.
-OUTWEIGHS = 2
 
 
 class Tally(NamedTuple):
@@ -57,157 +53,142 @@ class Step(NamedTuple):
     reassigned: int
 
 
-class Strain(NamedTuple):
-    """How a batch has pulled some centers farther than chance would."""
+class Rules(NamedTuple):
+    """What a step may do besides pulling each center towards its nearest rows."""
 
-    cost: float  # the most that this has cost one center's earlier rows
-    labels: Array  # of the batch's rows
-    #: For each center, the share of its new rows' error that their mean has; zero for few rows.
-    aside: Array
+    starving_ratio: float  # `reassignment_ratio`
+    #: Whether young centers are given rows, and a stream's centers may move to a new topic.
+    balances: bool
+    random_state: np.random.RandomState
 
 
 class Stepper:
-    """Applies batches to the centers, after `make_room` for them."""
+    """Applies a batch to some centers, and then others that take its place, for about `steps`."""
 
-    means: RunningMeans
-    batch: Dataset
-    #: If the last step has measured its shift, how it has strained centers; or None.
-    strain: Strain | None
-    _assigner: Assigner
+    #: How the last step has strained centers, if it has watched for that.
+    strain: Strain | None = None
 
     def __init__(
-        self, centers: Any, tally: Tally, ratio: float, random_state: np.random.RandomState
+        self, batch: Dataset, start: Any, tally: Tally, rules: Rules, steps: int = 1
     ) -> None:
-        self._start: tuple[Any, Array] | None = centers, tally.masses.copy()
-        self._counts, self._unreviewed = tally.counts.copy(), tally.unreviewed
-        self._ratio, self._random_state = ratio, random_state
+        self._is_sparse = batch.layout.name == "csr"
+        self.means = RUNNING_MEANS[batch.layout.name](batch, start, tally.masses.copy())
+        self._go_on_from(tally, rules)
+        self._assigner = self._new_assigner(steps)
 
-    def make_room(self, batch: Dataset, coming: Dataset, steps: int = 1) -> None:
-        """Lay the centers out for about so many steps. The `coming` rows take turns in a batch."""
-        start, masses = self._start or (self.means.settled(np.float64)[0], self.means.masses)
-        self.means, self.batch, self._start = (
-            RUNNING_MEANS[batch.layout.name](batch, coming, start, masses),
-            batch,
-            None,
-        )
-        estimates = batch.layout.name == "csr"  # dense sums tell the inertia
-        plan = plan_pass(batch, self.means.centers, estimates=estimates, batches=steps)
-        self._assigner = Assigner(batch, plan)
+    def _go_on_from(self, tally: Tally, rules: Rules) -> None:
+        self._counts = tally.counts.copy()
+        self._unreviewed = tally.unreviewed
+        self._rules = rules
 
-    def take_over(
-        self,
-        data: Dataset,
-        centers: Array,
-        tally: Tally,
-        ratio: float,
-        random_state: np.random.RandomState,
-    ) -> bool:
-        """Start again with other dense rows and centers, if they suit these buffers."""
-        batch, own = self.batch, self.means.centers
-        rows, alike = data.rows, data.metric is batch.metric and data.team.asked == batch.team.asked
-        alike &= (
-            rows.values.shape == batch.rows.values.shape
-            and rows.values.dtype == batch.rows.values.dtype
+    def _new_assigner(self, steps: int = 1) -> Assigner:
+        batch = self.means.batch
+        estimates = self._is_sparse  # dense sums tell the inertia
+        return Assigner(
+            batch, plan_pass(batch, self.means.centers, estimates=estimates, batches=steps)
         )
-        if not (
-            alike
-            and isinstance(own, DenseCenters)
-            and own.k == len(centers)
-            and data.weights is None
-        ):
+
+    def take_over(self, batch: Dataset, start: Any, tally: Tally, rules: Rules) -> bool:
+        """Start again with other rows and centers, if they suit these buffers. Tell if they do."""
+        is_alike = (batch.layout.name == "csr") == self._is_sparse
+        if not (is_alike and self.means.take_over(batch, start, tally.masses.copy())):
             return False
-        if not 1 / HEADROOM < own.scale / screen_scale(data.reach) < HEADROOM:
-            return False
-        batch.rows.values[:], batch.rows.units[:] = rows.values, rows.units
-        own.replace(centers)
-        self.means.masses[:], self._counts, self._unreviewed = (
-            tally.masses,
-            tally.counts.copy(),
-            tally.unreviewed,
-        )
-        self._ratio, self._random_state = ratio, random_state
+        self._go_on_from(tally, rules)
+        if self._is_sparse:
+            self._assigner = self._new_assigner()
         return True
 
-    def export(self) -> Matrix:
-        """Return the centers, in float64."""
-        centers = self.means.centers
-        if centers.metric.scales_rows and isinstance(centers, SparseCenters):
-            centers = self.means.settled(np.float64)[1]
-        return centers.export()
+    def release(self) -> None:
+        """Let go of a sparse batch, whose rows are the user's own, until `take_over`."""
+        if self._is_sparse:
+            del self._assigner, self.means.batch
 
     @property
     def tally(self) -> Tally:
         """The state after the steps so far."""
         return Tally(self._counts, self.means.masses.copy(), self._unreviewed)
 
-    def label(self, data: Dataset, centers: Centers, is_batch: bool) -> tuple[Array, float]:
-        """Return the labels and the inertia of some rows, for the centers that `settled` gave."""
-        if is_batch and centers is self.means.centers:
-            labels = self._assigner.assign(centers).copy()
-        else:
-            labels = nearest_centers(data, centers)
-        return labels, inertia(data, centers, labels)
+    def nearest(self) -> Array:
+        """Return the labels of the batch's nearest centers, in a buffer that the next call reuses."""
+        batch = self.means.batch
+        return self._assigner.assign(self.means.centers, batch)[: batch.n]
 
-    def step(self, measure_shift: bool = False) -> Step:
+    def step(self, measures_shift: bool = False, watches_order: bool = False) -> Step:
         """Pull the centers towards the batch, in which every weight is positive."""
-        batch, means, centers = self.batch, self.means, self.means.centers
-        labels = self._assigner.assign(centers)
-        self._counts += np.bincount(labels, batch.weights, centers.k)
-        starved, total = self._few(batch), None
-        if len(starved) or not means.measures:
-            estimates = self._assigner.scan.estimates if self._assigner.scan else np.empty(0)
-            errors = (
-                estimates.copy() if estimates.size else own_distances(batch, centers.form, labels)
-            )
-            total = float(batch.weighted(errors).sum())
-            if len(starved) and len(starved := self._starved(batch, labels, errors, starved)):
-                rows = self._random_state.choice(
-                    batch.n, len(starved), replace=False, p=errors / total
-                )
-                labels[rows], means.masses[starved] = starved, 0
-        shift, self.strain = np.nan, None
-        if measure_shift:
-            masses = means.masses.copy()
-            inertias, shifts = means.pull_measuring(labels)
-            measured, shift = float(inertias.sum()), float(shifts.sum())
-            self.strain = self._strain(shifts * masses * means.masses, inertias, masses, labels)
-        else:
-            measured = means.pull(labels)
-        if len(starved):  # lest they starve again at once
-            least = np.delete(self._counts, starved).min()
-            self._counts[starved] = max(least, HEAD_START * self._starving_count())
-        return Step(measured if total is None else total, shift, len(starved))
-
-    def _strain(self, pulls: Array, inertias: Array, masses: Array, labels: Array) -> Strain | None:
-        """Return the strain, if joining some center's past with its new rows costs beyond chance.
-
-        `pulls` are those costs times the masses gained. By chance, a cost is about one row's error.
-        """
-        batch, gained = self.batch, np.abs(self.means.masses - masses)
-        row = batch.usual_weight
-        chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * row
-        chance *= batch.total_weight < OUTWEIGHS * masses.sum()
-        joined = gained * masses / np.maximum(self.means.masses, 1e-300)
-        scales = joined * inertias
-        has_many = (gained >= TOGETHER_ROWS * row) & (scales > 0)
-        aside = np.divide(pulls, scales, out=np.zeros(len(pulls)), where=has_many)
-        if not (strained := (aside > TOGETHER_SHARE) | (pulls > chance * inertias)).any():
-            return None
-        costs = pulls / np.maximum(gained, 1e-9 * masses + 1e-300)
-        return Strain(float(costs[strained].max()), labels, aside)
-
-    def _starving_count(self) -> float:
-        """Return the weight below which a center has had few rows."""
-        return min(self._ratio, 1) * min(self._counts.max(), BUSIEST * self._counts.mean())
-
-    def _few(self, batch: Dataset) -> Array:
-        """Return the centers that have had few rows, if it is time to review them."""
-        counts = self._counts
+        batch = self.means.batch
+        k = len(self._counts)
+        labels = self.nearest()
+        gained = np.bincount(labels, batch.weights, k)
+        seen = self._counts.sum() / batch.usual_weight
         self._unreviewed += batch.n
-        if self._unreviewed < max(REVIEW_ROWS * len(counts), self.means.clearing_rows):
-            return np.empty(0, int)
-        self._unreviewed = 0
-        return np.flatnonzero(counts < self._starving_count())
+        is_review = self._unreviewed >= max(REVIEW_ROWS * k, REVIEW_SHARE * seen)
+        total = None if self.means.measures else self._inertia(labels)
+        crowders = gained
+        if self._favors_young and seen and (is_review or seen < YOUTH_ROWS * k):
+            total = give_to_young(self.means, labels) or total
+            gained = np.bincount(labels, batch.weights, k)
+            crowders = np.minimum(gained, crowders)  # rows that were handed over crowd neither side
+        crowding = crowding_of(batch, crowders, self._counts) if watches_order else None
+        self._counts += gained
+        starved = 0
+        if is_review:
+            starved, before = self._move_starved(labels)
+            total = total or before
+            if not starved:  # else the next step is a review too, at which they are young
+                self._unreviewed = 0
+        measured, shift = self._pull(labels, measures_shift, crowding)
+        return Step(measured if total is None else total, shift, starved)
+
+    @property
+    def _favors_young(self) -> bool:
+        return self._rules.balances and self.means.batch.d >= NOISY_FEATURES
+
+    def _pull(
+        self, labels: Array, measures_shift: bool, crowding: Crowding | None
+    ) -> tuple[float, float]:
+        """Pull the centers and set `strain`. Return the inertia and the shift, or NaN for each."""
+        means = self.means
+        self.strain = None
+        if measures_shift:
+            inertias, shifts = means.pull_measuring(labels)
+            return float(inertias.sum()), float(shifts.sum())
+        if crowding is None:
+            return means.pull(labels), np.nan
+        masses = means.masses.copy()
+        inertias, shifts = means.pull_measuring(labels, crowding.is_suspect)
+        self.strain = strain_of(means.batch, crowding, Pull(masses, means.masses, inertias, shifts))
+        return np.nan, np.nan
+
+    def _inertia(self, labels: Array) -> float:
+        """Return the batch's inertia, from the scan's estimates if it has such."""
+        batch = self.means.batch
+        scan = self._assigner.scan
+        if scan and scan.estimates.size:
+            return float(batch.weighted(scan.estimates.copy()).sum())
+        return inertia(batch, self.means.centers, labels)
+
+    def _move_starved(self, labels: Array) -> tuple[int, float | None]:
+        """Give starved centers a fresh start, each at a row whose label is changed.
+
+        Returns how many they are, and the batch's inertia from before if that had to be measured.
+        """
+        counts = self._counts
+        batch = self.means.batch
+        averages = BUSIEST_WITH_YOUNG if self._favors_young else BUSIEST
+        busiest = min(counts.max(), averages * counts.sum() / len(counts))
+        starving = min(self._rules.starving_ratio, 1) * busiest
+        few = np.flatnonzero(counts < starving)
+        if not len(few):
+            return 0, None
+        errors = batch.weighted(own_distances(batch, self.means.centers.form, labels))
+        starved = self._starved(batch, labels, errors, few)
+        if len(starved):
+            chances = errors / errors.sum()
+            rows = self._rules.random_state.choice(batch.n, len(starved), replace=False, p=chances)
+            labels[rows] = starved
+            self.means.masses[starved] = 0
+            counts[starved] = max(np.delete(counts, starved).min(), HEAD_START * starving)
+        return len(starved), float(errors.sum())
 
     def _starved(self, batch: Dataset, labels: Array, errors: Array, few: Array) -> Array:
         """Return which of the few are to move elsewhere, since they do little for their rows."""

@@ -17,8 +17,8 @@ from fleetmeans.engine.data.placing import check_centers, place
 from fleetmeans.engine.distance.distances import cluster_inertias
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Run, are_even
-from fleetmeans.engine.fit.minibatch import Sampler
 from fleetmeans.engine.fit.relocation import cheapest_merges
+from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.runtime.tasks import each_on_a_thread

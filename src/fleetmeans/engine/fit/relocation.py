@@ -4,15 +4,10 @@ A center is the mean of all rows that it has been given. When a batch comes from
 the nearest centers away from their earlier rows. It is then better to merge old centers that lie
 close together, and to start the freed ones among the new rows. Both costs are Ward's: joining
 masses a and b at a squared distance s adds s a b / (a + b) to the inertia.
-
-Users rely on what a cluster's number means, so that is done only where the stream is not in random
-order. In random order, each center gets about its usual share of each batch. So this batch must
-crowd a center more than chance allows. Unless those rows also lie off to one side of it, only the
-centers that the batch leaves idle are freed.
 """
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from fleetmeans.engine.assign.nearest import find_nearest
 from fleetmeans.engine.data.dataset import Dataset
@@ -25,49 +20,14 @@ from fleetmeans.engine.data.matrices import (
 )
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.minibatch_step import TOGETHER_SHARE, Strain, Tally
+from fleetmeans.engine.fit.minibatch_step import Tally
+from fleetmeans.engine.fit.strain import Strain
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The nearest centers among which each one's cheapest partner is sought.
 PARTNERS = 8
 #: The batch is cut into at most one piece for so many rows, by so many iterations.
 PIECE_ROWS, PIECE_ITERATIONS = 8, 5
-#: A batch is out of order if one in random order would be as crowded with at most this probability.
-BY_CHANCE = 1e-4
-#: The probability that is low enough if the rows that crowd a center lie together, and far from it.
-BY_CHANCE_TOGETHER = 0.03
-#: Rows lie off to one side of their center if their mean has this share of their error.
-ASIDE_SHARE = 0.3
-#: A center is idle if it gets less than this share of an average center's rows of the batch.
-IDLE_SHARE = 0.2
-
-
-def _surprises(before: Array, now: Array) -> Array:
-    """Return how unlikely it is in random order that each center gets its number of a batch's rows.
-
-    That is about minus the logarithm of the probability, given the rows that it has had `before`.
-    It is zero for a center that gets less than its share.
-    """
-    share = now.sum() / (now.sum() + before.sum())  # of all rows, those that are the batch's
-    rest = now.sum() - now, before.sum() - before
-    table = np.array([now, before, *rest])
-    totals = np.array([now + before, now + before, sum(rest), sum(rest)])
-    expected = totals * np.array([share, 1 - share, share, 1 - share])[:, None]
-    return special.rel_entr(table, expected).sum(axis=0) * (now > expected[0])
-
-
-def _staying(batch: Dataset, counts: Array, strain: Strain) -> Array:
-    """Flag the centers that are to keep their numbers: all, unless the batch is out of order."""
-    k, row = len(counts), batch.usual_weight
-    now = np.bincount(strain.labels, batch.weights, k) / row
-    surprises = _surprises(counts / row, now)
-    crowded = surprises > np.log(k / BY_CHANCE)
-    if (strain.aside[crowded] > ASIDE_SHARE).any():
-        return np.zeros(k, bool)
-    together = strain.aside > TOGETHER_SHARE
-    if crowded.any() or (surprises[together] > -np.log(BY_CHANCE_TOGETHER)).any():
-        return np.bincount(strain.labels, minlength=k) >= IDLE_SHARE * batch.n / k
-    return np.ones(k, bool)
 
 
 def cheapest_merges(
@@ -139,7 +99,8 @@ def relocate(
     Of merged centers, the one that is to stay or else the heaviest keeps its number.
     """
     (counts, masses, _), k = tally, centers.shape[0]
-    if (staying := _staying(batch, counts, strain)).all():
+    staying = strain.staying
+    if staying.all():
         return None
     centers = batch.layout.convert(centers.astype(np.float64))[0]
     if cheapest_merges(centers, masses, batch, staying)[1].min() >= strain.cost:

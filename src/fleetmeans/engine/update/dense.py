@@ -1,15 +1,10 @@
 """The sums of dense rows, and the centers that follow from them."""
 
-from typing import Any
-
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.centers import Centers, DenseCenters
+from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, row_squares
-from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
 from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Call, InTurn, Job
@@ -17,7 +12,7 @@ from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.data.centers import add_steps
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel, run
-from fleetmeans_kernels.update.dense import dense_means, pull_dense
+from fleetmeans_kernels.update.dense import dense_means
 from fleetmeans_kernels.update.dense_sums import (
     HALF,
     PART_CLUSTERS,
@@ -140,61 +135,3 @@ class DenseUpdater(Updater):
         find_heaviest(self.data.rows.weights, labels, rows)
         chosen = clusters & (rows >= 0)
         self._form.anchors[chosen] = self.data.take(rows[chosen])
-
-
-class DenseRunningMeans(DenseUpdater):
-    """Mini-batch's centers: each is the anchor of its sum, which starts with the center's mass.
-
-    `RunningMeans` describes the methods.
-    """
-
-    clearing_rows = 0.0
-
-    def __init__(self, batch: Dataset, coming: Dataset, start: Matrix, masses: Array) -> None:
-        start = start.export() if isinstance(start, Centers) else start
-        centers: Any = Placer().place(coming, start.astype(np.float64, copy=False))[0]
-        super().__init__(batch, centers)
-        self.centers, self.masses, self._inertias = centers, masses, np.empty(centers.k)
-        self._pulling = self._each_center(pull_dense)
-        self._pulling.bind(
-            self._form, self.ledger, centers.form, masses, self._inertias, centers.travel
-        )
-
-    def _anchors(self) -> Array:
-        return self._centers.values
-
-    @property
-    def measures(self) -> bool:
-        return bool(self.masses.all())
-
-    def pull(self, labels: Array) -> float:
-        self.counted[:], kept = -1, None
-        if not self.masses.all():  # a center without a past starts from a row
-            kept = self.centers.export() if self.centers.metric.scales_rows else None
-            self._anchor_on_rows(self.masses == 0, labels)
-        self.follow(labels)
-        run(self._pulling.words)
-        if kept is not None:  # its rows may have had no direction
-            self.centers.values[self.masses == 0] = kept[self.masses == 0]
-        return float(self._inertias.sum())
-
-    def pull_measuring(self, labels: Array) -> tuple[Array, Array]:
-        old = self.centers.values.copy()
-        inertias = (
-            self._inertias
-            if self.measures
-            else cluster_inertias(self.data, self.centers, labels)[0]
-        )
-        self.pull(labels)
-        return inertias, row_squares(np.subtract(old, self.centers.values, out=old))
-
-    def distances_to(self, data: Dataset, some: Array) -> Array:
-        centers = self.centers
-        return all_distances(
-            data, DenseCenters(centers.values[some], centers.scale, centers.metric, data.team)
-        )
-
-    def settled(self, dtype: Any) -> tuple[Matrix, Centers, Matrix]:
-        exact = self.centers.export()
-        self.centers.replace(matrix := exact.astype(dtype, copy=False))
-        return matrix, self.centers, exact

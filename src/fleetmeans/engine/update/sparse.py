@@ -54,35 +54,25 @@ from fleetmeans_kernels.update.sparse_update import DRIFT, UpdateJobs, UpdateRul
 class Rounds:
     """The buffers and the job for rounds of the rows' entries.
 
-    The job's kernel `apply` takes `more` arguments. Without `parts`, there is one for each thread.
+    The job's kernel `apply` takes `more` arguments. Each thread has one part of the terms.
     """
 
-    def __init__(
-        self, data: Dataset, table: TermTable, apply: kernel, *more: Any, parts: int = 0
-    ) -> None:
+    def __init__(self, data: Dataset, table: TermTable, apply: kernel, *more: Any) -> None:
         work = tuning.SPARSE_MOVE(
             min(data.n, ROUND_ROWS, ROUND_ENTRIES / (1 + data.width)), data.width
         )
         room = LISTED_ENTRIES + data.layout.longest + SPAN
         most = max(data.budget, tuning.LEAST_BUDGET) // (400 * room)
-        threads = max(min(data.team.threads_for(work), parts or MAX_PARTS, most), 1)
-        parts, shape = parts or threads, (min(data.n, ROUND_ROWS), ROW_FIELDS)
-        group_bits = min((data.d // (tuning.PART_GROUPS * parts)).bit_length(), tuning.GROUP_BITS)
-        self.form = Round(np.empty(shape, np.int64), np.zeros(1, np.int64), parts, group_bits)
+        threads = max(min(data.team.threads_for(work), MAX_PARTS, most), 1)
+        shape = min(data.n, ROUND_ROWS), ROW_FIELDS
+        group_bits = min((data.d // (tuning.PART_GROUPS * threads)).bit_length(), tuning.GROUP_BITS)
+        self.form = Round(np.empty(shape, np.int64), np.zeros(1, np.int64), threads, group_bits)
 
         def scratch(_: int) -> tuple[Listing]:
             words = np.zeros((5, room), np.int64)
             return (Listing(words[0], words[1], np.empty(room), words[2], words[3:]),)
 
-        self._job = Job(
-            data.team,
-            apply,
-            parts,
-            work=work,
-            scratch=scratch,
-            step=-(-parts // threads),
-            most=threads,
-        )
+        self._job = Job(data.team, apply, threads, work=work, scratch=scratch, step=1, most=threads)
         #: What the kernel takes that fills the rounds.
         self.arguments = self.form, self._job.bind(data.rows, table, self.form, *more)
 

@@ -1,0 +1,126 @@
+"""Mini-batch's centers for dense rows."""
+
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import Dataset, screen_scale
+from fleetmeans.engine.data.matrices import Matrix, row_squares
+from fleetmeans.engine.data.placing import HEADROOM, Placer
+from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
+from fleetmeans.engine.update.dense import DenseUpdater
+from fleetmeans.engine.update.running_sums import RunningSums
+from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.kernel import run
+from fleetmeans_kernels.update.dense import pull_dense
+
+#: Buffers serve a batch with at least this share of their rows.
+LEAST_FILLING = 1 / 8
+
+
+class DenseRunningMeans(DenseUpdater):
+    """Each center is the anchor of its sum, which starts with the center's mass.
+
+    `RunningMeans` describes the methods. To `take_over`, it writes into the rows of its first batch.
+    """
+
+    def __init__(self, batch: Dataset, start: Any, masses: Array) -> None:
+        start = start.means() if isinstance(start, RunningSums) else start
+        centers: Any = Placer().place(batch, start.astype(np.float64, copy=False))[0]
+        super().__init__(batch, centers)
+        self.centers = centers
+        self.masses = masses
+        self._first = batch
+        self._inertias = np.empty(centers.k)
+        self._labels = np.empty(batch.n, np.int32)
+        self._pulling = self._each_center(pull_dense)
+        self._pulling.bind(
+            self._form, self.ledger, centers.form, masses, self._inertias, centers.travel
+        )
+
+    def _anchors(self) -> Array:
+        return self._centers.values
+
+    @property
+    def batch(self) -> Dataset:
+        return self.data
+
+    @property
+    def measures(self) -> bool:
+        return bool(self.masses.all())
+
+    def _suits(self, batch: Dataset, start: Any) -> bool:
+        first = self._first
+        has_one_chunk = len(self._form.totals) == 1  # else the size would decide the sums' order
+        has_room = batch.n == first.n or (
+            has_one_chunk and LEAST_FILLING * first.n < batch.n < first.n
+        )
+        return (
+            has_room
+            and start.shape == self.centers.values.shape
+            and isinstance(start, np.ndarray)
+            and batch.rows.values.dtype == first.rows.values.dtype
+            and batch.metric is first.metric
+            and batch.team.asked == first.team.asked
+            and 1 / HEADROOM < self.centers.scale / screen_scale(batch.reach) < HEADROOM
+        )
+
+    def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
+        if not self._suits(batch, start):
+            return False
+        first = self._first
+        picks = batch.rows.subset if batch.rows.subset.size else slice(None)
+        first.rows.values[: batch.n] = batch.rows.values[picks]
+        if batch.metric.scales_rows:
+            first.rows.units[: batch.n] = batch.rows.units[picks]
+        earlier = self.data
+        if batch.n == first.n and batch.weights is first.weights is None:
+            self.data = first
+        else:
+            weights = None if batch.weights is None else batch.weights.copy()
+            self.data = first.select(np.arange(batch.n), weights)
+        if self.data is not earlier:
+            self._applying.bind(self.data.rows, self._form, self._moves)
+        self.centers.replace(start)
+        self.masses[:] = masses
+        return True
+
+    def pull(self, labels: Array) -> float:
+        kept = None
+        if not self.masses.all():  # a center without a past starts from a row
+            kept = self.centers.export() if self.centers.metric.scales_rows else None
+            self._anchor_on_rows(self.masses == 0, labels)
+        self.counted[:] = -1
+        self._labels[: len(labels)] = labels
+        self._labels[len(labels) :] = -1
+        self.follow(self._labels)
+        run(self._pulling.words)
+        if kept is not None:  # its rows may have had no direction
+            self.centers.values[self.masses == 0] = kept[self.masses == 0]
+        return float(self._inertias.sum())
+
+    def pull_measuring(self, labels: Array, some: Array | None = None) -> tuple[Array, Array]:
+        old = self.centers.values.copy()
+        inertias = self._inertias
+        if not self.measures:
+            inertias = cluster_inertias(self.data, self.centers, labels)[0]
+        self.pull(labels)
+        return inertias, row_squares(np.subtract(old, self.centers.values, out=old))
+
+    def distances_to(self, data: Dataset, some: Array) -> Array:
+        centers = self.centers
+        return all_distances(
+            data, DenseCenters(centers.values[some], centers.scale, centers.metric, data.team)
+        )
+
+    def export(self) -> Matrix:
+        return self.centers.export()
+
+    def settled(self, dtype: Any) -> tuple[Matrix, Matrix]:
+        """The centers in these buffers are rounded too, so that they can label rows."""
+        exact = self.centers.export()
+        matrix = exact.astype(dtype, copy=False)
+        if matrix is not exact:
+            self.centers.replace(matrix)
+        return matrix, exact

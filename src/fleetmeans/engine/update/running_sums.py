@@ -1,0 +1,84 @@
+"""The centers of a sparse stream as they were after one of its steps.
+
+The next step writes into the same table, since a copy would cost more than the step. But a model
+must stay as it was if that step is interrupted, and so must a shallow copy of the model. So a step
+leaves what it writes over with the sums from before it.
+"""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from fleetmeans.engine.data.growing_table import GrowingCenters
+from fleetmeans.engine.data.matrices import Matrix, scale_rows
+from fleetmeans.engine.data.term_table import with_exact_fills
+from fleetmeans.engine.runtime.buffers import aligned_empty
+from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.update.sparse_running import Undo
+
+
+class RunningSums:
+    """Sparse centers that never change, each as its stored values times a factor.
+
+    Parameters
+    ----------
+    source : CSR matrix or GrowingCenters
+        The values. Whoever writes into such a table holds the `lock`, and has first called `detach`
+        or set `undo`.
+    dtype : dtype
+        That of the centers which users see.
+    largest : float
+        The size of the rows' largest value, if that is known.
+    """
+
+    def __init__(
+        self,
+        source: "Matrix | GrowingCenters",
+        factors: Array,
+        dtype: Any,
+        largest: float = 0.0,
+        lock: Any = None,
+    ) -> None:
+        self.shape = source.shape
+        self.dtype = np.dtype(dtype)
+        self.factors = factors
+        #: What has been written over in the table since.
+        self.undo: Undo | None = None
+        self._source = source
+        self._largest = largest
+        self._lock = lock or threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunningSums, (self.values(), self.factors, self.dtype, self._largest)
+
+    def values(self) -> Matrix:
+        """Return the stored values, in float64."""
+        with self._lock:
+            if not isinstance(self._source, GrowingCenters):
+                return self._source
+            stored = self._source.form.values
+            if self.undo:
+                size = self.undo.starts[-1]
+                places, first = np.unique(self.undo.place[:size], return_index=True)
+                stored = aligned_empty(stored.shape, stored.dtype)
+                stored[:] = self._source.form.values
+                stored[places] = self.undo.value[first]
+            return self._source.without_factors(stored)
+
+    def is_in(self, table: GrowingCenters) -> bool:
+        """Tell whether the values are read from a table."""
+        return self._source is table
+
+    def detach(self) -> None:
+        """Take a copy of the values, so that the table may change at will."""
+        self._source = self.values()
+        self.undo = None
+
+    def means(self) -> Matrix:
+        """Return the centers, in float64."""
+        return with_exact_fills(scale_rows(self.values(), self.factors), self._largest)
+
+    def export(self) -> Matrix:
+        """Return the centers as users see them."""
+        return self.means().astype(self.dtype, copy=False)
