@@ -412,16 +412,23 @@ def test_a_far_start_gets_no_float16_screen():
 @pytest.mark.parametrize("kind", ["unit", "lengths", "signs", "weights"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("k", "without"), [(5, []), (20, []), (100, []), (100, ["term_changes"])])
+@pytest.mark.parametrize(
+    ("k", "without"),
+    [(5, []), (20, []), (100, []), (100, ["term_changes"]), (3, None), (20, None), (50, None)],
+)
 def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, dtype, k, without):
-    rng, X = np.random.default_rng(k), text(1200, 3000, dtype=dtype)
+    """Without a list of paths, the rows are long enough for bounds in the scan for few centers."""
+    rng = np.random.default_rng(k)
+    X = text(1200, 3000, dtype=dtype, **({"length": 120} if without is None else {}))
+    algorithm = "auto" if without is None else "elkan"
     if kind == "lengths":
         X = scale_rows(X, 10 ** rng.uniform(-1, 1, 1200))
     if kind == "signs":
         X.data *= np.where(X.indices % 2, 1, -1)
     weights = 10 ** rng.uniform(-2, 2, 1200) if kind == "weights" else None
-    with forced(without=without):
-        shard = shard_of(dataset(X, weights, metric=metric), X[:k], "elkan", 99)
+    with forced(without=without or []):
+        shard = shard_of(dataset(X, weights, metric=metric), X[:k], algorithm, 99)
+    assert (shard.plan.scan == "few_centers") == (without is None and cpu.HAS_FLOAT16)
     as_seen = normalize if metric == "cosine" else sparse.csr_array
     points, rows, shares = as_seen(X.astype(float)), np.arange(1200), []
     for step in range(16):

@@ -153,11 +153,37 @@ def test_many_centers_come_near_a_flat_fit():
     assert MiniBatchKMeans(2000, random_state=0).fit(X).inertia_ < 1.06 * flat.inertia_
 
 
-def test_short_documents_leave_few_clusters_of_one():
-    X = text(20_000, 20_000, topics=100, length=6)
-    sizes = np.bincount(MiniBatchKMeans(400, random_state=0).fit_predict(X))
-    assert np.sum(sizes == 1) < 20
-    assert sizes.max() < 2 * np.bincount(KMeans(400, random_state=0).fit_predict(X)).max()
+NOISY = {
+    "short documents": lambda: text(12_000, 20_000, topics=100, length=6),
+    "documents": lambda: text(6000, 20_000, topics=30, length=60),
+    "noise": lambda: noise(12_000, 100),
+    "uneven lengths": lambda: noise(8000, 200) * np.exp(noise(8000, 1, 1) / 6),
+}
+
+
+@pytest.mark.parametrize("rows", NOISY)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("k", [40, 400])
+def test_noisy_rows_leave_clusters_about_as_even_as_those_of_kmeans(rows, metric, k):
+    X = NOISY[rows]()
+    X = X[np.random.default_rng(0).permutation(X.shape[0])]
+    flat = np.bincount(KMeans(k, metric=metric, random_state=0).fit_predict(X))
+    fitted = MiniBatchKMeans(k, metric=metric, random_state=0).fit(X)
+    for model in fitted, streamed(X, k, 500, metric=metric):
+        sizes = np.bincount(model.predict(X), minlength=k)
+        assert np.sum(sizes <= 1) <= np.sum(flat == 1) + 0.03 * k
+        assert sizes.max() <= 2 * flat.max()
+
+
+def test_a_fit_of_few_rows_for_each_center_ends_after_two_passes():
+    X = noise(20_480, 30)
+    assert MiniBatchKMeans(200, random_state=0).fit(X).n_steps_ == 40
+    assert MiniBatchKMeans(200, max_no_improvement=30, random_state=0).fit(X).n_steps_ > 40
+
+
+def test_a_fit_leaves_the_masses_of_all_its_rows_for_a_stream():
+    model = MiniBatchKMeans(4, random_state=0).fit(noise(50_000, 3))
+    assert model._tally["masses"].sum() == pytest.approx(1024 * model.n_steps_)
 
 
 def test_a_small_first_batch_does_not_hold_the_centers():

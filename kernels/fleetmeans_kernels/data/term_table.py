@@ -28,8 +28,10 @@ from fleetmeans_kernels.simd.vector import (
 
 
 @inlined
-def _rank(need: int) -> int:
-    """Return the binary logarithm of a count, rounded down."""
+def _rank(table: TermTable, need: int) -> int:
+    """Return the binary logarithm of a count, rounded down; or zero if the lines are short."""
+    if table.stride < LANES:
+        return 0
     return (reinterpret(np.float64(need), np.int64) >> 52) - 1023
 
 
@@ -37,18 +39,19 @@ def _rank(need: int) -> int:
 def lay_out(table: TermTable, terms: Array, needs: Array, longest_list: int, ranks: Array) -> None:
     """Fill `start`. `ranks` is 64 zeros.
 
-    Lines of like need lie together, so that the busiest share cache lines and pages.
+    Long lines of like need lie together, so that the busiest share pages. Short ones stay in the
+    order of their terms, since busy lines of different threads must not share a cache line.
     """
     for at in range(needs.size):
         need = get(needs, at)
-        store(ranks, _rank(need), get(ranks, _rank(need)) + (need > longest_list))
+        store(ranks, _rank(table, need), get(ranks, _rank(table, need)) + (need > longest_list))
     end = 1
     for rank in range(63, -1, -1):
         ranks[rank], end = end, end + ranks[rank]
     end = table.postings
     for at in range(terms.size):
         term, need = get(terms, at), get(needs, at)
-        rank, common = _rank(need), need > longest_list
+        rank, common = _rank(table, need), need > longest_list
         store(table.start, term, get(ranks, rank) * table.stride if common else end + 1)
         store(ranks, rank, get(ranks, rank) + common)
         end += (1 + need) * (1 - common)

@@ -164,7 +164,7 @@ LISTS_AHEAD = 8
 #: Entries, for a sparse row's entries themselves.
 STREAM_AHEAD = 192
 #: Entries, for the sums that they move between.
-ENTRIES_AHEAD = 16
+ENTRIES_AHEAD = 32
 #: Terms, for their sums and means.
 TERMS_AHEAD = 16
 #: Bounds, for those of the flat scan.

@@ -117,8 +117,6 @@ def _measure_open(
     j = seeds.state[TRIED]
     is_first = seeds.state[SEEDS] == 0
     won = 0
-    summed_block = -1
-    gain = 0.0
     for at in range(minimum(ROWS_AHEAD, count)):
         prefetch_row(rows, get(listed, at))
     for at in range(count):
@@ -128,11 +126,8 @@ def _measure_open(
         block = i >> BLOCK_BITS
         exact = distance_in_turn(rows, i, candidates, j, coming)
         closest = get(seeds.closest, i)
-        if block != summed_block:  # the sum stays in a register, since memory would delay each step
-            summed_block = block
-            gain = get(wins.gain, block)
-        gain += weight(rows, i) * maximum(closest - exact, 0)
-        store(wins.gain, block, gain)
+        gain = weight(rows, i) * maximum(closest - exact, 0)
+        store(wins.gain, block, get(wins.gain, block) + gain)
         is_won = (exact < closest) | is_first
         won += is_won  # a branch on this would be hard to foresee
         if seeds.state[KEEPS_WINS]:

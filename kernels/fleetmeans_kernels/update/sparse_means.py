@@ -16,6 +16,7 @@ from fleetmeans_kernels.simd.vector import (
     load_like,
     load_quad,
     load_record,
+    maximum,
     minimum,
     multiply_add,
     per_line,
@@ -26,8 +27,9 @@ from fleetmeans_kernels.simd.vector import (
 from fleetmeans_kernels.update.sparse_sums import SparseSums
 
 #: The rows of a chunk's report, for new values v' and old ones v. The first two are the HIGH and
-#: the LOW part of the sum of v'^2; these are the sums of (v' - v)^2 and of (v' - v) v.
-STEP, CROSS, CHUNK_REPORT = range(LOW + 1, LOW + 4)
+#: the LOW part of the sum of v'^2; these are the sums of (v' - v)^2, of (v' - v) v, and of
+#: (v' - v)^2 for the values that rise.
+STEP, CROSS, RISE, CHUNK_REPORT = range(LOW + 1, LOW + 5)
 
 
 #: Whether this update is partial, and its chunks' reports have no HIGH and LOW; whether the next
@@ -48,6 +50,7 @@ class Division(NamedTuple):
     cuts: Array  # (chunks + 1,) int64: where each chunk of them begins
     state: Array  # (STATE,) int64
     changes: TermChanges
+    spared: Array  # `SparseCenters.spared`
 
 
 @inlined
@@ -60,6 +63,7 @@ def _report_step(report: Array, division: Division, j: int, old: Any, new: Any) 
     stride, step = division.divisors.size, new - old
     _add_product(report, STEP * stride + j, step, step)
     _add_product(report, CROSS * stride + j, step, old)
+    _add_product(report, RISE * stride + j, step, maximum(step, 0.0))
 
 
 @inlined

@@ -80,8 +80,9 @@ def _move_in_lines(sums: SparseSums, own: Listing, order: Array, count: int) -> 
         )
         prefetch(sums.totals, start + joins)
         prefetch(sums.counts, start + joins)
-        prefetch(sums.totals, start + leaves)
-        prefetch(sums.counts, start + leaves)
+        if leaves >= 0:
+            prefetch(sums.totals, start + leaves)
+            prefetch(sums.counts, start + leaves)
         start, value, leaves, joins = listed_entry(own, get(order, at))
         _join(sums, start + joins, value)
         if leaves >= 0:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fleetmeans_kernels.data.centers import HIGH, TermTable
 from fleetmeans_kernels.data.term_table import take_squares
-from fleetmeans_kernels.distance.margins import ROUNDING_F64, SQUARE_ERROR
+from fleetmeans_kernels.distance.margins import ROUNDING_F64, SQUARE_ERROR, UP
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
@@ -33,6 +33,7 @@ from fleetmeans_kernels.update.ledger import (
     LEDGER,
     NO_MEAN,
     REBUILD,
+    SHIFT,
     SQUARE,
     WEIGHT,
     WEIGHT_LEFT,
@@ -44,6 +45,7 @@ from fleetmeans_kernels.update.sparse_means import (
     LOST_ARE_KEPT,
     PARTIAL,
     PARTIAL_IS_SAFE,
+    RISE,
     STEP,
     Division,
 )
@@ -165,6 +167,23 @@ def _squared_shift(division: Division, j: int, new: float, reports: Array, addit
 
 
 @inlined
+def _note_sides(
+    division: Division, j: int, new: float, shift: float, reports: Array, additions: int
+) -> None:
+    """Add to `spared` by how much the rising and the falling part of a step are shorter than it.
+
+    `new` is center j's factor, and `shift` the squared step that is added to its travel.
+    """
+    both = _summed(reports, STEP, j)
+    rising = _summed(reports, RISE, j)
+    margin = 4 * _sum_error(additions) * both
+    scaling = abs(new - get(division.factor, j)) * root(get(division.square, j))
+    for side, part in enumerate((rising, both - rising)):
+        length = (new * root(part + margin) + scaling) * UP
+        division.spared[side, j] += maximum(root(shift) - length, 0.0)
+
+
+@inlined
 def _end_update(
     table: TermTable,
     ledger: Array,
@@ -193,6 +212,7 @@ def _end_update(
             else weight * get(table.square, j) * squared(factor)
         )
         doubtful |= report_sparse(table, ledger, j, shift, explained, out)
+        _note_sides(division, j, factor, out[SHIFT, j], reports, additions)
         if cosine:
             out[INERTIA, j] = 2 * weight - length * (2 - shift)
         squares, explained_in_all = squares + ledger[j, SQUARE], explained_in_all + explained

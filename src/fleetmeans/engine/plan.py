@@ -78,10 +78,13 @@ def _plan_sparse(blank: Plan) -> Plan:
     scan = _sparse_scan(shape, blank.budget, blank.without, blank.machine)
     has_lines = shape.k > FEW_CENTERS and _has_float16(shape, blank.without, blank.machine)
     fits = tuning.SPARSE_BOUND_BYTES * shape.n <= blank.bound_bytes
+    has_bounds = scan == "sparse" or (
+        scan == "few_centers" and shape.width >= tuning.BOUNDED_ENTRIES
+    )
     return blank._replace(
         scan=scan,
         screen="float16" if scan == "few_centers" or has_lines else "float32",
-        prunes=scan == "sparse" and shape.may_prune and blank.allows("bounds") and fits,
+        prunes=has_bounds and shape.may_prune and blank.allows("bounds") and fits,
     )
 
 

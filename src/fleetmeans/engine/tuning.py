@@ -164,6 +164,10 @@ KDTREE_ROW_BYTES = 38
 
 #: Share of the centers that a term must be able to occur in to get a whole line.
 COMMON_SHARE = 0.25
+#: Columns up to which all are so busy that threads must not share a cache line of their sums.
+BUSY_TERMS = 2048
+#: Entries in an average row from which bounds save the scan for few centers more than they cost.
+BOUNDED_ENTRIES = 32
 #: Bytes of float16 lines that always pay,
 FLOAT16_BYTES = 4e6
 #: and those that pay for each entry of the rows in each of the first passes.
@@ -176,6 +180,8 @@ NOTE_BYTES = 65
 SPARSE_BOUND_BYTES = 68
 #: Rows in a batch of the sparse scan.
 SPARSE_BATCH_ROWS = 128
+#: The same for the scan for few centers, which takes the open ones a vector at a time.
+FEW_CENTERS_BATCH_ROWS = 512
 #: Columns up to which splits share one table. At 57 bytes each, that is half the least budget.
 TWO_CENTERS_COLUMNS = 1 << 21
 #: The most threads that fill a table. Each reads all the centers' indices.
@@ -295,7 +301,7 @@ SPARSE_MEAN = Cost(30, 3)  # term, place
 DRAW_ROWS = Cost(40)  # drawn row
 SEED_SPARSE = Cost(10, 1)  # row, entry
 SEED_INDEXED = Cost(0.5, 1)  # row and candidate, shared term
-BUILD_INDEX = Cost(20)  # entry
+BUILD_INDEX = Cost(11)  # entry
 OPTIMAL_LAYER = Cost(12)  # number and layer
 SEED_ACCEPT = Cost(0.5)  # row
 ORDER_POINTS = Cost(100)  # point

@@ -5,7 +5,10 @@ bound on that to any other center in it. When a center moves from c to c', that 
 
     |c'|^2 - |c|^2 - 2 x.(c' - c),   where   |x.(c' - c)| <= |x| |c' - c|.
 
-That allows for the whole step in the direction of every row, but a document has few terms in common
+If no value of x is negative, only the rising values of c bring it nearer, and only the falling ones
+take it away, so each side needs only that part of the step.
+
+That still allows for a step in the direction of every row, but a document has few terms in common
 with those that moved. By `TermChanges`, c' = (1 + g) (c + e), and the change is also
 
     |c'|^2 - |c|^2 - g (|c|^2 - s) + g (|x - c|^2 - |x|^2 - s) - 2 (1 + g) x.e
@@ -65,6 +68,8 @@ ROUNDED = np.float32(2.0**-20)
 #: direction that loosens the bound: twice the step and the change in |c|^2; the first part of the
 #: second estimate; and by what share a center has grown, and shrunk.
 TWO_STEPS, SQUARE_CHANGE, FIRST_PART, GROWN, SHRUNK, MOVE_FACTS = range(6)
+#: The rows of `Bounds.seen`.
+RISEN, FALLEN, OLD_SQUARE = range(3)
 
 
 class Bounds(NamedTuple):
@@ -75,7 +80,8 @@ class Bounds(NamedTuple):
     squares: Array  # float64: |x|^2 for each row of the matrix, as it is stored
     bands: Array  # (MOVE_FACTS, LANES) float32
     centers: Array  # (MOVE_FACTS, k) float32
-    seen: Array  # (2, k) float64: each center's travel and its |c|^2 in the last pass
+    seen: Array  # (3, k) float64: how far each center had RISEN and FALLEN in the last pass; |c|^2
+    spared: Array  # (2, k) float64: the centers', or zeros if a row has a negative value
     passes: Array  # (1,) int64: how many have begun. The first update leaves no useful bound
     changes: TermChanges
     usual: float
@@ -101,17 +107,23 @@ def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
         for at in range(facts.size):
             store(facts, at, 0.0)
     for j in range(travel.size):
-        traveled, old = travel[j] * table.scale, bounds.seen[1, j]
+        risen = (travel[j] - bounds.spared[RISEN, j]) * table.scale
+        fallen = (travel[j] - bounds.spared[FALLEN, j]) * table.scale
+        rise = risen - bounds.seen[RISEN, j]
+        fall = fallen - bounds.seen[FALLEN, j]
+        old = bounds.seen[OLD_SQUARE, j]
         new = get(table.square, j) * squared(get(table.factor, j) * table.scale)
-        step, growth = traveled - bounds.seen[0, j], changes.growth[j] if noted else 0.0
-        bounds.seen[0, j], bounds.seen[1, j] = traveled, new
+        bounds.seen[RISEN, j] = risen
+        bounds.seen[FALLEN, j] = fallen
+        bounds.seen[OLD_SQUARE, j] = new
+        growth = changes.growth[j] if noted else 0.0
         part = new - old - growth * (old - bounds.usual)
         # Changes too small to note add 3 UNNOTED |x| |c|, at most half of that of |x|^2 + |c|^2.
         more = 2 * UNNOTED * (new + old + bounds.usual)
         if not (noted and abs(growth) <= MOST_GROWTH):
             more, growth = np.float64(FAR), 0.0
-        _worsen(bounds.centers, j, step, new - old, more + part, growth)
-        _worsen(bounds.bands, j % LANES, step, old - new, more - part, growth)
+        _worsen(bounds.centers, j, fall, new - old, more + part, growth)
+        _worsen(bounds.bands, j % LANES, rise, old - new, more - part, growth)
 
 
 @inlined

@@ -1,8 +1,8 @@
 """Assignment of sparse rows to few centers, by a table's float16 lines.
 
 A row is read in place, and its dot products with all centers are one vector. `LANES` rows are then
-judged together, with lanes across rows. Nothing is pruned: bounds would cost a short row more than
-they save. A *score* is |c|^2 - 2 x.c, in the screens' units.
+judged together, with lanes across rows. Long rows may be pruned by bounds, which would cost a short
+row more than they save. A *score* is |c|^2 - 2 x.c, in the screens' units.
 
 Where no value is negative, float16's rounding moves x.c by a share of x.c itself, which in text is
 far less than |x| |c|.
@@ -12,16 +12,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_settled, remember
 from fleetmeans_kernels.assign.sparse.recheck import nearest_of
 from fleetmeans_kernels.assign.sparse.screen import FLOAT16_ROUNDING, FLOAT16_STEP, load_centers
 from fleetmeans_kernels.data.centers import FLOAT16_UNIT, TermTable
-from fleetmeans_kernels.data.rows import SparseRows, entries, load_first, prefetch_entry, unit
+from fleetmeans_kernels.data.rows import (
+    SparseRows,
+    entries,
+    load_first,
+    prefetch_entry,
+    prefetch_row,
+    unit,
+)
 from fleetmeans_kernels.distance.margins import FAR, PATIENCE, ROUNDING
-from fleetmeans_kernels.runtime.cpu import LANES, LINES_AHEAD, STREAM_AHEAD
+from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, LINES_AHEAD, ROWS_AHEAD, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import END, claim
-from fleetmeans_kernels.simd.masks import first_lanes
+from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.simd.masks import LANE_NUMBERS, first_lanes
 from fleetmeans_kernels.simd.vector import (
     at_most,
     convert,
@@ -44,6 +52,7 @@ from fleetmeans_kernels.simd.vector import (
     transpose,
     where_at_most,
     wider,
+    with_lane,
     zeros_like,
 )
 
@@ -51,6 +60,8 @@ from fleetmeans_kernels.simd.vector import (
 FEW_CENTERS = 4 * LANES
 #: Entries that are read together. Zeros fill the last of a row, which spares most rows a branch.
 GROUP = LANES // 2
+#: Values of the lines up to which they stay in the cache by themselves.
+CACHED_LINES = 1 << 17
 #: The rows of `FewScratch.centers`.
 SQUARES, FACTORS, SPREADS = range(3)
 
@@ -58,52 +69,134 @@ SQUARES, FACTORS, SPREADS = range(3)
 class FewScratch(NamedTuple):
     """One thread's centers, and its rows in hand."""
 
-    centers: (
-        Array  # (3, FEW_CENTERS) float32: |c|^2, what makes a sum -2 x.c, and its error over |x|
-    )
+    row: Array  # int64: the rows of a batch that their bounds leave open, with room for LANES more
+    centers: Array  # (3, FEW_CENTERS) float32: |c|^2, what makes a sum -2 x.c, its error over |x|
     dots: Array  # (LANES, FEW_CENTERS) float32
     starts: Array  # (LANES,) int64: where each row of `dots` starts
+    lane_starts: Array  # (LANES,) int64: the same for `lower`
     squares: Array  # (LANES, LANES) float32: the parts of each row's |x|^2
     counts: Array  # (LANES,) float32: the rows' entries
-    places: Array  # (GROUP,) int64: the lines of a group
+    terms: Array  # (GROUP,) int64: those of a row's last group
     values: Array  # (LANES,) float32
-    lower: Array  # (FEW_CENTERS, LANES) float32: the dot products, then lower bounds on the scores
+    lower: Array  # (FEW_CENTERS, LANES) float32: the dot products, then lower bounds on the scores.
+    # It is FAR beyond the centers
     calls: Array  # (FEW_CENTERS,) int32
     shared: Array  # (panels,) int64
     exacts: Array  # (FEW_CENTERS,) float64
 
 
+class Part(NamedTuple):
+    """Up to LANES of a batch's open rows."""
+
+    first: int  # a place in `FewScratch.row`
+    count: int
+    is_pruned: bool  # whether rows between them may be left out
+
+
+class Margins(NamedTuple):
+    """What a pass must know of the rows' and the centers' errors."""
+
+    signed: bool  # whether a value of either may be negative
+    noise: float  # of the reference, in the screens' units
+    tolerated: float  # rechecks for each row
+
+
+@inlined
+def _ask_for_lines(rows: SparseRows, entry: int, lines: Array, width: int) -> None:
+    """Ask for the lines of a group of entries, if the rows have those."""
+    if 0 <= entry <= rows.terms.size - GROUP:
+        for at in range(GROUP):
+            for half in range(0, width, 2 * LANES):
+                prefetch(lines, get(rows.terms, entry + at) * width + half)
+
+
+@inlined
+def _add_group(lines: Array, terms: Array, first: int, values: Array, width: int, sums: Any) -> Any:
+    """Add the lines of the terms from `terms[first]` on, times a group of values, to some sums.
+
+    Two sums take turns, which hides the latency, unless one fills the registers. If they are half as
+    wide as a line, each has a *tail* of half a vector, which spares the rest of the line.
+    """
+    sum_now, sum_next, tail_now, tail_next = sums
+    for at in range(GROUP):
+        place = get(terms, first + at) * width
+        value = get(values, at)
+        sum_now = multiply_add(load_like(lines, place, sum_now), value, sum_now)
+        if lanes_in(sum_now) < width:
+            tail_now = multiply_add(load_like(lines, place + LANES, tail_now), value, tail_now)
+        if width <= 2 * LANES:
+            sum_now, sum_next = sum_next, sum_now
+            tail_now, tail_next = tail_next, tail_now
+    return sum_now, sum_next, tail_now, tail_next
+
+
+@inlined
+def _take_values(stored: Any, scale: float, squares: Any, own: FewScratch) -> Any:
+    """Put a group's values in hand, times a scale. Return `squares` plus theirs."""
+    values = convert(stored * scale, np.float32)
+    store(own.values, 0, values)
+    return multiply_add(values, values, squares)
+
+
 @inlined
 def _sum_rows(
-    rows: SparseRows, first: int, count: int, table: TermTable, zeros: Any, own: FewScratch
+    rows: SparseRows, part: Part, table: TermTable, zeros: Any, width: int, own: FewScratch
 ) -> None:
-    """Fill `dots`, `squares` and `counts` for some rows. `zeros` is as wide as a line."""
-    lines, width, places, values = table.float16, lanes_in(zeros), own.places, own.values
-    no_terms, no_values = zeros_like(load_half(places, 0)), zeros_like(load_half(own.exacts, 0))
-    for lane in range(count):
-        (begin, end), scale = entries(rows, first + lane), unit(rows, first + lane) * table.scale
-        even, odd, squares = zeros, zeros, convert(no_values, np.float32)
-        for entry in range(begin, end, GROUP):
-            prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
-            some = convert(
-                load_first(rows.values, entry, end - entry, no_values) * scale, np.float32
-            )
-            squares = multiply_add(some, some, squares)
-            store(values, 0, some)
-            store(places, 0, load_first(rows.terms, entry, end - entry, no_terms) * width)
-            if width > LANES and entry + LINES_AHEAD + GROUP <= rows.terms.size:
-                for at in range(GROUP):
-                    coming = get(rows.terms, entry + LINES_AHEAD + at) * width
-                    for half in range(0, width, 2 * LANES):
-                        prefetch(lines, coming + half)
-            for at in range(0, GROUP, 2):
-                even = multiply_add(load_like(lines, get(places, at), zeros), get(values, at), even)
-                odd = multiply_add(
-                    load_like(lines, get(places, at + 1), zeros), get(values, at + 1), odd
-                )
+    """Fill `dots`, `squares` and `counts` for some rows, by lines of a width and sums like `zeros`."""
+    lines = table.float16
+    no_terms = zeros_like(load_half(own.terms, 0))
+    no_values = zeros_like(load_half(own.exacts, 0))
+    no_tail = zeros_like(load_half(own.dots, 0))
+    asks_for_lines = lines.size > CACHED_LINES
+    for lane in range(part.count):
+        i = get(own.row, part.first + lane)
+        entry, end = entries(rows, i)
+        store(own.counts, lane, end - entry)
+        scale = unit(rows, i) * table.scale
+        skipped = 0  # the entries between this row and the next open one
+        if part.is_pruned:
+            skipped = entries(rows, get(own.row, part.first + lane + 1))[0] - end
+            prefetch_row(rows, get(own.row, part.first + lane + ROWS_AHEAD // 2))
+        sums = zeros, zeros, no_tail, no_tail
+        squares = no_tail
+        while end - entry > GROUP:
+            if not part.is_pruned:
+                prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
+            if asks_for_lines:
+                coming = entry + LINES_AHEAD
+                _ask_for_lines(rows, coming if coming < end else coming + skipped, lines, width)
+            squares = _take_values(load_like(rows.values, entry, no_values), scale, squares, own)
+            sums = _add_group(lines, rows.terms, entry, own.values, width, sums)
+            entry += GROUP
+        prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
+        if asks_for_lines and width > LANES:
+            _ask_for_lines(rows, entry + LINES_AHEAD + skipped, lines, width)
+        last_values = load_first(rows.values, entry, end - entry, no_values)
+        squares = _take_values(last_values, scale, squares, own)
+        store(own.terms, 0, load_first(rows.terms, entry, end - entry, no_terms))
+        even, odd, even_tail, odd_tail = _add_group(lines, own.terms, 0, own.values, width, sums)
         store(own.dots, lane * FEW_CENTERS, even + odd)
+        if lanes_in(zeros) < width:
+            store(own.dots, lane * FEW_CENTERS + LANES, even_tail + odd_tail)
         store(own.squares, lane * LANES, squares)
-        store(own.counts, lane, end - begin)
+
+
+@inlined
+def _find_dots(rows: SparseRows, part: Part, table: TermTable, k: int, own: FewScratch) -> None:
+    """Fill `lower` with some rows' dot products with k centers, in the least vector that holds k."""
+    zeros = splat(np.float32(0))
+    if k <= LANES // 2:
+        _sum_rows(rows, part, table, zeros_like(load_half(own.dots, 0)), LANES // 2, own)
+    elif k <= LANES:
+        _sum_rows(rows, part, table, zeros, LANES, own)
+    elif k <= LANES * 3 // 2 and not HAS_AVX512:
+        _sum_rows(rows, part, table, zeros, 2 * LANES, own)
+    elif k <= 2 * LANES:
+        _sum_rows(rows, part, table, wider(zeros), 2 * LANES, own)
+    else:
+        _sum_rows(rows, part, table, wider(wider(zeros)), 4 * LANES, own)
+    for j in range(0, k, LANES):
+        transpose(own.dots, own.starts, 0, j, own.lower, j * LANES, LANES, k - j)
 
 
 @inlined
@@ -138,63 +231,112 @@ def _judge(
     return labels, upper, at_most(second, upper)
 
 
+@inlined
+def _list_open(
+    rows: SparseRows,
+    labels: Array,
+    bounds: Bounds,
+    scale: float,
+    span: tuple[int, int],
+    own: FewScratch,
+) -> int:
+    """Fill `row` with the rows of a span whose labels may change, and return how many they are."""
+    first, last = span
+    if not bounds.upper.size:
+        for r in range(0, last - first, LANES):
+            store(own.row, r, convert(load(LANE_NUMBERS, 0), np.int64) + (first + r))
+        return last - first
+    count = 0
+    for i in range(first, last):
+        store(own.row, count, i)
+        count += not is_settled(bounds, rows, i, get(labels, i), scale, own.terms)
+    return count
+
+
+@inlined
+def _remember_all(
+    bounds: Bounds, part: Part, found: Any, upper: Any, k: int, own: FewScratch
+) -> None:
+    """Store the bounds of some rows that `_judge` has seen, given their labels and upper bounds."""
+    squares = load(own.values, 0)
+    slots = (k + LANES - 1) & -LANES
+    for j in range(k):
+        store(own.lower, j * LANES, load(own.lower, j * LANES) + squares)
+    for j in range(0, k, LANES):
+        transpose(own.lower, own.lane_starts, 0, j * LANES, own.dots, j, FEW_CENTERS, LANES)
+    upper += squares
+    for lane in range(part.count):
+        i = get(own.row, part.first + lane)
+        remember(bounds, i, lane_of(found, lane), lane_of(upper, lane), own.dots[lane, :slots])
+
+
 @kernel
 def assign_few_centers(
     queue: Array,
     rows: SparseRows,
     table: TermTable,
     labels: Array,
-    k: int,
-    signed: bool,
-    noise: float,
+    bounds: Bounds,
+    margins: Margins,
     clock: Array,
-    tolerated: float,
     own: FewScratch,
 ) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center. The queue counts vectors of rows.
 
-    `labels` can be written a vector past its end. Returns the distances screened and rechecked, and
-    whether this thread gave up. It does when it rechecks more than `tolerated` for each row, or one
-    more while the `clock` shows that the centers are the start.
+    `labels` can be written a vector past its end, and `bounds` has no notes of the terms. Returns
+    the distances screened and rechecked, and whether this thread gave up. It does when it rechecks
+    more than is tolerated, or one more for each row while the `clock` shows that the centers are
+    the start.
     """
-    noise, widest = load_centers(table, k, noise, own.centers[SQUARES], own.centers[FACTORS]), 0.0
+    k = clock.size - 1
+    noise = load_centers(table, k, margins.noise, own.centers[SQUARES], own.centers[FACTORS])
+    widest = 0.0
     for j in range(k):
         widest = maximum(get(table.factor, j), widest)
         own.centers[FACTORS, j] /= FLOAT16_UNIT
-        own.centers[SPREADS, j] = 2 * FLOAT16_ROUNDING * root(own.centers[SQUARES, j]) * signed
-    width, zeros, scanned, rechecks = table.float16.shape[1], splat(np.float32(0)), 0, 0
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return scanned * k, rechecks, False
-        for first in range(begin * LANES, minimum(end * LANES, labels.size), LANES):
-            count = minimum(labels.size - first, LANES)
-            if width < LANES:
-                _sum_rows(rows, first, count, table, zeros_like(load_half(own.dots, 0)), own)
-            elif width == LANES:
-                _sum_rows(rows, first, count, table, zeros, own)
-            elif width == 2 * LANES:
-                _sum_rows(rows, first, count, table, wider(zeros), own)
-            else:
-                _sum_rows(rows, first, count, table, wider(wider(zeros)), own)
-            for j in range(0, k, LANES):
-                transpose(own.dots, own.starts, 0, j, own.lower, j * LANES, LANES, k - j)
-            found, upper, doubtful = _judge(
-                own, k, 0.0 if signed else FLOAT16_ROUNDING, FLOAT16_STEP * widest, noise
-            )
-            store(labels, first, found)
-            doubtful &= first_lanes(count)
+        spread = 2 * FLOAT16_ROUNDING * root(own.centers[SQUARES, j])
+        own.centers[SPREADS, j] = spread if margins.signed else 0.0
+    share = 0.0 if margins.signed else FLOAT16_ROUNDING
+    tolerated = margins.tolerated + (1 if get(clock, 0) == 0 else 0)
+    met = scanned = rechecks = first = last = 0
+    while not stopped(queue):
+        if first >= last:
+            first, last = claim_rows(queue, LANES, labels.size)
+        if first >= last:
+            break
+        end = minimum(first + own.row.size - LANES, last)
+        count = _list_open(rows, labels, bounds, table.scale, (first, end), own)
+        is_pruned = count < end - first
+        for r in range(count, count + LANES if is_pruned else 0):
+            store(own.row, r, end - 1)
+        for r in range(0, count, LANES):
+            part = Part(r, minimum(count - r, LANES), is_pruned)
+            _find_dots(rows, part, table, k, own)
+            found, upper, doubtful = _judge(own, k, share, FLOAT16_STEP * widest, noise)
+            doubtful &= first_lanes(part.count)
             while doubtful:
-                lane, doubtful, calls = lowest_bit(doubtful), doubtful & (doubtful - 1), 0
+                lane = lowest_bit(doubtful)
+                doubtful &= doubtful - 1
+                calls = 0
                 for j in range(k):
                     store(own.calls, calls, j)
                     calls += get(own.lower, j * LANES + lane) <= lane_of(upper, lane)
+                i = get(own.row, r + lane)
                 label, _, measured = nearest_of(
-                    rows, first + lane, table, own.calls, calls, own.shared, own.exacts
+                    rows, i, table, own.calls, calls, own.shared, own.exacts
                 )
-                store(labels, first + lane, label)
+                found = with_lane(found, lane, label)
                 rechecks += measured
-            scanned += count
-            if rechecks > (tolerated + (get(clock, 0) == 0)) * scanned + PATIENCE:
-                queue[END] = 0
-                return scanned * k, rechecks, True
+            if is_pruned:
+                for lane in range(part.count):
+                    store(labels, get(own.row, r + lane), lane_of(found, lane))
+            else:
+                store(labels, first + r, found)
+            if bounds.upper.size:
+                _remember_all(bounds, part, found, upper, k, own)
+        met += end - first
+        scanned += count
+        first = end
+        if rechecks > tolerated * met + PATIENCE:
+            return give_up(queue)
+    return scanned * k, rechecks, False

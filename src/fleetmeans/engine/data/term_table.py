@@ -102,6 +102,9 @@ class SparseCenters(Centers):
         #: Whether the centers are the values times the factors, and not the values as they are.
         self.factored = np.zeros(1, np.uint8)
         self.changes = _new_changes(0, 0, 0)
+        #: By how much the parts of each center's steps that rise, and those that fall, have been
+        #: shorter than its `travel`.
+        self.spared = np.zeros((2, k))
 
     def note_changes(self) -> None:
         """Have each update leave notes in `changes`."""
@@ -131,7 +134,8 @@ class SparseCenters(Centers):
     def _lay_out(self, needs: Array, float16: bool) -> TermTable:
         k, d = self.shape
         # Long lines are aligned, to be read fast. Short ones are only read past their end.
-        stride = round_up(k, LANES if k > 4 * LANES else LANES // 2 if k > QUAD else QUAD)
+        is_aligned = k > 4 * LANES or (k > QUAD and d <= tuning.BUSY_TERMS)
+        stride = round_up(k, LANES if is_aligned else LANES // 2 if k > QUAD else QUAD)
         longest_list = self._longest_list()
         rare = needs <= longest_list
         lists = int(np.count_nonzero(rare))

@@ -87,7 +87,7 @@ class SparseUpdater(Updater):
         self._form = SparseSums(
             owner=aligned_zeros(form.owner.size, form.owner.dtype),
             totals=aligned_zeros(form.values.size, np.float64),
-            counts=np.zeros(form.values.size, np.int32),
+            counts=aligned_zeros(form.values.size, np.int32),
         )
         self._division = Division(
             divisors=np.ones(stride),
@@ -100,6 +100,7 @@ class SparseUpdater(Updater):
             cuts=centers.cuts.copy(),
             state=np.zeros(STATE, np.int64),
             changes=centers.changes,
+            spared=centers.spared,
         )
         # A partial update stores multiples of the means, which must not overflow.
         fits = data.reach < float(np.finfo(form.values.dtype).max) / (2 * DRIFT)

@@ -27,6 +27,23 @@ def _new_batch(slots: int) -> Batch:
     )
 
 
+def new_bounds(data: Dataset, centers: SparseCenters, plan: Plan) -> Bounds:
+    """Return bounds that know nothing yet. They are for no rows unless the plan prunes."""
+    n = data.n if plan.prunes else 0
+    return Bounds(
+        upper=np.empty(n, np.float32),
+        lower=aligned_empty((n, LANES), np.float32),
+        squares=data.squares if n else np.empty(0),
+        bands=aligned_zeros((MOVE_FACTS, LANES), np.float32),
+        centers=np.zeros((MOVE_FACTS, centers.k), np.float32),
+        seen=np.zeros((3, centers.k)),
+        spared=np.zeros((2, centers.k)) if data.layout.signed else centers.spared,
+        passes=np.zeros(1, np.int64),
+        changes=centers.changes,
+        usual=centers.scale**2 if centers.metric.scales_rows else 0.0,
+    )
+
+
 class SparseScan(Scan):
     """All sparse rows against all centers, or those that the bounds leave open."""
 
@@ -42,18 +59,8 @@ class SparseScan(Scan):
             scratch=lambda _: (screen.own(), _new_batch(screen.slots)),
         )
         self._tolerated = tuning.SPARSE_RECHECKS(1, centers.k) if centers.float16 else math.inf
-        self.estimates, n = np.empty(data.n if plan.shape.estimates else 0), data.n * plan.prunes
-        self.bounds = Bounds(
-            upper=np.empty(n, np.float32),
-            lower=aligned_empty((n, LANES), np.float32),
-            squares=data.squares if n else np.empty(0),
-            bands=aligned_zeros((MOVE_FACTS, LANES), np.float32),
-            centers=np.zeros((MOVE_FACTS, centers.k), np.float32),
-            seen=np.zeros((2, centers.k)),
-            passes=np.zeros(1, np.int64),
-            changes=centers.changes,
-            usual=centers.scale**2 * centers.metric.scales_rows,
-        )
+        self.estimates = np.empty(data.n if plan.shape.estimates else 0)
+        self.bounds = new_bounds(data, centers, plan)
 
     def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[Array]:
         jobs, self._job.items = [self.screen.loading(centers)], data.n

@@ -4,28 +4,39 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
+from fleetmeans.engine.assign.sparse.bounded import new_bounds
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS, FewScratch, assign_few_centers
-from fleetmeans_kernels.distance.margins import TINY
+from fleetmeans_kernels.assign.sparse.bounds import begin_sparse_pass
+from fleetmeans_kernels.assign.sparse.few_centers import (
+    FEW_CENTERS,
+    FewScratch,
+    Margins,
+    assign_few_centers,
+)
+from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
 
 def _new_scratch(k: int) -> tuple[FewScratch]:
+    lower = aligned_empty((FEW_CENTERS, LANES), np.float32)
+    lower[:] = FAR
     return (
         FewScratch(
+            row=np.empty(tuning.FEW_CENTERS_BATCH_ROWS + LANES, np.int64),
             centers=np.empty((3, FEW_CENTERS), np.float32),
             dots=aligned_zeros((LANES, FEW_CENTERS), np.float32),
             starts=np.arange(LANES) * FEW_CENTERS,
+            lane_starts=np.arange(LANES) * LANES,
             squares=aligned_zeros((LANES, LANES), np.float32),
             counts=np.zeros(LANES, np.float32),
-            places=np.zeros(LANES, np.int64),
+            terms=np.zeros(LANES, np.int64),
             values=np.zeros(LANES, np.float32),
-            lower=aligned_empty((FEW_CENTERS, LANES), np.float32),
+            lower=lower,
             calls=np.empty(FEW_CENTERS, np.int32),
             shared=np.empty(-(-k // LANES), np.int64),
             exacts=np.empty(FEW_CENTERS),
@@ -34,7 +45,7 @@ def _new_scratch(k: int) -> tuple[FewScratch]:
 
 
 class FewCentersScan(Scan):
-    """Every row against all centers, by their float16 lines."""
+    """All rows, or those that the bounds leave open, against the centers' float16 lines."""
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
         work = tuning.FEW_CENTERS_SCAN(data.n, data.width)
@@ -45,14 +56,13 @@ class FewCentersScan(Scan):
             work=work,
             scratch=lambda _: _new_scratch(centers.k),
         )
+        self.bounds = new_bounds(data, centers, plan)
 
     def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[Array]:
-        self._job.items, signed = -(-data.n // LANES), centers.signed or data.layout.signed
-        facts = (
-            centers.k,
-            signed,
-            TINY + data.noise * centers.scale,
-            centers.clock,
-            tuning.FLOAT16_RECHECKS,
-        )
-        return [self._job.bind(data.rows, centers.form, labels, *facts)]
+        self._job.items = -(-data.n // LANES)
+        signed = centers.signed or data.layout.signed
+        margins = Margins(signed, float(data.screen_noise(centers.scale)), tuning.FLOAT16_RECHECKS)
+        job = self._job.bind(data.rows, centers.form, labels, self.bounds, margins, centers.clock)
+        if not self.bounds.upper.size:
+            return [job]
+        return [begin_sparse_pass.job(self.bounds, centers.form, centers.travel), job]

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from fleetmeans.engine.assign.rivals import find_rivals
+from fleetmeans.engine.data.placing import place
+from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans_kernels.assign.rivals import NO_RIVAL
+from tests.samples import HARD, dataset, noise, text
+
+ROWS = {
+    **{kind: lambda make=make: make(noise(500, 40)) for kind, make in HARD.items()},
+    "documents": lambda: text(500, 3000),
+    "short documents": lambda: text(500, 3000, length=3),
+}
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("k", [3, 150])
+def test_a_rows_rival_is_the_cheapest_by_the_reference(rows, metric, k):
+    data = dataset(ROWS[rows](), metric=metric).positive()
+    rng = np.random.default_rng(k)
+    centers = place(data, data.take(np.arange(k)).astype(np.float64))
+    some = np.flatnonzero(np.arange(k) % 3)
+    shares = rng.choice([0.5, 0.75, 0.99], k)
+    costs = np.array(
+        [own_distances(data, centers.form, np.full(data.n, j, np.int32)) for j in some]
+    ).T
+    costs *= shares[some]
+    own = costs.min(axis=1) * rng.choice([0.9, 1, 1 + 1e-12, 3], data.n)
+    rivals = find_rivals(data, centers, some, shares, own)
+    assert np.array_equal(rivals.cost, np.minimum(own, costs.min(axis=1)))
+    cheapest = np.where(costs.min(axis=1) < own, some[costs.argmin(axis=1)], NO_RIVAL)
+    assert np.array_equal(rivals.center, cheapest)
