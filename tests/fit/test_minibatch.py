@@ -157,7 +157,7 @@ NOISY = {
     "short documents": lambda: text(12_000, 20_000, topics=100, length=6),
     "documents": lambda: text(6000, 20_000, topics=30, length=60),
     "noise": lambda: noise(12_000, 100),
-    "uneven lengths": lambda: noise(8000, 200) * np.exp(noise(8000, 1, 1) / 6),
+    "uneven lengths": lambda: noise(20_000, 200) * np.exp(noise(20_000, 1, 1) / 6),
 }
 
 

@@ -18,17 +18,25 @@ from fleetmeans_kernels.runtime.jit import Array
 YOUNG_MASS = 256
 #: Rows with fewer features than this reach light centers without help.
 NOISY_FEATURES = 24
+#: Nor is it needed while every center has more than this mass, in rows,
+LEAST_MASS = 3
+#: and none has more than so many times that of an average one.
+MOST_AVERAGES = 4
+#: In one step, a young center at most doubles, or takes so many times an even share of the batch.
+TAKEN_SHARES = 3
 
 
 def give_to_young(means: RunningMeans, labels: Array) -> float | None:
     """Change some of a batch's labels, which are of the nearest centers, to those of young ones.
 
-    Returns the inertia of the labels from before, or None if no center is young.
+    Returns the inertia of the labels from before, or None if no center needs rows.
     """
     batch = means.batch
     row = batch.usual_weight
-    young = np.flatnonzero(means.masses <= min(YOUNG_MASS * row, means.masses.mean()))
-    if not len(young):
+    average = means.masses.mean()
+    is_even = means.masses.min() > LEAST_MASS * row and means.masses.max() < MOST_AVERAGES * average
+    young = np.flatnonzero(means.masses <= min(YOUNG_MASS * row, average))
+    if is_even or not len(young):
         return None
     masses = np.maximum(means.masses, row)
     shares = masses / (masses + row)
@@ -40,6 +48,6 @@ def give_to_young(means: RunningMeans, labels: Array) -> float | None:
     rows = rows[np.lexsort((rivals.cost[rows] - costs[rows], rivals.center[rows]))]
     takers = rivals.center[rows]
     ranks = np.arange(len(rows)) - takers.searchsorted(takers)
-    is_taken = ranks < np.maximum(masses[takers] / row, batch.n / len(masses))
+    is_taken = ranks < np.maximum(masses[takers] / row, TAKEN_SHARES * batch.n / len(masses))
     labels[rows[is_taken]] = takers[is_taken]
     return float(batch.weighted(errors).sum())
