@@ -413,22 +413,30 @@ def test_a_far_start_gets_no_float16_screen():
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    ("k", "without"),
-    [(5, []), (20, []), (100, []), (100, ["term_changes"]), (3, None), (20, None), (50, None)],
+    ("scan", "k", "without"),
+    [
+        ("sparse", 5, []),
+        ("sparse", 20, []),
+        ("sparse", 100, []),
+        ("sparse", 100, ["term_changes"]),
+        ("few_centers", 3, []),
+        ("few_centers", 20, []),
+        ("few_centers", 50, []),
+    ],
 )
-def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, dtype, k, without):
-    """Without a list of paths, the rows are long enough for bounds in the scan for few centers."""
+def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, dtype, scan, k, without):
     rng = np.random.default_rng(k)
-    X = text(1200, 3000, dtype=dtype, **({"length": 120} if without is None else {}))
-    algorithm = "auto" if without is None else "elkan"
+    has_few = scan == "few_centers"  # which has bounds only for long rows
+    X = text(1200, 3000, dtype=dtype, length=120 if has_few else 30)
+    algorithm = "auto" if has_few else "elkan"
     if kind == "lengths":
         X = scale_rows(X, 10 ** rng.uniform(-1, 1, 1200))
     if kind == "signs":
         X.data *= np.where(X.indices % 2, 1, -1)
     weights = 10 ** rng.uniform(-2, 2, 1200) if kind == "weights" else None
-    with forced(without=without or []):
+    with forced(without=without):
         shard = shard_of(dataset(X, weights, metric=metric), X[:k], algorithm, 99)
-    assert (shard.plan.scan == "few_centers") == (without is None and cpu.HAS_FLOAT16)
+    assert (shard.plan.scan == "few_centers") == (has_few and cpu.HAS_FLOAT16)
     as_seen = normalize if metric == "cosine" else sparse.csr_array
     points, rows, shares = as_seen(X.astype(float)), np.arange(1200), []
     for step in range(16):

@@ -11,6 +11,7 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import MiniBatchKMeans, load, save
+from fleetmeans._storage.checks import check_state
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.growing_table import GrowingCenters
 from fleetmeans.engine.fit import stream
@@ -99,6 +100,7 @@ def test_a_stream_goes_on_alike_from_every_kind_of_copy(X, metric, dtype, tmp_pa
             one.partial_fit(X[first:last])
         assert same(one, model)
         assert np.array_equal(one.labels_, model.labels_)
+        assert one.inertia_ == pytest.approx(model.inertia_, rel=1e-6)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 5])
@@ -157,3 +159,71 @@ def test_weights_that_grow_without_end_do_not_overflow_the_stored_sums():
         a.partial_fit(rows, sample_weight=np.full(100, 10.0**step))
         b.partial_fit(rows.toarray(), sample_weight=np.full(100, 10.0**step))
     np.testing.assert_allclose(a.cluster_centers_, b.cluster_centers_, atol=1e-6)
+
+
+def test_a_shallow_copy_draws_the_random_numbers_that_the_model_would_have():
+    X = noise(2000, 4)
+    X[1000:] += 50  # a new topic, for which centers are seeded anew
+    model = after(X, 20, 1000)
+    earlier = copy.copy(model)
+    drawn = model._random_state.get_state()[2]
+    for one in model, earlier:
+        for first in range(1000, 2000, 100):
+            one.partial_fit(X[first : first + 100])
+    assert model._random_state.get_state()[2] != drawn
+    assert same(earlier, model)
+
+
+def test_a_center_of_fill_values_stays_exact_in_a_stream_that_is_stored(tmp_path):
+    fill = 9.969209968386869e36
+    X = text(400, 300).tolil()
+    X[:37] = 0
+    X[:37, 5] = fill
+    X = X.tocsr()
+    model = MiniBatchKMeans(2, init=X[[0, 50]].toarray(), reassignment_ratio=0)
+    for first, last in (0, 100), (30, 100), (26, 100):
+        model.partial_fit(X[first:last])
+    save(model, tmp_path / "model")
+    for one in model, load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert one.partial_fit(X[100:200]).sparse_centers_[0, 5] == fill
+
+
+def test_huge_rows_that_cancel_leave_no_trace_in_a_centers_length():
+    X = text(200, 300)
+    X.resize((200, 350))
+    huge = 1e18 * np.pad(np.random.default_rng(0).random((1, 50)), ((0, 0), (300, 0)))
+    rows = sparse.vstack([X[:100], sparse.csr_array(huge), sparse.csr_array(-huge), X[100:]])
+    model = MiniBatchKMeans(1, init=X[:1].toarray(), reassignment_ratio=0).partial_fit(rows)
+    table = model._fitted.steppers[0].means.centers
+    np.testing.assert_allclose(table.squares(), (model.cluster_centers_**2).sum(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_neither_threads_nor_slabs_change_a_bit_of_a_sparse_stream(metric):
+    X = text(2000, 3000)
+    alone = after(X, 70, 2000, metric=metric, n_threads=1)
+    with forced(all_threads=True):
+        assert same(after(X, 70, 2000, metric=metric, n_threads=3), alone)
+    with mock.patch.object(tuning, "SLAB_VALUES", 500):
+        assert same(after(X, 70, 2000, metric=metric), alone)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda sums: {"factors": sums["factors"] * 2},
+        lambda sums: {"factors": sums["factors"][1:]},
+        lambda sums: {"factors": sums["factors"] * np.nan},
+        lambda sums: {"values": sums["values"][:, 1:]},
+        lambda sums: {"values": sums["values"].toarray()},
+        lambda sums: {"largest": -1.0},
+    ],
+)
+def test_sums_that_do_not_give_the_centers_are_refused(change):
+    model = after(text(400, 300), 4, 400)
+    stored = model.__getstate__()
+    sums = stored["_running_sums"]
+    check_state({"centers": stored["_centers"], "running_sums": sums}, 4, 300, 4)
+    state = {"centers": stored["_centers"], "running_sums": sums | change(sums)}
+    with pytest.raises(ValueError, match="running_sums"):
+        check_state(state, 4, 300, 4)

@@ -20,6 +20,8 @@ from fleetmeans_kernels.simd.vector import (
 
 #: The rows of `TermTable.square`.
 HIGH, LOW = 0, 1
+#: The rows of `SparseCenters.spared`: the parts of a step in which values rise, and fall.
+RISEN, FALLEN = 0, 1
 #: Scaled values stay below 2^27 where there is a float16 screen, and float16 ends short of 2^16.
 FLOAT16_UNIT = 2.0**-12
 

@@ -9,6 +9,7 @@ from fleetmeans_kernels.simd.vector import get, store
 
 @inlined
 def _divergence(seen: float, expected: float) -> float:
+    """Return one cell's part of half the G statistic."""
     return seen * np.log(seen / expected) if seen > 0 and expected > 0 else 0.0
 
 

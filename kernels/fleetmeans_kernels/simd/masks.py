@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.simd.vector import lowest_bit, minimum, store
+from fleetmeans_kernels.simd.vector import convert, load, lowest_bit, minimum, store
 
 #: The values that one mask can stand for.
 SPAN = 4 * LANES
@@ -32,3 +32,10 @@ def append_bits(mask: int, first: int, out: Array, end: int) -> int:
 
 
 LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
+
+
+@inlined
+def write_range(out: Array, at: int, first: int, count: int) -> None:
+    """Write `count` numbers from `first` on to `out[at:]`, and more up to a whole vector."""
+    for done in range(0, count, LANES):
+        store(out, at + done, convert(load(LANE_NUMBERS, 0), np.int64) + (first + done))

@@ -17,6 +17,7 @@ from fleetmeans_kernels.simd.vector import (
     get_f64,
     lane_of,
     load_pair,
+    maximum,
     minimum,
     prefetch,
     store,
@@ -80,12 +81,19 @@ def _add_row(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo, sha
 
 @kernel
 def pull_sparse(
-    queue: Array, rows: SparseRows, table: TermTable, labels: Array, worth: Array, undo: Undo
+    queue: Array,
+    rows: SparseRows,
+    table: TermTable,
+    labels: Array,
+    worth: Array,
+    undo: Undo,
+    peaks: Array,
 ) -> None:
     """Add each weighted row to its center's `values`, of which one stands for `worth[center]`.
 
-    The table must have the places. The queue counts panels of LANES centers, so that threads share
-    few cache lines. A center takes its rows in order, so no thread count changes a bit.
+    The table must have the places. `peaks` follows the most that each center's sum of squares has
+    been. The queue counts panels of LANES centers, so that threads share few cache lines. A center
+    takes its rows in order, so no thread count changes a bit.
     """
     while True:
         first, last = claim(queue)
@@ -95,6 +103,7 @@ def pull_sparse(
             j = get(labels, i)
             if first <= j // LANES < last:
                 prefetch_row(rows, minimum(i + 2, labels.size - 1))
+                store(peaks, j, maximum(table.square[HIGH, j], get(peaks, j)))
                 _find_places(rows, i, table, j, undo)
                 _add_row(rows, i, table, j, undo, weight(rows, i) / get(worth, j) * unit(rows, i))
 

@@ -6,7 +6,7 @@ by the divisors of the last full update, and the table's factors make up the dif
 
 from typing import NamedTuple
 
-from fleetmeans_kernels.data.centers import HIGH, TermTable
+from fleetmeans_kernels.data.centers import FALLEN, HIGH, RISEN, TermTable
 from fleetmeans_kernels.data.term_table import take_squares
 from fleetmeans_kernels.distance.margins import ROUNDING_F64, SQUARE_ERROR, UP
 from fleetmeans_kernels.runtime.jit import Array, inlined
@@ -178,7 +178,7 @@ def _note_sides(
     rising = _summed(reports, RISE, j)
     margin = 4 * _sum_error(additions) * both
     scaling = abs(new - get(division.factor, j)) * root(get(division.square, j))
-    for side, part in enumerate((rising, both - rising)):
+    for side, part in ((RISEN, rising), (FALLEN, both - rising)):
         length = (new * root(part + margin) + scaling) * UP
         division.spared[side, j] += maximum(root(shift) - length, 0.0)
 

@@ -44,7 +44,7 @@ _METHODS: dict[Any, tuple[str, ...]] = {
     GaussianMixture: ("fit_predict",),
 }
 #: What makes our models mean what scikit-learn's do, or else refuse.
-_AS_SCIKIT_LEARN = {"_relocates": False, "_mirrors_graph": False}
+_AS_SCIKIT_LEARN = {"_balances_streams": False, "_mirrors_graph": False}
 #: While patched, one for each function.
 _redirections: list[Redirection] = []
 #: For each of scikit-learn's models, one of ours that keeps the same centers laid out.

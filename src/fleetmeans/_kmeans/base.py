@@ -133,7 +133,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             state["_centers"] = self.sparse_centers_ if compressed else fitted.matrix
             exact = fitted.exact
             if isinstance(exact, RunningSums):
-                state["_running_sums"] = {"values": exact.values(), "factors": exact.factors}
+                state["_running_sums"] = exact.as_dict()
             elif exact is not None:
                 state["_exact_centers"] = exact
         return state
@@ -144,8 +144,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             self._centers = self.__dict__.pop("_centers")
             self._fitted.unrounded = self.__dict__.pop("_exact_centers", None)
             if sums := self.__dict__.pop("_running_sums", None):
-                dtype = self._fitted.dtype
-                self._fitted.unrounded = RunningSums(sums["values"], sums["factors"], dtype)
+                self._fitted.unrounded = RunningSums.from_dict(sums, self._fitted.dtype)
 
     def _for_predicting(self) -> Self:
         """Return a copy that later changes do not reach, with only what predicting needs."""

@@ -131,7 +131,7 @@ class FittedCenters:
         return not self._held and not self._lent
 
     def start(self) -> Any:
-        """Return them for a mini-batch step: unrounded, unless a user has made edits."""
+        """Return the centers for a mini-batch step: unrounded, unless a user has made edits."""
         exact = self.exact
         return self.matrix if exact is None else exact
 

@@ -20,7 +20,7 @@ from fleetmeans.engine.fit.minibatch import (
     best_start,
     fit_minibatch,
 )
-from fleetmeans.engine.fit.minibatch_step import Rules, Step, Tally
+from fleetmeans.engine.fit.minibatch_step import Draws, Rules, Step, Tally
 from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.stream import Stream, partial_step
 
@@ -40,10 +40,12 @@ class MiniBatchKMeans(FlatKMeans):
     compute_labels : bool, default=True
         Label all rows at the end. Without that, `inertia_` is estimated from the batches.
     tol : float, default=0.0
-        As in `KMeans`, for the shift of one step. Zero turns the test off.
+        As in `KMeans`, for the shift that a step would have if all batches counted alike. Zero
+        turns the test off.
     max_no_improvement : int or None, default=10
-        Stop after this many steps without a new low in the batches' smoothed inertia. Two passes
-        over the rows end the fit too, if they have taken three times as many steps.
+        Stop after this many steps without a new low in the batches' smoothed inertia. A fit also
+        ends after two passes over the rows, but not before three times this many steps. None turns
+        both rules off.
     init_size : int, optional
         Rows to seed from; by default three batches, or three for each cluster if that is more.
     n_init : int or "auto", default="auto"
@@ -71,8 +73,9 @@ class MiniBatchKMeans(FlatKMeans):
     """
 
     _tally: dict[str, Any]  # the fields of a `Tally`
-    #: Whether `partial_fit` may merge centers and give rows to young ones. Under the patch it may not, as in scikit-learn.
-    _relocates = True
+    #: Whether `partial_fit` may merge centers and give rows to young ones. Under the patch it may
+    #: not, as in scikit-learn.
+    _balances_streams = True
 
     def __init__(
         self,
@@ -164,13 +167,11 @@ class MiniBatchKMeans(FlatKMeans):
         self.n_steps_ += 1
         if not data.members:  # zero rows, under the cosine metric
             if self.compute_labels:
-                self.labels_, self.inertia_ = (
-                    np.zeros(data.n, np.int32),
-                    self._reported(data.idle_inertia),
-                )
+                self.labels_ = np.zeros(data.n, np.int32)
+                self.inertia_ = self._reported(data.idle_inertia)
             return self
         ratio = self.reassignment_ratio
-        rules = Rules(ratio, self._relocates and ratio > 0, self._random_state)
+        rules = Rules(ratio, self._balances_streams and ratio > 0, Draws(self._random_state))
         before = Stream(old.start(), Tally(**self._tally), old.take_stepper())
         dtype = np.promote_types(old.dtype, data.dtype)
         after, centers, found = partial_step(data, before, rules, dtype, self.compute_labels)
@@ -180,6 +181,7 @@ class MiniBatchKMeans(FlatKMeans):
         if after.stepper:
             self._fitted.steppers.append(after.stepper)
         self._tally = after.tally._asdict()
+        self._random_state = rules.draws.latest
         if found:
             self.labels_ = found.labels
             self.inertia_ = self._reported(found.inertia)

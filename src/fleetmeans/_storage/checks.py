@@ -33,11 +33,9 @@ def _are_sums(sums: dict[str, Any], centers: Any) -> bool:
     factors = sums["factors"]
     if not (sparse.issparse(values) and _are_centers(values) and _is_array(factors, "f")):
         return False
-    if (
-        values.shape != centers.shape
-        or values.dtype != np.float64
-        or len(factors) != values.shape[0]
-    ):
+    if values.shape != centers.shape or values.dtype != np.float64:
+        return False
+    if len(factors) != values.shape[0] or not 0 <= sums["largest"] < np.inf:
         return False
     if not ((factors >= 1 / MOST_GROWTH) & (factors <= MOST_GROWTH)).all():
         return False

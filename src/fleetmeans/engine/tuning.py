@@ -180,7 +180,7 @@ NOTE_BYTES = 65
 SPARSE_BOUND_BYTES = 68
 #: Rows in a batch of the sparse scan.
 SPARSE_BATCH_ROWS = 128
-#: The same for the scan for few centers, which takes the open ones a vector at a time.
+#: The same for the scan for few centers. It must be a whole number of vectors.
 FEW_CENTERS_BATCH_ROWS = 512
 #: Columns up to which splits share one table. At 57 bytes each, that is half the least budget.
 TWO_CENTERS_COLUMNS = 1 << 21

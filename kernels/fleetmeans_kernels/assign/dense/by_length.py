@@ -17,9 +17,7 @@ from fleetmeans_kernels.assign.dense.blocks import (
 )
 from fleetmeans_kernels.assign.dense.integer_bounds import score_error
 from fleetmeans_kernels.assign.dense.tile_integer import block_fact
-from fleetmeans_kernels.assign.dense.vote import (
-    Standings,
-)
+from fleetmeans_kernels.assign.dense.vote import Standings
 from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
@@ -46,7 +44,7 @@ class ByLength(NamedTuple):
 
     order: Array  # (k,) int32. It can be read a vector past its end
     starts: Array  # (CLASSES + 1,) int64: scratch for sorting
-    most: Array  # (FACTS,) float32: the greatest SQUARE and ERROR in the span
+    span_maxima: Array  # (FACTS,) float32: the greatest SQUARE and ERROR in the span
 
 
 @inlined
@@ -83,7 +81,7 @@ def span_by_length(
         most = np.float32(0)
         for slot in range(size):
             most = maximum(get(packed.facts, get(screen.span, slot) * FACTS + fact), most)
-        store(sorting.most, fact, most)
+        store(sorting.span_maxima, fact, most)
     return size
 
 
@@ -99,8 +97,8 @@ def strike_beaten(
     error = score_error(
         block_fact(screen, at, SQUARE),
         block_fact(screen, at, ERROR),
-        get(sorting.most, SQUARE),
-        get(sorting.most, ERROR),
+        get(sorting.span_maxima, SQUARE),
+        get(sorting.span_maxima, ERROR),
     )
     ceiling = minimum(least + error, load_block(standings.ceiling, r))
     store(standings.ceiling, r, ceiling)

@@ -113,6 +113,12 @@ def replace_upper(bounds: GroupBounds, i: int, upper: Any) -> Any:
 
 
 @inlined
+def lower_gaps(bounds: GroupBounds, i: int, lead: Any) -> None:
+    """Note by how much the best scores of the block of rows from i on lead some others."""
+    store(bounds.gap, i, minimum(lead, load_block(bounds.gap, i)))
+
+
+@inlined
 def add_growth(bounds: GroupBounds, group: int, growth: float) -> None:
     """Add to a group's G a growth from `replace_upper`, with a margin for its rounding."""
     before = get(bounds.growth, group)
@@ -154,7 +160,8 @@ def rests(bounds: GroupBounds, group: int, listed: Array) -> bool:
     if sole == MIXED:
         return False
     traveled = get_f64(bounds.travel, sole) - get_f64(bounds.sole_travel, group)
-    return list_due_centers(bounds, group, listed, 0, traveled * UP) == 1  # its own is always due
+    # `make_due` has left the group's own center due, so one due center means that no other is.
+    return list_due_centers(bounds, group, listed, 0, traveled * UP) == 1
 
 
 @inlined

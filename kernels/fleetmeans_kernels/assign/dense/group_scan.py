@@ -7,8 +7,6 @@ A `group` is a range of the batch's rows, and `places` is a range of `GroupScrat
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fleetmeans_kernels.assign.dense.blocks import (
     SPAN_CENTERS,
     BlockScreen,
@@ -27,6 +25,7 @@ from fleetmeans_kernels.assign.dense.group_bounds import (
     add_growth,
     list_due_centers,
     list_own_centers,
+    lower_gaps,
     make_due,
     note_sole_center,
     replace_upper,
@@ -47,17 +46,15 @@ from fleetmeans_kernels.assign.dense.vote import (
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR
-from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
-from fleetmeans_kernels.simd.masks import LANE_NUMBERS
+from fleetmeans_kernels.simd.masks import write_range
 from fleetmeans_kernels.simd.vector import (
     block_of,
-    convert,
     differs,
     get,
-    load,
     load_block,
     lowest_bit,
     maximum,
@@ -120,23 +117,14 @@ def _keep_near_heads(
 
 
 @inlined
-def _note_gaps(
-    bounds: GroupBounds, scratch: GroupScratch, r: int, size: int, least: Any, are_rivals: bool
-) -> None:
-    """Lower the gaps of the batch's block at r by its scores for a span of `size` centers.
-
-    The span has other centers than the rows' own if they `are_rivals`.
-    """
-    best = load_block(scratch.standings.best, r)
-    second = least
-    if not are_rivals:
-        second = block_of(FAR)
-        for slot in range(size):
-            scores = load_block(scratch.screen.scores, slot * BLOCK_ROWS)
-            second = minimum(maximum(scores, best), second)
-            best = minimum(scores, best)
-    i = get(scratch.screen.row, r)
-    store(bounds.gap, i, minimum(second - best, load_block(bounds.gap, i)))
+def _lead_among_own(scratch: GroupScratch, best: Any, size: int) -> Any:
+    """Return by how much a block's best scores lead, given its scores for a span of own centers."""
+    second = block_of(FAR)
+    for slot in range(size):
+        scores = load_block(scratch.screen.scores, slot * BLOCK_ROWS)
+        second = minimum(maximum(scores, best), second)
+        best = minimum(scores, best)
+    return second - best
 
 
 @inlined
@@ -161,7 +149,9 @@ def _meet(
             at = block_start(screen, screen.row, r)
             size = span_from_list(screen, listed, place, last, len(centers.values))
             least = score_span(screen, at, packed, size, place)
-            _note_gaps(bounds, scratch, r, size, least, writes_bounds)
+            best = load_block(scratch.standings.best, r)
+            lead = least - best if writes_bounds else _lead_among_own(scratch, best, size)
+            lower_gaps(bounds, get(screen.row, r), lead)
             if writes_bounds:
                 near = write_slacks(bounds, get(screen.row, r), screen, at, packed, size)
                 if not near:
@@ -196,8 +186,7 @@ def _list_rows(bounds: GroupBounds, scratch: GroupScratch, first: int, last: int
     while first < last and count < batch.size:
         size = minimum(bounds.group_rows, last - first)
         if not rests(bounds, first // bounds.group_rows, scratch.listed):
-            for r in range(0, size, LANES):
-                store(batch, count + r, convert(load(LANE_NUMBERS, 0), np.int64) + (first + r))
+            write_range(batch, count, first, size)
             count += size
         first += size
     return first, count

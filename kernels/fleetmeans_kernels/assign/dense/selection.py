@@ -12,8 +12,6 @@ most rows a vector at a time, and the slower clock of a row's own center then de
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fleetmeans_kernels.assign.dense.blocks import (
     SPAN_CENTERS,
     BlockScreen,
@@ -32,10 +30,9 @@ from fleetmeans_kernels.assign.dense.vote import VOTE, Standings
 from fleetmeans_kernels.distance.margins import DOWN, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BOUNDS_AHEAD, LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements
-from fleetmeans_kernels.simd.masks import LANE_NUMBERS, first_lanes
+from fleetmeans_kernels.simd.masks import first_lanes, write_range
 from fleetmeans_kernels.simd.vector import (
     at_most,
-    convert,
     get,
     load,
     load_block,
@@ -94,8 +91,7 @@ def list_due(selection: Selection, first: int, last: int, batch: Array) -> Any:
 @implements(list_due, None, ByLength)
 def _list_all(selection: Selection, first: int, last: int, batch: Array) -> tuple[int, int, bool]:
     count = minimum(last - first, batch.size)
-    for r in range(0, count, LANES):
-        store(batch, r, convert(load(LANE_NUMBERS, 0), np.int64) + (first + r))
+    write_range(batch, 0, first, count)
     return first + count, count, False
 
 

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.assign.sparse.screen import sparse_slack
-from fleetmeans_kernels.data.centers import TermTable
+from fleetmeans_kernels.data.centers import FALLEN, RISEN, TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, unit
 from fleetmeans_kernels.data.term_changes import (
     FALLS,
@@ -68,8 +68,8 @@ ROUNDED = np.float32(2.0**-20)
 #: direction that loosens the bound: twice the step and the change in |c|^2; the first part of the
 #: second estimate; and by what share a center has grown, and shrunk.
 TWO_STEPS, SQUARE_CHANGE, FIRST_PART, GROWN, SHRUNK, MOVE_FACTS = range(6)
-#: The rows of `Bounds.seen`.
-RISEN, FALLEN, OLD_SQUARE = range(3)
+#: The row of `Bounds.seen` after RISEN and FALLEN.
+OLD_SQUARE = 2
 
 
 class Bounds(NamedTuple):
@@ -97,11 +97,10 @@ def _worsen(facts: Array, at: int, step: float, change: float, part: float, grow
 @kernel
 def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
     """Sum up how the centers have moved since the last pass."""
-    changes, noted = (
-        bounds.changes,
-        bounds.changes.noted.size > 0 and bounds.changes.updates[0] == 1,
-    )
-    bounds.passes[0], changes.updates[0] = bounds.passes[0] + 1, 0
+    changes = bounds.changes
+    noted = changes.noted.size > 0 and changes.updates[0] == 1
+    bounds.passes[0] += 1
+    changes.updates[0] = 0
     pack_flags(changes)
     for facts in (bounds.bands, bounds.centers):
         for at in range(facts.size):
@@ -122,6 +121,7 @@ def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
         more = 2 * UNNOTED * (new + old + bounds.usual)
         if not (noted and abs(growth) <= MOST_GROWTH):
             more, growth = np.float64(FAR), 0.0
+        # A row's own center must not go away, and no other may come nearer.
         _worsen(bounds.centers, j, fall, new - old, more + part, growth)
         _worsen(bounds.bands, j % LANES, rise, old - new, more - part, growth)
 
@@ -149,7 +149,8 @@ def _dots_with_changes(
     rows: SparseRows, i: int, changes: TermChanges, scale: float, listed: Array
 ) -> Any:
     """Return for each band at least 2 x.e, and at least -2 x.e. `listed` is scratch for a row."""
-    (first, last), count = entries(rows, i), 0
+    first, last = entries(rows, i)
+    count = 0
     for entry in range(first, last):
         store(listed, count, entry)
         count += is_noted(changes, get(rows.terms, entry))

@@ -29,7 +29,7 @@ from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, LINES_AHEAD, ROWS_
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
-from fleetmeans_kernels.simd.masks import LANE_NUMBERS, first_lanes
+from fleetmeans_kernels.simd.masks import first_lanes, write_range
 from fleetmeans_kernels.simd.vector import (
     at_most,
     convert,
@@ -89,11 +89,11 @@ class Part(NamedTuple):
     """Up to LANES of a batch's open rows."""
 
     first: int  # a place in `FewScratch.row`
-    count: int
+    size: int
     is_pruned: bool  # whether rows between them may be left out
 
 
-class Margins(NamedTuple):
+class PassRules(NamedTuple):
     """What a pass must know of the rows' and the centers' errors."""
 
     signed: bool  # whether a value of either may be negative
@@ -114,8 +114,8 @@ def _ask_for_lines(rows: SparseRows, entry: int, lines: Array, width: int) -> No
 def _add_group(lines: Array, terms: Array, first: int, values: Array, width: int, sums: Any) -> Any:
     """Add the lines of the terms from `terms[first]` on, times a group of values, to some sums.
 
-    Two sums take turns, which hides the latency, unless one fills the registers. If they are half as
-    wide as a line, each has a *tail* of half a vector, which spares the rest of the line.
+    Two sums take turns, which hides the latency, unless one fills the registers. If they are half
+    as wide as a line, each has a *tail* of half a vector, which spares the rest of the line.
     """
     sum_now, sum_next, tail_now, tail_next = sums
     for at in range(GROUP):
@@ -142,13 +142,16 @@ def _take_values(stored: Any, scale: float, squares: Any, own: FewScratch) -> An
 def _sum_rows(
     rows: SparseRows, part: Part, table: TermTable, zeros: Any, width: int, own: FewScratch
 ) -> None:
-    """Fill `dots`, `squares` and `counts` for some rows, by lines of a width and sums like `zeros`."""
+    """Fill `dots`, `squares` and `counts` for some rows, with sums like `zeros`.
+
+    `width` is `table.float16.shape[1]`, as a constant that the compiler knows.
+    """
     lines = table.float16
     no_terms = zeros_like(load_half(own.terms, 0))
     no_values = zeros_like(load_half(own.exacts, 0))
     no_tail = zeros_like(load_half(own.dots, 0))
     asks_for_lines = lines.size > CACHED_LINES
-    for lane in range(part.count):
+    for lane in range(part.size):
         i = get(own.row, part.first + lane)
         entry, end = entries(rows, i)
         store(own.counts, lane, end - entry)
@@ -183,7 +186,7 @@ def _sum_rows(
 
 @inlined
 def _find_dots(rows: SparseRows, part: Part, table: TermTable, k: int, own: FewScratch) -> None:
-    """Fill `lower` with some rows' dot products with k centers, in the least vector that holds k."""
+    """Fill `lower` with some rows' dot products with k centers, by the least vector for k."""
     zeros = splat(np.float32(0))
     if k <= LANES // 2:
         _sum_rows(rows, part, table, zeros_like(load_half(own.dots, 0)), LANES // 2, own)
@@ -206,28 +209,26 @@ def _judge(
     """Fill `lower`. Return the rows' leaders, their upper bounds, and a mask of those in doubt."""
     store(own.values, 0, summed_lanes(own.squares, 0))
     store(own.values, GROUP, summed_lanes(own.squares, GROUP * LANES))
-    squares, counts = load(own.values, 0), load(own.counts, 0)
+    squares = load(own.values, 0)
+    counts = load(own.counts, 0)
     slack = (counts + 32) * ROUNDING
     slack = multiply_add(slack, slack + slack, slack) * 2  # the second half is for |x|^2 itself
     length = root(squares) * (slack + 1)
     common = multiply_add(length * root(counts), step, multiply_add(slack, squares, noise))
-    labels, best, second, upper = splat(np.int32(0)), splat(FAR), splat(FAR), splat(FAR)
+    labels = splat(np.int32(0))
+    best = second = upper = splat(FAR)
     for j in range(k):
-        products, square = (
-            load(own.lower, j * LANES) * get(own.centers, FACTORS * FEW_CENTERS + j),
-            get(own.centers, j),
-        )
-        error = multiply_add(
-            length, get(own.centers, SPREADS * FEW_CENTERS + j), multiply_add(slack, square, common)
-        )
+        products = load(own.lower, j * LANES) * get(own.centers, FACTORS * FEW_CENTERS + j)
+        square = get(own.centers, SQUARES * FEW_CENTERS + j)
+        spread = get(own.centers, SPREADS * FEW_CENTERS + j)
+        error = multiply_add(length, spread, multiply_add(slack, square, common))
         error = multiply_add(magnitude(products), share, error)
         lower = products + square - error
         store(own.lower, j * LANES, lower)
-        labels, upper = (
-            where_at_most(lower, best, j, labels),
-            where_at_most(lower, best, lower + error + error, upper),
-        )
-        best, second = minimum(lower, best), minimum(maximum(lower, best), second)
+        labels = where_at_most(lower, best, j, labels)
+        upper = where_at_most(lower, best, lower + error + error, upper)
+        second = minimum(maximum(lower, best), second)
+        best = minimum(lower, best)
     return labels, upper, at_most(second, upper)
 
 
@@ -243,8 +244,7 @@ def _list_open(
     """Fill `row` with the rows of a span whose labels may change, and return how many they are."""
     first, last = span
     if not bounds.upper.size:
-        for r in range(0, last - first, LANES):
-            store(own.row, r, convert(load(LANE_NUMBERS, 0), np.int64) + (first + r))
+        write_range(own.row, 0, first, last - first)
         return last - first
     count = 0
     for i in range(first, last):
@@ -265,9 +265,46 @@ def _remember_all(
     for j in range(0, k, LANES):
         transpose(own.lower, own.lane_starts, 0, j * LANES, own.dots, j, FEW_CENTERS, LANES)
     upper += squares
-    for lane in range(part.count):
+    for lane in range(part.size):
         i = get(own.row, part.first + lane)
         remember(bounds, i, lane_of(found, lane), lane_of(upper, lane), own.dots[lane, :slots])
+
+
+@inlined
+def _take_centers(
+    table: TermTable, k: int, rules: PassRules, own: FewScratch
+) -> tuple[float, float]:
+    """Fill `own.centers`. Return the noise of a score, and the greatest of the table's factors."""
+    noise = load_centers(table, k, rules.noise, own.centers[SQUARES], own.centers[FACTORS])
+    widest = 0.0
+    for j in range(k):
+        widest = maximum(get(table.factor, j), widest)
+        own.centers[FACTORS, j] /= FLOAT16_UNIT
+        spread = 2 * FLOAT16_ROUNDING * root(own.centers[SQUARES, j])
+        own.centers[SPREADS, j] = spread if rules.signed else 0.0
+    return noise, widest
+
+
+@inlined
+def _recheck(
+    rows: SparseRows, i: int, table: TermTable, k: int, lane: int, upper: float, own: FewScratch
+) -> tuple[int, int]:
+    """Return the nearest center of row i, which is in a lane, and the distances that it took."""
+    calls = 0
+    for j in range(k):
+        store(own.calls, calls, j)
+        calls += get(own.lower, j * LANES + lane) <= upper  # a branch would be hard to foresee
+    label, _, measured = nearest_of(rows, i, table, own.calls, calls, own.shared, own.exacts)
+    return label, measured
+
+
+@inlined
+def _write_labels(labels: Array, part: Part, found: Any, own: FewScratch) -> None:
+    if not part.is_pruned:
+        store(labels, get(own.row, part.first), found)
+        return
+    for lane in range(part.size):
+        store(labels, get(own.row, part.first + lane), lane_of(found, lane))
 
 
 @kernel
@@ -277,7 +314,7 @@ def assign_few_centers(
     table: TermTable,
     labels: Array,
     bounds: Bounds,
-    margins: Margins,
+    rules: PassRules,
     clock: Array,
     own: FewScratch,
 ) -> tuple[int, int, bool]:
@@ -289,15 +326,9 @@ def assign_few_centers(
     the start.
     """
     k = clock.size - 1
-    noise = load_centers(table, k, margins.noise, own.centers[SQUARES], own.centers[FACTORS])
-    widest = 0.0
-    for j in range(k):
-        widest = maximum(get(table.factor, j), widest)
-        own.centers[FACTORS, j] /= FLOAT16_UNIT
-        spread = 2 * FLOAT16_ROUNDING * root(own.centers[SQUARES, j])
-        own.centers[SPREADS, j] = spread if margins.signed else 0.0
-    share = 0.0 if margins.signed else FLOAT16_ROUNDING
-    tolerated = margins.tolerated + (1 if get(clock, 0) == 0 else 0)
+    noise, widest = _take_centers(table, k, rules, own)
+    share = 0.0 if rules.signed else FLOAT16_ROUNDING
+    tolerated = rules.tolerated + (1 if get(clock, 0) == 0 else 0)
     met = scanned = rechecks = first = last = 0
     while not stopped(queue):
         if first >= last:
@@ -307,31 +338,21 @@ def assign_few_centers(
         end = minimum(first + own.row.size - LANES, last)
         count = _list_open(rows, labels, bounds, table.scale, (first, end), own)
         is_pruned = count < end - first
-        for r in range(count, count + LANES if is_pruned else 0):
+        for r in range(count, count + LANES if is_pruned else 0):  # `_sum_rows` looks ahead
             store(own.row, r, end - 1)
         for r in range(0, count, LANES):
             part = Part(r, minimum(count - r, LANES), is_pruned)
             _find_dots(rows, part, table, k, own)
             found, upper, doubtful = _judge(own, k, share, FLOAT16_STEP * widest, noise)
-            doubtful &= first_lanes(part.count)
+            doubtful &= first_lanes(part.size)
             while doubtful:
                 lane = lowest_bit(doubtful)
                 doubtful &= doubtful - 1
-                calls = 0
-                for j in range(k):
-                    store(own.calls, calls, j)
-                    calls += get(own.lower, j * LANES + lane) <= lane_of(upper, lane)
                 i = get(own.row, r + lane)
-                label, _, measured = nearest_of(
-                    rows, i, table, own.calls, calls, own.shared, own.exacts
-                )
+                label, measured = _recheck(rows, i, table, k, lane, lane_of(upper, lane), own)
                 found = with_lane(found, lane, label)
                 rechecks += measured
-            if is_pruned:
-                for lane in range(part.count):
-                    store(labels, get(own.row, r + lane), lane_of(found, lane))
-            else:
-                store(labels, first + r, found)
+            _write_labels(labels, part, found, own)
             if bounds.upper.size:
                 _remember_all(bounds, part, found, upper, k, own)
         met += end - first

@@ -32,7 +32,7 @@ def nearest_sparse(
     """Fill `out`, the nearest first. `lower` is float32 scratch for each slot.
 
     A row's heap first finds the m-th least upper bound, and then ranks the centers below that.
-    It may leave out those that are more than a `window` behind the nearest, in the screen's squares.
+    It may leave out those more than a `window` behind the nearest, in the screen's squares.
     """
     m = out.center.shape[1]
     while True:

@@ -67,7 +67,8 @@ class Assigner:
         if not keeps_scan:
             self.scan = None
             self._bound = None
-        self._gaps = None if self.bounds is None else take_gaps(self.bounds, self.data.n)
+        gaps = None if self.bounds is None else take_gaps(self.bounds, self.data.n)
+        self._gaps = gaps if plan.sorts else None
         if plan.sorts or plan.scan != "groups":
             self.bounds = None
 
@@ -87,11 +88,8 @@ class Assigner:
             self._follow(following if is_same else noted(following), keeps_scan=is_same)
         if self._bound is None or self._bound[0] is not data or self._bound[1] is not centers:
             self.scan = self.scan or self._new_scan(data, centers)
-            self._bound = (
-                data,
-                centers,
-                InTurn(*self.scan.bind(data, centers, self.labels[: data.n])),
-            )
+            jobs = self.scan.bind(data, centers, self.labels[: data.n])
+            self._bound = data, centers, InTurn(*jobs)
         return self._bound[2].words
 
     @property
@@ -148,7 +146,8 @@ class Assigner:
         """Return `labels`, brought up to date with the centers.
 
         With `ran=True` the pass has been run already, and only its counts are read. If the plan is
-        for one pass, each call may be for another `batch`. One of fewer dense rows fills the first labels.
+        for one pass, each call may be for another `batch`. One of fewer dense rows fills the first
+        labels.
         """
         while True:
             job = self._bound[2].words if ran and self._bound else self.job(centers, batch)

@@ -67,9 +67,9 @@ def find_nearest(
 ) -> Nearest:
     """Return them with their squared distances. The rows must be within the centers' scale.
 
-    Dense centers are packed about the origin of the rows that they are `like`. A sparse center whose
-    squared distance is more than a `window` beyond the least may give way to any farther one, or to
-    an infinite distance.
+    Dense centers are packed about the origin of the rows that they are `like`. A sparse center
+    whose squared distance is more than a `window` beyond the least may give way to any farther one,
+    or to an infinite distance.
     """
     check_fits(12 * data.n * m, f"The {m:,} nearest centers of {data.n:,} rows")
     out = Nearest(np.empty((data.n, m), np.int32), np.empty((data.n, m)))

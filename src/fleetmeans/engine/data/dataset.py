@@ -144,7 +144,7 @@ class Dataset:
         """
         if self.weights is None:
             return 1.0
-        return float(self.weights @ (self.weights / self.total_weight))
+        return float((self.weights * (self.weights / self.total_weight)).sum())
 
     def _sources(self, picks: Array) -> Array:
         return self.rows.subset[picks] if self.rows.subset.size else picks

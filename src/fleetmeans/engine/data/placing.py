@@ -123,3 +123,8 @@ class Placer:
         if chosen.notes_terms:
             centers.note_changes()
         return centers, chosen
+
+
+def suits_scale(centers: Centers, data: Dataset) -> bool:
+    """Tell whether some rows can be screened at the scale of some centers."""
+    return 1 / HEADROOM < centers.scale / screen_scale(data.reach) < HEADROOM

@@ -40,7 +40,8 @@ LEAST_FILL = 2.0**53
 _NO_LINES = np.empty((0, 0), np.float16)
 
 
-def _new_changes(k: int, d: int, stride: int) -> TermChanges:
+def new_changes(k: int, d: int, stride: int) -> TermChanges:
+    """Return empty notes for k centers and d terms. With no terms, they take no notes."""
     return TermChanges(
         noted=aligned_zeros(d, np.uint8),
         bits=np.zeros(-(-d // 64), np.int64),
@@ -101,14 +102,14 @@ class SparseCenters(Centers):
         merge_squares(self.form, reports, metric.scales_rows)
         #: Whether the centers are the values times the factors, and not the values as they are.
         self.factored = np.zeros(1, np.uint8)
-        self.changes = _new_changes(0, 0, 0)
+        self.changes = new_changes(0, 0, 0)
         #: By how much the parts of each center's steps that rise, and those that fall, have been
         #: shorter than its `travel`.
         self.spared = np.zeros((2, k))
 
     def note_changes(self) -> None:
         """Have each update leave notes in `changes`."""
-        self.changes = _new_changes(*self.shape, self.form.stride)
+        self.changes = new_changes(*self.shape, self.form.stride)
 
     def drop_float16(self) -> None:
         """Replace a float16 screen with the float32 one."""

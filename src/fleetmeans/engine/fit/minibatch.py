@@ -11,7 +11,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.fit.minibatch_step import Rules, Step, Stepper, Tally
+from fleetmeans.engine.fit.minibatch_step import Draws, Rules, Step, Stepper, Tally
 from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.shard import label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
@@ -25,8 +25,9 @@ DRAWN_ROWS = 1 << 14
 #: The rows that a center needs to settle. A plateau ends no fit before there have been so many for
 #: each. If the data has fewer, its rows come in shuffled passes, so that each counts alike.
 SETTLING_ROWS = 256
-#: Further passes gain less than they cost, once they have taken `PASSES_PATIENCE` patiences.
+#: A fit ends after so many passes over the rows, since further ones gain less than they cost,
 ENOUGH_PASSES = 2
+#: but not before it has taken so many times `max_no_improvement` steps.
 PASSES_PATIENCE = 3
 #: The inertia is smoothed over half a pass, or over so many rows for each center if that is less,
 SMOOTHED_ROWS = 50
@@ -48,7 +49,9 @@ class BatchSettings(NamedTuple):
 
 def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observer) -> Matrix:
     """Return the best of some starts, each seeded from one sample and judged on another."""
-    data, k, restarts = sampler.data, settings.k, settings.restarts
+    data = sampler.data
+    k = settings.k
+    restarts = settings.restarts
     if data.members < k:
         return every_row(data, k)
     is_judged = restarts > 1 or observer.watches
@@ -58,15 +61,16 @@ def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observ
     for index in range(1, restarts + 1):
         method = settings.init if isinstance(settings.init, str) else "given"
         observer.say(f"Init {index}/{restarts} with method {method}")
-        rows, score = sampler.sample(size, k).gathered(), 0.0
+        rows = sampler.sample(size, k).gathered()
         start = Starts(rows, k, settings.init).choose(settings.random_state, observer)
+        score = 0.0
         if is_judged:
-            score = data.metric.reported(
-                label_rows(judged, start).inertias.sum() + judged.idle_inertia
-            )
+            total = label_rows(judged, start).inertias.sum() + judged.idle_inertia
+            score = data.metric.reported(total)
             observer.say(f"Inertia for init {index}/{restarts}: {score}")
         if score < lowest:
-            best, lowest = start, score
+            best = start
+            lowest = score
     return best
 
 
@@ -138,10 +142,15 @@ class _Progress:
         self._best = min(self._best, self.inertia)
 
     @property
-    def has_ended(self) -> bool:
-        """Whether the inertia has stopped falling, or there have been enough passes."""
-        is_level = self._steps >= self._earliest and self._steps_since_best >= self._patience
-        return self._steps > 1 and (is_level or self._steps >= self._latest)
+    def reason_to_stop(self) -> str | None:
+        """Why the fit should end now, or None."""
+        if self._steps <= 1:
+            return None
+        if self._steps >= self._earliest and self._steps_since_best >= self._patience:
+            return "lack of improvement in inertia"
+        if self._steps >= self._latest:
+            return "enough passes over the rows"
+        return None
 
 
 class BatchFit(NamedTuple):
@@ -175,7 +184,7 @@ def fit_minibatch(
     batch = data.select(np.zeros(size, int))
     batch.rows.subset[:] = first
     ratio = batches.reassignment_ratio
-    rules = Rules(ratio, ratio > 0, settings.random_state)
+    rules = Rules(ratio, ratio > 0, Draws(settings.random_state))
     stepper = Stepper(batch, start, Tally.empty(k), rules, min(count, tuning.USUAL_STEPS))
     means = stepper.means
     forgetting = _Forgetting(k, size)
@@ -200,13 +209,14 @@ def fit_minibatch(
             break
         if index and settings.tol > 0:
             counts = stepper.tally.counts
-            if tolerance.covers(
-                shift, (math.inf, step.inertia * counts.sum()), counts, means.export
-            ):
+            # Forgetting lengthens the steps, which must not change what `tol` means.
+            plain_shift = shift / forgetting.restoring_factor**2
+            totals = math.inf, step.inertia * counts.sum()
+            if tolerance.covers(plain_shift, totals, counts, means.export):
                 observer.say(f"Converged (small centers change) at {position}")
                 break
-        if progress.has_ended:
-            observer.say(f"Converged (lack of improvement in inertia) at {position}")
+        if reason := progress.reason_to_stop:
+            observer.say(f"Converged ({reason}) at {position}")
             break
     centers = start if data.members < k else means.export()  # or each row is a center
     means.masses *= forgetting.restoring_factor

@@ -1,5 +1,6 @@
 """One step of mini-batch K-Means, and the rule for centers that get too few rows."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,13 @@ from fleetmeans_kernels.runtime.jit import Array
 REVIEW_ROWS = 10
 #: or after this share of all rows so far if that is more, so that a long stream hardly pays for it.
 REVIEW_SHARE = 0.2
-#: Young centers get rows at each step until there have been so many for each, and then at reviews.
+#: Young centers get rows at each step until there have been so many rows for each center. After
+#: that, they get rows at reviews.
 YOUTH_ROWS = 128
-#: A center is judged beside the busiest one, but beside no more than so many average ones;
+#: A center starves below a share of the busiest one's weight, which counts as at most so many
+#: average weights.
 BUSIEST = 10
-#: or so many where young centers are given rows, which serves them better than a fresh start.
+#: The same where young centers are given rows, which serves them better than a fresh start.
 BUSIEST_WITH_YOUNG = 3
 #: A center that is moved counts as having had this many times the rows below which it starves.
 HEAD_START = 1.5
@@ -53,13 +56,28 @@ class Step(NamedTuple):
     reassigned: int
 
 
+class Draws:
+    """The random state of some steps. It is copied at its first use, since a model may share it."""
+
+    def __init__(self, shared: np.random.RandomState) -> None:
+        self._shared = shared
+        #: The state after the draws so far.
+        self.latest = shared
+
+    def generator(self) -> np.random.RandomState:
+        """Return the state to draw from."""
+        if self.latest is self._shared:
+            self.latest = copy.deepcopy(self._shared)
+        return self.latest
+
+
 class Rules(NamedTuple):
     """What a step may do besides pulling each center towards its nearest rows."""
 
     starving_ratio: float  # `reassignment_ratio`
     #: Whether young centers are given rows, and a stream's centers may move to a new topic.
     balances: bool
-    random_state: np.random.RandomState
+    draws: Draws
 
 
 class Stepper:
@@ -109,7 +127,7 @@ class Stepper:
         return Tally(self._counts, self.means.masses.copy(), self._unreviewed)
 
     def nearest(self) -> Array:
-        """Return the labels of the batch's nearest centers, in a buffer that the next call reuses."""
+        """Return the batch's nearest centers, in a buffer that the next call reuses."""
         batch = self.means.batch
         return self._assigner.assign(self.means.centers, batch)[: batch.n]
 
@@ -122,10 +140,11 @@ class Stepper:
         seen = self._counts.sum() / batch.usual_weight
         self._unreviewed += batch.n
         is_review = self._unreviewed >= max(REVIEW_ROWS * k, REVIEW_SHARE * seen)
-        total = None if self.means.measures else self._inertia(labels)
+        # The pull can tell the inertia only while the labels are those of the nearest centers.
+        inertias = [None if self.means.measures else self._inertia(labels)]
         crowders = gained
         if self._favors_young and seen and (is_review or seen < YOUTH_ROWS * k):
-            total = give_to_young(self.means, labels) or total
+            inertias.append(give_to_young(self.means, labels))
             gained = np.bincount(labels, batch.weights, k)
             crowders = np.minimum(gained, crowders)  # rows that were handed over crowd neither side
         crowding = crowding_of(batch, crowders, self._counts) if watches_order else None
@@ -133,11 +152,12 @@ class Stepper:
         starved = 0
         if is_review:
             starved, before = self._move_starved(labels)
-            total = total or before
+            inertias.append(before)
             if not starved:  # else the next step is a review too, at which they are young
                 self._unreviewed = 0
         measured, shift = self._pull(labels, measures_shift, crowding)
-        return Step(measured if total is None else total, shift, starved)
+        total = next((known for known in inertias if known is not None), measured)
+        return Step(total, shift, starved)
 
     @property
     def _favors_young(self) -> bool:
@@ -184,7 +204,8 @@ class Stepper:
         starved = self._starved(batch, labels, errors, few)
         if len(starved):
             chances = errors / errors.sum()
-            rows = self._rules.random_state.choice(batch.n, len(starved), replace=False, p=chances)
+            generator = self._rules.draws.generator()
+            rows = generator.choice(batch.n, len(starved), replace=False, p=chances)
             labels[rows] = starved
             self.means.masses[starved] = 0
             counts[starved] = max(np.delete(counts, starved).min(), HEAD_START * starving)
@@ -192,12 +213,13 @@ class Stepper:
 
     def _starved(self, batch: Dataset, labels: Array, errors: Array, few: Array) -> Array:
         """Return which of the few are to move elsewhere, since they do little for their rows."""
-        counts, weight = self._counts, batch.total_weight
+        counts = self._counts
+        weight = batch.total_weight
         # A small cluster far from all other rows would cost much to give up.
         some = np.arange(0, batch.n, 1 + batch.n // REVIEW_SAMPLE)
         squares = batch.metric.squared(self.means.distances_to(batch.select(some), few))
         gaps = np.where(labels[some, None] == few, squares.max(), squares).min(axis=0)
-        benefit_of_doubt = weight / batch.n * (counts.sum() < GRACE_BATCHES * weight)
+        benefit_of_doubt = weight / batch.n if counts.sum() < GRACE_BATCHES * weight else 0.0
         savings = (counts[few] + benefit_of_doubt) / counts.sum() * gaps
         idle = few[savings < WORTH_KEEPING * errors.sum() / weight / len(counts)]
         most = min(batch.n // 2, np.count_nonzero(errors / (errors.sum() or 1)))

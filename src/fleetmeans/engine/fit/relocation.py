@@ -20,7 +20,7 @@ from fleetmeans.engine.data.matrices import (
 )
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.minibatch_step import Tally
+from fleetmeans.engine.fit.minibatch_step import Draws, Tally
 from fleetmeans.engine.fit.strain import Strain
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -92,23 +92,23 @@ def relocate(
     centers: Matrix,
     tally: Tally,
     strain: Strain,
-    random_state: np.random.RandomState,
+    draws: Draws,
 ) -> tuple[Matrix, Tally] | None:
     """Return the centers that the batch should meet instead, or None if none is to move.
 
     Of merged centers, the one that is to stay or else the heaviest keeps its number.
     """
-    (counts, masses, _), k = tally, centers.shape[0]
+    counts, masses, _ = tally
+    k = centers.shape[0]
     staying = strain.staying
     if staying.all():
         return None
-    centers = batch.layout.convert(centers.astype(np.float64))[0]
+    centers = batch.layout.convert(centers)[0]
     if cheapest_merges(centers, masses, batch, staying)[1].min() >= strain.cost:
         return None
     pieces = max(min(k, batch.n // PIECE_ROWS), 1)
-    run = fit_kmeans(
-        batch, Settings(pieces, "k-means++", 1, PIECE_ITERATIONS, 0, "auto", random_state)
-    )
+    settings = Settings(pieces, "k-means++", 1, PIECE_ITERATIONS, 0, "auto", draws.generator())
+    run = fit_kmeans(batch, settings)
     assert run.labels is not None
     weights = np.bincount(run.labels, batch.weights, pieces)
     used = weights > 0

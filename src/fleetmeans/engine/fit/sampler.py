@@ -12,7 +12,9 @@ class Sampler:
     """Draws rows in proportion to their weights, at a cost that follows the draw's size."""
 
     def __init__(self, data: Dataset, random_state: np.random.RandomState) -> None:
-        self.data, self._random_state, self._ends = data, random_state, None
+        self.data = data
+        self._random_state = random_state
+        self._ends = None
         if data.weights is not None:
             self._ends = data.weights / data.weights.max()
             np.cumsum(self._ends, out=self._ends)
@@ -21,8 +23,8 @@ class Sampler:
         """Return the numbers of that many rows, with repeats."""
         if self._ends is None:
             return self._random_state.randint(0, self.data.n, size)
-        targets, rows = self._random_state.random_sample(size), np.empty(size, np.int64)
-        np.multiply(np.subtract(1, targets, out=targets), self._ends[-1], out=targets)
+        targets = (1 - self._random_state.random_sample(size)) * self._ends[-1]
+        rows = np.empty(size, np.int64)
         self.data.team.run(
             search_ends, size, self._ends, targets, rows, work=tuning.DRAW_ROWS(size)
         )

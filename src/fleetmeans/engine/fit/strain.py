@@ -64,13 +64,13 @@ def crowding_of(batch: Dataset, gained: Array, counts: Array) -> Crowding | None
     The centers are nearest to its weights `gained`, and have had the weights `counts` before.
     """
     k = len(counts)
-    row = batch.usual_weight
+    row_weight = batch.usual_weight
     surprises = np.empty(k)
-    fill_surprises(counts, gained.astype(np.float64), row, surprises)
+    fill_surprises(counts, gained.astype(np.float64), row_weight, surprises)
     if surprises.max() <= -math.log(BY_CHANCE_TOGETHER):
         return None
     is_crowded = surprises > math.log(k / BY_CHANCE)
-    is_busy = (surprises > -math.log(BY_CHANCE_TOGETHER)) & (gained >= TOGETHER_ROWS * row)
+    is_busy = (surprises > -math.log(BY_CHANCE_TOGETHER)) & (gained >= TOGETHER_ROWS * row_weight)
     is_suspect = is_crowded | is_busy
     if not is_suspect.any():
         return None
@@ -83,11 +83,11 @@ def strain_of(batch: Dataset, crowding: Crowding, pull: Pull) -> Strain | None:
     By chance, such a cost is about one row's error. Unless the crowding rows also lie off to one
     side of their center, only the centers that the batch leaves idle may move.
     """
-    row = batch.usual_weight
+    row_weight = batch.usual_weight
     gained = np.abs(pull.new_masses - pull.old_masses)
     pulls = pull.shifts * pull.old_masses * pull.new_masses  # those costs times the masses gained
     scales = gained * pull.old_masses / np.maximum(pull.new_masses, 1e-300) * pull.inertias
-    has_many = (gained >= TOGETHER_ROWS * row) & (scales > 0)
+    has_many = (gained >= TOGETHER_ROWS * row_weight) & (scales > 0)
     # The share of the new rows' error that their mean has.
     aside = np.divide(pulls, scales, out=np.zeros(len(pulls)), where=has_many)
     lie_together = aside > TOGETHER_SHARE
@@ -95,7 +95,7 @@ def strain_of(batch: Dataset, crowding: Crowding, pull: Pull) -> Strain | None:
         return None
     chance = 0.0
     if batch.total_weight < OUTWEIGHS * pull.old_masses.sum():
-        chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * row
+        chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * row_weight
     is_strained = crowding.is_suspect & (lie_together | (pulls > chance * pull.inertias))
     if not is_strained.any():
         return None

@@ -14,7 +14,7 @@ from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import inertia
 from fleetmeans.engine.fit.minibatch_step import Rules, Stepper, Tally
 from fleetmeans.engine.fit.relocation import relocate
-from fleetmeans.engine.update.running_sums import RunningSums
+from fleetmeans.engine.update.running_sums import means_of
 from fleetmeans_kernels.runtime.jit import Array
 
 #: No more than this share of a center's length is lost in float64, the reference's errors included.
@@ -52,11 +52,15 @@ def _labels_unless_close(data: Dataset, table: SparseCenters, dtype: Any) -> Lab
     moved = max(kind.eps, FLOAT64_ROUNDING) * longest + data.d * float(kind.smallest_subnormal)
     farthest = longest + data.reach * math.sqrt(data.layout.longest)
     slack = moved + FLOAT64_ROUNDING * farthest
-    window = float(4 * slack * (farthest + slack) + 4 * data.noise**2)  # for two squared distances
+
+    def closing(distance: Any) -> Any:
+        """Return how much rounding can narrow the gap between two squares of about a distance."""
+        return 4 * slack * (distance + slack) + 4 * data.noise**2
+
+    window = float(closing(farthest))
     near, squares = find_nearest(data, table, min(table.k, 2), window=window)
     total = float(data.weighted(squares[:, 0].copy()).sum())
-    slacks = 4 * slack * (np.sqrt(squares[:, 0]) + slack) + 4 * data.noise**2
-    is_close = squares[:, -1] - squares[:, 0] <= slacks
+    is_close = squares[:, -1] - squares[:, 0] <= closing(np.sqrt(squares[:, 0]))
     if data.idle_inertia:
         is_close &= ~data.idle()
     if table.k > 1 and is_close.any():
@@ -101,8 +105,8 @@ def partial_step(
         stepper = _new_stepper(batch, start, before.tally, rules)
     stepper.step(watches_order=rules.balances)
     if stepper.strain:
-        matrix = start.means() if isinstance(start, RunningSums) else start
-        if moved := relocate(batch, matrix, before.tally, stepper.strain, rules.random_state):
+        moved = relocate(batch, means_of(start), before.tally, stepper.strain, rules.draws)
+        if moved:
             stepper = _new_stepper(batch, *moved, rules)
             stepper.step()
     centers, unrounded = stepper.means.settled(dtype)

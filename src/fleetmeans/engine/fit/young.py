@@ -32,14 +32,15 @@ def give_to_young(means: RunningMeans, labels: Array) -> float | None:
     Returns the inertia of the labels from before, or None if no center needs rows.
     """
     batch = means.batch
-    row = batch.usual_weight
+    row_weight = batch.usual_weight
     average = means.masses.mean()
-    is_even = means.masses.min() > LEAST_MASS * row and means.masses.max() < MOST_AVERAGES * average
-    young = np.flatnonzero(means.masses <= min(YOUNG_MASS * row, average))
-    if is_even or not len(young):
+    has_light = means.masses.min() <= LEAST_MASS * row_weight
+    has_heavy = means.masses.max() >= MOST_AVERAGES * average
+    young = np.flatnonzero(means.masses <= min(YOUNG_MASS * row_weight, average))
+    if not (has_light or has_heavy) or not len(young):
         return None
-    masses = np.maximum(means.masses, row)
-    shares = masses / (masses + row)
+    masses = np.maximum(means.masses, row_weight)
+    shares = masses / (masses + row_weight)
     errors = own_distances(batch, means.centers.form, labels)
     costs = errors * shares[labels]
     rivals = find_rivals(batch, means.centers, young, shares, costs)
@@ -48,6 +49,7 @@ def give_to_young(means: RunningMeans, labels: Array) -> float | None:
     rows = rows[np.lexsort((rivals.cost[rows] - costs[rows], rivals.center[rows]))]
     takers = rivals.center[rows]
     ranks = np.arange(len(rows)) - takers.searchsorted(takers)
-    is_taken = ranks < np.maximum(masses[takers] / row, TAKEN_SHARES * batch.n / len(masses))
+    even_share = batch.n / len(masses)
+    is_taken = ranks < np.maximum(masses[takers] / row_weight, TAKEN_SHARES * even_share)
     labels[rows[is_taken]] = takers[is_taken]
     return float(batch.weighted(errors).sum())

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine.data.centers import DenseCenters
-from fleetmeans.engine.data.dataset import Dataset, screen_scale
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, row_squares
-from fleetmeans.engine.data.placing import HEADROOM, Placer
+from fleetmeans.engine.data.placing import Placer, suits_scale
 from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
 from fleetmeans.engine.update.dense import DenseUpdater
-from fleetmeans.engine.update.running_sums import RunningSums
+from fleetmeans.engine.update.running_sums import means_of
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import run
 from fleetmeans_kernels.update.dense import pull_dense
@@ -22,12 +22,11 @@ LEAST_FILLING = 1 / 8
 class DenseRunningMeans(DenseUpdater):
     """Each center is the anchor of its sum, which starts with the center's mass.
 
-    `RunningMeans` describes the methods. To `take_over`, it writes into the rows of its first batch.
+    `RunningMeans` describes the methods. To `take_over`, it writes into its first batch's rows.
     """
 
     def __init__(self, batch: Dataset, start: Any, masses: Array) -> None:
-        start = start.means() if isinstance(start, RunningSums) else start
-        centers: Any = Placer().place(batch, start.astype(np.float64, copy=False))[0]
+        centers: Any = Placer().place(batch, means_of(start))[0]
         super().__init__(batch, centers)
         self.centers = centers
         self.masses = masses
@@ -63,7 +62,7 @@ class DenseRunningMeans(DenseUpdater):
             and batch.rows.values.dtype == first.rows.values.dtype
             and batch.metric is first.metric
             and batch.team.asked == first.team.asked
-            and 1 / HEADROOM < self.centers.scale / screen_scale(batch.reach) < HEADROOM
+            and suits_scale(self.centers, batch)
         )
 
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
@@ -118,7 +117,7 @@ class DenseRunningMeans(DenseUpdater):
         return self.centers.export()
 
     def settled(self, dtype: Any) -> tuple[Matrix, Matrix]:
-        """The centers in these buffers are rounded too, so that they can label rows."""
+        """Return the centers in a type and in float64, and round those in the buffers alike."""
         exact = self.centers.export()
         matrix = exact.astype(dtype, copy=False)
         if matrix is not exact:

@@ -46,11 +46,20 @@ class RunningSums:
         #: What has been written over in the table since.
         self.undo: Undo | None = None
         self._source = source
-        self._largest = largest
+        self.largest = largest
         self._lock = lock or threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RunningSums, (self.values(), self.factors, self.dtype, self._largest)
+        return RunningSums, (self.values(), self.factors, self.dtype, self.largest)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the plain data that a pickle or a file stores."""
+        return {"values": self.values(), "factors": self.factors, "largest": self.largest}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], dtype: Any) -> "RunningSums":
+        """Return the sums that `as_dict` has described, for centers of a type."""
+        return cls(stored["values"], stored["factors"], dtype, stored["largest"])
 
     def values(self) -> Matrix:
         """Return the stored values, in float64."""
@@ -58,7 +67,7 @@ class RunningSums:
             if not isinstance(self._source, GrowingCenters):
                 return self._source
             stored = self._source.form.values
-            if self.undo:
+            if self.undo is not None:
                 size = self.undo.starts[-1]
                 places, first = np.unique(self.undo.place[:size], return_index=True)
                 stored = aligned_empty(stored.shape, stored.dtype)
@@ -77,8 +86,13 @@ class RunningSums:
 
     def means(self) -> Matrix:
         """Return the centers, in float64."""
-        return with_exact_fills(scale_rows(self.values(), self.factors), self._largest)
+        return with_exact_fills(scale_rows(self.values(), self.factors), self.largest)
 
     def export(self) -> Matrix:
         """Return the centers as users see them."""
         return self.means().astype(self.dtype, copy=False)
+
+
+def means_of(start: "Matrix | RunningSums") -> Matrix:
+    """Return the centers that a stream starts from, in float64."""
+    return start.means() if isinstance(start, RunningSums) else start.astype(np.float64, copy=False)

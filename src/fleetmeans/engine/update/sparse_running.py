@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.dataset import Dataset, screen_scale
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.growing_table import GrowingCenters
 from fleetmeans.engine.data.matrices import Matrix, replace_rows
-from fleetmeans.engine.data.placing import HEADROOM, check_centers
+from fleetmeans.engine.data.placing import check_centers, suits_scale
 from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
-from fleetmeans.engine.update.running_sums import RunningSums
+from fleetmeans.engine.update.running_sums import RunningSums, means_of
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.dense import NO_DIRECTION
@@ -20,6 +20,9 @@ from fleetmeans_kernels.update.sparse_running import PLACES_AHEAD, Undo, pull_sp
 
 #: Stored values may differ from the centers' own by this factor. Beyond it, the table starts over.
 MOST_GROWTH = 2.0**30
+#: A center's squares are summed anew once their sum has fallen to this share of its peak, since the
+#: running sum keeps the peak's rounding.
+CANCELED = 2.0**-20
 
 
 class SparseRunningMeans:
@@ -36,21 +39,27 @@ class SparseRunningMeans:
         self._lock = threading.RLock()
         self._undo_places = np.empty(0, np.int64)
         self._undo_values = np.empty(0)
-        means = start.means() if isinstance(start, RunningSums) else start
-        checked = check_centers(batch, means.astype(np.float64, copy=False), batch.metric)
+        means = means_of(start)
+        checked = check_centers(batch, means, batch.metric)
         self._scale = checked.scale
         if not (isinstance(start, RunningSums) and checked.matrix is means):
             start = RunningSums(checked.matrix, np.ones(len(masses)), np.float64)
         #: The centers at the start or at the last `settled`, and those at the one before.
         self._sums: RunningSums = start
         self._older: weakref.ref[RunningSums] | None = None
-        self._lay_out(start.values(), start.factors)
+        self._largest = max(batch.reach, start.largest)
+        self._start_from(start.values(), start.factors)
 
     def _lay_out(self, values: Matrix, factors: Array) -> None:
         """Make a new table, whose centers are some values times factors."""
         self.centers = GrowingCenters(values, self._scale, self.batch)
-        self.centers.largest = self.batch.reach
+        self.centers.largest = self._largest
         self.centers.form.factor[: len(factors)] = factors
+        self._peaks = np.zeros(len(factors))
+
+    def _start_from(self, values: Matrix, factors: Array) -> None:
+        """Lay some centers out, and bring them to length one if the metric is the cosine."""
+        self._lay_out(values, factors)
         if self.batch.metric.scales_rows:
             self._bring_to_length_one()
 
@@ -65,13 +74,14 @@ class SparseRunningMeans:
 
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
         centers = self.centers
-        is_in_range = 1 / HEADROOM < centers.scale / screen_scale(batch.reach) < HEADROOM
-        if not (start is self._sums and batch.metric is centers.metric and is_in_range):
+        is_alike = batch.metric is centers.metric and suits_scale(centers, batch)
+        if not (start is self._sums and is_alike):
             return False
         self.batch = batch
         self.masses = masses
         centers.team = batch.team
-        centers.largest = max(batch.reach, centers.largest)
+        self._largest = max(batch.reach, self._largest)
+        centers.largest = self._largest
         return True
 
     def _clear(self, fresh: Array) -> None:
@@ -80,6 +90,7 @@ class SparseRunningMeans:
         args = centers.form, centers.terms, fresh, np.flatnonzero(fresh)
         centers.team.run(zero_centers, len(centers.terms), *args, work=centers.work)
         centers.form.square[:, : centers.k][:, fresh] = 0
+        self._peaks[fresh] = 0
 
     def _empty_undo(self, rows: Dataset) -> Undo:
         """Return room for the entries of some rows, in the last pull's buffers if they have it."""
@@ -100,7 +111,7 @@ class SparseRunningMeans:
         panels = -(-self.centers.k // LANES)
         work = tuning.SPARSE_MOVE(rows.n, rows.width)
         step = max(panels // (2 * rows.team.threads_for(work)), 1)
-        arguments = rows.rows, self.centers.form, labels, worth, undo
+        arguments = rows.rows, self.centers.form, labels, worth, undo, self._peaks
         rows.team.run(pull_sparse, panels, *arguments, work=work, step=step)
 
     def _add_batch(self, labels: Array, worth: Array, fresh: Array) -> None:
@@ -115,7 +126,8 @@ class SparseRunningMeans:
             self.centers = self.centers.grown(batch)
         is_whole = batch.n * batch.width <= tuning.SLAB_VALUES
         clears = fresh.any()
-        if self._sums.is_in(self.centers) and (clears or self._sums.undo or not is_whole):
+        can_undo = is_whole and not clears and self._sums.undo is None
+        if self._sums.is_in(self.centers) and not can_undo:
             self._sums.detach()
         if clears:
             self._clear(fresh)
@@ -138,18 +150,32 @@ class SparseRunningMeans:
         factors = self.centers.form.factor[:k]
         np.divide(worth, totals, out=factors, where=has_gained)
         self.masses = totals
+        self._resum_if_canceled()
         if self.centers.metric.scales_rows:
-            lengths = self._bring_to_length_one()
-            np.multiply(totals, lengths, out=totals, where=has_gained)
-            if len(lost := np.flatnonzero(has_gained & (lengths < NO_DIRECTION))):
-                self.masses[lost] = 0
-                self._lay_out(
-                    replace_rows(self.export(), lost, self._sums.means()[lost]), np.ones(k)
-                )
+            self._restore_directions(has_gained)
+        self._rescale_if_far()
+        return np.nan
+
+    def _resum_if_canceled(self) -> None:
+        centers = self.centers
+        form = centers.form
+        if (form.square[0, : centers.k] < CANCELED * self._peaks).any():
+            self._lay_out(centers.without_factors(form.values), form.factor[: centers.k])
+
+    def _restore_directions(self, has_gained: Array) -> None:
+        """Bring the centers to length one. One whose rows have canceled goes back to its start."""
+        lengths = self._bring_to_length_one()
+        np.multiply(self.masses, lengths, out=self.masses, where=has_gained)
+        lost = np.flatnonzero(has_gained & (lengths < NO_DIRECTION))
+        if len(lost):
+            self.masses[lost] = 0
+            restored = replace_rows(self.export(), lost, self._sums.means()[lost])
+            self._start_from(restored, np.ones(len(lengths)))
+
+    def _rescale_if_far(self) -> None:
         factors = self.centers.form.factor
         if factors.min() * MOST_GROWTH < 1 or factors.max() > MOST_GROWTH:
-            self._lay_out(self.export(), np.ones(k))
-        return np.nan
+            self._start_from(self.export(), np.ones(self.centers.k))
 
     def pull_measuring(self, labels: Array, some: Array | None = None) -> tuple[Array, Array]:
         rows = np.arange(len(labels)) if some is None else np.flatnonzero(some[labels])

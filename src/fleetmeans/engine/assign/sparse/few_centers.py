@@ -6,7 +6,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.assign.sparse.bounded import new_bounds
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.data.term_table import SparseCenters, new_changes
 from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
@@ -14,7 +14,7 @@ from fleetmeans_kernels.assign.sparse.bounds import begin_sparse_pass
 from fleetmeans_kernels.assign.sparse.few_centers import (
     FEW_CENTERS,
     FewScratch,
-    Margins,
+    PassRules,
     assign_few_centers,
 )
 from fleetmeans_kernels.distance.margins import FAR
@@ -56,13 +56,13 @@ class FewCentersScan(Scan):
             work=work,
             scratch=lambda _: _new_scratch(centers.k),
         )
-        self.bounds = new_bounds(data, centers, plan)
+        self.bounds = new_bounds(data, centers, plan)._replace(changes=new_changes(0, 0, 0))
 
     def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[Array]:
         self._job.items = -(-data.n // LANES)
         signed = centers.signed or data.layout.signed
-        margins = Margins(signed, float(data.screen_noise(centers.scale)), tuning.FLOAT16_RECHECKS)
-        job = self._job.bind(data.rows, centers.form, labels, self.bounds, margins, centers.clock)
+        rules = PassRules(signed, float(data.screen_noise(centers.scale)), tuning.FLOAT16_RECHECKS)
+        job = self._job.bind(data.rows, centers.form, labels, self.bounds, rules, centers.clock)
         if not self.bounds.upper.size:
             return [job]
         return [begin_sparse_pass.job(self.bounds, centers.form, centers.travel), job]
