@@ -175,7 +175,7 @@ class Stepper:
         if crowding is None:
             return means.pull(labels), np.nan
         masses = means.masses.copy()
-        inertias, shifts = means.pull_measuring(labels, crowding.is_suspect)
+        inertias, shifts = means.pull_measuring(labels, crowding.to_measure)
         self.strain = strain_of(means.batch, crowding, Pull(masses, means.masses, inertias, shifts))
         return np.nan, np.nan
 

@@ -41,6 +41,11 @@ class Crowding(NamedTuple):
     is_suspect: Array  # the same, or beyond chance if those rows lie together
     is_idle: Array
 
+    @property
+    def to_measure(self) -> Array | None:
+        """Flags the centers whose pull `strain_of` reads. It is None if that may be all."""
+        return None if self.is_crowded.any() else self.is_suspect
+
 
 class Pull(NamedTuple):
     """What a batch has done to each center."""
@@ -81,7 +86,8 @@ def strain_of(batch: Dataset, crowding: Crowding, pull: Pull) -> Strain | None:
     """Return the strain, if joining some center's past with its new rows costs beyond chance.
 
     By chance, such a cost is about one row's error. Unless the crowding rows also lie off to one
-    side of their center, only the centers that the batch leaves idle may move.
+    side of their center, only suspect centers count, and only those that the batch leaves idle may
+    move.
     """
     row_weight = batch.usual_weight
     gained = np.abs(pull.new_masses - pull.old_masses)
@@ -96,10 +102,12 @@ def strain_of(batch: Dataset, crowding: Crowding, pull: Pull) -> Strain | None:
     chance = 0.0
     if batch.total_weight < OUTWEIGHS * pull.old_masses.sum():
         chance = (STRAINED + STRAINED_NARROW / max(batch.width, 5)) * row_weight
-    is_strained = crowding.is_suspect & (lie_together | (pulls > chance * pull.inertias))
+    is_strained = lie_together | (pulls > chance * pull.inertias)
+    frees_all = (aside[crowding.is_crowded] > ASIDE_SHARE).any()
+    if not frees_all:
+        is_strained &= crowding.is_suspect
     if not is_strained.any():
         return None
     costs = pulls / np.maximum(gained, 1e-9 * pull.old_masses + 1e-300)
-    frees_all = (aside[crowding.is_crowded] > ASIDE_SHARE).any()
     staying = np.zeros(len(costs), bool) if frees_all else ~crowding.is_idle
     return Strain(float(costs[is_strained].max()), staying)

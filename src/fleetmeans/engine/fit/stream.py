@@ -107,7 +107,8 @@ def partial_step(
     if stepper.strain:
         moved = relocate(batch, means_of(start), before.tally, stepper.strain, rules.draws)
         if moved:
-            stepper = _new_stepper(batch, *moved, rules)
+            # The moved centers have no mass yet, and must not draw rows from their neighbors.
+            stepper = _new_stepper(batch, *moved, rules._replace(balances=False))
             stepper.step()
     centers, unrounded = stepper.means.settled(dtype)
     found = _label(data, stepper, centers) if wants_labels else None
