@@ -116,25 +116,30 @@ def _measure_open(
     """Enter the first `count` listed rows into `wins`, and return how many the candidate wins."""
     j = seeds.state[TRIED]
     is_first = seeds.state[SEEDS] == 0
-    won = 0
+    keeps_wins = seeds.state[KEEPS_WINS]
     for at in range(minimum(ROWS_AHEAD, count)):
         prefetch_row(rows, get(listed, at))
-    for at in range(count):
-        coming = get(listed, minimum(at + ROWS_AHEAD, count - 1))
-        prefetch(seeds.closest, coming)
-        i = get(listed, at)
-        block = i >> BLOCK_BITS
-        exact = distance_in_turn(rows, i, candidates, j, coming)
-        closest = get(seeds.closest, i)
-        gain = weight(rows, i) * maximum(closest - exact, 0)
-        store(wins.gain, block, get(wins.gain, block) + gain)
-        is_won = (exact < closest) | is_first
-        won += is_won  # a branch on this would be hard to foresee
-        if seeds.state[KEEPS_WINS]:
-            size = get(wins.size, block)
-            store(wins.row, block * BLOCK + size, i & (BLOCK - 1))
-            store(wins.closest, block * BLOCK + size, exact)
-            store(wins.size, block, size + is_won)
+    at = won = 0
+    while at < count:
+        block = get(listed, at) >> BLOCK_BITS
+        gain = 0.0  # summed here, since neighbors in `wins` belong to other threads
+        size = 0
+        while at < count and get(listed, at) >> BLOCK_BITS == block:
+            coming = get(listed, minimum(at + ROWS_AHEAD, count - 1))
+            prefetch(seeds.closest, coming)
+            i = get(listed, at)
+            exact = distance_in_turn(rows, i, candidates, j, coming)
+            closest = get(seeds.closest, i)
+            gain += weight(rows, i) * maximum(closest - exact, 0)
+            if keeps_wins:
+                store(wins.row, block * BLOCK + size, i & (BLOCK - 1))
+                store(wins.closest, block * BLOCK + size, exact)
+            size += (exact < closest) | is_first  # a branch on this would be hard to foresee
+            at += 1
+        store(wins.gain, block, gain)
+        if keeps_wins:
+            store(wins.size, block, size)
+        won += size
     return won
 
 
