@@ -1,6 +1,6 @@
 """Listing the entries of some sparse rows, so that each term can belong to one thread.
 
-The rows go through in *rounds*, and a hash puts each term in one of some *parts*. Every thread
+The rows go through in *rounds*, and the terms are cut into ranges, the *parts*. Every thread
 reads a round's terms, a vector at a time, and lists the entries of its own parts for itself.
 Between cores that share no cache, handing lists over would cost more than the sums do. A thread
 works through them in the rows' order, in short loops whose misses of the cache overlap.
@@ -33,10 +33,6 @@ ROUND_ROWS, ROUND_ENTRIES = 1 << 14, 1 << 18
 LISTED_ENTRIES = 1024
 #: The most parts.
 MAX_PARTS = 32
-#: A term's hash has so many bits,
-HASH_BITS = 31
-#: and is the fraction of its multiple of the golden ratio, which spreads neighbors evenly.
-_GOLDEN = 0x4F1BBCDD
 #: A picked entry is its number, with its row's place in the round above so many bits.
 ENTRY_BITS = 44
 #: The fields of a row in a round: its entries, the bits of what its values are multiplied by, and
@@ -49,8 +45,7 @@ class Round(NamedTuple):
 
     rows: Array  # (room, ROW_FIELDS) int64
     size: Array  # (1,) int64: how many there are
-    parts: int
-    group_bits: int  # terms that differ only in so many bits have one hash, as they share memory
+    cuts: Array  # (parts + 1,) int64: the first term of each part, and then their end
 
 
 class Listing(NamedTuple):
@@ -70,19 +65,10 @@ def move_of(leaves: int, joins: int) -> int:
 
 
 @inlined
-def _hash(work: Round, terms: Any) -> Any:
-    return (terms & -(1 << work.group_bits)) * (_GOLDEN >> work.group_bits) & (1 << HASH_BITS) - 1
-
-
-@inlined
-def _first_hash(work: Round, part: int) -> int:
-    return -(-(part << HASH_BITS) // work.parts)
-
-
-@inlined
 def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> tuple[int, int]:
     """Pick the entries of a range of parts, from row r on. Return the next row and their number."""
-    least, most = _first_hash(work, parts[0]), _first_hash(work, parts[1]) - 1
+    least = get(work.cuts, parts[0])
+    most = get(work.cuts, parts[1]) - 1
     size, count = get(work.size, 0), 0
     while r < size and count < LISTED_ENTRIES:
         first, last = get(work.rows, r * ROW_FIELDS + FIRST), get(work.rows, r * ROW_FIELDS + LAST)
@@ -90,8 +76,8 @@ def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> t
         for entry in range(first, last, LANES):
             prefetch_entry(rows, entry + ahead)
             prefetch_entry(rows, entry + ahead + LANES // 2)
-            hashes = _hash(work, load_first(rows.terms, entry, last - entry, splat(np.int32(0))))
-            mask = at_most(least, hashes) & at_most(hashes, most) & first_lanes(last - entry)
+            terms = load_first(rows.terms, entry, last - entry, splat(np.int32(0)))
+            mask = at_most(least, terms) & at_most(terms, most) & first_lanes(last - entry)
             count = append_bits(mask, r << ENTRY_BITS | entry, picked, count)
         r += 1
     return r, count

@@ -193,10 +193,10 @@ PARTIAL_TERMS = 0.6
 
 #: Moved rows that a thread lists at a time.
 LISTED_MOVES = 1024
-#: Up to 2 to this power of neighboring terms go to one thread, so that threads share no cache line,
-GROUP_BITS = 6
-#: as long as that leaves each thread about so many groups of terms.
-PART_GROUPS = 64
+#: The entries that take as long to sum as a first visit to one place of the sums.
+PLACE_ENTRIES = 2
+#: The part of a thread's share of the terms that another may have summed, if it is to divide all.
+UNEVEN_TERMS = 0.25
 #: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
 KEPT_BATCH_VALUES = 1 << 19
 #: A growing table has spare places for so many batches' entries, up to so many, or else doubles.

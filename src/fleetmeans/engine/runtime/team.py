@@ -82,6 +82,9 @@ class Job:
         The items in a claim. That may then take long, so the kernel must poll `stopped`.
     most : int, optional
         The most threads.
+    in_shares : bool, default=False
+        Whether each thread claims an even share of the items at once, as it does of brief work.
+        It then tends to find that share in its own cache.
     """
 
     def __init__(
@@ -94,9 +97,11 @@ class Job:
         scratch: Scratch | None = None,
         step: int | None = None,
         most: int | None = None,
+        in_shares: bool = False,
     ) -> None:
         self._team, self._kernel, self.work, self._step = team, kernel, work, step
         self.items = items
+        self._in_shares = in_shares
         self.threads = threads = max(1, min(team.threads_for(work), items, most or items))
         self.scratch = tuple(map(scratch, range(threads))) if scratch else NO_SCRATCH * threads
         self.words = new_job(threads)
@@ -115,7 +120,8 @@ class Job:
         """
         work, step, threads = self.work, self._step, self.threads_for(expected)
         if step is None:
-            whole = threads == 1 or (expected or work) < tuning.SHARE_WORK * threads
+            is_brief = (expected or work) < tuning.SHARE_WORK * threads
+            whole = threads == 1 or is_brief or self._in_shares
             claims = max(work / tuning.CLAIM_WORK, threads if whole else tuning.CLAIMS * threads)
             step = math.ceil(self.items / claims)
         waits = work > tuning.CALLER_WORK * min(threads, 2)

@@ -51,13 +51,23 @@ from fleetmeans_kernels.update.sparse_sums import (
 from fleetmeans_kernels.update.sparse_update import DRIFT, UpdateJobs, UpdateRules, update_table
 
 
+def _even_cuts(data: Dataset, centers: SparseCenters, parts: int) -> Array:
+    """Return the first term of each of so many ranges with like work to sum, and then their end."""
+    if parts == 1:
+        return np.array([0, data.d])
+    entries = data.term_counts[centers.terms]
+    work = np.cumsum(entries + tuning.PLACE_ENTRIES * np.minimum(entries, centers.k))
+    inner = centers.terms[work.searchsorted(np.arange(1, parts) * work[-1] // parts)]
+    return np.concatenate([[0], inner, [data.d]])
+
+
 class Rounds:
     """The buffers and the job for rounds of the rows' entries.
 
     The job's kernel `apply` takes `more` arguments. Each thread has one part of the terms.
     """
 
-    def __init__(self, data: Dataset, table: TermTable, apply: kernel, *more: Any) -> None:
+    def __init__(self, data: Dataset, centers: SparseCenters, apply: kernel, *more: Any) -> None:
         work = tuning.SPARSE_MOVE(
             min(data.n, ROUND_ROWS, ROUND_ENTRIES / (1 + data.width)), data.width
         )
@@ -65,8 +75,12 @@ class Rounds:
         most = max(data.budget, tuning.LEAST_BUDGET) // (400 * room)
         threads = max(min(data.team.threads_for(work), MAX_PARTS, most), 1)
         shape = min(data.n, ROUND_ROWS), ROW_FIELDS
-        group_bits = min((data.d // (tuning.PART_GROUPS * threads)).bit_length(), tuning.GROUP_BITS)
-        self.form = Round(np.empty(shape, np.int64), np.zeros(1, np.int64), threads, group_bits)
+        cuts = _even_cuts(data, centers, threads)
+        share = data.d / threads
+        uneven = np.abs(cuts - share * np.arange(threads + 1)).max()
+        #: Whether a thread that takes an even share of the terms meets mostly its own sums.
+        self.has_even_parts = bool(uneven <= tuning.UNEVEN_TERMS * share)
+        self.form = Round(np.empty(shape, np.int64), np.zeros(1, np.int64), cuts)
 
         def scratch(_: int) -> tuple[Listing]:
             words = np.zeros((5, room), np.int64)
@@ -74,7 +88,7 @@ class Rounds:
 
         self._job = Job(data.team, apply, threads, work=work, scratch=scratch, step=1, most=threads)
         #: What the kernel takes that fills the rounds.
-        self.arguments = self.form, self._job.bind(data.rows, table, self.form, *more)
+        self.arguments = self.form, self._job.bind(data.rows, centers.form, self.form, *more)
 
 
 class SparseUpdater(Updater):
@@ -121,7 +135,7 @@ class SparseUpdater(Updater):
             centers.new_reports(CHUNK_REPORT),
             np.empty(tuning.LISTED_MOVES, np.int64),
         )
-        self._rounds = Rounds(data, form, apply_sparse_moves, self._form, self._touched)
+        self._rounds = Rounds(data, centers, apply_sparse_moves, self._form, self._touched)
         self._update: tuple[TermTable, InTurn, Any] | None = None
 
     def _bind_moves(self, labels: Array) -> Call:
@@ -154,6 +168,7 @@ class SparseUpdater(Updater):
             len(self._reports),
             work=tuning.SPARSE_MEAN(len(centers.terms), centers.places),
             scratch=lambda _: (np.zeros(stride), np.empty(stride, np.int64)),
+            in_shares=self._rounds.has_even_parts,
         )
         job.bind(centers.form, sums, centers.terms, self._division, self._reports)
         return job
