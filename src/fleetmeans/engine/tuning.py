@@ -252,6 +252,8 @@ WARD_MATRIX_FEATURES = 32
 WARD_MATRIX_BYTES = 250_000_000
 #: Rows along the side of a square of distances, for silhouettes.
 SILHOUETTE_SIDE = 1024
+#: The most rows of such a square that one thread sums at a time. They fix the order of the sums.
+SILHOUETTE_RUN = 64
 #: Sums, for all rows and clusters, up to which each distance is computed only once.
 SILHOUETTE_SUMS = 1 << 24
 
@@ -280,6 +282,7 @@ FILL_TABLE = Cost(5)  # entry of the centers
 WALK_TABLE = Cost(10, 1)  # term, place
 OWN_DISTANCE = {"dense": Cost(5, 0.4), "csr": Cost(5, 5)}  # row, value
 ALL_DISTANCES = Cost(0.5, 0.015)  # row and center, value
+SUM_DISTANCES = Cost(0.3)  # distance
 DIRECT_SCAN = Cost(4, 0.1)  # row and center, feature
 OFFER_CENTER = Cost(8, 0.15)  # row and center, feature
 RANK_SCORE = Cost(0, 2)  # score of a block of rows, place in its ranking

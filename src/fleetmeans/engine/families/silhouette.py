@@ -1,42 +1,73 @@
 """Silhouettes (Rousseeuw, 1987) from each row's summed distance to each cluster."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from fleetmeans.engine import tuning
+from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import replace_rows, row_squares
 from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.distance.distances import all_distances, distance_slabs
 from fleetmeans.engine.update.means import PlainMeans
+from fleetmeans_kernels.families.silhouette import sum_square
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Some rows' numbers, and their summed distances to the other rows of each cluster.
 Sums = Iterator[tuple[Array, Array]]
 
 
+class _Part:
+    """Some rows that are sorted by their labels, as one side of a square of distances."""
+
+    def __init__(self, rows: Array, labels: Array) -> None:
+        self.rows = rows
+        self.clusters, starts = np.unique(labels[rows], return_index=True)
+        #: Where the rows of each cluster start, and then their end.
+        self.cuts = np.append(starts, len(rows))
+        #: The same with cuts within the clusters too, so that threads can share a large one.
+        self.fine_cuts = np.union1d(self.cuts, np.arange(0, len(rows), tuning.SILHOUETTE_RUN))
+        #: Which of those each cluster starts at.
+        self.first_runs = self.fine_cuts.searchsorted(starts)
+
+
+def _summed_square(
+    data: Dataset, centers: Centers, these: _Part, those: _Part, is_mirrored: bool
+) -> tuple[Array, Array]:
+    """Return the summed distances from `these` rows, the `centers`, to the clusters of `those`.
+
+    The second result is the same the other way round, or empty unless the square `is_mirrored`.
+    """
+    square = all_distances(data.select(those.rows), centers)
+    down = np.zeros((len(those.fine_cuts) - 1, len(these.rows)))
+    across = np.empty((len(those.rows) if is_mirrored else 0, len(these.clusters)))
+    arguments = square, those.fine_cuts, these.cuts, down, across
+    data.team.run(sum_square, len(down), *arguments, work=tuning.SUM_DISTANCES(square.size))
+    if len(down) > len(those.clusters):
+        down = np.add.reduceat(down, those.first_runs)
+    return down.T, across
+
+
 def sums_by_pairs(data: Dataset, labels: Array, k: int) -> Sums:
     """Yield the sums of Euclidean distances, a square of pairs at a time."""
-    parts = np.array_split(labels.argsort(kind="stable"), -(-data.n // tuning.SILHOUETTE_SIDE))
-    runs = [np.unique(labels[rows], return_index=True) for rows in parts]
-    mirrored = data.n * k <= tuning.SILHOUETTE_SUMS
+    count = -(-data.n // tuning.SILHOUETTE_SIDE)
+    parts = [_Part(rows, labels) for rows in np.array_split(labels.argsort(kind="stable"), count)]
+    mirrors = data.n * k <= tuning.SILHOUETTE_SUMS
     pending: dict[int, Array] = {}
-    for a, rows in enumerate(parts):
-        centers, sums = place(data, data.take(rows)), pending.pop(a, np.zeros((len(rows), k)))
-        for b in range(a if mirrored else 0, len(parts)):
-            square = all_distances(data.select(parts[b]), centers)
-            for cluster, (first, last) in zip(
-                runs[b][0], itertools.pairwise([*runs[b][1], None]), strict=True
-            ):
-                sums[:, cluster] += square[first:last].sum(axis=0, dtype=np.float64)
-            if mirrored and b > a:
-                theirs = pending.setdefault(b, np.zeros((len(parts[b]), k)))
-                theirs[:, runs[a][0]] += np.add.reduceat(
-                    square, runs[a][1], axis=1, dtype=np.float64
-                )
-        yield rows, sums
+    for a, these in enumerate(parts):
+        centers = place(data, data.take(these.rows))
+        sums = pending.pop(a, np.zeros((len(these.rows), k)))
+        for b in range(a if mirrors else 0, count):
+            those = parts[b]
+            is_mirrored = mirrors and b > a
+            ours, theirs = _summed_square(data, centers, these, those, is_mirrored)
+            sums[:, those.clusters] += ours
+            if is_mirrored:
+                if b not in pending:
+                    pending[b] = np.zeros((len(those.rows), k))
+                pending[b][:, these.clusters] += theirs
+        yield these.rows, sums
 
 
 def sums_by_means(data: Dataset, labels: Array, k: int) -> Sums:
