@@ -53,7 +53,12 @@ class FlatScan(Scan):
             return selection(), self.screen.own(thread), new_standings(self.screen.rows)
 
         self._job = Job(
-            data.team, assign_flat, self.screen.blocks, work=self.screen.work, scratch=scratch
+            data.team,
+            assign_flat,
+            self.screen.blocks,
+            work=self.screen.work,
+            scratch=scratch,
+            in_shares=plan.prunes,
         )
         self._packing = packing_job(data, centers.k, [own[1] for own in self._job.scratch])
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
