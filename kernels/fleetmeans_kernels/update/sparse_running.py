@@ -109,6 +109,14 @@ def pull_sparse(
 
 
 @kernel
+def undo_pull(undo: Undo, values: Array) -> None:
+    """Write back what a pull has replaced, into a copy of the table's `values`."""
+    for at in range(get(undo.starts, undo.starts.size - 1) - 1, -1, -1):
+        if get(undo.place, at):
+            store(values, get(undo.place, at), get(undo.value, at))
+
+
+@kernel
 def zero_centers(
     queue: Array, table: TermTable, terms: Array, flags: Array, centers: Array
 ) -> None:

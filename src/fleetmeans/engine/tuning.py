@@ -199,6 +199,9 @@ PLACE_ENTRIES = 2
 UNEVEN_TERMS = 0.25
 #: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
 KEPT_BATCH_VALUES = 1 << 19
+#: Rows of a sparse batch, besides one for each value of the centers, from which its labels are
+#: found sooner by laying the centers out anew.
+LAYOUT_ROWS = 3000
 #: A growing table has spare places for so many batches' entries, up to so many, or else doubles.
 SPARE_BATCHES = 16
 SPARE_PLACES = 1 << 21

@@ -74,9 +74,11 @@ def _label(data: Dataset, stepper: Stepper, centers: Any) -> Labels:
     """Return the exact labels of some rows for the centers that a stepper has just settled."""
     own = stepper.means.centers
     if isinstance(own, SparseCenters):
-        if found := _labels_unless_close(data, own, centers.dtype):
+        is_worth_laying_out = data.n > tuning.LAYOUT_ROWS + own.k * data.d
+        found = None if is_worth_laying_out else _labels_unless_close(data, own, centers.dtype)
+        if found:
             return found
-        own = place(data, centers.export())
+        own = place(data, centers.export(), labeling=True)
     is_batch = own is stepper.means.centers and data.members == data.n
     labels = stepper.nearest().copy() if is_batch else nearest_centers(data, own)
     return Labels(labels, inertia(data, own, labels))

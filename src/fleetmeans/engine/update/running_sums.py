@@ -15,7 +15,7 @@ from fleetmeans.engine.data.matrices import Matrix, scale_rows
 from fleetmeans.engine.data.term_table import with_exact_fills
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.sparse_running import Undo
+from fleetmeans_kernels.update.sparse_running import Undo, undo_pull
 
 
 class RunningSums:
@@ -68,11 +68,9 @@ class RunningSums:
                 return self._source
             stored = self._source.form.values
             if self.undo is not None:
-                size = self.undo.starts[-1]
-                places, first = np.unique(self.undo.place[:size], return_index=True)
                 stored = aligned_empty(stored.shape, stored.dtype)
                 stored[:] = self._source.form.values
-                stored[places] = self.undo.value[first]
+                undo_pull(self.undo, stored)
             return self._source.without_factors(stored)
 
     def is_in(self, table: GrowingCenters) -> bool:
