@@ -54,6 +54,7 @@ from fleetmeans_kernels.simd.vector import (
     splat,
     squared,
     store,
+    with_lane,
 )
 
 #: The second estimate is not made for a center that grows or shrinks by more than this share,
@@ -200,10 +201,9 @@ def is_settled(
 
 @inlined
 def remember(bounds: Bounds, i: int, label: int, upper: np.float32, lower: Array) -> None:
-    """Store row i's new bounds, given its `lower` bounds for all centers, which are written to."""
-    store(lower, label, FAR)
+    """Store row i's new bounds, given its `lower` bounds for all centers."""
     least = splat(FAR)
     for slot in range(0, lower.size, LANES):
-        least = minimum(load(lower, slot), least)
+        least = minimum(with_lane(load(lower, slot), label - slot, FAR), least)
     store(bounds.lower, i * LANES, least)
     store(bounds.upper, i, upper)

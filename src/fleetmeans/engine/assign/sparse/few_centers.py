@@ -55,6 +55,7 @@ class FewCentersScan(Scan):
             -(-data.n // LANES),
             work=work,
             scratch=lambda _: _new_scratch(centers.k),
+            in_shares=plan.shape.passes > 1,
         )
         self.bounds = new_bounds(data, centers, plan)._replace(changes=new_changes(0, 0, 0))
 
