@@ -200,6 +200,7 @@ def _read_value(
 def read_table(
     queue: Array,
     table: TermTable,
+    k: int,
     terms: Array,
     cuts: Array,
     ends: Array,
@@ -210,7 +211,6 @@ def read_table(
 
     With `columns` empty, nothing is written, so that `ends` counts them.
     """
-    k = ends.shape[1]
     while True:
         first, last = claim(queue)
         if first >= last:

@@ -61,7 +61,7 @@ FEW_CENTERS = 4 * LANES
 #: Entries that are read together. Zeros fill the last of a row, which spares most rows a branch.
 GROUP = LANES // 2
 #: Values of the lines up to which they stay in the cache by themselves.
-CACHED_LINES = 1 << 17
+CACHED_LINES = 1 << 20
 #: The rows of `FewScratch.centers`.
 SQUARES, FACTORS, SPREADS = range(3)
 

@@ -37,6 +37,8 @@ MAX_CHUNKS = 64
 CHUNK_TERMS = 2048
 #: A value beyond this has no digits below one, and is taken for a fill value.
 LEAST_FILL = 2.0**53
+#: Unused values after what a chunk reports, so that threads write to no common cache line.
+_APART = 16
 _NO_LINES = np.empty((0, 0), np.float16)
 
 
@@ -162,7 +164,8 @@ class SparseCenters(Centers):
 
     def new_reports(self, rows: int) -> Array:
         """Return zeros for so many sums over each chunk's terms."""
-        return np.zeros((len(self.cuts) - 1, rows, self.form.stride))
+        spare_rows = -(-_APART // self.form.stride)
+        return np.zeros((len(self.cuts) - 1, rows + spare_rows, self.form.stride))
 
     def export(self) -> Matrix:
         if not self.factored[0]:
@@ -174,20 +177,22 @@ class SparseCenters(Centers):
         return self._read(self.form._replace(values=values, factor=np.ones(self.form.stride)))
 
     def _read(self, form: TermTable) -> Matrix:
-        chunks, d = len(self.cuts) - 1, len(self.form.start)
+        chunks = len(self.cuts) - 1
+        d = len(form.start)
+        ends = np.zeros((chunks, self.k + _APART), np.int64)
 
-        def read(ends: Array, columns: Array, values: Array) -> None:
-            args = form, self.terms, self.cuts, ends, columns, values
+        def read(size: int) -> tuple[Array, Array]:
+            columns = np.empty(size, index_type(d))
+            values = np.empty(size, self.form.values.dtype)
+            args = form, self.k, self.terms, self.cuts, ends, columns, values
             self.team.run(read_table, chunks, *args, work=2 * self.work)
+            return columns, values
 
-        counts = np.zeros((chunks, self.k), np.int64)
-        read(counts, np.empty(0, index_type(d)), np.empty(0, self.form.values.dtype))
+        read(0)
+        counts = ends[:, : self.k]
         starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
-        columns, values = (
-            np.empty(starts[-1], index_type(d)),
-            np.empty(starts[-1], self.form.values.dtype),
-        )
-        read(starts[:-1] + np.cumsum(counts, axis=0) - counts, columns, values)
+        ends[:, : self.k] = starts[:-1] + np.cumsum(counts, axis=0) - counts
+        columns, values = read(starts[-1])
         return new_csr(values, columns, starts, d)
 
     def mean_rounding(self) -> Array:
