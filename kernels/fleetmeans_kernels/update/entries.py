@@ -65,7 +65,15 @@ def move_of(leaves: int, joins: int) -> int:
 
 
 @inlined
-def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> tuple[int, int]:
+def clusters_of(move: int) -> tuple[int, int]:
+    """Return the two clusters that `move_of` has made one number."""
+    return move >> 32, move & 0xFFFFFFFF
+
+
+@inlined
+def pick_entries(
+    rows: SparseRows, work: Round, r: int, parts: Any, picked: Array
+) -> tuple[int, int]:
     """Pick the entries of a range of parts, from row r on. Return the next row and their number."""
     least = get(work.cuts, parts[0])
     most = get(work.cuts, parts[1]) - 1
@@ -84,36 +92,44 @@ def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> t
 
 
 @inlined
-def list_entries(
-    rows: SparseRows, table: TermTable, work: Round, r: int, parts: Any, own: Listing
-) -> tuple[int, tuple[int, int]]:
-    """Take the entries of a range of parts in hand, from the round's row r on.
+def picked_entry(rows: SparseRows, work: Round, code: int) -> tuple[int, float, int]:
+    """Return the term of a picked entry, its weighted value, and the move of its row."""
+    row = (code >> ENTRY_BITS) * ROW_FIELDS
+    entry = code & (1 << ENTRY_BITS) - 1
+    factor = reinterpret(get(work.rows, row + FACTOR), np.float64)
+    value = get_f64(rows.values, entry) * factor
+    return get(rows.terms, entry), value, get(work.rows, row + CLUSTERS)
 
-    Returns the next row, and how many entries with lines and with lists there are.
+
+@inlined
+def list_entries(
+    rows: SparseRows, table: TermTable, work: Round, count: int, own: Listing
+) -> tuple[int, int]:
+    """Take in hand the `count` entries that have been picked into `own.term`.
+
+    Returns how many of them have lines, and how many lists.
     """
-    (r, count), lines, lists = _pick(rows, work, r, parts, own.term), 0, 0
     for at in range(count):
-        code = get(own.term, at)
-        row, entry = (code >> ENTRY_BITS) * ROW_FIELDS, code & (1 << ENTRY_BITS) - 1
-        term, factor = get(rows.terms, entry), reinterpret(get(work.rows, row + FACTOR), np.float64)
+        term, value, move = picked_entry(rows, work, get(own.term, at))
         store(own.term, at, term)
         store(own.start, at, get(table.start, term))
-        store(own.value, at, get_f64(rows.values, entry) * factor)
-        store(own.move, at, get(work.rows, row + CLUSTERS))
+        store(own.value, at, value)
+        store(own.move, at, move)
+    lines = lists = 0
     for first in range(0, count, SPAN):
         mask, present = 0, first_bits(count - first)
         for lane in range(0, SPAN, LANES):
             mask |= at_most(table.postings, load(own.start, first + lane)) << lane
         lines = append_bits(~mask & present, first, own.order[0], lines)
         lists = append_bits(mask & present, first, own.order[1], lists)
-    return r, (lines, lists)
+    return lines, lists
 
 
 @inlined
 def listed_entry(own: Listing, at: int) -> tuple[int, float, int, int]:
     """Return an entry's start, its value, the cluster it leaves (-1: none) and the one it joins."""
-    move = get(own.move, at)
-    return get(own.start, at), get(own.value, at), move >> 32, move & 0xFFFFFFFF
+    leaves, joins = clusters_of(get(own.move, at))
+    return get(own.start, at), get(own.value, at), leaves, joins
 
 
 @inlined
