@@ -4,6 +4,7 @@ After a change to a kernel's arguments, `python -m tests.common_calls` writes th
 """
 
 import contextlib
+import copy
 
 import numpy as np
 from scipy import sparse
@@ -43,6 +44,9 @@ def kmeans_calls(X, k):
     stream = fm.MiniBatchKMeans(k, random_state=0)
     for first in range(0, X.shape[0], 100):
         stream.partial_fit(X[first : first + 100])
+    earlier = copy.copy(stream)
+    stream.partial_fit(X[:100])
+    earlier.predict(X)  # takes the step back
     fm.KMeans(k, init="k-means||", refine=True, algorithm="elkan", random_state=0).fit(X)
     fm.KMeans(k, init=X[np.zeros(k, int)], verbose=True).fit(X)  # refills
     use(fm.BisectingKMeans(3, random_state=0).fit(X), X)

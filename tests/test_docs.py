@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import fleetmeans
 from fleetmeans import plot
@@ -35,6 +36,17 @@ def test_the_site_builds_without_a_warning(tmp_path):
 def test_a_pages_snippets_run_in_their_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(SNIPPETS[page]), {})
+
+
+def test_the_polars_recipe_gives_the_matrix_of_scikit_learns_vectorizer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = {}
+    exec("\n".join(SNIPPETS["text.md"]), page)
+    texts = ["", *page["texts"], "Ça va, ça VA bien", "ça", "the of"]
+    X, names = page["tfidf"](texts)
+    vectorizer = TfidfVectorizer(stop_words="english", min_df=2)
+    assert abs(X - vectorizer.fit_transform(texts)).max() < 1e-12
+    assert names == vectorizer.get_feature_names_out().tolist()
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if ">>>" in PUBLIC[name].__doc__])

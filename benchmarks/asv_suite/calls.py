@@ -4,6 +4,7 @@ Together they take each scan that the planner can choose. They use only the publ
 they run on any commit.
 """
 
+import itertools
 from functools import partial
 
 import fleetmeans
@@ -48,10 +49,9 @@ def _serve(method, *args, rows=None):
     return prepare
 
 
-def _stream(X, k):
-    batches = [
-        X[first : first + BATCH_ROWS] for first in range(0, X.shape[0], BATCH_ROWS)[:BATCHES]
-    ]
+def _stream(sizes, X, k):
+    ends = itertools.accumulate(itertools.islice(itertools.cycle(sizes), BATCHES), initial=0)
+    batches = [X[first:last] for first, last in itertools.pairwise(ends) if first < X.shape[0]]
 
     def run():
         model = fleetmeans.MiniBatchKMeans(k, random_state=0)
@@ -88,6 +88,7 @@ KINDS = {
             PATCHES,
             case(patches, 30_000, 108, 1024),
             case(mixture, 10_000, 768, 256),
+            case(documents, 10_000, 30_000, 3),
             FEW_TOPICS,
             SHORT,
         ],
@@ -99,7 +100,14 @@ KINDS = {
         [DENSE, SPARSE],
     ),
     "MiniBatchKMeans.fit": (_fit("MiniBatchKMeans"), [DENSE, SPARSE]),
-    f"MiniBatchKMeans.partial_fit by {BATCH_ROWS} rows": (_stream, [PATCHES, SHORT]),
+    f"MiniBatchKMeans.partial_fit by {BATCH_ROWS} rows": (
+        partial(_stream, [BATCH_ROWS]),
+        [PATCHES, SHORT],
+    ),
+    "MiniBatchKMeans.partial_fit by 32 to 1,000 rows": (
+        partial(_stream, [1000, 32, 300]),
+        [PATCHES, FEW_TOPICS],
+    ),
     "BisectingKMeans.fit": (_fit("BisectingKMeans"), [PATCHES, FEW_TOPICS]),
     "HierarchicalKMeans.fit": (_fit("HierarchicalKMeans"), [case(patches, 30_000, 108, 1024)]),
     "KMeans.predict": (_serve("predict"), [TABLE, case(patches, 30_000, 108, 1024), SPARSE]),

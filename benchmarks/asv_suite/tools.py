@@ -10,7 +10,7 @@ import sklearn.cluster
 
 import fleetmeans
 
-from .cases import DENSE, FLOAT, SPARSE, STEPS, Call, Named, load, some, unit
+from .cases import DENSE, FLOAT, PHRASES, SPARSE, STEPS, Call, Named, load, some, unit
 
 #: The rows for tools that take quadratic time or many fits.
 HEAD = 10_000
@@ -97,6 +97,26 @@ class SortedStream(Call):
         for rows in np.array_split(whole.labels_.argsort(kind="stable"), 30):
             model.partial_fit(X[rows])
         return -model.score(X) / whole.inertia_
+
+
+class MiniBatchBalance(Call):
+    """How even the clusters of a default mini-batch fit are, with 50 rows for each center."""
+
+    params, param_names = some([PHRASES, SPARSE]), ["case"]
+
+    def setup(self, case):
+        X = load(case)[0]
+        k = X.shape[0] // 50
+        labels = fleetmeans.MiniBatchKMeans(k, random_state=0).fit_predict(X)
+        self.sizes = np.bincount(labels, minlength=k)
+
+    @unit("share of the clusters")
+    def track_clusters_of_one_row(self, case):
+        return np.mean(self.sizes <= 1)
+
+    @unit("share of the rows")
+    def track_largest_cluster(self, case):
+        return self.sizes.max() / self.sizes.sum()
 
 
 def round_trip(model):

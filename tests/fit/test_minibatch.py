@@ -6,6 +6,8 @@ from unittest import mock
 import numpy as np
 import pytest
 import sklearn.cluster
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from fleetmeans import KMeans, MiniBatchKMeans, load, save
 from fleetmeans.engine.fit import stream
@@ -173,6 +175,17 @@ def test_noisy_rows_leave_clusters_about_as_even_as_those_of_kmeans(rows, metric
         sizes = np.bincount(model.predict(X), minlength=k)
         assert np.sum(sizes <= 1) <= np.sum(flat == 1) + 0.03 * k
         assert sizes.max() <= 2 * flat.max()
+
+
+def test_documents_that_share_few_words_get_clusters_of_like_size():
+    n, length, k = 30_000, 30, 50
+    ranks = np.exp(np.random.default_rng(0).uniform(0, np.log(1e7), n * length)).astype(int)
+    places = np.arange(n).repeat(length).astype(np.int32), (ranks % 2**18).astype(np.int32)
+    X = TfidfTransformer().fit_transform(sparse.csr_array((np.ones(n * length), places)))
+    flat = np.bincount(KMeans(k, random_state=0).fit_predict(X))
+    sizes = np.bincount(MiniBatchKMeans(k, random_state=0).fit_predict(X), minlength=k)
+    assert sizes.min() > 1
+    assert sizes.max() <= 2 * flat.max()
 
 
 def test_a_fit_of_few_rows_for_each_center_ends_after_two_passes():

@@ -23,8 +23,11 @@ from fleetmeans_kernels.runtime.jit import Array
 #: Rows that are drawn at a time, unless one batch has more. This shapes the random stream.
 DRAWN_ROWS = 1 << 14
 #: The rows that a center needs to settle. A plateau ends no fit before there have been so many for
-#: each. If the data has fewer, its rows come in shuffled passes, so that each counts alike.
+#: each.
 SETTLING_ROWS = 256
+#: With fewer rows than this for each center, they come in shuffled passes. A row that is drawn
+#: twice would add to its center's noise.
+SHUFFLED_ROWS = 1024
 #: A fit ends after so many passes over the rows, since further ones gain less than they cost,
 ENOUGH_PASSES = 2
 #: but not before it has taken so many times `max_no_improvement` steps.
@@ -77,7 +80,7 @@ def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observ
 def _batches(sampler: Sampler, size: int, count: int, k: int) -> Iterator[Array]:
     """Yield the rows of one random batch after another, `count` in all, for k centers."""
     data = sampler.data
-    shuffles = data.weights is None and data.n < SETTLING_ROWS * k
+    shuffles = data.weights is None and data.n < SHUFFLED_ROWS * k
     drawn = np.empty(0, np.int64)
     for done in range(count):
         if len(drawn) < size:
@@ -100,9 +103,12 @@ class _Forgetting:
         self._rows = 0
         self._remembered = 0.0
 
-    def next_factor(self) -> float:
-        """Return what the masses are to be multiplied by before the next batch."""
-        factor = (self._time / (self._time + self._size)) ** 2
+    def next_factor(self, is_noisy: bool) -> float:
+        """Return what the masses are to be multiplied by before the next batch.
+
+        Centers that are noisy forget nothing, since that would add to their noise.
+        """
+        factor = 1.0 if is_noisy else (self._time / (self._time + self._size)) ** 2
         self._time += self._size
         self._rows += self._size
         self._remembered = self._remembered * factor + self._size
@@ -195,7 +201,7 @@ def fit_minibatch(
     for index, rows in enumerate(itertools.chain([first], drawn)):
         observer.step_begins()
         batch.rows.subset[:] = rows
-        means.masses *= forgetting.next_factor()
+        means.masses *= forgetting.next_factor(stepper.is_noisy)
         total, shift, reassigned = stepper.step(measures_shift=batches.measures_shift)
         step = Step(total / size, shift, reassigned)
         steps.append(step)

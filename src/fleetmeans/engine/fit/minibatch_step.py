@@ -7,9 +7,9 @@ import numpy as np
 
 from fleetmeans.engine.assign.assigner import Assigner, plan_pass
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.distance.distances import inertia, own_distances
+from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.fit.strain import Crowding, Pull, Strain, crowding_of, strain_of
-from fleetmeans.engine.fit.young import NOISY_FEATURES, give_to_young
+from fleetmeans.engine.fit.young import NOISY_FEATURES, are_uneven, give_to_young
 from fleetmeans.engine.update.running_means import RUNNING_MEANS
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -18,8 +18,8 @@ REVIEW_ROWS = 10
 #: or after this share of all rows so far if that is more, so that a long stream hardly pays for it.
 REVIEW_SHARE = 0.2
 #: Young centers get rows at each step until there have been so many rows for each center. After
-#: that, they get rows at reviews.
-YOUTH_ROWS = 128
+#: that, they get rows at reviews, which go on from step to step while the centers are noisy.
+YOUTH_ROWS = 32
 #: A center starves below a share of the busiest one's weight, which counts as at most so many
 #: average weights.
 BUSIEST = 10
@@ -85,6 +85,8 @@ class Stepper:
 
     #: How the last step has strained centers, if it has watched for that.
     strain: Strain | None = None
+    #: Whether the last step has found the centers noisy, as `young.py` defines that.
+    is_noisy = False
 
     def __init__(
         self, batch: Dataset, start: Any, tally: Tally, rules: Rules, steps: int = 1
@@ -140,11 +142,17 @@ class Stepper:
         seen = self._counts.sum() / batch.usual_weight
         self._unreviewed += batch.n
         is_review = self._unreviewed >= max(REVIEW_ROWS * k, REVIEW_SHARE * seen)
+        is_due = self._favors_young and seen > 0 and (is_review or seen < YOUTH_ROWS * k)
+        gives = is_due and are_uneven(self.means.masses, batch.usual_weight)
         # The pull can tell the inertia only while the labels are those of the nearest centers.
-        inertias = [None if self.means.measures else self._inertia(labels)]
+        inertias: list[float | None] = []
+        if gives or not self.means.measures:
+            errors = self._errors(labels)
+            inertias.append(float(batch.weighted(errors.copy()).sum()))
         crowders = gained
-        if self._favors_young and seen and (is_review or seen < YOUTH_ROWS * k):
-            inertias.append(give_to_young(self.means, labels))
+        self.is_noisy = False
+        if gives:
+            self.is_noisy = give_to_young(self.means, labels, errors)
             gained = np.bincount(labels, batch.weights, k)
             crowders = np.minimum(gained, crowders)  # rows that were handed over crowd neither side
         crowding = crowding_of(batch, crowders, self._counts) if watches_order else None
@@ -153,7 +161,7 @@ class Stepper:
         if is_review:
             starved, before = self._move_starved(labels)
             inertias.append(before)
-            if not starved:  # else the next step is a review too, at which they are young
+            if not (starved or self.is_noisy):  # else young centers need the next step too
                 self._unreviewed = 0
         measured, shift = self._pull(labels, measures_shift, crowding)
         total = next((known for known in inertias if known is not None), measured)
@@ -179,13 +187,12 @@ class Stepper:
         self.strain = strain_of(means.batch, crowding, Pull(masses, means.masses, inertias, shifts))
         return np.nan, np.nan
 
-    def _inertia(self, labels: Array) -> float:
-        """Return the batch's inertia, from the scan's estimates if it has such."""
-        batch = self.means.batch
+    def _errors(self, labels: Array) -> Array:
+        """Return the rows' squared distances to their nearest centers, or the scan's estimates."""
         scan = self._assigner.scan
         if scan and scan.estimates.size:
-            return float(batch.weighted(scan.estimates.copy()).sum())
-        return inertia(batch, self.means.centers, labels)
+            return scan.estimates
+        return own_distances(self.means.batch, self.means.centers.form, labels)
 
     def _move_starved(self, labels: Array) -> tuple[int, float | None]:
         """Give starved centers a fresh start, each at a row whose label is changed.

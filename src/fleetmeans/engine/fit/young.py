@@ -9,13 +9,10 @@ a row at a squared distance s adds only s m / (m + 1) to the inertia of a cluste
 import numpy as np
 
 from fleetmeans.engine.assign.rivals import find_rivals
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.update.running_means import RunningMeans
 from fleetmeans_kernels.assign.rivals import NO_RIVAL
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A center is young below this mass, in rows, unless it is heavier than an average one.
-YOUNG_MASS = 256
 #: Rows with fewer features than this reach light centers without help.
 NOISY_FEATURES = 24
 #: Nor is it needed while every center has more than this mass, in rows,
@@ -24,27 +21,31 @@ LEAST_MASS = 3
 MOST_AVERAGES = 4
 #: In one step, a young center at most doubles, or takes so many times an even share of the batch.
 TAKEN_SHARES = 3
+#: The centers are *noisy* while more than this share of a batch would add less to young ones.
+NOISY_SHARE = 0.05
 
 
-def give_to_young(means: RunningMeans, labels: Array) -> float | None:
+def are_uneven(masses: Array, row_weight: float) -> bool:
+    """Tell whether some center is so light, or so heavy, that young ones may need rows."""
+    has_light = masses.min() <= LEAST_MASS * row_weight
+    return bool(has_light or masses.max() >= MOST_AVERAGES * masses.mean())
+
+
+def give_to_young(means: RunningMeans, labels: Array, errors: Array) -> bool:
     """Change some of a batch's labels, which are of the nearest centers, to those of young ones.
 
-    Returns the inertia of the labels from before, or None if no center needs rows.
+    A center is young if it is no heavier than an average one. `errors` has the rows' squared
+    distances to their nearest centers. Returns whether the centers are noisy.
     """
     batch = means.batch
     row_weight = batch.usual_weight
-    average = means.masses.mean()
-    has_light = means.masses.min() <= LEAST_MASS * row_weight
-    has_heavy = means.masses.max() >= MOST_AVERAGES * average
-    young = np.flatnonzero(means.masses <= min(YOUNG_MASS * row_weight, average))
-    if not (has_light or has_heavy) or not len(young):
-        return None
+    average = max(means.masses.mean(), means.masses.min())  # the mean of equals may be rounded down
+    young = np.flatnonzero(means.masses <= average)
     masses = np.maximum(means.masses, row_weight)
     shares = masses / (masses + row_weight)
-    errors = own_distances(batch, means.centers.form, labels)
     costs = errors * shares[labels]
     rivals = find_rivals(batch, means.centers, young, shares, costs)
-    rows = np.flatnonzero(rivals.center != NO_RIVAL)
+    rows = np.flatnonzero((rivals.center != NO_RIVAL) & (rivals.center != labels))
     # A center's share rises with each row, so it takes only those that gain the most.
     rows = rows[np.lexsort((rivals.cost[rows] - costs[rows], rivals.center[rows]))]
     takers = rivals.center[rows]
@@ -52,4 +53,4 @@ def give_to_young(means: RunningMeans, labels: Array) -> float | None:
     even_share = batch.n / len(masses)
     is_taken = ranks < np.maximum(masses[takers] / row_weight, TAKEN_SHARES * even_share)
     labels[rows[is_taken]] = takers[is_taken]
-    return float(batch.weighted(errors).sum())
+    return len(rows) > NOISY_SHARE * batch.n
