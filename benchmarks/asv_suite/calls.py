@@ -7,6 +7,8 @@ they run on any commit.
 import itertools
 from functools import partial
 
+import numpy as np
+
 import fleetmeans
 
 from .cases import (
@@ -50,7 +52,7 @@ def _serve(method, *args, rows=None):
 
 
 def _stream(sizes, X, k):
-    ends = itertools.accumulate(itertools.islice(itertools.cycle(sizes), BATCHES), initial=0)
+    ends = np.cumsum([0, *np.resize(sizes, BATCHES)])
     batches = [X[first:last] for first, last in itertools.pairwise(ends) if first < X.shape[0]]
 
     def run():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from fleetmeans import Chunks, KMeans
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.update.means import new_updater
 from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
@@ -75,3 +76,11 @@ def test_a_giant_weight_leaves_no_trace(form):
 def test_copies_of_a_row_average_to_that_row():
     X = np.vstack([noise(2, 5), np.tile(noise(1, 5, 1), (99, 1))])
     assert np.array_equal(follower(X, 2)([0, 0] + [1] * 99)[2][1], X[-1])
+
+
+def test_rows_without_entries_are_summed_on_several_threads():
+    empty = sparse.csr_array((20_000, 50))
+    assert not KMeans(1, n_threads=2).fit(empty).cluster_centers_.any()
+    rows = sparse.csr_array(noise(100, 50))
+    model = KMeans(1, n_threads=2).fit(Chunks([rows, empty], lambda chunk: chunk))
+    np.testing.assert_allclose(model.cluster_centers_[0], rows.sum(axis=0) / 20_100)

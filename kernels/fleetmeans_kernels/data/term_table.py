@@ -209,7 +209,8 @@ def read_table(
 ) -> None:
     """Write each chunk's non-zeros of center j from `ends[chunk, j]` on, and advance that.
 
-    With `columns` empty, nothing is written, so that `ends` counts them.
+    With `columns` empty, nothing is written, so that `ends` counts them. Its columns beyond the k
+    centers are padding.
     """
     while True:
         first, last = claim(queue)

@@ -51,7 +51,7 @@ class Round(NamedTuple):
 class Listing(NamedTuple):
     """The entries that one thread has in hand."""
 
-    term: Array  # (room,) int64
+    term: Array  # (room,) int64: first the picked entries, and then their terms
     start: Array  # (room,) int64: the term's place in the table
     value: Array  # (room,) float64
     move: Array  # (room,) int64: the row's
@@ -65,18 +65,11 @@ def move_of(leaves: int, joins: int) -> int:
 
 
 @inlined
-def clusters_of(move: int) -> tuple[int, int]:
-    """Return the two clusters that `move_of` has made one number."""
-    return move >> 32, move & 0xFFFFFFFF
-
-
-@inlined
-def pick_entries(
-    rows: SparseRows, work: Round, r: int, parts: Any, picked: Array
-) -> tuple[int, int]:
+def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> tuple[int, int]:
     """Pick the entries of a range of parts, from row r on. Return the next row and their number."""
     least = get(work.cuts, parts[0])
     most = get(work.cuts, parts[1]) - 1
+    no_terms = splat(rows.terms.dtype.type(0))
     size, count = get(work.size, 0), 0
     while r < size and count < LISTED_ENTRIES:
         first, last = get(work.rows, r * ROW_FIELDS + FIRST), get(work.rows, r * ROW_FIELDS + LAST)
@@ -84,7 +77,7 @@ def pick_entries(
         for entry in range(first, last, LANES):
             prefetch_entry(rows, entry + ahead)
             prefetch_entry(rows, entry + ahead + LANES // 2)
-            terms = load_first(rows.terms, entry, last - entry, splat(np.int32(0)))
+            terms = load_first(rows.terms, entry, last - entry, no_terms)
             mask = at_most(least, terms) & at_most(terms, most) & first_lanes(last - entry)
             count = append_bits(mask, r << ENTRY_BITS | entry, picked, count)
         r += 1
@@ -92,44 +85,36 @@ def pick_entries(
 
 
 @inlined
-def picked_entry(rows: SparseRows, work: Round, code: int) -> tuple[int, float, int]:
-    """Return the term of a picked entry, its weighted value, and the move of its row."""
-    row = (code >> ENTRY_BITS) * ROW_FIELDS
-    entry = code & (1 << ENTRY_BITS) - 1
-    factor = reinterpret(get(work.rows, row + FACTOR), np.float64)
-    value = get_f64(rows.values, entry) * factor
-    return get(rows.terms, entry), value, get(work.rows, row + CLUSTERS)
-
-
-@inlined
 def list_entries(
-    rows: SparseRows, table: TermTable, work: Round, count: int, own: Listing
-) -> tuple[int, int]:
-    """Take in hand the `count` entries that have been picked into `own.term`.
+    rows: SparseRows, table: TermTable, work: Round, r: int, parts: Any, own: Listing
+) -> tuple[int, tuple[int, int]]:
+    """Take the entries of a range of parts in hand, from the round's row r on.
 
-    Returns how many of them have lines, and how many lists.
+    Returns the next row, and how many entries with lines and with lists there are.
     """
+    (r, count), lines, lists = _pick(rows, work, r, parts, own.term), 0, 0
     for at in range(count):
-        term, value, move = picked_entry(rows, work, get(own.term, at))
+        code = get(own.term, at)
+        row, entry = (code >> ENTRY_BITS) * ROW_FIELDS, code & (1 << ENTRY_BITS) - 1
+        term, factor = get(rows.terms, entry), reinterpret(get(work.rows, row + FACTOR), np.float64)
         store(own.term, at, term)
         store(own.start, at, get(table.start, term))
-        store(own.value, at, value)
-        store(own.move, at, move)
-    lines = lists = 0
+        store(own.value, at, get_f64(rows.values, entry) * factor)
+        store(own.move, at, get(work.rows, row + CLUSTERS))
     for first in range(0, count, SPAN):
         mask, present = 0, first_bits(count - first)
         for lane in range(0, SPAN, LANES):
             mask |= at_most(table.postings, load(own.start, first + lane)) << lane
         lines = append_bits(~mask & present, first, own.order[0], lines)
         lists = append_bits(mask & present, first, own.order[1], lists)
-    return lines, lists
+    return r, (lines, lists)
 
 
 @inlined
 def listed_entry(own: Listing, at: int) -> tuple[int, float, int, int]:
     """Return an entry's start, its value, the cluster it leaves (-1: none) and the one it joins."""
-    leaves, joins = clusters_of(get(own.move, at))
-    return get(own.start, at), get(own.value, at), leaves, joins
+    move = get(own.move, at)
+    return get(own.start, at), get(own.value, at), move >> 32, move & 0xFFFFFFFF
 
 
 @inlined

@@ -110,8 +110,12 @@ def pull_sparse(
 
 @kernel
 def undo_pull(undo: Undo, values: Array) -> None:
-    """Write back what a pull has replaced, into a copy of the table's `values`."""
-    for at in range(get(undo.starts, undo.starts.size - 1) - 1, -1, -1):
+    """Write back what a pull has replaced, into a copy of the table's `values`.
+
+    It goes backwards, so that a place that was written twice gets its oldest value.
+    """
+    count = get(undo.starts, undo.starts.size - 1)
+    for at in range(count - 1, -1, -1):
         if get(undo.place, at):
             store(values, get(undo.place, at), get(undo.value, at))
 

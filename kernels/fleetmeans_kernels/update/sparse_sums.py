@@ -27,18 +27,12 @@ from fleetmeans_kernels.update.entries import (
     Listing,
     Round,
     add_to_round,
-    clusters_of,
     finish_round,
     list_entries,
     listed_entry,
     move_of,
-    pick_entries,
-    picked_entry,
 )
 from fleetmeans_kernels.update.ledger import book_move, list_moves
-
-#: Places up to which the sums stay in the threads' caches, so that nothing need be asked for early.
-CACHED_SUMS = 1 << 19
 
 
 class SparseSums(NamedTuple):
@@ -79,13 +73,6 @@ def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) ->
 
 
 @inlined
-def _move_in_line(sums: SparseSums, start: int, value: float, leaves: int, joins: int) -> None:
-    _join(sums, start + joins, value)
-    if leaves >= 0:
-        _leave(sums, start + leaves, value)
-
-
-@inlined
 def _move_in_lines(sums: SparseSums, own: Listing, order: Array, count: int) -> None:
     for at in range(count):
         start, _, leaves, joins = listed_entry(
@@ -97,7 +84,9 @@ def _move_in_lines(sums: SparseSums, own: Listing, order: Array, count: int) -> 
             prefetch(sums.totals, start + leaves)
             prefetch(sums.counts, start + leaves)
         start, value, leaves, joins = listed_entry(own, get(order, at))
-        _move_in_line(sums, start, value, leaves, joins)
+        _join(sums, start + joins, value)
+        if leaves >= 0:
+            _leave(sums, start + leaves, value)
 
 
 @inlined
@@ -119,20 +108,6 @@ def _move_in_lists(
         _join(sums, place, value)
 
 
-@inlined
-def _move_picked(
-    rows: SparseRows, table: TermTable, work: Round, sums: SparseSums, picked: Array, touched: Array
-) -> None:
-    """Move some entries as they come, and flag their terms. The table has no lists."""
-    for at in range(picked.size):
-        term, value, move = picked_entry(rows, work, get(picked, at))
-        leaves, joins = clusters_of(move)
-        start = get(table.start, term)
-        if touched.size:
-            store(touched, term, 1)
-        _move_in_line(sums, start, value, leaves, joins)
-
-
 @kernel
 def apply_sparse_moves(
     queue: Array,
@@ -147,19 +122,13 @@ def apply_sparse_moves(
 
     The queue counts parts.
     """
-    is_small = sums.totals.size == table.postings <= CACHED_SUMS
     while True:
-        parts = claim(queue)
+        parts, r = claim(queue), 0
         if parts[0] >= parts[1]:
             return
-        r = 0
         while r < get(work.size, 0):
-            r, count = pick_entries(rows, work, r, parts, own.term)
-            if is_small:
-                _move_picked(rows, table, work, sums, own.term[:count], touched)
-                continue
-            lines, lists = list_entries(rows, table, work, count, own)
-            for at in range(count if touched.size else 0):
+            r, (lines, lists) = list_entries(rows, table, work, r, parts, own)
+            for at in range(lines + lists if touched.size else 0):
                 store(touched, get(own.term, at), 1)
             _move_in_lines(sums, own, own.order[0], lines)
             _move_in_lists(table, sums, own, own.order[1], lists)

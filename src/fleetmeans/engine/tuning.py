@@ -193,14 +193,14 @@ PARTIAL_TERMS = 0.6
 
 #: Moved rows that a thread lists at a time.
 LISTED_MOVES = 1024
-#: The entries that take as long to sum as a first visit to one place of the sums.
+#: Summing a term of e entries for k centers takes a time of e + PLACE_ENTRIES * min(e, k).
 PLACE_ENTRIES = 2
-#: The part of a thread's share of the terms that another may have summed, if it is to divide all.
+#: The most that a cut between threads' terms may lie from an even one, as a share of d / threads,
+#: for the update to give each thread an even share of the terms too.
 UNEVEN_TERMS = 0.25
 #: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
 KEPT_BATCH_VALUES = 1 << 19
-#: Rows of a sparse batch, besides one for each value of the centers, from which its labels are
-#: found sooner by laying the centers out anew.
+#: A sparse batch of more than LAYOUT_ROWS + k * d rows is labeled by a new table of its centers.
 LAYOUT_ROWS = 3000
 #: A growing table has spare places for so many batches' entries, up to so many, or else doubles.
 SPARE_BATCHES = 16

@@ -38,7 +38,7 @@ CHUNK_TERMS = 2048
 #: A value beyond this has no digits below one, and is taken for a fill value.
 LEAST_FILL = 2.0**53
 #: Unused values after what a chunk reports, so that threads write to no common cache line.
-_APART = 16
+_PADDING_VALUES = 16
 _NO_LINES = np.empty((0, 0), np.float16)
 
 
@@ -163,8 +163,8 @@ class SparseCenters(Centers):
         return form
 
     def new_reports(self, rows: int) -> Array:
-        """Return zeros for so many sums over each chunk's terms."""
-        spare_rows = -(-_APART // self.form.stride)
+        """Return zeros for so many sums over each chunk's terms, and rows of padding after them."""
+        spare_rows = -(-_PADDING_VALUES // self.form.stride)
         return np.zeros((len(self.cuts) - 1, rows + spare_rows, self.form.stride))
 
     def export(self) -> Matrix:
@@ -179,7 +179,7 @@ class SparseCenters(Centers):
     def _read(self, form: TermTable) -> Matrix:
         chunks = len(self.cuts) - 1
         d = len(form.start)
-        ends = np.zeros((chunks, self.k + _APART), np.int64)
+        ends = np.zeros((chunks, self.k + _PADDING_VALUES), np.int64)
 
         def read(size: int) -> tuple[Array, Array]:
             columns = np.empty(size, index_type(d))

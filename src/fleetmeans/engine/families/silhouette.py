@@ -28,7 +28,7 @@ class _Part:
         self.cuts = np.append(starts, len(rows))
         #: The same with cuts within the clusters too, so that threads can share a large one.
         self.fine_cuts = np.union1d(self.cuts, np.arange(0, len(rows), tuning.SILHOUETTE_RUN))
-        #: Which of those each cluster starts at.
+        #: The index in `fine_cuts` at which each cluster starts.
         self.first_runs = self.fine_cuts.searchsorted(starts)
 
 

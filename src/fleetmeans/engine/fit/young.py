@@ -3,7 +3,7 @@
 A center of one row has all of that row's noise. With many features, it is then farther from every
 other row than a mean of many is, so it never gets a second one. But a light center also gives way:
 a row at a squared distance s adds only s m / (m + 1) to the inertia of a cluster of mass m
-(Hartigan, 1975). A row leaves its nearest center for a young one only if it adds less there.
+(Hartigan, 1975). A row leaves its nearest center for a young one if it adds less there.
 """
 
 import numpy as np
@@ -35,7 +35,8 @@ def give_to_young(means: RunningMeans, labels: Array, errors: Array) -> bool:
     """Change some of a batch's labels, which are of the nearest centers, to those of young ones.
 
     A center is young if it is no heavier than an average one. `errors` has the rows' squared
-    distances to their nearest centers. Returns whether the centers are noisy.
+    distances to their nearest centers, or estimates of those. Returns whether the centers are
+    noisy.
     """
     batch = means.batch
     row_weight = batch.usual_weight
@@ -45,6 +46,7 @@ def give_to_young(means: RunningMeans, labels: Array, errors: Array) -> bool:
     shares = masses / (masses + row_weight)
     costs = errors * shares[labels]
     rivals = find_rivals(batch, means.centers, young, shares, costs)
+    # An estimate that is too high makes a row's own center its rival.
     rows = np.flatnonzero((rivals.center != NO_RIVAL) & (rivals.center != labels))
     # A center's share rises with each row, so it takes only those that gain the most.
     rows = rows[np.lexsort((rivals.cost[rows] - costs[rows], rivals.center[rows]))]

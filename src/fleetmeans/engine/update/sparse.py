@@ -53,8 +53,8 @@ from fleetmeans_kernels.update.sparse_update import DRIFT, UpdateJobs, UpdateRul
 
 def _even_cuts(data: Dataset, centers: SparseCenters, parts: int) -> Array:
     """Return the first term of each of so many ranges with like work to sum, and then their end."""
-    if parts == 1:
-        return np.array([0, data.d])
+    if parts == 1 or not len(centers.terms):
+        return np.arange(parts + 1) * data.d // parts
     entries = data.term_counts[centers.terms]
     work = np.cumsum(entries + tuning.PLACE_ENTRIES * np.minimum(entries, centers.k))
     inner = centers.terms[work.searchsorted(np.arange(1, parts) * work[-1] // parts)]
