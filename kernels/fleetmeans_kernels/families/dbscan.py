@@ -1,7 +1,8 @@
 """DBSCAN's three passes over the pairs of rows, without storing a neighborhood.
 
 The rows serve as their own centers. A screen rules out pairs beyond the radius, and a pair that
-remains is measured only if its answer would change something.
+remains is measured only if its answer would change something. For sparse rows, the screen also
+accepts the pairs that are well within the radius.
 """
 
 from typing import Any, NamedTuple
@@ -20,9 +21,9 @@ from fleetmeans_kernels.assign.dense.blocks import (
 )
 from fleetmeans_kernels.assign.dense.selection import list_due
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
-from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds
+from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds, upper_bound
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable
-from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
+from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, unit
 from fleetmeans_kernels.distance.margins import DOWN, FAR, UP, Panels
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.families.gaps import summed_gaps
@@ -36,6 +37,7 @@ from fleetmeans_kernels.simd.vector import (
     at_most,
     block_of,
     get,
+    lane_of,
     load,
     load_block,
     lowest_bit,
@@ -108,15 +110,20 @@ def _visit(
     spread: Array,
     i: int,
     first: int,
-    mask: int,
+    masks: tuple[int, int],
 ) -> None:
-    """Act on row i's neighbors among some rows: those of a mask, whose bit 0 is row `first`."""
+    """Act on row i's neighbors among some rows. Bit 0 of a mask is row `first`.
+
+    The first mask has the rows that may be neighbors, and the second those that surely are.
+    """
+    mask, sure = masks
     while mask:
         j = first + lowest_bit(mask)
         mask &= mask - 1
         if j >= search.mass.size or not _matters(search, parent, i, j):
             continue
-        if not _are_neighbors(rows, centers, search, spread, i, j):
+        is_sure = sure >> (j - first) & 1
+        if not is_sure and not _are_neighbors(rows, centers, search, spread, i, j):
             continue
         if search.stage == WEIGH:
             fetch_add(search.mass, i, get(search.weights, j))
@@ -243,8 +250,36 @@ def search_dense(
                 for slot in range(size if at_most(least, within) else 0):
                     mask = at_most(load_block(screen.scores, slot * BLOCK_ROWS), within)
                     _visit(
-                        rows, centers, search, parent, spread, get(screen.span, slot), first, mask
+                        rows,
+                        centers,
+                        search,
+                        parent,
+                        spread,
+                        get(screen.span, slot),
+                        first,
+                        (mask, 0),
                     )
+
+
+@inlined
+def _surely_near(
+    rows: SparseRows, panels: Panels, search: Search, screen: SparseScreen, pair: Any, facts: Any
+) -> int:
+    """Return a mask of the rows of a panel whose upper bounds put them within row i's limit.
+
+    `pair` is i and the panel's first row. A row without a direction has no upper bounds.
+    """
+    i, slot = pair
+    if search.manhattan or unit(rows, i) == 0:
+        return 0
+    squares = sparse_bounds(screen, panels, slot, facts)
+    inside = search.limit * panels.scale * panels.scale * DOWN
+    sure = 0
+    for lane in range(minimum(search.mass.size - slot, LANES)):
+        upper = upper_bound(screen, panels, slot + lane, lane_of(squares, lane), facts)
+        if upper < inside and unit(rows, slot + lane) != 0:
+            sure |= 1 << lane
+    return sure
 
 
 @kernel
@@ -271,6 +306,7 @@ def search_sparse(
                 for slot in range(0, needed * LANES, LANES):
                     squares = sparse_bounds(screen, panels, slot, facts)
                     lower = root(maximum(squares, 0)) * DOWN
-                    _visit(
-                        rows, table, search, parent, spread, i, slot, at_most(lower, search.reach)
-                    )
+                    mask = at_most(lower, search.reach)
+                    if mask:
+                        sure = _surely_near(rows, panels, search, screen, (i, slot), facts)
+                        _visit(rows, table, search, parent, spread, i, slot, (mask, sure))
