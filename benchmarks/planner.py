@@ -85,10 +85,10 @@ def jobs(words):
 
 
 def seconds(call, options):
-    """Return a call's best time in a twentieth of a second, or its only one."""
+    """Return a call's best time. A short one runs at least twice, since a new plan starts cold."""
     times = []
     with forced(**options):
-        while sum(times) < 0.05:
+        while sum(times) < (0.1 if len(times) < 2 else 0.05):
             start = time.perf_counter()
             call()
             times.append(time.perf_counter() - start)

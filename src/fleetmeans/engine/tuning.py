@@ -124,7 +124,7 @@ HEAD_BATCH_ROWS = 128
 #: The most features in a head.
 HEAD_MOST_WIDTH = 256
 #: The share of a job's time that trying a width may take, since the rows may have no useful head.
-HEAD_TRIAL = 0.1
+HEAD_TRIAL = 0.125
 #: Rows from which the number of directions that the rows spread in is estimated.
 DIRECTION_SAMPLE = 32
 #: The least width that is tried, as a share of that number.
