@@ -85,14 +85,17 @@ def jobs(words):
 
 
 def seconds(call, options):
-    """Return a call's best time. A short one runs at least twice, since a new plan starts cold."""
+    """Return a call's best time.
+
+    A short call's first run does not count, since its page faults depend on the plan before it.
+    """
     times = []
     with forced(**options):
         while sum(times) < (0.1 if len(times) < 2 else 0.05):
             start = time.perf_counter()
             call()
             times.append(time.perf_counter() - start)
-    return min(times)
+    return min(times[1:] or times)
 
 
 def distinct(call, plans):
