@@ -92,14 +92,16 @@ def _ratio(before, after, unit):
 
 def measure(base, head, entry, turns):
     """Return an entry's result on two sides, which take turns at going first."""
-    base_error, head_error = _failure(base, entry), _failure(head, entry)
+    base_error = _failure(base, entry)
+    head_error = _failure(head, entry)
     if base_error:
         return Result(
             None, None if head_error else head.sample(entry), 1.0, head_error or base_error
         )
     if head_error:
         return Result(base.sample(entry), None, math.inf, head_error)
-    befores, afters = [], []
+    befores = []
+    afters = []
     order = [(base, befores), (head, afters)]
     for _ in range(turns if entry.unit == "seconds" else 1):
         for side, values in order:

@@ -32,12 +32,15 @@ class Simulation:
     """Stands in for the code that shares a job with helpers."""
 
     def __init__(self):
-        self.real, self.calculated, self.dispatches = 0.0, 0.0, 0
+        self.real = 0.0
+        self.calculated = 0.0
+        self.dispatches = 0
 
     def share(self, address):
         began = time.perf_counter()
         job = (ctypes.c_int64 * (queue.HEADER + queue.MAX_COUNTS)).from_address(address)
-        run, ends = Code(job[queue.FUNCTION]), [0.0] * job[queue.THREADS]
+        run = Code(job[queue.FUNCTION])
+        ends = [0.0] * job[queue.THREADS]
         for first in range(0, job[queue.ITEMS], job[queue.STEP]):
             job[queue.NEXT], job[queue.END] = first, min(first + job[queue.STEP], job[queue.ITEMS])
             start = time.perf_counter()
@@ -55,7 +58,8 @@ class Simulation:
 
 def calculate(fit, cores):
     """Return the seconds on so many cores, the serial ones, the dispatches, and the model."""
-    simulation, bind = Simulation(), Job.bind
+    simulation = Simulation()
+    bind = Job.bind
     share = Code(simulation.share)
 
     def bind_to_simulation(job, *args, **options):
@@ -79,7 +83,8 @@ def report(name, X, k):
     def best(threads, timer=time.perf_counter):
         return min(timeit.repeat(lambda: fit(threads), timer=timer, repeat=3, number=1))
 
-    centers, one = fit(1).cluster_centers_, best(1)
+    centers = fit(1).cluster_centers_
+    one = best(1)
     cells = [f"{one:.2f} s", f"{best(64, time.process_time) / one:.2f}", f"{one / best(2):.1f}x"]
     for cores in 2, 16, 64:
         seconds, serial, dispatches, model = min(

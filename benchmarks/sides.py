@@ -103,7 +103,8 @@ def _prepare(entry):
 
 def _sample(entry):
     parameters = list(map(ast.literal_eval, entry.parameters))
-    values, start = [], time.perf_counter()
+    values = []
+    start = time.perf_counter()
     while not values or (_current.unit == "seconds" and time.perf_counter() - start < TURN_SECONDS):
         before = time.perf_counter()
         value = _current.func(*parameters)

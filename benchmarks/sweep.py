@@ -66,7 +66,8 @@ def turn(call):
 
 def seconds(calls):
     """Each call's best time. They take turns, so that a slow spell of the machine hits all."""
-    rounds, start = [], time.perf_counter()
+    rounds = []
+    start = time.perf_counter()
     while not rounds or (len(rounds) < 5 and time.perf_counter() - start < 5):
         rounds.append([turn(call) for call in calls])
         time.sleep(SPINNING)

@@ -32,7 +32,8 @@ STEPS = 25
 #: Where these are set, they hold OpenBLAS to an older kernel, which slows scikit-learn.
 BLAS_PINS = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
 #: Wheels with an OpenBLAS of their own, which may not know a new CPU. They try this kernel too.
-OWN_BLAS, OTHER_KERNEL = ("faiss", "SuperKMeans"), {"OPENBLAS_CORETYPE": "Haswell"}
+OWN_BLAS = ("faiss", "SuperKMeans")
+OTHER_KERNEL = {"OPENBLAS_CORETYPE": "Haswell"}
 
 
 WORKLOADS = [
@@ -100,7 +101,8 @@ LIBRARIES = {
 
 def seconds(library, X, start):
     warnings.simplefilter("ignore")
-    prepare, times = LIBRARIES[library][2], []
+    prepare = LIBRARIES[library][2]
+    times = []
     prepare(X[:5000], start[:8])()
     run = prepare(X, start)
     while sum(times) < 3 or len(times) < 1 + (library == "fleetmeans"):  # its first run may compile
@@ -126,7 +128,8 @@ def apart(variables, *args):
 def measure(X, k, libraries):
     rows = X[np.random.default_rng(0).choice(X.shape[0], 2 * k, replace=False)]
     rows = rows.toarray() if sparse.issparse(rows) else rows
-    start, times = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])[:k]], {}
+    start = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])[:k]]
+    times = {}
     for library in libraries:
         if ("sparse" if sparse.issparse(X) else "dense") in LIBRARIES[library][1]:
             choices = [{}, OTHER_KERNEL] if library in OWN_BLAS else [{}]
@@ -157,10 +160,10 @@ def main():
     )
     parser.add_argument("--dry-run", action="store_true", help="print the table, and write nothing")
     args = parser.parse_args()
-    libraries, results = (
-        [name for name, (package, *_) in LIBRARIES.items() if importlib.util.find_spec(package)],
-        {},
-    )
+    libraries = [
+        name for name, (package, *_) in LIBRARIES.items() if importlib.util.find_spec(package)
+    ]
+    results = {}
     lines = [f"| Data | {' | '.join(libraries)} |", "|---" * (1 + len(libraries)) + "|"]
     for make, k in WORKLOADS:
         if not any(word in make.__name__ for word in args.words):
@@ -179,7 +182,8 @@ def main():
         lines.append(f"| {name} | {times['fleetmeans']:.3f} s | {' | '.join(leads)} |")
         print(lines[-1], flush=True)
     if not args.dry_run:
-        page, table = DOCS / "performance.md", "\n".join(lines)
+        page = DOCS / "performance.md"
+        table = "\n".join(lines)
         page.write_text(
             re.sub("(?s)(?<=<!-- versus -->\n).*?(?=<!-- end -->)", table + "\n", page.read_text())
         )

@@ -10,7 +10,8 @@ from fleetmeans import KMeans, choose_k, plot
 def main():
     X, _ = make_blobs(300, centers=4, cluster_std=0.9, random_state=0)
     sweep = choose_k(X, range(1, 9), n_init=10, random_state=0)
-    good, poor = sweep.models[4], KMeans(4, init="random", n_init=1, random_state=5).fit(X)
+    good = sweep.models[4]
+    poor = KMeans(4, init="random", n_init=1, random_state=5).fit(X)
     print(sweep)
     print(f"Ten starts reach {good.inertia_:.2f}; one unlucky start stops at {poor.inertia_:.1f}")
 

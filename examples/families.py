@@ -28,7 +28,8 @@ def compare():
     _, axes = plt.subplots(4, 4, figsize=(11, 10), layout="constrained")
     agreement = {}
     for row, (shape, (X, truth)) in zip(axes, shapes.items(), strict=True):
-        X, k = scale(X), truth.max() + 1
+        X = scale(X)
+        k = truth.max() + 1
         models = (
             KMeans(k, random_state=0),
             DBSCAN(0.22),
@@ -36,7 +37,8 @@ def compare():
             GaussianMixture(k, n_init=3, random_state=0),
         )
         for ax, model in zip(row, models, strict=True):
-            labels, name = model.fit_predict(X), type(model).__name__
+            labels = model.fit_predict(X)
+            name = type(model).__name__
             agreement[shape, name] = adjusted_rand_score(truth, labels)
             ax.scatter(*X.T, c=[f"C{label}" if label >= 0 else "black" for label in labels], s=6)
             ax.set(

@@ -30,7 +30,8 @@ def train_with_fleetmeans(index, X):
 
 def main(X, queries, lists=2048, subspaces=16):
     """Return for each trainer the share of queries whose nearest row is among the first ten."""
-    nearest, recalls = KMeans.from_centers(X).nearest(queries)[0], []
+    nearest = KMeans.from_centers(X).nearest(queries)[0]
+    recalls = []
     for train in train_with_fleetmeans, train_with_faiss:
         index = faiss.IndexIVFPQ(faiss.IndexFlatL2(X.shape[1]), X.shape[1], lists, subspaces, 8)
         start = time.perf_counter()

@@ -19,7 +19,8 @@ from fleetmeans import KMeans, choose_k, describe_clusters, plot
 
 def write_customers(path, n, seed):
     """Write three kinds of customer, in turn, with one value in thirty missing."""
-    rng, kind = np.random.default_rng(seed), np.arange(n) % 3
+    rng = np.random.default_rng(seed)
+    kind = np.arange(n) % 3
     usual = np.array(["app", "shop", "web"])[kind]
     table = pd.DataFrame(
         {

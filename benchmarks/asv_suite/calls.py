@@ -71,9 +71,12 @@ def _from_chunks(X, k):
     )
 
 
-DENSE, SPARSE = case(mixture, 30_000, 128, 256), case(documents, 10_000, 30_000, 128)
-PATCHES, FEW_TOPICS = case(patches, 60_000, 108, 64), case(documents, 10_000, 30_000, 20)
-TABLE, SHORT = case(mixture, 200_000, 10, 8), case(phrases, 50_000, 50_000, 10)
+DENSE = case(mixture, 30_000, 128, 256)
+SPARSE = case(documents, 10_000, 30_000, 128)
+PATCHES = case(patches, 60_000, 108, 64)
+FEW_TOPICS = case(documents, 10_000, 30_000, 20)
+TABLE = case(mixture, 200_000, 10, 8)
+SHORT = case(phrases, 50_000, 50_000, 10)
 #: What is called: a function from the rows and k to the call, and the cases that it is timed on.
 KINDS = {
     "KMeans.fit": (
@@ -129,7 +132,8 @@ CALLS = {
 
 
 class Calls(Call):
-    params, param_names = [some(CALLS)], ["call"]
+    params = [some(CALLS)]
+    param_names = ["call"]
 
     def setup(self, title):
         prepare, name = CALLS[title]

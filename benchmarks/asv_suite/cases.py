@@ -22,7 +22,8 @@ SLAB = 1000
 def mixture(n, d, dtype=np.float32, seed=0):
     """Overlapping clusters with a decaying spectrum, so that pruning helps only so far."""
     rng = np.random.default_rng(seed)
-    rows, centers = rng.standard_normal((n, d), dtype), rng.standard_normal((100, d), dtype)
+    rows = rng.standard_normal((n, d), dtype)
+    centers = rng.standard_normal((100, d), dtype)
     for slab in np.split(rows, range(SLAB, n, SLAB)):
         slab += centers[rng.integers(100, size=len(slab))]
     rows *= (1 / np.sqrt(1 + np.arange(d) / 4)).astype(dtype)
@@ -31,21 +32,22 @@ def mixture(n, d, dtype=np.float32, seed=0):
 
 def documents(n, d, length=80, topics=200, seed=0):
     """TF-IDF-like rows of length one: Zipf's law, with two words in five from a topic."""
-    rng, starts = np.random.default_rng(seed), np.zeros(n + 1, np.int32)
-    shifts, values, columns = (
-        rng.integers(d, size=topics),
-        np.empty(n * length),
-        np.empty(n * length, np.int32),
-    )
+    rng = np.random.default_rng(seed)
+    starts = np.zeros(n + 1, np.int32)
+    shifts = rng.integers(d, size=topics)
+    values = np.empty(n * length)
+    columns = np.empty(n * length, np.int32)
     for first in range(0, n, SLAB):
-        size, at = min(SLAB, n - first), starts[first]
+        size = min(SLAB, n - first)
+        at = starts[first]
         ranks = np.exp(rng.uniform(0, np.log(d), (size, length)))
         terms = (
             ranks.astype(int) + rng.choice(shifts, (size, 1)) * (rng.random(ranks.shape) < 0.4)
         ) % d
         places = np.arange(size).repeat(length), terms.ravel()
         slab = normalize(sparse.csr_array((np.log1p(ranks).ravel(), places), (size, d)))
-        values[at : at + slab.nnz], columns[at : at + slab.nnz] = slab.data, slab.indices
+        values[at : at + slab.nnz] = slab.data
+        columns[at : at + slab.nnz] = slab.indices
         starts[first : first + size + 1] = at + slab.indptr
     return sparse.csr_array((values[: starts[-1]], columns[: starts[-1]], starts), (n, d))
 
@@ -86,11 +88,16 @@ def describe(name):
     return f"{n:,} x {d:,} {make.__name__.replace('_', ' ')}{clusters}"
 
 
-DENSE, SPARSE = case(mixture, 50_000, 128, 256), case(documents, 20_000, 30_000, 64)
-FLOAT, NARROW = case(mixture, 50_000, 12, 256), case(mixture, 500_000, 3, 32)
-FEW_CENTERS, MANY_TERMS = case(mixture, 50_000, 128, 4), case(documents, 20_000, 300_000, 64)
-MANY_TOPICS, TABLE = case(documents, 20_000, 30_000, 256), case(mixture, 500_000, 10, 8)
-TINY, PHRASES = case(mixture, 1000, 10, 5), case(phrases, 100_000, 50_000, 20)
+DENSE = case(mixture, 50_000, 128, 256)
+SPARSE = case(documents, 20_000, 30_000, 64)
+FLOAT = case(mixture, 50_000, 12, 256)
+NARROW = case(mixture, 500_000, 3, 32)
+FEW_CENTERS = case(mixture, 50_000, 128, 4)
+MANY_TERMS = case(documents, 20_000, 300_000, 64)
+MANY_TOPICS = case(documents, 20_000, 30_000, 256)
+TABLE = case(mixture, 500_000, 10, 8)
+TINY = case(mixture, 1000, 10, 5)
+PHRASES = case(phrases, 100_000, 50_000, 20)
 #: Around one dense and one sparse shape, n, d and k vary one at a time.
 CASES = [
     DENSE,
@@ -159,7 +166,11 @@ def unit(name):
 class Call:
     """Times `self.call`, which `setup` has run once, so that compilation stays outside."""
 
-    number, repeat, rounds, warmup_time, timeout = 0, (2, 7, 1.0), 2, 0, 900
+    number = 0
+    repeat = (2, 7, 1.0)
+    rounds = 2
+    warmup_time = 0
+    timeout = 900
     sample_time = 0.02
 
 

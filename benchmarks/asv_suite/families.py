@@ -19,7 +19,8 @@ class Alternatives(Call):
         "average": ("AgglomerativeClustering", {"linkage": "average"}),
         "mixture": ("GaussianMixture", {"n_components": 8, "random_state": 0}),
     }
-    params, param_names = (list(MODELS), [case(mixture, 10_000, 12, 8)]), ["model", "case"]
+    params = (list(MODELS), [case(mixture, 10_000, 12, 8)])
+    param_names = ["model", "case"]
 
     def fit_call(self, model, case, library):
         name, options = self.MODELS[model]
@@ -46,10 +47,8 @@ def _even_sizes(X, k):
 
 
 def _prototypes(X, k):
-    table, model = (
-        np.hstack([X[:, :5].round(), X[:, 5:10]]),
-        fleetmeans.KPrototypes(k, n_init=1, random_state=0),
-    )
+    table = np.hstack([X[:, :5].round(), X[:, 5:10]])
+    model = fleetmeans.KPrototypes(k, n_init=1, random_state=0)
     return partial(model.fit, table, categorical=range(5))
 
 

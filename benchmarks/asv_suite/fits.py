@@ -27,7 +27,8 @@ from .cases import (
 
 
 class Steps(Call):
-    params, param_names = (some(CASES), some([2, 1])), ["case", "threads"]
+    params = (some(CASES), some([2, 1]))
+    param_names = ["case", "threads"]
 
     def setup_cache(self):
         """Compile in a process of its own, whose memory is not measured."""
@@ -46,7 +47,8 @@ class Steps(Call):
 
 
 class ManyThreads(Call):
-    params, param_names = some([DENSE, SPARSE]), ["case"]
+    params = some([DENSE, SPARSE])
+    param_names = ["case"]
 
     @unit("CPU time of 64 threads / of one")
     def track_waste(self, case):
@@ -108,7 +110,8 @@ def job_call(job, library, case):
 
 
 class Jobs(Call):
-    params, param_names = (list(JOBS), some([DENSE, SPARSE, TINY, TABLE, PHRASES])), ["job", "case"]
+    params = (list(JOBS), some([DENSE, SPARSE, TINY, TABLE, PHRASES]))
+    param_names = ["job", "case"]
 
     def setup(self, job, case):
         self.call = job_call(job, fleetmeans, case)
@@ -130,7 +133,8 @@ class Jobs(Call):
 class DenseCenters:
     """The first look at `cluster_centers_` after a fit to sparse rows."""
 
-    params, param_names = [MANY_TERMS], ["case"]
+    params = [MANY_TERMS]
+    param_names = ["case"]
 
     def setup(self, case):
         self.model = steps(fleetmeans, case)()
@@ -143,10 +147,8 @@ class DenseCenters:
 
 
 class Quality(Call):
-    params, param_names = (
-        (["fit", "minibatch", "bisecting"], some([DENSE, SPARSE])),
-        ["job", "case"],
-    )
+    params = (["fit", "minibatch", "bisecting"], some([DENSE, SPARSE]))
+    param_names = ["job", "case"]
 
     @unit("inertia")
     def track_inertia(self, job, case):
@@ -159,7 +161,8 @@ class Options(Call):
         "no_memory": {"max_memory": 0},
         "callback": {"callback": lambda state: False},
     }
-    params, param_names = (list(OPTIONS), some([DENSE, SPARSE])), ["option", "case"]
+    params = (list(OPTIONS), some([DENSE, SPARSE]))
+    param_names = ["option", "case"]
 
     def setup(self, option, case):
         self.call = steps(fleetmeans, case, **self.OPTIONS[option])

@@ -25,10 +25,14 @@ KERNELS = ["survey", "assign", "update", "distance", "transform", "seed", "minib
 def kernel_call(name, case):
     """Return a call that spends nearly all its time in one kernel, compiled already."""
     X, start = load(case)
-    data, k = Dataset.read(X, None, Team(1)), start.shape[0]
-    (centers, plan), fixed = Placer("lloyd", passes=2).place(data, start), place(data, start)
-    assigner, sums = Assigner(data, plan), new_updater(data, centers, plan)
-    labels, tenth = assigner.assign(centers).copy(), data.select(np.arange(data.n // 10))
+    data = Dataset.read(X, None, Team(1))
+    k = start.shape[0]
+    centers, plan = Placer("lloyd", passes=2).place(data, start)
+    fixed = place(data, start)
+    assigner = Assigner(data, plan)
+    sums = new_updater(data, centers, plan)
+    labels = assigner.assign(centers).copy()
+    tenth = data.select(np.arange(data.n // 10))
     means = RUNNING_MEANS[data.layout.name](data, start, np.ones(k))
 
     def update():
@@ -50,8 +54,13 @@ def kernel_call(name, case):
 
 
 class Kernel:
-    params, param_names = (KERNELS, some(KERNEL_CASES)), ["kernel", "case"]
-    number, repeat, rounds, warmup_time, timeout = 1, (5, 15, 0.4), 2, 0, 300
+    params = (KERNELS, some(KERNEL_CASES))
+    param_names = ["kernel", "case"]
+    number = 1
+    repeat = (5, 15, 0.4)
+    rounds = 2
+    warmup_time = 0
+    timeout = 300
     timer = staticmethod(time.process_time)
 
     def setup(self, name, case):
@@ -62,7 +71,9 @@ class Kernel:
 
 
 class Counts:
-    params, param_names, timeout = some(KERNEL_CASES), ["case"], 300
+    params = some(KERNEL_CASES)
+    param_names = ["case"]
+    timeout = 300
 
     def setup(self, case):
         with forced() as self.record:

@@ -12,7 +12,8 @@ from fleetmeans.engine.runtime.team import Team
 from .cases import SMALL, case, documents, load, mixture, patches, some, unit
 
 PASSES = 8
-TEXT, WIDE = case(documents, 5000, 30_000, 128), case(mixture, 10_000, 128, 256)
+TEXT = case(documents, 5000, 30_000, 128)
+WIDE = case(mixture, 10_000, 128, 256)
 PATCHES = case(patches, 20_000, 108, 512)
 #: By the scan, its screen, whether it has bounds, and its head: the case, and what is left out.
 SCANS = {
@@ -66,7 +67,9 @@ def new_shard(scan, screen, prunes, head):
 
 
 class Scans:
-    params, param_names, timeout = [some(TITLES)], ["scan"], 300
+    params = [some(TITLES)]
+    param_names = ["scan"]
+    timeout = 300
 
     def setup(self, title):
         self.track_passes(title)
@@ -74,7 +77,8 @@ class Scans:
     @unit("seconds")
     def track_passes(self, title):
         """The time of the passes, without the updates between them."""
-        shard, seconds = new_shard(*TITLES[title]), 0.0
+        shard = new_shard(*TITLES[title])
+        seconds = 0.0
         for _ in range(PASSES):
             start = time.perf_counter()
             labels = shard.assigner.assign(shard.centers)

@@ -26,14 +26,16 @@ def start(form, module="fleetmeans", **variables):
 
 
 class Startup(Call):
-    params, param_names = some(ROWS), ["form"]
+    params = some(ROWS)
+    param_names = ["form"]
 
     def time_first_call(self, form):
         """The user's cache is empty, so whatever the install has not brought is compiled."""
         with tempfile.TemporaryDirectory() as empty:
             start(form, NUMBA_CACHE_DIR=empty)
 
-    time_first_call.number, time_first_call.repeat = 1, 2
+    time_first_call.number = 1
+    time_first_call.repeat = 2
 
     def time_with_kernels(self, form):
         """The kernels are in the install or in the cache."""

@@ -88,11 +88,13 @@ class Tools(Named):
 
 
 class SortedStream(Call):
-    params, param_names = some([FLOAT, SPARSE]), ["case"]
+    params = some([FLOAT, SPARSE])
+    param_names = ["case"]
 
     @unit("inertia / a whole fit's")
     def track_inertia(self, case):
-        X, model = load(case)[0], fleetmeans.MiniBatchKMeans(20, random_state=0)
+        X = load(case)[0]
+        model = fleetmeans.MiniBatchKMeans(20, random_state=0)
         whole = fleetmeans.KMeans(20, random_state=0).fit(X)
         for rows in np.array_split(whole.labels_.argsort(kind="stable"), 30):
             model.partial_fit(X[rows])
@@ -102,7 +104,8 @@ class SortedStream(Call):
 class MiniBatchBalance(Call):
     """How even the clusters of a default mini-batch fit are, with 50 rows for each center."""
 
-    params, param_names = some([PHRASES, SPARSE]), ["case"]
+    params = some([PHRASES, SPARSE])
+    param_names = ["case"]
 
     def setup(self, case):
         X = load(case)[0]
@@ -128,10 +131,12 @@ def round_trip(model):
 class Elsewhere(Call):
     """Fifteen iterations over rows that are in a file, or on two Dask workers."""
 
-    params, param_names = (["float16 map", "dask"], [DENSE]), ["place", "case"]
+    params = (["float16 map", "dask"], [DENSE])
+    param_names = ["place", "case"]
 
     def setup(self, place, case):
-        (X, start), self.cleanup = load(case), contextlib.ExitStack()
+        X, start = load(case)
+        self.cleanup = contextlib.ExitStack()
         if place == "dask":
             import dask.array
             import distributed

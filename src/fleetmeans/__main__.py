@@ -31,7 +31,8 @@ def shifted_digits() -> Array:
 
 def demo() -> None:
     """Cluster handwritten digits beside scikit-learn."""
-    X, k = shifted_digits(), 100
+    X = shifted_digits()
+    k = 100
     print(f"{len(X):,} shifted handwritten digits of {X.shape[1]} pixels, k={k}")
     seconds = []
     for name, library in ("fleetmeans", fleetmeans), ("scikit-learn", sklearn.cluster):
@@ -55,7 +56,8 @@ def info(shape: Sequence[int] = ()) -> None:
     """Print the target, where its kernels are, the threads, and the plan for dense float32 rows."""
     n, d, k = shape or (100_000, 128, 256)
     job = Shape("dense", n, d, k, d, passes=301, algorithm="auto")
-    best, folder = cpu.usable_targets()[0], cache.user_folder()
+    best = cpu.usable_targets()[0]
+    folder = cache.user_folder()
     better = "" if best == cpu.TARGET else f" (this CPU also runs {best.name})"
     print(f"fleetmeans   {fleetmeans.__version__}")
     print(f"target       {cpu.TARGET.name}{better}")
@@ -81,7 +83,8 @@ def main() -> None:
     """Run the command that the arguments name."""
     parser = argparse.ArgumentParser(prog="python -m fleetmeans", description=fleetmeans.__doc__)
     parser.set_defaults(command=demo)
-    commands, parsers = parser.add_subparsers(title="commands (default: demo)"), {}
+    commands = parser.add_subparsers(title="commands (default: demo)")
+    parsers = {}
     for command in demo, warmup, info, run:
         name = command.__name__
         parsers[name] = commands.add_parser(name, help=command.__doc__)

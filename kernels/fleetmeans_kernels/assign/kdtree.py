@@ -13,26 +13,8 @@ from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import END, claim
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits, first_lanes
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    differs,
-    get,
-    get_bits,
-    get_f64,
-    lane_of,
-    load,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    multiply_add,
-    root,
-    smallest,
-    splat,
-    store,
-    where_at_most,
-)
 
 #: The share of the rows that may go to the reference before a more precise screen is faster.
 TOLERATED = 0.2
@@ -57,15 +39,15 @@ def _pack_centers(search: Search, centers: CenterArray) -> None:
     k, d = centers.values.shape
     for j in range(k):
         for f in range(d):
-            value = get_f64(centers.values, j * d + f) * center_unit(centers, j) - get(
-                search.origin, f
-            )
-            store(search.points, f * search.squares.size + j, value * search.scale)
+            value = vector.get_f64(centers.values, j * d + f) * center_unit(
+                centers, j
+            ) - vector.get(search.origin, f)
+            vector.store(search.points, f * search.squares.size + j, value * search.scale)
 
 
 @inlined
 def _square(x: Any, y: Any, z: Any) -> Any:
-    return multiply_add(x, x, multiply_add(y, y, z * z))
+    return vector.multiply_add(x, x, vector.multiply_add(y, y, z * z))
 
 
 @inlined
@@ -74,51 +56,75 @@ def _reach(square: Any, radius: Any, size: Any, noise: np.float32) -> Any:
 
     A center has rounded by a share of its length, which is at most the `size` plus its distance.
     """
-    reach = multiply_add(root(square) + radius, 1 + _SLACK, multiply_add(size, _SLACK, noise))
+    reach = vector.multiply_add(
+        vector.root(square) + radius, 1 + _SLACK, vector.multiply_add(size, _SLACK, noise)
+    )
     return reach * reach
 
 
 @inlined
 def _list_near(search: Search, balls: Array, leaf: int) -> int:
     """List in rising order the centers that may win a row of a leaf, and count them."""
-    x, y, z = get(balls, leaf * QUAD), get(balls, leaf * QUAD + 1), get(balls, leaf * QUAD + 2)
-    points, slots, least, count = search.points, search.squares.size, splat(FAR), 0
+    x = vector.get(balls, leaf * QUAD)
+    y = vector.get(balls, leaf * QUAD + 1)
+    z = vector.get(balls, leaf * QUAD + 2)
+    points = search.points
+    slots = search.squares.size
+    least = vector.splat(FAR)
+    count = 0
     for at in range(0, slots, LANES):
         squares = _square(
-            load(points, at) - x, load(points, slots + at) - y, load(points, 2 * slots + at) - z
+            vector.load(points, at) - x,
+            vector.load(points, slots + at) - y,
+            vector.load(points, 2 * slots + at) - z,
         )
-        store(search.squares, at, squares)
-        least = minimum(squares, least)
-    radius = get(balls, leaf * QUAD + FEATURES)
-    reach = _reach(smallest(least), radius + radius, abs(x) + abs(y) + abs(z), search.noise)
+        vector.store(search.squares, at, squares)
+        least = vector.minimum(squares, least)
+    radius = vector.get(balls, leaf * QUAD + FEATURES)
+    reach = _reach(vector.smallest(least), radius + radius, abs(x) + abs(y) + abs(z), search.noise)
     for at in range(0, slots, LANES):
-        count = append_bits(at_most(load(search.squares, at), reach), at, search.near, count)
+        count = append_bits(
+            vector.at_most(vector.load(search.squares, at), reach), at, search.near, count
+        )
     return count
 
 
 @inlined
 def _nearest(search: Search, columns: Array, at: int, count: int) -> tuple[Any, int]:
     """Return the labels of a vector of rows, and a mask of those that are in doubt."""
-    points, slots, n = search.points, search.squares.size, columns.shape[1]
-    x, y, z = load(columns, at), load(columns, n + at), load(columns, 2 * n + at)
-    labels, best, second = splat(np.int32(0)), splat(FAR), splat(FAR)
+    points = search.points
+    slots = search.squares.size
+    n = columns.shape[1]
+    x = vector.load(columns, at)
+    y = vector.load(columns, n + at)
+    z = vector.load(columns, 2 * n + at)
+    labels = vector.splat(np.int32(0))
+    best = vector.splat(FAR)
+    second = vector.splat(FAR)
     for near in range(count):
-        j = get(search.near, near)
+        j = vector.get(search.near, near)
         squares = _square(
-            x - get(points, j), y - get(points, slots + j), z - get(points, 2 * slots + j)
+            x - vector.get(points, j),
+            y - vector.get(points, slots + j),
+            z - vector.get(points, 2 * slots + j),
         )
-        labels = where_at_most(squares, best, j, labels)
-        best, second = minimum(squares, best), minimum(maximum(squares, best), second)
-    size = magnitude(x) + magnitude(y) + magnitude(z)
-    return labels, at_most(second, _reach(best, np.float32(0), size, search.noise))
+        labels = vector.where_at_most(squares, best, j, labels)
+        best, second = (
+            vector.minimum(squares, best),
+            vector.minimum(vector.maximum(squares, best), second),
+        )
+    size = vector.magnitude(x) + vector.magnitude(y) + vector.magnitude(z)
+    return labels, vector.at_most(second, _reach(best, np.float32(0), size, search.noise))
 
 
 @inlined
 def _by_reference(rows: DenseRows, i: int, centers: CenterArray, near: Array, count: int) -> int:
-    label, best = 0, np.inf
+    label = 0
+    best = np.inf
     for at in range(count):
-        exact = distance(rows, i, centers, get(near, at))
-        label, best = get(near, at) if exact < best else label, minimum(exact, best)
+        exact = distance(rows, i, centers, vector.get(near, at))
+        label = vector.get(near, at) if exact < best else label
+        best = vector.minimum(exact, best)
     return label
 
 
@@ -136,32 +142,40 @@ def assign_kdtree(
     Returns the distances screened and rechecked, and whether the thread gave up.
     """
     _pack_centers(search, centers)
-    numbers, done, doubts, screened, rechecks = FEATURES * leaves.columns.shape[1], 0, 0, 0, 0
+    numbers = FEATURES * leaves.columns.shape[1]
+    done = 0
+    doubts = 0
+    screened = 0
+    rechecks = 0
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return screened, rechecks, False
         for leaf in range(begin, end):
-            first, last = get(leaves.ranges, 2 * leaf), get(leaves.ranges, 2 * leaf + 1)
+            first = vector.get(leaves.ranges, 2 * leaf)
+            last = vector.get(leaves.ranges, 2 * leaf + 1)
             count = _list_near(search, leaves.balls, leaf)
             for at in range(first, last, LANES):
-                found, doubtful = splat(np.int32(get(search.near, 0))), 0
+                found = vector.splat(np.int32(vector.get(search.near, 0)))
+                doubtful = 0
                 if count > 1:
                     found, doubtful = _nearest(search, leaves.columns, at, count)
-                mask = (differs(found, load(search.known, at)) | doubtful) & first_lanes(last - at)
+                mask = (
+                    vector.differs(found, vector.load(search.known, at)) | doubtful
+                ) & first_lanes(last - at)
                 while mask:
-                    lane = lowest_bit(mask)
-                    i, label = (
-                        get_bits(leaves.columns, numbers + at + lane),
-                        np.int64(lane_of(found, lane)),
-                    )
+                    lane = vector.lowest_bit(mask)
+                    i = vector.get_bits(leaves.columns, numbers + at + lane)
+                    label = np.int64(vector.lane_of(found, lane))
                     if doubtful >> lane & 1:
                         label = _by_reference(rows, i, centers, search.near, count)
-                        doubts, rechecks = doubts + 1, rechecks + count
-                    store(labels, i, label)
-                    store(search.known, at + lane, label)
+                        doubts += 1
+                        rechecks += count
+                    vector.store(labels, i, label)
+                    vector.store(search.known, at + lane, label)
                     mask &= mask - 1
-            done, screened = done + last - first, screened + (last - first) * count
+            done = done + last - first
+            screened = screened + (last - first) * count
             if doubts > TOLERATED * done + PATIENCE:
                 queue[END] = 0
                 return screened, rechecks, True

@@ -14,20 +14,7 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.runtime.raw import fetch_add
-from fleetmeans_kernels.simd.vector import (
-    get,
-    get_f64,
-    lane_of,
-    load_record,
-    maximum,
-    minimum,
-    reinterpret,
-    root,
-    squared,
-    store,
-    with_lane,
-    zeros_like,
-)
+from fleetmeans_kernels.simd import vector
 
 FEATURES = QUAD - 1
 #: The most rows in a leaf. It has more than a quarter of that, unless its whole tree is smaller.
@@ -47,18 +34,22 @@ class Leaves(NamedTuple):
 
 @inlined
 def _features(records: Array, at: int) -> Any:
-    return with_lane(load_record(records, at * QUAD), FEATURES, 0)
+    return vector.with_lane(vector.load_record(records, at * QUAD), FEATURES, 0)
 
 
 @inlined
 def _box(records: Array, first: int, last: int, step: int) -> tuple[Any, Any, Any]:
     """Return the least, the greatest and the mean features of every `step`th record."""
-    sums = zeros_like(_features(records, first))
-    low, high, count = sums + FAR, sums - FAR, 0
+    sums = vector.zeros_like(_features(records, first))
+    low = sums + FAR
+    high = sums - FAR
+    count = 0
     for at in range(first, last, step):
         features = _features(records, at)
-        low, high = minimum(features, low), maximum(features, high)
-        sums, count = sums + features, count + 1
+        low = vector.minimum(features, low)
+        high = vector.maximum(features, high)
+        sums += features
+        count += 1
     return low, high, sums / count
 
 
@@ -66,36 +57,41 @@ def _box(records: Array, first: int, last: int, step: int) -> tuple[Any, Any, An
 def _split(records: Array, first: int, last: int) -> int:
     """Part a range at the mean of its widest feature, and return where the second part starts."""
     low, high, mean = _box(records, first, last, 1 + (last - first) // 32)
-    axis, widths = 0, high - low
+    axis = 0
+    widths = high - low
     for f in range(1, FEATURES):
-        axis = f if lane_of(widths, f) > lane_of(widths, axis) else axis
-    cut, middle = lane_of(mean, axis), first
+        axis = f if vector.lane_of(widths, f) > vector.lane_of(widths, axis) else axis
+    cut = vector.lane_of(mean, axis)
+    middle = first
     for at in range(first, last):  # without a branch
-        record, below = load_record(records, at * QUAD), get(records, at * QUAD + axis) < cut
-        store(records, at * QUAD, load_record(records, middle * QUAD))
-        store(records, middle * QUAD, record)
+        record = vector.load_record(records, at * QUAD)
+        below = vector.get(records, at * QUAD + axis) < cut
+        vector.store(records, at * QUAD, vector.load_record(records, middle * QUAD))
+        vector.store(records, middle * QUAD, record)
         middle += below
-    least = maximum((last - first) // 8, LEAF_ROWS // 4 + 1)
-    return minimum(maximum(middle, first + least), last - least)
+    least = vector.maximum((last - first) // 8, LEAF_ROWS // 4 + 1)
+    return vector.minimum(vector.maximum(middle, first + least), last - least)
 
 
 @inlined
 def _add_leaf(leaves: Leaves, records: Array, first: int, last: int, offset: int) -> None:
     low, high, _ = _box(records, first, last, 1)
-    point, half = (low + high) * 0.5, (high - low) * 0.5
+    point = (low + high) * 0.5
+    half = (high - low) * 0.5
     radius = size = 0.0
     for f in range(FEATURES):
-        radius, size = radius + squared(np.float64(lane_of(half, f))), size + abs(lane_of(point, f))
+        radius = radius + vector.squared(np.float64(vector.lane_of(half, f)))
+        size = size + abs(vector.lane_of(point, f))
     # The rows have rounded on their way to float32, and so has the point.
-    radius = root(radius) * (1 + 16 * ROUNDING) + 4 * ROUNDING * size + TINY
+    radius = vector.root(radius) * (1 + 16 * ROUNDING) + 4 * ROUNDING * size + TINY
     leaf = fetch_add(leaves.used, 0, 1)
-    store(leaves.balls, leaf * QUAD, with_lane(point, FEATURES, radius))
-    store(leaves.ranges, 2 * leaf, offset + first)
-    store(leaves.ranges, 2 * leaf + 1, offset + last)
+    vector.store(leaves.balls, leaf * QUAD, vector.with_lane(point, FEATURES, radius))
+    vector.store(leaves.ranges, 2 * leaf, offset + first)
+    vector.store(leaves.ranges, 2 * leaf + 1, offset + last)
     for column in range(QUAD):
         for at in range(first, last):
             place = column * leaves.columns.shape[1] + offset + at
-            store(leaves.columns, place, get(records, at * QUAD + column))
+            vector.store(leaves.columns, place, vector.get(records, at * QUAD + column))
 
 
 @kernel
@@ -118,19 +114,25 @@ def build_kdtree(
         if begin >= end:
             return
         for i in range(begin, end):
-            row, at = source(rows, i) * d, (i - begin) * QUAD
+            row = source(rows, i) * d
+            at = (i - begin) * QUAD
             for f in range(FEATURES):
                 value = (
-                    get_f64(rows.values, row + f) * unit(rows, i) - get(origin, f) if f < d else 0.0
+                    vector.get_f64(rows.values, row + f) * unit(rows, i) - vector.get(origin, f)
+                    if f < d
+                    else 0.0
                 )
-                store(records, at + f, value * scale)
-            store(records, at + FEATURES, reinterpret(np.int32(i), np.float32))
-        first, depth, pending[0] = 0, 0, end - begin
+                vector.store(records, at + f, value * scale)
+            vector.store(records, at + FEATURES, vector.reinterpret(np.int32(i), np.float32))
+        first = 0
+        depth = 0
+        pending[0] = end - begin
         while depth >= 0 and not stopped(queue):
-            last = get(pending, depth)
+            last = vector.get(pending, depth)
             if last - first > LEAF_ROWS:
                 depth += 1
-                store(pending, depth, _split(records, first, last))
+                vector.store(pending, depth, _split(records, first, last))
             else:
                 _add_leaf(leaves, records, first, last, begin)
-                first, depth = last, depth - 1
+                first = last
+                depth -= 1

@@ -34,22 +34,8 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, claim_rows
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    block_of,
-    convert,
-    get,
-    load,
-    load_block,
-    lowest_bit,
-    maximum,
-    minimum,
-    smallest,
-    splat,
-    store,
-    where_at_most,
-)
 
 #: In place of a rival: none costs less than the row's own center.
 NO_RIVAL = -1
@@ -67,17 +53,19 @@ class Rivals(NamedTuple):
 @inlined
 def _offer(rivals: Rivals, i: int, j: int, square: float) -> None:
     """Make center j the rival of row i, if it is the best so far at this squared distance."""
-    cost = square * get(rivals.share, j)
-    least = get(rivals.cost, i)
-    if cost < least or (cost == least and j < get(rivals.center, i)):
-        store(rivals.cost, i, cost)
-        store(rivals.center, i, j)
+    cost = square * vector.get(rivals.share, j)
+    least = vector.get(rivals.cost, i)
+    if cost < least or (cost == least and j < vector.get(rivals.center, i)):
+        vector.store(rivals.cost, i, cost)
+        vector.store(rivals.center, i, j)
 
 
 @inlined
 def _limit(rivals: Rivals, i: int, scale: float) -> Any:
     """Return row i's cost so far in the screens' units, rounded up."""
-    return np.float32(minimum(get(rivals.cost, i) * scale * scale * UP + TINY, FAR / 4))
+    return np.float32(
+        vector.minimum(vector.get(rivals.cost, i) * scale * scale * UP + TINY, FAR / 4)
+    )
 
 
 @inlined
@@ -87,22 +75,24 @@ def _scores_to_costs(
     """Replace the scores of the block at an offset with lower bounds on the span's costs."""
     terms = lower_terms(screen, at, packed)
     for slot in range(size):
-        j = get(screen.span, slot)
-        scores = load_block(screen.scores, slot * BLOCK_ROWS)
-        lower = maximum(least_distances(scores, terms, get(packed.facts, j * FACTS + ERROR)), 0)
-        share = np.float32(get(rivals.share, j) * DOWN)
-        store(screen.scores, slot * BLOCK_ROWS, lower * lower * share)
+        j = vector.get(screen.span, slot)
+        scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        lower = vector.maximum(
+            least_distances(scores, terms, vector.get(packed.facts, j * FACTS + ERROR)), 0
+        )
+        share = np.float32(vector.get(rivals.share, j) * DOWN)
+        vector.store(screen.scores, slot * BLOCK_ROWS, lower * lower * share)
 
 
 @inlined
 def _least_costs(screen: BlockScreen, size: int) -> tuple[Any, Any]:
     """Return each row's least of the span's bounds, and its slot."""
-    least = block_of(FAR)
-    slots = block_of(np.int32(0))
+    least = vector.block_of(FAR)
+    slots = vector.block_of(np.int32(0))
     for slot in range(size):
-        costs = load_block(screen.scores, slot * BLOCK_ROWS)
-        slots = where_at_most(costs, least, slot, slots)
-        least = minimum(costs, least)
+        costs = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        slots = vector.where_at_most(costs, least, slot, slots)
+        least = vector.minimum(costs, least)
     return least, slots
 
 
@@ -127,12 +117,12 @@ def find_dense_rivals(
         if begin >= end:
             return
         for first in range(begin, end, BLOCK_ROWS):
-            count = list_due(None, first, minimum(first + BLOCK_ROWS, end), screen.row)[1]
+            count = list_due(None, first, vector.minimum(first + BLOCK_ROWS, end), screen.row)[1]
             fetch_block(screen, rows, packed, 0, count)
             at = block_start(screen, screen.row, 0)
             present = present_rows(rows, screen.row, 0, count)
             for lane in range(count):
-                store(limits, lane, _limit(rivals, first + lane, packed.scale))
+                vector.store(limits, lane, _limit(rivals, first + lane, packed.scale))
             for place in range(0, rivals.listed.size, SPAN_CENTERS):
                 size = span_from_list(
                     screen, rivals.listed, place, rivals.listed.size, len(centers.values)
@@ -141,18 +131,18 @@ def find_dense_rivals(
                 _scores_to_costs(screen, at, packed, rivals, size)
                 while True:
                     least, slots = _least_costs(screen, size)
-                    hopeful = at_most(least, load_block(limits, 0)) & present
+                    hopeful = vector.at_most(least, vector.load_block(limits, 0)) & present
                     if not hopeful:
                         break
-                    store(chosen, 0, slots)
+                    vector.store(chosen, 0, slots)
                     while hopeful:
-                        lane = lowest_bit(hopeful)
+                        lane = vector.lowest_bit(hopeful)
                         hopeful &= hopeful - 1
-                        slot = get(chosen, lane)
-                        j = get(screen.span, slot)
+                        slot = vector.get(chosen, lane)
+                        j = vector.get(screen.span, slot)
                         _offer(rivals, first + lane, j, distance(rows, first + lane, centers, j))
-                        store(limits, lane, _limit(rivals, first + lane, packed.scale))
-                        store(screen.scores, slot * BLOCK_ROWS + lane, FAR)
+                        vector.store(limits, lane, _limit(rivals, first + lane, packed.scale))
+                        vector.store(screen.scores, slot * BLOCK_ROWS + lane, FAR)
 
 
 @kernel
@@ -176,22 +166,26 @@ def find_sparse_rivals(
             return
         for i in range(first, last):
             facts = sum_dots(screen, rows, i, table, lower.size)
-            least = splat(FAR)
+            least = vector.splat(FAR)
             for slot in range(0, lower.size, LANES):
-                shares = convert(load(rivals.share, slot), np.float32)
-                costs = maximum(sparse_bounds(screen, panels, slot, facts), TINY) * shares * DOWN
-                store(lower, slot, costs)
-                least = minimum(costs, least)
-            for most in (np.float32(smallest(least)), FAR):
-                limit = minimum(most, _limit(rivals, i, panels.scale))
+                shares = vector.convert(vector.load(rivals.share, slot), np.float32)
+                costs = (
+                    vector.maximum(sparse_bounds(screen, panels, slot, facts), TINY) * shares * DOWN
+                )
+                vector.store(lower, slot, costs)
+                least = vector.minimum(costs, least)
+            for most in (np.float32(vector.smallest(least)), FAR):
+                limit = vector.minimum(most, _limit(rivals, i, panels.scale))
                 count = 0
                 for slot in range(0, lower.size, LANES):
-                    count = append_bits(at_most(load(lower, slot), limit), slot, calls, count)
+                    count = append_bits(
+                        vector.at_most(vector.load(lower, slot), limit), slot, calls, count
+                    )
                 own = mark_shared(screen.shared, rows, i, table) if count > CROWD else 0.0
                 for at in range(count):
-                    j = get(calls, at)
+                    j = vector.get(calls, at)
                     if count > CROWD and not is_shared(screen.shared, j):
                         _offer(rivals, i, j, distance_apart(rows, table, j, own))
                     else:
                         _offer(rivals, i, j, distance(rows, i, table, j))
-                    store(lower, j, FAR)
+                    vector.store(lower, j, FAR)

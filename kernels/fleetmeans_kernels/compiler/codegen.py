@@ -115,7 +115,8 @@ def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> A
         items = [_from_frame(context, builder, item, next_word) for item in kind]
         return context.make_tuple(builder, kind, items)
     if isinstance(kind, types.Array):
-        address, shape = next_word(), [next_word() for _ in range(kind.ndim)]
+        address = next_word()
+        shape = [next_word() for _ in range(kind.ndim)]
         end = builder.add(address, next_word()) if cpu.CHECKED else I64(0)
         return memory.make_array(context, builder, kind, address, shape, end)
     if isinstance(kind, types.Float):
@@ -126,23 +127,24 @@ def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> A
 
 def _entry(name: str, callee: Lowered, c_calling: bool) -> ir.Module:
     """Return the function that the loader looks up, which calls the lowered one."""
-    module, context, kinds = ir.Module(name), numba_private.target_context(), callee.signature.args
+    module = ir.Module(name)
+    context = numba_private.target_context()
+    kinds = callee.signature.args
     shape = ir.FunctionType(I64, [I64] * (len(kinds) if c_calling else 1))
     function = ir.Function(module, shape, name)
     builder = ir.IRBuilder(function.append_basic_block())
     if c_calling:
         builder.ret(_emit_call(context, builder, callee, function.args))
         return module
-    frame, places = (
-        builder.inttoptr(function.args[0], I64.as_pointer()),
-        itertools.count(MAX_COUNTS),
-    )
+    frame = builder.inttoptr(function.args[0], I64.as_pointer())
+    places = itertools.count(MAX_COUNTS)
 
     def next_word() -> Any:
         return builder.load(builder.gep(frame, [I64(next(places))]))
 
     args = [_from_frame(context, builder, kind, next_word) for kind in kinds]
-    result, returns = _emit_call(context, builder, callee, args), callee.signature.return_type
+    result = _emit_call(context, builder, callee, args)
+    returns = callee.signature.return_type
     if isinstance(returns, types.BaseTuple):
         counts = [(builder.extract_value(result, at), kind) for at, kind in enumerate(returns)]
     else:
@@ -189,13 +191,15 @@ def _keep_loops_rolled(module: ir.Module) -> None:
 
 def _parsed(module: ir.Module) -> Any:
     _keep_loops_rolled(module)
-    module.triple, module.data_layout = cpu.TRIPLE, str(target_machine().target_data)
+    module.triple = cpu.TRIPLE
+    module.data_layout = str(target_machine().target_data)
     return binding.parse_assembly(str(module))
 
 
 def _pass_builder() -> Any:
     options = binding.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization, options.slp_vectorization = True, False
+    options.loop_vectorization = True
+    options.slp_vectorization = False
     return binding.create_pass_builder(target_machine(), options)
 
 
@@ -216,8 +220,10 @@ def _simplified(unit: Unit) -> list[Any]:
 def optimized_module(function: Function, signature: str, c_calling: bool) -> Any:
     """Return the optimized LLVM module for a signature, with all that it calls folded in."""
     call_node: Any = ast.parse(signature, mode="eval").body
-    callee, name = _lowered(function, tuple(map(_parse, call_node.args))), file_name(signature)
-    module, units = _parsed(_entry(name, callee, c_calling)), [callee.unit]
+    callee = _lowered(function, tuple(map(_parse, call_node.args)))
+    name = file_name(signature)
+    module = _parsed(_entry(name, callee, c_calling))
+    units = [callee.unit]
     for unit in units:
         units += [other for other in dict.fromkeys(unit.callees) if other not in units]
         for part in _simplified(unit):

@@ -61,7 +61,8 @@ def _viewed(builder: Any, register: Any, lane: Any) -> Any:
 def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
     """Add to each lane's sum the four products of its bytes in `row` and in `centers`."""
     assert INT8_DOT is not None
-    name, short = INT8_DOT.intrinsic, INT8_DOT.sum_bits == 16
+    name = INT8_DOT.intrinsic
+    short = INT8_DOT.sum_bits == 16
 
     same = "=v,0" if HAS_AVX512 else "=x,0"
 

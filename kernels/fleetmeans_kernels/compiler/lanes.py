@@ -166,7 +166,8 @@ def _repeating(lanes: int) -> Any:
     return repeat
 
 
-splat, block_of = _repeating(LANES), _repeating(cpu.BLOCK_ROWS)
+splat = _repeating(LANES)
+block_of = _repeating(cpu.BLOCK_ROWS)
 
 
 def _halved(builder: Any, value: Any, combine: Callable[..., Any], lanes: int) -> Any:
@@ -195,7 +196,8 @@ def _lesser(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-total, smallest = _reduction(_sum), _reduction(_lesser)
+total = _reduction(_sum)
+smallest = _reduction(_lesser)
 largest = _reduction(lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", a, b), a, b))
 
 
@@ -242,7 +244,8 @@ def _comparison(relation: str) -> Any:
     return mask
 
 
-at_most, differs = _comparison("<="), _comparison("!=")
+at_most = _comparison("<=")
+differs = _comparison("!=")
 
 
 def stored_at_most(array: Any, offset: Any, limits: Any) -> Any:

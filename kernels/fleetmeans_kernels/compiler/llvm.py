@@ -14,14 +14,16 @@ from numba.extending import models, register_model
 from fleetmeans_kernels.runtime.cpu import HAS_FLOAT16, LANES
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-F16, F32 = ir.HalfType(), ir.FloatType()
+F16 = ir.HalfType()
+F32 = ir.FloatType()
 
 
 class Vector(types.Type):
     """`lanes` values of one dtype, held in registers."""
 
     def __init__(self, dtype: Any, lanes: int = LANES) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -118,11 +120,13 @@ def _widen_half(builder: Any, bits: Any) -> Any:
 
 def converted(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     if isinstance(source, types.Record):
-        value, source = _widen_half(builder, value), types.float32
+        value = _widen_half(builder, value)
+        source = types.float32
     if source == target:
         return value
     if source == types.boolean:
-        value, source = builder.zext(value, shaped(value, I32)), types.int32
+        value = builder.zext(value, shaped(value, I32))
+        source = types.int32
         return converted(context, builder, value, source, target)
     if isinstance(source, types.Integer) and isinstance(target, types.Integer):
         widen = builder.sext if source.signed else builder.zext

@@ -39,7 +39,8 @@ def make_array(context: Any, builder: Any, kind: Any, address: Any, shape: Any, 
     strides = [size]
     for extent in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], extent))
-    array.data, array.itemsize = builder.inttoptr(address, array.data.type), size
+    array.data = builder.inttoptr(address, array.data.type)
+    array.itemsize = size
     array.shape = cgutils.pack_array(builder, shape, I64)
     array.strides = cgutils.pack_array(builder, strides, I64)
     array.nitems = functools.reduce(builder.mul, shape)
@@ -64,7 +65,8 @@ def _address(context: Any, builder: Any, array: Any, args: Any, kind: Any) -> An
     address = _unchecked_address(builder, array, args)
     if cpu.CHECKED:
         fields = context.make_array(array)(context, builder, args[0])
-        start, first = builder.ptrtoint(fields.data, I64), builder.ptrtoint(address, I64)
+        start = builder.ptrtoint(fields.data, I64)
+        first = builder.ptrtoint(address, I64)
         last = builder.add(first, I64(context.get_abi_sizeof(kind)))
         ends = (
             builder.add(start, builder.mul(fields.nitems, fields.itemsize)),
@@ -81,12 +83,15 @@ def reading(array: Any, kind: Any) -> Callable[..., Any]:
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         source = types.uint8 if array.dtype == types.boolean else array.dtype
-        stored, dtype = I16 if source == FLOAT16 else context.get_value_type(source), kind
+        stored = I16 if source == FLOAT16 else context.get_value_type(source)
+        dtype = kind
         if isinstance(kind, Vector):
-            stored, dtype = ir.VectorType(stored, kind.lanes), kind.dtype
+            stored = ir.VectorType(stored, kind.lanes)
+            dtype = kind.dtype
         value = builder.load(_address(context, builder, array, args, stored), align=1, typ=stored)
         if array.dtype == types.boolean:  # any byte but zero is true: Pillow's are 255
-            value, source = builder.icmp_unsigned("!=", value, stored(None)), types.boolean
+            value = builder.icmp_unsigned("!=", value, stored(None))
+            source = types.boolean
         return converted(context, builder, value, source, dtype)
 
     return lower
@@ -160,7 +165,8 @@ def store_narrow(array: Any, offset: Any, vector: Any) -> Any:
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     """Swap lanes and vectors in four rounds, by shuffles that every CPU has an instruction for."""
-    quads, lanes = range(0, LANES, 4), range(LANES)
+    quads = range(0, LANES, 4)
+    lanes = range(LANES)
     rounds = (
         (1, [q + at for q in quads for at in (0, LANES, 1, LANES + 1)], 2),
         (2, [q + at for q in quads for at in (0, 1, LANES, LANES + 1)], 2),
@@ -169,8 +175,10 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     )
     for gap, low, shift in rounds:
         for a in (row for row in lanes if not row & gap):
-            both, high = (rows[a], rows[a + gap]), [lane + shift for lane in low]
-            rows[a], rows[a + gap] = shuffle(builder, *both, low), shuffle(builder, *both, high)
+            both = (rows[a], rows[a + gap])
+            high = [lane + shift for lane in low]
+            rows[a] = shuffle(builder, *both, low)
+            rows[a + gap] = shuffle(builder, *both, high)
     return [rows[row & ~3 | (0, 2, 1, 3)[row & 3]] for row in lanes]
 
 

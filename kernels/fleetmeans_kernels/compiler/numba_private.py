@@ -118,7 +118,8 @@ class Lowered(NamedTuple):
 @global_compiler_lock
 def lower_function(function: Callable[..., Any], kinds: tuple[Any, ...], checked: bool) -> Lowered:
     """Type a function and lower it. If `checked`, plain indexing tests its bounds."""
-    flags, unit = compiler.Flags(), Unit(function.__qualname__)
+    flags = compiler.Flags()
+    unit = Unit(function.__qualname__)
     cpu_target.options.parse_as_flags(flags, {**_OPTIONS, "boundscheck": checked})
     flags.no_compile = True
     result = compiler.compile_extra(

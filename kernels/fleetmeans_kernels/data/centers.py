@@ -5,18 +5,7 @@ from typing import Any, NamedTuple
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    get_f64,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    root,
-    store,
-    store_float16,
-)
+from fleetmeans_kernels.simd import vector
 
 #: The rows of `TermTable.square`.
 HIGH, LOW = 0, 1
@@ -65,13 +54,13 @@ CenterForm = CenterArray | TermTable
 @inlined
 def center_unit(centers: CenterArray, j: int) -> float:
     """Return what center `j` is multiplied by."""
-    return get(centers.units, j) if centers.units.size else 1.0
+    return vector.get(centers.units, j) if centers.units.size else 1.0
 
 
 @inlined
 def list_end(table: TermTable, owner: Array, start: int) -> int:
     """Return where the posting list at `start` ends, by the table's or the sums' owners."""
-    return start + get(owner, start - 1 - table.postings)
+    return start + vector.get(owner, start - 1 - table.postings)
 
 
 @inlined
@@ -85,43 +74,44 @@ def copy_to_screen(table: TermTable, term: int, place: int, j: int, value: Any) 
     """Copy a value to the screen, or a vector of them, for a term's place and its center j."""
     if table.float16.size:
         small = value * (table.scale * FLOAT16_UNIT)
-        small += maximum(minimum(value * 2.0**500, _NUDGE), -_NUDGE)
-        store_float16(
+        small += vector.maximum(vector.minimum(value * 2.0**500, _NUDGE), -_NUDGE)
+        vector.store_float16(
             table.float16,
             term * table.float16.shape[1] + j if has_term_lines(table) else place,
             small,
         )
     else:
-        store(table.screen, place, value * table.scale)
+        vector.store(table.screen, place, value * table.scale)
 
 
 @inlined
 def find_posting(table: TermTable, owner: Array, start: int, j: int) -> tuple[int, int]:
     """Return center j's place in the list at `start`, or the list's end; and that end."""
-    place, end = start, list_end(table, owner, start)
+    place = start
+    end = list_end(table, owner, start)
     while True:
-        found = lowest_bit(~differs(load(owner, place - table.postings), j))
+        found = vector.lowest_bit(~vector.differs(vector.load(owner, place - table.postings), j))
         place += found
         if (found < LANES) | (place >= end):
-            return minimum(place, end), end
+            return vector.minimum(place, end), end
 
 
 @inlined
 def term_value(table: TermTable, term: int, center: int) -> float:
     """Return a center's entry in `values` for a term."""
-    start = get(table.start, term)
+    start = vector.get(table.start, term)
     if start < table.postings:
-        return get_f64(table.values, start + center)
+        return vector.get_f64(table.values, start + center)
     place, end = find_posting(table, table.owner, start, center)
-    return get_f64(table.values, place * (place < end))
+    return vector.get_f64(table.values, place * (place < end))
 
 
 @inlined
 def find_or_add(table: TermTable, owner: Array, start: int, j: int) -> tuple[int, bool]:
     """Return center j's place in the list at `start`, and whether that is a new posting."""
     place, end = find_posting(table, owner, start, j)
-    store(owner, place - table.postings, j)
-    store(owner, start - 1 - table.postings, end + (place == end) - start)
+    vector.store(owner, place - table.postings, j)
+    vector.store(owner, start - 1 - table.postings, end + (place == end) - start)
     return place, place == end
 
 
@@ -134,10 +124,13 @@ def add_steps(travel: Array, squared_shifts: Array, clock: Array) -> None:
     """
     longest = second = 0.0
     for j in range(travel.size):
-        step = root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
+        step = vector.root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
         travel[j] += step + travel[j] * 2.0**-50 if step else 0.0
-        longest, second = maximum(step, longest), maximum(minimum(step, longest), second)
+        longest, second = (
+            vector.maximum(step, longest),
+            vector.maximum(vector.minimum(step, longest), second),
+        )
     for j in range(travel.size):
-        step = root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
-        clock[j] = (clock[j] + (longest + minimum(step, second))) * (1 + 2.0**-50)
+        step = vector.root(squared_shifts[j]) if squared_shifts[j] > 0 else 0.0
+        clock[j] = (clock[j] + (longest + vector.minimum(step, second))) * (1 + 2.0**-50)
     clock[travel.size] = (clock[travel.size] + (longest + second)) * (1 + 2.0**-50)

@@ -5,7 +5,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import count_bits, differs, get, load, lowest_bit, store
+from fleetmeans_kernels.simd import vector
 
 
 @kernel
@@ -16,10 +16,11 @@ def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -
         if first >= last:
             return
         for i in range(first, last):
-            (start, end), times = entries(rows, i), get(repeats, i) if repeats.size else 1
+            start, end = entries(rows, i)
+            times = vector.get(repeats, i) if repeats.size else 1
             for entry in range(start, end):
-                term = get(rows.terms, entry)
-                store(counts, term, get(counts, term) + times)
+                term = vector.get(rows.terms, entry)
+                vector.store(counts, term, vector.get(counts, term) + times)
 
 
 @kernel
@@ -32,7 +33,11 @@ def spread_nonzeros(queue: Array, rows: SparseRows, dense: Array) -> None:
         for j in range(first, last):
             start, end = entries(rows, j)
             for at in range(start, end):
-                store(dense, j * dense.shape[1] + get(rows.terms, at), get(rows.values, at))
+                vector.store(
+                    dense,
+                    j * dense.shape[1] + vector.get(rows.terms, at),
+                    vector.get(rows.values, at),
+                )
 
 
 @kernel
@@ -44,22 +49,22 @@ def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, value
         if first >= last:
             return
         for j in range(first, last):
-            at = get(starts, j)
+            at = vector.get(starts, j)
             for f in range(0, d, LANES):
                 if f + LANES <= d:
-                    mask = differs(load(dense, j * d + f), 0)
+                    mask = vector.differs(vector.load(dense, j * d + f), 0)
                 else:
                     mask = 0
                     for lane in range(d - f):
-                        mask |= (get(dense, j * d + f + lane) != 0) << lane
+                        mask |= (vector.get(dense, j * d + f + lane) != 0) << lane
                 if not terms.size:
-                    at += count_bits(mask)
+                    at += vector.count_bits(mask)
                     continue
                 while mask:
-                    term = f + lowest_bit(mask)
+                    term = f + vector.lowest_bit(mask)
                     mask &= mask - 1
-                    store(terms, at, term)
-                    store(values, at, get(dense, j * d + term))
+                    vector.store(terms, at, term)
+                    vector.store(values, at, vector.get(dense, j * d + term))
                     at += 1
             if not terms.size:
-                store(starts, j, at)
+                vector.store(starts, j, at)

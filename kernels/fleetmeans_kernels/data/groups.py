@@ -2,7 +2,7 @@
 
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.simd.vector import get, store
+from fleetmeans_kernels.simd import vector
 
 
 @kernel
@@ -10,16 +10,16 @@ def sort_by_cluster(labels: Array, ends: Array, order: Array, cluster: Array) ->
     """List the rows cluster by cluster, each in rising order, and write where each cluster ends."""
     start = 0
     for j in range(ends.size):
-        store(ends, j, 0)
+        vector.store(ends, j, 0)
     for i in range(labels.size):
-        store(ends, get(labels, i), get(ends, get(labels, i)) + 1)
+        vector.store(ends, vector.get(labels, i), vector.get(ends, vector.get(labels, i)) + 1)
     for j in range(ends.size):
-        size = get(ends, j)
-        store(ends, j, start)
+        size = vector.get(ends, j)
+        vector.store(ends, j, start)
         for at in range(start, start + size if cluster.size else 0):
-            store(cluster, at, j)
+            vector.store(cluster, at, j)
         start += size
     for i in range(labels.size):
-        at = get(ends, get(labels, i))
-        store(order, at, i)
-        store(ends, get(labels, i), at + 1)
+        at = vector.get(ends, vector.get(labels, i))
+        vector.store(order, at, i)
+        vector.store(ends, vector.get(labels, i), at + 1)

@@ -9,13 +9,13 @@ from fleetmeans_kernels.runtime.arguments import mixed
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import get, get_f64, reinterpret, store
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
 def _entry_hash(column: int, value: float) -> int:
     """Return a hash of one value in its column. That of zero is zero."""
-    bits = reinterpret(value, np.int64)
+    bits = vector.reinterpret(value, np.int64)
     return mixed(mixed(mixed(column, 1), bits), bits >> 32) * (value != 0)
 
 
@@ -26,17 +26,19 @@ def row_hash(rows: Rows, i: int) -> Any:
 
 @implements(row_hash, DenseRows)
 def _dense_hash(rows: DenseRows, i: int) -> int:
-    d, result = rows.values.shape[1], 0
+    d = rows.values.shape[1]
+    result = 0
     for f in range(d):
-        result ^= _entry_hash(f, get_f64(rows.values, source(rows, i) * d + f))
+        result ^= _entry_hash(f, vector.get_f64(rows.values, source(rows, i) * d + f))
     return result
 
 
 @implements(row_hash, SparseRows)
 def _sparse_hash(rows: SparseRows, i: int) -> int:
-    (first, last), result = entries(rows, i), 0
+    first, last = entries(rows, i)
+    result = 0
     for entry in range(first, last):
-        result ^= _entry_hash(get(rows.terms, entry), get_f64(rows.values, entry))
+        result ^= _entry_hash(vector.get(rows.terms, entry), vector.get_f64(rows.values, entry))
     return result
 
 
@@ -44,7 +46,7 @@ def _sparse_hash(rows: SparseRows, i: int) -> int:
 def hash_rows(rows: Rows, out: Array) -> None:
     """Write the hash of each row, or of each in the rows' subset."""
     for i in range(out.size):
-        store(out, i, row_hash(rows, i))
+        vector.store(out, i, row_hash(rows, i))
 
 
 @kernel
@@ -56,5 +58,5 @@ def checksum(queue: Array, words: Array) -> int:
         if first >= last:
             return result
         for at in range(first, last):
-            one = mixed(mixed(at << 32, get(words, at) & 0xFFFFFFFF), 0)
+            one = mixed(mixed(at << 32, vector.get(words, at) & 0xFFFFFFFF), 0)
             result = np.int64(np.uint64(result) + np.uint64(one))

@@ -10,17 +10,7 @@ zero row, and the kernels work on the rows times that. Otherwise it is empty.
 from typing import Any, NamedTuple
 
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
-from fleetmeans_kernels.simd.vector import (
-    first_of,
-    get,
-    lane_of,
-    lanes_in,
-    load_like,
-    minimum,
-    per_line,
-    prefetch,
-    with_lane,
-)
+from fleetmeans_kernels.simd import vector
 
 
 class DenseRows(NamedTuple):
@@ -49,45 +39,47 @@ Rows = DenseRows | SparseRows
 @inlined
 def source(rows: Rows, i: int) -> int:
     """Return the row of the matrix that stands behind row `i`."""
-    return get(rows.subset, i) if rows.subset.size else i
+    return vector.get(rows.subset, i) if rows.subset.size else i
 
 
 @inlined
 def weight(rows: Rows, i: int) -> float:
     """Return the weight of row `i`."""
-    return get(rows.weights, i) if rows.weights.size else 1.0
+    return vector.get(rows.weights, i) if rows.weights.size else 1.0
 
 
 @inlined
 def unit(rows: Rows, i: int) -> float:
     """Return what row `i` is multiplied by."""
-    return get(rows.units, source(rows, i)) if rows.units.size else 1.0
+    return vector.get(rows.units, source(rows, i)) if rows.units.size else 1.0
 
 
 @inlined
 def load_first(values: Array, at: int, count: int, zeros: Any) -> Any:
     """Read a vector like `zeros`, but only so many of its lanes. It may end past the array."""
     some = zeros
-    if at + lanes_in(zeros) <= values.size:
-        some = load_like(values, at, zeros)
+    if at + vector.lanes_in(zeros) <= values.size:
+        some = vector.load_like(values, at, zeros)
     else:
-        for lane in range(minimum(count, lanes_in(zeros))):
-            some = with_lane(some, lane, load_like(values, at + lane, lane_of(zeros, 0)))
-    return first_of(some, count)
+        for lane in range(vector.minimum(count, vector.lanes_in(zeros))):
+            some = vector.with_lane(
+                some, lane, vector.load_like(values, at + lane, vector.lane_of(zeros, 0))
+            )
+    return vector.first_of(some, count)
 
 
 @inlined
 def entries(rows: SparseRows, i: int) -> tuple[int, int]:
     """Return where the entries of row `i` start and end."""
     row = source(rows, i)
-    return get(rows.starts, row), get(rows.starts, row + 1)
+    return vector.get(rows.starts, row), vector.get(rows.starts, row + 1)
 
 
 @inlined
 def prefetch_entry(rows: SparseRows, entry: int) -> None:
     """Ask for an entry's value and term."""
-    prefetch(rows.values, entry)
-    prefetch(rows.terms, entry)
+    vector.prefetch(rows.values, entry)
+    vector.prefetch(rows.terms, entry)
 
 
 @generic
@@ -98,12 +90,14 @@ def prefetch_row(rows: Rows, i: int) -> None:
 @implements(prefetch_row, DenseRows)
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
     d = rows.values.shape[1]
-    for f in range(0, minimum(d, 64 * per_line(rows.values)), per_line(rows.values)):
-        prefetch(rows.values, source(rows, i) * d + f)
+    for f in range(
+        0, vector.minimum(d, 64 * vector.per_line(rows.values)), vector.per_line(rows.values)
+    ):
+        vector.prefetch(rows.values, source(rows, i) * d + f)
 
 
 @implements(prefetch_row, SparseRows)
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
     first, last = entries(rows, i)
-    for entry in range(first, minimum(last, first + 128), per_line(rows.values)):
+    for entry in range(first, vector.minimum(last, first + 128), vector.per_line(rows.values)):
         prefetch_entry(rows, entry)

@@ -11,30 +11,14 @@ import numpy as np
 
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    differs,
-    get,
-    lane_of,
-    load,
-    load_line,
-    load_quad,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    reinterpret,
-    splat,
-    store,
-    wider,
-)
 
 #: A change of less than this share of a value is rounding, and is not noted.
 UNNOTED = 2.0**-22
 #: Where a term's rises and its falls start in its line.
-RISES, FALLS = 0, LANES
+RISES = 0
+FALLS = LANES
 
 
 class TermChanges(NamedTuple):
@@ -51,42 +35,51 @@ class TermChanges(NamedTuple):
 @inlined
 def note(changes: TermChanges, term: int, j: int, old: float, new: float) -> None:
     """Note how a term's value has changed in center j."""
-    before = old * get(changes.units, changes.units.shape[1] + j)
-    change = new * get(changes.units, j) - before
+    before = old * vector.get(changes.units, changes.units.shape[1] + j)
+    change = new * vector.get(changes.units, j) - before
     if abs(change) > abs(before) * UNNOTED:
-        if not get(changes.noted, term):
-            store(changes.noted, term, 1)
-            store(changes.lines, 2 * LANES * term, wider(splat(np.int32(0))))
+        if not vector.get(changes.noted, term):
+            vector.store(changes.noted, term, 1)
+            vector.store(changes.lines, 2 * LANES * term, vector.wider(vector.splat(np.int32(0))))
         at = 2 * LANES * term + (RISES if change > 0 else FALLS) + (j & (LANES - 1))
-        half = (reinterpret(np.float32(minimum(abs(change), 2.0**60)), np.int32) >> 16) + 2
-        store(changes.lines, at, maximum(get(changes.lines, at), half))
+        half = (
+            vector.reinterpret(np.float32(vector.minimum(abs(change), 2.0**60)), np.int32) >> 16
+        ) + 2
+        vector.store(changes.lines, at, vector.maximum(vector.get(changes.lines, at), half))
 
 
 @inlined
 def note_quad(changes: TermChanges, term: int, j: int, old: Any, new: Any) -> None:
     """Do that for `QUAD` centers from j on."""
-    before = old * load_quad(changes.units, changes.units.shape[1] + j)
-    change = new * load_quad(changes.units, j) - before
-    mask = ~at_most(magnitude(change), magnitude(before) * UNNOTED) & first_bits(QUAD)
+    before = old * vector.load_quad(changes.units, changes.units.shape[1] + j)
+    change = new * vector.load_quad(changes.units, j) - before
+    mask = ~vector.at_most(
+        vector.magnitude(change), vector.magnitude(before) * UNNOTED
+    ) & first_bits(QUAD)
     while mask:
-        lane, mask = lowest_bit(mask), mask & (mask - 1)
-        note(changes, term, j + lane, lane_of(old, lane), lane_of(new, lane))
+        lane = vector.lowest_bit(mask)
+        mask = mask & (mask - 1)
+        note(changes, term, j + lane, vector.lane_of(old, lane), vector.lane_of(new, lane))
 
 
 @inlined
 def pack_flags(changes: TermChanges) -> None:
     """Fill `bits`."""
     for word in range(changes.bits.size):
-        store(changes.bits, word, differs(load_line(changes.noted, 64 * word), 0))
+        vector.store(
+            changes.bits, word, vector.differs(vector.load_line(changes.noted, 64 * word), 0)
+        )
 
 
 @inlined
 def is_noted(changes: TermChanges, term: int) -> int:
     """Return one if a term has changed, and else zero."""
-    return get(changes.bits, term >> 6) >> (term & 63) & 1
+    return vector.get(changes.bits, term >> 6) >> (term & 63) & 1
 
 
 @inlined
 def load_changes(changes: TermChanges, at: int) -> Any:
     """Read half a line as float32."""
-    return reinterpret(convert(load(changes.lines, at), np.int32) * 65536, np.float32)
+    return vector.reinterpret(
+        vector.convert(vector.load(changes.lines, at), np.int32) * 65536, np.float32
+    )

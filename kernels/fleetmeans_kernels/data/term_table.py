@@ -10,21 +10,9 @@ from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.masks import SPAN, first_bits
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    get_f64,
-    load,
-    load_like,
-    load_quad,
-    lowest_bit,
-    minimum,
-    reinterpret,
-    root,
-    store,
-)
 
 
 @inlined
@@ -32,7 +20,7 @@ def _rank(table: TermTable, need: int) -> int:
     """Return the binary logarithm of a count, rounded down; or zero if the lines are short."""
     if table.stride < LANES:
         return 0
-    return (reinterpret(np.float64(need), np.int64) >> 52) - 1023
+    return (vector.reinterpret(np.float64(need), np.int64) >> 52) - 1023
 
 
 @kernel
@@ -43,41 +31,47 @@ def lay_out(table: TermTable, terms: Array, needs: Array, longest_list: int, ran
     order of their terms, since busy lines of different threads must not share a cache line.
     """
     for at in range(needs.size):
-        need = get(needs, at)
-        store(ranks, _rank(table, need), get(ranks, _rank(table, need)) + (need > longest_list))
+        need = vector.get(needs, at)
+        vector.store(
+            ranks, _rank(table, need), vector.get(ranks, _rank(table, need)) + (need > longest_list)
+        )
     end = 1
     for rank in range(63, -1, -1):
         ranks[rank], end = end, end + ranks[rank]
     end = table.postings
     for at in range(terms.size):
-        term, need = get(terms, at), get(needs, at)
-        rank, common = _rank(table, need), need > longest_list
-        store(table.start, term, get(ranks, rank) * table.stride if common else end + 1)
-        store(ranks, rank, get(ranks, rank) + common)
+        term = vector.get(terms, at)
+        need = vector.get(needs, at)
+        rank = _rank(table, need)
+        common = need > longest_list
+        vector.store(
+            table.start, term, vector.get(ranks, rank) * table.stride if common else end + 1
+        )
+        vector.store(ranks, rank, vector.get(ranks, rank) + common)
         end += (1 + need) * (1 - common)
 
 
 @inlined
 def _put(table: TermTable, term: int, j: int, value: float) -> None:
     """Give center j a value for a term that it has not had."""
-    start = get(table.start, term)
+    start = vector.get(table.start, term)
     place = start + j
     if start >= table.postings:
         place = list_end(table, table.owner, start)
-        store(table.owner, start - 1 - table.postings, place + 1 - start)
-        store(table.owner, place - table.postings, j)
-    store(table.values, place, value)
-    copy_to_screen(table, term, place, j, get_f64(table.values, place))
+        vector.store(table.owner, start - 1 - table.postings, place + 1 - start)
+        vector.store(table.owner, place - table.postings, j)
+    vector.store(table.values, place, value)
+    copy_to_screen(table, term, place, j, vector.get_f64(table.values, place))
 
 
 @kernel
 def add_held(table: TermTable, terms: Array, k: int, needs: Array) -> None:
     """Add to the need of each term the places that it takes up in a table."""
     for at in range(terms.size):
-        term = get(terms, at)
-        start = get(table.start, term)
+        term = vector.get(terms, at)
+        start = vector.get(table.start, term)
         held = k if start < table.postings else list_end(table, table.owner, start) - start
-        store(needs, term, get(needs, term) + held)
+        vector.store(needs, term, vector.get(needs, term) + held)
 
 
 @kernel
@@ -91,17 +85,18 @@ def copy_table(queue: Array, table: TermTable, old: TermTable, terms: Array) -> 
         if first >= last:
             return
         for at in range(first, last):
-            term = get(terms, at)
-            start, place = get(old.start, term), get(table.start, term)
+            term = vector.get(terms, at)
+            start = vector.get(old.start, term)
+            place = vector.get(table.start, term)
             if start < old.postings:
                 for j in range(0, table.stride, QUAD):
-                    values = load_quad(old.values, start + j)
-                    store(table.values, place + j, values)
+                    values = vector.load_quad(old.values, start + j)
+                    vector.store(table.values, place + j, values)
                     copy_to_screen(table, term, place + j, j, values)
             else:
                 for posting in range(start, list_end(old, old.owner, start)):
-                    j = get(old.owner, posting - old.postings)
-                    _put(table, term, j, get_f64(old.values, posting))
+                    j = vector.get(old.owner, posting - old.postings)
+                    _put(table, term, j, vector.get_f64(old.values, posting))
 
 
 @kernel
@@ -116,27 +111,28 @@ def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> N
             for entry in range(first, last):
                 if stopped(queue):  # one center can touch all the table's fresh pages
                     return
-                term = get(centers.terms, entry)
+                term = vector.get(centers.terms, entry)
                 if low <= term < high:
-                    _put(table, term, j, get_f64(centers.values, entry))
+                    _put(table, term, j, vector.get_f64(centers.values, entry))
 
 
 @inlined
 def clear(report: Array, rows: int) -> None:
     """Set the first rows of a chunk's report to zero."""
     for at in range(rows * report.shape[1]):
-        store(report, at, 0.0)
+        vector.store(report, at, 0.0)
 
 
 @inlined
 def add_square(report: Array, stride: int, j: int, value: Any) -> None:
     """Add the square of a value, or of a vector of them, to a report at center j."""
-    high, low = HIGH * stride + j, LOW * stride + j
+    high = HIGH * stride + j
+    low = LOW * stride + j
     highs, lows = add_product(
-        load_like(report, high, value), load_like(report, low, value), value, value
+        vector.load_like(report, high, value), vector.load_like(report, low, value), value, value
     )
-    store(report, high, highs)
-    store(report, low, lows)
+    vector.store(report, high, highs)
+    vector.store(report, low, lows)
 
 
 @kernel
@@ -149,15 +145,17 @@ def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, repor
         for chunk in range(first, last):
             report = reports[chunk]
             clear(report, LOW + 1)
-            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
-                start = get(table.start, get(terms, at))
+            for at in range(vector.get(cuts, chunk), vector.get(cuts, chunk + 1)):
+                start = vector.get(table.start, vector.get(terms, at))
                 if start < table.postings:
                     for j in range(0, table.stride, QUAD):
-                        add_square(report, table.stride, j, load_quad(table.values, start + j))
+                        add_square(
+                            report, table.stride, j, vector.load_quad(table.values, start + j)
+                        )
                 else:
                     for place in range(start, list_end(table, table.owner, start)):
-                        j = get(table.owner, place - table.postings)
-                        add_square(report, table.stride, j, get_f64(table.values, place))
+                        j = vector.get(table.owner, place - table.postings)
+                        add_square(report, table.stride, j, vector.get_f64(table.values, place))
 
 
 @inlined
@@ -167,15 +165,16 @@ def take_squares(table: TermTable, reports: Array, changed: Array, cosine: bool)
     Under the cosine metric, the factors then bring the centers to length one.
     """
     for j in range(table.stride):
-        if changed.size == 0 or get(changed, j):
+        if changed.size == 0 or vector.get(changed, j):
             high = low = 0.0
             for chunk in range(len(reports)):
                 high, low = add_product(
                     high, low + reports[chunk, LOW, j], reports[chunk, HIGH, j], 1.0
                 )
-            table.square[HIGH, j], table.square[LOW, j] = high, low
-        if cosine and get(table.square, j) > 0:
-            store(table.factor, j, 1 / root(get(table.square, j)))
+            table.square[HIGH, j] = high
+            table.square[LOW, j] = low
+        if cosine and vector.get(table.square, j) > 0:
+            vector.store(table.factor, j, 1 / vector.root(vector.get(table.square, j)))
 
 
 @kernel
@@ -188,12 +187,14 @@ def merge_squares(table: TermTable, reports: Array, cosine: bool) -> None:
 def _read_value(
     table: TermTable, term: int, place: int, j: int, ends: Array, columns: Array, values: Array
 ) -> None:
-    end = get(ends, j)
-    store(ends, j, end + 1)
+    end = vector.get(ends, j)
+    vector.store(ends, j, end + 1)
     if columns.size:
-        store(columns, end, term)
+        vector.store(columns, end, term)
         # Divided, as `sparse_means` would.
-        store(values, end, get(table.values, place) / (1 / get(table.factor, j)))
+        vector.store(
+            values, end, vector.get(table.values, place) / (1 / vector.get(table.factor, j))
+        )
 
 
 @kernel
@@ -217,20 +218,24 @@ def read_table(
         if first >= last:
             return
         for chunk in range(first, last):
-            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
-                term = get(terms, at)
-                start = get(table.start, term)
+            for at in range(vector.get(cuts, chunk), vector.get(cuts, chunk + 1)):
+                term = vector.get(terms, at)
+                start = vector.get(table.start, term)
                 if start >= table.postings:
                     for place in range(start, list_end(table, table.owner, start)):
-                        if get(table.values, place) != 0:
-                            j = get(table.owner, place - table.postings)
+                        if vector.get(table.values, place) != 0:
+                            j = vector.get(table.owner, place - table.postings)
                             _read_value(table, term, place, j, ends[chunk], columns, values)
                     continue
                 for slot in range(0, k, SPAN):
                     mask = 0
-                    for lane in range(0, minimum(k - slot, SPAN), LANES):
-                        mask |= differs(load(table.values, start + slot + lane), 0) << lane
+                    for lane in range(0, vector.minimum(k - slot, SPAN), LANES):
+                        mask |= (
+                            vector.differs(vector.load(table.values, start + slot + lane), 0)
+                            << lane
+                        )
                     mask &= first_bits(k - slot)
                     while mask:
-                        j, mask = slot + lowest_bit(mask), mask & (mask - 1)
+                        j = slot + vector.lowest_bit(mask)
+                        mask = mask & (mask - 1)
                         _read_value(table, term, start + j, j, ends[chunk], columns, values)

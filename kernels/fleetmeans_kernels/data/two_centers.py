@@ -6,24 +6,9 @@ from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.runtime.cpu import QUAD, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    lane_of,
-    load_line,
-    load_pair,
-    load_quad,
-    minimum,
-    multiply_add,
-    per_line,
-    prefetch,
-    rounded_like,
-    store,
-    where_at_most,
-    zeros_like,
-)
 
 
 class Pair(NamedTuple):
@@ -42,9 +27,11 @@ class Pair(NamedTuple):
 def list_seen(pair: Pair) -> None:
     """Bring `terms` up to date."""
     count = 0
-    for first in range(0, pair.seen.size, per_line(pair.seen)):
-        count = append_bits(differs(load_line(pair.seen, first), 0), first, pair.terms, count)
-    store(pair.listed, 0, count)
+    for first in range(0, pair.seen.size, vector.per_line(pair.seen)):
+        count = append_bits(
+            vector.differs(vector.load_line(pair.seen, first), 0), first, pair.terms, count
+        )
+    vector.store(pair.listed, 0, count)
 
 
 @inlined
@@ -53,25 +40,30 @@ def write_centers(table: TermTable, pair: Pair, divisors: Any) -> Any:
 
     A total that has no rows left becomes zero.
     """
-    high = low = shifts = zeros = zeros_like(divisors)
-    gaps, terms = 0.0, pair.terms[: pair.listed[0]]
+    high = low = shifts = zeros = vector.zeros_like(divisors)
+    gaps = 0.0
+    terms = pair.terms[: pair.listed[0]]
     for at in range(terms.size):
-        term, coming = get(terms, at), get(terms, minimum(at + TERMS_AHEAD, terms.size - 1))
-        prefetch(pair.sums, coming * QUAD)
-        prefetch(table.values, coming * 2)
-        counts = load_pair(pair.sums, term * QUAD + 2)
-        totals = where_at_most(counts, zeros, zeros, load_pair(pair.sums, term * QUAD))
-        means = rounded_like(totals / divisors, table.values)
-        steps = means - load_pair(table.values, 2 * term)
-        gap = lane_of(means, 1) - lane_of(means, 0)
-        store(pair.sums, term * QUAD, totals)
-        store(table.values, 2 * term, means)
-        store(pair.gaps, term, gap * table.scale)
+        term = vector.get(terms, at)
+        coming = vector.get(terms, vector.minimum(at + TERMS_AHEAD, terms.size - 1))
+        vector.prefetch(pair.sums, coming * QUAD)
+        vector.prefetch(table.values, coming * 2)
+        counts = vector.load_pair(pair.sums, term * QUAD + 2)
+        totals = vector.where_at_most(
+            counts, zeros, zeros, vector.load_pair(pair.sums, term * QUAD)
+        )
+        means = vector.rounded_like(totals / divisors, table.values)
+        steps = means - vector.load_pair(table.values, 2 * term)
+        gap = vector.lane_of(means, 1) - vector.lane_of(means, 0)
+        vector.store(pair.sums, term * QUAD, totals)
+        vector.store(table.values, 2 * term, means)
+        vector.store(pair.gaps, term, gap * table.scale)
         high, low = add_product(high, low, means, means)
-        shifts, gaps = multiply_add(steps, steps, shifts), multiply_add(gap, gap, gaps)
-    store(table.square, 0, high)
-    store(table.square, 2, low)
-    store(pair.spread, 0, gaps)
+        shifts = vector.multiply_add(steps, steps, shifts)
+        gaps = vector.multiply_add(gap, gap, gaps)
+    vector.store(table.square, 0, high)
+    vector.store(table.square, 2, low)
+    vector.store(pair.spread, 0, gaps)
     return shifts
 
 
@@ -79,18 +71,19 @@ def write_centers(table: TermTable, pair: Pair, divisors: Any) -> Any:
 def fill_pair(table: TermTable, pair: Pair) -> None:
     """Make the centers what has been put in the sums, and empty those."""
     list_seen(pair)
-    write_centers(table, pair, zeros_like(load_pair(pair.sums, 0)) + 1)
+    write_centers(table, pair, vector.zeros_like(vector.load_pair(pair.sums, 0)) + 1)
     for term in pair.terms[: pair.listed[0]]:
-        store(pair.sums, term * QUAD, zeros_like(load_quad(pair.sums, 0)))
+        vector.store(pair.sums, term * QUAD, vector.zeros_like(vector.load_quad(pair.sums, 0)))
 
 
 @kernel
 def clear_pair(table: TermTable, pair: Pair) -> None:
     """Set all that belongs to some terms to zero."""
     for term in pair.terms[: pair.listed[0]]:
-        store(pair.sums, term * QUAD, zeros_like(load_quad(pair.sums, 0)))
-        store(table.values, 2 * term, zeros_like(load_pair(pair.sums, 0)))
-        pair.gaps[term], pair.seen[term] = 0, 0
+        vector.store(pair.sums, term * QUAD, vector.zeros_like(vector.load_quad(pair.sums, 0)))
+        vector.store(table.values, 2 * term, vector.zeros_like(vector.load_pair(pair.sums, 0)))
+        pair.gaps[term] = 0
+        pair.seen[term] = 0
 
 
 @kernel
@@ -99,8 +92,8 @@ def read_pair(table: TermTable, terms: Array, starts: Array, columns: Array, val
     end = 0
     for j in range(2):
         for term in terms:
-            value = get(table.values, 2 * term + j)
-            store(columns, end, term)
-            store(values, end, value)
+            value = vector.get(table.values, 2 * term + j)
+            vector.store(columns, end, term)
+            vector.store(values, end, value)
             end += value != 0
-        store(starts, j + 1, end)
+        vector.store(starts, j + 1, end)

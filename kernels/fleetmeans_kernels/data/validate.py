@@ -7,20 +7,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    largest,
-    load,
-    load_f64,
-    maximum,
-    minimum,
-    multiply_add,
-    smallest,
-    splat,
-    store,
-    total,
-)
+from fleetmeans_kernels.simd import vector
 
 BAD_STARTS = 1 << 32
 #: Rows that are checked together, while they are in the cache.
@@ -30,20 +17,27 @@ CHECKED_ROWS = 256
 @inlined
 def _take_in(some: Any, lows: Any, tops: Any, poisons: Any) -> tuple[Any, Any, Any]:
     # Zero times a value is NaN exactly when the value is not finite, and sums keep a NaN.
-    return minimum(some, lows), maximum(some, tops), multiply_add(some, 0.0, poisons)
+    return (
+        vector.minimum(some, lows),
+        vector.maximum(some, tops),
+        vector.multiply_add(some, 0.0, poisons),
+    )
 
 
 @inlined
 def _add_extremes(values: Array, first: int, last: int, out: Array) -> bool:
-    lows = tops = poisons = splat(0.0)
+    lows = tops = poisons = vector.splat(0.0)
     whole = last - (last - first) % LANES
     for at in range(first, whole, LANES):
-        lows, tops, poisons = _take_in(load_f64(values, at), lows, tops, poisons)
+        lows, tops, poisons = _take_in(vector.load_f64(values, at), lows, tops, poisons)
     lows, tops, poisons = _take_in(
-        load_first(values, whole, last - whole, splat(0.0)), lows, tops, poisons
+        load_first(values, whole, last - whole, vector.splat(0.0)), lows, tops, poisons
     )
-    out[0], out[1] = minimum(smallest(lows), out[0]), maximum(largest(tops), out[1])
-    return total(poisons) != 0
+    out[0], out[1] = (
+        vector.minimum(vector.smallest(lows), out[0]),
+        vector.maximum(vector.largest(tops), out[1]),
+    )
+    return vector.total(poisons) != 0
 
 
 @kernel
@@ -61,17 +55,17 @@ def extremes(queue: Array, values: Array, out: Array) -> bool:
 def _has_repeats(terms: Array, first: int, last: int, mark: int, seen: Array) -> bool:
     found = 0
     if last - first <= LANES and first + LANES <= terms.size:
-        some = load(terms, first)
+        some = vector.load(terms, first)
         for lane in range(1, last - first):
-            found |= ~differs(some, get(terms, first + lane)) & ((1 << lane) - 1)
+            found |= ~vector.differs(some, vector.get(terms, first + lane)) & ((1 << lane) - 1)
     elif seen.size:
         for entry in range(first, last):
-            found |= get(seen, get(terms, entry)) == mark
-            store(seen, get(terms, entry), mark)
+            found |= vector.get(seen, vector.get(terms, entry)) == mark
+            vector.store(seen, vector.get(terms, entry), mark)
     else:
         for entry in range(first, last):
             for other in range(first, entry):
-                found |= get(terms, other) == get(terms, entry)
+                found |= vector.get(terms, other) == vector.get(terms, entry)
     return found != 0
 
 
@@ -86,29 +80,37 @@ def check_csr(
     `seen` is a thread's zeros, one for each column; a few rows need none.
     """
     poisoned = repeated = False
-    stored = minimum(rows.values.size, rows.terms.size)
+    stored = vector.minimum(rows.values.size, rows.terms.size)
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return poisoned, repeated, 0
         for block in range(begin, end, CHECKED_ROWS):
-            stop, least, most = minimum(block + CHECKED_ROWS, end), 0, 0
+            stop = vector.minimum(block + CHECKED_ROWS, end)
+            least = 0
+            most = 0
             for i in range(block, stop):
-                length = get(rows.starts, i + 1) - get(rows.starts, i)
-                least, most = minimum(length, least), maximum(length, most)
-            first, last, low, high = get(rows.starts, block), get(rows.starts, stop), 0, 0
+                length = vector.get(rows.starts, i + 1) - vector.get(rows.starts, i)
+                least = vector.minimum(length, least)
+                most = vector.maximum(length, most)
+            first = vector.get(rows.starts, block)
+            last = vector.get(rows.starts, stop)
+            low = 0
+            high = 0
             if least < 0 or first < 0 or last > stored:
                 return False, False, BAD_STARTS
             for entry in range(first, last):
-                low, high = (
-                    minimum(get(rows.terms, entry), low),
-                    maximum(get(rows.terms, entry), high),
-                )
+                low = vector.minimum(vector.get(rows.terms, entry), low)
+                high = vector.maximum(vector.get(rows.terms, entry), high)
             if low < 0 or high >= d:
                 return False, False, 1
-            out[2] = maximum(out[2], most)
+            out[2] = vector.maximum(out[2], most)
             poisoned |= _add_extremes(rows.values, first, last, out)
             for i in range(block, stop):
                 repeated |= _has_repeats(
-                    rows.terms, get(rows.starts, i), get(rows.starts, i + 1), i + 1, seen
+                    rows.terms,
+                    vector.get(rows.starts, i),
+                    vector.get(rows.starts, i + 1),
+                    i + 1,
+                    seen,
                 )

@@ -6,7 +6,7 @@ Row i's heap is row i of two (n, m) arrays. Of two equally near centers, the hig
 from typing import NamedTuple
 
 from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.simd.vector import get, minimum, store
+from fleetmeans_kernels.simd import vector
 
 
 class Nearest(NamedTuple):
@@ -26,20 +26,23 @@ def _sink(heap: Nearest, top: int, size: int, square: float, j: int) -> None:
     """Put a center in place of the top of the heap at an offset, and restore the order."""
     at = 0
     while 2 * at + 1 < size:
-        left, right = top + 2 * at + 1, top + minimum(2 * at + 2, size - 1)
+        left = top + 2 * at + 1
+        right = top + vector.minimum(2 * at + 2, size - 1)
         child = left + _is_farther(
-            get(heap.square, right),
-            get(heap.center, right),
-            get(heap.square, left),
-            get(heap.center, left),
+            vector.get(heap.square, right),
+            vector.get(heap.center, right),
+            vector.get(heap.square, left),
+            vector.get(heap.center, left),
         )
-        if not _is_farther(get(heap.square, child), get(heap.center, child), square, j):
+        if not _is_farther(
+            vector.get(heap.square, child), vector.get(heap.center, child), square, j
+        ):
             break
-        store(heap.square, top + at, get(heap.square, child))
-        store(heap.center, top + at, get(heap.center, child))
+        vector.store(heap.square, top + at, vector.get(heap.square, child))
+        vector.store(heap.center, top + at, vector.get(heap.center, child))
         at = child - top
-    store(heap.square, top + at, square)
-    store(heap.center, top + at, j)
+    vector.store(heap.square, top + at, square)
+    vector.store(heap.center, top + at, j)
 
 
 @inlined
@@ -47,15 +50,15 @@ def empty_heap(heap: Nearest, i: int, square: float) -> None:
     """Fill row i's heap with the first m centers, at a squared distance."""
     m = heap.center.shape[1]
     for at in range(m):
-        store(heap.center, i * m + at, m - 1 - at)
-        store(heap.square, i * m + at, square)
+        vector.store(heap.center, i * m + at, m - 1 - at)
+        vector.store(heap.square, i * m + at, square)
 
 
 @inlined
 def offer(heap: Nearest, i: int, square: float, j: int) -> None:
     """Enter a center in row i's heap, if it is nearer than the farthest there."""
     m = heap.center.shape[1]
-    if _is_farther(get(heap.square, i * m), get(heap.center, i * m), square, j):
+    if _is_farther(vector.get(heap.square, i * m), vector.get(heap.center, i * m), square, j):
         _sink(heap, i * m, m, square, j)
 
 
@@ -64,7 +67,8 @@ def sort_heap(heap: Nearest, i: int) -> None:
     """Turn row i's heap into a list, the nearest first."""
     top = i * heap.center.shape[1]
     for size in range(heap.center.shape[1] - 1, 0, -1):
-        square, j = get(heap.square, top + size), get(heap.center, top + size)
-        store(heap.square, top + size, get(heap.square, top))
-        store(heap.center, top + size, get(heap.center, top))
+        square = vector.get(heap.square, top + size)
+        j = vector.get(heap.center, top + size)
+        vector.store(heap.square, top + size, vector.get(heap.square, top))
+        vector.store(heap.center, top + size, vector.get(heap.center, top))
         _sink(heap, top, size, square, j)

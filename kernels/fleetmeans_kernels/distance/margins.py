@@ -21,7 +21,8 @@ FAR = np.float32(2.0**100)
 #: Squares below 2^-126 underflow. This much in every e covers 2^26 of them.
 TINY = 2.0**-50
 #: A margin for the handful of roundings in one step of bookkeeping.
-UP, DOWN = np.float32(1 + 8 * ROUNDING), np.float32(1 - 8 * ROUNDING)
+UP = np.float32(1 + 8 * ROUNDING)
+DOWN = np.float32(1 - 8 * ROUNDING)
 #: Rechecks that a thread makes before it judges a screen.
 PATIENCE = 4096
 

@@ -9,33 +9,16 @@ from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, QUAD, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits, first_lanes
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    get,
-    get_f64,
-    holds_float32,
-    lanes_in,
-    load_like,
-    load_line,
-    load_quad,
-    lowest_bit,
-    maximum,
-    minimum,
-    multiply_add,
-    root,
-    splat,
-    store,
-    wider,
-    zeros_like,
-)
 
 #: A distance from a dot product that is this far below |x|^2 + |c|^2 has lost too many digits.
 CANCELLED = 1e-3
 
 
 #: A distance in this range has lost no digit to the underflow of its squares, and is finite.
-_RANGE_F32, _RANGE_F64 = (2.0**-40, 2.0**64), (2.0**-470, 2.0**512)
+_RANGE_F32 = (2.0**-40, 2.0**64)
+_RANGE_F64 = (2.0**-470, 2.0**512)
 
 
 @inlined
@@ -50,19 +33,24 @@ def _write_lengths(
     spare: Array,
 ) -> None:
     """Write row i's distances to a vector of centers from j on, given their scaled squares."""
-    k, lengths, width = out.shape[1], root(sums), lanes_in(sums)
-    least, most = _RANGE_F32 if holds_float32(spare) else _RANGE_F64
+    k = out.shape[1]
+    lengths = vector.root(sums)
+    width = vector.lanes_in(sums)
+    least, most = _RANGE_F32 if vector.holds_float32(spare) else _RANGE_F64
     if j + width <= k:
-        store(out, i * k + j, lengths * (1 / scale))
+        vector.store(out, i * k + j, lengths * (1 / scale))
     else:
-        store(spare, 0, lengths * (1 / scale))
+        vector.store(spare, 0, lengths * (1 / scale))
         for lane in range(k - j):
-            store(out, i * k + j + lane, get(spare, lane))
+            vector.store(out, i * k + j + lane, vector.get(spare, lane))
     # Directions are always in range. Other squares may have left it, and go to the reference.
-    mask = ~(at_most(least, lengths) & at_most(lengths, most)) & first_bits(minimum(k - j, width))
+    mask = ~(vector.at_most(least, lengths) & vector.at_most(lengths, most)) & first_bits(
+        vector.minimum(k - j, width)
+    )
     while mask and not rows.units.size:
-        other, mask = j + lowest_bit(mask), mask & (mask - 1)
-        store(out, i * k + other, root(distance(rows, i, centers, other)))
+        other = j + vector.lowest_bit(mask)
+        mask = mask & (mask - 1)
+        vector.store(out, i * k + other, vector.root(distance(rows, i, centers, other)))
 
 
 @inlined
@@ -71,11 +59,16 @@ def _difference_tile(block: Array, r: int, d: int, columns: Array, j: int, zeros
     sum0 = sum1 = sum2 = sum3 = zeros
     width = block.shape[1]
     for f in range(d):
-        centers, at = load_like(columns, f * columns.shape[1] + j, zeros), r * width + f
-        gap0, gap1 = centers - get(block, at), centers - get(block, at + width)
-        sum0, sum1 = multiply_add(gap0, gap0, sum0), multiply_add(gap1, gap1, sum1)
-        gap2, gap3 = centers - get(block, at + 2 * width), centers - get(block, at + 3 * width)
-        sum2, sum3 = multiply_add(gap2, gap2, sum2), multiply_add(gap3, gap3, sum3)
+        centers = vector.load_like(columns, f * columns.shape[1] + j, zeros)
+        at = r * width + f
+        gap0 = centers - vector.get(block, at)
+        gap1 = centers - vector.get(block, at + width)
+        sum0 = vector.multiply_add(gap0, gap0, sum0)
+        sum1 = vector.multiply_add(gap1, gap1, sum1)
+        gap2 = centers - vector.get(block, at + 2 * width)
+        gap3 = centers - vector.get(block, at + 3 * width)
+        sum2 = vector.multiply_add(gap2, gap2, sum2)
+        sum3 = vector.multiply_add(gap3, gap3, sum3)
     return sum0, sum1, sum2, sum3
 
 
@@ -93,15 +86,15 @@ def _write_tiles(
     block: Array,
     spare: Array,
 ) -> None:
-    width = lanes_in(zeros)
+    width = vector.lanes_in(zeros)
     for r in range(0, count, TILE_ROWS):
         a, b, c, d = _difference_tile(block, r, len(columns), columns, j, zeros)
-        store(spare, width, a)
-        store(spare, 2 * width, b)
-        store(spare, 3 * width, c)
-        store(spare, 4 * width, d)
-        for row in range(minimum(count - r, TILE_ROWS)):
-            sums = load_like(spare, (1 + row) * width, zeros)
+        vector.store(spare, width, a)
+        vector.store(spare, 2 * width, b)
+        vector.store(spare, 3 * width, c)
+        vector.store(spare, 4 * width, d)
+        for row in range(vector.minimum(count - r, TILE_ROWS)):
+            sums = vector.load_like(spare, (1 + row) * width, zeros)
             _write_lengths(rows, first + r + row, centers, j, sums, scale, out, spare)
 
 
@@ -122,20 +115,25 @@ def dense_distances(
     type. The scale is a power of two, so the differences are those of the values as they are
     stored.
     """
-    (d, k), line = (len(columns), out.shape[1]), zeros_like(load_line(columns, 0))
+    d, k = (len(columns), out.shape[1])
+    line = vector.zeros_like(vector.load_line(columns, 0))
     first = last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim(queue)
         if first >= last:
             return
-        count, j = minimum(len(block), last - first), 0
+        count = vector.minimum(len(block), last - first)
+        j = 0
         for r in range(count):
-            row, factor = source(rows, first + r) * d, unit(rows, first + r) * scale
+            row = source(rows, first + r) * d
+            factor = unit(rows, first + r) * scale
             for f in range(0, d, LANES):
-                values = load_first(rows.values, row + f, d - f, splat(0.0)) * factor
-                store(block, r * block.shape[1] + f, values)
-        while HAS_AVX512 and j + 2 * lanes_in(line) < k:  # which has the registers for four lines
+                values = load_first(rows.values, row + f, d - f, vector.splat(0.0)) * factor
+                vector.store(block, r * block.shape[1] + f, values)
+        while (
+            HAS_AVX512 and j + 2 * vector.lanes_in(line) < k
+        ):  # which has the registers for four lines
             _write_tiles(
                 rows,
                 first,
@@ -143,16 +141,16 @@ def dense_distances(
                 centers,
                 columns,
                 j,
-                wider(wider(line)),
+                vector.wider(vector.wider(line)),
                 scale,
                 out,
                 block,
                 spare,
             )
-            j += 4 * lanes_in(line)
+            j += 4 * vector.lanes_in(line)
         while j < k:
             _write_tiles(rows, first, count, centers, columns, j, line, scale, out, block, spare)
-            j += lanes_in(line)
+            j += vector.lanes_in(line)
         first += count
 
 
@@ -170,28 +168,39 @@ def sparse_distances(
             begin, end = entries(rows, i)
             square = 0.0
             for j in range(table.stride):
-                store(dots, j, 0.0)
+                vector.store(dots, j, 0.0)
             for entry in range(begin, end):
-                term, value = get(rows.terms, entry), get_f64(rows.values, entry) * unit(rows, i)
+                term = vector.get(rows.terms, entry)
+                value = vector.get_f64(rows.values, entry) * unit(rows, i)
                 square += value * value
-                start = get(table.start, term)
+                start = vector.get(table.start, term)
                 if start < table.postings:
                     for j in range(0, table.stride, QUAD):
-                        line = load_quad(table.values, start + j)
-                        store(dots, j, multiply_add(line, value, load_quad(dots, j)))
+                        line = vector.load_quad(table.values, start + j)
+                        vector.store(
+                            dots, j, vector.multiply_add(line, value, vector.load_quad(dots, j))
+                        )
                 else:
                     for place in range(start, list_end(table, table.owner, start)):
-                        j = get(table.owner, place - table.postings)
-                        store(dots, j, get(dots, j) + value * get_f64(table.values, place))
+                        j = vector.get(table.owner, place - table.postings)
+                        vector.store(
+                            dots,
+                            j,
+                            vector.get(dots, j) + value * vector.get_f64(table.values, place),
+                        )
             for j in range(0, table.stride, QUAD):
-                factors = load_quad(table.factor, j)
-                squares = multiply_add(load_quad(table.square, j), factors * factors, square)
-                estimates = multiply_add(load_quad(dots, j), factors * -2, squares)
-                store(dots, j, root(maximum(estimates, 0)))
-                mask = at_most(estimates, squares * CANCELLED) & first_lanes(maximum(k - j, 0))
+                factors = vector.load_quad(table.factor, j)
+                squares = vector.multiply_add(
+                    vector.load_quad(table.square, j), factors * factors, square
+                )
+                estimates = vector.multiply_add(vector.load_quad(dots, j), factors * -2, squares)
+                vector.store(dots, j, vector.root(vector.maximum(estimates, 0)))
+                mask = vector.at_most(estimates, squares * CANCELLED) & first_lanes(
+                    vector.maximum(k - j, 0)
+                )
                 while mask:
-                    near = j + lowest_bit(mask)
+                    near = j + vector.lowest_bit(mask)
                     mask &= mask - 1
-                    store(dots, near, root(distance(rows, i, table, near)))
+                    vector.store(dots, near, vector.root(distance(rows, i, table, near)))
             for j in range(k):
-                store(out, i * k + j, get(dots, j))
+                vector.store(out, i * k + j, vector.get(dots, j))

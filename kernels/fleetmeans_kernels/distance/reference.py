@@ -17,22 +17,8 @@ from fleetmeans_kernels.runtime.cpu import CACHED_VALUES, LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
-from fleetmeans_kernels.simd.vector import (
-    get,
-    get_f64,
-    load_f64,
-    load_quad,
-    maximum,
-    multiply_add,
-    per_line,
-    prefetch,
-    root,
-    splat,
-    store,
-    total,
-    total_by_quad,
-)
 
 #: Two float64 carry 106 bits, less what long sums lose. A smaller share of |c|^2 is rounding.
 NEGLIGIBLE = 2.0**-90
@@ -69,12 +55,12 @@ def beats(rows: Rows, i: int, centers: CenterForm, j: int, other: int) -> bool:
 @inlined
 def chord(dot: float, units: float) -> float:
     """Return 2 (1 - cosine) from a dot product and the product of both inverse lengths."""
-    return 2 * maximum(1 - dot * units, 0)
+    return 2 * vector.maximum(1 - dot * units, 0)
 
 
 @inlined
 def _term(x: Any, c: Any, cosine: bool, total: Any) -> Any:
-    return multiply_add(x, c, total) if cosine else multiply_add(x - c, x - c, total)
+    return vector.multiply_add(x, c, total) if cosine else vector.multiply_add(x - c, x - c, total)
 
 
 @inlined
@@ -85,18 +71,22 @@ def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool, coming: 
     """
     d = x.shape[1]
     whole = d - d % LANES
-    lanes = splat(0.0)
+    lanes = vector.splat(0.0)
     for f in range(0, whole, LANES):
         if coming != _NO_ROW:
-            for line in range(0, LANES, per_line(x)):
-                prefetch(x, coming * d + f + line)
-        lanes = _term(load_f64(x, row * d + f), load_f64(c, center * d + f), cosine, lanes)
+            for line in range(0, LANES, vector.per_line(x)):
+                vector.prefetch(x, coming * d + f + line)
+        lanes = _term(
+            vector.load_f64(x, row * d + f), vector.load_f64(c, center * d + f), cosine, lanes
+        )
     if coming != _NO_ROW:
-        prefetch(x, coming * d + whole)
-        prefetch(x, coming * d + d - 1)
-    result = total(lanes) if whole else 0.0
+        vector.prefetch(x, coming * d + whole)
+        vector.prefetch(x, coming * d + d - 1)
+    result = vector.total(lanes) if whole else 0.0
     for f in range(whole, d):
-        result = _term(get_f64(x, row * d + f), get_f64(c, center * d + f), cosine, result)
+        result = _term(
+            vector.get_f64(x, row * d + f), vector.get_f64(c, center * d + f), cosine, result
+        )
     return result
 
 
@@ -104,7 +94,7 @@ def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool, coming: 
 def _dense_distance(rows: DenseRows, i: int, centers: CenterArray, j: int, coming: int) -> float:
     cosine = rows.units.size > 0
     result = _dense_sum(rows.values, source(rows, i), centers.values, j, cosine, coming)
-    return chord(result, unit(rows, i) * get(centers.units, j)) if cosine else result
+    return chord(result, unit(rows, i) * vector.get(centers.units, j)) if cosine else result
 
 
 @implements(distance, DenseRows)
@@ -120,8 +110,9 @@ def _dense_in_turn(rows: DenseRows, i: int, centers: CenterArray, j: int, coming
 @inlined
 def uncovered(table: TermTable, j: int, high: float, low: float) -> float:
     """Return what is left of |c|^2 when the squares in high + low are taken out."""
-    whole, factor = get(table.square, j), get(table.factor, j)
-    left = (whole - high) + (get(table.square, table.stride + j) - low)
+    whole = vector.get(table.square, j)
+    factor = vector.get(table.factor, j)
+    left = (whole - high) + (vector.get(table.square, table.stride + j) - low)
     return left * factor * factor if left > NEGLIGIBLE * whole else 0.0
 
 
@@ -130,12 +121,12 @@ def prefetch_values(rows: SparseRows, i: int, table: TermTable, a: int, b: int) 
     """Ask for all that row i's distances to two centers read, so that the misses overlap."""
     first, last = entries(rows, i)
     for entry in range(first, last):
-        start = get(table.start, get(rows.terms, entry))
+        start = vector.get(table.start, vector.get(rows.terms, entry))
         is_line = start < table.postings
-        prefetch(rows.values, entry)
-        prefetch(table.values, start + a * is_line)
-        prefetch(table.values, start + b * is_line)
-        prefetch(table.owner, (start - table.postings) * (1 - is_line))
+        vector.prefetch(rows.values, entry)
+        vector.prefetch(table.values, start + a * is_line)
+        vector.prefetch(table.values, start + b * is_line)
+        vector.prefetch(table.owner, (start - table.postings) * (1 - is_line))
 
 
 @inlined
@@ -145,14 +136,14 @@ def _squared_gaps(rows: SparseRows, i: int, table: TermTable, j: int, slack: flo
     A difference of less than `slack` times the center's value counts as none.
     """
     first, last = entries(rows, i)
-    factor = get(table.factor, j)
+    factor = vector.get(table.factor, j)
     result = high = low = 0.0
     seeds = table.postings == table.values.size  # no lists: likely seeds, which share few terms
     for entry in range(first, last):
-        value = term_value(table, get(rows.terms, entry), j)
-        gap = get_f64(rows.values, entry) - value * factor
+        value = term_value(table, vector.get(rows.terms, entry), j)
+        gap = vector.get_f64(rows.values, entry) - value * factor
         if slack == 0 or abs(gap) >= slack * abs(value * factor):
-            result = multiply_add(gap, gap, result)
+            result = vector.multiply_add(gap, gap, result)
         if not seeds or value != 0:
             high, low = add_product(high, low, value, value)
     return result + uncovered(table, j, high, low)
@@ -165,9 +156,9 @@ def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> floa
     first, last = entries(rows, i)
     dot = 0.0
     for entry in range(first, last):
-        value = term_value(table, get(rows.terms, entry), j)
-        dot = multiply_add(get_f64(rows.values, entry), value, dot)
-    return chord(dot, unit(rows, i) * get(table.factor, j))
+        value = term_value(table, vector.get(rows.terms, entry), j)
+        dot = vector.multiply_add(vector.get_f64(rows.values, entry), value, dot)
+    return chord(dot, unit(rows, i) * vector.get(table.factor, j))
 
 
 @implements(distance_in_turn, SparseRows)
@@ -190,8 +181,8 @@ def _dense_error(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float
 def _sparse_error(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
     """A sparse mean of equal fill values is off by its rounding, which would swamp all else."""
     result = distance(rows, i, table, j)
-    rounding = MEAN_ROUNDING * get(table.factor, j)
-    if rows.units.size or result > rounding * rounding * get(table.square, j):
+    rounding = MEAN_ROUNDING * vector.get(table.factor, j)
+    if rows.units.size or result > rounding * rounding * vector.get(table.square, j):
         return result
     return _squared_gaps(rows, i, table, j, MEAN_ROUNDING)
 
@@ -209,7 +200,7 @@ def _foreseen(rows: DenseRows, i: int, centers: CenterArray, labels: Array) -> N
 @implements(prefetch_own, SparseRows)
 def _prefetch_own(rows: SparseRows, i: int, table: TermTable, labels: Array) -> None:
     if table.values.size > CACHED_VALUES:
-        prefetch_values(rows, i, table, get(labels, i), get(labels, i))
+        prefetch_values(rows, i, table, vector.get(labels, i), vector.get(labels, i))
 
 
 @kernel
@@ -223,7 +214,7 @@ def fill_own_distances(
             return
         for i in range(first, last):
             prefetch_own(rows, i, centers, labels)
-            out[i] = distance(rows, i, centers, get(labels, i))
+            out[i] = distance(rows, i, centers, vector.get(labels, i))
 
 
 @kernel
@@ -241,11 +232,12 @@ def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, o
         for i in range(labels.size * chunk // chunks, labels.size * (chunk + 1) // chunks):
             if stopped(queue):
                 return
-            j, w = get(labels, i), weight(rows, i)
+            j = vector.get(labels, i)
+            w = weight(rows, i)
             at = 2 * (chunk * k + j)
             prefetch_own(rows, i, centers, labels)
-            store(out, at, get(out, at) + w * error(rows, i, centers, j))
-            store(out, at + 1, get(out, at + 1) + (w > 0))
+            vector.store(out, at, vector.get(out, at) + w * error(rows, i, centers, j))
+            vector.store(out, at + 1, vector.get(out, at + 1) + (w > 0))
 
 
 @generic
@@ -261,18 +253,23 @@ def _dense_length(rows: DenseRows, i: int) -> float:
 @implements(squared_length, SparseRows)
 def _sparse_length(rows: SparseRows, i: int) -> float:
     first, last = entries(rows, i)
-    whole, lanes = last - (last - first) % QUAD, total_by_quad(splat(0.0))
+    whole = last - (last - first) % QUAD
+    lanes = vector.total_by_quad(vector.splat(0.0))
     for entry in range(first, whole, QUAD):
-        lanes = multiply_add(load_quad(rows.values, entry), load_quad(rows.values, entry), lanes)
-    result = total(lanes)
+        lanes = vector.multiply_add(
+            vector.load_quad(rows.values, entry), vector.load_quad(rows.values, entry), lanes
+        )
+    result = vector.total(lanes)
     for entry in range(whole, last):
-        result = multiply_add(get_f64(rows.values, entry), get_f64(rows.values, entry), result)
+        result = vector.multiply_add(
+            vector.get_f64(rows.values, entry), vector.get_f64(rows.values, entry), result
+        )
     return result
 
 
 @inlined
 def _inverse_length(square: float) -> float:
-    return 1 / root(square) if square > UNDERFLOW else 0.0
+    return 1 / vector.root(square) if square > UNDERFLOW else 0.0
 
 
 @inlined
@@ -280,7 +277,7 @@ def measure_center(centers: CenterArray, j: int) -> None:
     """Bring a center's unit up to date, under the cosine metric."""
     if centers.units.size:
         square = _dense_sum(centers.values, j, centers.values, j, True, _NO_ROW)
-        store(centers.units, j, _inverse_length(square))
+        vector.store(centers.units, j, _inverse_length(square))
 
 
 @kernel
@@ -292,4 +289,4 @@ def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
             return
         for i in range(first, last):
             square = squared_length(rows, i)
-            store(out, i, _inverse_length(square) if inverse else square)
+            vector.store(out, i, _inverse_length(square) if inverse else square)

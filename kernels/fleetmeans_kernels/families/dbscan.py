@@ -33,21 +33,7 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.runtime.raw import fetch_add, fetch_min
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    block_of,
-    get,
-    lane_of,
-    load,
-    load_block,
-    lowest_bit,
-    maximum,
-    minimum,
-    multiply_add,
-    root,
-    splat,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 
 #: Weigh each row's neighbors until it is a core; link neighboring cores; attach the borders.
 WEIGH, LINK, ATTACH = range(3)
@@ -86,19 +72,25 @@ def _asks(search: Search, i: int) -> bool:
     """Tell whether row i can still learn anything in this pass."""
     if search.stage == WEIGH:
         return True  # a pair is met once, for both its rows
-    is_core = get(search.cluster, i) < search.cluster.size
-    return is_core if search.stage == LINK else not is_core and get(search.joined, i) > 0
+    is_core = vector.get(search.cluster, i) < search.cluster.size
+    return is_core if search.stage == LINK else not is_core and vector.get(search.joined, i) > 0
 
 
 @inlined
 def _matters(search: Search, parent: Array, i: int, j: int) -> bool:
     if search.stage == WEIGH:
-        return j < i and minimum(get(search.mass, i), get(search.mass, j)) < search.needed
+        return (
+            j < i
+            and vector.minimum(vector.get(search.mass, i), vector.get(search.mass, j))
+            < search.needed
+        )
     if search.stage == LINK:
         return (
-            j < i and get(search.cluster, j) == 0 and find_root(parent, i) != find_root(parent, j)
+            j < i
+            and vector.get(search.cluster, j) == 0
+            and find_root(parent, i) != find_root(parent, j)
         )
-    return get(search.cluster, j) < get(search.joined, i)
+    return vector.get(search.cluster, j) < vector.get(search.joined, i)
 
 
 @inlined
@@ -118,7 +110,7 @@ def _visit(
     """
     mask, sure = masks
     while mask:
-        j = first + lowest_bit(mask)
+        j = first + vector.lowest_bit(mask)
         mask &= mask - 1
         if j >= search.mass.size or not _matters(search, parent, i, j):
             continue
@@ -126,13 +118,14 @@ def _visit(
         if not is_sure and not _are_neighbors(rows, centers, search, spread, i, j):
             continue
         if search.stage == WEIGH:
-            fetch_add(search.mass, i, get(search.weights, j))
-            fetch_add(search.mass, j, get(search.weights, i))
+            fetch_add(search.mass, i, vector.get(search.weights, j))
+            fetch_add(search.mass, j, vector.get(search.weights, i))
         elif search.stage == LINK:
-            a, b = find_root(parent, i), find_root(parent, j)
-            store(parent, maximum(a, b), minimum(a, b))
+            a = find_root(parent, i)
+            b = find_root(parent, j)
+            vector.store(parent, vector.maximum(a, b), vector.minimum(a, b))
         else:
-            fetch_min(search.joined, i, get(search.cluster, j))
+            fetch_min(search.joined, i, vector.get(search.cluster, j))
 
 
 @inlined
@@ -147,24 +140,30 @@ def _list_near_blocks(boxes: Array, own: int, blocks: Any, limit: float, out: Ar
     listed = 0
     for step in range(vectors - begin // LANES):
         first = (own // LANES + step) % vectors * LANES
-        squares = splat(0.0)
+        squares = vector.splat(0.0)
         for f in range(d):
-            low, high = f * width, (d + f) * width
-            above = load(boxes, low + first) - get(boxes, high + own)
-            gap = maximum(maximum(above, get(boxes, low + own) - load(boxes, high + first)), 0)
-            squares = multiply_add(gap, gap, squares)
-        mask = at_most(squares, limit)
+            low = f * width
+            high = (d + f) * width
+            above = vector.load(boxes, low + first) - vector.get(boxes, high + own)
+            gap = vector.maximum(
+                vector.maximum(
+                    above, vector.get(boxes, low + own) - vector.load(boxes, high + first)
+                ),
+                0,
+            )
+            squares = vector.multiply_add(gap, gap, squares)
+        mask = vector.at_most(squares, limit)
         while mask:
-            store(out, listed, first + lowest_bit(mask))
-            listed += begin <= first + lowest_bit(mask) < count
+            vector.store(out, listed, first + vector.lowest_bit(mask))
+            listed += begin <= first + vector.lowest_bit(mask) < count
             mask &= mask - 1
     return listed
 
 
 @inlined
 def _all_cores(search: Search, block: int) -> bool:
-    for j in range(block * BLOCK_ROWS, minimum((block + 1) * BLOCK_ROWS, search.mass.size)):
-        if get(search.mass, j) < search.needed:
+    for j in range(block * BLOCK_ROWS, vector.minimum((block + 1) * BLOCK_ROWS, search.mass.size)):
+        if vector.get(search.mass, j) < search.needed:
             return False
     return True
 
@@ -173,8 +172,8 @@ def _all_cores(search: Search, block: int) -> bool:
 def _sole_root(search: Search, parent: Array, block: int) -> int:
     """Return the root that all of a block's cores share; -1 if it has none, -2 if they differ."""
     sole = -1
-    for j in range(block * BLOCK_ROWS, minimum((block + 1) * BLOCK_ROWS, parent.size)):
-        if get(search.cluster, j) < parent.size:
+    for j in range(block * BLOCK_ROWS, vector.minimum((block + 1) * BLOCK_ROWS, parent.size)):
+        if vector.get(search.cluster, j) < parent.size:
             root = find_root(parent, j)
             if sole >= 0 and root != sole:
                 return -2
@@ -198,11 +197,11 @@ def _span_of_askers(search: Search, screen: BlockScreen, block: int) -> int:
     """Make the rows of a block that can still learn anything the span, and return how many."""
     n = search.mass.size
     size = 0
-    for i in range(block * BLOCK_ROWS, minimum((block + 1) * BLOCK_ROWS, n)):
-        store(screen.span, size, i)
+    for i in range(block * BLOCK_ROWS, vector.minimum((block + 1) * BLOCK_ROWS, n)):
+        vector.store(screen.span, size, i)
         size += _asks(search, i)  # a branch here would be hard to foresee
     for slot in range(size, (size + 3) & -4):
-        store(screen.span, slot, n)
+        vector.store(screen.span, slot, n)
     return size
 
 
@@ -227,7 +226,7 @@ def search_dense(
     n = search.mass.size
     blocks = (n + BLOCK_ROWS - 1) // BLOCK_ROWS
     limits = center_limits(screen, packed)
-    reach = block_of(np.float32(minimum(search.reach * search.reach * UP, FAR)))
+    reach = vector.block_of(np.float32(vector.minimum(search.reach * search.reach * UP, FAR)))
     while True:
         begin, end = claim(queue)
         if begin >= end:
@@ -236,26 +235,28 @@ def search_dense(
             first = own * BLOCK_ROWS
             if search.stage != WEIGH and _sole_root(search, parent, own) == -1:
                 continue
-            _, count, _ = list_due(None, first, minimum(first + BLOCK_ROWS, n), screen.row)
+            _, count, _ = list_due(None, first, vector.minimum(first + BLOCK_ROWS, n), screen.row)
             fetch_block(screen, rows, packed, 0, count)
             at = block_start(screen, screen.row, 0)
             within = score_within(screen, at, limits, reach)
             others = (0 if search.stage == ATTACH else own), blocks
             for place in range(_list_near_blocks(boxes, own, others, box_limit, near)):
-                other = get(near, place)
+                other = vector.get(near, place)
                 if _can_tell_nothing(search, parent, own, other):
                     continue
                 size = _span_of_askers(search, screen, other)
                 least = score_span(screen, at, packed, size, NO_PREFETCH)
-                for slot in range(size if at_most(least, within) else 0):
-                    mask = at_most(load_block(screen.scores, slot * BLOCK_ROWS), within)
+                for slot in range(size if vector.at_most(least, within) else 0):
+                    mask = vector.at_most(
+                        vector.load_block(screen.scores, slot * BLOCK_ROWS), within
+                    )
                     _visit(
                         rows,
                         centers,
                         search,
                         parent,
                         spread,
-                        get(screen.span, slot),
+                        vector.get(screen.span, slot),
                         first,
                         (mask, 0),
                     )
@@ -275,8 +276,8 @@ def _surely_near(
     squares = sparse_bounds(screen, panels, slot, facts)
     inside = search.limit * panels.scale * panels.scale * DOWN
     sure = 0
-    for lane in range(minimum(search.mass.size - slot, LANES)):
-        upper = upper_bound(screen, panels, slot + lane, lane_of(squares, lane), facts)
+    for lane in range(vector.minimum(search.mass.size - slot, LANES)):
+        upper = upper_bound(screen, panels, slot + lane, vector.lane_of(squares, lane), facts)
         if upper < inside and unit(rows, slot + lane) != 0:
             sure |= 1 << lane
     return sure
@@ -305,8 +306,8 @@ def search_sparse(
                 facts = sum_dots(screen, rows, i, table, needed * LANES)
                 for slot in range(0, needed * LANES, LANES):
                     squares = sparse_bounds(screen, panels, slot, facts)
-                    lower = root(maximum(squares, 0)) * DOWN
-                    mask = at_most(lower, search.reach)
+                    lower = vector.root(vector.maximum(squares, 0)) * DOWN
+                    mask = vector.at_most(lower, search.reach)
                     if mask:
                         sure = _surely_near(rows, panels, search, screen, (i, slot), facts)
                         _visit(rows, table, search, parent, spread, i, slot, (mask, sure))

@@ -4,7 +4,7 @@ from typing import Any
 
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
-from fleetmeans_kernels.simd.vector import get, get_f64, store
+from fleetmeans_kernels.simd import vector
 
 
 @generic
@@ -19,9 +19,10 @@ def summed_gaps(these: Rows, i: int, those: Rows, j: int, squares: bool, spread:
 def _dense_gaps(
     these: DenseRows, i: int, those: DenseRows, j: int, squares: bool, spread: Array
 ) -> float:
-    d, result = spread.size, 0.0
+    d = spread.size
+    result = 0.0
     for f in range(d):
-        gap = abs(get_f64(these.values, i * d + f) - get_f64(those.values, j * d + f))
+        gap = abs(vector.get_f64(these.values, i * d + f) - vector.get_f64(those.values, j * d + f))
         result += gap * gap if squares else gap
     return result
 
@@ -30,7 +31,7 @@ def _dense_gaps(
 def _spread_row(rows: SparseRows, i: int, sign: float, spread: Array) -> None:
     begin, end = entries(rows, i)
     for entry in range(begin, end):
-        spread[get(rows.terms, entry)] += sign * get_f64(rows.values, entry)
+        spread[vector.get(rows.terms, entry)] += sign * vector.get_f64(rows.values, entry)
 
 
 @inlined
@@ -38,9 +39,9 @@ def _collect_row(rows: SparseRows, i: int, squares: bool, spread: Array, result:
     """Add the gaps in a row's terms to a result, and clear them."""
     begin, end = entries(rows, i)
     for entry in range(begin, end):
-        gap = abs(get(spread, get(rows.terms, entry)))
+        gap = abs(vector.get(spread, vector.get(rows.terms, entry)))
         result += gap * gap if squares else gap
-        store(spread, get(rows.terms, entry), 0.0)
+        vector.store(spread, vector.get(rows.terms, entry), 0.0)
     return result
 
 

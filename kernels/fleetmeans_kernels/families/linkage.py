@@ -15,20 +15,7 @@ from fleetmeans_kernels.runtime.cpu import COLUMN_AHEAD, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    get,
-    lane_of,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    multiply_add,
-    prefetch,
-    smallest,
-    splat,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 
 SINGLE, COMPLETE, AVERAGE, WARD = range(4)
 #: A panel is given up when, after a multiple of this many features, all its lanes are too far.
@@ -55,21 +42,22 @@ class Merges(NamedTuple):
 
 @inlined
 def _offset(points: Points, row: int) -> int:
-    place = get(points.place, row)
+    place = vector.get(points.place, row)
     return place // LANES * points.panels.shape[1] * LANES + place % LANES
 
 
 @inlined
 def _distances(points: Points, own: int, panel: int, enough: Any) -> Any:
     """Return the distances from the point at an offset to a panel, or parts beyond `enough`."""
-    d, sums = points.panels.shape[1], splat(0.0)
+    d = points.panels.shape[1]
+    sums = vector.splat(0.0)
     for first in range(0, d, GLANCE):
-        for f in range(first, minimum(first + GLANCE, d)):
-            gaps = load(points.panels, (panel * d + f) * LANES) - get(
+        for f in range(first, vector.minimum(first + GLANCE, d)):
+            gaps = vector.load(points.panels, (panel * d + f) * LANES) - vector.get(
                 points.panels, own + f * LANES
             )
             sums = add_gaps(sums, gaps, points.manhattan)
-        if not at_most(sums, enough):
+        if not vector.at_most(sums, enough):
             break
     return sums
 
@@ -85,10 +73,13 @@ def condense(queue: Array, points: Points, out: Array, square: Array) -> None:
         for own in range(first, last):
             for other in range(own, len(points.panels)):
                 fill_square(points.panels, own, points.panels, other, points.manhattan, square)
-                for i in range(own * LANES, minimum((own + 1) * LANES, n)):
-                    begin, at = maximum(other * LANES, i + 1), (i - own * LANES - other) * LANES
-                    for j in range(begin, minimum((other + 1) * LANES, n)):
-                        store(out, _pair(n, i, begin) + j - begin, get(square, at + j))
+                for i in range(own * LANES, vector.minimum((own + 1) * LANES, n)):
+                    begin = vector.maximum(other * LANES, i + 1)
+                    at = (i - own * LANES - other) * LANES
+                    for j in range(begin, vector.minimum((other + 1) * LANES, n)):
+                        vector.store(
+                            out, _pair(n, i, begin) + j - begin, vector.get(square, at + j)
+                        )
 
 
 @kernel
@@ -99,20 +90,27 @@ def grow_tree(points: Points, merges: Merges, nearest: Array, done: int, until: 
     which at that height is in the same cluster as its true neighbor.
     """
     for step in range(done, until):
-        newest, best, best_panel = get(merges.chain, 1), np.inf, 0
+        newest = vector.get(merges.chain, 1)
+        best = np.inf
+        best_panel = 0
         own = _offset(points, newest)
-        store(nearest, get(points.place, newest), np.nan)
+        vector.store(nearest, vector.get(points.place, newest), np.nan)
         for panel in range(len(points.panels)):
-            known = load(nearest, panel * LANES)
-            known = minimum(_distances(points, own, panel, known), known)
-            store(nearest, panel * LANES, known)
-            if at_most(known, best):
-                least = smallest(minimum(known, splat(np.inf)))
+            known = vector.load(nearest, panel * LANES)
+            known = vector.minimum(_distances(points, own, panel, known), known)
+            vector.store(nearest, panel * LANES, known)
+            if vector.at_most(known, best):
+                least = vector.smallest(vector.minimum(known, vector.splat(np.inf)))
                 if least < best:
-                    best, best_panel = least, panel
-        place = best_panel * LANES + lowest_bit(at_most(load(nearest, best_panel * LANES), best))
-        merges.pairs[step, 0], merges.pairs[step, 1] = newest, get(points.name, place)
-        merges.heights[step], merges.chain[1] = best, get(points.name, place)
+                    best = least
+                    best_panel = panel
+        place = best_panel * LANES + vector.lowest_bit(
+            vector.at_most(vector.load(nearest, best_panel * LANES), best)
+        )
+        merges.pairs[step, 0] = newest
+        merges.pairs[step, 1] = vector.get(points.name, place)
+        merges.heights[step] = best
+        merges.chain[1] = vector.get(points.name, place)
         merges.size[newest] = 0
 
 
@@ -121,11 +119,14 @@ def _chain_end(merges: Merges) -> tuple[int, int]:
     """Return the chain's last row and the one before it (-1: none), starting a chain if need be."""
     if merges.chain[0] == 0:
         first = 0
-        while get(merges.size, first) == 0:
+        while vector.get(merges.size, first) == 0:
             first += 1
-        merges.chain[0], merges.chain[1] = 1, first
+        merges.chain[0] = 1
+        merges.chain[1] = first
     length = merges.chain[0]
-    return get(merges.chain, length), get(merges.chain, length - 1) if length > 1 else -1
+    return vector.get(merges.chain, length), vector.get(
+        merges.chain, length - 1
+    ) if length > 1 else -1
 
 
 @inlined
@@ -138,7 +139,9 @@ def _advance(
         merges.chain[merges.chain[0]] = nearest
         return False
     merges.chain[0] -= 2
-    merges.pairs[step, 0], merges.pairs[step, 1], merges.heights[step] = last, before, height
+    merges.pairs[step, 0] = last
+    merges.pairs[step, 1] = before
+    merges.heights[step] = height
     return True
 
 
@@ -150,46 +153,58 @@ def _ward(square: float, a: float, b: float) -> float:
 @kernel
 def chain_centroids(points: Points, merges: Merges, done: int, until: int) -> None:
     """Find Ward's merges from the clusters' centroids, in linear memory. Heights are squared."""
-    d, panels = points.panels.shape[1], points.panels
+    d = points.panels.shape[1]
+    panels = points.panels
     while done < until:
         a, before = _chain_end(merges)
-        own, size, b, best = _offset(points, a), get(merges.size, a), before, np.inf
+        own = _offset(points, a)
+        size = vector.get(merges.size, a)
+        b = before
+        best = np.inf
         if before >= 0:
             square = 0.0
             for f in range(d):
-                gap = get(panels, _offset(points, before) + f * LANES) - get(
+                gap = vector.get(panels, _offset(points, before) + f * LANES) - vector.get(
                     panels, own + f * LANES
                 )
-                square = multiply_add(gap, gap, square)
-            best = _ward(square, size, get(merges.size, before))
+                square = vector.multiply_add(gap, gap, square)
+            best = _ward(square, size, vector.get(merges.size, before))
         # No cluster is smaller than one row, which bounds the squared distance that can still win.
-        per_cost, panel = 1.000001 / _ward(1.0, size, 1.0), get(points.place, a) // LANES
+        per_cost = 1.000001 / _ward(1.0, size, 1.0)
+        panel = vector.get(points.place, a) // LANES
         for _ in range(len(panels)):
             squares = _distances(points, own, panel, best * per_cost)
-            mask = at_most(squares, best * per_cost)
+            mask = vector.at_most(squares, best * per_cost)
             while mask:
-                lane = lowest_bit(mask)
+                lane = vector.lowest_bit(mask)
                 mask &= mask - 1
-                other = get(points.name, panel * LANES + lane)
-                cost = _ward(lane_of(squares, lane), size, get(merges.size, other))
+                other = vector.get(points.name, panel * LANES + lane)
+                cost = _ward(vector.lane_of(squares, lane), size, vector.get(merges.size, other))
                 if other != a and (cost < best or (cost == best and b != before and other < b)):
-                    best, b = cost, other
+                    best = cost
+                    b = other
             panel = panel + 1 if panel + 1 < len(panels) else 0
         if _advance(merges, done, a, before, b, best):
-            gone, kept = minimum(a, b), maximum(a, b)
+            gone = vector.minimum(a, b)
+            kept = vector.maximum(a, b)
             share = merges.size[gone] / (merges.size[gone] + merges.size[kept])
-            source, target = _offset(points, gone), _offset(points, kept)
+            source = _offset(points, gone)
+            target = _offset(points, kept)
             for f in range(0, d * LANES, LANES):
-                old = get(panels, target + f)
-                store(panels, target + f, old + share * (get(panels, source + f) - old))
-            store(panels, source, np.nan)
-            merges.size[kept], merges.size[gone] = merges.size[kept] + merges.size[gone], 0
+                old = vector.get(panels, target + f)
+                vector.store(
+                    panels, target + f, old + share * (vector.get(panels, source + f) - old)
+                )
+            vector.store(panels, source, np.nan)
+            merges.size[kept] = merges.size[kept] + merges.size[gone]
+            merges.size[gone] = 0
             done += 1
 
 
 @inlined
 def _pair(n: int, i: int, j: int) -> int:
-    low, high = minimum(i, j), maximum(i, j)
+    low = vector.minimum(i, j)
+    high = vector.maximum(i, j)
     return n * low - (low * (low + 3) >> 1) + high - 1
 
 
@@ -202,7 +217,7 @@ def _combined(
         return (a * to_a + b * to_b) / (a + b)
     if method == WARD:
         return ((a + c) * to_a + (b + c) * to_b - c * height) / (a + b + c)
-    return maximum(to_a, to_b) if method == COMPLETE else minimum(to_a, to_b)
+    return vector.maximum(to_a, to_b) if method == COMPLETE else vector.minimum(to_a, to_b)
 
 
 @kernel
@@ -213,32 +228,40 @@ def chain_matrix(
     n = merges.size.size
     while done < until:
         a, before = _chain_end(merges)
-        count, b, best = (
-            n - done,
-            before,
-            get(matrix, _pair(n, a, before)) if before >= 0 else np.inf,
-        )
+        count = n - done
+        b = before
+        best = vector.get(matrix, _pair(n, a, before)) if before >= 0 else np.inf
         for at in range(count):
-            prefetch(matrix, _pair(n, a, get(alive, minimum(at + COLUMN_AHEAD, count - 1))))
-            c = get(alive, at)
-            if c != a and get(matrix, _pair(n, a, c)) < best:
-                b, best = c, get(matrix, _pair(n, a, c))
+            vector.prefetch(
+                matrix, _pair(n, a, vector.get(alive, vector.minimum(at + COLUMN_AHEAD, count - 1)))
+            )
+            c = vector.get(alive, at)
+            if c != a and vector.get(matrix, _pair(n, a, c)) < best:
+                b = c
+                best = vector.get(matrix, _pair(n, a, c))
         if _advance(merges, done, a, before, b, best):
-            gone, kept, end = minimum(a, b), maximum(a, b), 0
+            gone = vector.minimum(a, b)
+            kept = vector.maximum(a, b)
+            end = 0
             sizes = merges.size[gone], merges.size[kept]
             for at in range(count):
-                coming, c = get(alive, minimum(at + COLUMN_AHEAD, count - 1)), get(alive, at)
-                prefetch(matrix, _pair(n, gone, coming))
-                prefetch(matrix, _pair(n, kept, coming))
-                store(alive, end, c)
+                coming = vector.get(alive, vector.minimum(at + COLUMN_AHEAD, count - 1))
+                c = vector.get(alive, at)
+                vector.prefetch(matrix, _pair(n, gone, coming))
+                vector.prefetch(matrix, _pair(n, kept, coming))
+                vector.store(alive, end, c)
                 end += c != gone
                 if c != gone and c != kept:
-                    old = get(matrix, _pair(n, gone, c)), get(matrix, _pair(n, kept, c))
+                    old = (
+                        vector.get(matrix, _pair(n, gone, c)),
+                        vector.get(matrix, _pair(n, kept, c)),
+                    )
                     new = _combined(
                         method, old[0], old[1], best, sizes[0], sizes[1], merges.size[c]
                     )
-                    store(matrix, _pair(n, kept, c), new)
-            merges.size[kept], merges.size[gone] = sizes[0] + sizes[1], 0
+                    vector.store(matrix, _pair(n, kept, c), new)
+            merges.size[kept] = sizes[0] + sizes[1]
+            merges.size[gone] = 0
             done += 1
 
 
@@ -247,7 +270,9 @@ def number_merges(pairs: Array, parent: Array, out: Array) -> None:
     """Write the sides and sizes of SciPy's linkage matrix, from pairs of rows in rising height."""
     n = len(pairs) + 1
     for step in range(n - 1):
-        a, b = find_root(parent, pairs[step, 0]), find_root(parent, pairs[step, 1])
+        a = find_root(parent, pairs[step, 0])
+        b = find_root(parent, pairs[step, 1])
         parent[a] = parent[b] = n + step
-        out[step, 0], out[step, 1] = a, b
+        out[step, 0] = a
+        out[step, 1] = b
         out[step, 3] = (out[a - n, 3] if a >= n else 1) + (out[b - n, 3] if b >= n else 1)

@@ -7,7 +7,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import get, get_f64, minimum, store
+from fleetmeans_kernels.simd import vector
 
 #: A sparse distance below this share of the rows' own sums has lost digits to cancellation.
 CANCELLED = 2.0**-8
@@ -22,14 +22,15 @@ def manhattan_dense(queue: Array, these: Array, those: Array, out: Array, square
         if first >= last:
             return
         for pair in range(first, last):
-            own, other = pair % len(these), pair // len(these)
+            own = pair % len(these)
+            other = pair // len(these)
             fill_square(these, own, those, other, True, square)
-            for r in range(minimum(m - own * LANES, LANES)):
-                for lane in range(minimum(n - other * LANES, LANES)):
-                    store(
+            for r in range(vector.minimum(m - own * LANES, LANES)):
+                for lane in range(vector.minimum(n - other * LANES, LANES)):
+                    vector.store(
                         out,
                         (own * LANES + r) * n + other * LANES + lane,
-                        get(square, r * LANES + lane),
+                        vector.get(square, r * LANES + lane),
                     )
 
 
@@ -56,15 +57,19 @@ def manhattan_sparse(
             begin, end = entries(these, i)
             own = 0.0
             for entry in range(begin, end):
-                own += abs(get_f64(these.values, entry))
+                own += abs(vector.get_f64(these.values, entry))
             for j in range(n):
-                store(out, i * n + j, own + get(sums, j))
+                vector.store(out, i * n + j, own + vector.get(sums, j))
             for entry in range(begin, end):  # values of one sign share the lesser of the two
-                a, term = get_f64(these.values, entry), get(these.terms, entry)
-                for place in range(get(by_term.starts, term), get(by_term.starts, term + 1)):
-                    b, at = get_f64(by_term.values, place), i * n + get(by_term.terms, place)
-                    shared = minimum(abs(a), abs(b)) if (a > 0) == (b > 0) else 0.0
-                    store(out, at, get(out, at) - 2 * shared)
+                a = vector.get_f64(these.values, entry)
+                term = vector.get(these.terms, entry)
+                for place in range(
+                    vector.get(by_term.starts, term), vector.get(by_term.starts, term + 1)
+                ):
+                    b = vector.get_f64(by_term.values, place)
+                    at = i * n + vector.get(by_term.terms, place)
+                    shared = vector.minimum(abs(a), abs(b)) if (a > 0) == (b > 0) else 0.0
+                    vector.store(out, at, vector.get(out, at) - 2 * shared)
             for j in range(n):
-                if get(out, i * n + j) < CANCELLED * (own + get(sums, j)):
-                    store(out, i * n + j, summed_gaps(these, i, those, j, False, spread))
+                if vector.get(out, i * n + j) < CANCELLED * (own + vector.get(sums, j)):
+                    vector.store(out, i * n + j, summed_gaps(these, i, those, j, False, spread))

@@ -13,21 +13,8 @@ from fleetmeans_kernels.data.rows import load_first
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    differs,
-    get,
-    get_f64,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    splat,
-    store,
-    total,
-)
 
 #: A sum is off by less than this share of its terms' sizes.
 SUM_ERROR = 1e-12
@@ -54,12 +41,12 @@ def _insert(medoids: Medoids, i: int, known: int, j: int, distance: float) -> No
     """Sort medoid j into row i's list, which has so many entries and room for one more."""
     n = medoids.nearest.shape[1]
     at = known * n + i
-    while at >= n and get(medoids.distances, at - n) > distance:
-        store(medoids.nearest, at, get(medoids.nearest, at - n))
-        store(medoids.distances, at, get(medoids.distances, at - n))
+    while at >= n and vector.get(medoids.distances, at - n) > distance:
+        vector.store(medoids.nearest, at, vector.get(medoids.nearest, at - n))
+        vector.store(medoids.distances, at, vector.get(medoids.distances, at - n))
         at -= n
-    store(medoids.nearest, at, j)
-    store(medoids.distances, at, distance)
+    vector.store(medoids.nearest, at, j)
+    vector.store(medoids.distances, at, distance)
 
 
 @kernel
@@ -68,11 +55,11 @@ def list_nearest(medoids: Medoids, rows: Array, slab: Array) -> None:
     m, n = medoids.nearest.shape
     k = medoids.rows.size
     for r in range(rows.size):
-        i = get(rows, r)
+        i = vector.get(rows, r)
         for j in range(k):
-            distance = get_f64(slab, r * k + j)
-            if j < m or distance < get(medoids.distances, (m - 1) * n + i):
-                _insert(medoids, i, minimum(j, m - 1), j, distance)
+            distance = vector.get_f64(slab, r * k + j)
+            if j < m or distance < vector.get(medoids.distances, (m - 1) * n + i):
+                _insert(medoids, i, vector.minimum(j, m - 1), j, distance)
 
 
 @inlined
@@ -81,17 +68,17 @@ def _replace(medoids: Medoids, i: int, j: int, distance: float) -> None:
     m, n = medoids.nearest.shape
     known = 0
     for at in range(i, m * n, n):
-        other = get(medoids.nearest, at)
+        other = vector.get(medoids.nearest, at)
         if other != j and other != UNKNOWN:
-            store(medoids.nearest, known * n + i, other)
-            store(medoids.distances, known * n + i, get(medoids.distances, at))
+            vector.store(medoids.nearest, known * n + i, other)
+            vector.store(medoids.distances, known * n + i, vector.get(medoids.distances, at))
             known += 1
     has_all = known == medoids.rows.size - 1 and known < m
-    if has_all or distance < get(medoids.distances, (known - 1) * n + i):
-        _insert(medoids, i, minimum(known, m - 1), j, distance)
+    if has_all or distance < vector.get(medoids.distances, (known - 1) * n + i):
+        _insert(medoids, i, vector.minimum(known, m - 1), j, distance)
     elif known < m:
-        store(medoids.nearest, known * n + i, UNKNOWN)
-        store(medoids.distances, known * n + i, np.inf)
+        vector.store(medoids.nearest, known * n + i, UNKNOWN)
+        vector.store(medoids.distances, known * n + i, np.inf)
 
 
 @inlined
@@ -99,14 +86,15 @@ def _replace_in_lists(medoids: Medoids, j: int, slab: Array, c: int) -> None:
     """Make candidate c the medoid j in every list that had the old one, or is to have the new."""
     m, n = medoids.nearest.shape
     for first in range(0, n, LANES):
-        lasts = load(medoids.distances, (m - 1) * n + first)
-        unchanged = at_most(lasts, load_first(slab, c * n + first, n - first, lasts))
+        lasts = vector.load(medoids.distances, (m - 1) * n + first)
+        unchanged = vector.at_most(lasts, load_first(slab, c * n + first, n - first, lasts))
         for at in range(first, m * n, n):
-            unchanged &= differs(load(medoids.nearest, at), j)
+            unchanged &= vector.differs(vector.load(medoids.nearest, at), j)
         mask = ~unchanged & first_lanes(n - first)
         while mask:
-            i, mask = first + lowest_bit(mask), mask & (mask - 1)
-            _replace(medoids, i, j, get_f64(slab, c * n + i))
+            i = first + vector.lowest_bit(mask)
+            mask = mask & (mask - 1)
+            _replace(medoids, i, j, vector.get_f64(slab, c * n + i))
 
 
 @inlined
@@ -115,12 +103,12 @@ def _sum_removals(medoids: Medoids) -> float:
     n = medoids.nearest.shape[1]
     seconds = 0.0
     for j in range(medoids.rows.size):
-        store(medoids.removal, j, 0.0)
+        vector.store(medoids.removal, j, 0.0)
     for i in range(n):
-        j = get(medoids.nearest, i)
-        rise = get_f64(medoids.distances, n + i) - get_f64(medoids.distances, i)
-        store(medoids.removal, j, get(medoids.removal, j) + rise)
-        seconds += get_f64(medoids.distances, n + i)
+        j = vector.get(medoids.nearest, i)
+        rise = vector.get_f64(medoids.distances, n + i) - vector.get_f64(medoids.distances, i)
+        vector.store(medoids.removal, j, vector.get(medoids.removal, j) + rise)
+        seconds += vector.get_f64(medoids.distances, n + i)
     return seconds
 
 
@@ -130,24 +118,30 @@ def _estimate_changes(medoids: Medoids, slab: Array, c: int, changes: Array) -> 
 
     Returns what the candidate changes for the rows that it is nearest to, whichever medoid goes.
     """
-    n, k = medoids.nearest.shape[1], medoids.rows.size
-    shared = splat(0.0)
+    n = medoids.nearest.shape[1]
+    k = medoids.rows.size
+    shared = vector.splat(0.0)
     for j in range(k):
-        store(changes, j, get(medoids.removal, j) * (1 - SUM_ERROR))
+        vector.store(changes, j, vector.get(medoids.removal, j) * (1 - SUM_ERROR))
     for first in range(0, n, LANES):
-        seconds = load(medoids.distances, n + first)
+        seconds = vector.load(medoids.distances, n + first)
         as_stored = load_first(slab, c * n + first, n - first, seconds)
-        mask = ~at_most(seconds, as_stored) & first_lanes(n - first)
+        mask = ~vector.at_most(seconds, as_stored) & first_lanes(n - first)
         if mask:
-            nears = load_first(medoids.distances, first, n - first, splat(0.0))
+            nears = load_first(medoids.distances, first, n - first, vector.splat(0.0))
             to_candidate = load_first(slab, c * n + first, n - first, nears)
-            shared = shared + minimum(to_candidate - nears, 0.0)
-            store(changes, k, convert(seconds, np.float64) - maximum(to_candidate, nears))
+            shared = shared + vector.minimum(to_candidate - nears, 0.0)
+            vector.store(
+                changes,
+                k,
+                vector.convert(seconds, np.float64) - vector.maximum(to_candidate, nears),
+            )
         while mask:
-            lane, mask = lowest_bit(mask), mask & (mask - 1)
-            j = get(medoids.nearest, first + lane)
-            store(changes, j, get(changes, j) - get(changes, k + lane))
-    return total(shared)
+            lane = vector.lowest_bit(mask)
+            mask = mask & (mask - 1)
+            j = vector.get(medoids.nearest, first + lane)
+            vector.store(changes, j, vector.get(changes, j) - vector.get(changes, k + lane))
+    return vector.total(shared)
 
 
 @inlined
@@ -156,9 +150,11 @@ def _lowers_loss(medoids: Medoids, slab: Array, c: int, j: int) -> bool:
     n = medoids.nearest.shape[1]
     change = size = 0.0
     for i in range(n):
-        other = get_f64(medoids.distances, i + n * (get(medoids.nearest, i) == j))  # saves a branch
-        near = get_f64(medoids.distances, i)
-        step = minimum(get_f64(slab, c * n + i), other) - near
+        other = vector.get_f64(
+            medoids.distances, i + n * (vector.get(medoids.nearest, i) == j)
+        )  # saves a branch
+        near = vector.get_f64(medoids.distances, i)
+        step = vector.minimum(vector.get_f64(slab, c * n + i), other) - near
         step = step if abs(step) > medoids.rounding * near else 0.0
         change += step
         size += abs(step)
@@ -174,18 +170,18 @@ def _medoid_to_replace(
     An estimated gain beyond the `doubt` needs no second look.
     """
     for j in range(medoids.rows.size):
-        if get(medoids.rows, j) == candidate:
+        if vector.get(medoids.rows, j) == candidate:
             return -1
     shared = _estimate_changes(medoids, slab, c, changes)
     while True:
         best = 0
         for j in range(medoids.rows.size):
-            best = j if get(changes, j) < get(changes, best) else best
-        if not shared + get(changes, best) < 0:
+            best = j if vector.get(changes, j) < vector.get(changes, best) else best
+        if not shared + vector.get(changes, best) < 0:
             return -1
-        if shared + get(changes, best) < -doubt or _lowers_loss(medoids, slab, c, best):
+        if shared + vector.get(changes, best) < -doubt or _lowers_loss(medoids, slab, c, best):
             return best
-        store(changes, best, np.inf)
+        vector.store(changes, best, np.inf)
 
 
 @kernel
@@ -201,10 +197,10 @@ def swap_eagerly(
     seconds = _sum_removals(medoids)
     for c in range(first, candidates.size):
         doubt = (2 * SUM_ERROR + medoids.rounding) * seconds
-        j = _medoid_to_replace(medoids, get(candidates, c), slab, c, changes, doubt)
+        j = _medoid_to_replace(medoids, vector.get(candidates, c), slab, c, changes, doubt)
         if j >= 0:
             swaps += 1
-            store(medoids.rows, j, get(candidates, c))
+            vector.store(medoids.rows, j, vector.get(candidates, c))
             _replace_in_lists(medoids, j, slab, c)
             seconds = _sum_removals(medoids)
             if seconds == np.inf:

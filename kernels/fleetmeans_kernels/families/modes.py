@@ -8,21 +8,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    get,
-    get_f64,
-    load,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    smallest,
-    splat,
-    store,
-    zeros_like,
-)
+from fleetmeans_kernels.simd import vector
 
 #: Stands for the old mode among the best codes. It is below all, and so wins a tie.
 OLD_MODE = -1
@@ -61,17 +47,19 @@ class Tally(NamedTuple):
 
 @inlined
 def _code(records: Records, i: int, f: int) -> Any:
-    return np.int32(get(records.codes, i * records.codes.shape[1] + f))
+    return np.int32(vector.get(records.codes, i * records.codes.shape[1] + f))
 
 
 @inlined
 def _number(records: Records, i: int, f: int) -> float:
-    return get_f64(records.numbers, i * records.numbers.shape[1] + get(records.numeric, f))
+    return vector.get_f64(
+        records.numbers, i * records.numbers.shape[1] + vector.get(records.numeric, f)
+    )
 
 
 @inlined
 def _weight(members: Members, i: int) -> float:
-    return get(members.weights, i) if members.weights.size else 1.0
+    return vector.get(members.weights, i) if members.weights.size else 1.0
 
 
 @kernel
@@ -89,27 +77,34 @@ def match_prototypes(
     That is the sum of the numbers' squared gaps, plus gamma for each category that differs. The
     `modes` and the `means` lie in panels of LANES prototypes, padded with copies of the last.
     """
-    coded, numeric = records.codes.shape[1], records.numeric.size
+    coded = records.codes.shape[1]
+    numeric = records.numeric.size
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for i in range(first, last):
-            label, least = 0, np.inf
+            label = 0
+            least = np.inf
             for panel in range(len(modes)):
-                misses, sums = zeros_like(convert(splat(0.0), np.float32)), splat(0.0)
+                misses = vector.zeros_like(vector.convert(vector.splat(0.0), np.float32))
+                sums = vector.splat(0.0)
                 for f in range(coded):
-                    gaps = load(modes, (panel * coded + f) * LANES) - _code(records, i, f)
-                    misses = misses + minimum(magnitude(convert(gaps, np.float32)), 1.0)
+                    gaps = vector.load(modes, (panel * coded + f) * LANES) - _code(records, i, f)
+                    misses = misses + vector.minimum(
+                        vector.magnitude(vector.convert(gaps, np.float32)), 1.0
+                    )
                 for f in range(numeric):
-                    gaps64 = load(means, (panel * numeric + f) * LANES) - _number(records, i, f)
-                    sums = sums + maximum(gaps64 * gaps64, 0.0)  # which is zero for a gap
-                sums = sums + convert(misses, np.float64) * gamma
-                if smallest(sums) < least:
-                    least = smallest(sums)
-                    label = panel * LANES + lowest_bit(at_most(sums, least))
-            store(labels, i, label)
-            store(costs, i, least)
+                    gaps64 = vector.load(means, (panel * numeric + f) * LANES) - _number(
+                        records, i, f
+                    )
+                    sums = sums + vector.maximum(gaps64 * gaps64, 0.0)  # which is zero for a gap
+                sums = sums + vector.convert(misses, np.float64) * gamma
+                if vector.smallest(sums) < least:
+                    least = vector.smallest(sums)
+                    label = panel * LANES + vector.lowest_bit(vector.at_most(sums, least))
+            vector.store(labels, i, label)
+            vector.store(costs, i, least)
 
 
 @inlined
@@ -125,27 +120,27 @@ def _find_modes(
     """Give `modes` each column's heaviest code. Of equal ones, the old one or else the lowest."""
     coded = modes.size
     for at in range(begin, end):
-        i = get(members.order, at)
+        i = vector.get(members.order, at)
         for f in range(coded):
-            slot = get(offsets, f) + _code(records, i, f)
-            store(tally.weights, slot, get(tally.weights, slot) + _weight(members, i))
+            slot = vector.get(offsets, f) + _code(records, i, f)
+            vector.store(tally.weights, slot, vector.get(tally.weights, slot) + _weight(members, i))
     for f in range(coded):
-        slot = get(offsets, f) + get(modes, f)
-        is_known = slot < get(offsets, f + 1)
-        store(tally.best_weights, f, get(tally.weights, slot) if is_known else 0.0)
-        store(tally.best_codes, f, OLD_MODE)
+        slot = vector.get(offsets, f) + vector.get(modes, f)
+        is_known = slot < vector.get(offsets, f + 1)
+        vector.store(tally.best_weights, f, vector.get(tally.weights, slot) if is_known else 0.0)
+        vector.store(tally.best_codes, f, OLD_MODE)
     for at in range(begin, end):
-        i = get(members.order, at)
+        i = vector.get(members.order, at)
         for f in range(coded):
             code = _code(records, i, f)
-            weight = get(tally.weights, get(offsets, f) + code)
+            weight = vector.get(tally.weights, vector.get(offsets, f) + code)
             if weight > 0:
-                store(tally.weights, get(offsets, f) + code, 0.0)
-                best = get(tally.best_weights, f)
-                if weight > best or (weight == best and code < get(tally.best_codes, f)):
-                    store(tally.best_weights, f, weight)
-                    store(tally.best_codes, f, code)
-                    store(modes, f, code)
+                vector.store(tally.weights, vector.get(offsets, f) + code, 0.0)
+                best = vector.get(tally.best_weights, f)
+                if weight > best or (weight == best and code < vector.get(tally.best_codes, f)):
+                    vector.store(tally.best_weights, f, weight)
+                    vector.store(tally.best_codes, f, code)
+                    vector.store(modes, f, code)
 
 
 @inlined
@@ -158,19 +153,25 @@ def _find_means(
     """
     numeric = means.size
     for f in range(2 * numeric):
-        store(sums, f, 0.0)
+        vector.store(sums, f, 0.0)
     for at in range(begin, end):
-        i = get(members.order, at)
+        i = vector.get(members.order, at)
         weight = _weight(members, i)
         for f in range(numeric if weight > 0 else 0):
-            value, known = _number(records, i, f), get(sums, numeric + f)
+            value = _number(records, i, f)
+            known = vector.get(sums, numeric + f)
             if value == value:
                 if known == 0:
-                    store(means, f, value)
-                store(sums, f, get(sums, f) + (value - get(means, f)) * weight)
-                store(sums, numeric + f, known + weight)
+                    vector.store(means, f, value)
+                vector.store(sums, f, vector.get(sums, f) + (value - vector.get(means, f)) * weight)
+                vector.store(sums, numeric + f, known + weight)
     for f in range(numeric):
-        store(means, f, get(means, f) + get(sums, f) / maximum(get(sums, numeric + f), 1e-300))
+        vector.store(
+            means,
+            f,
+            vector.get(means, f)
+            + vector.get(sums, f) / vector.maximum(vector.get(sums, numeric + f), 1e-300),
+        )
 
 
 @kernel
@@ -193,6 +194,7 @@ def move_prototypes(
         if first >= last:
             return
         for j in range(first, last):
-            begin, end = get(members.ends, j - 1) if j else 0, get(members.ends, j)
+            begin = vector.get(members.ends, j - 1) if j else 0
+            end = vector.get(members.ends, j)
             _find_modes(records, members, begin, end, prototypes.modes[j], offsets, tally)
             _find_means(records, members, begin, end, prototypes.means[j], sums)

@@ -5,7 +5,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import get, get_f64, load, load_f64, splat, store, total
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
@@ -14,9 +14,9 @@ def _add_row(square: Array, i: int, out: Array) -> None:
     width = square.shape[1]
     whole = width - width % LANES
     for j in range(0, whole, LANES):
-        store(out, j, load(out, j) + load_f64(square, i * width + j))
+        vector.store(out, j, vector.load(out, j) + vector.load_f64(square, i * width + j))
     for j in range(whole, width):
-        store(out, j, get(out, j) + get_f64(square, i * width + j))
+        vector.store(out, j, vector.get(out, j) + vector.get_f64(square, i * width + j))
 
 
 @inlined
@@ -24,11 +24,11 @@ def _sum_runs(square: Array, i: int, cuts: Array, out: Array) -> None:
     """Write the sums of row i of the square between each cut and the next."""
     row = i * square.shape[1]
     for run in range(cuts.size - 1):
-        end = row + get(cuts, run + 1)
-        sums = splat(0.0)
-        for at in range(row + get(cuts, run), end, LANES):
-            sums += load_first(square, at, end - at, splat(0.0))
-        store(out, run, total(sums))
+        end = row + vector.get(cuts, run + 1)
+        sums = vector.splat(0.0)
+        for at in range(row + vector.get(cuts, run), end, LANES):
+            sums += load_first(square, at, end - at, vector.splat(0.0))
+        vector.store(out, run, vector.total(sums))
 
 
 @kernel
@@ -45,7 +45,7 @@ def sum_square(
         if first >= last:
             return
         for run in range(first, last):
-            for i in range(get(row_cuts, run), get(row_cuts, run + 1)):
+            for i in range(vector.get(row_cuts, run), vector.get(row_cuts, run + 1)):
                 _add_row(square, i, down[run])
                 if across.size:
                     _sum_runs(square, i, column_cuts, across[i])

@@ -21,23 +21,8 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits, first_lanes
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    count_bits,
-    get,
-    get_f64,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    multiply_add,
-    root,
-    smallest,
-    splat,
-    store,
-    where_at_most,
-)
 
 #: What `balance` returns, unless that is a * k + b for a pair that needs more edges.
 BALANCED, UNFINISHED = -1, -2
@@ -67,76 +52,87 @@ class Flow(NamedTuple):
 def _merge(flow: Flow, a: int, b: int) -> int:
     """Return the top of two heaps as one."""
     if a < 0 or b < 0:
-        return maximum(a, b)
-    a, b = (b, a) if get(flow.costs, b) < get(flow.costs, a) else (a, b)
+        return vector.maximum(a, b)
+    a, b = (b, a) if vector.get(flow.costs, b) < vector.get(flow.costs, a) else (a, b)
     top = a
     while b >= 0:  # `a` is placed, and `b` is to be merged with its right child
-        right = get(flow.links, 3 * a + 1)
-        store(flow.links, 3 * a + 1, get(flow.links, 3 * a))
-        keeps = right >= 0 and get(flow.costs, right) <= get(flow.costs, b)
+        right = vector.get(flow.links, 3 * a + 1)
+        vector.store(flow.links, 3 * a + 1, vector.get(flow.links, 3 * a))
+        keeps = right >= 0 and vector.get(flow.costs, right) <= vector.get(flow.costs, b)
         child, b = (right, b) if keeps else (b, right)
-        store(flow.links, 3 * a, child)
+        vector.store(flow.links, 3 * a, child)
         a = child
     return top
 
 
 @inlined
 def _list_edge(flow: Flow, pair: int, i: int, cost: float) -> None:
-    edge = get(flow.used, 0)
-    store(flow.used, 0, edge + 1)
-    store(flow.costs, edge, cost)
-    flow.links[edge, 0], flow.links[edge, 1], flow.links[edge, 2] = -1, -1, i
-    store(flow.heaps, pair, _merge(flow, get(flow.heaps, pair), edge))
+    edge = vector.get(flow.used, 0)
+    vector.store(flow.used, 0, edge + 1)
+    vector.store(flow.costs, edge, cost)
+    flow.links[edge, 0] = -1
+    flow.links[edge, 1] = -1
+    flow.links[edge, 2] = i
+    vector.store(flow.heaps, pair, _merge(flow, vector.get(flow.heaps, pair), edge))
 
 
 @inlined
 def _offer(flow: Flow, pair: int, i: int, cost: float, room: int) -> None:
     """List an edge that is below its floor or, without room, lower the floor to it."""
-    if cost < get(flow.floors, pair):
-        if get(flow.used, 0) < room:
+    if cost < vector.get(flow.floors, pair):
+        if vector.get(flow.used, 0) < room:
             _list_edge(flow, pair, i, cost)
         else:
-            store(flow.floors, pair, cost)
+            vector.store(flow.floors, pair, cost)
 
 
 @inlined
 def _refresh(flow: Flow, a: int) -> None:
     """Drop the top edges of rows that have left a cluster, and note its cheapest ways out."""
-    k, width = flow.sent.size, flow.prices.size
+    k = flow.sent.size
+    width = flow.prices.size
     for b in range(k):
-        top = get(flow.heaps, a * k + b)
-        while top >= 0 and get(flow.labels, get(flow.links, 3 * top + 2)) != a:
-            top = _merge(flow, get(flow.links, 3 * top), get(flow.links, 3 * top + 1))
-        store(flow.heaps, a * k + b, top)
-        listed = get(flow.costs, top) if top >= 0 else np.inf
-        store(flow.cheapest, a * width + b, minimum(listed, get(flow.floors, a * k + b)))
+        top = vector.get(flow.heaps, a * k + b)
+        while top >= 0 and vector.get(flow.labels, vector.get(flow.links, 3 * top + 2)) != a:
+            top = _merge(flow, vector.get(flow.links, 3 * top), vector.get(flow.links, 3 * top + 1))
+        vector.store(flow.heaps, a * k + b, top)
+        listed = vector.get(flow.costs, top) if top >= 0 else np.inf
+        vector.store(
+            flow.cheapest, a * width + b, vector.minimum(listed, vector.get(flow.floors, a * k + b))
+        )
     _refresh_sink(flow, a)
 
 
 @inlined
 def _refresh_sink(flow: Flow, a: int) -> None:
-    k, width = flow.sent.size, flow.prices.size
-    store(flow.cheapest, a * width + k, 0.0 if get(flow.sent, a) < flow.most else np.inf)
-    store(flow.cheapest, k * width + a, 0.0 if get(flow.sent, a) > flow.least else np.inf)
+    k = flow.sent.size
+    width = flow.prices.size
+    vector.store(
+        flow.cheapest, a * width + k, 0.0 if vector.get(flow.sent, a) < flow.most else np.inf
+    )
+    vector.store(
+        flow.cheapest, k * width + a, 0.0 if vector.get(flow.sent, a) > flow.least else np.inf
+    )
 
 
 @inlined
 def _estimates(rows: Rows, i: int, slab: Array, r: int, j: int) -> Any:
     """Return a vector of a row's costs, from the distances that users get."""
     k = slab.shape[1]
-    values = load_first(slab, r * k + j, k - j, splat(0.0))
+    values = load_first(slab, r * k + j, k - j, vector.splat(0.0))
     return values * (2 * weight(rows, i)) if rows.units.size else values * values
 
 
 @inlined
 def _bar(rows: Rows, i: int, slab: Array, r: int, prices: Array, error: float) -> float:
     """Return an upper bound on a row's least priced cost."""
-    least = splat(np.inf)
+    least = vector.splat(np.inf)
     for j in range(0, slab.shape[1], LANES):
-        least = minimum(
-            multiply_add(_estimates(rows, i, slab, r, j), 1 + error, load(prices, j)), least
+        least = vector.minimum(
+            vector.multiply_add(_estimates(rows, i, slab, r, j), 1 + error, vector.load(prices, j)),
+            least,
         )
-    return smallest(least)
+    return vector.smallest(least)
 
 
 @inlined
@@ -144,8 +140,8 @@ def _rivals(
     rows: Rows, i: int, slab: Array, r: int, j: int, prices: Array, error: float, bar: float
 ) -> int:
     """Return a mask of the centers from j on whose priced cost may be at most the bar."""
-    lower = multiply_add(_estimates(rows, i, slab, r, j), 1 - error, load(prices, j))
-    return at_most(lower, bar) & first_lanes(slab.shape[1] - j)
+    lower = vector.multiply_add(_estimates(rows, i, slab, r, j), 1 - error, vector.load(prices, j))
+    return vector.at_most(lower, bar) & first_lanes(slab.shape[1] - j)
 
 
 @inlined
@@ -153,19 +149,23 @@ def _next_best(
     rows: Rows, i: int, slab: Array, r: int, prices: Array, error: float, bar: float
 ) -> float:
     """Return a lower bound on the priced costs of the centers that are no rivals."""
-    least = splat(np.inf)
+    least = vector.splat(np.inf)
     for j in range(0, slab.shape[1], LANES):
-        lower = multiply_add(_estimates(rows, i, slab, r, j), 1 - error, load(prices, j))
-        least = minimum(where_at_most(lower, bar, np.inf, lower), least)
-    return smallest(least)
+        lower = vector.multiply_add(
+            _estimates(rows, i, slab, r, j), 1 - error, vector.load(prices, j)
+        )
+        least = vector.minimum(vector.where_at_most(lower, bar, np.inf, lower), least)
+    return vector.smallest(least)
 
 
 @inlined
 def _store_bounds(bounds: Array, i: int, own: float, others: float) -> None:
     """Write a row's upper and lower bound, so that rounding to float32 can only loosen them."""
-    store(bounds, 2 * i, maximum(own + 2 * ROUNDING * abs(own) + LEAST_BOUND, -GREATEST_BOUND))
-    others = minimum(others, GREATEST_BOUND)
-    store(bounds, 2 * i + 1, others - 2 * ROUNDING * abs(others) - LEAST_BOUND)
+    vector.store(
+        bounds, 2 * i, vector.maximum(own + 2 * ROUNDING * abs(own) + LEAST_BOUND, -GREATEST_BOUND)
+    )
+    others = vector.minimum(others, GREATEST_BOUND)
+    vector.store(bounds, 2 * i + 1, others - 2 * ROUNDING * abs(others) - LEAST_BOUND)
 
 
 @kernel
@@ -191,13 +191,17 @@ def label_clear_rows(
         if begin >= end:
             return
         for r in range(begin, end):
-            i, count, label = get(picks, r), 0, 0
-            own, others = _bar(rows, i, slab, r, prices, error), -np.inf
+            i = vector.get(picks, r)
+            count = 0
+            label = 0
+            own = _bar(rows, i, slab, r, prices, error)
+            others = -np.inf
             for j in range(0, slab.shape[1], LANES):
                 mask = _rivals(rows, i, slab, r, j, prices, error, own + margin)
-                count, label = count + count_bits(mask), j + lowest_bit(mask) if mask else label
+                count = count + vector.count_bits(mask)
+                label = j + vector.lowest_bit(mask) if mask else label
             if count == 1:
-                store(labels, i, label)
+                vector.store(labels, i, label)
                 others = _next_best(rows, i, slab, r, prices, error, own + margin)
             _store_bounds(bounds, i, own, others)
 
@@ -217,17 +221,25 @@ def list_open_rows(
     The centers have moved by at most their `steps`, and the `prices` have had these `changes`.
     A distance d changes by at most a step, and its square by 2 d step + step^2.
     """
-    least, fall, longest, count = np.inf, np.inf, 0.0, 0
+    least = np.inf
+    fall = np.inf
+    longest = 0.0
+    count = 0
     for j in range(prices.size):
-        least, fall = minimum(get(prices, j), least), minimum(get(changes, j), fall)
-        longest = maximum(get(steps, j), longest)
+        least = vector.minimum(vector.get(prices, j), least)
+        fall = vector.minimum(vector.get(changes, j), fall)
+        longest = vector.maximum(vector.get(steps, j), longest)
     for i in range(labels.size):
-        own, others, j = get_f64(bounds, 2 * i), get_f64(bounds, 2 * i + 1), get(labels, i)
-        step = get(steps, j)
-        own += step * (2 * root(maximum(own - get(prices, j), 0.0)) + step) + get(changes, j)
-        others += fall - 2 * longest * root(maximum(others - least, 0.0))
+        own = vector.get_f64(bounds, 2 * i)
+        others = vector.get_f64(bounds, 2 * i + 1)
+        j = vector.get(labels, i)
+        step = vector.get(steps, j)
+        own += step * (
+            2 * vector.root(vector.maximum(own - vector.get(prices, j), 0.0)) + step
+        ) + vector.get(changes, j)
+        others += fall - 2 * longest * vector.root(vector.maximum(others - least, 0.0))
         _store_bounds(bounds, i, own, others)
-        store(out, count, i)
+        vector.store(out, count, i)
         count += not others - own > margin + ROUNDING * (abs(own) + abs(others))
     return count
 
@@ -257,33 +269,40 @@ def label_close_rows(
     """
     k = slab.shape[1]
     for at in range(close.size):
-        r, count = get(close, at), 0
-        i = get(picks, r)
+        r = vector.get(close, at)
+        count = 0
+        i = vector.get(picks, r)
         bar = _bar(rows, i, slab, r, prices, error) + margin
         for j in range(0, k, LANES):
             count = append_bits(_rivals(rows, i, slab, r, j, prices, error, bar), j, rivals, count)
-        label, least = 0, np.inf
+        label = 0
+        least = np.inf
         for place in range(count):
-            j = get(rivals, place)
-            store(costs, j, _cost(rows, i, centers, j))
-            priced = get(costs, j) + get(prices, j)
-            if priced < least or (priced == least and j == get(flow.labels, i)):
-                label, least = j, priced
-        store(flow.labels, i, label)
+            j = vector.get(rivals, place)
+            vector.store(costs, j, _cost(rows, i, centers, j))
+            priced = vector.get(costs, j) + vector.get(prices, j)
+            if priced < least or (priced == least and j == vector.get(flow.labels, i)):
+                label = j
+                least = priced
+        vector.store(flow.labels, i, label)
         for place in range(count):
-            j = get(rivals, place)
+            j = vector.get(rivals, place)
             if j != label:
                 _offer(
-                    flow, label * k + j, i, get(costs, j) - get(costs, label), flow.costs.size // 2
+                    flow,
+                    label * k + j,
+                    i,
+                    vector.get(costs, j) - vector.get(costs, label),
+                    flow.costs.size // 2,
                 )
 
 
 @kernel
 def relist_pair(flow: Flow, a: int, b: int, rows: Array, costs: Array) -> None:
     """Replace the listed edges from one cluster to another. There must be room for them."""
-    store(flow.heaps, a * flow.sent.size + b, -1)
+    vector.store(flow.heaps, a * flow.sent.size + b, -1)
     for at in range(rows.size):
-        _list_edge(flow, a * flow.sent.size + b, get(rows, at), get(costs, at))
+        _list_edge(flow, a * flow.sent.size + b, vector.get(rows, at), vector.get(costs, at))
     _refresh(flow, a)
 
 
@@ -300,32 +319,44 @@ def _shortest_path(flow: Flow, source: int, paths: Array) -> int:
 
     `paths` is (3, width): each open node's distance, each closed one's, and the node before each.
     """
-    width, node, length = flow.prices.size, source, 0.0
+    width = flow.prices.size
+    node = source
+    length = 0.0
     for v in range(0, width, LANES):
-        store(paths, v, splat(np.inf))
-        store(paths, width + v, splat(np.inf))
-    while get(flow.excess, node) >= 0:
-        store(paths, node, np.nan)  # which no comparison passes
-        store(paths, width + node, length)
-        least, base = splat(np.inf), length - get(flow.prices, node)
+        vector.store(paths, v, vector.splat(np.inf))
+        vector.store(paths, width + v, vector.splat(np.inf))
+    while vector.get(flow.excess, node) >= 0:
+        vector.store(paths, node, np.nan)  # which no comparison passes
+        vector.store(paths, width + node, length)
+        least = vector.splat(np.inf)
+        base = length - vector.get(flow.prices, node)
         for v in range(0, width, LANES):
-            old = load(paths, v)
-            new = maximum(
-                load(flow.cheapest, node * width + v) + load(flow.prices, v) + base, length
+            old = vector.load(paths, v)
+            new = vector.maximum(
+                vector.load(flow.cheapest, node * width + v) + vector.load(flow.prices, v) + base,
+                length,
             )
-            store(
+            vector.store(
                 paths,
                 2 * width + v,
-                where_at_most(new - old, -LEAST_FLOAT, node, load(paths, 2 * width + v)),
+                vector.where_at_most(
+                    new - old, -LEAST_FLOAT, node, vector.load(paths, 2 * width + v)
+                ),
             )
-            store(paths, v, minimum(new, old))
-            least = minimum(minimum(new, old), least)
-        length, v = smallest(least), 0
-        while not at_most(load(paths, v), length):
+            vector.store(paths, v, vector.minimum(new, old))
+            least = vector.minimum(vector.minimum(new, old), least)
+        length = vector.smallest(least)
+        v = 0
+        while not vector.at_most(vector.load(paths, v), length):
             v += LANES
-        node = v + lowest_bit(at_most(load(paths, v), length))
+        node = v + vector.lowest_bit(vector.at_most(vector.load(paths, v), length))
     for v in range(0, width, LANES):
-        store(flow.prices, v, load(flow.prices, v) + maximum(length - load(paths, width + v), 0.0))
+        vector.store(
+            flow.prices,
+            v,
+            vector.load(flow.prices, v)
+            + vector.maximum(length - vector.load(paths, width + v), 0.0),
+        )
     return node
 
 
@@ -334,12 +365,12 @@ def _move(rows: Rows, centers: CenterForm, flow: Flow, a: int, b: int) -> None:
     """Send one row along the cheapest edge from a to b."""
     k = flow.sent.size
     if a == k or b == k:
-        own = minimum(a, b)
-        store(flow.sent, own, get(flow.sent, own) + (1 if b == k else -1))
+        own = vector.minimum(a, b)
+        vector.store(flow.sent, own, vector.get(flow.sent, own) + (1 if b == k else -1))
         _refresh_sink(flow, own)
         return
-    i = get(flow.links, 3 * get(flow.heaps, a * k + b) + 2)
-    store(flow.labels, i, b)
+    i = vector.get(flow.links, 3 * vector.get(flow.heaps, a * k + b) + 2)
+    vector.store(flow.labels, i, b)
     own_cost = _cost(rows, i, centers, b)
     for j in range(k):
         if j != b:
@@ -351,25 +382,27 @@ def _move(rows: Rows, centers: CenterForm, flow: Flow, a: int, b: int) -> None:
 @kernel
 def balance(rows: Rows, centers: CenterForm, flow: Flow, most_paths: int, paths: Array) -> int:
     """Move rows along up to so many shortest paths. `paths` is (3, width) scratch."""
-    k, width, source = flow.sent.size, flow.prices.size, 0
+    k = flow.sent.size
+    width = flow.prices.size
+    source = 0
     for _ in range(most_paths):
         for v in range(k + 1):
-            source = v if get(flow.excess, v) > get(flow.excess, source) else source
-        if get(flow.excess, source) <= 0:
+            source = v if vector.get(flow.excess, v) > vector.get(flow.excess, source) else source
+        if vector.get(flow.excess, source) <= 0:
             return BALANCED
         b = target = _shortest_path(flow, source, paths)
         while b != source:
-            a = np.int64(get(paths, 2 * width + b))
+            a = np.int64(vector.get(paths, 2 * width + b))
             if a < k and b < k:
-                top = get(flow.heaps, a * k + b)
-                if top < 0 or get(flow.costs, top) > get(flow.floors, a * k + b):
+                top = vector.get(flow.heaps, a * k + b)
+                if top < 0 or vector.get(flow.costs, top) > vector.get(flow.floors, a * k + b):
                     return a * k + b
             b = a
         b = target
         while b != source:  # from the end, so that no move changes an edge that is yet to be used
-            a = np.int64(get(paths, 2 * width + b))
+            a = np.int64(vector.get(paths, 2 * width + b))
             _move(rows, centers, flow, a, b)
             b = a
-        store(flow.excess, source, get(flow.excess, source) - 1)
-        store(flow.excess, target, get(flow.excess, target) + 1)
+        vector.store(flow.excess, source, vector.get(flow.excess, source) - 1)
+        vector.store(flow.excess, target, vector.get(flow.excess, target) + 1)
     return UNFINISHED

@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.simd.vector import get, store
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
@@ -23,16 +23,16 @@ def fill_surprises(before: Array, now: Array, row: float, out: Array) -> None:
     """
     all_before = all_now = 0.0
     for j in range(now.size):
-        all_before += get(before, j)
-        all_now += get(now, j)
+        all_before += vector.get(before, j)
+        all_now += vector.get(now, j)
     share = all_now / (all_now + all_before)  # of all rows, those that are the batch's
     for j in range(now.size):
-        own = get(now, j) + get(before, j)
+        own = vector.get(now, j) + vector.get(before, j)
         others = all_now + all_before - own
         surprise = 0.0
-        if get(now, j) > own * share:
-            surprise += _divergence(get(now, j), own * share)
-            surprise += _divergence(get(before, j), own * (1 - share))
-            surprise += _divergence(all_now - get(now, j), others * share)
-            surprise += _divergence(all_before - get(before, j), others * (1 - share))
-        store(out, j, surprise / row)
+        if vector.get(now, j) > own * share:
+            surprise += _divergence(vector.get(now, j), own * share)
+            surprise += _divergence(vector.get(before, j), own * (1 - share))
+            surprise += _divergence(all_now - vector.get(now, j), others * share)
+            surprise += _divergence(all_before - vector.get(before, j), others * (1 - share))
+        vector.store(out, j, surprise / row)

@@ -5,7 +5,7 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
 from fleetmeans_kernels.runtime.queue import COUNTS
 from fleetmeans_kernels.runtime.sequence import ATTENTION
-from fleetmeans_kernels.simd.vector import get, store
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.ledger import COUNT, INERTIA, LEDGER, SHIFT
 
 #: The columns of the log: what each iteration has counted, and its shift and inertia.
@@ -18,15 +18,16 @@ NOT_BEGUN, ASSIGNED, MOVED, UPDATED = range(4)
 def _has_empty_cluster(ledger: Array) -> bool:
     empty = False
     for j in range(len(ledger)):
-        empty |= get(ledger, j * LEDGER + COUNT) == 0
+        empty |= vector.get(ledger, j * LEDGER + COUNT) == 0
     return empty
 
 
 @inlined
 def _summed(report: Array, row: int) -> float:
-    result, k = 0.0, report.shape[1]
+    result = 0.0
+    k = report.shape[1]
     for j in range(k):
-        result += get(report, row * k + j)
+        result += vector.get(report, row * k + j)
     return result
 
 
@@ -48,18 +49,22 @@ def run_ahead(
     the ceiling. Returns how many were ordinary, and how far the next one has come.
     """
     for done in range(len(log)):
-        if not run_job(queue, assign) or get(assign, ATTENTION):
+        if not run_job(queue, assign) or vector.get(assign, ATTENTION):
             return done, ASSIGNED
-        if not run_job(queue, move) or get(move, COUNTS) <= few_moves or _has_empty_cluster(ledger):
+        if (
+            not run_job(queue, move)
+            or vector.get(move, COUNTS) <= few_moves
+            or _has_empty_cluster(ledger)
+        ):
             return done, MOVED
-        if not run_job(queue, update) or get(update, ATTENTION):
+        if not run_job(queue, update) or vector.get(update, ATTENTION):
             return done, UPDATED
         shift = _summed(report, SHIFT)
         if not shift > ceiling:
             return done, UPDATED
-        store(log, done * LOG, get(assign, COUNTS))
-        store(log, done * LOG + 1, get(assign, COUNTS + 1))
-        store(log, done * LOG + 2, get(move, COUNTS))
-        store(log, done * LOG + 3, shift)
-        store(log, done * LOG + 4, _summed(report, INERTIA))
+        vector.store(log, done * LOG, vector.get(assign, COUNTS))
+        vector.store(log, done * LOG + 1, vector.get(assign, COUNTS + 1))
+        vector.store(log, done * LOG + 2, vector.get(move, COUNTS))
+        vector.store(log, done * LOG + 3, shift)
+        vector.store(log, done * LOG + 4, _summed(report, INERTIA))
     return len(log), NOT_BEGUN

@@ -20,7 +20,8 @@ _HEAD = object.__basicsize__
 _TYPE = _HEAD - 8
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56, 8)
 #: Bytes from the start of a dtype to its byte order, and to its number.
-_BYTE_ORDER, _TYPE_NUMBER = _HEAD + 10, _HEAD + 12
+_BYTE_ORDER = _HEAD + 10
+_TYPE_NUMBER = _HEAD + 12
 #: An array's flags for C order and for alignment.
 _LAYOUT = 0x0001 | 0x0100
 _BIG_ENDIAN = ord(">")
@@ -78,7 +79,8 @@ def _padding(array: int, known: Array) -> int:
 @inlined
 def _copy_array(array: int, known: Array, frame: Array, at: int) -> tuple[int, int]:
     """Write an array from `frame[at]` on. Return the next place, and a number for its type."""
-    ndim, dtype = read_at(array + _NDIM, np.int32), _word(array + _DTYPE)
+    ndim = read_at(array + _NDIM, np.int32)
+    dtype = _word(array + _DTYPE)
     frame[at] = _word(array + _DATA)
     for axis in range(ndim if ndim < 8 else 0):
         frame[at + 1 + axis] = _word(_word(array + _SHAPE) + 8 * axis)
@@ -98,7 +100,8 @@ def _copy_values(values: int, known: Array, frame: Array, at: int, key: int) -> 
     top = MAX_WIDTH - 1
     frame[top] = values
     while top < MAX_WIDTH:
-        value, top = frame[top], top + 1
+        value = frame[top]
+        top += 1
         kind = _kind_of(value, known)
         size = _tuple_size(value) if kind == _TUPLE else 0
         if at + size + 10 > top:
@@ -134,7 +137,8 @@ def bind(job: object, known: object, settings: object, shared: object, own: obje
     `settings` is a tuple of the header's integers from STEP on. `shared` is the arguments that
     all threads have, and `own` has for each thread a tuple of further ones.
     """
-    words, types = words_at(data_of(job)), words_at(data_of(known))
+    words = words_at(data_of(job))
+    types = words_at(data_of(known))
     for at in range(_tuple_size(settings)):
         words[STEP + at] = _as_int(_tuple_item(settings, at))
     middle, shared_key = _copy_values(shared, types, words[HEADER:], MAX_COUNTS, 1)
@@ -146,6 +150,7 @@ def bind(job: object, known: object, settings: object, shared: object, own: obje
         end, own_key = _copy_values(_tuple_item(own, thread), types, frame, middle, shared_key)
         if thread and own_key != key:
             return 0
-        key, width = own_key, end
+        key = own_key
+        width = end
     words[WIDTH] = width
     return key

@@ -62,4 +62,5 @@ class external(Helper):
     """
 
     def __init__(self, name: str, returns: type | None) -> None:
-        self.name, self.returns = name, returns
+        self.name = name
+        self.returns = returns

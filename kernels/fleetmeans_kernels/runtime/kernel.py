@@ -74,7 +74,8 @@ def run(job: Array) -> int:
         pool = _idle.pop()
     except IndexError:
         pool = Pool()
-    pool.words[SERVE], pool.words[HALTED] = serve.loaded, 0
+    pool.words[SERVE] = serve.loaded
+    pool.words[HALTED] = 0
     switches = halts.get()
     for switch in switches:
         switch.watch(pool)

@@ -68,7 +68,8 @@ class Compiled:
 
     def _compile_and_keep(self, signature: str) -> bytes:
         global _compile_seconds
-        start, before = time.perf_counter(), _compile_seconds
+        start = time.perf_counter()
+        before = _compile_seconds
         code = self.compile(signature)
         compiled.append(signature)
         if self._is_ours:

@@ -223,14 +223,18 @@ def share(job_address: int) -> int:
     A thread sees no signal while it is in a kernel, so for long work the caller only waits.
     """
     job = words_at(job_address)
-    pool, seats = words_at(job[POOL]), job[THREADS] - 1 + job[WAITS]
+    pool = words_at(job[POOL])
+    seats = job[THREADS] - 1 + job[WAITS]
     while exchange(pool, GUARD, 1) != 0:
         _give_way()
     if _start_helpers(pool, seats) == 0:
         exchange(pool, GUARD, 0)
         _run_frame(job, 0)
         return 0
-    pool[JOB], pool[DONE], pool[AWAITED], pool[LOOKS] = job_address, 0, 1, job[SPINS]
+    pool[JOB] = job_address
+    pool[DONE] = 0
+    pool[AWAITED] = 1
+    pool[LOOKS] = job[SPINS]
     exchange(pool, SEATS, seats)
     _wake_helpers(pool)
     if job[WAITS]:

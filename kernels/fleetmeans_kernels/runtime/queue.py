@@ -30,7 +30,8 @@ MAX_WIDTH = 256
 def claim(queue: Array) -> tuple[int, int]:
     """Take the next range of items. It is empty when none are left."""
     first = fetch_add(queue, NEXT, queue[STEP])
-    last, end = first + queue[STEP], peek(queue, END)
+    last = first + queue[STEP]
+    end = peek(queue, END)
     return first, last if last < end else end
 
 

@@ -17,7 +17,8 @@ def run_in_turn(queue: Array, addresses: Array) -> tuple[int, int, int]:
     for at in range(addresses.size):
         job = words_at(addresses[at])
         going = run_job(queue, job)
-        first, second = first + job[COUNTS], second + job[COUNTS + 1]
+        first = first + job[COUNTS]
+        second = second + job[COUNTS + 1]
         if job[ATTENTION] or not going:
             return first, second, job[ATTENTION]
     return first, second, 0

@@ -21,7 +21,8 @@ def type_text(value: Any) -> str:
             raise TypeError("Kernels take only aligned, C-ordered arrays in native byte order.")
         return f"{value.dtype.name}[{value.ndim}]"
     if isinstance(value, tuple):
-        kind, parts = type(value), ", ".join(map(type_text, value))
+        kind = type(value)
+        parts = ", ".join(map(type_text, value))
         if kind is tuple:
             return f"({parts},)" if value else "()"
         return f"{kind.__module__.removeprefix(PACKAGE + '.')}.{kind.__name__}({parts})"

@@ -30,21 +30,8 @@ from fleetmeans_kernels.seed.plusplus import (
     OpenRows,
     SeedDistances,
 )
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits
-from fleetmeans_kernels.simd.vector import (
-    block_of,
-    convert,
-    differs,
-    first_of,
-    get,
-    get_f64,
-    load_block,
-    maximum,
-    minimum,
-    multiply_add,
-    store,
-    total,
-)
 
 #: Covers the roundings of a float32 sum over a block of rows.
 _SUM_ROUNDING = 1 + 64 * ROUNDING
@@ -55,10 +42,13 @@ def load_dense_candidates(rows: DenseRows, seeds: SeedDistances, candidates: Cen
     """Copy the rows that are to be loaded, as centers."""
     d = candidates.values.shape[1]
     for j in range(seeds.state[LOADED]):
-        i = get(seeds.loaded, j)
-        row, factor = source(rows, i) * d, unit(rows, i)
+        i = vector.get(seeds.loaded, j)
+        row = source(rows, i) * d
+        factor = unit(rows, i)
         for f in range(d):
-            store(candidates.values, j * d + f, get_f64(rows.values, row + f) * factor)
+            vector.store(
+                candidates.values, j * d + f, vector.get_f64(rows.values, row + f) * factor
+            )
         measure_center(candidates, j)
 
 
@@ -80,7 +70,8 @@ def screen_dense_candidates(
     Each row's weight is at most its float32 share of the `heaviest`, or one without shares. Each
     thread packs the candidates for itself. `gains` is (LANES, BLOCK_ROWS) float32 scratch.
     """
-    count, units = seeds.state[LOADED], packed.scale * packed.scale * UP
+    count = seeds.state[LOADED]
+    units = packed.scale * packed.scale * UP
     for j in range(count):
         pack_center(screen, packed, candidates, j, j)
     span_in_order(screen, 0, count, count)
@@ -96,40 +87,51 @@ def screen_dense_candidates(
             begin, end = len(open_rows.gain) - end, len(open_rows.gain) - begin
         for block in range(begin, end):
             for j in range(count):
-                store(gains, j * BLOCK_ROWS, block_of(np.float32(0)))
+                vector.store(gains, j * BLOCK_ROWS, vector.block_of(np.float32(0)))
             for first in range(
-                block * BLOCK, minimum((block + 1) * BLOCK, seeds.closest.size), BLOCK_ROWS
+                block * BLOCK, vector.minimum((block + 1) * BLOCK, seeds.closest.size), BLOCK_ROWS
             ):
-                size = minimum(seeds.closest.size - first, BLOCK_ROWS)
-                store(screen.row, 0, first)
-                if first // BLOCK_ROWS >= screen.ready.size or not get(
+                size = vector.minimum(seeds.closest.size - first, BLOCK_ROWS)
+                vector.store(screen.row, 0, first)
+                if first // BLOCK_ROWS >= screen.ready.size or not vector.get(
                     screen.ready, first // BLOCK_ROWS
                 ):
                     list_due(None, first, first + size, screen.row)
                     fetch_block(screen, rows, packed, 0, size)
-                at, weights = block_start(screen, screen.row, 0), block_of(np.float32(1))
+                at = block_start(screen, screen.row, 0)
+                weights = vector.block_of(np.float32(1))
                 score_span(screen, at, packed, count, 0)
-                closest = convert(
-                    multiply_add(load_block(seeds.closest, first), units, TINY * TINY), np.float32
+                closest = vector.convert(
+                    vector.multiply_add(
+                        vector.load_block(seeds.closest, first), units, TINY * TINY
+                    ),
+                    np.float32,
                 )
                 within = score_within(screen, at, limits, closest)
-                weights = first_of(load_block(shares, first) if shares.size else weights, size)
+                weights = vector.first_of(
+                    vector.load_block(shares, first) if shares.size else weights, size
+                )
                 for j in range(count):
-                    savings = maximum(within - load_block(screen.scores, j * BLOCK_ROWS), 0)
+                    savings = vector.maximum(
+                        within - vector.load_block(screen.scores, j * BLOCK_ROWS), 0
+                    )
                     place = (block * LANES + j) * BLOCK_PANELS + (
                         first - block * BLOCK >> LANE_BITS
                     )
-                    mask = differs(savings, 0) & first_bits(size)
+                    mask = vector.differs(savings, 0) & first_bits(size)
                     for panel in range(BLOCK_ROWS // LANES):
-                        store(open_rows.mask, place + panel, mask >> panel * LANES)
-                    store(
+                        vector.store(open_rows.mask, place + panel, mask >> panel * LANES)
+                    vector.store(
                         gains,
                         j * BLOCK_ROWS,
-                        multiply_add(savings, weights, load_block(gains, j * BLOCK_ROWS)),
+                        vector.multiply_add(
+                            savings, weights, vector.load_block(gains, j * BLOCK_ROWS)
+                        ),
                     )
             for j in range(count):
-                store(
+                vector.store(
                     open_rows.gain,
                     block * LANES + j,
-                    total(load_block(gains, j * BLOCK_ROWS)) * (heaviest * _SUM_ROUNDING),
+                    vector.total(vector.load_block(gains, j * BLOCK_ROWS))
+                    * (heaviest * _SUM_ROUNDING),
                 )

@@ -3,7 +3,7 @@
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import get, minimum, prefetch, store
+from fleetmeans_kernels.simd import vector
 
 #: Searches that are made together.
 SEARCHES = 256
@@ -20,13 +20,15 @@ def search_ends(queue: Array, ends: Array, targets: Array, out: Array) -> None:
         if begin >= end:
             return
         for first in range(begin, end, SEARCHES):
-            last, size = minimum(first + SEARCHES, end), ends.size
+            last = vector.minimum(first + SEARCHES, end)
+            size = ends.size
             for at in range(first, last):
-                store(out, at, 0)
+                vector.store(out, at, 0)
             while size > 1:
-                half, size = size >> 1, size - (size >> 1)
+                half = size >> 1
+                size = size - (size >> 1)
                 for at in range(first, last):
-                    place = get(out, at)
-                    place += half * (get(ends, place + half - 1) < get(targets, at))
-                    prefetch(ends, place + (size >> 1) - 1)
-                    store(out, at, place)
+                    place = vector.get(out, at)
+                    place += half * (vector.get(ends, place + half - 1) < vector.get(targets, at))
+                    vector.prefetch(ends, place + (size >> 1) - 1)
+                    vector.store(out, at, place)

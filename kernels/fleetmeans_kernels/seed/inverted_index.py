@@ -25,27 +25,8 @@ from fleetmeans_kernels.seed.plusplus import (
     SeedDistances,
     weights_at,
 )
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    get,
-    get_f64,
-    lanes_in,
-    load,
-    load_like,
-    maximum,
-    minimum,
-    multiply_add,
-    nearest_integer,
-    prefetch,
-    root,
-    splat,
-    squared,
-    store,
-    total,
-    wider,
-)
 
 #: The steps in the length of a row.
 STEPS = 32_000
@@ -72,43 +53,48 @@ def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, in
         slab, end = claim(queue)
         if slab >= end:
             return
-        first, starts, columns = slab * index.slab, index.starts[slab], index.columns[slab]
-        last, size = minimum(first + index.slab, index.square.size), 0
+        first = slab * index.slab
+        starts = index.starts[slab]
+        columns = index.columns[slab]
+        last = vector.minimum(first + index.slab, index.square.size)
+        size = 0
         for i in range(first, last):
             if stopped(queue):
                 return
             begin, stop = entries(rows, i)
             for entry in range(begin, stop):
-                term = get(rows.terms, entry)
-                listed = get(index.column, term) < 0
-                store(starts, term + 2, get(starts, term + 2) + listed)
+                term = vector.get(rows.terms, entry)
+                listed = vector.get(index.column, term) < 0
+                vector.store(starts, term + 2, vector.get(starts, term + 2) + listed)
                 size += listed
         starts[0] = starts[1] = fetch_add(index.taken, 0, size)
         for at in range(2, starts.size):
-            store(starts, at, get(starts, at) + get(starts, at - 1))
+            vector.store(starts, at, vector.get(starts, at) + vector.get(starts, at - 1))
         for i in range(first, last):  # which moves each term's start down to its own place
             if stopped(queue):
                 return
-            (begin, stop), factor = entries(rows, i), unit(rows, i) * scale
-            store(index.square, i, get(squares, source(rows, i)) * factor * factor)
-            store(index.step, i, (root(get_f64(index.square, i)) + TINY) / STEPS)
-            per_step = 1 / get_f64(index.step, i)
+            begin, stop = entries(rows, i)
+            factor = unit(rows, i) * scale
+            vector.store(index.square, i, vector.get(squares, source(rows, i)) * factor * factor)
+            vector.store(
+                index.step, i, (vector.root(vector.get_f64(index.square, i)) + TINY) / STEPS
+            )
+            per_step = 1 / vector.get_f64(index.step, i)
             for entry in range(begin, stop):
-                term, value = (
-                    get(rows.terms, entry),
-                    np.float32(get_f64(rows.values, entry) * factor),
-                )
-                column, place = get(index.column, term), get(starts, term + 1)
+                term = vector.get(rows.terms, entry)
+                value = np.float32(vector.get_f64(rows.values, entry) * factor)
+                column = vector.get(index.column, term)
+                place = vector.get(starts, term + 1)
                 if column >= 0:
-                    store(
+                    vector.store(
                         columns,
                         column * index.slab + i - first,
-                        nearest_integer(value * per_step),
+                        vector.nearest_integer(value * per_step),
                     )
                 else:
-                    store(starts, term + 1, place + 1)
-                    store(index.row, place, i - first)
-                    store(index.value, place, value)
+                    vector.store(starts, term + 1, place + 1)
+                    vector.store(index.row, place, i - first)
+                    vector.store(index.value, place, value)
 
 
 class IndexScratch(NamedTuple):
@@ -127,38 +113,53 @@ def _add_postings(
 
     List its terms that have columns, and return their count and the sum of their sizes.
     """
-    (begin, stop), starts, count, sizes = entries(rows, i), index.starts[slab], 0, 0.0
+    begin, stop = entries(rows, i)
+    starts = index.starts[slab]
+    count = 0
+    sizes = 0.0
     for entry in range(begin, stop):
-        prefetch(starts, get(rows.terms, entry))
+        vector.prefetch(starts, vector.get(rows.terms, entry))
     for entry in range(begin, stop):
-        coming = get(starts, get(rows.terms, minimum(entry + LISTS_AHEAD, stop - 1)))
-        prefetch(index.row, coming)
-        prefetch(index.value, coming)
-        term = get(rows.terms, entry)
-        value, column = get(table.screen, get(table.start, term) + j), get(index.column, term)
+        coming = vector.get(
+            starts, vector.get(rows.terms, vector.minimum(entry + LISTS_AHEAD, stop - 1))
+        )
+        vector.prefetch(index.row, coming)
+        vector.prefetch(index.value, coming)
+        term = vector.get(rows.terms, entry)
+        value = vector.get(table.screen, vector.get(table.start, term) + j)
+        column = vector.get(index.column, term)
         if column >= 0:
-            store(own.starts, count, (slab * index.columns.shape[1] + column) * index.slab)
-            store(own.values, count, value)
-            count, sizes = count + 1, sizes + abs(value)
-        for place in range(get(starts, term), get(starts, term + 1)):
-            r = get(index.row, place)
-            store(own.dots, r, multiply_add(value, get(index.value, place), get(own.dots, r)))
+            vector.store(own.starts, count, (slab * index.columns.shape[1] + column) * index.slab)
+            vector.store(own.values, count, value)
+            count += 1
+            sizes = sizes + abs(value)
+        for place in range(vector.get(starts, term), vector.get(starts, term + 1)):
+            r = vector.get(index.row, place)
+            vector.store(
+                own.dots,
+                r,
+                vector.multiply_add(value, vector.get(index.value, place), vector.get(own.dots, r)),
+            )
     return count, sizes
 
 
 @inlined
 def _add_columns(index: Index, own: IndexScratch, count: int, first: int, block: int) -> None:
     """Add the listed columns' part of a block's dot products. The slab starts at row `first`."""
-    zeros = wider(wider(splat(np.float32(0))))
-    for r in range(block * BLOCK - first, (block + 1) * BLOCK - first, lanes_in(zeros)):
+    zeros = vector.wider(vector.wider(vector.splat(np.float32(0))))
+    for r in range(block * BLOCK - first, (block + 1) * BLOCK - first, vector.lanes_in(zeros)):
         dots = zeros
         for at in range(count):
-            start = get(own.starts, at) + r
-            prefetch(index.columns, start + BLOCK // 2)
-            prefetch(index.columns, start + BLOCK // 2 + 2 * LANES)
-            dots = multiply_add(load_like(index.columns, start, zeros), get(own.values, at), dots)
-        steps = load_like(index.step, first + r, zeros)
-        store(own.dots, r, multiply_add(dots, steps, load_like(own.dots, r, zeros)))
+            start = vector.get(own.starts, at) + r
+            vector.prefetch(index.columns, start + BLOCK // 2)
+            vector.prefetch(index.columns, start + BLOCK // 2 + 2 * LANES)
+            dots = vector.multiply_add(
+                vector.load_like(index.columns, start, zeros), vector.get(own.values, at), dots
+            )
+        steps = vector.load_like(index.step, first + r, zeros)
+        vector.store(
+            own.dots, r, vector.multiply_add(dots, steps, vector.load_like(own.dots, r, zeros))
+        )
 
 
 @kernel
@@ -172,38 +173,43 @@ def screen_by_index(
     own: IndexScratch,
 ) -> None:
     """Fill `open_rows` for the candidates that the table holds. A task is a slab."""
-    units, dots = table.scale * table.scale * UP, own.dots
+    units = table.scale * table.scale * UP
+    dots = own.dots
     while True:
         slab, end = claim(queue)
         if slab >= end:
             return
         first = slab * index.slab
-        last = minimum(first + index.slab, index.square.size)
+        last = vector.minimum(first + index.slab, index.square.size)
         for j in range(seeds.state[LOADED]):
             if stopped(queue):
                 return
-            candidate, factor = get(seeds.loaded, j), get(table.factor, j)
+            candidate = vector.get(seeds.loaded, j)
+            factor = vector.get(table.factor, j)
             count, sizes = _add_postings(rows, candidate, table, j, index, slab, own)
-            square, (begin, stop) = (
-                get(table.square, j) * squared(factor * table.scale),
-                entries(rows, candidate),
-            )
+            square = vector.get(table.square, j) * vector.squared(factor * table.scale)
+            begin, stop = entries(rows, candidate)
             # Half a step in each column moves 2 x.c by |x| sizes / STEPS, and 2 |x| |c| <= |x|^2 +
             # |c|^2.
-            steps = 0.51 / STEPS * factor * sizes / root(square + TINY * TINY)
+            steps = 0.51 / STEPS * factor * sizes / vector.root(square + TINY * TINY)
             kept = 1 - sparse_slack(2 * (stop - begin)) - steps
             for block in range(first // BLOCK, (last + BLOCK - 1) // BLOCK):
                 _add_columns(index, own, count, first, block)
-                gains, at = splat(0.0), (block * LANES + j) * BLOCK_PANELS
-                for i in range(block * BLOCK, minimum((block + 1) * BLOCK, last), LANES):
-                    squares = multiply_add(load(index.square, i) + square, kept, -TINY * TINY)
-                    lower = multiply_add(load(dots, i - first), -2 * factor, squares)
-                    store(dots, i - first, splat(np.float32(0)))
-                    closest = load(seeds.closest, i) * units
-                    savings = convert(closest, np.float32) - lower
-                    mask = first_lanes(last - i) & ~at_most(savings, 0)
-                    store(open_rows.mask, at, mask)
+                gains = vector.splat(0.0)
+                at = (block * LANES + j) * BLOCK_PANELS
+                for i in range(block * BLOCK, vector.minimum((block + 1) * BLOCK, last), LANES):
+                    squares = vector.multiply_add(
+                        vector.load(index.square, i) + square, kept, -TINY * TINY
+                    )
+                    lower = vector.multiply_add(vector.load(dots, i - first), -2 * factor, squares)
+                    vector.store(dots, i - first, vector.splat(np.float32(0)))
+                    closest = vector.load(seeds.closest, i) * units
+                    savings = vector.convert(closest, np.float32) - lower
+                    mask = first_lanes(last - i) & ~vector.at_most(savings, 0)
+                    vector.store(open_rows.mask, at, mask)
                     if mask:
-                        gains += convert(maximum(savings, 0), np.float64) * weights_at(seeds, i)
+                        gains += vector.convert(
+                            vector.maximum(savings, 0), np.float64
+                        ) * weights_at(seeds, i)
                     at += 1
-                store(open_rows.gain, block * LANES + j, total(gains))
+                vector.store(open_rows.gain, block * LANES + j, vector.total(gains))

@@ -16,23 +16,9 @@ import numpy as np
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.masks import LANE_NUMBERS
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    get,
-    lanes_in,
-    load_half,
-    load_like,
-    lowest_bit,
-    maximum,
-    minimum,
-    smallest,
-    store,
-    where_at_most,
-    zeros_like,
-)
 
 #: The running sums.
 SUMS = 3
@@ -44,44 +30,44 @@ def sum_outwards(values: Array, weights: Array, sums: Array) -> None:
 
     They are about the middle number and run outwards, so far numbers cost the others no digits.
     """
-    middle, size = values.size // 2, values.size + 1
+    middle = values.size // 2
+    size = values.size + 1
     for step in (1, -1):
         weight = first = second = 0.0, 0.0
-        for at in range(middle + minimum(step, 0), values.size if step > 0 else -1, step):
-            w, gap = step * get(weights, at), get(values, at) - get(values, middle)
+        for at in range(middle + vector.minimum(step, 0), values.size if step > 0 else -1, step):
+            w = step * vector.get(weights, at)
+            gap = vector.get(values, at) - vector.get(values, middle)
             moment, dropped = add_product(0.0, 0.0, w, gap)
-            weight, first = (
-                add_product(weight[0], weight[1], w, 1.0),
-                add_product(first[0], first[1], w, gap),
-            )
+            weight = add_product(weight[0], weight[1], w, 1.0)
+            first = add_product(first[0], first[1], w, gap)
             second = add_product(second[0], second[1] + dropped * gap, moment, gap)
             for row, (high, low) in enumerate((weight, first, second)):
-                place = row * size + at + maximum(step, 0)
-                store(sums, place, high + low)
+                place = row * size + at + vector.maximum(step, 0)
+                vector.store(sums, place, high + low)
                 if len(sums) > SUMS:
-                    store(sums, SUMS * size + place, low - (high + low - high))
+                    vector.store(sums, SUMS * size + place, low - (high + low - high))
 
 
 @inlined
 def _long_difference(sums: Array, row: int, start: int, end: int, zeros: Any) -> tuple[Any, Any]:
-    high, low = row * sums.shape[1], (SUMS + row) * sums.shape[1]
-    lows = get(sums, low + end) - load_like(sums, low + start, zeros)
+    high = row * sums.shape[1]
+    low = (SUMS + row) * sums.shape[1]
+    lows = vector.get(sums, low + end) - vector.load_like(sums, low + start, zeros)
     return add_product(
-        zeros + get(sums, high + end), lows, load_like(sums, high + start, zeros), zeros - 1
+        zeros + vector.get(sums, high + end),
+        lows,
+        vector.load_like(sums, high + start, zeros),
+        zeros - 1,
     )
 
 
 @inlined
 def _long_inertia(sums: Array, start: int, end: int, zeros: Any) -> Any:
     """Return s2 - m s1 - m (s1 - m w), which an error in the mean m changes only by its square."""
-    w, s1 = (
-        _long_difference(sums, 0, start, end, zeros),
-        _long_difference(sums, 1, start, end, zeros),
-    )
-    s2, less = (
-        _long_difference(sums, 2, start, end, zeros),
-        (s1[0] + s1[1]) / minimum(zeros - w[0] - w[1], -1e-300),
-    )
+    w = _long_difference(sums, 0, start, end, zeros)
+    s1 = _long_difference(sums, 1, start, end, zeros)
+    s2 = _long_difference(sums, 2, start, end, zeros)
+    less = (s1[0] + s1[1]) / vector.minimum(zeros - w[0] - w[1], -1e-300)
     rest = add_product(s1[0], s1[1] + less * w[1], less, w[0])
     high, low = add_product(s2[0], s2[1] + less * (s1[1] + (rest[0] + rest[1])), less, s1[0])
     return high + low
@@ -94,26 +80,31 @@ def _totals(sums: Array, before: Array, start: int, end: int, zeros: Any) -> Any
     if len(sums) > SUMS:
         inertia = _long_inertia(sums, start, end, zeros)
     else:
-        weight = maximum(get(sums, end) - load_like(sums, start, zeros), 1e-300)
-        first = get(sums, size + end) - load_like(sums, size + start, zeros)
-        inertia = get(sums, 2 * size + end) - load_like(sums, 2 * size + start, zeros)
+        weight = vector.maximum(
+            vector.get(sums, end) - vector.load_like(sums, start, zeros), 1e-300
+        )
+        first = vector.get(sums, size + end) - vector.load_like(sums, size + start, zeros)
+        inertia = vector.get(sums, 2 * size + end) - vector.load_like(sums, 2 * size + start, zeros)
         inertia -= first * (first / weight)
-    return load_like(before, start, zeros) + maximum(inertia, 0)
+    return vector.load_like(before, start, zeros) + vector.maximum(inertia, 0)
 
 
 @inlined
 def _best_start(sums: Array, before: Array, low: int, high: int, end: int) -> tuple[int, float]:
-    best, least, zeros = low, np.inf, zeros_like(load_half(before, 0))
-    for start in range(low, high + 1, lanes_in(zeros)):
+    best = low
+    least = np.inf
+    zeros = vector.zeros_like(vector.load_half(before, 0))
+    for start in range(low, high + 1, vector.lanes_in(zeros)):
         totals = _totals(sums, before, start, end, zeros)
-        totals = where_at_most(
-            convert(load_half(LANE_NUMBERS, 0), np.float64), high - start, totals, zeros + np.inf
+        totals = vector.where_at_most(
+            vector.convert(vector.load_half(LANE_NUMBERS, 0), np.float64),
+            high - start,
+            totals,
+            zeros + np.inf,
         )
-        own = smallest(totals)
-        best, least = (
-            start + lowest_bit(at_most(totals, own)) if own < least else best,
-            minimum(own, least),
-        )
+        own = vector.smallest(totals)
+        best = start + vector.lowest_bit(vector.at_most(totals, own)) if own < least else best
+        least = vector.minimum(own, least)
     return best, least
 
 
@@ -134,22 +125,31 @@ def add_layers(
     column is an end. `sums` and `inertias` can be read a vector past their ends.
     """
     for layer in range(done, until):
-        now, before = inertias[layer & 1], inertias[1 - (layer & 1)]
-        own, earlier = starts[layer % len(starts)], starts[(layer + len(starts) - 1) % len(starts)]
+        now = inertias[layer & 1]
+        before = inertias[1 - (layer & 1)]
+        own = starts[layer % len(starts)]
+        earlier = starts[(layer + len(starts) - 1) % len(starts)]
         if layer == 0:
-            store(before, first, 0.0)
+            vector.store(before, first, 0.0)
             for end in range(first + 1, last + 1):
-                store(now, end, _totals(sums, before, first, end, 0.0))
-                store(own, end, first)
+                vector.store(now, end, _totals(sums, before, first, end, 0.0))
+                vector.store(own, end, first)
             continue
-        base, gap = first + layer, 1  # the ends are base + 1 to last
+        # the ends are base + 1 to last
+        base = first + layer
+        gap = 1
         while 2 * gap <= last - base:
             gap *= 2
         while gap and not stopped(queue):
             for end in range(base + gap, last + 1, 2 * gap):
-                low = maximum(get(own, end - gap) if end - gap > base else base, get(earlier, end))
-                high = minimum(get(own, end + gap) if end + gap <= last else last, end - 1)
-                start, least = _best_start(sums, before, minimum(low, high), high, end)
-                store(own, end, start)
-                store(now, end, least)
+                low = vector.maximum(
+                    vector.get(own, end - gap) if end - gap > base else base,
+                    vector.get(earlier, end),
+                )
+                high = vector.minimum(
+                    vector.get(own, end + gap) if end + gap <= last else last, end - 1
+                )
+                start, least = _best_start(sums, before, vector.minimum(low, high), high, end)
+                vector.store(own, end, start)
+                vector.store(now, end, least)
             gap >>= 1

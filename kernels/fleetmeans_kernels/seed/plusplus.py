@@ -18,20 +18,8 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.runtime.raw import fetch_add
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    prefetch,
-    splat,
-    store,
-    total,
-    with_lane,
-)
 
 BLOCK_PANELS = 32
 BLOCK = BLOCK_PANELS * LANES
@@ -80,12 +68,12 @@ class Wins(NamedTuple):
 @inlined
 def weights_at(seeds: SeedDistances, i: int) -> Any:
     """Return the weights of a vector of rows. Past the last row they mean nothing."""
-    weights = splat(1.0)
+    weights = vector.splat(1.0)
     if i + LANES <= seeds.weights.size:
-        weights = load(seeds.weights, i)
+        weights = vector.load(seeds.weights, i)
     else:
         for lane in range(seeds.weights.size - i):
-            weights = with_lane(weights, lane, get(seeds.weights, i + lane))
+            weights = vector.with_lane(weights, lane, vector.get(seeds.weights, i + lane))
     return weights
 
 
@@ -93,19 +81,20 @@ def weights_at(seeds: SeedDistances, i: int) -> Any:
 def _list_open(seeds: SeedDistances, open_rows: OpenRows, block: int, out: Array, end: int) -> int:
     """Append to `out[:end]` a block's rows that the tried candidate may win. Return its end."""
     first = block * BLOCK
-    last = minimum(first + BLOCK, seeds.closest.size)
-    if open_rows.mask.size == 0 or get(seeds.state, SEEDS) == 0:
+    last = vector.minimum(first + BLOCK, seeds.closest.size)
+    if open_rows.mask.size == 0 or vector.get(seeds.state, SEEDS) == 0:
         for i in range(first, last):
-            store(out, end + i - first, i)
+            vector.store(out, end + i - first, i)
         return end + last - first
-    masks = (block * LANES + get(seeds.state, TRIED)) * BLOCK_PANELS
-    prefetch(open_rows.mask, masks + MASKS_AHEAD * LANES * BLOCK_PANELS)
-    vectors = differs(load(open_rows.mask, masks), 0)
-    vectors |= differs(load(open_rows.mask, masks + LANES), 0) << LANES
-    while vectors:
-        vector = lowest_bit(vectors)
-        vectors &= vectors - 1
-        end = append_bits(get(open_rows.mask, masks + vector), first + vector * LANES, out, end)
+    masks = (block * LANES + vector.get(seeds.state, TRIED)) * BLOCK_PANELS
+    vector.prefetch(open_rows.mask, masks + MASKS_AHEAD * LANES * BLOCK_PANELS)
+    open_panels = vector.differs(vector.load(open_rows.mask, masks), 0)
+    open_panels |= vector.differs(vector.load(open_rows.mask, masks + LANES), 0) << LANES
+    while open_panels:
+        panel = vector.lowest_bit(open_panels)
+        open_panels &= open_panels - 1
+        mask = vector.get(open_rows.mask, masks + panel)
+        end = append_bits(mask, first + panel * LANES, out, end)
     return end
 
 
@@ -117,28 +106,28 @@ def _measure_open(
     j = seeds.state[TRIED]
     is_first = seeds.state[SEEDS] == 0
     keeps_wins = seeds.state[KEEPS_WINS]
-    for at in range(minimum(ROWS_AHEAD, count)):
-        prefetch_row(rows, get(listed, at))
+    for at in range(vector.minimum(ROWS_AHEAD, count)):
+        prefetch_row(rows, vector.get(listed, at))
     at = won = 0
     while at < count:
-        block = get(listed, at) >> BLOCK_BITS
+        block = vector.get(listed, at) >> BLOCK_BITS
         gain = 0.0  # summed here, since neighbors in `wins` belong to other threads
         size = 0
-        while at < count and get(listed, at) >> BLOCK_BITS == block:
-            coming = get(listed, minimum(at + ROWS_AHEAD, count - 1))
-            prefetch(seeds.closest, coming)
-            i = get(listed, at)
+        while at < count and vector.get(listed, at) >> BLOCK_BITS == block:
+            coming = vector.get(listed, vector.minimum(at + ROWS_AHEAD, count - 1))
+            vector.prefetch(seeds.closest, coming)
+            i = vector.get(listed, at)
             exact = distance_in_turn(rows, i, candidates, j, coming)
-            closest = get(seeds.closest, i)
-            gain += weight(rows, i) * maximum(closest - exact, 0)
+            closest = vector.get(seeds.closest, i)
+            gain += weight(rows, i) * vector.maximum(closest - exact, 0)
             if keeps_wins:
-                store(wins.row, block * BLOCK + size, i & (BLOCK - 1))
-                store(wins.closest, block * BLOCK + size, exact)
+                vector.store(wins.row, block * BLOCK + size, i & (BLOCK - 1))
+                vector.store(wins.closest, block * BLOCK + size, exact)
             size += (exact < closest) | is_first  # a branch on this would be hard to foresee
             at += 1
-        store(wins.gain, block, gain)
+        vector.store(wins.gain, block, gain)
         if keeps_wins:
-            store(wins.size, block, size)
+            vector.store(wins.size, block, size)
         won += size
     return won
 
@@ -146,13 +135,15 @@ def _measure_open(
 @inlined
 def _has_lost(seeds: SeedDistances, open_rows: OpenRows, wins: Wins, first: int, last: int) -> bool:
     """Add some measured blocks to the tried candidate's SHORTFALL, and tell whether it has LOST."""
-    if get(seeds.rates, 0) == 0:
+    if vector.get(seeds.rates, 0) == 0:
         return False
     shortfall = 0.0
     for block in range(first, last):
-        cap = get(open_rows.gain, block * LANES + seeds.state[TRIED])
-        shortfall += cap * get(seeds.rates, 0) - get(wins.gain, block) * get(seeds.rates, 1)
-    added = np.int64(minimum(maximum(shortfall, 0), LOST))
+        cap = vector.get(open_rows.gain, block * LANES + seeds.state[TRIED])
+        shortfall += cap * vector.get(seeds.rates, 0) - vector.get(wins.gain, block) * vector.get(
+            seeds.rates, 1
+        )
+    added = np.int64(vector.minimum(vector.maximum(shortfall, 0), LOST))
     return fetch_add(seeds.state, SHORTFALL, added) + added >= LOST
 
 
@@ -178,9 +169,9 @@ def try_candidate(
             return measured, won
         count = 0
         for block in range(begin, end):
-            store(wins.gain, block, 0.0)
+            vector.store(wins.gain, block, 0.0)
             if seeds.state[KEEPS_WINS]:
-                store(wins.size, block, 0)
+                vector.store(wins.size, block, 0)
             count = _list_open(seeds, open_rows, block, listed, count)
             if count >= LISTED_ROWS or block == end - 1:
                 won += _measure_open(rows, candidates, seeds, wins, listed, count)
@@ -194,10 +185,10 @@ def try_candidate(
 @inlined
 def sum_mass(seeds: SeedDistances, block: int) -> None:
     """Bring a block's mass up to date."""
-    masses = splat(0.0)
-    for i in range(block * BLOCK, minimum((block + 1) * BLOCK, seeds.closest.size), LANES):
-        masses += load(seeds.closest, i) * weights_at(seeds, i)
-    store(seeds.mass, block, total(masses))
+    masses = vector.splat(0.0)
+    for i in range(block * BLOCK, vector.minimum((block + 1) * BLOCK, seeds.closest.size), LANES):
+        masses += vector.load(seeds.closest, i) * weights_at(seeds, i)
+    vector.store(seeds.mass, block, vector.total(masses))
 
 
 @kernel
@@ -208,8 +199,11 @@ def accept(queue: Array, wins: Wins, seeds: SeedDistances) -> None:
         if begin >= end:
             return
         for block in range(begin, end):
-            base, count = block * BLOCK, get(wins.size, block)
+            base = block * BLOCK
+            count = vector.get(wins.size, block)
             for at in range(base, base + count):
-                store(seeds.closest, base + get(wins.row, at), get(wins.closest, at))
+                vector.store(
+                    seeds.closest, base + vector.get(wins.row, at), vector.get(wins.closest, at)
+                )
             if count:
                 sum_mass(seeds, block)

@@ -13,22 +13,8 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.seed.plusplus import BLOCK, BLOCK_PANELS, LOADED, OpenRows, SeedDistances
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    get,
-    get_f64,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    multiply_add,
-    root,
-    splat,
-    squared,
-    store,
-)
 
 
 @kernel
@@ -40,25 +26,31 @@ def load_sparse_candidates(
     `held` lists the terms that are in the table, after their count.
     """
     for at in range(1, 1 + held[0]):
-        store(table.start, get(held, at), 0)
-    end, new = LANES, seeds.loaded
+        vector.store(table.start, vector.get(held, at), 0)
+    end = LANES
+    new = seeds.loaded
     for j in range(seeds.state[LOADED]):
-        (first, last), high, low = entries(rows, new[j]), 0.0, 0.0
+        first, last = entries(rows, new[j])
+        high = 0.0
+        low = 0.0
         for entry in range(first, last):
-            term = get(rows.terms, entry)
-            if get(table.start, term) == 0:
-                store(table.start, term, end)
-                store(table.values, end, splat(0.0))
-                store(table.screen, end, splat(0.0))
-                store(held, end >> LANE_BITS, term)
+            term = vector.get(rows.terms, entry)
+            if vector.get(table.start, term) == 0:
+                vector.store(table.start, term, end)
+                vector.store(table.values, end, vector.splat(0.0))
+                vector.store(table.screen, end, vector.splat(0.0))
+                vector.store(held, end >> LANE_BITS, term)
                 end += LANES
-            place = get(table.start, term) + j
-            store(table.values, place, get_f64(rows.values, entry) * unit(rows, new[j]))
-            value = get_f64(table.values, place)
-            store(table.screen, place, value * table.scale)
+            place = vector.get(table.start, term) + j
+            vector.store(
+                table.values, place, vector.get_f64(rows.values, entry) * unit(rows, new[j])
+            )
+            value = vector.get_f64(table.values, place)
+            vector.store(table.screen, place, value * table.scale)
             high, low = add_product(high, low, value, value)
-        table.square[0, j], table.square[1, j] = high, low
-        table.factor[j] = 1 / root(high) if rows.units.size else 1.0
+        table.square[0, j] = high
+        table.square[1, j] = low
+        table.factor[j] = 1 / vector.root(high) if rows.units.size else 1.0
     held[0] = (end >> LANE_BITS) - 1
 
 
@@ -69,8 +61,9 @@ LANE_MASK = (1 << LANES) - 1
 def _sparse_dots(rows: SparseRows, i: int, table: TermTable, coming: int) -> Any:
     """Return the dot products of a row with a table of lines, and ask for the `coming` row."""
     first, last = entries(rows, i)
-    scale, ahead = unit(rows, i) * table.scale, entries(rows, coming)[0] - first
-    even = odd = splat(np.float32(0))
+    scale = unit(rows, i) * table.scale
+    ahead = entries(rows, coming)[0] - first
+    even = odd = vector.splat(np.float32(0))
     for entry in range(first, last - 1, 2):
         prefetch_entry(rows, entry + ahead)
         even = _add_entry(rows, entry, table, scale, even)
@@ -80,8 +73,8 @@ def _sparse_dots(rows: SparseRows, i: int, table: TermTable, coming: int) -> Any
 
 @inlined
 def _add_entry(rows: SparseRows, entry: int, table: TermTable, scale: float, dots: Any) -> Any:
-    line = load(table.screen, get(table.start, get(rows.terms, entry)))
-    return multiply_add(line, get_f64(rows.values, entry) * scale, dots)
+    line = vector.load(table.screen, vector.get(table.start, vector.get(rows.terms, entry)))
+    return vector.multiply_add(line, vector.get_f64(rows.values, entry) * scale, dots)
 
 
 @kernel
@@ -98,33 +91,47 @@ def screen_sparse_candidates(
 
     `row_squares` holds |x|^2 for each row of the matrix. `facts` is (2, LANES) float32 scratch.
     """
-    count, units = seeds.state[LOADED], table.scale * table.scale * UP
+    count = seeds.state[LOADED]
+    units = table.scale * table.scale * UP
     for j in range(LANES):
-        factor = get(table.factor, j)
-        store(facts, j, get(table.square, j) * squared(factor * table.scale) if j < count else FAR)
-        store(facts, LANES + j, -2 * factor)
+        factor = vector.get(table.factor, j)
+        vector.store(
+            facts,
+            j,
+            vector.get(table.square, j) * vector.squared(factor * table.scale)
+            if j < count
+            else FAR,
+        )
+        vector.store(facts, LANES + j, -2 * factor)
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for block in range(begin, end):
-            masks, gains = block * LANES * BLOCK_PANELS, splat(0.0)
+            masks = block * LANES * BLOCK_PANELS
+            gains = vector.splat(0.0)
             for at in range(masks, masks + LANES * BLOCK_PANELS):
-                store(open_rows.mask, at, 0)
-            size = minimum(seeds.closest.size - block * BLOCK, BLOCK)
+                vector.store(open_rows.mask, at, 0)
+            size = vector.minimum(seeds.closest.size - block * BLOCK, BLOCK)
             for r in range(size):
-                i, coming = block * BLOCK + r, block * BLOCK + minimum(r + 2, size - 1)
-                (first, last), scale = entries(rows, i), unit(rows, i) * table.scale
-                square = get(row_squares, source(rows, i)) * scale * scale
-                squares = (load(facts, 0) + square) * (1 - sparse_slack(2 * (last - first)))
+                i = block * BLOCK + r
+                coming = block * BLOCK + vector.minimum(r + 2, size - 1)
+                first, last = entries(rows, i)
+                scale = unit(rows, i) * table.scale
+                square = vector.get(row_squares, source(rows, i)) * scale * scale
+                squares = (vector.load(facts, 0) + square) * (1 - sparse_slack(2 * (last - first)))
                 dots = _sparse_dots(rows, i, table, coming)
-                lower = multiply_add(dots, load(facts, LANES), squares - TINY * TINY)
-                savings = get(seeds.closest, i) * units - lower
-                mask = LANE_MASK ^ at_most(savings, 0)
+                lower = vector.multiply_add(dots, vector.load(facts, LANES), squares - TINY * TINY)
+                savings = vector.get(seeds.closest, i) * units - lower
+                mask = LANE_MASK ^ vector.at_most(savings, 0)
                 if mask:
-                    gains += convert(maximum(savings, 0), np.float64) * weight(rows, i)
+                    gains += vector.convert(vector.maximum(savings, 0), np.float64) * weight(
+                        rows, i
+                    )
                 while mask:
-                    at = masks + lowest_bit(mask) * BLOCK_PANELS + (r >> LANE_BITS)
+                    at = masks + vector.lowest_bit(mask) * BLOCK_PANELS + (r >> LANE_BITS)
                     mask &= mask - 1
-                    store(open_rows.mask, at, get(open_rows.mask, at) | 1 << (r & (LANES - 1)))
-            store(open_rows.gain, block * LANES, gains)
+                    vector.store(
+                        open_rows.mask, at, vector.get(open_rows.mask, at) | 1 << (r & (LANES - 1))
+                    )
+            vector.store(open_rows.gain, block * LANES, gains)

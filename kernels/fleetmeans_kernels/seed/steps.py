@@ -21,7 +21,7 @@ from fleetmeans_kernels.seed.plusplus import (
     Wins,
     sum_mass,
 )
-from fleetmeans_kernels.simd.vector import get, load, minimum, splat, store
+from fleetmeans_kernels.simd import vector
 
 #: A screen has failed when it leaves this share of the rows open to a candidate,
 OPEN_SHARE = 0.25
@@ -53,17 +53,23 @@ class Steps(NamedTuple):
 @inlined
 def _row_at(seeds: SeedDistances, target: float) -> int:
     """Return the row at which the running mass passes a target, or else the last with any mass."""
-    chosen, left, row = 0, 0.0, 0
+    chosen = 0
+    left = 0.0
+    row = 0
     for block in range(seeds.mass.size):
-        if get(seeds.mass, block) > 0:
-            chosen, left = block, target
-            target -= get(seeds.mass, block)
+        if vector.get(seeds.mass, block) > 0:
+            chosen = block
+            left = target
+            target -= vector.get(seeds.mass, block)
             if target < 0:
                 break
-    for i in range(chosen * BLOCK, minimum((chosen + 1) * BLOCK, seeds.closest.size)):
-        mass = get(seeds.closest, i) * (get(seeds.weights, i) if seeds.weights.size else 1.0)
+    for i in range(chosen * BLOCK, vector.minimum((chosen + 1) * BLOCK, seeds.closest.size)):
+        mass = vector.get(seeds.closest, i) * (
+            vector.get(seeds.weights, i) if seeds.weights.size else 1.0
+        )
         if mass > 0:
-            row, left = i, left - mass
+            row = i
+            left -= mass
             if left < 0:
                 break
     return row
@@ -73,21 +79,25 @@ def _row_at(seeds: SeedDistances, target: float) -> int:
 def _sum(values: Array) -> float:
     result = 0.0
     for at in range(values.size):
-        result += get(values, at)
+        result += vector.get(values, at)
     return result
 
 
 @inlined
 def _draw(seeds: SeedDistances, steps: Steps, step: int) -> int:
     """List in `drawn` the different rows that a step's uniform numbers hit, and count them."""
-    whole, count, trials = _sum(seeds.mass), 0, steps.drawn.size
+    whole = _sum(seeds.mass)
+    count = 0
+    trials = steps.drawn.size
     for trial in range(trials if step else 1):
-        target = get(steps.uniforms, step * trials + trial) * whole
-        row = _row_at(seeds, target) if whole > 0 else get(steps.picks, 0)  # all are on a seed
+        target = vector.get(steps.uniforms, step * trials + trial) * whole
+        row = (
+            _row_at(seeds, target) if whole > 0 else vector.get(steps.picks, 0)
+        )  # all are on a seed
         at = 0
-        while at < count and get(steps.drawn, at) != row:
+        while at < count and vector.get(steps.drawn, at) != row:
             at += 1
-        store(steps.drawn, at, row)
+        vector.store(steps.drawn, at, row)
         count += at == count
     return count
 
@@ -103,15 +113,15 @@ def _load(
     last: int,
 ) -> bool:
     """Make up to LANES of `drawn[first:last]` the candidates, screen them and fill `caps`."""
-    count = seeds.state[LOADED] = minimum(last - first, LANES)
+    count = seeds.state[LOADED] = vector.minimum(last - first, LANES)
     for j in range(count):
-        store(seeds.loaded, j, get(steps.drawn, first + j))
+        vector.store(seeds.loaded, j, vector.get(steps.drawn, first + j))
     screens = jobs.screen.size > 0 and seeds.state[SEEDS] > 0
     going = run_job(queue, jobs.load) and (not screens or run_job(queue, jobs.screen))
-    caps = splat(0.0 if screens else np.inf)
+    caps = vector.splat(0.0 if screens else np.inf)
     for block in range(len(gains) if screens else 0):
-        caps += load(gains, block * LANES)
-    store(steps.caps, 0, caps / steps.to_scaled)
+        caps += vector.load(gains, block * LANES)
+    vector.store(steps.caps, 0, caps / steps.to_scaled)
     return going
 
 
@@ -131,15 +141,15 @@ def _set_rates(seeds: SeedDistances, steps: Steps, cap: float, best_gain: float)
         rate = LOST / (cap * _CAP_MARGIN - best_gain)
     if not rate / steps.to_scaled < np.inf:
         rate = 0.0
-    store(seeds.rates, 0, rate / steps.to_scaled)
-    store(seeds.rates, 1, rate)
+    vector.store(seeds.rates, 0, rate / steps.to_scaled)
+    vector.store(seeds.rates, 1, rate)
 
 
 @inlined
 def _most_promising(caps: Array, count: int) -> int:
     best = 0
     for j in range(1, count):
-        best = j if get(caps, j) > get(caps, best) else best
+        best = j if vector.get(caps, j) > vector.get(caps, best) else best
     return best
 
 
@@ -152,25 +162,30 @@ def _add_seed(
     Returns whether to go on, and whether the screen has failed.
     """
     step = seeds.state[SEEDS]
-    count, best, most, failed = _draw(seeds, steps, step), 0, -1.0, False
+    count = _draw(seeds, steps, step)
+    best = 0
+    most = -1.0
+    failed = False
     for first in range(0, count, LANES):
         if not _load(queue, jobs, seeds, gains, steps, first, count):
             return False, failed
         kept = -1  # the candidate whose wins are stored, which is the likeliest winner
         for _ in range(seeds.state[LOADED]):
             j = _most_promising(steps.caps, seeds.state[LOADED])
-            if get(steps.caps, j) < most:
+            if vector.get(steps.caps, j) < most:
                 break
-            _set_rates(seeds, steps, get(steps.caps, j), most)
-            store(steps.caps, j, -np.inf)
+            _set_rates(seeds, steps, vector.get(steps.caps, j), most)
+            vector.store(steps.caps, j, -np.inf)
             kept = j if most < 0 else kept
             if not _try(queue, jobs, seeds, j, most < 0):
                 return False, failed
-            measured, won = jobs.attempt[COUNTS], jobs.attempt[COUNTS + 1]
+            measured = jobs.attempt[COUNTS]
+            won = jobs.attempt[COUNTS + 1]
             failed |= measured > OPEN_SHARE * seeds.closest.size and won < WON_SHARE * measured
             gain = _sum(wins.gain) if seeds.state[SHORTFALL] < LOST else -1.0
             if gain > most or (gain == most and first + j < best):
-                best, most = first + j, gain
+                best = first + j
+                most = gain
         _set_rates(seeds, steps, np.inf, most)
         if (
             best >= first
@@ -178,7 +193,7 @@ def _add_seed(
             and not _try(queue, jobs, seeds, best - first, True)
         ):
             return False, failed
-    steps.picks[step] = get(steps.drawn, best)
+    steps.picks[step] = vector.get(steps.drawn, best)
     seeds.state[SEEDS] = step + 1
     return run_job(queue, jobs.accept), failed
 
@@ -200,7 +215,7 @@ def add_seeds(
     """
     if seeds.state[SEEDS] == 0:  # all rows are equally far, so the first is drawn by weight alone
         for i in range(seeds.closest.size):
-            store(seeds.closest, i, 1.0)
+            vector.store(seeds.closest, i, 1.0)
         for block in range(seeds.mass.size):
             sum_mass(seeds, block)
     while seeds.state[SEEDS] < until:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fleetmeans_kernels.runtime.jit import inlined
-from fleetmeans_kernels.simd.vector import fused_multiply_add
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
@@ -16,4 +16,4 @@ def add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[Any, Any]:
     summed = high + product
     taken = summed - high
     dropped = (high - (summed - taken)) + (product - taken)
-    return summed, low + (dropped + fused_multiply_add(a, b, 0.0 - product))
+    return summed, low + (dropped + vector.fused_multiply_add(a, b, 0.0 - product))

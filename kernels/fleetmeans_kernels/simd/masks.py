@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.simd.vector import convert, load, lowest_bit, minimum, store
+from fleetmeans_kernels.simd import vector
 
 #: The values that one mask can stand for.
 SPAN = 4 * LANES
@@ -13,7 +13,7 @@ SPAN = 4 * LANES
 @inlined
 def first_lanes(count: int) -> int:
     """Return a mask of the first `count` lanes, or of all."""
-    return first_bits(minimum(count, LANES))
+    return first_bits(vector.minimum(count, LANES))
 
 
 @inlined
@@ -26,8 +26,9 @@ def first_bits(count: int) -> int:
 def append_bits(mask: int, first: int, out: Array, end: int) -> int:
     """Append `first` plus the index of each of a mask's bits to `out[:end]`; return its end."""
     while mask:
-        store(out, end, first + lowest_bit(mask))
-        end, mask = end + 1, mask & (mask - 1)
+        vector.store(out, end, first + vector.lowest_bit(mask))
+        end += 1
+        mask = mask & (mask - 1)
     return end
 
 
@@ -38,4 +39,6 @@ LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 def write_range(out: Array, at: int, first: int, count: int) -> None:
     """Write `count` numbers from `first` on to `out[at:]`, and more up to a whole vector."""
     for done in range(0, count, LANES):
-        store(out, at + done, convert(load(LANE_NUMBERS, 0), np.int64) + (first + done))
+        vector.store(
+            out, at + done, vector.convert(vector.load(LANE_NUMBERS, 0), np.int64) + (first + done)
+        )

@@ -10,19 +10,7 @@ from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import (
-    get,
-    load_half,
-    load_like,
-    load_quad,
-    root,
-    rounded_like,
-    splat,
-    store,
-    total,
-    total_by_quad,
-    zeros_like,
-)
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.dense_sums import HALF, DenseSums
 from fleetmeans_kernels.update.ledger import (
     COUNT,
@@ -52,13 +40,16 @@ def _average(
 ) -> tuple[Any, Any, Any]:
     """Write one feature's `mean`, or a vector's. Add its squared gaps to anchor, `old` and zero."""
     to_anchor, to_old, to_zero = sizes
-    (_, k, width), at = sums.totals.shape, j * mean.size
-    summed = load_like(sums.totals, j * width + f, to_zero)
+    _, k, width = sums.totals.shape
+    at = j * mean.size
+    summed = vector.load_like(sums.totals, j * width + f, to_zero)
     for chunk in range(1, len(sums.totals)):
-        summed += load_like(sums.totals, (chunk * k + j) * width + f, to_zero)
-    step, anchor = summed / members, load_like(sums.anchors, at + f, to_zero)
-    gap, value = anchor - load_like(old, at + f, to_zero) + step, anchor + step
-    store(mean, f, value)
+        summed += vector.load_like(sums.totals, (chunk * k + j) * width + f, to_zero)
+    step = summed / members
+    anchor = vector.load_like(sums.anchors, at + f, to_zero)
+    gap = anchor - vector.load_like(old, at + f, to_zero) + step
+    value = anchor + step
+    vector.store(mean, f, value)
     return to_anchor + step * step, to_old + gap * gap, to_zero + value * value
 
 
@@ -68,10 +59,10 @@ def _replace(
 ) -> tuple[Any, Any]:
     """Replace one value of a center, or a vector. Add its squared gaps to the old and to `mean`."""
     to_old, to_mean = sizes
-    exact = load_like(mean, f, to_old)
-    value = rounded_like(exact * factor, centers)
-    step = value - load_like(centers, at + f, to_old)
-    store(centers, at + f, value)
+    exact = vector.load_like(mean, f, to_old)
+    value = vector.rounded_like(exact * factor, centers)
+    step = value - vector.load_like(centers, at + f, to_old)
+    vector.store(centers, at + f, value)
     return to_old + step * step, to_mean + (value - exact) * (value - exact)
 
 
@@ -80,11 +71,12 @@ def _mean_of(
     sums: DenseSums, j: int, weight: float, centers: Array, mean: Array
 ) -> tuple[Any, Any, Any]:
     """Write cluster j's `mean`. Return its squared distances to the anchor, the center and zero."""
-    d, zeros = mean.size, zeros_like(load_quad(sums.totals, 0))
+    d = mean.size
+    zeros = vector.zeros_like(vector.load_quad(sums.totals, 0))
     quads = zeros, zeros, zeros
     for f in range(0, d - d % QUAD, QUAD):
         quads = _average(sums, j, weight, centers, mean, f, quads)
-    sizes = total(quads[0]), total(quads[1]), total(quads[2])
+    sizes = vector.total(quads[0]), vector.total(quads[1]), vector.total(quads[2])
     for f in range(d - d % QUAD, d):
         sizes = _average(sums, j, weight, centers, mean, f, sizes)
     return sizes
@@ -93,11 +85,12 @@ def _mean_of(
 @inlined
 def _move_center(centers: CenterArray, j: int, mean: Array, factor: float) -> tuple[float, float]:
     """Make center j a multiple of the mean. Return its squared shift, and its squared rounding."""
-    d, zeros = mean.size, total_by_quad(splat(0.0))
+    d = mean.size
+    zeros = vector.total_by_quad(vector.splat(0.0))
     quads = zeros, zeros
     for f in range(0, d - d % QUAD, QUAD):
         quads = _replace(centers.values, j * d, mean, f, factor, quads)
-    gaps = total(quads[0]), total(quads[1])
+    gaps = vector.total(quads[0]), vector.total(quads[1])
     for f in range(d - d % QUAD, d):
         gaps = _replace(centers.values, j * d, mean, f, factor, gaps)
     measure_center(centers, j)
@@ -121,33 +114,43 @@ def dense_means(
     direction. Fills the (REPORT, k) `report`. A cluster whose sum needs a rebuild is only flagged
     as `pending`, and the third count is of those. `again` is the call for just those, after that.
     """
-    k, count, cosine = len(ledger), 0, centers.units.size > 0
+    k = len(ledger)
+    count = 0
+    cosine = centers.units.size > 0
     while True:
         first, last = claim(queue)
         if first >= last:
             return 0, 0, count
         for j in range(first, last):
-            if again and not get(pending, j):
+            if again and not vector.get(pending, j):
                 continue
-            weight = get(ledger, j * LEDGER + WEIGHT) if get(ledger, j * LEDGER + COUNT) else 1.0
+            weight = (
+                vector.get(ledger, j * LEDGER + WEIGHT)
+                if vector.get(ledger, j * LEDGER + COUNT)
+                else 1.0
+            )
             to_anchor, to_old, square = _mean_of(sums, j, weight, centers.values, mean)
-            scatter = get(ledger, j * LEDGER + SQUARE) - weight * to_anchor
+            scatter = vector.get(ledger, j * LEDGER + SQUARE) - weight * to_anchor
             inexact = not again and needs_rebuild(ledger, j, scatter)
-            store(pending, j, inexact)
+            vector.store(pending, j, inexact)
             count += inexact
             if inexact:
                 continue
-            length, shift, rounding = root(square) if cosine else 1.0, 0.0, 0.0
+            length = vector.root(square) if cosine else 1.0
+            shift = 0.0
+            rounding = 0.0
             if length >= NO_DIRECTION:
                 shift, rounding = _move_center(centers, j, mean, 1 / length)
-            store(report, SHIFT * k + j, shift)
-            store(report, SCATTER * k + j, scatter)
-            store(report, INERTIA * k + j, scatter + weight * to_old)
+            vector.store(report, SHIFT * k + j, shift)
+            vector.store(report, SCATTER * k + j, scatter)
+            vector.store(report, INERTIA * k + j, scatter + weight * to_old)
             # The float64 mean is off by 2^-53 of its length. That must not show beside the spread,
             # nor, times the center's own rounding, beside the inertia.
             settled = scatter + weight * rounding
-            error = weight * (2 * root(square * rounding) + square * 2.0**-53) * 2.0**-53
-            store(report, SETTLED * k + j, settled if error <= 2.0**-46 * settled else np.nan)
+            error = weight * (2 * vector.root(square * rounding) + square * 2.0**-53) * 2.0**-53
+            vector.store(
+                report, SETTLED * k + j, settled if error <= 2.0**-46 * settled else np.nan
+            )
 
 
 @kernel
@@ -172,21 +175,27 @@ def pull_dense(
         if first >= last:
             return
         for j in range(first, last):
-            gained = get(ledger, j * LEDGER + WEIGHT)
-            store(inertias, j, get(ledger, j * LEDGER + SQUARE))
+            gained = vector.get(ledger, j * LEDGER + WEIGHT)
+            vector.store(inertias, j, vector.get(ledger, j * LEDGER + SQUARE))
             if gained > 0:
-                mass = get(masses, j) + gained
+                mass = vector.get(masses, j) + gained
                 square = _mean_of(sums, j, mass, centers.values, mean)[2]
-                length = root(square) if centers.units.size else 1.0
+                length = vector.root(square) if centers.units.size else 1.0
                 if length >= NO_DIRECTION:
                     _move_center(centers, j, mean, 1 / length)
-                store(masses, j, mass * length if length >= NO_DIRECTION else 0.0)
-                store(travel, j, get(travel, j) + 1)  # has it packed again. No bound relies on that
+                vector.store(masses, j, mass * length if length >= NO_DIRECTION else 0.0)
+                vector.store(
+                    travel, j, vector.get(travel, j) + 1
+                )  # has it packed again. No bound relies on that
                 for chunk in range(chunks):
-                    store(sums.ledger, (chunk * k + j) * LEDGER, zeros_like(load_half(ledger, 0)))
+                    vector.store(
+                        sums.ledger,
+                        (chunk * k + j) * LEDGER,
+                        vector.zeros_like(vector.load_half(ledger, 0)),
+                    )
                     for f in range(0, width, HALF):
-                        store(
+                        vector.store(
                             sums.totals,
                             (chunk * k + j) * width + f,
-                            zeros_like(load_half(ledger, 0)),
+                            vector.zeros_like(vector.load_half(ledger, 0)),
                         )

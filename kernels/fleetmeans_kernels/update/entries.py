@@ -15,20 +15,12 @@ from fleetmeans_kernels.data.rows import SparseRows, entries, load_first, prefet
 from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.pool import run_job
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import SPAN, append_bits, first_bits, first_lanes
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    get,
-    get_f64,
-    load,
-    minimum,
-    reinterpret,
-    splat,
-    store,
-)
 
 #: A round is full with so many rows, or with so many entries.
-ROUND_ROWS, ROUND_ENTRIES = 1 << 14, 1 << 18
+ROUND_ROWS = 1 << 14
+ROUND_ENTRIES = 1 << 18
 #: Entries that a thread lists at a time, besides those of one more row.
 LISTED_ENTRIES = 1024
 #: The most parts.
@@ -67,18 +59,27 @@ def move_of(leaves: int, joins: int) -> int:
 @inlined
 def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> tuple[int, int]:
     """Pick the entries of a range of parts, from row r on. Return the next row and their number."""
-    least = get(work.cuts, parts[0])
-    most = get(work.cuts, parts[1]) - 1
-    no_terms = splat(rows.terms.dtype.type(0))
-    size, count = get(work.size, 0), 0
+    least = vector.get(work.cuts, parts[0])
+    most = vector.get(work.cuts, parts[1]) - 1
+    no_terms = vector.splat(rows.terms.dtype.type(0))
+    size = vector.get(work.size, 0)
+    count = 0
     while r < size and count < LISTED_ENTRIES:
-        first, last = get(work.rows, r * ROW_FIELDS + FIRST), get(work.rows, r * ROW_FIELDS + LAST)
-        ahead = get(work.rows, minimum(r + ROWS_AHEAD, size - 1) * ROW_FIELDS + FIRST) - first
+        first = vector.get(work.rows, r * ROW_FIELDS + FIRST)
+        last = vector.get(work.rows, r * ROW_FIELDS + LAST)
+        ahead = (
+            vector.get(work.rows, vector.minimum(r + ROWS_AHEAD, size - 1) * ROW_FIELDS + FIRST)
+            - first
+        )
         for entry in range(first, last, LANES):
             prefetch_entry(rows, entry + ahead)
             prefetch_entry(rows, entry + ahead + LANES // 2)
             terms = load_first(rows.terms, entry, last - entry, no_terms)
-            mask = at_most(least, terms) & at_most(terms, most) & first_lanes(last - entry)
+            mask = (
+                vector.at_most(least, terms)
+                & vector.at_most(terms, most)
+                & first_lanes(last - entry)
+            )
             count = append_bits(mask, r << ENTRY_BITS | entry, picked, count)
         r += 1
     return r, count
@@ -92,19 +93,24 @@ def list_entries(
 
     Returns the next row, and how many entries with lines and with lists there are.
     """
-    (r, count), lines, lists = _pick(rows, work, r, parts, own.term), 0, 0
+    r, count = _pick(rows, work, r, parts, own.term)
+    lines = 0
+    lists = 0
     for at in range(count):
-        code = get(own.term, at)
-        row, entry = (code >> ENTRY_BITS) * ROW_FIELDS, code & (1 << ENTRY_BITS) - 1
-        term, factor = get(rows.terms, entry), reinterpret(get(work.rows, row + FACTOR), np.float64)
-        store(own.term, at, term)
-        store(own.start, at, get(table.start, term))
-        store(own.value, at, get_f64(rows.values, entry) * factor)
-        store(own.move, at, get(work.rows, row + CLUSTERS))
+        code = vector.get(own.term, at)
+        row = (code >> ENTRY_BITS) * ROW_FIELDS
+        entry = code & (1 << ENTRY_BITS) - 1
+        term = vector.get(rows.terms, entry)
+        factor = vector.reinterpret(vector.get(work.rows, row + FACTOR), np.float64)
+        vector.store(own.term, at, term)
+        vector.store(own.start, at, vector.get(table.start, term))
+        vector.store(own.value, at, vector.get_f64(rows.values, entry) * factor)
+        vector.store(own.move, at, vector.get(work.rows, row + CLUSTERS))
     for first in range(0, count, SPAN):
-        mask, present = 0, first_bits(count - first)
+        mask = 0
+        present = first_bits(count - first)
         for lane in range(0, SPAN, LANES):
-            mask |= at_most(table.postings, load(own.start, first + lane)) << lane
+            mask |= vector.at_most(table.postings, vector.load(own.start, first + lane)) << lane
         lines = append_bits(~mask & present, first, own.order[0], lines)
         lists = append_bits(mask & present, first, own.order[1], lists)
     return r, (lines, lists)
@@ -113,15 +119,15 @@ def list_entries(
 @inlined
 def listed_entry(own: Listing, at: int) -> tuple[int, float, int, int]:
     """Return an entry's start, its value, the cluster it leaves (-1: none) and the one it joins."""
-    move = get(own.move, at)
-    return get(own.start, at), get(own.value, at), move >> 32, move & 0xFFFFFFFF
+    move = vector.get(own.move, at)
+    return vector.get(own.start, at), vector.get(own.value, at), move >> 32, move & 0xFFFFFFFF
 
 
 @inlined
 def finish_round(queue: Array, work: Round, apply: Array) -> bool:
     """Run the job that applies the round, and empty it. Return whether to go on."""
-    going = get(work.size, 0) == 0 or run_job(queue, apply)
-    store(work.size, 0, 0)
+    going = vector.get(work.size, 0) == 0 or run_job(queue, apply)
+    vector.store(work.size, 0, 0)
     return going
 
 
@@ -130,9 +136,10 @@ def add_to_round(
     work: Round, rows: SparseRows, i: int, factor: float, move: int, filled: int
 ) -> int:
     """Put a row in a round of so many entries. Return how many it has then, or -1 if it is full."""
-    (first, last), size = entries(rows, i), get(work.size, 0)
-    for field, value in enumerate((first, last, reinterpret(factor, np.int64), move)):
-        store(work.rows, size * ROW_FIELDS + field, value)
-    store(work.size, 0, size + 1)
+    first, last = entries(rows, i)
+    size = vector.get(work.size, 0)
+    for field, value in enumerate((first, last, vector.reinterpret(factor, np.int64), move)):
+        vector.store(work.rows, size * ROW_FIELDS + field, value)
+    vector.store(work.size, 0, size + 1)
     filled += last - first
     return -1 if filled >= ROUND_ENTRIES or size + 1 == len(work.rows) else filled

@@ -6,17 +6,8 @@ from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    holds_float32,
-    load,
-    load_half,
-    maximum,
-    multiply_add,
-    store,
-)
 
 #: A ledger's columns: the members of positive weight, their weight and their weighted squared
 #: distance from the cluster's anchor; then the last two for all rows that have left.
@@ -29,7 +20,8 @@ _GAINS[:, [0, 1, 2], [COUNT, WEIGHT, SQUARE]] = [[-1], [1]]
 _GAINS[0, [1, 2], [WEIGHT_LEFT, SQUARE_LEFT]] = 1
 #: A sum is built anew when what has passed through it is this many times what it holds, in weight
 #: or in squared size. The residue of the differences then stays below about 2^-40 of the spread.
-WEIGHT_RESIDUE, SQUARE_RESIDUE = 2.0**12, 2.0**24
+WEIGHT_RESIDUE = 2.0**12
+SQUARE_RESIDUE = 2.0**24
 #: The rows of an update's report: each center's squared SHIFT, and its members' inertia to their
 #: plain mean (SCATTER), to the old center (INERTIA) and to the new one (SETTLED, or NaN).
 SHIFT, INERTIA, SCATTER, SETTLED, REPORT = range(5)
@@ -48,12 +40,12 @@ def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array)
     """
     count = 0
     while first + LANES <= last and count + LANES <= out.size:
-        mask = differs(load(labels, first), load(counted, first))
+        mask = vector.differs(vector.load(labels, first), vector.load(counted, first))
         count = append_bits(mask, first, out, count)
         first += LANES
     while first < last and count < out.size:
-        store(out, count, first)
-        count += get(labels, first) != get(counted, first)
+        vector.store(out, count, first)
+        count += vector.get(labels, first) != vector.get(counted, first)
         first += 1
     return first, count
 
@@ -62,9 +54,11 @@ def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array)
 def book(ledger: Array, cluster: int, joins: int, weight: float, square: float) -> None:
     """Enter a row that joins a cluster (1) or leaves it (0)."""
     at = 3 * LEDGER * joins
-    gains = multiply_add(load_half(_GAINS, at + LEDGER), weight, load_half(_GAINS, at))
-    gains = multiply_add(load_half(_GAINS, at + 2 * LEDGER), weight * square, gains)
-    store(ledger, cluster * LEDGER, load_half(ledger, cluster * LEDGER) + gains)
+    gains = vector.multiply_add(
+        vector.load_half(_GAINS, at + LEDGER), weight, vector.load_half(_GAINS, at)
+    )
+    gains = vector.multiply_add(vector.load_half(_GAINS, at + 2 * LEDGER), weight * square, gains)
+    vector.store(ledger, cluster * LEDGER, vector.load_half(ledger, cluster * LEDGER) + gains)
 
 
 @inlined
@@ -79,10 +73,12 @@ def book_move(ledger: Array, leaves: int, joins: int, weight: float, square: flo
 def needs_rebuild(ledger: Array, cluster: int, held: float) -> bool:
     """Tell whether a sum's rounding is too large beside the squared size that it holds."""
     at = cluster * LEDGER
-    passed = abs(get(ledger, at + SQUARE)) + get(ledger, at + SQUARE_LEFT)
+    passed = abs(vector.get(ledger, at + SQUARE)) + vector.get(ledger, at + SQUARE_LEFT)
     # A fresh sum about its heaviest member has passed at most count + 1 times what it holds.
-    fine = passed <= maximum(4 * get(ledger, at + COUNT), SQUARE_RESIDUE) * held
-    return not fine or get(ledger, at + WEIGHT_LEFT) > WEIGHT_RESIDUE * get(ledger, at + WEIGHT)
+    fine = passed <= vector.maximum(4 * vector.get(ledger, at + COUNT), SQUARE_RESIDUE) * held
+    return not fine or vector.get(ledger, at + WEIGHT_LEFT) > WEIGHT_RESIDUE * vector.get(
+        ledger, at + WEIGHT
+    )
 
 
 @inlined
@@ -90,8 +86,8 @@ def any_rebuild(ledger: Array, out: Array) -> bool:
     """Flag the inexact sums among those taken about the origin. Tell whether there is one."""
     found = False
     for j in range(out.size):
-        store(out, j, needs_rebuild(ledger, j, get(ledger, j * LEDGER + SQUARE)))
-        found |= get(out, j)
+        vector.store(out, j, needs_rebuild(ledger, j, vector.get(ledger, j * LEDGER + SQUARE)))
+        found |= vector.get(out, j)
     return found
 
 
@@ -111,7 +107,8 @@ def report_sparse(
     """
     several = ledger[j, COUNT] > 1
     scatter = ledger[j, SQUARE] - explained if several else 0.0
-    report[SHIFT, j], report[SCATTER, j] = shift, scatter
+    report[SHIFT, j] = shift
+    report[SCATTER, j] = scatter
     report[INERTIA, j] = scatter + ledger[j, WEIGHT] * shift
-    report[SETTLED, j] = np.nan if holds_float32(table.values) else scatter
+    report[SETTLED, j] = np.nan if vector.holds_float32(table.values) else scatter
     return several and scatter < CANCELLED * ledger[j, SQUARE]

@@ -9,21 +9,7 @@ from fleetmeans_kernels.runtime.cpu import LANES, QUAD, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    get_f64,
-    load_like,
-    load_quad,
-    load_record,
-    maximum,
-    minimum,
-    multiply_add,
-    per_line,
-    prefetch,
-    rounded_like,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.sparse_sums import SparseSums
 
 #: The rows of a chunk's report, for new values v' and old ones v. The first two are the HIGH and
@@ -55,15 +41,16 @@ class Division(NamedTuple):
 
 @inlined
 def _add_product(report: Array, at: int, a: Any, b: Any) -> None:
-    store(report, at, multiply_add(a, b, load_like(report, at, a)))
+    vector.store(report, at, vector.multiply_add(a, b, vector.load_like(report, at, a)))
 
 
 @inlined
 def _report_step(report: Array, division: Division, j: int, old: Any, new: Any) -> None:
-    stride, step = division.divisors.size, new - old
+    stride = division.divisors.size
+    step = new - old
     _add_product(report, STEP * stride + j, step, step)
     _add_product(report, CROSS * stride + j, step, old)
-    _add_product(report, RISE * stride + j, step, maximum(step, 0.0))
+    _add_product(report, RISE * stride + j, step, vector.maximum(step, 0.0))
 
 
 @inlined
@@ -78,10 +65,10 @@ def _set_mean(
     j: int,
 ) -> Any:
     """Store one mean or a quad of them, report on it for center j, and return it as stored."""
-    mean = rounded_like(mean, table.values)
-    store(table.values, place, mean)
+    mean = vector.rounded_like(mean, table.values)
+    vector.store(table.values, place, mean)
     copy_to_screen(table, term, place, j, mean)
-    if not get(division.state, PARTIAL):
+    if not vector.get(division.state, PARTIAL):
         add_square(report, table.stride, j, mean)
     _report_step(report, division, j, old, mean)
     return mean
@@ -92,59 +79,68 @@ def _adopt_owners(
     table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, old: Array
 ) -> None:
     """Give a list the sums' owners, each with its old value, and report those that drop out."""
-    start = get(table.start, term)
-    before, after = list_end(table, table.owner, start), list_end(table, sums.owner, start)
+    start = vector.get(table.start, term)
+    before = list_end(table, table.owner, start)
+    after = list_end(table, sums.owner, start)
     for place in range(start, before):
-        store(old, get(table.owner, place - table.postings), get_f64(table.values, place))
+        vector.store(
+            old,
+            vector.get(table.owner, place - table.postings),
+            vector.get_f64(table.values, place),
+        )
     for place in range(start, after):
-        j = get(sums.owner, place - table.postings)
-        store(table.values, place, get(old, j))
-        store(old, j, 0.0)
+        j = vector.get(sums.owner, place - table.postings)
+        vector.store(table.values, place, vector.get(old, j))
+        vector.store(old, j, 0.0)
     for place in range(start, before):
-        j = get(table.owner, place - table.postings)
-        _report_step(report, division, j, get(old, j), 0.0)
+        j = vector.get(table.owner, place - table.postings)
+        _report_step(report, division, j, vector.get(old, j), 0.0)
         if division.changes.noted.size:
-            note(division.changes, term, j, get(old, j), 0.0)
+            note(division.changes, term, j, vector.get(old, j), 0.0)
         copy_to_screen(table, term, place, j, 0.0)
-        store(old, j, 0.0)
+        vector.store(old, j, 0.0)
     for place in range(start - 1, after):
-        store(table.owner, place - table.postings, get(sums.owner, place - table.postings))
-    store(sums.counts, start - 1, 0)
+        vector.store(
+            table.owner, place - table.postings, vector.get(sums.owner, place - table.postings)
+        )
+    vector.store(sums.counts, start - 1, 0)
 
 
 @inlined
 def _prefetch_term(table: TermTable, sums: SparseSums, terms: Array, at: int) -> None:
     """Ask for what a later term needs, and for where a still later one lies."""
-    term, later = (
-        get(terms, minimum(at + TERMS_AHEAD, terms.size - 1)),
-        get(terms, minimum(at + 4 * TERMS_AHEAD, terms.size - 1)),
-    )
-    prefetch(table.start, later)
-    start = get(table.start, term)
+    term = vector.get(terms, vector.minimum(at + TERMS_AHEAD, terms.size - 1))
+    later = vector.get(terms, vector.minimum(at + 4 * TERMS_AHEAD, terms.size - 1))
+    vector.prefetch(table.start, later)
+    start = vector.get(table.start, term)
     if start < table.postings:
-        for place in range(start, start + minimum(table.stride, 2 * LANES), per_line(sums.totals)):
-            prefetch(sums.totals, place)
-            prefetch(table.values, place)
+        for place in range(
+            start, start + vector.minimum(table.stride, 2 * LANES), vector.per_line(sums.totals)
+        ):
+            vector.prefetch(sums.totals, place)
+            vector.prefetch(table.values, place)
             if not table.float16.size:
-                prefetch(table.screen, place)
+                vector.prefetch(table.screen, place)
     else:
-        prefetch(table.owner, start - table.postings)
-        prefetch(sums.owner, start - table.postings)
-        prefetch(sums.counts, start)
-        prefetch(sums.totals, start)
-        prefetch(table.values, start)
-    prefetch(table.float16, term * table.float16.shape[1] if has_term_lines(table) else start)
+        vector.prefetch(table.owner, start - table.postings)
+        vector.prefetch(sums.owner, start - table.postings)
+        vector.prefetch(sums.counts, start)
+        vector.prefetch(sums.totals, start)
+        vector.prefetch(table.values, start)
+    vector.prefetch(
+        table.float16, term * table.float16.shape[1] if has_term_lines(table) else start
+    )
 
 
 @inlined
 def _divide_line(
     table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, quads: Array
 ) -> None:
-    start = get(table.start, term)
+    start = vector.get(table.start, term)
     for quad in range(quads.size):
-        j = get(quads, quad)
-        means = load_quad(sums.totals, start + j) / load_quad(division.divisors, j)
-        old = load_quad(table.values, start + j)
+        j = vector.get(quads, quad)
+        means = vector.load_quad(sums.totals, start + j) / vector.load_quad(division.divisors, j)
+        old = vector.load_quad(table.values, start + j)
         means = _set_mean(table, division, term, start + j, means, old, report, j)
         if division.changes.noted.size:
             note_quad(division.changes, term, j, old, means)
@@ -154,14 +150,14 @@ def _divide_line(
 def _divide_list(
     table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, old: Array
 ) -> None:
-    start = get(table.start, term)
+    start = vector.get(table.start, term)
     end = list_end(table, sums.owner, start)
-    if get(sums.counts, start - 1) or end != list_end(table, table.owner, start):
+    if vector.get(sums.counts, start - 1) or end != list_end(table, table.owner, start):
         _adopt_owners(table, sums, division, term, report, old)
     for place in range(start, end):
-        j = get(table.owner, place - table.postings)
-        mean = get(sums.totals, place) / get(division.divisors, j)
-        before = get_f64(table.values, place)
+        j = vector.get(table.owner, place - table.postings)
+        mean = vector.get(sums.totals, place) / vector.get(division.divisors, j)
+        before = vector.get_f64(table.values, place)
         mean = _set_mean(table, division, term, place, mean, before, report, j)
         if division.changes.noted.size:
             note(division.changes, term, j, before, mean)
@@ -184,21 +180,24 @@ def sparse_means(
     and writes `reports[t]`. In a line, QUAD clusters are passed over if none is stale. `old` is a
     thread's (stride,) zeros, and `quads` its int64 scratch.
     """
-    count, cuts = 0, division.cuts
-    terms = division.terms[: cuts[cuts.size - 1]] if get(division.state, PARTIAL) else every[:]
+    count = 0
+    cuts = division.cuts
+    terms = (
+        division.terms[: cuts[cuts.size - 1]] if vector.get(division.state, PARTIAL) else every[:]
+    )
     for j in range(0, table.stride, QUAD):
-        store(quads, count, j)
-        count += differs(load_record(division.stale, j), 0) != 0
+        vector.store(quads, count, j)
+        count += vector.differs(vector.load_record(division.stale, j), 0) != 0
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for chunk in range(first, last):
             clear(reports[chunk], CHUNK_REPORT)
-            for at in range(get(cuts, chunk), get(cuts, chunk + 1)):
-                term = get(terms, at)
+            for at in range(vector.get(cuts, chunk), vector.get(cuts, chunk + 1)):
+                term = vector.get(terms, at)
                 _prefetch_term(table, sums, terms, at)
-                if get(table.start, term) < table.postings:
+                if vector.get(table.start, term) < table.postings:
                     _divide_line(table, sums, division, term, reports[chunk], quads[:count])
                 else:
                     _divide_list(table, sums, division, term, reports[chunk], old)

@@ -11,19 +11,8 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
-from fleetmeans_kernels.simd.vector import (
-    get,
-    get_f64,
-    lane_of,
-    load_pair,
-    maximum,
-    minimum,
-    prefetch,
-    store,
-    with_lane,
-    zeros_like,
-)
 
 #: How many entries ahead a pull asks for their places.
 PLACES_AHEAD = 24
@@ -41,39 +30,39 @@ class Undo(NamedTuple):
 def _find_places(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo) -> None:
     """Write center j's places for the terms of row i, and ask for the first values there."""
     first, last = entries(rows, i)
-    at = get(undo.starts, i)
+    at = vector.get(undo.starts, i)
     for entry in range(first, last):
-        start = get(table.start, get(rows.terms, entry))
+        start = vector.get(table.start, vector.get(rows.terms, entry))
         is_line = start < table.postings
         place = start + j if is_line else find_posting(table, table.owner, start, j)[0]
-        store(undo.place, at + entry - first, place)
+        vector.store(undo.place, at + entry - first, place)
         if entry - first < PLACES_AHEAD:
-            prefetch(table.values, place)
-            prefetch(table.screen, place)
+            vector.prefetch(table.values, place)
+            vector.prefetch(table.screen, place)
 
 
 @inlined
 def _add_row(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo, share: float) -> None:
     """Add row i times a share to center j's values, and follow with their sum of squares."""
     first, last = entries(rows, i)
-    done = get(undo.starts, i)
-    zeros = zeros_like(load_pair(table.square, 0))
+    done = vector.get(undo.starts, i)
+    zeros = vector.zeros_like(vector.load_pair(table.square, 0))
     highs = lows = zeros  # the sums of the new squares, and of the old ones
     for at in range(last - first):
-        coming = get(undo.place, done + at + PLACES_AHEAD)
-        prefetch(table.values, coming)
-        prefetch(table.screen, coming)
-        place = get(undo.place, done + at)
-        old = get(table.values, place)
-        new = old + get_f64(rows.values, first + at) * share
-        store(undo.value, done + at, old)
-        store(table.values, place, new)
-        store(table.screen, place, new * table.scale)
-        both = with_lane(zeros + new, 1, old)
+        coming = vector.get(undo.place, done + at + PLACES_AHEAD)
+        vector.prefetch(table.values, coming)
+        vector.prefetch(table.screen, coming)
+        place = vector.get(undo.place, done + at)
+        old = vector.get(table.values, place)
+        new = old + vector.get_f64(rows.values, first + at) * share
+        vector.store(undo.value, done + at, old)
+        vector.store(table.values, place, new)
+        vector.store(table.screen, place, new * table.scale)
+        both = vector.with_lane(zeros + new, 1, old)
         highs, lows = add_product(highs, lows, both, both)
-    low = table.square[LOW, j] + (lane_of(lows, 0) - lane_of(lows, 1))
-    high, low = add_product(table.square[HIGH, j], low, lane_of(highs, 0), 1.0)
-    high, low = add_product(high, low, lane_of(highs, 1), -1.0)
+    low = table.square[LOW, j] + (vector.lane_of(lows, 0) - vector.lane_of(lows, 1))
+    high, low = add_product(table.square[HIGH, j], low, vector.lane_of(highs, 0), 1.0)
+    high, low = add_product(high, low, vector.lane_of(highs, 1), -1.0)
     high, low = add_product(high, 0.0, low, 1.0)  # so that the high part alone is the rounded sum
     table.square[HIGH, j] = high
     table.square[LOW, j] = low
@@ -100,12 +89,14 @@ def pull_sparse(
         if first >= last:
             return
         for i in range(labels.size):
-            j = get(labels, i)
+            j = vector.get(labels, i)
             if first <= j // LANES < last:
-                prefetch_row(rows, minimum(i + 2, labels.size - 1))
-                store(peaks, j, maximum(table.square[HIGH, j], get(peaks, j)))
+                prefetch_row(rows, vector.minimum(i + 2, labels.size - 1))
+                vector.store(peaks, j, vector.maximum(table.square[HIGH, j], vector.get(peaks, j)))
                 _find_places(rows, i, table, j, undo)
-                _add_row(rows, i, table, j, undo, weight(rows, i) / get(worth, j) * unit(rows, i))
+                _add_row(
+                    rows, i, table, j, undo, weight(rows, i) / vector.get(worth, j) * unit(rows, i)
+                )
 
 
 @kernel
@@ -114,10 +105,10 @@ def undo_pull(undo: Undo, values: Array) -> None:
 
     It goes backwards, so that a place that was written twice gets its oldest value.
     """
-    count = get(undo.starts, undo.starts.size - 1)
+    count = vector.get(undo.starts, undo.starts.size - 1)
     for at in range(count - 1, -1, -1):
-        if get(undo.place, at):
-            store(values, get(undo.place, at), get(undo.value, at))
+        if vector.get(undo.place, at):
+            vector.store(values, vector.get(undo.place, at), vector.get(undo.value, at))
 
 
 @kernel
@@ -130,13 +121,13 @@ def zero_centers(
         if first >= last:
             return
         for at in range(first, last):
-            start = get(table.start, get(terms, at))
+            start = vector.get(table.start, vector.get(terms, at))
             if start < table.postings:
                 for j in centers:
-                    store(table.values, start + j, 0.0)
-                    store(table.screen, start + j, 0.0)
+                    vector.store(table.values, start + j, 0.0)
+                    vector.store(table.screen, start + j, 0.0)
             else:
                 for place in range(start, list_end(table, table.owner, start)):
-                    if get(flags, get(table.owner, place - table.postings)):
-                        store(table.values, place, 0.0)
-                        store(table.screen, place, 0.0)
+                    if vector.get(flags, vector.get(table.owner, place - table.postings)):
+                        vector.store(table.values, place, 0.0)
+                        vector.store(table.screen, place, 0.0)

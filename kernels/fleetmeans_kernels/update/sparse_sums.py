@@ -15,14 +15,7 @@ from fleetmeans_kernels.runtime.cpu import ENTRIES_AHEAD, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import (
-    get,
-    minimum,
-    prefetch,
-    reinterpret,
-    squared,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.entries import (
     Listing,
     Round,
@@ -45,17 +38,17 @@ class SparseSums(NamedTuple):
 
 @inlined
 def _join(sums: SparseSums, place: int, value: float) -> None:
-    store(sums.counts, place, get(sums.counts, place) + 1)
-    store(sums.totals, place, get(sums.totals, place) + value)
+    vector.store(sums.counts, place, vector.get(sums.counts, place) + 1)
+    vector.store(sums.totals, place, vector.get(sums.totals, place) + value)
 
 
 @inlined
 def _leave(sums: SparseSums, place: int, value: float) -> int:
     """Take a value out of a total, and return how many rows are left in it."""
-    count = get(sums.counts, place) - 1
-    left = reinterpret(get(sums.totals, place) - value, np.int64)
-    store(sums.counts, place, count)
-    store(sums.totals, place, reinterpret(left & -count >> 63, np.float64))
+    count = vector.get(sums.counts, place) - 1
+    left = vector.reinterpret(vector.get(sums.totals, place) - value, np.int64)
+    vector.store(sums.counts, place, count)
+    vector.store(sums.totals, place, vector.reinterpret(left & -count >> 63, np.float64))
     return count
 
 
@@ -63,27 +56,27 @@ def _leave(sums: SparseSums, place: int, value: float) -> int:
 def _drop_posting(sums: SparseSums, table: TermTable, start: int, place: int) -> None:
     """Close the gap with the list's last posting, and leave zeros behind that."""
     last = list_end(table, sums.owner, start) - 1
-    store(sums.owner, start - 1 - table.postings, last - start)
-    store(sums.counts, start - 1, 1)
-    store(sums.owner, place - table.postings, get(sums.owner, last - table.postings))
-    store(sums.totals, place, get(sums.totals, last))
-    store(sums.counts, place, get(sums.counts, last))
-    store(sums.totals, last, 0.0)
-    store(sums.counts, last, 0)
+    vector.store(sums.owner, start - 1 - table.postings, last - start)
+    vector.store(sums.counts, start - 1, 1)
+    vector.store(sums.owner, place - table.postings, vector.get(sums.owner, last - table.postings))
+    vector.store(sums.totals, place, vector.get(sums.totals, last))
+    vector.store(sums.counts, place, vector.get(sums.counts, last))
+    vector.store(sums.totals, last, 0.0)
+    vector.store(sums.counts, last, 0)
 
 
 @inlined
 def _move_in_lines(sums: SparseSums, own: Listing, order: Array, count: int) -> None:
     for at in range(count):
         start, _, leaves, joins = listed_entry(
-            own, get(order, minimum(at + ENTRIES_AHEAD, count - 1))
+            own, vector.get(order, vector.minimum(at + ENTRIES_AHEAD, count - 1))
         )
-        prefetch(sums.totals, start + joins)
-        prefetch(sums.counts, start + joins)
+        vector.prefetch(sums.totals, start + joins)
+        vector.prefetch(sums.counts, start + joins)
         if leaves >= 0:
-            prefetch(sums.totals, start + leaves)
-            prefetch(sums.counts, start + leaves)
-        start, value, leaves, joins = listed_entry(own, get(order, at))
+            vector.prefetch(sums.totals, start + leaves)
+            vector.prefetch(sums.counts, start + leaves)
+        start, value, leaves, joins = listed_entry(own, vector.get(order, at))
         _join(sums, start + joins, value)
         if leaves >= 0:
             _leave(sums, start + leaves, value)
@@ -94,17 +87,19 @@ def _move_in_lists(
     table: TermTable, sums: SparseSums, own: Listing, order: Array, count: int
 ) -> None:
     for at in range(count):
-        start = listed_entry(own, get(order, minimum(at + ENTRIES_AHEAD, count - 1)))[0]
-        prefetch(sums.owner, start - table.postings)
-        prefetch(sums.totals, start)
-        prefetch(sums.counts, start)
-        start, value, leaves, joins = listed_entry(own, get(order, at))
+        start = listed_entry(own, vector.get(order, vector.minimum(at + ENTRIES_AHEAD, count - 1)))[
+            0
+        ]
+        vector.prefetch(sums.owner, start - table.postings)
+        vector.prefetch(sums.totals, start)
+        vector.prefetch(sums.counts, start)
+        start, value, leaves, joins = listed_entry(own, vector.get(order, at))
         if leaves >= 0:
             place = find_posting(table, sums.owner, start, leaves)[0]
             if not _leave(sums, place, value):
                 _drop_posting(sums, table, start, place)
         place, added = find_or_add(table, sums.owner, start, joins)
-        store(sums.counts, start - 1, get(sums.counts, start - 1) | added)
+        vector.store(sums.counts, start - 1, vector.get(sums.counts, start - 1) | added)
         _join(sums, place, value)
 
 
@@ -123,13 +118,14 @@ def apply_sparse_moves(
     The queue counts parts.
     """
     while True:
-        parts, r = claim(queue), 0
+        parts = claim(queue)
+        r = 0
         if parts[0] >= parts[1]:
             return
-        while r < get(work.size, 0):
+        while r < vector.get(work.size, 0):
             r, (lines, lists) = list_entries(rows, table, work, r, parts, own)
             for at in range(lines + lists if touched.size else 0):
-                store(touched, get(own.term, at), 1)
+                vector.store(touched, vector.get(own.term, at), 1)
             _move_in_lines(sums, own, own.order[0], lines)
             _move_in_lists(table, sums, own, own.order[1], lists)
 
@@ -156,21 +152,23 @@ def move_sparse(
         first, count = list_moves(labels, counted, first, labels.size, moved)
         moves += count
         for at in range(count):
-            i, coming = (
-                get(moved, at),
-                source(rows, get(moved, minimum(at + ROWS_AHEAD, count - 1))),
-            )
-            prefetch(rows.starts, coming)
-            prefetch(squares, coming)
-            leaves, joins, w, factor = (
-                get(counted, i),
-                get(labels, i),
-                weight(rows, i),
-                unit(rows, i),
-            )
-            store(counted, i, joins)
+            i = vector.get(moved, at)
+            coming = source(rows, vector.get(moved, vector.minimum(at + ROWS_AHEAD, count - 1)))
+            vector.prefetch(rows.starts, coming)
+            vector.prefetch(squares, coming)
+            leaves = vector.get(counted, i)
+            joins = vector.get(labels, i)
+            w = weight(rows, i)
+            factor = unit(rows, i)
+            vector.store(counted, i, joins)
             if w != 0:
-                book_move(ledger, leaves, joins, w, get(squares, source(rows, i)) * squared(factor))
+                book_move(
+                    ledger,
+                    leaves,
+                    joins,
+                    w,
+                    vector.get(squares, source(rows, i)) * vector.squared(factor),
+                )
                 filled = add_to_round(work, rows, i, w * factor, move_of(leaves, joins), filled)
             if filled < 0:
                 if not finish_round(queue, work, apply):
@@ -184,13 +182,13 @@ def move_sparse(
 def clear_sparse(table: TermTable, sums: SparseSums, terms: Array, cleared: Array) -> None:
     """Empty the sums of the clusters that are flagged in `cleared`."""
     for term in terms:
-        start = get(table.start, term)
+        start = vector.get(table.start, term)
         if start < table.postings:
             for j in range(cleared.size):
-                if get(cleared, j):
-                    store(sums.totals, start + j, 0.0)
-                    store(sums.counts, start + j, 0)
+                if vector.get(cleared, j):
+                    vector.store(sums.totals, start + j, 0.0)
+                    vector.store(sums.counts, start + j, 0)
         else:
             for place in range(list_end(table, sums.owner, start) - 1, start - 1, -1):
-                if get(cleared, get(sums.owner, place - table.postings)):
+                if vector.get(cleared, vector.get(sums.owner, place - table.postings)):
                     _drop_posting(sums, table, start, place)

@@ -12,18 +12,8 @@ from fleetmeans_kernels.distance.margins import ROUNDING_F64, SQUARE_ERROR, UP
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    differs,
-    get,
-    load_line,
-    maximum,
-    per_line,
-    root,
-    squared,
-    store,
-    zeros_like,
-)
 from fleetmeans_kernels.update.dense import NO_DIRECTION
 from fleetmeans_kernels.update.ledger import (
     CANCELLED,
@@ -81,17 +71,19 @@ class UpdateRules(NamedTuple):
 def _list_touched(touched: Array, division: Division, chunk_starts: Array) -> int:
     """List the flagged terms with their cuts, clear the flags, and count them."""
     count = 0
-    for first in range(0, touched.size, per_line(touched)):
-        flags = load_line(touched, first)
-        count = append_bits(differs(flags, 0), first, division.terms, count)
-        store(touched, first, zeros_like(flags))
+    for first in range(0, touched.size, vector.per_line(touched)):
+        flags = vector.load_line(touched, first)
+        count = append_bits(vector.differs(flags, 0), first, division.terms, count)
+        vector.store(touched, first, vector.zeros_like(flags))
     for chunk in range(chunk_starts.size):
-        low, high = 0, count
+        low = 0
+        high = count
         while low < high:
             middle = (low + high) >> 1
-            below = get(division.terms, middle) < get(chunk_starts, chunk)
-            low, high = middle + 1 if below else low, high if below else middle
-        store(division.cuts, chunk, low)
+            below = vector.get(division.terms, middle) < vector.get(chunk_starts, chunk)
+            low = middle + 1 if below else low
+            high = high if below else middle
+        vector.store(division.cuts, chunk, low)
     return count
 
 
@@ -102,9 +94,9 @@ def _begin_update(
     """Fill all of `division` for a partial update. Return whether the divisors may stay."""
     may_stay = True
     for j in range(len(ledger)):
-        size = get(division.divisors, j)
+        size = vector.get(division.divisors, j)
         if cosine:  # no sum may come near zero, where its old center would be needed
-            length = size / get(table.factor, j)
+            length = size / vector.get(table.factor, j)
             left = ledger[j, WEIGHT_LEFT] - division.ledger[j, WEIGHT_LEFT]
             joined = ledger[j, WEIGHT] - division.ledger[j, WEIGHT]
             may_stay &= 1.1 * (2 * left + joined) < length < DRIFT * size
@@ -113,10 +105,11 @@ def _begin_update(
         # Every row that joins or leaves shows in the ledger, unless it is too light to.
         stale = weighted
         for at in range(j * LEDGER, (j + 1) * LEDGER):
-            stale |= get(ledger, at) != get(division.ledger, at)
-            store(division.ledger, at, get(ledger, at))
+            stale |= vector.get(ledger, at) != vector.get(division.ledger, at)
+            vector.store(division.ledger, at, vector.get(ledger, at))
         division.stale[j] = stale
-        division.factor[j], division.square[j] = get(table.factor, j), get(table.square, j)
+        division.factor[j] = vector.get(table.factor, j)
+        division.square[j] = vector.get(table.square, j)
     return may_stay
 
 
@@ -145,13 +138,14 @@ def _add_square_changes(
     """
     spent = False
     for j in range(division.error.size):
-        step, cross = _summed(reports, STEP, j), _summed(reports, CROSS, j)
-        old = get(table.square, j)
+        step = _summed(reports, STEP, j)
+        cross = _summed(reports, CROSS, j)
+        old = vector.get(table.square, j)
         new = old + (2 * cross + step)
         if step > 0:
-            terms = step + 2 * root(step) * root(old)
+            terms = step + 2 * vector.root(step) * vector.root(old)
             division.error[j] += _sum_error(additions) * terms + 2 * ROUNDING_F64 * abs(new)
-        store(table.square, j, new)
+        vector.store(table.square, j, new)
         spent |= division.error[j] > SQUARE_ERROR * new
     return spent
 
@@ -159,8 +153,9 @@ def _add_square_changes(
 @inlined
 def _squared_shift(division: Division, j: int, new: float, reports: Array, additions: int) -> float:
     """Return at least |f' v' - f v|^2, for the `new` factor f' and the old one f."""
-    old, step = get(division.factor, j), _summed(reports, STEP, j)
-    parts = new * new * step + squared(new - old) * get(division.square, j)
+    old = vector.get(division.factor, j)
+    step = _summed(reports, STEP, j)
+    parts = new * new * step + vector.squared(new - old) * vector.get(division.square, j)
     # The cross term may cancel the others, so their errors are added outright.
     margin = (new != old) * parts * (2 * SQUARE_ERROR + 4 * _sum_error(additions))
     return parts + 2 * new * (new - old) * _summed(reports, CROSS, j) + margin
@@ -177,10 +172,12 @@ def _note_sides(
     both = _summed(reports, STEP, j)
     rising = _summed(reports, RISE, j)
     margin = 4 * _sum_error(additions) * both
-    scaling = abs(new - get(division.factor, j)) * root(get(division.square, j))
+    scaling = abs(new - vector.get(division.factor, j)) * vector.root(
+        vector.get(division.square, j)
+    )
     for side, part in ((RISEN, rising), (FALLEN, both - rising)):
-        length = (new * root(part + margin) + scaling) * UP
-        division.spared[side, j] += maximum(root(shift) - length, 0.0)
+        length = (new * vector.root(part + margin) + scaling) * UP
+        division.spared[side, j] += vector.maximum(vector.root(shift) - length, 0.0)
 
 
 @inlined
@@ -198,24 +195,32 @@ def _end_update(
 
     Returns whether some inertia is in doubt, and whether their sum is far from that.
     """
-    doubtful, squares, explained_in_all = False, 0.0, 0.0
+    doubtful = False
+    squares = 0.0
+    explained_in_all = 0.0
     for j in range(len(ledger)):
-        weight, size = ledger[j, WEIGHT], get(division.divisors, j)
-        if get(division.state, PARTIAL):
-            store(table.factor, j, 1 / root(get(table.square, j)) if cosine else size / weight)
-        factor = get(table.factor, j)
+        weight = ledger[j, WEIGHT]
+        size = vector.get(division.divisors, j)
+        if vector.get(division.state, PARTIAL):
+            vector.store(
+                table.factor,
+                j,
+                1 / vector.root(vector.get(table.square, j)) if cosine else size / weight,
+            )
+        factor = vector.get(table.factor, j)
         shift = _squared_shift(division, j, factor, reports, additions)
         shift, length = (0.0, 0.0) if lost[j] else (shift, size / factor)
         explained = (
             length * (length / weight)
             if cosine
-            else weight * get(table.square, j) * squared(factor)
+            else weight * vector.get(table.square, j) * vector.squared(factor)
         )
         doubtful |= report_sparse(table, ledger, j, shift, explained, out)
         _note_sides(division, j, factor, out[SHIFT, j], reports, additions)
         if cosine:
             out[INERTIA, j] = 2 * weight - length * (2 - shift)
-        squares, explained_in_all = squares + ledger[j, SQUARE], explained_in_all + explained
+        squares = squares + ledger[j, SQUARE]
+        explained_in_all += explained
     return doubtful and not cosine, explained_in_all < (1 - CANCELLED) * squares
 
 
@@ -236,10 +241,10 @@ def _set_divisors(
     for j in range(len(ledger)):
         divisor = ledger[j, WEIGHT] if ledger[j, COUNT] else 1.0
         if cosine:
-            divisor = root(_summed(jobs.reports, HIGH, j))
-            store(lost, j, divisor < NO_DIRECTION * ledger[j, WEIGHT])
-        store(division.divisors, j, 1.0 if get(lost, j) else divisor)
-        found |= get(lost, j)
+            divisor = vector.root(_summed(jobs.reports, HIGH, j))
+            vector.store(lost, j, divisor < NO_DIRECTION * ledger[j, WEIGHT])
+        vector.store(division.divisors, j, 1.0 if vector.get(lost, j) else divisor)
+        found |= vector.get(lost, j)
     return found
 
 
@@ -247,11 +252,13 @@ def _set_divisors(
 def _begin_notes(table: TermTable, division: Division) -> None:
     """Prepare the notes of the terms' changes, while the divisors are still the old ones."""
     changes = division.changes
-    for first in range(0, changes.noted.size, per_line(changes.noted)):
-        store(changes.noted, first, zeros_like(load_line(changes.noted, first)))
+    for first in range(0, changes.noted.size, vector.per_line(changes.noted)):
+        vector.store(
+            changes.noted, first, vector.zeros_like(vector.load_line(changes.noted, first))
+        )
     for j in range(changes.growth.size):
-        changes.units[1, j] = get(table.factor, j) * table.scale
-        changes.units[0, j] = changes.units[1, j] / get(division.divisors, j)
+        changes.units[1, j] = vector.get(table.factor, j) * table.scale
+        changes.units[0, j] = changes.units[1, j] / vector.get(division.divisors, j)
     changes.updates[0] += 1
 
 
@@ -273,7 +280,10 @@ def update_table(
     The third count says what needs attention. `flags` is (2, k), and gets the sums to rebuild and
     the centers without a direction. `factored` is the table's flag of that name.
     """
-    state, reports, lost, cosine = division.state, jobs.reports, flags[1], rules.cosine
+    state = division.state
+    reports = jobs.reports
+    lost = flags[1]
+    cosine = rules.cosine
     if any_rebuild(ledger, flags[0]):
         return 0, 0, REBUILD
     count = _list_touched(touched, division, rules.chunk_starts)
@@ -289,20 +299,22 @@ def update_table(
         ):
             return 0, 0, NO_MEAN
         for j in range(len(ledger)):
-            store(division.stale, j, get(division.stale, j) | get(factored, 0))
-            store(table.factor, j, 1.0)
+            vector.store(division.stale, j, vector.get(division.stale, j) | vector.get(factored, 0))
+            vector.store(table.factor, j, 1.0)
         for chunk in range(rules.cuts.size):
-            store(division.cuts, chunk, get(rules.cuts, chunk))
+            vector.store(division.cuts, chunk, vector.get(rules.cuts, chunk))
     changes = division.changes
     many = not partial and count > MANY_TOUCHED * rules.cuts[rules.cuts.size - 1]
     for j in range(changes.growth.size):
         changes.units[0, j] = (
-            table.scale if many else changes.units[0, j] * get(division.divisors, j)
+            table.scale if many else changes.units[0, j] * vector.get(division.divisors, j)
         )
     run_job(queue, jobs.divide)
     longest = 0
     for chunk in range(len(reports)):
-        longest = maximum(get(division.cuts, chunk + 1) - get(division.cuts, chunk), longest)
+        longest = vector.maximum(
+            vector.get(division.cuts, chunk + 1) - vector.get(division.cuts, chunk), longest
+        )
     # A term can add twice for a center, when the owners of its list change.
     additions = 2 * longest + division.cuts.size
     summed = not partial
@@ -311,13 +323,13 @@ def update_table(
     if summed:
         take_squares(table, reports, division.stale[: 0 if partial else table.stride], cosine)
         for j in range(len(ledger)):
-            store(division.error, j, 0.0)
-    store(factored, 0, partial)
+            vector.store(division.error, j, 0.0)
+    vector.store(factored, 0, partial)
     doubtful, state[PARTIAL_IS_SAFE] = _end_update(
         table, ledger, division, reports, additions, cosine, lost, out
     )
     for j in range(len(ledger)):
-        store(lost, j, False)
+        vector.store(lost, j, False)
     for j in range(changes.growth.size):
-        changes.growth[j] = get(table.factor, j) * table.scale / changes.units[0, j] - 1
+        changes.growth[j] = vector.get(table.factor, j) * table.scale / changes.units[0, j] - 1
     return 0, 0, DOUBTFUL * doubtful

@@ -55,7 +55,8 @@ def _kmeans_fits(X: Any, most: int, sample_weight: Any, parameters: dict[str, An
 
 def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
     """Return fits of another estimator, whose silhouettes are in its own distance."""
-    name, n = type(estimator).__name__, np.shape(X)[0]
+    name = type(estimator).__name__
+    n = np.shape(X)[0]
     if "n_clusters" not in estimator.get_params():
         raise ValueError(
             f"The estimator must have n_clusters, and {name} has none. Of a Pipeline, pass the "
@@ -96,7 +97,8 @@ def _mean_silhouette(fits: _Fits, model: Any, drawn: Array) -> float:
     """Return the mean silhouette of a model's rows, estimated from the `drawn` ones, or NaN."""
     if not _can_be_scored(labels := model.labels_[fits.rows]):
         return np.nan
-    sizes, drawn = np.bincount(labels), drawn.copy()
+    sizes = np.bincount(labels)
+    drawn = drawn.copy()
     counts = np.bincount(labels[drawn], minlength=len(sizes))
     for j in np.flatnonzero(counts < np.minimum(sizes, LEAST_SAMPLED)):
         members = np.flatnonzero(labels == j)
@@ -115,7 +117,9 @@ def _counted(ks: list[int], progress: bool) -> Iterator[int]:
 
 
 def _sweep_silhouettes(fits: _Fits, ks: Iterable[int], size: int | None, seed: Any) -> KSweep[Any]:
-    n, models, scores = len(fits.rows), {}, []
+    n = len(fits.rows)
+    models = {}
+    scores = []
     size = size if fits.is_quadratic and size is not None and n > size else None
     drawn = np.full(n, size is None)
     if size is not None:
@@ -128,7 +132,8 @@ def _sweep_silhouettes(fits: _Fits, ks: Iterable[int], size: int | None, seed: A
 
 
 def _sweep_scores(fits: _Fits, ks: Iterable[int], criterion: str, X: Any) -> ScoreSweep[Any]:
-    models, scores = {k: fits.fit(k) for k in ks}, []
+    models = {k: fits.fit(k) for k in ks}
+    scores = []
     if getattr(models[min(models)], "metric", None) == "precomputed":
         raise ValueError(f"criterion={criterion!r} needs rows, and not precomputed distances.")
     first = models[min(models)]
@@ -226,7 +231,8 @@ def choose_k(
     check = functools.partial(checked, "choose_k")
     if not (ks := sorted({check("n_clusters", k) for k in ks})):
         raise ValueError("ks is empty.")
-    sample_size, seed = check("sample_size", sample_size), check("random_state", random_state)
+    sample_size = check("sample_size", sample_size)
+    seed = check("random_state", random_state)
     each_k = _counted(ks, check("progress", progress))
     parameters |= {} if seed is None else {"random_state": seed}
     if check("criterion", criterion) in ("bic", "aic"):

@@ -18,7 +18,8 @@ def split_pipeline(model: Any) -> tuple[list[Any], Any]:
     """Return the transformers that rows go through, and the model that they come to."""
     if not isinstance(model, Pipeline):
         return [], model
-    steps, last = [], None
+    steps = []
+    last = None
     for _, step in model.steps:
         # One of imbalanced-learn's samplers acts only in a fit.
         if step is not None and step != "passthrough" and not hasattr(step, "fit_resample"):
@@ -50,7 +51,8 @@ def class_name(model: Any) -> str:
 
 def labels_of(model: Any, X: Any) -> Array:
     """Return the rows' labels. For a model that cannot predict, they are the rows of its fit."""
-    labels, n = model.predict(X) if hasattr(model, "predict") else model.labels_, np.shape(X)[0]
+    labels = model.predict(X) if hasattr(model, "predict") else model.labels_
+    n = np.shape(X)[0]
     if len(labels) != n:
         raise ValueError(f"X has {n} rows, but the model was fitted to {len(labels)}.")
     if labels.max() < 0:
@@ -74,7 +76,8 @@ class Clustering(NamedTuple):
 
     def members(self) -> list[Array]:
         """Return each cluster's rows of positive weight, in rising order."""
-        groups, weights = members_of(self.labels, self.k), self.weights
+        groups = members_of(self.labels, self.k)
+        weights = self.weights
         return groups if weights is None else [rows[weights[rows] > 0] for rows in groups]
 
 
@@ -84,10 +87,8 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
     model, X = unwrap(model, X)
     if hasattr(model, "_assign"):  # it has distances of its own
         labels, errors = model._assign(X)
-        weights, gaps = (
-            as_weights(sample_weight, len(labels)),
-            model._gaps(X) if hasattr(model, "_gaps") else 0,
-        )
+        weights = as_weights(sample_weight, len(labels))
+        gaps = model._gaps(X) if hasattr(model, "_gaps") else 0
         return Clustering(model._n_features_out, labels, errors, weights, gaps)
     labels = labels_of(model, X)
     weights = as_weights(sample_weight, len(labels))
@@ -95,7 +96,8 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
         data, centers = model._with_centers(X)
     else:
         weights = (labels >= 0) * (1.0 if weights is None else weights)
-        data, labels = read_rows(owner, X, weights), np.maximum(labels, 0).astype(np.int32)
+        data = read_rows(owner, X, weights)
+        labels = np.maximum(labels, 0).astype(np.int32)
         own = getattr(model, "cluster_centers_", None)
         centers = place(
             data, PlainMeans(data, labels.max() + 1).of(labels)[0] if own is None else own

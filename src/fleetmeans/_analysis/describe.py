@@ -107,7 +107,8 @@ def _figures(
 def _dense_figures(
     columns: Iterator[Column], names: list[Any], groups: list[Array], found: Clustering
 ) -> Iterator[Figures]:
-    n, weights = len(found.labels), found.weights
+    n = len(found.labels)
+    weights = found.weights
     everyone = np.arange(n) if weights is None else np.flatnonzero(weights)
     columns = itertools.compress(columns, (name is not None for name in names))
     while some := list(itertools.islice(columns, 1 + tuning.SLAB_VALUES // n)):
@@ -168,7 +169,8 @@ def describe_clusters(
         "inertia": np.bincount(labels, errors if weights is None else errors * weights, k),
         "typical_rows": [index[found.typical(rows, n_typical)].tolist() for rows in groups],
     }
-    named, taken = [f for f, name in enumerate(names) if name is not None], set(result)
+    named = [f for f, name in enumerate(names) if name is not None]
+    taken = set(result)
 
     def free(key: str, ending: str) -> str:
         while key in taken:  # a feature may be called "size"

@@ -17,7 +17,8 @@ def calinski_harabasz_of(data: Dataset, labels: Any) -> float:
     numbers, k = numbered(labels, data.n)
     means, scatters = PlainMeans(data, k).of(numbers)
     sizes = np.bincount(numbers).astype(np.float64)
-    between, within = mean_and_scatter(Dataset.read(means, sizes, data.team))[1], scatters.sum()
+    between = mean_and_scatter(Dataset.read(means, sizes, data.team))[1]
+    within = scatters.sum()
     rounding = sizes @ place(data, means).mean_rounding()
     return float(between * (data.n - k) / (within * (k - 1))) if within > rounding else 1.0
 
@@ -27,7 +28,8 @@ def davies_bouldin_of(data: Dataset, labels: Any) -> float:
     numbers, k = numbered(labels, data.n)
     means = PlainMeans(data, k).of(numbers)[0]
     squares = own_distances(data, place(data, means).form, numbers)
-    radii, worst = np.bincount(numbers, np.sqrt(squares)) / np.bincount(numbers), np.empty(k)
+    radii = np.bincount(numbers, np.sqrt(squares)) / np.bincount(numbers)
+    worst = np.empty(k)
     points = Dataset.read(means, None, data.team)
     for rows, gaps in distance_slabs(points, place(points, means)):
         worst[rows] = ((radii[rows, None] + radii) / np.where(gaps > 0, gaps, np.inf)).max(axis=1)

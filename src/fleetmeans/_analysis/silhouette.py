@@ -119,8 +119,10 @@ def silhouette_score(
     sample_size = checked("silhouette_score", "sample_size", sample_size)
     refuse_dask("silhouette_score", X, labels)
     if sample_size is not None:
-        X, labels = as_matrix(X), column_or_1d(unmasked_array(labels, "labels"))
+        X = as_matrix(X)
+        labels = column_or_1d(unmasked_array(labels, "labels"))
         check_consistent_length(X, labels)
         rows = check_random_state(random_state).permutation(X.shape[0])[:sample_size]
-        X, labels = X[rows][:, rows] if metric == "precomputed" else X[rows], labels[rows]
+        X = X[rows][:, rows] if metric == "precomputed" else X[rows]
+        labels = labels[rows]
     return float(np.mean(silhouette_samples(X, labels, metric=metric, **kwds), dtype=np.float64))

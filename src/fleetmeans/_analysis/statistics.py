@@ -14,17 +14,18 @@ def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Arr
         columns.sort(axis=1)  # gaps come last
         present = columns == columns
         totals = np.count_nonzero(present, axis=1)
-        low, high, terms = (totals - 1) // 2, totals // 2, columns
+        low = (totals - 1) // 2
+        high = totals // 2
+        terms = columns
     else:
         order = columns.argsort(axis=1)
         columns = np.take_along_axis(columns, order, axis=1)
         present = columns == columns
         ends = (weights[order] * present).cumsum(axis=1)
-        totals, terms = ends[:, -1], columns * weights[order]
-        low, high = (
-            (ends >= totals[:, None] / 2).argmax(axis=1),
-            (ends > totals[:, None] / 2).argmax(axis=1),
-        )
+        totals = ends[:, -1]
+        terms = columns * weights[order]
+        low = (ends >= totals[:, None] / 2).argmax(axis=1)
+        high = (ends > totals[:, None] / 2).argmax(axis=1)
     with np.errstate(invalid="ignore"):
         means = terms.sum(axis=1, where=present) / totals
         return means, (columns[lines, low] + columns[lines, high]) / 2

@@ -74,7 +74,8 @@ class KSweep(Generic[Model]):
 
         It is None if the curve bends there no more than it does for rows without clusters.
         """
-        ends, floor = [0, -1], 1e-6 * self.inertias.max() or 1
+        ends = [0, -1]
+        floor = 1e-6 * self.inertias.max() or 1
         logs = np.log(np.maximum(self.inertias, floor))
         below = np.interp(self.ks, self.ks[ends], logs[ends]) - logs
         if not below.max() > 0:  # NaN for an estimator without an inertia

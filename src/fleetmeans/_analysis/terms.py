@@ -39,7 +39,8 @@ def hashed_names(hasher: Any, texts: Iterable[str]) -> Array:
 
     if isinstance(texts, str):
         raise ValueError("texts must be several texts, not one string.")
-    analyze, names = hasher.build_analyzer(), np.full(hasher.n_features, None)
+    analyze = hasher.build_analyzer()
+    names = np.full(hasher.n_features, None)
     counts = Counter(term for text in texts for term in dict.fromkeys(analyze(text)))
     if terms := [term for term, _ in counts.most_common()]:
         hashed = FeatureHasher(hasher.n_features, input_type="string").transform(
@@ -94,14 +95,16 @@ def _profiles(labels: Any, X: Any) -> tuple[Matrix, Array]:
     refuse_source(X)
     if len(labels) != (n := np.shape(X)[0]):
         raise ValueError(f"X has {n} rows, but there are {len(labels)} labels.")
-    data, numbers = read_rows("top_terms", X, labels >= 0), np.maximum(labels, 0).astype(np.int32)
+    data = read_rows("top_terms", X, labels >= 0)
+    numbers = np.maximum(labels, 0).astype(np.int32)
     sizes = np.bincount(numbers, data.weights)
     return scale_rows(PlainMeans(data, len(sizes)).of(numbers)[0], np.sign(sizes)), sizes
 
 
 def _centers(model: Any) -> tuple[Matrix, Array]:
     """Return a model's centers, and the clusters' sizes if it knows them."""
-    centers, sizes = model.sparse_centers_, getattr(model, "_sizes", None)  # of a fit on Dask
+    centers = model.sparse_centers_
+    sizes = getattr(model, "_sizes", None)  # of a fit on Dask
     k = centers.shape[0]
     if hasattr(model, "_tally"):  # the labels of a stream are only those of its last batch
         sizes = model._tally["counts"]
@@ -187,15 +190,15 @@ def top_terms(
     if terms is None:
         raise ValueError("top_terms needs the columns' names as `terms`.")
     centers: Matrix = abs(sparse.csr_array(profiles, dtype=np.float64))  # hashing gives signs
-    names, k = _as_names(terms, texts, centers.shape[1]), centers.shape[0]
-    corpus, named, result = (
-        (sizes + 1e-9) @ centers,
-        np.array([name is not None for name in names]),
-        [],
-    )
+    names = _as_names(terms, texts, centers.shape[1])
+    k = centers.shape[0]
+    corpus = (sizes + 1e-9) @ centers
+    named = np.array([name is not None for name in names])
+    result = []
     corpus /= corpus.sum() or 1
     for first, last in itertools.pairwise(centers.indptr):
-        columns, shares = centers.indices[first:last], centers.data[first:last]
+        columns = centers.indices[first:last]
+        shares = centers.data[first:last]
         shares = shares / (shares.sum() or 1)
         # With a single cluster there is nothing to be apart from, so its heaviest terms name it.
         scores = (shares if k == 1 else rel_entr(shares, corpus[columns])) * named[columns]

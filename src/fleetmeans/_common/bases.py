@@ -17,10 +17,8 @@ except ImportError:  # before scikit-learn 1.9
         pass
 
 
-SklearnAgglomerative, SklearnDBSCAN = (
-    sklearn.cluster.AgglomerativeClustering,
-    sklearn.cluster.DBSCAN,
-)
+SklearnAgglomerative = sklearn.cluster.AgglomerativeClustering
+SklearnDBSCAN = sklearn.cluster.DBSCAN
 
 __all__ = [
     "BaseEstimator",

@@ -129,7 +129,8 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
         )
     if weights.shape != (n,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}.")
-    least, most = weights.min(), weights.max()
+    least = weights.min()
+    most = weights.max()
     if least < 0:
         raise ValueError("Negative values in data passed to `sample_weight`.")
     if most > HEAVIEST:
@@ -167,7 +168,8 @@ def as_dataset(
     eager: bool = True,
 ) -> Dataset:
     """Return the dataset for the results of `as_matrix` and `as_weights`."""
-    budget, team = None if budget is None else min(budget, sys.maxsize // 2), Team(n_threads)
+    budget = None if budget is None else min(budget, sys.maxsize // 2)
+    team = Team(n_threads)
     data = Dataset.read(
         _in_common_types(matrix),
         weights,

@@ -51,7 +51,9 @@ class Monitor(Observer):
     """One fit's reporting. As a context manager, it closes its bar however the fit ends."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self._tasks, self._bar = model, model._tasks, Bar(model.progress)
+        self._model = model
+        self._tasks = model._tasks
+        self._bar = Bar(model.progress)
         #: Whether the iterations are the stage's own steps, and not those of a split or a
         #: refinement.
         self._in_run = False

@@ -20,7 +20,8 @@ class Bar:
         if (bar := self._bar) is None:
             return
         if error is None:  # a stage that has converged is complete. Only `reset` tells a widget.
-            done, started = max(bar.n, 1), getattr(bar, "start_t", 0)
+            done = max(bar.n, 1)
+            started = getattr(bar, "start_t", 0)
             bar.reset(done)
             bar.start_t = started
             bar.update(done)

@@ -35,7 +35,8 @@ class Chunks:
     def __init__(self, items: Iterable[Any], load: Callable[[Any], Any]) -> None:
         if isinstance(items, str | bytes):
             raise ValueError("items must be several items, not one string.")
-        self.items, self.load = list(items), load
+        self.items = list(items)
+        self.load = load
 
     def __iter__(self) -> Iterator[Any]:
         for item in self.items:  # `map` would take a loader's StopIteration for the end

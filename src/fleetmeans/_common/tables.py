@@ -262,7 +262,8 @@ def check_column_order(start_names: Any, X: Any) -> None:
     """Refuse a frame that has the named columns of a start in another order."""
     if start_names is None or not is_frame(X):
         return
-    start, names = list(start_names), names_of(X)
+    start = list(start_names)
+    names = names_of(X)
     if start != names and set(start) == set(names):
         raise ValueError(
             f"X has the columns of init in another order: {names} for {start}. Reorder them."

@@ -42,9 +42,11 @@ def _copy_settings(model: Any, theirs: Any) -> None:
     """Give one of scikit-learn's models the requests for metadata and the output of one of ours."""
     if "_metadata_request" in vars(model):
         with sklearn.config_context(enable_metadata_routing=True):
-            own, known = model.get_metadata_routing(), theirs.get_metadata_routing()
+            own = model.get_metadata_routing()
+            known = theirs.get_metadata_routing()
             for method in _ROUTED:
-                asked, names = getattr(own, method).requests, getattr(known, method).requests
+                asked = getattr(own, method).requests
+                names = getattr(known, method).requests
                 if requests := {name: asked[name] for name in asked.keys() & names.keys()}:
                     getattr(theirs, f"set_{method}_request")(**requests)
     if output := getattr(model, "_sklearn_output_config", None):

@@ -55,7 +55,8 @@ def _their_tree(model: BisectingKMeans, tree: Tree) -> Any:
     for label, node in enumerate(nodes[: len(leaves)]):
         node.label = label
     for node, (left, right) in zip(nodes[len(leaves) :], tree.children, strict=True):
-        node.left, node.right = nodes[left], nodes[right]
+        node.left = nodes[left]
+        node.right = nodes[right]
     return nodes[len(leaves) % len(nodes)]
 
 

@@ -68,7 +68,8 @@ def _or_theirs(ours: Function, theirs: Function, /, *args: Any, **options: Any) 
 
 def _twin(kind: Any, theirs: Any) -> Any:
     """Return one of our models with the parameters and the fitted state of one of theirs."""
-    base, lineage = COUNTERPARTS[kind], type(theirs).__mro__
+    base = COUNTERPARTS[kind]
+    lineage = type(theirs).__mro__
     for child in lineage[: lineage.index(base)]:
         for name, value in vars(child).items():
             if (
@@ -115,7 +116,8 @@ def _fit(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any
 def _serve(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any) -> Any:
     refuse_source(X)
     check_is_fitted(theirs)
-    ours, old = _twin(kind, theirs), _servers.get(theirs)
+    ours = _twin(kind, theirs)
+    old = _servers.get(theirs)
     ours._check_fitted()
     if old is not None and old.source is ours._fitted.source:
         ours._fitted = old

@@ -107,11 +107,13 @@ def origin_for_copy(model: BaseKMeans | GaussianMixture) -> Array | None:
         blur = _blur_of_mixture(model, dtype)
     else:
         blur = _blur_of_centers(centers, dtype)
-    origin, least = None, blur(None)
+    origin = None
+    least = blur(None)
     if least > HARMLESS_BLUR and not getattr(model, "_sparse_input", False):
         middle = np.median(centers, axis=0).astype(dtype)
         if (centered := blur(middle)) <= least / CENTERING_GAIN or least > MOST_BLUR:
-            origin, least = middle, centered
+            origin = middle
+            least = centered
     if least > MOST_BLUR:
         raise _too_few_digits(dtype)
     return origin

@@ -230,8 +230,10 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
         # The sides' order decides the clusters' numbers. This is where scikit-learn sorts them.
         if self.linkage != "single" or metric in ("cosine", "precomputed"):
             tree[:, :2].sort(axis=1)
-        self.children_, self.distances_ = tree[:, :2].astype(np.intp), tree[:, 2]
-        self.n_leaves_, self.n_connected_components_ = n, 1
+        self.children_ = tree[:, :2].astype(np.intp)
+        self.distances_ = tree[:, 2]
+        self.n_leaves_ = n
+        self.n_connected_components_ = 1
         self.n_clusters_ = self.n_clusters or 1 + self._merges_from_threshold(metric)
         self.labels_ = cut(self.children_, self.n_clusters_)
         return self

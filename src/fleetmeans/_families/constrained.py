@@ -43,7 +43,8 @@ def _size(least: int) -> Rule:
 
 def _bounds(n: int, k: int, size_min: float | None, size_max: float | None) -> SizeBounds:
     """Return the bounds for n rows in k clusters, or refuse them."""
-    least, most = int(size_min or 0), n if size_max is None else int(size_max)
+    least = int(size_min or 0)
+    most = n if size_max is None else int(size_max)
     if k * least > n:
         raise ValueError(
             f"{k} clusters of at least size_min={least} need {k * least} rows, but X has {n}."
@@ -139,7 +140,9 @@ class KMeansConstrained(BaseKMeans):
                 best = fit_kmeans(data, self._settings(10), monitor)
                 self._warn_of_missing_clusters(best.sizes)
         assert best.labels is not None
-        self._centers, self.labels_, self.n_iter_ = best.centers, best.labels, len(best.history)
+        self._centers = best.centers
+        self.labels_ = best.labels
+        self.n_iter_ = len(best.history)
         self.inertia_ = self._reported(float(best.inertias.sum()) + data.idle_inertia)
         self.history_ = self._history(Iteration._fields, best.history)
         return self
@@ -178,7 +181,8 @@ class KMeansConstrained(BaseKMeans):
             ) from None
         check_moves_fit(self._n_features_out)
         centers = place(data, self._centers)
-        labels, own = BoundedAssigner(bounds, data).assign(centers), getattr(self, "labels_", ())
+        labels = BoundedAssigner(bounds, data).assign(centers)
+        own = getattr(self, "labels_", ())
         if len(own) != data.n or not bounds.hold_for(own, centers.k):
             return labels
         # These may be the rows of the fit, which has given each cluster a row.

@@ -121,7 +121,8 @@ class DBSCAN(Estimator, SklearnDBSCAN):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise, tags.input_tags.sparse = self.metric == "precomputed", True
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        tags.input_tags.sparse = True
         return tags
 
     _rules = rules_of(__init__, **_RULES)
@@ -130,18 +131,17 @@ class DBSCAN(Estimator, SklearnDBSCAN):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. Weights must not be negative."""
         refuse_dask("DBSCAN", X, sample_weight)
-        metric, eps, needed = (
-            SYNONYMS.get(self.metric, self.metric),
-            float(self.eps),
-            float(self.min_samples),
-        )
+        metric = SYNONYMS.get(self.metric, self.metric)
+        eps = float(self.eps)
+        needed = float(self.min_samples)
         if metric == "minkowski":
             if self.p not in (None, 1, 2):
                 raise ValueError(
                     f"metric='minkowski' is supported with p of 1 or 2, not p={self.p}."
                 )
             metric = "manhattan" if self.p == 1 else "euclidean"
-        matrix, n_threads = model_matrix(self, X, reset=True), max(self.n_jobs or 0, 0) or None
+        matrix = model_matrix(self, X, reset=True)
+        n_threads = max(self.n_jobs or 0, 0) or None
         data = as_dataset(matrix, None, n_threads, metric, origin=origin_of(X))
         check_range(data.layout.largest)
         weights = as_weights(sample_weight, data.n)
@@ -155,10 +155,8 @@ class DBSCAN(Estimator, SklearnDBSCAN):
             )
         else:
             if metric == "haversine":  # an arc and its chord grow together
-                data, eps = (
-                    _on_sphere(data),
-                    2 * math.sin(eps / 2) + SPHERE_ROUNDING if eps < math.pi else 3.0,
-                )
+                data = _on_sphere(data)
+                eps = 2 * math.sin(eps / 2) + SPHERE_ROUNDING if eps < math.pi else 3.0
             self.labels_, core = dbscan(data, weights, eps, needed, metric == "manhattan")
         self.core_sample_indices_ = np.flatnonzero(core)
         self.components_ = (

@@ -176,7 +176,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return SYNONYMS.get(metric := self._plain("metric"), metric)
 
     def __sklearn_tags__(self) -> Any:
-        tags, given = super().__sklearn_tags__(), self.metric == "precomputed"
+        tags = super().__sklearn_tags__()
+        given = self.metric == "precomputed"
         tags.input_tags.pairwise = tags.input_tags.positive_only = given
         tags.input_tags.sparse = not given
         return tags
@@ -202,7 +203,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return slabs(measure, np.arange(data.n), size)
 
     def _nearest(self, data: Dataset, medoids: Any) -> tuple[Array, Array]:
-        labels, distances = np.empty(data.n, np.int32), np.empty(data.n)
+        labels = np.empty(data.n, np.int32)
+        distances = np.empty(data.n)
         for rows, slab in self._slabs(data, medoids):
             labels[rows] = slab.argmin(axis=1)
             distances[rows] = slab.min(axis=1)
@@ -223,12 +225,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def _given_rows(self, data: Dataset) -> Array:
         """Return the rows that an array as `init` stands for."""
-        k, rows = self.n_clusters, self.init
+        k = self.n_clusters
+        rows = self.init
         if np.ndim(self.init) == 2 and self._metric != "precomputed":
             start = as_dataset(
                 as_start(self.init, data, k), None, 1, self._metric, origin=Origin("init")
             )
-            nearest, rows = np.full(k, np.inf), np.zeros(k, np.int64)
+            nearest = np.full(k, np.inf)
+            rows = np.zeros(k, np.int64)
             for some, slab in self._slabs(data, start.layout.matrix):
                 rows = np.where(slab.min(axis=0) < nearest, some[slab.argmin(axis=0)], rows)
                 np.minimum(nearest, slab.min(axis=0), out=nearest)
@@ -255,7 +259,9 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of a dense or sparse matrix, or of a matrix of distances."""
-        data, k, metric = self._dataset(X, reset=True), self.n_clusters, self._metric
+        data = self._dataset(X, reset=True)
+        k = self.n_clusters
+        metric = self._metric
         if metric == "precomputed":
             _check_precomputed(data.layout.matrix)
         check_clusterable(data, k)

@@ -184,22 +184,27 @@ class GaussianMixture(DensityMixin, Estimator):
         return given
 
     def _start(self, data: Dataset, random_state: np.random.RandomState) -> Mixture:
-        given, n, k = self._given(data.d), data.n, self.n_components
+        given = self._given(data.d)
+        n = data.n
+        k = self.n_components
         if len(given) == len(Mixture._fields) - 1:
             return Mixture(self.covariance_type, **given)
         options: dict[str, Any] = {"random_state": random_state, "n_threads": self.n_threads}
         if self.init_params == "random":
-            shares, counted = mixture.random_shares(n, k, random_state), n
+            shares = mixture.random_shares(n, k, random_state)
+            counted = n
         elif self.init_params == "kmeans":
             labels = KMeans(k, n_init=1, **options).fit(data.layout.matrix).labels_
-            shares, counted = mixture.shares_of_labels(labels, k), n
+            shares = mixture.shares_of_labels(labels, k)
+            counted = n
         else:
             if self.init_params == "k-means++":
                 rows = kmeans_plusplus(data.layout.matrix, k, **options)[1]
             else:
                 rows = random_state.choice(n, k, replace=False)
             data = as_dataset(data.take(rows), None, self.n_threads)
-            shares, counted = mixture.shares_of_labels(np.arange(k), k), k
+            shares = mixture.shares_of_labels(np.arange(k), k)
+            counted = k
         start = mixture.from_shares(data, k, shares, self.covariance_type, self.reg_covar)
         start = start._replace(weights=start.weights * counted / n)._replace(**given)
         return (
@@ -239,7 +244,8 @@ class GaussianMixture(DensityMixin, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the mixture to the dense rows of X."""
         resume = self.warm_start and hasattr(self, "converged_")
-        data, random_state = self._dataset(X, reset=True), check_random_state(self.random_state)
+        data = self._dataset(X, reset=True)
+        random_state = check_random_state(self.random_state)
         if data.n < self.n_components:
             raise ValueError(f"n_samples={data.n} should be >= n_components={self.n_components}.")
         mixture.check_covariances_fit(self.n_components, data.d, self.covariance_type)
@@ -307,7 +313,8 @@ class GaussianMixture(DensityMixin, Estimator):
         return float(mixture.log_likelihoods(*self._with_model(X)).mean())
 
     def _criterion(self, X: Any, price: Callable[[int], float]) -> float:
-        likelihood, (k, d) = mixture.log_likelihoods(*self._with_model(X)), np.shape(self.means_)
+        likelihood = mixture.log_likelihoods(*self._with_model(X))
+        k, d = np.shape(self.means_)
         triangle = d * (d + 1) // 2
         covariances = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}
         return float(
@@ -326,8 +333,10 @@ class GaussianMixture(DensityMixin, Estimator):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Return `n_samples` random rows, component by component, and their components."""
         weights, means, covariances = self._parts("covariances_")
-        random_state, kind = check_random_state(self._plain("random_state")), self.covariance_type
-        n_samples, rows = checked("sample", "n_samples", n_samples), []
+        random_state = check_random_state(self._plain("random_state"))
+        kind = self.covariance_type
+        n_samples = checked("sample", "n_samples", n_samples)
+        rows = []
         counts = random_state.multinomial(n_samples, weights / weights.sum(dtype=float))
         for j, (mean, count) in enumerate(zip(means, counts, strict=True)):
             covariance = covariances if kind == "tied" else covariances[j]

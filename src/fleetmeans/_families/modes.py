@@ -177,7 +177,9 @@ class BaseModes(ClusterMixin, Estimator):
 
     def _start_table(self) -> Any:
         """Return a given `init` as one table with the columns of X."""
-        k, d, coded = self.n_clusters, self.n_features_in_, len(self.categorical_)
+        k = self.n_clusters
+        d = self.n_features_in_
+        coded = len(self.categorical_)
         if not isinstance(self, KPrototypes) or not _is_pair(self.init, k, d):
             return _as_columns(self.init)
         means, modes = map(_as_columns, self.init)
@@ -192,7 +194,8 @@ class BaseModes(ClusterMixin, Estimator):
         return table
 
     def _given_start(self, values: list[list[Any]]) -> Prototypes:
-        table, shape = self._start_table(), (self.n_clusters, self.n_features_in_)
+        table = self._start_table()
+        shape = (self.n_clusters, self.n_features_in_)
         if table.shape != shape:
             raise ValueError(f"init must have the shape {shape}, and not {table.shape}.")
         records, _, own_values = encode(table, self.categorical_)
@@ -203,7 +206,8 @@ class BaseModes(ClusterMixin, Estimator):
         return Prototypes(known_codes(values_of(records.codes, own_values).tolist(), values), means)
 
     def _starts(self, table: Table, values: list[list[Any]]) -> Iterator[Prototypes]:
-        k, random_state = self.n_clusters, as_random_state(self.random_state)
+        k = self.n_clusters
+        random_state = as_random_state(self.random_state)
         if not isinstance(self.init, str):
             yield self._given_start(values)
         elif self.init.lower() != "cao":
@@ -225,12 +229,11 @@ class BaseModes(ClusterMixin, Estimator):
         table = Table(records, as_weights(sample_weight, n), gamma, Team(self.n_threads))
         best = fit_prototypes(table, self._starts(table, values), max(self.max_iter, 1))
         assert best.labels is not None
-        self._modes, self._means = values_of(best.centers.modes, values), best.centers.means
-        self.labels_, self.inertia_, self.gamma_ = (
-            best.labels,
-            float(best.inertias.sum()),
-            table.gamma,
-        )
+        self._modes = values_of(best.centers.modes, values)
+        self._means = best.centers.means
+        self.labels_ = best.labels
+        self.inertia_ = float(best.inertias.sum())
+        self.gamma_ = table.gamma
         self.n_iter_ = min(len(best.history), self.max_iter)
         self.epoch_costs_ = np.array([one.inertia for one in best.history])
         if self.verbose:
@@ -259,7 +262,8 @@ class BaseModes(ClusterMixin, Estimator):
         """Return sparse rows whose squared Euclidean distances are the costs between those of X."""
         (codes, numbers, numeric), _, values = self._read(X, None, reset=False)
         numbers = numbers[:, numeric].astype(np.float64)
-        starts, present = np.cumsum([0, *map(len, values)]), ~np.isnan(numbers)
+        starts = np.cumsum([0, *map(len, values)])
+        present = ~np.isnan(numbers)
         hot = new_csr(
             np.full(codes.size, np.sqrt(self.gamma_ / 2)),
             (codes + starts[:-1]).ravel(),

@@ -110,7 +110,10 @@ def encode(table: Any, categorical: Array | None) -> Coded:
     if categorical is not None and len(categorical) == d and (coded := _as_own_codes(table)):
         return coded
     in_place = type(table) is np.ndarray and table.dtype in (np.float32, np.float64)
-    codes, values, numbers, is_coded = [], [], [], np.zeros(d, bool)
+    codes = []
+    values = []
+    numbers = []
+    is_coded = np.zeros(d, bool)
     for at, column in enumerate(columns_of(table)):
         is_coded[at] = (
             column.kind in ("category", "flag") if categorical is None else at in categorical
@@ -124,9 +127,11 @@ def encode(table: Any, categorical: Array | None) -> Coded:
         else:
             numbers.append(_checked_numbers(column))
     if in_place and not is_coded.all():
-        matrix, numeric = c_ordered(table), np.flatnonzero(~is_coded)
+        matrix = c_ordered(table)
+        numeric = np.flatnonzero(~is_coded)
     else:
-        matrix, numeric = _side_by_side(numbers, n, np.float64), np.arange(len(numbers))
+        matrix = _side_by_side(numbers, n, np.float64)
+        numeric = np.arange(len(numbers))
     records = Records(_side_by_side(codes, n, np.uint8), matrix, numeric)
     return Coded(records, np.flatnonzero(is_coded), values)
 

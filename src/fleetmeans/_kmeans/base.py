@@ -90,7 +90,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
         if sparse.issparse(centers):
-            self._centers, self._sparse_input = checked_csr(centers), True
+            self._centers = checked_csr(centers)
+            self._sparse_input = True
         else:
             self._fitted = FittedCenters(unmasked_array(centers, "cluster_centers_"), held=True)
 
@@ -171,10 +172,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _dataset(self, X: Any, sample_weight: Any, *, reset: bool, eager: bool = True) -> Dataset:
         refuse_dask(type(self).__name__, X, sample_weight)
-        matrix, own = model_matrix(self, X, reset), self._rules
+        matrix = model_matrix(self, X, reset)
+        own = self._rules
         metric = self._plain("metric") if "metric" in own else self.metric
         budget = self._plain("max_memory") if "max_memory" in own else None
-        weights, n_threads = as_weights(sample_weight, matrix.shape[0]), self._plain("n_threads")
+        weights = as_weights(sample_weight, matrix.shape[0])
+        n_threads = self._plain("n_threads")
         data = as_dataset(matrix, weights, n_threads, metric, budget, origin_of(X), eager)
         if reset:
             self._sparse_input = sparse.issparse(matrix)
@@ -206,7 +209,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _settings(self, restarts_if_random: int) -> Settings:
         """Return the parameters of a draft as the engine takes them."""
-        given, restarts = not isinstance(self.init, str) and not callable(self.init), self.n_init
+        given = not isinstance(self.init, str) and not callable(self.init)
+        restarts = self.n_init
         if restarts == "auto":
             restarts = (
                 restarts_if_random
@@ -313,7 +317,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         distances : ndarray of shape (n_samples, m)
             In float64, and in the units of `transform`.
         """
-        m, data = checked("nearest", "m", m), self._new_rows(X)
+        m = checked("nearest", "m", m)
+        data = self._new_rows(X)
         self._fitted.check(data)
         if m > self._n_features_out:
             raise ValueError(f"m={m} should be <= n_clusters={self._n_features_out}.")

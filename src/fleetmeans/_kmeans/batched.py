@@ -74,7 +74,9 @@ def fit_problems(
     An error names its problem by the `title` and a number.
     """
     model, init = model._draft(), model.init
-    problems, k, settings = _as_problems(X), model.n_clusters, model._settings(10)
+    problems = _as_problems(X)
+    k = model.n_clusters
+    settings = model._settings(10)
     count, n, d = problems.shape
     weights = (
         None if sample_weight is None else _for_each(sample_weight, "sample_weight", (n,), count)
@@ -92,12 +94,10 @@ def fit_problems(
     centers = np.empty(
         (count, min(k, n), d), np.float32 if problems.dtype == np.float32 else np.float64
     )
-    labels, inertias, iterations, sizes = (
-        np.empty((count, n), np.int32),
-        np.empty(count),
-        np.empty(count, int),
-        [],
-    )
+    labels = np.empty((count, n), np.int32)
+    inertias = np.empty(count)
+    iterations = np.empty(count, int)
+    sizes = []
 
     copied = 0 if problems[0].flags.c_contiguous else problems[0].nbytes
     budget = min(
@@ -121,7 +121,9 @@ def fit_problems(
             )
         except ValueError as error:
             raise ValueError(f"{title} {at}: {error}") from None
-        centers[at], labels[at], iterations[at] = run.centers, run.labels, len(run.history)
+        centers[at] = run.centers
+        labels[at] = run.labels
+        iterations[at] = len(run.history)
         inertias[at] = data.metric.reported(float(run.inertias.sum()) + data.idle_inertia)
         sizes.append(run.sizes)
 

@@ -92,14 +92,15 @@ class BisectingKMeans(BaseKMeans):
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, a dense or sparse matrix."""
-        data, by_size = (
-            self._training_data(X, sample_weight),
-            self.bisecting_strategy == "largest_cluster",
-        )
+        data = self._training_data(X, sample_weight)
+        by_size = self.bisecting_strategy == "largest_cluster"
         with Monitor(self) as monitor:
             growth = grow(data, self._settings(1), by_size, monitor)
-        self._centers, self.labels_, self.inertia_ = growth.leaves, growth.labels, growth.inertia
-        self._tree, self._leaf_hashes = growth.tree._asdict(), row_hashes(growth.leaves)
+        self._centers = growth.leaves
+        self.labels_ = growth.labels
+        self.inertia_ = growth.inertia
+        self._tree = growth.tree._asdict()
+        self._leaf_hashes = row_hashes(growth.leaves)
         rows = [(*one, split) for split, history in enumerate(growth.splits) for one in history]
         self.history_ = self._history((*Iteration._fields, "split"), rows)
         if not monitor.stopped:
@@ -114,7 +115,9 @@ class BisectingKMeans(BaseKMeans):
             or self._centers.dtype.kind not in "biuf"
         ):
             return None
-        tree, then, now = Tree(**self._tree), self._leaf_hashes, row_hashes(self._centers)
+        tree = Tree(**self._tree)
+        then = self._leaf_hashes
+        now = row_hashes(self._centers)
         if not np.array_equal(np.sort(then), np.sort(now)):
             return None
         numbers = np.arange(2 * len(now) - 1)

@@ -30,7 +30,8 @@ def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
     """Make centers sparse again, with any edits, now that no user holds their array."""
     if (centers := owner()) is None:
         return
-    array, view = centers.source, centers._view
+    array = centers.source
+    view = centers._view
     if not isinstance(array, np.ndarray):
         return
     counts = nonzero_counts(array, team)
@@ -53,8 +54,11 @@ class FittedCenters:
     def __init__(self, source: "Matrix | RunningSums", held: bool = False) -> None:
         """If the array is `held`, it is the user's own, and may change at any time."""
         self.source: Any = source
-        self.shape, self.dtype = source.shape, source.dtype
-        self._held, self._lent, self._ready = held, False, dict[tuple[Any, ...], ReadyCenters]()
+        self.shape = source.shape
+        self.dtype = source.dtype
+        self._held = held
+        self._lent = False
+        self._ready = dict[tuple[Any, ...], ReadyCenters]()
         self._view: weakref.ref[Array] | None = None
         self._fingerprint: tuple[Any, ...] | None = None
         #: What a stream goes on from: the running means of float32 rows in float64, since small
@@ -112,7 +116,8 @@ class FittedCenters:
     def ready(self, data: Dataset, float16: bool = True) -> ReadyCenters:
         """Return the centers as they are now, laid out for rows like some."""
         self.check(data)
-        source, view = self.source, self._view
+        source = self.source
+        view = self._view
         if (self._held or view) and isinstance(source, np.ndarray):
             returned = view is not None and view() is None
             if (now := fingerprint(source, data.team)) != self._fingerprint:
@@ -120,7 +125,8 @@ class FittedCenters:
             self._fingerprint = now
             if returned and self._view is view:
                 self._view = self._fingerprint = None
-        ready, key = self._ready, (data.layout.name, data.dtype, data.metric, float16)
+        ready = self._ready
+        key = (data.layout.name, data.dtype, data.metric, float16)
         if key not in ready:
             ready[key] = ReadyCenters.of(self.matrix, data, float16)
         return ready[key]

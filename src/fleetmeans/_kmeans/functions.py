@@ -109,7 +109,8 @@ def kmeans_plusplus(
         The rows of X that the centers are.
     """
     check = functools.partial(checked, "kmeans_plusplus")
-    k, trials = check("n_clusters", n_clusters), check("n_local_trials", n_local_trials)
+    k = check("n_clusters", n_clusters)
+    trials = check("n_local_trials", n_local_trials)
     random_state = as_random_state(check("random_state", random_state))
     data = read_rows(
         "kmeans_plusplus", X, sample_weight, check("n_threads", n_threads), check("metric", metric)

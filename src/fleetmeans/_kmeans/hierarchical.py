@@ -100,7 +100,8 @@ class HierarchicalKMeans(FlatKMeans):
             settings = settings._replace(init=self.init)
         with Monitor(self) as monitor:
             centers, _, _, sizes, history, _ = fit_hierarchical(data, settings, monitor)
-        self._centers, self.n_iter_ = centers, len(history)
+        self._centers = centers
+        self.n_iter_ = len(history)
         self.history_ = self._history(Iteration._fields, history)
         self.__dict__.pop("labels_", None)
         self.__dict__.pop("inertia_", None)

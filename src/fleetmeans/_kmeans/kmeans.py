@@ -151,7 +151,8 @@ class KMeans(FlatKMeans):
             with Monitor(self) as monitor:
                 best, idle_inertia = chunks.fit(self, X, sample_weight, self._settings(10), monitor)
             self._keep(best, idle_inertia)
-            self._sparse_input, sizes = sparse.issparse(best.centers), best.sizes
+            self._sparse_input = sparse.issparse(best.centers)
+            sizes = best.sizes
         else:
             sizes = self._fit_rows(self._training_data(X, sample_weight), self._settings(10))
         self._warn_of_missing_clusters(sizes)
@@ -172,14 +173,17 @@ class KMeans(FlatKMeans):
             best, idle_inertia = dask.fit(self, X, sample_weight, settings, monitor)
         self._keep(best, idle_inertia)
         self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_, self._sparse_input = X.shape[1], sparse.issparse(best.centers)
-        self.labels_, self._sizes = self._lazily("predict", X), best.sizes
+        self.n_features_in_ = X.shape[1]
+        self._sparse_input = sparse.issparse(best.centers)
+        self.labels_ = self._lazily("predict", X)
+        self._sizes = best.sizes
         return best.sizes
 
     def _keep(self, best: Run, idle_inertia: float) -> None:
         self.__dict__.pop("_sizes", None)
         if best.labels is not None:
             self.labels_ = best.labels
-        self._centers, self.n_iter_ = best.centers, len(best.history)
+        self._centers = best.centers
+        self.n_iter_ = len(best.history)
         self.inertia_ = self._reported(float(best.inertias.sum()) + idle_inertia)
         self.history_ = self._history(Iteration._fields, best.history)

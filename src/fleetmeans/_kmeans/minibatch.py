@@ -129,7 +129,8 @@ class MiniBatchKMeans(FlatKMeans):
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, which are drawn into batches in proportion to their weights."""
-        data, settings = self._training_data(X, sample_weight), self._settings(3)
+        data = self._training_data(X, sample_weight)
+        settings = self._settings(3)
         batches = BatchSettings(
             size=min(self.batch_size, data.n),
             init_size=self._init_size(data.n),
@@ -139,9 +140,11 @@ class MiniBatchKMeans(FlatKMeans):
         )
         with Monitor(self) as monitor:
             self._centers, tally, steps, total = fit_minibatch(data, settings, batches, monitor)
-        self._tally, self._random_state = tally._asdict(), settings.random_state
+        self._tally = tally._asdict()
+        self._random_state = settings.random_state
         self.history_ = self._history(Step._fields, steps)
-        self.n_steps_, self.n_iter_ = len(steps), math.ceil(len(steps) * batches.size / data.n)
+        self.n_steps_ = len(steps)
+        self.n_iter_ = math.ceil(len(steps) * batches.size / data.n)
         self.__dict__.pop("labels_", None)
         self.inertia_ = self._reported(float(total))
         if self.compute_labels:
@@ -163,7 +166,8 @@ class MiniBatchKMeans(FlatKMeans):
                 self._centers = best_start(sampler, settings, self._init_size(data.n), monitor)
         (old := self._fitted).check(data)
         if not fitted or len(getattr(self, "_tally", {}).get("counts", ())) != old.shape[0]:
-            self._tally, self.n_steps_ = Tally.empty(old.shape[0])._asdict(), 0
+            self._tally = Tally.empty(old.shape[0])._asdict()
+            self.n_steps_ = 0
         self.n_steps_ += 1
         if not data.members:  # zero rows, under the cosine metric
             if self.compute_labels:

@@ -25,7 +25,8 @@ class Predictor:
     """
 
     def __init__(self, model: "BaseKMeans", sparse_input: bool) -> None:
-        self._model, self._sparse_input = model._for_predicting(), sparse_input
+        self._model = model._for_predicting()
+        self._sparse_input = sparse_input
         shape = 1, self._model._fitted.shape[1]
         self._names = self._model.__dict__.pop("feature_names_in_", None)
         self(

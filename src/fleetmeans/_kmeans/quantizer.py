@@ -122,22 +122,22 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         results = fit_problems(
             KMeans(n_init=1, **options), problems, weights, fit_codebook, "Subspace"
         )
-        self.codebooks_, self.inertia_, self.n_iter_ = (
-            results[0],
-            float(results[2].sum()),
-            int(results[3].max()),
-        )
+        self.codebooks_ = results[0]
+        self.inertia_ = float(results[2].sum())
+        self.n_iter_ = int(results[3].max())
         return self
 
     def transform(self, X: Any) -> Array:
         """Return the rows' codes, of shape (n_samples, n_subspaces), in the least unsigned type."""
-        (parts, k, _), team = self._shape(), Team(self._plain("n_threads"))
+        parts, k, _ = self._shape()
+        team = Team(self._plain("n_threads"))
         problems = self._subspaces(X, parts, reset=False)
         codes = np.empty(problems.shape[1::-1], np.min_scalar_type(k - 1))
         step = max(tuning.SLAB_VALUES // (4 * problems.shape[2]), 1)
 
         def encode(task: tuple[int, int]) -> None:
-            part, rows = task[1], slice(task[0], task[0] + step)
+            part = task[1]
+            rows = slice(task[0], task[0] + step)
             data = as_dataset(problems[part, rows], None, 1)
             codes[rows, part] = nearest_centers(data, place(data, self.codebooks_[part]))
 
@@ -151,7 +151,8 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that some codes stand for."""
-        (parts, k, _), codes = self._shape(), as_numbers(X, "X", keeps_sparse=False)
+        parts, k, _ = self._shape()
+        codes = as_numbers(X, "X", keeps_sparse=False)
         if codes.ndim != 2 or codes.shape[1] != parts or codes.dtype.kind not in "iu":
             raise ValueError(
                 f"Codes are integers of shape (n_samples, {parts}), "

@@ -102,7 +102,9 @@ def medoids_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[in
 
 def modes_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int, int]:
     """Return k and d of a model with modes and means."""
-    modes, means, places = state["modes"], state["means"], state["categorical"]
+    modes = state["modes"]
+    means = state["means"]
+    places = state["categorical"]
     if not (
         _is_array(modes, "O", 2)
         and _are_centers(means)

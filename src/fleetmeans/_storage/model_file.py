@@ -119,7 +119,9 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_csr(parts: dict[str, Any]) -> Matrix:
-    values, columns, starts = parts["data"], parts["indices"], parts["indptr"]
+    values = parts["data"]
+    columns = parts["indices"]
+    starts = parts["indptr"]
     if {columns.dtype.kind, starts.dtype.kind} != {"i"} or not values.shape == columns.shape == (
         starts[-1],
     ):
@@ -130,7 +132,8 @@ def _as_csr(parts: dict[str, Any]) -> Matrix:
 
 def _as_random_state(parts: dict[str, Any]) -> np.random.RandomState:
     """NumPy trusts the positions in a state, and reads wherever they point."""
-    name, state = parts["bit_generator"], parts["state"]
+    name = parts["bit_generator"]
+    state = parts["state"]
     if name == "MT19937":
         sound = 0 <= state["pos"] <= 624 and state["key"].shape == (624,) and state["key"].any()
     else:
@@ -204,7 +207,8 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str
     old = target.stat() if os.path.exists(path) and target.exists() else None
     if os.path.exists(path) and not (old and stat.S_ISREG(old.st_mode)):
         raise ValueError(f"{path} is not a regular file, and is left as it is.")
-    draft, mode = target.with_name(f".{uuid.uuid4().hex}.tmp"), 0o600 if old else 0o666
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    mode = 0o600 if old else 0o666
     text = json.dumps(header | {"sha256": digest(header, arrays)})
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

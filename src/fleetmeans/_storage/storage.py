@@ -118,7 +118,8 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
         Store `labels_`, which take four bytes for each row of the fit. Predicting does not need
         them.
     """
-    name, kind = type(model).__name__, type(model)
+    name = type(model).__name__
+    kind = type(model)
     if kind not in _LAYOUTS:
         raise ValueError(
             f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, "
@@ -127,7 +128,8 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
     check_is_fitted(model)
     if callable(model.init):
         warn("A callable init is not saved. The loaded model has the default.")
-    stored, arrays = model.__getstate__(), dict[str, Array]()
+    stored = model.__getstate__()
+    arrays = dict[str, Array]()
     if not checked("save", "labels", labels):
         stored.pop("labels_", None)
     values = {key: checked(name, key, stored[key], model._rules) for key in model._rules}

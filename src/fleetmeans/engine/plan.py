@@ -55,10 +55,8 @@ def _sparse_scan(shape: Shape, budget: int, without: frozenset[str], machine: Ma
         return "two_centers"
     if shape.k > FEW_CENTERS or not _has_float16(shape, without, machine):
         return "sparse"
-    lines, entries = (
-        2 * float16_width(shape.k) * shape.d,
-        shape.n * shape.width * min(shape.passes, 20),
-    )
+    lines = 2 * float16_width(shape.k) * shape.d
+    entries = shape.n * shape.width * min(shape.passes, 20)
     pays = (
         math.inf
         if shape.served
@@ -157,9 +155,11 @@ def plan_seeding(
 
     The `spread` of sparse rows' terms takes time to find out, and is asked for only if it matters.
     """
-    without, room = left_out(), int(tuning.PACKED_SHARE * budget)
+    without = left_out()
+    room = int(tuning.PACKED_SHARE * budget)
     result = SeedingPlan(shape, room, "float32")
-    direct, building = tuning.SEED_SPARSE(1, shape.width), tuning.BUILD_INDEX(shape.width)
+    direct = tuning.SEED_SPARSE(1, shape.width)
+    building = tuning.BUILD_INDEX(shape.width)
     if shape.needs_no_screen:
         result = result._replace(screen="none")
     elif shape.layout == "dense":
@@ -167,7 +167,8 @@ def plan_seeding(
     elif seeds * direct > building and "inverted_index" not in without:
         least, most = tuning.INDEX_SLAB_ROWS
         slab = min(max(-(-shape.n // (2 * shape.threads() * least)) * least, least), most)
-        entries, starts = shape.n * shape.width, -(-shape.n // slab) * shape.d
+        entries = shape.n * shape.width
+        starts = -(-shape.n // slab) * shape.d
         if entries < 2**31 and starts <= 4 * entries:
             terms = spread()
             # The centers' table is made only after the index has gone, and is larger than this.

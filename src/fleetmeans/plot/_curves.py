@@ -125,7 +125,8 @@ def convergence(model: Any, ax: Axes | None = None) -> Axes:
     """
     if not hasattr(model := split_pipeline(model)[1], "history_"):
         raise ValueError(f"This needs a fitted K-Means model, and not {class_name(model)}.")
-    ax, history = axes_or_new(ax), model.history_
+    ax = axes_or_new(ax)
+    history = model.history_
     iterations = 1 + np.arange(len(history["inertia"]))
     ax.plot(iterations, history["inertia"], marker=".", color="C0")
     ax.set_xlabel("iteration" if "moved" in history else "step")

@@ -100,10 +100,8 @@ def profile(
     max_features : int, default=15
         The most lines. Those that set some cluster apart most are chosen.
     """
-    count, found = (
-        checked("profile", "max_features", max_features),
-        read_clustering("profile", model, X, None),
-    )
+    count = checked("profile", "max_features", max_features)
+    found = read_clustering("profile", model, X, None)
     table, titles = feature_table(X, features, feature_names, len(found.labels))
     if sparse.issparse(table) or all(title is None for title in titles):
         raise ValueError("A profile needs dense features. For documents, see top_terms.")
@@ -114,7 +112,8 @@ def profile(
     lines = _most_telling(
         [line for title, column in named for line in _lines(str(title), column, found)], count
     )
-    k, sizes = found.k, list(map(len, found.members()))
+    k = found.k
+    sizes = list(map(len, found.members()))
     ax = axes_or_new(ax, (3.5 + 0.85 * min(k + 1, MOST_NUMBERED), 1.4 + 0.32 * len(lines)))
     scores = np.pad([line.scores for line in lines], ((0, 0), (0, 1)))
     image = ax.imshow(scores, cmap="RdBu_r", vmin=-REACH, vmax=REACH, aspect="auto")

@@ -47,7 +47,8 @@ class _Plane:
         self.n, d = X.shape
         self.picks = _sample(self.n, max_points)
         self.rows = X[self.picks].astype(np.float64)
-        shown, self._pca = normalize(self.rows) if cosine else self.rows, None
+        shown = normalize(self.rows) if cosine else self.rows
+        self._pca = None
         self.names = [
             *(map(str, names) if names is not None else (f"x{f}" for f in range(min(d, 2)))),
             "",
@@ -126,17 +127,18 @@ def clusters(
         Of more rows, a sample is drawn.
     """
     refuse_dask("fleetmeans.plot", X)
-    ax, (model, X) = axes_or_new(ax), unwrap(model, X)
+    ax = axes_or_new(ax)
+    model, X = unwrap(model, X)
     points, metric = points_of(model, X)
-    plane, labels = (
-        _Plane(points, max_points, metric == "cosine"),
-        labels_of(model, X),
-    )
-    k, labels = getattr(model, "_n_features_out", labels.max() + 1), labels[plane.picks]
+    plane = _Plane(points, max_points, metric == "cosine")
+    labels = labels_of(model, X)
+    k = getattr(model, "_n_features_out", labels.max() + 1)
+    labels = labels[plane.picks]
     if names is not None and len(names) != k:
         raise ValueError(f"There are {k} clusters, but {len(names)} names.")
     plane.draw(ax, labels, k)
-    spots, colors = _center_spots(model, plane, labels, k), colors_of(np.arange(k), k)
+    spots = _center_spots(model, plane, labels, k)
+    colors = colors_of(np.arange(k), k)
     ax.scatter(spots[:, 0], spots[:, 1], c=colors, marker="X", s=30, edgecolors="black")
     if k <= MOST_NUMBERED:
         span = np.ptp(plane.points, axis=0)
@@ -190,7 +192,8 @@ def steps(
     model, X = unwrap(model, X)
     if not isinstance(model, KMeans):
         raise ValueError(f"Only the steps of KMeans are drawn, and not of {class_name(model)}.")
-    ax, model = axes_or_new(ax), clone(model)._draft()
+    ax = axes_or_new(ax)
+    model = clone(model)._draft()
     seen: list[FitState] = []
     data = model._training_data(X, None)
     start = Starts(data, model.n_clusters, as_init(model.init)).choose(
@@ -201,7 +204,8 @@ def steps(
         model.set_params(
             init=start, n_init=1, max_iter=n_steps, refine=False, callback=seen.append
         ).fit(X)
-    plane, k = _Plane(X, max_points, data.metric.scales_rows), model.n_clusters
+    plane = _Plane(X, max_points, data.metric.scales_rows)
+    k = model.n_clusters
     plane.draw(ax, _labels(model, plane.rows), k)
     paths = np.stack(
         [plane.project(centers) for centers in [start, *(state.sparse_centers for state in seen)]],
@@ -249,7 +253,8 @@ def silhouettes(
     own = "euclidean"
     if hasattr(labels, "fit"):
         model, X = unwrap(labels, X)
-        labels, (X, own) = labels_of(model, X), points_of(model, X)
+        labels = labels_of(model, X)
+        X, own = points_of(model, X)
     metric = metric or own
     ax = axes_or_new(ax)
     X = as_matrix(X, ensure_all_finite=True)
@@ -259,7 +264,9 @@ def silhouettes(
     values = silhouette_samples(
         X[rows][:, rows] if metric == "precomputed" else X[rows], labels[rows], metric=metric
     )
-    (names, numbers), top, middles = np.unique(labels[rows], return_inverse=True), 0.0, []
+    names, numbers = np.unique(labels[rows], return_inverse=True)
+    top = 0.0
+    middles = []
     for j in range(len(names)):
         bars = np.sort(values[numbers == j])[::-1]
         ax.stairs(

@@ -27,7 +27,9 @@ def dendrogram(
         Beyond this, the lowest branches are drawn as one leaf with their number of rows.
     """
     model = split_pipeline(model)[1]
-    ax, tree, cut = axes_or_new(ax), getattr(model, "linkage_matrix_", model), None
+    ax = axes_or_new(ax)
+    tree = getattr(model, "linkage_matrix_", model)
+    cut = None
     if 1 < (k := getattr(model, "n_clusters_", 1)) <= len(tree):
         cut = (tree[-k, 2] + tree[-k + 1, 2]) / 2
         ax.axhline(cut, color="black", linestyle="--", linewidth=1)

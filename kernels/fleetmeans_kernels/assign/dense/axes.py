@@ -13,7 +13,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.simd.vector import load, multiply_add, root, splat, store, total
+from fleetmeans_kernels.simd import vector
 
 #: An axis of which the earlier ones leave less than this share of its square is only rounding.
 _NEW_SHARE = 1e-7
@@ -22,10 +22,10 @@ _NEW_SHARE = 1e-7
 @inlined
 def _dot(a: Array, i: int, b: Array, j: int) -> Any:
     d = a.shape[1]
-    sums = splat(np.float32(0))
+    sums = vector.splat(np.float32(0))
     for f in range(0, d, LANES):
-        sums = multiply_add(load(a, i * d + f), load(b, j * d + f), sums)
-    return total(sums)
+        sums = vector.multiply_add(vector.load(a, i * d + f), vector.load(b, j * d + f), sums)
+    return vector.total(sums)
 
 
 @inlined
@@ -33,7 +33,11 @@ def _add_multiple(a: Array, i: int, factor: Any, b: Array, j: int) -> None:
     """Add a multiple of b[j] to a[i]."""
     d = a.shape[1]
     for f in range(0, d, LANES):
-        store(a, i * d + f, multiply_add(load(b, j * d + f), factor, load(a, i * d + f)))
+        vector.store(
+            a,
+            i * d + f,
+            vector.multiply_add(vector.load(b, j * d + f), factor, vector.load(a, i * d + f)),
+        )
 
 
 @kernel
@@ -57,6 +61,6 @@ def orthonormalize(axes: Array) -> None:
         for earlier in range(axis):
             _add_multiple(axes, axis, -_dot(axes, axis, axes, earlier), axes, earlier)
         square = _dot(axes, axis, axes, axis)
-        factor = 1 / root(square) if square > _NEW_SHARE * before + TINY else 0.0
+        factor = 1 / vector.root(square) if square > _NEW_SHARE * before + TINY else 0.0
         for f in range(axis * d, (axis + 1) * d, LANES):
-            store(axes, f, load(axes, f) * factor)
+            vector.store(axes, f, vector.load(axes, f) * factor)

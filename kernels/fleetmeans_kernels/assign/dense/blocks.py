@@ -17,22 +17,8 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BLOCKS_AHEAD, LANES, QUIC
 from fleetmeans_kernels.runtime.jit import Array, generic, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import LANE_NUMBERS
-from fleetmeans_kernels.simd.vector import (
-    block_of,
-    get,
-    load,
-    load_block,
-    lowest_bit,
-    maximum,
-    minimum,
-    multiply_add,
-    prefetch,
-    quick_root,
-    splat,
-    store,
-    where_at_most,
-)
 
 #: The scores of a block for so many centers fill a third of the L1 cache.
 SPAN_CENTERS = 64
@@ -158,9 +144,9 @@ def least_distances(scores: Any, terms: Any, less: Any) -> Any:
     `terms` are the block's `lower_terms`. The center's own ERROR is still to be taken off.
     """
     squares, factor, error = terms
-    lengths = quick_root(maximum(scores + squares, _LEAST_SQUARE))
+    lengths = vector.quick_root(vector.maximum(scores + squares, _LEAST_SQUARE))
     shrunk = factor * ((1 - QUICK_ROOT_ERROR) * DOWN)
-    return multiply_add(lengths, shrunk, (error + less + TINY) * -UP)
+    return vector.multiply_add(lengths, shrunk, (error + less + TINY) * -UP)
 
 
 @inlined
@@ -172,7 +158,7 @@ def block_offset(screen: BlockScreen, place: int) -> int:
 @inlined
 def block_start(screen: BlockScreen, batch: Array, r: int) -> int:
     """Return where the block of a batch's rows from r on lies in `blocks`."""
-    block = get(batch, r) // BLOCK_ROWS
+    block = vector.get(batch, r) // BLOCK_ROWS
     place = block if block < screen.ready.size else screen.own + r // BLOCK_ROWS
     return block_offset(screen, place)
 
@@ -180,12 +166,12 @@ def block_start(screen: BlockScreen, batch: Array, r: int) -> int:
 @inlined
 def needs_packing(screen: BlockScreen, batch: Array, r: int) -> bool:
     """Tell whether the block of a batch's rows from r on must be packed, and note that it is."""
-    block = get(batch, r) // BLOCK_ROWS
+    block = vector.get(batch, r) // BLOCK_ROWS
     if block >= screen.ready.size:
         return True
-    if get(screen.ready, block):
+    if vector.get(screen.ready, block):
         return False
-    store(screen.ready, block, 1)
+    vector.store(screen.ready, block, 1)
     return True
 
 
@@ -203,7 +189,9 @@ def fetch_block(
 def span_in_order(screen: BlockScreen, first: int, last: int, k: int) -> int:
     """Make the centers from `first` to `last` of k the span, and return how many they are."""
     for slot in range(0, last - first, LANES):
-        store(screen.span, slot, minimum(load(LANE_NUMBERS, 0) + (first + slot), k))
+        vector.store(
+            screen.span, slot, vector.minimum(vector.load(LANE_NUMBERS, 0) + (first + slot), k)
+        )
     return last - first
 
 
@@ -213,13 +201,15 @@ def span_from_list(screen: BlockScreen, listed: Array, first: int, last: int, k:
 
     `listed` is read up to a vector past `last`.
     """
-    size = minimum(last - first, SPAN_CENTERS)
+    size = vector.minimum(last - first, SPAN_CENTERS)
     for slot in range(0, size, LANES):
-        beyond = load(LANE_NUMBERS, 0) + (slot - size + 1)
-        store(
+        beyond = vector.load(LANE_NUMBERS, 0) + (slot - size + 1)
+        vector.store(
             screen.span,
             slot,
-            where_at_most(beyond, 0, load(listed, first + slot), splat(np.int32(k))),
+            vector.where_at_most(
+                beyond, 0, vector.load(listed, first + slot), vector.splat(np.int32(k))
+            ),
         )
     return size
 
@@ -228,17 +218,17 @@ def span_from_list(screen: BlockScreen, listed: Array, first: int, last: int, k:
 def keep_slots(screen: BlockScreen, mask: int) -> tuple[int, Any]:
     """Shorten the span and its scores to the slots of a mask. Return its size and least scores."""
     size = 0
-    least = block_of(FAR)
+    least = vector.block_of(FAR)
     while mask:
-        slot = lowest_bit(mask)
+        slot = vector.lowest_bit(mask)
         mask &= mask - 1
-        scores = load_block(screen.scores, slot * BLOCK_ROWS)
-        store(screen.scores, size * BLOCK_ROWS, scores)
-        store(screen.span, size, get(screen.span, slot))
-        least = minimum(scores, least)
+        scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        vector.store(screen.scores, size * BLOCK_ROWS, scores)
+        vector.store(screen.span, size, vector.get(screen.span, slot))
+        least = vector.minimum(scores, least)
         size += 1
     for slot in range(size, size + 3):
-        store(screen.scores, slot * BLOCK_ROWS, block_of(FAR))
+        vector.store(screen.scores, slot * BLOCK_ROWS, vector.block_of(FAR))
     return size, least
 
 
@@ -247,10 +237,10 @@ def tile_centers(screen: BlockScreen, slot: int, size: int) -> tuple[int, int, i
     """Return where a tile's centers start in an array with so many values for each."""
     span = screen.span
     return (
-        get(span, slot) * size,
-        get(span, slot + 1) * size,
-        get(span, slot + 2) * size,
-        get(span, slot + 3) * size,
+        vector.get(span, slot) * size,
+        vector.get(span, slot + 1) * size,
+        vector.get(span, slot + 2) * size,
+        vector.get(span, slot + 3) * size,
     )
 
 
@@ -260,7 +250,7 @@ def _coming(screen: BlockScreen, at: int, tile: int) -> int:
     words = screen.blocks.shape[1] * BLOCK_ROWS
     if tile >= 2 or at >= screen.ready.size * words:
         return _NOTHING
-    return at + maximum(words, BLOCKS_AHEAD) + tile * (words >> 1)
+    return at + vector.maximum(words, BLOCKS_AHEAD) + tile * (words >> 1)
 
 
 @inlined
@@ -273,7 +263,7 @@ def ask_for_lines(screen: BlockScreen, coming: int, used: int, word: int, count:
         return
     stride = BLOCK_ROWS // 2 if used > 2 else BLOCK_ROWS
     for line in range(0, count * stride, LANES):
-        prefetch(screen.blocks, coming + word * stride + line)
+        vector.prefetch(screen.blocks, coming + word * stride + line)
 
 
 @inlined
@@ -282,19 +272,19 @@ def score_span(screen: BlockScreen, at: int, packed: PackedCenters, size: int, m
 
     The block has `met` so many centers before this span. Its first tiles ask for the next block.
     """
-    least = block_of(FAR)
+    least = vector.block_of(FAR)
     for slot in range(0, size, 4):
         coming = _coming(screen, at, (met + slot + 3) >> 2)
         if size - slot > 2:
             a, b, c, d = score_tile(screen, at, packed, slot, 4, coming)
         else:  # LLVM drops the half of the tile that is not used
             a, b, _, _ = score_tile(screen, at, packed, slot, 2, coming)
-            c = d = block_of(FAR)
-        store(screen.scores, slot * BLOCK_ROWS, a)
-        store(screen.scores, (slot + 1) * BLOCK_ROWS, b)
-        store(screen.scores, (slot + 2) * BLOCK_ROWS, c)
-        store(screen.scores, (slot + 3) * BLOCK_ROWS, d)
-        least = minimum(minimum(minimum(a, b), minimum(c, d)), least)
+            c = d = vector.block_of(FAR)
+        vector.store(screen.scores, slot * BLOCK_ROWS, a)
+        vector.store(screen.scores, (slot + 1) * BLOCK_ROWS, b)
+        vector.store(screen.scores, (slot + 2) * BLOCK_ROWS, c)
+        vector.store(screen.scores, (slot + 3) * BLOCK_ROWS, d)
+        least = vector.minimum(vector.minimum(vector.minimum(a, b), vector.minimum(c, d)), least)
     return least
 
 
@@ -308,6 +298,6 @@ def pack_centers(
         if first >= last:
             return
         for j in range(first, last):
-            if get(travel, j) != get(packed.packed_at, j):
-                store(packed.packed_at, j, get(travel, j))
+            if vector.get(travel, j) != vector.get(packed.packed_at, j):
+                vector.store(packed.packed_at, j, vector.get(travel, j))
                 pack_center(screen, packed, centers, j, j)

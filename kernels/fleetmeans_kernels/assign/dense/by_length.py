@@ -22,18 +22,7 @@ from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    block_of,
-    get,
-    get_f64,
-    load_block,
-    maximum,
-    minimum,
-    root,
-    store,
-    where_at_most,
-)
+from fleetmeans_kernels.simd import vector
 
 #: Centers are sorted into so many classes of length.
 CLASSES = 32
@@ -49,7 +38,7 @@ class ByLength(NamedTuple):
 
 @inlined
 def _class_of(packed: PackedCenters, j: int, longest: float) -> Any:
-    share = root(get_f64(packed.facts, j * FACTS + SQUARE)) / longest
+    share = vector.root(vector.get_f64(packed.facts, j * FACTS + SQUARE)) / longest
     return np.int64(share * CLASSES) if share < 1 else CLASSES - 1
 
 
@@ -58,16 +47,16 @@ def sort_centers(sorting: ByLength, packed: PackedCenters, longest: float) -> No
     """Fill the order by a counting sort. No center is longer than `longest`, which is positive."""
     starts = sorting.starts
     for place in range(CLASSES + 1):
-        store(starts, place, 0)
+        vector.store(starts, place, 0)
     for j in range(sorting.order.size):
         following = _class_of(packed, j, longest) + 1
-        store(starts, following, get(starts, following) + 1)
+        vector.store(starts, following, vector.get(starts, following) + 1)
     for place in range(CLASSES):
-        store(starts, place + 1, get(starts, place + 1) + get(starts, place))
+        vector.store(starts, place + 1, vector.get(starts, place + 1) + vector.get(starts, place))
     for j in range(sorting.order.size):
         own = _class_of(packed, j, longest)
-        store(sorting.order, get(starts, own), j)
-        store(starts, own, get(starts, own) + 1)
+        vector.store(sorting.order, vector.get(starts, own), j)
+        vector.store(starts, own, vector.get(starts, own) + 1)
 
 
 @inlined
@@ -80,8 +69,10 @@ def span_by_length(
     for fact in (SQUARE, ERROR):
         most = np.float32(0)
         for slot in range(size):
-            most = maximum(get(packed.facts, get(screen.span, slot) * FACTS + fact), most)
-        store(sorting.span_maxima, fact, most)
+            most = vector.maximum(
+                vector.get(packed.facts, vector.get(screen.span, slot) * FACTS + fact), most
+            )
+        vector.store(sorting.span_maxima, fact, most)
     return size
 
 
@@ -97,14 +88,16 @@ def strike_beaten(
     error = score_error(
         block_fact(screen, at, SQUARE),
         block_fact(screen, at, ERROR),
-        get(sorting.span_maxima, SQUARE),
-        get(sorting.span_maxima, ERROR),
+        vector.get(sorting.span_maxima, SQUARE),
+        vector.get(sorting.span_maxima, ERROR),
     )
-    ceiling = minimum(least + error, load_block(standings.ceiling, r))
-    store(standings.ceiling, r, ceiling)
+    ceiling = vector.minimum(least + error, vector.load_block(standings.ceiling, r))
+    vector.store(standings.ceiling, r, ceiling)
     limit = ceiling + error
-    for slot in range(size if at_most(least, limit) else 0):
-        scores = load_block(screen.scores, slot * BLOCK_ROWS)
-        penalty = where_at_most(scores, limit, 0, block_of(FAR))  # a masked store is slow on AMD
-        store(screen.scores, slot * BLOCK_ROWS, scores + penalty)
-    return where_at_most(least, limit, least, block_of(FAR))
+    for slot in range(size if vector.at_most(least, limit) else 0):
+        scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        penalty = vector.where_at_most(
+            scores, limit, 0, vector.block_of(FAR)
+        )  # a masked store is slow on AMD
+        vector.store(screen.scores, slot * BLOCK_ROWS, scores + penalty)
+    return vector.where_at_most(least, limit, least, vector.block_of(FAR))

@@ -24,17 +24,7 @@ from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    block_of,
-    get,
-    load_block,
-    lowest_bit,
-    minimum,
-    root,
-    smallest,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 
 #: The rows that one tile takes.
 ROWS_AT_ONCE = 4
@@ -50,23 +40,25 @@ def _write_lower_bounds(
     """
     terms = lower_terms(screen, block_offset(screen, block), packed)
     for slot in range(size):
-        scores = load_block(screen.scores, slot * BLOCK_ROWS)
-        store(lower, slot * lower.shape[1] + block * BLOCK_ROWS, least_distances(scores, terms, 0))
+        scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        vector.store(
+            lower, slot * lower.shape[1] + block * BLOCK_ROWS, least_distances(scores, terms, 0)
+        )
 
 
 @inlined
 def _least_place(lower: Array, slot: int) -> int:
     """Return the center with the least lower bound for the row in a slot."""
     width = lower.shape[1]
-    least = block_of(FAR)
+    least = vector.block_of(FAR)
     for j in range(0, width, BLOCK_ROWS):
-        least = minimum(load_block(lower, slot * width + j), least)
-    lowest = smallest(least)
+        least = vector.minimum(vector.load_block(lower, slot * width + j), least)
+    lowest = vector.smallest(least)
     first = mask = 0
     while first < width and not mask:
-        mask = at_most(load_block(lower, slot * width + first), lowest)
+        mask = vector.at_most(vector.load_block(lower, slot * width + first), lowest)
         first += BLOCK_ROWS
-    return first - BLOCK_ROWS + lowest_bit(mask)
+    return first - BLOCK_ROWS + vector.lowest_bit(mask)
 
 
 @inlined
@@ -76,15 +68,19 @@ def _nearest(
     """Return the label of row i, whose lower bounds are in a slot of `lower`."""
     width = lower.shape[1]
     for j in range(len(centers.values), width):
-        store(lower, slot * width + j, FAR)
+        vector.store(lower, slot * width + j, FAR)
     label = _least_place(lower, slot)
-    store(lower, slot * width + label, FAR)
+    vector.store(lower, slot * width + label, FAR)
     best = distance(rows, i, centers, label)
-    limit = (root(best) * packed.scale + get(packed.facts, i * FACTS + ERROR)) * UP + TINY
+    limit = (
+        vector.root(best) * packed.scale + vector.get(packed.facts, i * FACTS + ERROR)
+    ) * UP + TINY
     for first in range(0, width, BLOCK_ROWS):
-        mask = at_most(load_block(lower, slot * width + first), minimum(limit, FAR / 2))
+        mask = vector.at_most(
+            vector.load_block(lower, slot * width + first), vector.minimum(limit, FAR / 2)
+        )
         while mask:
-            j = first + lowest_bit(mask)
+            j = first + vector.lowest_bit(mask)
             mask &= mask - 1
             square = distance(rows, i, centers, j)
             if square < best or (square == best and j < label):
@@ -114,16 +110,16 @@ def assign_few_rows(
         pack_center(screen, packed, rows_as_centers, source(rows, i), i)
     for first in range(0, labels.size, ROWS_AT_ONCE):
         size = span_in_order(
-            screen, first, minimum(first + ROWS_AT_ONCE, labels.size), packed.packed_at.size
+            screen, first, vector.minimum(first + ROWS_AT_ONCE, labels.size), packed.packed_at.size
         )
         for block in range(screen.ready.size):
-            if not get(screen.ready, block):
+            if not vector.get(screen.ready, block):
                 _, count, _ = list_due(None, block * BLOCK_ROWS, k, screen.row)
                 fetch_block(screen, centers_as_rows, packed, 0, count)
             score_span(screen, block_offset(screen, block), packed, size, 0)
             _write_lower_bounds(screen, block, packed, size, lower)
         for slot in range(size):
             i = first + slot
-            store(
+            vector.store(
                 labels, i, _nearest(rows, i, centers, packed, lower, slot) if unit(rows, i) else 0
             )

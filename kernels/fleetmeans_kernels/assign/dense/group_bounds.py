@@ -32,20 +32,8 @@ from fleetmeans_kernels.distance.margins import DOWN, FAR, ROUNDING, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    get,
-    get_f64,
-    largest,
-    load,
-    load_block,
-    minimum,
-    multiply_add,
-    prefetch,
-    smallest,
-    store,
-)
 
 #: In place of a center: a group's rows have several.
 MIXED = -1
@@ -74,10 +62,10 @@ class GroupBounds(NamedTuple):
 def note_travel(traveled: Array, scale: float, bounds: GroupBounds) -> None:
     """Add to each center's T at least the steps that it has taken since the last call."""
     for j in range(traveled.size):
-        step = (get(traveled, j) - get(bounds.seen, j)) * scale
-        store(bounds.seen, j, get(traveled, j))
+        step = (vector.get(traveled, j) - vector.get(bounds.seen, j)) * scale
+        vector.store(bounds.seen, j, vector.get(traveled, j))
         if step > 0:
-            store(bounds.travel, j, (get(bounds.travel, j) + step) * UP + TINY)
+            vector.store(bounds.travel, j, (vector.get(bounds.travel, j) + step) * UP + TINY)
 
 
 @inlined
@@ -89,11 +77,11 @@ def list_own_centers(bounds: GroupBounds, group: int, listed: Array) -> int:
     due = group * bounds.due.shape[1]
     first = group * bounds.group_rows
     count = 0
-    for i in range(first, minimum(first + bounds.group_rows, bounds.label.size)):
-        j = get(bounds.label, i)
-        store(listed, count, j)
-        count += get(bounds.due, due + j) < np.inf  # a branch here would be hard to foresee
-        store(bounds.due, due + j, np.inf)
+    for i in range(first, vector.minimum(first + bounds.group_rows, bounds.label.size)):
+        j = vector.get(bounds.label, i)
+        vector.store(listed, count, j)
+        count += vector.get(bounds.due, due + j) < np.inf  # a branch here would be hard to foresee
+        vector.store(bounds.due, due + j, np.inf)
     return count
 
 
@@ -101,28 +89,30 @@ def list_own_centers(bounds: GroupBounds, group: int, listed: Array) -> int:
 def make_due(bounds: GroupBounds, group: int, listed: Array, count: int) -> None:
     """Leave the first `count` listed centers without slack in a group."""
     for at in range(count):
-        store(bounds.due, group * bounds.due.shape[1] + get(listed, at), -FAR)
+        vector.store(bounds.due, group * bounds.due.shape[1] + vector.get(listed, at), -FAR)
 
 
 @inlined
 def replace_upper(bounds: GroupBounds, i: int, upper: Any) -> Any:
     """Store u(x) for the block of rows from i on, and return the most that one has grown."""
-    growth = largest(upper - load_block(bounds.upper, i))
-    store(bounds.upper, i, upper)
+    growth = vector.largest(upper - vector.load_block(bounds.upper, i))
+    vector.store(bounds.upper, i, upper)
     return growth
 
 
 @inlined
 def lower_gaps(bounds: GroupBounds, i: int, lead: Any) -> None:
     """Note by how much the best scores of the block of rows from i on lead some others."""
-    store(bounds.gap, i, minimum(lead, load_block(bounds.gap, i)))
+    vector.store(bounds.gap, i, vector.minimum(lead, vector.load_block(bounds.gap, i)))
 
 
 @inlined
 def add_growth(bounds: GroupBounds, group: int, growth: float) -> None:
     """Add to a group's G a growth from `replace_upper`, with a margin for its rounding."""
-    before = get(bounds.growth, group)
-    store(bounds.growth, group, before + growth + (abs(growth) + abs(before)) * (2 * ROUNDING))
+    before = vector.get(bounds.growth, group)
+    vector.store(
+        bounds.growth, group, before + growth + (abs(growth) + abs(before)) * (2 * ROUNDING)
+    )
 
 
 @inlined
@@ -135,13 +125,13 @@ def list_due_centers(
     numbers, so the comparison needs no margin.
     """
     width = bounds.due.shape[1]
-    growth = np.float32(get(bounds.growth, group) + more_growth)
+    growth = np.float32(vector.get(bounds.growth, group) + more_growth)
     for first in range(0, width, SPAN_CENTERS):
         mask = 0
         for lane in range(0, SPAN_CENTERS, LANES):
-            due = load(bounds.due, group * width + first + lane)
-            prefetch(bounds.due, (group + 1) * width + first + lane)
-            mask |= at_most(due - load(bounds.travel, first + lane), growth) << lane
+            due = vector.load(bounds.due, group * width + first + lane)
+            vector.prefetch(bounds.due, (group + 1) * width + first + lane)
+            mask |= vector.at_most(due - vector.load(bounds.travel, first + lane), growth) << lane
         count = append_bits(mask, first, listed, count)
     return count
 
@@ -149,17 +139,17 @@ def list_due_centers(
 @inlined
 def note_sole_center(bounds: GroupBounds, group: int, listed: Array, count: int) -> None:
     """Note that a group's u(x) are renewed, and that its rows have the first `count` listed."""
-    store(bounds.sole, group, get(listed, 0) if count == 1 else MIXED)
-    store(bounds.sole_travel, group, get(bounds.travel, get(listed, 0)))
+    vector.store(bounds.sole, group, vector.get(listed, 0) if count == 1 else MIXED)
+    vector.store(bounds.sole_travel, group, vector.get(bounds.travel, vector.get(listed, 0)))
 
 
 @inlined
 def rests(bounds: GroupBounds, group: int, listed: Array) -> bool:
     """Tell whether the bounds alone show that no row of a group moves. `listed` is scratch."""
-    sole = get(bounds.sole, group)
+    sole = vector.get(bounds.sole, group)
     if sole == MIXED:
         return False
-    traveled = get_f64(bounds.travel, sole) - get_f64(bounds.sole_travel, group)
+    traveled = vector.get_f64(bounds.travel, sole) - vector.get_f64(bounds.sole_travel, group)
     # `make_due` has left the group's own center due, so one due center means that no other is.
     return list_due_centers(bounds, group, listed, 0, traveled * UP) == 1
 
@@ -174,19 +164,23 @@ def write_slacks(
     others lower it. Returns a mask of the slots that have no slack.
     """
     terms = lower_terms(screen, at, packed)
-    upper = load_block(bounds.upper, i)
+    upper = vector.load_block(bounds.upper, i)
     group = i // bounds.group_rows
     is_first = i == group * bounds.group_rows
-    exact_growth = get(bounds.growth, group)
+    exact_growth = vector.get(bounds.growth, group)
     growth = np.float32(exact_growth - abs(exact_growth) * (8 * ROUNDING))
     near = 0
     for slot in range(size - 1, -1, -1):
-        j = get(screen.span, slot)
-        scores = load_block(screen.scores, slot * BLOCK_ROWS)
-        slack = smallest(least_distances(scores, terms, upper))
-        slack -= get(packed.facts, j * FACTS + ERROR) * UP
+        j = vector.get(screen.span, slot)
+        scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        slack = vector.smallest(least_distances(scores, terms, upper))
+        slack -= vector.get(packed.facts, j * FACTS + ERROR) * UP
         near += near + (slack <= 0)  # a branch here would be hard to foresee
-        due = slack + multiply_add(get(bounds.travel, j), DOWN, growth)
+        due = slack + vector.multiply_add(vector.get(bounds.travel, j), DOWN, growth)
         place = group * bounds.due.shape[1] + j
-        store(bounds.due, place, due if is_first else minimum(due, get(bounds.due, place)))
+        vector.store(
+            bounds.due,
+            place,
+            due if is_first else vector.minimum(due, vector.get(bounds.due, place)),
+        )
     return near

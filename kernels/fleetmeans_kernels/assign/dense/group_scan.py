@@ -50,17 +50,8 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import write_range
-from fleetmeans_kernels.simd.vector import (
-    block_of,
-    differs,
-    get,
-    load_block,
-    lowest_bit,
-    maximum,
-    minimum,
-    store,
-)
 
 #: Fewer due centers than this are mostly near ones, which their heads would not rule out.
 SIFTED_CENTERS = 32
@@ -108,9 +99,9 @@ def _keep_near_heads(
         for r in range(group[0], group[1], BLOCK_ROWS):
             at = block_start(head.screen, batch, r)
             score_span(head.screen, at, head.centers, size, place - first)
-            near |= write_slacks(bounds, get(batch, r), head.screen, at, head.centers, size)
+            near |= write_slacks(bounds, vector.get(batch, r), head.screen, at, head.centers, size)
         while near:
-            store(scratch.listed, end, get(head.screen.span, lowest_bit(near)))
+            vector.store(scratch.listed, end, vector.get(head.screen.span, vector.lowest_bit(near)))
             near &= near - 1
             end += 1
     return end
@@ -119,11 +110,11 @@ def _keep_near_heads(
 @inlined
 def _lead_among_own(scratch: GroupScratch, best: Any, size: int) -> Any:
     """Return by how much a block's best scores lead, given its scores for a span of own centers."""
-    second = block_of(FAR)
+    second = vector.block_of(FAR)
     for slot in range(size):
-        scores = load_block(scratch.screen.scores, slot * BLOCK_ROWS)
-        second = minimum(maximum(scores, best), second)
-        best = minimum(scores, best)
+        scores = vector.load_block(scratch.screen.scores, slot * BLOCK_ROWS)
+        second = vector.minimum(vector.maximum(scores, best), second)
+        best = vector.minimum(scores, best)
     return second - best
 
 
@@ -149,15 +140,17 @@ def _meet(
             at = block_start(screen, screen.row, r)
             size = span_from_list(screen, listed, place, last, len(centers.values))
             least = score_span(screen, at, packed, size, place)
-            best = load_block(scratch.standings.best, r)
+            best = vector.load_block(scratch.standings.best, r)
             lead = least - best if writes_bounds else _lead_among_own(scratch, best, size)
-            lower_gaps(bounds, get(screen.row, r), lead)
+            lower_gaps(bounds, vector.get(screen.row, r), lead)
             if writes_bounds:
-                near = write_slacks(bounds, get(screen.row, r), screen, at, packed, size)
+                near = write_slacks(bounds, vector.get(screen.row, r), screen, at, packed, size)
                 if not near:
                     continue
                 size, least = keep_slots(screen, near)
-            reach = reach_of(screen, at, limits, minimum(least, load_block(standings.best, r)))
+            reach = reach_of(
+                screen, at, limits, vector.minimum(least, vector.load_block(standings.best, r))
+            )
             vote(screen, standings, r, size, least, reach, False)
             if is_crowded(standings.calls):
                 recheck(rows, centers, screen, limits, packed, standings, group[1])
@@ -170,8 +163,8 @@ def _renew_uppers(bounds: GroupBounds, limits: Any, scratch: GroupScratch, group
     growth = -FAR
     for r in range(group[0], group[1], BLOCK_ROWS):
         at = block_start(screen, screen.row, r)
-        upper = upper_bound(screen, at, limits, load_block(scratch.standings.best, r))
-        growth = maximum(replace_upper(bounds, get(screen.row, r), upper), growth)
+        upper = upper_bound(screen, at, limits, vector.load_block(scratch.standings.best, r))
+        growth = vector.maximum(replace_upper(bounds, vector.get(screen.row, r), upper), growth)
     return growth
 
 
@@ -184,7 +177,7 @@ def _list_rows(bounds: GroupBounds, scratch: GroupScratch, first: int, last: int
     batch = scratch.screen.row
     count = 0
     while first < last and count < batch.size:
-        size = minimum(bounds.group_rows, last - first)
+        size = vector.minimum(bounds.group_rows, last - first)
         if not rests(bounds, first // bounds.group_rows, scratch.listed):
             write_range(batch, count, first, size)
             count += size
@@ -196,13 +189,13 @@ def _list_rows(bounds: GroupBounds, scratch: GroupScratch, first: int, last: int
 def _write_moves(bounds: GroupBounds, i: int, standings: Standings, r: int, labels: Array) -> None:
     """Finish the labels of the batch's block at r, whose first row is i. Copy out the new ones."""
     settle_labels(standings, r, BLOCK_ROWS)
-    now = load_block(standings.label, r)
-    moved = differs(now, load_block(bounds.label, i))
-    store(bounds.label, i, now)
+    now = vector.load_block(standings.label, r)
+    moved = vector.differs(now, vector.load_block(bounds.label, i))
+    vector.store(bounds.label, i, now)
     while moved:
-        row = i + lowest_bit(moved)
+        row = i + vector.lowest_bit(moved)
         moved &= moved - 1
-        store(labels, get(bounds.order, row), get(bounds.label, row))
+        vector.store(labels, vector.get(bounds.order, row), vector.get(bounds.label, row))
 
 
 @kernel
@@ -235,12 +228,12 @@ def assign_groups(
         scanned += following - first
         first = following
         for start in range(0, count, bounds.group_rows):
-            group = start, minimum(start + bounds.group_rows, count)
+            group = start, vector.minimum(start + bounds.group_rows, count)
             for r in range(group[0], group[1], BLOCK_ROWS):
                 if not fetch_block(screen, rows, packed, r, count):
                     return give_up(queue)
                 begin_block(rows, screen.row, standings, r, count)
-            number = get(screen.row, start) // bounds.group_rows
+            number = vector.get(screen.row, start) // bounds.group_rows
             own = list_own_centers(bounds, number, listed)
             _meet(rows, centers, packed, limits, bounds, scratch, (group, (0, own)))
             growth = _renew_uppers(bounds, limits, scratch, group)
@@ -253,7 +246,7 @@ def assign_groups(
             screened += end * (group[1] - group[0])
         recheck(rows, centers, screen, limits, packed, standings, count)
         for r in range(0, count, BLOCK_ROWS):
-            _write_moves(bounds, get(screen.row, r), standings, r, labels)
-        if is_exceeded(tolerance, scanned, screened, get(standings.calls.counts, MEASURED)):
+            _write_moves(bounds, vector.get(screen.row, r), standings, r, labels)
+        if is_exceeded(tolerance, scanned, screened, vector.get(standings.calls.counts, MEASURED)):
             return give_up(queue)
-    return screened, get(standings.calls.counts, MEASURED), False
+    return screened, vector.get(standings.calls.counts, MEASURED), False

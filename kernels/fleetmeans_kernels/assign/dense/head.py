@@ -37,19 +37,7 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows
-from fleetmeans_kernels.simd.vector import (
-    block_of,
-    get,
-    lane_of,
-    load_block,
-    maximum,
-    minimum,
-    multiply_add,
-    reinterpret,
-    root,
-    store,
-    transpose,
-)
+from fleetmeans_kernels.simd import vector
 
 
 class Head(NamedTuple):
@@ -66,20 +54,22 @@ class Head(NamedTuple):
 def project(screen: BlockScreen, at: int, head: Head) -> Any:
     """Write the heads of the block at an offset into `head.block`, and return their errors."""
     width = len(head.columns)
-    taken = block_of(np.float32(0))
+    taken = vector.block_of(np.float32(0))
     for first in range(0, width, SPAN_CENTERS):
-        size = span_in_order(screen, first, minimum(first + SPAN_CENTERS, width), width)
+        size = span_in_order(screen, first, vector.minimum(first + SPAN_CENTERS, width), width)
         score_span(screen, at, head.axes, size, NO_PREFETCH)
         for slot in range(size):
-            coordinates = load_block(screen.scores, slot * BLOCK_ROWS) * -0.5
-            store(head.columns, (first + slot) * BLOCK_ROWS, coordinates)
-            taken = multiply_add(coordinates, coordinates, taken)
+            coordinates = vector.load_block(screen.scores, slot * BLOCK_ROWS) * -0.5
+            vector.store(head.columns, (first + slot) * BLOCK_ROWS, coordinates)
+            taken = vector.multiply_add(coordinates, coordinates, taken)
     squares = block_fact(screen, at, SQUARE)
-    rest = root(maximum(squares - taken, 0))
-    store(head.columns, (width - 1) * BLOCK_ROWS, rest)
+    rest = vector.root(vector.maximum(squares - taken, 0))
+    vector.store(head.columns, (width - 1) * BLOCK_ROWS, rest)
     _columns_to_rows(head)
-    doubt = multiply_add(squares, (width + 20) * ROUNDING, TINY * TINY)  # of the rest's square
-    return (block_fact(screen, at, ERROR) + doubt / maximum(rest, root(doubt))) * UP
+    doubt = vector.multiply_add(
+        squares, (width + 20) * ROUNDING, TINY * TINY
+    )  # of the rest's square
+    return (block_fact(screen, at, ERROR) + doubt / vector.maximum(rest, vector.root(doubt))) * UP
 
 
 @inlined
@@ -88,9 +78,11 @@ def _columns_to_rows(head: Head) -> None:
     starts = head.screen.starts
     for f in range(0, width, LANES):
         for lane in range(LANES):
-            store(starts, lane, (f + lane) * BLOCK_ROWS)
+            vector.store(starts, lane, (f + lane) * BLOCK_ROWS)
         for r in range(0, BLOCK_ROWS, LANES):
-            transpose(head.columns, starts, 0, r, head.block.values, r * width + f, width, LANES)
+            vector.transpose(
+                head.columns, starts, 0, r, head.block.values, r * width + f, width, LANES
+            )
 
 
 @inlined
@@ -101,7 +93,11 @@ def fetch_heads(screen: BlockScreen, head: Head, r: int) -> None:
         at = block_start(head.screen, screen.row, r)
         make_block(head.screen, head.block, head.centers, 0, BLOCK_ROWS, at)
         errors = (errors + block_fact(head.screen, at, ERROR)) * UP
-        store(head.screen.blocks, fact_place(head.screen, at, ERROR), reinterpret(errors, np.int32))
+        vector.store(
+            head.screen.blocks,
+            fact_place(head.screen, at, ERROR),
+            vector.reinterpret(errors, np.int32),
+        )
 
 
 @kernel
@@ -120,11 +116,13 @@ def pack_center_heads(
         if first >= last:
             return
         for start in range(first, last, BLOCK_ROWS):
-            _, count, _ = list_due(None, start, minimum(start + BLOCK_ROWS, last), screen.row)
+            _, count, _ = list_due(
+                None, start, vector.minimum(start + BLOCK_ROWS, last), screen.row
+            )
             has_moved = False
             for j in range(start, start + count):
-                has_moved |= get(travel, j) != get(head.centers.packed_at, j)
-                store(head.centers.packed_at, j, get(travel, j))
+                has_moved |= vector.get(travel, j) != vector.get(head.centers.packed_at, j)
+                vector.store(head.centers.packed_at, j, vector.get(travel, j))
             if not has_moved:
                 continue
             at = block_offset(screen, screen.own)
@@ -133,5 +131,5 @@ def pack_center_heads(
             for lane in range(count):
                 pack_center(head.screen, head.centers, heads, lane, start + lane)
                 place = (start + lane) * FACTS + ERROR
-                error = get(head.centers.facts, place) + lane_of(errors, lane)
-                store(head.centers.facts, place, error * UP)
+                error = vector.get(head.centers.facts, place) + vector.lane_of(errors, lane)
+                vector.store(head.centers.facts, place, error * UP)

@@ -41,16 +41,8 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    block_of,
-    get,
-    load_block,
-    maximum,
-    minimum,
-    store,
-    where_at_most,
-)
 
 #: The heads that a block meets before it turns to the centers themselves.
 HEAD_CENTERS = 1024
@@ -75,17 +67,19 @@ def _list_nearest_heads(scratch: HeadScratch, size: int, least: Any, present: in
     That score becomes FAR, so that the pair is not listed again.
     """
     heads = scratch.head.screen
-    slots = nearest = block_of(np.int32(0))
+    slots = nearest = vector.block_of(np.int32(0))
     for slot in range(size):
-        nearest = where_at_most(load_block(heads.scores, slot * BLOCK_ROWS), least, slots, nearest)
+        nearest = vector.where_at_most(
+            vector.load_block(heads.scores, slot * BLOCK_ROWS), least, slots, nearest
+        )
         slots += 1
-    store(scratch.tried, 0, nearest)
+    vector.store(scratch.tried, 0, nearest)
     count = append_bits(present, 0, scratch.pairs.row, 0)
     for at in range(count):
-        lane = get(scratch.pairs.row, at)
-        slot = get(scratch.tried, lane)
-        store(scratch.pairs.center, at, get(heads.span, slot))
-        store(heads.scores, slot * BLOCK_ROWS + lane, FAR)
+        lane = vector.get(scratch.pairs.row, at)
+        slot = vector.get(scratch.tried, lane)
+        vector.store(scratch.pairs.center, at, vector.get(heads.span, slot))
+        vector.store(heads.scores, slot * BLOCK_ROWS + lane, FAR)
     return count
 
 
@@ -94,10 +88,10 @@ def _score_pairs(scratch: HeadScratch, packed: PackedCenters, first: int, last: 
     """Give the pairs from `first` to `last` their scores, and lower their rows' best."""
     pairs = scratch.pairs
     for at in range(first, last):
-        lane = get(pairs.row, at)
-        score = score_pair(scratch.screen, lane, packed, get(pairs.center, at))
-        store(pairs.score, at, score)
-        store(scratch.best, lane, minimum(score, get(scratch.best, lane)))
+        lane = vector.get(pairs.row, at)
+        score = score_pair(scratch.screen, lane, packed, vector.get(pairs.center, at))
+        vector.store(pairs.score, at, score)
+        vector.store(scratch.best, lane, vector.minimum(score, vector.get(scratch.best, lane)))
 
 
 @inlined
@@ -113,18 +107,22 @@ def _screen_span(
     heads = scratch.head.screen
     at = block_start(screen, screen.row, r)
     head_at = block_start(heads, screen.row, r)
-    before = load_block(scratch.best, 0)
+    before = vector.load_block(scratch.best, 0)
     least = score_span(heads, head_at, scratch.head.centers, size, NO_PREFETCH)
     tried = _list_nearest_heads(scratch, size, least, present)
     _score_pairs(scratch, packed, 0, tried)
-    upper = upper_bound(screen, at, limits[0], load_block(scratch.best, 0))
-    within = minimum(score_within(heads, head_at, limits[1], upper * upper * UP), FAR / 2)
+    upper = upper_bound(screen, at, limits[0], vector.load_block(scratch.best, 0))
+    within = vector.minimum(score_within(heads, head_at, limits[1], upper * upper * UP), FAR / 2)
     end = list_in_reach(heads, size, within, 0, present, scratch.pairs, tried)
     _score_pairs(scratch, packed, tried, end)
-    reach = reach_of(screen, at, limits[0], load_block(scratch.best, 0))
-    store(scratch.reach, 0, reach)
-    nobody = block_of(np.int32(-1))
-    store(scratch.label, 0, where_at_most(before, reach, load_block(scratch.label, 0), nobody))
+    reach = reach_of(screen, at, limits[0], vector.load_block(scratch.best, 0))
+    vector.store(scratch.reach, 0, reach)
+    nobody = vector.block_of(np.int32(-1))
+    vector.store(
+        scratch.label,
+        0,
+        vector.where_at_most(before, reach, vector.load_block(scratch.label, 0), nobody),
+    )
     return end
 
 
@@ -138,13 +136,13 @@ def _decide(
     """
     measured = 0
     for at in range(keep_in_reach(scratch.pairs, end, scratch.reach)):
-        lane = get(scratch.pairs.row, at)
-        j = get(scratch.pairs.center, at)
-        holder = get(scratch.label, lane)
+        lane = vector.get(scratch.pairs.row, at)
+        j = vector.get(scratch.pairs.center, at)
+        holder = vector.get(scratch.label, lane)
         if holder >= 0:
             measured += 2
         if holder < 0 or beats(rows, first + lane, centers, j, holder):
-            store(scratch.label, lane, j)
+            vector.store(scratch.label, lane, j)
     return measured
 
 
@@ -179,17 +177,21 @@ def assign_by_heads(
             if not fetch_block(screen, rows, packed, r, count):
                 return give_up(queue)
             fetch_heads(screen, head, r)
-            i = get(screen.row, r)
+            i = vector.get(screen.row, r)
             present = present_rows(rows, screen.row, r, count)
-            store(scratch.best, 0, block_of(FAR))
-            store(scratch.label, 0, block_of(np.int32(-1)))
+            vector.store(scratch.best, 0, vector.block_of(FAR))
+            vector.store(scratch.label, 0, vector.block_of(np.int32(-1)))
             for center in range(0, k, HEAD_CENTERS):
-                size = span_in_order(head.screen, center, minimum(center + HEAD_CENTERS, k), k)
+                size = span_in_order(
+                    head.screen, center, vector.minimum(center + HEAD_CENTERS, k), k
+                )
                 pairs = _screen_span(scratch, packed, limits, r, size, present)
                 rechecks += _decide(rows, centers, scratch, i, pairs)
                 screened += pairs
-            for lane in range(minimum(count - r, BLOCK_ROWS)):
-                store(labels, i + lane, maximum(get(scratch.label, lane), 0))  # 0 for a zero row
+            for lane in range(vector.minimum(count - r, BLOCK_ROWS)):
+                vector.store(
+                    labels, i + lane, vector.maximum(vector.get(scratch.label, lane), 0)
+                )  # 0 for a zero row
             scanned += BLOCK_ROWS
             if is_exceeded(tolerance, scanned, screened, rechecks):
                 return give_up(queue)

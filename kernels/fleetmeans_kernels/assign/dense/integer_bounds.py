@@ -23,21 +23,12 @@ from fleetmeans_kernels.assign.dense.tile_integer import block_fact, fact_place
 from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
 from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, TINY, UP
 from fleetmeans_kernels.runtime.jit import implements, inlined
-from fleetmeans_kernels.simd.vector import (
-    get,
-    get_f64,
-    maximum,
-    minimum,
-    multiply_add,
-    reinterpret,
-    root,
-    squared,
-    where_at_most,
-)
+from fleetmeans_kernels.simd import vector
 
 #: A score plus |x|^2 is off by five roundings of |x|^2 + |c|^2, and |c|^2 <= 2 |x|^2 + 2 |x - c|^2.
 #: So |x|^2 counts this much more or less, and the relative error is within UP and DOWN, twice.
-_MORE, _LESS = np.float32(1 + 20 * ROUNDING), np.float32(1 - 20 * ROUNDING)
+_MORE = np.float32(1 + 20 * ROUNDING)
+_LESS = np.float32(1 - 20 * ROUNDING)
 
 
 class CenterLimits(NamedTuple):
@@ -52,49 +43,59 @@ class CenterLimits(NamedTuple):
 @implements(center_limits, Int8Blocks, Int16Blocks)
 def _center_limits(screen: BlockScreen, packed: PackedCenters) -> CenterLimits:
     # The codes of a center that is all but zero leave out TINY / 2 in 2^16 features at most.
-    error, share, longest, floor = 0.0, 0.0, 0.0, packed.noise + 256 * TINY
+    error = 0.0
+    share = 0.0
+    longest = 0.0
+    floor = packed.noise + 256 * TINY
     for at in range(0, packed.packed_at.size * FACTS, FACTS):
-        own, square = get_f64(packed.facts, at + ERROR), get_f64(packed.facts, at + SQUARE)
-        error, longest = maximum(own, error), maximum(square, longest)
-        if own > floor and squared(own - floor) > share * square:
-            share = squared(own - floor) / square
-    share = minimum(1.001 * root(share), 2.0**20)
-    return CenterLimits(error, share, floor, 2.001 * (root(longest) + error))
+        own = vector.get_f64(packed.facts, at + ERROR)
+        square = vector.get_f64(packed.facts, at + SQUARE)
+        error = vector.maximum(own, error)
+        longest = vector.maximum(square, longest)
+        if own > floor and vector.squared(own - floor) > share * square:
+            share = vector.squared(own - floor) / square
+    share = vector.minimum(1.001 * vector.root(share), 2.0**20)
+    return CenterLimits(error, share, floor, 2.001 * (vector.root(longest) + error))
 
 
 @inlined
 def _center_error(limits: CenterLimits, length: Any, estimate: Any) -> Any:
     """Bound the error of a center that is so far from a row of this length."""
-    return minimum(multiply_add(length + estimate, limits.share, limits.floor), limits.error)
+    return vector.minimum(
+        vector.multiply_add(length + estimate, limits.share, limits.floor), limits.error
+    )
 
 
 @inlined
 def _upper(squares: Any, limits: CenterLimits, score: Any) -> Any:
     """Bound the distance from a row's stand-in to a true center with a score."""
-    estimate = root(maximum(multiply_add(squares, _MORE, score), 0))
-    return (estimate + _center_error(limits, root(squares), estimate)) * (UP * UP)
+    estimate = vector.root(vector.maximum(vector.multiply_add(squares, _MORE, score), 0))
+    return (estimate + _center_error(limits, vector.root(squares), estimate)) * (UP * UP)
 
 
 @inlined
 def _score_at(squares: Any, limits: CenterLimits, distance: Any) -> Any:
     """Bound the score of a center that is at most so far from a row's stand-in."""
-    by_share = multiply_add(root(squares), limits.share, distance + limits.floor)
-    by_share *= 1 / maximum(1 - limits.share, TINY)
-    estimate = minimum(by_share, distance + limits.error) * (UP * UP)
+    by_share = vector.multiply_add(vector.root(squares), limits.share, distance + limits.floor)
+    by_share *= 1 / vector.maximum(1 - limits.share, TINY)
+    estimate = vector.minimum(by_share, distance + limits.error) * (UP * UP)
     return estimate * estimate * UP - squares * _LESS
 
 
 @implements(reach_of, Int8Blocks, Int16Blocks)
 def _reach_of(screen: BlockScreen, at: int, limits: CenterLimits, best: Any) -> Any:
-    squares, twice = block_fact(screen, at, SQUARE), block_fact(screen, at, ERROR) * 2
+    squares = block_fact(screen, at, SQUARE)
+    twice = block_fact(screen, at, ERROR) * 2
     upper = _upper(squares, limits, best)
-    rival = minimum(upper + twice, root(multiply_add(twice, limits.diameter, upper * upper)))
+    rival = vector.minimum(
+        upper + twice, vector.root(vector.multiply_add(twice, limits.diameter, upper * upper))
+    )
     return _score_at(squares, limits, rival)
 
 
 @implements(score_within, Int8Blocks, Int16Blocks)
 def _score_within(screen: BlockScreen, at: int, limits: CenterLimits, squares: Any) -> Any:
-    distance = root(squares) + block_fact(screen, at, ERROR)
+    distance = vector.root(squares) + block_fact(screen, at, ERROR)
     return _score_at(block_fact(screen, at, SQUARE), limits, distance)
 
 
@@ -117,15 +118,19 @@ def lead_of(
 
     Also returns how far the rows are from those, at least.
     """
-    squares, error = block_fact(screen, at, SQUARE), block_fact(screen, at, ERROR)
-    upper, estimate = (
-        _upper(squares, limits, best),
-        root(maximum(multiply_add(squares, _LESS, second), 0)),
+    squares = block_fact(screen, at, SQUARE)
+    error = block_fact(screen, at, ERROR)
+    upper = _upper(squares, limits, best)
+    estimate = vector.root(vector.maximum(vector.multiply_add(squares, _LESS, second), 0))
+    lower = vector.maximum(
+        estimate * (DOWN * DOWN) - _center_error(limits, vector.root(squares), estimate), 0
     )
-    lower = maximum(estimate * (DOWN * DOWN) - _center_error(limits, root(squares), estimate), 0)
-    gap = lower * lower * DOWN - multiply_add(error, 2 * limits.diameter, upper * upper) * UP
-    upper, lower = upper + error, lower - error
-    rival = where_at_most(gap, 0, lower, maximum(root(multiply_add(upper, upper, gap)), lower))
+    gap = lower * lower * DOWN - vector.multiply_add(error, 2 * limits.diameter, upper * upper) * UP
+    upper += error
+    lower -= error
+    rival = vector.where_at_most(
+        gap, 0, lower, vector.maximum(vector.root(vector.multiply_add(upper, upper, gap)), lower)
+    )
     return rival * DOWN - upper * UP, lower
 
 
@@ -136,20 +141,20 @@ def score_error(row_square: Any, row_error: Any, center_square: Any, center_erro
     Both errors count in proportion to the center's length, so this is tight for short centers. It
     grows with each argument.
     """
-    length = root(center_square)
-    lengths = root(row_square) + row_error + (length + center_error)
-    half = multiply_add(row_error, length, lengths * center_error)
-    return multiply_add(half, np.float32(2.001), row_square * np.float32(ROUNDING))
+    length = vector.root(center_square)
+    lengths = vector.root(row_square) + row_error + (length + center_error)
+    half = vector.multiply_add(row_error, length, lengths * center_error)
+    return vector.multiply_add(half, np.float32(2.001), row_square * np.float32(ROUNDING))
 
 
 @inlined
 def pair_error(screen: Int8Blocks, at: int, lane: int, packed: PackedCenters, j: int) -> Any:
     """Return the `score_error` for center j and one row of the block at an offset."""
-    square_bits = np.int32(get(screen.blocks, fact_place(screen, at, SQUARE) + lane))
-    error_bits = np.int32(get(screen.blocks, fact_place(screen, at, ERROR) + lane))
+    square_bits = np.int32(vector.get(screen.blocks, fact_place(screen, at, SQUARE) + lane))
+    error_bits = np.int32(vector.get(screen.blocks, fact_place(screen, at, ERROR) + lane))
     return score_error(
-        reinterpret(square_bits, np.float32),
-        reinterpret(error_bits, np.float32),
-        get(packed.facts, j * FACTS + SQUARE),
-        get(packed.facts, j * FACTS + ERROR),
+        vector.reinterpret(square_bits, np.float32),
+        vector.reinterpret(error_bits, np.float32),
+        vector.get(packed.facts, j * FACTS + SQUARE),
+        vector.get(packed.facts, j * FACTS + ERROR),
     )

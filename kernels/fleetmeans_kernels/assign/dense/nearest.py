@@ -35,16 +35,7 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
-from fleetmeans_kernels.simd.vector import (
-    block_of,
-    get,
-    load_block,
-    maximum,
-    minimum,
-    per_line,
-    prefetch,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
@@ -54,16 +45,17 @@ def _enter_groups(screen: BlockScreen, size: int, seen: int, tops: Array, block:
     Larger groups take less sorting, and suffice once many centers have been `seen`.
     """
     m = tops.shape[1]
-    group, at = minimum(maximum(seen // (4 * m), 1), SPAN_CENTERS), block * m * BLOCK_ROWS
+    group = vector.minimum(vector.maximum(seen // (4 * m), 1), SPAN_CENTERS)
+    at = block * m * BLOCK_ROWS
     for first in range(0, size, group):
-        least = block_of(FAR)
-        for slot in range(first, minimum(first + group, size)):
-            least = minimum(load_block(screen.scores, slot * BLOCK_ROWS), least)
+        least = vector.block_of(FAR)
+        for slot in range(first, vector.minimum(first + group, size)):
+            least = vector.minimum(vector.load_block(screen.scores, slot * BLOCK_ROWS), least)
         for rank in range(at, at + m * BLOCK_ROWS, BLOCK_ROWS):
-            held = load_block(tops, rank)
-            store(tops, rank, minimum(least, held))
-            least = maximum(least, held)
-    return load_block(tops, at + (m - 1) * BLOCK_ROWS)
+            held = vector.load_block(tops, rank)
+            vector.store(tops, rank, vector.minimum(least, held))
+            least = vector.maximum(least, held)
+    return vector.load_block(tops, at + (m - 1) * BLOCK_ROWS)
 
 
 @inlined
@@ -72,10 +64,11 @@ def _measure(
 ) -> None:
     d = rows.values.shape[1]
     for at in range(end):
-        coming = get(calls.center, minimum(at + ROWS_AHEAD, end - 1)) * d
-        for f in range(0, minimum(d, 16 * LANES), per_line(centers.values)):
-            prefetch(centers.values, coming + f)
-        i, j = get(batch, get(calls.row, at)), get(calls.center, at)
+        coming = vector.get(calls.center, vector.minimum(at + ROWS_AHEAD, end - 1)) * d
+        for f in range(0, vector.minimum(d, 16 * LANES), vector.per_line(centers.values)):
+            vector.prefetch(centers.values, coming + f)
+        i = vector.get(batch, vector.get(calls.row, at))
+        j = vector.get(calls.center, at)
         offer(out, i, distance(rows, i, centers, j), j)
 
 
@@ -98,42 +91,50 @@ def nearest_flat(
     `tops` is (blocks, m, BLOCK_ROWS) float32 scratch. `reach` is for each row of a batch, and
     `masks` for each block.
     """
-    k, limits = len(centers.values), center_limits(screen, packed)
+    k = len(centers.values)
+    limits = center_limits(screen, packed)
     scanned = rechecks = first = last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim_rows(queue, BLOCK_ROWS, len(out.center))
         if first >= last:
             break
-        (first, count, _), end = list_due(None, first, last, screen.row), 0
+        first, count, _ = list_due(None, first, last, screen.row)
+        end = 0
         for r in range(count):  # a zero row is at the same distance from all
-            empty_heap(out, get(screen.row, r), np.inf if unit(rows, get(screen.row, r)) else 2.0)
+            empty_heap(
+                out,
+                vector.get(screen.row, r),
+                np.inf if unit(rows, vector.get(screen.row, r)) else 2.0,
+            )
         for at in range(0, tops.size, BLOCK_ROWS):
-            store(tops, at, block_of(FAR))
+            vector.store(tops, at, vector.block_of(FAR))
         for center in range(0, k, SPAN_CENTERS):
             size = list_span(None, first, screen, packed, center)
             for r in range(0, count, BLOCK_ROWS):
-                at, block = block_start(screen, screen.row, r), r // BLOCK_ROWS
+                at = block_start(screen, screen.row, r)
+                block = r // BLOCK_ROWS
                 if center == 0:
                     if not fetch_block(screen, rows, packed, r, count):
                         return give_up(queue)
-                    store(masks, block, present_rows(rows, screen.row, r, count))
+                    vector.store(masks, block, present_rows(rows, screen.row, r, count))
                 score_span(screen, at, packed, size, center)
                 limit = reach_of(
                     screen, at, limits, _enter_groups(screen, size, center + size, tops, block)
                 )
-                store(reach, r, limit)
-                end = list_in_reach(screen, size, limit, r, get(masks, block), calls, end)
+                vector.store(reach, r, limit)
+                end = list_in_reach(screen, size, limit, r, vector.get(masks, block), calls, end)
                 is_last = center + size == k and r + BLOCK_ROWS >= count
                 if is_last or end + MOST_CLOSE_CALLS > calls.row.size:
                     end = keep_in_reach(calls, end, reach)
                     if is_last or 2 * end + MOST_CLOSE_CALLS > calls.row.size:
                         _measure(rows, centers, screen.row, calls, end, out)
-                        rechecks, end = rechecks + end, 0
+                        rechecks += end
+                        end = 0
             if stopped(queue):
                 return 0, 0, False
         for r in range(count):
-            sort_heap(out, get(screen.row, r))
+            sort_heap(out, vector.get(screen.row, r))
         scanned += count
         if rechecks > tolerated * scanned + PATIENCE:
             return give_up(queue)

@@ -34,15 +34,7 @@ from fleetmeans_kernels.distance.margins import FAR, TINY, UP
 from fleetmeans_kernels.distance.reference import distance_in_turn
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
-from fleetmeans_kernels.simd.vector import (
-    convert,
-    get,
-    load_block,
-    maximum,
-    minimum,
-    multiply_add,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 
 #: Close calls for each block from which those steps save more than they take.
 _MANY_CALLS = BLOCK_ROWS // 4
@@ -53,17 +45,21 @@ _COMPARED_BITS = 4
 @inlined
 def is_crowded(calls: CloseCalls) -> bool:
     """Tell whether the list may have no room for the close calls of one more block and span."""
-    return get(calls.counts, LISTED) + MOST_CLOSE_CALLS > calls.row.size
+    return vector.get(calls.counts, LISTED) + MOST_CLOSE_CALLS > calls.row.size
 
 
 @inlined
 def _keep_if(standings: Standings, at: int, kept: int, is_close: bool) -> int:
     """Move a close call behind the `kept` ones, or enter its score as lost. Return their count."""
     calls = standings.calls
-    r = get(calls.row, at)
-    score = get(calls.score, at)
-    add_close_call(calls, kept, r, get(calls.center, at), score)
-    store(standings.second, r, minimum(FAR if is_close else score, get(standings.second, r)))
+    r = vector.get(calls.row, at)
+    score = vector.get(calls.score, at)
+    add_close_call(calls, kept, r, vector.get(calls.center, at), score)
+    vector.store(
+        standings.second,
+        r,
+        vector.minimum(FAR if is_close else score, vector.get(standings.second, r)),
+    )
     return kept + is_close  # a branch here would be hard to foresee
 
 
@@ -73,7 +69,9 @@ def _drop_out_of_reach(standings: Standings, first: int, last: int) -> int:
     calls = standings.calls
     kept = 0
     for at in range(first, last):
-        is_close = get(calls.score, at) <= get(standings.reach, get(calls.row, at))
+        is_close = vector.get(calls.score, at) <= vector.get(
+            standings.reach, vector.get(calls.row, at)
+        )
         kept = _keep_if(standings, at, kept, is_close)
     return kept
 
@@ -96,18 +94,26 @@ def _drop_beaten_in_int8(
 ) -> int:
     calls = standings.calls
     for at in range(count):
-        r = get(calls.row, at)
+        r = vector.get(calls.row, at)
         block = block_start(screen, screen.row, r & -BLOCK_ROWS)
-        error = pair_error(screen, block, r & (BLOCK_ROWS - 1), packed, get(calls.center, at))
-        store(calls.floor, at, get(calls.score, at) - error)
-        store(
-            standings.ceiling, r, minimum(get(calls.score, at) + error, get(standings.ceiling, r))
+        error = pair_error(
+            screen, block, r & (BLOCK_ROWS - 1), packed, vector.get(calls.center, at)
+        )
+        vector.store(calls.floor, at, vector.get(calls.score, at) - error)
+        vector.store(
+            standings.ceiling,
+            r,
+            vector.minimum(vector.get(calls.score, at) + error, vector.get(standings.ceiling, r)),
         )
     kept = 0
     for at in range(count):
-        is_close = get(calls.floor, at) <= get(standings.ceiling, get(calls.row, at))
+        is_close = vector.get(calls.floor, at) <= vector.get(
+            standings.ceiling, vector.get(calls.row, at)
+        )
         kept = _keep_if(standings, at, kept, is_close)
-    store(calls.counts, MEASURED, get(calls.counts, MEASURED) + (count >> _COMPARED_BITS))
+    vector.store(
+        calls.counts, MEASURED, vector.get(calls.counts, MEASURED) + (count >> _COMPARED_BITS)
+    )
     return kept
 
 
@@ -117,13 +123,17 @@ def _put_leaders_first(standings: Standings, count: int) -> int:
     calls = standings.calls
     leaders = 0
     for at in range(count):
-        r = get(calls.row, at)
-        j = get(calls.center, at)
-        score = get(calls.score, at)
-        other = get(calls.row, leaders), get(calls.center, leaders), get(calls.score, leaders)
+        r = vector.get(calls.row, at)
+        j = vector.get(calls.center, at)
+        score = vector.get(calls.score, at)
+        other = (
+            vector.get(calls.row, leaders),
+            vector.get(calls.center, leaders),
+            vector.get(calls.score, leaders),
+        )
         add_close_call(calls, at, other[0], other[1], other[2])
         add_close_call(calls, leaders, r, j, score)
-        leaders += score <= get(standings.best, r)  # a branch here would be hard to foresee
+        leaders += score <= vector.get(standings.best, r)  # a branch here would be hard to foresee
     return leaders
 
 
@@ -134,17 +144,23 @@ def _measure(
     """Enter the first `count` close calls into `nearest` and `exact`."""
     calls = standings.calls
     for at in range(count):
-        coming = get(batch, get(calls.row, minimum(at + ROWS_AHEAD, count - 1)))
-        r = get(calls.row, at)
-        j = get(calls.center, at)
-        exact = distance_in_turn(rows, get(batch, r), centers, j, coming)
-        best = get(standings.exact, r)
-        holder = get(standings.nearest, r)
+        coming = vector.get(
+            batch, vector.get(calls.row, vector.minimum(at + ROWS_AHEAD, count - 1))
+        )
+        r = vector.get(calls.row, at)
+        j = vector.get(calls.center, at)
+        exact = distance_in_turn(rows, vector.get(batch, r), centers, j, coming)
+        best = vector.get(standings.exact, r)
+        holder = vector.get(standings.nearest, r)
         wins = (exact < best) | ((exact == best) & (j < holder))
-        store(standings.nearest, r, holder + wins * (j - holder))  # spares a branch
-        store(standings.runner_up, r, minimum(maximum(exact, best), get(standings.runner_up, r)))
-        store(standings.exact, r, minimum(exact, best))
-    store(calls.counts, MEASURED, get(calls.counts, MEASURED) + count)
+        vector.store(standings.nearest, r, holder + wins * (j - holder))  # spares a branch
+        vector.store(
+            standings.runner_up,
+            r,
+            vector.minimum(vector.maximum(exact, best), vector.get(standings.runner_up, r)),
+        )
+        vector.store(standings.exact, r, vector.minimum(exact, best))
+    vector.store(calls.counts, MEASURED, vector.get(calls.counts, MEASURED) + count)
 
 
 @inlined
@@ -153,10 +169,14 @@ def _shorten_reach(
 ) -> None:
     """Lower the reach of a batch's first `count` rows to what their measured distances allow."""
     for r in range(0, count, BLOCK_ROWS):
-        squares = multiply_add(load_block(standings.exact, r), scale * scale * UP, TINY * TINY)
-        squares = convert(minimum(squares, FAR), np.float32)
+        squares = vector.multiply_add(
+            vector.load_block(standings.exact, r), scale * scale * UP, TINY * TINY
+        )
+        squares = vector.convert(vector.minimum(squares, FAR), np.float32)
         within = score_within(screen, block_start(screen, screen.row, r), limits, squares)
-        store(standings.reach, r, minimum(within, load_block(standings.reach, r)))
+        vector.store(
+            standings.reach, r, vector.minimum(within, vector.load_block(standings.reach, r))
+        )
 
 
 @inlined
@@ -171,7 +191,7 @@ def recheck(
 ) -> None:
     """Measure the close calls that may yet win, and empty the list. The batch has `count` rows."""
     calls = standings.calls
-    left = _drop_out_of_reach(standings, 0, get(calls.counts, LISTED))
+    left = _drop_out_of_reach(standings, 0, vector.get(calls.counts, LISTED))
     to_measure = left
     if left * BLOCK_ROWS > _MANY_CALLS * count:
         left = _drop_beaten(screen, packed, standings, left)
@@ -182,4 +202,4 @@ def recheck(
             _shorten_reach(screen, limits, packed.scale, standings, count)
         left = _drop_out_of_reach(standings, to_measure, left)
         to_measure = left
-    store(calls.counts, LISTED, 0)
+    vector.store(calls.counts, LISTED, 0)

@@ -37,19 +37,19 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
-from fleetmeans_kernels.simd.vector import block_of, get, load_block, minimum, prefetch, store
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
 def write_labels(batch: Array, standings: Standings, r: int, count: int, labels: Array) -> None:
     """Finish the labels of the block at r of a batch of `count` rows, and copy them out."""
-    size = minimum(count - r, BLOCK_ROWS)
+    size = vector.minimum(count - r, BLOCK_ROWS)
     settle_labels(standings, r, size)
-    if get(batch, r + size - 1) - get(batch, r) == BLOCK_ROWS - 1 == size - 1:
-        store(labels, get(batch, r), load_block(standings.label, r))
+    if vector.get(batch, r + size - 1) - vector.get(batch, r) == BLOCK_ROWS - 1 == size - 1:
+        vector.store(labels, vector.get(batch, r), vector.load_block(standings.label, r))
     else:
         for at in range(r, r + size):
-            store(labels, get(batch, at), get(standings.label, at))
+            vector.store(labels, vector.get(batch, at), vector.get(standings.label, at))
 
 
 @inlined
@@ -58,8 +58,8 @@ def write_squares(
 ) -> None:
     """Write the squared distances of a batch's rows to their centers, unless `squares` is empty."""
     for r in range(count if squares.size else 0):
-        i = get(batch, r)
-        store(squares, i, distance(rows, i, centers, get(labels, i)))
+        i = vector.get(batch, r)
+        vector.store(squares, i, distance(rows, i, centers, vector.get(labels, i)))
 
 
 @kernel
@@ -101,14 +101,16 @@ def assign_flat(
                     if not fetch_block(screen, rows, packed, r, count):
                         return give_up(queue)
                     for lane in range(r, r + BLOCK_ROWS, LANES):
-                        prefetch(labels, get(screen.row, lane))
+                        vector.prefetch(labels, vector.get(screen.row, lane))
                     begin_block(rows, screen.row, standings, r, count)
                     if bounded:
-                        store(standings.second, r, block_of(FAR))
+                        vector.store(standings.second, r, vector.block_of(FAR))
                 at = block_start(screen, screen.row, r)
                 least = score_span(screen, at, packed, size, center)
                 least = thin_scores(selection, screen, standings, r, size, least)
-                reach = reach_of(screen, at, limits, minimum(least, load_block(standings.best, r)))
+                reach = reach_of(
+                    screen, at, limits, vector.minimum(least, vector.load_block(standings.best, r))
+                )
                 vote(screen, standings, r, size, least, reach, bounded)
                 is_last = center + size == met and r + BLOCK_ROWS >= count
                 if is_last or is_crowded(calls):
@@ -120,6 +122,6 @@ def assign_flat(
             write_labels(screen.row, standings, r, count, labels)
         write_squares(rows, centers, screen.row, count, labels, squares)
         scanned += count
-        if is_exceeded(tolerance, scanned, 0, get(calls.counts, MEASURED)):
+        if is_exceeded(tolerance, scanned, 0, vector.get(calls.counts, MEASURED)):
             return give_up(queue)
-    return scanned * met, get(calls.counts, MEASURED), False
+    return scanned * met, vector.get(calls.counts, MEASURED), False

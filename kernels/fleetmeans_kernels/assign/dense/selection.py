@@ -30,18 +30,8 @@ from fleetmeans_kernels.assign.dense.vote import VOTE, Standings
 from fleetmeans_kernels.distance.margins import DOWN, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BOUNDS_AHEAD, LANES
 from fleetmeans_kernels.runtime.jit import Array, generic, implements
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes, write_range
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    get,
-    load,
-    load_block,
-    lowest_bit,
-    minimum,
-    prefetch,
-    root,
-    store,
-)
 
 #: Far more than the relative rounding of the reference and of the clock.
 MARGIN = 2.0**-24
@@ -90,7 +80,7 @@ def list_due(selection: Selection, first: int, last: int, batch: Array) -> Any:
 
 @implements(list_due, None, ByLength)
 def _list_all(selection: Selection, first: int, last: int, batch: Array) -> tuple[int, int, bool]:
-    count = minimum(last - first, batch.size)
+    count = vector.minimum(last - first, batch.size)
     write_range(batch, 0, first, count)
     return first + count, count, False
 
@@ -99,16 +89,18 @@ def _list_all(selection: Selection, first: int, last: int, batch: Array) -> tupl
 def _list_due(alarms: Alarms, first: int, last: int, batch: Array) -> tuple[int, int, bool]:
     count = 0
     while first < last and count + LANES <= batch.size:
-        prefetch(alarms.due, first + BOUNDS_AHEAD)
-        prefetch(alarms.due, first + BOUNDS_AHEAD + LANES // 2)
-        now = get(alarms.clock, alarms.clock.size - 1)
-        mask = at_most(load(alarms.due, first), now) & first_lanes(last - first)
+        vector.prefetch(alarms.due, first + BOUNDS_AHEAD)
+        vector.prefetch(alarms.due, first + BOUNDS_AHEAD + LANES // 2)
+        now = vector.get(alarms.clock, alarms.clock.size - 1)
+        mask = vector.at_most(vector.load(alarms.due, first), now) & first_lanes(last - first)
         while mask:
-            i = first + lowest_bit(mask)
+            i = first + vector.lowest_bit(mask)
             mask &= mask - 1
-            store(batch, count, i)
-            own_now = get(alarms.clock, get(alarms.label, i))
-            count += get(alarms.own_due, i) <= own_now  # a branch here would be hard to foresee
+            vector.store(batch, count, i)
+            own_now = vector.get(alarms.clock, vector.get(alarms.label, i))
+            count += (
+                vector.get(alarms.own_due, i) <= own_now
+            )  # a branch here would be hard to foresee
         first += LANES
     return first, count, True
 
@@ -118,10 +110,10 @@ def _list_cluster(
     near: Neighborhoods, first: int, last: int, batch: Array
 ) -> tuple[int, int, bool]:
     count = 0
-    while count < minimum(last - first, batch.size) and get(near.cluster, first + count) == get(
-        near.cluster, first
-    ):
-        store(batch, count, get(near.order, first + count))
+    while count < vector.minimum(last - first, batch.size) and vector.get(
+        near.cluster, first + count
+    ) == vector.get(near.cluster, first):
+        vector.store(batch, count, vector.get(near.order, first + count))
         count += 1
     return first + count, count, False
 
@@ -156,7 +148,7 @@ def _list_in_order(
     selection: Selection, taken: int, screen: BlockScreen, packed: PackedCenters, first: int
 ) -> int:
     k = packed.packed_at.size
-    return span_in_order(screen, first, minimum(first + SPAN_CENTERS, k), k)
+    return span_in_order(screen, first, vector.minimum(first + SPAN_CENTERS, k), k)
 
 
 @implements(list_span, ByLength)
@@ -172,10 +164,10 @@ def _list_neighbors(
 ) -> int:
     k = packed.packed_at.size
     m = near.neighbors.shape[1]
-    at = get(near.cluster, taken - 1) * m + first
-    size = minimum(m - first, SPAN_CENTERS)
+    at = vector.get(near.cluster, taken - 1) * m + first
+    size = vector.minimum(m - first, SPAN_CENTERS)
     for slot in range(SPAN_CENTERS):
-        store(screen.span, slot, get(near.neighbors, at + slot) if slot < size else k)
+        vector.store(screen.span, slot, vector.get(near.neighbors, at + slot) if slot < size else k)
     return size
 
 
@@ -229,26 +221,29 @@ def _set_alarms(
     standings: Standings,
     r: int,
 ) -> None:
-    present = get(standings.present, r // BLOCK_ROWS)
-    best, second = load_block(standings.best, r), load_block(standings.second, r)
+    present = vector.get(standings.present, r // BLOCK_ROWS)
+    best = vector.load_block(standings.best, r)
+    second = vector.load_block(standings.second, r)
     leads, lower = lead_of(screen, block_start(screen, screen.row, r), limits, best, second)
-    store(alarms.lead, 0, leads)
-    store(alarms.lead, BLOCK_ROWS, lower)
-    contested, inverse = at_most(VOTE, load_block(standings.label, r)) & present, 1 / scale
+    vector.store(alarms.lead, 0, leads)
+    vector.store(alarms.lead, BLOCK_ROWS, lower)
+    contested = vector.at_most(VOTE, vector.load_block(standings.label, r)) & present
+    inverse = 1 / scale
     while contested:
-        lane, contested = lowest_bit(contested), contested & (contested - 1)
-        own = root(get(standings.exact, r + lane)) * scale
-        rival = root(get(standings.runner_up, r + lane)) * scale
-        rival = minimum(rival, get(alarms.lead, BLOCK_ROWS + lane))
-        store(alarms.lead, lane, rival * DOWN - own * UP - 2 * limits.floor)
-    now = get(alarms.clock, alarms.clock.size - 1) * (1 - MARGIN)
+        lane = vector.lowest_bit(contested)
+        contested = contested & (contested - 1)
+        own = vector.root(vector.get(standings.exact, r + lane)) * scale
+        rival = vector.root(vector.get(standings.runner_up, r + lane)) * scale
+        rival = vector.minimum(rival, vector.get(alarms.lead, BLOCK_ROWS + lane))
+        vector.store(alarms.lead, lane, rival * DOWN - own * UP - 2 * limits.floor)
+    now = vector.get(alarms.clock, alarms.clock.size - 1) * (1 - MARGIN)
     while present:
-        lane = lowest_bit(present)
+        lane = vector.lowest_bit(present)
         present &= present - 1
-        i = get(screen.row, r + lane)
-        label = get(standings.label, r + lane)
-        label = get(standings.nearest, r + lane) if label >= VOTE else label
-        lead = get(alarms.lead, lane) * inverse
-        store(alarms.due, i, now + lead)
-        store(alarms.own_due, i, get(alarms.clock, label) * (1 - MARGIN) + lead)
-        store(alarms.label, i, label)
+        i = vector.get(screen.row, r + lane)
+        label = vector.get(standings.label, r + lane)
+        label = vector.get(standings.nearest, r + lane) if label >= VOTE else label
+        lead = vector.get(alarms.lead, lane) * inverse
+        vector.store(alarms.due, i, now + lead)
+        vector.store(alarms.own_due, i, vector.get(alarms.clock, label) * (1 - MARGIN) + lead)
+        vector.store(alarms.label, i, label)

@@ -38,23 +38,8 @@ from fleetmeans_kernels.distance.margins import (
 )
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import generic, implements, inlined
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    block_of,
-    convert,
-    get,
-    get_f64,
-    load_block,
-    maximum,
-    minimum,
-    multiply_add,
-    root,
-    squared,
-    store,
-    transpose,
-    zeros_like,
-)
 
 
 @implements(pack_center, FloatBlocks, Float64Blocks)
@@ -64,12 +49,12 @@ def _pack_float_center(
     d = packed.origin.size
     square = 0.0
     for f in range(d):
-        value = get_f64(centers.values, center * d + f) * center_unit(centers, center)
-        value = (value - get(packed.origin, f)) * packed.scale
-        store(packed.words, j * (d + 1) + f, -2 * value)
+        value = vector.get_f64(centers.values, center * d + f) * center_unit(centers, center)
+        value = (value - vector.get(packed.origin, f)) * packed.scale
+        vector.store(packed.words, j * (d + 1) + f, -2 * value)
         square += value * value
-    store(packed.words, j * (d + 1) + d, square)
-    store(packed.facts, j * FACTS + ERROR, packed.noise)
+    vector.store(packed.words, j * (d + 1) + d, square)
+    vector.store(packed.facts, j * FACTS + ERROR, packed.noise)
 
 
 @implements(make_block, FloatBlocks, Float64Blocks)
@@ -78,35 +63,38 @@ def _make_block(
 ) -> bool:
     d = packed.origin.size
     width = screen.centered.shape[1]
-    extent = get(screen.row, count - 1) - get(screen.row, 0)
+    extent = vector.get(screen.row, count - 1) - vector.get(screen.row, 0)
     is_scattered = rows.subset.size > 0 or extent != count - 1
     for lanes in range(0, BLOCK_ROWS, LANES):
         for lane in range(LANES):
-            i = get(screen.row, minimum(r + lanes + lane, count - 1))
-            row, factor = source(rows, i), unit(rows, i)
+            i = vector.get(screen.row, vector.minimum(r + lanes + lane, count - 1))
+            row = source(rows, i)
+            factor = unit(rows, i)
             if is_scattered:
-                coming = minimum(r + lanes + lane + 2 * LANES, count - 1)
-                prefetch_row(rows, get(screen.row, coming))
+                coming = vector.minimum(r + lanes + lane + 2 * LANES, count - 1)
+                prefetch_row(rows, vector.get(screen.row, coming))
             else:  # which may be in the next batch
                 prefetch_row(rows, i + 4 * LANES)
             center_vector(
                 packed.origin, rows.values, row, factor, packed.scale, screen.centered, lane * width
             )
-            store(screen.starts, lane, lane * width)
+            vector.store(screen.starts, lane, lane * width)
         for f in range(0, d, LANES):
             place = at + f * BLOCK_ROWS + lanes
-            transpose(screen.centered, screen.starts, 0, f, screen.blocks, place, BLOCK_ROWS, d - f)
-    squares = zeros_like(load_block(screen.blocks, at))
+            vector.transpose(
+                screen.centered, screen.starts, 0, f, screen.blocks, place, BLOCK_ROWS, d - f
+            )
+    squares = vector.zeros_like(vector.load_block(screen.blocks, at))
     for f in range(d):
-        values = load_block(screen.blocks, at + f * BLOCK_ROWS)
-        squares = multiply_add(values, values, squares)
-    store(screen.blocks, at + d * BLOCK_ROWS, squares)
-    return at_most(squares, LONGEST * LONGEST) == first_bits(BLOCK_ROWS)
+        values = vector.load_block(screen.blocks, at + f * BLOCK_ROWS)
+        squares = vector.multiply_add(values, values, squares)
+    vector.store(screen.blocks, at + d * BLOCK_ROWS, squares)
+    return vector.at_most(squares, LONGEST * LONGEST) == first_bits(BLOCK_ROWS)
 
 
 @inlined
 def _squares(screen: BlockScreen, at: int) -> Any:
-    return load_block(screen.blocks, at + (screen.blocks.shape[1] - 1) * BLOCK_ROWS)
+    return vector.load_block(screen.blocks, at + (screen.blocks.shape[1] - 1) * BLOCK_ROWS)
 
 
 @implements(score_tile, FloatBlocks)
@@ -116,17 +104,17 @@ def _score_tile(
     words = packed.words
     d = packed.origin.size
     starts = tile_centers(screen, slot, d + 1)
-    sum0 = block_of(get(words, starts[0] + d))
-    sum1 = block_of(get(words, starts[1] + d))
-    sum2 = block_of(get(words, starts[2] + d))
-    sum3 = block_of(get(words, starts[3] + d))
+    sum0 = vector.block_of(vector.get(words, starts[0] + d))
+    sum1 = vector.block_of(vector.get(words, starts[1] + d))
+    sum2 = vector.block_of(vector.get(words, starts[2] + d))
+    sum3 = vector.block_of(vector.get(words, starts[3] + d))
     for f in range(d):
         ask_for_lines(screen, coming, used, f, 1)
-        values = load_block(screen.blocks, at + f * BLOCK_ROWS)
-        sum0 = multiply_add(values, get(words, starts[0] + f), sum0)
-        sum1 = multiply_add(values, get(words, starts[1] + f), sum1)
-        sum2 = multiply_add(values, get(words, starts[2] + f), sum2)
-        sum3 = multiply_add(values, get(words, starts[3] + f), sum3)
+        values = vector.load_block(screen.blocks, at + f * BLOCK_ROWS)
+        sum0 = vector.multiply_add(values, vector.get(words, starts[0] + f), sum0)
+        sum1 = vector.multiply_add(values, vector.get(words, starts[1] + f), sum1)
+        sum2 = vector.multiply_add(values, vector.get(words, starts[2] + f), sum2)
+        sum3 = vector.multiply_add(values, vector.get(words, starts[3] + f), sum3)
     return sum0, sum1, sum2, sum3
 
 
@@ -135,18 +123,20 @@ def _two_distances(screen: Float64Blocks, at: int, packed: PackedCenters, slot: 
     """Return a block's squared distances to two centers from a slot on. Two fill the registers."""
     words = packed.words
     d = packed.origin.size
-    first = get(screen.span, slot)
-    second = get(screen.span, slot + 1)
-    zeros = zeros_like(load_block(screen.blocks, at))
-    sum0 = zeros + get(packed.facts, first * FACTS + SQUARE)  # FAR for the center that fills tiles
-    sum1 = zeros + get(packed.facts, second * FACTS + SQUARE)
+    first = vector.get(screen.span, slot)
+    second = vector.get(screen.span, slot + 1)
+    zeros = vector.zeros_like(vector.load_block(screen.blocks, at))
+    sum0 = zeros + vector.get(
+        packed.facts, first * FACTS + SQUARE
+    )  # FAR for the center that fills tiles
+    sum1 = zeros + vector.get(packed.facts, second * FACTS + SQUARE)
     for f in range(d):
-        values = load_block(screen.blocks, at + f * BLOCK_ROWS)
-        gaps0 = values + get(words, first * (d + 1) + f) * 0.5
-        gaps1 = values + get(words, second * (d + 1) + f) * 0.5
-        sum0 = multiply_add(gaps0, gaps0, sum0)
-        sum1 = multiply_add(gaps1, gaps1, sum1)
-    return convert(sum0, np.float32), convert(sum1, np.float32)
+        values = vector.load_block(screen.blocks, at + f * BLOCK_ROWS)
+        gaps0 = values + vector.get(words, first * (d + 1) + f) * 0.5
+        gaps1 = values + vector.get(words, second * (d + 1) + f) * 0.5
+        sum0 = vector.multiply_add(gaps0, gaps0, sum0)
+        sum1 = vector.multiply_add(gaps1, gaps1, sum1)
+    return vector.convert(sum0, np.float32), vector.convert(sum1, np.float32)
 
 
 @implements(score_tile, Float64Blocks)
@@ -173,13 +163,15 @@ class FloatLimits(NamedTuple):
 @implements(center_limits, FloatBlocks)
 def _center_limits(screen: FloatBlocks, packed: PackedCenters) -> FloatLimits:
     slack = (2 * packed.origin.size + 16) * ROUNDING
-    return FloatLimits(slack, slack, 2 * squared(packed.noise))
+    return FloatLimits(slack, slack, 2 * vector.squared(packed.noise))
 
 
 @implements(center_limits, Float64Blocks)
 def _float64_center_limits(screen: Float64Blocks, packed: PackedCenters) -> FloatLimits:
     relative = 8 * ROUNDING + packed.origin.size * ROUNDING_F64
-    return FloatLimits(16 * squared(ROUNDING_F64) / ROUNDING, relative, 2 * squared(packed.noise))
+    return FloatLimits(
+        16 * vector.squared(ROUNDING_F64) / ROUNDING, relative, 2 * vector.squared(packed.noise)
+    )
 
 
 @generic
@@ -194,34 +186,42 @@ def _float32_terms(screen: FloatBlocks, at: int, limits: FloatLimits) -> Any:
 
 @implements(_squares_and_doubt, Float64Blocks)
 def _float64_terms(screen: Float64Blocks, at: int, limits: FloatLimits) -> Any:
-    return block_of(np.float32(0)), convert(_squares(screen, at) * limits.slack, np.float32)
+    return vector.block_of(np.float32(0)), vector.convert(
+        _squares(screen, at) * limits.slack, np.float32
+    )
 
 
 @implements(reach_of, FloatBlocks, Float64Blocks)
 def _reach_of(screen: BlockScreen, at: int, limits: FloatLimits, best: Any) -> Any:
     squares, doubt = _squares_and_doubt(screen, at, limits)
-    margin = multiply_add(doubt, 7, limits.noise)
-    return best + multiply_add(maximum(best + squares, 0), 5 * limits.relative, margin)
+    margin = vector.multiply_add(doubt, 7, limits.noise)
+    return best + vector.multiply_add(
+        vector.maximum(best + squares, 0), 5 * limits.relative, margin
+    )
 
 
 @implements(score_within, FloatBlocks, Float64Blocks)
 def _score_within(screen: BlockScreen, at: int, limits: FloatLimits, square: Any) -> Any:
     squares, doubt = _squares_and_doubt(screen, at, limits)
-    most = multiply_add(square, 1 + 3 * limits.relative, limits.noise)
-    return multiply_add(doubt, 4, most - squares)
+    most = vector.multiply_add(square, 1 + 3 * limits.relative, limits.noise)
+    return vector.multiply_add(doubt, 4, most - squares)
 
 
 @implements(upper_bound, FloatBlocks, Float64Blocks)
 def _upper_bound(screen: BlockScreen, at: int, limits: FloatLimits, score: Any) -> Any:
     squares, doubt = _squares_and_doubt(screen, at, limits)
-    estimate = root(maximum(multiply_add(doubt, 4, score + squares), 0))
-    factor = UP / root(maximum(1 - 3 * limits.relative, TINY))
-    return multiply_add(estimate, factor, 2 * root(limits.noise))
+    estimate = vector.root(vector.maximum(vector.multiply_add(doubt, 4, score + squares), 0))
+    factor = UP / vector.root(vector.maximum(1 - 3 * limits.relative, TINY))
+    return vector.multiply_add(estimate, factor, 2 * vector.root(limits.noise))
 
 
 @implements(lower_terms, FloatBlocks, Float64Blocks)
 def _lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
     limits = center_limits(screen, packed)
     squares, doubt = _squares_and_doubt(screen, at, limits)
-    factor = np.float32(DOWN / root(1 + 3 * limits.relative))
-    return multiply_add(doubt, -4, squares), factor, block_of(np.float32(root(limits.noise)))
+    factor = np.float32(DOWN / vector.root(1 + 3 * limits.relative))
+    return (
+        vector.multiply_add(doubt, -4, squares),
+        factor,
+        vector.block_of(np.float32(vector.root(limits.noise))),
+    )

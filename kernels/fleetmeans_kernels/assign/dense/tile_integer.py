@@ -41,27 +41,7 @@ from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
-from fleetmeans_kernels.simd.vector import (
-    add_pair_products,
-    add_run_products,
-    block_of,
-    convert,
-    first_of,
-    get,
-    get_bits,
-    load,
-    load_block,
-    minimum,
-    multiply_add,
-    per_line,
-    prefetch,
-    reinterpret,
-    splat,
-    store,
-    total,
-    transpose,
-    widen,
-)
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
@@ -76,9 +56,9 @@ def _center_in_hand(
 def _store_center_facts(
     packed: PackedCenters, j: int, step: np.float32, square: float, error: float
 ) -> None:
-    store(packed.facts, j * FACTS + STEP, step)
-    store(packed.facts, j * FACTS + SQUARE, square)
-    store(packed.facts, j * FACTS + ERROR, error + packed.noise)
+    vector.store(packed.facts, j * FACTS + STEP, step)
+    vector.store(packed.facts, j * FACTS + SQUARE, square)
+    vector.store(packed.facts, j * FACTS + ERROR, error + packed.noise)
 
 
 @implements(pack_center, Int8Blocks)
@@ -86,13 +66,17 @@ def _pack_int8_center(
     screen: Int8Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
     _center_in_hand(screen, packed, centers, center)
-    words, width, vector = packed.words, screen.packed.shape[1], screen.centered
-    at, step, cancel = j * words.shape[1], int8_step(vector, 0, CENTER_LIMITS), 0
-    square, error = write_int8(vector, 0, step, 0, words, at, vector, 0)
+    words = packed.words
+    width = screen.packed.shape[1]
+    centered = screen.centered
+    at = j * words.shape[1]
+    step = int8_step(centered, 0, CENTER_LIMITS)
+    cancel = 0
+    square, error = write_int8(centered, 0, step, 0, words, at, centered, 0)
     _store_center_facts(packed, j, step, square, error)
     for run in range(width // WORDS):  # long sums need only the total, in the first of them
         cancel = cancellation(words, at + run * WORDS) + (0 if SHORT_SUMS else cancel)
-        store(words, at + width + run * SHORT_SUMS, cancel)
+        vector.store(words, at + width + run * SHORT_SUMS, cancel)
 
 
 @implements(pack_center, Int16Blocks)
@@ -100,8 +84,11 @@ def _pack_int16_center(
     screen: Int16Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
     _center_in_hand(screen, packed, centers, center)
-    vector, step = screen.centered, int16_step(screen.centered, 0)
-    square, error = write_int16(vector, 0, step, packed.words, j * packed.words.shape[1], vector, 0)
+    centered = screen.centered
+    step = int16_step(screen.centered, 0)
+    square, error = write_int16(
+        centered, 0, step, packed.words, j * packed.words.shape[1], centered, 0
+    )
     _store_center_facts(packed, j, step, square, error)
 
 
@@ -143,7 +130,7 @@ def _write_int16_row(
 
 @inlined
 def _place(screen: BlockScreen, r: int) -> int:
-    i = get(screen.row, r)
+    i = vector.get(screen.row, r)
     return i if i < screen.kept else screen.spare + (r & (BLOCK_ROWS - 1))
 
 
@@ -156,9 +143,12 @@ def _pack_rows(
     Each step is a loop of its own, so that the CPU overlaps the rows' long chains of operations.
     Both loops ask for coming rows, or memory would be idle half of the time.
     """
-    size, d, fine = screen.centered.shape[1], packed.origin.size, True
+    size = screen.centered.shape[1]
+    d = packed.origin.size
+    fine = True
     for r in range(first, last):
-        i, at = get(screen.row, r), (r - first) * size
+        i = vector.get(screen.row, r)
+        at = (r - first) * size
         center_vector(
             packed.origin,
             rows.values,
@@ -168,16 +158,17 @@ def _pack_rows(
             screen.centered,
             at,
         )
-        coming = source(rows, get(screen.row, minimum(r + LANES // 2, count - 1))) * d
-        for f in range(0, d, per_line(rows.values)):
-            prefetch(rows.values, coming + f)
-        store(screen.facts, _place(screen, r) * FACTS + STEP, _row_step(screen, at))
+        coming = source(rows, vector.get(screen.row, vector.minimum(r + LANES // 2, count - 1))) * d
+        for f in range(0, d, vector.per_line(rows.values)):
+            vector.prefetch(rows.values, coming + f)
+        vector.store(screen.facts, _place(screen, r) * FACTS + STEP, _row_step(screen, at))
     for r in range(first, last):
-        place, coming = (
-            _place(screen, r),
-            source(rows, get(screen.row, minimum(last + (r - first) // 2, count - 1))),
+        place = _place(screen, r)
+        coming = source(
+            rows, vector.get(screen.row, vector.minimum(last + (r - first) // 2, count - 1))
         )
-        step, word = get(screen.facts, place * FACTS + STEP), place * screen.packed.shape[1]
+        step = vector.get(screen.facts, place * FACTS + STEP)
+        word = place * screen.packed.shape[1]
         square, error = _write_row(screen, (r - first) * size, step, word, rows.values, coming * d)
         store_row_facts(screen.facts, place, step, square, error)
         fine &= error <= LONGEST * 2.0**-16
@@ -187,35 +178,39 @@ def _pack_rows(
 @inlined
 def _ask_for_kept(screen: BlockScreen, first: int, count: int, word: int) -> None:
     """Ask for one line of up to LANES rows from `first` on, as far as they stay packed."""
-    for r in range(first, minimum(first + LANES, count) if screen.kept else 0):
-        place = minimum(get(screen.row, r), screen.kept)
-        prefetch(screen.packed, place * screen.packed.shape[1] + word)
+    for r in range(first, vector.minimum(first + LANES, count) if screen.kept else 0):
+        place = vector.minimum(vector.get(screen.row, r), screen.kept)
+        vector.prefetch(screen.packed, place * screen.packed.shape[1] + word)
 
 
 @implements(make_block, Int8Blocks, Int16Blocks)
 def _make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, start: int
 ) -> bool:
-    words, fine = screen.blocks.shape[1] - FACTS, True
-    for first in range(r, minimum(r + BLOCK_ROWS, count), LANES):
-        at, last = start + first - r, minimum(first + LANES, count)
-        ready = get(screen.row, last - 1) < screen.kept
+    words = screen.blocks.shape[1] - FACTS
+    fine = True
+    for first in range(r, vector.minimum(r + BLOCK_ROWS, count), LANES):
+        at = start + first - r
+        last = vector.minimum(first + LANES, count)
+        ready = vector.get(screen.row, last - 1) < screen.kept
         for ahead in range(0, FACTS * LANES, LANES):
-            prefetch(screen.facts, (get(screen.row, first) + STREAM_AHEAD) * FACTS + ahead)
+            vector.prefetch(
+                screen.facts, (vector.get(screen.row, first) + STREAM_AHEAD) * FACTS + ahead
+            )
         for row in range(first, last):
-            ready &= get_bits(screen.facts, _place(screen, row) * FACTS + ERROR) != 0
+            ready &= vector.get_bits(screen.facts, _place(screen, row) * FACTS + ERROR) != 0
         if not ready:
             fine &= _pack_rows(screen, rows, packed, first, last, count)
         for lane in range(last - first):
             place = _place(screen, first + lane)
-            store(screen.starts, lane, place * screen.packed.shape[1])
+            vector.store(screen.starts, lane, place * screen.packed.shape[1])
             for fact in range(FACTS):
-                bits = get_bits(screen.facts, place * FACTS + fact)
-                store(screen.blocks, at + (words + fact) * BLOCK_ROWS + lane, bits)
+                bits = vector.get_bits(screen.facts, place * FACTS + fact)
+                vector.store(screen.blocks, at + (words + fact) * BLOCK_ROWS + lane, bits)
         for word in range(0, words, LANES):
             place = at + word * BLOCK_ROWS
             _ask_for_kept(screen, last, count, word)
-            transpose(
+            vector.transpose(
                 screen.packed,
                 screen.starts,
                 0,
@@ -238,24 +233,24 @@ def fact_place(screen: BlockScreen, at: int, fact: int) -> int:
 def block_fact(screen: BlockScreen, at: int, fact: int) -> Any:
     """Return one of the facts of the block at an offset, with a lane for each row."""
     place = fact_place(screen, at, fact)
-    return reinterpret(load_block(screen.blocks, place), np.float32)
+    return vector.reinterpret(vector.load_block(screen.blocks, place), np.float32)
 
 
 @inlined
 def _add_run(screen: Int8Blocks, at: int, words: Array, starts: Any, first: int, sums: Any) -> Any:
     """Add to four centers' sums their products with a block, over the run from word `first` on."""
     runs = starts[0] + first, starts[1] + first, starts[2] + first, starts[3] + first
-    return add_run_products(sums, screen.blocks, at + first * BLOCK_ROWS, words, runs)
+    return vector.add_run_products(sums, screen.blocks, at + first * BLOCK_ROWS, words, runs)
 
 
 @inlined
 def _cancellations(words: Array, starts: Any, word: int) -> Any:
     """Return the sums that four centers start from: a word of each, in all lanes."""
     return (
-        block_of(np.int32(get(words, starts[0] + word))),
-        block_of(np.int32(get(words, starts[1] + word))),
-        block_of(np.int32(get(words, starts[2] + word))),
-        block_of(np.int32(get(words, starts[3] + word))),
+        vector.block_of(np.int32(vector.get(words, starts[0] + word))),
+        vector.block_of(np.int32(vector.get(words, starts[1] + word))),
+        vector.block_of(np.int32(vector.get(words, starts[2] + word))),
+        vector.block_of(np.int32(vector.get(words, starts[3] + word))),
     )
 
 
@@ -275,12 +270,17 @@ def _run_dots(screen: Int8Blocks, at: int, words: Array, starts: Any, run: int) 
     """Return the dot products over one run, widened from their 16-bit sums."""
     sums = _cancellations(words, starts, screen.packed.shape[1] + run)
     sums = _add_run(screen, at, words, starts, run * WORDS, sums)
-    return widen(sums[0]), widen(sums[1]), widen(sums[2]), widen(sums[3])
+    return (
+        vector.widen(sums[0]),
+        vector.widen(sums[1]),
+        vector.widen(sums[2]),
+        vector.widen(sums[3]),
+    )
 
 
 @inlined
 def _with_stored(screen: Int8Blocks, slot: int, dots: Any) -> Any:
-    return reinterpret(load_block(screen.scores, slot * BLOCK_ROWS), np.int32) + dots
+    return vector.reinterpret(vector.load_block(screen.scores, slot * BLOCK_ROWS), np.int32) + dots
 
 
 @inlined
@@ -293,8 +293,8 @@ def _run_by_run(
     dots = _run_dots(screen, at, words, starts, 0)
     for run in range(1, screen.packed.shape[1] // WORDS):
         for center in range(used):
-            waiting = reinterpret(dots[center], np.float32)
-            store(screen.scores, (slot + center) * BLOCK_ROWS, waiting)
+            waiting = vector.reinterpret(dots[center], np.float32)
+            vector.store(screen.scores, (slot + center) * BLOCK_ROWS, waiting)
         ask_for_lines(screen, coming, used, run * WORDS, WORDS)
         more = _run_dots(screen, at, words, starts, run)
         dots = (
@@ -321,33 +321,33 @@ def _int16_dots(
     screen: Int16Blocks, at: int, words: Array, slot: int, used: int, coming: int
 ) -> Any:
     starts = tile_centers(screen, slot, words.shape[1])
-    sum0 = sum1 = sum2 = sum3 = block_of(np.int32(0))
+    sum0 = sum1 = sum2 = sum3 = vector.block_of(np.int32(0))
     for word in range(screen.blocks.shape[1] - FACTS):
         ask_for_lines(screen, coming, used, word, 1)
-        codes = load_block(screen.blocks, at + word * BLOCK_ROWS)
-        sum0 = add_pair_products(sum0, codes, get(words, starts[0] + word))
-        sum1 = add_pair_products(sum1, codes, get(words, starts[1] + word))
-        sum2 = add_pair_products(sum2, codes, get(words, starts[2] + word))
-        sum3 = add_pair_products(sum3, codes, get(words, starts[3] + word))
+        codes = vector.load_block(screen.blocks, at + word * BLOCK_ROWS)
+        sum0 = vector.add_pair_products(sum0, codes, vector.get(words, starts[0] + word))
+        sum1 = vector.add_pair_products(sum1, codes, vector.get(words, starts[1] + word))
+        sum2 = vector.add_pair_products(sum2, codes, vector.get(words, starts[2] + word))
+        sum3 = vector.add_pair_products(sum3, codes, vector.get(words, starts[3] + word))
     return sum0, sum1, sum2, sum3
 
 
 @inlined
 def _scores(dots: Any, steps: Any, facts: Array, at: int) -> Any:
-    products = convert(dots, np.float32) * get(facts, at + STEP)
-    return multiply_add(products, steps, get(facts, at + SQUARE))
+    products = vector.convert(dots, np.float32) * vector.get(facts, at + STEP)
+    return vector.multiply_add(products, steps, vector.get(facts, at + SQUARE))
 
 
 @implements(score_tile, Int8Blocks, Int16Blocks)
 def _score_tile(
     screen: BlockScreen, at: int, packed: PackedCenters, slot: int, used: int, coming: int
 ) -> Any:
-    dots, known = (
-        _whole_dots(screen, at, packed.words, slot, used, coming),
-        tile_centers(screen, slot, FACTS),
-    )
-    steps, facts = block_fact(screen, at, STEP), packed.facts
-    a, b = _scores(dots[0], steps, facts, known[0]), _scores(dots[1], steps, facts, known[1])
+    dots = _whole_dots(screen, at, packed.words, slot, used, coming)
+    known = tile_centers(screen, slot, FACTS)
+    steps = block_fact(screen, at, STEP)
+    facts = packed.facts
+    a = _scores(dots[0], steps, facts, known[0])
+    b = _scores(dots[1], steps, facts, known[1])
     return a, b, _scores(dots[2], steps, facts, known[2]), _scores(dots[3], steps, facts, known[3])
 
 
@@ -357,13 +357,13 @@ def score_pair(screen: Int16Blocks, r: int, packed: PackedCenters, j: int) -> An
     width = screen.packed.shape[1]
     place = _place(screen, r)
     whole = width & -LANES
-    sums = splat(np.int32(0))
+    sums = vector.splat(np.int32(0))
     for word in range(0, whole, LANES):
-        codes = load(screen.packed, place * width + word)
-        sums = add_pair_products(sums, codes, load(packed.words, j * width + word))
+        codes = vector.load(screen.packed, place * width + word)
+        sums = vector.add_pair_products(sums, codes, vector.load(packed.words, j * width + word))
     if whole < width:
-        codes = first_of(load(screen.packed, place * width + whole), width - whole)
-        sums = add_pair_products(sums, codes, load(packed.words, j * width + whole))
-    product = np.float32(total(sums)) * get(packed.facts, j * FACTS + STEP)
-    step = get(screen.facts, place * FACTS + STEP)
-    return multiply_add(product, step, get(packed.facts, j * FACTS + SQUARE))
+        codes = vector.first_of(vector.load(screen.packed, place * width + whole), width - whole)
+        sums = vector.add_pair_products(sums, codes, vector.load(packed.words, j * width + whole))
+    product = np.float32(vector.total(sums)) * vector.get(packed.facts, j * FACTS + STEP)
+    step = vector.get(screen.facts, place * FACTS + STEP)
+    return vector.multiply_add(product, step, vector.get(packed.facts, j * FACTS + SQUARE))

@@ -16,18 +16,8 @@ from fleetmeans_kernels.data.rows import DenseRows, unit
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import BLOCK_BITS, BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    block_of,
-    get,
-    load_block,
-    lowest_bit,
-    minimum,
-    store,
-    stored_at_most,
-    where_at_most,
-)
 
 #: A vote is this plus the center's number, so a sum below twice this names the only voter.
 MAX_CENTERS = VOTE = 1 << 23
@@ -71,41 +61,41 @@ class Standings(NamedTuple):
 @inlined
 def begin_pass(calls: CloseCalls) -> None:
     """Empty the list, and start counting anew."""
-    store(calls.counts, LISTED, 0)
-    store(calls.counts, MEASURED, 0)
+    vector.store(calls.counts, LISTED, 0)
+    vector.store(calls.counts, MEASURED, 0)
 
 
 @inlined
 def present_rows(rows: DenseRows, batch: Array, r: int, count: int) -> int:
     """Return a mask of a block's rows that are in the batch and, for cosine, have a direction."""
-    present = first_bits(minimum(count - r, BLOCK_ROWS))
-    for lane in range(minimum(count - r, BLOCK_ROWS) if rows.units.size else 0):
-        present ^= np.int64(unit(rows, get(batch, r + lane)) == 0) << lane
+    present = first_bits(vector.minimum(count - r, BLOCK_ROWS))
+    for lane in range(vector.minimum(count - r, BLOCK_ROWS) if rows.units.size else 0):
+        present ^= np.int64(unit(rows, vector.get(batch, r + lane)) == 0) << lane
     return present
 
 
 @inlined
 def begin_block(rows: DenseRows, batch: Array, standings: Standings, r: int, count: int) -> None:
     """Set the standings of the block at r of a batch of `count` rows to those before any center."""
-    store(standings.present, r // BLOCK_ROWS, present_rows(rows, batch, r, count))
-    store(standings.best, r, block_of(FAR))
-    store(standings.ceiling, r, block_of(FAR))
-    store(standings.label, r, block_of(np.int32(0)))
+    vector.store(standings.present, r // BLOCK_ROWS, present_rows(rows, batch, r, count))
+    vector.store(standings.best, r, vector.block_of(FAR))
+    vector.store(standings.ceiling, r, vector.block_of(FAR))
+    vector.store(standings.label, r, vector.block_of(np.int32(0)))
 
 
 @inlined
 def add_close_call(calls: CloseCalls, at: int, r: int, j: int, score: Any) -> None:
     """Write an entry of the list."""
-    store(calls.row, at, r)
-    store(calls.center, at, j)
-    store(calls.score, at, score)
+    vector.store(calls.row, at, r)
+    vector.store(calls.center, at, j)
+    vector.store(calls.score, at, score)
 
 
 @inlined
 def _enqueue(waiting: Array, tail: int, first: int, mask: int) -> int:
     place = tail & (waiting.size - 1)
-    store(waiting, place, first)
-    store(waiting, place + 1, mask)
+    vector.store(waiting, place, first)
+    vector.store(waiting, place + 1, mask)
     return tail + 2 * (mask != 0)
 
 
@@ -122,13 +112,17 @@ def list_in_reach(
     head = tail = 0
     wanted *= _EACH_CENTER
     for first in range(0, size * BLOCK_ROWS, 64):
-        tail = _enqueue(waiting, tail, first, stored_at_most(screen.scores, first, reach) & wanted)
+        tail = _enqueue(
+            waiting, tail, first, vector.stored_at_most(screen.scores, first, reach) & wanted
+        )
     while head < tail:
-        first = get(waiting, head & (waiting.size - 1))
-        mask = get(waiting, (head & (waiting.size - 1)) + 1)
-        at = first + lowest_bit(mask)
-        center = get(screen.span, at >> BLOCK_BITS)
-        add_close_call(calls, end, r + (at & (BLOCK_ROWS - 1)), center, get(screen.scores, at))
+        first = vector.get(waiting, head & (waiting.size - 1))
+        mask = vector.get(waiting, (head & (waiting.size - 1)) + 1)
+        at = first + vector.lowest_bit(mask)
+        center = vector.get(screen.span, at >> BLOCK_BITS)
+        add_close_call(
+            calls, end, r + (at & (BLOCK_ROWS - 1)), center, vector.get(screen.scores, at)
+        )
         head += 2
         end += 1
         tail = _enqueue(waiting, tail, first, mask & (mask - 1))
@@ -140,10 +134,10 @@ def keep_in_reach(calls: CloseCalls, end: int, reach: Array) -> int:
     """Drop the close calls that score more than their row's reach. Return how many are left."""
     count = 0
     for at in range(end):
-        r = get(calls.row, at)
-        score = get(calls.score, at)
-        add_close_call(calls, count, r, get(calls.center, at), score)
-        count += score <= get(reach, r)  # a branch here would be hard to foresee
+        r = vector.get(calls.row, at)
+        score = vector.get(calls.score, at)
+        add_close_call(calls, count, r, vector.get(calls.center, at), score)
+        count += score <= vector.get(reach, r)  # a branch here would be hard to foresee
     return count
 
 
@@ -152,10 +146,12 @@ def _count_votes(
     screen: BlockScreen, size: int, reach: Any, votes: Any, second: Any, bounded: bool
 ) -> tuple[Any, Any]:
     for slot in range(size):
-        scores = load_block(screen.scores, slot * BLOCK_ROWS)
-        votes = where_at_most(scores, reach, votes + (VOTE + get(screen.span, slot)), votes)
+        scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        votes = vector.where_at_most(
+            scores, reach, votes + (VOTE + vector.get(screen.span, slot)), votes
+        )
         if bounded:
-            second = where_at_most(scores, reach, second, minimum(scores, second))
+            second = vector.where_at_most(scores, reach, second, vector.minimum(scores, second))
     return votes, second
 
 
@@ -174,34 +170,39 @@ def vote(
     `least` is each row's least of those scores. `second` is kept up only if the rows are `bounded`.
     """
     calls = standings.calls
-    present = get(standings.present, r // BLOCK_ROWS)
-    before, labels = load_block(standings.best, r), load_block(standings.label, r)
-    second = load_block(standings.second, r)
-    if not at_most(least, reach) & present:
+    present = vector.get(standings.present, r // BLOCK_ROWS)
+    before = vector.load_block(standings.best, r)
+    labels = vector.load_block(standings.label, r)
+    second = vector.load_block(standings.second, r)
+    if not vector.at_most(least, reach) & present:
         if bounded:
-            store(standings.second, r, minimum(least, second))
+            vector.store(standings.second, r, vector.minimum(least, second))
         return
-    second = where_at_most(before, reach, second, minimum(before, second))
-    votes = where_at_most(before, reach, VOTE, block_of(np.int32(0)))
+    second = vector.where_at_most(before, reach, second, vector.minimum(before, second))
+    votes = vector.where_at_most(before, reach, VOTE, vector.block_of(np.int32(0)))
     votes, second = _count_votes(screen, size, reach, votes, second, bounded)
-    contested = at_most(2 * VOTE, votes) & present
+    contested = vector.at_most(2 * VOTE, votes) & present
     if contested:
-        end = get(calls.counts, LISTED)
-        newly, stays = contested & at_most(labels, VOTE - 1), at_most(before, reach)
+        end = vector.get(calls.counts, LISTED)
+        newly = contested & vector.at_most(labels, VOTE - 1)
+        stays = vector.at_most(before, reach)
         while newly:
-            lane, newly = lowest_bit(newly), newly & (newly - 1)
+            lane = vector.lowest_bit(newly)
+            newly = newly & (newly - 1)
             row = r + lane
-            store(standings.exact, row, np.inf)
-            store(standings.runner_up, row, np.inf)
-            add_close_call(calls, end, row, get(standings.label, row), get(standings.best, row))
+            vector.store(standings.exact, row, np.inf)
+            vector.store(standings.runner_up, row, np.inf)
+            add_close_call(
+                calls, end, row, vector.get(standings.label, row), vector.get(standings.best, row)
+            )
             end += stays >> lane & 1
         end = list_in_reach(screen, size, reach, r, contested, calls, end)
-        store(calls.counts, LISTED, end)
-    store(standings.label, r, where_at_most(least, reach, votes - VOTE, labels))
-    store(standings.best, r, minimum(least, before))
-    store(standings.reach, r, reach)
+        vector.store(calls.counts, LISTED, end)
+    vector.store(standings.label, r, vector.where_at_most(least, reach, votes - VOTE, labels))
+    vector.store(standings.best, r, vector.minimum(least, before))
+    vector.store(standings.reach, r, reach)
     if bounded:
-        store(standings.second, r, second)
+        vector.store(standings.second, r, second)
 
 
 @inlined
@@ -210,9 +211,15 @@ def settle_labels(standings: Standings, r: int, size: int) -> None:
 
     A contested row gets the nearest of its close calls, and a zero row label 0.
     """
-    present = get(standings.present, r // BLOCK_ROWS)
-    odd = (at_most(VOTE, load_block(standings.label, r)) | ~present) & first_bits(size)
+    present = vector.get(standings.present, r // BLOCK_ROWS)
+    odd = (vector.at_most(VOTE, vector.load_block(standings.label, r)) | ~present) & first_bits(
+        size
+    )
     while odd:
-        lane = lowest_bit(odd)
+        lane = vector.lowest_bit(odd)
         odd &= odd - 1
-        store(standings.label, r + lane, get(standings.nearest, r + lane) * (present >> lane & 1))
+        vector.store(
+            standings.label,
+            r + lane,
+            vector.get(standings.nearest, r + lane) * (present >> lane & 1),
+        )

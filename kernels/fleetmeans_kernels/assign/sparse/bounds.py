@@ -37,25 +37,7 @@ from fleetmeans_kernels.distance.margins import FAR, TINY, UP
 from fleetmeans_kernels.runtime.cpu import LANES, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    get,
-    get_f64,
-    lane_of,
-    load,
-    load_like,
-    magnitude,
-    maximum,
-    minimum,
-    multiply_add,
-    per_line,
-    prefetch,
-    root,
-    splat,
-    squared,
-    store,
-    with_lane,
-)
+from fleetmeans_kernels.simd import vector
 
 #: The second estimate is not made for a center that grows or shrinks by more than this share,
 MOST_GROWTH = 0.5
@@ -92,7 +74,7 @@ class Bounds(NamedTuple):
 def _worsen(facts: Array, at: int, step: float, change: float, part: float, growth: float) -> None:
     """Take a center's move into the facts of its band, or into its own."""
     for fact, value in enumerate((2 * step, change, part, growth, -growth)):
-        facts[fact, at] = maximum(np.float32(value * UP), facts[fact, at])
+        facts[fact, at] = vector.maximum(np.float32(value * UP), facts[fact, at])
 
 
 @kernel
@@ -105,14 +87,16 @@ def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
     pack_flags(changes)
     for facts in (bounds.bands, bounds.centers):
         for at in range(facts.size):
-            store(facts, at, 0.0)
+            vector.store(facts, at, 0.0)
     for j in range(travel.size):
         risen = (travel[j] - bounds.spared[RISEN, j]) * table.scale
         fallen = (travel[j] - bounds.spared[FALLEN, j]) * table.scale
         rise = risen - bounds.seen[RISEN, j]
         fall = fallen - bounds.seen[FALLEN, j]
         old = bounds.seen[OLD_SQUARE, j]
-        new = get(table.square, j) * squared(get(table.factor, j) * table.scale)
+        new = vector.get(table.square, j) * vector.squared(
+            vector.get(table.factor, j) * table.scale
+        )
         bounds.seen[RISEN, j] = risen
         bounds.seen[FALLEN, j] = fallen
         bounds.seen[OLD_SQUARE, j] = new
@@ -121,7 +105,8 @@ def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
         # Changes too small to note add 3 UNNOTED |x| |c|, at most half of that of |x|^2 + |c|^2.
         more = 2 * UNNOTED * (new + old + bounds.usual)
         if not (noted and abs(growth) <= MOST_GROWTH):
-            more, growth = np.float64(FAR), 0.0
+            more = np.float64(FAR)
+            growth = 0.0
         # A row's own center must not go away, and no other may come nearer.
         _worsen(bounds.centers, j, fall, new - old, more + part, growth)
         _worsen(bounds.bands, j % LANES, rise, old - new, more - part, growth)
@@ -129,7 +114,7 @@ def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
 
 @inlined
 def _fact(facts: Array, fact: int, at: int, like: Any) -> Any:
-    return load_like(facts, fact * facts.shape[1] + at, like)
+    return vector.load_like(facts, fact * facts.shape[1] + at, like)
 
 
 @inlined
@@ -141,8 +126,8 @@ def _loss_by_steps(facts: Array, at: int, length: np.float32, like: Any) -> Any:
 def _loss_by_terms(facts: Array, at: int, room: Any, dots: Any) -> Any:
     """`room` is how far the bound is on the tight side of the usual, and `dots` bounds 2 x.e."""
     grown = _fact(facts, GROWN, at, room)
-    scaled = maximum(room * grown, -(room * _fact(facts, SHRUNK, at, room)))
-    return _fact(facts, FIRST_PART, at, room) + scaled + multiply_add(dots, grown, dots)
+    scaled = vector.maximum(room * grown, -(room * _fact(facts, SHRUNK, at, room)))
+    return _fact(facts, FIRST_PART, at, room) + scaled + vector.multiply_add(dots, grown, dots)
 
 
 @inlined
@@ -153,21 +138,20 @@ def _dots_with_changes(
     first, last = entries(rows, i)
     count = 0
     for entry in range(first, last):
-        store(listed, count, entry)
-        count += is_noted(changes, get(rows.terms, entry))
-    for entry in range(first, last, per_line(rows.values)):
+        vector.store(listed, count, entry)
+        count += is_noted(changes, vector.get(rows.terms, entry))
+    for entry in range(first, last, vector.per_line(rows.values)):
         prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
     for at in range(count if count > FEW_NOTES else 0):
-        prefetch(changes.lines, 2 * LANES * get(rows.terms, get(listed, at)))
-    gained = lost = splat(np.float32(0))
+        vector.prefetch(changes.lines, 2 * LANES * vector.get(rows.terms, vector.get(listed, at)))
+    gained = lost = vector.splat(np.float32(0))
     for at in range(count):
-        line, value = (
-            2 * LANES * get(rows.terms, get(listed, at)),
-            get_f64(rows.values, get(listed, at)),
-        )
-        size, along = abs(value) * scale, FALLS * (value < 0)
-        gained = multiply_add(load_changes(changes, line + along), size, gained)
-        lost = multiply_add(load_changes(changes, line + (along ^ FALLS)), size, lost)
+        line = 2 * LANES * vector.get(rows.terms, vector.get(listed, at))
+        value = vector.get_f64(rows.values, vector.get(listed, at))
+        size = abs(value) * scale
+        along = FALLS * (value < 0)
+        gained = vector.multiply_add(load_changes(changes, line + along), size, gained)
+        lost = vector.multiply_add(load_changes(changes, line + (along ^ FALLS)), size, lost)
     twice = 2 + 4 * sparse_slack(count)
     return gained * twice, lost * twice
 
@@ -177,33 +161,33 @@ def is_settled(
     bounds: Bounds, rows: SparseRows, i: int, label: int, scale: float, listed: Array
 ) -> bool:
     """Loosen row i's bounds for this pass, and tell whether its label stays for sure."""
-    if get(bounds.passes, 0) <= 2:
+    if vector.get(bounds.passes, 0) <= 2:
         return False
     scale *= unit(rows, i)
-    square = get(bounds.squares, source(rows, i)) * scale * scale
-    length, usual = np.float32(root(square)), np.float32(square + bounds.usual + TINY)
-    lower, upper = load(bounds.lower, i * LANES), get(bounds.upper, i)
-    losses, loss = (
-        _loss_by_steps(bounds.bands, 0, length, lower),
-        _loss_by_steps(bounds.centers, label, length, upper),
-    )
-    if bounds.changes.noted.size and at_most((lower - upper) * SMALL_LOSS, losses + loss):
+    square = vector.get(bounds.squares, source(rows, i)) * scale * scale
+    length = np.float32(vector.root(square))
+    usual = np.float32(square + bounds.usual + TINY)
+    lower = vector.load(bounds.lower, i * LANES)
+    upper = vector.get(bounds.upper, i)
+    losses = _loss_by_steps(bounds.bands, 0, length, lower)
+    loss = _loss_by_steps(bounds.centers, label, length, upper)
+    if bounds.changes.noted.size and vector.at_most((lower - upper) * SMALL_LOSS, losses + loss):
         gained, lost = _dots_with_changes(rows, i, bounds.changes, scale, listed)
-        losses = minimum(_loss_by_terms(bounds.bands, 0, usual - lower, gained), losses)
-        own = lane_of(lost, label & (LANES - 1))
-        loss = minimum(_loss_by_terms(bounds.centers, label, upper - usual, own), loss)
-    lower -= multiply_add(magnitude(lower) + losses + usual, ROUNDED, losses)
-    upper += multiply_add(upper + loss + usual, ROUNDED, loss)
-    store(bounds.lower, i * LANES, lower)
-    store(bounds.upper, i, upper)
-    return not at_most(lower, upper)
+        losses = vector.minimum(_loss_by_terms(bounds.bands, 0, usual - lower, gained), losses)
+        own = vector.lane_of(lost, label & (LANES - 1))
+        loss = vector.minimum(_loss_by_terms(bounds.centers, label, upper - usual, own), loss)
+    lower -= vector.multiply_add(vector.magnitude(lower) + losses + usual, ROUNDED, losses)
+    upper += vector.multiply_add(upper + loss + usual, ROUNDED, loss)
+    vector.store(bounds.lower, i * LANES, lower)
+    vector.store(bounds.upper, i, upper)
+    return not vector.at_most(lower, upper)
 
 
 @inlined
 def remember(bounds: Bounds, i: int, label: int, upper: np.float32, lower: Array) -> None:
     """Store row i's new bounds, given its `lower` bounds for all centers."""
-    least = splat(FAR)
+    least = vector.splat(FAR)
     for slot in range(0, lower.size, LANES):
-        least = minimum(with_lane(load(lower, slot), label - slot, FAR), least)
-    store(bounds.lower, i * LANES, least)
-    store(bounds.upper, i, upper)
+        least = vector.minimum(vector.with_lane(vector.load(lower, slot), label - slot, FAR), least)
+    vector.store(bounds.lower, i * LANES, least)
+    vector.store(bounds.upper, i, upper)

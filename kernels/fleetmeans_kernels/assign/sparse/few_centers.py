@@ -29,32 +29,8 @@ from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, LINES_AHEAD, ROWS_
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes, write_range
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    get,
-    lane_of,
-    lanes_in,
-    load,
-    load_half,
-    load_like,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    multiply_add,
-    prefetch,
-    root,
-    splat,
-    store,
-    summed_lanes,
-    transpose,
-    where_at_most,
-    wider,
-    with_lane,
-    zeros_like,
-)
 
 #: The most centers.
 FEW_CENTERS = 4 * LANES
@@ -107,7 +83,7 @@ def _ask_for_lines(rows: SparseRows, entry: int, lines: Array, width: int) -> No
     if 0 <= entry <= rows.terms.size - GROUP:
         for at in range(GROUP):
             for half in range(0, width, 2 * LANES):
-                prefetch(lines, get(rows.terms, entry + at) * width + half)
+                vector.prefetch(lines, vector.get(rows.terms, entry + at) * width + half)
 
 
 @inlined
@@ -119,11 +95,13 @@ def _add_group(lines: Array, terms: Array, first: int, values: Array, width: int
     """
     sum_now, sum_next, tail_now, tail_next = sums
     for at in range(GROUP):
-        place = get(terms, first + at) * width
-        value = get(values, at)
-        sum_now = multiply_add(load_like(lines, place, sum_now), value, sum_now)
-        if lanes_in(sum_now) < width:
-            tail_now = multiply_add(load_like(lines, place + LANES, tail_now), value, tail_now)
+        place = vector.get(terms, first + at) * width
+        value = vector.get(values, at)
+        sum_now = vector.multiply_add(vector.load_like(lines, place, sum_now), value, sum_now)
+        if vector.lanes_in(sum_now) < width:
+            tail_now = vector.multiply_add(
+                vector.load_like(lines, place + LANES, tail_now), value, tail_now
+            )
         if width <= 2 * LANES:
             sum_now, sum_next = sum_next, sum_now
             tail_now, tail_next = tail_next, tail_now
@@ -133,9 +111,9 @@ def _add_group(lines: Array, terms: Array, first: int, values: Array, width: int
 @inlined
 def _take_values(stored: Any, scale: float, squares: Any, own: FewScratch) -> Any:
     """Put a group's values in hand, times a scale. Return `squares` plus theirs."""
-    values = convert(stored * scale, np.float32)
-    store(own.values, 0, values)
-    return multiply_add(values, values, squares)
+    values = vector.convert(stored * scale, np.float32)
+    vector.store(own.values, 0, values)
+    return vector.multiply_add(values, values, squares)
 
 
 @inlined
@@ -147,19 +125,19 @@ def _sum_rows(
     `width` is `table.float16.shape[1]`, as a constant that the compiler knows.
     """
     lines = table.float16
-    no_terms = zeros_like(load_half(own.terms, 0))
-    no_values = zeros_like(load_half(own.exacts, 0))
-    no_tail = zeros_like(load_half(own.dots, 0))
+    no_terms = vector.zeros_like(vector.load_half(own.terms, 0))
+    no_values = vector.zeros_like(vector.load_half(own.exacts, 0))
+    no_tail = vector.zeros_like(vector.load_half(own.dots, 0))
     asks_for_lines = lines.size > CACHED_LINES
     for lane in range(part.size):
-        i = get(own.row, part.first + lane)
+        i = vector.get(own.row, part.first + lane)
         entry, end = entries(rows, i)
-        store(own.counts, lane, end - entry)
+        vector.store(own.counts, lane, end - entry)
         scale = unit(rows, i) * table.scale
         skipped = 0  # the entries between this row and the next open one
         if part.is_pruned:
-            skipped = entries(rows, get(own.row, part.first + lane + 1))[0] - end
-            prefetch_row(rows, get(own.row, part.first + lane + ROWS_AHEAD // 2))
+            skipped = entries(rows, vector.get(own.row, part.first + lane + 1))[0] - end
+            prefetch_row(rows, vector.get(own.row, part.first + lane + ROWS_AHEAD // 2))
         sums = zeros, zeros, no_tail, no_tail
         squares = no_tail
         while end - entry > GROUP:
@@ -168,7 +146,9 @@ def _sum_rows(
             if asks_for_lines:
                 coming = entry + LINES_AHEAD
                 _ask_for_lines(rows, coming if coming < end else coming + skipped, lines, width)
-            squares = _take_values(load_like(rows.values, entry, no_values), scale, squares, own)
+            squares = _take_values(
+                vector.load_like(rows.values, entry, no_values), scale, squares, own
+            )
             sums = _add_group(lines, rows.terms, entry, own.values, width, sums)
             entry += GROUP
         prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
@@ -176,30 +156,32 @@ def _sum_rows(
             _ask_for_lines(rows, entry + LINES_AHEAD + skipped, lines, width)
         last_values = load_first(rows.values, entry, end - entry, no_values)
         squares = _take_values(last_values, scale, squares, own)
-        store(own.terms, 0, load_first(rows.terms, entry, end - entry, no_terms))
+        vector.store(own.terms, 0, load_first(rows.terms, entry, end - entry, no_terms))
         even, odd, even_tail, odd_tail = _add_group(lines, own.terms, 0, own.values, width, sums)
-        store(own.dots, lane * FEW_CENTERS, even + odd)
-        if lanes_in(zeros) < width:
-            store(own.dots, lane * FEW_CENTERS + LANES, even_tail + odd_tail)
-        store(own.squares, lane * LANES, squares)
+        vector.store(own.dots, lane * FEW_CENTERS, even + odd)
+        if vector.lanes_in(zeros) < width:
+            vector.store(own.dots, lane * FEW_CENTERS + LANES, even_tail + odd_tail)
+        vector.store(own.squares, lane * LANES, squares)
 
 
 @inlined
 def _find_dots(rows: SparseRows, part: Part, table: TermTable, k: int, own: FewScratch) -> None:
     """Fill `lower` with some rows' dot products with k centers, by the least vector for k."""
-    zeros = splat(np.float32(0))
+    zeros = vector.splat(np.float32(0))
     if k <= LANES // 2:
-        _sum_rows(rows, part, table, zeros_like(load_half(own.dots, 0)), LANES // 2, own)
+        _sum_rows(
+            rows, part, table, vector.zeros_like(vector.load_half(own.dots, 0)), LANES // 2, own
+        )
     elif k <= LANES:
         _sum_rows(rows, part, table, zeros, LANES, own)
     elif k <= LANES * 3 // 2 and not HAS_AVX512:
         _sum_rows(rows, part, table, zeros, 2 * LANES, own)
     elif k <= 2 * LANES:
-        _sum_rows(rows, part, table, wider(zeros), 2 * LANES, own)
+        _sum_rows(rows, part, table, vector.wider(zeros), 2 * LANES, own)
     else:
-        _sum_rows(rows, part, table, wider(wider(zeros)), 4 * LANES, own)
+        _sum_rows(rows, part, table, vector.wider(vector.wider(zeros)), 4 * LANES, own)
     for j in range(0, k, LANES):
-        transpose(own.dots, own.starts, 0, j, own.lower, j * LANES, LANES, k - j)
+        vector.transpose(own.dots, own.starts, 0, j, own.lower, j * LANES, LANES, k - j)
 
 
 @inlined
@@ -207,29 +189,35 @@ def _judge(
     own: FewScratch, k: int, share: float, step: float, noise: float
 ) -> tuple[Any, Any, int]:
     """Fill `lower`. Return the rows' leaders, their upper bounds, and a mask of those in doubt."""
-    store(own.values, 0, summed_lanes(own.squares, 0))
-    store(own.values, GROUP, summed_lanes(own.squares, GROUP * LANES))
-    squares = load(own.values, 0)
-    counts = load(own.counts, 0)
+    vector.store(own.values, 0, vector.summed_lanes(own.squares, 0))
+    vector.store(own.values, GROUP, vector.summed_lanes(own.squares, GROUP * LANES))
+    squares = vector.load(own.values, 0)
+    counts = vector.load(own.counts, 0)
     slack = (counts + 32) * ROUNDING
-    slack = multiply_add(slack, slack + slack, slack) * 2  # the second half is for |x|^2 itself
-    length = root(squares) * (slack + 1)
-    common = multiply_add(length * root(counts), step, multiply_add(slack, squares, noise))
-    labels = splat(np.int32(0))
-    best = second = upper = splat(FAR)
+    slack = (
+        vector.multiply_add(slack, slack + slack, slack) * 2
+    )  # the second half is for |x|^2 itself
+    length = vector.root(squares) * (slack + 1)
+    common = vector.multiply_add(
+        length * vector.root(counts), step, vector.multiply_add(slack, squares, noise)
+    )
+    labels = vector.splat(np.int32(0))
+    best = second = upper = vector.splat(FAR)
     for j in range(k):
-        products = load(own.lower, j * LANES) * get(own.centers, FACTORS * FEW_CENTERS + j)
-        square = get(own.centers, SQUARES * FEW_CENTERS + j)
-        spread = get(own.centers, SPREADS * FEW_CENTERS + j)
-        error = multiply_add(length, spread, multiply_add(slack, square, common))
-        error = multiply_add(magnitude(products), share, error)
+        products = vector.load(own.lower, j * LANES) * vector.get(
+            own.centers, FACTORS * FEW_CENTERS + j
+        )
+        square = vector.get(own.centers, SQUARES * FEW_CENTERS + j)
+        spread = vector.get(own.centers, SPREADS * FEW_CENTERS + j)
+        error = vector.multiply_add(length, spread, vector.multiply_add(slack, square, common))
+        error = vector.multiply_add(vector.magnitude(products), share, error)
         lower = products + square - error
-        store(own.lower, j * LANES, lower)
-        labels = where_at_most(lower, best, j, labels)
-        upper = where_at_most(lower, best, lower + error + error, upper)
-        second = minimum(maximum(lower, best), second)
-        best = minimum(lower, best)
-    return labels, upper, at_most(second, upper)
+        vector.store(own.lower, j * LANES, lower)
+        labels = vector.where_at_most(lower, best, j, labels)
+        upper = vector.where_at_most(lower, best, lower + error + error, upper)
+        second = vector.minimum(vector.maximum(lower, best), second)
+        best = vector.minimum(lower, best)
+    return labels, upper, vector.at_most(second, upper)
 
 
 @inlined
@@ -248,8 +236,8 @@ def _list_open(
         return last - first
     count = 0
     for i in range(first, last):
-        store(own.row, count, i)
-        count += not is_settled(bounds, rows, i, get(labels, i), scale, own.terms)
+        vector.store(own.row, count, i)
+        count += not is_settled(bounds, rows, i, vector.get(labels, i), scale, own.terms)
     return count
 
 
@@ -258,16 +246,22 @@ def _remember_all(
     bounds: Bounds, part: Part, found: Any, upper: Any, k: int, own: FewScratch
 ) -> None:
     """Store the bounds of some rows that `_judge` has seen, given their labels and upper bounds."""
-    squares = load(own.values, 0)
+    squares = vector.load(own.values, 0)
     slots = (k + LANES - 1) & -LANES
     for j in range(k):
-        store(own.lower, j * LANES, load(own.lower, j * LANES) + squares)
+        vector.store(own.lower, j * LANES, vector.load(own.lower, j * LANES) + squares)
     for j in range(0, k, LANES):
-        transpose(own.lower, own.lane_starts, 0, j * LANES, own.dots, j, FEW_CENTERS, LANES)
+        vector.transpose(own.lower, own.lane_starts, 0, j * LANES, own.dots, j, FEW_CENTERS, LANES)
     upper += squares
     for lane in range(part.size):
-        i = get(own.row, part.first + lane)
-        remember(bounds, i, lane_of(found, lane), lane_of(upper, lane), own.dots[lane, :slots])
+        i = vector.get(own.row, part.first + lane)
+        remember(
+            bounds,
+            i,
+            vector.lane_of(found, lane),
+            vector.lane_of(upper, lane),
+            own.dots[lane, :slots],
+        )
 
 
 @inlined
@@ -278,9 +272,9 @@ def _take_centers(
     noise = load_centers(table, k, rules.noise, own.centers[SQUARES], own.centers[FACTORS])
     widest = 0.0
     for j in range(k):
-        widest = maximum(get(table.factor, j), widest)
+        widest = vector.maximum(vector.get(table.factor, j), widest)
         own.centers[FACTORS, j] /= FLOAT16_UNIT
-        spread = 2 * FLOAT16_ROUNDING * root(own.centers[SQUARES, j])
+        spread = 2 * FLOAT16_ROUNDING * vector.root(own.centers[SQUARES, j])
         own.centers[SPREADS, j] = spread if rules.signed else 0.0
     return noise, widest
 
@@ -292,8 +286,10 @@ def _recheck(
     """Return the nearest center of row i, which is in a lane, and the distances that it took."""
     calls = 0
     for j in range(k):
-        store(own.calls, calls, j)
-        calls += get(own.lower, j * LANES + lane) <= upper  # a branch would be hard to foresee
+        vector.store(own.calls, calls, j)
+        calls += (
+            vector.get(own.lower, j * LANES + lane) <= upper
+        )  # a branch would be hard to foresee
     label, _, measured = nearest_of(rows, i, table, own.calls, calls, own.shared, own.exacts)
     return label, measured
 
@@ -301,10 +297,10 @@ def _recheck(
 @inlined
 def _write_labels(labels: Array, part: Part, found: Any, own: FewScratch) -> None:
     if not part.is_pruned:
-        store(labels, get(own.row, part.first), found)
+        vector.store(labels, vector.get(own.row, part.first), found)
         return
     for lane in range(part.size):
-        store(labels, get(own.row, part.first + lane), lane_of(found, lane))
+        vector.store(labels, vector.get(own.row, part.first + lane), vector.lane_of(found, lane))
 
 
 @kernel
@@ -328,29 +324,31 @@ def assign_few_centers(
     k = clock.size - 1
     noise, widest = _take_centers(table, k, rules, own)
     share = 0.0 if rules.signed else FLOAT16_ROUNDING
-    tolerated = rules.tolerated + (1 if get(clock, 0) == 0 else 0)
+    tolerated = rules.tolerated + (1 if vector.get(clock, 0) == 0 else 0)
     met = scanned = rechecks = first = last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim_rows(queue, LANES, labels.size)
         if first >= last:
             break
-        end = minimum(first + own.row.size - LANES, last)
+        end = vector.minimum(first + own.row.size - LANES, last)
         count = _list_open(rows, labels, bounds, table.scale, (first, end), own)
         is_pruned = count < end - first
         for r in range(count, count + LANES if is_pruned else 0):  # `_sum_rows` looks ahead
-            store(own.row, r, end - 1)
+            vector.store(own.row, r, end - 1)
         for r in range(0, count, LANES):
-            part = Part(r, minimum(count - r, LANES), is_pruned)
+            part = Part(r, vector.minimum(count - r, LANES), is_pruned)
             _find_dots(rows, part, table, k, own)
             found, upper, doubtful = _judge(own, k, share, FLOAT16_STEP * widest, noise)
             doubtful &= first_lanes(part.size)
             while doubtful:
-                lane = lowest_bit(doubtful)
+                lane = vector.lowest_bit(doubtful)
                 doubtful &= doubtful - 1
-                i = get(own.row, r + lane)
-                label, measured = _recheck(rows, i, table, k, lane, lane_of(upper, lane), own)
-                found = with_lane(found, lane, label)
+                i = vector.get(own.row, r + lane)
+                label, measured = _recheck(
+                    rows, i, table, k, lane, vector.lane_of(upper, lane), own
+                )
+                found = vector.with_lane(found, lane, label)
                 rechecks += measured
             _write_labels(labels, part, found, own)
             if bounds.upper.size:

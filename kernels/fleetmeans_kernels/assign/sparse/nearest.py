@@ -13,8 +13,8 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
-from fleetmeans_kernels.simd.vector import at_most, get, load, lowest_bit, minimum, store
 
 
 @kernel
@@ -43,20 +43,27 @@ def nearest_sparse(
             facts = sum_dots(screen, rows, i, table, k)
             empty_heap(out, i, np.inf)
             for slot in range(0, k, LANES):
-                store(lower, slot, sparse_bounds(screen, panels, slot, facts))
-                mask = at_most(load(lower, slot), get(out.square, i * m)) & first_lanes(k - slot)
+                vector.store(lower, slot, sparse_bounds(screen, panels, slot, facts))
+                mask = vector.at_most(
+                    vector.load(lower, slot), vector.get(out.square, i * m)
+                ) & first_lanes(k - slot)
                 while mask:
-                    j, mask = slot + lowest_bit(mask), mask & (mask - 1)
+                    j = slot + vector.lowest_bit(mask)
+                    mask = mask & (mask - 1)
                     offer(
-                        out, i, np.float64(upper_bound(screen, panels, j, get(lower, j), facts)), j
+                        out,
+                        i,
+                        np.float64(upper_bound(screen, panels, j, vector.get(lower, j), facts)),
+                        j,
                     )
-            limit = get(out.square, i * m)
+            limit = vector.get(out.square, i * m)
             for place in range(1, m):
-                limit = minimum(get(out.square, i * m + place) + window, limit)
+                limit = vector.minimum(vector.get(out.square, i * m + place) + window, limit)
             empty_heap(out, i, np.inf if unit(rows, i) else 2.0)
             for slot in range(0, k if unit(rows, i) else 0, LANES):
-                mask = at_most(load(lower, slot), limit) & first_lanes(k - slot)
+                mask = vector.at_most(vector.load(lower, slot), limit) & first_lanes(k - slot)
                 while mask:
-                    j, mask = slot + lowest_bit(mask), mask & (mask - 1)
+                    j = slot + vector.lowest_bit(mask)
+                    mask = mask & (mask - 1)
                     offer(out, i, distance(rows, i, table, j), j)
             sort_heap(out, i)

@@ -20,23 +20,8 @@ from fleetmeans_kernels.runtime.cpu import CACHED_TERMS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import END, claim, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    get,
-    lane_of,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    prefetch,
-    smallest,
-    splat,
-    squared,
-    store,
-    where_at_most,
-    with_lane,
-)
 
 #: The screen's estimate of a squared distance is reported if it is certain within this share.
 ESTIMATE_ERROR = 1e-4
@@ -56,15 +41,24 @@ def _leader(
     screen: SparseScreen, panels: Panels, out: Array, facts: Any
 ) -> tuple[int, np.float32, np.float32]:
     """Write the lower bounds. Return the center with the least, that bound, and the next least."""
-    best, second, slots = splat(FAR), splat(FAR), splat(np.int32(0))
+    best = vector.splat(FAR)
+    second = vector.splat(FAR)
+    slots = vector.splat(np.int32(0))
     for slot in range(0, out.size, LANES):
         lower = sparse_bounds(screen, panels, slot, facts)
-        store(out, slot, lower)
-        slots = where_at_most(lower, best, slot, slots)
-        best, second = minimum(lower, best), minimum(maximum(lower, best), second)
-    least = smallest(best)
-    lane = lowest_bit(at_most(best, least))
-    return lane_of(slots, lane) + lane, least, smallest(minimum(with_lane(best, lane, FAR), second))
+        vector.store(out, slot, lower)
+        slots = vector.where_at_most(lower, best, slot, slots)
+        best, second = (
+            vector.minimum(lower, best),
+            vector.minimum(vector.maximum(lower, best), second),
+        )
+    least = vector.smallest(best)
+    lane = vector.lowest_bit(vector.at_most(best, least))
+    return (
+        vector.lane_of(slots, lane) + lane,
+        least,
+        vector.smallest(vector.minimum(vector.with_lane(best, lane, FAR), second)),
+    )
 
 
 @inlined
@@ -80,13 +74,17 @@ def _recheck(
     """Return row i's label by the reference, its squared distance, and the distances it took."""
     count = 0
     for slot in range(0, batch.lower.size, LANES):
-        count = append_bits(at_most(load(batch.lower, slot), upper), slot, batch.close_calls, count)
+        count = append_bits(
+            vector.at_most(vector.load(batch.lower, slot), upper), slot, batch.close_calls, count
+        )
     label, best, count = nearest_of(
         rows, i, table, batch.close_calls, count, screen.shared, batch.exacts
     )
     for at in range(count):
-        lower = get(batch.exacts, at) * squared(panels.scale) * DOWN - get(panels.noise, 0)
-        store(batch.lower, get(batch.close_calls, at), lower)
+        lower = vector.get(batch.exacts, at) * vector.squared(panels.scale) * DOWN - vector.get(
+            panels.noise, 0
+        )
+        vector.store(batch.lower, vector.get(batch.close_calls, at), lower)
     return label, best, count
 
 
@@ -94,7 +92,7 @@ def _recheck(
 def _prefetch_starts(rows: SparseRows, i: int, table: TermTable) -> None:
     first, last = entries(rows, i)
     for entry in range(first, last if table.start.size > CACHED_TERMS else first):
-        prefetch(table.start, get(rows.terms, entry))
+        vector.prefetch(table.start, vector.get(rows.terms, entry))
 
 
 @kernel
@@ -123,26 +121,31 @@ def assign_sparse(
             first, last = claim(queue)
         if first >= last:
             break
-        count, end = 0, minimum(first + batch.row.size, last)
+        count = 0
+        end = vector.minimum(first + batch.row.size, last)
         for i in range(first, end):
-            store(batch.row, count, i)
-            count += not is_settled(bounds, rows, i, get(labels, i), table.scale, screen.place)
+            vector.store(batch.row, count, i)
+            count += not is_settled(
+                bounds, rows, i, vector.get(labels, i), table.scale, screen.place
+            )
         for r in range(count):
-            prefetch_row(rows, get(batch.row, minimum(r + 3, count - 1)))
-            _prefetch_starts(rows, get(batch.row, minimum(r + 1, count - 1)), table)
-            i = get(batch.row, r)
+            prefetch_row(rows, vector.get(batch.row, vector.minimum(r + 3, count - 1)))
+            _prefetch_starts(rows, vector.get(batch.row, vector.minimum(r + 1, count - 1)), table)
+            i = vector.get(batch.row, r)
             facts = sum_dots(screen, rows, i, table, batch.lower.size)
             label, least, second = _leader(screen, panels, batch.lower, facts)
             upper = upper_bound(screen, panels, label, least, facts)
             if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
                 label, square, made = _recheck(screen, rows, i, table, panels, batch, upper)
-                upper = np.float32(square * squared(panels.scale) * UP + get(panels.noise, 0))
+                upper = np.float32(
+                    square * vector.squared(panels.scale) * UP + vector.get(panels.noise, 0)
+                )
                 rechecks += made
             else:
                 square = estimate(screen, panels, label, facts)
-            store(labels, i, label)
+            vector.store(labels, i, label)
             if squares.size:
-                store(squares, i, square)
+                vector.store(squares, i, square)
             if bounds.upper.size:
                 remember(bounds, i, label, upper, batch.lower)
         first, met, scanned = end, met + end - first, scanned + count

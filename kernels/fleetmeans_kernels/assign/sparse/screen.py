@@ -14,19 +14,11 @@ from fleetmeans_kernels.data.centers import FLOAT16_UNIT, TermTable
 from fleetmeans_kernels.distance.margins import ROUNDING, SQUARE_ERROR, Panels
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.simd.vector import (
-    get,
-    get_f64,
-    load,
-    maximum,
-    multiply_add,
-    root,
-    squared,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 
 #: Float16 rounds by this share, and a value is off by half of this much besides, in scaled units.
-FLOAT16_ROUNDING, FLOAT16_STEP = 1.01 * 2.0**-11, 3 * 2.0**-24 / FLOAT16_UNIT
+FLOAT16_ROUNDING = 1.01 * 2.0**-11
+FLOAT16_STEP = 3 * 2.0**-24 / FLOAT16_UNIT
 
 
 class SparseScreen(NamedTuple):
@@ -46,12 +38,16 @@ def load_centers(table: TermTable, k: int, noise: float, squares: Array, factors
     """Write the k centers' squares and -2 times their factors. Return the noise of a bound."""
     longest = 0.0
     for j in range(k):
-        square = get(table.square, j) * squared(get(table.factor, j)) * squared(table.scale)
-        store(squares, j, square)
-        store(factors, j, -2 * get(table.factor, j))
-        longest = maximum(square, longest)
+        square = (
+            vector.get(table.square, j)
+            * vector.squared(vector.get(table.factor, j))
+            * vector.squared(table.scale)
+        )
+        vector.store(squares, j, square)
+        vector.store(factors, j, -2 * vector.get(table.factor, j))
+        longest = vector.maximum(square, longest)
     # Twice: a bound from one reference distance is held against a later one.
-    return 2 * squared(noise + root(2 * SQUARE_ERROR * longest))
+    return 2 * vector.squared(noise + vector.root(2 * SQUARE_ERROR * longest))
 
 
 @kernel
@@ -59,13 +55,19 @@ def load_table(
     screen: SparseScreen, table: TermTable, panels: Panels, k: int, noise: float
 ) -> None:
     """Bring the panels and the screen's factors up to date with the k centers of a table."""
-    store(panels.noise, 0, load_centers(table, k, noise, panels.square, screen.factor))
+    vector.store(panels.noise, 0, load_centers(table, k, noise, panels.square, screen.factor))
     for j in range(k):
-        store(panels.error, j, get(panels.noise, 0))
+        vector.store(panels.error, j, vector.get(panels.noise, 0))
         if table.float16.size:
-            steps = FLOAT16_STEP * get(table.factor, j) * root(np.float64(screen.longest))
-            store(screen.spread, j, 2 * FLOAT16_ROUNDING * root(get(panels.square, j)) + steps)
-            store(screen.factor, j, get(screen.factor, j) / FLOAT16_UNIT)
+            steps = (
+                FLOAT16_STEP * vector.get(table.factor, j) * vector.root(np.float64(screen.longest))
+            )
+            vector.store(
+                screen.spread,
+                j,
+                2 * FLOAT16_ROUNDING * vector.root(vector.get(panels.square, j)) + steps,
+            )
+            vector.store(screen.factor, j, vector.get(screen.factor, j) / FLOAT16_UNIT)
 
 
 @inlined
@@ -82,9 +84,13 @@ def sparse_slack(roundings: int) -> float:
 def sparse_bounds(screen: SparseScreen, panels: Panels, slot: int, facts: Any) -> Any:
     """Return a row's lower bounds for the panel at `slot`, after `sum_dots`."""
     square, slack, length = facts
-    squares = (load(panels.square, slot) + square) * (np.float32(1) - slack)
-    estimates = multiply_add(load(screen.dots, slot), load(screen.factor, slot), squares)
-    return estimates - multiply_add(load(screen.spread, slot), length, load(panels.error, slot))
+    squares = (vector.load(panels.square, slot) + square) * (np.float32(1) - slack)
+    estimates = vector.multiply_add(
+        vector.load(screen.dots, slot), vector.load(screen.factor, slot), squares
+    )
+    return estimates - vector.multiply_add(
+        vector.load(screen.spread, slot), length, vector.load(panels.error, slot)
+    )
 
 
 @inlined
@@ -93,12 +99,14 @@ def upper_bound(
 ) -> np.float32:
     """Return the upper bound that goes with a row's lower bound for center j."""
     square, slack, length = facts
-    error = multiply_add(get(screen.spread, j), length, get(panels.error, j))
-    return multiply_add(slack + slack, get(panels.square, j) + square, lower) + (error + error)
+    error = vector.multiply_add(vector.get(screen.spread, j), length, vector.get(panels.error, j))
+    return vector.multiply_add(slack + slack, vector.get(panels.square, j) + square, lower) + (
+        error + error
+    )
 
 
 @inlined
 def estimate(screen: SparseScreen, panels: Panels, j: int, facts: Any) -> float:
     """Return a row's estimated squared distance to center j, in its own units."""
-    product = get_f64(screen.dots, j) * get(screen.factor, j)
-    return (product + get(panels.square, j) + facts[0]) / (panels.scale * panels.scale)
+    product = vector.get_f64(screen.dots, j) * vector.get(screen.factor, j)
+    return (product + vector.get(panels.square, j) + facts[0]) / (panels.scale * panels.scale)

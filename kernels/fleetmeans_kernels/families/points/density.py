@@ -20,23 +20,13 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    count_bits,
-    differs,
-    get,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    store,
-)
 
 
 @inlined
 def _within(distances: Any, reach: float) -> int:
-    return at_most(distances, reach) & ~at_most(reach, distances)
+    return vector.at_most(distances, reach) & ~vector.at_most(reach, distances)
 
 
 @inlined
@@ -46,16 +36,16 @@ def _weigh(
     """Count a leaf's neighbors for the points that are `asking`. Return those that still are."""
     mask = asking
     while mask:
-        lane, mask = lowest_bit(mask), mask & (mask - 1)
-        near, left = (
-            _within(to_leaf(tree, own * LANES + lane, leaf), reach),
-            get(lacking, own * LANES + lane),
-        )
+        lane = vector.lowest_bit(mask)
+        mask = mask & (mask - 1)
+        near = _within(to_leaf(tree, own * LANES + lane, leaf), reach)
+        left = vector.get(lacking, own * LANES + lane)
         if not weights.size:
-            left -= count_bits(near)
+            left -= vector.count_bits(near)
         while weights.size and near:
-            left, near = left - get(weights, leaf * LANES + lowest_bit(near)), near & (near - 1)
-        store(lacking, own * LANES + lane, left)
+            left = left - vector.get(weights, leaf * LANES + vector.lowest_bit(near))
+            near = near & (near - 1)
+        vector.store(lacking, own * LANES + lane, left)
         asking &= ~((left <= 0) << lane)
     return asking
 
@@ -70,10 +60,8 @@ def find_cores(
         if first >= last:
             return
         for own in range(first, last):
-            asking, depth = (
-                _weigh(tree, own, own, leaf_members(tree, own), reach, weights, lacking),
-                start_search(stack),
-            )
+            asking = _weigh(tree, own, own, leaf_members(tree, own), reach, weights, lacking)
+            depth = start_search(stack)
             while asking and not stopped(queue):
                 leaf, depth = next_leaf(tree, own, reach, NO_SET, stack, depth)
                 if leaf < 0:
@@ -85,9 +73,10 @@ def find_cores(
 
 @inlined
 def _join(parent: Array, i: int, j: int) -> bool:
-    a, b = find_root(parent, i), find_root(parent, j)
+    a = find_root(parent, i)
+    b = find_root(parent, j)
     if a != b:
-        store(parent, maximum(a, b), minimum(a, b))
+        vector.store(parent, vector.maximum(a, b), vector.minimum(a, b))
     return a != b
 
 
@@ -95,42 +84,43 @@ def _join(parent: Array, i: int, j: int) -> bool:
 def _link_within(tree: PointTree, own: int, reach: float, parent: Array) -> None:
     left = leaf_members(tree, own)
     while left:
-        seed = lowest_bit(left)
-        found, left = 1 << seed, left & (left - 1)
+        seed = vector.lowest_bit(left)
+        found = 1 << seed
+        left = left & (left - 1)
         while found:
-            place, found = own * LANES + lowest_bit(found), found & (found - 1)
-            store(parent, place, own * LANES + seed)
+            place = own * LANES + vector.lowest_bit(found)
+            found = found & (found - 1)
+            vector.store(parent, place, own * LANES + seed)
             near = left & _within(to_leaf(tree, place, own), reach) if left else 0
-            found, left = found | near, left & ~near
+            found = found | near
+            left = left & ~near
 
 
 @inlined
 def _are_joined(tree: PointTree, own: int, leaf: int, parent: Array) -> bool:
     """Tell whether two leaves each lie in one set, and those have been joined."""
-    ours = get(tree.node_sets, tree.first_leaf + own)
-    theirs = get(tree.node_sets, tree.first_leaf + leaf)
+    ours = vector.get(tree.node_sets, tree.first_leaf + own)
+    theirs = vector.get(tree.node_sets, tree.first_leaf + leaf)
     return ours >= 0 and theirs >= 0 and find_root(parent, ours) == find_root(parent, theirs)
 
 
 @inlined
 def _link(tree: PointTree, own: int, leaf: int, reach: float, parent: Array) -> int:
     """Join the sets of the neighboring cores of two leaves, and return how many were apart."""
-    ours, theirs = (
-        get(tree.node_sets, tree.first_leaf + own),
-        get(tree.node_sets, tree.first_leaf + leaf),
-    )
-    whole, joined = ours >= 0 and theirs >= 0, 0
-    mask, sets = (
-        leaf_members(tree, own) & _within(to_box(tree, own, leaf), reach),
-        load(tree.point_sets, leaf * LANES),
-    )
+    ours = vector.get(tree.node_sets, tree.first_leaf + own)
+    theirs = vector.get(tree.node_sets, tree.first_leaf + leaf)
+    whole = ours >= 0 and theirs >= 0
+    joined = 0
+    mask = leaf_members(tree, own) & _within(to_box(tree, own, leaf), reach)
+    sets = vector.load(tree.point_sets, leaf * LANES)
     while mask and not (whole and joined):
-        place, mask = own * LANES + lowest_bit(mask), mask & (mask - 1)
-        near = _within(to_leaf(tree, place, leaf), reach) & differs(sets, NO_SET)
+        place = own * LANES + vector.lowest_bit(mask)
+        mask = mask & (mask - 1)
+        near = _within(to_leaf(tree, place, leaf), reach) & vector.differs(sets, NO_SET)
         while near:
-            other = get(tree.point_sets, leaf * LANES + lowest_bit(near))
-            joined += _join(parent, get(tree.point_sets, place), other)
-            near &= differs(sets, other)
+            other = vector.get(tree.point_sets, leaf * LANES + vector.lowest_bit(near))
+            joined += _join(parent, vector.get(tree.point_sets, place), other)
+            near &= vector.differs(sets, other)
     return joined
 
 
@@ -156,7 +146,7 @@ def link_cores(
         if first >= last:
             return joined
         for own in range(first, last):
-            ours = get(tree.node_sets, tree.first_leaf + own)
+            ours = vector.get(tree.node_sets, tree.first_leaf + own)
             if stage == WITHIN:
                 _link_within(tree, own, reach, parent)
             elif stage == PREVIOUS and own and not _are_joined(tree, own, own - 1, parent):
@@ -187,9 +177,14 @@ def attach_borders(
                 leaf, depth = next_leaf(tree, own, reach, NO_SET, stack, depth)
                 mask = asking & _within(to_box(tree, own, leaf), reach) if leaf >= 0 else 0
                 while mask:
-                    place, mask = own * LANES + lowest_bit(mask), mask & (mask - 1)
+                    place = own * LANES + vector.lowest_bit(mask)
+                    mask = mask & (mask - 1)
                     near = _within(to_leaf(tree, place, leaf), reach) & leaf_members(tree, leaf)
                     while near:
-                        other = get(tree.point_sets, leaf * LANES + lowest_bit(near))
-                        store(out, place, minimum(get(out, place), get(cluster, other)))
+                        other = vector.get(tree.point_sets, leaf * LANES + vector.lowest_bit(near))
+                        vector.store(
+                            out,
+                            place,
+                            vector.minimum(vector.get(out, place), vector.get(cluster, other)),
+                        )
                         near &= near - 1

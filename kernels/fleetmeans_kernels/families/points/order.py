@@ -7,18 +7,20 @@ from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
-from fleetmeans_kernels.simd.vector import get, lane_of, load_record, maximum, minimum, store
+from fleetmeans_kernels.simd import vector
 
 
 @inlined
 def _widest_axis(records: Array, first: int, last: int) -> int:
-    low = high = load_record(records, first * QUAD)
+    low = high = vector.load_record(records, first * QUAD)
     for at in range(first, last, 1 + (last - first) // 32):
-        record = load_record(records, at * QUAD)
-        low, high = minimum(record, low), maximum(record, high)
-    axis, widths = 0, high - low
+        record = vector.load_record(records, at * QUAD)
+        low = vector.minimum(record, low)
+        high = vector.maximum(record, high)
+    axis = 0
+    widths = high - low
     for f in range(1, QUAD - 1):
-        axis = f if lane_of(widths, f) > lane_of(widths, axis) else axis
+        axis = f if vector.lane_of(widths, f) > vector.lane_of(widths, axis) else axis
     return axis
 
 
@@ -27,9 +29,10 @@ def _partition(records: Array, first: int, last: int, axis: int, cut: float, tie
     """Bring the records below a cut, and with `ties` those on it, to the front. Return the end."""
     end = first
     for at in range(first, last):  # without a branch
-        record, value = load_record(records, at * QUAD), get(records, at * QUAD + axis)
-        store(records, at * QUAD, load_record(records, end * QUAD))
-        store(records, end * QUAD, record)
+        record = vector.load_record(records, at * QUAD)
+        value = vector.get(records, at * QUAD + axis)
+        vector.store(records, at * QUAD, vector.load_record(records, end * QUAD))
+        vector.store(records, end * QUAD, record)
         end += (value < cut) | (ties & (value == cut))
     return end
 
@@ -41,13 +44,17 @@ def _split(queue: Array, records: Array, first: int, last: int) -> int:
     while unit * LANES < last - first:
         unit *= LANES
     middle = first + (last - first + unit - 1) // unit // 2 * unit
-    axis, seed = _widest_axis(records, first, last), first + last
+    axis = _widest_axis(records, first, last)
+    seed = first + last
     while first < middle < last and not stopped(queue):  # Hoare's selection
-        seed, size = (seed * 1103515245 + 12345) & 0x7FFFFFFF, last - first
-        at, third = first + (seed * (size // 3) >> 31), size // 3
-        a, b = get(records, at * QUAD + axis), get(records, (at + third) * QUAD + axis)
-        c = get(records, (at + 2 * third) * QUAD + axis)
-        cut = maximum(minimum(a, b), minimum(maximum(a, b), c))
+        seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+        size = last - first
+        at = first + (seed * (size // 3) >> 31)
+        third = size // 3
+        a = vector.get(records, at * QUAD + axis)
+        b = vector.get(records, (at + third) * QUAD + axis)
+        c = vector.get(records, (at + 2 * third) * QUAD + axis)
+        cut = vector.maximum(vector.minimum(a, b), vector.minimum(vector.maximum(a, b), c))
         end = _partition(records, first, last, axis, cut, False)
         if end == first:
             end = _partition(records, first, last, axis, cut, True)
@@ -69,15 +76,17 @@ def order_points(
         part, end = claim(queue)
         if part >= end:
             return
-        first, depth = get(bounds, part), 0
-        store(pending, 0, get(bounds, part + 1))
+        first = vector.get(bounds, part)
+        depth = 0
+        vector.store(pending, 0, vector.get(bounds, part + 1))
         if middles.size:
-            store(middles, part, _split(queue, records, first, get(pending, 0)))
+            vector.store(middles, part, _split(queue, records, first, vector.get(pending, 0)))
             continue
         while depth >= 0 and not stopped(queue):
-            last = get(pending, depth)
+            last = vector.get(pending, depth)
             if last - first > LANES:
                 depth += 1
-                store(pending, depth, _split(queue, records, first, last))
+                vector.store(pending, depth, _split(queue, records, first, last))
             else:
-                first, depth = last, depth - 1
+                first = last
+                depth -= 1

@@ -24,22 +24,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    convert,
-    differs,
-    get,
-    largest,
-    load,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    smallest,
-    splat,
-    store,
-    where_at_most,
-)
+from fleetmeans_kernels.simd import vector
 
 
 class Edges(NamedTuple):
@@ -56,30 +41,43 @@ class Edges(NamedTuple):
 @inlined
 def _shorten(tree: PointTree, edges: Edges, own: int, leaf: int, mask: int) -> None:
     """Let some points of a leaf take shorter edges to the other sets of a leaf."""
-    sets = load(tree.point_sets, leaf * LANES)
+    sets = vector.load(tree.point_sets, leaf * LANES)
     while mask:
-        place, mask = own * LANES + lowest_bit(mask), mask & (mask - 1)
-        ours, distances = get(tree.point_sets, place), to_leaf(tree, place, leaf)
+        place = own * LANES + vector.lowest_bit(mask)
+        mask = mask & (mask - 1)
+        ours = vector.get(tree.point_sets, place)
+        distances = to_leaf(tree, place, leaf)
         nearer = (
-            ~at_most(get(edges.length, place), distances)
-            & differs(sets, ours)
-            & differs(sets, NO_SET)
+            ~vector.at_most(vector.get(edges.length, place), distances)
+            & vector.differs(sets, ours)
+            & vector.differs(sets, NO_SET)
         )
         if nearer:
-            theirs = convert(sets, np.float64)
-            distances = where_at_most(
-                magnitude(theirs - ours), 0.0, np.inf, minimum(distances, splat(np.inf))
+            theirs = vector.convert(sets, np.float64)
+            distances = vector.where_at_most(
+                vector.magnitude(theirs - ours),
+                0.0,
+                np.inf,
+                vector.minimum(distances, vector.splat(np.inf)),
             )
-            least = smallest(distances)
-            store(edges.target, place, leaf * LANES + lowest_bit(at_most(distances, least)))
+            least = vector.smallest(distances)
+            vector.store(
+                edges.target,
+                place,
+                leaf * LANES + vector.lowest_bit(vector.at_most(distances, least)),
+            )
             # The leaf's other points of this set need an edge that is shorter still.
-            same = magnitude(convert(load(tree.point_sets, own * LANES), np.float64) - ours)
-            lengths = load(edges.length, own * LANES)
-            store(edges.length, own * LANES, where_at_most(same, 0.0, least, lengths))
-            others = ~differs(load(tree.point_sets, own * LANES), ours) & ~(1 << place % LANES)
-            others &= differs(load(edges.target, own * LANES), -1)
+            same = vector.magnitude(
+                vector.convert(vector.load(tree.point_sets, own * LANES), np.float64) - ours
+            )
+            lengths = vector.load(edges.length, own * LANES)
+            vector.store(edges.length, own * LANES, vector.where_at_most(same, 0.0, least, lengths))
+            others = ~vector.differs(vector.load(tree.point_sets, own * LANES), ours) & ~(
+                1 << place % LANES
+            )
+            others &= vector.differs(vector.load(edges.target, own * LANES), -1)
             while others:
-                store(edges.target, own * LANES + lowest_bit(others), -1)
+                vector.store(edges.target, own * LANES + vector.lowest_bit(others), -1)
                 others &= others - 1
 
 
@@ -96,29 +94,42 @@ def search_edges(
         if first >= last:
             return
         for own in range(first, last):
-            ours, present = get(tree.node_sets, tree.first_leaf + own), leaf_members(tree, own)
+            ours = vector.get(tree.node_sets, tree.first_leaf + own)
+            present = leaf_members(tree, own)
             for place in range(own * LANES, (own + 1) * LANES):
-                its = get(tree.point_sets, place)
-                store(edges.length, place, get(edges.shortest, its) if its >= 0 else 0.0)
-                store(edges.target, place, -1)
+                its = vector.get(tree.point_sets, place)
+                vector.store(
+                    edges.length, place, vector.get(edges.shortest, its) if its >= 0 else 0.0
+                )
+                vector.store(edges.target, place, -1)
             if not everywhere:
-                for leaf in (own, maximum(own - 1, 0), minimum(own + 1, len(tree.points) - 1)):
-                    if ours < 0 or get(tree.node_sets, tree.first_leaf + leaf) != ours:
+                for leaf in (
+                    own,
+                    vector.maximum(own - 1, 0),
+                    vector.minimum(own + 1, len(tree.points) - 1),
+                ):
+                    if ours < 0 or vector.get(tree.node_sets, tree.first_leaf + leaf) != ours:
                         _shorten(
                             tree,
                             edges,
                             own,
                             leaf,
                             present
-                            & ~at_most(load(edges.length, own * LANES), to_box(tree, own, leaf)),
+                            & ~vector.at_most(
+                                vector.load(edges.length, own * LANES), to_box(tree, own, leaf)
+                            ),
                         )
             depth = start_search(stack) if everywhere else 0
             while depth and not stopped(queue):
-                lengths = load(edges.length, own * LANES)
-                leaf, depth = next_leaf(tree, own, largest(lengths), ours, stack, depth)
+                lengths = vector.load(edges.length, own * LANES)
+                leaf, depth = next_leaf(tree, own, vector.largest(lengths), ours, stack, depth)
                 if leaf >= 0 and not own - 1 <= leaf <= own + 1:
                     _shorten(
-                        tree, edges, own, leaf, present & ~at_most(lengths, to_box(tree, own, leaf))
+                        tree,
+                        edges,
+                        own,
+                        leaf,
+                        present & ~vector.at_most(lengths, to_box(tree, own, leaf)),
                     )
 
 
@@ -126,26 +137,31 @@ def search_edges(
 def keep_shortest(tree: PointTree, edges: Edges) -> None:
     """Give each set the shortest of its points' edges."""
     for place in range(tree.point_sets.size):
-        its = get(tree.point_sets, place)
-        if get(edges.target, place) >= 0 and get(edges.length, place) < get(edges.shortest, its):
-            store(edges.shortest, its, get(edges.length, place))
-            store(edges.best, 2 * its, place)
-            store(edges.best, 2 * its + 1, get(edges.target, place))
+        its = vector.get(tree.point_sets, place)
+        if vector.get(edges.target, place) >= 0 and vector.get(edges.length, place) < vector.get(
+            edges.shortest, its
+        ):
+            vector.store(edges.shortest, its, vector.get(edges.length, place))
+            vector.store(edges.best, 2 * its, place)
+            vector.store(edges.best, 2 * its + 1, vector.get(edges.target, place))
 
 
 @kernel
 def join_sets(edges: Edges, parent: Array, done: int) -> int:
     """Add each set's edge unless it closes a cycle, as ties can. Return the edges so far."""
     for its in range(parent.size):
-        if get(edges.shortest, its) < np.inf:
-            i, j = get(edges.best, 2 * its), get(edges.best, 2 * its + 1)
-            a, b = find_root(parent, i), find_root(parent, j)
+        if vector.get(edges.shortest, its) < np.inf:
+            i = vector.get(edges.best, 2 * its)
+            j = vector.get(edges.best, 2 * its + 1)
+            a = find_root(parent, i)
+            b = find_root(parent, j)
             if a != b:
-                store(parent, maximum(a, b), minimum(a, b))
-                edges.ends[done, 0], edges.ends[done, 1] = i, j
-                store(edges.lengths, done, get(edges.shortest, its))
+                vector.store(parent, vector.maximum(a, b), vector.minimum(a, b))
+                edges.ends[done, 0] = i
+                edges.ends[done, 1] = j
+                vector.store(edges.lengths, done, vector.get(edges.shortest, its))
                 done += 1
-            store(edges.shortest, its, np.inf)
+            vector.store(edges.shortest, its, np.inf)
     return done
 
 
@@ -160,10 +176,13 @@ class SpanningTree(NamedTuple):
 @inlined
 def _precedes(tree: SpanningTree, a: int, b: int) -> bool:
     """Compare two ends of edges by the length, and then by the row there."""
-    first, second = get(tree.lengths, a >> 1), get(tree.lengths, b >> 1)
+    first = vector.get(tree.lengths, a >> 1)
+    second = vector.get(tree.lengths, b >> 1)
     if first != second:
         return first < second
-    return get(tree.rows, get(tree.ends, a)) < get(tree.rows, get(tree.ends, b))
+    return vector.get(tree.rows, vector.get(tree.ends, a)) < vector.get(
+        tree.rows, vector.get(tree.ends, b)
+    )
 
 
 @kernel
@@ -180,30 +199,35 @@ def walk_like_prim(
     The scratch lists the ends of edges at each point, from `first_end` (all -1) by `next_end`.
     """
     for end in range(tree.ends.size):
-        store(next_end, end, get(first_end, get(tree.ends, end)))
-        store(first_end, get(tree.ends, end), end)
-    size, came = 0, -1
+        vector.store(next_end, end, vector.get(first_end, vector.get(tree.ends, end)))
+        vector.store(first_end, vector.get(tree.ends, end), end)
+    size = 0
+    came = -1
     for step in range(tree.lengths.size):
-        end = get(first_end, place)
+        end = vector.get(first_end, place)
         while end >= 0:
             if end != came:
-                at, size = size, size + 1
-                while at and _precedes(tree, end ^ 1, get(heap, (at - 1) >> 1)):
-                    store(heap, at, get(heap, (at - 1) >> 1))
+                at = size
+                size += 1
+                while at and _precedes(tree, end ^ 1, vector.get(heap, (at - 1) >> 1)):
+                    vector.store(heap, at, vector.get(heap, (at - 1) >> 1))
                     at = (at - 1) >> 1
-                store(heap, at, end ^ 1)
-            end = get(next_end, end)
-        came, at, size = get(heap, 0), 0, size - 1
+                vector.store(heap, at, end ^ 1)
+            end = vector.get(next_end, end)
+        came = vector.get(heap, 0)
+        at = 0
+        size -= 1
         while 2 * at + 1 < size:
             child = 2 * at + 1
-            child += child + 1 < size and _precedes(tree, get(heap, child + 1), get(heap, child))
-            if not _precedes(tree, get(heap, child), get(heap, size)):
+            child += child + 1 < size and _precedes(
+                tree, vector.get(heap, child + 1), vector.get(heap, child)
+            )
+            if not _precedes(tree, vector.get(heap, child), vector.get(heap, size)):
                 break
-            store(heap, at, get(heap, child))
+            vector.store(heap, at, vector.get(heap, child))
             at = child
-        store(heap, at, get(heap, size))
-        merges.pairs[step, 0], place = get(tree.rows, place), get(tree.ends, came)
-        merges.pairs[step, 1], merges.heights[step] = (
-            get(tree.rows, place),
-            get(tree.lengths, came >> 1),
-        )
+        vector.store(heap, at, vector.get(heap, size))
+        merges.pairs[step, 0] = vector.get(tree.rows, place)
+        place = vector.get(tree.ends, came)
+        merges.pairs[step, 1] = vector.get(tree.rows, place)
+        merges.heights[step] = vector.get(tree.lengths, came >> 1)

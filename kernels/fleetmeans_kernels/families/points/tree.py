@@ -16,20 +16,7 @@ from fleetmeans_kernels.families.union_find import find_root
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.simd.vector import (
-    at_most,
-    differs,
-    get,
-    largest,
-    load,
-    lowest_bit,
-    magnitude,
-    maximum,
-    minimum,
-    smallest,
-    splat,
-    store,
-)
+from fleetmeans_kernels.simd import vector
 
 #: The set of a point that takes no part, or of a node with only such; and of a node with several.
 NO_SET, MIXED = -1, -2
@@ -57,16 +44,17 @@ class Stack(NamedTuple):
 
 @inlined
 def _add(tree: PointTree, sums: Any, gaps: Any) -> Any:
-    return sums + (magnitude(gaps) if tree.manhattan else gaps * gaps)
+    return sums + (vector.magnitude(gaps) if tree.manhattan else gaps * gaps)
 
 
 @inlined
 def to_leaf(tree: PointTree, place: int, leaf: int) -> Any:
     """Return the distances from the point in a place to those of a leaf."""
-    d, sums = tree.points.shape[1], splat(0.0)
+    d = tree.points.shape[1]
+    sums = vector.splat(0.0)
     for f in range(d):
-        own = get(tree.points, (place // LANES * d + f) * LANES + place % LANES)
-        sums = _add(tree, sums, load(tree.points, (leaf * d + f) * LANES) - own)
+        own = vector.get(tree.points, (place // LANES * d + f) * LANES + place % LANES)
+        sums = _add(tree, sums, vector.load(tree.points, (leaf * d + f) * LANES) - own)
     return sums
 
 
@@ -78,22 +66,22 @@ def _corner(tree: PointTree, node: int, high: int, f: int) -> int:
 @inlined
 def to_box(tree: PointTree, own: int, leaf: int) -> Any:
     """Return the gaps from the points of one leaf to the box of another."""
-    d, sums, node = tree.points.shape[1], splat(0.0), tree.first_leaf + leaf
+    d = tree.points.shape[1]
+    sums = vector.splat(0.0)
+    node = tree.first_leaf + leaf
     for f in range(d):
-        values = load(tree.points, (own * d + f) * LANES)
-        low, high = (
-            get(tree.boxes, _corner(tree, node, 0, f)),
-            get(tree.boxes, _corner(tree, node, 1, f)),
-        )
-        sums = _add(tree, sums, maximum(0.0, maximum(low - values, values - high)))
+        values = vector.load(tree.points, (own * d + f) * LANES)
+        low = vector.get(tree.boxes, _corner(tree, node, 0, f))
+        high = vector.get(tree.boxes, _corner(tree, node, 1, f))
+        sums = _add(tree, sums, vector.maximum(0.0, vector.maximum(low - values, values - high)))
     return sums
 
 
 @inlined
 def start_search(stack: Stack) -> int:
     """Begin a search at the root, and return the stack's depth."""
-    store(stack.nodes, 0, -1)
-    store(stack.gaps, 0, 0.0)
+    vector.store(stack.nodes, 0, -1)
+    vector.store(stack.gaps, 0, 0.0)
     return 1
 
 
@@ -107,35 +95,40 @@ def next_leaf(
     """
     while depth:
         depth -= 1
-        node = get(stack.nodes, depth)
-        if not get(stack.gaps, depth) < reach:
+        node = vector.get(stack.nodes, depth)
+        if not vector.get(stack.gaps, depth) < reach:
             continue
         if node >= tree.first_leaf:
             return node - tree.first_leaf, depth
-        first, gaps = (node + 1) * LANES, splat(0.0)
+        first = (node + 1) * LANES
+        gaps = vector.splat(0.0)
         for f in range(tree.points.shape[1]):
-            above = load(tree.boxes, _corner(tree, first, 0, f)) - get(
+            above = vector.load(tree.boxes, _corner(tree, first, 0, f)) - vector.get(
                 tree.boxes, _corner(tree, tree.first_leaf + own, 1, f)
             )
-            below = get(tree.boxes, _corner(tree, tree.first_leaf + own, 0, f)) - load(
-                tree.boxes, _corner(tree, first, 1, f)
-            )
-            gaps = _add(tree, gaps, maximum(maximum(above, below), 0.0))
-        sets, bottom = load(tree.node_sets, first), depth
+            below = vector.get(
+                tree.boxes, _corner(tree, tree.first_leaf + own, 0, f)
+            ) - vector.load(tree.boxes, _corner(tree, first, 1, f))
+            gaps = _add(tree, gaps, vector.maximum(vector.maximum(above, below), 0.0))
+        sets = vector.load(tree.node_sets, first)
+        bottom = depth
         mask = (
-            ~at_most(reach, gaps)
-            & differs(sets, NO_SET)
-            & differs(sets, NO_SET if skipped < 0 else skipped)
+            ~vector.at_most(reach, gaps)
+            & vector.differs(sets, NO_SET)
+            & vector.differs(sets, NO_SET if skipped < 0 else skipped)
         )
-        store(stack.gaps, STACK, gaps)
+        vector.store(stack.gaps, STACK, gaps)
         while mask:
-            lane, mask = lowest_bit(mask), mask & (mask - 1)
-            gap = get(stack.gaps, STACK + lane)
-            at = depth - (depth > bottom and get(stack.gaps, depth - 1) < gap)  # below a nearer top
-            store(stack.nodes, depth, get(stack.nodes, at))
-            store(stack.gaps, depth, get(stack.gaps, at))
-            store(stack.nodes, at, first + lane)
-            store(stack.gaps, at, gap)
+            lane = vector.lowest_bit(mask)
+            mask = mask & (mask - 1)
+            gap = vector.get(stack.gaps, STACK + lane)
+            at = depth - (
+                depth > bottom and vector.get(stack.gaps, depth - 1) < gap
+            )  # below a nearer top
+            vector.store(stack.nodes, depth, vector.get(stack.nodes, at))
+            vector.store(stack.gaps, depth, vector.get(stack.gaps, at))
+            vector.store(stack.nodes, at, first + lane)
+            vector.store(stack.gaps, at, gap)
             depth += 1
     return -1, 0
 
@@ -143,33 +136,45 @@ def next_leaf(
 @inlined
 def leaf_members(tree: PointTree, leaf: int) -> int:
     """Return a mask of a leaf's points that are in a set."""
-    return differs(load(tree.point_sets, leaf * LANES), NO_SET)
+    return vector.differs(vector.load(tree.point_sets, leaf * LANES), NO_SET)
 
 
 @inlined
 def _common_set(sets: Array, first: int) -> int:
-    lanes = load(sets, first)
-    present = differs(lanes, NO_SET)
-    one = get(sets, first + lowest_bit(present)) if present else NO_SET
-    return MIXED if present & differs(lanes, one) else one
+    lanes = vector.load(sets, first)
+    present = vector.differs(lanes, NO_SET)
+    one = vector.get(sets, first + vector.lowest_bit(present)) if present else NO_SET
+    return MIXED if present & vector.differs(lanes, one) else one
 
 
 @kernel
 def refresh_sets(tree: PointTree, parent: Array) -> None:
     """Replace each point's set by its root in a union-find forest, and tell the nodes."""
     for place in range(tree.point_sets.size):
-        if get(tree.point_sets, place) != NO_SET:
-            store(tree.point_sets, place, find_root(parent, get(tree.point_sets, place)))
+        if vector.get(tree.point_sets, place) != NO_SET:
+            vector.store(
+                tree.point_sets, place, find_root(parent, vector.get(tree.point_sets, place))
+            )
     for leaf in range(len(tree.points)):
-        store(tree.node_sets, tree.first_leaf + leaf, _common_set(tree.point_sets, leaf * LANES))
+        vector.store(
+            tree.node_sets, tree.first_leaf + leaf, _common_set(tree.point_sets, leaf * LANES)
+        )
     for node in range(len(tree.boxes) - 2, -1, -1):
-        store(tree.node_sets, node, _common_set(tree.node_sets, (node + 1) * LANES))
+        vector.store(tree.node_sets, node, _common_set(tree.node_sets, (node + 1) * LANES))
 
 
 @inlined
 def _enclose(tree: PointTree, node: int, f: int, lows: Any, highs: Any) -> None:
-    store(tree.boxes, _corner(tree, node, 0, f), smallest(minimum(lows, splat(np.inf))))
-    store(tree.boxes, _corner(tree, node, 1, f), largest(maximum(highs, splat(-np.inf))))
+    vector.store(
+        tree.boxes,
+        _corner(tree, node, 0, f),
+        vector.smallest(vector.minimum(lows, vector.splat(np.inf))),
+    )
+    vector.store(
+        tree.boxes,
+        _corner(tree, node, 1, f),
+        vector.largest(vector.maximum(highs, vector.splat(-np.inf))),
+    )
 
 
 @kernel
@@ -177,21 +182,19 @@ def plant(records: Array, tree: PointTree, rows: Array) -> None:
     """Fill a tree that is all NaN from records in order, and write the row in each place."""
     d = tree.points.shape[1]
     for place in range(len(records)):
-        store(rows, place, get(records, place * QUAD + QUAD - 1))
+        vector.store(rows, place, vector.get(records, place * QUAD + QUAD - 1))
         for f in range(d):
-            store(
+            vector.store(
                 tree.points,
                 (place // LANES * d + f) * LANES + place % LANES,
-                get(records, place * QUAD + f),
+                vector.get(records, place * QUAD + f),
             )
     for leaf in range(len(tree.points)):
         for f in range(d):
-            values = load(tree.points, (leaf * d + f) * LANES)
+            values = vector.load(tree.points, (leaf * d + f) * LANES)
             _enclose(tree, tree.first_leaf + leaf, f, values, values)
     for node in range(len(tree.boxes) - 2, -1, -1):
         for f in range(d):
-            low, high = (
-                _corner(tree, (node + 1) * LANES, 0, f),
-                _corner(tree, (node + 1) * LANES, 1, f),
-            )
-            _enclose(tree, node, f, load(tree.boxes, low), load(tree.boxes, high))
+            low = _corner(tree, (node + 1) * LANES, 0, f)
+            high = _corner(tree, (node + 1) * LANES, 1, f)
+            _enclose(tree, node, f, vector.load(tree.boxes, low), vector.load(tree.boxes, high))

@@ -53,7 +53,9 @@ class _Blocks:
     """A block for each chunk, which has its rows only while it is called."""
 
     def __init__(self, model: Any, source: Any, sample_weight: Any) -> None:
-        self._model, self._source, self.blocks = model, source, list[Block]()
+        self._model = model
+        self._source = source
+        self.blocks = list[Block]()
         self._weights = (
             sample_weight
             if np.ndim(sample_weight) == 0
@@ -61,17 +63,22 @@ class _Blocks:
         )
         self._marks: list[tuple[Any, ...]] = []
         #: The rows, and the types of centers that the chunks call for.
-        self.n, self.dtypes = 0, set[np.dtype[Any]]()
+        self.n = 0
+        self.dtypes = set[np.dtype[Any]]()
 
     def _dataset(self, matrix: Matrix, first: int, origin: Origin) -> Dataset:
-        model, n, weights = self._model, matrix.shape[0], self._weights
+        model = self._model
+        n = matrix.shape[0]
+        weights = self._weights
         if np.ndim(weights) and len(weights := weights[first : first + n]) < n:
             raise ValueError(f"X has more rows than the {len(self._weights)} of sample_weight.")
         own = as_weights(weights, n, whole=False)
         return as_dataset(matrix, own, model.n_threads, model.metric, 0, origin)
 
     def _results(self, method: str, args: tuple[Any, ...]) -> Iterator[Any]:
-        is_first, index, n = not self.blocks, 0, 0
+        is_first = not self.blocks
+        index = 0
+        n = 0
         for matrix, origin in matrices(self._model, self._source, reset=is_first):
             data = self._dataset(matrix, n, origin)
             if is_first:
@@ -82,7 +89,8 @@ class _Blocks:
                 raise ValueError(CHANGED)
             with self.blocks[index].holding(data) as block:
                 result = getattr(block, method)(*args)
-            index, n = index + 1, n + data.n
+            index = index + 1
+            n = n + data.n
             del matrix, data
             yield result
         if not index or index < len(self.blocks):
@@ -103,9 +111,11 @@ def fit(
         raise ValueError(ONE_SHOT)
     refuse_dask("A source of chunks", sample_weight)
     check_options(model, "a source of chunks")
-    blocks, k = _Blocks(model, source, sample_weight), settings.k
+    blocks = _Blocks(model, source, sample_weight)
+    k = settings.k
     check_blocks(summary := blocks.merged(merge_summaries, "summary"), k)
-    dtype, metric = np.result_type(*blocks.dtypes), METRICS[model.metric]
+    dtype = np.result_type(*blocks.dtypes)
+    metric = METRICS[model.metric]
     whole = summarize(summary, blocks.n, dtype, metric, Team(model.n_threads))
     best = fit_blocks(blocks, whole, settings, observer)
     if not all(block.has_labels(best.centers) for block in blocks.blocks):  # of an earlier restart

@@ -157,13 +157,15 @@ class _Blocks:
     def __init__(
         self, client: distributed.Client, job: _Job, X: da.Array, sample_weight: Any
     ) -> None:
-        self._client, self._job = client, job
+        self._client = client
+        self._job = job
         arrays = [X] if sample_weight is None else [X, _row_weights(X, sample_weight)]
         # Together, since they may share steps such as a mask.
         blocks = [array.to_delayed(optimize_graph=False).ravel().tolist() for array in arrays]
         futures = client.compute([*itertools.chain(*blocks)], optimize_graph=False)
         count = X.numblocks[0]
-        self._rows, self._weights = futures[:count], futures[count:] or [None] * count
+        self._rows = futures[:count]
+        self._weights = futures[count:] or [None] * count
         distributed.wait(futures)
 
     def __enter__(self) -> Self:

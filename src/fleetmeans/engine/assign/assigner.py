@@ -47,7 +47,8 @@ class Assigner:
     """
 
     def __init__(self, data: Dataset, plan: Plan) -> None:
-        self.data, self.plan = data, plan
+        self.data = data
+        self.plan = plan
         self.labels = aligned_zeros(data.n, np.int32)
         #: The share of all distances that the last pass screened.
         self.share = 1.0

@@ -27,14 +27,17 @@ from fleetmeans_kernels.runtime.kernel import run
 
 def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan) -> bool:
     """Fill `out` by a plan's screen, and tell whether that has separated enough."""
-    k, m = centers.k, out.center.shape[1]
+    k = centers.k
+    m = out.center.shape[1]
     screen = DenseScreen(
         data, k, plan.screen, most_rows=tuning.NEAREST_SCORES // m, more_work=m * own_work(data)
     )
-    rows, blocks = screen.rows, screen.rows // BLOCK_ROWS
+    rows = screen.rows
+    blocks = screen.rows // BLOCK_ROWS
 
     def scratch(thread: int) -> tuple[Any, ...]:
-        tops, reach = aligned_empty((blocks, m, BLOCK_ROWS), np.float32), np.empty(rows, np.float32)
+        tops = aligned_empty((blocks, m, BLOCK_ROWS), np.float32)
+        reach = np.empty(rows, np.float32)
         return (
             screen.own(thread),
             new_close_calls(rows * (8 * m + 32)),

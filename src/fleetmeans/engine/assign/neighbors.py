@@ -24,16 +24,16 @@ class NeighborAssigner:
     """Goes on from some labels. A row's label becomes the nearest of its center's `neighbors`."""
 
     def __init__(self, labels: Array, neighbors: Array, data: Dataset, plan: Plan) -> None:
-        self.data, self.labels, self.share = (
-            data,
-            aligned_empty(data.n, np.int32),
-            neighbors.shape[1] / len(neighbors),
-        )
-        self.labels[:], self._ends = labels, np.empty(len(neighbors), np.int64)
+        self.data = data
+        self.labels = aligned_empty(data.n, np.int32)
+        self.share = neighbors.shape[1] / len(neighbors)
+        self.labels[:] = labels
+        self._ends = np.empty(len(neighbors), np.int64)
         self._near = Neighborhoods(
             np.empty(data.n, np.int64), np.empty(data.n, np.int32), neighbors
         )
-        self._shape, self._without = plan.shape._replace(k=neighbors.shape[1]), frozenset[str]()
+        self._shape = plan.shape._replace(k=neighbors.shape[1])
+        self._without = frozenset[str]()
         self._scan: FlatScan | None = None
 
     def _new_scan(self, centers: DenseCenters) -> FlatScan:
@@ -50,4 +50,5 @@ class NeighborAssigner:
                 run(job)
             if not job[ATTENTION]:
                 return self.labels
-            self._without, self._scan = self._without | {self._scan.screen.name}, None
+            self._without = self._without | {self._scan.screen.name}
+            self._scan = None

@@ -27,7 +27,8 @@ class TableScreen:
         )
         #: Estimated nanoseconds to screen every row against every panel.
         self.work = tuning.SPARSE_TILE(data.n * (slots // LANES + 3), data.width)
-        self._noise, self._facts = self.panels.noise[0], aligned_zeros((2, slots), np.float32)
+        self._noise = self.panels.noise[0]
+        self._facts = aligned_zeros((2, slots), np.float32)
         self._first = self.own()
 
     def own(self) -> SparseScreen:

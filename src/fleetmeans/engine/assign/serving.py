@@ -34,7 +34,8 @@ class ReadyCenters:
 
     def __init__(self, centers: Centers, like: Dataset) -> None:
         """`like` is any rows of that layout amid the centers."""
-        self.centers, self.like = centers, like
+        self.centers = centers
+        self.like = like
         self._free: dict[int, list[Scan]] = {rows: [] for rows in SEAT_ROWS}
 
     @classmethod
@@ -49,7 +50,8 @@ class ReadyCenters:
         return data.reach * self.centers.scale <= HEADROOM * 2.0**SCALED_BITS
 
     def _new_seat(self, rows: int) -> Scan | None:
-        like, k = self.like.stand_ins(rows, SEAT_ENTRIES), self.centers.k
+        like = self.like.stand_ins(rows, SEAT_ENTRIES)
+        k = self.centers.k
         if like.layout.name == "csr":
             return self._new_scan(like, plan_pass(like, self.centers))
         plan = flat_plan(like.shape(k), like.budget)

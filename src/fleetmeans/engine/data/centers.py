@@ -21,7 +21,10 @@ class Centers(ABC):
     float16 = False
 
     def __init__(self, k: int, scale: float, metric: Metric, team: Team) -> None:
-        self.k, self.scale, self.metric, self.team = k, scale, metric, team
+        self.k = k
+        self.scale = scale
+        self.metric = metric
+        self.team = team
         #: The sum of each center's steps.
         self.travel = np.zeros(k)
         #: How much each center's lead over another can have shrunk in all, and then any center's.
@@ -49,7 +52,8 @@ class DenseCenters(Centers):
 
     def __init__(self, values: Array, scale: float, metric: Metric, team: Team) -> None:
         super().__init__(len(values), scale, metric, team)
-        self.values, self.form = values, CenterArray(values, metric.units(values, team))
+        self.values = values
+        self.form = CenterArray(values, metric.units(values, team))
 
     def replace(self, values: Array) -> None:
         """Put the centers elsewhere. No bound on distances holds after that."""

@@ -50,7 +50,8 @@ def _not_finite(values: Array, origin: Origin) -> ValueError:
 
 def _range_of(job: Job, origin: Origin) -> tuple[float, bool]:
     found = [own[0].tolist() for own in job.scratch]
-    least, most = min(own[0] for own in found), max(own[1] for own in found)
+    least = min(own[0] for own in found)
+    most = max(own[1] for own in found)
     if (largest := max(most, -least)) > LARGEST:
         raise ValueError(
             f"{origin.name} contains a value of size {largest:.3g}. Squared distances overflow "
@@ -61,7 +62,8 @@ def _range_of(job: Job, origin: Origin) -> tuple[float, bool]:
 
 def value_range(values: Array, team: Team, origin: Origin) -> tuple[float, bool]:
     """Return the largest magnitude in an array and whether a value is negative, or refuse it."""
-    flat, work = c_ordered(values).reshape(-1), tuning.CHECK_VALUES(values.size)
+    flat = c_ordered(values).reshape(-1)
+    work = tuning.CHECK_VALUES(values.size)
     job = Job(team, extremes, flat.size, work=work, scratch=lambda _: (np.zeros(2),))
     if job.run(flat)[0]:
         raise _not_finite(values, origin)
@@ -75,8 +77,11 @@ def checked_sparse(
 
     If it has duplicates, the result is a copy in which they are summed.
     """
-    (n, d), starts, stored = matrix.shape, matrix.indptr, len(matrix.indices)
-    faults, marks = BAD_STARTS, d * (stored * stored > 8 * d)
+    n, d = matrix.shape
+    starts = matrix.indptr
+    stored = len(matrix.indices)
+    faults = BAD_STARTS
+    marks = d * (stored * stored > 8 * d)
     if len(starts) == n + 1 and not starts[0]:
         job = Job(
             team,
@@ -102,10 +107,12 @@ def checked_sparse(
 
 def check_symmetric(distances: Array) -> None:
     """Refuse a square array of distances that differs from its transpose beyond rounding."""
-    side, slack = math.isqrt(tuning.SLAB_VALUES) // 4, SYMMETRY * float(distances.max())
+    side = math.isqrt(tuning.SLAB_VALUES) // 4
+    slack = SYMMETRY * float(distances.max())
     for top in range(0, len(distances), side):
         for left in range(0, top + 1, side):
-            rows, columns = slice(top, top + side), slice(left, left + side)
+            rows = slice(top, top + side)
+            columns = slice(left, left + side)
             gaps = np.subtract(distances[rows, columns], distances[columns, rows].T, dtype=float)
             if np.abs(gaps).max() > slack:
                 raise ValueError("Precomputed distances must be symmetric, but X is not.")

@@ -42,13 +42,14 @@ class Dataset:
     def __init__(
         self, layout: Layout, metric: Metric, rows: Rows, budget: int, idle_inertia: float = 0.0
     ) -> None:
-        self.layout, self.metric, self.rows, self.idle_inertia = layout, metric, rows, idle_inertia
-        self.team, self.d, self.dtype, self.width = (
-            layout.team,
-            layout.d,
-            layout.dtype,
-            layout.width,
-        )
+        self.layout = layout
+        self.metric = metric
+        self.rows = rows
+        self.idle_inertia = idle_inertia
+        self.team = layout.team
+        self.d = layout.d
+        self.dtype = layout.dtype
+        self.width = layout.width
         self.n: int = rows.subset.size or layout.n
         self.weights: Array | None = rows.weights if rows.weights.size else None
         #: The bytes that packed rows and bounds may take.
@@ -70,13 +71,15 @@ class Dataset:
         If not `eager`, dense values are checked when `reach` is first asked for. The flat scan
         needs no such pass, since it gives up on values that are out of range.
         """
-        layout, idle_inertia = layout_of(matrix, team, origin), 0.0
+        layout = layout_of(matrix, team, origin)
+        idle_inertia = 0.0
         if eager or metric.scales_rows:
             _ = layout.value_range
         units = metric.units(layout.matrix, team)
         if units.size and (idle := units == 0).any():
             weights = np.ones(layout.n) if weights is None else weights.copy()
-            idle_inertia, weights[idle] = 2 * weights[idle].sum(), 0
+            idle_inertia = 2 * weights[idle].sum()
+            weights[idle] = 0
         rows = layout.rows._replace(units=units, weights=ALL_ONES if weights is None else weights)
         budget = default_budget(layout.nbytes) if budget is None else budget
         return cls(layout, metric, rows, budget, idle_inertia)
@@ -190,7 +193,8 @@ class Dataset:
 
     def gathered(self, always: bool = False) -> "Dataset":
         """Return selected rows as a copy, where that is small and faster to read."""
-        subset, units = self.rows.subset, self.rows.units
+        subset = self.rows.subset
+        units = self.rows.units
         fits = always or 0 < self.n * self.width * self.rows.values.itemsize <= self.budget / 4
         if not (subset.size and fits) or (layout := self.layout.gathered(subset)) is None:
             return self
@@ -221,7 +225,8 @@ class Dataset:
 
     def take(self, picks: Array) -> Matrix:
         """Return a copy of some rows, in the type of centers and as the kernels see them."""
-        sources, units = self._sources(picks), self.rows.units
+        sources = self._sources(picks)
+        units = self.rows.units
         rows = self.layout.matrix[sources].astype(self.dtype, copy=False)
         return scale_rows(rows, units[sources], copy=False) if units.size else rows
 
@@ -260,12 +265,14 @@ class Dataset:
 
     def idle(self) -> Array:
         """Flag the zero rows, under the cosine metric."""
-        subset, units = self.rows.subset, self.rows.units
+        subset = self.rows.subset
+        units = self.rows.units
         return (units[subset] if subset.size else units) == 0
 
     def lengths(self) -> Array:
         """Return how many entries each sparse row has."""
-        starts, subset = self.layout.matrix.indptr, self.rows.subset
+        starts = self.layout.matrix.indptr
+        subset = self.rows.subset
         return starts[subset + 1] - starts[subset] if subset.size else np.diff(starts)
 
     @lazy

@@ -26,7 +26,8 @@ from fleetmeans_kernels.runtime.jit import Array
 INPUT = Origin("Input X")
 
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FLOAT32 = np.dtype(np.float32)
+_FLOAT64 = np.dtype(np.float64)
 
 
 def row_lengths_of(rows: Rows, n: int, width: float, team: Team, inverse: bool) -> Array:
@@ -67,7 +68,10 @@ class Layout(ABC):
     longest: int
 
     def __init__(self, matrix: Matrix, values: int, team: Team, origin: Origin) -> None:
-        self.matrix, self.rows, self.team, self._origin = matrix, kernel_rows(matrix), team, origin
+        self.matrix = matrix
+        self.rows = kernel_rows(matrix)
+        self.team = team
+        self._origin = origin
         self.n, self.d = matrix.shape
         #: The type of centers and distances.
         self.dtype = _FLOAT32 if matrix.dtype == _FLOAT32 else _FLOAT64
@@ -119,7 +123,8 @@ class Layout(ABC):
 
 def _copy_rows(matrix: Array, picks: Array, team: Team) -> Array:
     """Return a C-ordered copy of some rows of a dense matrix or, without picks, of all."""
-    size, (n, d) = matrix.itemsize, matrix.shape
+    size = matrix.itemsize
+    n, d = matrix.shape
     if not matrix.flags.aligned or any(stride < 0 or stride % size for stride in matrix.strides):
         return np.array(matrix[picks] if len(picks) else matrix, order="C")
     strides = matrix.strides[0] // size, matrix.strides[1] // size

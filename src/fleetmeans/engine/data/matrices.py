@@ -20,7 +20,8 @@ Matrix = Any
 
 
 #: An empty `subset`, and empty `weights` or `units`.
-ALL_ROWS, ALL_ONES = np.empty(0, np.int64), np.empty(0)
+ALL_ROWS = np.empty(0, np.int64)
+ALL_ONES = np.empty(0)
 
 
 def kernel_rows(matrix: Matrix) -> Rows:
@@ -107,7 +108,8 @@ def new_csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
 def _list_nonzeros(dense: Array, starts: Array, size: int, team: Team) -> tuple[Array, Array]:
     """Advance each row's start past its non-zeros. If there is a `size`, return those too."""
     k, d = dense.shape
-    columns, values = np.empty(size, index_type(d)), np.empty(size, dense.dtype)
+    columns = np.empty(size, index_type(d))
+    values = np.empty(size, dense.dtype)
     team.run(list_nonzeros, k, dense, starts, columns, values, work=tuning.CONVERT_CENTERS(k, d))
     return values, columns
 
@@ -148,7 +150,8 @@ def row_hashes(matrix: Matrix) -> Array:
     """Return an int64 for each row that follows from its values alone, however it is stored."""
     if matrix.dtype.char not in "fd":
         matrix = matrix.astype(np.float64)
-    rows, out = kernel_rows(matrix), np.empty(matrix.shape[0], np.int64)
+    rows = kernel_rows(matrix)
+    out = np.empty(matrix.shape[0], np.int64)
     hash_rows(rows, out)
     return out
 
@@ -185,6 +188,7 @@ def fingerprint(array: Array, team: Team) -> tuple[Any, ...]:
 
 def members_of(labels: Array, k: int) -> list[Array]:
     """Return the rows of each cluster, in rising order."""
-    order, ends = np.empty(len(labels), np.int64), np.empty(k, np.int64)
+    order = np.empty(len(labels), np.int64)
+    ends = np.empty(k, np.int64)
     sort_by_cluster(labels, ends, order, np.empty(0, np.int32))
     return np.split(order, ends[:-1])

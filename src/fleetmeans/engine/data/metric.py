@@ -104,5 +104,6 @@ class Cosine(Metric):
         return 2 * distances
 
 
-EUCLIDEAN, COSINE = Metric(), Cosine()
+EUCLIDEAN = Metric()
+COSINE = Cosine()
 METRICS = {metric.name: metric for metric in (EUCLIDEAN, COSINE)}

@@ -44,7 +44,8 @@ def check_centers(
     matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
     matrix, values = data.layout.convert(matrix)
     largest, signed = value_range(values, data.team, _CENTERS)
-    largest, reach = metric.reach(largest), 0 if alone else data.reach
+    largest = metric.reach(largest)
+    reach = 0 if alone else data.reach
     scale = screen_scale(largest if largest > HEADROOM * reach else reach)
     return CheckedCenters(metric.as_centers(matrix, data.team, stay), scale, largest, signed)
 
@@ -62,7 +63,8 @@ def _place_sparse(
     centers = SparseCenters(
         start.matrix, start.scale, metric, data.team, room, chosen.screen == "float16"
     )
-    centers.signed, centers.largest = start.signed, data.reach
+    centers.signed = start.signed
+    centers.largest = data.reach
     return centers, chosen
 
 
@@ -94,7 +96,9 @@ class Placer:
         has_tolerance: bool = True,
     ) -> None:
         self._has_tolerance = has_tolerance
-        self._algorithm, self._passes, self._splits = algorithm, passes, splits
+        self._algorithm = algorithm
+        self._passes = passes
+        self._splits = splits
         self._pair: PairTable | None = None
 
     def place(

@@ -87,7 +87,8 @@ class SparseCenters(Centers):
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
         self.chunk_starts = np.arange(chunks + 1) * d // chunks
         self.cuts = self.terms.searchsorted(self.chunk_starts)
-        self.form, self.float16 = self._lay_out(needs, float16), float16
+        self.form = self._lay_out(needs, float16)
+        self.float16 = float16
         #: The places of an average term.
         self.places = self.form.values.size / max(len(self.terms), 1)
         #: Estimated nanoseconds for a pass over the table.
@@ -116,9 +117,11 @@ class SparseCenters(Centers):
     def drop_float16(self) -> None:
         """Replace a float16 screen with the float32 one."""
         if self.float16:
-            form, screen = self.form, aligned_zeros(self.form.values.size, np.float32)
+            form = self.form
+            screen = aligned_zeros(self.form.values.size, np.float32)
             np.multiply(form.values, form.scale, out=screen, dtype=np.float64)
-            self.form, self.float16 = form._replace(screen=screen, float16=_NO_LINES), False
+            self.form = form._replace(screen=screen, float16=_NO_LINES)
+            self.float16 = False
 
     def squaring(self, form: TermTable, reports: Array) -> Job:
         """Return the bound job for each chunk's sums of squares, of values laid out like these."""
@@ -216,7 +219,9 @@ def with_exact_fills(means: Matrix, largest: float) -> Matrix:
 
 def line_table(start: Array, values: Array, screen: Array, stride: int, scale: float) -> TermTable:
     """Return a term table that has lines and no lists, for a caller that fills it itself."""
-    owner, factor, square = np.empty(0, np.int16), np.ones(stride), np.zeros((2, stride))
+    owner = np.empty(0, np.int16)
+    factor = np.ones(stride)
+    square = np.zeros((2, stride))
     return TermTable(
         start, owner, values, screen, _NO_LINES, factor, square, stride, len(values), scale
     )

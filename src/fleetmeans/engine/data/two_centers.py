@@ -61,11 +61,14 @@ class PairCenters(Centers):
 
     def __init__(self, table: PairTable, team: Team) -> None:
         super().__init__(2, table.form.scale, EUCLIDEAN, team)
-        self.table, self.form = table, table.form
+        self.table = table
+        self.form = table.form
 
     def export(self) -> Matrix:
-        terms, d = self.table.terms, len(self.form.start)
-        starts, columns = np.zeros(3, np.int64), np.empty(2 * len(terms), index_type(d))
+        terms = self.table.terms
+        d = len(self.form.start)
+        starts = np.zeros(3, np.int64)
+        columns = np.empty(2 * len(terms), index_type(d))
         values = np.empty(len(columns), self.form.values.dtype)
         read_pair(self.form, terms, starts, columns, values)
         return new_csr(values[: starts[2]], columns[: starts[2]], starts, d)

@@ -32,7 +32,9 @@ def _usual_scale(centers: DenseCenters) -> float:
 
 def _columns(centers: DenseCenters, dtype: np.dtype[Any]) -> tuple[Array, float]:
     """Return the centers feature by feature, times a scale; and that scale."""
-    (k, d), units, scale = centers.values.shape, centers.form.units, _usual_scale(centers)
+    k, d = centers.values.shape
+    units = centers.form.units
+    scale = _usual_scale(centers)
     lanes = CACHE_LINE // dtype.itemsize
     # An odd number of lines, so that a tile's features do not compete for one set of the cache.
     columns = aligned_zeros((d, round_up(k, 4 * lanes) + lanes), dtype)
@@ -68,7 +70,8 @@ def _dense_distances(data: Dataset, centers: DenseCenters, out: Array, work: flo
 
 
 def _sparse_distances(data: Dataset, centers: SparseCenters, out: Array, work: float) -> None:
-    args, stride = (data.rows, centers.form, out), centers.form.stride
+    args = (data.rows, centers.form, out)
+    stride = centers.form.stride
     data.team.run(
         pairwise.sparse_distances, data.n, *args, work=work, scratch=lambda _: (np.zeros(stride),)
     )

@@ -115,8 +115,11 @@ class MergedShards:
     """One run's centers, and the latest sums of all blocks. See `Shards` and `Lender`."""
 
     def __init__(self, blocks: Blocks, start: Matrix, whole: Whole) -> None:
-        self._blocks, self._centers, self._whole = blocks, start, whole
-        self.idle_inertia, k = whole.idle_inertia, start.shape[0]
+        self._blocks = blocks
+        self._centers = start
+        self._whole = whole
+        self.idle_inertia = whole.idle_inertia
+        k = start.shape[0]
         self._before: Matrix | None = None
         self._report = Report(start, np.zeros(k), np.zeros(k), 0, 0, 0)
 
@@ -157,7 +160,8 @@ class MergedShards:
         return refill(self)
 
     def update_centers(self) -> tuple[float, float]:
-        old, report = self._centers, self._report
+        old = self._centers
+        report = self._report
         self._centers = centers_from_means(report.means, old, self._whole.metric, self._whole.team)
         return float(squared_gaps(self._centers, old).sum()), report.inertia
 
@@ -182,7 +186,9 @@ def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) 
 
 
 def _start(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Matrix:
-    k, random_state, rows = settings.k, settings.random_state, MergedCandidates(blocks)
+    k = settings.k
+    random_state = settings.random_state
+    rows = MergedCandidates(blocks)
     if callable(settings.init):  # it stands for given centers, and needs only the rows' form
         like = Dataset.read(whole.mean, None, whole.team, whole.metric)
         return check_centers(like, settings.init(like, k, random_state), whole.metric).matrix

@@ -52,12 +52,15 @@ class Block:
     """A block's rows with their packed copy, bounds, labels and sums."""
 
     def __init__(self, data: Dataset, index: int, algorithm: str) -> None:
-        self.data, self._index, self._algorithm = data, index, algorithm
+        self.data = data
+        self._index = index
+        self._algorithm = algorithm
         self._nearest: tuple[NearestCandidates, Array] | None = None
         self._labeled: tuple[Matrix, Centers, Assigner] | None = None
         self._means: PlainMeans | None = None
         #: The rows' labels in the last `assign` or `finish`, and the centers that they are for.
-        self.labels, self._labels_for = np.empty(0, np.int32), None
+        self.labels = np.empty(0, np.int32)
+        self._labels_for = None
 
     @contextlib.contextmanager
     def holding(self, data: Dataset) -> Iterator[Self]:
@@ -105,7 +108,8 @@ class Block:
         return self._after(rounds)[1]
 
     def _label(self, matrix: Matrix) -> tuple[Centers, Assigner]:
-        centers, self._nearest = place(self.data, matrix, labeling=self._algorithm != "elkan"), None
+        centers = place(self.data, matrix, labeling=self._algorithm != "elkan")
+        self._nearest = None
         if self._labeled is None or (self._labeled[1].scale, self._labeled[1].float16) != (
             centers.scale,
             centers.float16,
@@ -114,7 +118,8 @@ class Block:
             assigner = Assigner(self.data, plan)
         else:
             before, earlier, assigner = self._labeled
-            centers.travel, centers.clock = earlier.travel, earlier.clock
+            centers.travel = earlier.travel
+            centers.clock = earlier.clock
             centers.packed = earlier.packed
             centers.record_move(squared_gaps(matrix, before))
         self._labeled = matrix, centers, assigner
@@ -134,10 +139,12 @@ class Block:
         centers, assigner = self._label(matrix)
         labels = assigner.labels.copy()
         moved = self.data.n if before is None else int(np.count_nonzero(labels != self.labels))
-        self.labels, self._labels_for = labels, matrix
+        self.labels = labels
+        self._labels_for = matrix
         self._means = self._means or PlainMeans(self.data, centers.k)
         if loan:
-            own, labels = loan[0] >> ROW_BITS == self._index, labels.copy()
+            own = loan[0] >> ROW_BITS == self._index
+            labels = labels.copy()
             labels[loan[0][own] - (self._index << ROW_BITS)] = loan[1][own]
         assigner.note_moves(moved)
         means, scatters = self._means.of(labels)
@@ -161,5 +168,6 @@ class Block:
     def finish(self, matrix: Matrix) -> Array:
         """Return each cluster's inertia, and below that its rows of positive weight."""
         centers, assigner = self._label(matrix)
-        self.labels, self._labels_for = assigner.labels.copy(), matrix
+        self.labels = assigner.labels.copy()
+        self._labels_for = matrix
         return np.array(cluster_inertias(self.data, centers, assigner.labels))

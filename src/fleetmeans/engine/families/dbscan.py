@@ -113,7 +113,8 @@ _PASSES: dict[str, Callable[..., tuple[Job, tuple[Any, ...]]]] = {
 
 def _components(forests: list[Array]) -> Array:
     """Merge the threads' forests."""
-    parents, n = np.concatenate(forests), len(forests[0])
+    parents = np.concatenate(forests)
+    n = len(forests[0])
     links = sparse.coo_array(
         (np.ones(len(parents), bool), (np.arange(len(parents)) % n, parents)), (n, n)
     )
@@ -140,7 +141,9 @@ def _search(
     data: Dataset, order: Array, eps: float, needed: float, manhattan: bool
 ) -> tuple[Array, Array]:
     """Return the labels (n for noise) and the cores of rows that have been put in an order."""
-    n, back, centers = data.n, order.argsort(), adopt(data, data.layout.matrix)
+    n = data.n
+    back = order.argsort()
+    centers = adopt(data, data.layout.matrix)
     if data.metric.scales_rows:  # no two programs round a cosine alike, so its rounding is allowed
         limit = 2 * (eps + (4 + math.sqrt(data.layout.longest)) * 2.0**-52)
     else:
@@ -187,7 +190,8 @@ def _cluster(
     if data.layout.name == "dense":
         order = neighbors_together(points, data.metric.units(points, data.team), distinct)
     if data.layout.name == "dense" or len(distinct) < len(firsts):
-        points, weights = points[distinct[order]], None if weights is None else weights[order]
+        points = points[distinct[order]]
+        weights = None if weights is None else weights[order]
     ordered = Dataset.read(points, weights, data.team, data.metric)
     labels, core = _search(ordered, order, eps, needed, manhattan)
     labels[labels == len(labels)] = -1
@@ -215,7 +219,8 @@ def dbscan(
         stack = sparse.hstack if data.layout.name == "csr" else np.hstack
         points = stack([points, data.layout.convert(idle[:, None].astype(data.dtype))[0]])
         return _cluster(data, points, weights, eps, needed, manhattan)
-    labels, core = np.full(data.n, -1), (np.ones(data.n) if weights is None else weights) >= needed
+    labels = np.full(data.n, -1)
+    core = (np.ones(data.n) if weights is None else weights) >= needed
     if len(rest := np.flatnonzero(~idle)):
         own = None if weights is None else weights[rest]
         labels[rest], core[rest] = _cluster(data, points[rest], own, eps, needed, manhattan)

@@ -53,15 +53,15 @@ def dbscan_of_distances(
 
     Unless it `mirrors` them, it refuses a graph with neighbors in one direction only.
     """
-    n, matrix, radius = data.n, data.layout.matrix, np.float64(eps)
+    n = data.n
+    matrix = data.layout.matrix
+    radius = np.float64(eps)
     neighbors = (
         _in_graph(matrix, radius, mirrors) if sparse.issparse(matrix) else _in_array(matrix, radius)
     )
     weights = np.ones(n) if weights is None else weights
-    core, component = (
-        np.concatenate([flags @ weights for _, flags in neighbors()]) >= needed,
-        np.arange(n),
-    )
+    core = np.concatenate([flags @ weights for _, flags in neighbors()]) >= needed
+    component = np.arange(n)
 
     def to_cores() -> Iterator[tuple[Array, Array]]:
         for first, flags in neighbors():

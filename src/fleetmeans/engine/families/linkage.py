@@ -64,7 +64,8 @@ def _in_float64(data: Dataset) -> Callable[[Array], Array]:
     """Return what gives some rows in float64, and under the cosine metric with length one."""
 
     def take(names: Array) -> Array:
-        rows, units = data.layout.matrix[names].astype(np.float64), data.rows.units
+        rows = data.layout.matrix[names].astype(np.float64)
+        units = data.rows.units
         return scale_rows(rows, units[names], copy=False) if units.size else rows
 
     return take
@@ -72,8 +73,10 @@ def _in_float64(data: Dataset) -> Callable[[Array], Array]:
 
 def _compact_points(points: Points, names: Array) -> Points:
     """Return some of the points, in their order. They move up in the panels that they are in."""
-    panels, places = points.panels, points.place[names]
-    count, step = -(-len(names) // LANES), 1 + tuning.SLAB_VALUES // panels[0].size
+    panels = points.panels
+    places = points.place[names]
+    count = -(-len(names) // LANES)
+    step = 1 + tuning.SLAB_VALUES // panels[0].size
     for first in range(0, count, step):
         some = places[first * LANES : (first + step) * LANES]
         moved = as_panels(panels[some // LANES, :, some % LANES], LANES, np.nan, np.float64)
@@ -84,7 +87,9 @@ def _compact_points(points: Points, names: Array) -> Points:
 
 def _from_points(data: Dataset, single: bool, manhattan: bool) -> Merges:
     """Find the merges in linear memory, dropping the places that are out of play now and then."""
-    n, d, done = data.n, data.d, 0
+    n = data.n
+    d = data.d
+    done = 0
     merges = _new_merges(n)
     names = neighbors_together(data.layout.matrix, data.rows.units)
     points = _pack(_in_float64(data), names, (n, d), manhattan)
@@ -106,7 +111,9 @@ def _from_points(data: Dataset, single: bool, manhattan: bool) -> Merges:
 
 
 def _from_matrix(matrix: Array, n: int, method: str) -> Merges:
-    merges, alive, stint = _new_merges(n), np.arange(n), 1 + tuning.LINKAGE_STINT // (8 * n)
+    merges = _new_merges(n)
+    alive = np.arange(n)
+    stint = 1 + tuning.LINKAGE_STINT // (8 * n)
     for done in range(0, n - 1, stint):
         chain_matrix(matrix, METHODS[method], merges, alive, done, min(done + stint, n - 1))
     return merges
@@ -131,7 +138,8 @@ def _finish(distances: Array, metric: str) -> Array:
 
 def link_rows(data: Dataset, method: str, metric: str) -> Array:
     """Return the linkage matrix of dense rows."""
-    n, d = data.n, data.d
+    n = data.n
+    d = data.d
     team = data.team
     manhattan = metric == "manhattan"
     pairs = n * (n - 1) // 2
@@ -147,7 +155,8 @@ def link_rows(data: Dataset, method: str, metric: str) -> Array:
         merges = _from_points(data, method == "single", manhattan)
         return _linkage_matrix(merges, _finish(merges.heights, metric))
     check_fits(8 * pairs, f"The distances between {n:,} rows, which {method} linkage needs,")
-    matrix, points = np.empty(pairs), _pack(take, np.arange(n), (n, d), manhattan)
+    matrix = np.empty(pairs)
+    points = _pack(take, np.arange(n), (n, d), manhattan)
     team.run(
         condense,
         len(points.panels),

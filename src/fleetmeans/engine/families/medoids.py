@@ -76,7 +76,9 @@ def _candidates(
     """Return the rows to try in a round, given each row's medoid and its distance to that."""
     if space.n <= ALL_TRIED:
         return random_state.permutation(space.n)
-    each, groups, half = max(CENTRAL // k, FOR_EACH), members_of(labels, k), max(RANDOM, k) // 2
+    each = max(CENTRAL // k, FOR_EACH)
+    groups = members_of(labels, k)
+    half = max(RANDOM, k) // 2
     central = [central_rows(space, rows, each, random_state) for rows in groups if len(rows)]
     ends = near.cumsum(dtype=np.float64)
     drawn = ends.searchsorted(random_state.random_sample(half) * ends[-1])
@@ -117,7 +119,8 @@ def _new_medoids(space: Space, start: Array) -> Medoids:
 
 def _try_candidates(space: Space, medoids: Medoids, candidates: Array) -> int:
     """Swap in each candidate that lowers the loss, and return how many did."""
-    swaps, changes = 0, np.empty(len(medoids.rows) + LANES)
+    swaps = 0
+    changes = np.empty(len(medoids.rows) + LANES)
     for rows, slab in slabs(space.from_all, candidates, _slab_candidates(space)):
         done = 0
         while done < len(rows):

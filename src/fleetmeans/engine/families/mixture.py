@@ -59,7 +59,8 @@ class Mixture(NamedTuple):
 
     def components(self) -> Components:
         """Return the parameters as the kernel takes them."""
-        (k, d), roots = self.means.shape, np.asarray(self.roots, np.float64)
+        k, d = self.means.shape
+        roots = np.asarray(self.roots, np.float64)
         if self.diagonal:
             factors = scales = np.broadcast_to(roots.reshape(k, -1, 1), (k, d, 1))
         else:
@@ -134,7 +135,8 @@ def _run(
 ) -> tuple[Array, Moments]:
     """Return a range of rows' log likelihoods, and their moments without the padding."""
     values = data.rows.values[rows]
-    (k, d), width = parts.means.shape, round_up(data.d, LINE)
+    k, d = parts.means.shape
+    width = round_up(data.d, LINE)
     lines = 1 if parts.diagonal else width
     shapes_of_moments = (k,), (k, width), (len(parts.factors), lines, width)
     chunk_bytes = 8 * max(map(math.prod, shapes_of_moments))
@@ -160,7 +162,8 @@ def _run(
 
 
 def _maximize(moments: Moments, about: Array, kind: str, regularization: float) -> Mixture:
-    mass, d = moments.mass + LEAST_MASS, about.shape[1]
+    mass = moments.mass + LEAST_MASS
+    d = about.shape[1]
     steps = moments.first / mass[:, None]
     if is_diagonal(kind):
         variances = moments.second[:, 0] / mass[:, None] - steps**2 + regularization
@@ -184,7 +187,8 @@ def check_covariances_fit(k: int, d: int, kind: str) -> None:
 
 def _likeliest_rows(data: Dataset, k: int, shares: Shares) -> Array:
     """Return for each component the first row for which it has the most responsibility."""
-    best, most = np.zeros(k, np.int64), np.zeros(k)
+    best = np.zeros(k, np.int64)
+    most = np.zeros(k)
     for rows, slab in zip(slabs_of(data.n, k), shares(), strict=True):
         own = slab.argmax(axis=0)
         top = slab[own, np.arange(k)]
@@ -241,7 +245,8 @@ def log_likelihoods(data: Dataset, model: Mixture) -> Array:
 
 def probabilities(data: Dataset, model: Mixture) -> Array:
     """Return each row's responsibilities."""
-    n, k = data.n, len(model.weights)
+    n = data.n
+    k = len(model.weights)
     check_fits(8 * n * k, f"The probabilities of {n:,} rows in {k:,} components")
     _run(data, slice(None), model.components(), shares := np.zeros((n, k)), False, False)
     return shares
@@ -272,10 +277,13 @@ def climb(
     advance: Callable[[int], object],
 ) -> Climb:
     """Run EM until the likelihood, which was `bound`, changes by less than `tol`."""
-    model, bounds, converged = start, list[float](), False
+    model = start
+    bounds = list[float]()
+    converged = False
     while len(bounds) < max_iter and not converged:
         model, new = step(data, model, regularization)
-        converged, bound = abs(new - bound) < tol, new
+        converged = abs(new - bound) < tol
+        bound = new
         bounds.append(bound)
         advance(len(bounds))
     return Climb(model, bounds, converged)

@@ -42,11 +42,13 @@ def nearest_prototypes(
     records: Records, prototypes: Prototypes, gamma: float, team: Team
 ) -> tuple[Array, Array]:
     """Return the rows' labels and their costs."""
-    n, widths = len(records.codes), (records.codes.shape[1], len(records.numeric))
+    n = len(records.codes)
+    widths = (records.codes.shape[1], len(records.numeric))
     if widths != tuple(part.shape[1] for part in prototypes):
         raise ValueError("X has other categorical and numeric columns than the model's centers.")
     modes, means = map(_panels, prototypes)
-    labels, costs = np.empty(n, np.int32), np.empty(n)
+    labels = np.empty(n, np.int32)
+    costs = np.empty(n)
     work = tuning.MATCH_MODES(n, modes.size + means.size)
     team.run(match_prototypes, n, records, modes, means, float(gamma), labels, costs, work=work)
     return labels, costs
@@ -85,7 +87,9 @@ class Table:
     def __init__(
         self, records: Records, weights: Array | None, gamma: float | None, team: Team
     ) -> None:
-        self.records, self.weights, self.team = records, weights, team
+        self.records = records
+        self.weights = weights
+        self.team = team
         self.n = len(records.codes)
         #: For each categorical column, the weight of each code.
         self.counts = [np.bincount(codes, weights) for codes in records.codes.T]
@@ -123,7 +127,8 @@ class Table:
 
     def distinct_rows(self, k: int, pick: Callable[[Array], Any]) -> Prototypes:
         """Return k rows. `pick` chooses each by the costs to those before; a copy's is zero."""
-        rows, costs = list[int](), self.without_weightless(np.ones(self.n))
+        rows = list[int]()
+        costs = self.without_weightless(np.ones(self.n))
         while len(rows) < k and costs.any():
             rows.append(int(pick(costs)))
             new = self.without_weightless(self.label(self.prototypes(rows[-1:]))[1])
@@ -217,13 +222,15 @@ class PrototypeShard:
         return result
 
     def update_centers(self) -> tuple[float, float]:
-        table, old = self._table, self._prototypes
+        table = self._table
+        old = self._prototypes
         new = self._prototypes = self.export()
         weights = ALL_ONES if table.weights is None else table.weights
         members = Members(np.empty(table.n, np.int64), np.empty(self._k, np.int64), weights)
         sort_by_cluster(self._labels, members.ends, members.order, np.empty(0, np.int32))
         offsets = np.cumsum([0, *map(len, table.counts)])
-        slots, coded = int(offsets[-1]), len(table.counts)
+        slots = int(offsets[-1])
+        coded = len(table.counts)
         table.team.run(
             move_prototypes,
             self._k,

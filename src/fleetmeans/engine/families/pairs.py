@@ -43,10 +43,12 @@ class Space(NamedTuple):
 
 
 def _manhattan_dense(data: Dataset, others: Matrix) -> Measure:
-    those, n = as_panels(as_dense(others), LANES, 0, np.float64), others.shape[0]
+    those = as_panels(as_dense(others), LANES, 0, np.float64)
+    n = others.shape[0]
 
     def measure(rows: Array) -> Array:
-        these, out = as_panels(data.take(rows), LANES, 0, np.float64), np.empty((len(rows), n))
+        these = as_panels(data.take(rows), LANES, 0, np.float64)
+        out = np.empty((len(rows), n))
         data.team.run(
             manhattan_dense,
             len(these) * len(those),

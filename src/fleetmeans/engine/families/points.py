@@ -64,8 +64,10 @@ def neighbors_together(points: Array, units: Array, rows: Array | slice = slice(
 def _in_order(rows: Array, team: Team) -> Array:
     """Return the rows as records in the tree's order."""
     n, d = rows.shape
-    records, bounds = aligned_zeros((n, QUAD), np.float64), np.array([0, n])
-    records[:, :d], records[:, -1] = rows, np.arange(n)
+    records = aligned_zeros((n, QUAD), np.float64)
+    bounds = np.array([0, n])
+    records[:, :d] = rows
+    records[:, -1] = np.arange(n)
 
     def split(middles: Array, work: float) -> None:
         team.run(
@@ -91,15 +93,17 @@ class _Planted:
     """A tree in which each point is a set of its own, with the forest that joins the sets."""
 
     def __init__(self, rows: Array, manhattan: bool, team: Team) -> None:
-        (n, d), self._team = rows.shape, team
-        leaves, first_leaf, width = -(-n // LANES), 0, LANES
+        n, d = rows.shape
+        self._team = team
+        leaves = -(-n // LANES)
+        first_leaf = 0
+        width = LANES
         while width < leaves:
-            first_leaf, width = first_leaf + width, width * LANES
+            first_leaf = first_leaf + width
+            width = width * LANES
         groups = (first_leaf + round_up(leaves, LANES)) // LANES
-        points, boxes = (
-            aligned_empty((leaves, d, LANES), np.float64),
-            aligned_empty((groups, 2, d, LANES), np.float64),
-        )
+        points = aligned_empty((leaves, d, LANES), np.float64)
+        boxes = aligned_empty((groups, 2, d, LANES), np.float64)
         points[-1] = boxes[:] = np.nan
         self.parent = np.arange(leaves * LANES, dtype=np.int32)
         sets = self.parent.copy(), np.full(groups * LANES, NO_SET, np.int32)
@@ -130,12 +134,12 @@ def dbscan_of_points(
     points: Array, weights: Array | None, needed: int, limit: float, manhattan: bool, team: Team
 ) -> tuple[Array, Array]:
     """Return the labels and the flags of the cores. The weights are whole numbers."""
-    planted, n, reach = (
-        _Planted(points, manhattan, team),
-        len(points),
-        math.nextafter(limit, math.inf),
-    )
-    rows, sets, lacking = planted.rows, planted.tree.point_sets[:n], np.full(n, needed)
+    planted = _Planted(points, manhattan, team)
+    n = len(points)
+    reach = math.nextafter(limit, math.inf)
+    rows = planted.rows
+    sets = planted.tree.point_sets[:n]
+    lacking = np.full(n, needed)
     planted.search(
         find_cores, reach, np.empty(0, np.int64) if weights is None else weights[rows], lacking
     )
@@ -146,13 +150,15 @@ def dbscan_of_points(
             break
         planted.refresh()
     # scikit-learn numbers the clusters by their first cores. The last entry stands for no set.
-    firsts, cluster = np.full(n + 1, n), np.full(n + 1, n)
+    firsts = np.full(n + 1, n)
+    cluster = np.full(n + 1, n)
     np.minimum.at(firsts, sets, rows)
     roots = np.flatnonzero(firsts[:n] < n)
     cluster[roots[firsts[roots].argsort()]] = np.arange(len(roots))
     planted.search(attach_borders, reach, cluster, found := cluster[sets])
     found[found == n] = -1
-    labels, core = np.empty(n, np.int64), np.zeros(n, bool)
+    labels = np.empty(n, np.int64)
+    core = np.zeros(n, bool)
     labels[rows] = found
     core[rows] = sets != NO_SET
     return labels, core
@@ -160,7 +166,8 @@ def dbscan_of_points(
 
 def _spanning_tree(points: Array, manhattan: bool, team: Team) -> SpanningTree:
     """Return the shortest tree that joins some points."""
-    planted, n = _Planted(points, manhattan, team), len(points)
+    planted = _Planted(points, manhattan, team)
+    n = len(points)
     places = len(planted.parent)
     edges = Edges(
         ends=np.empty((n - 1, 2), np.int64),

@@ -72,7 +72,8 @@ def sums_by_pairs(data: Dataset, labels: Array, k: int) -> Sums:
 
 def sums_by_means(data: Dataset, labels: Array, k: int) -> Sums:
     """Yield the sums of squared Euclidean or of cosine distances, which follow from the means."""
-    sizes, plain = np.bincount(labels, minlength=k), PlainMeans(data, k)
+    sizes = np.bincount(labels, minlength=k)
+    plain = PlainMeans(data, k)
     means, scatters = plain.of(labels)
     if data.metric.scales_rows:
         lengths = np.sqrt(row_squares(means)) * np.bincount(labels, data.weights, k)
@@ -92,7 +93,8 @@ def sums_by_means(data: Dataset, labels: Array, k: int) -> Sums:
 
 def silhouettes(sums: Sums, labels: Array, k: int) -> Array:
     """Return each row's silhouette: zero if it is alone in its cluster, or all is one point."""
-    sizes, result = np.bincount(labels, minlength=k), np.zeros(len(labels))
+    sizes = np.bincount(labels, minlength=k)
+    result = np.zeros(len(labels))
     for rows, some in sums:
         own = np.arange(len(rows)), labels[rows]
         inside = some[own] / np.maximum(sizes[own[1]] - 1, 1)

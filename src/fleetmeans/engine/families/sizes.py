@@ -109,7 +109,9 @@ class BoundedAssigner:
     share = 1.0
 
     def __init__(self, bounds: SizeBounds, data: Dataset, plan: object = None) -> None:
-        self.data, self._bounds, self.labels = data, bounds, aligned_zeros(data.n, np.int32)
+        self.data = data
+        self._bounds = bounds
+        self.labels = aligned_zeros(data.n, np.int32)
         #: What is added to each center's squared distances. It is zero where no bound binds.
         self.prices = np.empty(0)
         #: About so many of the cheapest edges are listed.
@@ -123,7 +125,8 @@ class BoundedAssigner:
 
     def _margin(self, centers: Centers) -> float:
         """Return how much more than a row's own center the listed edges may cost."""
-        n, k = self.data.n, centers.k
+        n = self.data.n
+        k = centers.k
         if self._edges >= n * (k - 1):
             return np.inf
         some = self.data.part(np.arange(0, n, -(-n // max(MARGIN_SAMPLE // k, 16))))
@@ -135,7 +138,8 @@ class BoundedAssigner:
 
     def _open_rows(self, centers: Centers, margin: float, part: slice) -> Array:
         """List a range's rows whose second priced center may be within the margin of their own."""
-        known, own = self._known[part], self.labels[part]
+        known = self._known[part]
+        own = self.labels[part]
         rows = np.arange(len(own))
         if self._then is not None:
             labels, prices, travel = self._then
@@ -148,7 +152,8 @@ class BoundedAssigner:
 
     def _label_rows(self, centers: Centers, flow: Flow, margin: float, picks: Array) -> None:
         """Label some rows at the present prices, and list their edges within the margin."""
-        data, k = self.data, centers.k
+        data = self.data
+        k = centers.k
         padded = np.pad(self.prices, (0, len(flow.prices) - k), constant_values=np.inf)
         for places, slab in distance_slabs(data.select(picks), centers):
             rows = picks[places]
@@ -161,8 +166,11 @@ class BoundedAssigner:
 
     def _label(self, centers: Centers) -> Flow:
         """Label the rows at the present prices, and return the flow that is to balance them."""
-        data, k, (least, most) = self.data, centers.k, self._bounds
-        width, room = round_up(k + 1, LANES), min(EDGES, 4 * data.n * k)
+        data = self.data
+        k = centers.k
+        least, most = self._bounds
+        width = round_up(k + 1, LANES)
+        room = min(EDGES, 4 * data.n * k)
         margin = self._margin(centers)
         floors = np.subtract.outer(margin + self.prices, self.prices)
         np.fill_diagonal(floors, np.inf)
@@ -197,9 +205,11 @@ class BoundedAssigner:
     def _relist(self, flow: Flow, centers: Centers, a: int, b: int, count: int) -> Flow:
         """Return the flow with so many of a pair's cheapest edges listed."""
         flow = _with_room(flow, 2 * count)
-        rows, costs = np.flatnonzero(self.labels == a), np.empty(0)
+        rows = np.flatnonzero(self.labels == a)
+        costs = np.empty(0)
         if len(rows):
-            some, names = self.data.part(rows), np.full(len(rows), b, np.int32)
+            some = self.data.part(rows)
+            names = np.full(len(rows), b, np.int32)
             costs = own_distances(some, centers.form, names)
             names[:] = a
             costs -= own_distances(some, centers.form, names)
@@ -214,8 +224,11 @@ class BoundedAssigner:
 
         Tell which. The next flow lists edges for about the time that this one spent relisting.
         """
-        data, k, paths = self.data, centers.k, np.zeros((3, len(flow.prices)))
-        most_paths, counts = 1 + int(STINT / (k * (k + data.width + 20))), dict[int, int]()
+        data = self.data
+        k = centers.k
+        paths = np.zeros((3, len(flow.prices)))
+        most_paths = 1 + int(STINT / (k * (k + data.width + 20)))
+        counts = dict[int, int]()
         listing = self._edges * (tuning.LIST_EDGE + own_work(data) / data.n)
         limit = patience * (tuning.ALL_DISTANCES(data.n * k, data.width) + listing)
         relisting = 0.0
@@ -244,11 +257,14 @@ class BoundedAssigner:
             self._coarse = BoundedAssigner(SizeBounds(math.floor(least), math.ceil(most)), some)
         coarse = self._coarse
         coarse.assign(centers)
-        self.prices, self._unbalanced = coarse.prices, coarse._unbalanced
+        self.prices = coarse.prices
+        self._unbalanced = coarse._unbalanced
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
-        n, k, patience = self.data.n, centers.k, 1
+        n = self.data.n
+        k = centers.k
+        patience = 1
         self.prices = self.prices if len(self.prices) else np.zeros(k)
         centers.packed.pop("columns", None)  # `all_distances` takes the centers to stay
         # A sample's prices leave about so many rows to move, by chance.
@@ -259,7 +275,8 @@ class BoundedAssigner:
         if not guesses:
             self._unbalanced = np.abs(flow.excess).sum() / (2 * n)
         while not self._balance(flow, centers, patience):
-            flow, patience = self._label(centers), 2 * patience
+            flow = self._label(centers)
+            patience = 2 * patience
         self._assign_apart_from_far_clusters(centers)
         return self.labels
 
@@ -301,10 +318,8 @@ def fit_bounded(data: Dataset, settings: Settings, bounds: SizeBounds, observer:
     """Return the best run. Each cluster gets a row, even if the bounds do not ask for one."""
     assigner = functools.partial(BoundedAssigner, bounds.without_empty_clusters())
     check_moves_fit(settings.k)
-    parts, tolerance = (
-        Parts(Placer("lloyd", settings.max_iter + 1), assigner),
-        Tolerance.of_usual_rows(settings.tol, data),
-    )
+    parts = Parts(Placer("lloyd", settings.max_iter + 1), assigner)
+    tolerance = Tolerance.of_usual_rows(settings.tol, data)
 
     def restart() -> Run:
         start = (

@@ -75,17 +75,22 @@ class _Leaves:
         """Split the highest leaf into itself and an empty one."""
         path = min(self.rows, key=len)
         self._centers[*path, 0] = self._centers[*path, 1] = self._centers[path]
-        self.inertias[*path, 0], self.inertias[*path, 1] = self.inertias[path], 0
-        self.rows[*path, 0], self.rows[*path, 1] = self.rows.pop(path), np.empty(0, int)
+        self.inertias[*path, 0] = self.inertias[path]
+        self.inertias[*path, 1] = 0
+        self.rows[*path, 0] = self.rows.pop(path)
+        self.rows[*path, 1] = np.empty(0, int)
 
     def finish(self, n: int) -> tuple[Tree, Matrix, Array, float, Array]:
         """Number the nodes, and return all but the last field of a `Growth`."""
-        k, paths = len(self.rows), [*sorted(self.rows), *sorted(self._centers.keys() - self.rows)]
-        number, labels = {path: node for node, path in enumerate(paths)}, np.empty(n, np.int32)
+        k = len(self.rows)
+        paths = [*sorted(self.rows), *sorted(self._centers.keys() - self.rows)]
+        number = {path: node for node, path in enumerate(paths)}
+        labels = np.empty(n, np.int32)
         for path, rows in self.rows.items():
             labels[rows] = number[path]
         children = np.array([[number[*path, 0], number[*path, 1]] for path in paths[k:]], int)
-        nodes, stacked = np.array([self._centers[path] for path in paths]), stack_rows(self._blocks)
+        nodes = np.array([self._centers[path] for path in paths])
+        stacked = stack_rows(self._blocks)
         self._blocks.clear()  # makes room for the two copies
         inertia = float(sum(map(self.inertias.__getitem__, self.rows)))
         tree = Tree(children.reshape(-1, 2), stacked[nodes[k:]])
@@ -108,12 +113,10 @@ class _Splitter:
     def __init__(
         self, data: Dataset, settings: Settings, tolerance: Tolerance, observer: Observer
     ) -> None:
-        self._data, self._settings, self._tolerance, self._observer = (
-            data,
-            settings,
-            tolerance,
-            observer,
-        )
+        self._data = data
+        self._settings = settings
+        self._tolerance = tolerance
+        self._observer = observer
         self._tape = (
             None if callable(settings.init) or observer.watches else Tape(settings.random_state)
         )
@@ -130,10 +133,8 @@ class _Splitter:
         return max(data.team.size // (1 + int(rows * data.width / tuning.WAVE_THREAD_VALUES)), 1)
 
     def _split(self, rows: Array | None, ways: int, position: int) -> tuple[Run | None, int, int]:
-        settings, part = (
-            self._settings,
-            self._data if rows is None else self._data.share(rows, ways),
-        )
+        settings = self._settings
+        part = self._data if rows is None else self._data.share(rows, ways)
         if part.members < 2:
             return None, position, position
         try:
@@ -173,11 +174,13 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
     are all the same, get an empty twin at the end.
     """
     means, scatters = PlainMeans(data, 2, Placer(splits=True)).of(np.zeros(data.n, np.int32))
-    root, spread = means[:1].astype(data.dtype), scatters[0] / data.total_weight
+    root = means[:1].astype(data.dtype)
+    spread = scatters[0] / data.total_weight
     splitter = _Splitter(
         data, settings, Tolerance(settings.tol * min(1, spread / SMALL_SPREAD)), observer
     )
-    leaves, splits = _Leaves(data.n, root), []
+    leaves = _Leaves(data.n, root)
+    splits = []
     queue: list[tuple[float, Path]] = [(0.0, ())]
     observer.stage("Splits", settings.k - 1)
     while queue and (left := settings.k - len(leaves.rows)) > 0 and not observer.stopped:
@@ -210,14 +213,18 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
 
 def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
     """Return the leaf that each row reaches by taking the nearer child at every node."""
-    k, labels, placer = len(tree.children) + 1, np.zeros(data.n, np.int32), Placer(splits=True)
-    pending, nodes = [(k if k > 1 else 0, np.arange(data.n))], stack_rows([leaves, tree.centers])
+    k = len(tree.children) + 1
+    labels = np.zeros(data.n, np.int32)
+    placer = Placer(splits=True)
+    pending = [(k if k > 1 else 0, np.arange(data.n))]
+    nodes = stack_rows([leaves, tree.centers])
     while pending:
         node, rows = pending.pop()
         if node < k:
             labels[rows] = node
         elif len(rows):
-            part, children = data.select(rows), tree.children[node - k]
+            part = data.select(rows)
+            children = tree.children[node - k]
             centers, plan = placer.place(part, nodes[children])
             sides = Assigner(part, plan).assign(centers)
             pending += [(child, rows[sides == side]) for side, child in enumerate(children)]

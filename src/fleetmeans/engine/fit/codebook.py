@@ -35,7 +35,8 @@ class _OvershootingShard(Shard):
         return []
 
     def assign(self) -> tuple[int, float]:
-        values, reach = self.centers.values, self.data.reach
+        values = self.centers.values
+        reach = self.data.reach
         if self._before is not None and not self._loan:
             means = values.astype(np.float64)
             values[:] = (means + OVERSHOOT * (means - self._before)).clip(-reach, reach)
@@ -46,7 +47,8 @@ class _OvershootingShard(Shard):
 
 def fit_codebook(data: Dataset, settings: Settings, observer: Observer) -> Run:
     """Return one run under the Euclidean metric. If samples miss far rows, it seeds from all."""
-    k, sampler = settings.k, Sampler(data, settings.random_state)
+    k = settings.k
+    sampler = Sampler(data, settings.random_state)
     if data.members < k or settings.init == "optimal":
         return fit_kmeans(data, settings, observer)
     stages = [(sampler.sample(rows * k, k).gathered(), steps, 0.0) for rows, steps in SAMPLES]

@@ -28,16 +28,16 @@ CANDIDATES = 16_384
 
 def _neighbors(data: Dataset, start: Nested) -> Array:
     """Return the nearest centers of each, itself among them."""
-    k, points = len(start.centers), Dataset.read(start.centers, None, data.team, data.metric)
+    k = len(start.centers)
+    points = Dataset.read(start.centers, None, data.team, data.metric)
     m = min(NEIGHBORS, k)
     if k <= 2 * CANDIDATES or len(start.shares) == 1:
         return find_nearest(points, place(points, start.centers), m).center
     tops = Dataset.read(start.tops, None, data.team, data.metric)
-    nearest, ends = (
-        all_distances(tops, place(tops, start.tops)).argsort(axis=1, kind="stable"),
-        start.shares.cumsum(),
-    )
-    out, ways = np.empty((k, m), np.int32), data.team.size
+    nearest = all_distances(tops, place(tops, start.tops)).argsort(axis=1, kind="stable")
+    ends = start.shares.cumsum()
+    out = np.empty((k, m), np.int32)
+    ways = data.team.size
 
     def search(group: int) -> None:
         order = np.append(group, nearest[group][nearest[group] != group])
@@ -59,11 +59,9 @@ class _TrainingShard(Shard):
 
     def finish(self, relabel: bool) -> Labeling:
         self.updater.settle()
-        labels, sizes, inertias = (
-            self.assigner.labels,
-            self.sizes.copy(),
-            np.maximum(self.updater.report[SCATTER], 0),
-        )
+        labels = self.assigner.labels
+        sizes = self.sizes.copy()
+        inertias = np.maximum(self.updater.report[SCATTER], 0)
         del self.updater, self.assigner  # makes room for the export
         return Labeling(self.centers.export(), labels, inertias, sizes)
 

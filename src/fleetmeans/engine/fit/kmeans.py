@@ -41,7 +41,8 @@ def fit_kmeans(
     data: Dataset, settings: Settings, observer: Observer = SILENT, refines: bool = False
 ) -> Run:
     """Return the best run."""
-    k, random_state = settings.k, settings.random_state
+    k = settings.k
+    random_state = settings.random_state
     if data.members < k:
         return _trivial_run(data, k)
     parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, has_tolerance=settings.tol > 0))
@@ -50,7 +51,8 @@ def fit_kmeans(
     def restarts() -> Iterator[Run]:
         # Of few rows, the buffers cost more to make than the run itself, and little to keep.
         reused = settings.restarts > 1 and data.n * data.width <= tuning.SLAB_VALUES
-        starts, shard = Starts(data, k, settings.init, reused), None
+        starts = Starts(data, k, settings.init, reused)
+        shard = None
         for _ in range(settings.restarts):
             start = starts.choose(random_state, observer)
             if shard and reused:

@@ -116,7 +116,8 @@ def same_partition(labels: Array, others: Array, k: int) -> bool:
 
 
 def _improves(run: Run, best: Run) -> bool:
-    inertia, least = run.inertias.sum(), best.inertias.sum()
+    inertia = run.inertias.sum()
+    least = best.inertias.sum()
     if run.labels is None or best.labels is None:  # there, rounding must not tell twins apart
         return bool(inertia < least * (1 - MERGED_ROUNDING))
     return bool(inertia < least) and not same_partition(run.labels, best.labels, len(run.sizes))

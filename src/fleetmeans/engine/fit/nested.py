@@ -81,7 +81,8 @@ def _small_fit(data: Dataset, k: int, iterations: int, seed: int, careful: bool)
 
 def apportion(needs: Array, least: Array, most: Array, total: int) -> Array:
     """Return whole shares of a total between limits, as nearly as can be in proportion to needs."""
-    needs, shares = np.maximum(needs / (needs.max() or 1), 1e-12), least.copy()
+    needs = np.maximum(needs / (needs.max() or 1), 1e-12)
+    shares = least.copy()
     while (left := total - shares.sum()) > 0 and (free := shares < most).any():
         lacking = (
             np.maximum(needs * (left + shares[free].sum()) / needs[free].sum() - shares, 0) * free
@@ -102,7 +103,8 @@ class _Groups(NamedTuple):
 
 def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: int) -> _Groups:
     """Return about sqrt(k) groups. Below the first level they are even, whatever the tails."""
-    count, sampler = math.isqrt(k), Sampler(data, random_state)
+    count = math.isqrt(k)
+    sampler = Sampler(data, random_state)
     sample = sampler.sample(TOP_ROWS * count, count).gathered()
     seed = random_state.randint(2**31)
     if level == 1:
@@ -110,7 +112,8 @@ def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: i
     else:
         tops = fit_kmeans(sample, Settings(count, "random", 1, 1, 0, "auto", seeded(seed))).centers
     labels = nearest_centers(data, centers := place(data, tops, labeling=True))
-    weights, groups = np.bincount(labels, data.weights, count), members_of(labels, count)
+    weights = np.bincount(labels, data.weights, count)
+    groups = members_of(labels, count)
     # The sample may have just one row of a far group, so each is judged by rows of its own.
     picks = np.concatenate([rows[:: 1 + len(rows) // TOP_ROWS] for rows in groups])
     inertias = cluster_inertias(judged := data.part(picks), centers, labels[picks])[0]
@@ -155,7 +158,8 @@ class _GroupFits:
 
     def _fit_one(self, shares: Array, careful: bool, group: int) -> Labeling:
         rows = self._data.share(self._rows[group], self._ways)
-        k, seed = shares[group], self._seeds[group]
+        k = shares[group]
+        seed = self._seeds[group]
         is_large = k >= max(NESTED_FACTOR * self._k / len(shares), NESTED_CENTERS)
         result: Nested | Run
         if is_large and self._level < MOST_LEVELS:
@@ -194,7 +198,9 @@ class _GroupFits:
         """
         power = 2 / min(self._data.d, EFFECTIVE_FEATURES)
         for _ in range(MOST_RESHARINGS):
-            inertias, runs, found = self._inertias.copy(), dict(self.runs), self.found.copy()
+            inertias = self._inertias.copy()
+            runs = dict(self.runs)
+            found = self.found.copy()
             needs = (inertias * found**power) ** (1 / (1 + power))
             self._least = np.minimum(found, 1)
             shares = self.shares_for(needs)
@@ -209,10 +215,12 @@ class _GroupFits:
             shares = self.shares_for(needs)
             # A small change is not worth a new fit, so the other groups share what is left.
             stays = np.abs(shares - found) < LEAST_CHANGE * found
-            least, most = np.where(stays, found, self._least), np.where(stays, found, self._most)
+            least = np.where(stays, found, self._least)
+            most = np.where(stays, found, self._most)
             self.fit(apportion(needs, least, most, self._k), needs, careful=True)
             if self._inertias.sum() >= inertias.sum():
-                self.runs, self.found = runs, found
+                self.runs = runs
+                self.found = found
                 return
 
 
@@ -250,8 +258,10 @@ def nested_fit(
     fits = _GroupFits(data, k, groups, seeds, level, observer)
     fits.fit(fits.shares_for(groups.needs), groups.needs, careful=groups.has_tails)
     fits.reshare()
-    found, runs = fits.found, fits.runs
-    labels, parts = np.zeros(data.n, np.int32), []
+    found = fits.found
+    runs = fits.runs
+    labels = np.zeros(data.n, np.int32)
+    parts = []
     for group, first in zip(
         np.flatnonzero(found), (found.cumsum() - found)[found > 0], strict=True
     ):

@@ -36,10 +36,12 @@ def _breathe_in(data: Dataset, run: Run, depth: int, random_state: np.random.Ran
 def _utilities(data: Dataset, run: Run) -> Array:
     """Return by how much the inertia would rise without each center."""
     assert run.labels is not None
-    centers, losses = place(data, run.centers), np.empty(data.n)
+    centers = place(data, run.centers)
+    losses = np.empty(data.n)
     for rows, slab in distance_slabs(data, centers):
         own = np.arange(len(rows)), run.labels[rows]
-        nearest, slab[own] = slab[own].astype(np.float64), np.inf
+        nearest = slab[own].astype(np.float64)
+        slab[own] = np.inf
         second = slab.min(axis=1).astype(np.float64)
         losses[rows] = data.metric.squared(second) - data.metric.squared(nearest)
     return np.bincount(run.labels, data.weighted(losses), centers.k)
@@ -48,7 +50,8 @@ def _utilities(data: Dataset, run: Run) -> Array:
 def _breathe_out(data: Dataset, run: Run, k: int) -> Matrix:
     """Return the k most useful centers. Of two that are useless side by side, one stays."""
     as_rows = Dataset.read(run.centers, None, data.team, data.metric)
-    count, frozen = as_rows.n, set()
+    count = as_rows.n
+    frozen = set()
     removed: list[int] = []
     # Each removal shields one neighbor, so twice as many candidates are enough.
     candidates = _utilities(data, run).argsort(kind="stable")[: 2 * (count - k)]
@@ -67,7 +70,8 @@ def refine(
 ) -> Run:
     """Return a run that is no worse than `best`."""
     k = len(best.inertias)
-    credit, latest = TRIES * min(DEPTH, k, data.members - k), best
+    credit = TRIES * min(DEPTH, k, data.members - k)
+    latest = best
     while credit > 0 and k > 1 and best.inertias.any():
         latest = run_from(_breathe_in(data, latest, -(-credit // TRIES), random_state))
         if latest.reason == "observer":

@@ -38,7 +38,8 @@ def cheapest_merges(
     The points that are flagged as `staying` have none, and count as heavier than all others.
     """
     staying = np.zeros(len(masses), bool) if staying is None else staying
-    data, n = Dataset.read(points, None, like.team, like.metric), len(masses)
+    data = Dataset.read(points, None, like.team, like.metric)
+    n = len(masses)
     near, squares = find_nearest(data, place(data, points), min(PARTNERS, n))
     pairs = np.array([np.arange(n).repeat(near.shape[1]), near.ravel()])
     rank = np.lexsort((masses, staying)).argsort()
@@ -50,7 +51,8 @@ def cheapest_merges(
     order = np.lexsort((costs, light))
     points_with_pairs, firsts = np.unique(light[order], return_index=True)
     # Among many equal points, the heaviest may be in no pair at all.
-    partners, least = np.arange(n), np.full(n, np.inf)
+    partners = np.arange(n)
+    least = np.full(n, np.inf)
     partners[points_with_pairs] = heavy[order[firsts]]
     least[points_with_pairs] = costs[order[firsts]]
     return partners, least
@@ -58,7 +60,8 @@ def cheapest_merges(
 
 def _joined(points: Matrix, masses: Array, groups: Array, like: Dataset) -> tuple[Matrix, Array]:
     """Return the center and the mass of each of the groups, which are numbered without gaps."""
-    totals, weights = np.bincount(groups, masses), np.maximum(masses, 1e-300)
+    totals = np.bincount(groups, masses)
+    weights = np.maximum(masses, 1e-300)
     shares = weights / np.bincount(groups, weights)[groups]
     means = sparse.csr_array((shares, (groups, np.arange(len(groups))))) @ points
     if not like.metric.scales_rows:
@@ -113,9 +116,11 @@ def relocate(
     weights = np.bincount(run.labels, batch.weights, pieces)
     used = weights > 0
     gained = weights - run.inertias / 2 if batch.metric.scales_rows else weights
-    points, all_masses = stack_rows([centers, run.centers[used]]), np.append(masses, gained[used])
+    points = stack_rows([centers, run.centers[used]])
+    all_masses = np.append(masses, gained[used])
     groups = _merge_down(points, all_masses, np.pad(staying, (0, used.sum())), k, batch)
-    old, heaviest_first = groups[:k], np.lexsort((-masses, ~staying))
+    old = groups[:k]
+    heaviest_first = np.lexsort((-masses, ~staying))
     kept = heaviest_first[np.unique(old[heaviest_first], return_index=True)[1]]
     if len(kept) == k:
         return None

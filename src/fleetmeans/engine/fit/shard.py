@@ -88,7 +88,8 @@ def _farthest_from(data: Dataset, result: Labeling, count: int) -> Farthest:
 
 def without_idle_centers(data: Dataset, result: Labeling) -> Labeling:
     """Return a result in which no cluster is empty while distinct rows remain."""
-    label, farthest = functools.partial(label_rows, data), functools.partial(_farthest_from, data)
+    label = functools.partial(label_rows, data)
+    farthest = functools.partial(_farthest_from, data)
     return fill_idle_centers(result, label, farthest)
 
 
@@ -96,7 +97,9 @@ class Shard:
     """One run's state for the rows in this process. `Shards` and `Lender` describe the methods."""
 
     def __init__(self, data: Dataset, start: Matrix, parts: Parts) -> None:
-        self.data, self._parts, self.idle_inertia = data, parts, data.idle_inertia
+        self.data = data
+        self._parts = parts
+        self.idle_inertia = data.idle_inertia
         #: The rows that are lent, and the clusters that they are lent to.
         self._loan: tuple[Farthest, Array] | None = None
         self._open(start)
@@ -114,7 +117,9 @@ class Shard:
 
     def start_over(self, start: Matrix) -> None:
         """Begin another run, in the same buffers if they suit it."""
-        centers, assigner, updater = self.centers, self.assigner, self.updater
+        centers = self.centers
+        assigner = self.assigner
+        updater = self.updater
         checked = check_centers(self.data, start, centers.metric)
         if not (
             isinstance(centers, DenseCenters)
@@ -130,7 +135,8 @@ class Shard:
         self._loan = self._earlier = self._settled = None
 
     def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
-        assigner, updater = self.assigner, self.updater
+        assigner = self.assigner
+        updater = self.updater
         if (
             not isinstance(assigner, Assigner)
             or self._loan
@@ -147,7 +153,9 @@ class Shard:
             )
         )
         done, self._stage, _ = counts_of(job)
-        rows, pairs, idle = log[:done].tolist(), self.data.n * self.centers.k, self.idle_inertia
+        rows = log[:done].tolist()
+        pairs = self.data.n * self.centers.k
+        idle = self.idle_inertia
         assigner.record(
             done, Pass(int(sum(row[0] for row in rows)), int(sum(row[1] for row in rows)), 0)
         )
@@ -195,7 +203,9 @@ class Shard:
         return self._parts.refill(self)
 
     def update_centers(self) -> tuple[float, float]:
-        updater, ran, self._stage = self.updater, self._stage == UPDATED, NOT_BEGUN
+        updater = self.updater
+        ran = self._stage == UPDATED
+        self._stage = NOT_BEGUN
         report, replacement = (
             updater.finish_update(updater.update_job()[ATTENTION])
             if ran
@@ -234,7 +244,8 @@ class Shard:
         if isinstance(self.assigner, Assigner):
             self.assigner.passes_left = math.inf  # no new plan pays for one more pass
         labels = self.assigner.assign(self.centers) if relabel else self.assigner.labels
-        counted, ledger = self.updater.counted, self.updater.ledger
+        counted = self.updater.counted
+        ledger = self.updater.ledger
         if self._parts.reused:
             labels = labels.copy()
         else:
@@ -252,7 +263,8 @@ class Shard:
         """
         if self._settled is None:
             return None
-        rows, data = (labels != counted).nonzero()[0], self.data
+        rows = (labels != counted).nonzero()[0]
+        data = self.data
         selecting = tuning.SELECTING_VALUES if len(rows) and data.layout.name == "dense" else 0
         if (len(labels) - 4 * len(rows)) * data.width <= selecting:
             return None

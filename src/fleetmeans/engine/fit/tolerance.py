@@ -74,7 +74,9 @@ class Tolerance:
         d: int = 1,
         most: float = np.inf,
     ) -> None:
-        self._tol, self._spread, self._d = tol, spread, d
+        self._tol = tol
+        self._spread = spread
+        self._d = d
         #: No greater shift is within the limit.
         self.ceiling = tol if spread is None or tol == 0 else tol * most / d
 

@@ -48,7 +48,8 @@ def available_bytes() -> int:
     """Return the memory that this process can take, within its own limits and its cgroups'."""
     import psutil  # slow to import, and small jobs never ask
 
-    process, room = psutil.Process(), [psutil.virtual_memory().available]
+    process = psutil.Process()
+    room = [psutil.virtual_memory().available]
     if sys.platform == "linux":
         used = process.memory_info()
         for resource, taken in (psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms):

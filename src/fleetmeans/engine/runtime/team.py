@@ -52,7 +52,8 @@ class Team:
     """The threads of one call into the library."""
 
     def __init__(self, n_threads: int | None = None) -> None:
-        self.asked, override = n_threads, forcing.current.get()
+        self.asked = n_threads
+        override = forcing.current.get()
         self._least_work = 1.0 if override and override.all_threads else tuning.THREAD_WORK
 
     @lazy
@@ -99,7 +100,10 @@ class Job:
         most: int | None = None,
         in_shares: bool = False,
     ) -> None:
-        self._team, self._kernel, self.work, self._step = team, kernel, work, step
+        self._team = team
+        self._kernel = kernel
+        self.work = work
+        self._step = step
         self.items = items
         self._in_shares = in_shares
         self.threads = threads = max(1, min(team.threads_for(work), items, most or items))
@@ -118,7 +122,9 @@ class Job:
         It holds only their addresses, so the caller keeps them alive. If less than the most work is
         `expected`, fewer threads may take part.
         """
-        work, step, threads = self.work, self._step, self.threads_for(expected)
+        work = self.work
+        step = self._step
+        threads = self.threads_for(expected)
         if step is None:
             is_brief = (expected or work) < tuning.SHARE_WORK * threads
             whole = threads == 1 or is_brief or self._in_shares
@@ -141,7 +147,8 @@ class Call:
     """A kernel's call in one thread as a bound job, which keeps its arguments alive."""
 
     def __init__(self, kernel: kernel, *args: Any) -> None:
-        self.words, self._args = kernel.job(*args), args
+        self.words = kernel.job(*args)
+        self._args = args
 
 
 class InTurn(Call):

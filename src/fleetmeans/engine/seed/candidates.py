@@ -32,18 +32,19 @@ class Candidates(NamedTuple):
     buffers: Any  # what the jobs point into
 
 
-_NO_JOB, _NO_SHARES = np.empty(0, np.int64), np.empty(0, np.float32)
+_NO_JOB = np.empty(0, np.int64)
+_NO_SHARES = np.empty(0, np.float32)
 
 
 def _dense_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:
     """Return the job, and its further arguments. Rows stay packed as far as they fit."""
-    k, shares, heaviest = min(plan.shape.k, LANES), _NO_SHARES, 1.0
+    k = min(plan.shape.k, LANES)
+    shares = _NO_SHARES
+    heaviest = 1.0
     screen = DenseScreen(data, k, plan.screen, plan.packed_bytes, most_rows=1)
     if data.weights is not None:  # rounded up, and large enough that no product underflows
-        heaviest, shares = (
-            data.weights.max(),
-            aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float32),
-        )
+        heaviest = data.weights.max()
+        shares = aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float32)
         np.multiply(data.weights, float(UP) / heaviest, out=shares[: data.n], casting="same_kind")
         np.maximum(shares[: data.n], 2.0**-24, out=shares[: data.n], where=data.weights > 0)
 
@@ -90,8 +91,10 @@ def term_spread(data: Dataset, k: int) -> TermSpread:
 def _indexed_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:
     """Return the same for sparse rows with few terms in common, through an inverted index."""
     assert plan.terms is not None
-    slab, (columns, postings, work, _) = plan.slab_rows, plan.terms
-    slabs, count = -(-data.n // slab), len(columns)
+    slab = plan.slab_rows
+    columns, postings, work, _ = plan.terms
+    slabs = -(-data.n // slab)
+    count = len(columns)
     index = Index(
         slab=slab,
         starts=np.zeros((slabs, data.d + 2), np.int32),
@@ -151,7 +154,8 @@ def open_candidates(
     data: Dataset, plan: SeedingPlan, seeds: SeedDistances, open_rows: OpenRows
 ) -> Candidates:
     """Return the candidates that suit the rows and the plan."""
-    (new_form, load, new_screen), scale = _KINDS[data.layout.name], screen_scale(data.reach)
+    new_form, load, new_screen = _KINDS[data.layout.name]
+    scale = screen_scale(data.reach)
     form, *held = new_form(data, min(plan.shape.k, LANES), scale)
     loading = load.job(data.rows, seeds, form, *held)
     if plan.screen == "none":

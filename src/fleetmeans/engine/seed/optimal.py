@@ -40,7 +40,8 @@ def _run_starts(
     If the starts of all layers do not fit, one sweep finds where the middle run starts, and the two
     sides are solved apart (Hirschberg, 1975).
     """
-    size, kind = sums.shape[1], index_type(sums.shape[1])
+    size = sums.shape[1]
+    kind = index_type(sums.shape[1])
     if k <= 2 or 4 * k * size <= tuning.PACKED_SHARE * data.budget:
         _layers(data, sums, first, last, inertias, starts := np.empty((k, size), kind), 0, k)
         ends = itertools.accumulate(starts[::-1], lambda end, layer: int(layer[end]), initial=last)
@@ -82,7 +83,8 @@ def _best_runs(data: Dataset, values: Array, weights: Array, k: int, rows: int) 
 def _gains(data: Dataset, values: Array, weights: Array, most: int) -> Array:
     """Return by how much each further run lowers the least inertia, for up to `most` runs."""
     sums, inertias = _running_sums(values, weights, 2 * SUMS)
-    starts, least = np.zeros((2, len(values) + 1), index_type(len(values) + 1)), []
+    starts = np.zeros((2, len(values) + 1), index_type(len(values) + 1))
+    least = []
     for layer in range(min(most, len(values))):
         _layers(data, sums, 0, len(values), inertias, starts, layer, layer + 1)
         least.append(inertias[layer % 2, len(values)])
@@ -146,7 +148,8 @@ def _weighted_numbers(data: Dataset) -> tuple[Array, Array]:
         weights = rows.weights[values.argsort(kind="stable")]
     values.sort()
     starts = _group_starts(values)
-    sizes, firsts = np.diff(starts, append=rows.n), values[starts].astype(np.float64)
+    sizes = np.diff(starts, append=rows.n)
+    firsts = values[starts].astype(np.float64)
     totals = sizes * 1.0 if weights is None else np.add.reduceat(weights, starts)
     if len(starts) == rows.n:
         return firsts, totals

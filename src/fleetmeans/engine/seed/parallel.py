@@ -38,8 +38,10 @@ class NearestCandidates:
     """Each row's nearest candidate so far."""
 
     def __init__(self, data: Dataset) -> None:
-        self.data, self.count = data, 0
-        self._closest, self._nearest = np.ones(data.n), np.zeros(data.n, np.int32)
+        self.data = data
+        self.count = 0
+        self._closest = np.ones(data.n)
+        self._nearest = np.zeros(data.n, np.int32)
 
     def draw(self, count: int, seed: int) -> tuple[Matrix, Array]:
         """Draw up to `count` different rows by weighted squared distance. Return their keys too.

@@ -39,7 +39,8 @@ class Seeding:
 
     def __init__(self, data: Dataset, k: int, trials: int | None = None) -> None:
         self._shape = k, trials = k, trials or 2 + int(math.log(k))
-        self._data, blocks = data, -(-data.n // BLOCK)
+        self._data = data
+        blocks = -(-data.n // BLOCK)
         self._plan = plan_seeding(data.shape(trials), k, data.budget, lambda: term_spread(data, k))
         self._seeds = SeedDistances(
             closest=aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float64)[: data.n],
@@ -70,7 +71,8 @@ class Seeding:
         self._open()
 
     def _open(self) -> None:
-        data, seeds = self._data, self._seeds
+        data = self._data
+        seeds = self._seeds
         self._candidates = candidates = open_candidates(data, self._plan, seeds, self._open_rows)
         self._jobs = SeedingJobs(
             candidates.load,
@@ -81,17 +83,20 @@ class Seeding:
 
     def pick(self, random_state: Uniforms, observer: Observer = SILENT) -> Array:
         """Return the numbers of k rows."""
-        (k, trials), done = self._shape, 0
+        k, trials = self._shape
+        done = 0
         uniforms = draw_uniforms(k, trials, random_state)
         observer.stage("Seeding", k)
-        scale, self._seeds.state[SEEDS] = screen_scale(self._data.reach), 0
+        scale = screen_scale(self._data.reach)
+        self._seeds.state[SEEDS] = 0
         steps = Steps(
             uniforms, np.zeros(k, np.int64), np.empty(trials, np.int64), np.empty(LANES), scale**2
         )
         while done < k:
             until = min(done + 1 + k // REPORTS, k) if observer.watches else k
             args = self._jobs, self._seeds, self._open_rows.gain, self._wins, steps
-            before, done = done, add_seeds(*args, until, self._plan.screen in ("int8", "int16"))
+            before = done
+            done = add_seeds(*args, until, self._plan.screen in ("int8", "int16"))
             observer.advance(done - before)
             if done < until:
                 self._plan = self._plan.after_failure()

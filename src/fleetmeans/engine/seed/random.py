@@ -33,8 +33,10 @@ class Tape:
     """The numbers of a `RandomState`, which can be read from any position, on any thread."""
 
     def __init__(self, random_state: np.random.RandomState) -> None:
-        self._source, self._start = random_state, random_state.get_state(legacy=False)
-        self._numbers, self._lock = np.empty(0), threading.Lock()
+        self._source = random_state
+        self._start = random_state.get_state(legacy=False)
+        self._numbers = np.empty(0)
+        self._lock = threading.Lock()
 
     def numbers(self, first: int, last: int) -> Array:
         """Return a stretch of them."""
@@ -53,7 +55,8 @@ class TapeReader:
     """Draws from a tape, from a position on."""
 
     def __init__(self, tape: Tape, position: int) -> None:
-        self._tape, self.position = tape, position
+        self._tape = tape
+        self.position = position
 
     def random_sample(self, size: int) -> Array:
         self.position += size

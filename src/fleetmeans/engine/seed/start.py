@@ -20,12 +20,17 @@ class Starts:
     """Chooses k starting centers for some rows. If it `keeps` its buffers, the next is quick."""
 
     def __init__(self, data: Dataset, k: int, init: Init, keeps: bool = False) -> None:
-        self._data, self._k, self._init, self._keeps = data, k, init, keeps
+        self._data = data
+        self._k = k
+        self._init = init
+        self._keeps = keeps
         self._seeding: Seeding | None = None
 
     def choose(self, random_state: np.random.RandomState, observer: Observer = SILENT) -> Matrix:
         """Return a start."""
-        data, k, init = self._data, self._k, self._init
+        data = self._data
+        k = self._k
+        init = self._init
         if callable(init):
             return init(data, k, random_state)
         if init == "k-means||":

@@ -40,10 +40,13 @@ class DenseUpdater(Updater):
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan | None = None) -> None:
         super().__init__(data, centers)
-        (k, d), n, team = centers.values.shape, data.n, data.team
+        k, d = centers.values.shape
+        n = data.n
+        team = data.team
         chunks = min(CHUNK_BYTES // (8 * k * d), n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * k))
         chunks = max(1, min(MAX_CHUNKS, chunks))
-        self._centers, self._pending = centers, np.empty(k, bool)
+        self._centers = centers
+        self._pending = np.empty(k, bool)
         self._update: tuple[Job, InTurn] | None = None
         totals = aligned_zeros((chunks, k, round_up(d, HALF)), np.float64)
         self._form = DenseSums(
@@ -57,10 +60,8 @@ class DenseUpdater(Updater):
             min(-(-(2 * threads - 1) // chunks) if chunks < threads else 1, k),
             -(-k // PART_CLUSTERS),
         )
-        parts, each = (
-            1 << (wanted - 1).bit_length(),
-            -(-n // (chunks * min(SEGMENT_ROWS, n // threads + 1))),
-        )
+        parts = 1 << (wanted - 1).bit_length()
+        each = -(-n // (chunks * min(SEGMENT_ROWS, n // threads + 1)))
         self._moves = Moves(np.empty(2 * n, np.uint32), np.empty((chunks * each, parts), np.int32))
         rows = n // (chunks * each) + 1
         self._listing = Job(
@@ -93,7 +94,8 @@ class DenseUpdater(Updater):
         return InTurn(*jobs)
 
     def _each_center(self, kernel: kernel) -> Job:
-        (chunks, k, _), d = self._form.totals.shape, self.data.d
+        chunks, k, _ = self._form.totals.shape
+        d = self.data.d
         return Job(
             self.data.team,
             kernel,
@@ -103,7 +105,8 @@ class DenseUpdater(Updater):
         )
 
     def _averaging(self, again: bool) -> tuple[Job, InTurn]:
-        centers, job = self._centers, self._each_center(dense_means)
+        centers = self._centers
+        job = self._each_center(dense_means)
         args = self._form, self.ledger, centers.form, self.report, self._pending, again
         return job, InTurn(
             job.bind(*args), add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
@@ -127,7 +130,8 @@ class DenseUpdater(Updater):
     def start_over(self) -> None:
         """Empty all sums, for centers that start elsewhere."""
         self._form.totals[:] = self._form.ledger[:] = 0
-        self._form.anchors[:], self.counted[:] = self._centers.values, -1
+        self._form.anchors[:] = self._centers.values
+        self.counted[:] = -1
 
     def _anchor_on_rows(self, clusters: Array, labels: Array) -> None:
         """Anchor some clusters on their heaviest rows, so that copies of a row average to it."""

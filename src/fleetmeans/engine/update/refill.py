@@ -75,7 +75,8 @@ def _farthest_places(data: Dataset, distances: Array, wanted: int) -> Array:
 
 def farthest_rows(data: Dataset, centers: Centers, labels: Array, wanted: int) -> Farthest:
     """Return up to so many of the farthest rows."""
-    rounding, found = centers.mean_rounding(), list[Farthest]()
+    rounding = centers.mean_rounding()
+    found = list[Farthest]()
     for first in range(0, data.n, SEARCHED_ROWS):
         last = min(first + SEARCHED_ROWS, data.n)
         some = data if last - first == data.n else data.part(np.arange(first, last))
@@ -113,10 +114,13 @@ def refill(shard: Lender) -> Refilled:
     """Lend each empty cluster a row, the farthest first, emptying no other."""
     if np.count_nonzero(sizes := shard.sizes) == len(sizes):
         return "full"
-    empty, lent = np.flatnonzero(sizes == 0), list[int]()
+    empty = np.flatnonzero(sizes == 0)
+    lent = list[int]()
     count = len(empty) + SPARE_ROWS
     while len(lent) < len(empty):
-        far, left, lent = shard.farthest(min(count, len(sizes))), sizes.copy(), []
+        far = shard.farthest(min(count, len(sizes)))
+        left = sizes.copy()
+        lent = []
         if not far.distances.any():
             return "futile"
         for at, label in enumerate(far.labels):

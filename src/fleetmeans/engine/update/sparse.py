@@ -96,8 +96,11 @@ class SparseUpdater(Updater):
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
         super().__init__(data, centers)
-        k, form, stride = centers.k, centers.form, centers.form.stride
-        self._centers, self.ledger = centers, np.zeros((k, LEDGER))
+        k = centers.k
+        form = centers.form
+        stride = centers.form.stride
+        self._centers = centers
+        self.ledger = np.zeros((k, LEDGER))
         self._form = SparseSums(
             owner=aligned_zeros(form.owner.size, form.owner.dtype),
             totals=aligned_zeros(form.values.size, np.float64),
@@ -127,19 +130,16 @@ class SparseUpdater(Updater):
             centers.chunk_starts,
             centers.cuts,
         )
-        self._touched, self._flags = (
-            aligned_zeros(data.d * partial, np.uint8),
-            np.zeros((2, k), bool),
-        )
-        self._reports, self._moved = (
-            centers.new_reports(CHUNK_REPORT),
-            np.empty(tuning.LISTED_MOVES, np.int64),
-        )
+        self._touched = aligned_zeros(data.d * partial, np.uint8)
+        self._flags = np.zeros((2, k), bool)
+        self._reports = centers.new_reports(CHUNK_REPORT)
+        self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
         self._rounds = Rounds(data, centers, apply_sparse_moves, self._form, self._touched)
         self._update: tuple[TermTable, InTurn, Any] | None = None
 
     def _bind_moves(self, labels: Array) -> Call:
-        data, jobs = self.data, self._rounds.arguments
+        data = self.data
+        jobs = self._rounds.arguments
         return Call(
             move_sparse,
             data.rows,
@@ -153,7 +153,8 @@ class SparseUpdater(Updater):
 
     def _start_afresh(self, clusters: Array | slice) -> None:
         """Have the next update be a full one, in which some clusters are stale."""
-        self._division.ledger[clusters], self._division.state[PARTIAL_IS_SAFE] = np.nan, 0
+        self._division.ledger[clusters] = np.nan
+        self._division.state[PARTIAL_IS_SAFE] = 0
 
     def _clear(self, clusters: Array) -> None:
         clear_sparse(self._centers.form, self._form, self._centers.terms, clusters)
@@ -161,7 +162,8 @@ class SparseUpdater(Updater):
         self._start_afresh(clusters)
 
     def _dividing(self, sums: SparseSums) -> Job:
-        centers, stride = self._centers, self._centers.form.stride
+        centers = self._centers
+        stride = self._centers.form.stride
         job = Job(
             self.data.team,
             sparse_means,
@@ -174,7 +176,9 @@ class SparseUpdater(Updater):
         return job
 
     def update_job(self) -> Array:
-        centers, form, sums = self._centers, self._centers.form, self._form
+        centers = self._centers
+        form = self._centers.form
+        sums = self._form
         if self._update is None or self._update[0] is not form:  # its screen may be replaced
             totals = form._replace(owner=sums.owner, values=sums.totals)
             held = [
@@ -192,7 +196,8 @@ class SparseUpdater(Updater):
         return self._update[1].words
 
     def finish_update(self, attention: int) -> Update:
-        centers, state = self._centers, self._division.state
+        centers = self._centers
+        state = self._division.state
         if attention == REBUILD:
             self._rebuild(self._flags[0].copy())
             return self.update_centers()
@@ -210,17 +215,18 @@ class SparseUpdater(Updater):
 
     def settle(self) -> bool:
         """Multiply the factors into the values, which are then what `predict` will be given."""
-        centers, form, division = self._centers, self._centers.form, self._division
+        centers = self._centers
+        form = self._centers.form
+        division = self._division
         if not centers.factored[0]:
             return False
         centers.changes.updates[0] += 2  # its notes will not tell the whole change
-        division.divisors[:], division.cuts[:] = 1 / form.factor, centers.cuts
-        (
-            division.stale[: centers.k],
-            division.state[PARTIAL],
-            form.factor[:],
-            centers.factored[0],
-        ) = 1, 0, 1, 0
+        division.divisors[:] = 1 / form.factor
+        division.cuts[:] = centers.cuts
+        division.stale[: centers.k] = 1
+        division.state[PARTIAL] = 0
+        form.factor[:] = 1
+        centers.factored[0] = 0
         job = self._dividing(self._form._replace(owner=form.owner, totals=form.values))
         run(job.words)
         merge_squares(form, self._reports, centers.metric.scales_rows)

@@ -20,8 +20,11 @@ class PairUpdater(Updater):
 
     def __init__(self, data: Dataset, centers: PairCenters, plan: Plan) -> None:
         super().__init__(data, centers)
-        self._centers, self._table, self.ledger = centers, centers.table, np.zeros((2, LEDGER))
-        self._moved, self._pending = np.empty(tuning.LISTED_MOVES, np.int64), np.empty(2, bool)
+        self._centers = centers
+        self._table = centers.table
+        self.ledger = np.zeros((2, LEDGER))
+        self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
+        self._pending = np.empty(2, bool)
         self._moves = Job(data.team, move_pair, 1, work=tuning.TWO_CENTERS_MOVE(data.n, data.width))
         self._means = Call(pair_means, self._table.form, self._table.pair, self.ledger, self.report)
         self._update = InTurn(flag_rebuilds.job(self.ledger, self._pending), self._means.words)

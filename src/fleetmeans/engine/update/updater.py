@@ -47,7 +47,8 @@ class Updater(ABC):
     ledger: Array
 
     def __init__(self, data: Dataset, centers: Centers) -> None:
-        self.data, self.report = data, np.empty((REPORT, centers.k))
+        self.data = data
+        self.report = np.empty((REPORT, centers.k))
         #: The cluster that each row is summed in, or -1.
         self.counted = np.full(data.n, -1, np.int32)
         self._moving: tuple[Array, Call] | None = None

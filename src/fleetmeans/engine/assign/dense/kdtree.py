@@ -53,8 +53,10 @@ class KdTreeScan(Scan):
     """Each leaf of some k-d trees against the centers that come near it."""
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
-        self._leaves, slots = _build(data, centers), round_up(centers.k, LANES)
-        known, noise = aligned_zeros(data.n, np.int32), 4 * (TINY + data.noise * centers.scale)
+        self._leaves = _build(data, centers)
+        slots = round_up(centers.k, LANES)
+        known = aligned_zeros(data.n, np.int32)
+        noise = 4 * (TINY + data.noise * centers.scale)
         known[:] = -1
 
         def scratch(_: int) -> tuple[Search]:
@@ -63,7 +65,8 @@ class KdTreeScan(Scan):
             own = points, aligned_zeros(slots, np.float32), np.empty(slots, np.int32)
             return (Search(data.origin, centers.scale, np.float32(noise), known, *own),)
 
-        count, work = int(self._leaves.used[0]), tuning.KDTREE_SCAN(data.n, centers.k)
+        count = int(self._leaves.used[0])
+        work = tuning.KDTREE_SCAN(data.n, centers.k)
         self.job = Job(data.team, assign_kdtree, count, work=work, scratch=scratch)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:

@@ -63,7 +63,8 @@ class SparseScan(Scan):
         self.bounds = new_bounds(data, centers, plan)
 
     def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[Array]:
-        jobs, self._job.items = [self.screen.loading(centers)], data.n
+        jobs = [self.screen.loading(centers)]
+        self._job.items = data.n
         if self.bounds.upper.size:
             jobs.append(begin_sparse_pass.job(self.bounds, centers.form, centers.travel))
         args = labels, self.screen.panels, self.bounds, self.estimates, self._tolerated
