@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_digits, load_sample_image
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
@@ -25,6 +25,15 @@ PARAGRAPH_FILES = [
     "usr/share/perl/*/pod/*.pod",
 ]
 LEAST_WORDS = 12
+
+
+def digits():
+    return load_digits().data
+
+
+def noise():
+    """Return rows without any clusters, on which bounds and heads gain nothing."""
+    return np.random.default_rng(0).standard_normal((30_000, 256), np.float32)
 
 
 def colors():

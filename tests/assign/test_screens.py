@@ -17,7 +17,7 @@ from fleetmeans_kernels.assign.stand_ins import ERROR, OFFSET, STEP
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import inlined
-from fleetmeans_kernels.runtime.kernel import kernel, run
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import load_block, maximum, root, store
 from tests import naive
 from tests.samples import HARD, dataset, noise
@@ -126,7 +126,7 @@ class Screened:
         made = heads.Heads(self.data, self.centers, self.buffers, width)
         head = made.own(0)
         made.prepare(self.data, self.centers, [(self.buffers.own(0), head)])
-        run(made.bind(self.centers, self.packed))
+        made.bind(self.centers, self.packed).run()
         bound_heads(self.data.rows, self.packed, self.screen, head, tuple(out := self._blank()))
         return out
 

@@ -16,7 +16,7 @@ from fleetmeans_kernels.assign.sparse.screen import sparse_bounds, upper_bound
 from fleetmeans_kernels.data.centers import LOW
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.kernel import counts_of, kernel, run
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.vector import store
 from tests import naive
 from tests.samples import HARD, dataset, noise, text
@@ -82,7 +82,7 @@ def table_bounds(name, points, k, metric):
     data, centers, plan = placed(points, k, metric, without={"float16"} - {name})
     assert (plan.scan, plan.screen) == ("sparse", name)
     screen = TableScreen(data, centers)
-    run(screen.loading(centers))
+    screen.loading(centers).run()
     lower = np.empty((data.n, screen.slots), np.float32)
     upper = np.empty((data.n, k), np.float32)
     bound_rows(data.rows, centers.form, screen.panels, screen.own(), lower, upper)
@@ -137,7 +137,7 @@ def scan_few_centers(data, centers, plan):
     assert plan.scan == "few_centers"
     scan = FewCentersScan(data, centers, plan)
     labels = aligned_zeros(data.n, np.int32)
-    run(scan.bind(data, centers, labels)[0])
+    scan.bind(data, centers, labels)[0].run()
     return labels, scan._job.scratch[0][0]
 
 
@@ -241,8 +241,8 @@ def doubts_at(points, leads):
         row = data.part(np.array([i]))
         scan = PairScan(row, centers, plan)
         (job,) = scan.bind(row, centers, labels)
-        run(job)
-        _, rechecks, _ = counts_of(job)
+        job.run()
+        _, rechecks, _ = job.counts
         doubts[i] = rechecks > 0
     return doubts
 

@@ -11,7 +11,6 @@ from fleetmeans.engine.plan import SeedingPlan
 from fleetmeans.engine.seed import plusplus
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.kernel import run
 from fleetmeans_kernels.seed.plusplus import BLOCK, LOADED, LOST, SEEDS, SHORTFALL
 from tests import naive
 from tests.samples import HARD, dataset, noise
@@ -52,8 +51,8 @@ def screen(seeding, candidates, closest, seeds_so_far=1):
     seeds.loaded[:count] = candidates
     seeds.state[LOADED] = count
     seeds.state[SEEDS] = seeds_so_far
-    run(seeding._jobs.load)
-    run(seeding._jobs.screen)
+    seeding._jobs.load.run()
+    seeding._jobs.screen.run()
     mask, gain = seeding._open_rows
     bits = np.unpackbits(mask.view(np.uint8), axis=2, bitorder="little")
     is_open = bits.transpose(0, 2, 1).reshape(-1, LANES)[:, :count] == 1

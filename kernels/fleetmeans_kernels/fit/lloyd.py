@@ -3,8 +3,7 @@
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
-from fleetmeans_kernels.runtime.queue import COUNTS
-from fleetmeans_kernels.runtime.sequence import ATTENTION
+from fleetmeans_kernels.runtime.queue import ATTENTION, COUNTS
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.ledger import COUNT, INERTIA, LEDGER, SHIFT
 

@@ -20,6 +20,8 @@ FUNCTION, WIDTH, POOL = 9, 10, 11
 COUNTS = 12
 #: The most counts that a kernel may return. A frame starts with room for them.
 MAX_COUNTS = 3
+#: The third count. If it is not zero, the job needs Python's attention before anything else runs.
+ATTENTION = COUNTS + 2
 #: Words in the header.
 HEADER = 16
 #: The most words in a frame.

@@ -3,17 +3,15 @@
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
-from fleetmeans_kernels.runtime.queue import COUNTS
+from fleetmeans_kernels.runtime.queue import ATTENTION, COUNTS
 from fleetmeans_kernels.runtime.raw import words_at
-
-#: A job whose third count is not zero needs Python's attention before anything else runs.
-ATTENTION = COUNTS + 2
 
 
 @kernel
 def run_in_turn(queue: Array, addresses: Array) -> tuple[int, int, int]:
     """Run the jobs at some addresses until one needs attention. Return their summed counts."""
-    first = second = 0
+    first = 0
+    second = 0
     for at in range(addresses.size):
         job = words_at(addresses[at])
         going = run_job(queue, job)

@@ -19,6 +19,8 @@ from fleetmeans_kernels.runtime.jit import Array
 PATHS = frozenset(
     {
         "bounds",
+        "compiled_loop",
+        "few_rows",
         "float16",
         "groups",
         "head",
@@ -27,8 +29,13 @@ PATHS = frozenset(
         "int8",
         "inverted_index",
         "kdtree",
+        "kept_scans",
+        "kept_steps",
+        "length_order",
+        "parallel_splits",
         "partial_updates",
         "point_tree",
+        "reused_shard",
         "term_changes",
         "two_centers",
     }

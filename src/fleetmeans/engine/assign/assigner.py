@@ -23,10 +23,10 @@ from fleetmeans.engine.dense_plan import reviewed
 from fleetmeans.engine.plan import after_failure, noted, plan
 from fleetmeans.engine.plans import Counted, Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
-from fleetmeans.engine.runtime.team import InTurn
+from fleetmeans.engine.runtime.team import in_turn
 from fleetmeans_kernels.assign.dense.group_bounds import GroupBounds
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import counts_of, run
+from fleetmeans_kernels.runtime.job import BoundJob
 
 SCANS: dict[str, Callable[..., Scan]] = {
     "direct": DirectScan,
@@ -59,7 +59,7 @@ class Assigner:
         self.bounds: GroupBounds | None = None
         self._gaps: Array | None = None
         self._counted = Counted(0, 0.0, 0.0)
-        self._bound: tuple[Dataset, Centers, InTurn] | None = None
+        self._bound: tuple[Dataset, Centers, BoundJob] | None = None
 
     def _follow(self, plan: Plan, keeps_scan: bool = False) -> None:
         """Go on by another plan. The old buffers are freed before the new ones are made."""
@@ -80,7 +80,7 @@ class Assigner:
             self.bounds = new_bounds(data, self.labels, centers, self.plan.group_rows, self._gaps)
         return GroupScan(data, centers, self.plan, self.bounds)
 
-    def job(self, centers: Centers, batch: Dataset | None = None) -> Array:
+    def job(self, centers: Centers, batch: Dataset | None = None) -> BoundJob:
         """Return the bound job of a pass."""
         data = batch or self.data
         if self.passes_left <= 0:
@@ -90,8 +90,8 @@ class Assigner:
         if self._bound is None or self._bound[0] is not data or self._bound[1] is not centers:
             self.scan = self.scan or self._new_scan(data, centers)
             jobs = self.scan.bind(data, centers, self.labels[: data.n])
-            self._bound = data, centers, InTurn(*jobs)
-        return self._bound[2].words
+            self._bound = data, centers, in_turn(*jobs)
+        return self._bound[2]
 
     @property
     def few_moves(self) -> int:
@@ -151,10 +151,10 @@ class Assigner:
         labels.
         """
         while True:
-            job = self._bound[2].words if ran and self._bound else self.job(centers, batch)
+            job = self._bound[2] if ran and self._bound else self.job(centers, batch)
             if not ran:
-                run(job)
-            done = Pass(*counts_of(job))
+                job.run()
+            done = Pass(*job.counts)
             ran = False
             if (
                 done.gave_up

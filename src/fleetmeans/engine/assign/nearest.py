@@ -22,7 +22,6 @@ from fleetmeans_kernels.assign.direct import nearest_direct
 from fleetmeans_kernels.assign.sparse.nearest import nearest_sparse
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
-from fleetmeans_kernels.runtime.kernel import run
 
 
 def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan) -> bool:
@@ -55,7 +54,7 @@ def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, pl
 
 def _sparse(data: Dataset, centers: SparseCenters, out: Nearest, window: float) -> None:
     screen = TableScreen(data, centers)
-    run(screen.loading(centers))
+    screen.loading(centers).run()
     data.team.run(
         nearest_sparse,
         data.n,

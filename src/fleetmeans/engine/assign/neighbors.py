@@ -16,8 +16,6 @@ from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.assign.dense.selection import Neighborhoods
 from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
-from fleetmeans_kernels.runtime.sequence import ATTENTION
 
 
 class NeighborAssigner:
@@ -47,8 +45,8 @@ class NeighborAssigner:
         while True:
             self._scan = self._scan or self._new_scan(centers)
             for job in self._scan.bind(self.data, centers, self.labels):
-                run(job)
-            if not job[ATTENTION]:
+                job.run()
+            if not job.attention:
                 return self.labels
             self._without = self._without | {self._scan.screen.name}
             self._scan = None

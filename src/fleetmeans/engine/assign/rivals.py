@@ -16,7 +16,6 @@ from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.rivals import NO_RIVAL, Rivals, find_dense_rivals, find_sparse_rivals
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
 
 
 def _dense(data: Dataset, centers: DenseCenters, rivals: Rivals) -> None:
@@ -36,7 +35,7 @@ def _dense(data: Dataset, centers: DenseCenters, rivals: Rivals) -> None:
 
 def _sparse(data: Dataset, centers: SparseCenters, rivals: Rivals) -> None:
     screen = TableScreen(data, centers)
-    run(screen.loading(centers))
+    screen.loading(centers).run()
 
     def scratch(_: int) -> tuple[Any, ...]:
         return (

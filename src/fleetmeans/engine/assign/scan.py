@@ -7,6 +7,7 @@ import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class Pass(NamedTuple):
@@ -25,7 +26,7 @@ class Scan(ABC):
     estimates: Array = np.empty(0)
 
     @abstractmethod
-    def bind(self, data: Dataset, centers: Any, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: Any, labels: Array) -> list[BoundJob]:
         """Return the bound jobs that bring the labels up to date, as often as they are run.
 
         Together they count a `Pass`.

@@ -10,7 +10,7 @@ from fleetmeans_kernels.assign.sparse.dots import LINES
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, load_table
 from fleetmeans_kernels.distance.margins import FAR, Panels
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class TableScreen:
@@ -44,6 +44,6 @@ class TableScreen:
             shared=np.empty(self.slots // LANES, np.int64),
         )
 
-    def loading(self, centers: SparseCenters) -> Array:
+    def loading(self, centers: SparseCenters) -> BoundJob:
         """Return the job that brings the panels up to date with the centers."""
         return load_table.job(self._first, centers.form, self.panels, centers.k, self._noise)

@@ -13,13 +13,11 @@ from fleetmeans.engine.data.dataset import SCALED_BITS, Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import HEADROOM, check_centers, place
 from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.plan import after_failure, flat_plan
+from fleetmeans.engine.plan import after_failure, flat_plan, left_out
 from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
-from fleetmeans_kernels.runtime.sequence import ATTENTION
 
 #: Calls of up to so many rows run in a *seat*: one thread's scan with its buffers, which is kept.
 SEAT_ROWS = LANES, 4096
@@ -55,7 +53,7 @@ class ReadyCenters:
         if like.layout.name == "csr":
             return self._new_scan(like, plan_pass(like, self.centers))
         plan = flat_plan(like.shape(k), like.budget)
-        if rows <= LANES and k > LANES:
+        if rows <= LANES and k > LANES and plan.allows("few_rows"):
             plan = plan._replace(scan="few_rows")
         return self._new_scan(like, plan)
 
@@ -73,8 +71,8 @@ class ReadyCenters:
         if scan is None or not (unchecked or self.suits(data)):
             return False
         for job in scan.bind(data, self.centers, labels):
-            run(job)
-        return not job[ATTENTION]
+            job.run()
+        return not job.attention
 
     def _run_seat(self, rows: int, data: Dataset, labels: Array) -> Scan | None:
         """Label some rows in a seat for so many. Return its scan, or None if that has failed."""
@@ -104,6 +102,7 @@ class ReadyCenters:
         rows = next((most for most in SEAT_ROWS if data.n <= most), 0)
         work = data.n * (1 + data.width) * (self.centers.k + 100)
         seated = rows and work <= tuning.SEAT_WORK and data.layout.longest <= SEAT_ENTRIES
+        seated = seated and "kept_scans" not in left_out()
         labels = aligned_empty(data.n, np.int32)
         scan = self._run_seat(rows, data, labels) if seated else self._run(data, labels, measures)
         if scan is None:

@@ -29,7 +29,7 @@ from fleetmeans_kernels.data.term_table import (
 from fleetmeans_kernels.distance.reference import MEAN_ROUNDING
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
+from fleetmeans_kernels.runtime.job import BoundJob
 
 #: The most ranges of terms in which the table is worked on. They fix the order of its sums.
 MAX_CHUNKS = 64
@@ -100,8 +100,8 @@ class SparseCenters(Centers):
             work = tuning.FILL_TABLE(source.nnz)
             step = d // min(team.threads_for(work), tuning.FILL_THREADS) + 1
             team.run(fill_table, d, self.form, kernel_rows(source), k, work=work, step=step)
-        job = self.squaring(self.form, reports := self.new_reports(LOW + 1))
-        run(job.words)
+        reports = self.new_reports(LOW + 1)
+        self.squaring(self.form, reports).run()
         merge_squares(self.form, reports, metric.scales_rows)
         #: Whether the centers are the values times the factors, and not the values as they are.
         self.factored = np.zeros(1, np.uint8)
@@ -123,11 +123,10 @@ class SparseCenters(Centers):
             self.form = form._replace(screen=screen, float16=_NO_LINES)
             self.float16 = False
 
-    def squaring(self, form: TermTable, reports: Array) -> Job:
+    def squaring(self, form: TermTable, reports: Array) -> BoundJob:
         """Return the bound job for each chunk's sums of squares, of values laid out like these."""
         job = Job(self.team, sum_squares, len(reports), work=self.work)
-        job.bind(form, self.terms, self.cuts, reports)
-        return job
+        return job.bind(form, self.terms, self.cuts, reports)
 
     def _longest_list(self) -> int:
         """Return the most centers in a posting list. A term that needs more gets a line."""

@@ -36,7 +36,6 @@ from fleetmeans_kernels.families.dbscan import (
 )
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
 
 #: Keeps a pair that is right on the radius from being lost to the rounding of a bound.
 MARGIN = 1 + 2.0**-20
@@ -94,7 +93,7 @@ def _sparse_pass(
 ) -> tuple[Job, tuple[Any, ...]]:
     """Return the same for sparse rows, whose term table is an inverted index of them."""
     screen = TableScreen(data, centers)
-    run(screen.loading(centers))
+    screen.loading(centers).run()
     job = Job(
         data.team,
         search_sparse,

@@ -14,7 +14,6 @@ from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans_kernels.families.medoids import UNKNOWN, Medoids, list_nearest, swap_eagerly
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import counts_of, run
 
 ALL_TRIED = 5000
 #: Otherwise a round has so many central candidates and random ones, or so many for each cluster.
@@ -124,8 +123,9 @@ def _try_candidates(space: Space, medoids: Medoids, candidates: Array) -> int:
     for rows, slab in slabs(space.from_all, candidates, _slab_candidates(space)):
         done = 0
         while done < len(rows):
-            run(job := swap_eagerly.job(medoids, rows, slab, done, changes))
-            done, more, _ = counts_of(job)
+            job = swap_eagerly.job(medoids, rows, slab, done, changes)
+            job.run()
+            done, more, _ = job.counts
             swaps += more
             if more and (medoids.nearest[1] == UNKNOWN).any():
                 # Lists that would soon be used up too are written now.

@@ -16,6 +16,7 @@ from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.plan import left_out
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.seed.random import Tape, TapeReader
 from fleetmeans.engine.seed.start import Starts
@@ -118,7 +119,9 @@ class _Splitter:
         self._tolerance = tolerance
         self._observer = observer
         self._tape = (
-            None if callable(settings.init) or observer.watches else Tape(settings.random_state)
+            None
+            if callable(settings.init) or observer.watches or "parallel_splits" in left_out()
+            else Tape(settings.random_state)
         )
         self._free: list[Parts] = []
         self.position = 0

@@ -14,6 +14,7 @@ from fleetmeans.engine.fit.refine import refine
 from fleetmeans.engine.fit.shard import Parts, Shard, label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.plan import left_out
 from fleetmeans.engine.seed.random import every_row
 from fleetmeans.engine.seed.start import Init, Starts
 
@@ -51,6 +52,7 @@ def fit_kmeans(
     def restarts() -> Iterator[Run]:
         # Of few rows, the buffers cost more to make than the run itself, and little to keep.
         reused = settings.restarts > 1 and data.n * data.width <= tuning.SLAB_VALUES
+        reused = reused and "reused_shard" not in left_out()
         starts = Starts(data, k, settings.init, reused)
         shard = None
         for _ in range(settings.restarts):

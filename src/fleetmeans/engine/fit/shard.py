@@ -32,9 +32,6 @@ from fleetmeans.engine.update.refill import (
 from fleetmeans.engine.update.updater import Updater
 from fleetmeans_kernels.fit.lloyd import LOG, MOVED, NOT_BEGUN, UPDATED, run_ahead
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import counts_of, run
-from fleetmeans_kernels.runtime.queue import COUNTS
-from fleetmeans_kernels.runtime.sequence import ATTENTION
 from fleetmeans_kernels.update.ledger import (
     COUNT,
     INERTIA,
@@ -142,17 +139,17 @@ class Shard:
             or self._loan
             or self._earlier is not None
             or not most
+            or not self.plan.allows("compiled_loop")
         ):
             return []
         assign = assigner.job(self.centers)
         log = np.empty((int(min(most, assigner.passes_left, AHEAD)), LOG))
         jobs = assign, updater.move_job(assigner.labels), updater.update_job()
-        run(
-            job := run_ahead.job(
-                *jobs, updater.ledger, updater.report, assigner.few_moves, float(ceiling), log
-            )
+        job = run_ahead.job(
+            *jobs, updater.ledger, updater.report, assigner.few_moves, float(ceiling), log
         )
-        done, self._stage, _ = counts_of(job)
+        job.run()
+        done, self._stage, _ = job.counts
         rows = log[:done].tolist()
         pairs = self.data.n * self.centers.k
         idle = self.idle_inertia
@@ -178,7 +175,7 @@ class Shard:
         else:
             labels = self.assigner.assign(self.centers)
         job = self.updater.move_job(labels)
-        moved = int(job[COUNTS]) if self._stage >= MOVED else run(job)
+        moved = job.counts[0] if self._stage >= MOVED else job.run()
         self._stage *= self._stage == UPDATED
         if isinstance(self.assigner, Assigner):
             self.assigner.note_moves(moved)
@@ -207,7 +204,7 @@ class Shard:
         ran = self._stage == UPDATED
         self._stage = NOT_BEGUN
         report, replacement = (
-            updater.finish_update(updater.update_job()[ATTENTION])
+            updater.finish_update(updater.update_job().attention)
             if ran
             else updater.update_centers()
         )

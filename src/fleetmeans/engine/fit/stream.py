@@ -14,6 +14,7 @@ from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import inertia
 from fleetmeans.engine.fit.minibatch_step import Rules, Stepper, Tally
 from fleetmeans.engine.fit.relocation import relocate
+from fleetmeans.engine.plan import left_out
 from fleetmeans.engine.update.running_sums import means_of
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -32,6 +33,8 @@ class Labels(NamedTuple):
 
 def _may_keep(batch: Dataset) -> bool:
     """Tell whether the buffers for a batch are worth keeping for the next."""
+    if "kept_steps" in left_out():
+        return False
     return batch.layout.name == "csr" or batch.n * batch.d <= tuning.KEPT_BATCH_VALUES
 
 

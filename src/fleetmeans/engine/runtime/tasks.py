@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from fleetmeans_kernels.runtime.kernel import Halt, halts
+from fleetmeans_kernels.runtime.job import Halt, halts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

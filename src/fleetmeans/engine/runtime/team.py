@@ -15,10 +15,9 @@ from threadpoolctl import ThreadpoolController
 from fleetmeans.engine import forcing, tuning
 from fleetmeans.engine.runtime.buffers import address_of_array
 from fleetmeans.engine.runtime.lazy import lazy
-from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import NO_SCRATCH, counts_of, kernel, new_job, run, sharing
+from fleetmeans_kernels.runtime.job import BoundJob, sharing_code
+from fleetmeans_kernels.runtime.kernel import NO_SCRATCH, kernel
 from fleetmeans_kernels.runtime.pool import MAX_THREADS
-from fleetmeans_kernels.runtime.queue import WORK
 from fleetmeans_kernels.runtime.sequence import run_in_turn
 
 _MACHINE_CORES = os.cpu_count() or 1
@@ -65,7 +64,7 @@ class Team:
         """Return how many threads this many nanoseconds of work keep busy."""
         return 1 if work < 2 * self._least_work else min(self.size, int(work / self._least_work))
 
-    def run(self, kernel: kernel, items: int, *args: Any, **options: Any) -> list[int]:
+    def run(self, kernel: kernel, items: int, *args: Any, **options: Any) -> tuple[int, int, int]:
         """Run a `Job` once, and return its counts."""
         return Job(self, kernel, items, **options).run(*args)
 
@@ -108,7 +107,6 @@ class Job:
         self._in_shares = in_shares
         self.threads = threads = max(1, min(team.threads_for(work), items, most or items))
         self.scratch = tuple(map(scratch, range(threads))) if scratch else NO_SCRATCH * threads
-        self.words = new_job(threads)
 
     def threads_for(self, expected: float | None) -> int:
         """Return how many threads take part if so much work is expected."""
@@ -116,11 +114,10 @@ class Job:
             return self.threads
         return min(self.threads, self._team.threads_for(expected))
 
-    def bind(self, *args: Any, expected: float | None = None) -> Array:
-        """Set the shared arguments, and return the job as compiled code runs it.
+    def bind(self, *args: Any, expected: float | None = None) -> BoundJob:
+        """Return the job with these shared arguments, ready to run.
 
-        It holds only their addresses, so the caller keeps them alive. If less than the most work is
-        `expected`, fewer threads may take part.
+        If less than the most work is `expected`, fewer threads may take part.
         """
         work = self.work
         step = self._step
@@ -132,29 +129,20 @@ class Job:
             step = math.ceil(self.items / claims)
         waits = work > tuning.CALLER_WORK * min(threads, 2)
         spins = tuning.IDLE_SPINS if threads <= _MACHINE_CORES else 0
-        shares = sharing() if threads > 1 or waits else 0
-        settings = step, self.items, threads, int(waits), int(work) + 1, spins, shares
-        self._kernel.bind(self.words, settings, args, self.scratch[:threads])
-        return self.words
+        shares = sharing_code() if threads > 1 or waits else 0
+        header = step, self.items, threads, int(waits), int(work) + 1, spins, shares
+        return self._kernel.bind(header, args, self.scratch[:threads])
 
-    def run(self, *args: Any, expected: float | None = None) -> list[int]:
+    def run(self, *args: Any, expected: float | None = None) -> tuple[int, int, int]:
         """Run with these shared arguments, and return the kernel's counts, summed over threads."""
-        run(self.bind(*args, expected=expected))
-        return counts_of(self.words)
+        job = self.bind(*args, expected=expected)
+        job.run()
+        return job.counts
 
 
-class Call:
-    """A kernel's call in one thread as a bound job, which keeps its arguments alive."""
-
-    def __init__(self, kernel: kernel, *args: Any) -> None:
-        self.words = kernel.job(*args)
-        self._args = args
-
-
-class InTurn(Call):
-    """Bound jobs that run one after another, as one."""
-
-    def __init__(self, *jobs: Array) -> None:
-        self._jobs = jobs
-        super().__init__(run_in_turn, np.array([address_of_array(job) for job in jobs]))
-        self.words[WORK] = sum([job[WORK] for job in jobs])  # by which a brief one keeps the GIL
+def in_turn(*jobs: BoundJob) -> BoundJob:
+    """Return one job that runs some jobs one after another, until one needs attention."""
+    sequence = run_in_turn.job(np.array([address_of_array(job) for job in jobs]))
+    sequence.arguments += jobs
+    sequence.work = sum([job.work for job in jobs])
+    return sequence

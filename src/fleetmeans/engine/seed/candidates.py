@@ -17,6 +17,7 @@ from fleetmeans_kernels.distance.margins import UP
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 from fleetmeans_kernels.seed.dense import load_dense_candidates, screen_dense_candidates
 from fleetmeans_kernels.seed.inverted_index import Index, IndexScratch, build_index, screen_by_index
 from fleetmeans_kernels.seed.plusplus import BLOCK, OpenRows, SeedDistances
@@ -27,9 +28,8 @@ class Candidates(NamedTuple):
     """Up to `LANES` of the rows at a time, as centers."""
 
     form: CenterForm
-    load: Array  # a bound job
+    load: BoundJob
     screen: Array  # a bound job, or empty
-    buffers: Any  # what the jobs point into
 
 
 _NO_JOB = np.empty(0, np.int64)
@@ -156,10 +156,10 @@ def open_candidates(
     """Return the candidates that suit the rows and the plan."""
     new_form, load, new_screen = _KINDS[data.layout.name]
     scale = screen_scale(data.reach)
-    form, *held = new_form(data, min(plan.shape.k, LANES), scale)
-    loading = load.job(data.rows, seeds, form, *held)
+    form, *scratch = new_form(data, min(plan.shape.k, LANES), scale)
+    loading = load.job(data.rows, seeds, form, *scratch)
     if plan.screen == "none":
-        return Candidates(form, loading, _NO_JOB, held)
+        return Candidates(form, loading, _NO_JOB)
     job, more = (_indexed_screen if plan.screen == "index" else new_screen)(data, plan, scale)
     screening = job.bind(data.rows, form, seeds, open_rows, *more)
-    return Candidates(form, loading, screening, (held, job, more))
+    return Candidates(form, loading, screening)

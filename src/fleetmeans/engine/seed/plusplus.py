@@ -73,7 +73,7 @@ class Seeding:
     def _open(self) -> None:
         data = self._data
         seeds = self._seeds
-        self._candidates = candidates = open_candidates(data, self._plan, seeds, self._open_rows)
+        candidates = open_candidates(data, self._plan, seeds, self._open_rows)
         self._jobs = SeedingJobs(
             candidates.load,
             candidates.screen,
@@ -100,7 +100,7 @@ class Seeding:
             observer.advance(done - before)
             if done < until:
                 self._plan = self._plan.after_failure()
-                del self._candidates  # makes room for the new ones
+                del self._jobs, args  # makes room for the new ones
                 self._open()
         return steps.picks
 

@@ -7,11 +7,12 @@ from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
-from fleetmeans.engine.runtime.team import Call, InTurn, Job
+from fleetmeans.engine.runtime.team import Job, in_turn
 from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.data.centers import add_steps
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import kernel, run
+from fleetmeans_kernels.runtime.job import BoundJob
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.update.dense import dense_means
 from fleetmeans_kernels.update.dense_sums import (
     HALF,
@@ -47,7 +48,7 @@ class DenseUpdater(Updater):
         chunks = max(1, min(MAX_CHUNKS, chunks))
         self._centers = centers
         self._pending = np.empty(k, bool)
-        self._update: tuple[Job, InTurn] | None = None
+        self._update: BoundJob | None = None
         totals = aligned_zeros((chunks, k, round_up(d, HALF)), np.float64)
         self._form = DenseSums(
             totals, aligned_zeros((chunks, k, LEDGER), np.float64), self._anchors()
@@ -84,14 +85,14 @@ class DenseUpdater(Updater):
     def _anchors(self) -> Array:
         return self._centers.export()
 
-    def _bind_moves(self, labels: Array) -> Call:
+    def _bind_moves(self, labels: Array) -> BoundJob:
         jobs = [
             self._listing.bind(labels, self.counted, self._moves),
             self._applying.bind(self.data.rows, self._form, self._moves),
         ]
         if len(self._form.ledger) > 1:
             jobs.append(merge_ledgers.job(self._form.ledger, self.ledger))
-        return InTurn(*jobs)
+        return in_turn(*jobs)
 
     def _each_center(self, kernel: kernel) -> Job:
         chunks, k, _ = self._form.totals.shape
@@ -104,23 +105,22 @@ class DenseUpdater(Updater):
             scratch=lambda _: (np.empty(d),),
         )
 
-    def _averaging(self, again: bool) -> tuple[Job, InTurn]:
+    def _averaging(self, again: bool) -> BoundJob:
         centers = self._centers
-        job = self._each_center(dense_means)
         args = self._form, self.ledger, centers.form, self.report, self._pending, again
-        return job, InTurn(
-            job.bind(*args), add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
-        )
+        means = self._each_center(dense_means).bind(*args)
+        steps = add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
+        return in_turn(means, steps)
 
-    def update_job(self) -> Array:
-        self._update = self._update or self._averaging(again=False)
-        return self._update[1].words
+    def update_job(self) -> BoundJob:
+        if self._update is None:
+            self._update = self._averaging(again=False)
+        return self._update
 
     def finish_update(self, attention: int) -> Update:
         if attention:
             self._rebuild(self._pending)
-            held = self._averaging(again=True)
-            run(held[1].words)
+            self._averaging(again=True).run()
         return Update(self.report)
 
     def _clear(self, clusters: Array) -> None:

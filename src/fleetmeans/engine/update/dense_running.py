@@ -12,7 +12,6 @@ from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.running_sums import means_of
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
 from fleetmeans_kernels.update.dense import pull_dense
 
 #: Buffers serve a batch with at least this share of their rows.
@@ -33,8 +32,7 @@ class DenseRunningMeans(DenseUpdater):
         self._first = batch
         self._inertias = np.empty(centers.k)
         self._labels = np.empty(batch.n, np.int32)
-        self._pulling = self._each_center(pull_dense)
-        self._pulling.bind(
+        self._pulling = self._each_center(pull_dense).bind(
             self._form, self.ledger, centers.form, masses, self._inertias, centers.travel
         )
 
@@ -80,7 +78,7 @@ class DenseRunningMeans(DenseUpdater):
             weights = None if batch.weights is None else batch.weights.copy()
             self.data = first.select(np.arange(batch.n), weights)
         if self.data is not earlier:
-            self._applying.bind(self.data.rows, self._form, self._moves)
+            self._moving = None  # that job reads the earlier rows
         self.centers.replace(start)
         self.masses[:] = masses
         return True
@@ -94,7 +92,7 @@ class DenseRunningMeans(DenseUpdater):
         self._labels[: len(labels)] = labels
         self._labels[len(labels) :] = -1
         self.follow(self._labels)
-        run(self._pulling.words)
+        self._pulling.run()
         if kept is not None:  # its rows may have had no direction
             self.centers.values[self.masses == 0] = kept[self.masses == 0]
         return float(self._inertias.sum())

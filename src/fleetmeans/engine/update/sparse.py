@@ -10,12 +10,13 @@ from fleetmeans.engine.data.matrices import replace_rows
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
-from fleetmeans.engine.runtime.team import Call, InTurn, Job
+from fleetmeans.engine.runtime.team import Job, in_turn
 from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.data.centers import TermTable, add_steps
 from fleetmeans_kernels.data.term_table import merge_squares
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import kernel, run
+from fleetmeans_kernels.runtime.job import BoundJob
+from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.masks import SPAN
 from fleetmeans_kernels.update.entries import (
     LISTED_ENTRIES,
@@ -135,13 +136,12 @@ class SparseUpdater(Updater):
         self._reports = centers.new_reports(CHUNK_REPORT)
         self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
         self._rounds = Rounds(data, centers, apply_sparse_moves, self._form, self._touched)
-        self._update: tuple[TermTable, InTurn, Any] | None = None
+        self._update: tuple[TermTable, BoundJob] | None = None
 
-    def _bind_moves(self, labels: Array) -> Call:
+    def _bind_moves(self, labels: Array) -> BoundJob:
         data = self.data
         jobs = self._rounds.arguments
-        return Call(
-            move_sparse,
+        return move_sparse.job(
             data.rows,
             self.ledger,
             labels,
@@ -161,7 +161,7 @@ class SparseUpdater(Updater):
         self.ledger[clusters] = 0
         self._start_afresh(clusters)
 
-    def _dividing(self, sums: SparseSums) -> Job:
+    def _dividing(self, sums: SparseSums) -> BoundJob:
         centers = self._centers
         stride = self._centers.form.stride
         job = Job(
@@ -172,28 +172,25 @@ class SparseUpdater(Updater):
             scratch=lambda _: (np.zeros(stride), np.empty(stride, np.int64)),
             in_shares=self._rounds.has_even_parts,
         )
-        job.bind(centers.form, sums, centers.terms, self._division, self._reports)
-        return job
+        return job.bind(centers.form, sums, centers.terms, self._division, self._reports)
 
-    def update_job(self) -> Array:
+    def update_job(self) -> BoundJob:
         centers = self._centers
         form = self._centers.form
         sums = self._form
         if self._update is None or self._update[0] is not form:  # its screen may be replaced
             totals = form._replace(owner=sums.owner, values=sums.totals)
-            held = [
-                self._dividing(sums),
-                *(centers.squaring(one, self._reports) for one in (form, totals)),
-            ]
-            jobs = UpdateJobs(held[0].words, held[1].words, held[2].words, self._reports)
-            args = self._rules, self._touched, self._flags, centers.factored, self.report
-            steps = add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
-            self._update = (
-                form,
-                InTurn(update_table.job(form, self.ledger, self._division, jobs, *args), steps),
-                held,
+            jobs = UpdateJobs(
+                divide=self._dividing(sums),
+                square_values=centers.squaring(form, self._reports),
+                square_sums=centers.squaring(totals, self._reports),
+                reports=self._reports,
             )
-        return self._update[1].words
+            args = self._rules, self._touched, self._flags, centers.factored, self.report
+            means = update_table.job(form, self.ledger, self._division, jobs, *args)
+            steps = add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
+            self._update = form, in_turn(means, steps)
+        return self._update[1]
 
     def finish_update(self, attention: int) -> Update:
         centers = self._centers
@@ -228,7 +225,7 @@ class SparseUpdater(Updater):
         form.factor[:] = 1
         centers.factored[0] = 0
         job = self._dividing(self._form._replace(owner=form.owner, totals=form.values))
-        run(job.words)
+        job.run()
         merge_squares(form, self._reports, centers.metric.scales_rows)
         kind = np.finfo(form.values.dtype)
         underflow = len(centers.terms) * float(kind.smallest_subnormal) ** 2

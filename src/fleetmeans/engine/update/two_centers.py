@@ -6,11 +6,10 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.two_centers import PairCenters
 from fleetmeans.engine.plans import Plan
-from fleetmeans.engine.runtime.team import Call, InTurn, Job
+from fleetmeans.engine.runtime.team import Job, in_turn
 from fleetmeans.engine.update.updater import Update, Updater
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
-from fleetmeans_kernels.runtime.sequence import ATTENTION
+from fleetmeans_kernels.runtime.job import BoundJob
 from fleetmeans_kernels.update.ledger import LEDGER, REBUILD, flag_rebuilds
 from fleetmeans_kernels.update.two_centers import move_pair, pair_means
 
@@ -26,25 +25,25 @@ class PairUpdater(Updater):
         self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
         self._pending = np.empty(2, bool)
         self._moves = Job(data.team, move_pair, 1, work=tuning.TWO_CENTERS_MOVE(data.n, data.width))
-        self._means = Call(pair_means, self._table.form, self._table.pair, self.ledger, self.report)
-        self._update = InTurn(flag_rebuilds.job(self.ledger, self._pending), self._means.words)
+        self._means = pair_means.job(self._table.form, self._table.pair, self.ledger, self.report)
+        self._update = in_turn(flag_rebuilds.job(self.ledger, self._pending), self._means)
 
-    def _bind_moves(self, labels: Array) -> Call:
+    def _bind_moves(self, labels: Array) -> BoundJob:
         args = self.data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
-        return InTurn(self._moves.bind(*args))
+        return self._moves.bind(*args)
 
     def _clear(self, clusters: Array) -> None:
         self._table.pair.sums[np.ix_(self._table.terms, np.tile(clusters, 2))] = 0
         self.ledger[clusters] = 0
 
-    def update_job(self) -> Array:
-        return self._update.words
+    def update_job(self) -> BoundJob:
+        return self._update
 
     def finish_update(self, attention: int) -> Update:
         if attention == REBUILD:
             self._rebuild(self._pending)
-            run(self._means.words)
-            attention = self._means.words[ATTENTION]
+            self._means.run()
+            attention = self._means.attention
         if attention:
             self._remeasure(self._centers)
         return Update(self.report)

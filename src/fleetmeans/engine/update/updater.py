@@ -12,10 +12,8 @@ from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.distance.distances import cluster_inertias
-from fleetmeans.engine.runtime.team import Call
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.runtime.kernel import run
-from fleetmeans_kernels.runtime.sequence import ATTENTION
+from fleetmeans_kernels.runtime.job import BoundJob
 from fleetmeans_kernels.update.ledger import (
     CANCELLED,
     INERTIA,
@@ -51,19 +49,19 @@ class Updater(ABC):
         self.report = np.empty((REPORT, centers.k))
         #: The cluster that each row is summed in, or -1.
         self.counted = np.full(data.n, -1, np.int32)
-        self._moving: tuple[Array, Call] | None = None
+        self._moving: tuple[Array, BoundJob] | None = None
 
     @abstractmethod
-    def _bind_moves(self, labels: Array) -> Call: ...
+    def _bind_moves(self, labels: Array) -> BoundJob: ...
 
-    def move_job(self, labels: Array) -> Array:
+    def move_job(self, labels: Array) -> BoundJob:
         """Return the job that moves the rows to the clusters in `labels`, and counts them."""
         if self._moving is None or self._moving[0] is not labels:
             self._moving = labels, self._bind_moves(labels)
-        return self._moving[1].words
+        return self._moving[1]
 
     @abstractmethod
-    def update_job(self) -> Array:
+    def update_job(self) -> BoundJob:
         """Return the job that replaces the centers with the means, unless it needs attention."""
 
     @abstractmethod
@@ -76,12 +74,13 @@ class Updater(ABC):
 
     def follow(self, labels: Array) -> int:
         """Move the rows to the clusters that `labels` names. Return how many moved."""
-        return run(self.move_job(labels))
+        return self.move_job(labels).run()
 
     def update_centers(self) -> Update:
         """Replace the centers with the means. That of an empty cluster means nothing."""
-        run(job := self.update_job())
-        return self.finish_update(job[ATTENTION])
+        job = self.update_job()
+        job.run()
+        return self.finish_update(job.attention)
 
     def settle(self) -> bool:
         """Bring the centers into their final form. Return whether that may have moved them."""

@@ -8,6 +8,7 @@ from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.direct import assign_direct
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class DirectScan(Scan):
@@ -18,6 +19,6 @@ class DirectScan(Scan):
             data.team, assign_direct, data.n, work=tuning.DIRECT_SCAN(data.n * centers.k, data.d)
         )
 
-    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
         self._job.items = data.n
         return [self._job.bind(data.rows, centers.form, labels)]

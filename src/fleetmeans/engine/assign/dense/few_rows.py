@@ -11,6 +11,7 @@ from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.assign.dense.few_rows import ROWS_AT_ONCE, assign_few_rows
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class FewRowsScan(Scan):
@@ -26,5 +27,5 @@ class FewRowsScan(Scan):
             aligned_empty((ROWS_AT_ONCE, blocks * BLOCK_ROWS), np.float32),
         )
 
-    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
         return [assign_few_rows.job(data.rows, centers.form, labels, *self._buffers)]

@@ -23,6 +23,7 @@ from fleetmeans_kernels.assign.dense.selection import Alarms, Neighborhoods, Sel
 from fleetmeans_kernels.assign.stand_ins import FACTS
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class FlatScan(Scan):
@@ -44,7 +45,7 @@ class FlatScan(Scan):
             if plan.prunes:
                 leads = np.empty((2, BLOCK_ROWS), np.float32)
                 return Alarms(self.due, self.own_due, centers.clock, labels, leads)
-            if near is None and plan.screen == "int8":
+            if near is None and plan.screen == "int8" and plan.allows("length_order"):
                 order = aligned_empty(centers.k, np.int32)
                 return ByLength(order, np.empty(CLASSES + 1, np.int64), np.empty(FACTS, np.float32))
             return near
@@ -64,7 +65,7 @@ class FlatScan(Scan):
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
         self._tolerance = tolerance_of(plan, self._job.threads)
 
-    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
         self._job.items = -(-data.n // BLOCK_ROWS)
         packed = packed_centers(data, centers, self.screen.name)
         return [

@@ -27,6 +27,7 @@ from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 def take_gaps(bounds: GroupBounds, n: int) -> Array:
@@ -109,7 +110,7 @@ class GroupScan(Scan):
         self._heads = heads
         self._tolerance = tolerance_of(plan, self._job.threads)
 
-    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
         packed = packed_centers(data, centers, self.screen.name)
         jobs = [
             self._packing.bind(centers.form, centers.travel, packed),

@@ -22,6 +22,7 @@ from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.head_scan import HEAD_CENTERS, HeadScratch, assign_by_heads
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class HeadScan(Scan):
@@ -47,7 +48,7 @@ class HeadScan(Scan):
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
         self._tolerance = tolerance_of(plan, self._job.threads)
 
-    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
         self._job.items = -(-data.n // BLOCK_ROWS)
         packed = packed_centers(data, centers, "int16")
         return [

@@ -19,7 +19,7 @@ from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, PackedCenters
 from fleetmeans_kernels.assign.dense.head import Head, pack_center_heads
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class Heads:
@@ -60,6 +60,6 @@ class Heads:
             most=len(scratch),
         )
 
-    def bind(self, centers: DenseCenters, packed: PackedCenters) -> Array:
+    def bind(self, centers: DenseCenters, packed: PackedCenters) -> BoundJob:
         """Return the bound job that renews the centers' heads."""
         return self._job.bind(as_rows(centers.values, centers.form.units), centers.travel, packed)

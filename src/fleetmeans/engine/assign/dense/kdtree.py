@@ -20,6 +20,7 @@ from fleetmeans_kernels.assign.kdtree_build import (
 from fleetmeans_kernels.distance.margins import TINY
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 #: Where the centers that pad a vector are: beyond every true one, but with a finite square.
 _NOWHERE = 2.0**48
@@ -69,5 +70,5 @@ class KdTreeScan(Scan):
         work = tuning.KDTREE_SCAN(data.n, centers.k)
         self.job = Job(data.team, assign_kdtree, count, work=work, scratch=scratch)
 
-    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
         return [self.job.bind(data.rows, centers.form, labels, self._leaves)]

@@ -16,6 +16,7 @@ from fleetmeans_kernels.assign.sparse.bounds import MOVE_FACTS, Bounds, begin_sp
 from fleetmeans_kernels.assign.sparse.scan import Batch, assign_sparse
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 def _new_batch(slots: int) -> Batch:
@@ -62,7 +63,7 @@ class SparseScan(Scan):
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
         self.bounds = new_bounds(data, centers, plan)
 
-    def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[BoundJob]:
         jobs = [self.screen.loading(centers)]
         self._job.items = data.n
         if self.bounds.upper.size:

@@ -20,6 +20,7 @@ from fleetmeans_kernels.assign.sparse.few_centers import (
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 def _new_scratch(k: int) -> tuple[FewScratch]:
@@ -59,7 +60,7 @@ class FewCentersScan(Scan):
         )
         self.bounds = new_bounds(data, centers, plan)._replace(changes=new_changes(0, 0, 0))
 
-    def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[BoundJob]:
         self._job.items = -(-data.n // LANES)
         signed = centers.signed or data.layout.signed
         rules = PassRules(signed, float(data.screen_noise(centers.scale)), tuning.FLOAT16_RECHECKS)

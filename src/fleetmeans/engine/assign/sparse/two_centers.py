@@ -8,6 +8,7 @@ from fleetmeans.engine.plans import Plan
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.two_centers import assign_pair
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class PairScan(Scan):
@@ -17,5 +18,5 @@ class PairScan(Scan):
         work = tuning.TWO_CENTERS_SCAN(data.n, data.width)
         self.job = Job(data.team, assign_pair, data.n, work=work)
 
-    def bind(self, data: Dataset, centers: PairCenters, labels: Array) -> list[Array]:
+    def bind(self, data: Dataset, centers: PairCenters, labels: Array) -> list[BoundJob]:
         return [self.job.bind(data.rows, centers.form, labels, centers.table.pair)]
