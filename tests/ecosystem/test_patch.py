@@ -115,7 +115,7 @@ def test_serving_follows_edits_and_set_output(patched):
 
 def test_a_stream_with_a_new_topic_is_as_without_the_patch():
     rows, truth, _ = blobs()
-    chunks = np.split(rows[truth.argsort()], 5)
+    chunks = np.split(rows[truth.argsort(kind="stable")], 5)
 
     def stream():
         model = MiniBatchKMeans(4, init=chunks[0][:4], n_init=1, reassignment_ratio=1e-9)

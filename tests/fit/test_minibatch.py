@@ -144,7 +144,7 @@ def streamed(X, k, size, **options):
 @pytest.mark.parametrize("d", [2, 30])
 def test_a_stream_that_is_sorted_by_class_ends_near_the_best(form, d):
     X, truth, centers = blobs(8000, d, 10)
-    rows, best = form(X[truth.argsort()]), naive.costs(X, centers).min(axis=1).sum()
+    rows, best = form(X[truth.argsort(kind="stable")]), naive.costs(X, centers).min(axis=1).sum()
     assert -streamed(rows, 10, 500).score(rows) < 1.2 * best
     assert -streamed(rows, 10, 500, reassignment_ratio=0).score(rows) > 2 * best
 
@@ -199,10 +199,14 @@ def test_a_fit_leaves_the_masses_of_all_its_rows_for_a_stream():
     assert model._tally["masses"].sum() == pytest.approx(1024 * model.n_steps_)
 
 
-def test_a_small_first_batch_does_not_hold_the_centers():
+@pytest.mark.parametrize("seed", range(10))
+def test_a_small_first_batch_does_not_hold_the_centers(seed):
     X, truth, centers = blobs(4000, 8, 20)
-    X, best = X[truth.argsort()], naive.costs(X, centers).min(axis=1).sum()
-    assert -streamed(X[:100], 20, 100).partial_fit(X[100:]).score(X) < 1.2 * best
+    X = X[truth.argsort(kind="stable")]
+    best = naive.costs(X, centers).min(axis=1).sum()
+    model = MiniBatchKMeans(20, random_state=seed).partial_fit(X[:100]).partial_fit(X[100:])
+    # A start that misses one blob about doubles the inertia. Held centers cost twenty times.
+    assert -model.score(X) < 3 * best
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -232,7 +236,7 @@ def test_a_float64_batch_widens_float32_centers(form):
 def test_a_sorted_stream_of_small_chunks_ends_near_the_best(size, seed):
     X, truth, centers = blobs(1500, 6, 5, seed=seed)
     best = naive.costs(X, centers).min(axis=1).sum()
-    assert -streamed(X[truth.argsort()], 5, size).score(X) < 1.2 * best
+    assert -streamed(X[truth.argsort(kind="stable")], 5, size).score(X) < 1.2 * best
 
 
 REPEATS = {

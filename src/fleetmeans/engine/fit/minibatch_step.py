@@ -8,7 +8,14 @@ import numpy as np
 from fleetmeans.engine.assign.assigner import Assigner, plan_pass
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.fit.strain import Crowding, Pull, Strain, crowding_of, strain_of
+from fleetmeans.engine.fit.strain import (
+    Crowding,
+    Pull,
+    Strain,
+    crowding_from_outside,
+    crowding_of,
+    strain_of,
+)
 from fleetmeans.engine.fit.young import NOISY_FEATURES, are_uneven, give_to_young
 from fleetmeans.engine.update.running_means import RUNNING_MEANS
 from fleetmeans_kernels.runtime.jit import Array
@@ -155,7 +162,10 @@ class Stepper:
             self.is_noisy = give_to_young(self.means, labels, errors)
             gained = np.bincount(labels, batch.weights, k)
             crowders = np.minimum(gained, crowders)  # rows that were handed over crowd neither side
-        crowding = crowding_of(batch, crowders, self._counts) if watches_order else None
+        crowding = None
+        if watches_order:
+            crowding = crowding_from_outside(self.means, labels, gained)
+            crowding = crowding or crowding_of(batch, crowders, self._counts)
         self._counts += gained
         starved = 0
         if is_review:

@@ -12,6 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.distance.distances import own_distances
+from fleetmeans.engine.fit.tolerance import spread_of
+from fleetmeans.engine.update.running_means import RunningMeans
 from fleetmeans_kernels.fit.crowding import fill_surprises
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -28,6 +31,9 @@ TOGETHER_ROWS = 5
 TOGETHER_SHARE = 0.9
 #: A batch with this many times the weight of all before it strains every center.
 OUTWEIGHS = 2
+#: Such a batch crowds every center if its median row's squared distance from them is this many
+#: times their own spread. The earlier rows may be too few to show that by their counts.
+FAR_OUTSIDE = 16
 #: Rows lie off to one side of their center if their mean has this share of their error.
 ASIDE_SHARE = 0.3
 #: A center is idle if it gets less than this share of an average center's rows of the batch.
@@ -80,6 +86,20 @@ def crowding_of(batch: Dataset, gained: Array, counts: Array) -> Crowding | None
     if not is_suspect.any():
         return None
     return Crowding(is_crowded, is_suspect, gained < IDLE_SHARE * batch.total_weight / k)
+
+
+def crowding_from_outside(means: RunningMeans, labels: Array, gained: Array) -> Crowding | None:
+    """Return that every center is crowded, if a heavy batch lies far outside all of them."""
+    batch = means.batch
+    masses = means.masses
+    if not 0 < OUTWEIGHS * masses.sum() <= batch.total_weight:
+        return None
+    errors = own_distances(batch, means.centers.form, labels)
+    _, spread = spread_of(means.export(), masses)
+    if np.median(errors) <= FAR_OUTSIDE * spread:
+        return None
+    has_rows = gained > 0
+    return Crowding(is_crowded=has_rows, is_suspect=has_rows, is_idle=~has_rows)
 
 
 def strain_of(batch: Dataset, crowding: Crowding, pull: Pull) -> Strain | None:
