@@ -12,7 +12,7 @@ import fleetmeans as fm
 from benchmarks import datasets
 from benchmarks.sweep import seconds
 from fleetmeans.engine.forcing import forced
-from fleetmeans.engine.plan import PATHS
+from fleetmeans.engine.plan.paths import PATHS
 
 
 def fit(k, kind=fm.KMeans, **options):

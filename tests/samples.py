@@ -10,12 +10,11 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import BisectingKMeans, KMeans, MiniBatchKMeans
-from fleetmeans.engine.assign.assigner import Assigner
-from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.spaces.reading import read_dataset
 
 ROOT = Path(__file__).parents[1]
 ESTIMATORS = [KMeans, MiniBatchKMeans, BisectingKMeans]
@@ -90,7 +89,7 @@ SAMPLES = {
 
 
 def dataset(X, weights=None, threads=2, metric="euclidean", budget=None):
-    return Dataset.read(X, weights, Team(threads), METRICS[metric], budget)
+    return read_dataset(X, weights, Team(threads), METRICS[metric], budget)
 
 
 def shard_of(data, start, algorithm="elkan", passes=99):
@@ -100,7 +99,7 @@ def shard_of(data, start, algorithm="elkan", passes=99):
 def assigner_for(data, start, algorithm="lloyd", passes=1):
     """An assigner, and the centers for it."""
     centers, plan = Placer(algorithm, passes).place(data, start)
-    return Assigner(data, plan), centers
+    return data.space.assigner(plan), centers
 
 
 def move_centers(centers, values):

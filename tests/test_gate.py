@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import compare, sides
 from benchmarks.asv_suite import calls, scans
-from fleetmeans.engine.assign.assigner import SCANS
+from fleetmeans.engine.assign.scanning import SCANS
 
 CALL = sides.Entry("calls.Calls.time_call", 0, ("'KMeans.fit, 9 x 2'",), "seconds")
 MEMORY = CALL._replace(function="calls.Calls.track_allocated", unit="bytes")

@@ -21,14 +21,15 @@ ORDER = {
     ],
     "fleetmeans.engine": [
         "tuning forcing observer",
-        "plans dense_costs",
-        "dense_plan",
         "plan",
         "runtime",
         "data",
+        "parts",
         "distance",
-        "assign update",
+        "assign",
+        "update",
         "seed",
+        "spaces",
         "fit",
         "distributed families",
     ],
@@ -46,8 +47,9 @@ LIBRARIES = {
     "fleetmeans_kernels": {"numpy", "llvmlite", "platformdirs"},
     "fleetmeans.engine": {"numpy", "scipy", "joblib", "psutil", "threadpoolctl"},
 }
-#: Imports upwards, each made only when it is called for.
+#: Imports upwards, each made only when it is called for, or only for a type annotation.
 LATE = {
+    ("fleetmeans.engine.data.dataset", "fleetmeans.engine.parts.space"),
     ("fleetmeans_kernels.runtime.cpu", "fleetmeans_kernels.compiler.numba_private"),
     ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.codegen"),
     ("fleetmeans._kmeans.flat", "fleetmeans._ecosystem.convert"),

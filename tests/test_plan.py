@@ -5,11 +5,12 @@ import pytest
 
 from fleetmeans import KMeans
 from fleetmeans.engine import tuning
-from fleetmeans.engine.dense_costs import row_bytes
-from fleetmeans.engine.dense_plan import reviewed
 from fleetmeans.engine.forcing import forced
-from fleetmeans.engine.plan import PATHS, after_failure, plan
-from fleetmeans.engine.plans import Counted, Machine, Shape
+from fleetmeans.engine.plan.dense import after_failure, plan_dense, reviewed
+from fleetmeans.engine.plan.dense_costs import row_bytes
+from fleetmeans.engine.plan.paths import PATHS
+from fleetmeans.engine.plan.plans import Counted, Machine, Shape
+from fleetmeans.engine.plan.sparse import plan_sparse
 from fleetmeans_kernels.runtime import cpu
 from tests.samples import DENSE_WAYS, SAMPLES, dataset, noise
 
@@ -49,6 +50,7 @@ BUDGET = 256_000_000
     ],
 )
 def test_a_shape_gets_its_scan(job, machine, scan, screen):
+    plan = plan_dense if job.layout == "dense" else plan_sparse
     chosen = plan(job, BUDGET, machine=machine)
     assert (chosen.scan, chosen.screen) == (scan, screen)
     assert f"scan {scan}, screen {screen}" in str(chosen)
@@ -65,7 +67,7 @@ def test_a_shape_gets_its_scan(job, machine, scan, screen):
     ],
 )
 def test_many_centers_or_elkan_get_groups_after_the_first_pass(job, has_groups):
-    later = plan(job, BUDGET, machine=AVX2).later
+    later = plan_dense(job, BUDGET, machine=AVX2).later
     assert (later is not None and later.scan == "groups") == has_groups
 
 
@@ -73,20 +75,20 @@ def test_many_centers_or_elkan_get_groups_after_the_first_pass(job, has_groups):
     ("n", "d", "k"), [(10**6, 128, 4096), (10**6, 8, 1000), (10**5, 768, 10**4)]
 )
 def test_groups_grow_until_their_bounds_fit(n, d, k):
-    chosen = plan(shape(n, d, k), BUDGET, machine=AVX2).later
+    chosen = plan_dense(shape(n, d, k), BUDGET, machine=AVX2).later
     packed = min(n * row_bytes(d, chosen.screen), chosen.packed_bytes)
     assert n / chosen.group_rows * k * 4 + packed <= chosen.bound_bytes
 
 
 @pytest.mark.parametrize(("centers", "screen"), [(500, "int8"), (20, "int16")])
 def test_int8_gives_way_once_its_rechecks_cost_more_than_it_saves(centers, screen):
-    groups = plan(shape(10**5, 384, 1000, directions=lambda: 384), BUDGET, machine=AVX2).later
+    groups = plan_dense(shape(10**5, 384, 1000, directions=lambda: 384), BUDGET, machine=AVX2).later
     assert groups.screen == "int8"
     assert reviewed(groups, Counted(passes=4, centers=centers, rechecks=2)).screen == screen
 
 
 def test_heads_that_leave_too_much_are_widened_and_then_dropped():
-    chosen = plan(shape(10**6, 128, 4096, passes=1), BUDGET, machine=AVX2)
+    chosen = plan_dense(shape(10**6, 128, 4096, passes=1), BUDGET, machine=AVX2)
     widths = [chosen.head]
     while chosen.head:
         chosen = after_failure(chosen)

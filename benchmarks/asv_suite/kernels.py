@@ -6,15 +6,10 @@ import time
 import numpy as np
 
 import fleetmeans
-from fleetmeans.engine.assign.assigner import Assigner
-from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.placing import Placer, place
-from fleetmeans.engine.distance.distances import all_distances, own_distances
+from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.forcing import forced
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans.engine.seed.plusplus import Seeding
-from fleetmeans.engine.update.means import new_updater
-from fleetmeans.engine.update.running_means import RUNNING_MEANS
+from fleetmeans.engine.spaces.reading import read_dataset
 
 from .cases import KERNEL_CASES, load, some, steps, unit
 
@@ -25,15 +20,15 @@ KERNELS = ["survey", "assign", "update", "distance", "transform", "seed", "minib
 def kernel_call(name, case):
     """Return a call that spends nearly all its time in one kernel, compiled already."""
     X, start = load(case)
-    data = Dataset.read(X, None, Team(1))
+    data = read_dataset(X, None, Team(1))
     k = start.shape[0]
     centers, plan = Placer("lloyd", passes=2).place(data, start)
-    fixed = place(data, start)
-    assigner = Assigner(data, plan)
-    sums = new_updater(data, centers, plan)
+    fixed = data.space.place(start)
+    assigner = data.space.assigner(plan)
+    sums = data.space.updater(centers, plan)
     labels = assigner.assign(centers).copy()
     tenth = data.select(np.arange(data.n // 10))
-    means = RUNNING_MEANS[data.layout.name](data, start, np.ones(k))
+    means = data.space.running_means(start, np.ones(k))
 
     def update():
         for shift in 0, 1:
@@ -41,12 +36,12 @@ def kernel_call(name, case):
             sums.update_centers()
 
     call = {
-        "survey": lambda: Dataset.read(X, None, Team(1)),
+        "survey": lambda: read_dataset(X, None, Team(1)),
         "assign": lambda: assigner.assign(centers),
         "update": update,
-        "distance": lambda: own_distances(data, fixed.form, labels),
-        "transform": lambda: all_distances(tenth, fixed),
-        "seed": lambda: Seeding(data, 8).pick(np.random.RandomState(0)),
+        "distance": lambda: data.space.own_distances(fixed, labels),
+        "transform": lambda: tenth.space.all_distances(fixed),
+        "seed": lambda: data.space.seeding(8).pick(np.random.RandomState(0)),
         "minibatch": lambda: means.pull(labels),
     }[name]
     call()

@@ -3,11 +3,11 @@
 import math
 import time
 
-from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.forcing import forced
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.spaces.reading import read_dataset
 
 from .cases import SMALL, case, documents, load, mixture, patches, some, unit
 
@@ -49,7 +49,7 @@ def new_shard(scan, screen, prunes, head):
     X, start = load(name)
     placer = Placer("auto" if prunes else "lloyd", passes=PASSES, splits=scan == "two_centers")
     with forced(scan, without, screen=screen, head=head):
-        shard = Shard(Dataset.read(X, None, Team(1)), start, Parts(placer))
+        shard = Shard(read_dataset(X, None, Team(1)), start, Parts(placer))
         if scan == "groups":  # which follows a first pass
             shard.assign()
             shard.update_centers()

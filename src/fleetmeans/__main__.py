@@ -14,8 +14,8 @@ from sklearn.datasets import load_digits
 
 import fleetmeans
 from fleetmeans._ecosystem import runner
-from fleetmeans.engine.plan import plan
-from fleetmeans.engine.plans import Shape
+from fleetmeans.engine.plan.dense import plan_dense
+from fleetmeans.engine.plan.plans import Shape
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import allowed_threads
 from fleetmeans_kernels.runtime import cache, cpu
@@ -65,7 +65,7 @@ def info(shape: Sequence[int] = ()) -> None:
     print(f"kernels      {cache.describe_install()}")
     print(f"cache        {folder} ({len(list(folder.glob('*'))) if folder else 0} kernels)")
     print(f"threads      {allowed_threads()}")
-    print(f"plan         {plan(job, default_budget(4 * n * d))}")
+    print(f"plan         {plan_dense(job, default_budget(4 * n * d))}")
 
 
 def run(script: str, arguments: list[str], module: bool) -> None:

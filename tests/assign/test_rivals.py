@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 from fleetmeans.engine.assign.rivals import find_rivals
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans_kernels.assign.rivals import NO_RIVAL
 from tests.samples import HARD, dataset, noise, text
 
@@ -20,11 +18,11 @@ ROWS = {
 def test_a_rows_rival_is_the_cheapest_by_the_reference(rows, metric, k):
     data = dataset(ROWS[rows](), metric=metric).positive()
     rng = np.random.default_rng(k)
-    centers = place(data, data.take(np.arange(k)).astype(np.float64))
+    centers = data.space.place(data.take(np.arange(k)).astype(np.float64))
     some = np.flatnonzero(np.arange(k) % 3)
     shares = rng.choice([0.5, 0.75, 0.99], k)
     costs = np.array(
-        [own_distances(data, centers.form, np.full(data.n, j, np.int32)) for j in some]
+        [data.space.own_distances(centers, np.full(data.n, j, np.int32)) for j in some]
     ).T
     costs *= shares[some]
     own = costs.min(axis=1) * rng.choice([0.9, 1, 1 + 1e-12, 3], data.n)

@@ -12,10 +12,8 @@ from sklearn.preprocessing import normalize
 
 from fleetmeans import KMeans
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.data.matrices import scale_rows
 from fleetmeans.engine.data.metric import METRICS
-from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.assign.dense.group_bounds import MIXED
 from fleetmeans_kernels.distance.margins import SQUARE_ERROR
@@ -38,7 +36,8 @@ scans = st.sampled_from([*DENSE_WAYS, "sparse", "few_centers"])
 
 
 def labels_of(X, start, **options):
-    return nearest_centers(data := dataset(X, **options), place(data, start))
+    space = dataset(X, **options).space
+    return space.nearest_centers(space.place(start))
 
 
 def taking(scan):
@@ -238,7 +237,7 @@ def test_a_scan_follows_centers_that_come_as_new_objects(scan):
     with taking(scan):
         assigner, earlier = assigner_for(data, X[:200], "auto", 99)
         for step in range(6):
-            centers = place(data, earlier.values + noise(200, 70, step) / 2)
+            centers = data.space.place(earlier.values + noise(200, 70, step) / 2)
             centers.scale = earlier.scale
             centers.travel = earlier.travel
             centers.packed = earlier.packed

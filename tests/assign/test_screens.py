@@ -8,7 +8,6 @@ import pytest
 from fleetmeans.engine.assign.dense import heads
 from fleetmeans.engine.assign.dense.axes import packed_axes
 from fleetmeans.engine.assign.dense.screen import DenseScreen, packed_now
-from fleetmeans.engine.data.placing import place
 from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.head import fetch_heads, project
 from fleetmeans_kernels.assign.dense.integer_bounds import pair_error
@@ -104,7 +103,7 @@ class Screened:
         X = points[:BLOCK_ROWS]
         start = points[BLOCK_ROWS - 4 :][:K]
         self.data = dataset(X, metric=metric, threads=1)
-        self.centers = place(self.data, start)
+        self.centers = self.data.space.place(start)
         self.buffers = DenseScreen(self.data, K, name)
         self.screen = self.buffers.own(0)
         self.packed = packed_now(self.centers, self.data, name)

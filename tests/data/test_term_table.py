@@ -3,7 +3,6 @@ import pytest
 from scipy import sparse
 
 from fleetmeans.engine.data.matrices import compress
-from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.runtime.team import Team
 from tests.samples import dataset, noise, shard_of, text
 
@@ -11,7 +10,7 @@ from tests.samples import dataset, noise, shard_of, text
 @pytest.mark.parametrize("k", [1, 4, 16, 17, 70])
 def test_centers_come_out_as_they_went_in(k, all_threads):
     X = text(200)
-    centers = place(dataset(X), X[:k])
+    centers = dataset(X).space.place(X[:k])
     assert (centers.export() != X[:k]).nnz == 0
     np.testing.assert_allclose(centers.squares(), 1)
 
@@ -28,7 +27,7 @@ def test_squares_have_the_same_bits_in_fit_and_in_predict():
         shard.assign()
         shard.update_centers()
     shard.updater.settle()
-    again = place(data, shard.centers.export())
+    again = data.space.place(shard.centers.export())
     assert again.form.values.size != shard.centers.form.values.size
     assert np.array_equal(again.form.square[:, :30], shard.centers.form.square[:, :30])
 

@@ -5,8 +5,6 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import KMeans, silhouette_samples
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import all_distances, own_distances
 from tests import naive
 from tests.samples import FORMS, dataset, noise, text
 
@@ -18,8 +16,8 @@ def test_distances_match_the_oracle(form, d, metric):
     X, start, labels = noise(37, d), noise(19, d, seed=1), np.arange(37, dtype=np.int32) % 19
     X[np.abs(X) < 0.5] = 0
     data, expected = dataset(form(X), metric=metric), naive.costs(X, start, metric)
-    centers = place(data, start)
-    own, table = own_distances(data, centers.form, labels), all_distances(data, centers)
+    centers = data.space.place(start)
+    own, table = data.space.own_distances(centers, labels), data.space.all_distances(centers)
     own, table = (own / 2, table) if metric == "cosine" else (own, table**2)
     np.testing.assert_allclose(own, expected[np.arange(37), labels], rtol=1e-13, atol=1e-15)
     np.testing.assert_allclose(table, expected, rtol=1e-12, atol=1e-15)
@@ -31,21 +29,23 @@ def test_sparse_remainder_survives_a_huge_offset():
         (Fraction(x) - Fraction(c)) ** 2 for x, c in zip(X.toarray()[0], start[0], strict=True)
     )
     data = dataset(X)
-    assert own_distances(data, place(data, start).form, np.zeros(1, np.int32))[0] == pytest.approx(
-        exact, rel=1e-12
-    )
+    assert data.space.own_distances(data.space.place(start), np.zeros(1, np.int32))[
+        0
+    ] == pytest.approx(exact, rel=1e-12)
 
 
 def test_a_sparse_row_is_at_zero_from_itself():
     data = dataset(X := text(100))
-    assert not own_distances(data, place(data, X).form, np.arange(100, dtype=np.int32)).any()
+    assert not data.space.own_distances(data.space.place(X), np.arange(100, dtype=np.int32)).any()
 
 
 def test_every_float16_is_read_exactly():
     values = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     X = np.resize(values[np.isfinite(values)], (4000, 17))  # a vector and a scalar tail
     data, start = dataset(X), X.astype(np.float64)
-    assert not own_distances(data, place(data, start).form, np.arange(4000, dtype=np.int32)).any()
+    assert not data.space.own_distances(
+        data.space.place(start), np.arange(4000, dtype=np.int32)
+    ).any()
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fleetmeans import KMeans
 from fleetmeans._common.inputs import read_rows
-from fleetmeans.engine.dense_costs import row_bytes
+from fleetmeans.engine.plan.dense_costs import row_bytes
 from fleetmeans.engine.runtime import memory
 from fleetmeans_kernels.runtime import cpu
 from tests.samples import ESTIMATORS, dataset, noise, run_python, shard_of, text

@@ -7,8 +7,10 @@ from scipy import sparse
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import screen_scale
 from fleetmeans.engine.observer import Observer
-from fleetmeans.engine.plan import SeedingPlan
+from fleetmeans.engine.plan.seeding import SeedingPlan
 from fleetmeans.engine.seed import plusplus
+from fleetmeans.engine.seed.dense import DenseSeeding
+from fleetmeans.engine.seed.sparse import SparseSeeding, term_spread
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.seed.plusplus import BLOCK, LOADED, LOST, SEEDS, SHORTFALL
@@ -32,15 +34,18 @@ both_metrics = pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def open_seeding(name, X, metric, weights, k, trials, threads=1):
     """Return a seeding that begins with the named screen."""
 
-    def plan_seeding(shape, seeds, budget, spread):
-        if name == "index":
-            return SeedingPlan(shape, budget, name, tuning.INDEX_SLAB_ROWS[0], spread())
-        return SeedingPlan(shape, budget, "float32" if name == "sparse" else name)
+    data = dataset(
+        sparse.csr_array(X) if name in ("sparse", "index") else X, weights, threads, metric
+    )
+    plan = SeedingPlan(data.shape(trials), data.budget, "float32" if name == "sparse" else name)
+    if name == "index":
+        plan = plan._replace(slab_rows=tuning.INDEX_SLAB_ROWS[0], terms=term_spread(data, k))
 
-    matrix = sparse.csr_array(X) if name in ("sparse", "index") else X
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plusplus, "plan_seeding", plan_seeding)
-        return plusplus.Seeding(dataset(matrix, weights, threads, metric), k, trials)
+    class Planned(data.layout.pick(dense=DenseSeeding, sparse=SparseSeeding)):
+        def _first_plan(self, k, trials):
+            return plan
+
+    return Planned(data, k, trials)
 
 
 def screen(seeding, candidates, closest, seeds_so_far=1):

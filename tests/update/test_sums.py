@@ -6,7 +6,6 @@ from scipy import sparse
 
 from fleetmeans import Chunks, KMeans
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.update.means import new_updater
 from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
 from tests import naive
 from tests.samples import FORMS, dataset, noise, text
@@ -15,7 +14,7 @@ from tests.samples import FORMS, dataset, noise, text
 def follower(X, k, weights=None):
     data = dataset(X, weights)
     centers, plan = Placer().place(data, X[:k])
-    sums = new_updater(data, centers, plan)
+    sums = data.space.updater(centers, plan)
 
     def follow(labels):
         moved = sums.follow(np.array(labels, np.int32))

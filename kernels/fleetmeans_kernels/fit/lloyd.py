@@ -1,5 +1,7 @@
 """Repeating the jobs of an iteration for as long as the driver has nothing to decide."""
 
+from typing import NamedTuple
+
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
@@ -7,10 +9,18 @@ from fleetmeans_kernels.runtime.queue import ATTENTION, COUNTS
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.ledger import COUNT, INERTIA, LEDGER, SHIFT
 
-#: The columns of the log: what each iteration has counted, and its shift and inertia.
-LOG = 5
+#: The columns of the log, which has a row for each iteration; and their number.
+LOG_SCREENED, LOG_RECHECKED, LOG_MOVED, LOG_SHIFT, LOG_INERTIA, LOG = range(6)
 #: How many of its three jobs the iteration has run that is left to the driver.
 NOT_BEGUN, ASSIGNED, MOVED, UPDATED = range(4)
+
+
+class IterationJobs(NamedTuple):
+    """The bound jobs of one iteration."""
+
+    assign: Array  # labels the rows, and counts the distances that it has screened and rechecked
+    move: Array  # moves the rows between the sums, and counts them
+    update: Array  # replaces the centers with the means
 
 
 @inlined
@@ -33,9 +43,7 @@ def _summed(report: Array, row: int) -> float:
 @kernel
 def run_ahead(
     queue: Array,
-    assign: Array,
-    move: Array,
-    update: Array,
+    jobs: IterationJobs,
     ledger: Array,
     report: Array,
     few_moves: int,
@@ -47,6 +55,7 @@ def run_ahead(
     It is so if a job needs attention, few rows move, a cluster is empty, or the shift is not above
     the ceiling. Returns how many were ordinary, and how far the next one has come.
     """
+    assign, move, update = jobs
     for done in range(len(log)):
         if not run_job(queue, assign) or vector.get(assign, ATTENTION):
             return done, ASSIGNED
@@ -61,9 +70,9 @@ def run_ahead(
         shift = _summed(report, SHIFT)
         if not shift > ceiling:
             return done, UPDATED
-        vector.store(log, done * LOG, vector.get(assign, COUNTS))
-        vector.store(log, done * LOG + 1, vector.get(assign, COUNTS + 1))
-        vector.store(log, done * LOG + 2, vector.get(move, COUNTS))
-        vector.store(log, done * LOG + 3, shift)
-        vector.store(log, done * LOG + 4, _summed(report, INERTIA))
+        vector.store(log, done * LOG + LOG_SCREENED, vector.get(assign, COUNTS))
+        vector.store(log, done * LOG + LOG_RECHECKED, vector.get(assign, COUNTS + 1))
+        vector.store(log, done * LOG + LOG_MOVED, vector.get(move, COUNTS))
+        vector.store(log, done * LOG + LOG_SHIFT, shift)
+        vector.store(log, done * LOG + LOG_INERTIA, _summed(report, INERTIA))
     return len(log), NOT_BEGUN

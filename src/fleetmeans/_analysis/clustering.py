@@ -8,8 +8,6 @@ from sklearn.pipeline import Pipeline
 from fleetmeans._common.inputs import as_weights, read_rows, refuse_dask
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.matrices import members_of
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -99,10 +97,10 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
         data = read_rows(owner, X, weights)
         labels = np.maximum(labels, 0).astype(np.int32)
         own = getattr(model, "cluster_centers_", None)
-        centers = place(
-            data, PlainMeans(data, labels.max() + 1).of(labels)[0] if own is None else own
+        centers = data.space.place(
+            PlainMeans(data, labels.max() + 1).of(labels)[0] if own is None else own
         )
-    errors = data.metric.reported(own_distances(data, centers.form, labels))
+    errors = data.metric.reported(data.space.own_distances(centers, labels))
     if data.metric.scales_rows:
         errors[data.idle()] = 1
     return Clustering(centers.k, labels, errors, weights)

@@ -7,8 +7,8 @@ import numpy as np
 from fleetmeans._analysis.silhouette import numbered
 from fleetmeans._common.inputs import read_rows, refuse_dask
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import distance_slabs, own_distances
+from fleetmeans.engine.distance.distances import distance_slabs
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
 
 
@@ -17,9 +17,9 @@ def calinski_harabasz_of(data: Dataset, labels: Any) -> float:
     numbers, k = numbered(labels, data.n)
     means, scatters = PlainMeans(data, k).of(numbers)
     sizes = np.bincount(numbers).astype(np.float64)
-    between = mean_and_scatter(Dataset.read(means, sizes, data.team))[1]
+    between = mean_and_scatter(read_dataset(means, sizes, data.team))[1]
     within = scatters.sum()
-    rounding = sizes @ place(data, means).mean_rounding()
+    rounding = sizes @ data.space.place(means).mean_rounding()
     return float(between * (data.n - k) / (within * (k - 1))) if within > rounding else 1.0
 
 
@@ -27,11 +27,11 @@ def davies_bouldin_of(data: Dataset, labels: Any) -> float:
     """Return that score for checked rows without weights."""
     numbers, k = numbered(labels, data.n)
     means = PlainMeans(data, k).of(numbers)[0]
-    squares = own_distances(data, place(data, means).form, numbers)
+    squares = data.space.own_distances(data.space.place(means), numbers)
     radii = np.bincount(numbers, np.sqrt(squares)) / np.bincount(numbers)
     worst = np.empty(k)
-    points = Dataset.read(means, None, data.team)
-    for rows, gaps in distance_slabs(points, place(points, means)):
+    points = read_dataset(means, None, data.team)
+    for rows, gaps in distance_slabs(points, points.space.place(means)):
         worst[rows] = ((radii[rows, None] + radii) / np.where(gaps > 0, gaps, np.inf)).max(axis=1)
     return float(worst.mean())
 

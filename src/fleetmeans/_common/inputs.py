@@ -24,6 +24,7 @@ from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.seed.start import Init
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
 _READ_IN_PLACE: list[Any] = [
@@ -170,7 +171,7 @@ def as_dataset(
     """Return the dataset for the results of `as_matrix` and `as_weights`."""
     budget = None if budget is None else min(budget, sys.maxsize // 2)
     team = Team(n_threads)
-    data = Dataset.read(
+    data = read_dataset(
         _in_common_types(matrix),
         weights,
         team,

@@ -11,8 +11,6 @@ from fleetmeans._common.options import GivenInit, InitName, KMeansMetric, Restar
 from fleetmeans._common.parameters import NONE, Rule, checked, integer, rules_of
 from fleetmeans._common.public import public
 from fleetmeans._kmeans.base import BaseKMeans
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import inertia
 from fleetmeans.engine.families.sizes import (
     BoundedAssigner,
     SizeBounds,
@@ -180,7 +178,7 @@ class KMeansConstrained(BaseKMeans):
                 "size_max=None."
             ) from None
         check_moves_fit(self._n_features_out)
-        centers = place(data, self._centers)
+        centers = data.space.place(self._centers)
         labels = BoundedAssigner(bounds, data).assign(centers)
         own = getattr(self, "labels_", ())
         if len(own) != data.n or not bounds.hold_for(own, centers.k):
@@ -191,5 +189,7 @@ class KMeansConstrained(BaseKMeans):
         best = labels
         if not filled.hold_for(labels, centers.k) and filled.hold_for(own, centers.k):
             best = BoundedAssigner(filled, data).assign(centers)
-        is_as_good = inertia(data, centers, own) <= inertia(data, centers, best) * (1 + TIE)
+        is_as_good = data.space.inertia(centers, own) <= data.space.inertia(centers, best) * (
+            1 + TIE
+        )
         return own if is_as_good else labels

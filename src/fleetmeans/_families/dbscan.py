@@ -29,6 +29,7 @@ from fleetmeans._common.public import public
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families.dbscan import dbscan
 from fleetmeans.engine.families.dbscan_graph import dbscan_of_distances
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
 _RULES = {
@@ -57,7 +58,7 @@ def _on_sphere(data: Dataset) -> Dataset:
         np.cos(latitude) * np.sin(longitude),
         np.sin(latitude),
     )
-    return Dataset.read(np.column_stack(points), None, data.team)
+    return read_dataset(np.column_stack(points), None, data.team)
 
 
 @public

@@ -37,7 +37,7 @@ from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, compress
 from fleetmeans.engine.data.metric import METRICS
-from fleetmeans.engine.distance.distances import all_distances, check_distances_fit
+from fleetmeans.engine.distance.distances import check_distances_fit
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 from fleetmeans.engine.runtime.team import Team
@@ -283,7 +283,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return self._fit_weighted(X, sample_weight)._transform(X)
 
     def _transform(self, X: Any) -> Array:
-        return self._lazily("transform", X) if is_dask(X) else all_distances(*self._with_centers(X))
+        if is_dask(X):
+            return self._lazily("transform", X)
+        data, centers = self._with_centers(X)
+        return data.space.all_distances(centers)
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest center; of equally near ones, the lowest."""

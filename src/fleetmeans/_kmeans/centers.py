@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.assigner import nearest_centers
-from fleetmeans.engine.assign.nearest import find_nearest
 from fleetmeans.engine.assign.serving import ReadyCenters
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, compress, expand, fingerprint, nonzero_counts
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.running_sums import RunningSums
 from fleetmeans_kernels.runtime.jit import Array
@@ -126,7 +122,7 @@ class FittedCenters:
             if returned and self._view is view:
                 self._view = self._fingerprint = None
         ready = self._ready
-        key = (data.layout.name, data.dtype, data.metric, float16)
+        key = (data.space_type, data.dtype, data.metric, float16)
         if key not in ready:
             ready[key] = ReadyCenters.of(self.matrix, data, float16)
         return ready[key]
@@ -158,15 +154,15 @@ class FittedCenters:
         """Return the rows' labels and, if it `measures`, their squared distances."""
         if found := self.ready(data).label(data, measures):
             return found
-        labels = nearest_centers(data, centers := place(data, self.matrix))
-        return labels, own_distances(data, centers.form, labels) if measures else np.empty(0)
+        labels = data.space.nearest_centers(centers := data.space.place(self.matrix))
+        return labels, data.space.own_distances(centers, labels) if measures else np.empty(0)
 
     def nearest(self, data: Dataset, m: int) -> tuple[Array, Array]:
         """Return the rows' m nearest centers, and their squared distances."""
         if m == 1:
             labels, squares = self.label(data, measures=True)
             return labels[:, None], squares[:, None]
-        ready = self.ready(data, float16=data.layout.name == "dense")
+        ready = self.ready(data, float16=not data.space.labels_by_float16)
         if ready.suits(data):
-            return find_nearest(data, ready.centers, m, ready.like)
-        return find_nearest(data, place(data, self.matrix), m)
+            return data.space.nearest(ready.centers, m, ready.like)
+        return data.space.nearest(data.space.place(self.matrix), m)

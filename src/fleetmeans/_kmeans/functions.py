@@ -8,7 +8,6 @@ from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMet
 from fleetmeans._common.parameters import as_random_state, checked
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import as_dense
-from fleetmeans.engine.seed.plusplus import Seeding
 from fleetmeans_kernels.runtime.jit import Array
 
 
@@ -121,5 +120,5 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {data.n}."
         )
-    picks = Seeding(data, k, trials).pick(random_state)
+    picks = data.space.seeding(k, trials).pick(random_state)
     return as_dense(data.take(picks)), picks

@@ -180,8 +180,7 @@ class MiniBatchKMeans(FlatKMeans):
         dtype = np.promote_types(old.dtype, data.dtype)
         after, centers, found = partial_step(data, before, rules, dtype, self.compute_labels)
         self._fitted = FittedCenters(centers)
-        if dtype == np.float32 or data.layout.name == "csr":
-            self._fitted.unrounded = after.start
+        self._fitted.unrounded = after.start
         if after.stepper:
             self._fitted.steppers.append(after.stepper)
         self._tally = after.tally._asdict()

@@ -16,8 +16,6 @@ from fleetmeans._common.tables import as_numbers
 from fleetmeans._kmeans.batched import fit_problems
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.assigner import nearest_centers
-from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.fit.codebook import fit_codebook
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Team
@@ -139,7 +137,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             part = task[1]
             rows = slice(task[0], task[0] + step)
             data = as_dataset(problems[part, rows], None, 1)
-            codes[rows, part] = nearest_centers(data, place(data, self.codebooks_[part]))
+            codes[rows, part] = data.space.nearest_centers(data.space.place(self.codebooks_[part]))
 
         tasks = list(itertools.product(range(0, len(codes), step), range(parts)))
         each_on_a_thread(

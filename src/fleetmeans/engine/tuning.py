@@ -139,7 +139,9 @@ HEAD_DUE = 1.4
 # Batches and serving
 
 #: rows * (values + 1) * (k + 100) up to which a call runs in one thread, on buffers that are kept.
-SEAT_WORK = 20e6
+KEPT_SCAN_WORK = 20e6
+#: Reading a row counts as so many more centers.
+KEPT_SCAN_CENTERS = 100
 #: Rows of a batch times the m of `nearest`, at most.
 NEAREST_SCORES = 1 << 13
 #: Rows from which looking for equal centers costs `nearest` next to nothing.
@@ -172,6 +174,8 @@ BOUNDED_ENTRIES = 32
 FLOAT16_BYTES = 4e6
 #: and those that pay for each entry of the rows in each of the first passes.
 FLOAT16_ENTRY_BYTES = 10
+#: The most passes whose entries count for that.
+FLOAT16_PASSES = 20
 #: Rechecks for a row beyond which float16 is given up.
 FLOAT16_RECHECKS = 0.25
 #: Bytes for each column in the notes of how the centers' terms have changed.
@@ -216,11 +220,11 @@ NEIGHBOR_RECHECKS = 12
 
 # Bisecting
 #: Values in a leaf below which a split is mostly Python, which threads cannot share.
-WAVE_LEAST_VALUES = 50_000
+SPLIT_LEAST_VALUES = 50_000
 #: Dense values that keep a thread busy within one split.
-WAVE_THREAD_VALUES = 2_000_000
+SPLIT_THREAD_VALUES = 2_000_000
 #: Share of the largest leaf's size from which another is split with it. Halves are mostly smaller.
-WAVE_SHARE = 0.7
+SPLIT_SIZE_SHARE = 0.7
 
 # Seeding
 
@@ -283,7 +287,8 @@ COUNT_TERMS = Cost(0, 1)  # row, entry
 CONVERT_CENTERS = Cost(0, 0.5)  # center, column
 FILL_TABLE = Cost(5)  # entry of the centers
 WALK_TABLE = Cost(10, 1)  # term, place
-OWN_DISTANCE = {"dense": Cost(5, 0.4), "csr": Cost(5, 5)}  # row, value
+DENSE_DISTANCE = Cost(5, 0.4)  # row, value
+SPARSE_DISTANCE = Cost(5, 5)  # row, value
 ALL_DISTANCES = Cost(0.5, 0.015)  # row and center, value
 SUM_DISTANCES = Cost(0.3)  # distance
 DIRECT_SCAN = Cost(4, 0.1)  # row and center, feature

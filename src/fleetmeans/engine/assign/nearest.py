@@ -13,8 +13,8 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import without_spare_copies
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_work
-from fleetmeans.engine.plan import flat_plan
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.dense import flat_plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans_kernels.assign.dense.nearest import nearest_flat
@@ -24,7 +24,9 @@ from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 
 
-def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan) -> bool:
+def _fill_by_screen(
+    data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan
+) -> bool:
     """Fill `out` by a plan's screen, and tell whether that has separated enough."""
     k = centers.k
     m = out.center.shape[1]
@@ -52,7 +54,20 @@ def _dense(data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, pl
     ]
 
 
-def _sparse(data: Dataset, centers: SparseCenters, out: Nearest, window: float) -> None:
+def _empty(data: Dataset, m: int) -> Nearest:
+    check_fits(12 * data.n * m, f"The {m:,} nearest centers of {data.n:,} rows")
+    return Nearest(np.empty((data.n, m), np.int32), np.empty((data.n, m)))
+
+
+def sparse_nearest(
+    data: Dataset, centers: SparseCenters, m: int, window: float = math.inf
+) -> Nearest:
+    """Return `Space.nearest` for sparse rows.
+
+    A center whose squared distance is more than a `window` beyond the least may give way to any
+    farther one, or to an infinite distance.
+    """
+    out = _empty(data, m)
     screen = TableScreen(data, centers)
     screen.loading(centers).run()
     data.team.run(
@@ -62,26 +77,18 @@ def _sparse(data: Dataset, centers: SparseCenters, out: Nearest, window: float) 
         work=screen.work,
         scratch=lambda _: (screen.own(), np.empty(screen.slots, np.float32)),
     )
+    return out
 
 
-def find_nearest(
-    data: Dataset, centers: Any, m: int, like: Dataset | None = None, window: float = math.inf
-) -> Nearest:
-    """Return them with their squared distances. The rows must be within the centers' scale.
-
-    Dense centers are packed about the origin of the rows that they are `like`. A sparse center
-    whose squared distance is more than a `window` beyond the least may give way to any farther one,
-    or to an infinite distance.
-    """
-    check_fits(12 * data.n * m, f"The {m:,} nearest centers of {data.n:,} rows")
-    out = Nearest(np.empty((data.n, m), np.int32), np.empty((data.n, m)))
-    if data.layout.name == "csr":
-        _sparse(data, centers, out, window)
-        return out
+def dense_nearest(data: Dataset, centers: DenseCenters, m: int, like: Dataset | None) -> Nearest:
+    """Return `Space.nearest` for dense rows."""
+    out = _empty(data, m)
     k = centers.k
     like = like or data
     if data.n >= tuning.COPIES_ROWS and len(kept := without_spare_copies(centers.values, m)) < k:
-        found = find_nearest(data, centers.some(kept), m, like)  # no screen separates equal centers
+        found = dense_nearest(
+            data, centers.some(kept), m, like
+        )  # no screen separates equal centers
         return found._replace(center=kept.astype(np.int32)[found.center])
     # The screen sorts about 8 m scores of a block into m places.
     ranking = -(-data.n // BLOCK_ROWS) * tuning.RANK_SCORE(min(k, 8 * m), m)
@@ -89,6 +96,8 @@ def find_nearest(
         data.team.run(nearest_direct, data.n, data.rows, centers.form, out, work=work)
         return out
     for without in frozenset(), frozenset({"int8", "int16"}):
-        if _dense(data, centers, out, like, flat_plan(data.shape(k), data.budget, without)):
+        if _fill_by_screen(
+            data, centers, out, like, flat_plan(data.shape(k), data.budget, without)
+        ):
             break
     return out

@@ -9,16 +9,17 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.dense.flat import FlatScan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.dense_costs import FLOATS
-from fleetmeans.engine.plan import flat_plan
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.parts.assigner import Assigner
+from fleetmeans.engine.plan.dense import flat_plan
+from fleetmeans.engine.plan.dense_costs import FLOATS
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.assign.dense.selection import Neighborhoods
 from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.runtime.jit import Array
 
 
-class NeighborAssigner:
+class NeighborAssigner(Assigner):
     """Goes on from some labels. A row's label becomes the nearest of its center's `neighbors`."""
 
     def __init__(self, labels: Array, neighbors: Array, data: Dataset, plan: Plan) -> None:

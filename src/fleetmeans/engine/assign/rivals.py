@@ -10,7 +10,7 @@ from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_work
-from fleetmeans.engine.plan import flat_plan
+from fleetmeans.engine.plan.dense import flat_plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.rivals import NO_RIVAL, Rivals, find_dense_rivals, find_sparse_rivals
@@ -18,7 +18,8 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
 
 
-def _dense(data: Dataset, centers: DenseCenters, rivals: Rivals) -> None:
+def fill_dense_rivals(data: Dataset, centers: DenseCenters, rivals: Rivals) -> None:
+    """Do `Space.fill_rivals` for dense rows."""
     count = len(rivals.listed)
     name = flat_plan(data.shape(count), data.budget, frozenset({"int8"})).screen
     screen = DenseScreen(data, count, name, most_rows=1, more_work=own_work(data))
@@ -33,7 +34,8 @@ def _dense(data: Dataset, centers: DenseCenters, rivals: Rivals) -> None:
     job.run(data.rows, centers.form, rivals, packed)
 
 
-def _sparse(data: Dataset, centers: SparseCenters, rivals: Rivals) -> None:
+def fill_sparse_rivals(data: Dataset, centers: SparseCenters, rivals: Rivals) -> None:
+    """Do `Space.fill_rivals` for sparse rows."""
     screen = TableScreen(data, centers)
     screen.loading(centers).run()
 
@@ -58,8 +60,5 @@ def find_rivals(data: Dataset, centers: Any, some: Array, shares: Array, costs: 
     padded = np.full(round_up(centers.k, LANES), np.inf)
     padded[some] = shares[some]
     rivals = Rivals(listed, padded, costs.copy(), np.full(data.n, NO_RIVAL, np.int32))
-    if data.layout.name == "csr":
-        _sparse(data, centers, rivals)
-    else:
-        _dense(data, centers, rivals)
+    data.space.fill_rivals(centers, rivals)
     return rivals

@@ -1,21 +1,13 @@
 """What all scans have in common. A scan labels every row, and keeps its buffers between passes."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
-
-
-class Pass(NamedTuple):
-    """What a scan counts in one pass over the rows."""
-
-    screened: int  # distances bounded by a screen, or computed outright
-    rechecked: int  # distances that a screen left open
-    gave_up: int  # threads that found the screen to separate too little. The labels are then void
 
 
 class Scan(ABC):
@@ -25,6 +17,9 @@ class Scan(ABC):
     #: the nearest centers: exact for dense rows, and within one part in 10,000 for sparse ones.
     estimates: Array = np.empty(0)
 
+    #: Whether a pass gives up on values that are out of range, so that the rows need no check.
+    checks_rows = False
+
     @abstractmethod
     def bind(self, data: Dataset, centers: Any, labels: Array) -> list[BoundJob]:
         """Return the bound jobs that bring the labels up to date, as often as they are run.
@@ -32,5 +27,5 @@ class Scan(ABC):
         Together they count a `Pass`.
         """
 
-    def forget(self) -> None:  # noqa: B027
+    def forget(self) -> None:
         """Drop what is known of the rows' distances, for centers that start elsewhere."""

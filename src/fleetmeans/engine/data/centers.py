@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.matrices import Matrix, without_spare_copies
 from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, add_steps
@@ -36,6 +36,13 @@ class Centers(ABC):
         """Add one step to the distance traveled."""
         add_steps(self.travel, squared_shifts, self.clock)
 
+    def without_copies(self) -> "tuple[Array, Centers] | None":
+        """Return the first of each set of equal centers, by number and as centers.
+
+        Returns None if all differ, or if the scans need no help with equal ones.
+        """
+        return None
+
     @abstractmethod
     def export(self) -> Matrix:
         """Return a copy as a dense array or, for sparse rows, as CSR."""
@@ -64,6 +71,10 @@ class DenseCenters(Centers):
     def some(self, numbers: Array) -> "DenseCenters":
         """Return a copy of some of the centers."""
         return DenseCenters(self.values[numbers], self.scale, self.metric, self.team)
+
+    def without_copies(self) -> "tuple[Array, Centers] | None":
+        numbers = without_spare_copies(self.values, 1)
+        return None if len(numbers) == self.k else (numbers, self.some(numbers))
 
     def export(self) -> Array:
         return self.values.copy()

@@ -3,15 +3,16 @@
 import copy
 import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.checks import SMALLEST, Origin
-from fleetmeans.engine.data.layout import INPUT, Layout, layout_of, row_lengths_of, term_frequencies
+from fleetmeans.engine.data.checks import SMALLEST
+from fleetmeans.engine.data.layout import Layout, row_lengths_of, term_frequencies
 from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows, slab_rows
 from fleetmeans.engine.data.metric import EUCLIDEAN, Metric
-from fleetmeans.engine.plans import Shape
+from fleetmeans.engine.plan.plans import Shape
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans.engine.runtime.memory import default_budget
@@ -20,6 +21,9 @@ from fleetmeans_kernels.data.hashes import hash_rows
 from fleetmeans_kernels.data.rows import Rows
 from fleetmeans_kernels.distance.margins import TINY
 from fleetmeans_kernels.runtime.jit import Array
+
+if TYPE_CHECKING:
+    from fleetmeans.engine.parts.space import Space
 
 #: The screens' unit makes the largest value about 2^20: float32 then has room on both sides.
 SCALED_BITS = 20
@@ -33,17 +37,24 @@ def screen_scale(largest: float) -> float:
 
 
 class Dataset:
-    """Rows of a layout. `read` makes one of all rows; the methods make others from that.
+    """Rows of a layout. `of` makes one of all rows; the methods make others from that.
 
     `rows` is what the kernels take. Zero rows have no weight under the cosine metric, and their
     inertia is `idle_inertia`.
     """
 
     def __init__(
-        self, layout: Layout, metric: Metric, rows: Rows, budget: int, idle_inertia: float = 0.0
+        self,
+        layout: Layout,
+        metric: Metric,
+        space_type: "type[Space]",
+        rows: Rows,
+        budget: int,
+        idle_inertia: float = 0.0,
     ) -> None:
         self.layout = layout
         self.metric = metric
+        self.space_type = space_type
         self.rows = rows
         self.idle_inertia = idle_inertia
         self.team = layout.team
@@ -56,33 +67,46 @@ class Dataset:
         self.budget = budget
 
     @classmethod
-    def read(
+    def of(
         cls,
-        matrix: Matrix,
-        weights: Array | None,
-        team: Team,
+        layout: Layout,
+        space_type: "type[Space]",
+        weights: Array | None = None,
         metric: Metric = EUCLIDEAN,
         budget: int | None = None,
-        origin: Origin = INPUT,
         eager: bool = True,
     ) -> "Dataset":
-        """Check a matrix, and return all its rows.
+        """Check a layout's matrix, and return all its rows.
 
         If not `eager`, dense values are checked when `reach` is first asked for. The flat scan
         needs no such pass, since it gives up on values that are out of range.
         """
-        layout = layout_of(matrix, team, origin)
         idle_inertia = 0.0
         if eager or metric.scales_rows:
             _ = layout.value_range
-        units = metric.units(layout.matrix, team)
+        units = metric.units(layout.matrix, layout.team)
         if units.size and (idle := units == 0).any():
             weights = np.ones(layout.n) if weights is None else weights.copy()
             idle_inertia = 2 * weights[idle].sum()
             weights[idle] = 0
         rows = layout.rows._replace(units=units, weights=ALL_ONES if weights is None else weights)
         budget = default_budget(layout.nbytes) if budget is None else budget
-        return cls(layout, metric, rows, budget, idle_inertia)
+        return cls(layout, metric, space_type, rows, budget, idle_inertia)
+
+    @property
+    def space(self) -> "Space":
+        """What measures these rows, and makes the parts of a run on them."""
+        return self.space_type(self)
+
+    def _with(self, layout: Layout, rows: Rows, idle_inertia: float = 0.0) -> "Dataset":
+        return Dataset(layout, self.metric, self.space_type, rows, self.budget, idle_inertia)
+
+    def alike(
+        self, matrix: Matrix, weights: Array | None = None, metric: Metric | None = None
+    ) -> "Dataset":
+        """Return the rows of another matrix that is stored like this one, in the same space."""
+        layout = type(self.layout)(matrix, self.team)
+        return Dataset.of(layout, self.space_type, weights, metric or self.metric)
 
     def shape(self, k: int) -> Shape:
         """Return what the planner needs to know of one pass over these rows with k centers."""
@@ -155,25 +179,24 @@ class Dataset:
     def reweighted(self, weights: Array | None) -> "Dataset":
         """Return the same rows with other weights."""
         rows = self.rows._replace(weights=ALL_ONES if weights is None else weights)
-        return Dataset(self.layout, self.metric, rows, self.budget, self.idle_inertia)
+        return self._with(self.layout, rows, self.idle_inertia)
 
     def select(self, picks: Array, weights: Array | None = None) -> "Dataset":
         """Return some of the rows, at least one, with these weights and without copying them."""
         subset = np.ascontiguousarray(self._sources(picks), np.int64)
         rows = self.rows._replace(subset=subset, weights=ALL_ONES if weights is None else weights)
-        return Dataset(self.layout, self.metric, rows, self.budget)
+        return self._with(self.layout, rows)
 
     def on(self, team: Team) -> "Dataset":
         """Return the same rows for other threads."""
         layout = copy.copy(self.layout)
         layout.team = team
-        return Dataset(layout, self.metric, self.rows, self.budget, self.idle_inertia)
+        return self._with(layout, self.rows, self.idle_inertia)
 
     def stand_ins(self, n: int, longest: int) -> "Dataset":
         """Return n of these rows for one thread, which pretend to have up to so many entries."""
         some = self.on(Team(1)).select(np.arange(n) * self.n // n)
-        if some.layout.name == "csr":
-            some.layout.longest = min(longest, self.d)
+        some.layout.expect_rows_of(longest)
         return some
 
     def share(self, picks: Array, ways: int) -> "Dataset":
@@ -201,11 +224,11 @@ class Dataset:
         rows = layout.rows._replace(
             weights=self.rows.weights, units=units[subset] if units.size else units
         )
-        return Dataset(layout, self.metric, rows, self.budget)
+        return self._with(layout, rows)
 
     def directions(self) -> "Dataset":
         """Return a copy of rows under the cosine metric: of length one, and under the Euclidean."""
-        return Dataset.read(self.take(np.arange(self.n)), None, self.team)
+        return self.alike(self.take(np.arange(self.n)), metric=EUCLIDEAN)
 
     def unweighted(self) -> "Dataset":
         """Return the rows with every positive weight set to one."""

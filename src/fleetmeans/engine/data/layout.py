@@ -1,12 +1,12 @@
 """The two ways in which a matrix of rows is stored: dense and CSR.
 
-A layout holds a checked matrix, and does what differs between the two for the data itself. The
-rooms above choose their dense or sparse parts by its `name`.
+A layout holds a checked matrix, and does what differs between the two for the data itself. Its
+`Space` does what differs for a run.
 """
 
 import functools
 from abc import ABC, abstractmethod
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +24,7 @@ from fleetmeans_kernels.distance.reference import row_lengths
 from fleetmeans_kernels.runtime.jit import Array
 
 INPUT = Origin("Input X")
+Part = TypeVar("Part")
 
 
 _FLOAT32 = np.dtype(np.float32)
@@ -63,11 +64,18 @@ def term_frequencies(rows: Rows, n: int, d: int, width: float, team: Team) -> Ar
 class Layout(ABC):
     """A matrix that the kernels can read, with what one look at it has shown."""
 
+    #: For printing.
     name: ClassVar[str]
+    #: What a reference distance costs, for a row and for each of its values.
+    distance_cost: ClassVar[tuning.Cost]
     #: The most values in a row.
     longest: int
 
-    def __init__(self, matrix: Matrix, values: int, team: Team, origin: Origin) -> None:
+    @abstractmethod
+    def __init__(self, matrix: Matrix, team: Team, origin: Origin = INPUT) -> None:
+        """Take a matrix. An error names its `origin`. An array's values are not checked yet."""
+
+    def _hold(self, matrix: Matrix, values: int, team: Team, origin: Origin) -> None:
         self.matrix = matrix
         self.rows = kernel_rows(matrix)
         self.team = team
@@ -116,6 +124,13 @@ class Layout(ABC):
     def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
         """Return k float64 centers from which to start sums, given one of the rows."""
 
+    @abstractmethod
+    def pick(self, *, dense: Part, sparse: Part) -> Part:
+        """Return the one for this layout, of the two forms that a method has of some part."""
+
+    def expect_rows_of(self, entries: int) -> None:
+        """Have buffers made for rows of up to so many entries, where rows differ in length."""
+
     def gathered(self, rows: Array) -> "Layout | None":
         """Return a copy of some rows, if kernels would read that faster."""
         return None
@@ -140,11 +155,12 @@ class DenseLayout(Layout):
     """A C-ordered array."""
 
     name = "dense"
+    distance_cost = tuning.DENSE_DISTANCE
 
     def __init__(self, matrix: Array, team: Team, origin: Origin = INPUT) -> None:
         if not (matrix.flags.c_contiguous and matrix.flags.aligned):  # as from a data frame
             matrix = _copy_rows(matrix, ALL_ROWS, team)
-        super().__init__(matrix, matrix.size, team, origin)
+        self._hold(matrix, matrix.size, team, origin)
         self.longest = self.d
 
     def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
@@ -153,6 +169,9 @@ class DenseLayout(Layout):
 
     def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
         return np.repeat(row.astype(np.float64), k, axis=0)  # so an offset costs no digits
+
+    def pick(self, *, dense: Part, sparse: Part) -> Part:
+        return dense
 
     def gathered(self, rows: Array) -> "Layout | None":
         if len(rows) * self.d * self.matrix.itemsize > tuning.GATHERED_BYTES:
@@ -166,10 +185,11 @@ class CsrLayout(Layout):
     """A CSR matrix without duplicate entries, whose indices need not be sorted."""
 
     name = "csr"
+    distance_cost = tuning.SPARSE_DISTANCE
 
     def __init__(self, matrix: Matrix, team: Team, origin: Origin = INPUT) -> None:
         matrix, self.value_range, self.longest = checked_sparse(matrix, team, origin)
-        super().__init__(matrix, int(matrix.indptr[-1]), team, origin)
+        self._hold(matrix, int(matrix.indptr[-1]), team, origin)
 
     def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
         matrix = centers if sparse.issparse(centers) else compress(centers, self.team)
@@ -178,7 +198,8 @@ class CsrLayout(Layout):
     def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
         return sparse.csr_array((k, self.d))
 
+    def pick(self, *, dense: Part, sparse: Part) -> Part:
+        return sparse
 
-def layout_of(matrix: Matrix, team: Team, origin: Origin = INPUT) -> Layout:
-    """Return an array or a CSR matrix in its layout. An array's values are not checked yet."""
-    return (DenseLayout if isinstance(matrix, np.ndarray) else CsrLayout)(matrix, team, origin)
+    def expect_rows_of(self, entries: int) -> None:
+        self.longest = min(entries, self.d)

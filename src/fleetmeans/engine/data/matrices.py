@@ -192,3 +192,15 @@ def members_of(labels: Array, k: int) -> list[Array]:
     ends = np.empty(k, np.int64)
     sort_by_cluster(labels, ends, order, np.empty(0, np.int32))
     return np.split(order, ends[:-1])
+
+
+def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
+    """Return the centers' squared distances from their mean, and the weighted mean of those."""
+    shares = weights / weights.sum()
+    if sparse.issparse(centers):
+        mean = shares @ centers
+        squares = np.maximum(row_squares(centers) - 2 * (centers @ mean) + mean @ mean, 0)
+    else:
+        gaps = centers - centers[shares.argmax()]  # so that an offset costs no digits
+        squares = row_squares(gaps - np.einsum("j,jf->f", shares, gaps))
+    return squares, float(shares @ squares)

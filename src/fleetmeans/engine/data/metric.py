@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine.data.layout import inverse_lengths
-from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows
+from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, replace_rows, row_squares, scale_rows
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
+
+#: A mean of directions that is shorter than this comes from opposite ones, and has no direction.
+SHORTEST_MEAN = 1e-6
 
 
 class Metric:
@@ -26,6 +29,21 @@ class Metric:
     def reach(self, largest: float) -> float:
         """Return the largest value as the kernels see it, given the largest as it is stored."""
         return largest
+
+    def most_square(self, reach: float, width: float) -> float:
+        """Return at least the mean squared length of rows with `width` values up to `reach`."""
+        return reach**2 * width
+
+    def masses(self, weights: Array, inertias: Array) -> Array:
+        """Return clusters' masses, as in `RunningMeans`, from their weights and inertias."""
+        return weights
+
+    def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
+        """Return the centers and their masses, given the plain means of points and their masses.
+
+        `members` has one of the points for each mean, which stands in if that gives no center.
+        """
+        return means, masses
 
     def noise(self, longest: int) -> float:
         """Return by how much a reference distance between rows of this length may be off.
@@ -69,6 +87,20 @@ class Cosine(Metric):
 
     def reach(self, largest: float) -> float:
         return 1.0
+
+    def most_square(self, reach: float, width: float) -> float:
+        return 1.0
+
+    def masses(self, weights: Array, inertias: Array) -> Array:
+        return (
+            weights - inertias / 2
+        )  # the sum of the cosines, which is the length of the rows' sum
+
+    def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
+        lengths = np.sqrt(row_squares(means))
+        canceled = np.flatnonzero(lengths < SHORTEST_MEAN)
+        centers = scale_rows(means, 1 / np.maximum(lengths, SHORTEST_MEAN))
+        return replace_rows(centers, canceled, members[canceled]), masses * lengths
 
     def noise(self, longest: int) -> float:
         # 1 - cosine is off by a rounding for each term. Centers in float32 are also of length one

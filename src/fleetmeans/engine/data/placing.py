@@ -1,32 +1,27 @@
 """Checking a matrix of centers, and laying it out in the form that suits the rows and the plan."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.data.centers import Centers, DenseCenters
+from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.checks import Origin, value_range
-from fleetmeans.engine.data.dataset import SCALED_BITS, Dataset, screen_scale
+from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.metric import Metric
-from fleetmeans.engine.data.term_table import SparseCenters, center_counts
-from fleetmeans.engine.data.two_centers import PairCenters, PairTable
-from fleetmeans.engine.plan import plan
-from fleetmeans.engine.plans import Plan, Shape
-from fleetmeans.engine.runtime.buffers import aligned_zeros
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans.engine.data.two_centers import PairTable
+from fleetmeans.engine.plan.plans import Plan
 
 #: Centers this many times beyond the rows' range get a screen scale of their own.
 HEADROOM = 2**10
 _CENTERS = Origin("The array of centers")
-_FORMS: dict[str, Callable[..., Centers]] = {"dense": DenseCenters, "csr": SparseCenters}
 
 
 class CheckedCenters(NamedTuple):
     """A matrix of centers that is stored like the rows, and what a look at it has shown."""
 
     matrix: Matrix
+    metric: Metric
     scale: float  # of the screens
     largest: float
     signed: bool
@@ -47,38 +42,8 @@ def check_centers(
     largest = metric.reach(largest)
     reach = 0 if alone else data.reach
     scale = screen_scale(largest if largest > HEADROOM * reach else reach)
-    return CheckedCenters(metric.as_centers(matrix, data.team, stay), scale, largest, signed)
-
-
-def adopt(data: Dataset, rows: Matrix) -> Centers:
-    """Return rows that were taken from the dataset as centers that stay where they are."""
-    return _FORMS[data.layout.name](rows, screen_scale(data.reach), data.metric, data.team)
-
-
-def _place_sparse(
-    data: Dataset, start: CheckedCenters, metric: Metric, shape: Shape, room: Array | None = None
-) -> tuple[SparseCenters, Plan]:
-    fits = max(start.largest, data.reach) * start.scale <= 2.0 ** (SCALED_BITS + 1)
-    chosen = plan(shape._replace(float16_fits=fits), data.budget)
-    centers = SparseCenters(
-        start.matrix, start.scale, metric, data.team, room, chosen.screen == "float16"
-    )
-    centers.signed = start.signed
-    centers.largest = data.reach
-    return centers, chosen
-
-
-def place(data: Dataset, matrix: Matrix, labeling: bool = False, served: bool = False) -> Centers:
-    """Check a matrix, and return it as centers that stay where they are.
-
-    If they are for `labeling` and no other screen, they suit that. `served` is as in `Shape`.
-    """
-    checked = check_centers(data, matrix, data.metric, stay=True)
-    if labeling and data.layout.name == "csr":
-        return _place_sparse(
-            data, checked, data.metric, data.shape(matrix.shape[0])._replace(served=served)
-        )[0]
-    return _FORMS[data.layout.name](checked.matrix, checked.scale, data.metric, data.team)
+    matrix = metric.as_centers(matrix, data.team, stay)
+    return CheckedCenters(matrix, metric, scale, largest, signed)
 
 
 class Placer:
@@ -99,34 +64,21 @@ class Placer:
         self._algorithm = algorithm
         self._passes = passes
         self._splits = splits
-        self._pair: PairTable | None = None
+        #: What a space keeps for the next split.
+        self.pair_table: PairTable | None = None
 
     def place(
         self, data: Dataset, matrix: Matrix, metric: Metric | None = None
     ) -> tuple[Centers, Plan]:
         """Return a start as centers, and the plan. They may have another metric than the rows."""
-        metric = metric or data.metric
-        start = check_centers(data, matrix, metric)
-        matrix = start.matrix
+        start = check_centers(data, matrix, metric or data.metric)
         shape = data.shape(matrix.shape[0])._replace(
             passes=self._passes,
             algorithm=self._algorithm,
             splits=self._splits,
             has_tolerance=self._has_tolerance,
         )
-        if data.layout.name == "dense":
-            values = aligned_zeros(matrix.shape, matrix.dtype)
-            values[:] = matrix
-            return DenseCenters(values, start.scale, metric, data.team), plan(shape, data.budget)
-        if self._splits and (paired := plan(shape, data.budget)).scan == "two_centers":
-            self._pair = self._pair or PairTable(data.layout, matrix.dtype)
-            self._pair.hold(matrix, start.scale)
-            return PairCenters(self._pair, data.team), paired
-        room = np.maximum(data.term_counts, center_counts(matrix, data.team))
-        centers, chosen = _place_sparse(data, start, metric, shape, room)
-        if chosen.notes_terms:
-            centers.note_changes()
-        return centers, chosen
+        return data.space.moving_centers(start, shape, self)
 
 
 def suits_scale(centers: Centers, data: Dataset) -> bool:

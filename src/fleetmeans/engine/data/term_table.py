@@ -10,7 +10,7 @@ from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.layout import term_frequencies
 from fleetmeans.engine.data.matrices import Matrix, index_type, kernel_rows, new_csr
 from fleetmeans.engine.data.metric import Metric
-from fleetmeans.engine.plan import float16_width
+from fleetmeans.engine.plan.sparse import float16_width
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job, Team

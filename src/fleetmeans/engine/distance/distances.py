@@ -1,6 +1,6 @@
-"""Distances as results: from each row to its own center, or to all."""
+"""The distances from some rows to all centers, as results."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,12 @@ from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
-from fleetmeans_kernels.data.centers import CenterForm
-from fleetmeans_kernels.distance import pairwise, reference
+from fleetmeans_kernels.distance import pairwise
 from fleetmeans_kernels.runtime.cpu import CACHE_LINE, LANES, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows that a thread takes through the tile together.
 TILED_ROWS = 16 * TILE_ROWS
-#: The most chunks of rows with sums of inertia of their own. They fix the order of those sums.
-INERTIA_CHUNKS = 256
-#: The fewest rows in such a chunk, and the fewest for each center.
-CHUNK_ROWS, CHUNK_CENTER_ROWS = 1024, 8
 
 
 def _usual_scale(centers: DenseCenters) -> float:
@@ -48,7 +43,9 @@ def _columns(centers: DenseCenters, dtype: np.dtype[Any]) -> tuple[Array, float]
     return columns, scale
 
 
-def _dense_distances(data: Dataset, centers: DenseCenters, out: Array, work: float) -> None:
+def dense_distances(data: Dataset, centers: DenseCenters) -> Array:
+    """Return `Space.all_distances` for dense rows."""
+    out, work = _room_and_work(data, centers)
     dtype = np.dtype(np.float64) if centers.metric.scales_rows else out.dtype  # 1 - cosine cancels
     columns = centers.packed.get("columns") or _columns(centers, dtype)
     centers.packed["columns"] = columns
@@ -67,17 +64,20 @@ def _dense_distances(data: Dataset, centers: DenseCenters, out: Array, work: flo
         work=work,
         scratch=scratch,
     )
+    data.metric.finish_distances(out, data.idle)
+    return out
 
 
-def _sparse_distances(data: Dataset, centers: SparseCenters, out: Array, work: float) -> None:
+def sparse_distances(data: Dataset, centers: SparseCenters) -> Array:
+    """Return `Space.all_distances` for sparse rows."""
+    out, work = _room_and_work(data, centers)
     args = (data.rows, centers.form, out)
     stride = centers.form.stride
     data.team.run(
         pairwise.sparse_distances, data.n, *args, work=work, scratch=lambda _: (np.zeros(stride),)
     )
-
-
-_DISTANCES: dict[str, Callable[..., None]] = {"dense": _dense_distances, "csr": _sparse_distances}
+    data.metric.finish_distances(out, data.idle)
+    return out
 
 
 def check_distances_fit(n: int, k: int, itemsize: int) -> None:
@@ -85,16 +85,12 @@ def check_distances_fit(n: int, k: int, itemsize: int) -> None:
     check_fits(n * k * itemsize, f"The distances from {n:,} rows to {k:,} centers")
 
 
-def all_distances(data: Dataset, centers: Centers) -> Array:
-    """Return the (n, k) Euclidean distances, or 1 - cosine, to centers that stay where they are."""
+def _room_and_work(data: Dataset, centers: Centers) -> tuple[Array, float]:
+    """Return room for all distances, and the estimated nanoseconds to fill it."""
     dtype = centers.form.values.dtype
     check_distances_fit(data.n, centers.k, dtype.itemsize)
     out = np.empty((data.n, centers.k), dtype)
-    _DISTANCES[data.layout.name](
-        data, centers, out, tuning.ALL_DISTANCES(out.size, data.width) + own_work(data)
-    )
-    data.metric.finish_distances(out, data.idle)
-    return out
+    return out, tuning.ALL_DISTANCES(out.size, data.width) + own_work(data)
 
 
 def distance_slabs(data: Dataset, centers: Centers) -> Iterator[tuple[Array, Array]]:
@@ -102,32 +98,9 @@ def distance_slabs(data: Dataset, centers: Centers) -> Iterator[tuple[Array, Arr
     size = max(tuning.SLAB_VALUES // centers.k, TILED_ROWS)
     for first in range(0, data.n, size):
         rows = np.arange(first, min(first + size, data.n))
-        yield rows, all_distances(data.select(rows), centers)
+        yield rows, data.select(rows).space.all_distances(centers)
 
 
 def own_work(data: Dataset) -> float:
     """Return the estimated nanoseconds of one reference distance for each row."""
-    return tuning.OWN_DISTANCE[data.layout.name](data.n, data.width)
-
-
-def own_distances(data: Dataset, centers: CenterForm, labels: Array) -> Array:
-    """Return each row's squared reference distance to the center that its label names."""
-    out = np.empty(data.n)
-    args = data.rows, centers, labels, out
-    data.team.run(reference.fill_own_distances, data.n, *args, work=own_work(data))
-    return out
-
-
-def cluster_inertias(data: Dataset, centers: Centers, labels: Array) -> tuple[Array, Array]:
-    """Return each cluster's weighted sum of squared distances, and its rows of positive weight."""
-    chunks = min(1 + data.n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * centers.k), INERTIA_CHUNKS)
-    out = np.zeros((chunks, centers.k, 2))
-    args = data.rows, centers.form, labels, out
-    data.team.run(reference.sum_inertias, chunks, *args, work=own_work(data), step=1)
-    inertias, sizes = (out[0] if chunks == 1 else out.sum(axis=0)).T
-    return inertias, sizes
-
-
-def inertia(data: Dataset, centers: Centers, labels: Array) -> float:
-    """Return the weighted sum of the squared distances from the rows to their centers."""
-    return float(cluster_inertias(data, centers, labels)[0].sum()) + data.idle_inertia
+    return data.layout.distance_cost(data.n, data.width)

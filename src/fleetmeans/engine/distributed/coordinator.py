@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import (
     Matrix,
     joined_means,
@@ -19,11 +18,12 @@ from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.data.placing import check_centers
 from fleetmeans.engine.distributed.worker import Report, Summary
 from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
+from fleetmeans.engine.fit.lloyd import Run, Shards, best_run, iterate
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.seed.parallel import kmeans_parallel
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans.engine.update.means import centers_from_means
 from fleetmeans.engine.update.refill import (
     Farthest,
@@ -111,7 +111,7 @@ class MergedCandidates:
         return self._blocks.merged(add, "candidate_weights", self._rounds)
 
 
-class MergedShards:
+class MergedShards(Shards):
     """One run's centers, and the latest sums of all blocks. See `Shards` and `Lender`."""
 
     def __init__(self, blocks: Blocks, start: Matrix, whole: Whole) -> None:
@@ -130,9 +130,6 @@ class MergedShards:
     @property
     def weights(self) -> Array:
         return self._report.weights
-
-    def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
-        return []
 
     def spread(self) -> float:
         return self._whole.spread
@@ -162,7 +159,8 @@ class MergedShards:
     def update_centers(self) -> tuple[float, float]:
         old = self._centers
         report = self._report
-        self._centers = centers_from_means(report.means, old, self._whole.metric, self._whole.team)
+        means = read_dataset(report.means, None, self._whole.team)
+        self._centers = centers_from_means(means, old, self._whole.metric)
         return float(squared_gaps(self._centers, old).sum()), report.inertia
 
     def export(self) -> Matrix:
@@ -189,12 +187,12 @@ def _start(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer)
     k = settings.k
     random_state = settings.random_state
     rows = MergedCandidates(blocks)
+    like = read_dataset(whole.mean, None, whole.team, whole.metric)
     if callable(settings.init):  # it stands for given centers, and needs only the rows' form
-        like = Dataset.read(whole.mean, None, whole.team, whole.metric)
         return check_centers(like, settings.init(like, k, random_state), whole.metric).matrix
     if settings.init == "random":
         return rows.draw(k, random_state.randint(2**31 - 1))[0]
-    return kmeans_parallel(rows, k, random_state, whole.metric, whole.team, observer)
+    return kmeans_parallel(rows, k, random_state, like, observer)
 
 
 def fit_blocks(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Run:

@@ -10,17 +10,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import Assigner, plan_pass
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, squared_gaps
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import cluster_inertias
+from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.seed.parallel import NearestCandidates
 from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
 from fleetmeans.engine.update.refill import Farthest, farthest_rows
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.ledger import COUNT, WEIGHT
 
 #: A row's number among all blocks is its block's, shifted by this, plus its own.
 ROW_BITS = 40
@@ -108,14 +105,16 @@ class Block:
         return self._after(rounds)[1]
 
     def _label(self, matrix: Matrix) -> tuple[Centers, Assigner]:
-        centers = place(self.data, matrix, labeling=self._algorithm != "elkan")
+        space = self.data.space
+        place = space.place if self._algorithm == "elkan" else space.place_for_labeling
+        centers = place(matrix)
         self._nearest = None
         if self._labeled is None or (self._labeled[1].scale, self._labeled[1].float16) != (
             centers.scale,
             centers.float16,
         ):
-            plan = plan_pass(self.data, centers, algorithm=self._algorithm, passes=1 << 30)
-            assigner = Assigner(self.data, plan)
+            plan = self.data.space.plan_pass(centers, algorithm=self._algorithm, passes=1 << 30)
+            assigner = space.assigner(plan)
         else:
             before, earlier, assigner = self._labeled
             centers.travel = earlier.travel
@@ -148,8 +147,8 @@ class Block:
             labels[loan[0][own] - (self._index << ROW_BITS)] = loan[1][own]
         assigner.note_moves(moved)
         means, scatters = self._means.of(labels)
-        weights, counts = self._means.sums.ledger[:, [WEIGHT, COUNT]].T
-        weights = np.where(counts > 0, weights, 0)
+        counts = self._means.sums.sizes.copy()
+        weights = np.where(counts > 0, self._means.sums.weights, 0)
         return Report(
             means,
             weights,
@@ -170,4 +169,4 @@ class Block:
         centers, assigner = self._label(matrix)
         self.labels = assigner.labels.copy()
         self._labels_for = matrix
-        return np.array(cluster_inertias(self.data, centers, assigner.labels))
+        return np.array(self.data.space.cluster_inertias(centers, assigner.labels))

@@ -13,9 +13,8 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.dense.screen import DenseScreen, new_packed_centers, packing_job
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.centers import DenseCenters
-from fleetmeans.engine.data.dataset import ORIGIN_SAMPLE, Dataset
+from fleetmeans.engine.data.dataset import ORIGIN_SAMPLE, Dataset, screen_scale
 from fleetmeans.engine.data.matrices import Matrix, first_copies
-from fleetmeans.engine.data.placing import adopt
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.families.points import (
     dbscan_of_points,
@@ -23,9 +22,11 @@ from fleetmeans.engine.families.points import (
     suits_tree,
     widest_features,
 )
-from fleetmeans.engine.plan import left_out, tile_screen
+from fleetmeans.engine.plan.paths import left_out
+from fleetmeans.engine.plan.seeding import tile_screen
 from fleetmeans.engine.runtime.buffers import round_up
 from fleetmeans.engine.runtime.team import Job
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.families.dbscan import (
     ATTACH,
     LINK,
@@ -142,7 +143,7 @@ def _search(
     """Return the labels (n for noise) and the cores of rows that have been put in an order."""
     n = data.n
     back = order.argsort()
-    centers = adopt(data, data.layout.matrix)
+    centers = data.space.centers(data.layout.matrix, screen_scale(data.reach))
     if data.metric.scales_rows:  # no two programs round a cosine alike, so its rounding is allowed
         limit = 2 * (eps + (4 + math.sqrt(data.layout.longest)) * 2.0**-52)
     else:
@@ -191,7 +192,7 @@ def _cluster(
     if data.layout.name == "dense" or len(distinct) < len(firsts):
         points = points[distinct[order]]
         weights = None if weights is None else weights[order]
-    ordered = Dataset.read(points, weights, data.team, data.metric)
+    ordered = read_dataset(points, weights, data.team, data.metric)
     labels, core = _search(ordered, order, eps, needed, manhattan)
     labels[labels == len(labels)] = -1
     copied = distinct.searchsorted(firsts)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import ALL_ONES
-from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
+from fleetmeans.engine.fit.lloyd import Run, Shards, best_run, iterate
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.runtime.buffers import round_up
 from fleetmeans.engine.runtime.team import Team
@@ -184,29 +184,27 @@ def random_start(table: Table, k: int, random_state: np.random.RandomState) -> P
     )
 
 
-class PrototypeShard:
+class PrototypeShard(Shards):
     """One run's state. `Shards` describes the methods."""
 
     idle_inertia = 0.0
-    weights: Array
 
     def __init__(self, table: Table, start: Prototypes) -> None:
         self._table = table
         self._prototypes = start
         self._k = len(start.modes)
         self._labels = np.full(table.n, -1, np.int32)
-        self._costs = self.weights = np.empty(0)
+        self._costs = np.empty(0)
+        self._weights: Array = np.empty(0)
 
-    def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
-        return []
-
-    def spread(self) -> None:
-        return None
+    @property
+    def weights(self) -> Array:
+        return self._weights
 
     def assign(self) -> tuple[int, float]:
         old = self._labels
         self._labels, self._costs = self._table.label(self._prototypes)
-        self.weights = np.bincount(self._labels, self._table.weights, self._k)
+        self._weights = np.bincount(self._labels, self._table.weights, self._k)
         return int(np.count_nonzero(old != self._labels)), 0.0
 
     def refill(self) -> Refilled:

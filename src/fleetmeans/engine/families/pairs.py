@@ -17,8 +17,6 @@ from fleetmeans.engine.data.matrices import (
     slab_rows,
 )
 from fleetmeans.engine.data.metric import COSINE
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import all_distances
 from fleetmeans.engine.runtime.buffers import as_panels
 from fleetmeans_kernels.families.manhattan import manhattan_dense, manhattan_sparse
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -101,10 +99,11 @@ def measure_to(data: Dataset, others: Matrix, metric: str) -> Measure:
     if len(idle):  # any direction will do for them
         axis = sparse.eye_array(1, data.d, format="csr")[0 * idle]
         others = replace_rows(others, idle, axis if sparse.issparse(others) else axis.toarray())
-    centers = place(data, others)
+    centers = data.space.place(others)
 
     def measure(rows: Array) -> Array:
-        out = all_distances(some := data.select(rows), centers)
+        some = data.select(rows)
+        out = some.space.all_distances(centers)
         if metric == "cosine" and not data.metric.scales_rows:
             COSINE.finish_distances(out, lambda: some.own_squares() == 0)
         out[:, idle] = 1

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.plan import left_out
+from fleetmeans.engine.plan.paths import left_out
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.families.linkage import Merges

@@ -8,8 +8,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import replace_rows, row_squares
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import all_distances, distance_slabs
+from fleetmeans.engine.distance.distances import distance_slabs
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.families.silhouette import sum_square
 from fleetmeans_kernels.runtime.jit import Array
@@ -39,7 +38,7 @@ def _summed_square(
 
     The second result is the same the other way round, or empty unless the square `is_mirrored`.
     """
-    square = all_distances(data.select(those.rows), centers)
+    square = data.select(those.rows).space.all_distances(centers)
     down = np.zeros((len(those.fine_cuts) - 1, len(these.rows)))
     across = np.empty((len(those.rows) if is_mirrored else 0, len(these.clusters)))
     arguments = square, those.fine_cuts, these.cuts, down, across
@@ -56,7 +55,7 @@ def sums_by_pairs(data: Dataset, labels: Array, k: int) -> Sums:
     mirrors = data.n * k <= tuning.SILHOUETTE_SUMS
     pending: dict[int, Array] = {}
     for a, these in enumerate(parts):
-        centers = place(data, data.take(these.rows))
+        centers = data.space.place(data.take(these.rows))
         sums = pending.pop(a, np.zeros((len(these.rows), k)))
         for b in range(a if mirrors else 0, count):
             those = parts[b]
@@ -80,7 +79,7 @@ def sums_by_means(data: Dataset, labels: Array, k: int) -> Sums:
         if len(lost := np.flatnonzero(lengths == 0)):  # any direction will do for a sum of zero
             some = np.full(len(lost), 0 if data.weights is None else data.weights.argmax())
             means = replace_rows(means, lost, data.take(some))
-    for rows, slab in distance_slabs(data, place(data, means)):
+    for rows, slab in distance_slabs(data, data.space.place(means)):
         if not data.metric.scales_rows:
             yield rows, sizes * slab**2 + scatters
             continue

@@ -12,19 +12,14 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.placing import Placer, place
-from fleetmeans.engine.distance.distances import (
-    all_distances,
-    cluster_inertias,
-    distance_slabs,
-    own_distances,
-    own_work,
-)
+from fleetmeans.engine.data.placing import Placer
+from fleetmeans.engine.distance.distances import distance_slabs, own_work
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Run, best_run, iterate
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import Observer
+from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.seed.random import every_row
@@ -100,13 +95,11 @@ def _with_room(flow: Flow, edges: int) -> Flow:
     return flow._replace(costs=np.resize(flow.costs, room), links=np.resize(flow.links, (room, 3)))
 
 
-class BoundedAssigner:
+class BoundedAssigner(Assigner):
     """Labels rows so that their inertia is the least that the bounds allow.
 
     The prices and the number of listed edges carry over from one assignment to the next.
     """
-
-    share = 1.0
 
     def __init__(self, bounds: SizeBounds, data: Dataset, plan: object = None) -> None:
         self.data = data
@@ -130,7 +123,7 @@ class BoundedAssigner:
         if self._edges >= n * (k - 1):
             return np.inf
         some = self.data.part(np.arange(0, n, -(-n // max(MARGIN_SAMPLE // k, 16))))
-        costs = all_distances(some, centers).astype(np.float64)
+        costs = some.space.all_distances(centers).astype(np.float64)
         costs = costs * (2 if centers.metric.scales_rows else costs) + self.prices
         gaps = (costs - costs.min(axis=1, keepdims=True)).ravel()
         place = int(some.n * (1 + self._edges / n))
@@ -210,9 +203,9 @@ class BoundedAssigner:
         if len(rows):
             some = self.data.part(rows)
             names = np.full(len(rows), b, np.int32)
-            costs = own_distances(some, centers.form, names)
+            costs = some.space.own_distances(centers, names)
             names[:] = a
-            costs -= own_distances(some, centers.form, names)
+            costs -= some.space.own_distances(centers, names)
             costs = some.weighted(costs)
         order = costs.argpartition(count) if count < len(rows) else np.arange(len(rows))
         flow.floors[a, b] = costs[order[count]] if count < len(rows) else np.inf
@@ -287,17 +280,19 @@ class BoundedAssigner:
         """
         data = self.data
         sample = np.arange(0, data.n, 1 + data.n // USUAL_SAMPLE)
-        costs = own_distances(data.part(sample), centers.form, self.labels[sample])
+        costs = data.part(sample).space.own_distances(centers, self.labels[sample])
         if not costs.any() or np.abs(self.prices).max() < FAR_COST * costs[costs > 0].min():
             return
-        inertias = cluster_inertias(data, centers, self.labels)[0]
+        inertias = data.space.cluster_inertias(centers, self.labels)[0]
         errors = np.sort(inertias[inertias > 0])
         if not len(jumps := np.flatnonzero(errors[1:] > FAR_COST * errors[:-1])):
             return
         near = np.flatnonzero(inertias <= errors[jumps[-1]])
         rows = np.flatnonzero(np.isin(self.labels, near))
         some = data.part(rows)
-        labels = BoundedAssigner(self._bounds, some).assign(place(some, centers.export()[near]))
+        labels = BoundedAssigner(self._bounds, some).assign(
+            some.space.place(centers.export()[near])
+        )
         self.labels[rows] = near[labels]
         self.prices = np.zeros(centers.k)
         self._then = None
@@ -310,7 +305,7 @@ class _BoundedShard(Shard):
         relabel |= self.updater.settle()
         labels = self.assigner.assign(self.centers) if relabel else self.assigner.labels
         return Labeling(
-            self.centers.export(), labels, *cluster_inertias(self.data, self.centers, labels)
+            self.centers.export(), labels, *self.data.space.cluster_inertias(self.centers, labels)
         )
 
 

@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.assigner import Assigner
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
-from fleetmeans.engine.data.placing import Placer, place
-from fleetmeans.engine.distance.distances import inertia
+from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
-from fleetmeans.engine.plan import left_out
+from fleetmeans.engine.plan.paths import left_out
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.seed.random import Tape, TapeReader
 from fleetmeans.engine.seed.start import Starts
@@ -26,10 +24,6 @@ from fleetmeans_kernels.runtime.jit import Array
 #: `tol` is absolute, as in scikit-learn, unless the rows' mean squared spread is below this. It
 #: then shrinks with the spread, or small values would stop every split after one iteration.
 SMALL_SPREAD = 0.01
-
-
-#: Bytes that a split of sparse rows takes for each column.
-PAIR_COLUMN_BYTES = 128
 
 
 class Tree(NamedTuple):
@@ -129,11 +123,9 @@ class _Splitter:
     def width(self, rows: int) -> int:
         """Return how many leaves of about so many rows to split at once."""
         data = self._data
-        if self._tape is None or rows * data.width < tuning.WAVE_LEAST_VALUES:
+        if self._tape is None or rows * data.width < tuning.SPLIT_LEAST_VALUES:
             return 1
-        if data.layout.name == "csr":  # a split of those is mostly serial, and takes a table
-            return max(min(data.team.size, data.budget // (PAIR_COLUMN_BYTES * data.d)), 1)
-        return max(data.team.size // (1 + int(rows * data.width / tuning.WAVE_THREAD_VALUES)), 1)
+        return data.space.splits_at_once(rows)
 
     def _split(self, rows: Array | None, ways: int, position: int) -> tuple[Run | None, int, int]:
         settings = self._settings
@@ -188,7 +180,7 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
     observer.stage("Splits", settings.k - 1)
     while queue and (left := settings.k - len(leaves.rows)) > 0 and not observer.stopped:
         top = heapq.nsmallest(min(splitter.width(len(leaves.rows[queue[0][1]])), left), queue)
-        paths = [path for size, path in top if size <= tuning.WAVE_SHARE * top[0][0]]
+        paths = [path for size, path in top if size <= tuning.SPLIT_SIZE_SHARE * top[0][0]]
         runs = splitter.wave([leaves.rows[path] if path else None for path in paths])
         for path, (run, before, after) in zip(paths, runs, strict=True):
             if path != queue[0][1] or before != splitter.position:
@@ -208,7 +200,7 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
         del runs, run
     splitter.close()
     if () in leaves.rows:  # the mean has rounded on its way to the root
-        leaves.inertias[()] = inertia(data, place(data, root), np.zeros(data.n, np.int32))
+        leaves.inertias[()] = data.space.inertia(data.space.place(root), np.zeros(data.n, np.int32))
     while len(leaves.rows) < settings.k:
         leaves.add_empty_twin()
     return Growth(*leaves.finish(data.n), splits)
@@ -229,6 +221,6 @@ def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
             part = data.select(rows)
             children = tree.children[node - k]
             centers, plan = placer.place(part, nodes[children])
-            sides = Assigner(part, plan).assign(centers)
+            sides = part.space.assigner(plan).assign(centers)
             pending += [(child, rows[sides == side]) for side, child in enumerate(children)]
     return labels

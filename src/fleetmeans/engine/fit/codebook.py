@@ -11,7 +11,14 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import row_squares
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.lloyd import Iteration, Run, are_even, best_run, iterate
+from fleetmeans.engine.fit.lloyd import (
+    NOTHING_AHEAD,
+    Ahead,
+    Run,
+    are_even,
+    best_run,
+    iterate,
+)
 from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
@@ -31,8 +38,8 @@ class _OvershootingShard(Shard):
     centers: DenseCenters
     _before: Array | None = None
 
-    def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
-        return []
+    def run_ahead(self, most: int, ceiling: float) -> Ahead:
+        return NOTHING_AHEAD
 
     def assign(self) -> tuple[int, float]:
         values = self.centers.values

@@ -4,11 +4,9 @@ import functools
 
 import numpy as np
 
-from fleetmeans.engine.assign.nearest import find_nearest
 from fleetmeans.engine.assign.neighbors import NeighborAssigner
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.placing import Placer, place
-from fleetmeans.engine.distance.distances import all_distances
+from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Run, iterate
 from fleetmeans.engine.fit.nested import Nested, nested_fit, ungrouped
@@ -16,9 +14,9 @@ from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans.engine.update.refill import Labeling
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.ledger import SCATTER
 
 #: Centers that a row meets in a round.
 NEIGHBORS = 128
@@ -29,12 +27,12 @@ CANDIDATES = 16_384
 def _neighbors(data: Dataset, start: Nested) -> Array:
     """Return the nearest centers of each, itself among them."""
     k = len(start.centers)
-    points = Dataset.read(start.centers, None, data.team, data.metric)
+    points = read_dataset(start.centers, None, data.team, data.metric)
     m = min(NEIGHBORS, k)
     if k <= 2 * CANDIDATES or len(start.shares) == 1:
-        return find_nearest(points, place(points, start.centers), m).center
-    tops = Dataset.read(start.tops, None, data.team, data.metric)
-    nearest = all_distances(tops, place(tops, start.tops)).argsort(axis=1, kind="stable")
+        return points.space.nearest(points.space.place(start.centers), m).center
+    tops = read_dataset(start.tops, None, data.team, data.metric)
+    nearest = tops.space.all_distances(tops.space.place(start.tops)).argsort(axis=1, kind="stable")
     ends = start.shares.cumsum()
     out = np.empty((k, m), np.int32)
     ways = data.team.size
@@ -47,7 +45,7 @@ def _neighbors(data: Dataset, start: Nested) -> Array:
         )
         own = points.share(candidates[: start.shares[group]], ways)
         out[candidates[: own.n]] = candidates[
-            find_nearest(own, place(own, start.centers[candidates]), m).center
+            own.space.nearest(own.space.place(start.centers[candidates]), m).center
         ]
 
     each_on_a_thread(search, np.flatnonzero(start.shares).tolist(), ways)
@@ -61,7 +59,7 @@ class _TrainingShard(Shard):
         self.updater.settle()
         labels = self.assigner.labels
         sizes = self.sizes.copy()
-        inertias = np.maximum(self.updater.report[SCATTER], 0)
+        inertias = np.maximum(self.last_update.scatters, 0)
         del self.updater, self.assigner  # makes room for the export
         return Labeling(self.centers.export(), labels, inertias, sizes)
 
@@ -77,7 +75,7 @@ def fit_hierarchical(data: Dataset, settings: Settings, observer: Observer = SIL
     if not (settings.max_iter and start.inertias.any()):
         return Run(start.centers, start.labels, start.inertias, start.sizes, [], "max_iter")
     parts = Parts(Placer("auto", settings.max_iter + 1))
-    if data.layout.name == "dense":
+    if data.space.has_neighbor_scan:
         parts = parts._replace(
             assigner=functools.partial(NeighborAssigner, start.labels, _neighbors(data, start))
         )

@@ -14,7 +14,7 @@ from fleetmeans.engine.fit.refine import refine
 from fleetmeans.engine.fit.shard import Parts, Shard, label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
-from fleetmeans.engine.plan import left_out
+from fleetmeans.engine.plan.paths import left_out
 from fleetmeans.engine.seed.random import every_row
 from fleetmeans.engine.seed.start import Init, Starts
 

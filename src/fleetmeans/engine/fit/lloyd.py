@@ -1,8 +1,9 @@
 """The driver: the one loop of K-Means, with scikit-learn's stopping rules, and its restarts."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -46,34 +47,53 @@ def are_even(inertias: Array) -> bool:
     return bool(len(shares) * (shares @ shares) <= UNEVEN)
 
 
-class Shards(Protocol):
+class Ahead(NamedTuple):
+    """What compiled code has done of a run."""
+
+    iterations: list[Iteration]  # those that it has completed
+    assigned: tuple[int, float] | None  # the result of the next one's `assign`, if that is done
+    updated: tuple[float, float] | None  # the result of its `update_centers`, if that is done too
+
+
+NOTHING_AHEAD = Ahead([], None, None)
+
+
+class Shards(ABC):
     """What the driver needs of the rows, wherever they are."""
 
     #: The inertia of rows that no center can serve.
     idle_inertia: float
 
     @property
+    @abstractmethod
     def weights(self) -> Array:
         """The weight in each cluster's sum."""
 
-    def run_ahead(self, most: int, ceiling: float) -> list[Iteration]:
+    def run_ahead(self, most: int, ceiling: float) -> Ahead:
         """Do up to `most` iterations that move rows, refill nothing and shift over the ceiling."""
+        return NOTHING_AHEAD
 
     def spread(self) -> float | None:
         """Return the rows' mean squared distance from their mean, if the last update tells it."""
+        return None
 
+    @abstractmethod
     def assign(self) -> tuple[int, float]:
         """Label and sum the rows. Return how many moved, and the share of distances skipped."""
 
+    @abstractmethod
     def refill(self) -> Refilled:
         """Give the empty clusters rows for the next update."""
 
+    @abstractmethod
     def update_centers(self) -> tuple[float, float]:
         """Move the centers to the means. Return their squared shift, and the inertia before."""
 
+    @abstractmethod
     def export(self) -> Matrix:
         """Return a copy of the centers."""
 
+    @abstractmethod
     def finish(self, relabel: bool) -> Labeling:
         """Return the result, labeling the rows once more if the centers have moved."""
 
@@ -85,12 +105,18 @@ def iterate(
     history: list[Iteration] = []
     reason: Reason | None = None
     while reason is None:
+        ahead = NOTHING_AHEAD
         if not observer.watches:
-            history += shards.run_ahead(max_iter - 1 - len(history), tolerance.ceiling)
+            ahead = shards.run_ahead(max_iter - 1 - len(history), tolerance.ceiling)
+        history += ahead.iterations
         observer.step_begins()
-        moved, skipped = shards.assign()
-        refilled = shards.refill()
-        shift, inertia = (0.0, 0.0) if refilled == "futile" else shards.update_centers()
+        moved, skipped = ahead.assigned or shards.assign()
+        refilled = "full" if ahead.updated else shards.refill()
+        if refilled == "futile":
+            shift = 0.0
+            inertia = 0.0
+        else:
+            shift, inertia = ahead.updated or shards.update_centers()
         earlier = history[-1].inertia - shards.idle_inertia if history else math.inf
         history.append(Iteration(inertia + shards.idle_inertia, moved, shift, skipped))
         observer.iterated(len(history) - 1, history[-1], shards.export)

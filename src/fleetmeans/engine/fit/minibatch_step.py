@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import Assigner, plan_pass
+from fleetmeans.engine.assign.scanning import ScanAssigner
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.fit.strain import (
     Crowding,
     Pull,
@@ -17,7 +16,6 @@ from fleetmeans.engine.fit.strain import (
     strain_of,
 )
 from fleetmeans.engine.fit.young import NOISY_FEATURES, are_uneven, give_to_young
-from fleetmeans.engine.update.running_means import RUNNING_MEANS
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The centers are reviewed after this many rows for each,
@@ -88,7 +86,10 @@ class Rules(NamedTuple):
 
 
 class Stepper:
-    """Applies a batch to some centers, and then others that take its place, for about `steps`."""
+    """Applies a batch to some centers, and then others that take its place.
+
+    A fit says how many `steps` it expects. A stream does not, and calls `take_over` between them.
+    """
 
     #: How the last step has strained centers, if it has watched for that.
     strain: Strain | None = None
@@ -96,39 +97,38 @@ class Stepper:
     is_noisy = False
 
     def __init__(
-        self, batch: Dataset, start: Any, tally: Tally, rules: Rules, steps: int = 1
+        self, batch: Dataset, start: Any, tally: Tally, rules: Rules, steps: int | None = None
     ) -> None:
-        self._is_sparse = batch.layout.name == "csr"
-        self.means = RUNNING_MEANS[batch.layout.name](batch, start, tally.masses.copy())
+        is_stream = steps is None
+        self.means = batch.space.running_means(start, tally.masses.copy(), is_stream)
         self._go_on_from(tally, rules)
-        self._assigner = self._new_assigner(steps)
+        self._assigner = self._new_assigner(steps or 1)
 
     def _go_on_from(self, tally: Tally, rules: Rules) -> None:
         self._counts = tally.counts.copy()
         self._unreviewed = tally.unreviewed
         self._rules = rules
 
-    def _new_assigner(self, steps: int = 1) -> Assigner:
-        batch = self.means.batch
-        estimates = self._is_sparse  # dense sums tell the inertia
-        return Assigner(
-            batch, plan_pass(batch, self.means.centers, estimates=estimates, batches=steps)
-        )
+    def _new_assigner(self, steps: int = 1) -> ScanAssigner:
+        means = self.means
+        space = means.batch.space
+        plan = space.plan_pass(means.centers, estimates=means.needs_estimates, batches=steps)
+        return ScanAssigner(means.batch, plan)
 
     def take_over(self, batch: Dataset, start: Any, tally: Tally, rules: Rules) -> bool:
         """Start again with other rows and centers, if they suit these buffers. Tell if they do."""
-        is_alike = (batch.layout.name == "csr") == self._is_sparse
-        if not (is_alike and self.means.take_over(batch, start, tally.masses.copy())):
+        if not self.means.take_over(batch, start, tally.masses.copy()):
             return False
         self._go_on_from(tally, rules)
-        if self._is_sparse:
+        if not self.means.copies_batches:
             self._assigner = self._new_assigner()
         return True
 
     def release(self) -> None:
-        """Let go of a sparse batch, whose rows are the user's own, until `take_over`."""
-        if self._is_sparse:
-            del self._assigner, self.means.batch
+        """Let go of a batch whose rows are the user's own, until `take_over`."""
+        if not self.means.copies_batches:
+            del self._assigner
+        self.means.release_batch()
 
     @property
     def tally(self) -> Tally:
@@ -202,7 +202,7 @@ class Stepper:
         scan = self._assigner.scan
         if scan and scan.estimates.size:
             return scan.estimates
-        return own_distances(self.means.batch, self.means.centers.form, labels)
+        return self.means.batch.space.own_distances(self.means.centers, labels)
 
     def _move_starved(self, labels: Array) -> tuple[int, float | None]:
         """Give starved centers a fresh start, each at a row whose label is changed.
@@ -217,7 +217,7 @@ class Stepper:
         few = np.flatnonzero(counts < starving)
         if not len(few):
             return 0, None
-        errors = batch.weighted(own_distances(batch, self.means.centers.form, labels))
+        errors = batch.weighted(batch.space.own_distances(self.means.centers, labels))
         starved = self._starved(batch, labels, errors, few)
         if len(starved):
             chances = errors / errors.sum()

@@ -10,11 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, members_of, stack_rows
-from fleetmeans.engine.data.placing import check_centers, place
-from fleetmeans.engine.distance.distances import cluster_inertias
+from fleetmeans.engine.data.placing import check_centers
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Run, are_even
 from fleetmeans.engine.fit.relocation import cheapest_merges
@@ -72,7 +70,7 @@ def _small_fit(data: Dataset, k: int, iterations: int, seed: int, careful: bool)
     Those will do unless they have missed some far rows.
     """
     settings = Settings(k, "k-means++", 1, iterations, 0, "auto", seeded(seed))
-    if data.layout.name == "dense" and not careful:
+    if data.space.has_good_random_starts and not careful:
         run = fit_kmeans(data, settings._replace(init="random"))
         if are_even(run.inertias):
             return run
@@ -111,12 +109,14 @@ def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: i
         tops = _small_fit(sample, count, TOP_ITERATIONS, seed, careful=False).centers
     else:
         tops = fit_kmeans(sample, Settings(count, "random", 1, 1, 0, "auto", seeded(seed))).centers
-    labels = nearest_centers(data, centers := place(data, tops, labeling=True))
+    centers = data.space.place_for_labeling(tops)
+    labels = data.space.nearest_centers(centers)
     weights = np.bincount(labels, data.weights, count)
     groups = members_of(labels, count)
     # The sample may have just one row of a far group, so each is judged by rows of its own.
     picks = np.concatenate([rows[:: 1 + len(rows) // TOP_ROWS] for rows in groups])
-    inertias = cluster_inertias(judged := data.part(picks), centers, labels[picks])[0]
+    judged = data.part(picks)
+    inertias, _ = judged.space.cluster_inertias(centers, labels[picks])
     errors = inertias / np.maximum(np.bincount(labels[picks], judged.weights, count), 1e-300)
     errors /= np.median(errors[errors > 0]) if errors.any() else 1
     # The least inertia would have both to this power (Zador), but in uneven lists.

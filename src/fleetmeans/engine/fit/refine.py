@@ -10,9 +10,9 @@ import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import all_distances, distance_slabs
+from fleetmeans.engine.distance.distances import distance_slabs
 from fleetmeans.engine.fit.lloyd import Run
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Centers in the first breath.
@@ -36,7 +36,7 @@ def _breathe_in(data: Dataset, run: Run, depth: int, random_state: np.random.Ran
 def _utilities(data: Dataset, run: Run) -> Array:
     """Return by how much the inertia would rise without each center."""
     assert run.labels is not None
-    centers = place(data, run.centers)
+    centers = data.space.place(run.centers)
     losses = np.empty(data.n)
     for rows, slab in distance_slabs(data, centers):
         own = np.arange(len(rows)), run.labels[rows]
@@ -49,14 +49,16 @@ def _utilities(data: Dataset, run: Run) -> Array:
 
 def _breathe_out(data: Dataset, run: Run, k: int) -> Matrix:
     """Return the k most useful centers. Of two that are useless side by side, one stays."""
-    as_rows = Dataset.read(run.centers, None, data.team, data.metric)
+    as_rows = read_dataset(run.centers, None, data.team, data.metric)
     count = as_rows.n
     frozen = set()
     removed: list[int] = []
     # Each removal shields one neighbor, so twice as many candidates are enough.
     candidates = _utilities(data, run).argsort(kind="stable")[: 2 * (count - k)]
     for j, gaps in zip(
-        candidates, all_distances(as_rows, place(as_rows, run.centers[candidates])).T, strict=True
+        candidates,
+        as_rows.space.all_distances(as_rows.space.place(run.centers[candidates])).T,
+        strict=True,
     ):
         if j not in frozen and len(removed) < count - k:
             removed.append(j)

@@ -9,19 +9,15 @@ masses a and b at a squared distance s adds s a b / (a + b) to the inertia.
 import numpy as np
 from scipy import sparse
 
-from fleetmeans.engine.assign.nearest import find_nearest
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import (
     Matrix,
-    replace_rows,
-    row_squares,
-    scale_rows,
     stack_rows,
 )
-from fleetmeans.engine.data.placing import place
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.minibatch_step import Draws, Tally
 from fleetmeans.engine.fit.strain import Strain
+from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The nearest centers among which each one's cheapest partner is sought.
@@ -38,9 +34,9 @@ def cheapest_merges(
     The points that are flagged as `staying` have none, and count as heavier than all others.
     """
     staying = np.zeros(len(masses), bool) if staying is None else staying
-    data = Dataset.read(points, None, like.team, like.metric)
+    data = read_dataset(points, None, like.team, like.metric)
     n = len(masses)
-    near, squares = find_nearest(data, place(data, points), min(PARTNERS, n))
+    near, squares = data.space.nearest(data.space.place(points), min(PARTNERS, n))
     pairs = np.array([np.arange(n).repeat(near.shape[1]), near.ravel()])
     rank = np.lexsort((masses, staying)).argsort()
     light, heavy = np.where(rank[pairs[0]] < rank[pairs[1]], pairs, pairs[::-1])
@@ -64,13 +60,8 @@ def _joined(points: Matrix, masses: Array, groups: Array, like: Dataset) -> tupl
     weights = np.maximum(masses, 1e-300)
     shares = weights / np.bincount(groups, weights)[groups]
     means = sparse.csr_array((shares, (groups, np.arange(len(groups))))) @ points
-    if not like.metric.scales_rows:
-        return means, totals
-    lengths = np.sqrt(row_squares(means))
-    first = np.unique(groups, return_index=True)[1]
-    lost = np.flatnonzero(lengths < 1e-6)  # opposite directions
-    means = scale_rows(means, 1 / np.maximum(lengths, 1e-6))
-    return replace_rows(means, lost, points[first[lost]]), totals * lengths
+    firsts = np.unique(groups, return_index=True)[1]
+    return like.metric.from_means(means, totals, points[firsts])
 
 
 def _merge_down(points: Matrix, masses: Array, staying: Array, k: int, like: Dataset) -> Array:
@@ -115,7 +106,7 @@ def relocate(
     assert run.labels is not None
     weights = np.bincount(run.labels, batch.weights, pieces)
     used = weights > 0
-    gained = weights - run.inertias / 2 if batch.metric.scales_rows else weights
+    gained = batch.metric.masses(weights, run.inertias)
     points = stack_rows([centers, run.centers[used]])
     all_masses = np.append(masses, gained[used])
     groups = _merge_down(points, all_masses, np.pad(staying, (0, used.sum())), k, batch)

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.fit.tolerance import spread_of
-from fleetmeans.engine.update.running_means import RunningMeans
+from fleetmeans.engine.data.matrices import spread_of
+from fleetmeans.engine.parts.running_means import RunningMeans
 from fleetmeans_kernels.fit.crowding import fill_surprises
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -94,7 +93,7 @@ def crowding_from_outside(means: RunningMeans, labels: Array, gained: Array) -> 
     masses = means.masses
     if not 0 < OUTWEIGHS * masses.sum() <= batch.total_weight:
         return None
-    errors = own_distances(batch, means.centers.form, labels)
+    errors = batch.space.own_distances(means.centers, labels)
     _, spread = spread_of(means.export(), masses)
     if np.median(errors) <= FAR_OUTSIDE * spread:
         return None

@@ -8,13 +8,10 @@ while the inertia still falls by more than `tol`, if the clusters show the varia
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
-from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, row_squares, squared_gaps
+from fleetmeans.engine.data.matrices import Matrix, spread_of, squared_gaps
 from fleetmeans.engine.runtime.lazy import lazy
-from fleetmeans.engine.update.means import mean_and_scatter
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Share of the weight, in the farthest clusters, that may be outliers.
@@ -25,18 +22,6 @@ INFLATED = 20
 FAR_APART = 1000
 #: Rows whose median squared distance from the next one stands for a usual spread.
 USUAL_SAMPLE = 64
-
-
-def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
-    """Return the centers' squared distances from their mean, and the weighted mean of those."""
-    shares = weights / weights.sum()
-    if sparse.issparse(centers):
-        mean = shares @ centers
-        squares = np.maximum(row_squares(centers) - 2 * (centers @ mean) + mean @ mean, 0)
-    else:
-        gaps = centers - centers[shares.argmax()]  # so that an offset costs no digits
-        squares = row_squares(gaps - np.einsum("j,jf->f", shares, gaps))
-    return squares, float(shares @ squares)
 
 
 def is_inflated(centers: Matrix, weights: Array, within: float) -> bool:
@@ -83,12 +68,8 @@ class Tolerance:
     @classmethod
     def of(cls, tol: float, data: Dataset) -> "Tolerance":
         """Return that for some rows, by the unweighted variance of those with positive weight."""
-        return cls(
-            tol,
-            lambda: _spread(data),
-            data.d,
-            _most_spread(data) if tol else 0,
-        )
+        space = data.space
+        return cls(tol, space.spread, data.d, space.most_spread() if tol else 0)
 
     @classmethod
     def of_usual_rows(cls, tol: float, data: Dataset) -> "Tolerance":
@@ -138,18 +119,3 @@ class Tolerance:
         if slow or self._spread is None or self.limit * self._d <= INFLATED * self._tol * within:
             return True
         return shift * self._d <= self._tol * within or not is_inflated(centers(), weights, within)
-
-
-def _spread(data: Dataset) -> float:
-    """Return the unweighted mean squared distance from their mean of the rows that have weight."""
-    if data.layout.name == "csr" or data.n * data.d > tuning.NUMPY_VALUES:
-        return mean_and_scatter(data.unweighted())[1] / data.members
-    rows = data.positive().take(np.arange(data.members)).T.astype(np.float64, order="C")
-    return float((rows - rows[:, :1]).var(axis=1).sum())
-
-
-def _most_spread(data: Dataset) -> float:
-    """Return at least the rows' spread, without a pass over them for their mean."""
-    if data.layout.name == "csr" and not data.metric.scales_rows:
-        return 1.001 * float(data.layout.squares.sum()) / data.members
-    return 1.001 * data.reach**2 * (1 if data.metric.scales_rows else data.width)

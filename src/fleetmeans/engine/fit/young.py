@@ -9,7 +9,7 @@ a row at a squared distance s adds only s m / (m + 1) to the inertia of a cluste
 import numpy as np
 
 from fleetmeans.engine.assign.rivals import find_rivals
-from fleetmeans.engine.update.running_means import RunningMeans
+from fleetmeans.engine.parts.running_means import RunningMeans
 from fleetmeans_kernels.assign.rivals import NO_RIVAL
 from fleetmeans_kernels.runtime.jit import Array
 

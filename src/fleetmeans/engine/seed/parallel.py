@@ -8,15 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from fleetmeans.engine.assign.assigner import nearest_centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
-from fleetmeans.engine.data.metric import Metric
-from fleetmeans.engine.data.placing import place
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans.engine.observer import SILENT, Observer
-from fleetmeans.engine.runtime.team import Team
-from fleetmeans.engine.seed.plusplus import Seeding
 from fleetmeans.engine.seed.random import every_row
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -60,9 +54,9 @@ class NearestCandidates:
 
     def add(self, candidates: Matrix) -> Array:
         """Take more candidates into account, and return the weight that each one is nearest to."""
-        centers = place(self.data, candidates)
-        labels = nearest_centers(self.data, centers)
-        distances = own_distances(self.data, centers.form, labels)
+        centers = self.data.space.place(candidates)
+        labels = self.data.space.nearest_centers(centers)
+        distances = self.data.space.own_distances(centers, labels)
         distances[distances <= self.data.noise**2] = 0
         nearer = distances < self._closest if self.count else True
         labels += self.count
@@ -77,11 +71,10 @@ def kmeans_parallel(
     rows: CandidateRows,
     k: int,
     random_state: np.random.RandomState,
-    metric: Metric,
-    team: Team,
+    like: Dataset,
     observer: Observer = SILENT,
 ) -> Matrix:
-    """Return k centers."""
+    """Return k centers. `like` is any rows of the same layout and metric."""
     rounds: list[Matrix] = []
     weights = np.empty(0)
     observer.stage("Seeding", ROUNDS + 1)
@@ -93,7 +86,7 @@ def kmeans_parallel(
         rounds.append(candidates)
         weights = rows.add(candidates)
         observer.advance()
-    data = Dataset.read(stack_rows(rounds), weights, team, metric)
+    data = like.alike(stack_rows(rounds), weights)
     if data.members <= k:
         return every_row(data, k)
-    return data.take(Seeding(data, k).pick(random_state))
+    return data.take(data.space.seeding(k).pick(random_state))

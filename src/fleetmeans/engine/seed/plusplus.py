@@ -1,6 +1,8 @@
 """Greedy k-means++, drawing from the random stream as scikit-learn does."""
 
 import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,14 +10,15 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.observer import SILENT, Observer
-from fleetmeans.engine.plan import plan_seeding
+from fleetmeans.engine.parts.space import Uniforms
+from fleetmeans.engine.plan.seeding import SeedingPlan
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans.engine.seed.candidates import open_candidates, term_spread
-from fleetmeans.engine.seed.random import Uniforms
+from fleetmeans_kernels.data.centers import CenterForm
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
 from fleetmeans_kernels.seed.plusplus import (
     BLOCK,
     BLOCK_PANELS,
@@ -34,14 +37,26 @@ from fleetmeans_kernels.seed.steps import SeedingJobs, Steps, add_seeds
 REPORTS = 100
 
 
-class Seeding:
+_NO_JOB = np.empty(0, np.int64)
+
+
+class Candidates(NamedTuple):
+    """Room for up to `LANES` of the rows as centers, and the job that copies them there."""
+
+    form: CenterForm
+    load: BoundJob
+
+
+class Seeding(ABC):
     """The buffers and the jobs that pick k seeds from some rows, by so many trials at a step."""
 
     def __init__(self, data: Dataset, k: int, trials: int | None = None) -> None:
-        self._shape = k, trials = k, trials or 2 + int(math.log(k))
+        trials = trials or 2 + int(math.log(k))
+        self._k = k
+        self._trials = trials
         self._data = data
         blocks = -(-data.n // BLOCK)
-        self._plan = plan_seeding(data.shape(trials), k, data.budget, lambda: term_spread(data, k))
+        self._plan = self._first_plan(k, trials)
         self._seeds = SeedDistances(
             closest=aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float64)[: data.n],
             weights=data.rows.weights,
@@ -70,20 +85,35 @@ class Seeding:
         self._accepting = Job(data.team, accept, blocks, work=tuning.SEED_ACCEPT(data.n))
         self._open()
 
+    @abstractmethod
+    def _first_plan(self, k: int, trials: int) -> SeedingPlan:
+        """Return how the candidates are screened, unless that fails."""
+
+    @abstractmethod
+    def _new_candidates(self, count: int, scale: float) -> Candidates:
+        """Return room for so many candidates, at a scale of the screens."""
+
+    @abstractmethod
+    def _new_screen(self, scale: float) -> tuple[Job, tuple[Any, ...]]:
+        """Return the plan's job that screens the candidates, and its last arguments."""
+
     def _open(self) -> None:
-        data = self._data
+        """Make the candidates' buffers and the jobs of a step, for the present plan."""
+        rows = self._data.rows
         seeds = self._seeds
-        candidates = open_candidates(data, self._plan, seeds, self._open_rows)
-        self._jobs = SeedingJobs(
-            candidates.load,
-            candidates.screen,
-            self._trying.bind(data.rows, candidates.form, seeds, self._open_rows, self._wins),
-            self._accepting.bind(self._wins, seeds),
-        )
+        scale = screen_scale(self._data.reach)
+        form, load = self._new_candidates(min(self._trials, LANES), scale)
+        screen: Array = _NO_JOB
+        if self._plan.screen != "none":
+            job, arguments = self._new_screen(scale)
+            screen = job.bind(rows, form, seeds, self._open_rows, *arguments)
+        trying = self._trying.bind(rows, form, seeds, self._open_rows, self._wins)
+        self._jobs = SeedingJobs(load, screen, trying, self._accepting.bind(self._wins, seeds))
 
     def pick(self, random_state: Uniforms, observer: Observer = SILENT) -> Array:
         """Return the numbers of k rows."""
-        k, trials = self._shape
+        k = self._k
+        trials = self._trials
         done = 0
         uniforms = draw_uniforms(k, trials, random_state)
         observer.stage("Seeding", k)

@@ -1,20 +1,15 @@
 """Random numbers, and random rows as a start, drawn from the stream as scikit-learn draws them."""
 
 import threading
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.parts.space import Uniforms
 from fleetmeans_kernels.runtime.jit import Array
-
-
-class Uniforms(Protocol):
-    """What the starts need of a `RandomState`."""
-
-    def random_sample(self, size: int) -> Array: ...
 
 
 class _NoSeed(ISeedSequence):

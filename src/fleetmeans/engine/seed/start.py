@@ -7,9 +7,9 @@ import numpy as np
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.observer import SILENT, Observer
+from fleetmeans.engine.parts.space import Seeder
 from fleetmeans.engine.seed.optimal import optimal_centers
 from fleetmeans.engine.seed.parallel import NearestCandidates, kmeans_parallel
-from fleetmeans.engine.seed.plusplus import Seeding
 from fleetmeans.engine.seed.random import random_rows
 
 #: The name of a method, or a function that returns checked centers.
@@ -24,7 +24,7 @@ class Starts:
         self._k = k
         self._init = init
         self._keeps = keeps
-        self._seeding: Seeding | None = None
+        self._seeding: Seeder | None = None
 
     def choose(self, random_state: np.random.RandomState, observer: Observer = SILENT) -> Matrix:
         """Return a start."""
@@ -35,11 +35,11 @@ class Starts:
             return init(data, k, random_state)
         if init == "k-means||":
             rows = NearestCandidates(data)
-            return kmeans_parallel(rows, k, random_state, data.metric, data.team, observer)
+            return kmeans_parallel(rows, k, random_state, data, observer)
         if init == "optimal":
             return optimal_centers(data, k)
         if init == "random":
             return data.take(random_rows(data, k, random_state))
-        seeding = self._seeding or Seeding(data, k)
+        seeding = self._seeding or data.space.seeding(k)
         self._seeding = seeding if self._keeps else None
         return data.take(seeding.pick(random_state, observer))

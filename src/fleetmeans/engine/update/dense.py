@@ -5,10 +5,11 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.data.matrices import spread_of
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job, in_turn
-from fleetmeans.engine.update.updater import Update, Updater
+from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans_kernels.data.centers import add_steps
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
@@ -25,7 +26,7 @@ from fleetmeans_kernels.update.dense_sums import (
     list_dense_moves,
     merge_ledgers,
 )
-from fleetmeans_kernels.update.ledger import LEDGER, SHIFT
+from fleetmeans_kernels.update.ledger import LEDGER, SCATTER, SHIFT
 
 # Chunks of rows have sums of their own. They fix the order of the additions, and so their bits.
 #: The most chunks.
@@ -36,17 +37,19 @@ CHUNK_BYTES = 1 << 20
 CHUNK_ROWS, CHUNK_CENTER_ROWS = 4096, 64
 
 
-class DenseUpdater(Updater):
+class DenseUpdater(SumUpdater):
     """Sums of dense rows, each about an *anchor* near its cluster."""
 
+    _centers: DenseCenters
+    selecting_values = tuning.SELECTING_VALUES
+
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan | None = None) -> None:
-        super().__init__(data, centers)
+        super().__init__(data, centers, plan)
         k, d = centers.values.shape
         n = data.n
         team = data.team
         chunks = min(CHUNK_BYTES // (8 * k * d), n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * k))
         chunks = max(1, min(MAX_CHUNKS, chunks))
-        self._centers = centers
         self._pending = np.empty(k, bool)
         self._update: BoundJob | None = None
         totals = aligned_zeros((chunks, k, round_up(d, HALF)), np.float64)
@@ -112,24 +115,35 @@ class DenseUpdater(Updater):
         steps = add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
         return in_turn(means, steps)
 
-    def update_job(self) -> BoundJob:
+    def _update_job(self) -> BoundJob:
         if self._update is None:
             self._update = self._averaging(again=False)
         return self._update
 
-    def finish_update(self, attention: int) -> Update:
+    def _attend(self, attention: int) -> None:
         if attention:
             self._rebuild(self._pending)
             self._averaging(again=True).run()
-        return Update(self.report)
 
     def _clear(self, clusters: Array) -> None:
         self._form.totals[:, clusters] = self._form.ledger[:, clusters] = 0
         self._anchor_on_rows(clusters, self.counted)
 
-    def start_over(self) -> None:
-        """Empty all sums, for centers that start elsewhere."""
-        self._form.totals[:] = self._form.ledger[:] = 0
+    def known_spread(self) -> float | None:
+        if not self._knows_inertias or self.data.weights is not None:
+            return None
+        within = float(self.report[SCATTER].sum()) / self.data.n
+        _, between = spread_of(self._centers.export().astype(np.float64), self.weights)
+        return within + between
+
+    @property
+    def can_start_over(self) -> bool:
+        return True
+
+    def start_over(self, start: Array) -> None:
+        self._centers.replace(start)
+        self._form.totals[:] = 0
+        self._form.ledger[:] = 0
         self._form.anchors[:] = self._centers.values
         self.counted[:] = -1
 

@@ -1,14 +1,14 @@
 """Mini-batch's centers for dense rows."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, row_squares
 from fleetmeans.engine.data.placing import Placer, suits_scale
-from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.running_sums import means_of
 from fleetmeans_kernels.runtime.jit import Array
@@ -24,7 +24,13 @@ class DenseRunningMeans(DenseUpdater):
     `RunningMeans` describes the methods. To `take_over`, it writes into its first batch's rows.
     """
 
-    def __init__(self, batch: Dataset, start: Any, masses: Array) -> None:
+    copies_batches: ClassVar[bool] = True
+    needs_estimates: ClassVar[bool] = False
+
+    def __init__(self, batch: Dataset, start: Any, masses: Array, is_stream: bool) -> None:
+        self.is_worth_keeping = is_stream and batch.n * batch.d <= tuning.KEPT_BATCH_VALUES
+        if self.is_worth_keeping:  # a copy, lest the user's rows be kept alive or written to
+            batch = batch.part(np.arange(batch.n)).gathered(always=True)
         centers: Any = Placer().place(batch, means_of(start))[0]
         super().__init__(batch, centers)
         self.centers = centers
@@ -55,6 +61,7 @@ class DenseRunningMeans(DenseUpdater):
         )
         return (
             has_room
+            and batch.space_type is first.space_type
             and start.shape == self.centers.values.shape
             and isinstance(start, np.ndarray)
             and batch.rows.values.dtype == first.rows.values.dtype
@@ -62,6 +69,9 @@ class DenseRunningMeans(DenseUpdater):
             and batch.team.asked == first.team.asked
             and suits_scale(self.centers, batch)
         )
+
+    def release_batch(self) -> None:
+        pass
 
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
         if not self._suits(batch, start):
@@ -101,23 +111,27 @@ class DenseRunningMeans(DenseUpdater):
         old = self.centers.values.copy()
         inertias = self._inertias
         if not self.measures:
-            inertias = cluster_inertias(self.data, self.centers, labels)[0]
+            inertias = self.data.space.cluster_inertias(self.centers, labels)[0]
         self.pull(labels)
         return inertias, row_squares(np.subtract(old, self.centers.values, out=old))
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
         centers = self.centers
-        return all_distances(
-            data, DenseCenters(centers.values[some], centers.scale, centers.metric, data.team)
+        return data.space.all_distances(
+            DenseCenters(centers.values[some], centers.scale, centers.metric, data.team)
         )
 
     def export(self) -> Matrix:
         return self.centers.export()
 
-    def settled(self, dtype: Any) -> tuple[Matrix, Matrix]:
+    def settled(self, dtype: Any) -> tuple[Matrix, Matrix | None]:
         """Return the centers in a type and in float64, and round those in the buffers alike."""
         exact = self.centers.export()
-        matrix = exact.astype(dtype, copy=False)
-        if matrix is not exact:
-            self.centers.replace(matrix)
-        return matrix, exact
+        if exact.dtype == dtype:
+            return exact, None
+        rounded = exact.astype(dtype)
+        self.centers.replace(rounded)
+        return rounded, exact
+
+    def label_by_settled(self, data: Dataset, settled: Matrix) -> None:
+        return None

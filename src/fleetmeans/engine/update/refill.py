@@ -13,7 +13,6 @@ import numpy as np
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, replace_rows, row_hashes, stack_rows
-from fleetmeans.engine.distance.distances import own_distances
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows that a refill first takes beyond one for each empty cluster.
@@ -81,7 +80,7 @@ def farthest_rows(data: Dataset, centers: Centers, labels: Array, wanted: int) -
         last = min(first + SEARCHED_ROWS, data.n)
         some = data if last - first == data.n else data.part(np.arange(first, last))
         own = labels[first:last]
-        distances = own_distances(some, centers.form, own)
+        distances = some.space.own_distances(centers, own)
         distances[distances <= (rounding[own] if rounding.any() else 0) + data.noise**2] = 0
         if some.weights is not None:
             distances[some.weights == 0] = -1

@@ -6,12 +6,12 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import replace_rows
+from fleetmeans.engine.data.matrices import Matrix, replace_rows
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Job, in_turn
-from fleetmeans.engine.update.updater import Update, Updater
+from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans_kernels.data.centers import TermTable, add_steps
 from fleetmeans_kernels.data.term_table import merge_squares
 from fleetmeans_kernels.runtime.jit import Array
@@ -92,15 +92,16 @@ class Rounds:
         self.arguments = self.form, self._job.bind(data.rows, centers.form, self.form, *more)
 
 
-class SparseUpdater(Updater):
+class SparseUpdater(SumUpdater):
     """Sums of sparse rows. The table must have room for the rows' term counts."""
 
+    _centers: SparseCenters
+
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
-        super().__init__(data, centers)
+        super().__init__(data, centers, plan)
         k = centers.k
         form = centers.form
         stride = centers.form.stride
-        self._centers = centers
         self.ledger = np.zeros((k, LEDGER))
         self._form = SparseSums(
             owner=aligned_zeros(form.owner.size, form.owner.dtype),
@@ -174,7 +175,7 @@ class SparseUpdater(Updater):
         )
         return job.bind(centers.form, sums, centers.terms, self._division, self._reports)
 
-    def update_job(self) -> BoundJob:
+    def _update_job(self) -> BoundJob:
         centers = self._centers
         form = self._centers.form
         sums = self._form
@@ -192,23 +193,23 @@ class SparseUpdater(Updater):
             self._update = form, in_turn(means, steps)
         return self._update[1]
 
-    def finish_update(self, attention: int) -> Update:
+    def _attend(self, attention: int) -> Matrix | None:
         centers = self._centers
         state = self._division.state
         if attention == REBUILD:
             self._rebuild(self._flags[0].copy())
-            return self.update_centers()
+            return self.update_centers().replacement
         if attention == NO_MEAN:  # such a center stays, but the lists have no room for it
             kept = centers.export()[lost := np.flatnonzero(self._flags[1])]
             self._start_afresh(slice(None))
             state[LOST_ARE_KEPT] = 1
             self.update_centers()
             state[LOST_ARE_KEPT] = 0
-            return Update(self.report, replace_rows(centers.export(), lost, kept))
+            return replace_rows(centers.export(), lost, kept)
         if attention == DOUBTFUL:
             centers.record_move(self.report[SHIFT])
-            self._remeasure(centers)
-        return Update(self.report)
+            self._remeasure()
+        return None
 
     def settle(self) -> bool:
         """Multiply the factors into the values, which are then what `predict` will be given."""

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.growing_table import GrowingCenters
 from fleetmeans.engine.data.matrices import Matrix, replace_rows
 from fleetmeans.engine.data.placing import check_centers, suits_scale
-from fleetmeans.engine.distance.distances import all_distances, cluster_inertias
+from fleetmeans.engine.parts.running_means import Labels
+from fleetmeans.engine.update.rounded_labels import labels_unless_close
 from fleetmeans.engine.update.running_sums import RunningSums, means_of
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
@@ -31,11 +32,15 @@ class SparseRunningMeans:
     `RunningMeans` describes the methods.
     """
 
+    copies_batches: ClassVar[bool] = False
+    needs_estimates: ClassVar[bool] = True
     measures = False
+    is_worth_keeping = True
 
     def __init__(self, batch: Dataset, start: Any, masses: Array) -> None:
         self.batch = batch
         self.masses = masses
+        self._space_type = batch.space_type
         self._lock = threading.RLock()
         self._undo_places = np.empty(0, np.int64)
         self._undo_values = np.empty(0)
@@ -72,10 +77,13 @@ class SparseRunningMeans:
         np.divide(1, stored, out=form.factor[:k], where=stored > 0)
         return lengths
 
+    def release_batch(self) -> None:
+        del self.batch
+
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
         centers = self.centers
-        is_alike = batch.metric is centers.metric and suits_scale(centers, batch)
-        if not (start is self._sums and is_alike):
+        is_alike = batch.space_type is self._space_type and batch.metric is centers.metric
+        if not (start is self._sums and is_alike and suits_scale(centers, batch)):
             return False
         self.batch = batch
         self.masses = masses
@@ -183,14 +191,14 @@ class SparseRunningMeans:
             rows = np.arange(1)
         part = self.batch.part(rows)
         masses = self.masses.copy()
-        before = cluster_inertias(part, self.centers, labels[rows])[0]
+        before = part.space.cluster_inertias(self.centers, labels[rows])[0]
         self.pull(labels)
         # A center's squared shift is the fall in its rows' inertia over its old and new mass.
-        falls = before - cluster_inertias(part, self.centers, labels[rows])[0]
+        falls = before - part.space.cluster_inertias(self.centers, labels[rows])[0]
         return before, falls / np.maximum(masses + self.masses, 1e-300)
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
-        return all_distances(data, self.centers)[:, some]
+        return data.space.all_distances(self.centers)[:, some]
 
     def export(self) -> Matrix:
         return self.centers.export()
@@ -201,3 +209,13 @@ class SparseRunningMeans:
         self._older = weakref.ref(self._sums)
         self._sums = RunningSums(centers, factors, dtype, centers.largest, self._lock)
         return self._sums, self._sums
+
+    def label_by_settled(self, data: Dataset, settled: RunningSums) -> Labels:
+        if data.n <= tuning.LAYOUT_ROWS + self.centers.k * data.d:  # too few to pay for a layout
+            found = labels_unless_close(data, self.centers, settled.dtype)
+            if found:
+                return found
+        space = data.space
+        rounded = space.place_for_labeling(settled.export())
+        labels = space.nearest_centers(rounded)
+        return Labels(labels, space.inertia(rounded, labels))

@@ -5,21 +5,22 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.two_centers import PairCenters
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.team import Job, in_turn
-from fleetmeans.engine.update.updater import Update, Updater
+from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 from fleetmeans_kernels.update.ledger import LEDGER, REBUILD, flag_rebuilds
 from fleetmeans_kernels.update.two_centers import move_pair, pair_means
 
 
-class PairUpdater(Updater):
+class PairUpdater(SumUpdater):
     """The sums in a `PairTable`."""
 
+    _centers: PairCenters
+
     def __init__(self, data: Dataset, centers: PairCenters, plan: Plan) -> None:
-        super().__init__(data, centers)
-        self._centers = centers
+        super().__init__(data, centers, plan)
         self._table = centers.table
         self.ledger = np.zeros((2, LEDGER))
         self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
@@ -36,14 +37,13 @@ class PairUpdater(Updater):
         self._table.pair.sums[np.ix_(self._table.terms, np.tile(clusters, 2))] = 0
         self.ledger[clusters] = 0
 
-    def update_job(self) -> BoundJob:
+    def _update_job(self) -> BoundJob:
         return self._update
 
-    def finish_update(self, attention: int) -> Update:
+    def _attend(self, attention: int) -> None:
         if attention == REBUILD:
             self._rebuild(self._pending)
             self._means.run()
             attention = self._means.attention
         if attention:
-            self._remeasure(self._centers)
-        return Update(self.report)
+            self._remeasure()

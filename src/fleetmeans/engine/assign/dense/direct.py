@@ -4,7 +4,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.direct import assign_direct
 from fleetmeans_kernels.runtime.jit import Array

@@ -6,7 +6,7 @@ from fleetmeans.engine.assign.dense.screen import BlockBuffers, as_rows, new_pac
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.assign.dense.few_rows import ROWS_AT_ONCE, assign_few_rows
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS

@@ -14,7 +14,7 @@ from fleetmeans.engine.assign.dense.screen import (
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.by_length import CLASSES, ByLength
@@ -28,6 +28,8 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 class FlatScan(Scan):
     """Every center, for all rows or those that may have moved; or the centers that are `near`."""
+
+    checks_rows = True
 
     def __init__(
         self, data: Dataset, centers: DenseCenters, plan: Plan, near: Neighborhoods | None = None

@@ -15,9 +15,8 @@ from fleetmeans.engine.assign.dense.screen import (
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.dense_costs import row_bytes
-from fleetmeans.engine.distance.distances import own_distances
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.dense_costs import row_bytes
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS
@@ -53,7 +52,7 @@ def new_bounds(
     n = data.n
     k = centers.k
     if gaps is None:
-        lengths = np.sqrt(own_distances(data, centers.form, labels)) * centers.scale
+        lengths = np.sqrt(data.space.own_distances(centers, labels)) * centers.scale
         gaps = lengths.astype(np.float32)
     by_gap = gaps.argsort()
     order = np.empty(round_up(n, BLOCK_ROWS), np.int64)

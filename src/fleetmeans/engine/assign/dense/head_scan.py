@@ -16,7 +16,7 @@ from fleetmeans.engine.assign.dense.screen import (
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.head_scan import HEAD_CENTERS, HeadScratch, assign_by_heads
@@ -27,6 +27,8 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 class HeadScan(Scan):
     """All rows against all centers' heads, and against the centers that those leave."""
+
+    checks_rows = True
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
         screen = DenseScreen(data, centers.k, "int16", most_rows=tuning.HEAD_BATCH_ROWS)

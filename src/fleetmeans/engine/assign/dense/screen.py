@@ -9,8 +9,8 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import ALL_ONES, ALL_ROWS
-from fleetmeans.engine.dense_costs import FLOATS, packed_words, row_bytes
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.dense_costs import FLOATS, packed_words, row_bytes
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense import integer_bounds, tile_float  # noqa: F401 (they have the tiles' bodies)

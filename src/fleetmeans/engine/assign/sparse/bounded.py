@@ -9,7 +9,7 @@ from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.bounds import MOVE_FACTS, Bounds, begin_sparse_pass

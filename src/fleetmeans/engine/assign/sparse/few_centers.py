@@ -7,7 +7,7 @@ from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.assign.sparse.bounded import new_bounds
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters, new_changes
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.bounds import begin_sparse_pass

@@ -4,7 +4,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.two_centers import PairCenters
-from fleetmeans.engine.plans import Plan
+from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.two_centers import assign_pair
 from fleetmeans_kernels.runtime.jit import Array

@@ -1,23 +1,30 @@
 """Mini-batch's centers: the running means of the batches that they have been given."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.update.dense_running import DenseRunningMeans
-from fleetmeans.engine.update.sparse_running import SparseRunningMeans
 from fleetmeans_kernels.runtime.jit import Array
+
+
+class Labels(NamedTuple):
+    """Some rows' nearest centers, and their inertia."""
+
+    labels: Array
+    inertia: float
 
 
 class RunningMeans(Protocol):
     """Float64 centers, each times its *mass* the weighted sum of its rows so far.
 
-    The mass is the rows' weight or, under the cosine metric, the length of their sum. They are made
-    from `(batch, start, masses)`. The start is a matrix, or what `settled` gave.
+    The mass is the rows' weight or, under the cosine metric, the length of their sum.
     """
 
+    #: Whether `take_over` copies the new batch into the rows of the old one.
+    copies_batches: ClassVar[bool]
+    #: Whether the scan is to estimate the rows' distances, since no pull `measures` them.
+    needs_estimates: ClassVar[bool]
     masses: Array
 
     @property
@@ -31,6 +38,13 @@ class RunningMeans(Protocol):
     @property
     def measures(self) -> bool:
         """Whether the next `pull` will give the batch's inertia."""
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Whether a stream should keep these buffers for its next batch."""
+
+    def release_batch(self) -> None:
+        """Let go of a batch whose rows are the user's own, until `take_over`."""
 
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
         """Go on from a start with another batch, if these buffers suit both. Tell if they do."""
@@ -56,11 +70,8 @@ class RunningMeans(Protocol):
     def settled(self, dtype: Any) -> tuple[Any, Any]:
         """Return the centers in a type, and a start that has not been rounded to it.
 
-        Neither changes with later pulls.
+        The start is None if the centers serve as one. Neither changes with later pulls.
         """
 
-
-RUNNING_MEANS: dict[str, Callable[..., RunningMeans]] = {
-    "dense": DenseRunningMeans,
-    "csr": SparseRunningMeans,
-}
+    def label_by_settled(self, data: Dataset, settled: Any) -> Labels | None:
+        """Return some rows' labels for the `settled` centers, or None if `centers` are those."""

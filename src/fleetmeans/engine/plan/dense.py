@@ -3,8 +3,9 @@
 import math
 
 from fleetmeans.engine import forcing, tuning
-from fleetmeans.engine.dense_costs import FLOATS, DenseCosts, costs_of, row_bytes
-from fleetmeans.engine.plans import Counted, Plan, ScreenName
+from fleetmeans.engine.plan.dense_costs import FLOATS, DenseCosts, costs_of, row_bytes
+from fleetmeans.engine.plan.paths import left_out, noted
+from fleetmeans.engine.plan.plans import MACHINE, Counted, Machine, Plan, ScreenName, Shape
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS
 from fleetmeans_kernels.assign.dense.vote import MAX_CENTERS
 from fleetmeans_kernels.assign.kdtree_build import FEATURES
@@ -265,8 +266,8 @@ def _kdtree_pays(plan: Plan) -> bool:
     )
 
 
-def plan_dense(plan: Plan) -> Plan:
-    """Fill in a blank plan for dense rows."""
+def _filled(plan: Plan) -> Plan:
+    """Return a blank plan with its choices made."""
     shape = plan.shape
     override = forcing.current.get()
     scan = override.scan if override else None
@@ -285,7 +286,19 @@ def plan_dense(plan: Plan) -> Plan:
     return single_pass(plan)
 
 
-def after_head_failure(plan: Plan) -> Plan:
+def plan_dense(
+    shape: Shape, budget: int, without: frozenset[str] = frozenset(), machine: Machine = MACHINE
+) -> Plan:
+    """Return the plan for labeling dense rows, `without` some of the special paths."""
+    return noted(_filled(Plan(shape, budget, without | left_out(), machine)))
+
+
+def flat_plan(shape: Shape, budget: int, without: frozenset[str] = frozenset()) -> Plan:
+    """Return the plan for a job that only the flat scan's tiles can do."""
+    return flat(Plan(shape, budget, without | left_out()), shape.passes)
+
+
+def _after_head_failure(plan: Plan) -> Plan:
     """Return the plan to go on with when a scan with heads has given up."""
     override = forcing.current.get()
     if override and override.head:
@@ -293,6 +306,19 @@ def after_head_failure(plan: Plan) -> Plan:
     if plan.scan == "groups":
         return groups(plan, least_head=2 * plan.head)._replace(sorts=False)
     return single_pass(plan._replace(tolerated_centers=math.inf, least_head=2 * plan.head))
+
+
+def after_failure(failed: Plan) -> Plan:
+    """Return the plan to go on with when a head or a screen has separated too little."""
+    if failed.head:
+        return noted(_after_head_failure(failed))
+    without = failed.without | {failed.screen}
+    if failed.screen == "float32":
+        without |= {"int16", "int8", "kdtree"}  # they are no more precise
+    elif failed.screen == "int16":
+        without |= {"int8"}
+    blank = Plan(failed.shape, failed.budget, without, failed.machine, least_head=failed.least_head)
+    return noted(_filled(blank))
 
 
 def reviewed(plan: Plan, counted: Counted) -> Plan:

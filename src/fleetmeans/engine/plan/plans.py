@@ -24,7 +24,7 @@ ScreenName = Literal["none", "float64", "float32", "float16", "int16", "int8", "
 class Shape(NamedTuple):
     """What is known of a job."""
 
-    layout: str  # "dense" or "csr"
+    layout: str  # its name, for printing
     n: int
     d: int
     k: int  # centers, or candidates for a seed

@@ -1,0 +1,47 @@
+"""The special paths, which tests and benchmarks can leave out, and the record of the plans."""
+
+from typing import TypeVar
+
+from fleetmeans.engine import forcing
+
+AnyPlan = TypeVar("AnyPlan")
+
+#: The special paths. Each can be left out, by an override or after it has failed on some rows.
+PATHS = frozenset(
+    {
+        "bounds",
+        "compiled_loop",
+        "few_rows",
+        "float16",
+        "groups",
+        "head",
+        "inertia_from_sums",
+        "int16",
+        "int8",
+        "inverted_index",
+        "kdtree",
+        "kept_scans",
+        "kept_steps",
+        "length_order",
+        "parallel_splits",
+        "partial_updates",
+        "point_tree",
+        "reused_shard",
+        "term_changes",
+        "two_centers",
+    }
+)
+
+
+def left_out() -> frozenset[str]:
+    """Return the paths that an override leaves out."""
+    override = forcing.current.get()
+    return override.without if override else frozenset()
+
+
+def noted(chosen: AnyPlan) -> AnyPlan:
+    """Return a plan, after adding it to the record of an override."""
+    override = forcing.current.get()
+    if override:
+        override.plans.append(chosen)
+    return chosen

@@ -1,0 +1,47 @@
+"""What the dense and the sparse space share: the scans, and the reference distance."""
+
+import numpy as np
+
+from fleetmeans.engine.assign.scanning import ScanAssigner
+from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.distance.distances import own_work
+from fleetmeans.engine.parts.space import Space
+from fleetmeans.engine.plan.plans import Plan
+from fleetmeans.engine.update.means import mean_and_scatter
+from fleetmeans_kernels.distance import reference
+from fleetmeans_kernels.runtime.jit import Array
+
+#: The most chunks of rows with sums of inertia of their own. They fix the order of those sums.
+INERTIA_CHUNKS = 256
+#: The fewest rows in such a chunk.
+CHUNK_ROWS = 1024
+#: The fewest rows in such a chunk for each center.
+CHUNK_CENTER_ROWS = 8
+
+
+class ScreenedSpace(Space):
+    """A space whose cost is the squared reference distance, and whose labels come from screens."""
+
+    def assigner(self, plan: Plan) -> ScanAssigner:
+        return ScanAssigner(self.data, plan)
+
+    def own_distances(self, centers: Centers, labels: Array) -> Array:
+        data = self.data
+        out = np.empty(data.n)
+        args = data.rows, centers.form, labels, out
+        data.team.run(reference.fill_own_distances, data.n, *args, work=own_work(data))
+        return out
+
+    def cluster_inertias(self, centers: Centers, labels: Array) -> tuple[Array, Array]:
+        data = self.data
+        chunks = min(1 + data.n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * centers.k), INERTIA_CHUNKS)
+        out = np.zeros((chunks, centers.k, 2))
+        args = data.rows, centers.form, labels, out
+        data.team.run(reference.sum_inertias, chunks, *args, work=own_work(data), step=1)
+        totals = out[0] if chunks == 1 else out.sum(axis=0)
+        inertias, sizes = totals.T
+        return inertias, sizes
+
+    def spread(self) -> float:
+        _, scatter = mean_and_scatter(self.data.unweighted())
+        return scatter / self.data.members

@@ -1,0 +1,142 @@
+"""The updater of K-Means. It keeps each cluster's sum up to date by the rows that move."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.parts.updater import CompiledUpdate, Update, Updater
+from fleetmeans.engine.plan.plans import Plan
+from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.job import BoundJob
+from fleetmeans_kernels.update.ledger import (
+    CANCELLED,
+    COUNT,
+    INERTIA,
+    REPORT,
+    SCATTER,
+    SETTLED,
+    SHIFT,
+    SQUARE,
+    SQUARE_LEFT,
+    WEIGHT,
+)
+
+#: The sums tell an inertia that is at least this share of the squares that they have seen.
+TRUSTED = 2.0**-6
+#: Measuring a row that has moved costs as much as reading so many in order.
+MOVED_ROW_READS = 4
+
+
+class SumUpdater(Updater):
+    """The sums of some rows by cluster. Both steps are jobs, which a subclass binds."""
+
+    #: (k, LEDGER): the clusters' counts and weights, and what measures their rounding.
+    ledger: Array
+    #: What it costs to select some rows, in values that could be read in that time.
+    selecting_values = 0
+
+    def __init__(self, data: Dataset, centers: Centers, plan: Plan | None) -> None:
+        self.data = data
+        self._centers = centers
+        is_allowed = plan is not None and plan.allows("inertia_from_sums")
+        self._tells_inertia = is_allowed and not centers.metric.scales_rows
+        #: Whether the report's SETTLED row has each cluster's inertia to its present center.
+        self._knows_inertias = False
+        self.report = np.empty((REPORT, centers.k))
+        #: The cluster that each row is summed in, or -1.
+        self.counted = np.full(data.n, -1, np.int32)
+        self._moving: tuple[Array, BoundJob] | None = None
+
+    @abstractmethod
+    def _bind_moves(self, labels: Array) -> BoundJob: ...
+
+    def _move_job(self, labels: Array) -> BoundJob:
+        """Return the job that moves the rows to the clusters in `labels`, and counts them."""
+        self._knows_inertias = False
+        if self._moving is None or self._moving[0] is not labels:
+            self._moving = labels, self._bind_moves(labels)
+        return self._moving[1]
+
+    @abstractmethod
+    def _update_job(self) -> BoundJob:
+        """Return the job that replaces the centers with the means, unless it needs attention."""
+
+    @abstractmethod
+    def _attend(self, attention: int) -> Matrix | None:
+        """Do what that job has left undone, given its third count. Return any `replacement`."""
+
+    @abstractmethod
+    def _clear(self, clusters: Array) -> None:
+        """Empty the sums of the flagged clusters."""
+
+    @property
+    def sizes(self) -> Array:
+        return self.ledger[:, COUNT]
+
+    @property
+    def weights(self) -> Array:
+        return self.ledger[:, WEIGHT]
+
+    def follow(self, labels: Array) -> int:
+        return self._move_job(labels).run()
+
+    def update_centers(self) -> Update:
+        self._update_job().run()
+        return self._finish_update()
+
+    def _finish_update(self) -> Update:
+        replacement = self._attend(self._update_job().attention)
+        self._knows_inertias = self._tells_inertia
+        report = self.report
+        return Update(report[SHIFT], report[INERTIA], report[SCATTER], replacement)
+
+    def compiled(self, labels: Array) -> CompiledUpdate:
+        move = self._move_job(labels)
+        update = self._update_job()
+        return CompiledUpdate(move, update, self.ledger, self.report, self._finish_update)
+
+    def known_inertias(self, labels: Array) -> tuple[Array, Array] | None:
+        """Return the inertias from the sums and the rows that moved since, if those are sure.
+
+        The squares that have gone through the sums have left their rounding there.
+        """
+        if not self._knows_inertias:
+            return None
+        data = self.data
+        ledger = self.ledger
+        settled = self.report[SETTLED]
+        rows = np.flatnonzero(labels != self.counted)
+        saved_values = (data.n - MOVED_ROW_READS * len(rows)) * data.width
+        if saved_values <= (self.selecting_values if len(rows) else 0):
+            return None
+        totals = np.array([settled, self.sizes])
+        if len(rows):
+            moved = data.part(rows).space
+            totals -= moved.cluster_inertias(self._centers, self.counted[rows])
+            totals += moved.cluster_inertias(self._centers, labels[rows])
+        inertias, sizes = totals
+        passed = max(ledger[:, SQUARE].sum() + ledger[:, SQUARE_LEFT].sum(), settled.sum())
+        is_sure = inertias.sum() >= TRUSTED * passed and (inertias >= 0).all()
+        return (inertias, sizes) if is_sure else None
+
+    def _rebuild(self, clusters: Array) -> None:
+        """Sum the flagged clusters anew."""
+        labels = self.counted.copy()
+        self._clear(clusters)
+        self.counted[clusters[labels]] = -1
+        self.follow(labels)
+
+    def _remeasure(self) -> None:
+        """Measure from the rows the inertias that `report_sparse` has left in doubt."""
+        report = self.report
+        doubtful = report[SCATTER] < CANCELLED * self.ledger[:, SQUARE]
+        if len(rows := np.flatnonzero(doubtful[self.counted])):
+            scatters = self.data.part(rows).space.cluster_inertias(
+                self._centers, self.counted[rows]
+            )[0]
+            report[SCATTER, doubtful] = scatters[doubtful]
+            report[INERTIA] = report[SCATTER] + self.ledger[:, WEIGHT] * report[SHIFT]
+            report[SETTLED] = np.where(np.isnan(report[SETTLED]), np.nan, report[SCATTER])
