@@ -21,9 +21,11 @@ from typing import NamedTuple
 
 from benchmarks.sides import PUBLIC, ROOT, WORKING_TREE, Side
 
-#: Turns of each side for a time: at first, and when it is measured again.
-TURNS, CONFIRMING_TURNS = 5, 9
-#: A suspect is measured again until so many measurements agree.
+#: Samples of a time that each commit gives in the first measurement.
+TURNS = 5
+#: Samples in each further measurement of a benchmark that has looked worse.
+CONFIRMING_TURNS = 9
+#: Such a benchmark is measured again until this many measurements agree.
 AGREEING = 3
 #: Bytes by which memory may grow in any case.
 SPARE_BYTES = 1e6
@@ -53,7 +55,8 @@ def commit(name):
     if name == WORKING_TREE:
         return name
     command = ["git", "rev-parse", "--quiet", "--verify", f"{name}^{{commit}}"]
-    if (found := subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)).returncode:
+    found = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    if found.returncode:
         branch = f"--depth=1 origin {name.removeprefix('origin/')}:{name}"
         is_branch = not re.search("[~^]|^[0-9a-f]{7,40}$", name)
         wanted = branch if is_branch else "--unshallow"
@@ -95,9 +98,8 @@ def measure(base, head, entry, turns):
     base_error = _failure(base, entry)
     head_error = _failure(head, entry)
     if base_error:
-        return Result(
-            None, None if head_error else head.sample(entry), 1.0, head_error or base_error
-        )
+        after = None if head_error else head.sample(entry)
+        return Result(None, after, 1.0, head_error or base_error)
     if head_error:
         return Result(base.sample(entry), None, math.inf, head_error)
     befores = []
@@ -129,7 +131,8 @@ def _selected(base, head, patterns):
     known = list(dict.fromkeys(head.entries() + base.entries()))
     entries = []
     for pattern in patterns:
-        if not (found := [entry for entry in known if entry.matches(pattern)]):
+        found = [entry for entry in known if entry.matches(pattern)]
+        if not found:
             names = "\n    ".join(dict.fromkeys(entry.function for entry in known))
             sys.exit(f"No benchmark matches {pattern!r}. There are:\n    {names}")
         entries += found
@@ -140,9 +143,10 @@ def _measure_each(base, head, entries, turns, stage):
     """Return the result of each entry, and show the progress."""
     results = {}
     for number, entry in enumerate(entries, 1):
-        place = f"{stage}, {number} of {len(entries)}"
-        print(f"[{place}] {entry.title}", end="", file=sys.stderr, flush=True)
-        result = results[entry] = measure(base, head, entry, turns)
+        progress = f"{stage}, {number} of {len(entries)}"
+        print(f"[{progress}] {entry.title}", end="", file=sys.stderr, flush=True)
+        result = measure(base, head, entry, turns)
+        results[entry] = result
         outcome = "not judged" if result.before is None else f"{result.ratio:.2f}x"
         print(f": {outcome} {result.error}".rstrip(), file=sys.stderr, flush=True)
     return results
@@ -169,15 +173,19 @@ def with_unit(value, unit):
         return f"{value / 1e6:,.1f} MB"
     if unit != "seconds":
         return f"{value:,.6g} {unit}"
-    scale, name = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
-    return f"{value * scale:.3g} {name}"
+    if value >= 1:
+        return f"{value:.3g} s"
+    if value >= 1e-3:
+        return f"{value * 1e3:.3g} ms"
+    return f"{value * 1e6:.3g} µs"
 
 
 def table(results):
     """Return some results as a table in Markdown."""
     lines = ["| Call or benchmark | Target | Before | After | Ratio |", "|---|---|---|---|---|"]
     for (target, entry), result in results.items():
-        before, after = (with_unit(value, entry.unit) for value in result[:2])
+        before = with_unit(result.before, entry.unit)
+        after = with_unit(result.after, entry.unit)
         ratio = result.error or f"{result.ratio:.2f}x"
         lines.append(f"| `{entry.title}` | {target} | {before} | {after} | {ratio} |")
     return "\n".join(lines)
@@ -185,10 +193,13 @@ def table(results):
 
 def worse_of(results, factor):
     """Return what has got worse or fails now: the public calls first, and the worst first."""
-    worse = [(key, result) for key, result in results.items() if result.ratio > factor]
-    return dict(
-        sorted(worse, key=lambda one: (not one[0][1].function.startswith(PUBLIC), -one[1].ratio))
-    )
+
+    def rank(key):
+        _, entry = key
+        return not entry.function.startswith(PUBLIC), -results[key].ratio
+
+    worse = [key for key, result in results.items() if result.ratio > factor]
+    return {key: results[key] for key in sorted(worse, key=rank)}
 
 
 def summary(commits, results, factor):
@@ -198,7 +209,8 @@ def summary(commits, results, factor):
     verdict = f"Nothing got worse by more than {factor}x, of {judged} measurements."
     if worse := worse_of(results, factor):
         (target, entry), result = next(iter(worse.items()))
-        before, after = (with_unit(value, entry.unit) for value in result[:2])
+        before = with_unit(result.before, entry.unit)
+        after = with_unit(result.after, entry.unit)
         change = "fails" if result.error else f"went from {before} to {after}"
         verdict = (
             f"`{entry.title}` {change} on {target}. In all, {len(worse)} of {judged} "
@@ -228,7 +240,8 @@ def main():
     results = {}
     for target in targets():
         results |= compare_on(target, commits, args.bench or DEFAULT, args.factor)
-    print(text := summary(commits, results, args.factor))
+    text = summary(commits, results, args.factor)
+    print(text)
     if args.summary:
         args.summary.write_text(text, "utf-8")
     if all(result.before is None for result in results.values()):

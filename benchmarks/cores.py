@@ -2,9 +2,10 @@
 
     python -m benchmarks.cores
 
-A fit is planned for so many threads, but each of its parallel jobs is run here one claim at a time,
-and each claim is timed. The claims are then dealt to the threads as a queue would deal them. All
-time outside those jobs counts as serial. Memory is taken to keep up with any number of cores.
+A fit is planned for 2, 16 or 64 threads. Each of its parallel jobs is cut into the ranges that
+those threads would claim, and each range is run and timed alone. The ranges are then dealt to the
+threads as a queue would deal them. All time outside those jobs counts as serial. Memory is assumed
+to keep up with any number of cores.
 """
 
 import ctypes
@@ -21,15 +22,16 @@ from benchmarks import datasets
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.runtime import queue
 
-#: Seconds to hand a job to waiting threads and to collect them: for each doubling of their number,
-#: and for each thread, since they all write to the same counters.
-DOUBLING_SECONDS, THREAD_SECONDS = 1e-6, 0.2e-6
+#: Seconds to hand a job to waiting threads and to collect them, for each doubling of their number.
+DOUBLING_SECONDS = 1e-6
+#: Further seconds for each thread, since all threads write to the same counters.
+THREAD_SECONDS = 0.2e-6
 WORKLOADS = [("colors", 64), ("patches", 256), ("fashion", 100), ("glosses", 64)]
 Code = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
 class Simulation:
-    """Stands in for the code that shares a job with helpers."""
+    """Replaces the code that shares a job among threads, and calculates what that would take."""
 
     def __init__(self):
         self.real = 0.0
@@ -42,7 +44,8 @@ class Simulation:
         run = Code(job[queue.FUNCTION])
         ends = [0.0] * job[queue.THREADS]
         for first in range(0, job[queue.ITEMS], job[queue.STEP]):
-            job[queue.NEXT], job[queue.END] = first, min(first + job[queue.STEP], job[queue.ITEMS])
+            job[queue.NEXT] = first
+            job[queue.END] = min(first + job[queue.STEP], job[queue.ITEMS])
             start = time.perf_counter()
             run(address + 8 * queue.HEADER)
             heapq.heapreplace(ends, ends[0] + time.perf_counter() - start)
@@ -57,7 +60,7 @@ class Simulation:
 
 
 def calculate(fit, cores):
-    """Return the seconds on so many cores, the serial ones, the dispatches, and the model."""
+    """Return a fit's seconds on `cores` cores, its serial seconds, its job count and its model."""
     simulation = Simulation()
     bind = Job.bind
     share = Code(simulation.share)
@@ -99,7 +102,8 @@ def report(name, X, k):
 
 if __name__ == "__main__":
     print(
-        "| Fit | One thread | CPU time of 64 over one | 2, measured | 2 | 16 | 64 | Serial | Jobs |"
+        "| Fit | One thread | CPU time, 64 threads / one | Measured, 2 cores "
+        "| 2 cores | 16 cores | 64 cores | Serial | Jobs |"
     )
     for name, k in WORKLOADS:
         report(name, getattr(datasets, name)(), k)

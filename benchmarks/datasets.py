@@ -1,8 +1,7 @@
-"""Real data that comes with scikit-learn or with Debian.
+"""The data sets of the benchmark scripts. docs/performance.md gives their shapes and their credit.
 
-`fashion` needs the package dataset-fashion-mnist, and `glosses` wordnet-base. `paragraphs` reads
-dict-gcide, dict-foldoc, dict-jargon, linux-doc-6.1, python3.11-doc and perl-doc, where they are
-installed or below another root into which they were unpacked.
+Each comes with scikit-learn or with a Debian package, or is generated. If a package is missing, its
+data set raises `MissingPackage`, which names the package.
 """
 
 import gzip
@@ -17,77 +16,78 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer,
 from sklearn.preprocessing import normalize
 from sklearn.utils import shuffle
 
-PARAGRAPH_FILES = [
-    "usr/share/dictd/gcide.dict.dz",
-    "usr/share/dictd/foldoc.dict.dz",
-    "usr/share/dictd/jargon.dict.dz",
-    "usr/share/doc/*/html/_sources/**/*.txt",
-    "usr/share/perl/*/pod/*.pod",
-]
+#: The folder below which Debian's packages keep their data.
+SHARE = Path("/usr/share")
+#: Bytes before the first picture in a file of Fashion-MNIST.
+FASHION_HEADER = 16
+#: Words that a paragraph of a dictionary needs to count as a document.
 LEAST_WORDS = 12
 
 
+class MissingPackage(SystemExit):
+    """A Debian package is not installed. Unless this is caught, the script ends with the advice."""
+
+
+def _read(package, file):
+    """Return the bytes of a file that a Debian package installs below `SHARE`."""
+    path = SHARE / file
+    if not path.is_file():
+        raise MissingPackage(f"{path} is missing. Get it with `sudo apt install {package}`.")
+    return path.read_bytes()
+
+
 def digits():
+    """Return scikit-learn's handwritten digits of 8 x 8 pixels."""
     return load_digits().data
 
 
 def noise():
-    """Return rows without any clusters, on which bounds and heads gain nothing."""
+    """Return normally distributed rows. They have no clusters, so few distances can be skipped."""
     return np.random.default_rng(0).standard_normal((30_000, 256), np.float32)
 
 
 def colors():
+    """Return the red, green and blue of each pixel of a photo."""
     return load_sample_image("china.jpg").reshape(-1, 3).astype(np.float32) / 255
 
 
 def patches(side=6, count=200_000, photo="china.jpg"):
-    cut = extract_patches_2d(
+    """Return `count` random squares of `side` x `side` color pixels from a photo."""
+    squares = extract_patches_2d(
         load_sample_image(photo), (side, side), max_patches=count, random_state=0
     )
-    return cut.reshape(len(cut), -1).astype(np.float32) / 255
+    return squares.reshape(len(squares), -1).astype(np.float32) / 255
 
 
 def fashion():
-    packed = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz").read_bytes()
-    return (
-        np.frombuffer(gzip.decompress(packed), np.uint8, offset=16)
-        .reshape(-1, 784)
-        .astype(np.float32)
-        / 255
-    )
+    """Return the training pictures of Fashion-MNIST."""
+    packed = _read("dataset-fashion-mnist", "datasets/fashion-mnist/train-images-idx3-ubyte.gz")
+    pixels = np.frombuffer(gzip.decompress(packed), np.uint8, offset=FASHION_HEADER)
+    return pixels.reshape(-1, 28 * 28).astype(np.float32) / 255
 
 
 def glosses():
-    files = [Path(f"/usr/share/wordnet/data.{part}") for part in ("noun", "verb", "adj", "adv")]
-    texts = [
-        line.partition(" | ")[2]
-        for file in files
-        for line in file.read_text().splitlines()
-        if " | " in line
-    ]
+    """Return the TF-IDF of WordNet's glosses, which are its short definitions."""
+    texts = []
+    for part_of_speech in "noun", "verb", "adj", "adv":
+        lines = _read("wordnet-base", f"wordnet/data.{part_of_speech}").decode().splitlines()
+        texts += [line.partition(" | ")[2] for line in lines if " | " in line]
     return TfidfVectorizer(stop_words="english", min_df=2).fit_transform(texts)
 
 
 def topics(d, count):
-    """Return some glosses as unit vectors of d latent topics, of which none stands out."""
+    """Return `count` random rows of `glosses`, reduced to d features by SVD, with length one."""
     rows = shuffle(glosses(), n_samples=count, random_state=0).astype(np.float32)
     return normalize(TruncatedSVD(d, n_iter=2, random_state=0).fit_transform(rows))
 
 
-def paragraphs(root="/"):
-    """Return the different paragraphs of at least twelve words."""
-    found = {}
-    for path in (path for pattern in PARAGRAPH_FILES for path in sorted(Path(root).glob(pattern))):
-        data = gzip.decompress(path.read_bytes()) if path.suffix == ".dz" else path.read_bytes()
-        for paragraph in re.split(r"\n\s*\n", data.decode(errors="replace")):
-            if len(re.findall(r"\w\w+", paragraph)) >= LEAST_WORDS:
-                found[paragraph] = None
-    if not found:
-        raise FileNotFoundError(f"none of Debian's dictionaries or manuals is below {root}")
-    return list(found)
-
-
-def hashed_bigrams(root="/"):
-    """Return their TF-IDF, of words and pairs of words hashed into 2^20 columns."""
+def hashed_bigrams():
+    """Return the TF-IDF of three dictionaries' paragraphs, with words and word pairs hashed."""
+    paragraphs = []
+    for name in "gcide", "foldoc", "jargon":
+        packed = _read(f"dict-{name}", f"dictd/{name}.dict.dz")
+        paragraphs += re.split(r"\n\s*\n", gzip.decompress(packed).decode(errors="replace"))
+    distinct = dict.fromkeys(paragraphs)
+    texts = [text for text in distinct if len(re.findall(r"\w\w+", text)) >= LEAST_WORDS]
     hasher = HashingVectorizer(ngram_range=(1, 2), norm=None, dtype="float32")
-    return TfidfTransformer().fit_transform(hasher.transform(paragraphs(root)))
+    return TfidfTransformer().fit_transform(hasher.transform(texts))

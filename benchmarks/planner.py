@@ -4,7 +4,7 @@
 
 A job is 25 iterations from random rows, or `predict`. Words select jobs by name. It exits with 1 if
 a choice takes more than 1.1 times as long as the best forced plan. `FLEETMEANS_TARGET` selects the
-instruction set, and benchmarks/datasets.py says where the data comes from.
+instruction set. The data needs Debian's dataset-fashion-mnist and wordnet-base.
 """
 
 import functools
@@ -20,9 +20,12 @@ from fleetmeans import KMeans
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime.cpu import RUN
 
+#: A choice is too slow if it takes this many times as long as the best forced plan.
 LIMIT = 1.1
-#: Rounds for a job, and for one whose choice still looks too slow.
-ROUNDS, MOST_ROUNDS = 3, 12
+#: Times that each plan of a job is timed.
+ROUNDS = 3
+#: The most times, for a job whose choice still looks too slow.
+MOST_ROUNDS = 12
 #: A plan that takes this many times as long as the best is not timed again.
 HOPELESS = 1.3
 SCREENS = "float32", "int16", "int8"
@@ -33,7 +36,7 @@ GRID = {
     "patches2": (lambda: datasets.patches(2).astype(np.float64), [4, 32, 256], [16, 1024]),
     "patches3": (lambda: datasets.patches(3, 20_000, "flower.jpg"), [16, 512], []),
     "patches4": (lambda: datasets.patches(4, 100_000), [8, 64, 1024], [64]),
-    "patches6": (datasets.patches, [16, 256], [8, 256, 4096]),
+    "patches": (datasets.patches, [16, 256], [8, 256, 4096]),
     "patches10": (lambda: datasets.patches(10, 50_000, "flower.jpg"), [8, 128, 2048], [512]),
     "fashion": (datasets.fashion, [10, 64, 512], [16, 128, 1024]),
     "fashion5000": (lambda: datasets.fashion()[:5000], [20, 200], []),
@@ -43,6 +46,7 @@ GRID = {
 
 
 def head_widths(d, k):
+    """Return the numbers of values in a head that are worth trying for d features and k centers."""
     return [width for width in (RUN, 2 * RUN, 4 * RUN) if 2 * width <= min(d, k)]
 
 
@@ -51,7 +55,7 @@ def fit_plans(d, k):
     plans = {"kdtree": {"scan": "kdtree"}} if d <= 3 else {}
     for screen in SCREENS:
         plans[f"flat {screen}"] = {"screen": screen, "without": ["groups", "kdtree"]}
-        plans[f"alarms {screen}"] = {"scan": "flat", "screen": screen}
+        plans[f"flat with bounds {screen}"] = {"scan": "flat", "screen": screen}
         plans[f"groups {screen}"] = {"scan": "groups", "screen": screen, "without": ["head"]}
     for width in head_widths(d, k):
         plans[f"groups head {width}"] = {"scan": "groups", "head": width}
@@ -59,7 +63,7 @@ def fit_plans(d, k):
 
 
 def predict_plans(d, k):
-    """Return the same for `predict`."""
+    """Return the options of `forced` for each plan of `predict`, by name."""
     plans = {f"flat {screen}": {"scan": "flat", "screen": screen} for screen in SCREENS}
     for width in head_widths(d, k):
         plans[f"head {width}"] = {"scan": "heads", "head": width}
@@ -99,7 +103,7 @@ def seconds(call, options):
 
 
 def distinct(call, plans):
-    """Run each plan once, and return those that do not come to the same as an earlier one."""
+    """Run each plan once, and leave out each plan that runs just as an earlier one does."""
     kept = {}
     for name, options in plans.items():
         with forced(**options) as record:

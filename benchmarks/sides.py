@@ -33,7 +33,7 @@ PUBLIC = "calls.Calls."
 FOLDERS = "src", "kernels"
 #: Seconds for which one turn repeats a short benchmark.
 TURN_SECONDS = 0.04
-#: Numba's own settings hold the commits from before `FLEETMEANS_TARGET` to AVX2.
+#: Commits from before `FLEETMEANS_TARGET` are held to AVX2 by these settings of Numba.
 NUMBA_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"}
 
 
@@ -76,7 +76,7 @@ def _discover():
     logging.getLogger("fleetmeans").setLevel(logging.ERROR)
     sys.path.insert(0, str(ROOT / "benchmarks"))
     importlib.import_module("fleetmeans")  # whose errors are not to be ignored
-    # The benchmarks of the engine's parts cannot be imported where those parts are others.
+    # The benchmarks of the engine's parts cannot be imported on a commit with other parts.
     with contextlib.redirect_stderr(io.StringIO()):
         found = disc_benchmarks(str(ROOT / "benchmarks/asv_suite"), ignore_import_errors=True)
         _benchmarks.update({one.name: one for one in found if one.type in ("time", "track")})
@@ -94,7 +94,8 @@ def _prepare(entry):
     global _current
     if _current:
         _current.do_teardown()
-    if not (_current := _benchmarks.get(entry.function)):
+    _current = _benchmarks.get(entry.function)
+    if not _current:
         raise ImportError("its module cannot be imported")
     _current.set_param_idx(entry.index)
     if _current.do_setup():
@@ -119,11 +120,13 @@ def _tree_of(commit):
     """Return the folder that has a commit's sources, and unpack them if it is new."""
     if commit == WORKING_TREE:
         return ROOT
-    if not (tree := ROOT / ".asv/commits" / commit).exists():
+    tree = ROOT / ".asv/commits" / commit
+    if not tree.exists():
         archive = subprocess.check_output(["git", "archive", commit, *FOLDERS], cwd=ROOT)
         tree.parent.mkdir(parents=True, exist_ok=True)
+        draft = tempfile.mkdtemp(dir=tree.parent)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(draft := tempfile.mkdtemp(dir=tree.parent), filter="data")
+            files.extractall(draft, filter="data")
         os.rename(draft, tree)
     return tree
 

@@ -16,6 +16,7 @@ import warnings
 
 import numpy as np
 import sklearn.cluster
+from sklearn.base import clone
 
 import fleetmeans
 from benchmarks.asv_suite.cases import mixture
@@ -27,7 +28,7 @@ AXES = {
     "d": [1, 3, 12, 24, 128, 4096],
     "k": [2, 6, 256, 2048, 16_384],
 }
-#: After a fit, scikit-learn's OpenMP threads keep the cores busy for up to so many seconds.
+#: After a fit, scikit-learn's OpenMP threads keep the cores busy for up to this many seconds.
 SPINNING = 0.02
 
 
@@ -47,9 +48,8 @@ def shapes():
     changes = [{axis: value} for axis in AXES for value in AXES[axis]]
     for a, b in itertools.combinations(AXES, 2):
         changes += [{a: AXES[a][i], b: AXES[b][j]} for i in (0, -1) for j in (0, -1)]
-    changes += [{"n": n, "d": 128, "k": 6} for n in (1000, 20_000)] + [
-        {"n": 3000, "d": 128, "k": 16}
-    ]
+    changes += [{"n": n, "d": 128, "k": 6} for n in (1000, 20_000)]
+    changes.append({"n": 3000, "d": 128, "k": 16})
     for change in changes:
         yield mixture, *(BASE | change).values()
     for make, d in itertools.product([uniform, repeats, dominant], [4, 128]):
@@ -90,19 +90,16 @@ def main():
             continue
         X = make(n, d, dtype)
         options = {"init": X[:k], "max_iter": steps, "tol": 0}
-        fits = [
-            functools.partial(fleetmeans.KMeans(k, algorithm=name, **options).fit, X)
-            for name in ("auto", "lloyd", "elkan")
-        ]
-        for name in "auto", "lloyd", "elkan":  # compiles what the shape needs
-            fleetmeans.KMeans(k, algorithm=name, **options | {"max_iter": min(steps, 8)}).fit(
-                X[: max(k, 20_000)]
-            )
-        *ours, theirs = seconds(
-            [*fits, functools.partial(sklearn.cluster.KMeans(k, **options).fit, X)]
-        )
-        line = f"{make.__name__:10}{dtype.__name__}{n:9}{d:6}{k:7}{steps:7}{ours[0]:11.4f}"
-        print(f"{line}{theirs / ours[0]:19.1f}{ours[0] / min(ours):11.2f}", flush=True)
+        fits = []
+        for algorithm in "auto", "lloyd", "elkan":
+            model = fleetmeans.KMeans(k, algorithm=algorithm, **options)
+            fits.append(functools.partial(model.fit, X))
+            short_run = clone(model).set_params(max_iter=min(steps, 8))
+            short_run.fit(X[: max(k, 20_000)])  # compiles what the shape needs
+        fits.append(functools.partial(sklearn.cluster.KMeans(k, **options).fit, X))
+        auto, lloyd, elkan, theirs = seconds(fits)
+        line = f"{make.__name__:10}{dtype.__name__}{n:9}{d:6}{k:7}{steps:7}{auto:11.4f}"
+        print(f"{line}{theirs / auto:19.1f}{auto / min(auto, lloyd, elkan):11.2f}", flush=True)
 
 
 if __name__ == "__main__":

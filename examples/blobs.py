@@ -27,14 +27,15 @@ def main():
         inertias = [
             KMeans(4, init=init, n_init=1, random_state=seed).fit(X).inertia_ for seed in range(30)
         ]
-        print(f"{init}: {sum(inertia > 1.01 * good.inertia_ for inertia in inertias)} of 30 fail")
+        failed = sum(inertia > 1.01 * good.inertia_ for inertia in inertias)
+        print(f"{init}: {failed} of 30 fail")
         axes[2, 0].plot(sorted(inertias), marker=".", label=init)
     axes[2, 0].set(xlabel="seeds, sorted", ylabel="inertia")
     axes[2, 0].legend()
 
-    stretched = np.array([[0, 0], [0, 4], [0, 8], [0, 12]])[good.labels_] + (
-        X - good.cluster_centers_[good.labels_]
-    ) * [6, 0.5]
+    stacked_centers = np.array([[0, 0], [0, 4], [0, 8], [0, 12]])
+    offsets = X - good.cluster_centers_[good.labels_]
+    stretched = stacked_centers[good.labels_] + offsets * [6, 0.5]
     failures = {
         "stretched blobs": stretched,
         "outliers": np.vstack([X, [[25, 25], [-25, 20]]]),

@@ -51,7 +51,7 @@ def compare():
 
 
 def core_border_noise(ax):
-    X = make_moons(200, noise=0.1, random_state=0)[0]
+    X, _ = make_moons(200, noise=0.1, random_state=0)
     model = DBSCAN(0.18, min_samples=6).fit(X)
     core = np.isin(np.arange(len(X)), model.core_sample_indices_)
     for name, rows, marker in (
@@ -65,7 +65,7 @@ def core_border_noise(ax):
 
 def customer_segments(ax):
     habits = [[24, 25, 75], [45, 55, 50], [33, 90, 82], [55, 88, 18]]
-    made_up = make_blobs(200, centers=habits, cluster_std=6, random_state=0)[0]
+    made_up, _ = make_blobs(200, centers=habits, cluster_std=6, random_state=0)
     customers = pd.DataFrame(made_up, columns=["age", "income", "spending"])
     X = scale(customers)
     tree = AgglomerativeClustering(4).fit(X)

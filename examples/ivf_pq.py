@@ -30,7 +30,7 @@ def train_with_fleetmeans(index, X):
 
 def main(X, queries, lists=2048, subspaces=16):
     """Return for each trainer the share of queries whose nearest row is among the first ten."""
-    nearest = KMeans.from_centers(X).nearest(queries)[0]
+    nearest, _ = KMeans.from_centers(X).nearest(queries)
     recalls = []
     for train in train_with_fleetmeans, train_with_faiss:
         index = faiss.IndexIVFPQ(faiss.IndexFlatL2(X.shape[1]), X.shape[1], lists, subspaces, 8)
@@ -39,7 +39,8 @@ def main(X, queries, lists=2048, subspaces=16):
         seconds = time.perf_counter() - start
         index.add(X)
         index.nprobe = 16
-        recalls.append((index.search(queries, 10)[1] == nearest).any(axis=1).mean())
+        _, found = index.search(queries, 10)
+        recalls.append((found == nearest).any(axis=1).mean())
         print(f"{train.__name__:22}{seconds:6.2f} s   recall at ten {recalls[-1]:.3f}")
     return recalls
 
@@ -47,9 +48,8 @@ def main(X, queries, lists=2048, subspaces=16):
 def photo_patches(n):
     """Return pieces of 8 x 4 pixels, of one photo and in random order."""
     patches = extract_patches_2d(load_sample_image("china.jpg"), (8, 4))
-    return (
-        np.random.default_rng(0).choice(patches, n, replace=False).reshape(n, -1).astype(np.float32)
-    )
+    chosen = np.random.default_rng(0).choice(patches, n, replace=False)
+    return chosen.reshape(n, -1).astype(np.float32)
 
 
 if __name__ == "__main__":

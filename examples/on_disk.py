@@ -1,4 +1,4 @@
-"""Cluster float16 rows straight from a file, with little memory of our own."""
+"""Cluster float16 rows straight from a file, within a small memory budget."""
 
 import tempfile
 from pathlib import Path

@@ -55,9 +55,8 @@ def main(history, next_week):
     sweep = choose_k(features.fit_transform(customers), range(2, 8), n_init=5, random_state=0)
     print(sweep.to_frame())
 
-    pipeline = make_pipeline(features, KMeans(sweep.best_k, n_init=5, random_state=0)).fit(
-        customers
-    )
+    model = KMeans(sweep.best_k, n_init=5, random_state=0)
+    pipeline = make_pipeline(features, model).fit(customers)
     segments = pd.DataFrame(describe_clusters(pipeline, customers, n_typical=2))
     shown = ["size", "typical_rows", "spend_median", "channel", "channel_share", "joined_median"]
     print(segments[shown].round({"spend_median": 2, "channel_share": 2}).to_string())
@@ -69,8 +68,10 @@ def main(history, next_week):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        files = Path(scratch, "history.parquet"), Path(scratch, "next_week.parquet")
-        write_customers(files[0], 3000, seed=0)
-        write_customers(files[1], 9, seed=1)
-        print(main(*files)[1])
+        history = Path(scratch, "history.parquet")
+        next_week = Path(scratch, "next_week.parquet")
+        write_customers(history, 3000, seed=0)
+        write_customers(next_week, 9, seed=1)
+        _, new_labels = main(history, next_week)
+        print(new_labels)
     plt.show()

@@ -16,10 +16,12 @@ from tests.samples import ROOT
 PUBLIC = {name: getattr(fleetmeans, name) for name in fleetmeans.__all__} | {
     f"plot.{name}": getattr(plot, name) for name in plot.__all__
 }
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+#: The blocks of Python code of each page that has some.
 SNIPPETS = {
-    page.name: found
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (found := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    for page in PAGES
+    if "```python" in page.read_text("utf-8")
 }
 #: The reference describes these once, for all methods.
 COMMON = {"self", "X", "y", "sample_weight"}

@@ -86,10 +86,8 @@ def test_families():
 
 
 def test_text_folder(tmp_path):
-    rng, topics = (
-        np.random.default_rng(0),
-        ["moon orbit rocket", "bat pitch inning", "oven flour salt"],
-    )
+    rng = np.random.default_rng(0)
+    topics = ["moon orbit rocket", "bat pitch inning", "oven flour salt"]
     for at in range(300):
         words = [*rng.choice(topics[at // 100].split(), 4), *["said", "today"] * 5, f"rare{at}"]
         (tmp_path / f"{at:03}.txt").write_text(" ".join(words))
@@ -107,8 +105,10 @@ def test_ivf_pq():
 
 
 def test_segments(tmp_path):
-    segments.write_customers(history := tmp_path / "history.parquet", 900, seed=0)
-    segments.write_customers(next_week := tmp_path / "next.parquet", 90, seed=1)
+    history = tmp_path / "history.parquet"
+    next_week = tmp_path / "next.parquet"
+    segments.write_customers(history, 900, seed=0)
+    segments.write_customers(next_week, 90, seed=1)
     table, labels = segments.main(history, next_week)
     assert table.sort_values("spend")["channel"].tolist() == ["app", "shop", "web"]
     assert table["typical_rows"][0][0].startswith("c0-")

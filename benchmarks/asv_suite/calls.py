@@ -1,7 +1,7 @@
 """Public calls of every kind, each under the words that a user would know it by.
 
 Together they take each scan that the planner can choose. They use only the public interface, so
-they run on any commit.
+they run on older commits too.
 """
 
 import itertools
@@ -27,7 +27,12 @@ from .cases import (
     unit,
 )
 
-BATCH_ROWS, BATCHES, CHUNKS = 500, 30, 8
+#: Rows in each batch of a stream with even batches.
+BATCH_ROWS = 500
+#: The most batches in a stream.
+BATCHES = 30
+#: Chunks into which the rows are cut for a fit from chunks.
+CHUNKS = 8
 
 
 def _fit(name, **options):

@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 #: With this set, every case shrinks to a size that only shows that the benchmark runs.
 SMALL = bool(os.environ.get("FLEETMEANS_BENCH_SMALL"))
 STEPS = 15
-#: Rows are made so many at a time, so that making them takes less memory than any fit.
+#: Rows are made this many at a time, so that making them takes less memory than any fit.
 SLAB = 1000
 
 
@@ -44,8 +44,8 @@ def documents(n, d, length=80, topics=200, seed=0):
         terms = (
             ranks.astype(int) + rng.choice(shifts, (size, 1)) * (rng.random(ranks.shape) < 0.4)
         ) % d
-        places = np.arange(size).repeat(length), terms.ravel()
-        slab = normalize(sparse.csr_array((np.log1p(ranks).ravel(), places), (size, d)))
+        positions = np.arange(size).repeat(length), terms.ravel()
+        slab = normalize(sparse.csr_array((np.log1p(ranks).ravel(), positions), (size, d)))
         values[at : at + slab.nnz] = slab.data
         columns[at : at + slab.nnz] = slab.indices
         starts[first : first + size + 1] = at + slab.indptr
@@ -76,8 +76,12 @@ _SHAPES = {}
 
 def case(make, n, d, k):
     """Return the name of a shape, which gives its true size, so that small runs stay apart."""
-    n, d, k = (min(n, 1000), min(d, 1000), min(k, 40)) if SMALL else (n, d, k)
-    _SHAPES[name := f"{make.__name__}-n{n}-d{d}-k{k}"] = make, n, d, k
+    if SMALL:
+        n = min(n, 1000)
+        d = min(d, 1000)
+        k = min(k, 40)
+    name = f"{make.__name__}-n{n}-d{d}-k{k}"
+    _SHAPES[name] = make, n, d, k
     return name
 
 
@@ -129,7 +133,8 @@ def some(cases):
 def load(name):
     """Return a case's rows, and its k first rows as a start."""
     make, n, d, k = _SHAPES[name]
-    return (X := make(n, d)), X[:k]
+    X = make(n, d)
+    return X, X[:k]
 
 
 def steps(library, name, **options):

@@ -53,18 +53,12 @@ class ManyThreads(Call):
     @unit("CPU time of 64 threads / of one")
     def track_waste(self, case):
         X, start = load(case)
-        many, one = (
-            min(
-                timeit.repeat(
-                    _fit("KMeans", n_threads=n)(fleetmeans, X, start.shape[0]),
-                    timer=time.process_time,
-                    repeat=3,
-                    number=1,
-                )
-            )
-            for n in (64, 1)
-        )
-        return many / one
+
+        def cpu_seconds(threads):
+            call = _fit("KMeans", n_threads=threads)(fleetmeans, X, start.shape[0])
+            return min(timeit.repeat(call, timer=time.process_time, repeat=3, number=1))
+
+        return cpu_seconds(64) / cpu_seconds(1)
 
 
 def _fit(name, **options):
