@@ -227,7 +227,7 @@ def test_a_block_answers_the_same_whatever_it_remembers(form):
     for before, now in steps:
         centers = form(starts[now]), None if before is None else form(starts[before])
         seasoned, fresh = veteran.assign(*centers), Block(dataset(X), 0, "elkan").assign(*centers)
-        assert np.array_equal(veteran._labeled[2].labels, labels[now])
+        assert np.array_equal(veteran._labeled.assigner.labels, labels[now])
         moved = 900 if before is None else np.count_nonzero(labels[now] != labels[before])
         assert seasoned.moved == fresh.moved == moved
         np.testing.assert_allclose(

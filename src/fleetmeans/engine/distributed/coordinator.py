@@ -1,7 +1,6 @@
 """A fit over blocks that lie elsewhere: how the driver and k-means|| see them as one."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -18,11 +17,11 @@ from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.data.placing import check_centers
 from fleetmeans.engine.distributed.worker import Report, Summary
 from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.fit.lloyd import Run, Shards, best_run, iterate
+from fleetmeans.engine.fit.lloyd import Run, Shards, run_restarts
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans.engine.seed.parallel import kmeans_parallel
+from fleetmeans.engine.seed.parallel import SEED_LIMIT, kmeans_parallel
 from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans.engine.update.means import centers_from_means
 from fleetmeans.engine.update.refill import (
@@ -37,20 +36,29 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 class Blocks(Protocol):
-    """Calls a method of every `Block`."""
+    """All blocks of a fit, on Dask's workers or in chunks."""
 
     def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
-        """Return the results as one. `merge` gets some at a time, in one fixed order."""
+        """Call the named method of every `Block` with `args`, and return the results merged.
+
+        `merge` takes some results and returns one. It gets them in one fixed order.
+        """
 
 
 def add(*results: Array) -> Array:
-    """Add arrays."""
+    """Return the sum of some arrays."""
     return sum(results[1:], results[0])
 
 
 def _join_reports(a: Report, b: Report) -> Report:
-    means = joined_means(a.means, a.weights, b.means, b.weights)
-    return Report(means, *map(operator.add, a[1:], b[1:]))
+    return Report(
+        means=joined_means(a.means, a.weights, b.means, b.weights),
+        weights=a.weights + b.weights,
+        counts=a.counts + b.counts,
+        inertia=a.inertia + b.inertia,
+        moved=a.moved + b.moved,
+        screened=a.screened + b.screened,
+    )
 
 
 def merge_reports(*reports: Report) -> Report:
@@ -59,23 +67,26 @@ def merge_reports(*reports: Report) -> Report:
 
 
 def _least_keys(count: int, *draws: tuple[Matrix, Array]) -> tuple[Matrix, Array]:
+    """Merge results of `NearestCandidates.draw`, keeping the `count` rows with the least keys."""
     rows, keys = zip(*draws, strict=True)
-    least = (merged := np.concatenate(keys)).argsort(kind="stable")[:count]
-    return stack_rows(list(rows))[least], merged[least]
+    all_keys = np.concatenate(keys)
+    least = all_keys.argsort(kind="stable")[:count]
+    return stack_rows(list(rows))[least], all_keys[least]
 
 
 def _join_summaries(a: Summary, b: Summary) -> Summary:
     if sparse.issparse(a.mean) != sparse.issparse(b.mean):
         raise ValueError("The blocks of X must be all dense or all sparse.")
     members = a.members + b.members
+    # What the gap between the two means adds to the scatter about the joint mean.
     between = squared_gaps(a.mean, b.mean)[0] * a.members * (b.members / max(members, 1))
     return Summary(
-        members,
-        joined_means(a.mean, np.array([a.members]), b.mean, np.array([b.members])),
-        a.scatter + b.scatter + between,
-        max(a.largest, b.largest),
-        max(a.heaviest, b.heaviest),
-        a.idle_inertia + b.idle_inertia,
+        members=members,
+        mean=joined_means(a.mean, np.array([a.members]), b.mean, np.array([b.members])),
+        scatter=a.scatter + b.scatter + between,
+        largest=max(a.largest, b.largest),
+        heaviest=max(a.heaviest, b.heaviest),
+        idle_inertia=a.idle_inertia + b.idle_inertia,
     )
 
 
@@ -89,14 +100,17 @@ class Whole(NamedTuple):
 
     n: int
     metric: Metric
-    team: Team
+    team: Team  # the threads of the coordinating process
     mean: Matrix  # one row, in the type of the centers
-    spread: float  # the mean squared distance from it, over the rows of positive weight
+    spread: float  # the mean squared distance from `mean`, over the rows of positive weight
     idle_inertia: float
 
 
 class MergedCandidates:
-    """The `NearestCandidates` of all blocks."""
+    """The `NearestCandidates` of all blocks, as one.
+
+    Each call sends all rounds of candidates so far, since a block need not remember any.
+    """
 
     def __init__(self, blocks: Blocks) -> None:
         self._blocks = blocks
@@ -120,8 +134,9 @@ class MergedShards(Shards):
         self._whole = whole
         self.idle_inertia = whole.idle_inertia
         k = start.shape[0]
+        #: The centers of the last `assign`, against whose labels the next one counts its moves.
         self._before: Matrix | None = None
-        self._report = Report(start, np.zeros(k), np.zeros(k), 0, 0, 0)
+        self._report = Report(start, np.zeros(k), np.zeros(k), inertia=0, moved=0, screened=0)
 
     @property
     def sizes(self) -> Array:
@@ -137,21 +152,22 @@ class MergedShards(Shards):
     def assign(self) -> tuple[int, float]:
         self._report = self._blocks.merged(merge_reports, "assign", self._centers, self._before)
         self._before = self._centers
-        return int(self._report.moved), max(1 - self._report.screened / self._whole.n, 0)
+        skipped = max(1 - self._report.screened / self._whole.n, 0)
+        return int(self._report.moved), skipped
 
     def _farthest(self, centers: Matrix, count: int) -> Farthest:
-        return self._blocks.merged(
-            functools.partial(merge_farthest, count), "farthest", centers, count
-        )
+        """Return up to `count` rows that are farthest from their nearest ones of `centers`."""
+        merge = functools.partial(merge_farthest, count)
+        return self._blocks.merged(merge, "farthest", centers, count)
 
     def farthest(self, count: int) -> Farthest:
         return self._farthest(self._centers, count)
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
-        lent = self._blocks.merged(
-            merge_reports, "assign", self._centers, None, (rows.rows, clusters)
-        )
-        self._report = lent._replace(inertia=self._report.inertia)
+        loan = (rows.rows, clusters)
+        report = self._blocks.merged(merge_reports, "assign", self._centers, None, loan)
+        # The inertia is to stay that of the rows' own labels.
+        self._report = report._replace(inertia=self._report.inertia)
 
     def refill(self) -> Refilled:
         return refill(self)
@@ -167,41 +183,42 @@ class MergedShards(Shards):
         return self._centers.copy()
 
     def _label(self, centers: Matrix) -> Labeling:
+        """Have the blocks label their rows by `centers`. The labels stay with the blocks."""
         inertias, sizes = self._blocks.merged(add, "finish", centers)
         return Labeling(centers, None, inertias, sizes)
 
     def finish(self, relabel: bool) -> Labeling:
-        result = self._label(self._centers)
-        return fill_idle_centers(
-            result, self._label, lambda some, count: self._farthest(some.centers, count)
-        )
+        def farthest(result: Labeling, count: int) -> Farthest:
+            return self._farthest(result.centers, count)
+
+        return fill_idle_centers(self._label(self._centers), self._label, farthest)
 
 
 def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) -> Whole:
-    """Return that from the summary of all blocks."""
+    """Return the `Whole` of n rows from their merged summary. `dtype` is that of the centers."""
     spread = summary.scatter / summary.members
     return Whole(n, metric, team, summary.mean.astype(dtype), spread, summary.idle_inertia)
 
 
 def _start(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Matrix:
+    """Return the given centers, or k random rows, or for any other `init` those of k-means||."""
     k = settings.k
     random_state = settings.random_state
     rows = MergedCandidates(blocks)
     like = read_dataset(whole.mean, None, whole.team, whole.metric)
-    if callable(settings.init):  # it stands for given centers, and needs only the rows' form
+    if callable(settings.init):  # it returns given centers, and reads only the rows' layout
         return check_centers(like, settings.init(like, k, random_state), whole.metric).matrix
     if settings.init == "random":
-        return rows.draw(k, random_state.randint(2**31 - 1))[0]
+        start, _ = rows.draw(k, random_state.randint(SEED_LIMIT))
+        return start
     return kmeans_parallel(rows, k, random_state, like, observer)
 
 
 def fit_blocks(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Run:
-    """Return the best run."""
+    """Fit K-Means to the rows of all blocks, and return the best of the restarts."""
     tolerance = Tolerance(settings.tol, lambda: whole.spread, whole.mean.shape[1])
 
-    def restart() -> Run:
-        shards = MergedShards(blocks, _start(blocks, whole, settings, observer), whole)
-        observer.run_started()
-        return iterate(shards, settings.max_iter, tolerance, observer)
+    def new_shards() -> MergedShards:
+        return MergedShards(blocks, _start(blocks, whole, settings, observer), whole)
 
-    return best_run(restart() for _ in range(settings.restarts))
+    return run_restarts(new_shards, settings.restarts, settings.max_iter, tolerance, observer)

@@ -19,65 +19,89 @@ from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
 from fleetmeans.engine.update.refill import Farthest, farthest_rows
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A row's number among all blocks is its block's, shifted by this, plus its own.
+#: A row's number among all blocks is (its block's index << ROW_BITS) + its number in the block.
 ROW_BITS = 40
+#: A block draws by the seed (its index << SEED_BITS) + the seed that all blocks are given.
+SEED_BITS = 31
+#: The passes that a block plans for. It is not told how long the run will be.
+MANY_PASSES = 1 << 30
 
 
 class Report(NamedTuple):
     """One assignment's result for some blocks."""
 
-    means: Matrix  # float64
-    weights: Array
-    counts: Array
-    inertia: float
-    moved: int
-    screened: float  # the distances that were looked at, over k
+    means: Matrix  # (k, d) float64: the weighted mean of each cluster's rows
+    weights: Array  # (k,): the weight of those rows
+    counts: Array  # (k,): how many of them have a positive weight
+    inertia: float  # to the centers by which the rows were labeled
+    moved: int  # the rows whose label changed
+    screened: float  # the distances that were looked at, divided by k
 
 
 class Summary(NamedTuple):
     """What must be known of a block before a fit."""
 
-    members: int
-    mean: Matrix  # unweighted, of the members
-    scatter: float
-    largest: float
-    heaviest: float
-    idle_inertia: float
+    members: int  # the rows of positive weight
+    mean: Matrix  # (1, d): the unweighted mean of those rows
+    scatter: float  # the sum of their squared distances from `mean`
+    largest: float  # the largest absolute value
+    heaviest: float  # at least the largest weight
+    idle_inertia: float  # of the zero rows, under the cosine metric
+
+
+class _Seeding(NamedTuple):
+    """A block's state in k-means||."""
+
+    nearest: NearestCandidates
+    weights: Array  # of the block's rows that each candidate so far is nearest to
+
+
+class _Labeled(NamedTuple):
+    """A block's last pass."""
+
+    matrix: Matrix  # the centers as they were sent
+    centers: Centers  # the same, laid out for the assigner
+    assigner: Assigner  # has the labels, and the bounds for the next pass
 
 
 class Block:
-    """A block's rows with their packed copy, bounds, labels and sums."""
+    """A block's rows with their packed copy, bounds, labels and sums.
+
+    `index` is its number among the fit's blocks. The methods take centers as a plain `matrix`.
+    """
 
     def __init__(self, data: Dataset, index: int, algorithm: str) -> None:
         self.data = data
         self._index = index
         self._algorithm = algorithm
-        self._nearest: tuple[NearestCandidates, Array] | None = None
-        self._labeled: tuple[Matrix, Centers, Assigner] | None = None
+        self._seeding: _Seeding | None = None
+        self._labeled: _Labeled | None = None
         self._means: PlainMeans | None = None
-        #: The rows' labels in the last `assign` or `finish`, and the centers that they are for.
+        #: The rows' labels in the last `assign` or `finish`.
         self.labels = np.empty(0, np.int32)
+        #: The centers that those labels are for.
         self._labels_for = None
 
     @contextlib.contextmanager
     def holding(self, data: Dataset) -> Iterator[Self]:
-        """Have the rows for a while. Afterwards only their labels and nearest candidates stay."""
+        """Give the block its rows for a `with`. Only labels and nearest candidates outlast it."""
         self.data = data
-        if self._nearest:
-            self._nearest[0].data = data
+        if self._seeding:
+            self._seeding.nearest.data = data
         yield self
         del self.data
-        self._labeled = self._means = None
-        if self._nearest:
-            del self._nearest[0].data
+        self._labeled = None
+        self._means = None
+        if self._seeding:
+            del self._seeding.nearest.data
 
     def has_labels(self, matrix: Matrix) -> bool:
-        """Tell whether `labels` is for these centers."""
+        """Tell whether `labels` is for the centers in `matrix`."""
         own = self._labels_for
         return own is matrix or (own is not None and not (own != matrix).sum())
 
     def summary(self) -> Summary:
-        """Describe the rows."""
+        """Return the summary of this block's rows."""
         data = self.data
         mean, scatter = mean_and_scatter(data.unweighted())
         # Under the cosine metric, the zero rows' weight has gone into `idle_inertia`.
@@ -86,87 +110,89 @@ class Block:
             data.members, mean, scatter, data.layout.largest, heaviest, data.idle_inertia
         )
 
-    def _after(self, rounds: list[Matrix]) -> tuple[NearestCandidates, Array]:
-        """Return the nearest of some rounds' candidates, and the weight that each is nearest to."""
-        ends = np.cumsum([candidates.shape[0] for candidates in rounds])
-        if self._nearest is None or not rounds or self._nearest[0].count > ends[-1]:
-            self._nearest = NearestCandidates(self.data), np.empty(0)
-        for end, candidates in zip(ends, rounds, strict=True):
-            if (nearest := self._nearest[0]).count < end:
-                self._nearest = nearest, nearest.add(candidates)
-        return self._nearest
+    def _seeding_after(self, rounds: list[Matrix]) -> _Seeding:
+        """Return the state of k-means|| after some rounds of candidates, adding any new ones."""
+        totals = np.cumsum([candidates.shape[0] for candidates in rounds])
+        # A state with more candidates than the rounds have is from another start.
+        if self._seeding is None or not rounds or self._seeding.nearest.count > totals[-1]:
+            self._seeding = _Seeding(NearestCandidates(self.data), np.empty(0))
+        nearest = self._seeding.nearest
+        for total, candidates in zip(totals, rounds, strict=True):
+            if nearest.count < total:
+                self._seeding = _Seeding(nearest, nearest.add(candidates))
+        return self._seeding
 
     def draw(self, rounds: list[Matrix], count: int, seed: int) -> tuple[Matrix, Array]:
-        """Return `NearestCandidates.draw` after these rounds of candidates."""
-        return self._after(rounds)[0].draw(count, seed + (self._index << 31))
+        """Return the result of `NearestCandidates.draw` after these rounds of candidates."""
+        own_seed = seed + (self._index << SEED_BITS)
+        return self._seeding_after(rounds).nearest.draw(count, own_seed)
 
     def candidate_weights(self, rounds: list[Matrix]) -> Array:
-        """Return the weight that each candidate is nearest to."""
-        return self._after(rounds)[1]
+        """Return for each candidate of the rounds the weight of the rows nearest to it."""
+        return self._seeding_after(rounds).weights
 
-    def _label(self, matrix: Matrix) -> tuple[Centers, Assigner]:
+    def _label(self, matrix: Matrix) -> _Labeled:
+        """Label the rows, with the last pass's assigner and bounds if its screen still suits."""
         space = self.data.space
-        place = space.place if self._algorithm == "elkan" else space.place_for_labeling
-        centers = place(matrix)
-        self._nearest = None
-        if self._labeled is None or (self._labeled[1].scale, self._labeled[1].float16) != (
-            centers.scale,
-            centers.float16,
-        ):
-            plan = self.data.space.plan_pass(centers, algorithm=self._algorithm, passes=1 << 30)
-            assigner = space.assigner(plan)
+        if self._algorithm == "elkan":
+            centers = space.place(matrix)
         else:
-            before, earlier, assigner = self._labeled
-            centers.travel = earlier.travel
-            centers.clock = earlier.clock
-            centers.packed = earlier.packed
-            centers.record_move(squared_gaps(matrix, before))
-        self._labeled = matrix, centers, assigner
+            centers = space.place_for_labeling(matrix)
+        self._seeding = None
+        last = self._labeled
+        if last and last.centers.scale == centers.scale and last.centers.float16 == centers.float16:
+            # The new centers continue the old ones' record of moves, by which bounds are loosened.
+            centers.travel = last.centers.travel
+            centers.clock = last.centers.clock
+            centers.packed = last.centers.packed
+            centers.record_move(squared_gaps(matrix, last.matrix))
+            assigner = last.assigner
+        else:
+            plan = space.plan_pass(centers, algorithm=self._algorithm, passes=MANY_PASSES)
+            assigner = space.assigner(plan)
+        del last  # frees an assigner that has been replaced
+        self._labeled = _Labeled(matrix, centers, assigner)
         assigner.assign(centers)
-        return centers, assigner
+        return self._labeled
 
     def assign(
         self, matrix: Matrix, before: Matrix | None, loan: tuple[Array, Array] | None = None
     ) -> Report:
-        """Label the rows by these centers and sum them. Count the moves since the centers `before`.
+        """Label the rows by the centers in `matrix`, and sum them.
 
-        The last call here need not have had those: tasks are repeated, and move between workers. A
-        `loan` names rows, as `farthest` does, and the clusters to sum them in instead.
+        Moves are counted against the labels for the centers `before`. The last call here need not
+        have had those, since tasks are repeated and move between workers. A `loan` has some rows'
+        numbers among all blocks, and the empty clusters in which they are to be summed instead.
         """
         if before is not None and not self.has_labels(before):
-            self.labels = self._label(before)[1].labels.copy()
-        centers, assigner = self._label(matrix)
+            self.labels = self._label(before).assigner.labels.copy()
+        _, centers, assigner = self._label(matrix)
         labels = assigner.labels.copy()
         moved = self.data.n if before is None else int(np.count_nonzero(labels != self.labels))
         self.labels = labels
         self._labels_for = matrix
         self._means = self._means or PlainMeans(self.data, centers.k)
         if loan:
-            own = loan[0] >> ROW_BITS == self._index
+            rows, clusters = loan
+            is_own = rows >> ROW_BITS == self._index
             labels = labels.copy()
-            labels[loan[0][own] - (self._index << ROW_BITS)] = loan[1][own]
+            labels[rows[is_own] - (self._index << ROW_BITS)] = clusters[is_own]
         assigner.note_moves(moved)
         means, scatters = self._means.of(labels)
         counts = self._means.sums.sizes.copy()
         weights = np.where(counts > 0, self._means.sums.weights, 0)
-        return Report(
-            means,
-            weights,
-            counts,
-            scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix),
-            moved,
-            assigner.share * self.data.n,
-        )
+        inertia = scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix)
+        return Report(means, weights, counts, inertia, moved, assigner.share * self.data.n)
 
     def farthest(self, matrix: Matrix, count: int) -> Farthest:
-        """Return the rows farthest from these centers, with numbers that name their block too."""
-        centers, assigner = self._label(matrix)
+        """Return up to `count` rows farthest from their centers, numbered among all blocks."""
+        _, centers, assigner = self._label(matrix)
         far = farthest_rows(self.data, centers, assigner.labels, count)
         return far._replace(rows=far.rows + (self._index << ROW_BITS))
 
     def finish(self, matrix: Matrix) -> Array:
-        """Return each cluster's inertia, and below that its rows of positive weight."""
-        centers, assigner = self._label(matrix)
+        """Set `labels`. Return (2, k): each cluster's inertia, and its rows of positive weight."""
+        _, centers, assigner = self._label(matrix)
         self.labels = assigner.labels.copy()
         self._labels_for = matrix
         return np.array(self.data.space.cluster_inertias(centers, assigner.labels))

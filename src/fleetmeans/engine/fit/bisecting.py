@@ -1,7 +1,7 @@
 """Bisecting K-Means: a tree that grows by splitting one leaf in two, and its descent."""
 
 import heapq
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,10 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
-from fleetmeans.engine.fit.shard import Parts, Shard
+from fleetmeans.engine.fit.lloyd import Iteration, Run
+from fleetmeans.engine.fit.splitter import Splitter
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import SILENT, Observer
-from fleetmeans.engine.plan.paths import left_out
-from fleetmeans.engine.runtime.tasks import each_on_a_thread
-from fleetmeans.engine.seed.random import Tape, TapeReader
-from fleetmeans.engine.seed.start import Starts
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -27,192 +23,162 @@ SMALL_SPREAD = 0.01
 
 
 class Tree(NamedTuple):
-    """The inner nodes of a binary tree. Its k leaves are nodes 0 to k - 1."""
+    """The inner nodes of a binary tree. Nodes 0 to k - 1 are its leaves, and node k is its root."""
 
-    children: Array  # (k - 1, 2): of node k, which is the root, node k + 1, ...
-    centers: Matrix  # (k - 1, d)
+    children: Array  # (k - 1, 2): row i has the two children of node k + i
+    centers: Matrix  # (k - 1, d): row i is the center of node k + i
 
 
 class Growth(NamedTuple):
     """A grown tree, with what is known of its leaves, which are numbered from left to right."""
 
     tree: Tree
-    leaves: Matrix
-    labels: Array
+    leaves: Matrix  # (k, d): the leaves' centers
+    labels: Array  # each row's leaf
     inertia: float
     sizes: Array  # the rows of each leaf
-    splits: list[list[Iteration]]
+    splits: list[list[Iteration]]  # the iterations of each split, in the order of the splits
 
 
 #: A node's way from the root, as 0 for left and 1 for right. Sorted paths run from left to right.
 Path = tuple[int, ...]
+ROOT: Path = ()
 
 
 class _Leaves:
     """The leaves of a growing tree, and the centers of all its nodes."""
 
-    def __init__(self, n: int, root: Matrix) -> None:
-        self.rows: dict[Path, Array] = {(): np.arange(n)}
+    def __init__(self, n: int, root_center: Matrix) -> None:
+        self._n = n
+        #: The numbers of the rows in each leaf.
+        self.rows: dict[Path, Array] = {ROOT: np.arange(n)}
         self.inertias: dict[Path, float] = {}
-        self._blocks = [root]
-        self._centers: dict[Path, int] = {(): 0}  # rows of the stacked blocks
+        #: The root's center, and then the two centers of each split.
+        self._matrices = [root_center]
+        #: For each node, which row its center is once those matrices are stacked.
+        self._center_rows: dict[Path, int] = {ROOT: 0}
 
     def split(self, path: Path, run: Run) -> None:
         """Replace a leaf with the two clusters of a run."""
         rows = self.rows.pop(path)
-        self._blocks.append(run.centers)
+        centers_so_far = 2 * len(self._matrices) - 1
+        self._matrices.append(run.centers)
         for side in 0, 1:
-            self._centers[*path, side] = 2 * len(self._blocks) - 3 + side
-            self.rows[*path, side] = rows.compress(run.labels == side)
-            self.inertias[*path, side] = run.inertias[side]
+            child = (*path, side)
+            self._center_rows[child] = centers_so_far + side
+            self.rows[child] = rows.compress(run.labels == side)
+            self.inertias[child] = run.inertias[side]
 
-    def add_empty_twin(self) -> None:
-        """Split the highest leaf into itself and an empty one."""
+    def add_empty_leaf(self) -> None:
+        """Give the leaf nearest the root two children at its center. The left gets all its rows."""
         path = min(self.rows, key=len)
-        self._centers[*path, 0] = self._centers[*path, 1] = self._centers[path]
-        self.inertias[*path, 0] = self.inertias[path]
-        self.inertias[*path, 1] = 0
-        self.rows[*path, 0] = self.rows.pop(path)
-        self.rows[*path, 1] = np.empty(0, int)
+        left = (*path, 0)
+        right = (*path, 1)
+        self._center_rows[left] = self._center_rows[path]
+        self._center_rows[right] = self._center_rows[path]
+        self.inertias[left] = self.inertias[path]
+        self.inertias[right] = 0
+        self.rows[left] = self.rows.pop(path)
+        self.rows[right] = np.empty(0, int)
 
-    def finish(self, n: int) -> tuple[Tree, Matrix, Array, float, Array]:
-        """Number the nodes, and return all but the last field of a `Growth`."""
-        k = len(self.rows)
-        paths = [*sorted(self.rows), *sorted(self._centers.keys() - self.rows)]
-        number = {path: node for node, path in enumerate(paths)}
-        labels = np.empty(n, np.int32)
+    def finish(self, splits: list[list[Iteration]]) -> Growth:
+        """Number the nodes, leaves first, and return the tree with the iterations of its splits."""
+        leaf_paths = sorted(self.rows)
+        inner_paths = sorted(self._center_rows.keys() - self.rows)
+        k = len(leaf_paths)
+        paths = leaf_paths + inner_paths
+        node_at = {path: node for node, path in enumerate(paths)}
+        labels = np.empty(self._n, np.int32)
         for path, rows in self.rows.items():
-            labels[rows] = number[path]
-        children = np.array([[number[*path, 0], number[*path, 1]] for path in paths[k:]], int)
-        nodes = np.array([self._centers[path] for path in paths])
-        stacked = stack_rows(self._blocks)
-        self._blocks.clear()  # makes room for the two copies
-        inertia = float(sum(map(self.inertias.__getitem__, self.rows)))
-        tree = Tree(children.reshape(-1, 2), stacked[nodes[k:]])
-        return (
-            tree,
-            stacked[nodes[:k]],
-            labels,
-            inertia,
-            np.array([len(self.rows[path]) for path in paths[:k]]),
+            labels[rows] = node_at[path]
+        children = np.array([[node_at[*path, 0], node_at[*path, 1]] for path in inner_paths], int)
+        center_rows = np.array([self._center_rows[path] for path in paths])
+        stacked = stack_rows(self._matrices)
+        self._matrices.clear()  # makes room for the copies that are taken of `stacked`
+        return Growth(
+            tree=Tree(children.reshape(-1, 2), stacked[center_rows[k:]]),
+            leaves=stacked[center_rows[:k]],
+            labels=labels,
+            inertia=float(sum([self.inertias[path] for path in self.rows])),
+            sizes=np.array([len(self.rows[path]) for path in leaf_paths]),
+            splits=splits,
         )
 
 
-class _Splitter:
-    """Runs splits, several at once where that is likely to pay.
+class _Queued(NamedTuple):
+    """A leaf in the heap of those that may be split. The largest comes first, then the leftmost."""
 
-    The splits must draw their starts in the order in which they are made, and each may bring a leaf
-    that goes before the next. So those of a *wave* are guesses, which `grow` keeps only in order.
+    negated_size: float  # minus its inertia, or minus its count of rows
+    path: Path
+
+
+def _largest_leaves(queue: list[_Queued], most: int) -> list[Path]:
+    """Return up to `most` of the largest leaves in order, without any far below the first in size.
+
+    A much smaller leaf would probably have to wait for a half of the first.
     """
-
-    def __init__(
-        self, data: Dataset, settings: Settings, tolerance: Tolerance, observer: Observer
-    ) -> None:
-        self._data = data
-        self._settings = settings
-        self._tolerance = tolerance
-        self._observer = observer
-        self._tape = (
-            None
-            if callable(settings.init) or observer.watches or "parallel_splits" in left_out()
-            else Tape(settings.random_state)
-        )
-        self._free: list[Parts] = []
-        self.position = 0
-
-    def width(self, rows: int) -> int:
-        """Return how many leaves of about so many rows to split at once."""
-        data = self._data
-        if self._tape is None or rows * data.width < tuning.SPLIT_LEAST_VALUES:
-            return 1
-        return data.space.splits_at_once(rows)
-
-    def _split(self, rows: Array | None, ways: int, position: int) -> tuple[Run | None, int, int]:
-        settings = self._settings
-        part = self._data if rows is None else self._data.share(rows, ways)
-        if part.members < 2:
-            return None, position, position
-        try:
-            parts = self._free.pop()
-        except IndexError:
-            parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, splits=True))
-        reader: Any = TapeReader(self._tape, position) if self._tape else settings.random_state
-        starts = Starts(part, 2, settings.init)
-        run = best_run(
-            iterate(
-                Shard(part, starts.choose(reader), parts),
-                settings.max_iter,
-                self._tolerance,
-                self._observer,
-            )
-            for _ in range(settings.restarts)
-        )
-        self._free.append(parts)
-        return run, position, reader.position if self._tape else 0
-
-    def wave(self, leaves: list[Array | None]) -> list[tuple[Run | None, int, int]]:
-        """Return each leaf's best run, and the positions of the random stream before and after."""
-        each = self._settings.restarts * (2 if self._settings.init == "random" else 3)
-        tasks = [(rows, len(leaves), self.position + at * each) for at, rows in enumerate(leaves)]
-        return each_on_a_thread(lambda task: self._split(*task), tasks, len(tasks))
-
-    def close(self) -> None:
-        """Leave the random state as the splits that were kept have."""
-        if self._tape:
-            self._tape.leave_at(self.position)
+    largest = heapq.nsmallest(most, queue)
+    limit = tuning.SPLIT_SIZE_SHARE * largest[0].negated_size
+    return [leaf.path for leaf in largest if leaf.negated_size <= limit]
 
 
 def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = SILENT) -> Growth:
-    """Split the leaf with the most inertia, or the most rows, until there are k.
+    """Split the leaf with the most inertia, or with `by_size` the most rows, until there are k.
 
-    Leaves that cannot be split, because the observer has stopped the growth or because their rows
-    are all the same, get an empty twin at the end.
+    If the observer stops the growth, or no leaf has two different rows, empty leaves make up the k.
     """
     means, scatters = PlainMeans(data, 2, Placer(splits=True)).of(np.zeros(data.n, np.int32))
-    root = means[:1].astype(data.dtype)
+    root_center = means[:1].astype(data.dtype)
     spread = scatters[0] / data.total_weight
-    splitter = _Splitter(
-        data, settings, Tolerance(settings.tol * min(1, spread / SMALL_SPREAD)), observer
-    )
-    leaves = _Leaves(data.n, root)
-    splits = []
-    queue: list[tuple[float, Path]] = [(0.0, ())]
+    tolerance = Tolerance(settings.tol * min(1, spread / SMALL_SPREAD))
+    splitter = Splitter(data, settings, tolerance, observer)
+    leaves = _Leaves(data.n, root_center)
+    histories = []
+    queue = [_Queued(0.0, ROOT)]
     observer.stage("Splits", settings.k - 1)
-    while queue and (left := settings.k - len(leaves.rows)) > 0 and not observer.stopped:
-        top = heapq.nsmallest(min(splitter.width(len(leaves.rows[queue[0][1]])), left), queue)
-        paths = [path for size, path in top if size <= tuning.SPLIT_SIZE_SHARE * top[0][0]]
-        runs = splitter.wave([leaves.rows[path] if path else None for path in paths])
-        for path, (run, before, after) in zip(paths, runs, strict=True):
-            if path != queue[0][1] or before != splitter.position:
-                break
-            splitter.position = after
+    while queue and len(leaves.rows) < settings.k and not observer.stopped:
+        at_once = splitter.count_at_once(len(leaves.rows[queue[0].path]))
+        paths = _largest_leaves(queue, min(at_once, settings.k - len(leaves.rows)))
+        splits = splitter.split_at_once(
+            [None if path == ROOT else leaves.rows[path] for path in paths]
+        )
+        for path, split in zip(paths, splits, strict=True):
+            is_still_largest = path == queue[0].path
+            if not (is_still_largest and splitter.accept(split)):
+                break  # this split and the later ones were made on wrong assumptions
             heapq.heappop(queue)
+            run = split.run
             if run is None:
                 continue
-            splits.append(run.history)
+            histories.append(run.history)
             if observer.watches:
                 observer.say(f"New centroids from bisection: {run.centers}")
             observer.advance()
             if run.sizes.all():
                 leaves.split(path, run)
                 for side, size in enumerate(run.sizes if by_size else run.inertias):
-                    heapq.heappush(queue, (-float(size), (*path, side)))
-        del runs, run
+                    heapq.heappush(queue, _Queued(-float(size), (*path, side)))
+        del splits, split, run  # frees their labels before the next splits
     splitter.close()
-    if () in leaves.rows:  # the mean has rounded on its way to the root
-        leaves.inertias[()] = data.space.inertia(data.space.place(root), np.zeros(data.n, np.int32))
+    if ROOT in leaves.rows:  # `scatters` is about the float64 mean, not about the rounded center
+        centers = data.space.place(root_center)
+        leaves.inertias[ROOT] = data.space.inertia(centers, np.zeros(data.n, np.int32))
     while len(leaves.rows) < settings.k:
-        leaves.add_empty_twin()
-    return Growth(*leaves.finish(data.n), splits)
+        leaves.add_empty_leaf()
+    return leaves.finish(histories)
 
 
 def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
-    """Return the leaf that each row reaches by taking the nearer child at every node."""
+    """Return the leaf that each row reaches by taking the nearer child at every node.
+
+    `leaves` has the centers of the tree's leaves.
+    """
     k = len(tree.children) + 1
     labels = np.zeros(data.n, np.int32)
     placer = Placer(splits=True)
-    pending = [(k if k > 1 else 0, np.arange(data.n))]
-    nodes = stack_rows([leaves, tree.centers])
+    root = k if k > 1 else 0
+    pending = [(root, np.arange(data.n))]  # nodes, each with the rows that have reached it
+    node_centers = stack_rows([leaves, tree.centers])
     while pending:
         node, rows = pending.pop()
         if node < k:
@@ -220,7 +186,7 @@ def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
         elif len(rows):
             part = data.select(rows)
             children = tree.children[node - k]
-            centers, plan = placer.place(part, nodes[children])
+            centers, plan = placer.place(part, node_centers[children])
             sides = part.space.assigner(plan).assign(centers)
             pending += [(child, rows[sides == side]) for side, child in enumerate(children)]
     return labels

@@ -33,20 +33,24 @@ class Progress(NamedTuple):
     """How far the loop has come: its whole iterations, and the jobs of the next that it has run."""
 
     log: list[Logged]
-    has_assigned: bool
-    has_moved: bool
-    has_updated: bool
+    has_assigned: bool  # has labeled the rows
+    has_moved: bool  # has also moved them between the clusters' sums
+    has_updated: bool  # has also moved the centers
 
 
 def run_compiled_loop(
     assigning: CompiledPass, updating: CompiledUpdate, most: int, ceiling: float
 ) -> Progress:
-    """Iterate up to `most` times, or until the driver must decide something."""
-    room = int(min(most, assigning.most_passes, MOST_ITERATIONS))
-    rows = np.empty((room, len(Logged._fields)))
+    """Iterate up to `most` times, or until the driver must decide something.
+
+    `ceiling` is the shift at or below which the driver must test its tolerance.
+    """
+    iterations = int(min(most, assigning.most_passes, MOST_ITERATIONS))
+    rows = np.empty((iterations, len(Logged._fields)))
     jobs = lloyd.IterationJobs(assigning.job, updating.move, updating.update)
-    limits = assigning.few_moves, float(ceiling)
-    loop = lloyd.run_ahead.job(jobs, updating.ledger, updating.report, *limits, rows)
+    loop = lloyd.run_ahead.job(
+        jobs, updating.ledger, updating.report, assigning.few_moves, float(ceiling), rows
+    )
     loop.run()
     done, stage, _ = loop.counts
     log = [Logged(*row) for row in rows[:done].tolist()]

@@ -1,6 +1,5 @@
 """A whole fit of K-Means to rows in this process: its starts, its runs and its refinement."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.fit.lloyd import Iteration, Run, best_run, iterate
+from fleetmeans.engine.fit.lloyd import Iteration, Run, iterate, run_restarts
 from fleetmeans.engine.fit.refine import refine
 from fleetmeans.engine.fit.shard import Parts, Shard, label_rows
 from fleetmeans.engine.fit.tolerance import Tolerance
@@ -24,7 +23,7 @@ class Settings(NamedTuple):
 
     k: int
     init: Init
-    restarts: int
+    restarts: int  # how many starts are tried, which users give as `n_init`
     max_iter: int
     tol: float
     algorithm: str
@@ -32,45 +31,58 @@ class Settings(NamedTuple):
 
 
 def _trivial_run(data: Dataset, k: int) -> Run:
-    """Return the result for fewer rows of positive weight than clusters."""
+    """Return the result for fewer than k rows of positive weight: each of them is a center."""
     centers, labels, _, sizes = label_rows(data, every_row(data, k))
-    history = [Iteration(data.idle_inertia, data.n, 0, 0)]
+    history = [Iteration(data.idle_inertia, moved=data.n, shift=0, skipped=0)]
     return Run(centers, labels, np.zeros(k), sizes, history, "labels")
+
+
+class _ShardMaker:
+    """Gives each restart a shard at a new start.
+
+    For few rows the buffers cost more to make than a run does, and little to keep. All restarts
+    then use one shard and one seeding.
+    """
+
+    def __init__(self, data: Dataset, settings: Settings, placer: Placer, observer: Observer):
+        is_small = data.n * data.width <= tuning.SLAB_VALUES
+        reused = settings.restarts > 1 and is_small and "reused_shard" not in left_out()
+        self._data = data
+        self._random_state = settings.random_state
+        self._observer = observer
+        self._parts = Parts(placer, reused=reused)
+        self._starts = Starts(data, settings.k, settings.init, keeps=reused)
+        self._kept: Shard | None = None
+
+    def next_shard(self) -> Shard:
+        """Choose a start, and return a shard whose centers are there."""
+        start = self._starts.choose(self._random_state, self._observer)
+        if self._kept is not None:
+            self._kept.start_over(start)
+            return self._kept
+        shard = Shard(self._data, start, self._parts)
+        if self._parts.reused:
+            self._kept = shard
+        return shard
 
 
 def fit_kmeans(
     data: Dataset, settings: Settings, observer: Observer = SILENT, refines: bool = False
 ) -> Run:
-    """Return the best run."""
-    k = settings.k
-    random_state = settings.random_state
-    if data.members < k:
-        return _trivial_run(data, k)
-    parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, has_tolerance=settings.tol > 0))
+    """Return the best of the restarts. With `refines`, `refine` then tries to improve on it."""
+    if data.members < settings.k:
+        return _trivial_run(data, settings.k)
+    max_iter = settings.max_iter
+    placer = Placer(settings.algorithm, max_iter + 1, has_tolerance=settings.tol > 0)
     tolerance = Tolerance.of(settings.tol, data)
-
-    def restarts() -> Iterator[Run]:
-        # Of few rows, the buffers cost more to make than the run itself, and little to keep.
-        reused = settings.restarts > 1 and data.n * data.width <= tuning.SLAB_VALUES
-        reused = reused and "reused_shard" not in left_out()
-        starts = Starts(data, k, settings.init, reused)
-        shard = None
-        for _ in range(settings.restarts):
-            start = starts.choose(random_state, observer)
-            if shard and reused:
-                shard.start_over(start)
-            else:
-                shard = Shard(data, start, parts._replace(reused=reused))
-            del start
-            observer.run_started()
-            yield iterate(shard, settings.max_iter, tolerance, observer)
-            shard = shard if reused else None
+    maker = _ShardMaker(data, settings, placer, observer)
+    best = run_restarts(maker.next_shard, settings.restarts, max_iter, tolerance, observer)
+    if not refines or observer.stopped:
+        return best
+    del maker  # frees any buffers that it has kept
 
     def run_from(start: Matrix) -> Run:
-        return iterate(Shard(data, start, parts), settings.max_iter, tolerance, observer)
+        return iterate(Shard(data, start, Parts(placer)), max_iter, tolerance, observer)
 
-    best = best_run(restarts())
-    if refines and not observer.stopped:
-        observer.say("Refining")
-        best = refine(data, best, run_from, random_state)
-    return best
+    observer.say("Refining")
+    return refine(data, best, run_from, settings.random_state)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,9 +15,11 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Two distributed runs whose inertias differ by less than this share count as one partition.
 MERGED_ROUNDING = 1e-10
-#: The mean square of the clusters' inertias over their squared mean, beyond which a start was poor.
+#: The clusters' inertias are even while mean(inertia^2) / mean(inertia)^2 is at most this.
 UNEVEN = 2.5
 
+#: Why a run has ended: no label changed, the shift was within the tolerance, the iterations ran
+#: out, or the observer asked for it.
 Reason = Literal["labels", "tolerance", "max_iter", "observer"]
 
 
@@ -25,43 +27,46 @@ class Iteration(NamedTuple):
     """What one iteration did."""
 
     inertia: float  # with the new labels and the old centers
-    moved: int
-    shift: float
+    moved: int  # the rows whose label changed
+    shift: float  # the sum of the squared distances that the centers moved
     skipped: float  # the share of the n * k distances that was never looked at
 
 
 class Run(NamedTuple):
-    """The result of iterating from one start. The first four are a `Labeling`."""
+    """The result of iterating from one start. The first four fields are those of a `Labeling`."""
 
     centers: Matrix
-    labels: Array | None
-    inertias: Array
-    sizes: Array
+    labels: Array | None  # None if the rows are in blocks, which keep their own labels
+    inertias: Array  # of each cluster
+    sizes: Array  # the rows of positive weight in each cluster
     history: list[Iteration]
     reason: Reason
 
 
 def are_even(inertias: Array) -> bool:
-    """Tell whether clusters have like inertias. They have not if the start missed far rows."""
+    """Tell whether the clusters' inertias are about equal.
+
+    They are not if the start has missed some far rows, which then dominate one cluster's inertia.
+    """
     shares = inertias / (inertias.sum() or 1)
     return bool(len(shares) * (shares @ shares) <= UNEVEN)
 
 
 class Ahead(NamedTuple):
-    """What compiled code has done of a run."""
+    """What `Shards.run_ahead` has done: some whole iterations, and perhaps part of the next."""
 
-    iterations: list[Iteration]  # those that it has completed
-    assigned: tuple[int, float] | None  # the result of the next one's `assign`, if that is done
-    updated: tuple[float, float] | None  # the result of its `update_centers`, if that is done too
+    iterations: list[Iteration]
+    assigned: tuple[int, float] | None  # the next iteration's result of `assign`, if that has run
+    updated: tuple[float, float] | None  # its result of `update_centers`, if that has run too
 
 
 NOTHING_AHEAD = Ahead([], None, None)
 
 
 class Shards(ABC):
-    """What the driver needs of the rows, wherever they are."""
+    """What the driver needs of all rows of a run, in this process or elsewhere."""
 
-    #: The inertia of rows that no center can serve.
+    #: The inertia of the rows that are in no cluster's sum: zero rows under the cosine metric.
     idle_inertia: float
 
     @property
@@ -70,7 +75,10 @@ class Shards(ABC):
         """The weight in each cluster's sum."""
 
     def run_ahead(self, most: int, ceiling: float) -> Ahead:
-        """Do up to `most` iterations that move rows, refill nothing and shift over the ceiling."""
+        """Do up to `most` iterations in compiled code, while the driver has nothing to decide.
+
+        It must decide once no row moves, a cluster is empty, or the shift is at most `ceiling`.
+        """
         return NOTHING_AHEAD
 
     def spread(self) -> float | None:
@@ -95,7 +103,7 @@ class Shards(ABC):
 
     @abstractmethod
     def finish(self, relabel: bool) -> Labeling:
-        """Return the result, labeling the rows once more if the centers have moved."""
+        """Return the result. `relabel` says that the centers have moved since the last `assign`."""
 
 
 def iterate(
@@ -112,45 +120,51 @@ def iterate(
         observer.step_begins()
         moved, skipped = ahead.assigned or shards.assign()
         refilled = "full" if ahead.updated else shards.refill()
-        if refilled == "futile":
+        if refilled == "futile":  # every row is on its center
             shift = 0.0
             inertia = 0.0
         else:
             shift, inertia = ahead.updated or shards.update_centers()
-        earlier = history[-1].inertia - shards.idle_inertia if history else math.inf
+        earlier_inertia = history[-1].inertia - shards.idle_inertia if history else math.inf
         history.append(Iteration(inertia + shards.idle_inertia, moved, shift, skipped))
         observer.iterated(len(history) - 1, history[-1], shards.export)
+        may_converge = refilled != "lent"  # a refilled cluster has yet to win rows of its own
         if observer.stopped:
             reason = "observer"
-        elif refilled != "lent" and moved == 0:
+        elif may_converge and moved == 0:
             reason = "labels"
-        elif refilled != "lent" and tolerance.covers(
-            shift, (earlier, inertia), shards.weights, shards.export, shards.spread
+        elif may_converge and tolerance.covers(
+            shift, (earlier_inertia, inertia), shards.weights, shards.export, shards.spread
         ):
             reason = "tolerance"
         elif len(history) == max_iter:
             reason = "max_iter"
     observer.run_ended(history, reason, lambda: tolerance.limit)
-    return Run(*shards.finish(relabel=history[-1].shift > 0), history, reason)
+    result = shards.finish(relabel=history[-1].shift > 0)
+    return Run(*result, history, reason)
 
 
 def same_partition(labels: Array, others: Array, k: int) -> bool:
-    """Tell whether two labelings differ at most in the clusters' numbers."""
+    """Tell whether renumbering the k clusters of `labels` can turn them into `others`."""
     renamed = np.zeros(k, others.dtype)
     renamed[labels] = others
     return bool((renamed[labels] == others).all())
 
 
 def _improves(run: Run, best: Run) -> bool:
+    """Tell whether `run` has less inertia than `best`, and is not merely a renumbering of it."""
     inertia = run.inertias.sum()
     least = best.inertias.sum()
-    if run.labels is None or best.labels is None:  # there, rounding must not tell twins apart
+    if run.labels is None or best.labels is None:  # only the inertias can be compared
         return bool(inertia < least * (1 - MERGED_ROUNDING))
     return bool(inertia < least) and not same_partition(run.labels, best.labels, len(run.sizes))
 
 
 def best_run(runs: Iterable[Run]) -> Run:
-    """Return the best of some restarts. A later one needs less inertia and a new partition."""
+    """Return the run with the least inertia, or the earliest of those with that partition.
+
+    No further run is taken from `runs` after one that the observer has stopped.
+    """
     best = None
     for run in runs:
         if best is None or _improves(run, best):
@@ -159,3 +173,26 @@ def best_run(runs: Iterable[Run]) -> Run:
             break
     assert best is not None
     return best
+
+
+def run_restarts(
+    new_shards: Callable[[], Shards],
+    restarts: int,
+    max_iter: int,
+    tolerance: Tolerance,
+    observer: Observer = SILENT,
+    announces: bool = True,
+) -> Run:
+    """Iterate from `restarts` starts, one after another, and return the best run.
+
+    `new_shards` returns the rows with their centers at a new start. With `announces=False` the
+    observer gets no `run_started`, which suits runs that are part of a larger step.
+    """
+
+    def run_once() -> Run:
+        shards = new_shards()
+        if announces:
+            observer.run_started()
+        return iterate(shards, max_iter, tolerance, observer)
+
+    return best_run(run_once() for _ in range(restarts))

@@ -28,6 +28,7 @@ from fleetmeans_kernels.runtime.jit import Array
 class Parts(NamedTuple):
     """How a shard is made. Its space provides whatever is not given here."""
 
+    #: Lays out the centers and plans their run.
     placer: Placer
     #: Makes another assigner than the space's own.
     assigner: Callable[[Dataset, Plan], Assigner] | None = None
@@ -36,14 +37,14 @@ class Parts(NamedTuple):
 
 
 class _Loan(NamedTuple):
-    """Rows that count in empty clusters for one update."""
+    """Rows that are *lent* to empty clusters: summed there for one update, though labels stay."""
 
-    rows: Farthest
-    clusters: Array
+    lent: Farthest
+    clusters: Array  # the empty cluster in which each of the rows is summed
 
 
 def label_rows(data: Dataset, matrix: Matrix) -> Labeling:
-    """Return the rows' labels for some centers, and each cluster's inertia and size."""
+    """Return the rows' labels for the centers in `matrix`, and each cluster's inertia and size."""
     space = data.space
     centers = space.place_for_labeling(matrix)
     labels = space.nearest_centers(centers)
@@ -51,12 +52,13 @@ def label_rows(data: Dataset, matrix: Matrix) -> Labeling:
 
 
 def _farthest_from(data: Dataset, result: Labeling, count: int) -> Farthest:
+    """Return up to `count` rows that are farthest from their own centers in `result`."""
     assert result.labels is not None
     return farthest_rows(data, data.space.place(result.centers), result.labels, count)
 
 
 def without_idle_centers(data: Dataset, result: Labeling) -> Labeling:
-    """Return a result in which no cluster is empty while distinct rows remain."""
+    """Return `result` with its empty clusters' centers moved onto far rows, while such remain."""
     label = functools.partial(label_rows, data)
     farthest = functools.partial(_farthest_from, data)
     return fill_idle_centers(result, label, farthest)
@@ -82,13 +84,13 @@ class Shard(Shards):
         self.centers, plan = parts.placer.place(self.data, start)
         self.assigner = parts.assigner(self.data, plan) if parts.assigner else space.assigner(plan)
         self.updater = space.updater(self.centers, plan)
-        #: The labels from before an update replaced the centers, until the next assignment.
-        self._earlier: Array | None = None
+        #: The labels from before an update made new parts. The next assignment resets it to None.
+        self._earlier_labels: Array | None = None
 
     def start_over(self, start: Matrix) -> None:
-        """Begin another run, in the same buffers if they suit it."""
+        """Begin another run at `start`, in the present buffers if they suit it."""
         self._loan = None
-        self._earlier = None
+        self._earlier_labels = None
         checked = check_centers(self.data, start, self.centers.metric)
         can_start_over = self.assigner.can_start_over and self.updater.can_start_over
         if can_start_over and checked.scale == self.centers.scale:
@@ -98,11 +100,13 @@ class Shard(Shards):
             self._open(start)
 
     def run_ahead(self, most: int, ceiling: float) -> Ahead:
-        if self._loan or self._earlier is not None or not most:
+        if self._loan or self._earlier_labels is not None or not most:
             return NOTHING_AHEAD
         assigning = self.assigner.compiled(self.centers)
-        updating = self.updater.compiled(self.assigner.labels) if assigning else None
-        if assigning is None or updating is None:
+        if assigning is None:
+            return NOTHING_AHEAD
+        updating = self.updater.compiled(self.assigner.labels)
+        if updating is None:
             return NOTHING_AHEAD
         progress = run_compiled_loop(assigning, updating, most, ceiling)
         pairs = self.data.n * self.centers.k
@@ -112,7 +116,10 @@ class Shard(Shards):
         finish_pass = assigning.finish
         del assigning  # so that a scan that has given up is freed before the next is made
         labels = finish_pass()
-        moved = updating.move.counts[0] if progress.has_moved else self.updater.follow(labels)
+        if progress.has_moved:
+            moved, _, _ = updating.move.counts
+        else:
+            moved = self.updater.follow(labels)
         assigned = self._after_assignment(labels, moved)
         updated = self._after_update(updating.finish()) if progress.has_updated else None
         return Ahead(iterations, assigned, updated)
@@ -123,7 +130,9 @@ class Shard(Shards):
 
     @property
     def weights(self) -> Array:
-        return self.updater.weights if self._earlier is None else np.ones(self.centers.k)
+        if self._earlier_labels is not None:  # the updater is new, and has no rows yet
+            return np.ones(self.centers.k)
+        return self.updater.weights
 
     def assign(self) -> tuple[int, float]:
         labels = self.assigner.assign(self.centers)
@@ -134,12 +143,13 @@ class Shard(Shards):
         self.assigner.note_moves(moved)
         if self._loan:  # the updater had the lent rows in other clusters than their labels named
             lent, clusters = self._loan
-            now = labels[lent.rows]
-            moved += int(np.count_nonzero(now != lent.labels) - np.count_nonzero(now != clusters))
-        if self._earlier is not None:  # the updater was new, and had no rows
-            moved = int(np.count_nonzero(labels != self._earlier))
+            new_labels = labels[lent.rows]
+            moved -= int(np.count_nonzero(new_labels != clusters))
+            moved += int(np.count_nonzero(new_labels != lent.labels))
+        if self._earlier_labels is not None:  # the updater was new, and had no rows
+            moved = int(np.count_nonzero(labels != self._earlier_labels))
         self._loan = None
-        self._earlier = None
+        self._earlier_labels = None
         return moved, 1 - self.assigner.share
 
     def farthest(self, count: int) -> Farthest:
@@ -164,11 +174,11 @@ class Shard(Shards):
             labels = self.assigner.labels
             self._open(update.replacement)
             self.assigner.labels[:] = labels
-            self._earlier = labels
+            self._earlier_labels = labels
         # Both are added up in order, as the compiled loop does it, so that the bits are the same.
         shift = update.shifts.cumsum()[-1]
         inertia = update.inertias.cumsum()[-1]
-        if self._loan:
+        if self._loan:  # a lent row counts with its distance from the center that its label names
             lent, clusters = self._loan
             errors = self.data.part(lent.rows).weighted(lent.distances.copy())
             inertia = np.delete(update.inertias, clusters).sum() + errors.sum()

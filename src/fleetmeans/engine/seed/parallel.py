@@ -14,11 +14,14 @@ from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.seed.random import every_row
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The rounds after the first candidate. More follow while fewer than k candidates have rows.
 ROUNDS = 5
 #: Candidates in a round, as a share of k.
 ROUND_SHARE = 0.4
 #: Further candidates in a round, which cost less than the pass itself.
 ROUND_EXTRA = 64
+#: The seed of a round's draw is below this.
+SEED_LIMIT = 2**31 - 1
 
 
 class CandidateRows(Protocol):
@@ -33,15 +36,18 @@ class NearestCandidates:
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
+        #: The candidates so far.
         self.count = 0
+        #: Each row's squared distance from its nearest candidate. Ones let the first go by weight.
         self._closest = np.ones(data.n)
         self._nearest = np.zeros(data.n, np.int32)
 
     def draw(self, count: int, seed: int) -> tuple[Matrix, Array]:
-        """Draw up to `count` different rows by weighted squared distance. Return their keys too.
+        """Draw up to `count` different rows by weighted squared distance. Return them with keys.
 
-        The rows with the least keys are such a draw (Efraimidis and Spirakis, 2006), so draws from
-        several blocks merge by their keys.
+        A row's key is an exponential random number over its weighted squared distance. The rows
+        with the least keys are such a draw (Efraimidis and Spirakis, 2006), so draws from several
+        blocks merge by their keys. A row that lies on a candidate is never drawn.
         """
         keys = np.random.default_rng(seed).standard_exponential(self.data.n)
         with np.errstate(divide="ignore", over="ignore"):
@@ -53,11 +59,11 @@ class NearestCandidates:
         return self.data.take(rows), keys[rows]
 
     def add(self, candidates: Matrix) -> Array:
-        """Take more candidates into account, and return the weight that each one is nearest to."""
+        """Add candidates. Return for each one so far the weight of the rows nearest to it."""
         centers = self.data.space.place(candidates)
         labels = self.data.space.nearest_centers(centers)
         distances = self.data.space.own_distances(centers, labels)
-        distances[distances <= self.data.noise**2] = 0
+        distances[distances <= self.data.noise**2] = 0  # only rounding sets these apart
         nearer = distances < self._closest if self.count else True
         labels += self.count
         np.copyto(self._closest, distances, where=nearer)
@@ -74,13 +80,13 @@ def kmeans_parallel(
     like: Dataset,
     observer: Observer = SILENT,
 ) -> Matrix:
-    """Return k centers. `like` is any rows of the same layout and metric."""
+    """Return k starting centers. `like` is any dataset with the layout and metric of `rows`."""
     rounds: list[Matrix] = []
     weights = np.empty(0)
     observer.stage("Seeding", ROUNDS + 1)
     while len(rounds) <= ROUNDS or np.count_nonzero(weights) < k:
         count = int(ROUND_SHARE * k) + ROUND_EXTRA if rounds else 1
-        candidates = rows.draw(count, random_state.randint(2**31 - 1))[0]
+        candidates, _ = rows.draw(count, random_state.randint(SEED_LIMIT))
         if not candidates.shape[0]:  # every row is on a candidate
             break
         rounds.append(candidates)
