@@ -16,6 +16,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.growing_table import GrowingCenters
 from fleetmeans.engine.fit import stream
 from fleetmeans.engine.forcing import forced
+from fleetmeans.engine.update import rounded_labels
 from tests.samples import noise, text
 
 METRICS = ["euclidean", "cosine"]
@@ -80,7 +81,7 @@ def test_a_row_that_only_rounding_decides_gets_the_label_of_predict():
     X = sparse.csr_array(np.array([[1, 0]] * 9 + [[up, 0]] + [[0, 1]] * 10 + [[0, 0]], np.float32))
     model = MiniBatchKMeans(2, init=np.eye(2, dtype=np.float32), reassignment_ratio=0)
     model.partial_fit(X, sample_weight=[1] * 20 + [0])
-    with mock.patch.object(stream, "LONGEST_CENTER", 1e30):
+    with mock.patch.object(rounded_labels, "LONGEST_CENTER", 1e30):
         model.partial_fit(X, sample_weight=[1] * 20 + [0])
     assert model.labels_[-1] == model.predict(X)[-1] == 0
 

@@ -11,7 +11,7 @@ from fleetmeans_kernels.update.ledger import COUNT, INERTIA, LEDGER, SHIFT
 
 #: The columns of the log, which has a row for each iteration; and their number.
 LOG_SCREENED, LOG_RECHECKED, LOG_MOVED, LOG_SHIFT, LOG_INERTIA, LOG = range(6)
-#: How many of its three jobs the iteration has run that is left to the driver.
+#: How far the iteration has come that is left to the driver: the last of its jobs that has run.
 NOT_BEGUN, ASSIGNED, MOVED, UPDATED = range(4)
 
 
@@ -25,6 +25,7 @@ class IterationJobs(NamedTuple):
 
 @inlined
 def _has_empty_cluster(ledger: Array) -> bool:
+    """Tell whether the updater's (k, LEDGER) ledger has a cluster without rows."""
     empty = False
     for j in range(len(ledger)):
         empty |= vector.get(ledger, j * LEDGER + COUNT) == 0
@@ -33,6 +34,7 @@ def _has_empty_cluster(ledger: Array) -> bool:
 
 @inlined
 def _summed(report: Array, row: int) -> float:
+    """Return the sum over all clusters of one row of an update's report, added in order."""
     result = 0.0
     k = report.shape[1]
     for j in range(k):
@@ -50,20 +52,20 @@ def run_ahead(
     ceiling: float,
     log: Array,
 ) -> tuple[int, int]:
-    """Iterate until the log is full, or until an iteration is out of the ordinary.
+    """Iterate until `log` is full, or until an iteration leaves the driver something to decide.
 
-    It is so if a job needs attention, few rows move, a cluster is empty, or the shift is not above
-    the ceiling. Returns how many were ordinary, and how far the next one has come.
+    That is so if a job is interrupted or needs attention, at most `few_moves` rows move, a cluster
+    is empty, or the summed squared shift is not above `ceiling`. The move job keeps `ledger`, and
+    the update job writes `report`. Each whole iteration fills a row of `log`, (most, LOG) float64.
+    Returns the number of whole iterations, and how far the next has come (NOT_BEGUN to UPDATED).
     """
     assign, move, update = jobs
     for done in range(len(log)):
         if not run_job(queue, assign) or vector.get(assign, ATTENTION):
             return done, ASSIGNED
-        if (
-            not run_job(queue, move)
-            or vector.get(move, COUNTS) <= few_moves
-            or _has_empty_cluster(ledger)
-        ):
+        if not run_job(queue, move):
+            return done, MOVED
+        if vector.get(move, COUNTS) <= few_moves or _has_empty_cluster(ledger):
             return done, MOVED
         if not run_job(queue, update) or vector.get(update, ATTENTION):
             return done, UPDATED

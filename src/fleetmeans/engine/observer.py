@@ -1,11 +1,11 @@
-"""How the engine reports on a running fit. This observer sees nothing; the API's shows it."""
+"""How the engine reports on a running fit. `Observer` ignores every event; the API shows them."""
 
 from collections.abc import Callable
 from typing import Any
 
 
 class Observer:
-    """The events of a fit. `centers` is always a getter, since a copy of them takes time."""
+    """The events of a fit. `centers` is a function that copies them, since that takes time."""
 
     #: Whether it wants to hear of every iteration and step, which may then not run in one call.
     watches = False
@@ -13,31 +13,31 @@ class Observer:
     stopped = False
 
     def stage(self, name: str, total: int) -> None:
-        """A stage of up to so many steps begins."""
+        """A stage of up to `total` steps begins, such as "Seeding" or "Splits"."""
 
     def advance(self, steps: int = 1) -> None:
-        """Some steps of the stage are done."""
+        """Some more steps of the present stage are done."""
 
     def say(self, line: str) -> None:
-        """Here is a line for a verbose user."""
+        """Print a line, if the user has asked for verbose output."""
 
     def run_started(self) -> None:
-        """A run from a start begins, and is no part of a larger step."""
+        """A run begins from its start. The runs within a split or a refinement do not call this."""
 
     def steps_started(self, most: int) -> None:
-        """Mini-batch's steps begin."""
+        """A mini-batch fit of up to `most` steps begins."""
 
     def step_begins(self) -> None:
         """An iteration or a mini-batch step begins."""
 
     def iterated(self, index: int, iteration: Any, centers: Callable[[], Any]) -> None:
-        """An iteration of a run is done."""
+        """The iteration of a run with this index, from zero, is done. It is an `Iteration`."""
 
     def run_ended(self, history: list[Any], reason: str, limit: Callable[[], float]) -> None:
         """A run has ended. `limit` gives the shift that its tolerance allows."""
 
     def stepped(self, index: int, inertia: float, shift: float, centers: Callable[[], Any]) -> None:
-        """A mini-batch step is done."""
+        """A mini-batch step is done, with this mean inertia and summed squared shift."""
 
 
 SILENT = Observer()

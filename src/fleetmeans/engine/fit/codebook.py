@@ -4,6 +4,8 @@ It starts on growing samples, and each center is pushed past its mean before the
 (successive over-relaxation). That about halves the iterations to a given inertia.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fleetmeans.engine.data.centers import DenseCenters
@@ -11,14 +13,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import row_squares
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.lloyd import (
-    NOTHING_AHEAD,
-    Ahead,
-    Run,
-    are_even,
-    best_run,
-    iterate,
-)
+from fleetmeans.engine.fit.lloyd import NOTHING_AHEAD, Ahead, Run, are_even, best_run, iterate
 from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
@@ -26,16 +21,24 @@ from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.seed.start import Starts
 from fleetmeans_kernels.runtime.jit import Array
 
-#: The share of its last step that a center goes on by. From one on, the inertia need not fall.
+#: The share of its last step by which a center goes past its mean. At 1 the inertia need not fall.
 OVERSHOOT = 0.95
-#: For each sample: its rows for each center, and the iterations on it.
-SAMPLES = (24, 2), (64, 3)
+
+
+class _Sample(NamedTuple):
+    rows_per_center: int
+    iterations: int
+
+
+#: The samples that are iterated on, in turn, before all rows.
+SAMPLES = (_Sample(rows_per_center=24, iterations=2), _Sample(rows_per_center=64, iterations=3))
 
 
 class _OvershootingShard(Shard):
-    """It overshoots only on its way to an assignment, so a run ends at the means."""
+    """Pushes the centers past their means before each assignment. A run still ends at the means."""
 
     centers: DenseCenters
+    #: The centers of the last assignment.
     _before: Array | None = None
 
     def run_ahead(self, most: int, ceiling: float) -> Ahead:
@@ -52,17 +55,28 @@ class _OvershootingShard(Shard):
         return super().assign()
 
 
+def _overshooting_run(
+    data: Dataset, start: Array, max_iter: int, tol: float, observer: Observer
+) -> Run:
+    shard = _OvershootingShard(data, start, Parts(Placer(passes=max_iter + 1)))
+    return iterate(shard, max_iter, Tolerance.of(tol, data), observer)
+
+
 def fit_codebook(data: Dataset, settings: Settings, observer: Observer) -> Run:
-    """Return one run under the Euclidean metric. If samples miss far rows, it seeds from all."""
+    """Return a run under the Euclidean metric that was started on samples.
+
+    Uneven inertias show that the samples have missed far rows. Unless `init` is "random", a plain
+    fit of all rows is then made too, and the better run is returned.
+    """
     k = settings.k
     sampler = Sampler(data, settings.random_state)
     if data.members < k or settings.init == "optimal":
         return fit_kmeans(data, settings, observer)
-    stages = [(sampler.sample(rows * k, k).gathered(), steps, 0.0) for rows, steps in SAMPLES]
-    centers = Starts(stages[0][0], k, settings.init).choose(settings.random_state)
-    for rows, steps, tol in *stages, (data, settings.max_iter, settings.tol):
-        shard = _OvershootingShard(rows, centers, Parts(Placer(passes=steps + 1)))
-        centers = (run := iterate(shard, steps, Tolerance.of(tol, rows), observer)).centers
+    samples = [sampler.sample(size.rows_per_center * k, k).gathered() for size in SAMPLES]
+    centers = Starts(samples[0], k, settings.init).choose(settings.random_state)
+    for sample, size in zip(samples, SAMPLES, strict=True):
+        centers = _overshooting_run(sample, centers, size.iterations, 0.0, observer).centers
+    run = _overshooting_run(data, centers, settings.max_iter, settings.tol, observer)
     if are_even(run.inertias) or settings.init == "random":
         return run
     return best_run([run, fit_kmeans(data, settings, observer)])

@@ -18,42 +18,44 @@ from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans.engine.update.refill import Labeling
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Centers that a row meets in a round.
+#: In a round, a row is compared with this many centers: the nearest ones of its own center.
 NEIGHBORS = 128
-#: Centers among which those are sought: the nearest groups' that add up to so many.
+#: With many centers, those are sought only in the nearest groups that have this many together.
 CANDIDATES = 16_384
 
 
 def _neighbors(data: Dataset, start: Nested) -> Array:
-    """Return the nearest centers of each, itself among them."""
+    """Return for each center the numbers of its `NEIGHBORS` nearest centers, itself among them."""
     k = len(start.centers)
     points = read_dataset(start.centers, None, data.team, data.metric)
     m = min(NEIGHBORS, k)
     if k <= 2 * CANDIDATES or len(start.shares) == 1:
         return points.space.nearest(points.space.place(start.centers), m).center
-    tops = read_dataset(start.tops, None, data.team, data.metric)
-    nearest = tops.space.all_distances(tops.space.place(start.tops)).argsort(axis=1, kind="stable")
+    groups = read_dataset(start.group_centers, None, data.team, data.metric)
+    distances = groups.space.all_distances(groups.space.place(start.group_centers))
+    nearest_groups = distances.argsort(axis=1, kind="stable")
     ends = start.shares.cumsum()
+    begins = ends - start.shares
     out = np.empty((k, m), np.int32)
-    ways = data.team.size
+    threads = data.team.size
 
     def search(group: int) -> None:
-        order = np.append(group, nearest[group][nearest[group] != group])
-        near = order[: 1 + start.shares[order].cumsum().searchsorted(CANDIDATES)]
-        candidates = np.concatenate(
-            [np.arange(ends[one] - start.shares[one], ends[one]) for one in near]
-        )
-        own = points.share(candidates[: start.shares[group]], ways)
-        out[candidates[: own.n]] = candidates[
-            own.space.nearest(own.space.place(start.centers[candidates]), m).center
-        ]
+        """Fill the rows of `out` for one group's centers."""
+        by_distance = nearest_groups[group]
+        own_first = np.append(group, by_distance[by_distance != group])
+        enough = 1 + start.shares[own_first].cumsum().searchsorted(CANDIDATES)
+        candidates = np.concatenate([np.arange(begins[g], ends[g]) for g in own_first[:enough]])
+        own_centers = candidates[: start.shares[group]]
+        space = points.share(own_centers, threads).space
+        found = space.nearest(space.place(start.centers[candidates]), m)
+        out[own_centers] = candidates[found.center]
 
-    each_on_a_thread(search, np.flatnonzero(start.shares).tolist(), ways)
+    each_on_a_thread(search, np.flatnonzero(start.shares).tolist(), threads)
     return out
 
 
 class _TrainingShard(Shard):
-    """Its result is the means of the last round, with that round's labels."""
+    """Ends a run without labeling again: it gives the last round's labels, and their means."""
 
     def finish(self, relabel: bool) -> Labeling:
         self.updater.settle()
@@ -76,10 +78,9 @@ def fit_hierarchical(data: Dataset, settings: Settings, observer: Observer = SIL
         return Run(start.centers, start.labels, start.inertias, start.sizes, [], "max_iter")
     parts = Parts(Placer("auto", settings.max_iter + 1))
     if data.space.has_neighbor_scan:
-        parts = parts._replace(
-            assigner=functools.partial(NeighborAssigner, start.labels, _neighbors(data, start))
-        )
+        assigner = functools.partial(NeighborAssigner, start.labels, _neighbors(data, start))
+        parts = parts._replace(assigner=assigner)
     shard = _TrainingShard(data, start.centers, parts)
-    del start
+    del start  # the shard has its own copy of the centers
     observer.run_started()
     return iterate(shard, settings.max_iter, Tolerance.of(settings.tol, data), observer)

@@ -10,6 +10,7 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.minibatch_step import Draws, Rules, Step, Stepper, Tally
 from fleetmeans.engine.fit.sampler import Sampler
@@ -22,85 +23,92 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows that are drawn at a time, unless one batch has more. This shapes the random stream.
 DRAWN_ROWS = 1 << 14
-#: The rows that a center needs to settle. A plateau ends no fit before there have been so many for
-#: each.
+#: A lack of improvement ends no fit before there have been this many rows for each center.
 SETTLING_ROWS = 256
 #: With fewer rows than this for each center, they come in shuffled passes. A row that is drawn
 #: twice would add to its center's noise.
 SHUFFLED_ROWS = 1024
-#: A fit ends after so many passes over the rows, since further ones gain less than they cost,
+#: A fit ends after this many passes over the rows, since further ones gain less than they cost,
 ENOUGH_PASSES = 2
-#: but not before it has taken so many times `max_no_improvement` steps.
+#: but not before it has taken this many times `max_no_improvement` steps.
 PASSES_PATIENCE = 3
-#: The inertia is smoothed over half a pass, or over so many rows for each center if that is less,
+#: The inertia is smoothed over half a pass, or over this many rows for each center if that is less.
 SMOOTHED_ROWS = 50
-#: but for that reason over no fewer than so many steps.
+#: The second of those two spans is at least this many steps.
 SMOOTHED_STEPS = 5
-#: The start counts as the time of so many rows for each center, which slows the first forgetting.
+#: `_Forgetting` counts the start as this many rows for each center, which slows its first steps.
 START_ROWS = 32
 
 
 class BatchSettings(NamedTuple):
     """The parameters that only mini-batch has."""
 
-    size: int
-    init_size: int
+    size: int  # the rows in a batch
+    init_size: int  # the rows in a sample that a start is seeded from
     reassignment_ratio: float
     max_no_improvement: int | None
-    measures_shift: bool
+    measures_shift: bool  # whether each step is to find out how far the centers move
+
+
+class _ScoredStart(NamedTuple):
+    centers: Matrix
+    inertia: float  # of the validation sample, or zero if it was not measured
 
 
 def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observer) -> Matrix:
-    """Return the best of some starts, each seeded from one sample and judged on another."""
+    """Return the first of the starts that give a validation sample the least inertia.
+
+    Each of `settings.restarts` starts is seeded from a sample of its own. Samples have `size` rows.
+    """
     data = sampler.data
     k = settings.k
     restarts = settings.restarts
     if data.members < k:
         return every_row(data, k)
-    is_judged = restarts > 1 or observer.watches
-    judged = sampler.sample(size, 1)
-    best = None
-    lowest = math.inf
-    for index in range(1, restarts + 1):
-        method = settings.init if isinstance(settings.init, str) else "given"
-        observer.say(f"Init {index}/{restarts} with method {method}")
+    validation = sampler.sample(size, 1)
+    method = settings.init if isinstance(settings.init, str) else "given"
+
+    def scored_start(number: int) -> _ScoredStart:
+        observer.say(f"Init {number}/{restarts} with method {method}")
         rows = sampler.sample(size, k).gathered()
         start = Starts(rows, k, settings.init).choose(settings.random_state, observer)
-        score = 0.0
-        if is_judged:
-            total = label_rows(judged, start).inertias.sum() + judged.idle_inertia
-            score = data.metric.reported(total)
-            observer.say(f"Inertia for init {index}/{restarts}: {score}")
-        if score < lowest:
-            best = start
-            lowest = score
-    return best
+        if restarts == 1 and not observer.watches:
+            return _ScoredStart(start, 0.0)
+        total = label_rows(validation, start).inertias.sum() + validation.idle_inertia
+        inertia = data.metric.reported(total)
+        observer.say(f"Inertia for init {number}/{restarts}: {inertia}")
+        return _ScoredStart(start, inertia)
+
+    starts = map(scored_start, range(1, restarts + 1))
+    return min(starts, key=lambda start: start.inertia).centers
 
 
 def _batches(sampler: Sampler, size: int, count: int, k: int) -> Iterator[Array]:
-    """Yield the rows of one random batch after another, `count` in all, for k centers."""
+    """Yield `count` random batches for k centers, each as `size` row numbers of the matrix."""
     data = sampler.data
     shuffles = data.weights is None and data.n < SHUFFLED_ROWS * k
     drawn = np.empty(0, np.int64)
     for done in range(count):
         if len(drawn) < size:
-            wanted = min(max(DRAWN_ROWS // size, 1), count - done) * size
-            more = sampler.shuffled() if shuffles else sampler.draw(wanted)
+            batches = min(max(DRAWN_ROWS // size, 1), count - done)
+            more = sampler.shuffled() if shuffles else sampler.draw(batches * size)
             drawn = np.concatenate([drawn, data.select(more).rows.subset])
         yield drawn[:size]
         drawn = drawn[size:]
 
 
 class _Forgetting:
-    """Shrinks the masses before each step, so that a batch counts as the square of its time.
+    """Shrinks the masses before each step, so that a batch at time t weighs in proportion to t^2.
 
-    The first batches have met poor centers. A plain running mean takes very long to outgrow them.
+    Time is counted in rows. The first batches were labeled by poor centers, and a plain running
+    mean takes very long to outgrow them.
     """
 
     def __init__(self, k: int, size: int) -> None:
         self._size = size
         self._time = START_ROWS * k
         self._rows = 0
+        #: What `_rows` has become by the shrinking.
         self._remembered = 0.0
 
     def next_factor(self, is_noisy: bool) -> float:
@@ -116,7 +124,7 @@ class _Forgetting:
 
     @property
     def restoring_factor(self) -> float:
-        """What brings the masses back to those of all rows, for a stream that goes on from them."""
+        """The factor that brings the masses back to those of all rows so far, without shrinking."""
         return self._rows / self._remembered
 
 
@@ -125,11 +133,15 @@ class _Progress:
 
     def __init__(self, n: int, k: int, batches: BatchSettings) -> None:
         size = batches.size
-        steps = min((n + 1) / (2 * size), max(SMOOTHED_ROWS * k / size, SMOOTHED_STEPS))
-        self._rate = min(1 / steps, 1)
+        half_pass = (n + 1) / (2 * size)
+        smoothed_steps = min(half_pass, max(SMOOTHED_ROWS * k / size, SMOOTHED_STEPS))
+        #: The share that a new step has in the smoothed inertia.
+        self._rate = min(1 / smoothed_steps, 1)
         patience = batches.max_no_improvement
         self._patience = math.inf if patience is None else patience
+        #: The first step at which a lack of improvement may end the fit.
         self._earliest = min(SETTLING_ROWS * k, ENOUGH_PASSES * n) / size
+        #: The step at which the fit ends in any case.
         self._latest = max(ENOUGH_PASSES * n / size, PASSES_PATIENCE * self._patience)
         self._steps = 0
         self._best = math.inf
@@ -139,13 +151,16 @@ class _Progress:
     def add(self, inertia: float) -> None:
         """Take note of a step's mean inertia."""
         self._steps += 1
-        if self._steps <= 2:  # the first batch has met only the start, so the second replaces it
+        if self._steps <= 2:  # the first inertia is that of the start, so the second replaces it
             self.inertia = inertia
             self._best = inertia
             return
         self.inertia += (inertia - self.inertia) * self._rate
-        self._steps_since_best = 0 if self.inertia < self._best else self._steps_since_best + 1
-        self._best = min(self._best, self.inertia)
+        if self.inertia < self._best:
+            self._best = self.inertia
+            self._steps_since_best = 0
+        else:
+            self._steps_since_best += 1
 
     @property
     def reason_to_stop(self) -> str | None:
@@ -168,12 +183,16 @@ class BatchFit(NamedTuple):
     inertia: float  # of all rows, as estimated from the batches
 
 
-def _say_step(observer: Observer, step: Step, position: str, inertias: list[float]) -> None:
-    """Print scikit-learn's lines for a step, given its mean and any smoothed inertia."""
+def _say_step(
+    observer: Observer, step: Step, step_name: str, smoothed: float | None, metric: Metric
+) -> None:
+    """Print scikit-learn's lines for a step. The first step has no `smoothed` inertia."""
     if step.reassigned:
         observer.say(f"[MiniBatchKMeans] Reassigning {step.reassigned} cluster centers.")
-    smoothed = f", ewa inertia: {inertias[1]}" if len(inertias) > 1 else ""
-    observer.say(f"Minibatch {position}: mean batch inertia: {inertias[0]}{smoothed}")
+    line = f"Minibatch {step_name}: mean batch inertia: {metric.reported(step.inertia)}"
+    if smoothed is not None:
+        line += f", ewa inertia: {metric.reported(smoothed)}"
+    observer.say(line)
 
 
 def fit_minibatch(
@@ -187,10 +206,10 @@ def fit_minibatch(
     start = best_start(sampler, settings, batches.init_size, observer)
     drawn = _batches(sampler, size, count, k)
     first = next(drawn)
-    batch = data.select(np.zeros(size, int))
+    batch = data.select(np.zeros(size, int))  # each step writes its own row numbers into this
     batch.rows.subset[:] = first
     ratio = batches.reassignment_ratio
-    rules = Rules(ratio, ratio > 0, Draws(settings.random_state))
+    rules = Rules(ratio, balances=ratio > 0, draws=Draws(settings.random_state))
     stepper = Stepper(batch, start, Tally.empty(k), rules, min(count, tuning.USUAL_STEPS))
     means = stepper.means
     forgetting = _Forgetting(k, size)
@@ -206,10 +225,10 @@ def fit_minibatch(
         step = Step(total / size, shift, reassigned)
         steps.append(step)
         progress.add(step.inertia)
-        position = f"step {index + 1}/{count}"
+        step_name = f"step {index + 1}/{count}"
         if observer.watches:
-            inertias = [step.inertia, progress.inertia] if index else [step.inertia]
-            _say_step(observer, step, position, [data.metric.reported(one) for one in inertias])
+            smoothed = progress.inertia if index else None
+            _say_step(observer, step, step_name, smoothed, data.metric)
             observer.stepped(index, step.inertia, shift, lambda: means.export().astype(data.dtype))
         if observer.stopped:
             break
@@ -217,14 +236,16 @@ def fit_minibatch(
             counts = stepper.tally.counts
             # Forgetting lengthens the steps, which must not change what `tol` means.
             plain_shift = shift / forgetting.restoring_factor**2
-            totals = math.inf, step.inertia * counts.sum()
-            if tolerance.covers(plain_shift, totals, counts, means.export):
-                observer.say(f"Converged (small centers change) at {position}")
+            inertia = step.inertia * counts.sum()  # as if of all rows so far
+            if tolerance.covers(plain_shift, (math.inf, inertia), counts, means.export):
+                observer.say(f"Converged (small centers change) at {step_name}")
                 break
-        if reason := progress.reason_to_stop:
-            observer.say(f"Converged ({reason}) at {position}")
+        reason = progress.reason_to_stop
+        if reason:
+            observer.say(f"Converged ({reason}) at {step_name}")
             break
-    centers = start if data.members < k else means.export()  # or each row is a center
+    # With fewer rows than centers, the start has a center on every row and cannot be improved.
+    centers = start if data.members < k else means.export()
     means.masses *= forgetting.restoring_factor
     total = progress.inertia * data.total_weight + data.idle_inertia
     return BatchFit(centers.astype(data.dtype), stepper.tally, steps, total)

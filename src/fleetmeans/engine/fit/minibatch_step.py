@@ -1,4 +1,9 @@
-"""One step of mini-batch K-Means, and the rule for centers that get too few rows."""
+"""One step of mini-batch K-Means, and the rule for centers that get too few rows.
+
+A step labels a batch and *pulls* each center to the running mean of all its rows so far. Now and
+then a step is also a *review*, which *reassigns* the centers that get next to no rows: each starts
+again at a row of the batch that is far from its own center.
+"""
 
 import copy
 from typing import Any, NamedTuple
@@ -7,36 +12,36 @@ import numpy as np
 
 from fleetmeans.engine.assign.scanning import ScanAssigner
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.fit.strain import (
-    Crowding,
+from fleetmeans.engine.fit.light_centers import NOISY_FEATURES, are_uneven, give_to_light_centers
+from fleetmeans.engine.fit.topic_change import (
     Pull,
-    Strain,
-    crowding_from_outside,
-    crowding_of,
-    strain_of,
+    Surplus,
+    TopicChange,
+    find_surplus,
+    find_topic_change,
+    surplus_of_far_batch,
 )
-from fleetmeans.engine.fit.young import NOISY_FEATURES, are_uneven, give_to_young
 from fleetmeans_kernels.runtime.jit import Array
 
-#: The centers are reviewed after this many rows for each,
+#: A review is due after this many rows for each center,
 REVIEW_ROWS = 10
 #: or after this share of all rows so far if that is more, so that a long stream hardly pays for it.
 REVIEW_SHARE = 0.2
-#: Young centers get rows at each step until there have been so many rows for each center. After
+#: Light centers get rows at each step until there have been this many rows for each center. After
 #: that, they get rows at reviews, which go on from step to step while the centers are noisy.
-YOUTH_ROWS = 32
-#: A center starves below a share of the busiest one's weight, which counts as at most so many
-#: average weights.
+EARLY_ROWS = 32
+#: A center is *underused* if its count is below `reassignment_ratio` times the greatest count. That
+#: one is taken as at most this many average counts,
 BUSIEST = 10
-#: The same where young centers are given rows, which serves them better than a fresh start.
-BUSIEST_WITH_YOUNG = 3
-#: A center that is moved counts as having had this many times the rows below which it starves.
+#: or this many where light centers are given rows, which serves them better than a new start.
+BUSIEST_WITH_GIVING = 3
+#: A reassigned center gets at least this many times the count below which it would be underused.
 HEAD_START = 1.5
-#: A starved center stays if it saves more than this share of an average cluster's inertia.
+#: An underused center stays if it saves more than this share of an average cluster's inertia.
 WORTH_KEEPING = 0.25
-#: Rows of the batch by which that is judged.
+#: The most rows of the batch by which that saving is estimated.
 REVIEW_SAMPLE = 128
-#: For this many batches, a center counts as having had one more row: its own may yet come.
+#: For this many batches, that estimate gives a center one more row, since its own may yet come.
 GRACE_BATCHES = 8
 
 
@@ -44,8 +49,8 @@ class Tally(NamedTuple):
     """What mini-batch K-Means remembers besides its centers."""
 
     counts: Array  # the weight that each center has been given
-    masses: Array  # as in `RunningMeans`
-    unreviewed: int  # rows since starved centers were last looked for
+    masses: Array  # what each center weighs against new rows, as in `RunningMeans`
+    unreviewed: int  # the rows since the last review
 
     @classmethod
     def empty(cls, k: int) -> "Tally":
@@ -56,9 +61,9 @@ class Tally(NamedTuple):
 class Step(NamedTuple):
     """What one batch did."""
 
-    inertia: float  # of the batch, to the centers before
-    shift: float  # summed and squared; NaN unless asked for
-    reassigned: int
+    inertia: float  # of the batch, to the centers before. It may be NaN with `watches_order`
+    shift: float  # the sum of the squared distances that the centers moved; NaN unless asked for
+    reassigned: int  # how many centers
 
 
 class Draws:
@@ -79,21 +84,23 @@ class Draws:
 class Rules(NamedTuple):
     """What a step may do besides pulling each center towards its nearest rows."""
 
-    starving_ratio: float  # `reassignment_ratio`
-    #: Whether young centers are given rows, and a stream's centers may move to a new topic.
+    reassignment_ratio: float
+    #: Whether light centers are given rows, and a stream's centers may move to a new topic.
     balances: bool
     draws: Draws
 
 
 class Stepper:
-    """Applies a batch to some centers, and then others that take its place.
+    """Takes the steps of some centers, in buffers that serve one batch after another.
 
-    A fit says how many `steps` it expects. A stream does not, and calls `take_over` between them.
+    A fit says how many `steps` it expects, and writes each batch's row numbers into `batch`. A
+    stream gives no `steps`, and brings each further batch with `take_over`. `start` is a matrix of
+    centers, or the start that `RunningMeans.settled` gave.
     """
 
-    #: How the last step has strained centers, if it has watched for that.
-    strain: Strain | None = None
-    #: Whether the last step has found the centers noisy, as `young.py` defines that.
+    #: The change of topic that the last step has found, if it has watched for one.
+    topic_change: TopicChange | None = None
+    #: Whether the last step has found the centers noisy, as `light_centers.py` defines that.
     is_noisy = False
 
     def __init__(
@@ -105,11 +112,13 @@ class Stepper:
         self._assigner = self._new_assigner(steps or 1)
 
     def _go_on_from(self, tally: Tally, rules: Rules) -> None:
+        """Take the counts and the rules for the coming steps. `means` has the masses."""
         self._counts = tally.counts.copy()
         self._unreviewed = tally.unreviewed
         self._rules = rules
 
     def _new_assigner(self, steps: int = 1) -> ScanAssigner:
+        """Return an assigner for the present batch, planned for `steps` batches of its size."""
         means = self.means
         space = means.batch.space
         plan = space.plan_pass(means.centers, estimates=means.needs_estimates, batches=steps)
@@ -141,60 +150,82 @@ class Stepper:
         return self._assigner.assign(self.means.centers, batch)[: batch.n]
 
     def step(self, measures_shift: bool = False, watches_order: bool = False) -> Step:
-        """Pull the centers towards the batch, in which every weight is positive."""
-        batch = self.means.batch
+        """Pull the centers towards the batch, in which every weight is positive.
+
+        With `watches_order`, it also sets `topic_change` if the batch is from a new topic.
+        """
+        means = self.means
+        batch = means.batch
         k = len(self._counts)
         labels = self.nearest()
         gained = np.bincount(labels, batch.weights, k)
-        seen = self._counts.sum() / batch.usual_weight
         self._unreviewed += batch.n
-        is_review = self._unreviewed >= max(REVIEW_ROWS * k, REVIEW_SHARE * seen)
-        is_due = self._favors_young and seen > 0 and (is_review or seen < YOUTH_ROWS * k)
-        gives = is_due and are_uneven(self.means.masses, batch.usual_weight)
-        # The pull can tell the inertia only while the labels are those of the nearest centers.
-        inertias: list[float | None] = []
-        if gives or not self.means.measures:
+        is_review, gives_rows = self._rules_due()
+
+        # The pull measures the inertia on its way, but by the labels that it is given. So the first
+        # rule that may change labels measures it beforehand.
+        inertia = None
+        if gives_rows or not means.measures:
             errors = self._errors(labels)
-            inertias.append(float(batch.weighted(errors.copy()).sum()))
-        crowders = gained
+            inertia = float(batch.weighted(errors.copy()).sum())
+
+        gained_as_nearest = gained  # rows that are given away add to no center's surplus
         self.is_noisy = False
-        if gives:
-            self.is_noisy = give_to_young(self.means, labels, errors)
+        if gives_rows:
+            self.is_noisy = give_to_light_centers(means, labels, errors)
             gained = np.bincount(labels, batch.weights, k)
-            crowders = np.minimum(gained, crowders)  # rows that were handed over crowd neither side
-        crowding = None
+            gained_as_nearest = np.minimum(gained, gained_as_nearest)
+
+        surplus = None
         if watches_order:
-            crowding = crowding_from_outside(self.means, labels, gained)
-            crowding = crowding or crowding_of(batch, crowders, self._counts)
+            surplus = surplus_of_far_batch(means, labels, gained)
+            surplus = surplus or find_surplus(batch, gained_as_nearest, self._counts)
         self._counts += gained
-        starved = 0
+
+        reassigned = 0
         if is_review:
-            starved, before = self._move_starved(labels)
-            inertias.append(before)
-            if not (starved or self.is_noisy):  # else young centers need the next step too
-                self._unreviewed = 0
-        measured, shift = self._pull(labels, measures_shift, crowding)
-        total = next((known for known in inertias if known is not None), measured)
-        return Step(total, shift, starved)
+            reassigned, inertia_at_review = self._review(labels)
+            if inertia is None:
+                inertia = inertia_at_review
+
+        inertia_at_pull, shift = self._pull(labels, measures_shift, surplus)
+        if inertia is None:
+            inertia = inertia_at_pull
+        return Step(inertia, shift, reassigned)
 
     @property
-    def _favors_young(self) -> bool:
+    def _may_give_rows(self) -> bool:
+        """Whether the rule for light centers applies to these rows at all."""
         return self._rules.balances and self.means.batch.d >= NOISY_FEATURES
 
+    def _rules_due(self) -> tuple[bool, bool]:
+        """Tell whether this step is a review, and whether it gives rows to light centers."""
+        k = len(self._counts)
+        row_weight = self.means.batch.usual_weight
+        rows_seen = self._counts.sum() / row_weight
+        is_review = self._unreviewed >= max(REVIEW_ROWS * k, REVIEW_SHARE * rows_seen)
+        is_due = rows_seen > 0 and (is_review or rows_seen < EARLY_ROWS * k)
+        gives_rows = is_due and self._may_give_rows and are_uneven(self.means.masses, row_weight)
+        return is_review, gives_rows
+
     def _pull(
-        self, labels: Array, measures_shift: bool, crowding: Crowding | None
+        self, labels: Array, measures_shift: bool, surplus: Surplus | None
     ) -> tuple[float, float]:
-        """Pull the centers and set `strain`. Return the inertia and the shift, or NaN for each."""
+        """Pull the centers, and set `topic_change`.
+
+        Returns the batch's inertia and the summed squared shift. Either is NaN if not measured.
+        """
         means = self.means
-        self.strain = None
+        self.topic_change = None
         if measures_shift:
             inertias, shifts = means.pull_measuring(labels)
             return float(inertias.sum()), float(shifts.sum())
-        if crowding is None:
+        if surplus is None:
             return means.pull(labels), np.nan
-        masses = means.masses.copy()
-        inertias, shifts = means.pull_measuring(labels, crowding.to_measure)
-        self.strain = strain_of(means.batch, crowding, Pull(masses, means.masses, inertias, shifts))
+        old_masses = means.masses.copy()
+        inertias, shifts = means.pull_measuring(labels, surplus.to_measure)
+        pull = Pull(old_masses, means.masses, inertias, shifts)
+        self.topic_change = find_topic_change(means.batch, surplus, pull)
         return np.nan, np.nan
 
     def _errors(self, labels: Array) -> Array:
@@ -204,40 +235,61 @@ class Stepper:
             return scan.estimates
         return self.means.batch.space.own_distances(self.means.centers, labels)
 
-    def _move_starved(self, labels: Array) -> tuple[int, float | None]:
-        """Give starved centers a fresh start, each at a row whose label is changed.
+    def _review(self, labels: Array) -> tuple[int, float | None]:
+        """Reassign the underused centers that are not worth keeping, by changing some `labels`.
 
-        Returns how many they are, and the batch's inertia from before if that had to be measured.
+        Returns how many they are, and the batch's inertia by the labels that came in. That inertia
+        is None if no center is underused, since it is then not measured.
         """
         counts = self._counts
         batch = self.means.batch
-        averages = BUSIEST_WITH_YOUNG if self._favors_young else BUSIEST
+        averages = BUSIEST_WITH_GIVING if self._may_give_rows else BUSIEST
         busiest = min(counts.max(), averages * counts.sum() / len(counts))
-        starving = min(self._rules.starving_ratio, 1) * busiest
-        few = np.flatnonzero(counts < starving)
-        if not len(few):
-            return 0, None
-        errors = batch.weighted(batch.space.own_distances(self.means.centers, labels))
-        starved = self._starved(batch, labels, errors, few)
-        if len(starved):
-            chances = errors / errors.sum()
-            generator = self._rules.draws.generator()
-            rows = generator.choice(batch.n, len(starved), replace=False, p=chances)
-            labels[rows] = starved
-            self.means.masses[starved] = 0
-            counts[starved] = max(np.delete(counts, starved).min(), HEAD_START * starving)
-        return len(starved), float(errors.sum())
+        least_count = min(self._rules.reassignment_ratio, 1) * busiest
+        underused = np.flatnonzero(counts < least_count)
+        reassigned = 0
+        inertia = None
+        if len(underused):
+            # `_errors` will not do: it may give estimates, and light centers may have taken rows.
+            errors = batch.weighted(batch.space.own_distances(self.means.centers, labels))
+            inertia = float(errors.sum())
+            centers = self._not_worth_keeping(underused, labels, errors)
+            reassigned = len(centers)
+            if reassigned:
+                self._reassign(centers, labels, errors, HEAD_START * least_count)
+        if not (reassigned or self.is_noisy):  # or else the next step is a review too
+            self._unreviewed = 0
+        return reassigned, inertia
 
-    def _starved(self, batch: Dataset, labels: Array, errors: Array, few: Array) -> Array:
-        """Return which of the few are to move elsewhere, since they do little for their rows."""
+    def _not_worth_keeping(self, underused: Array, labels: Array, errors: Array) -> Array:
+        """Return the `underused` centers that save their rows little, the least used first.
+
+        `errors` has the rows' weighted squared distances to their centers. A small cluster that is
+        far from all other rows would cost much to give up, so its center is kept.
+        """
         counts = self._counts
+        batch = self.means.batch
         weight = batch.total_weight
-        # A small cluster far from all other rows would cost much to give up.
-        some = np.arange(0, batch.n, 1 + batch.n // REVIEW_SAMPLE)
-        squares = batch.metric.squared(self.means.distances_to(batch.select(some), few))
-        gaps = np.where(labels[some, None] == few, squares.max(), squares).min(axis=0)
-        benefit_of_doubt = weight / batch.n if counts.sum() < GRACE_BATCHES * weight else 0.0
-        savings = (counts[few] + benefit_of_doubt) / counts.sum() * gaps
-        idle = few[savings < WORTH_KEEPING * errors.sum() / weight / len(counts)]
-        most = min(batch.n // 2, np.count_nonzero(errors / (errors.sum() or 1)))
-        return idle[counts[idle].argsort(kind="stable")][:most]
+        sample = np.arange(0, batch.n, 1 + batch.n // REVIEW_SAMPLE)
+        squares = batch.metric.squared(self.means.distances_to(batch.select(sample), underused))
+        is_own_row = labels[sample, None] == underused
+        # Each center's squared distance from the nearest sampled row of another cluster.
+        gaps = np.where(is_own_row, squares.max(), squares).min(axis=0)
+        extra_row = weight / batch.n if counts.sum() < GRACE_BATCHES * weight else 0.0
+        savings = (counts[underused] + extra_row) / counts.sum() * gaps  # for a unit of weight
+        useless = underused[savings < WORTH_KEEPING * errors.sum() / weight / len(counts)]
+        drawable_rows = np.count_nonzero(errors / (errors.sum() or 1))
+        most = min(batch.n // 2, drawable_rows)
+        return useless[counts[useless].argsort(kind="stable")][:most]
+
+    def _reassign(self, centers: Array, labels: Array, errors: Array, least_count: float) -> None:
+        """Start `centers` again, each at a row that is drawn in proportion to its error.
+
+        The row gets the center's label, and the center loses its mass, so the pull takes it there.
+        Its count becomes the least of the other centers', but at least `least_count`.
+        """
+        generator = self._rules.draws.generator()
+        rows = generator.choice(len(errors), len(centers), replace=False, p=errors / errors.sum())
+        labels[rows] = centers
+        self.means.masses[centers] = 0
+        self._counts[centers] = max(np.delete(self._counts, centers).min(), least_count)

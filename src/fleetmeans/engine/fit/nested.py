@@ -1,7 +1,8 @@
 """A start for very many centers, from nested small fits.
 
 The rows are split into about sqrt(k) *groups*, and each group is clustered on its own. Both levels
-together cost about 2 sqrt(k) distances for a row, in place of k.
+together cost about 2 sqrt(k) distances for a row, in place of k. A group's *share* is how
+many of the k centers it gets, and its *error* is its rows' mean squared distance from its center.
 """
 
 import functools
@@ -9,6 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import RandomState
 
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, members_of, stack_rows
@@ -18,39 +20,49 @@ from fleetmeans.engine.fit.lloyd import Run, are_even
 from fleetmeans.engine.fit.relocation import cheapest_merges
 from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
+from fleetmeans.engine.fit.topic_change import LEAST_MASS
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.seed.random import seeded
 from fleetmeans.engine.update.refill import Labeling
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Rows for each group that the top level is fitted to.
+#: The rows for each group in the sample that the groups' own centers are fitted to.
 TOP_ROWS = 256
-#: Iterations at the top level, and in each group.
-TOP_ITERATIONS, GROUP_ITERATIONS = 6, 5
-#: With many features, a group's centers follow its weight times its mean error to this power.
+#: The iterations of that fit.
+TOP_ITERATIONS = 6
+#: The iterations of the fit within a group.
+GROUP_ITERATIONS = 5
+#: With many features, a group's share follows about its weight times its error to this power.
 SPREAD_POWER = 0.25
-#: That power holds for errors within this factor of a usual group's. Beyond, the best one does.
+#: That holds for errors within this factor of the median one. Beyond it, Zador's power holds.
 USUAL_ERRORS = 30
-#: With a group of this many times the usual error, random rows are too poor a start for any group.
+#: If any group has this many times the median error, random rows are too poor a start for all.
 TAIL_ERRORS = 5
-#: A group with this many times the centers of an average one, and at least so many, is nested too.
-NESTED_FACTOR, NESTED_CENTERS = 6, 256
+#: A group is itself split into groups if it has this many times the average share,
+NESTED_FACTOR = 6
+#: and at least this many centers.
+NESTED_CENTERS = 256
 #: The most levels of groups.
 MOST_LEVELS = 4
-#: The share of the inertia that fitting the groups again with other shares must be likely to save.
-#: Half of it will do if the clusters' inertias are uneven. Less even lists cost an index recall.
+#: The part of the inertia that fitting the groups again with other shares must be likely to save.
+#: Half of it will do if the clusters' inertias are uneven. A smaller saving is not worth the less
+#: even cluster sizes that come with it, which cost a search index some recall.
 RESHARING_GAIN = 0.045
 #: The most times that the groups are fitted again.
 MOST_RESHARINGS = 4
-#: The share of its centers by which a group must change to be fitted again.
+#: The part of its centers by which a group's share must change for it to be fitted again.
 LEAST_CHANGE = 0.15
 #: A center is cheap to merge if that adds less than this many times an average cluster's inertia.
 MERGE_PRICE = 0.5
-#: Rows with more features than this are taken to vary in only so many directions.
+#: Rows with more features than this are taken to vary in only this many directions.
 EFFECTIVE_FEATURES = 12
-#: Centers up to which groups save no time.
+#: Up to this many centers, groups save no time.
 FLAT_CENTERS = 128
+#: `apportion` counts each need as at least this part of the greatest.
+LEAST_NEED = 1e-12
+#: The seeds of the small fits are below this.
+SEED_LIMIT = 2**31
 
 
 class Nested(NamedTuple):
@@ -58,76 +70,97 @@ class Nested(NamedTuple):
 
     centers: Matrix
     labels: Array  # each row's nearest center within its group
-    inertias: Array
-    sizes: Array
-    tops: Matrix  # the groups' own centers
-    shares: Array  # how many centers each has
+    inertias: Array  # of each center's rows
+    sizes: Array  # each center's rows of positive weight
+    group_centers: Matrix  # one for each group
+    shares: Array  # how many of `centers` each group has
 
 
-def _small_fit(data: Dataset, k: int, iterations: int, seed: int, careful: bool) -> Run:
-    """Fit from k-means++. If not `careful`, try random dense rows first, which is quicker.
-
-    Those will do unless they have missed some far rows.
-    """
-    settings = Settings(k, "k-means++", 1, iterations, 0, "auto", seeded(seed))
-    if data.space.has_good_random_starts and not careful:
-        run = fit_kmeans(data, settings._replace(init="random"))
-        if are_even(run.inertias):
-            return run
+def _quick_fit(data: Dataset, k: int, init: str, iterations: int, random_state: RandomState) -> Run:
+    """Return a single run of K-Means without a tolerance."""
+    settings = Settings(
+        k, init, restarts=1, max_iter=iterations, tol=0, algorithm="auto", random_state=random_state
+    )
     return fit_kmeans(data, settings)
 
 
+def _small_fit(data: Dataset, k: int, iterations: int, seed: int, careful: bool) -> Run:
+    """Fit from k-means++, or if not `careful` from random rows where those are good enough.
+
+    Random rows are quicker. They will do in some spaces, unless uneven inertias show that they have
+    missed far rows.
+    """
+    random_state = seeded(seed)
+    if data.space.has_good_random_starts and not careful:
+        run = _quick_fit(data, k, "random", iterations, random_state)
+        if are_even(run.inertias):
+            return run
+    return _quick_fit(data, k, "k-means++", iterations, random_state)
+
+
 def apportion(needs: Array, least: Array, most: Array, total: int) -> Array:
-    """Return whole shares of a total between limits, as nearly as can be in proportion to needs."""
-    needs = np.maximum(needs / (needs.max() or 1), 1e-12)
+    """Divide `total` into whole shares, as nearly in proportion to `needs` as the limits allow.
+
+    Share i lies between `least[i]` and `most[i]`. They add up to less only if `most` does.
+    """
+    needs = np.maximum(needs / (needs.max() or 1), LEAST_NEED)
     shares = least.copy()
-    while (left := total - shares.sum()) > 0 and (free := shares < most).any():
-        lacking = (
-            np.maximum(needs * (left + shares[free].sum()) / needs[free].sum() - shares, 0) * free
-        )
-        more = np.diff(np.round(lacking.cumsum() * left / lacking.sum()), prepend=0).astype(int)
-        shares = np.minimum(shares + more, most)
-    return shares
+    while True:
+        left = total - shares.sum()
+        has_room = shares < most
+        if left <= 0 or not has_room.any():
+            return shares
+        ideal = needs * (left + shares[has_room].sum()) / needs[has_room].sum()
+        lacking = np.where(has_room, np.maximum(ideal - shares, 0), 0)
+        # Rounding the running sum, and not each part, makes the parts add up to `left`.
+        running = np.round(lacking.cumsum() * left / lacking.sum())
+        shares = np.minimum(shares + np.diff(running, prepend=0).astype(int), most)
 
 
 class _Groups(NamedTuple):
-    """The top level."""
+    """The rows, split into groups."""
 
-    tops: Matrix  # the groups' own centers
-    rows: list[Array]
-    needs: Array  # in proportion to which they should get centers
-    has_tails: bool  # whether some have far more error than a usual one
+    centers: Matrix  # one for each group
+    rows: list[Array]  # the numbers of each group's rows
+    needs: Array  # in proportion to which the groups should get their shares
+    has_tails: bool  # whether some group has far more error than the median one
 
 
-def _groups(data: Dataset, k: int, random_state: np.random.RandomState, level: int) -> _Groups:
-    """Return about sqrt(k) groups. Below the first level they are even, whatever the tails."""
+def _groups(data: Dataset, k: int, random_state: RandomState, level: int) -> _Groups:
+    """Split the rows into about sqrt(k) groups.
+
+    Below the first `level` the groups start at random rows, so that far rows do not take them all.
+    """
     count = math.isqrt(k)
     sampler = Sampler(data, random_state)
     sample = sampler.sample(TOP_ROWS * count, count).gathered()
-    seed = random_state.randint(2**31)
+    seed = random_state.randint(SEED_LIMIT)
     if level == 1:
-        tops = _small_fit(sample, count, TOP_ITERATIONS, seed, careful=False).centers
+        group_centers = _small_fit(sample, count, TOP_ITERATIONS, seed, careful=False).centers
     else:
-        tops = fit_kmeans(sample, Settings(count, "random", 1, 1, 0, "auto", seeded(seed))).centers
-    centers = data.space.place_for_labeling(tops)
+        group_centers = _quick_fit(sample, count, "random", 1, seeded(seed)).centers
+    centers = data.space.place_for_labeling(group_centers)
     labels = data.space.nearest_centers(centers)
     weights = np.bincount(labels, data.weights, count)
     groups = members_of(labels, count)
-    # The sample may have just one row of a far group, so each is judged by rows of its own.
+    # The sample may have just one row of a far group, so errors are measured on rows of each group.
     picks = np.concatenate([rows[:: 1 + len(rows) // TOP_ROWS] for rows in groups])
-    judged = data.part(picks)
-    inertias, _ = judged.space.cluster_inertias(centers, labels[picks])
-    errors = inertias / np.maximum(np.bincount(labels[picks], judged.weights, count), 1e-300)
-    errors /= np.median(errors[errors > 0]) if errors.any() else 1
-    # The least inertia would have both to this power (Zador), but in uneven lists.
-    best = data.d / (data.d + 2)
+    picked = data.part(picks)
+    inertias, _ = picked.space.cluster_inertias(centers, labels[picks])
+    errors = inertias / np.maximum(np.bincount(labels[picks], picked.weights, count), LEAST_MASS)
+    if errors.any():
+        errors /= np.median(errors[errors > 0])
+    # The inertia is least with shares in proportion to (weight * error)^zador (Zador). That makes
+    # the clusters' sizes uneven, so the usual part of an error gets a smaller power.
+    zador = data.d / (data.d + 2)
+    usual_power = min(zador, max(1 - zador, SPREAD_POWER))
     usual = errors.clip(1 / USUAL_ERRORS, USUAL_ERRORS)
-    needs = (weights * errors / usual) ** best * usual ** min(best, max(1 - best, SPREAD_POWER))
-    return _Groups(tops, groups, needs, bool(errors.max() > TAIL_ERRORS))
+    needs = (weights * errors / usual) ** zador * usual**usual_power
+    return _Groups(group_centers, groups, needs, has_tails=bool(errors.max() > TAIL_ERRORS))
 
 
 class _GroupFits:
-    """The latest fit of each group, and the centers that it has `found` rows for."""
+    """The latest fit of each group. `seeds` has a seed for each, and they share k centers."""
 
     def __init__(
         self, data: Dataset, k: int, groups: _Groups, seeds: Array, level: int, observer: Observer
@@ -138,26 +171,28 @@ class _GroupFits:
         self._seeds = seeds
         self._level = level
         self._observer = observer
-        self._ways = min(data.team.size, len(groups.rows))
-        weights = data.weights
+        self._threads = min(data.team.size, len(groups.rows))
+        if data.weights is None:
+            members = [len(rows) for rows in groups.rows]
+        else:
+            members = [int(np.count_nonzero(data.weights[rows])) for rows in groups.rows]
         #: The most centers that each group can use.
-        self._most = np.array(
-            [
-                len(rows) if weights is None else np.count_nonzero(weights[rows])
-                for rows in groups.rows
-            ]
-        )
+        self._most = np.array(members)
+        #: The fewest centers that each group may be given.
         self._least = np.minimum(self._most, 1)
-        self.runs: dict[int, Labeling] = {}
         self._inertias = np.zeros(len(groups.rows))
-        self.found = np.zeros(len(groups.rows), int)
+        #: The latest result of each group that has been fitted.
+        self.runs: dict[int, Labeling] = {}
+        #: For each group, how many centers of that result have rows.
+        self.used = np.zeros(len(groups.rows), int)
 
     def shares_for(self, needs: Array) -> Array:
-        """Return how many centers each group is to have."""
+        """Return how many centers each group is to have, in proportion to `needs`."""
         return apportion(needs, self._least, self._most, self._k)
 
     def _fit_one(self, shares: Array, careful: bool, group: int) -> Labeling:
-        rows = self._data.share(self._rows[group], self._ways)
+        """Fit one group with its share of the centers. A very large share is nested again."""
+        rows = self._data.share(self._rows[group], self._threads)
         k = shares[group]
         seed = self._seeds[group]
         is_large = k >= max(NESTED_FACTOR * self._k / len(shares), NESTED_CENTERS)
@@ -169,26 +204,31 @@ class _GroupFits:
         return Labeling(result.centers, result.labels, result.inertias, result.sizes)
 
     def fit(self, shares: Array, needs: Array, careful: bool) -> None:
-        """Fit the groups whose share has changed. One with few different rows passes some on."""
-        while len(todo := np.flatnonzero(shares != self.found)):
-            self._observer.stage("Groups", len(todo))
-            todo = todo[np.argsort(-self._most[todo] * shares[todo], kind="stable")].tolist()
+        """Fit the groups whose share differs from the centers that they use.
+
+        A group with too few different rows leaves centers unused. Those go to the other groups, in
+        proportion to `needs`, which are then fitted again. `careful` is as in `_small_fit`.
+        """
+        while (shares != self.used).any():
+            changed = np.flatnonzero(shares != self.used)
+            self._observer.stage("Groups", len(changed))
+            work = self._most[changed] * shares[changed]
+            slowest_first = changed[np.argsort(-work, kind="stable")].tolist()
             fit_one = functools.partial(self._fit_one, shares, careful)
-            runs = each_on_a_thread(fit_one, todo, self._ways, self._observer.advance)
-            for group, run in zip(todo, runs, strict=True):
+            runs = each_on_a_thread(fit_one, slowest_first, self._threads, self._observer.advance)
+            for group, run in zip(slowest_first, runs, strict=True):
                 self.runs[group] = run
-                self.found[group] = np.count_nonzero(run.sizes)
+                self.used[group] = np.count_nonzero(run.sizes)
                 self._inertias[group] = run.inertias.sum()
-            self._most = np.where(self.found < shares, self.found, self._most)
-            shares = apportion(needs, self.found, self._most, self._k)
+            self._most = np.where(self.used < shares, self.used, self._most)
+            shares = apportion(needs, self.used, self._most, self._k)
 
     def _spare_centers(self, run: Labeling, price: float) -> int:
-        """Count a group's centers whose merging with a neighbor would cost less than a price."""
-        used = run.sizes > 0
-        masses = run.sizes[used] * self._data.total_weight / self._data.members
-        return int(
-            np.count_nonzero(cheapest_merges(run.centers[used], masses, self._data)[1] < price)
-        )
+        """Count a group's centers whose merge into a neighbor adds less inertia than `price`."""
+        has_rows = run.sizes > 0
+        masses = run.sizes[has_rows] * self._data.total_weight / self._data.members
+        merges = cheapest_merges(run.centers[has_rows], masses, self._data)
+        return int(np.count_nonzero(merges.costs < price))
 
     def reshare(self) -> None:
         """Move centers to the groups that have more use for them, while that lowers the inertia.
@@ -200,42 +240,44 @@ class _GroupFits:
         for _ in range(MOST_RESHARINGS):
             inertias = self._inertias.copy()
             runs = dict(self.runs)
-            found = self.found.copy()
-            needs = (inertias * found**power) ** (1 / (1 + power))
-            self._least = np.minimum(found, 1)
+            used = self.used.copy()
+            # Shares in this proportion make the sum of the predicted inertias least.
+            needs = (inertias * used**power) ** (1 / (1 + power))
+            self._least = np.minimum(used, 1)
             shares = self.shares_for(needs)
-            likely = inertias * (found / np.maximum(shares, 1)) ** power
+            predicted = inertias * (used / np.maximum(shares, 1)) ** power
             is_even = are_even(np.concatenate([run.inertias for run in runs.values()]))
             gain = RESHARING_GAIN if is_even else RESHARING_GAIN / 2
-            if likely.sum() >= (1 - gain) * inertias.sum():
+            if predicted.sum() >= (1 - gain) * inertias.sum():
                 return
             price = MERGE_PRICE * inertias.sum() / self._k
-            for group in np.flatnonzero(shares < found).tolist():
-                self._least[group] = found[group] - self._spare_centers(runs[group], price)
+            for group in np.flatnonzero(shares < used).tolist():
+                self._least[group] = used[group] - self._spare_centers(runs[group], price)
             shares = self.shares_for(needs)
             # A small change is not worth a new fit, so the other groups share what is left.
-            stays = np.abs(shares - found) < LEAST_CHANGE * found
-            least = np.where(stays, found, self._least)
-            most = np.where(stays, found, self._most)
+            stays = np.abs(shares - used) < LEAST_CHANGE * used
+            least = np.where(stays, used, self._least)
+            most = np.where(stays, used, self._most)
             self.fit(apportion(needs, least, most, self._k), needs, careful=True)
-            if self._inertias.sum() >= inertias.sum():
+            if self._inertias.sum() >= inertias.sum():  # goes back to the fits from before
                 self.runs = runs
-                self.found = found
+                self.used = used
                 return
 
 
 def ungrouped(data: Dataset, centers: Matrix) -> Nested:
-    """Return some centers as a single group. Those without rows move onto the farthest rows."""
+    """Return some centers as a single group. Centers without rows move onto the farthest rows."""
     centers = check_centers(data, centers, data.metric).matrix
     centers, labels, inertias, sizes = without_idle_centers(data, label_rows(data, centers))
     assert labels is not None
-    return Nested(centers, labels, inertias, sizes, centers[:1], np.array([centers.shape[0]]))
+    shares = np.array([centers.shape[0]])
+    return Nested(centers, labels, inertias, sizes, group_centers=centers[:1], shares=shares)
 
 
-def _flat_fit(data: Dataset, k: int, random_state: np.random.RandomState) -> Nested:
-    """Return few centers from a sample or, if that has missed far rows, from all."""
+def _flat_fit(data: Dataset, k: int, random_state: RandomState) -> Nested:
+    """Return k centers as one group, fitted to a sample or, if that misses far rows, to all."""
     sample = Sampler(data, random_state).sample(TOP_ROWS * k, k).gathered()
-    seed = random_state.randint(2**31)
+    seed = random_state.randint(SEED_LIMIT)
     run = _small_fit(sample, k, TOP_ITERATIONS, seed, careful=True)
     start = ungrouped(data, run.centers)
     if sample.n == data.members or are_even(start.inertias):
@@ -243,40 +285,47 @@ def _flat_fit(data: Dataset, k: int, random_state: np.random.RandomState) -> Nes
     return ungrouped(data, _small_fit(data, k, TOP_ITERATIONS, seed, careful=True).centers)
 
 
+def _join_groups(n: int, k: int, groups: _Groups, fits: _GroupFits) -> Nested:
+    """Return the used centers of all groups as k centers for n rows. It empties `fits.runs`."""
+    labels = np.zeros(n, np.int32)
+    centers = []
+    inertias = []
+    sizes = []
+    count = 0
+    for group in np.flatnonzero(fits.used).tolist():
+        run = fits.runs.pop(group)
+        has_rows = run.sizes > 0
+        # A row of weight zero may be at an unused center. It then gets a used one of its group.
+        renumbered = count + np.maximum(has_rows.cumsum() - 1, 0)
+        labels[groups.rows[group]] = renumbered[run.labels]
+        centers.append(run.centers[has_rows])
+        inertias.append(run.inertias[has_rows])
+        sizes.append(run.sizes[has_rows])
+        count += fits.used[group]
+    missing = k - count
+    if missing:  # there are fewer than k different rows, so the last center is repeated
+        centers.append(centers[-1][np.full(missing, -1)])
+        inertias.append(np.zeros(missing))
+        sizes.append(np.zeros(missing))
+    return Nested(
+        centers=stack_rows(centers),
+        labels=labels,
+        inertias=np.concatenate(inertias),
+        sizes=np.concatenate(sizes),
+        group_centers=groups.centers,
+        shares=fits.used,
+    )
+
+
 def nested_fit(
-    data: Dataset,
-    k: int,
-    random_state: np.random.RandomState,
-    observer: Observer = SILENT,
-    level: int = 1,
+    data: Dataset, k: int, random_state: RandomState, observer: Observer = SILENT, level: int = 1
 ) -> Nested:
-    """Return k centers for at least as many rows of positive weight."""
+    """Return k centers for at least k rows of positive weight. `level` is 2 within a group."""
     if k <= FLAT_CENTERS:
         return _flat_fit(data, k, random_state)
     groups = _groups(data, k, random_state, level)
-    seeds = random_state.randint(2**31, size=len(groups.rows))
+    seeds = random_state.randint(SEED_LIMIT, size=len(groups.rows))
     fits = _GroupFits(data, k, groups, seeds, level, observer)
     fits.fit(fits.shares_for(groups.needs), groups.needs, careful=groups.has_tails)
     fits.reshare()
-    found = fits.found
-    runs = fits.runs
-    labels = np.zeros(data.n, np.int32)
-    parts = []
-    for group, first in zip(
-        np.flatnonzero(found), (found.cumsum() - found)[found > 0], strict=True
-    ):
-        run = runs.pop(int(group))
-        used = run.sizes > 0
-        labels[groups.rows[group]] = first + np.maximum(used.cumsum() - 1, 0)[run.labels]
-        parts.append((run.centers[used], run.inertias[used], run.sizes[used]))
-    if missing := k - found.sum():  # there are too few different rows in all
-        parts.append((parts[-1][0][np.full(missing, -1)], np.zeros(missing), np.zeros(missing)))
-    centers, inertias, sizes = zip(*parts, strict=True)
-    return Nested(
-        stack_rows(list(centers)),
-        labels,
-        np.concatenate(inertias),
-        np.concatenate(sizes),
-        groups.tops,
-        found,
-    )
+    return _join_groups(data.n, k, groups, fits)

@@ -1,9 +1,11 @@
 """Leaving a poor optimum by breathing (Fritzke, "Breathing K-Means", 2020).
 
-Breathing in adds centers where the error is largest; breathing out removes as many where they are
-least needed. K-Means runs after each. Breaths that do not help make later ones shallower.
+A *breath* has two halves. Breathing in adds centers to the clusters with the most inertia.
+Breathing out removes as many centers where they are least needed. K-Means runs after each half.
+Breaths that do not help make later ones add fewer centers.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,16 +17,16 @@ from fleetmeans.engine.fit.lloyd import Run
 from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Centers in the first breath.
+#: The centers that the first breath adds.
 DEPTH = 5
-#: Breaths that may fail at each depth.
+#: After this many breaths have failed, the next ones add one center fewer.
 TRIES = 2
-#: The share by which a breath must lower the inertia to keep its depth.
+#: A breath has failed unless it lowers the best inertia by this share.
 GAIN = 1e-4
 
 
 def _breathe_in(data: Dataset, run: Run, depth: int, random_state: np.random.RandomState) -> Matrix:
-    """Return the centers and a random member of each of the clusters with the most inertia."""
+    """Return the centers, and a random row of each of the `depth` clusters with most inertia."""
     assert run.labels is not None
     labels = run.labels if data.weights is None else np.where(data.weights > 0, run.labels, -1)
     worst = np.argsort(-run.inertias, kind="stable")[:depth]
@@ -34,53 +36,59 @@ def _breathe_in(data: Dataset, run: Run, depth: int, random_state: np.random.Ran
 
 
 def _utilities(data: Dataset, run: Run) -> Array:
-    """Return by how much the inertia would rise without each center."""
+    """Return for each center the inertia that it would add if its rows went to their next nearest.
+
+    These only rank the centers, so they do not need the reference distances of `Space.nearest`,
+    which take longer for sparse rows and three times the memory.
+    """
     assert run.labels is not None
     centers = data.space.place(run.centers)
     losses = np.empty(data.n)
-    for rows, slab in distance_slabs(data, centers):
-        own = np.arange(len(rows)), run.labels[rows]
-        nearest = slab[own].astype(np.float64)
-        slab[own] = np.inf
-        second = slab.min(axis=1).astype(np.float64)
+    for rows, distances in distance_slabs(data, centers):
+        own_center = (np.arange(len(rows)), run.labels[rows])
+        nearest = distances[own_center].astype(np.float64)
+        distances[own_center] = np.inf
+        second = distances.min(axis=1).astype(np.float64)
         losses[rows] = data.metric.squared(second) - data.metric.squared(nearest)
     return np.bincount(run.labels, data.weighted(losses), centers.k)
 
 
 def _breathe_out(data: Dataset, run: Run, k: int) -> Matrix:
-    """Return the k most useful centers. Of two that are useless side by side, one stays."""
-    as_rows = read_dataset(run.centers, None, data.team, data.metric)
-    count = as_rows.n
-    frozen = set()
+    """Return k of a run's centers, without the least useful ones.
+
+    Two centers side by side each make the other look useless, so removing one protects its nearest.
+    """
+    count = run.centers.shape[0]
+    excess = count - k
+    # Each removal protects one center, so twice as many candidates are enough.
+    candidates = _utilities(data, run).argsort(kind="stable")[: 2 * excess]
+    space = read_dataset(run.centers, None, data.team, data.metric).space
+    distances = space.all_distances(space.place(run.centers[candidates]))
+    protected = set()
     removed: list[int] = []
-    # Each removal shields one neighbor, so twice as many candidates are enough.
-    candidates = _utilities(data, run).argsort(kind="stable")[: 2 * (count - k)]
-    for j, gaps in zip(
-        candidates,
-        as_rows.space.all_distances(as_rows.space.place(run.centers[candidates])).T,
-        strict=True,
-    ):
-        if j not in frozen and len(removed) < count - k:
+    for j, gaps in zip(candidates, distances.T, strict=True):
+        if j not in protected and len(removed) < excess:
             removed.append(j)
             gaps[removed] = np.inf
-            frozen.add(gaps.argmin())
+            protected.add(gaps.argmin())
     return run.centers[np.delete(np.arange(count), removed)]
 
 
 def refine(
     data: Dataset, best: Run, run_from: Callable[[Matrix], Run], random_state: np.random.RandomState
 ) -> Run:
-    """Return a run that is no worse than `best`."""
+    """Return a run that is no worse than `best`. `run_from` runs K-Means from given centers."""
     k = len(best.inertias)
-    credit = TRIES * min(DEPTH, k, data.members - k)
+    failures_left = TRIES * min(DEPTH, k, data.members - k)
     latest = best
-    while credit > 0 and k > 1 and best.inertias.any():
-        latest = run_from(_breathe_in(data, latest, -(-credit // TRIES), random_state))
+    while failures_left > 0 and k > 1 and best.inertias.any():
+        depth = math.ceil(failures_left / TRIES)
+        latest = run_from(_breathe_in(data, latest, depth, random_state))
         if latest.reason == "observer":
             break
         latest = run_from(_breathe_out(data, latest, k))
         if latest.inertias.sum() >= (1 - GAIN) * best.inertias.sum():
-            credit -= 1
+            failures_left -= 1
         best = min(best, latest, key=lambda run: run.inertias.sum())
         if latest.reason == "observer":
             break

@@ -14,13 +14,14 @@ class Sampler:
     def __init__(self, data: Dataset, random_state: np.random.RandomState) -> None:
         self.data = data
         self._random_state = random_state
+        #: The running sum of the weights, scaled; or None if all rows weigh the same.
         self._ends = None
         if data.weights is not None:
             self._ends = data.weights / data.weights.max()
             np.cumsum(self._ends, out=self._ends)
 
     def draw(self, size: int) -> Array:
-        """Return the numbers of that many rows, with repeats."""
+        """Return the numbers of `size` random rows, with repeats."""
         if self._ends is None:
             return self._random_state.randint(0, self.data.n, size)
         targets = (1 - self._random_state.random_sample(size)) * self._ends[-1]
@@ -35,7 +36,11 @@ class Sampler:
         return self._random_state.permutation(self.data.n)
 
     def sample(self, size: int, least: int) -> Dataset:
-        """Return a weighted sample that stands for the rows, with at `least` that many rows."""
+        """Return a sample of `size` draws, in which a row's weight is how often it was drawn.
+
+        All rows of positive weight are returned instead if they are at most `size`, or if fewer
+        than `least` different rows were drawn.
+        """
         if size < self.data.members:
             rows, counts = np.unique(self.draw(size), return_counts=True)
             if len(rows) >= least:

@@ -38,7 +38,7 @@ class Split(NamedTuple):
 
 
 class Splitter:
-    """Splits leaves in two. Call `split_at_once`, `accept` the splits in order, and last `close`."""
+    """Splits leaves in two. Its caller must `accept` splits in order, and `close` it at the end."""
 
     def __init__(
         self, data: Dataset, settings: Settings, tolerance: Tolerance, observer: Observer

@@ -11,23 +11,24 @@ from fleetmeans.engine.update.running_sums import means_of
 
 
 def _label(data: Dataset, stepper: Stepper, centers: Any) -> Labels:
-    """Return the exact labels of some rows for the centers that a stepper has just settled."""
+    """Return the exact labels of `data` for the `centers` that `stepper.means.settled` gave."""
     found = stepper.means.label_by_settled(data, centers)
     if found:
         return found
     own = stepper.means.centers
-    is_batch = data.members == data.n
+    is_batch = data.members == data.n  # or else rows of weight zero were left out of the batch
     labels = stepper.nearest().copy() if is_batch else data.space.nearest_centers(own)
     return Labels(labels, data.space.inertia(own, labels))
 
 
 class Stream(NamedTuple):
-    """What a stream goes on from."""
+    """The state of a stream between two calls of `partial_fit`."""
 
-    #: Its centers, unrounded: a matrix or `RunningSums`. A step gives None if it rounded none.
+    #: The centers before rounding: a matrix or `RunningSums`. After a step it is None if the
+    #: returned centers are unrounded themselves.
     start: Any
     tally: Tally
-    stepper: Stepper | None  # has buffers that the next step may use up
+    stepper: Stepper | None  # the last step's buffers, which the next step may write over
 
 
 def partial_step(
@@ -35,8 +36,8 @@ def partial_step(
 ) -> tuple[Stream, Any, Labels | None]:
     """Take one step with all rows of positive weight.
 
-    If the rules say so, a batch that is out of order makes centers move to it first. Returns the
-    stream after the step, its centers in a type, and the rows' labels if those are wanted.
+    With `rules.balances`, a batch from a new topic first makes some centers move to it. Returns the
+    stream after the step, its centers in `dtype`, and with `wants_labels` the labels of all rows.
     """
     batch = data.positive()
     start = before.start
@@ -44,11 +45,12 @@ def partial_step(
     if not (stepper and stepper.take_over(batch, start, before.tally, rules)):
         stepper = Stepper(batch, start, before.tally, rules)
     stepper.step(watches_order=rules.balances)
-    if stepper.strain:
-        moved = relocate(batch, means_of(start), before.tally, stepper.strain, rules.draws)
+    if stepper.topic_change:
+        moved = relocate(batch, means_of(start), before.tally, stepper.topic_change, rules.draws)
         if moved:
-            # The moved centers have no mass yet, and must not draw rows from their neighbors.
-            stepper = Stepper(batch, *moved, rules._replace(balances=False))
+            # The step is taken again. Without mass, moved centers would take their neighbors' rows
+            # by the rule for light centers.
+            stepper = Stepper(batch, moved.centers, moved.tally, rules._replace(balances=False))
             stepper.step()
     centers, unrounded = stepper.means.settled(dtype)
     found = _label(data, stepper, centers) if wants_labels else None

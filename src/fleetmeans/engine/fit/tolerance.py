@@ -14,31 +14,33 @@ from fleetmeans.engine.data.matrices import Matrix, spread_of, squared_gaps
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Share of the weight, in the farthest clusters, that may be outliers.
+#: The share of the weight, in the clusters farthest from the mean, that may be outliers.
 OUTLIER_SHARE = 0.05
-#: The variance is inflated if it is this many times that without the outliers,
+#: The variance is inflated if it is this many times the variance without the outliers,
 INFLATED = 20
-#: or this many times k^2 that within the clusters. Evenly spread rows come to at most k^2.
+#: or this many times k^2 times that within the clusters. Evenly spread rows reach at most k^2.
 FAR_APART = 1000
-#: Rows whose median squared distance from the next one stands for a usual spread.
+#: The rows of the sample by which `Tolerance.of_usual_rows` estimates a usual spread.
 USUAL_SAMPLE = 64
 
 
 def is_inflated(centers: Matrix, weights: Array, within: float) -> bool:
     """Tell whether far clusters make up nearly all of the rows' spread.
 
-    `within` is the mean squared distance of a row from its center.
+    `weights` has each cluster's weight, and `within` is the mean squared distance of a row from its
+    center.
     """
+    k = len(weights)
     centers = centers.astype(np.float64, copy=False)
     squares, between = spread_of(centers, weights)
-    order = np.argsort(-squares, kind="stable")
-    usual = order[weights[order].cumsum() > OUTLIER_SHARE * weights.sum()]
-    without = spread_of(centers[usual], weights[usual])[1]
-    return between > min(INFLATED * (within + without), FAR_APART * len(weights) ** 2 * within)
+    farthest_first = np.argsort(-squares, kind="stable")
+    usual = farthest_first[weights[farthest_first].cumsum() > OUTLIER_SHARE * weights.sum()]
+    _, between_usual = spread_of(centers[usual], weights[usual])
+    return between > min(INFLATED * (within + between_usual), FAR_APART * k**2 * within)
 
 
 class Tolerance:
-    """The limit on the centers' summed squared shift.
+    """The limit on the centers' summed squared shift: tol * spread / d.
 
     Parameters
     ----------
@@ -47,9 +49,9 @@ class Tolerance:
         Gives the rows' mean squared distance from their mean, and is called only when needed.
         Without it, `tol` is the limit itself.
     d : int
-        The features.
+        The number of features.
     most : float
-        At least that spread.
+        An upper bound on the spread, which spares the call while the shift is large.
     """
 
     def __init__(
@@ -62,12 +64,12 @@ class Tolerance:
         self._tol = tol
         self._spread = spread
         self._d = d
-        #: No greater shift is within the limit.
+        #: An upper bound on `limit`, and equal to it once that has been computed.
         self.ceiling = tol if spread is None or tol == 0 else tol * most / d
 
     @classmethod
     def of(cls, tol: float, data: Dataset) -> "Tolerance":
-        """Return that for some rows, by the unweighted variance of those with positive weight."""
+        """Return the tolerance by the unweighted variance of the rows that have positive weight."""
         space = data.space
         return cls(tol, space.spread, data.d, space.most_spread() if tol else 0)
 
@@ -75,19 +77,22 @@ class Tolerance:
     def of_usual_rows(cls, tol: float, data: Dataset) -> "Tolerance":
         """Return the tolerance for some rows, lowered if far rows inflate their variance.
 
-        It is for a fit whose inertia may be nearly all that of far rows, and so shows nothing.
+        The spread is then the median squared distance between successive rows of a sample. This is
+        for a fit whose inertia may be nearly all that of far rows, so that `covers` cannot tell.
         """
-        own = cls.of(tol, data)
+        plain = cls.of(tol, data)
         sample = data.take(np.arange(0, data.n, 1 + data.n // USUAL_SAMPLE)).astype(np.float64)
         gaps = squared_gaps(sample[1:], sample[:-1])
         if not gaps.any():
-            return own
-        usual = np.median(gaps[gaps > 0])
-        return own if own.limit * data.d <= FAR_APART * tol * usual else cls(tol * usual / data.d)
+            return plain
+        usual_spread = np.median(gaps[gaps > 0])
+        if plain.limit * data.d <= FAR_APART * tol * usual_spread:
+            return plain
+        return cls(tol * usual_spread / data.d)
 
     @lazy
     def limit(self) -> float:
-        """The greatest shift at which a run may stop."""
+        """The greatest shift at which a run may stop. Computing it lowers `ceiling` to it."""
         if self._spread is not None and self._tol > 0:
             self.ceiling = self._tol * self._spread() / self._d
         return self.ceiling
@@ -98,24 +103,32 @@ class Tolerance:
         inertias: tuple[float, float],
         weights: Array,
         centers: Callable[[], Matrix],
-        spread: Callable[[], float | None] = lambda: None,
+        known_spread: Callable[[], float | None] = lambda: None,
     ) -> bool:
-        """Tell whether to stop, given the last two inertias and the clusters' weights.
+        """Tell whether a run may stop after an iteration with this summed squared `shift`.
 
-        `spread` may know the rows' spread without a pass over them.
+        `inertias` has the inertia of the iteration before and that of this one, and `weights` each
+        cluster's weight. `centers` is called only to see whether the variance is inflated.
+        `known_spread` returns the rows' spread if that needs no pass over them, or else None.
         """
         if shift > self.ceiling:
             return False
         if shift == 0:
             return True
-        if self._spread and "limit" not in vars(self) and (known := spread()) is not None:
-            self._spread = lambda: known
+        has_limit = "limit" in vars(self)  # where `lazy` keeps it
+        if self._spread is not None and not has_limit:
+            spread = known_spread()
+            if spread is not None:
+                self._spread = lambda: spread
         if shift > self.limit:
             return False
         earlier, inertia = inertias
-        within = inertia / weights.sum()
-        slow = 0 <= earlier - inertia <= self._tol * inertia
-        # A spread below INFLATED times `within` cannot be inflated.
-        if slow or self._spread is None or self.limit * self._d <= INFLATED * self._tol * within:
+        falls_slowly = 0 <= earlier - inertia <= self._tol * inertia
+        if falls_slowly or self._spread is None:
             return True
-        return shift * self._d <= self._tol * within or not is_inflated(centers(), weights, within)
+        within = inertia / weights.sum()
+        if self.limit * self._d <= INFLATED * self._tol * within:  # too little spread for inflation
+            return True
+        if shift * self._d <= self._tol * within:  # small even beside the spread within clusters
+            return True
+        return not is_inflated(centers(), weights, within)
