@@ -13,7 +13,7 @@ from fleetmeans.engine.seed.dense import DenseSeeding
 from fleetmeans.engine.seed.sparse import SparseSeeding, term_spread
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.seed.plusplus import BLOCK, LOADED, LOST, SEEDS, SHORTFALL
+from fleetmeans_kernels.seed.plusplus import CHUNK_ROWS, LOADED, LOST, SEEDS, SHORTFALL
 from tests import naive
 from tests.samples import HARD, dataset, noise
 
@@ -49,7 +49,7 @@ def open_seeding(name, X, metric, weights, k, trials, threads=1):
 
 
 def screen(seeding, candidates, closest, seeds_so_far=1):
-    """Return which rows are open to each candidate, and each block's caps in the rows' units."""
+    """Return which rows are open to each candidate, and each chunk's caps in the rows' units."""
     seeds = seeding._seeds
     count = len(candidates)
     seeds.closest[:] = closest
@@ -58,19 +58,19 @@ def screen(seeding, candidates, closest, seeds_so_far=1):
     seeds.state[SEEDS] = seeds_so_far
     seeding._jobs.load.run()
     seeding._jobs.screen.run()
-    mask, gain = seeding._open_rows
+    mask, caps = seeding._open_rows
     bits = np.unpackbits(mask.view(np.uint8), axis=2, bitorder="little")
     is_open = bits.transpose(0, 2, 1).reshape(-1, LANES)[:, :count] == 1
     assert not is_open[len(closest) :].any()
-    return is_open[: len(closest)], gain[:, :count] / screen_scale(seeding._data.reach) ** 2
+    return is_open[: len(closest)], caps[:, :count] / screen_scale(seeding._data.reach) ** 2
 
 
 def true_gains(costs, closest, weights):
-    """Return what each candidate gains in each block."""
+    """Return what each candidate gains in each chunk."""
     savings = np.maximum(closest[:, None] - costs, 0)
     if weights is not None:
         savings *= weights[:, None]
-    return np.add.reduceat(savings, np.arange(0, len(costs), BLOCK))
+    return np.add.reduceat(savings, np.arange(0, len(costs), CHUNK_ROWS))
 
 
 def as_seen(points, metric):
@@ -181,7 +181,7 @@ OFFSETS = {"float32": 100, "int16": 60, "int8": 1, "sparse": 100, "index": 20}
 @all_screens
 def test_early_stops_change_no_pick(name, metric, threads, trials):
     k = 30
-    X = noise(6 * BLOCK + 77, 33)
+    X = noise(6 * CHUNK_ROWS + 77, 33)
     X += np.sign(X[:, :1]) * OFFSETS[name]
     weights = np.random.default_rng(0).uniform(0.5, 2, len(X))
     seeding = open_seeding(name, X, metric, weights, k, trials, threads)

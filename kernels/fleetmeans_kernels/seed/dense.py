@@ -1,30 +1,26 @@
-"""The candidates of k-means++ for dense rows, and the screen of which rows each may win."""
+"""The candidates of k-means++ for dense rows, and the screen of which rows each may win.
+
+`plusplus.py` defines a candidate, its cap, its open rows and a chunk. A chunk has whole blocks.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.dense.blocks import (
-    BlockScreen,
-    PackedCenters,
-    block_start,
-    center_limits,
-    fetch_block,
-    pack_center,
-    score_span,
-    score_within,
-    span_in_order,
-)
+from fleetmeans_kernels.assign.dense import blocks
+from fleetmeans_kernels.assign.dense.blocks import BlockScreen, PackedCenters
 from fleetmeans_kernels.assign.dense.selection import list_due
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY, UP
 from fleetmeans_kernels.distance.reference import measure_center
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANE_BITS, LANES
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import STEP, THREADS, claim
 from fleetmeans_kernels.seed.plusplus import (
-    BLOCK,
-    BLOCK_PANELS,
+    CHUNK_MASKS,
+    CHUNK_ROWS,
     LOADED,
     SEEDS,
     OpenRows,
@@ -33,23 +29,58 @@ from fleetmeans_kernels.seed.plusplus import (
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits
 
-#: Covers the roundings of a float32 sum over a block of rows.
+#: A factor on a cap that covers the roundings of a float32 sum over a chunk of rows.
 _SUM_ROUNDING = 1 + 64 * ROUNDING
+
+
+class WeightBounds(NamedTuple):
+    """Upper bounds on the rows' weights: row i weighs at most `shares[i] * heaviest`."""
+
+    shares: Array  # float32, for whole blocks of rows; or empty if all are one
+    heaviest: float
+
+
+class DenseScratch(NamedTuple):
+    """What one thread screens with."""
+
+    screen: BlockScreen
+    packed: PackedCenters  # the candidates, which each thread packs for itself
+    caps: Array  # (LANES, BLOCK_ROWS) float32: for each candidate, a chunk's cap lane by lane
 
 
 @kernel
 def load_dense_candidates(rows: DenseRows, seeds: SeedDistances, candidates: CenterArray) -> None:
-    """Copy the rows that are to be loaded, as centers."""
+    """Copy the rows that `seeds.loaded` names into `candidates`, as centers."""
     d = candidates.values.shape[1]
     for j in range(seeds.state[LOADED]):
         i = vector.get(seeds.loaded, j)
-        row = source(rows, i) * d
+        offset = source(rows, i) * d
         factor = unit(rows, i)
         for f in range(d):
-            vector.store(
-                candidates.values, j * d + f, vector.get_f64(rows.values, row + f) * factor
-            )
+            value = vector.get_f64(rows.values, offset + f) * factor
+            vector.store(candidates.values, j * d + f, value)
         measure_center(candidates, j)
+
+
+@inlined
+def _packed_block(rows: DenseRows, own: DenseScratch, first: int, size: int) -> int:
+    """Return the offset of the block of `size` rows from `first` on, packing it unless it stays."""
+    screen = own.screen
+    block = first // BLOCK_ROWS
+    vector.store(screen.row, 0, first)
+    if block >= screen.ready.size or not vector.get(screen.ready, block):
+        list_due(None, first, first + size, screen.row)  # without a selection, it lists all rows
+        blocks.fetch_block(screen, rows, own.packed, 0, size)
+    return blocks.block_start(screen, screen.row, 0)
+
+
+@inlined
+def _block_shares(weights: WeightBounds, first: int, size: int) -> Any:
+    """Return the shares of the block of `size` rows from `first` on, and zeros in unused lanes."""
+    shares = vector.block_of(np.float32(1))
+    if weights.shares.size:
+        shares = vector.load_block(weights.shares, first)
+    return vector.first_of(shares, size)
 
 
 @kernel
@@ -59,79 +90,56 @@ def screen_dense_candidates(
     candidates: CenterArray,
     seeds: SeedDistances,
     open_rows: OpenRows,
-    shares: Array,
-    heaviest: float,
-    screen: BlockScreen,
-    packed: PackedCenters,
-    gains: Array,
+    weights: WeightBounds,
+    own: DenseScratch,
 ) -> None:
-    """Fill `open_rows` with a dense tile. The queue counts the seeding's blocks.
+    """Fill `open_rows` for the loaded candidates, by a dense tile. The queue counts chunks.
 
-    Each row's weight is at most its float32 share of the `heaviest`, or one without shares. Each
-    thread packs the candidates for itself. `gains` is (LANES, BLOCK_ROWS) float32 scratch.
+    A row's *saving* at a candidate is at least `seeds.closest` minus its true squared distance from
+    the candidate. The row is open if that is positive. A cap is the weighted sum of those savings.
     """
+    screen, packed, caps = own
+    n = seeds.closest.size
+    chunks = len(open_rows.cap)
     count = seeds.state[LOADED]
-    units = packed.scale * packed.scale * UP
+    to_scaled = packed.scale * packed.scale * UP
+    cap_factor = weights.heaviest * _SUM_ROUNDING
     for j in range(count):
-        pack_center(screen, packed, candidates, j, j)
-    span_in_order(screen, 0, count, count)
-    limits = center_limits(screen, packed)
-    # What the last step has read last is still in the cache. With one claim each, all of it is.
-    has_many_claims = queue[STEP] * queue[THREADS] < len(open_rows.gain)
+        blocks.pack_center(screen, packed, candidates, j, j)
+    blocks.span_in_order(screen, 0, count, count)
+    limits = blocks.center_limits(screen, packed)
+    # Every other step goes backwards, to begin with the rows that are still in the cache. With one
+    # claim for each thread, all of its rows are.
+    has_many_claims = queue[STEP] * queue[THREADS] < chunks
     goes_backwards = has_many_claims and seeds.state[SEEDS] % 2 == 1
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
-        if goes_backwards:
-            begin, end = len(open_rows.gain) - end, len(open_rows.gain) - begin
-        for block in range(begin, end):
+        first_chunk = chunks - end if goes_backwards else begin
+        for chunk in range(first_chunk, first_chunk + end - begin):
             for j in range(count):
-                vector.store(gains, j * BLOCK_ROWS, vector.block_of(np.float32(0)))
-            for first in range(
-                block * BLOCK, vector.minimum((block + 1) * BLOCK, seeds.closest.size), BLOCK_ROWS
-            ):
-                size = vector.minimum(seeds.closest.size - first, BLOCK_ROWS)
-                vector.store(screen.row, 0, first)
-                if first // BLOCK_ROWS >= screen.ready.size or not vector.get(
-                    screen.ready, first // BLOCK_ROWS
-                ):
-                    list_due(None, first, first + size, screen.row)
-                    fetch_block(screen, rows, packed, 0, size)
-                at = block_start(screen, screen.row, 0)
-                weights = vector.block_of(np.float32(1))
-                score_span(screen, at, packed, count, 0)
-                closest = vector.convert(
-                    vector.multiply_add(
-                        vector.load_block(seeds.closest, first), units, TINY * TINY
-                    ),
-                    np.float32,
-                )
-                within = score_within(screen, at, limits, closest)
-                weights = vector.first_of(
-                    vector.load_block(shares, first) if shares.size else weights, size
-                )
+                vector.store(caps, j * BLOCK_ROWS, vector.block_of(np.float32(0)))
+            chunk_start = chunk * CHUNK_ROWS
+            chunk_end = vector.minimum(chunk_start + CHUNK_ROWS, n)
+            for first in range(chunk_start, chunk_end, BLOCK_ROWS):
+                size = vector.minimum(n - first, BLOCK_ROWS)
+                at = _packed_block(rows, own, first, size)
+                blocks.score_span(screen, at, packed, count, 0)
+                closest = vector.load_block(seeds.closest, first)
+                scaled = vector.multiply_add(closest, to_scaled, TINY * TINY)
+                within = blocks.score_within(screen, at, limits, vector.convert(scaled, np.float32))
+                shares = _block_shares(weights, first, size)
+                first_mask = (first - chunk_start) >> LANE_BITS
                 for j in range(count):
-                    savings = vector.maximum(
-                        within - vector.load_block(screen.scores, j * BLOCK_ROWS), 0
-                    )
-                    place = (block * LANES + j) * BLOCK_PANELS + (
-                        first - block * BLOCK >> LANE_BITS
-                    )
-                    mask = vector.differs(savings, 0) & first_bits(size)
-                    for panel in range(BLOCK_ROWS // LANES):
-                        vector.store(open_rows.mask, place + panel, mask >> panel * LANES)
-                    vector.store(
-                        gains,
-                        j * BLOCK_ROWS,
-                        vector.multiply_add(
-                            savings, weights, vector.load_block(gains, j * BLOCK_ROWS)
-                        ),
-                    )
+                    scores = vector.load_block(screen.scores, j * BLOCK_ROWS)
+                    savings = vector.maximum(within - scores, 0)
+                    is_open = vector.differs(savings, 0) & first_bits(size)
+                    offset = (chunk * LANES + j) * CHUNK_MASKS + first_mask
+                    for part in range(BLOCK_ROWS // LANES):  # each store keeps the low LANES bits
+                        vector.store(open_rows.mask, offset + part, is_open >> (part * LANES))
+                    so_far = vector.load_block(caps, j * BLOCK_ROWS)
+                    vector.store(caps, j * BLOCK_ROWS, vector.multiply_add(savings, shares, so_far))
             for j in range(count):
-                vector.store(
-                    open_rows.gain,
-                    block * LANES + j,
-                    vector.total(vector.load_block(gains, j * BLOCK_ROWS))
-                    * (heaviest * _SUM_ROUNDING),
-                )
+                cap = vector.total(vector.load_block(caps, j * BLOCK_ROWS))
+                vector.store(open_rows.cap, chunk * LANES + j, cap * cap_factor)

@@ -5,15 +5,16 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 
-#: Searches that are made together.
+#: The binary searches that take each step together, so that their misses of the cache overlap.
 SEARCHES = 256
 
 
 @kernel
 def search_ends(queue: Array, ends: Array, targets: Array, out: Array) -> None:
-    """Write for each target the first place at which the rising `ends` reach it.
+    """Write `ends.searchsorted(targets)` to `out`: the first index at which `ends` reaches each.
 
-    Many searches take each step together, so that their misses of the cache overlap.
+    `ends` is (n,) float64 and never falls, and no target is above its last value. `targets` is (m,)
+    float64, and `out` is (m,) int64. The queue counts targets.
     """
     while True:
         begin, end = claim(queue)
@@ -21,14 +22,15 @@ def search_ends(queue: Array, ends: Array, targets: Array, out: Array) -> None:
             return
         for first in range(begin, end, SEARCHES):
             last = vector.minimum(first + SEARCHES, end)
-            size = ends.size
+            size = ends.size  # each answer is among the `size` indices from `out[at]` on
             for at in range(first, last):
                 vector.store(out, at, 0)
             while size > 1:
                 half = size >> 1
-                size = size - (size >> 1)
+                size -= half
                 for at in range(first, last):
-                    place = vector.get(out, at)
-                    place += half * (vector.get(ends, place + half - 1) < vector.get(targets, at))
-                    vector.prefetch(ends, place + (size >> 1) - 1)
-                    vector.store(out, at, place)
+                    low = vector.get(out, at)
+                    is_beyond = vector.get(ends, low + half - 1) < vector.get(targets, at)
+                    low += half * is_beyond  # saves a branch that would go either way at random
+                    vector.prefetch(ends, low + (size >> 1) - 1)
+                    vector.store(out, at, low)

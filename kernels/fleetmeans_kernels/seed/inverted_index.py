@@ -1,7 +1,8 @@
-"""The screen of k-means++ for text: a candidate meets only the rows that share a term with it.
+"""The screen of k-means++ for text: a candidate reads only the rows that share a term with it.
 
-A term that many rows have gets a whole *column*, in which each value is a 16-bit
-multiple of its row's *step*.
+The rows are indexed in *slabs*. For each slab, a rare term has a list of *postings*: the rows that
+have it, with their values. A frequent term has a whole *column* instead, in which each value is a
+16-bit multiple of its row's *step*. `plusplus.py` defines a candidate, its cap and a chunk.
 """
 
 from typing import NamedTuple
@@ -18,8 +19,8 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.seed.plusplus import (
-    BLOCK,
-    BLOCK_PANELS,
+    CHUNK_MASKS,
+    CHUNK_ROWS,
     LOADED,
     OpenRows,
     SeedDistances,
@@ -28,138 +29,149 @@ from fleetmeans_kernels.seed.plusplus import (
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
 
-#: The steps in the length of a row.
+#: A row's step is its length over this, so that each of its values fits an int16.
 STEPS = 32_000
+#: The most by which a value in a column is off, in steps: a half, and room for float32's rounding.
+_STEP_ERROR = 0.51
+#: The rows by which a column is prefetched ahead of its use.
+_COLUMN_AHEAD = CHUNK_ROWS // 2
 
 
 class Index(NamedTuple):
-    """For each *slab* of rows, which of them have each term. Values are in the screens' units."""
+    """For each slab of rows, which of them have each term. Values are in the screens' units."""
 
-    slab: int  # rows in a slab: whole blocks, and at most 2^16
-    starts: Array  # (slabs, d + 2) int32, zeros at first: where each term's postings begin
-    taken: Array  # (1,) int64: the postings that the slabs so far have
-    row: Array  # uint16: within the slab
-    value: Array  # float32
-    column: Array  # (d,) int16: each term's column, or -1
-    columns: Array  # (slabs, columns, slab) int16
+    slab_rows: int  # whole chunks, and at most 2^16
+    #: (slabs, d + 2) int32, zeros at first. Term t has the postings from `starts[slab, t]` up to
+    #: `starts[slab, t + 1]`.
+    starts: Array
+    taken: Array  # (1,) int64: how many postings the slabs have reserved so far
+    row: Array  # (postings,) uint16: each posting's row, counted within its slab
+    value: Array  # (postings,) float32: each posting's value
+    column: Array  # (d,) int16: each term's column, or -1 if it has postings
+    columns: Array  # (slabs, columns, slab_rows) int16: values, in steps
     square: Array  # (n,) float32: |x|^2
-    step: Array  # float32, for whole slabs
+    step: Array  # (slabs * slab_rows,) float32: each row's step
 
 
 @kernel
 def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, index: Index) -> None:
-    """Fill the index. `squares` holds |x|^2 for each row of the matrix. A task is a slab."""
+    """Fill `index` with the rows times `scale`. The queue counts slabs, and a claim is one slab.
+
+    `squares` holds |x|^2 for each row of the matrix. The postings are ordered by a counting sort:
+    term t is counted in `starts[t + 2]`, so that running sums put its start in `starts[t + 1]`.
+    Writing its postings then advances that to its end, which is the start of term t + 1.
+    """
     while True:
         slab, end = claim(queue)
         if slab >= end:
             return
-        first = slab * index.slab
+        first = slab * index.slab_rows
+        last = vector.minimum(first + index.slab_rows, index.square.size)
         starts = index.starts[slab]
         columns = index.columns[slab]
-        last = vector.minimum(first + index.slab, index.square.size)
-        size = 0
+        postings = 0
         for i in range(first, last):
             if stopped(queue):
                 return
             begin, stop = entries(rows, i)
             for entry in range(begin, stop):
                 term = vector.get(rows.terms, entry)
-                listed = vector.get(index.column, term) < 0
-                vector.store(starts, term + 2, vector.get(starts, term + 2) + listed)
-                size += listed
-        starts[0] = starts[1] = fetch_add(index.taken, 0, size)
+                is_rare = vector.get(index.column, term) < 0  # added as 0 or 1, to save a branch
+                vector.store(starts, term + 2, vector.get(starts, term + 2) + is_rare)
+                postings += is_rare
+        first_posting = fetch_add(index.taken, 0, postings)
+        starts[0] = first_posting
+        starts[1] = first_posting
         for at in range(2, starts.size):
             vector.store(starts, at, vector.get(starts, at) + vector.get(starts, at - 1))
-        for i in range(first, last):  # which moves each term's start down to its own place
+        for i in range(first, last):
             if stopped(queue):
                 return
             begin, stop = entries(rows, i)
             factor = unit(rows, i) * scale
             vector.store(index.square, i, vector.get(squares, source(rows, i)) * factor * factor)
-            vector.store(
-                index.step, i, (vector.root(vector.get_f64(index.square, i)) + TINY) / STEPS
-            )
+            length = vector.root(vector.get_f64(index.square, i))
+            vector.store(index.step, i, (length + TINY) / STEPS)
             per_step = 1 / vector.get_f64(index.step, i)
             for entry in range(begin, stop):
                 term = vector.get(rows.terms, entry)
                 value = np.float32(vector.get_f64(rows.values, entry) * factor)
                 column = vector.get(index.column, term)
-                place = vector.get(starts, term + 1)
+                posting = vector.get(starts, term + 1)
                 if column >= 0:
-                    vector.store(
-                        columns,
-                        column * index.slab + i - first,
-                        vector.nearest_integer(value * per_step),
-                    )
+                    in_steps = vector.nearest_integer(value * per_step)
+                    vector.store(columns, column * index.slab_rows + i - first, in_steps)
                 else:
-                    vector.store(starts, term + 1, place + 1)
-                    vector.store(index.row, place, i - first)
-                    vector.store(index.value, place, value)
+                    vector.store(starts, term + 1, posting + 1)
+                    vector.store(index.row, posting, i - first)
+                    vector.store(index.value, posting, value)
 
 
 class IndexScratch(NamedTuple):
-    """A thread's dot products with one candidate, and that one's terms that have columns."""
+    """A thread's work on one slab and one candidate."""
 
-    dots: Array  # (slab,) float32 zeros
-    starts: Array  # (columns,) int64: in `Index.columns`
-    values: Array  # (columns,) float32
+    dots: Array  # (slab_rows,) float32: the rows' dot products with it. Zeros between candidates
+    offsets: Array  # (columns,) int64: where its frequent terms' columns begin in `Index.columns`
+    values: Array  # (columns,) float32: its values in those terms
 
 
 @inlined
 def _add_postings(
     rows: SparseRows, i: int, table: TermTable, j: int, index: Index, slab: int, own: IndexScratch
 ) -> tuple[int, float]:
-    """Add the postings' part of a slab's dot products with candidate j, which is row i.
+    """Add to `own.dots` the rare terms' part of a slab's dot products with candidate j, or row i.
 
-    List its terms that have columns, and return their count and the sum of their sizes.
+    Its frequent terms are listed in `own.offsets` and `own.values`. Returns how many those are, and
+    the sum of their absolute values.
     """
     begin, stop = entries(rows, i)
     starts = index.starts[slab]
     count = 0
-    sizes = 0.0
+    absolute_sum = 0.0
     for entry in range(begin, stop):
         vector.prefetch(starts, vector.get(rows.terms, entry))
     for entry in range(begin, stop):
-        coming = vector.get(
-            starts, vector.get(rows.terms, vector.minimum(entry + LISTS_AHEAD, stop - 1))
-        )
+        coming_term = vector.get(rows.terms, vector.minimum(entry + LISTS_AHEAD, stop - 1))
+        coming = vector.get(starts, coming_term)
         vector.prefetch(index.row, coming)
         vector.prefetch(index.value, coming)
         term = vector.get(rows.terms, entry)
         value = vector.get(table.screen, vector.get(table.start, term) + j)
         column = vector.get(index.column, term)
         if column >= 0:
-            vector.store(own.starts, count, (slab * index.columns.shape[1] + column) * index.slab)
+            offset = (slab * index.columns.shape[1] + column) * index.slab_rows
+            vector.store(own.offsets, count, offset)
             vector.store(own.values, count, value)
             count += 1
-            sizes = sizes + abs(value)
-        for place in range(vector.get(starts, term), vector.get(starts, term + 1)):
-            r = vector.get(index.row, place)
-            vector.store(
-                own.dots,
-                r,
-                vector.multiply_add(value, vector.get(index.value, place), vector.get(own.dots, r)),
-            )
-    return count, sizes
+            absolute_sum += abs(value)
+        for posting in range(vector.get(starts, term), vector.get(starts, term + 1)):
+            r = vector.get(index.row, posting)
+            row_value = vector.get(index.value, posting)
+            dot = vector.multiply_add(value, row_value, vector.get(own.dots, r))
+            vector.store(own.dots, r, dot)
+    return count, absolute_sum
 
 
 @inlined
-def _add_columns(index: Index, own: IndexScratch, count: int, first: int, block: int) -> None:
-    """Add the listed columns' part of a block's dot products. The slab starts at row `first`."""
-    zeros = vector.wider(vector.wider(vector.splat(np.float32(0))))
-    for r in range(block * BLOCK - first, (block + 1) * BLOCK - first, vector.lanes_in(zeros)):
-        dots = zeros
+def _add_columns(index: Index, own: IndexScratch, count: int, first: int, chunk: int) -> None:
+    """Add to `own.dots` the part of a chunk's dot products that the `count` listed columns have.
+
+    The chunk's slab starts at row `first`.
+    """
+    zeros = vector.wider(vector.wider(vector.splat(np.float32(0))))  # for 4 * LANES rows at a time
+    begin = chunk * CHUNK_ROWS - first
+    for r in range(begin, begin + CHUNK_ROWS, vector.lanes_in(zeros)):
+        in_steps = zeros
         for at in range(count):
-            start = vector.get(own.starts, at) + r
-            vector.prefetch(index.columns, start + BLOCK // 2)
-            vector.prefetch(index.columns, start + BLOCK // 2 + 2 * LANES)
-            dots = vector.multiply_add(
-                vector.load_like(index.columns, start, zeros), vector.get(own.values, at), dots
-            )
+            offset = vector.get(own.offsets, at) + r
+            # 4 * LANES int16 values fill two lines of the cache.
+            vector.prefetch(index.columns, offset + _COLUMN_AHEAD)
+            vector.prefetch(index.columns, offset + _COLUMN_AHEAD + 2 * LANES)
+            row_values = vector.load_like(index.columns, offset, zeros)
+            in_steps = vector.multiply_add(row_values, vector.get(own.values, at), in_steps)
         steps = vector.load_like(index.step, first + r, zeros)
-        vector.store(
-            own.dots, r, vector.multiply_add(dots, steps, vector.load_like(own.dots, r, zeros))
-        )
+        dots = vector.multiply_add(in_steps, steps, vector.load_like(own.dots, r, zeros))
+        vector.store(own.dots, r, dots)
 
 
 @kernel
@@ -172,44 +184,49 @@ def screen_by_index(
     index: Index,
     own: IndexScratch,
 ) -> None:
-    """Fill `open_rows` for the candidates that the table holds. A task is a slab."""
-    units = table.scale * table.scale * UP
+    """Fill `open_rows` for the candidates in `table`. The queue counts slabs, one to a claim.
+
+    A row's squared distance is at least (|x|^2 + |c|^2) kept - 2 x.c, where `kept` is one less the
+    relative errors. The row is open to a candidate unless that reaches `seeds.closest`, and the
+    weighted difference adds to the cap.
+    """
+    to_scaled = table.scale * table.scale * UP
     dots = own.dots
     while True:
         slab, end = claim(queue)
         if slab >= end:
             return
-        first = slab * index.slab
-        last = vector.minimum(first + index.slab, index.square.size)
+        first = slab * index.slab_rows
+        last = vector.minimum(first + index.slab_rows, index.square.size)
         for j in range(seeds.state[LOADED]):
             if stopped(queue):
                 return
             candidate = vector.get(seeds.loaded, j)
             factor = vector.get(table.factor, j)
-            count, sizes = _add_postings(rows, candidate, table, j, index, slab, own)
+            count, absolute_sum = _add_postings(rows, candidate, table, j, index, slab, own)
             square = vector.get(table.square, j) * vector.squared(factor * table.scale)
             begin, stop = entries(rows, candidate)
-            # Half a step in each column moves 2 x.c by |x| sizes / STEPS, and 2 |x| |c| <= |x|^2 +
-            # |c|^2.
-            steps = 0.51 / STEPS * factor * sizes / vector.root(square + TINY * TINY)
-            kept = 1 - sparse_slack(2 * (stop - begin)) - steps
-            for block in range(first // BLOCK, (last + BLOCK - 1) // BLOCK):
-                _add_columns(index, own, count, first, block)
-                gains = vector.splat(0.0)
-                at = (block * LANES + j) * BLOCK_PANELS
-                for i in range(block * BLOCK, vector.minimum((block + 1) * BLOCK, last), LANES):
-                    squares = vector.multiply_add(
-                        vector.load(index.square, i) + square, kept, -TINY * TINY
-                    )
+            # Half a step in each column changes 2 x.c by |x| absolute_sum / STEPS. That is a share
+            # of |x|^2 + |c|^2, since 2 |x| |c| <= |x|^2 + |c|^2.
+            length = vector.root(square + TINY * TINY)
+            column_error = _STEP_ERROR / STEPS * factor * absolute_sum / length
+            kept = 1 - sparse_slack(2 * (stop - begin)) - column_error
+            for chunk in range(first // CHUNK_ROWS, (last + CHUNK_ROWS - 1) // CHUNK_ROWS):
+                _add_columns(index, own, count, first, chunk)
+                caps = vector.splat(0.0)
+                at = (chunk * LANES + j) * CHUNK_MASKS
+                chunk_end = vector.minimum((chunk + 1) * CHUNK_ROWS, last)
+                for i in range(chunk * CHUNK_ROWS, chunk_end, LANES):
+                    both_squares = vector.load(index.square, i) + square
+                    squares = vector.multiply_add(both_squares, kept, -TINY * TINY)
                     lower = vector.multiply_add(vector.load(dots, i - first), -2 * factor, squares)
                     vector.store(dots, i - first, vector.splat(np.float32(0)))
-                    closest = vector.load(seeds.closest, i) * units
+                    closest = vector.load(seeds.closest, i) * to_scaled
                     savings = vector.convert(closest, np.float32) - lower
-                    mask = first_lanes(last - i) & ~vector.at_most(savings, 0)
-                    vector.store(open_rows.mask, at, mask)
-                    if mask:
-                        gains += vector.convert(
-                            vector.maximum(savings, 0), np.float64
-                        ) * weights_at(seeds, i)
+                    is_open = first_lanes(last - i) & ~vector.at_most(savings, 0)
+                    vector.store(open_rows.mask, at, is_open)
+                    if is_open:
+                        positive = vector.convert(vector.maximum(savings, 0), np.float64)
+                        caps += positive * weights_at(seeds, i)
                     at += 1
-                vector.store(open_rows.gain, block * LANES + j, vector.total(gains))
+                vector.store(open_rows.cap, chunk * LANES + j, vector.total(caps))

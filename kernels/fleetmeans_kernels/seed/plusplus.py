@@ -1,9 +1,13 @@
 """Greedy k-means++ (Arthur and Vassilvitskii, 2007), with the picks of a plain float64 run.
 
-A step screens all its candidates in one pass, which caps what each can gain. Only a candidate that
-may be the best has its gain computed by the reference distance, on the rows that it may win.
+Each step draws a few rows as *candidates*, and keeps one as the next seed. A candidate *wins* the
+rows that are nearer to it than to every seed so far. Its *gain* is the inertia that this saves.
 
-Rows come in fixed blocks of `BLOCK`, and every sum is by block, so no thread count changes a bit.
+A step screens all its candidates in one pass. That leaves each one some *open* rows, which it may
+win, and gives it a *cap*, which is at least its gain. Only a candidate whose cap may be the best is
+*tried*: its gain is computed by the reference distance, on its open rows.
+
+Rows come in fixed *chunks*, and every sum is by chunk, so no thread count changes a bit.
 """
 
 from typing import Any, NamedTuple
@@ -21,53 +25,66 @@ from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
-BLOCK_PANELS = 32
-BLOCK = BLOCK_PANELS * LANES
-BLOCK_BITS = BLOCK.bit_length() - 1
-#: Blocks by which the masks are asked for ahead of their use.
+#: The masks that a candidate has for a chunk. Each has a bit for each of LANES rows.
+CHUNK_MASKS = 2 * LANES
+#: The rows in a chunk.
+CHUNK_ROWS = CHUNK_MASKS * LANES
+#: A row's chunk is its number shifted right by this.
+CHUNK_BITS = CHUNK_ROWS.bit_length() - 1
+#: The chunks by which masks are prefetched ahead of their use.
 MASKS_AHEAD = 8
-
-
-#: The words of `SeedDistances.state`: the seeds so far, the candidates that are loaded, the one to
-#: try, whether its wins are wanted or only its gain, and how far it has fallen short of its cap.
-SEEDS, LOADED, TRIED, KEEPS_WINS, SHORTFALL, STATE = range(6)
-#: The SHORTFALL at which a candidate cannot reach the best gain so far.
-LOST = 1 << 40
-#: Open rows from which they are measured. Their list spans blocks, to ask for them in time.
+#: Open rows are measured once this many are listed. A list spans chunks, for prefetching.
 LISTED_ROWS = 128
+
+# The words of `SeedDistances.state`.
+SEEDS = 0  # how many seeds there are so far
+LOADED = 1  # how many candidates are loaded
+TRIED = 2  # which of those `try_candidate` tries
+KEEPS_WINS = 3  # whether it is to store the rows that the candidate wins, or only its gain
+SHORTFALL = 4  # the candidate's cap minus its gain, in the chunks measured so far, times a rate
+STATE = 5  # the number of words
+
+#: The SHORTFALL at which the tried candidate can no longer reach the best gain so far. The
+#: shortfall is an integer, so that threads can add to it atomically.
+LOST = 1 << 40
+
+# The entries of `SeedDistances.rates`. Both are zero for a candidate that is to be tried in full.
+CAP_RATE = 0  # turns a cap, which is in the screen's units, into units of SHORTFALL
+GAIN_RATE = 1  # turns a gain into units of SHORTFALL
+RATES = 2  # the number of entries
 
 
 class SeedDistances(NamedTuple):
     """How well the seeds so far serve each row, and the candidates for the next."""
 
-    closest: Array  # (n,) float64: the squared distance to the nearest seed; then a vector of zeros
+    #: (n,) float64: the squared distance to the nearest seed. Zeros follow, to the end of a block.
+    closest: Array
     weights: Array  # (n,) float64, or empty if all are one
-    mass: Array  # (blocks,) float64: the weighted sum of `closest`
-    loaded: Array  # (LANES,) int64: the rows that are candidates
+    mass: Array  # (chunks,) float64: the weighted sum of `closest`
+    loaded: Array  # (LANES,) int64: the numbers of the rows that are candidates
     state: Array  # (STATE,) int64
-    #: (2,) float64: what a cap and a gain count for in SHORTFALL. Zeros for one that cannot lose
-    rates: Array
+    rates: Array  # (RATES,) float64
 
 
 class OpenRows(NamedTuple):
     """What the screen left open for up to `LANES` candidates. Without a screen, both are empty."""
 
-    mask: Array  # (blocks, LANES, BLOCK_PANELS) uint16: a bit for each row that a candidate may win
-    gain: Array  # (blocks, LANES) float64: at least each candidate's gain, in scaled units
+    mask: Array  # (chunks, LANES, CHUNK_MASKS) uint16: a bit for each row that a candidate may win
+    cap: Array  # (chunks, LANES) float64: at least each candidate's gain, in the screen's units
 
 
 class Wins(NamedTuple):
-    """The rows that one candidate would win."""
+    """The rows that one candidate would win, listed for each chunk."""
 
-    row: Array  # (blocks, BLOCK) uint16
-    closest: Array  # (blocks, BLOCK) float64
-    size: Array  # (blocks,) int64
-    gain: Array  # (blocks,) float64
+    row: Array  # (chunks, CHUNK_ROWS) uint16: their offsets within the chunk
+    closest: Array  # (chunks, CHUNK_ROWS) float64: their squared distances to the candidate
+    size: Array  # (chunks,) int64: how many are listed
+    gain: Array  # (chunks,) float64: of the candidate that was tried last, stored or not
 
 
 @inlined
 def weights_at(seeds: SeedDistances, i: int) -> Any:
-    """Return the weights of a vector of rows. Past the last row they mean nothing."""
+    """Return the weights of the LANES rows from row i on. Past the last row they mean nothing."""
     weights = vector.splat(1.0)
     if i + LANES <= seeds.weights.size:
         weights = vector.load(seeds.weights, i)
@@ -78,23 +95,24 @@ def weights_at(seeds: SeedDistances, i: int) -> Any:
 
 
 @inlined
-def _list_open(seeds: SeedDistances, open_rows: OpenRows, block: int, out: Array, end: int) -> int:
-    """Append to `out[:end]` a block's rows that the tried candidate may win. Return its end."""
-    first = block * BLOCK
-    last = vector.minimum(first + BLOCK, seeds.closest.size)
-    if open_rows.mask.size == 0 or vector.get(seeds.state, SEEDS) == 0:
+def _list_open(seeds: SeedDistances, open_rows: OpenRows, chunk: int, out: Array, end: int) -> int:
+    """Append to `out[:end]` a chunk's rows that the tried candidate may win. Return the new end."""
+    first = chunk * CHUNK_ROWS
+    last = vector.minimum(first + CHUNK_ROWS, seeds.closest.size)
+    if open_rows.mask.size == 0 or vector.get(seeds.state, SEEDS) == 0:  # nothing was screened
         for i in range(first, last):
             vector.store(out, end + i - first, i)
         return end + last - first
-    masks = (block * LANES + vector.get(seeds.state, TRIED)) * BLOCK_PANELS
-    vector.prefetch(open_rows.mask, masks + MASKS_AHEAD * LANES * BLOCK_PANELS)
-    open_panels = vector.differs(vector.load(open_rows.mask, masks), 0)
-    open_panels |= vector.differs(vector.load(open_rows.mask, masks + LANES), 0) << LANES
-    while open_panels:
-        panel = vector.lowest_bit(open_panels)
-        open_panels &= open_panels - 1
-        mask = vector.get(open_rows.mask, masks + panel)
-        end = append_bits(mask, first + panel * LANES, out, end)
+    offset = (chunk * LANES + vector.get(seeds.state, TRIED)) * CHUNK_MASKS
+    vector.prefetch(open_rows.mask, offset + MASKS_AHEAD * LANES * CHUNK_MASKS)
+    # A bit for each of the chunk's masks that is not zero.
+    nonzero = vector.differs(vector.load(open_rows.mask, offset), 0)
+    nonzero |= vector.differs(vector.load(open_rows.mask, offset + LANES), 0) << LANES
+    while nonzero:
+        index = vector.lowest_bit(nonzero)
+        nonzero &= nonzero - 1  # clears that bit
+        mask = vector.get(open_rows.mask, offset + index)
+        end = append_bits(mask, first + index * LANES, out, end)
     return end
 
 
@@ -102,47 +120,53 @@ def _list_open(seeds: SeedDistances, open_rows: OpenRows, block: int, out: Array
 def _measure_open(
     rows: Rows, candidates: CenterForm, seeds: SeedDistances, wins: Wins, listed: Array, count: int
 ) -> int:
-    """Enter the first `count` listed rows into `wins`, and return how many the candidate wins."""
+    """Measure the rows `listed[:count]` against the tried candidate, and return how many it wins.
+
+    The list is in rising order and has whole chunks' open rows. It fills `wins` for those chunks.
+    """
     j = seeds.state[TRIED]
-    is_first = seeds.state[SEEDS] == 0
+    is_first_seed = seeds.state[SEEDS] == 0
     keeps_wins = seeds.state[KEEPS_WINS]
     for at in range(vector.minimum(ROWS_AHEAD, count)):
         prefetch_row(rows, vector.get(listed, at))
-    at = won = 0
+    at = 0
+    won = 0
     while at < count:
-        block = vector.get(listed, at) >> BLOCK_BITS
+        chunk = vector.get(listed, at) >> CHUNK_BITS
         gain = 0.0  # summed here, since neighbors in `wins` belong to other threads
         size = 0
-        while at < count and vector.get(listed, at) >> BLOCK_BITS == block:
+        while at < count and vector.get(listed, at) >> CHUNK_BITS == chunk:
             coming = vector.get(listed, vector.minimum(at + ROWS_AHEAD, count - 1))
             vector.prefetch(seeds.closest, coming)
             i = vector.get(listed, at)
             exact = distance_in_turn(rows, i, candidates, j, coming)
             closest = vector.get(seeds.closest, i)
             gain += weight(rows, i) * vector.maximum(closest - exact, 0)
+            # Every row is stored, and the next one writes over it unless it is won. That saves a
+            # branch which the CPU could not predict.
             if keeps_wins:
-                vector.store(wins.row, block * BLOCK + size, i & (BLOCK - 1))
-                vector.store(wins.closest, block * BLOCK + size, exact)
-            size += (exact < closest) | is_first  # a branch on this would be hard to foresee
+                vector.store(wins.row, chunk * CHUNK_ROWS + size, i & (CHUNK_ROWS - 1))
+                vector.store(wins.closest, chunk * CHUNK_ROWS + size, exact)
+            size += (exact < closest) | is_first_seed
             at += 1
-        vector.store(wins.gain, block, gain)
+        vector.store(wins.gain, chunk, gain)
         if keeps_wins:
-            vector.store(wins.size, block, size)
+            vector.store(wins.size, chunk, size)
         won += size
     return won
 
 
 @inlined
 def _has_lost(seeds: SeedDistances, open_rows: OpenRows, wins: Wins, first: int, last: int) -> bool:
-    """Add some measured blocks to the tried candidate's SHORTFALL, and tell whether it has LOST."""
-    if vector.get(seeds.rates, 0) == 0:
+    """Add the measured chunks from `first` up to `last` to SHORTFALL. Tell if it reaches LOST."""
+    cap_rate = vector.get(seeds.rates, CAP_RATE)
+    gain_rate = vector.get(seeds.rates, GAIN_RATE)
+    if cap_rate == 0:
         return False
     shortfall = 0.0
-    for block in range(first, last):
-        cap = vector.get(open_rows.gain, block * LANES + seeds.state[TRIED])
-        shortfall += cap * vector.get(seeds.rates, 0) - vector.get(wins.gain, block) * vector.get(
-            seeds.rates, 1
-        )
+    for chunk in range(first, last):
+        cap = vector.get(open_rows.cap, chunk * LANES + seeds.state[TRIED])
+        shortfall += cap * cap_rate - vector.get(wins.gain, chunk) * gain_rate
     added = np.int64(vector.minimum(vector.maximum(shortfall, 0), LOST))
     return fetch_add(seeds.state, SHORTFALL, added) + added >= LOST
 
@@ -157,53 +181,60 @@ def try_candidate(
     wins: Wins,
     listed: Array,
 ) -> tuple[int, int]:
-    """Fill the gain of the tried candidate, and its other `wins` if they are to be kept.
+    """Fill `wins.gain` for the tried candidate, and with KEEPS_WINS the rest of `wins` too.
 
-    The first seed wins every row. It stops early once the candidate has LOST. Returns how many rows
-    were measured, and how many won. `listed` is a thread's (BLOCK + LISTED_ROWS,) scratch.
+    The queue counts chunks. The first seed wins every row. Once SHORTFALL reaches LOST the kernel
+    stops, and `wins.gain` is incomplete. `listed` is a thread's (CHUNK_ROWS + LISTED_ROWS,) int64
+    scratch. Returns how many rows were measured, and how many of them were won.
     """
-    measured = won = 0
+    measured = 0
+    won = 0
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return measured, won
         count = 0
-        for block in range(begin, end):
-            vector.store(wins.gain, block, 0.0)
+        first_listed = begin
+        for chunk in range(begin, end):
+            vector.store(wins.gain, chunk, 0.0)
             if seeds.state[KEEPS_WINS]:
-                vector.store(wins.size, block, 0)
-            count = _list_open(seeds, open_rows, block, listed, count)
-            if count >= LISTED_ROWS or block == end - 1:
+                vector.store(wins.size, chunk, 0)
+            count = _list_open(seeds, open_rows, chunk, listed, count)
+            if count >= LISTED_ROWS or chunk == end - 1:
                 won += _measure_open(rows, candidates, seeds, wins, listed, count)
                 measured += count
-                if _has_lost(seeds, open_rows, wins, begin, block + 1):
+                if _has_lost(seeds, open_rows, wins, first_listed, chunk + 1):
                     return measured, won
                 count = 0
-                begin = block + 1
+                first_listed = chunk + 1
 
 
 @inlined
-def sum_mass(seeds: SeedDistances, block: int) -> None:
-    """Bring a block's mass up to date."""
+def sum_mass(seeds: SeedDistances, chunk: int) -> None:
+    """Set a chunk's `mass` to the weighted sum of its rows' `closest`."""
+    first = chunk * CHUNK_ROWS
+    last = vector.minimum(first + CHUNK_ROWS, seeds.closest.size)
     masses = vector.splat(0.0)
-    for i in range(block * BLOCK, vector.minimum((block + 1) * BLOCK, seeds.closest.size), LANES):
+    for i in range(first, last, LANES):
         masses += vector.load(seeds.closest, i) * weights_at(seeds, i)
-    vector.store(seeds.mass, block, vector.total(masses))
+    vector.store(seeds.mass, chunk, vector.total(masses))
 
 
 @kernel
 def accept(queue: Array, wins: Wins, seeds: SeedDistances) -> None:
-    """Hand the rows in `wins` to a new seed, and sum the mass of the blocks that changed anew."""
+    """Make a candidate a seed: copy its `wins` into `seeds.closest`, and update `seeds.mass`.
+
+    The queue counts chunks.
+    """
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
-        for block in range(begin, end):
-            base = block * BLOCK
-            count = vector.get(wins.size, block)
-            for at in range(base, base + count):
-                vector.store(
-                    seeds.closest, base + vector.get(wins.row, at), vector.get(wins.closest, at)
-                )
+        for chunk in range(begin, end):
+            first = chunk * CHUNK_ROWS
+            count = vector.get(wins.size, chunk)
+            for at in range(first, first + count):
+                i = first + vector.get(wins.row, at)
+                vector.store(seeds.closest, i, vector.get(wins.closest, at))
             if count:
-                sum_mass(seeds, block)
+                sum_mass(seeds, chunk)

@@ -1,4 +1,9 @@
-"""The candidates of k-means++ for sparse rows, as a `TermTable` of lines, and their screen."""
+"""The candidates of k-means++ for sparse rows, and the screen that reads every row.
+
+The candidates lie in a `TermTable`. Each of their terms has a *line* of LANES values, one for each
+candidate. All other terms share the line of zeros at offset 0. `plusplus.py` defines a candidate,
+its cap, its open rows and a chunk.
+"""
 
 from typing import Any
 
@@ -12,26 +17,41 @@ from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
-from fleetmeans_kernels.seed.plusplus import BLOCK, BLOCK_PANELS, LOADED, OpenRows, SeedDistances
+from fleetmeans_kernels.seed.plusplus import (
+    CHUNK_MASKS,
+    CHUNK_ROWS,
+    LOADED,
+    OpenRows,
+    SeedDistances,
+)
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
+
+#: A mask with a bit for every lane.
+LANE_MASK = (1 << LANES) - 1
+#: While a row is screened, the one this many rows later is prefetched.
+_ROWS_AHEAD = 2
+# The offsets of the two vectors in a thread's scratch. Each has a lane for each candidate c.
+_SQUARES = 0  # |c|^2, in the screen's units
+_DOT_FACTORS = LANES  # turns a dot product with the table's values into -2 x.c
 
 
 @kernel
 def load_sparse_candidates(
-    rows: SparseRows, seeds: SeedDistances, table: TermTable, held: Array
+    rows: SparseRows, seeds: SeedDistances, table: TermTable, terms: Array
 ) -> None:
-    """Put the rows that are to be loaded in a table, which has room for a line for each entry.
+    """Replace the candidates in `table` with the rows that `seeds.loaded` names.
 
-    `held` lists the terms that are in the table, after their count.
+    The table has room for a line for each of their entries. `terms` is int64 and lasts from call
+    to call: `terms[0]` counts the lines in use, and `terms[t]` is the term of line t.
     """
-    for at in range(1, 1 + held[0]):
-        vector.store(table.start, vector.get(held, at), 0)
-    end = LANES
-    new = seeds.loaded
+    for line in range(1, 1 + terms[0]):
+        vector.store(table.start, vector.get(terms, line), 0)
+    end = LANES  # the offset of the next free line
     for j in range(seeds.state[LOADED]):
-        first, last = entries(rows, new[j])
-        high = 0.0
+        i = seeds.loaded[j]
+        first, last = entries(rows, i)
+        high = 0.0  # |c|^2 is high + low, which has twice the digits of a float64
         low = 0.0
         for entry in range(first, last):
             term = vector.get(rows.terms, entry)
@@ -39,42 +59,53 @@ def load_sparse_candidates(
                 vector.store(table.start, term, end)
                 vector.store(table.values, end, vector.splat(0.0))
                 vector.store(table.screen, end, vector.splat(0.0))
-                vector.store(held, end >> LANE_BITS, term)
+                vector.store(terms, end >> LANE_BITS, term)
                 end += LANES
-            place = vector.get(table.start, term) + j
-            vector.store(
-                table.values, place, vector.get_f64(rows.values, entry) * unit(rows, new[j])
-            )
-            value = vector.get_f64(table.values, place)
-            vector.store(table.screen, place, value * table.scale)
+            offset = vector.get(table.start, term) + j
+            vector.store(table.values, offset, vector.get_f64(rows.values, entry) * unit(rows, i))
+            value = vector.get_f64(table.values, offset)  # as it was rounded to the table's type
+            vector.store(table.screen, offset, value * table.scale)
             high, low = add_product(high, low, value, value)
         table.square[0, j] = high
         table.square[1, j] = low
         table.factor[j] = 1 / vector.root(high) if rows.units.size else 1.0
-    held[0] = (end >> LANE_BITS) - 1
-
-
-LANE_MASK = (1 << LANES) - 1
-
-
-@inlined
-def _sparse_dots(rows: SparseRows, i: int, table: TermTable, coming: int) -> Any:
-    """Return the dot products of a row with a table of lines, and ask for the `coming` row."""
-    first, last = entries(rows, i)
-    scale = unit(rows, i) * table.scale
-    ahead = entries(rows, coming)[0] - first
-    even = odd = vector.splat(np.float32(0))
-    for entry in range(first, last - 1, 2):
-        prefetch_entry(rows, entry + ahead)
-        even = _add_entry(rows, entry, table, scale, even)
-        odd = _add_entry(rows, entry + 1, table, scale, odd)
-    return even + (_add_entry(rows, last - 1, table, scale, odd) if (last - first) & 1 else odd)
+    terms[0] = (end >> LANE_BITS) - 1
 
 
 @inlined
 def _add_entry(rows: SparseRows, entry: int, table: TermTable, scale: float, dots: Any) -> Any:
+    """Return `dots` plus an entry's value times `scale` times the line of its term."""
     line = vector.load(table.screen, vector.get(table.start, vector.get(rows.terms, entry)))
     return vector.multiply_add(line, vector.get_f64(rows.values, entry) * scale, dots)
+
+
+@inlined
+def _sparse_dots(rows: SparseRows, i: int, table: TermTable, coming: int) -> Any:
+    """Return the float32 dot products of row i with all candidates, and prefetch row `coming`."""
+    first, last = entries(rows, i)
+    scale = unit(rows, i) * table.scale
+    coming_first, _ = entries(rows, coming)
+    ahead = coming_first - first
+    # With two sums, an addition need not wait for the one before.
+    even = vector.splat(np.float32(0))
+    odd = vector.splat(np.float32(0))
+    for entry in range(first, last - 1, 2):
+        prefetch_entry(rows, entry + ahead)
+        even = _add_entry(rows, entry, table, scale, even)
+        odd = _add_entry(rows, entry + 1, table, scale, odd)
+    if (last - first) & 1:
+        odd = _add_entry(rows, last - 1, table, scale, odd)
+    return even + odd
+
+
+@inlined
+def _describe_candidates(table: TermTable, count: int, scratch: Array) -> None:
+    """Fill `scratch` for `count` candidates. The other lanes are made far from every row."""
+    for j in range(LANES):
+        factor = vector.get(table.factor, j)
+        square = vector.get(table.square, j) * vector.squared(factor * table.scale)
+        vector.store(scratch, _SQUARES + j, square if j < count else FAR)
+        vector.store(scratch, _DOT_FACTORS + j, -2 * factor)
 
 
 @kernel
@@ -85,53 +116,46 @@ def screen_sparse_candidates(
     seeds: SeedDistances,
     open_rows: OpenRows,
     row_squares: Array,
-    facts: Array,
+    scratch: Array,
 ) -> None:
-    """Fill `open_rows` for the candidates in a table without rare terms.
+    """Fill `open_rows` for the candidates in `table`. The queue counts chunks.
 
-    `row_squares` holds |x|^2 for each row of the matrix. `facts` is (2, LANES) float32 scratch.
+    A row's squared distance is at least (|x|^2 + |c|^2) (1 - slack) - 2 x.c. The row is open to a
+    candidate unless that reaches `seeds.closest`, and the weighted difference adds to the cap.
+    `row_squares` holds |x|^2 for each row of the matrix. `scratch` is (2, LANES) float32.
     """
-    count = seeds.state[LOADED]
-    units = table.scale * table.scale * UP
-    for j in range(LANES):
-        factor = vector.get(table.factor, j)
-        vector.store(
-            facts,
-            j,
-            vector.get(table.square, j) * vector.squared(factor * table.scale)
-            if j < count
-            else FAR,
-        )
-        vector.store(facts, LANES + j, -2 * factor)
+    to_scaled = table.scale * table.scale * UP
+    _describe_candidates(table, seeds.state[LOADED], scratch)
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
-        for block in range(begin, end):
-            masks = block * LANES * BLOCK_PANELS
-            gains = vector.splat(0.0)
-            for at in range(masks, masks + LANES * BLOCK_PANELS):
+        for chunk in range(begin, end):
+            first_mask = chunk * LANES * CHUNK_MASKS
+            caps = vector.splat(0.0)
+            for at in range(first_mask, first_mask + LANES * CHUNK_MASKS):
                 vector.store(open_rows.mask, at, 0)
-            size = vector.minimum(seeds.closest.size - block * BLOCK, BLOCK)
+            size = vector.minimum(seeds.closest.size - chunk * CHUNK_ROWS, CHUNK_ROWS)
             for r in range(size):
-                i = block * BLOCK + r
-                coming = block * BLOCK + vector.minimum(r + 2, size - 1)
+                i = chunk * CHUNK_ROWS + r
+                coming = chunk * CHUNK_ROWS + vector.minimum(r + _ROWS_AHEAD, size - 1)
                 first, last = entries(rows, i)
                 scale = unit(rows, i) * table.scale
                 square = vector.get(row_squares, source(rows, i)) * scale * scale
-                squares = (vector.load(facts, 0) + square) * (1 - sparse_slack(2 * (last - first)))
+                kept = 1 - sparse_slack(2 * (last - first))
+                squares = (vector.load(scratch, _SQUARES) + square) * kept
                 dots = _sparse_dots(rows, i, table, coming)
-                lower = vector.multiply_add(dots, vector.load(facts, LANES), squares - TINY * TINY)
-                savings = vector.get(seeds.closest, i) * units - lower
-                mask = LANE_MASK ^ vector.at_most(savings, 0)
-                if mask:
-                    gains += vector.convert(vector.maximum(savings, 0), np.float64) * weight(
-                        rows, i
-                    )
-                while mask:
-                    at = masks + vector.lowest_bit(mask) * BLOCK_PANELS + (r >> LANE_BITS)
-                    mask &= mask - 1
-                    vector.store(
-                        open_rows.mask, at, vector.get(open_rows.mask, at) | 1 << (r & (LANES - 1))
-                    )
-            vector.store(open_rows.gain, block * LANES, gains)
+                dot_factors = vector.load(scratch, _DOT_FACTORS)
+                lower = vector.multiply_add(dots, dot_factors, squares - TINY * TINY)
+                savings = vector.get(seeds.closest, i) * to_scaled - lower
+                open_to = LANE_MASK ^ vector.at_most(savings, 0)  # a bit for each candidate
+                if open_to:
+                    positive = vector.convert(vector.maximum(savings, 0), np.float64)
+                    caps += positive * weight(rows, i)
+                while open_to:
+                    j = vector.lowest_bit(open_to)
+                    open_to &= open_to - 1  # clears that bit
+                    at = first_mask + j * CHUNK_MASKS + (r >> LANE_BITS)
+                    row_bit = 1 << (r & (LANES - 1))
+                    vector.store(open_rows.mask, at, vector.get(open_rows.mask, at) | row_bit)
+            vector.store(open_rows.cap, chunk * LANES, caps)

@@ -1,4 +1,7 @@
-"""The steps of greedy k-means++, as one loop over jobs that stays in compiled code."""
+"""The steps of greedy k-means++, as one loop over jobs that stays in compiled code.
+
+`plusplus.py` defines a candidate, its gain and its cap. A job returns False after Ctrl-C.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +13,9 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.pool import run_job
 from fleetmeans_kernels.runtime.queue import COUNTS
 from fleetmeans_kernels.seed.plusplus import (
-    BLOCK,
+    CAP_RATE,
+    CHUNK_ROWS,
+    GAIN_RATE,
     KEEPS_WINS,
     LOADED,
     LOST,
@@ -18,17 +23,18 @@ from fleetmeans_kernels.seed.plusplus import (
     SHORTFALL,
     TRIED,
     SeedDistances,
-    Wins,
     sum_mass,
 )
 from fleetmeans_kernels.simd import vector
 
-#: A screen has failed when it leaves this share of the rows open to a candidate,
+#: A screen has failed when it leaves more than this share of the rows open to a candidate,
 OPEN_SHARE = 0.25
 #: and the candidate wins less than this share of those.
 WON_SHARE = 0.1
-#: Far more than the rounding of the sums of caps and gains.
+#: A factor on a cap that is far more than the rounding of the sums of caps and gains.
 _CAP_MARGIN = 1 + 2.0**-20
+#: Stands for a gain that is not known. Every true gain is greater.
+_NO_GAIN = -1.0
 
 
 class SeedingJobs(NamedTuple):
@@ -44,33 +50,38 @@ class Steps(NamedTuple):
     """What the loop draws from, works in and writes."""
 
     uniforms: Array  # (k, trials) float64; the first seed takes only the first of its row
-    picks: Array  # (k,) int64: the seeds
-    drawn: Array  # (trials,) int64: a step's different candidates
+    picks: Array  # (k,) int64: the numbers of the rows that are the seeds
+    drawn: Array  # (trials,) int64: the numbers of a step's different candidates
     caps: Array  # (LANES,) float64: the most that each loaded candidate can gain
+    chunk_caps: Array  # `OpenRows.cap`, which the screening job writes
+    chunk_gains: Array  # `Wins.gain`, which the trying job writes
     to_scaled: float  # turns a squared distance into the screen's units
 
 
 @inlined
 def _row_at(seeds: SeedDistances, target: float) -> int:
-    """Return the row at which the running mass passes a target, or else the last with any mass."""
-    chosen = 0
-    left = 0.0
-    row = 0
-    for block in range(seeds.mass.size):
-        if vector.get(seeds.mass, block) > 0:
-            chosen = block
-            left = target
-            target -= vector.get(seeds.mass, block)
+    """Return the row at which the running sum of weight * `closest` passes `target`.
+
+    If rounding keeps the sum from passing it, that is the last row that adds anything.
+    """
+    found_chunk = 0
+    target_in_chunk = 0.0
+    for chunk in range(seeds.mass.size):
+        if vector.get(seeds.mass, chunk) > 0:
+            found_chunk = chunk
+            target_in_chunk = target
+            target -= vector.get(seeds.mass, chunk)
             if target < 0:
                 break
-    for i in range(chosen * BLOCK, vector.minimum((chosen + 1) * BLOCK, seeds.closest.size)):
-        mass = vector.get(seeds.closest, i) * (
-            vector.get(seeds.weights, i) if seeds.weights.size else 1.0
-        )
+    row = 0
+    first = found_chunk * CHUNK_ROWS
+    for i in range(first, vector.minimum(first + CHUNK_ROWS, seeds.closest.size)):
+        weight = vector.get(seeds.weights, i) if seeds.weights.size else 1.0
+        mass = vector.get(seeds.closest, i) * weight
         if mass > 0:
             row = i
-            left -= mass
-            if left < 0:
+            target_in_chunk -= mass
+            if target_in_chunk < 0:
                 break
     return row
 
@@ -86,47 +97,50 @@ def _sum(values: Array) -> float:
 @inlined
 def _draw(seeds: SeedDistances, steps: Steps, step: int) -> int:
     """List in `drawn` the different rows that a step's uniform numbers hit, and count them."""
-    whole = _sum(seeds.mass)
+    total_mass = _sum(seeds.mass)
     count = 0
     trials = steps.drawn.size
     for trial in range(trials if step else 1):
-        target = vector.get(steps.uniforms, step * trials + trial) * whole
-        row = (
-            _row_at(seeds, target) if whole > 0 else vector.get(steps.picks, 0)
-        )  # all are on a seed
+        row = vector.get(steps.picks, 0)  # serves if every row is on a seed already
+        if total_mass > 0:
+            row = _row_at(seeds, vector.get(steps.uniforms, step * trials + trial) * total_mass)
         at = 0
         while at < count and vector.get(steps.drawn, at) != row:
             at += 1
-        vector.store(steps.drawn, at, row)
-        count += at == count
+        if at == count:
+            vector.store(steps.drawn, count, row)
+            count += 1
     return count
 
 
 @inlined
 def _load(
-    queue: Array,
-    jobs: SeedingJobs,
-    seeds: SeedDistances,
-    gains: Array,
-    steps: Steps,
-    first: int,
-    last: int,
+    queue: Array, jobs: SeedingJobs, seeds: SeedDistances, steps: Steps, first: int, last: int
 ) -> bool:
-    """Make up to LANES of `drawn[first:last]` the candidates, screen them and fill `caps`."""
-    count = seeds.state[LOADED] = vector.minimum(last - first, LANES)
+    """Load up to LANES of `drawn[first:last]` as the candidates, screen them and fill `caps`.
+
+    Without a screen, and for the first seed, the caps are infinite. Returns False after Ctrl-C.
+    """
+    count = vector.minimum(last - first, LANES)
+    seeds.state[LOADED] = count
     for j in range(count):
         vector.store(seeds.loaded, j, vector.get(steps.drawn, first + j))
-    screens = jobs.screen.size > 0 and seeds.state[SEEDS] > 0
-    going = run_job(queue, jobs.load) and (not screens or run_job(queue, jobs.screen))
-    caps = vector.splat(0.0 if screens else np.inf)
-    for block in range(len(gains) if screens else 0):
-        caps += vector.load(gains, block * LANES)
+    if not run_job(queue, jobs.load):
+        return False
+    caps = vector.splat(np.inf)
+    if jobs.screen.size > 0 and seeds.state[SEEDS] > 0:
+        if not run_job(queue, jobs.screen):
+            return False
+        caps = vector.splat(0.0)
+        for chunk in range(len(steps.chunk_caps)):
+            caps += vector.load(steps.chunk_caps, chunk * LANES)
     vector.store(steps.caps, 0, caps / steps.to_scaled)
-    return going
+    return True
 
 
 @inlined
 def _try(queue: Array, jobs: SeedingJobs, seeds: SeedDistances, j: int, keeps_wins: bool) -> bool:
+    """Run `try_candidate` for loaded candidate j. Return False after Ctrl-C."""
     seeds.state[TRIED] = j
     seeds.state[KEEPS_WINS] = keeps_wins
     seeds.state[SHORTFALL] = 0
@@ -134,65 +148,78 @@ def _try(queue: Array, jobs: SeedingJobs, seeds: SeedDistances, j: int, keeps_wi
 
 
 @inlined
+def _screen_has_failed(jobs: SeedingJobs, n: int) -> bool:
+    """Tell whether the candidate just tried had many of the n rows open, and won few of those."""
+    measured = jobs.attempt[COUNTS]
+    won = jobs.attempt[COUNTS + 1]
+    return measured > OPEN_SHARE * n and won < WON_SHARE * measured
+
+
+@inlined
 def _set_rates(seeds: SeedDistances, steps: Steps, cap: float, best_gain: float) -> None:
-    """Set `rates` so that SHORTFALL reaches LOST once a candidate must stay below `best_gain`."""
+    """Set `rates` so that SHORTFALL reaches LOST once a candidate must stay below `best_gain`.
+
+    That is when it has fallen short of its `cap` by cap - best_gain. An infinite cap sets zeros.
+    """
     rate = 0.0
     if best_gain > 0 and cap < np.inf:
         rate = LOST / (cap * _CAP_MARGIN - best_gain)
     if not rate / steps.to_scaled < np.inf:
         rate = 0.0
-    vector.store(seeds.rates, 0, rate / steps.to_scaled)
-    vector.store(seeds.rates, 1, rate)
+    vector.store(seeds.rates, CAP_RATE, rate / steps.to_scaled)
+    vector.store(seeds.rates, GAIN_RATE, rate)
 
 
 @inlined
-def _most_promising(caps: Array, count: int) -> int:
+def _highest_cap(caps: Array, count: int) -> int:
+    """Return the index of the first greatest of `caps[:count]`."""
     best = 0
     for j in range(1, count):
-        best = j if vector.get(caps, j) > vector.get(caps, best) else best
+        if vector.get(caps, j) > vector.get(caps, best):
+            best = j
     return best
 
 
 @inlined
 def _add_seed(
-    queue: Array, jobs: SeedingJobs, seeds: SeedDistances, gains: Array, wins: Wins, steps: Steps
+    queue: Array, jobs: SeedingJobs, seeds: SeedDistances, steps: Steps
 ) -> tuple[bool, bool]:
-    """Keep the first of a step's candidates that gains the most.
+    """Draw a step's candidates, and make the first of those with the most gain the next seed.
 
-    Returns whether to go on, and whether the screen has failed.
+    They are loaded LANES at a time, and tried from the highest cap down. Returns False after Ctrl-C
+    and else True; and whether the screen has failed.
     """
     step = seeds.state[SEEDS]
     count = _draw(seeds, steps, step)
-    best = 0
-    most = -1.0
+    best = 0  # an index into `drawn`
+    best_gain = _NO_GAIN
     failed = False
     for first in range(0, count, LANES):
-        if not _load(queue, jobs, seeds, gains, steps, first, count):
+        if not _load(queue, jobs, seeds, steps, first, count):
             return False, failed
-        kept = -1  # the candidate whose wins are stored, which is the likeliest winner
+        stored = -1  # the index into `drawn` of the loaded candidate whose wins are stored
         for _ in range(seeds.state[LOADED]):
-            j = _most_promising(steps.caps, seeds.state[LOADED])
-            if vector.get(steps.caps, j) < most:
+            j = _highest_cap(steps.caps, seeds.state[LOADED])
+            cap = vector.get(steps.caps, j)
+            if cap < best_gain:
                 break
-            _set_rates(seeds, steps, vector.get(steps.caps, j), most)
-            vector.store(steps.caps, j, -np.inf)
-            kept = j if most < 0 else kept
-            if not _try(queue, jobs, seeds, j, most < 0):
+            vector.store(steps.caps, j, -np.inf)  # marks it as tried
+            _set_rates(seeds, steps, cap, best_gain)
+            keeps_wins = best_gain == _NO_GAIN  # the first one tried is the likeliest to be best
+            if keeps_wins:
+                stored = first + j
+            if not _try(queue, jobs, seeds, j, keeps_wins):
                 return False, failed
-            measured = jobs.attempt[COUNTS]
-            won = jobs.attempt[COUNTS + 1]
-            failed |= measured > OPEN_SHARE * seeds.closest.size and won < WON_SHARE * measured
-            gain = _sum(wins.gain) if seeds.state[SHORTFALL] < LOST else -1.0
-            if gain > most or (gain == most and first + j < best):
+            failed |= _screen_has_failed(jobs, seeds.closest.size)
+            gain = _sum(steps.chunk_gains) if seeds.state[SHORTFALL] < LOST else _NO_GAIN
+            if gain > best_gain or (gain == best_gain and first + j < best):
                 best = first + j
-                most = gain
-        _set_rates(seeds, steps, np.inf, most)
-        if (
-            best >= first
-            and best != first + kept
-            and not _try(queue, jobs, seeds, best - first, True)
-        ):
-            return False, failed
+                best_gain = gain
+        is_loaded = best >= first
+        if is_loaded and best != stored:  # so it is tried again, in full, to store its wins
+            _set_rates(seeds, steps, np.inf, best_gain)
+            if not _try(queue, jobs, seeds, best - first, True):
+                return False, failed
     steps.picks[step] = vector.get(steps.drawn, best)
     seeds.state[SEEDS] = step + 1
     return run_job(queue, jobs.accept), failed
@@ -203,23 +230,22 @@ def add_seeds(
     queue: Array,
     jobs: SeedingJobs,
     seeds: SeedDistances,
-    gains: Array,
-    wins: Wins,
     steps: Steps,
     until: int,
-    fragile: bool,
+    stops_on_failure: bool,
 ) -> int:
-    """Add seeds until there are so many, and return how many there are.
+    """Add seeds to `steps.picks` until there are `until` of them, and return how many there are.
 
-    It returns early after Ctrl-C and, if the screen is `fragile`, once that has failed.
+    It returns early after Ctrl-C and, with `stops_on_failure`, once the screen has failed. The
+    seeds so far are right in any case, since a screen only saves time.
     """
     if seeds.state[SEEDS] == 0:  # all rows are equally far, so the first is drawn by weight alone
         for i in range(seeds.closest.size):
             vector.store(seeds.closest, i, 1.0)
-        for block in range(seeds.mass.size):
-            sum_mass(seeds, block)
+        for chunk in range(seeds.mass.size):
+            sum_mass(seeds, chunk)
     while seeds.state[SEEDS] < until:
-        going, failed = _add_seed(queue, jobs, seeds, gains, wins, steps)
-        if not going or (failed and fragile):
+        goes_on, failed = _add_seed(queue, jobs, seeds, steps)
+        if not goes_on or (failed and stops_on_failure):
             break
     return seeds.state[SEEDS]

@@ -67,7 +67,7 @@ def cheapest_merges(
     order = np.lexsort((costs, light))
     points_with_pairs, firsts = np.unique(light[order], return_index=True)
     cheapest_pairs = order[firsts]
-    # Among many equal points, the heaviest may be in no pair at all.
+    # Among many equal points, one need not be its own neighbor, and may be the lighter of no pair.
     merges = Merges(np.arange(n), np.full(n, np.inf))
     merges.partners[points_with_pairs] = heavy[cheapest_pairs]
     merges.costs[points_with_pairs] = costs[cheapest_pairs]

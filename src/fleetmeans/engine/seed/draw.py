@@ -12,24 +12,27 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 def draw_rows(ends: Array, random_state: Uniforms, size: int = 1) -> Array:
-    """Draw so many rows in proportion to some shares, given the running sum of the shares."""
+    """Draw `size` row numbers in proportion to the rows' shares, whose running sum is `ends`."""
     return ends.searchsorted((1 - random_state.random_sample(size)) * ends[-1])
 
 
 def rows_apart(
     k: int, first_costs: Array, pick: Callable[[Array], Any], costs_at: Callable[[int], Array]
 ) -> list[int]:
-    """Return k rows, or fewer if every row then costs nothing.
+    """Return the numbers of k rows, or of fewer once every row costs nothing at one of them.
 
     `pick` chooses each one, given every row's least cost at the rows that were chosen before. It
-    gets `first_costs` for the first. `costs_at` gives every row's cost at one row.
+    gets `first_costs` for the first. `costs_at(i)` returns a new array with every row's cost if
+    row i is its center.
     """
     rows: list[int] = []
     costs = first_costs
     while len(rows) < k and costs.any():
         rows.append(int(pick(costs)))
-        new = costs_at(rows[-1])
-        costs = np.minimum(costs, new, out=new) if len(rows) > 1 else new
+        new_costs = costs_at(rows[-1])
+        if len(rows) > 1:  # `first_costs` are not costs at any chosen row
+            np.minimum(costs, new_costs, out=new_costs)
+        costs = new_costs
     return rows
 
 
@@ -41,6 +44,7 @@ class PlainSeeding:
         self._k = k
 
     def _weighted_costs_at(self, row: int) -> Array:
+        """Return each row's weight times its cost, if the given row is its center."""
         data = self._data
         center = data.space.place(data.take(np.array([row])))
         return data.weighted(data.space.own_distances(center, np.zeros(data.n, np.int32)))

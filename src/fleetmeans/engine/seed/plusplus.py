@@ -1,4 +1,7 @@
-"""Greedy k-means++, drawing from the random stream as scikit-learn does."""
+"""Greedy k-means++, drawing from the random stream as scikit-learn does.
+
+`seed/plusplus.py` among the kernels has the method, and defines its words.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,23 +22,12 @@ from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
-from fleetmeans_kernels.seed.plusplus import (
-    BLOCK,
-    BLOCK_PANELS,
-    LISTED_ROWS,
-    SEEDS,
-    STATE,
-    OpenRows,
-    SeedDistances,
-    Wins,
-    accept,
-    try_candidate,
-)
+from fleetmeans_kernels.seed import plusplus
+from fleetmeans_kernels.seed.plusplus import CHUNK_ROWS
 from fleetmeans_kernels.seed.steps import SeedingJobs, Steps, add_seeds
 
-#: Reports of progress in one seeding, at most.
+#: The most reports of progress in one seeding.
 REPORTS = 100
-
 
 _NO_JOB = np.empty(0, np.int64)
 
@@ -47,96 +39,119 @@ class Candidates(NamedTuple):
     load: BoundJob
 
 
+class Screening(NamedTuple):
+    """The job that screens the candidates."""
+
+    job: Job
+    #: The argument of its kernel after the rows, the candidates, `SeedDistances` and `OpenRows`.
+    argument: Any
+
+
+def chunk_count(n: int) -> int:
+    """Return how many chunks n rows make."""
+    return -(-n // CHUNK_ROWS)
+
+
 class Seeding(ABC):
-    """The buffers and the jobs that pick k seeds from some rows, by so many trials at a step."""
+    """The buffers and the jobs that pick k seeds, each the best of `trials` candidates.
+
+    A subclass says how the candidates are stored and screened.
+    """
 
     def __init__(self, data: Dataset, k: int, trials: int | None = None) -> None:
-        trials = trials or 2 + int(math.log(k))
+        trials = trials or 2 + int(math.log(k))  # scikit-learn's default
         self._k = k
         self._trials = trials
         self._data = data
-        blocks = -(-data.n // BLOCK)
+        chunks = chunk_count(data.n)
         self._plan = self._first_plan(k, trials)
-        self._seeds = SeedDistances(
+        self._seeds = plusplus.SeedDistances(
             closest=aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float64)[: data.n],
             weights=data.rows.weights,
-            mass=np.empty(blocks),
+            mass=np.empty(chunks),
             loaded=np.empty(LANES, np.int64),
-            state=np.zeros(STATE, np.int64),
-            rates=np.zeros(2),
+            state=np.zeros(plusplus.STATE, np.int64),
+            rates=np.zeros(plusplus.RATES),
         )
-        screened = 0 if self._plan.screen == "none" else blocks
-        self._open_rows = OpenRows(
-            np.zeros((screened, LANES, BLOCK_PANELS), np.uint16), np.zeros((screened, LANES))
+        screened = 0 if self._plan.screen == "none" else chunks
+        self._open_rows = plusplus.OpenRows(
+            mask=np.zeros((screened, LANES, plusplus.CHUNK_MASKS), np.uint16),
+            cap=np.zeros((screened, LANES)),
         )
-        self._wins = Wins(
-            row=np.empty((blocks, BLOCK), np.uint16),
-            closest=np.empty((blocks, BLOCK)),
-            size=np.zeros(blocks, np.int64),
-            gain=np.zeros(blocks),
+        self._wins = plusplus.Wins(
+            row=np.empty((chunks, CHUNK_ROWS), np.uint16),
+            closest=np.empty((chunks, CHUNK_ROWS)),
+            size=np.zeros(chunks, np.int64),
+            gain=np.zeros(chunks),
         )
         self._trying = Job(
             data.team,
-            try_candidate,
-            blocks,
+            plusplus.try_candidate,
+            chunks,
             work=own_work(data),
-            scratch=lambda _: (np.empty(BLOCK + LISTED_ROWS, np.int64),),
+            scratch=lambda _: (np.empty(CHUNK_ROWS + plusplus.LISTED_ROWS, np.int64),),
         )
-        self._accepting = Job(data.team, accept, blocks, work=tuning.SEED_ACCEPT(data.n))
-        self._open()
+        self._accepting = Job(data.team, plusplus.accept, chunks, work=tuning.SEED_ACCEPT(data.n))
+        self._jobs = self._new_jobs()
 
     @abstractmethod
     def _first_plan(self, k: int, trials: int) -> SeedingPlan:
-        """Return how the candidates are screened, unless that fails."""
+        """Return how the candidates are screened, until that screen fails."""
 
     @abstractmethod
     def _new_candidates(self, count: int, scale: float) -> Candidates:
-        """Return room for so many candidates, at a scale of the screens."""
+        """Return room for `count` candidates. The screens multiply all values by `scale`."""
 
     @abstractmethod
-    def _new_screen(self, scale: float) -> tuple[Job, tuple[Any, ...]]:
-        """Return the plan's job that screens the candidates, and its last arguments."""
+    def _new_screening(self, scale: float) -> Screening:
+        """Return the job that screens the candidates as the present plan says."""
 
-    def _open(self) -> None:
-        """Make the candidates' buffers and the jobs of a step, for the present plan."""
+    def _new_jobs(self) -> SeedingJobs:
+        """Return the jobs of a step for the present plan, with new buffers for the candidates."""
         rows = self._data.rows
         seeds = self._seeds
         scale = screen_scale(self._data.reach)
         form, load = self._new_candidates(min(self._trials, LANES), scale)
         screen: Array = _NO_JOB
         if self._plan.screen != "none":
-            job, arguments = self._new_screen(scale)
-            screen = job.bind(rows, form, seeds, self._open_rows, *arguments)
+            job, argument = self._new_screening(scale)
+            screen = job.bind(rows, form, seeds, self._open_rows, argument)
         trying = self._trying.bind(rows, form, seeds, self._open_rows, self._wins)
-        self._jobs = SeedingJobs(load, screen, trying, self._accepting.bind(self._wins, seeds))
+        return SeedingJobs(load, screen, trying, self._accepting.bind(self._wins, seeds))
 
     def pick(self, random_state: Uniforms, observer: Observer = SILENT) -> Array:
-        """Return the numbers of k rows."""
+        """Return the numbers of the k rows that are the seeds."""
         k = self._k
-        trials = self._trials
-        done = 0
-        uniforms = draw_uniforms(k, trials, random_state)
-        observer.stage("Seeding", k)
-        scale = screen_scale(self._data.reach)
-        self._seeds.state[SEEDS] = 0
         steps = Steps(
-            uniforms, np.zeros(k, np.int64), np.empty(trials, np.int64), np.empty(LANES), scale**2
+            uniforms=draw_uniforms(k, self._trials, random_state),
+            picks=np.zeros(k, np.int64),
+            drawn=np.empty(self._trials, np.int64),
+            caps=np.empty(LANES),
+            chunk_caps=self._open_rows.cap,
+            chunk_gains=self._wins.gain,
+            to_scaled=screen_scale(self._data.reach) ** 2,
         )
+        observer.stage("Seeding", k)
+        self._seeds.state[plusplus.SEEDS] = 0
+        done = 0
         while done < k:
             until = min(done + 1 + k // REPORTS, k) if observer.watches else k
-            args = self._jobs, self._seeds, self._open_rows.gain, self._wins, steps
+            has_finer_screen = self._plan.screen in ("int8", "int16")
             before = done
-            done = add_seeds(*args, until, self._plan.screen in ("int8", "int16"))
+            done = add_seeds(self._jobs, self._seeds, steps, until, has_finer_screen)
             observer.advance(done - before)
-            if done < until:
+            if done < until:  # the screen has failed
                 self._plan = self._plan.after_failure()
-                del self._jobs, args  # makes room for the new ones
-                self._open()
+                del self._jobs  # makes room for the new ones
+                self._jobs = self._new_jobs()
         return steps.picks
 
 
 def draw_uniforms(k: int, trials: int, random_state: Uniforms) -> Array:
-    """Return one number for the first seed, and one for each candidate of the others."""
+    """Return (k, trials) random numbers: one for each candidate of each step.
+
+    The first step has one candidate, so only the first number of its row has a meaning.
+    """
     uniforms = np.empty((k, trials))
     uniforms.flat[trials - 1 :] = random_state.random_sample(1 + (k - 1) * trials)
     uniforms[0, 0] = uniforms[0, -1]

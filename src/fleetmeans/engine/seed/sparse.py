@@ -1,7 +1,5 @@
 """The candidates of k-means++ among sparse rows, and the jobs that load and screen them."""
 
-from typing import Any
-
 import numpy as np
 
 from fleetmeans.engine import tuning
@@ -11,83 +9,84 @@ from fleetmeans.engine.data.term_table import line_table
 from fleetmeans.engine.plan.seeding import SeedingPlan, TermSpread, plan_sparse_seeding
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans.engine.seed.plusplus import Candidates, Seeding
+from fleetmeans.engine.seed.plusplus import Candidates, Screening, Seeding, chunk_count
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.seed.inverted_index import Index, IndexScratch, build_index, screen_by_index
-from fleetmeans_kernels.seed.plusplus import BLOCK
 from fleetmeans_kernels.seed.sparse import load_sparse_candidates, screen_sparse_candidates
 
+#: An inverted index numbers its columns as int16, so it has fewer than this many.
+COLUMN_LIMIT = 2**15
+#: In building an index, this many starts of postings take as long as one posting.
+STARTS_PER_POSTING = 4
 
-def _plain_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:
-    """Return the job that reads every row at each step, and its last arguments."""
+
+def _plain_screening(data: Dataset) -> Screening:
+    """Return the screening that reads every row at each step."""
     job = Job(
         data.team,
         screen_sparse_candidates,
-        -(-data.n // BLOCK),
+        chunk_count(data.n),
         work=tuning.SEED_SPARSE(data.n, data.width),
         scratch=lambda _: (np.empty((2, LANES), np.float32),),
     )
-    return job, (data.squares,)
+    return Screening(job, data.squares)
 
 
 def term_spread(data: Dataset, k: int) -> TermSpread:
-    """Return how the terms are spread over some sparse rows."""
+    """Return what an inverted index of sparse rows would hold and cost, for a fit of k centers."""
     counts = data.term_counts
-    frequent = counts > tuning.COLUMN_SHARE * data.n
-    frequent &= frequent.cumsum() < 2**15
-    listed = np.where(frequent, 0, counts)
+    has_column = counts > tuning.COLUMN_SHARE * data.n
+    has_column &= has_column.cumsum() < COLUMN_LIMIT
+    postings = np.where(has_column, 0, counts)
+    # What a random candidate reads for each row. It has a term with the probability count / n.
+    postings_read = np.square(postings, dtype=np.float64).sum() / data.n**2
+    column_work = tuning.COLUMN_WORK * counts[has_column].sum() / data.n
     return TermSpread(
-        columns=np.flatnonzero(frequent),
-        postings=int(listed.sum()),
-        work=tuning.SEED_INDEXED(
-            1,
-            np.square(listed, dtype=np.float64).sum() / data.n**2
-            + tuning.COLUMN_WORK * counts[frequent].sum() / data.n,
-        ),
+        columns=np.flatnonzero(has_column),
+        postings=int(postings.sum()),
+        work=tuning.SEED_INDEXED(1, postings_read + column_work),
         places=int(np.minimum(counts, k).sum()),
     )
 
 
-def _indexed_screen(data: Dataset, plan: SeedingPlan, scale: float) -> tuple[Job, tuple[Any, ...]]:
-    """Build an inverted index. Return the job that screens by it, and its last arguments."""
-    assert plan.terms is not None
-    slab = plan.slab_rows
-    columns, postings, work, _ = plan.terms
-    slabs = -(-data.n // slab)
-    count = len(columns)
+def _new_index(data: Dataset, terms: TermSpread, slab_rows: int, scale: float) -> Index:
+    """Build the inverted index of the rows times `scale`."""
+    slabs = -(-data.n // slab_rows)
+    columns = len(terms.columns)
     index = Index(
-        slab=slab,
+        slab_rows=slab_rows,
         starts=np.zeros((slabs, data.d + 2), np.int32),
         taken=np.zeros(1, np.int64),
-        row=np.empty(postings, np.uint16),
-        value=np.empty(postings, np.float32),
+        row=np.empty(terms.postings, np.uint16),
+        value=np.empty(terms.postings, np.float32),
         column=np.full(data.d, -1, np.int16),
-        columns=aligned_zeros((slabs, count, slab), np.int16),
-        step=np.zeros(slabs * slab, np.float32),
+        columns=aligned_zeros((slabs, columns, slab_rows), np.int16),
+        step=np.zeros(slabs * slab_rows, np.float32),
         square=aligned_zeros(data.n, np.float32),
     )
-    index.column[columns] = np.arange(count)
-    building = tuning.BUILD_INDEX(postings + index.starts.size / 4)
-    data.team.run(build_index, slabs, data.rows, data.squares, scale, index, work=building, step=1)
+    index.column[terms.columns] = np.arange(columns)
+    work = tuning.BUILD_INDEX(terms.postings + index.starts.size / STARTS_PER_POSTING)
+    data.team.run(build_index, slabs, data.rows, data.squares, scale, index, work=work, step=1)
+    return index
+
+
+def _indexed_screening(data: Dataset, plan: SeedingPlan, scale: float) -> Screening:
+    """Build an inverted index, and return the screening that reads it."""
+    assert plan.terms is not None
+    index = _new_index(data, plan.terms, plan.slab_rows, scale)
+    slabs, columns, slab_rows = index.columns.shape
 
     def scratch(_: int) -> tuple[IndexScratch]:
-        return (
-            IndexScratch(
-                aligned_zeros(slab, np.float32),
-                np.empty(count, np.int64),
-                np.empty(count, np.float32),
-            ),
+        own = IndexScratch(
+            dots=aligned_zeros(slab_rows, np.float32),
+            offsets=np.empty(columns, np.int64),
+            values=np.empty(columns, np.float32),
         )
+        return (own,)
 
-    job = Job(
-        data.team,
-        screen_by_index,
-        slabs,
-        work=work * data.n * plan.shape.k,
-        scratch=scratch,
-        step=1,
-    )
-    return job, (index,)
+    work = plan.terms.work * data.n * plan.shape.k
+    job = Job(data.team, screen_by_index, slabs, work=work, scratch=scratch, step=1)
+    return Screening(job, index)
 
 
 class SparseSeeding(Seeding):
@@ -99,7 +98,7 @@ class SparseSeeding(Seeding):
 
     def _new_candidates(self, count: int, scale: float) -> Candidates:
         data = self._data
-        lines = 1 + min(count * data.layout.longest, data.d)
+        lines = 1 + min(count * data.layout.longest, data.d)  # the first is the line of zeros
         start = np.zeros(data.d, index_type(LANES * lines))
         values = aligned_zeros(LANES * lines, data.dtype)
         screen = aligned_zeros(LANES * lines, np.float32)
@@ -107,6 +106,7 @@ class SparseSeeding(Seeding):
         terms = np.zeros(lines, np.int64)
         return Candidates(form, load_sparse_candidates.job(data.rows, self._seeds, form, terms))
 
-    def _new_screen(self, scale: float) -> tuple[Job, tuple[Any, ...]]:
-        new_screen = _indexed_screen if self._plan.screen == "index" else _plain_screen
-        return new_screen(self._data, self._plan, scale)
+    def _new_screening(self, scale: float) -> Screening:
+        if self._plan.screen == "index":
+            return _indexed_screening(self._data, self._plan, scale)
+        return _plain_screening(self._data)

@@ -12,12 +12,15 @@ from fleetmeans.engine.seed.optimal import optimal_centers
 from fleetmeans.engine.seed.parallel import NearestCandidates, kmeans_parallel
 from fleetmeans.engine.seed.random import random_rows
 
-#: The name of a method, or a function that returns checked centers.
+#: The name of a method, or a function of the rows, k and a random state that gives checked centers.
 Init = str | Callable[[Dataset, int, np.random.RandomState], Matrix]
 
 
 class Starts:
-    """Chooses k starting centers for some rows. If it `keeps` its buffers, the next is quick."""
+    """Chooses k starting centers for some rows, as often as it is asked.
+
+    With `keeps`, the buffers of k-means++ stay from one start to the next.
+    """
 
     def __init__(self, data: Dataset, k: int, init: Init, keeps: bool = False) -> None:
         self._data = data
@@ -27,7 +30,7 @@ class Starts:
         self._seeding: Seeder | None = None
 
     def choose(self, random_state: np.random.RandomState, observer: Observer = SILENT) -> Matrix:
-        """Return a start."""
+        """Return k centers, by the method that `init` names."""
         data = self._data
         k = self._k
         init = self._init
