@@ -289,7 +289,7 @@ def test_a_stream_in_random_order_keeps_the_numbers_of_healthy_clusters(
         with mock.patch.object(stream, "relocate", return_value=None):
             unmoved.partial_fit(X[rows], sample_weight=weights[rows])
         model.partial_fit(X[rows], sample_weight=weights[rows])
-        # A center stays behind the unmoved one if a starved center has taken a far row from it.
+        # A center stays behind the unmoved one if a reassigned center has taken a far row from it.
         gaps = np.minimum(
             naive.costs(model.cluster_centers_, unmoved.cluster_centers_),
             naive.costs(model.cluster_centers_, before),

@@ -8,6 +8,9 @@ is searched for only between the starts of ends that are done (Groenlund and oth
 A run's inertia is s2 - s1^2 / w, where w, s1 and s2 are differences of the running sums of the
 weights, of w x and of w x^2. Where float64 has too few digits for that, the sums are *long*: each
 is a high part plus a low part, which holds what rounding has dropped.
+
+An argument `zeros` sets how many starts a function works on. It is 0.0 for `start` alone, or a
+vector of zeros for as many successive starts as that has lanes.
 """
 
 from typing import Any, NamedTuple
@@ -84,10 +87,7 @@ def sum_outwards(values: Array, weights: Array, sums: Array) -> None:
 
 @inlined
 def _difference(sums: Array, row: int, start: int, end: int, zeros: Any) -> Any:
-    """Return `sums[row, end] - sums[row, start]`.
-
-    Here and below, `zeros` is 0.0 for one start, or a vector for as many starts from `start` on.
-    """
+    """Return `sums[row, end] - sums[row, start]`, for one start or a vector of them."""
     offset = row * sums.shape[1]
     return vector.get(sums, offset + end) - vector.load_like(sums, offset + start, zeros)
 
@@ -133,7 +133,7 @@ def _totals(sums: Array, before: Array, start: int, end: int, zeros: Any) -> Any
 
 @inlined
 def _best_start(sums: Array, before: Array, low: int, high: int, end: int) -> tuple[int, float]:
-    """Return the first start from `low` to `high` inclusive with the least `_totals`, and that."""
+    """Return the first best start from `low` to `high` inclusive, and its value of `_totals`."""
     best = low
     least = np.inf
     zeros = vector.zeros_like(vector.load_half(before, 0))

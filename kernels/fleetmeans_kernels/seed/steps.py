@@ -1,6 +1,6 @@
 """The steps of greedy k-means++, as one loop over jobs that stays in compiled code.
 
-`plusplus.py` defines a candidate, its gain and its cap. A job returns False after Ctrl-C.
+`plusplus.py` defines a candidate, its gain and its cap. `run_job` is False after Ctrl-C.
 """
 
 from typing import NamedTuple

@@ -17,7 +17,7 @@ from fleetmeans_kernels.runtime.jit import Array
 #: Rows with fewer features than this reach light centers without help.
 NOISY_FEATURES = 24
 #: The masses are uneven if the least is at most this many rows,
-LEAST_MASS = 3
+TINY_MASS_ROWS = 3
 #: or if the greatest is at least this many times the average.
 MOST_AVERAGES = 4
 #: In one step, a light center at most doubles, or takes this many even shares of the batch.
@@ -31,7 +31,7 @@ def are_uneven(masses: Array, row_weight: float) -> bool:
 
     `row_weight` is the weight of a usual row.
     """
-    has_tiny_mass = masses.min() <= LEAST_MASS * row_weight
+    has_tiny_mass = masses.min() <= TINY_MASS_ROWS * row_weight
     return bool(has_tiny_mass or masses.max() >= MOST_AVERAGES * masses.mean())
 
 

@@ -1,8 +1,8 @@
 """A start for very many centers, from nested small fits.
 
 The rows are split into about sqrt(k) *groups*, and each group is clustered on its own. Both levels
-together cost about 2 sqrt(k) distances for a row, in place of k. A group's *share* is how
-many of the k centers it gets, and its *error* is its rows' mean squared distance from its center.
+together cost about 2 sqrt(k) distances for a row, in place of k. A group's *share* is how many of
+the k centers it gets, and its *error* is its rows' mean squared distance from its own center.
 """
 
 import functools
