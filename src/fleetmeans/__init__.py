@@ -3,106 +3,104 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fleetmeans._common.monitor import FitState
+from fleetmeans._common.monitor import FitState as FitState
 from fleetmeans._common.public import _new  # noqa: F401 (pickles name it)
-from fleetmeans._common.sources import Chunks
-from fleetmeans._kmeans.bisecting import BisectingKMeans
-from fleetmeans._kmeans.functions import k_means, kmeans_plusplus
-from fleetmeans._kmeans.kmeans import KMeans
-from fleetmeans._kmeans.minibatch import MiniBatchKMeans
-from fleetmeans._kmeans.predictor import Predictor
+from fleetmeans._common.sources import Chunks as Chunks
+from fleetmeans._kmeans.bisecting import BisectingKMeans as BisectingKMeans
+from fleetmeans._kmeans.functions import k_means as k_means
+from fleetmeans._kmeans.functions import kmeans_plusplus as kmeans_plusplus
+from fleetmeans._kmeans.kmeans import KMeans as KMeans
+from fleetmeans._kmeans.minibatch import MiniBatchKMeans as MiniBatchKMeans
+from fleetmeans._kmeans.predictor import Predictor as Predictor
 
 __version__ = "0.3.0"
 
-# These are imported on first use, so that users of K-Means do not wait for them.
-_LAZY = {
-    "_analysis.choose": "choose_k",
-    "_analysis.describe": "describe_clusters",
-    "_analysis.scores": "calinski_harabasz_score davies_bouldin_score",
-    "_analysis.silhouette": "silhouette_samples silhouette_score",
-    "_analysis.sweeps": "KSweep MixtureSweep ScoreSweep",
-    "_analysis.terms": "hashed_names top_terms",
-    "_ecosystem.convert": "to_sklearn",
-    "_ecosystem.patch": "patch_sklearn unpatch_sklearn "
-    "load_ipython_extension unload_ipython_extension",
-    "_families.agglomerative": "AgglomerativeClustering linkage",
-    "_families.constrained": "KMeansConstrained",
-    "_families.medoids": "KMedoids",
-    "_families.modes": "KModes KPrototypes",
-    "_families.dbscan": "DBSCAN",
-    "_families.mixture": "GaussianMixture",
-    "_kmeans.batched": "k_means_batched",
-    "_kmeans.hierarchical": "HierarchicalKMeans",
-    "_kmeans.quantizer": "ProductQuantizer",
-    "_storage.storage": "load save",
+#: Each public name, and its module. One that is not imported above is imported on first use, so
+#: that users of K-Means do not wait for it.
+_PUBLIC = {
+    "AgglomerativeClustering": "_families.agglomerative",
+    "BisectingKMeans": "_kmeans.bisecting",
+    "Chunks": "_common.sources",
+    "DBSCAN": "_families.dbscan",
+    "FitState": "_common.monitor",
+    "GaussianMixture": "_families.mixture",
+    "HierarchicalKMeans": "_kmeans.hierarchical",
+    "KMeans": "_kmeans.kmeans",
+    "KMeansConstrained": "_families.constrained",
+    "KMedoids": "_families.medoids",
+    "KModes": "_families.modes",
+    "KPrototypes": "_families.modes",
+    "KSweep": "_analysis.sweeps",
+    "MiniBatchKMeans": "_kmeans.minibatch",
+    "MixtureSweep": "_analysis.sweeps",
+    "Predictor": "_kmeans.predictor",
+    "ProductQuantizer": "_kmeans.quantizer",
+    "ScoreSweep": "_analysis.sweeps",
+    "calinski_harabasz_score": "_analysis.scores",
+    "choose_k": "_analysis.choose",
+    "davies_bouldin_score": "_analysis.scores",
+    "describe_clusters": "_analysis.describe",
+    "hashed_names": "_analysis.terms",
+    "k_means": "_kmeans.functions",
+    "k_means_batched": "_kmeans.batched",
+    "kmeans_plusplus": "_kmeans.functions",
+    "linkage": "_families.agglomerative",
+    "load": "_storage.storage",
+    "patch_sklearn": "_ecosystem.patch",
+    "save": "_storage.storage",
+    "silhouette_samples": "_analysis.silhouette",
+    "silhouette_score": "_analysis.silhouette",
+    "to_sklearn": "_ecosystem.convert",
+    "top_terms": "_analysis.terms",
+    "unpatch_sklearn": "_ecosystem.patch",
 }
-if TYPE_CHECKING:
-    from fleetmeans._analysis.choose import choose_k
-    from fleetmeans._analysis.describe import describe_clusters
-    from fleetmeans._analysis.scores import calinski_harabasz_score, davies_bouldin_score
-    from fleetmeans._analysis.silhouette import silhouette_samples, silhouette_score
-    from fleetmeans._analysis.sweeps import KSweep, MixtureSweep, ScoreSweep
-    from fleetmeans._analysis.terms import hashed_names, top_terms
-    from fleetmeans._ecosystem.convert import to_sklearn
-    from fleetmeans._ecosystem.patch import patch_sklearn, unpatch_sklearn
-    from fleetmeans._families.agglomerative import AgglomerativeClustering, linkage
-    from fleetmeans._families.constrained import KMeansConstrained
-    from fleetmeans._families.dbscan import DBSCAN
-    from fleetmeans._families.medoids import KMedoids
-    from fleetmeans._families.mixture import GaussianMixture
-    from fleetmeans._families.modes import KModes, KPrototypes
-    from fleetmeans._kmeans.batched import k_means_batched
-    from fleetmeans._kmeans.hierarchical import HierarchicalKMeans
-    from fleetmeans._kmeans.quantizer import ProductQuantizer
-    from fleetmeans._storage.storage import load, save
-else:  # a type checker would accept any name
+#: What IPython looks for on `%load_ext` and `%unload_ext`.
+_IPYTHON_HOOKS = {
+    "load_ipython_extension": "_ecosystem.patch",
+    "unload_ipython_extension": "_ecosystem.patch",
+}
+
+if TYPE_CHECKING:  # type checkers and editors read only import statements
+    from fleetmeans._analysis.choose import choose_k as choose_k
+    from fleetmeans._analysis.describe import describe_clusters as describe_clusters
+    from fleetmeans._analysis.scores import calinski_harabasz_score as calinski_harabasz_score
+    from fleetmeans._analysis.scores import davies_bouldin_score as davies_bouldin_score
+    from fleetmeans._analysis.silhouette import silhouette_samples as silhouette_samples
+    from fleetmeans._analysis.silhouette import silhouette_score as silhouette_score
+    from fleetmeans._analysis.sweeps import KSweep as KSweep
+    from fleetmeans._analysis.sweeps import MixtureSweep as MixtureSweep
+    from fleetmeans._analysis.sweeps import ScoreSweep as ScoreSweep
+    from fleetmeans._analysis.terms import hashed_names as hashed_names
+    from fleetmeans._analysis.terms import top_terms as top_terms
+    from fleetmeans._ecosystem.convert import to_sklearn as to_sklearn
+    from fleetmeans._ecosystem.patch import patch_sklearn as patch_sklearn
+    from fleetmeans._ecosystem.patch import unpatch_sklearn as unpatch_sklearn
+    from fleetmeans._families.agglomerative import (
+        AgglomerativeClustering as AgglomerativeClustering,
+    )
+    from fleetmeans._families.agglomerative import linkage as linkage
+    from fleetmeans._families.constrained import KMeansConstrained as KMeansConstrained
+    from fleetmeans._families.dbscan import DBSCAN as DBSCAN
+    from fleetmeans._families.medoids import KMedoids as KMedoids
+    from fleetmeans._families.mixture import GaussianMixture as GaussianMixture
+    from fleetmeans._families.modes import KModes as KModes
+    from fleetmeans._families.modes import KPrototypes as KPrototypes
+    from fleetmeans._kmeans.batched import k_means_batched as k_means_batched
+    from fleetmeans._kmeans.hierarchical import HierarchicalKMeans as HierarchicalKMeans
+    from fleetmeans._kmeans.quantizer import ProductQuantizer as ProductQuantizer
+    from fleetmeans._storage.storage import load as load
+    from fleetmeans._storage.storage import save as save
+else:  # given `__getattr__`, a type checker would accept any name
+    __all__ = list(_PUBLIC)
 
     def __getattr__(name: str) -> Any:
-        for module, names in _LAZY.items():
-            if name in names.split():
-                globals()[name] = getattr(importlib.import_module(f"fleetmeans.{module}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'fleetmeans' has no attribute {name!r}")
+        module = _PUBLIC.get(name) or _IPYTHON_HOOKS.get(name)
+        if module is None:
+            raise AttributeError(f"module 'fleetmeans' has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"fleetmeans.{module}"), name)
+        globals()[name] = value
+        return value
 
 
 def __dir__() -> list[str]:
-    return __all__
-
-
-__all__ = [
-    "DBSCAN",
-    "AgglomerativeClustering",
-    "BisectingKMeans",
-    "Chunks",
-    "FitState",
-    "GaussianMixture",
-    "HierarchicalKMeans",
-    "KMeans",
-    "KMeansConstrained",
-    "KMedoids",
-    "KModes",
-    "KPrototypes",
-    "KSweep",
-    "MiniBatchKMeans",
-    "MixtureSweep",
-    "Predictor",
-    "ProductQuantizer",
-    "ScoreSweep",
-    "calinski_harabasz_score",
-    "choose_k",
-    "davies_bouldin_score",
-    "describe_clusters",
-    "hashed_names",
-    "k_means",
-    "k_means_batched",
-    "kmeans_plusplus",
-    "linkage",
-    "load",
-    "patch_sklearn",
-    "save",
-    "silhouette_samples",
-    "silhouette_score",
-    "to_sklearn",
-    "top_terms",
-    "unpatch_sklearn",
-]
+    return list(_PUBLIC)

@@ -1,6 +1,7 @@
 """`python -m fleetmeans`: a demonstration, compiling ahead, this machine, and patched scripts."""
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -21,6 +22,11 @@ from fleetmeans.engine.runtime.team import allowed_threads
 from fleetmeans_kernels.runtime import cache, cpu
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The rows, features and centers that `info` plans for by default.
+DEFAULT_SHAPE = 100_000, 128, 256
+#: The passes of a fit with the default `max_iter`: 300 iterations, and the last labeling.
+DEFAULT_PASSES = 301
+
 
 def shifted_digits() -> Array:
     """Return scikit-learn's 1,797 handwritten digits, each at 25 offsets of up to two pixels."""
@@ -34,15 +40,14 @@ def demo() -> None:
     X = shifted_digits()
     k = 100
     print(f"{len(X):,} shifted handwritten digits of {X.shape[1]} pixels, k={k}")
-    seconds = []
+    seconds = {}
     for name, library in ("fleetmeans", fleetmeans), ("scikit-learn", sklearn.cluster):
         model = library.KMeans(k, random_state=0)
-        seconds.append(min(timeit.repeat(lambda fit=model.fit: fit(X), number=1, repeat=2)))  # type: ignore[misc]
-        print(
-            f"{name:13}{seconds[-1]:7.3f} s   inertia {model.inertia_:,.1f}   {model.n_iter_} steps"
-        )
+        best = min(timeit.repeat(functools.partial(model.fit, X), number=1, repeat=2))
+        seconds[name] = best
+        print(f"{name:13}{best:7.3f} s   inertia {model.inertia_:,.1f}   {model.n_iter_} steps")
     print("Whole-number pixels tie often, and rounding breaks ties differently in the two.")
-    print(f"fleetmeans was {seconds[1] / seconds[0]:.1f} times as fast")
+    print(f"fleetmeans was {seconds['scikit-learn'] / seconds['fleetmeans']:.1f} times as fast")
 
 
 def warmup() -> None:
@@ -54,8 +59,8 @@ def warmup() -> None:
 
 def info(shape: Sequence[int] = ()) -> None:
     """Print the target, where its kernels are, the threads, and the plan for dense float32 rows."""
-    n, d, k = shape or (100_000, 128, 256)
-    job = Shape("dense", n, d, k, d, passes=301, algorithm="auto")
+    n, d, k = shape or DEFAULT_SHAPE
+    job = Shape("dense", n, d, k, d, passes=DEFAULT_PASSES, algorithm="auto")
     best = cpu.usable_targets()[0]
     folder = cache.user_folder()
     better = "" if best == cpu.TARGET else f" (this CPU also runs {best.name})"
@@ -65,7 +70,8 @@ def info(shape: Sequence[int] = ()) -> None:
     print(f"kernels      {cache.describe_install()}")
     print(f"cache        {folder} ({len(list(folder.glob('*'))) if folder else 0} kernels)")
     print(f"threads      {allowed_threads()}")
-    print(f"plan         {plan_dense(job, default_budget(4 * n * d))}")
+    input_bytes = n * d * np.dtype(np.float32).itemsize
+    print(f"plan         {plan_dense(job, default_budget(input_bytes))}")
 
 
 def run(script: str, arguments: list[str], module: bool) -> None:

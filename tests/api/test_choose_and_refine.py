@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import sklearn.cluster
+import sklearn.metrics
 from sklearn import metrics
 
 from fleetmeans import KMeans, choose_k
@@ -91,3 +93,11 @@ def test_rows_without_clusters_in_the_range_get_no_elbow_and_no_peak(X):
     assert sweep.elbow is None
     assert "no peak" in str(sweep)
     assert "best" not in str(sweep)
+
+
+def test_a_score_is_euclidean_whatever_the_estimators_metric():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    estimator = sklearn.cluster.AgglomerativeClustering(metric="chebyshev", linkage="average")
+    sweep = choose_k(X, [3], criterion="calinski_harabasz", estimator=estimator)
+    expected = sklearn.metrics.calinski_harabasz_score(X, sweep.models[3].labels_)
+    assert sweep.scores[0] == pytest.approx(expected)

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from fleetmeans import DBSCAN, AgglomerativeClustering, GaussianMixture, KMeans, kmeans_plusplus
+from fleetmeans._common.inputs import read_rows
 from tests.forms import BAD, PLAIN, VARIANTS, halves
 from tests.samples import ESTIMATORS, FORMS, noise
 
@@ -131,3 +132,9 @@ def test_any_byte_but_zero_in_a_bool_array_is_one(form):
 def test_a_column_that_holds_no_numbers_is_named(frame, value, estimator):
     with pytest.raises(ValueError, match="Column 'odd' of X"):
         estimator().fit(frame({"fine": PLAIN[:, 0], "odd": [value] * len(PLAIN)}))
+
+
+@pytest.mark.parametrize("metric", ["chebyshev", "Cosine", None])
+def test_an_unknown_metric_does_not_become_the_euclidean(metric):
+    with pytest.raises(ValueError, match="Unknown metric"):
+        read_rows("test", np.eye(3), metric=metric)

@@ -103,6 +103,16 @@ def test_the_work_is_ours(call, patched):
     assert record.plans
 
 
+def test_serving_gives_what_scikit_learn_gives_without_the_patch(caplog):
+    model = KMeans(3, random_state=0).fit(X)
+    methods = model.predict, model.transform, model.score
+    expected = [method(X + 0.1) for method in methods]
+    with patch(), caplog.at_level(logging.INFO, "fleetmeans"):
+        for method, result in zip(methods, expected, strict=True):
+            np.testing.assert_allclose(method(X + 0.1), result)
+    assert not caplog.records
+
+
 def test_serving_follows_edits_and_set_output(patched):
     frame = pd.DataFrame(X, columns=list("abcd"), index=range(1, 301))
     model = KMeans(3, random_state=0).set_output(transform="pandas").fit(frame)
@@ -113,7 +123,7 @@ def test_serving_follows_edits_and_set_output(patched):
         assert (list(table), table.index[0]) == (["kmeans0", "kmeans1", "kmeans2"], 1)
 
 
-def test_a_stream_with_a_new_topic_is_as_without_the_patch():
+def test_a_stream_with_a_new_topic_is_as_without_the_patch(caplog):
     rows, truth, _ = blobs()
     chunks = np.split(rows[truth.argsort(kind="stable")], 5)
 
@@ -122,8 +132,9 @@ def test_a_stream_with_a_new_topic_is_as_without_the_patch():
         return [model.partial_fit(chunk).cluster_centers_.copy() for chunk in chunks]
 
     expected = stream()
-    with patch():
+    with patch(), caplog.at_level(logging.INFO, "fleetmeans"):
         np.testing.assert_allclose(stream(), expected)
+    assert not caplog.records  # no step was handed back to scikit-learn
 
 
 @pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
@@ -246,7 +257,7 @@ def test_float32_rows_give_centers_of_the_type_that_scikit_learn_gives(form):
     with patch():
         ours = KMeans(2, random_state=0).fit(rows)
     assert ours.cluster_centers_.dtype == theirs.cluster_centers_.dtype
-    assert np.array_equal(ours.predict(rows), ours.labels_)
+    assert np.array_equal(ours.predict(rows), theirs.labels_)
 
 
 def test_a_subclass_keeps_its_own_attributes(patched):

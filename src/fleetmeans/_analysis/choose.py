@@ -11,50 +11,61 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fleetmeans._analysis.clustering import points_of
 from fleetmeans._analysis.scores import calinski_harabasz_of, davies_bouldin_of
-from fleetmeans._analysis.silhouette import silhouette_samples, silhouettes_of
+from fleetmeans._analysis.silhouette import rows_of, silhouette_samples, silhouettes_of
 from fleetmeans._analysis.sweeps import KSweep, MixtureSweep, Model, ScoreSweep
 from fleetmeans._common.inputs import as_matrix, as_weights, read_rows
 from fleetmeans._common.options import Criterion, Seed
 from fleetmeans._common.parameters import checked
 from fleetmeans._common.progress import Bar
 from fleetmeans._kmeans.kmeans import KMeans
+from fleetmeans.engine.data.metric import COSINE
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Rows that a sample has of each cluster at least, or all that it has.
+#: A sample has at least this many rows of each cluster, or all rows of a smaller one.
 LEAST_SAMPLED = 16
 _SCORES = {"calinski_harabasz": calinski_harabasz_of, "davies_bouldin": davies_bouldin_of}
 Score = Literal["calinski_harabasz", "davies_bouldin"]
 
 
 class _Fits(NamedTuple):
-    """How to fit a model for each k, and how to judge it."""
+    """How to fit a model for each k, and how to score it."""
 
-    fit: Callable[[int], Any]
-    rows: Array  # those of positive weight
+    fit: Callable[[int], Any]  # takes k
+    rows: Array  # the indices of the rows of positive weight
     is_quadratic: bool  # whether silhouettes take time quadratic in the rows
-    silhouettes: Callable[[Any, Array, Array], Array]  # of a model's rows, by numbers and labels
+    #: Takes a model, the indices of some rows and their labels. Returns those rows' silhouettes.
+    silhouettes: Callable[[Any, Array, Array], Array]
+
+
+def _weighted_rows(weights: Array | None, n: int) -> Array:
+    """Return the indices of those of n rows that have a positive weight."""
+    return np.arange(n) if weights is None else np.flatnonzero(weights)
 
 
 def _kmeans_fits(X: Any, most: int, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
-    """Return fits of `KMeans`, which share the checked rows."""
+    """Return how to fit `KMeans` for each k up to `most`. All fits share the checked rows."""
     template = KMeans(most, **parameters)._draft()
     data = template._training_data(X, sample_weight)
 
     def fit(k: int) -> KMeans:
         model = template._with(n_clusters=k)
-        model._warn_of_missing_clusters(model._fit_rows(data, model._settings(10)))
+        sizes = model._fit_rows(data)
+        model._warn_of_missing_clusters(sizes)
         return model
+
+    def silhouettes(_model: Any, rows: Array, labels: Array) -> Array:
+        return silhouettes_of(data.select(rows), labels, data.metric.name)
 
     return _Fits(
         fit,
-        np.arange(data.n) if data.weights is None else np.flatnonzero(data.weights),
-        not data.metric.scales_rows,
-        lambda _, rows, labels: silhouettes_of(data.select(rows), labels, data.metric.name),
+        rows=_weighted_rows(data.weights, data.n),
+        is_quadratic=data.metric is not COSINE,
+        silhouettes=silhouettes,
     )
 
 
 def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
-    """Return fits of another estimator, whose silhouettes are in its own distance."""
+    """Return how to fit clones of `estimator`, whose silhouettes are in its own distance."""
     name = type(estimator).__name__
     n = np.shape(X)[0]
     if "n_clusters" not in estimator.get_params():
@@ -73,29 +84,35 @@ def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str
         parameters.pop("random_state", None)
     metric = parameters.get("metric", getattr(estimator, "metric", None))
 
+    def fit(k: int) -> Any:
+        return clone(estimator).set_params(n_clusters=k, **parameters).fit(X, **for_fit)
+
     def silhouettes(model: Any, rows: Array, labels: Array) -> Array:
         points, metric = points_of(model, X)
-        points = as_matrix(points)[rows]
-        return silhouette_samples(
-            points[:, rows] if metric == "precomputed" else points, labels, metric=metric
-        )
+        points = rows_of(as_matrix(points), rows, metric)
+        return silhouette_samples(points, labels, metric=metric)
 
-    given = as_weights(sample_weight, n)
     return _Fits(
-        lambda k: clone(estimator).set_params(n_clusters=k, **parameters).fit(X, **for_fit),
-        np.arange(n) if given is None else np.flatnonzero(given),
-        metric != "cosine" and not hasattr(estimator, "_as_points"),
-        silhouettes,
+        fit,
+        rows=_weighted_rows(as_weights(sample_weight, n), n),
+        is_quadratic=metric != "cosine" and not hasattr(estimator, "_as_points"),
+        silhouettes=silhouettes,
     )
 
 
 def _can_be_scored(labels: Array) -> bool:
+    """Tell whether there are at least two clusters, and fewer clusters than rows."""
     return 1 < int(np.count_nonzero(np.bincount(labels))) < len(labels)
 
 
 def _mean_silhouette(fits: _Fits, model: Any, drawn: Array) -> float:
-    """Return the mean silhouette of a model's rows, estimated from the `drawn` ones, or NaN."""
-    if not _can_be_scored(labels := model.labels_[fits.rows]):
+    """Return the mean silhouette of a model's rows, or NaN if it is not defined.
+
+    It is estimated from those of `fits.rows` that `drawn` flags, and from more rows of clusters
+    that have too few among them. Each cluster counts by its whole size.
+    """
+    labels = model.labels_[fits.rows]
+    if not _can_be_scored(labels):
         return np.nan
     sizes = np.bincount(labels)
     drawn = drawn.copy()
@@ -108,7 +125,8 @@ def _mean_silhouette(fits: _Fits, model: Any, drawn: Array) -> float:
     return float(np.average(values, weights=sizes[labels] / np.bincount(labels)[labels]))
 
 
-def _counted(ks: list[int], progress: bool) -> Iterator[int]:
+def _with_bar(ks: list[int], progress: bool) -> Iterator[int]:
+    """Yield each k and, with `progress`, count them in a bar."""
     with Bar(progress) as bar:
         bar.stage("Values of k", len(ks))
         for k in ks:
@@ -117,13 +135,16 @@ def _counted(ks: list[int], progress: bool) -> Iterator[int]:
 
 
 def _sweep_silhouettes(fits: _Fits, ks: Iterable[int], size: int | None, seed: Any) -> KSweep[Any]:
+    """Fit for each k. Silhouettes that take quadratic time are of `size` rows, drawn by `seed`."""
     n = len(fits.rows)
+    if fits.is_quadratic and size is not None and n > size:
+        drawn = np.zeros(n, bool)
+        drawn[check_random_state(seed).choice(n, size, replace=False)] = True
+    else:
+        drawn = np.ones(n, bool)
+        size = None
     models = {}
     scores = []
-    size = size if fits.is_quadratic and size is not None and n > size else None
-    drawn = np.full(n, size is None)
-    if size is not None:
-        drawn[check_random_state(seed).choice(n, size, replace=False)] = True
     for k in ks:
         models[k] = fits.fit(k)
         scores.append(_mean_silhouette(fits, models[k], drawn))
@@ -132,18 +153,19 @@ def _sweep_silhouettes(fits: _Fits, ks: Iterable[int], size: int | None, seed: A
 
 
 def _sweep_scores(fits: _Fits, ks: Iterable[int], criterion: str, X: Any) -> ScoreSweep[Any]:
+    """Fit for each k, and score by one of `_SCORES`.
+
+    Those are Euclidean whatever the models' metric is. Under the cosine they are of the directions.
+    """
     models = {k: fits.fit(k) for k in ks}
-    scores = []
-    if getattr(models[min(models)], "metric", None) == "precomputed":
+    points, metric = points_of(models[min(models)], X)
+    if metric == "precomputed":
         raise ValueError(f"criterion={criterion!r} needs rows, and not precomputed distances.")
-    first = models[min(models)]
-    data = read_rows(
-        "choose_k",
-        first._as_points(X) if hasattr(first, "_as_points") else X,
-        metric=getattr(first, "metric", "euclidean"),
-    ).select(fits.rows)
-    if data.metric.scales_rows:  # the scores are then of the directions
-        data = data.directions()
+    if metric == "cosine":
+        data = read_rows("choose_k", points, metric="cosine").select(fits.rows).directions()
+    else:
+        data = read_rows("choose_k", points).select(fits.rows)
+    scores = []
     for model in models.values():
         labels = model.labels_[fits.rows]
         scores.append(_SCORES[criterion](data, labels) if _can_be_scored(labels) else np.nan)
@@ -151,6 +173,7 @@ def _sweep_scores(fits: _Fits, ks: Iterable[int], criterion: str, X: Any) -> Sco
 
 
 def _sweep_mixtures(X: Any, ks: Iterable[int], criterion: str, **parameters: Any) -> MixtureSweep:
+    """Fit a Gaussian mixture for each k, and score it by "bic" or "aic"."""
     from fleetmeans._families.mixture import GaussianMixture  # not needed for K-Means
 
     models = {k: GaussianMixture(k, **parameters).fit(X) for k in ks}
@@ -229,21 +252,22 @@ def choose_k(
         For the estimator, or for its `fit` as `categorical` is.
     """
     check = functools.partial(checked, "choose_k")
-    if not (ks := sorted({check("n_clusters", k) for k in ks})):
+    ks = sorted({check("n_clusters", k) for k in ks})
+    if not ks:
         raise ValueError("ks is empty.")
     sample_size = check("sample_size", sample_size)
     seed = check("random_state", random_state)
-    each_k = _counted(ks, check("progress", progress))
-    parameters |= {} if seed is None else {"random_state": seed}
+    each_k = _with_bar(ks, check("progress", progress))
+    if seed is not None:
+        parameters["random_state"] = seed
     if check("criterion", criterion) in ("bic", "aic"):
         if sample_weight is not None or estimator is not None:
             raise ValueError("BIC and AIC fit GaussianMixture, with no sample_weight or estimator.")
         return _sweep_mixtures(X, each_k, criterion, **parameters)
-    fits = (
-        _kmeans_fits(X, ks[-1], sample_weight, parameters)
-        if estimator is None
-        else _other_fits(estimator, X, sample_weight, parameters)
-    )
+    if estimator is None:
+        fits = _kmeans_fits(X, ks[-1], sample_weight, parameters)
+    else:
+        fits = _other_fits(estimator, X, sample_weight, parameters)
     if criterion == "silhouette":
         return _sweep_silhouettes(fits, each_k, sample_size, seed)
     return _sweep_scores(fits, each_k, criterion, X)

@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 from fleetmeans._common.inputs import as_weights, read_rows, refuse_dask
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.matrices import members_of
+from fleetmeans.engine.data.metric import COSINE
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -44,11 +45,12 @@ def points_of(model: Any, X: Any) -> tuple[Any, str]:
 def class_name(model: Any) -> str:
     """Return the name of a model's class, with its package unless that is this one."""
     package = type(model).__module__.partition(".")[0]
-    return f"{package}'s " * (package != "fleetmeans") + type(model).__name__
+    name = type(model).__name__
+    return name if package == "fleetmeans" else f"{package}'s {name}"
 
 
 def labels_of(model: Any, X: Any) -> Array:
-    """Return the rows' labels. For a model that cannot predict, they are the rows of its fit."""
+    """Return the rows' labels. If the model cannot predict, X must be the rows of its fit."""
     labels = model.predict(X) if hasattr(model, "predict") else model.labels_
     n = np.shape(X)[0]
     if len(labels) != n:
@@ -65,12 +67,12 @@ class Clustering(NamedTuple):
     labels: Array
     errors: Array  # each row's part in the inertia, before its weight
     weights: Array | None  # zero for noise
-    gaps: Array | int = 0  # the numbers that each row lacks, which have no part in its error
+    missing: Array | int = 0  # how many numbers each row lacks, which have no part in its error
 
     def typical(self, rows: Array, count: int) -> Array:
-        """Return those of some rows that are nearest to their centers, the most complete first."""
-        gaps = np.broadcast_to(self.gaps, self.labels.shape)
-        return rows[np.lexsort((self.errors[rows], gaps[rows]))[:count]]
+        """Return `count` of the `rows`: the most complete, and of those the nearest to a center."""
+        missing = np.broadcast_to(self.missing, self.labels.shape)
+        return rows[np.lexsort((self.errors[rows], missing[rows]))[:count]]
 
     def members(self) -> list[Array]:
         """Return each cluster's rows of positive weight, in rising order."""
@@ -80,27 +82,30 @@ class Clustering(NamedTuple):
 
 
 def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clustering:
-    """Return the clustering of rows. If a model has no centers, the clusters' means stand in."""
+    """Return how a model clusters X. If it has no centers, errors are to the clusters' means.
+
+    `owner` is the function that messages name.
+    """
     refuse_dask(owner, X, sample_weight)
     model, X = unwrap(model, X)
     if hasattr(model, "_assign"):  # it has distances of its own
         labels, errors = model._assign(X)
         weights = as_weights(sample_weight, len(labels))
-        gaps = model._gaps(X) if hasattr(model, "_gaps") else 0
-        return Clustering(model._n_features_out, labels, errors, weights, gaps)
+        missing = model._missing_numbers(X) if hasattr(model, "_missing_numbers") else 0
+        return Clustering(model._n_features_out, labels, errors, weights, missing)
     labels = labels_of(model, X)
     weights = as_weights(sample_weight, len(labels))
     if isinstance(model, BaseKMeans):
         data, centers = model._with_centers(X)
     else:
-        weights = (labels >= 0) * (1.0 if weights is None else weights)
+        weights = np.where(labels >= 0, 1.0 if weights is None else weights, 0.0)  # none for noise
         data = read_rows(owner, X, weights)
         labels = np.maximum(labels, 0).astype(np.int32)
-        own = getattr(model, "cluster_centers_", None)
-        centers = data.space.place(
-            PlainMeans(data, labels.max() + 1).of(labels)[0] if own is None else own
-        )
+        matrix = getattr(model, "cluster_centers_", None)
+        if matrix is None:
+            matrix, _ = PlainMeans(data, labels.max() + 1).of(labels)
+        centers = data.space.place(matrix)
     errors = data.metric.reported(data.space.own_distances(centers, labels))
-    if data.metric.scales_rows:
+    if data.metric is COSINE:  # a zero row is at distance 1 from every center
         errors[data.idle()] = 1
     return Clustering(centers.k, labels, errors, weights)

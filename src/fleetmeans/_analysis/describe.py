@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,18 +19,30 @@ from fleetmeans.engine.data.matrices import as_dense
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A feature's columns in the result, by what follows its name. Each ends with all rows together.
+#: One feature's columns in the result, by the suffix to its name, such as "_median". Each column
+#: has a value for each cluster, and then one for all rows together.
 Figures = dict[str, Any]
 
 
+class _Group(NamedTuple):
+    """The rows of one cluster, or all rows."""
+
+    rows: Array  # their indices
+    weights: Array | None
+
+
 def _is_reordered(index: Any, other: Any) -> bool:
+    """Tell whether the pandas index `other` has the entries of `index` in another order."""
     return not index.equals(other) and index.is_unique and other.isin(index).all()
 
 
 def feature_table(
     X: Any, features: Any, names: Sequence[Any] | None, n: int
 ) -> tuple[Any, list[Any]]:
-    """Return the table whose columns describe the n rows, and a name or None for each."""
+    """Return the table whose columns describe the n rows, and a name for each column.
+
+    The table is `features`, or else X. A column whose name is None is to be left out.
+    """
     source = X if features is None else features
     if (
         features is None
@@ -48,7 +60,8 @@ def feature_table(
     if names is None:
         numbered = [None if sparse.issparse(table) else f"x{f}" for f in range(d)]
         names = names_of(table) if is_frame(table) else numbered
-    if len(names := list(names)) != d:
+    names = list(names)
+    if len(names) != d:
         raise ValueError(f"There are {d} features, but {len(names)} names.")
     return table, names
 
@@ -56,63 +69,85 @@ def feature_table(
 def feature_columns(model: Any, table: Any, is_input: bool) -> Iterator[Column]:
     """Yield a dense table's columns. Those that the model takes for categories are categories.
 
-    They are known by their names or, if the table `is_input` to the model itself, by their places.
+    They are known by their names or, if the table `is_input` to the model itself, by their indices.
     """
     steps, model = split_pipeline(model)
-    places = getattr(model, "categorical_", np.empty(0, int))
-    names = set(model.feature_names_in_[places]) if hasattr(model, "feature_names_in_") else ()
+    categorical = getattr(model, "categorical_", np.empty(0, int))
+    names = set(model.feature_names_in_[categorical]) if hasattr(model, "feature_names_in_") else ()
     for at, column in enumerate(columns_of(table)):
-        coded = column.name in names or (is_input and not steps and at in places)
+        coded = column.name in names or (is_input and not steps and at in categorical)
         yield column.as_category() if coded and column.kind != "flag" else column
 
 
 def _sparse_figures(table: Any, named: list[int], found: Clustering) -> Iterator[Figures]:
+    """Yield the means of those columns of a sparse table whose indices are `named`."""
     data = read_rows("describe_clusters", table, found.weights, name="features")
-    means = as_dense(PlainMeans(data, found.k).of(found.labels)[0][:, named])
+    all_means, _ = PlainMeans(data, found.k).of(found.labels)
+    means = as_dense(all_means[:, named])
     weights = np.bincount(found.labels, data.weights, found.k)
     overall = weights @ means / weights.sum()
     means[weights == 0] = np.nan
     return ({"": column} for column in np.vstack([means, overall]).T)
 
 
-def _figures(
-    columns: list[Column], groups: list[Array], weights: Array | None
-) -> Iterator[Figures]:
-    """Yield the figures of some columns, whose numbers are sorted together."""
-    parts = [(rows, None if weights is None else weights[rows]) for rows in groups]
-    numbers = np.array(
-        [column.numbers() for column in columns if column.kind != "category"], ndmin=2
-    )
-    both = [
-        means_and_medians(numbers.take(rows, axis=1), own) for rows, own in parts if numbers.size
-    ]
-    each_number: Iterator[Any] = iter(np.transpose(both) if both else ())
-    for column in columns:
-        if column.kind == "category":
-            codes, levels = column.categories()
-            modes, shares = zip(*(commonest(codes[rows], own) for rows, own in parts), strict=True)
-            yield {
-                "": [levels[code] if code >= 0 else None for code in modes],
-                "_share": np.array(shares),
-            }
-        else:
-            means, medians = next(each_number)
-            if column.kind == "time":
-                means, medians = (
-                    some.round().astype(column.values.dtype) for some in (means, medians)
-                )
-            yield {"": means, "_median": medians}
+def _category_figures(column: Column, groups: list[_Group]) -> Figures:
+    """Return a column's commonest value in each group, and that value's share."""
+    codes, levels = column.categories()
+    modes = []
+    shares = []
+    for rows, weights in groups:
+        code, share = commonest(codes[rows], weights)
+        modes.append(levels[code] if code >= 0 else None)
+        shares.append(share)
+    return {"": modes, "_share": np.array(shares)}
+
+
+def _number_figures(columns: list[Column], groups: list[_Group]) -> Iterator[Figures]:
+    """Yield each column's mean and median in each group. One call sorts all columns of a group."""
+    numbers = np.array([column.numbers() for column in columns])
+    by_group = [means_and_medians(numbers.take(rows, axis=1), weights) for rows, weights in groups]
+    by_column: Array = np.transpose(by_group)  # of shape (columns, 2, groups)
+    for column, (means, medians) in zip(columns, by_column, strict=True):
+        if column.kind == "time":
+            means = means.round().astype(column.values.dtype)
+            medians = medians.round().astype(column.values.dtype)
+        yield {"": means, "_median": medians}
 
 
 def _dense_figures(
-    columns: Iterator[Column], names: list[Any], groups: list[Array], found: Clustering
+    columns: Iterator[Column], members: list[Array], found: Clustering
 ) -> Iterator[Figures]:
+    """Yield the figures of each column, reading a few at a time. `members` are clusters' rows."""
     n = len(found.labels)
     weights = found.weights
     everyone = np.arange(n) if weights is None else np.flatnonzero(weights)
-    columns = itertools.compress(columns, (name is not None for name in names))
-    while some := list(itertools.islice(columns, 1 + tuning.SLAB_VALUES // n)):
-        yield from _figures(some, [*groups, everyone], weights)
+    groups = [
+        _Group(rows, None if weights is None else weights[rows]) for rows in (*members, everyone)
+    ]
+    while slab := list(itertools.islice(columns, 1 + tuning.SLAB_VALUES // n)):
+        numbers = _number_figures([column for column in slab if column.kind != "category"], groups)
+        for column in slab:
+            yield _category_figures(column, groups) if column.kind == "category" else next(numbers)
+
+
+def _add_figures(result: dict[str, Any], names: list[str], figures: Iterator[Figures]) -> None:
+    """Add the columns for each named feature to `result`, under keys that it does not have yet."""
+    k = len(result["cluster"])
+    taken = set(result)
+
+    def claim(key: str, padding: str) -> str:
+        while key in taken:  # a feature may be called "size"
+            key += padding
+        taken.add(key)
+        return key
+
+    keys = [claim(name, "_mean") for name in names]
+    for key, columns in zip(keys, figures, strict=True):
+        for suffix, values in columns.items():
+            own_key = claim(key + suffix, "_") if suffix else key
+            result[own_key] = values[:k]
+            overall = [values[k]] * k if isinstance(values, list) else values[k:].repeat(k)
+            result[claim(f"{key}{suffix}_overall", "_")] = overall
 
 
 def describe_clusters(
@@ -140,8 +175,8 @@ def describe_clusters(
     Parameters
     ----------
     model : a fitted estimator, or a Pipeline that ends in one
-        Of one without centers, such as `AgglomerativeClustering`, the clusters' means stand in for
-        them, and X must be the rows of the fit, in their order.
+        Of one without centers, such as `AgglomerativeClustering`, the clusters' means are taken as
+        centers, and X must be the rows of the fit, in their order.
         DBSCAN's noise is left out.
     X : data frame, dense or sparse matrix, or documents
         Rows as the model or the Pipeline takes them.
@@ -170,26 +205,13 @@ def describe_clusters(
         "typical_rows": [index[found.typical(rows, n_typical)].tolist() for rows in groups],
     }
     named = [f for f, name in enumerate(names) if name is not None]
-    taken = set(result)
-
-    def free(key: str, ending: str) -> str:
-        while key in taken:  # a feature may be called "size"
-            key += ending
-        taken.add(key)
-        return key
-
-    keys = [free(str(names[f]), "_mean") for f in named]
-    if named:
-        figures = (
-            _sparse_figures(table, named, found)
-            if sparse.issparse(table)
-            else _dense_figures(
-                feature_columns(model, table, features is None), names, groups, found
-            )
-        )
-        for key, some in zip(keys, figures, strict=True):
-            for ending, values in some.items():
-                result[free(key + ending, "_") if ending else key] = values[:k]
-                overall = [values[k]] * k if isinstance(values, list) else values[k:].repeat(k)
-                result[free(f"{key}{ending}_overall", "_")] = overall
+    if not named:
+        return result
+    if sparse.issparse(table):
+        figures = _sparse_figures(table, named, found)
+    else:
+        columns = feature_columns(model, table, is_input=features is None)
+        named_columns = itertools.compress(columns, (name is not None for name in names))
+        figures = _dense_figures(named_columns, groups, found)
+    _add_figures(result, [str(names[f]) for f in named], figures)
     return result

@@ -13,26 +13,28 @@ from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
 
 
 def calinski_harabasz_of(data: Dataset, labels: Any) -> float:
-    """Return that score for checked rows without weights."""
+    """Return `calinski_harabasz_score` for a dataset without weights."""
     numbers, k = numbered(labels, data.n)
     means, scatters = PlainMeans(data, k).of(numbers)
     sizes = np.bincount(numbers).astype(np.float64)
-    between = mean_and_scatter(read_dataset(means, sizes, data.team))[1]
+    _, between = mean_and_scatter(read_dataset(means, sizes, data.team))
     within = scatters.sum()
+    # What `within` may come to by rounding alone, when each row is on its mean.
     rounding = sizes @ data.space.place(means).mean_rounding()
     return float(between * (data.n - k) / (within * (k - 1))) if within > rounding else 1.0
 
 
 def davies_bouldin_of(data: Dataset, labels: Any) -> float:
-    """Return that score for checked rows without weights."""
+    """Return `davies_bouldin_score` for a dataset without weights."""
     numbers, k = numbered(labels, data.n)
-    means = PlainMeans(data, k).of(numbers)[0]
+    means, _ = PlainMeans(data, k).of(numbers)
     squares = data.space.own_distances(data.space.place(means), numbers)
     radii = np.bincount(numbers, np.sqrt(squares)) / np.bincount(numbers)
     worst = np.empty(k)
     points = read_dataset(means, None, data.team)
     for rows, gaps in distance_slabs(points, points.space.place(means)):
-        worst[rows] = ((radii[rows, None] + radii) / np.where(gaps > 0, gaps, np.inf)).max(axis=1)
+        gaps = np.where(gaps > 0, gaps, np.inf)  # a cluster is not compared with itself
+        worst[rows] = ((radii[rows, None] + radii) / gaps).max(axis=1)
     return float(worst.mean())
 
 

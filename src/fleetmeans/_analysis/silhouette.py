@@ -7,13 +7,14 @@ import sklearn.metrics
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
 from fleetmeans._common.inputs import as_matrix, read_rows, refuse_dask
-from fleetmeans._common.parameters import checked
+from fleetmeans._common.parameters import checked, threads_for_jobs
 from fleetmeans._common.tables import as_numbers, is_missing, unmasked_array
 from fleetmeans.engine.data.checks import check_diagonal, check_not_negative, check_whole
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families import silhouette
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The metrics that fleetmeans computes silhouettes for. It hands others to scikit-learn.
 OWN_METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")
 
 
@@ -36,27 +37,35 @@ def numbered(labels: Any, n: int) -> tuple[Array, int]:
     return numbers.astype(np.int32), len(names)
 
 
+def rows_of(X: Any, rows: Array, metric: Any) -> Any:
+    """Return some rows of X. If X is "precomputed" distances, return those among the rows."""
+    return X[rows][:, rows] if metric == "precomputed" else X[rows]
+
+
 def silhouettes_of(data: Dataset, labels: Any, metric: str) -> Array:
-    """Return the silhouettes of checked rows, whose weights play no part."""
+    """Return the rows' silhouettes in one of `OWN_METRICS`. Their weights play no part."""
     numbers, k = numbered(labels, data.n)
     if not data.members:
         return np.zeros(data.n, data.dtype)
-    by = silhouette.sums_by_pairs if metric in ("euclidean", "l2") else silhouette.sums_by_means
-    return silhouette.silhouettes(by(data, numbers, k), numbers, k).astype(data.dtype)
+    if metric in ("euclidean", "l2"):
+        sums = silhouette.sums_by_pairs(data, numbers, k)
+    else:
+        sums = silhouette.sums_by_means(data, numbers, k)
+    return silhouette.silhouettes(sums, numbers, k).astype(data.dtype)
 
 
 def _is_own(metric: Any, kwds: dict[str, Any]) -> bool:
+    """Tell whether fleetmeans itself computes silhouettes for this metric and these keywords."""
     return metric in OWN_METRICS and not kwds.keys() - {"n_jobs"}
 
 
 def own_silhouettes(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: Any) -> Array:
-    """Return `silhouette_samples`, or refuse what that would hand to scikit-learn."""
+    """Return `silhouette_samples`, but raise `ValueError` where that would call scikit-learn."""
     if not _is_own(metric, kwds):
         raise ValueError(f"fleetmeans has no silhouettes for metric={metric!r} and {list(kwds)}.")
-    n_threads = max(checked("silhouette_samples", "n_jobs", kwds.get("n_jobs")) or 0, 0) or None
-    return silhouettes_of(
-        read_rows("silhouette_samples", X, None, n_threads, metric), labels, metric
-    )
+    n_jobs = checked("silhouette_samples", "n_jobs", kwds.get("n_jobs"))
+    data = read_rows("silhouette_samples", X, None, threads_for_jobs(n_jobs), metric)
+    return silhouettes_of(data, labels, metric)
 
 
 def _checked_distances(distances: Array) -> Array:
@@ -67,7 +76,8 @@ def _checked_distances(distances: Array) -> Array:
     check_diagonal(distances)
     check_whole(distances)
     if distances.min() < 0 or distances.diagonal().any():
-        np.fill_diagonal(distances := np.maximum(distances, 0), 0)
+        distances = np.maximum(distances, 0)
+        np.fill_diagonal(distances, 0)
     return distances
 
 
@@ -112,7 +122,7 @@ def silhouette_score(
     X, labels, metric, **kwds
         As in `silhouette_samples`.
     sample_size : int, optional
-        Use only so many rows: those that scikit-learn would draw.
+        Use only this many rows: the ones that scikit-learn would draw.
     random_state : int or RandomState, optional
         The seed of that draw.
     """
@@ -123,6 +133,6 @@ def silhouette_score(
         labels = column_or_1d(unmasked_array(labels, "labels"))
         check_consistent_length(X, labels)
         rows = check_random_state(random_state).permutation(X.shape[0])[:sample_size]
-        X = X[rows][:, rows] if metric == "precomputed" else X[rows]
+        X = rows_of(X, rows, metric)
         labels = labels[rows]
     return float(np.mean(silhouette_samples(X, labels, metric=metric, **kwds), dtype=np.float64))

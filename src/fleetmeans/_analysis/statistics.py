@@ -1,4 +1,4 @@
-"""Means, medians and commonest values of some groups of rows. Gaps are left out."""
+"""Means, medians and commonest values of some groups of rows. Missing ones are left out."""
 
 import numpy as np
 
@@ -6,13 +6,17 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Return both for each line of a float64 array, which gets sorted; NaN if it has none."""
-    lines = np.arange(len(columns))
+    """Return the mean and the median of each feature, or NaN for one that has no value.
+
+    `columns` is float64 of shape (features, rows), with NaN for a missing value, and may be sorted
+    in place. `weights` has a number for each row.
+    """
+    features = np.arange(len(columns))
     if not columns.size:
-        return np.full(len(lines), np.nan), np.full(len(lines), np.nan)
+        return np.full(len(features), np.nan), np.full(len(features), np.nan)
     if weights is None:
-        columns.sort(axis=1)  # gaps come last
-        present = columns == columns
+        columns.sort(axis=1)  # NaN comes last
+        present = ~np.isnan(columns)
         totals = np.count_nonzero(present, axis=1)
         low = (totals - 1) // 2
         high = totals // 2
@@ -20,7 +24,7 @@ def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Arr
     else:
         order = columns.argsort(axis=1)
         columns = np.take_along_axis(columns, order, axis=1)
-        present = columns == columns
+        present = ~np.isnan(columns)
         ends = (weights[order] * present).cumsum(axis=1)
         totals = ends[:, -1]
         terms = columns * weights[order]
@@ -28,13 +32,16 @@ def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Arr
         high = (ends > totals[:, None] / 2).argmax(axis=1)
     with np.errstate(invalid="ignore"):
         means = terms.sum(axis=1, where=present) / totals
-        return means, (columns[lines, low] + columns[lines, high]) / 2
+        return means, (columns[features, low] + columns[features, high]) / 2
 
 
 def commonest(codes: Array, weights: Array | None) -> tuple[int, float]:
-    """Return the heaviest code but -1, and its share of those; without one, -1 and NaN."""
-    found, places = np.unique(codes, return_inverse=True)
-    counts = np.bincount(places, weights)
-    if not (known := counts * (found >= 0)).any():
+    """Return the code with the most weight, and its share of the weight of all codes.
+
+    The code -1 is a missing value, and does not count. If there is no other, return -1 and NaN.
+    """
+    distinct, indices = np.unique(codes, return_inverse=True)
+    counts = np.where(distinct >= 0, np.bincount(indices, weights), 0)
+    if not counts.any():
         return -1, np.nan
-    return int(found[known.argmax()]), float(known.max() / known.sum())
+    return int(distinct[counts.argmax()]), float(counts.max() / counts.sum())

@@ -1,11 +1,12 @@
 """The results of `choose_k`, and what can be read from their curves."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 import narwhals as nw
 import numpy as np
 
+from fleetmeans._analysis.curve import Curve
 from fleetmeans._common.public import public
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -15,16 +16,24 @@ if TYPE_CHECKING:
 #: Without clusters, the log of the inertia falls about evenly in the log of k. At an elbow it falls
 #: this many times as fast before as after.
 ELBOW_SLOPES = 1.5
-#: After a peak the silhouette falls by this share of it,
+#: After a peak the silhouette falls by at least this share of the peak's height.
 PEAK_SHARE = 0.15
-#: and by this much.
+#: After a peak the silhouette also falls by at least this much.
 PEAK_DROP = 0.02
-#: How each criterion is written, and whether its highest score is the best.
+#: Before their logs are taken, inertias are raised to this share of the greatest.
+LEAST_INERTIA_SHARE = 1e-6
+
+
+class _Criterion(NamedTuple):
+    title: str
+    higher_is_better: bool
+
+
 CRITERIA = {
-    "bic": ("BIC", False),
-    "aic": ("AIC", False),
-    "calinski_harabasz": ("Calinski-Harabasz", True),
-    "davies_bouldin": ("Davies-Bouldin", False),
+    "bic": _Criterion("BIC", higher_is_better=False),
+    "aic": _Criterion("AIC", higher_is_better=False),
+    "calinski_harabasz": _Criterion("Calinski-Harabasz", higher_is_better=True),
+    "davies_bouldin": _Criterion("Davies-Bouldin", higher_is_better=False),
 }
 
 Model = TypeVar("Model")
@@ -62,7 +71,10 @@ class KSweep(Generic[Model]):
     @property
     def has_peak(self) -> bool:
         """Whether the silhouette stands out at `best_k`, and cannot be higher beyond the range."""
-        if (k := self.best_k) is None or k == self.ks[-1] or 2 < k == self.ks[0]:
+        k = self.best_k
+        if k is None or k == self.ks[-1]:
+            return False
+        if k == self.ks[0] and k > 2:  # a smaller k has a silhouette too, and was not tried
             return False
         best = float(np.nanmax(self.silhouettes))
         drop = best - float(np.nanmin(self.silhouettes[self.ks >= k]))
@@ -75,14 +87,15 @@ class KSweep(Generic[Model]):
         It is None if the curve bends there no more than it does for rows without clusters.
         """
         ends = [0, -1]
-        floor = 1e-6 * self.inertias.max() or 1
+        floor = LEAST_INERTIA_SHARE * self.inertias.max() or 1
         logs = np.log(np.maximum(self.inertias, floor))
         below = np.interp(self.ks, self.ks[ends], logs[ends]) - logs
         if not below.max() > 0:  # NaN for an estimator without an inertia
             return None
-        corners = [0, int(below.argmax()), -1]
+        bend = int(below.argmax())
+        corners = [0, bend, -1]
         before, after = -np.diff(logs[corners]) / np.diff(np.log(self.ks[corners]))
-        return int(self.ks[corners[1]]) if before >= ELBOW_SLOPES * after else None
+        return int(self.ks[bend]) if before >= ELBOW_SLOPES * after else None
 
     def __repr__(self) -> str:
         lines = [f"{'k':>5}{'inertia':>14}{'silhouette':>12}"]
@@ -104,9 +117,19 @@ class KSweep(Generic[Model]):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the inertias on `ax` or on new `Axes`, and the silhouettes on a second axis."""
-        from fleetmeans import plot  # the "plot" extra
+        ax = self._inertia_curve().draw(ax)
+        self._silhouette_curve().draw(ax.twinx())
+        return ax
 
-        return plot.sweep(self, ax)
+    def _inertia_curve(self) -> Curve:
+        return Curve(self.ks, self.inertias, "inertia", self.elbow, "elbow", "C0")
+
+    def _silhouette_curve(self) -> Curve:
+        name = "silhouette"
+        if self.sample_size:
+            name += f" ({self.sample_size:,} sampled rows)"
+        peak = self.best_k if self.has_peak else None
+        return Curve(self.ks, self.silhouettes, name, peak, "best", "C1")
 
 
 @public
@@ -132,14 +155,15 @@ class ScoreSweep(Generic[Model]):
     @property
     def best_k(self) -> int:
         """The k with the highest Calinski-Harabasz score, or with the lowest of another kind."""
-        losses = -self.scores if CRITERIA[self.criterion][1] else self.scores
+        losses = -self.scores if CRITERIA[self.criterion].higher_is_better else self.scores
         return int(self.ks[np.where(np.isnan(losses), np.inf, losses).argmin()])
 
     def __repr__(self) -> str:
-        lines = [f"{'k':>5}{CRITERIA[self.criterion][0]:>20}"]
+        lines = [f"{'k':>5}{CRITERIA[self.criterion].title:>20}"]
         for k, score in zip(self.ks, self.scores, strict=True):
             shown = "-" if np.isnan(score) else f"{score:.3f}"
-            lines.append(f"{k:5}{shown:>20}{'  best' * int(k == self.best_k)}")
+            mark = "  best" if k == self.best_k else ""
+            lines.append(f"{k:5}{shown:>20}{mark}")
         if self.best_k == self.ks[-1]:
             lines.append("The score still improves at the end of this range of k.")
         return "\n".join(lines)
@@ -151,10 +175,9 @@ class ScoreSweep(Generic[Model]):
         ).to_native()
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the scores on `ax` or on new `Axes`, and return those."""
-        from fleetmeans import plot  # the "plot" extra
-
-        return plot.criterion_curve(self, ax)
+        """Draw the scores on `ax` or on new `Axes`, and return the `Axes`."""
+        title = CRITERIA[self.criterion].title
+        return Curve(self.ks, self.scores, title, self.best_k, "best", "C0").draw(ax)
 
 
 @public

@@ -1,6 +1,5 @@
 """Naming clusters of documents."""
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
@@ -22,6 +21,9 @@ from fleetmeans.engine.data.matrices import Matrix, scale_rows
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
+#: Added to each cluster's size, so that the terms of an empty cluster have a share in the corpus.
+LEAST_SIZE = 1e-9
+
 
 def hashed_names(hasher: Any, texts: Iterable[str]) -> Array:
     """Return a name for each column of a `HashingVectorizer`, or None, from a sample of texts.
@@ -42,7 +44,8 @@ def hashed_names(hasher: Any, texts: Iterable[str]) -> Array:
     analyze = hasher.build_analyzer()
     names = np.full(hasher.n_features, None)
     counts = Counter(term for text in texts for term in dict.fromkeys(analyze(text)))
-    if terms := [term for term, _ in counts.most_common()]:
+    terms = [term for term, _ in counts.most_common()]
+    if terms:
         hashed = FeatureHasher(hasher.n_features, input_type="string").transform(
             [term] for term in terms
         )
@@ -52,7 +55,7 @@ def hashed_names(hasher: Any, texts: Iterable[str]) -> Array:
 
 
 def _names(steps: list[Any], texts: Any) -> Any:
-    """Return the names of the columns that some steps make of documents."""
+    """Return the names of the columns that `steps` make. A sample of `texts` names hashed ones."""
     from sklearn.feature_extraction.text import HashingVectorizer  # slow to import
 
     names = None
@@ -74,6 +77,7 @@ def _names(steps: list[Any], texts: Any) -> Any:
 
 
 def _as_names(terms: Any, texts: Any, d: int) -> Array:
+    """Return the d columns' names, from `terms` in any of the forms that `top_terms` takes."""
     if hasattr(terms, "fit"):
         before, last = split_pipeline(terms)
         terms = _names([*before, last], texts)
@@ -86,23 +90,25 @@ def _as_names(terms: Any, texts: Any, d: int) -> Array:
 
 
 def _profiles(labels: Any, X: Any) -> tuple[Matrix, Array]:
-    """Return the mean of each cluster's rows of a term matrix, and their number."""
+    """Return the mean of each cluster's rows of the term matrix X, and the clusters' sizes."""
     labels = column_or_1d(unmasked_array(labels, "labels"))
     if labels.dtype.kind not in "iu" or labels.max() < 0:
         raise ValueError("The labels must be the clusters' numbers, with -1 for rows in none.")
     if X is None:
         raise ValueError("Without centers of terms, top_terms needs the term matrix as X.")
     refuse_source(X)
-    if len(labels) != (n := np.shape(X)[0]):
+    n = np.shape(X)[0]
+    if len(labels) != n:
         raise ValueError(f"X has {n} rows, but there are {len(labels)} labels.")
-    data = read_rows("top_terms", X, labels >= 0)
+    data = read_rows("top_terms", X, sample_weight=labels >= 0)
     numbers = np.maximum(labels, 0).astype(np.int32)
     sizes = np.bincount(numbers, data.weights)
-    return scale_rows(PlainMeans(data, len(sizes)).of(numbers)[0], np.sign(sizes)), sizes
+    means, _ = PlainMeans(data, len(sizes)).of(numbers)
+    return scale_rows(means, np.sign(sizes)), sizes  # an empty cluster gets zeros
 
 
 def _centers(model: Any) -> tuple[Matrix, Array]:
-    """Return a model's centers, and the clusters' sizes if it knows them."""
+    """Return a model's centers, and the clusters' sizes, which are all one if unknown."""
     centers = model.sparse_centers_
     sizes = getattr(model, "_sizes", None)  # of a fit on Dask
     k = centers.shape[0]
@@ -110,28 +116,42 @@ def _centers(model: Any) -> tuple[Matrix, Array]:
         sizes = model._tally["counts"]
     elif sizes is None and hasattr(model, "labels_"):
         sizes = np.bincount(np.asarray(model.labels_), minlength=k)
-    return centers, sizes if sizes is not None and len(sizes) == k else np.ones(k)
+    if sizes is None or len(sizes) != k:
+        sizes = np.ones(k)
+    return centers, sizes
 
 
 def _mixes_columns(step: Any) -> bool:
-    return isinstance(step, ClassNamePrefixFeaturesOutMixin)  # as SVD, NMF and projections are
+    """Tell whether a step's output columns mix its input columns, as in SVD, NMF or projections."""
+    return isinstance(step, ClassNamePrefixFeaturesOutMixin)
+
+
+def _transformed(rows: Any, steps: list[Any]) -> Any:
+    """Return `rows` after each of the fitted `steps` in turn."""
+    for step in steps:
+        rows = step.transform(rows)
+    return rows
 
 
 def _read(model: Any, terms: Any, X: Any, texts: Any) -> tuple[Matrix, Array, Any]:
-    """Return the clusters' weights of terms, their sizes, and what names the terms."""
-    if not hasattr(model, "fit"):
+    """Return each cluster's weights of the terms, the clusters' sizes, and what names the terms.
+
+    The arguments are those of `top_terms`.
+    """
+    if not hasattr(model, "fit"):  # it is the labels
         if X is None and texts is not None and hasattr(terms, "fit"):
             X = terms.transform(texts)
-        return *_profiles(model, X), getattr(X, "columns", None) if terms is None else terms
+        if terms is None:
+            terms = getattr(X, "columns", None)
+        return *_profiles(model, X), terms
     steps, last = split_pipeline(model)
     check_is_fitted(last)
+    # The first steps, after which the columns still are terms.
     on_terms = list(itertools.takewhile(lambda step: not _mixes_columns(step), steps))
-    if terms is None:
-        terms = (
-            _names(on_terms, texts)
-            if steps
-            else getattr(X, "columns", getattr(last, "feature_names_in_", None))
-        )
+    if terms is None and steps:
+        terms = _names(on_terms, texts)
+    elif terms is None:
+        terms = getattr(X, "columns", getattr(last, "feature_names_in_", None))
     if X is not None:
         if not hasattr(last, "labels_"):
             raise ValueError("The model has kept no labels_. Pass the labels of X in its place.")
@@ -143,9 +163,8 @@ def _read(model: Any, terms: Any, X: Any, texts: Any) -> tuple[Matrix, Array, An
             "The model has no centers of terms. Pass the term matrix as X or, for a Pipeline, some "
             "documents as `texts`."
         )
-    X = rows = functools.reduce(lambda rows, step: step.transform(rows), on_terms, texts)
-    for step in steps[len(on_terms) :]:
-        rows = step.transform(rows)
+    X = _transformed(texts, on_terms)
+    rows = _transformed(X, steps[len(on_terms) :])
     return *_profiles(labels_of(last, rows), X), terms
 
 
@@ -176,8 +195,8 @@ def top_terms(
         The term matrix of the labeled rows. It gives words to clusters that were found in another
         space, such as that of embeddings.
     texts : iterable of str, optional
-        A sample of the documents. It names hashed columns, and it stands in for X if a Pipeline
-        reduces its terms to other features, as LSA does.
+        A sample of the documents. It names hashed columns, and it is used in place of X if a
+        Pipeline reduces its terms to other features, as LSA does.
 
     Examples
     --------
@@ -185,23 +204,26 @@ def top_terms(
     [['moon'], ['bat']]
     """
     n_terms = checked("top_terms", "n_terms", n_terms)
-    texts = texts if texts is None or isinstance(texts, Sized) else list(texts)
+    if texts is not None and not isinstance(texts, Sized):
+        texts = list(texts)  # they may be read twice
     profiles, sizes, terms = _read(model, terms, X, texts)
     if terms is None:
         raise ValueError("top_terms needs the columns' names as `terms`.")
     centers: Matrix = abs(sparse.csr_array(profiles, dtype=np.float64))  # hashing gives signs
     names = _as_names(terms, texts, centers.shape[1])
     k = centers.shape[0]
-    corpus = (sizes + 1e-9) @ centers
-    named = np.array([name is not None for name in names])
-    result = []
+    corpus = (sizes + LEAST_SIZE) @ centers
     corpus /= corpus.sum() or 1
+    is_named = np.array([name is not None for name in names])
+    result = []
     for first, last in itertools.pairwise(centers.indptr):
         columns = centers.indices[first:last]
         shares = centers.data[first:last]
         shares = shares / (shares.sum() or 1)
         # With a single cluster there is nothing to be apart from, so its heaviest terms name it.
-        scores = (shares if k == 1 else rel_entr(shares, corpus[columns])) * named[columns]
+        scores = shares if k == 1 else rel_entr(shares, corpus[columns])
+        scores = np.where(is_named[columns], scores, 0)
         best = np.argsort(-scores, kind="stable")[:n_terms]
-        result.append([str(name) for name in names[columns[best[scores[best] > 0]]]])
+        best = best[scores[best] > 0]
+        result.append([str(name) for name in names[columns[best]]])
     return result

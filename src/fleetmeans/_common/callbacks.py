@@ -3,6 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+#: The depths in the tree of tasks.
+FIT = 0
+STAGE = 1
+ITERATION = 2
+
 
 class Tasks:
     """The open tasks of one fit. They speak of the user's `model`, and not of its draft."""
@@ -10,19 +15,21 @@ class Tasks:
     def __init__(self, model: Any, X: Any, y: Any, sample_weight: Any) -> None:
         metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
         self._facts = {"estimator": model, "X": X, "y": y, "metadata": metadata}
+        #: The open task at each depth.
         self._open = [model._init_callback_context(max_subtasks=None)]
-        self._open[0].call_on_fit_task_begin(**self._facts)
+        self._open[FIT].call_on_fit_task_begin(**self._facts)
 
     def begin(self, depth: int, name: str, subtasks: int = 0) -> None:
-        """Begin a stage, at depth one, or an iteration of a stage, at depth two."""
+        """End the open task at a `depth`, `STAGE` or `ITERATION`, and begin the next one there."""
         self.end(depth)
         self._open.append(self._open[-1].subcontext(name, max_subtasks=subtasks))
         self._open[-1].call_on_fit_task_begin(**self._facts)
 
     def end(self, depth: int, attributes: Callable[[], dict[str, Any]] | None = None) -> bool:
-        """End the tasks from a depth on, and tell whether a callback asks for the fit to end.
+        """End the open tasks at `depth` and below it. Tell whether a callback asks the fit to stop.
 
-        With the `attributes`, the model would be fitted as far as that task has come.
+        `attributes` returns the fitted attributes as they are after the task at `depth`. From them
+        scikit-learn builds a fitted model for the callbacks that want one.
         """
         stops = False
         while len(self._open) > depth:
@@ -51,7 +58,8 @@ def with_tasks(
 
     @with_callbacks
     def run(model: Any) -> None:
-        fit(tasks := Tasks(model, X, y, sample_weight))
-        tasks.end(0, dict)
+        tasks = Tasks(model, X, y, sample_weight)
+        fit(tasks)
+        tasks.end(FIT, attributes=dict)  # the model has all its attributes by now
 
     run(model)

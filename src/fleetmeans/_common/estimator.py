@@ -2,34 +2,45 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import Context, ContextVar
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
 from scipy import sparse
 
 from fleetmeans._common import released
 from fleetmeans._common.bases import BaseEstimator, CallbackSupportMixin
 from fleetmeans._common.callbacks import Tasks, has_callbacks, with_tasks
+from fleetmeans._common.fitted import Fitted, fitted_fields
 from fleetmeans._common.parameters import Rule, checked
 from fleetmeans._common.public import Public, public
+from fleetmeans_kernels.runtime.jit import Array
 
 #: The version of the state in a pickle. One without a version is from before there were any.
 STATE_VERSION = 1
 
-#: While this is set, it makes the deep copies of estimators.
+#: While this holds a function, `copy.deepcopy` of an estimator returns that function's result.
+#: `to_sklearn` uses it to reach the estimators inside any other object.
 converter: ContextVar[Callable[[Any], Any] | None] = ContextVar("converter", default=None)
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
 def stands_for(theirs: Any) -> Callable[[Public], Public]:
-    """Make a class public, and count as one of scikit-learn's without inheriting its code."""
-    return lambda kind: theirs.register(public(kind))
+    """Return a decorator that makes a class the public drop-in for scikit-learn's class `theirs`.
+
+    It then counts as a subclass of `theirs`, without inheriting its code.
+    """
+
+    def decorate(kind: Public) -> Public:
+        kind._counterpart = theirs  # type: ignore[attr-defined]
+        return theirs.register(public(kind))
+
+    return decorate
 
 
 class _Shown:
-    """Stands in a display for a parameter that scikit-learn cannot compare with its default."""
+    """A sparse parameter as text, since scikit-learn's display cannot compare it to a default."""
 
     def __init__(self, value: Any) -> None:
         self._text = repr(value)
@@ -39,11 +50,29 @@ class _Shown:
 
 
 class Estimator(CallbackSupportMixin, BaseEstimator):
-    """The base of all estimators. Their state is plain data: arrays, numbers and dictionaries."""
+    """The base of all estimators. Their state is plain data: arrays, numbers and dictionaries.
 
+    A subclass declares its parameters in the signature of `__init__`, followed by
+    `_rules = rules_of(__init__)`, and its fitted attributes with `Fitted`. A fit works on a
+    *draft*: a shallow copy whose parameters are checked, and have Python's own types.
+    """
+
+    n_features_in_: Annotated[int, Fitted(file="n_features", of_input=True)]
+    feature_names_in_: Annotated[Array, Fitted(file="feature_names", of_input=True)]
+
+    #: The rule for each parameter.
     _rules: ClassVar[dict[str, Rule]]
+    #: The class of scikit-learn that this one is converted to, if there is one.
+    _counterpart: ClassVar[Any] = None
+    #: Private attributes that a fit of that class sets, and that are wrong after one of ours.
+    _stale_in_sklearn: ClassVar[tuple[str, ...]] = ()
     #: In a draft that is being fitted with scikit-learn's callbacks, their tasks.
     _tasks: Tasks | None = None
+
+    @classmethod
+    def _from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """Return an estimator made of those of a function's `locals()` that are its parameters."""
+        return cls(**{name: arguments[name] for name in cls._rules if name in arguments})
 
     def _with(self, **changes: Any) -> Self:
         """Return a shallow copy with some attributes replaced."""
@@ -55,38 +84,80 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
         if convert := converter.get():
-            return Context().run(convert, self)  # in which it is not set
-        other = memo[id(self)] = object.__new__(type(self))
+            return Context().run(convert, self)  # in an empty context, deep copies are plain ones
+        other = object.__new__(type(self))
+        memo[id(self)] = other
         other.__dict__ = copy.deepcopy(self.__dict__, memo)
         return other
 
     def _plain(self, name: str) -> Any:
-        """Return a parameter's plain value, or refuse it."""
+        """Return a parameter's value in Python's own type, or refuse it if it breaks its rule."""
         return checked(type(self).__name__, name, getattr(self, name), self._rules)
 
     def _draft(self) -> Self:
         """Return a shallow copy whose parameters are checked and plain."""
         return self._with(**{name: self._plain(name) for name in self._rules if name in vars(self)})
 
+    def _keep(self, **results: Any) -> None:
+        """Make `results` the fitted attributes, and delete what an earlier fit has left."""
+        fields = fitted_fields(type(self))
+        if not results.keys() <= fields.keys():
+            raise AttributeError(f"Not declared as `Fitted`: {results.keys() - fields.keys()}.")
+        state = vars(self)
+        for name in fields.keys() & state.keys():
+            if not fields[name].of_input:
+                del state[name]
+        for name, value in results.items():
+            setattr(self, name, value)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_version": STATE_VERSION}
+        state = vars(self) | {"_version": STATE_VERSION}
+        for name, field in fitted_fields(type(self)).items():
+            if not field.pickled:
+                state.pop(name, None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state.get("_version", 0)) > STATE_VERSION:
+        version = state.get("_version", 0)
+        if version > STATE_VERSION:
             raise ValueError(
                 f"This pickle has state version {version}; this fleetmeans reads {STATE_VERSION}. "
                 "Upgrade fleetmeans."
             )
-        state = state if version else released.migrate(state)
+        if not version:
+            state = released.migrate(state)
         self.__dict__.update({name: value for name, value in state.items() if name != "_version"})
 
     def _get_params_html(self, *args: Any, **options: Any) -> Any:
+        """Return scikit-learn's table of parameters, in which sparse ones are shown as text."""
+        state = vars(self)
         shown = {
-            name: _Shown(value)
-            for name in self._rules
-            if sparse.issparse(value := vars(self).get(name))
+            name: _Shown(state[name]) for name in self._rules if sparse.issparse(state.get(name))
         }
         return super(Estimator, self._with(**shown))._get_params_html(*args, **options)
+
+    # Parameters and fitted attributes cross to and from scikit-learn under their own names (see
+    # `counterparts.py`). A subclass overrides the next methods for whatever differs there.
+
+    def _adapt_parameters_for_sklearn(self, parameters: dict[str, Any]) -> None:
+        """In `parameters`, replace each value that scikit-learn does not know."""
+
+    def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        """Turn `state`, the shared fitted attributes, into all that their class `kind` needs."""
+
+    def _adapt_from_sklearn(self, theirs: Any) -> None:
+        """Complete this copy of scikit-learn's model `theirs`, so that it acts as that does."""
+
+    def _origin_for_copy(self) -> Array | None:
+        """Return what a copy in scikit-learn must subtract from its rows, or None for nothing.
+
+        Raises `ValueError` if no origin gives the copy enough digits. See `rounding.py`.
+        """
+        return None
+
+    def _subtract_origin(self, origin: Array) -> None:
+        """Turn this fitted model into the one for rows from which `origin` is subtracted."""
+        raise NotImplementedError
 
 
 def all_or_nothing(fit: Fit) -> Fit:
@@ -99,9 +170,11 @@ def all_or_nothing(fit: Fit) -> Fit:
     @functools.wraps(fit)
     def fit_draft(self: Estimator, /, *args: Any, **options: Any) -> Estimator:
         def run(tasks: Tasks | None) -> None:
-            (draft := self._draft())._tasks = tasks
+            draft = self._draft()
+            draft._tasks = tasks
             fit(draft, *args, **options)
             del draft._tasks
+            # The parameters stay the objects that the user gave.
             given = {name: value for name, value in vars(self).items() if name in self._rules}
             self.__dict__ = vars(draft) | given
 

@@ -18,7 +18,7 @@ from fleetmeans.engine.data.checks import SMALLEST, Origin, check_no_huge_offset
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.data.metric import EUCLIDEAN, METRICS
+from fleetmeans.engine.data.metric import COSINE, EUCLIDEAN
 from fleetmeans.engine.fit.nested import nested_fit
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
@@ -27,12 +27,13 @@ from fleetmeans.engine.seed.start import Init
 from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The types that the kernels read without a copy. scikit-learn converts all others to the first.
 _READ_IN_PLACE: list[Any] = [
     np.float64,
     np.float32,
     np.float16,
     np.bool_,
-    *map(np.dtype, "bBhHiIqQ"),
+    *map(np.dtype, "bBhHiIqQ"),  # the signed and unsigned integers
 ]
 _READ_AS_IT_IS = frozenset(map(np.dtype, _READ_IN_PLACE))
 _CSR = sparse.csr_array, sparse.csr_matrix
@@ -42,13 +43,26 @@ ARRAY_CHECKS: dict[str, Any] = {
     "dtype": _READ_IN_PLACE,
     "ensure_all_finite": False,
 }
-#: Keeps weighted sums of squared distances finite.
+#: The greatest weight. It keeps weighted sums of squared distances finite.
 HEAVIEST = 1e30
-#: Lighter positive weights are raised to LIGHTEST, or their squares and ratios would leave float64.
-#: That shows in no sum, since some weight must reach LEAST_TOP.
-LIGHTEST, LEAST_TOP = 1e-100, 1e-80
-#: The least that a fit needs for each value of the centers: the value, its sum and copies.
+#: Lighter positive weights are raised to this, or their squares and ratios would leave float64.
+LIGHTEST = 1e-100
+#: Some weight must reach this, so that raising others to `LIGHTEST` shows in no sum.
+LEAST_HEAVIEST = 1e-80
+#: The bytes that a fit needs at least for each value of the centers: the value, its sum and copies.
 CENTER_BYTES = 20
+
+#: The names of the metrics that square the differences of rows.
+_SQUARING = "euclidean", "l2", "sqeuclidean"
+#: The engine's metric for each name that `as_dataset` takes.
+_ENGINE_METRICS = {
+    **dict.fromkeys(_SQUARING, EUCLIDEAN),
+    "cosine": COSINE,
+    # For these the caller measures distances itself, and only needs the rows to stay unscaled.
+    "manhattan": EUCLIDEAN,
+    "haversine": EUCLIDEAN,
+    "precomputed": EUCLIDEAN,
+}
 
 
 def is_dask(value: Any) -> bool:
@@ -58,7 +72,7 @@ def is_dask(value: Any) -> bool:
 
 
 def refuse_dask(owner: str, *values: Any) -> None:
-    """Refuse Dask collections, which NumPy would quietly gather."""
+    """Refuse Dask collections, which NumPy would quietly gather. The message names `owner`."""
     if any(map(is_dask, values)):
         raise ValueError(
             f"{owner} does not run on Dask collections; only KMeans does, with a Dask array as X. "
@@ -67,6 +81,7 @@ def refuse_dask(owner: str, *values: Any) -> None:
 
 
 def _is_bare(X: Any) -> bool:
+    """Tell whether X is an ndarray or a CSR matrix, and of no subclass."""
     return type(X) is np.ndarray or type(X) in _CSR
 
 
@@ -81,14 +96,18 @@ def as_matrix(X: Any, name: str = "X", **checks: Any) -> Matrix:
 
 
 def model_matrix(model: Any, X: Any, reset: bool, **checks: Any) -> Matrix:
-    """Return that for an estimator, and note or check the number and the names of its columns."""
+    """Return `as_matrix(X, **checks)` for an estimator.
+
+    With `reset`, the number and the names of the columns are written to the model. Without it, they
+    must be those that the model has.
+    """
     state = vars(model)
     if _is_bare(X) and "feature_names_in_" not in state:
         matrix = as_matrix(X, **checks)
         if reset or state.get("n_features_in_") == matrix.shape[1]:
             state["n_features_in_"] = matrix.shape[1]
             return matrix
-    elif is_frame(X):  # wrong names are the likelier cause than what they hold
+    elif is_frame(X):  # its names first, since a wrong column may be why values are wrong
         validate_data(model, batch_as_table(X), reset=reset, skip_check_array=True)
         return as_matrix(X, **checks)
     else:
@@ -97,23 +116,26 @@ def model_matrix(model: Any, X: Any, reset: bool, **checks: Any) -> Matrix:
 
 
 def origin_of(X: Any, name: str = "X") -> Origin:
-    """Return how messages speak of an argument."""
+    """Return what messages call the argument `name` and, for a data frame, its columns."""
     return Origin(f"Input {name}", functools.partial(names_of, X) if is_frame(X) else None)
 
 
 def check_heaviest(most: float) -> None:
-    """Refuse weights of which this is the largest, if they are too light."""
+    """Refuse weights whose largest, `most`, is zero or too small."""
     if most == 0:
         raise ValueError("Sample weights must contain at least one non-zero number.")
-    if most < LEAST_TOP:
+    if most < LEAST_HEAVIEST:
         raise ValueError(
-            f"The largest value in sample_weight is {most:.3g}, below the limit of {LEAST_TOP:g}: "
-            "rescale the weights."
+            f"The largest value in sample_weight is {most:.3g}, below the limit of "
+            f"{LEAST_HEAVIEST:g}: rescale the weights."
         )
 
 
 def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
-    """Return float64 weights, or None if all are one. Only the `whole` must have a heavy one."""
+    """Return checked float64 weights for n rows, or None if all are one.
+
+    With `whole=False` the rows are one block of X, whose weights may all be zero or tiny.
+    """
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -138,8 +160,10 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
         raise ValueError(f"sample_weight has a value of {most:.3g}; the limit is {HEAVIEST:g}.")
     if whole:
         check_heaviest(most)
-    if least < LIGHTEST and (light := (weights > 0) & (weights < LIGHTEST)).any():
-        return np.where(light, LIGHTEST, weights)
+    if least < LIGHTEST:
+        too_light = (weights > 0) & (weights < LIGHTEST)
+        if too_light.any():
+            return np.where(too_light, LIGHTEST, weights)
     return None if least == most == 1 else c_ordered(weights)
 
 
@@ -153,9 +177,11 @@ def _in_common_types(matrix: Matrix) -> Matrix:
         return matrix
     matrix = copy.copy(matrix)  # SciPy's astype would sort the caller's indices
     matrix.data = _in_common_types(matrix.data)
-    narrow = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    if all(map(np.array_equal, narrow, (matrix.indices, matrix.indptr))):
-        matrix.indices, matrix.indptr = narrow
+    indices = matrix.indices.astype(np.int32)
+    indptr = matrix.indptr.astype(np.int32)
+    if np.array_equal(indices, matrix.indices) and np.array_equal(indptr, matrix.indptr):
+        matrix.indices = indices
+        matrix.indptr = indptr
     return matrix
 
 
@@ -168,19 +194,20 @@ def as_dataset(
     origin: Origin = INPUT,
     eager: bool = True,
 ) -> Dataset:
-    """Return the dataset for the results of `as_matrix` and `as_weights`."""
-    budget = None if budget is None else min(budget, sys.maxsize // 2)
+    """Return the engine's dataset for the results of `as_matrix` and `as_weights`.
+
+    `metric` is a name in `_ENGINE_METRICS`, `budget` is `max_memory`, and `origin` names the matrix
+    in messages. Unless `eager`, dense values are checked only when the engine needs their range.
+    """
+    if metric not in _ENGINE_METRICS:
+        raise ValueError(f"Unknown metric {metric!r}. Known are {', '.join(_ENGINE_METRICS)}.")
+    if budget is not None:
+        budget = min(budget, sys.maxsize // 2)
     team = Team(n_threads)
     data = read_dataset(
-        _in_common_types(matrix),
-        weights,
-        team,
-        METRICS.get(metric, EUCLIDEAN),
-        budget,
-        origin,
-        eager,
+        _in_common_types(matrix), weights, team, _ENGINE_METRICS[metric], budget, origin, eager
     )
-    if eager and sparse.issparse(matrix) and metric in ("euclidean", "l2", "sqeuclidean"):
+    if eager and sparse.issparse(matrix) and metric in _SQUARING:
         check_no_huge_offset(data.layout.matrix, data.layout.largest, origin)
     return data
 
@@ -193,7 +220,7 @@ def read_rows(
     metric: str = "euclidean",
     name: str = "X",
 ) -> Dataset:
-    """Return the dataset for an argument of a function."""
+    """Return the dataset for X. Messages call it the argument `name` of the function `owner`."""
     refuse_dask(owner, X, sample_weight)
     matrix = as_matrix(X, name)
     weights = as_weights(sample_weight, matrix.shape[0])
@@ -208,13 +235,13 @@ def check_clusterable(data: Dataset, k: int) -> None:
         raise ValueError(
             "X has no row with both a positive weight and a direction, which metric='cosine' needs."
         )
-    places = min(k * data.d, data.n * data.width)  # sparse centers follow the rows' entries
-    check_fits(places * CENTER_BYTES, f"{k:,} centers of {data.d:,} features, with their sums,")
+    values = min(k * data.d, data.n * data.width)  # sparse centers follow the rows' entries
+    check_fits(values * CENTER_BYTES, f"{k:,} centers of {data.d:,} features, with their sums,")
     check_range(data.layout.largest)
 
 
 def check_range(largest: float) -> None:
-    """Refuse rows that are too small to tell apart."""
+    """Refuse rows whose `largest` magnitude is so small that squared distances underflow."""
     if 0 < largest < SMALLEST:
         raise ValueError(
             f"The largest value in X has size {largest:.3g}. Squared distances underflow "
@@ -230,11 +257,13 @@ def as_start(centers: Any, data: Dataset, k: int) -> Matrix:
         raise ValueError(f"{problem} clusters {k}.")
     if start.shape[1] != data.d:
         raise ValueError(f"{problem} features of the data {data.d}.")
-    return (checked_csr(start) if sparse.issparse(start) else start).astype(data.dtype, copy=False)
+    if sparse.issparse(start):
+        start = checked_csr(start)
+    return start.astype(data.dtype, copy=False)
 
 
 def as_init(init: Any) -> Init:
-    """Return the `init` parameter as the engine takes it."""
+    """Return `init` as the engine takes it: a name, or a function that gives centers."""
 
     def start(data: Dataset, k: int, random_state: np.random.RandomState) -> Matrix:
         if not callable(init):
@@ -246,12 +275,14 @@ def as_init(init: Any) -> Init:
     def nested(data: Dataset, k: int, random_state: np.random.RandomState) -> Matrix:
         return nested_fit(data, k, random_state).centers
 
-    return (nested if init == "hierarchical" else init) if isinstance(init, str) else start
+    if not isinstance(init, str):
+        return start
+    return nested if init == "hierarchical" else init
 
 
 def checked_csr(matrix: Matrix) -> Matrix:
-    """Return a copy of sparse centers that the kernels can trust."""
-    copy = sparse.csr_array(matrix, copy=True)
-    copy.check_format(full_check=True)
-    copy.sum_duplicates()
-    return copy
+    """Return a CSR copy of sparse centers, with valid indices and no duplicate entries."""
+    result = sparse.csr_array(matrix, copy=True)
+    result.check_format(full_check=True)
+    result.sum_duplicates()
+    return result

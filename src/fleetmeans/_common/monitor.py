@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from scipy import sparse
 
+from fleetmeans._common.callbacks import ITERATION, STAGE
 from fleetmeans._common.progress import Bar
 from fleetmeans._common.public import public
 from fleetmeans.engine.data.matrices import Matrix, as_dense
@@ -43,12 +44,15 @@ class FitState:
 
     @lazy
     def sparse_centers(self) -> Matrix:
-        """The same as a CSR array, which for sparse input costs only their non-zeros."""
+        """The centers as a CSR array, which for sparse input costs only their non-zeros."""
         return sparse.csr_array(self._centers)
 
 
 class Monitor(Observer):
-    """One fit's reporting. As a context manager, it closes its bar however the fit ends."""
+    """Reports one fit of a draft `model`. `Observer` says when the engine calls each method.
+
+    As a context manager, it closes its bar however the fit ends.
+    """
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -70,7 +74,7 @@ class Monitor(Observer):
     def stage(self, name: str, total: int) -> None:
         self._bar.stage(name, total)
         if self._tasks:
-            self._tasks.begin(1, name.lower(), total * self._in_run)
+            self._tasks.begin(STAGE, name.lower(), subtasks=total if self._in_run else 0)
 
     def advance(self, steps: int = 1) -> None:
         self._bar.advance(steps)
@@ -90,17 +94,18 @@ class Monitor(Observer):
 
     def step_begins(self) -> None:
         if self._tasks and self._in_run:
-            self._tasks.begin(2, "iteration")
+            self._tasks.begin(ITERATION, "iteration")
 
     def _attributes(self, centers: Matrix) -> dict[str, Any]:
-        """Return what makes the user's model predict by some centers."""
-        names = {"feature_names_in_"} & vars(self._model).keys()
-        fitted = {name: getattr(self._model, name) for name in names}
-        return fitted | {"n_features_in_": centers.shape[1], "cluster_centers_": centers}
+        """Return the fitted attributes with which the user's model predicts by `centers`."""
+        attributes = {"n_features_in_": centers.shape[1], "cluster_centers_": centers}
+        if "feature_names_in_" in vars(self._model):
+            attributes["feature_names_in_"] = self._model.feature_names_in_
+        return attributes
 
     def iterated(self, index: int, iteration: Iteration, centers: Callable[[], Any]) -> None:
         if self._model.verbose:
-            end = "" if self._model.algorithm == "elkan" else "."
+            end = "" if self._model.algorithm == "elkan" else "."  # as scikit-learn prints it
             inertia = METRICS[self._model.metric].reported(iteration.inertia)
             self.say(f"Iteration {index}, inertia {inertia}{end}")
         self.stepped(index, iteration.inertia, iteration.shift, centers)
@@ -114,10 +119,11 @@ class Monitor(Observer):
             self.say(f"Converged at iteration {len(history) - 1}: {how}.")
 
     def stepped(self, index: int, inertia: float, shift: float, centers: Callable[[], Any]) -> None:
-        if (callback := self._model.callback) is not None:
+        callback = self._model.callback
+        if callback is not None:
             inertia = METRICS[self._model.metric].reported(inertia)
             self.stopped = bool(callback(FitState(index, inertia, shift, centers())))
         if self._in_run:
             self.advance()
             if self._tasks:
-                self.stopped |= self._tasks.end(2, lambda: self._attributes(centers()))
+                self.stopped |= self._tasks.end(ITERATION, lambda: self._attributes(centers()))

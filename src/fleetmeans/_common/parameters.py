@@ -1,5 +1,6 @@
 """What each parameter may be, and its plain value. A name means the same everywhere."""
 
+import inspect
 import math
 import sys
 from collections.abc import Callable, Mapping
@@ -39,7 +40,7 @@ def word_of(literal: Any) -> Rule:
 
 
 def integer(least: int, most: float = math.inf) -> Rule:
-    """Return the rule for a whole number."""
+    """Return the rule for a whole number from `least` to `most`, both included."""
     text = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
     return Rule(lambda value: isinstance(value, int) and least <= value <= most, f"an int {text}")
 
@@ -58,6 +59,9 @@ ARRAY = Rule(
     "an array of centers",
 )
 
+#: For a parameter that has no effect, or that only the fit can check, since it depends on X.
+ANYTHING = Rule(lambda _: True, "anything")
+
 #: The names that scikit-learn and SciPy have for each metric.
 SYNONYMS: dict[str, Any] = {
     "euclidean": "euclidean",
@@ -68,6 +72,7 @@ SYNONYMS: dict[str, Any] = {
     "cosine": "cosine",
 }
 
+#: The rule for each name, unless an estimator gives `rules_of` its own.
 RULES: dict[str, Rule] = {
     "algorithm": word_of(Algorithm),
     "batch_size": integer(1),
@@ -108,6 +113,7 @@ RULES: dict[str, Rule] = {
 }
 
 
+#: The types that `plain` has nothing to convert in.
 _PLAIN = {int, float, bool, str, type(None)}
 
 
@@ -123,8 +129,12 @@ def plain(value: Any) -> Any:
 
 
 def checked(owner: str, name: str, value: Any, rules: Mapping[str, Rule] = RULES) -> Any:
-    """Return a parameter's plain value, or refuse it."""
-    if not rules[name].passes(result := plain(value)):
+    """Return `plain(value)`, or refuse it if it breaks the rule for the parameter `name`.
+
+    `owner` is the class or the function that the message names.
+    """
+    result = plain(value)
+    if not rules[name].passes(result):
         raise ValueError(
             f"The {name!r} parameter of {owner} must be {rules[name].text}. Got {value!r}."
         )
@@ -132,11 +142,25 @@ def checked(owner: str, name: str, value: Any, rules: Mapping[str, Rule] = RULES
 
 
 def rules_of(constructor: Callable[..., None], **own: Rule) -> dict[str, Rule]:
-    """Return the rules for an estimator's own parameters. Those of a subclass are not ours."""
+    """Return a rule for every parameter of an estimator's `__init__`: its `own`, or from `RULES`.
+
+    A parameter without a rule, or an own rule without a parameter, raises `TypeError` when the
+    class is defined. Parameters that a user's subclass adds are the user's to check.
+    """
+    _self, *names = inspect.signature(constructor).parameters
     rules = RULES | own
-    return {name: rules[name] for name in constructor.__annotations__ if name in rules}
+    if missing := [name for name in names if name not in rules]:
+        raise TypeError(f"{constructor.__qualname__} has parameters without a rule: {missing}.")
+    if unused := [name for name in own if name not in names]:
+        raise TypeError(f"{constructor.__qualname__} has rules without a parameter: {unused}.")
+    return {name: rules[name] for name in names}
 
 
 def as_random_state(value: Any) -> np.random.RandomState:
     """Return the generator for a plain `random_state`."""
     return seeded(value) if type(value) is int else check_random_state(value)
+
+
+def threads_for_jobs(n_jobs: int | None) -> int | None:
+    """Return `n_threads` for scikit-learn's `n_jobs`: itself if positive, else None, for all."""
+    return n_jobs if n_jobs is not None and n_jobs > 0 else None

@@ -17,9 +17,12 @@ class Bar:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        if (bar := self._bar) is None:
+        bar = self._bar
+        if bar is None:
             return
-        if error is None:  # a stage that has converged is complete. Only `reset` tells a widget.
+        if error is None:
+            # A stage that has converged early is complete, so its total becomes the steps done. A
+            # notebook's widget learns of a new total only by `reset`, which also resets the clock.
             done = max(bar.n, 1)
             started = getattr(bar, "start_t", 0)
             bar.reset(done)
@@ -29,13 +32,13 @@ class Bar:
         bar.close()
 
     def stage(self, name: str, total: int) -> None:
-        """Start again, for up to so many steps."""
+        """Start the bar again, under a new `name`, for up to `total` steps."""
         if self._bar is not None:
             self._bar.set_description(name, refresh=False)
             self._bar.reset(total)
 
     def advance(self, steps: int = 1) -> None:
-        """Count some steps."""
+        """Count `steps` more steps as done."""
         if self._bar is not None:
             self._bar.update(steps)
 

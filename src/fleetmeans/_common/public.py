@@ -16,6 +16,7 @@ _new.__module__ = "fleetmeans"  # which imports it
 
 
 def _reduce(value: Any) -> tuple[Any, ...]:
+    """Tell pickle to rebuild `value` by `_new`, from its class's name and its state."""
     return _new, (type(value).__name__,), value.__getstate__()
 
 

@@ -11,23 +11,34 @@ from typing import Any, NamedTuple
 
 
 class Tally(NamedTuple):
+    """The engine's `Tally`, with the fields that it had in unversioned pickles."""
+
     counts: Any
     masses: Any
     unreviewed: int
 
 
 class Tree(NamedTuple):
+    """The engine's `Tree`, with the fields that it had in unversioned pickles."""
+
     children: Any
     centers: Any
 
 
 _ENGINE_CLASSES = {"Tally": Tally, "Tree": Tree, "Effort": SimpleNamespace}
 _MODULES = {
-    f"fleetmeans.{name}"
-    for name in (
-        *("_agglomerative", "_bisecting", "_choose", "_dask", "_dbscan", "_minibatch", "_mixture"),
-        *("_monitor", "_predictor", "engine.bisecting", "engine.minibatch", "engine.scans"),
-    )
+    "fleetmeans._agglomerative",
+    "fleetmeans._bisecting",
+    "fleetmeans._choose",
+    "fleetmeans._dask",
+    "fleetmeans._dbscan",
+    "fleetmeans._minibatch",
+    "fleetmeans._mixture",
+    "fleetmeans._monitor",
+    "fleetmeans._predictor",
+    "fleetmeans.engine.bisecting",
+    "fleetmeans.engine.minibatch",
+    "fleetmeans.engine.scans",
 }
 
 
@@ -42,7 +53,10 @@ def find(name: str) -> Any:
 
 
 class _OldModules:
-    """Imports the old modules, which is tried only when nothing else has found them."""
+    """Imports each old module as an empty one whose attributes come from `find`.
+
+    It is last on `sys.meta_path`, so it is asked only for modules that no other finder has.
+    """
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         return importlib.machinery.ModuleSpec(name, self) if name in _MODULES else None  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ from typing import Any
 
 from fleetmeans._common.public import public
 
+#: The message for an X that cannot be read twice.
 ONE_SHOT = (
     "X is an iterator, which can be read only once. Feed its chunks to "
     "MiniBatchKMeans.partial_fit, or give KMeans a source that can be read again, such as "
@@ -44,10 +45,10 @@ class Chunks:
 
 
 def is_source(X: Any) -> bool:
-    """Tell whether something yields matrices, and is none itself."""
+    """Tell whether X is a source of chunks: it yields matrices, and is no matrix itself."""
     if hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, str | bytes | Mapping):
         return False
-    if isinstance(X, Sized) and hasattr(X, "__getitem__"):  # it may as well hold rows
+    if isinstance(X, Sized) and hasattr(X, "__getitem__"):  # a list may hold rows or chunks
         return len(X) > 0 and len(getattr(next(iter(X)), "shape", ())) == 2  # type: ignore[call-overload]
     return isinstance(X, Iterable)
 
@@ -58,7 +59,7 @@ def has_rows(chunk: Any) -> bool:
 
 
 def refuse_source(X: Any) -> None:
-    """Refuse a source of chunks, or a query, where a matrix is needed."""
+    """Refuse a source of chunks, or a lazy Polars query, where a matrix is needed."""
     if type(X).__name__ == "LazyFrame":
         raise ValueError("X is a LazyFrame. Call its `collect()` first.")
     if isinstance(X, Iterator):

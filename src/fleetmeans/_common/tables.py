@@ -1,4 +1,7 @@
-"""The one reading of users' tables and arrays: their numbers, times and categories, and gaps."""
+"""The one reading of users' tables and arrays: their numbers, times and categories.
+
+A *gap* is a missing value: None, NaN, NaT, pandas' NA, or one that a mask hides.
+"""
 
 import datetime
 import sys
@@ -29,10 +32,14 @@ class MisreadError(ValueError):
 
 def is_missing(value: Any) -> bool:
     """Tell whether a value is None, or unequal to itself as NaN, NaT and pandas' NA are."""
-    return value is None or not (isinstance(same := value == value, bool | np.bool_) and same)
+    if value is None:
+        return True
+    same = value == value  # for pandas' NA, this is NA again
+    return not (isinstance(same, bool | np.bool_) and same)
 
 
 def _holds_times(values: Array) -> bool:
+    """Tell whether any of the values is a date, a time or a duration."""
     if values.dtype == object:
         return any(issubclass(kind, _TIMES) for kind in set(map(type, values.flat)))
     return values.dtype.kind in "mM"
@@ -48,7 +55,7 @@ def _as_float64(values: Array) -> Array:
 
 
 class Column(NamedTuple):
-    """One column. Times are in microseconds, and those with a zone are as its clocks show them."""
+    """One column. A "flag" is a bool. Times are in microseconds, and local if they have a zone."""
 
     kind: Literal["number", "flag", "time", "category"]
     values: Array
@@ -68,7 +75,7 @@ class Column(NamedTuple):
         return _as_float64(self.values)
 
     def plain_numbers(self) -> Array:
-        """Return `numbers`, or raise `ValueError` with what the column holds instead."""
+        """Return `numbers()` for real numbers, or raise `ValueError` with what else it holds."""
         if _holds_times(self.values):
             raise MisreadError("it holds dates or times")
         if self.values.dtype.kind == "c":
@@ -80,22 +87,25 @@ class Column(NamedTuple):
             raise ValueError(f"it holds values of the type {' and '.join(sorted(kinds))}") from None
 
     def categories(self) -> tuple[Array, list[Any]]:
-        """Return each row's place among the different values, or -1 for a gap; and those values."""
+        """Return each row's code, and the list of the column's different values.
+
+        A code is the index of the row's value in that list, or -1 for a gap.
+        """
         if self.values.dtype != object:
             levels, codes = np.unique(self.values, return_inverse=True)
             known = np.count_nonzero(levels == levels)  # a NaN or NaT comes last
             return np.where(codes < known, codes, -1), levels[:known].tolist()
         values = self.values.tolist()
         try:
-            places = dict.fromkeys(values, -1)
+            code_of = dict.fromkeys(values, -1)
         except TypeError as error:
             raise TypeError(
                 f"A category argument must be a string, a number or a date, but column "
                 f"{self.name!r} has an {error}. Leave it out."
             ) from None
-        present = sorted((value for value in places if not is_missing(value)), key=str)
-        places.update(zip(present, range(len(present)), strict=True))
-        return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), present
+        present = sorted((value for value in code_of if not is_missing(value)), key=str)
+        code_of.update(zip(present, range(len(present)), strict=True))
+        return np.fromiter(map(code_of.__getitem__, values), np.int64, len(values)), present
 
 
 def _unmasked(values: Array) -> Array:
@@ -112,12 +122,20 @@ def _of_values(values: Array) -> Column:
     values = _unmasked(values)
     if values.dtype.kind in "mM":
         return Column("time", values.astype(f"{values.dtype.kind}8[us]"))
+    if values.dtype.kind == "b":
+        return Column("flag", values)
+    if values.dtype.kind in "iuf":
+        return Column("number", values)
     if values.dtype != object:
-        kind = values.dtype.kind
-        return Column("flag" if kind == "b" else "number" if kind in "iuf" else "category", values)
-    first = next(
-        (one for one in values if not isinstance(one, Hashable) or not is_missing(one)), ""
-    )
+        return Column("category", values)
+    return _of_objects(values)
+
+
+def _of_objects(values: Array) -> Column:
+    """Return a column of objects. It is of categories unless all are dates, bools or numbers."""
+    # The first value that is no gap rules most columns out, without a pass over all rows.
+    present = (one for one in values if not isinstance(one, Hashable) or not is_missing(one))
+    first = next(present, "")
     if isinstance(first, np.timedelta64):  # which counts as an integer
         return Column("category", values)
     if not isinstance(first, Real | Decimal | np.bool_ | datetime.date):
@@ -127,13 +145,13 @@ def _of_values(values: Array) -> Column:
         return Column("time", np.array([*levels, "NaT"], "M8[us]")[codes], given=values.tolist)
     if all(isinstance(value, bool | np.bool_) for value in levels):
         return Column("flag", values)
-    return Column(
-        "number" if all(isinstance(value, Real | Decimal) for value in levels) else "category",
-        values,
-    )
+    if all(isinstance(value, Real | Decimal) for value in levels):
+        return Column("number", values)
+    return Column("category", values)
 
 
 def _of_series(series: nw.Series[Any]) -> Column:
+    """Return a column for a series of Narwhals, which wraps those of pandas, Polars and Arrow."""
     kind = series.dtype
     if kind in (nw.Datetime, nw.Date, nw.Duration):
         local = series.dt.replace_time_zone(None) if getattr(kind, "time_zone", None) else series
@@ -145,6 +163,7 @@ def _of_series(series: nw.Series[Any]) -> Column:
 
 
 def _of_pandas(series: Any) -> Column:
+    """Return a column for a series of pandas, which may be sparse."""
     dense = series.sparse.to_dense() if hasattr(series, "sparse") else series
     return _of_series(nw.from_native(dense, series_only=True))
 
@@ -161,6 +180,7 @@ def is_frame(X: Any) -> bool:
 
 
 def _narwhals(frame: Any) -> nw.DataFrame[Any]:
+    """Return a data frame of any library in the wrapper of Narwhals."""
     return nw.from_native(batch_as_table(frame), eager_only=True)
 
 
@@ -200,7 +220,10 @@ def columns_of(table: Any) -> Iterator[Column]:
 
 
 def _plain_matrix(frame: Any, keeps_sparse: bool) -> Any:
-    """Return a frame as a matrix if the types of all its columns are plain numbers, else None."""
+    """Return a frame as a matrix if the types of all its columns are plain numbers, else None.
+
+    If it `keeps_sparse`, a frame of sparse columns gives a sparse matrix.
+    """
     if not hasattr(frame, "iloc"):
         frame = _narwhals(frame)
         is_plain = {kind.base_type() for kind in frame.schema.values()} <= _PLAIN_TYPES
@@ -215,7 +238,9 @@ def _plain_matrix(frame: Any, keeps_sparse: bool) -> Any:
 
 
 def _frame_numbers(frame: Any, name: str, keeps_sparse: bool) -> Any:
-    if (matrix := _plain_matrix(frame, keeps_sparse)) is not None:
+    """Return a frame as a matrix of numbers, or refuse it by its first column that has others."""
+    matrix = _plain_matrix(frame, keeps_sparse)
+    if matrix is not None:
         return matrix
     matrix = np.empty(frame.shape, order="F")
     for at, column in enumerate(columns_of(frame)):
@@ -259,7 +284,7 @@ def as_numbers(X: Any, name: str, keeps_sparse: bool = True) -> Any:
 
 
 def check_column_order(start_names: Any, X: Any) -> None:
-    """Refuse a frame that has the named columns of a start in another order."""
+    """Refuse a frame X that has the columns of `init`, the `start_names`, in another order."""
     if start_names is None or not is_frame(X):
         return
     start = list(start_names)

@@ -10,5 +10,5 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("fleetmeans."):
         frame = frame.f_back
-        level = level + 1
+        level += 1
     warnings.warn(message, category, stacklevel=level)

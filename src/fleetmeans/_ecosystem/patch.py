@@ -1,7 +1,8 @@
 """Making scikit-learn's own classes and functions run on fleetmeans.
 
-Only the code of its innermost functions is redirected. So what has imported them earlier is served
-too, models and their pickles stay scikit-learn's, and other libraries' patches still run around it.
+Only the code of its innermost functions is redirected. So a module that has imported them earlier
+is served too, models and their pickles stay scikit-learn's, and other libraries' patches still run
+around this one.
 """
 
 import functools
@@ -11,7 +12,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import sklearn
 import sklearn.cluster
 import sklearn.metrics
@@ -19,40 +19,47 @@ from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._analysis.silhouette import own_silhouettes
 from fleetmeans._common.callbacks import has_callbacks
+from fleetmeans._common.counterparts import as_ours, copy_fitted, private_state
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.sources import refuse_source
 from fleetmeans._common.tables import MisreadError
-from fleetmeans._ecosystem.counterparts import COUNTERPARTS, copy_fitted, private_state
 from fleetmeans._ecosystem.redirect import Redirection
-from fleetmeans._ecosystem.rounding import origin_for_copy
+from fleetmeans._families.agglomerative import AgglomerativeClustering
+from fleetmeans._families.dbscan import DBSCAN
 from fleetmeans._families.mixture import GaussianMixture
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
-from fleetmeans.engine.fit.minibatch_step import Tally
 
 Function = Callable[..., Any]
 
 _log = logging.getLogger("fleetmeans")
+#: The methods that use a fitted model, and do not change it.
 _SERVING = "predict", "transform", "score"
-#: The methods to replace besides `fit`. The others call these, or have nothing to gain.
+#: Our drop-ins, and the methods to replace in their counterparts. The other methods call these, or
+#: have nothing to gain.
 _METHODS: dict[Any, tuple[str, ...]] = {
-    KMeans: _SERVING,
-    MiniBatchKMeans: ("partial_fit", *_SERVING),
-    GaussianMixture: ("fit_predict",),
+    KMeans: ("fit", *_SERVING),
+    MiniBatchKMeans: ("fit", "partial_fit", *_SERVING),
+    BisectingKMeans: ("fit",),
+    DBSCAN: ("fit",),
+    AgglomerativeClustering: ("fit",),
+    GaussianMixture: ("fit", "fit_predict"),
 }
-#: What makes our models mean what scikit-learn's do, or else refuse.
-_AS_SCIKIT_LEARN = {"_balances_streams": False, "_mirrors_graph": False}
-#: While patched, one for each function.
+#: While scikit-learn is patched, a redirection for each of its replaced functions.
 _redirections: list[Redirection] = []
-#: For each of scikit-learn's models, one of ours that keeps the same centers laid out.
-_servers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+#: For each of scikit-learn's models that has predicted, the `FittedCenters` of its centers. They
+#: keep the centers laid out from call to call.
+_laid_out_centers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def _or_theirs(ours: Function, theirs: Function, /, *args: Any, **options: Any) -> Any:
-    """Call our function. Hand what it refuses to scikit-learn's, which serves or refuses it."""
+    """Return the result of `ours` or, if that refuses the arguments, of scikit-learn's `theirs`.
+
+    A `MisreadError` is raised, since scikit-learn would quietly give a wrong result.
+    """
     try:
         if sklearn.get_config()["array_api_dispatch"]:
             raise ValueError("array_api_dispatch is on.")
@@ -66,92 +73,77 @@ def _or_theirs(ours: Function, theirs: Function, /, *args: Any, **options: Any) 
     return theirs(*args, **options)
 
 
-def _twin(kind: Any, theirs: Any) -> Any:
-    """Return one of our models with the parameters and the fitted state of one of theirs."""
-    base = COUNTERPARTS[kind]
+def _our_model(kind: Any, theirs: Any) -> Any:
+    """Return a model of our class `kind` that acts as scikit-learn's model `theirs`.
+
+    Refuses a subclass that overrides one of scikit-learn's private methods, which ours never calls.
+    """
+    base = kind._counterpart
     lineage = type(theirs).__mro__
     for child in lineage[: lineage.index(base)]:
         for name, value in vars(child).items():
-            if (
-                name.startswith("_")
-                and not name.endswith("__")
-                and inspect.isfunction(value)
-                and hasattr(base, name)
-            ):
+            is_private = name.startswith("_") and not name.endswith("__")
+            if is_private and inspect.isfunction(value) and hasattr(base, name):
                 raise ValueError(f"{child.__name__} overrides {name}.")
-    parameters = {name: getattr(theirs, name) for name in _parameter_names(base)}
-    if parameters.get("algorithm") == "lloyd":  # their default; ours gives the same bits sooner
-        parameters["algorithm"] = "auto"
-    ours = kind(**parameters)
-    vars(ours).update(_AS_SCIKIT_LEARN)
-    for name, value in vars(theirs).items():
-        if name.endswith("_") or (name == "_random_state" and kind is MiniBatchKMeans):
-            setattr(ours, name, value)
-    if hasattr(theirs, "_counts") and kind is MiniBatchKMeans:
-        counts = np.array(theirs._counts, np.float64)
-        ours._tally = Tally(counts, counts.copy(), theirs._n_since_last_reassign)._asdict()
-        ours.n_steps_ = getattr(theirs, "n_steps_", 0)
-    return ours
-
-
-@functools.cache
-def _parameter_names(base: Any) -> list[str]:
-    return list(base().get_params())
+    return as_ours(theirs, kind)
 
 
 def _fit(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any) -> Any:
+    """Run a `method` that fits on our class `kind`, and give the result to the model `theirs`."""
     refuse_source(X)
     if callable(getattr(theirs, "init", None)):
         raise ValueError("It gives a callable init centered rows, and fleetmeans does not.")
     if has_callbacks(theirs):
         raise ValueError("The model has callbacks.")
-    result = getattr(ours := _twin(kind, theirs), method)(X, *args, **options)
+    ours = _our_model(kind, theirs)
+    result = getattr(ours, method)(X, *args, **options)
     # Their own `predict` serves these two, and must agree with the fit.
-    if kind in (BisectingKMeans, GaussianMixture) and origin_for_copy(ours) is not None:
+    if kind in (BisectingKMeans, GaussianMixture) and ours._origin_for_copy() is not None:
         raise ValueError("Its predict has too few digits for a model so far from zero.")
-    copy_fitted(ours, theirs)
+    copy_fitted(ours, theirs, kind._counterpart)
     return theirs if result is ours else result
 
 
 def _serve(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any) -> Any:
+    """Run one of the `_SERVING` methods on our class `kind`, with the centers of `theirs`."""
     refuse_source(X)
     check_is_fitted(theirs)
-    ours = _twin(kind, theirs)
-    old = _servers.get(theirs)
+    ours = _our_model(kind, theirs)
+    earlier = _laid_out_centers.get(theirs)
     ours._check_fitted()
-    if old is not None and old.source is ours._fitted.source:
-        ours._fitted = old
-    _servers[theirs] = ours._fitted
+    if earlier is not None and earlier.source is ours._fitted.source:
+        ours._fitted = earlier
+    _laid_out_centers[theirs] = ours._fitted
     raw = "_transform" if method == "transform" else method  # their wrapper applies `set_output`
     return getattr(ours, raw)(X, *args, **options)
 
 
 def _call_method(method: str, theirs: Function, model: Any, /, *args: Any, **options: Any) -> Any:
-    """Run one of scikit-learn's methods, which classes that are not patched may share."""
-    for kind, base in COUNTERPARTS.items():
-        if base in type(model).__mro__ and method in _methods_of(kind):
+    """Run in place of scikit-learn's function `theirs`, which is the `method` of `model`.
+
+    Classes without a drop-in may share that function, and for their models it runs unchanged.
+    """
+    for kind, methods in _METHODS.items():
+        if kind._counterpart in type(model).__mro__ and method in methods:
             ours = functools.partial(_serve if method in _SERVING else _fit, kind, method)
             return _or_theirs(ours, theirs, model, *args, **options)
     return theirs(model, *args, **options)
 
 
-def _methods_of(kind: Any) -> tuple[str, ...]:
-    return "fit", *_METHODS.get(kind, ())
-
-
 def _targets() -> dict[Any, Function]:
-    """Return scikit-learn's innermost functions, each with what is to run in its place."""
+    """Return scikit-learn's innermost functions, each with what is to run instead."""
     targets: dict[Any, Function] = {
         sklearn.cluster.kmeans_plusplus: functools.partial(_or_theirs, kmeans_plusplus),
         sklearn.metrics.silhouette_samples: functools.partial(_or_theirs, own_silhouettes),
     }
-    for kind, base in COUNTERPARTS.items():
-        for method in _methods_of(kind):
-            targets[getattr(base, method)] = functools.partial(_call_method, method)
+    for kind, methods in _METHODS.items():
+        for method in methods:
+            targets[getattr(kind._counterpart, method)] = functools.partial(_call_method, method)
     return {inspect.unwrap(function): target for function, target in targets.items()}
 
 
 def _is_plainly_theirs(function: Any) -> bool:
+    """Tell whether scikit-learn has defined a function, and it has no closure to redirect."""
     module = getattr(function, "__globals__", {}).get("__name__", "")
     return module.startswith("sklearn.") and not function.__closure__
 
@@ -166,9 +158,9 @@ def patch_sklearn() -> None:
     """
     if _redirections:
         return
-    for kind, base in COUNTERPARTS.items():
+    for kind in _METHODS:
         if issubclass(kind, BaseKMeans):
-            private_state(base)  # which needs one of their own fits
+            private_state(kind._counterpart)  # which needs one of their own fits
     for function, target in _targets().items():
         if _is_plainly_theirs(function):
             _redirections.append(Redirection(function, target))
@@ -180,7 +172,7 @@ def unpatch_sklearn() -> None:
     """Undo `patch_sklearn`. Models that were fitted under it keep working."""
     while _redirections:
         _redirections.pop().undo()
-    _servers.clear()
+    _laid_out_centers.clear()
 
 
 def load_ipython_extension(shell: object) -> None:

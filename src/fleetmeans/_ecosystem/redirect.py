@@ -11,19 +11,24 @@ from typing import Any
 
 
 def _redirected(*args: Any, _target: Callable[..., Any], **options: Any) -> Any:
+    """The code that a redirected function is given. It finds `_target` among its own defaults."""
     return _target(*args, **options)
 
 
 class Redirection:
-    """Until `undo`, a function without a closure calls `target(original, *args, **options)`."""
+    """Until `undo`, calling `function` calls `target(original, *args, **options)`.
+
+    `original` is a copy of the function as it was. The function must have no closure.
+    """
 
     def __init__(self, function: FunctionType, target: Callable[..., Any]) -> None:
         self._function = function
-        self._original = original = FunctionType(
+        original = FunctionType(
             function.__code__, function.__globals__, function.__name__, function.__defaults__
         )
         original.__kwdefaults__ = function.__kwdefaults__
         original.__qualname__ = function.__qualname__
+        self._original = original
 
         def call(*args: Any, **options: Any) -> Any:
             return target(original, *args, **options)

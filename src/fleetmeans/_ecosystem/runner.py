@@ -21,6 +21,7 @@ class _PatchOnImport:
     """Patches scikit-learn when the first import of it, or of fleetmeans, is complete."""
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        """Return the spec that the other finders give, with a loader that patches afterwards."""
         if name not in ("sklearn", "fleetmeans"):
             return None
         others = [finder for finder in sys.meta_path if finder is not self]
@@ -40,6 +41,7 @@ class _PatchOnImport:
 
 
 def _main_of(spec: ModuleSpec | None, name: str) -> tuple[ModuleType, CodeType]:
+    """Return a spec's module as `__main__`, and its code. Without a spec, exit as Python does."""
     if spec is None:
         sys.exit(f"{sys.executable}: No module named {name}")
     loader: Any = spec.loader
@@ -49,6 +51,7 @@ def _main_of(spec: ModuleSpec | None, name: str) -> tuple[ModuleType, CodeType]:
 
 
 def _load_module(name: str) -> tuple[ModuleType, CodeType]:
+    """Return the module and the code that `python -m name` would run."""
     spec = importlib.util.find_spec(name)
     if spec and spec.submodule_search_locations is not None:
         return _load_module(f"{name}.__main__")
@@ -64,6 +67,7 @@ def _search_first(folder: str) -> None:
 
 
 def _load_script(path: str) -> tuple[ModuleType, CodeType]:
+    """Return the module and the code that `python path` would run."""
     path = os.path.abspath(path)
     if importer := pkgutil.get_importer(path):  # a folder or a zip archive
         sys.path.insert(0, path)
@@ -82,14 +86,16 @@ def _load_script(path: str) -> tuple[ModuleType, CodeType]:
 
 
 def main() -> None:
-    """Run the program that `sys.argv` names as "script" or "module", with its arguments."""
+    """Run a program. This file's arguments are "script" or "module", its name, and its own."""
     kind, *sys.argv = sys.argv[1:]
     if not sys.flags.safe_path:
         del sys.path[0]  # this file's folder
     sys.meta_path.insert(0, _PatchOnImport())
     if kind == "module":
         _search_first(os.getcwd())
-    module, code = _load_module(sys.argv[0]) if kind == "module" else _load_script(sys.argv[0])
+        module, code = _load_module(sys.argv[0])
+    else:
+        module, code = _load_script(sys.argv[0])
     vars(module)["__builtins__"] = builtins
     sys.modules["__main__"] = module
     if "__mp_main__" in sys.modules:  # the name that spawned workers know it by

@@ -1,23 +1,18 @@
 """Hierarchical clustering: SciPy's `linkage` and scikit-learn's estimator."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from scipy.spatial.distance import num_obs_y, squareform
 
+from fleetmeans._common import inputs
 from fleetmeans._common.bases import SklearnAgglomerative
 from fleetmeans._common.estimator import Estimator, all_or_nothing
-from fleetmeans._common.inputs import (
-    as_dataset,
-    as_matrix,
-    check_range,
-    model_matrix,
-    origin_of,
-    refuse_dask,
-)
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.options import Linkage, MetricName
 from fleetmeans._common.parameters import (
+    ANYTHING,
     BOOLEAN,
     NON_NEGATIVE,
     NONE,
@@ -31,21 +26,9 @@ from fleetmeans._common.parameters import (
 )
 from fleetmeans._common.public import public
 from fleetmeans._common.warning import warn
-from fleetmeans.engine.data.checks import (
-    Origin,
-    check_symmetric,
-    has_lower_triangle,
-    refuse_similarities,
-    value_range,
-)
-from fleetmeans.engine.families.linkage import (
-    HEIGHT_ROUNDING,
-    cut,
-    is_rounded,
-    link_distances,
-    link_rows,
-    snap_heights,
-)
+from fleetmeans.engine.data import checks
+from fleetmeans.engine.data.checks import Origin
+from fleetmeans.engine.families import linkage as linking
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
@@ -56,9 +39,13 @@ _RULES = {
     "connectivity": Rule(NONE.passes, "None: connectivity constraints are not supported"),
     "compute_full_tree": one_of("auto") | BOOLEAN,
     "linkage": word_of(Linkage),
-    "method": word_of(Linkage),
+    "memory": ANYTHING,
     "distance_threshold": NON_NEGATIVE | NONE,
     "compute_distances": BOOLEAN,
+}
+_RULES_OF_LINKAGE = {
+    "method": word_of(Linkage),
+    "metric": word_of(MetricName),
     "optimal_ordering": BOOLEAN,
 }
 
@@ -82,13 +69,17 @@ def linkage(
     optimal_ordering : bool, default=False
         Pass the result through SciPy's `optimal_leaf_ordering`.
     """
-    refuse_dask("linkage", y)
-    method = checked("linkage", "method", method, _RULES)
-    checked("linkage", "optimal_ordering", optimal_ordering, _RULES)
-    origin = origin_of(y)
-    y = as_matrix(y, ensure_2d=False, accept_sparse=False)
+    inputs.refuse_dask("linkage", y)
+    method = checked("linkage", "method", method, _RULES_OF_LINKAGE)
+    checked("linkage", "optimal_ordering", optimal_ordering, _RULES_OF_LINKAGE)
+    origin = inputs.origin_of(y)
+    y = inputs.as_matrix(y, ensure_2d=False, accept_sparse=False)
     # Condensed distances have been measured already, by whatever metric.
-    name = "precomputed" if np.ndim(y) == 1 else checked("linkage", "metric", metric, _RULES)
+    name = (
+        "precomputed"
+        if np.ndim(y) == 1
+        else checked("linkage", "metric", metric, _RULES_OF_LINKAGE)
+    )
     metric = SYNONYMS.get(name, name)
     tree = _link(y, origin, method, metric)
     tree[:, :2].sort(axis=1)
@@ -96,15 +87,14 @@ def linkage(
         return tree
     from scipy.cluster.hierarchy import optimal_leaf_ordering  # slow to import
 
-    y = squareform(y, checks=False) if metric == "precomputed" and np.ndim(y) == 2 else y
-    return optimal_leaf_ordering(
-        tree,
-        y.astype(np.float64, copy=False),
-        "cityblock" if metric == "manhattan" else metric,
-    )
+    if metric == "precomputed" and np.ndim(y) == 2:
+        y = squareform(y, checks=False)
+    scipy_metric = "cityblock" if metric == "manhattan" else metric
+    return optimal_leaf_ordering(tree, y.astype(np.float64, copy=False), scipy_metric)
 
 
 def _warn_of_distances(rows: Array) -> None:
+    """Warn, as SciPy does, if the rows look like a square matrix of distances."""
     square = rows.shape[0] == rows.shape[1] and np.allclose(rows.diagonal(), 0)
     if square and (rows >= 0).all() and np.allclose(rows, rows.T):
         from scipy.cluster.hierarchy import ClusterWarning  # slow to import
@@ -121,35 +111,45 @@ def _upper_triangle(square: Array) -> Array:
 
 
 def _link(y: Array, origin: Origin, method: str, metric: str) -> Array:
-    tree = _merge_all(y, origin, method, metric)
-    if is_rounded(method, metric):
-        snap_heights(tree)
-    return tree
-
-
-def _merge_all(y: Array, origin: Origin, method: str, metric: str) -> Array:
+    """Return the linkage matrix of rows or of distances. The two sides of a merge are unsorted."""
     if y.ndim == 2 and len(y) < 2:
         raise ValueError("Found array with 1 sample(s), while a minimum of 2 is required.")
     if y.ndim == 2 and method == "ward" and metric != "euclidean":
         raise ValueError(f"Ward can only work with euclidean distances, not metric={metric!r}.")
-    if y.ndim == 1 or metric == "precomputed":
-        value_range(y if y.dtype.char in "fd" else y.astype(float), Team(), origin)
-        pairs = y.size if y.ndim == 1 else y.size // 2
-        check_fits(8 * pairs, f"A copy of the {pairs:,} distances")
-        if y.ndim == 1:
-            return link_distances(y.astype(np.float64), num_obs_y(y), method)
-        if y.shape[0] != y.shape[1]:
-            raise ValueError(f"Distance matrix should be square, got matrix of shape {y.shape}")
-        refuse_similarities(y)
-        if has_lower_triangle(y):  # the upper triangle alone will do
-            check_symmetric(y)
-        return link_distances(_upper_triangle(y), len(y), method)
-    data = as_dataset(y, None, None, metric, origin=origin)
-    check_range(data.layout.largest)
+    if metric == "precomputed":
+        tree = _link_distances(y, origin, method)
+    else:
+        tree = _link_rows(y, origin, method, metric)
+    if linking.is_rounded(method, metric):
+        linking.snap_heights(tree)
+    return tree
+
+
+def _link_distances(y: Array, origin: Origin, method: str) -> Array:
+    """Check condensed (1-D) or square distances, and return their linkage matrix."""
+    floats = y if y.dtype.char in "fd" else y.astype(float)
+    checks.value_range(floats, Team(), origin)  # which refuses NaN and infinity
+    del floats
+    pairs = y.size if y.ndim == 1 else y.size // 2
+    check_fits(pairs * np.dtype(np.float64).itemsize, f"A copy of the {pairs:,} distances")
+    if y.ndim == 1:
+        return linking.link_distances(y.astype(np.float64), num_obs_y(y), method)
+    if y.shape[0] != y.shape[1]:
+        raise ValueError(f"Distance matrix should be square, got matrix of shape {y.shape}")
+    checks.refuse_similarities(y)
+    if checks.has_lower_triangle(y):  # the upper triangle alone will do
+        checks.check_symmetric(y)
+    return linking.link_distances(_upper_triangle(y), len(y), method)
+
+
+def _link_rows(rows: Array, origin: Origin, method: str, metric: str) -> Array:
+    """Check dense rows, and return their linkage matrix."""
+    data = inputs.as_dataset(rows, None, None, metric, origin=origin)
+    inputs.check_range(data.layout.largest)
     if data.members < data.n:
         raise ValueError("metric='cosine' cannot be used when X contains zero vectors.")
-    _warn_of_distances(y)
-    return link_rows(data, method, metric)
+    _warn_of_distances(rows)
+    return linking.link_rows(data, method, metric)
 
 
 @public
@@ -179,10 +179,15 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
         As in scikit-learn.
     """
 
-    linkage_matrix_: Array
-    children_: Array
-    distances_: Array
-    n_clusters_: int
+    labels_: Annotated[Array, Fitted()]
+    linkage_matrix_: Annotated[Array, Fitted(sklearn=False)]
+    children_: Annotated[Array, Fitted()]
+    distances_: Annotated[Array, Fitted()]
+    n_clusters_: Annotated[int, Fitted()]
+    n_leaves_: Annotated[int, Fitted()]
+    n_connected_components_: Annotated[int, Fitted()]
+
+    _counterpart = SklearnAgglomerative
 
     def __init__(
         self,
@@ -207,35 +212,48 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
 
     _rules = rules_of(__init__, **_RULES)
 
-    def _merges_from_threshold(self, metric: str) -> int:
-        """Count the merges at or above `distance_threshold`, or below it by rounding alone."""
+    def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        state["_n_features_out"] = self.n_clusters_
+        if not self.compute_distances and self.distance_threshold is None:
+            del state["distances_"]
+
+    def _merges_from_threshold(self, heights: Array, metric: str) -> int:
+        """Count the `heights` at or above `distance_threshold`, or below it by rounding alone."""
         assert self.distance_threshold is not None
         lowest = self.distance_threshold
-        if is_rounded(self.linkage, metric):
-            lowest -= HEIGHT_ROUNDING * (math.sqrt(lowest) if metric == "cosine" else lowest)
-        return int(np.count_nonzero(self.distances_ >= lowest))
+        if linking.is_rounded(self.linkage, metric):
+            lowest -= linking.HEIGHT_ROUNDING * (
+                math.sqrt(lowest) if metric == "cosine" else lowest
+            )
+        return int(np.count_nonzero(heights >= lowest))
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree of the dense rows of X, and cut it."""
-        refuse_dask("AgglomerativeClustering", X)
+        inputs.refuse_dask("AgglomerativeClustering", X)
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError("Exactly one of n_clusters and distance_threshold has to be set.")
-        checks = {"ensure_min_samples": 2, "accept_sparse": False}
-        n = len(rows := model_matrix(self, X, True, **checks))
+        rows = inputs.model_matrix(self, X, reset=True, ensure_min_samples=2, accept_sparse=False)
+        n = len(rows)
         if n < (self.n_clusters or 0):
             raise ValueError(f"n_samples={n} should be >= n_clusters={self.n_clusters}.")
         metric = SYNONYMS.get(self.metric, self.metric)
-        self.linkage_matrix_ = tree = _link(rows, origin_of(X), self.linkage, metric)
+        tree = _link(rows, inputs.origin_of(X), self.linkage, metric)
         # The sides' order decides the clusters' numbers. This is where scikit-learn sorts them.
         if self.linkage != "single" or metric in ("cosine", "precomputed"):
             tree[:, :2].sort(axis=1)
-        self.children_ = tree[:, :2].astype(np.intp)
-        self.distances_ = tree[:, 2]
-        self.n_leaves_ = n
-        self.n_connected_components_ = 1
-        self.n_clusters_ = self.n_clusters or 1 + self._merges_from_threshold(metric)
-        self.labels_ = cut(self.children_, self.n_clusters_)
+        children = tree[:, :2].astype(np.intp)
+        heights = tree[:, 2]
+        k = self.n_clusters or 1 + self._merges_from_threshold(heights, metric)
+        self._keep(
+            linkage_matrix_=tree,
+            children_=children,
+            distances_=heights,
+            n_leaves_=n,
+            n_connected_components_=1,
+            n_clusters_=k,
+            labels_=linking.cut(children, k),
+        )
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:

@@ -18,7 +18,6 @@ from fleetmeans.engine.families.sizes import (
     fit_bounded,
 )
 from fleetmeans.engine.fit.kmeans import fit_kmeans
-from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Inertias within this share of each other differ by rounding alone.
@@ -27,16 +26,13 @@ TIE = 1e-13
 
 def _size(least: int) -> Rule:
     """Return the rule for a size. It may be a float, as from `np.ceil(n / k)`, if that is whole."""
-    whole = integer(least)
-    return (
-        Rule(
-            lambda size: whole.passes(
-                int(size) if isinstance(size, float) and size.is_integer() else size
-            ),
-            whole.text,
-        )
-        | NONE
-    )
+    rule = integer(least)
+
+    def passes(size: Any) -> object:
+        is_whole_float = isinstance(size, float) and size.is_integer()
+        return rule.passes(int(size) if is_whole_float else size)
+
+    return Rule(passes, rule.text) | NONE
 
 
 def _bounds(n: int, k: int, size_min: float | None, size_max: float | None) -> SizeBounds:
@@ -59,7 +55,7 @@ class KMeansConstrained(BaseKMeans):
     """K-Means with a least and a greatest size for the clusters (Bradley and others, 2000).
 
     Each assignment has the least inertia that the bounds allow, so a row need not be at its nearest
-    center. It stands in for the class of this name in the k-means-constrained package.
+    center. It replaces the class of this name in the k-means-constrained package.
 
     Parameters
     ----------
@@ -133,17 +129,16 @@ class KMeansConstrained(BaseKMeans):
         bounds = _bounds(data.n, self.n_clusters, self.size_min, self.size_max)
         with Monitor(self) as monitor:
             if self.size_min or self.size_max is not None:
-                best = fit_bounded(data, self._settings(10), bounds, monitor)
+                best = fit_bounded(data, self._settings(), bounds, monitor)
             else:  # `predict` will take the nearest centers
-                best = fit_kmeans(data, self._settings(10), monitor)
+                best = fit_kmeans(data, self._settings(), monitor)
                 self._warn_of_missing_clusters(best.sizes)
-        assert best.labels is not None
-        self._centers = best.centers
-        self.labels_ = best.labels
-        self.n_iter_ = len(best.history)
-        self.inertia_ = self._reported(float(best.inertias.sum()) + data.idle_inertia)
-        self.history_ = self._history(Iteration._fields, best.history)
+        self._keep_run(best, data.idle_inertia)
         return self
+
+    def _size_to_predict(self, name: str, size: Any) -> Any:
+        """Return the checked argument `name` of `predict`, or for "init" the model's parameter."""
+        return self._plain(name) if size == "init" else checked("predict", name, size, self._rules)
 
     def predict(
         self,
@@ -162,10 +157,8 @@ class KMeansConstrained(BaseKMeans):
             The bounds for these rows; "init" takes the model's own. With None for both, each row
             gets its nearest center.
         """
-        least, most = (
-            self._plain(name) if size == "init" else checked("predict", name, size, self._rules)
-            for name, size in (("size_min", size_min), ("size_max", size_max))
-        )
+        least = self._size_to_predict("size_min", size_min)
+        most = self._size_to_predict("size_max", size_max)
         if not least and most is None:
             return super().predict(X)
         data = self._new_rows(X)
@@ -180,16 +173,16 @@ class KMeansConstrained(BaseKMeans):
         check_moves_fit(self._n_features_out)
         centers = data.space.place(self._centers)
         labels = BoundedAssigner(bounds, data).assign(centers)
-        own = getattr(self, "labels_", ())
-        if len(own) != data.n or not bounds.hold_for(own, centers.k):
+        fitted = getattr(self, "labels_", ())
+        if len(fitted) != data.n or not bounds.hold_for(fitted, centers.k):
             return labels
-        # These may be the rows of the fit, which has given each cluster a row.
+        # These may be the rows of the fit. Its labels are returned if no assignment is better, of
+        # those that give each cluster a row as a fit does.
         filled = bounds.without_empty_clusters()
-        own = np.array(own, np.int32)
+        fitted = np.array(fitted, np.int32)
         best = labels
-        if not filled.hold_for(labels, centers.k) and filled.hold_for(own, centers.k):
+        if not filled.hold_for(labels, centers.k) and filled.hold_for(fitted, centers.k):
             best = BoundedAssigner(filled, data).assign(centers)
-        is_as_good = data.space.inertia(centers, own) <= data.space.inertia(centers, best) * (
-            1 + TIE
-        )
-        return own if is_as_good else labels
+        fitted_inertia = data.space.inertia(centers, fitted)
+        least_inertia = data.space.inertia(centers, best)
+        return fitted if fitted_inertia <= least_inertia * (1 + TIE) else labels

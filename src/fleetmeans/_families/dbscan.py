@@ -1,12 +1,14 @@
 """The DBSCAN estimator."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from scipy import sparse
 
 from fleetmeans._common.bases import SklearnDBSCAN
 from fleetmeans._common.estimator import Estimator, all_or_nothing
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.inputs import (
     as_dataset,
     as_weights,
@@ -24,6 +26,7 @@ from fleetmeans._common.parameters import (
     integer,
     one_of,
     rules_of,
+    threads_for_jobs,
 )
 from fleetmeans._common.public import public
 from fleetmeans.engine.data.dataset import Dataset
@@ -46,9 +49,18 @@ _RULES = {
 #: How far a chord between points on the unit sphere may be off by their rounding.
 SPHERE_ROUNDING = 2.0**-50
 
+#: Longer than any chord of the unit sphere, whose diameter is 2.
+BEYOND_ANY_CHORD = 3.0
+
+
+def _chord(arc: float) -> float:
+    """Return the Euclidean radius on the unit sphere that holds the points within an `arc`."""
+    return 2 * math.sin(arc / 2) + SPHERE_ROUNDING if arc < math.pi else BEYOND_ANY_CHORD
+
 
 def _on_sphere(data: Dataset) -> Dataset:
-    if data.d != 2 or data.layout.name != "dense":
+    """Return rows of latitude and longitude as points of the unit sphere, in three dimensions."""
+    if data.d != 2 or sparse.issparse(data.layout.matrix):
         raise ValueError(
             "metric='haversine' needs two dense columns: latitude and longitude in radians."
         )
@@ -94,8 +106,11 @@ class DBSCAN(Estimator, SklearnDBSCAN):
         The core rows.
     """
 
-    core_sample_indices_: Array
-    components_: Array
+    labels_: Annotated[Array, Fitted()]
+    core_sample_indices_: Annotated[Array, Fitted()]
+    components_: Annotated[Array, Fitted()]
+
+    _counterpart = SklearnDBSCAN
     #: Whether a pair that a graph has in one direction counts in both. In scikit-learn it does not.
     _mirrors_graph = True
 
@@ -120,29 +135,34 @@ class DBSCAN(Estimator, SklearnDBSCAN):
         self.p = p
         self.n_jobs = n_jobs
 
+    _rules = rules_of(__init__, **_RULES)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.metric == "precomputed"
         tags.input_tags.sparse = True
         return tags
 
-    _rules = rules_of(__init__, **_RULES)
+    def _adapt_from_sklearn(self, theirs: Any) -> None:
+        self._mirrors_graph = False
+
+    def _metric_name(self) -> str:
+        """Return the usual name of a draft's metric, of which `metric` may be a synonym."""
+        if self.metric != "minkowski":
+            return SYNONYMS.get(self.metric, self.metric)
+        if self.p not in (None, 1, 2):
+            raise ValueError(f"metric='minkowski' is supported with p of 1 or 2, not p={self.p}.")
+        return "manhattan" if self.p == 1 else "euclidean"
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. Weights must not be negative."""
         refuse_dask("DBSCAN", X, sample_weight)
-        metric = SYNONYMS.get(self.metric, self.metric)
+        metric = self._metric_name()
         eps = float(self.eps)
         needed = float(self.min_samples)
-        if metric == "minkowski":
-            if self.p not in (None, 1, 2):
-                raise ValueError(
-                    f"metric='minkowski' is supported with p of 1 or 2, not p={self.p}."
-                )
-            metric = "manhattan" if self.p == 1 else "euclidean"
         matrix = model_matrix(self, X, reset=True)
-        n_threads = max(self.n_jobs or 0, 0) or None
+        n_threads = threads_for_jobs(self.n_jobs)
         data = as_dataset(matrix, None, n_threads, metric, origin=origin_of(X))
         check_range(data.layout.largest)
         weights = as_weights(sample_weight, data.n)
@@ -151,17 +171,17 @@ class DBSCAN(Estimator, SklearnDBSCAN):
                 raise ValueError(
                     f"Precomputed distances must be square, not of shape {matrix.shape}."
                 )
-            self.labels_, core = dbscan_of_distances(
-                data, weights, eps, needed, self._mirrors_graph
-            )
+            labels, is_core = dbscan_of_distances(data, weights, eps, needed, self._mirrors_graph)
         else:
             if metric == "haversine":  # an arc and its chord grow together
                 data = _on_sphere(data)
-                eps = 2 * math.sin(eps / 2) + SPHERE_ROUNDING if eps < math.pi else 3.0
-            self.labels_, core = dbscan(data, weights, eps, needed, metric == "manhattan")
-        self.core_sample_indices_ = np.flatnonzero(core)
-        self.components_ = (
-            matrix[self.core_sample_indices_] if core.any() else np.empty((0, matrix.shape[1]))
+                eps = _chord(eps)
+            labels, is_core = dbscan(data, weights, eps, needed, metric == "manhattan")
+        cores = np.flatnonzero(is_core)
+        self._keep(
+            labels_=labels,
+            core_sample_indices_=cores,
+            components_=matrix[cores] if len(cores) else np.empty((0, matrix.shape[1])),
         )
         return self
 

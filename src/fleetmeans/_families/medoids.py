@@ -2,23 +2,16 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from fleetmeans._common import inputs
 from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from fleetmeans._common.estimator import Estimator, all_or_nothing
-from fleetmeans._common.inputs import (
-    as_dataset,
-    as_matrix,
-    as_start,
-    check_clusterable,
-    model_matrix,
-    origin_of,
-    refuse_dask,
-)
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.options import MetricName, Seed
 from fleetmeans._common.parameters import (
     ARRAY,
@@ -34,24 +27,12 @@ from fleetmeans._common.parameters import (
 from fleetmeans._common.public import public
 from fleetmeans._common.tables import unmasked_array
 from fleetmeans._common.warning import warn
-from fleetmeans.engine.data.checks import (
-    Origin,
-    check_diagonal,
-    check_not_negative,
-    check_whole,
-)
+from fleetmeans.engine.data.checks import Origin, check_diagonal, check_not_negative, check_whole
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import slab_rows
 from fleetmeans.engine.distance.distances import check_distances_fit
+from fleetmeans.engine.families import pairs
 from fleetmeans.engine.families.medoids import central_rows, plusplus_rows, swap_medoids
-from fleetmeans.engine.families.pairs import (
-    Measure,
-    given_distances,
-    measure_to,
-    slabs,
-    space_of_distances,
-    space_of_rows,
-)
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The rows that the swaps work on by default.
@@ -68,13 +49,10 @@ _RULES = {
 
 
 def _different_rows(numbers: Any, n: int, name: str) -> Array:
-    """Return the numbers of some of n rows, or refuse them."""
+    """Return `numbers` as an array, or refuse it unless it has distinct indices among n rows."""
     rows = unmasked_array(numbers, name)
-    if (
-        rows.ndim != 1
-        or rows.dtype.kind not in "iu"
-        or not 0 < len(rows) == len(np.unique(rows[(rows >= 0) & (rows < n)]))
-    ):
+    are_integers = rows.ndim == 1 and rows.dtype.kind in "iu" and len(rows) > 0
+    if not are_integers or len(np.unique(rows[(rows >= 0) & (rows < n)])) != len(rows):
         raise ValueError(f"{name} must stand for {rows.size} different ones of the {n} rows of X.")
     return rows
 
@@ -93,7 +71,7 @@ def _check_precomputed(distances: Array) -> None:
 class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """Clusters whose centers are rows of X, with the least sum of distances that swaps can find.
 
-    It stands in for scikit-learn-extra's class, and needs no matrix of all distances. Up to 5,000
+    It replaces scikit-learn-extra's class, and needs no matrix of all distances. Up to 5,000
     rows, no single swap can improve the result. Beyond that, each round tries the rows that are
     most central in their clusters, the farthest ones, and others at random.
 
@@ -114,8 +92,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     random_state : int or RandomState, optional
         For the start, the candidates and the sample.
     max_samples : int, "auto" or None, default="auto"
-        Of more rows, the medoids are found in a sample of so many, and then all are labeled. "auto"
-        is 100,000, and warns when it applies.
+        Of more rows, the medoids are found in a sample of this size, and then all are labeled.
+        "auto" is 100,000, and warns when it applies.
     n_threads : int, optional
         As in `KMeans`.
 
@@ -128,7 +106,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     labels_ : ndarray of shape (n_samples,)
         Each row's nearest medoid.
     inertia_ : float
-        The sum of the rows' distances to those, which are not squared.
+        The sum of the rows' distances to their medoids, which are not squared.
     n_iter_ : int
         The rounds.
 
@@ -139,10 +117,11 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     [1, 4]
     """
 
-    medoid_indices_: Array
-    cluster_centers_: Array
-    inertia_: float
-    n_iter_: int
+    medoid_indices_: Annotated[Array, Fitted(file="medoids")]
+    cluster_centers_: Annotated[Array, Fitted(file="centers")]
+    labels_: Annotated[Array, Fitted(file="labels")]
+    inertia_: Annotated[float, Fitted(file="inertia")]
+    n_iter_: Annotated[int, Fitted(file="n_iter")]
 
     def __init__(
         self,
@@ -173,36 +152,48 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     @property
     def _metric(self) -> str:
-        return SYNONYMS.get(metric := self._plain("metric"), metric)
+        """The usual name of the metric, of which `metric` may be a synonym."""
+        metric = self._plain("metric")
+        return SYNONYMS.get(metric, metric)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        given = self.metric == "precomputed"
-        tags.input_tags.pairwise = tags.input_tags.positive_only = given
-        tags.input_tags.sparse = not given
+        is_precomputed = self.metric == "precomputed"
+        tags.input_tags.pairwise = is_precomputed
+        tags.input_tags.positive_only = is_precomputed
+        tags.input_tags.sparse = not is_precomputed
         return tags
 
     def _dataset(self, X: Any, reset: bool) -> Dataset:
-        refuse_dask("KMedoids", X)
+        """Return X as a dataset. With `reset` its columns are noted, and otherwise checked."""
+        inputs.refuse_dask("KMedoids", X)
         checks = {"accept_sparse": False} if self._metric == "precomputed" else {}
-        matrix = model_matrix(self, X, reset, **checks)
-        data = as_dataset(matrix, None, self._plain("n_threads"), self._metric, origin=origin_of(X))
+        matrix = inputs.model_matrix(self, X, reset, **checks)
+        data = inputs.as_dataset(
+            matrix, None, self._plain("n_threads"), self._metric, origin=inputs.origin_of(X)
+        )
         if self._metric == "precomputed":
             check_not_negative(matrix, "KMedoids")
         return data
 
     def _slabs(self, data: Dataset, medoids: Any) -> Iterator[tuple[Array, Array]]:
-        """Yield a few rows at a time, with their float64 distances to the medoids."""
-        measure: Measure
+        """Yield the indices of a few rows at a time, with their float64 distances to the medoids.
+
+        `medoids` are as `_medoids_for` returns them.
+        """
+        measure: pairs.Measure
         if self._metric == "precomputed":
             size = slab_rows(len(medoids))
-            measure = functools.partial(given_distances, data, targets=medoids, dtype=np.float64)
+            measure = functools.partial(
+                pairs.given_distances, data, targets=medoids, dtype=np.float64
+            )
         else:
             size = slab_rows(max(medoids.shape[0], data.width))
-            measure = measure_to(data, medoids.astype(np.float64), self._metric)
-        return slabs(measure, np.arange(data.n), size)
+            measure = pairs.measure_to(data, medoids.astype(np.float64), self._metric)
+        return pairs.slabs(measure, np.arange(data.n), size)
 
     def _nearest(self, data: Dataset, medoids: Any) -> tuple[Array, Array]:
+        """Return each row's nearest medoid, and its distance to that."""
         labels = np.empty(data.n, np.int32)
         distances = np.empty(data.n)
         for rows, slab in self._slabs(data, medoids):
@@ -210,44 +201,56 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             distances[rows] = slab.min(axis=1)
         return labels, distances
 
+    def _checked_points(self, points: Any, name: str) -> Any:
+        """Return a matrix of points whose values are checked. Messages call it `name`."""
+        return inputs.as_dataset(points, None, 1, self._metric, origin=Origin(name)).layout.matrix
+
     def _medoids_for(self, data: Dataset) -> Any:
-        """Return the medoids' values or columns, checked, since users may have replaced them."""
+        """Return the medoids as rows or, for precomputed distances, as the indices of columns.
+
+        They are checked against `data`, since users may have replaced them.
+        """
         if self._metric == "precomputed":
             return _different_rows(self.medoid_indices_, data.d, "medoid_indices_")
-        centers = as_matrix(self.cluster_centers_, "cluster_centers_")
+        centers = inputs.as_matrix(self.cluster_centers_, "cluster_centers_")
         if centers.shape[1] != data.d:
             raise ValueError(
                 f"X has {data.d} features, but cluster_centers_ has shape {centers.shape}."
             )
-        return as_dataset(
-            centers, None, 1, self._metric, origin=Origin("cluster_centers_")
-        ).layout.matrix
+        return self._checked_points(centers, "cluster_centers_")
+
+    def _rows_nearest_to(self, data: Dataset, points: Any) -> Array:
+        """Return for each point the index of its nearest row. No row is given twice."""
+        k = points.shape[0]
+        nearest = np.full(k, np.inf)
+        rows = np.zeros(k, np.int64)
+        for indices, slab in self._slabs(data, points):
+            least = slab.min(axis=0)
+            rows = np.where(least < nearest, indices[slab.argmin(axis=0)], rows)
+            np.minimum(nearest, least, out=nearest)
+        _, firsts = np.unique(rows, return_index=True)
+        for j in np.setdiff1d(np.arange(k), firsts):  # each takes the nearest row that is free
+            _, distances = self._nearest(data, points[[j]])
+            distances[rows] = np.inf
+            rows[j] = distances.argmin()
+        return rows
 
     def _given_rows(self, data: Dataset) -> Array:
-        """Return the rows that an array as `init` stands for."""
+        """Return the indices of the rows that an array as `init` stands for."""
         k = self.n_clusters
         rows = self.init
         if np.ndim(self.init) == 2 and self._metric != "precomputed":
-            start = as_dataset(
-                as_start(self.init, data, k), None, 1, self._metric, origin=Origin("init")
-            )
-            nearest = np.full(k, np.inf)
-            rows = np.zeros(k, np.int64)
-            for some, slab in self._slabs(data, start.layout.matrix):
-                rows = np.where(slab.min(axis=0) < nearest, some[slab.argmin(axis=0)], rows)
-                np.minimum(nearest, slab.min(axis=0), out=nearest)
-            repeats = np.setdiff1d(np.arange(k), np.unique(rows, return_index=True)[1])
-            for j in repeats:  # each takes the nearest row that no other has
-                distances = self._nearest(data, start.layout.matrix[[j]])[1]
-                distances[rows] = np.inf
-                rows[j] = distances.argmin()
+            points = self._checked_points(inputs.as_start(self.init, data, k), "init")
+            rows = self._rows_nearest_to(data, points)
         if np.shape(rows) != (k,):
             raise ValueError(f"init must stand for {k} different ones of the {data.n} rows of X.")
         return _different_rows(rows, data.n, "init")
 
     def _sample(self, n: int, random_state: np.random.RandomState) -> Array:
+        """Return the sorted indices of those of n rows that the swaps are to work on."""
         size = MOST_ROWS if self.max_samples == "auto" else self.max_samples or n
-        if n <= (size := max(size, self.n_clusters)):
+        size = max(size, self.n_clusters)
+        if n <= size:
             return np.arange(n)
         if self.max_samples == "auto":
             warn(
@@ -256,42 +259,47 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             )
         return np.sort(random_state.choice(n, size, replace=False))
 
+    def _search(self, data: Dataset) -> tuple[Array, int, bool]:
+        """Return the medoids' indices in X, the rounds of swaps, and whether those have settled."""
+        k = self.n_clusters
+        random_state = as_random_state(self.random_state)
+        rows = self._sample(data.n, random_state)
+        given = None if isinstance(self.init, str) else self._given_rows(data)
+        if given is not None:
+            rows = np.union1d(rows, given)
+        if self._metric == "precomputed":
+            space = pairs.space_of_distances(data, rows)
+        else:
+            sample = data.select(rows) if len(rows) < data.n else data
+            space = pairs.space_of_rows(sample, self._metric)
+        # The start and the result are positions in `rows`.
+        if given is not None:
+            start = rows.searchsorted(given)
+        elif self.init == "heuristic":
+            start = central_rows(space, np.arange(space.n), k, random_state)
+        elif self.init == "random":
+            start = random_state.choice(space.n, k, replace=False)
+        else:
+            start = plusplus_rows(space, k, random_state)
+        positions, rounds, settled = swap_medoids(space, start, self.max_iter, random_state)
+        return rows[positions], rounds, settled
+
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of a dense or sparse matrix, or of a matrix of distances."""
         data = self._dataset(X, reset=True)
         k = self.n_clusters
-        metric = self._metric
-        if metric == "precomputed":
+        is_precomputed = self._metric == "precomputed"
+        if is_precomputed:
             _check_precomputed(data.layout.matrix)
-        check_clusterable(data, k)
-        rows = self._sample(data.n, random_state := as_random_state(self.random_state))
-        if not isinstance(self.init, str):
-            rows = np.union1d(rows, given := self._given_rows(data))
-        if metric == "precomputed":
-            space = space_of_distances(data, rows)
-        else:
-            space = space_of_rows(data.select(rows) if len(rows) < data.n else data, metric)
-        if not isinstance(self.init, str):
-            start = rows.searchsorted(given)
-        elif self.init == "heuristic":
-            start = central_rows(space, np.arange(space.n), k, random_state)
-        else:
-            start = (
-                random_state.choice(space.n, k, replace=False)
-                if self.init == "random"
-                else plusplus_rows(space, k, random_state)
-            )
-        found, self.n_iter_, settled = swap_medoids(space, start, self.max_iter, random_state)
-        del space  # and its copies of the rows
-        self.medoid_indices_ = rows[found]
-        centers: Any = (
-            None if metric == "precomputed" else data.layout.matrix[rows[found]].astype(data.dtype)
-        )
-        self.cluster_centers_ = centers
+        inputs.check_clusterable(data, k)
+        medoids, rounds, settled = self._search(data)
+        centers = None if is_precomputed else data.layout.matrix[medoids].astype(data.dtype)
+        self._keep(medoid_indices_=medoids, cluster_centers_=centers, n_iter_=rounds)
         self.labels_, distances = self._nearest(data, self._medoids_for(data))
         self.inertia_ = float(distances.sum())
-        if (used := np.count_nonzero(np.bincount(self.labels_))) < k:
+        used = np.count_nonzero(np.bincount(self.labels_))
+        if used < k:
             warn(f"X has only {used} different rows for n_clusters={k}.", ConvergenceWarning)
         if self.max_iter and not settled:
             warn("The swaps have not settled within max_iter rounds.", ConvergenceWarning)
@@ -305,14 +313,15 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest medoid; of equally near ones, the lowest."""
-        return self._assign(X)[0]
+        labels, _ = self._assign(X)
+        return labels
 
     def transform(self, X: Any) -> Array:
         """Return the distance from each row to each medoid, in float64."""
         check_is_fitted(self)
         data = self._dataset(X, reset=False)
         medoids = self._medoids_for(data)
-        check_distances_fit(data.n, medoids.shape[0], 8)
+        check_distances_fit(data.n, medoids.shape[0], np.dtype(np.float64).itemsize)
         out = np.empty((data.n, medoids.shape[0]))
         for rows, slab in self._slabs(data, medoids):
             out[rows] = slab
@@ -320,4 +329,5 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return minus the sum of the rows' distances to their nearest medoids."""
-        return -float(self._assign(X)[1].sum())
+        _, distances = self._assign(X)
+        return -float(distances.sum())

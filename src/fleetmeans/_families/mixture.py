@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import sklearn.mixture
@@ -12,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.bases import DensityMixin
 from fleetmeans._common.estimator import Estimator, all_or_nothing, stands_for
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.inputs import as_dataset, model_matrix, origin_of, refuse_dask
 from fleetmeans._common.options import Covariance, MixtureInit, Seed
 from fleetmeans._common.parameters import (
+    ANYTHING,
     BOOLEAN,
     NON_NEGATIVE,
     checked,
@@ -22,11 +24,13 @@ from fleetmeans._common.parameters import (
     rules_of,
     word_of,
 )
+from fleetmeans._common.rounding import Blur, choose_origin
 from fleetmeans._common.tables import as_numbers
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.functions import kmeans_plusplus
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import as_dense, row_squares
 from fleetmeans.engine.families import mixture
 from fleetmeans.engine.families.mixture import Mixture
 from fleetmeans_kernels.runtime.jit import Array
@@ -40,7 +44,65 @@ _RULES = {
     "init_params": word_of(MixtureInit),
     "warm_start": BOOLEAN,
     "verbose_interval": integer(1),
+    # The shapes of these three depend on X, so `_given` checks them.
+    "weights_init": ANYTHING,
+    "means_init": ANYTHING,
+    "precisions_init": ANYTHING,
 }
+#: How far the sum of `weights_init` may be from one.
+WEIGHTS_TOLERANCE = 1e-6
+
+
+def _from_precisions(precisions: Array, diagonal: bool) -> dict[str, Array]:
+    """Return the "covariances" and the "roots" of a `Mixture` for `precisions_init`, or refuse it.
+
+    If they are `diagonal`, the precisions are one over the variances, and otherwise matrices.
+    """
+    if diagonal:
+        is_valid = precisions.min() > 0
+    else:
+        is_symmetric = np.allclose(precisions, precisions.swapaxes(-1, -2))
+        is_valid = is_symmetric and np.linalg.eigvalsh(precisions).min() > 0
+    if not is_valid:
+        raise ValueError("precisions_init should be symmetric and positive-definite.")
+    if diagonal:
+        return {"covariances": 1 / precisions, "roots": np.sqrt(precisions)}
+    return {
+        "covariances": np.linalg.inv(precisions),
+        # The Cholesky factor of the reversed matrix, reversed, is an upper triangle.
+        "roots": np.linalg.cholesky(precisions[..., ::-1, ::-1])[..., ::-1, ::-1],
+    }
+
+
+def _blur_of_mixture(model: Mixture, dtype: Any) -> Blur:
+    """Return the components' greatest blur in arithmetic of `dtype`, as a function of the origin.
+
+    `_common/rounding.py` defines the blur. Here distances are in standard deviations, and that from
+    one component to the nearest other counts as at least one.
+    """
+    parts = model.components()
+    gaps = np.full(len(parts.means), np.inf)
+    is_tied = not parts.diagonal and len(parts.factors) == 1
+    means = parts.means @ parts.factors[0].T if is_tied else parts.means
+    for j, mean in enumerate(means):
+        steps = means - mean
+        if parts.diagonal:
+            steps = steps * parts.factors[j].T
+        elif not is_tied:
+            steps = steps @ parts.factors[j].T
+        squares = row_squares(steps)
+        squares[j] = np.inf
+        np.minimum(gaps, np.maximum(squares, 1), out=gaps)
+
+    def blur(origin: Array | None) -> float:
+        means = parts.means if origin is None else parts.means - origin
+        if parts.diagonal:
+            sizes = row_squares(means * parts.factors[:, :, 0])
+        else:  # here scikit-learn subtracts before it squares
+            sizes = (np.abs(parts.factors) @ np.abs(means)[:, :, None]).max(axis=(1, 2))
+        return float(np.finfo(dtype).eps / 2 * np.max(sizes / gaps))
+
+    return blur
 
 
 @stands_for(sklearn.mixture.GaussianMixture)
@@ -87,15 +149,15 @@ class GaussianMixture(DensityMixin, Estimator):
         Of the best start: whether and when EM stopped, and the mean log likelihoods.
     """
 
-    weights_: Array
-    means_: Array
-    covariances_: Array
-    precisions_: Array
-    precisions_cholesky_: Array
-    n_iter_: int
-    lower_bounds_: list[float]
-    converged_: bool
-    lower_bound_: float
+    weights_: Annotated[Array, Fitted()]
+    means_: Annotated[Array, Fitted()]
+    covariances_: Annotated[Array, Fitted()]
+    precisions_: Annotated[Array, Fitted()]
+    precisions_cholesky_: Annotated[Array, Fitted()]
+    n_iter_: Annotated[int, Fitted()]
+    lower_bounds_: Annotated[list[float], Fitted()]
+    converged_: Annotated[bool, Fitted()]
+    lower_bound_: Annotated[float, Fitted()]
 
     def __init__(
         self,
@@ -134,9 +196,21 @@ class GaussianMixture(DensityMixin, Estimator):
 
     _rules = rules_of(__init__, **_RULES)
 
+    def _origin_for_copy(self) -> Array | None:
+        means = np.asarray(self.means_)
+        dtype = np.promote_types(means.dtype, np.float32)
+        return choose_origin(means, _blur_of_mixture(self._model(means.shape[1]), dtype), dtype)
+
+    def _subtract_origin(self, origin: Array) -> None:
+        if np.ndim(self.means_init) == 2:
+            self.means_init = np.asarray(as_dense(self.means_init)) - origin
+        self.means_ = self.means_ - origin
+
     def _dataset(self, X: Any, reset: bool) -> Dataset:
+        """Return X as a dataset. With `reset`, as in a fit, its columns are noted, not checked."""
         refuse_dask("GaussianMixture", X)
-        matrix = model_matrix(self, X, reset, ensure_min_samples=1 + reset, accept_sparse=False)
+        least_rows = 2 if reset else 1
+        matrix = model_matrix(self, X, reset, ensure_min_samples=least_rows, accept_sparse=False)
         return as_dataset(matrix, None, self._plain("n_threads"), origin=origin_of(X))
 
     def _shapes(self, k: int, d: int) -> tuple[tuple[int, ...], ...]:
@@ -145,92 +219,87 @@ class GaussianMixture(DensityMixin, Estimator):
         return (k,), (k, d), precisions[self._plain("covariance_type")]
 
     def _given(self, d: int) -> dict[str, Any]:
-        """Return the fields of a `Mixture` that the user has set the start of."""
+        """Return the fields of a `Mixture` that the `..._init` parameters set, for d features."""
         given = {}
-        for name, shape in zip(
-            ("weights", "means", "precisions"), self._shapes(self.n_components, d), strict=True
-        ):
-            if (value := getattr(self, f"{name}_init")) is not None:
-                given[name] = check_array(
-                    as_numbers(value, f"{name}_init"),
-                    dtype=np.float64,
-                    ensure_2d=False,
-                    allow_nd=True,
-                    input_name=name,
-                )
-                if given[name].shape != shape:
-                    raise ValueError(
-                        f"{name}_init should have the shape {shape}, not {given[name].shape}."
-                    )
-        if "weights" in given and (
-            given["weights"].min() < 0 or abs(given["weights"].sum() - 1) > 1e-6
-        ):
-            raise ValueError("weights_init should be in the range [0, 1] and sum to one.")
-        if (precisions := given.pop("precisions", None)) is not None:
-            diagonal = mixture.is_diagonal(self.covariance_type)
-            symmetric = diagonal or np.allclose(precisions, precisions.swapaxes(-1, -2))
-            if (
-                not symmetric
-                or (precisions if diagonal else np.linalg.eigvalsh(precisions)).min() <= 0
-            ):
-                raise ValueError("precisions_init should be symmetric and positive-definite.")
-            given["covariances"] = 1 / precisions if diagonal else np.linalg.inv(precisions)
-            # The Cholesky factor of the reversed matrix, reversed, is an upper triangle.
-            given["roots"] = (
-                np.sqrt(precisions)
-                if diagonal
-                else np.linalg.cholesky(precisions[..., ::-1, ::-1])[..., ::-1, ::-1]
+        names = "weights", "means", "precisions"
+        for name, shape in zip(names, self._shapes(self.n_components, d), strict=True):
+            value = getattr(self, f"{name}_init")
+            if value is None:
+                continue
+            array = check_array(
+                as_numbers(value, f"{name}_init"),
+                dtype=np.float64,
+                ensure_2d=False,
+                allow_nd=True,
+                input_name=name,
             )
+            if array.shape != shape:
+                raise ValueError(f"{name}_init should have the shape {shape}, not {array.shape}.")
+            given[name] = array
+        if "weights" in given:
+            weights = given["weights"]
+            if weights.min() < 0 or abs(weights.sum() - 1) > WEIGHTS_TOLERANCE:
+                raise ValueError("weights_init should be in the range [0, 1] and sum to one.")
+        if "precisions" in given:
+            diagonal = mixture.is_diagonal(self.covariance_type)
+            given |= _from_precisions(given.pop("precisions"), diagonal)
         return given
 
     def _start(self, data: Dataset, random_state: np.random.RandomState) -> Mixture:
+        """Return a start by `init_params`, with the parts that the user has given instead."""
         given = self._given(data.d)
         n = data.n
         k = self.n_components
-        if len(given) == len(Mixture._fields) - 1:
+        if given.keys() == {"weights", "means", "covariances", "roots"}:
             return Mixture(self.covariance_type, **given)
         options: dict[str, Any] = {"random_state": random_state, "n_threads": self.n_threads}
+        # `shares` are the responsibilities: how much of each row belongs to each component.
         if self.init_params == "random":
             shares = mixture.random_shares(n, k, random_state)
-            counted = n
         elif self.init_params == "kmeans":
             labels = KMeans(k, n_init=1, **options).fit(data.layout.matrix).labels_
             shares = mixture.shares_of_labels(labels, k)
-            counted = n
-        else:
+        else:  # each component starts from one row
             if self.init_params == "k-means++":
-                rows = kmeans_plusplus(data.layout.matrix, k, **options)[1]
+                _, rows = kmeans_plusplus(data.layout.matrix, k, **options)
             else:
                 rows = random_state.choice(n, k, replace=False)
             data = as_dataset(data.take(rows), None, self.n_threads)
             shares = mixture.shares_of_labels(np.arange(k), k)
-            counted = k
         start = mixture.from_shares(data, k, shares, self.covariance_type, self.reg_covar)
-        start = start._replace(weights=start.weights * counted / n)._replace(**given)
-        return (
-            start
-            if "roots" in given
-            else start._replace(roots=mixture.precision_roots(start.covariances, start.kind))
-        )
+        # As in scikit-learn, the weights are shares of all n rows, even if only k were used.
+        start = start._replace(weights=start.weights * data.n / n)
+        start = start._replace(**given)
+        if "roots" in given:
+            return start
+        return start._replace(roots=mixture.precision_roots(start.covariances, start.kind))
 
     def _parts(self, spread: str, d: int | None = None) -> list[Array]:
-        """Return the weights, the means and one more attribute, which users may have replaced."""
-        check_is_fitted(self, names := ["weights_", "means_", spread])
+        """Return `weights_`, `means_` and the attribute named `spread`, as arrays.
+
+        Users may have replaced them, so their shapes are checked: for d features, if that is given.
+        """
+        names = ["weights_", "means_", spread]
+        check_is_fitted(self, names)
         parts = [as_numbers(getattr(self, name), name) for name in names]
-        d = parts[1].shape[-1] if d is None else d
-        if tuple(part.shape for part in parts) != self._shapes(parts[0].size, d):
+        weights, means, _ = parts
+        if d is None:
+            d = means.shape[-1]
+        if tuple(part.shape for part in parts) != self._shapes(weights.size, d):
             raise ValueError(
                 f"The parameters do not suit {d} features and {self.covariance_type!r} covariances."
             )
         return parts
 
     def _model(self, d: int) -> Mixture:
+        """Return the fitted attributes as the engine's `Mixture`, for rows of d features."""
         weights, means, roots = self._parts("precisions_cholesky_", d)
-        return Mixture(
-            self.covariance_type, weights, means, getattr(self, "covariances_", roots), roots
-        )
+        covariances = getattr(self, "covariances_", roots)  # which predicting does not read
+        return Mixture(self.covariance_type, weights, means, covariances, roots)
 
     def _climb(self, data: Dataset, start: Mixture, bound: float) -> mixture.Climb:
+        """Run EM from a start whose mean log likelihood was `bound`, and print if `verbose`."""
+
         def advance(rounds: int) -> None:
             if self.verbose and rounds % self.verbose_interval == 0:
                 print(f"  Iteration {rounds}")
@@ -253,25 +322,24 @@ class GaussianMixture(DensityMixin, Estimator):
         for index in range(1 if resume else self.n_init):
             if self.verbose:
                 print(f"Initialization {index}")
-            start = (
-                (self._model(data.d), self.lower_bound_)
-                if resume
-                else (self._start(data, random_state), -math.inf)
-            )
-            runs.append(self._climb(data, *start))
-        model, self.lower_bounds_, self.converged_ = max(runs, key=lambda run: run[1][-1:])
-        self.n_iter_ = len(self.lower_bounds_)
-        self.lower_bound_ = self.lower_bounds_[-1] if self.n_iter_ else -math.inf
-        precisions = (
-            model.roots**2 if model.diagonal else model.roots @ model.roots.swapaxes(-1, -2)
+            if resume:
+                runs.append(self._climb(data, self._model(data.d), self.lower_bound_))
+            else:
+                runs.append(self._climb(data, self._start(data, random_state), -math.inf))
+        model, bounds, converged = max(runs, key=lambda run: run.bounds[-1:])  # it may be empty
+        roots = model.roots
+        precisions = roots**2 if model.diagonal else roots @ roots.swapaxes(-1, -2)
+        self._keep(
+            weights_=model.weights.astype(data.dtype),
+            means_=model.means.astype(data.dtype),
+            covariances_=model.covariances.astype(data.dtype),
+            precisions_cholesky_=roots.astype(data.dtype),
+            precisions_=precisions.astype(data.dtype),
+            converged_=converged,
+            n_iter_=len(bounds),
+            lower_bounds_=bounds,
+            lower_bound_=bounds[-1] if bounds else -math.inf,
         )
-        (
-            self.weights_,
-            self.means_,
-            self.covariances_,
-            self.precisions_cholesky_,
-            self.precisions_,
-        ) = (part.astype(data.dtype) for part in (*model[1:], precisions))
         if self.max_iter and not self.converged_:
             warn(
                 "Best performing initialization did not converge. Try different init parameters, "
@@ -281,16 +349,16 @@ class GaussianMixture(DensityMixin, Estimator):
         return self
 
     def _with_model(self, X: Any) -> tuple[Dataset, Mixture]:
+        """Return new rows as a dataset, and the fitted mixture for them."""
         check_is_fitted(self, "means_")
         data = self._dataset(X, reset=False)
         return data, self._model(data.d)
 
     def _in_own_type(self, compute: Callable[[Dataset, Mixture], Array], X: Any) -> Array:
-        """Return a float64 result for some rows, or float32 if they and the model are."""
+        """Return `compute` of X and the model: in float32 if both are, and otherwise in float64."""
         data, model = self._with_model(X)
-        return compute(data, model).astype(
-            np.promote_types(data.dtype, model.means.dtype), copy=False
-        )
+        dtype = np.promote_types(data.dtype, model.means.dtype)
+        return compute(data, model).astype(dtype, copy=False)
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Fit to X and return each row's most likely component."""
@@ -313,14 +381,13 @@ class GaussianMixture(DensityMixin, Estimator):
         return float(mixture.log_likelihoods(*self._with_model(X)).mean())
 
     def _criterion(self, X: Any, price: Callable[[int], float]) -> float:
+        """Return -2 log likelihood + price(n_samples) * (the number of free parameters)."""
         likelihood = mixture.log_likelihoods(*self._with_model(X))
         k, d = np.shape(self.means_)
         triangle = d * (d + 1) // 2
         covariances = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}
-        return float(
-            -2 * likelihood.sum()
-            + price(len(likelihood)) * (covariances[self.covariance_type] + k * d + k - 1)
-        )
+        free_parameters = covariances[self.covariance_type] + k * d + k - 1
+        return float(-2 * likelihood.sum() + price(len(likelihood)) * free_parameters)
 
     def bic(self, X: Any) -> float:
         """Return the Bayesian information criterion; lower is better."""

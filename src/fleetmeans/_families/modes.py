@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from scipy import sparse
@@ -10,8 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fleetmeans._common import tables
 from fleetmeans._common.bases import ClusterMixin
 from fleetmeans._common.estimator import Estimator, all_or_nothing
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.inputs import as_weights
 from fleetmeans._common.options import Seed
 from fleetmeans._common.parameters import (
@@ -24,13 +26,6 @@ from fleetmeans._common.parameters import (
     rules_of,
 )
 from fleetmeans._common.public import public
-from fleetmeans._common.tables import (
-    as_table,
-    batch_as_table,
-    check_column_order,
-    is_frame,
-    names_of,
-)
 from fleetmeans._common.warning import warn
 from fleetmeans._families.records import (
     Coded,
@@ -67,18 +62,20 @@ _RULES = {
     "max_iter": integer(0),
     "n_init": integer(1),
     "cat_dissim": Rule(NONE.passes, "None: categories either match or differ"),
+}
+_RULES_OF_PROTOTYPES = _RULES | {
     "num_dissim": Rule(NONE.passes, "None: numbers differ by their squared gap"),
     "gamma": NON_NEGATIVE | NONE,
 }
 
 
-def _narrowed(values: Array) -> Array:
+def _as_numbers_if_possible(values: Array) -> Array:
     """Return an array of objects as one of numbers, if that changes none of them."""
     if not all(isinstance(one, Real) for one in values.flat):
         return values
     numbers = np.array(values.tolist())
-    flags = {isinstance(one, bool) for one in values.flat}
-    return numbers if len(flags) == 1 and numbers.tolist() == values.tolist() else values
+    all_or_no_bools = len({isinstance(one, bool) for one in values.flat}) == 1
+    return numbers if all_or_no_bools and numbers.tolist() == values.tolist() else values
 
 
 def _is_pair(init: Any, k: int, d: int) -> bool:
@@ -91,9 +88,9 @@ def _is_pair(init: Any, k: int, d: int) -> bool:
 
 def _as_columns(start: Any) -> Any:
     """Return a part of a start as a table. A list of single values is one column."""
-    if not is_frame(start) and np.asarray(start, object).ndim == 1:
+    if not tables.is_frame(start) and np.asarray(start, object).ndim == 1:
         start = [[value] for value in start]
-    return as_table(start, "init")
+    return tables.as_table(start, "init")
 
 
 class BaseModes(ClusterMixin, Estimator):
@@ -106,14 +103,20 @@ class BaseModes(ClusterMixin, Estimator):
     verbose: int
     random_state: Seed
     n_threads: int | None
-    categorical_: Array
-    gamma_: float
-    inertia_: float
-    n_iter_: int
-    epoch_costs_: Array
-    _modes: Array  # (k, categorical columns) of the user's values
-    _means: Array  # (k, other columns)
-    _kinds: Array  # of strings: the kinds of value in each categorical column
+
+    #: The indices of the categorical columns.
+    categorical_: Annotated[Array, Fitted(file="categorical", of_input=True)]
+    #: For each categorical column, the kinds of its values in words, as `kinds_of` gives them.
+    _kinds: Annotated[Array, Fitted(file="kinds", of_input=True)]
+    #: The user's own values, of shape (k, categorical columns).
+    _modes: Annotated[Array, Fitted(file="modes")]
+    #: Of shape (k, other columns).
+    _means: Annotated[Array, Fitted(file="means")]
+    labels_: Annotated[Array, Fitted(file="labels")]
+    gamma_: Annotated[float, Fitted(file="gamma")]
+    inertia_: Annotated[float, Fitted(file="inertia")]
+    n_iter_: Annotated[int, Fitted(file="n_iter")]
+    epoch_costs_: Annotated[Array, Fitted(file="costs")]
 
     #: `predict` has no need of `categorical`, so a Pipeline is not to route it there.
     __metadata_request__predict: ClassVar[dict[str, Any]] = {"categorical": UNUSED}
@@ -124,14 +127,14 @@ class BaseModes(ClusterMixin, Estimator):
 
     @property
     def cost_(self) -> float:
-        """The same as `inertia_`."""
+        """The kmodes package's name for `inertia_`."""
         return self.inertia_
 
     @property
     def cluster_centroids_(self) -> Array:
         """The means and then the modes, as the kmodes package orders them."""
         check_is_fitted(self)
-        return _narrowed(np.hstack([self._means, self._modes]))
+        return _as_numbers_if_possible(np.hstack([self._means, self._modes]))
 
     @property
     def cluster_centers_(self) -> Array:
@@ -150,15 +153,16 @@ class BaseModes(ClusterMixin, Estimator):
             self._kinds = kinds_of(self._modes.T)
 
     def _categorical_names(self) -> list[Any]:
+        """Return the names of the categorical columns or, if they have none, their indices."""
         names = getattr(self, "feature_names_in_", None)
         return (self.categorical_ if names is None else names[self.categorical_]).tolist()
 
     def _read(self, X: Any, categorical: Any, reset: bool) -> Coded:
-        """Return the rows of X, and note or check its columns."""
+        """Return X as records. With `reset` its columns are noted, and otherwise checked."""
         table = read_table(type(self).__name__, X)
-        columns = batch_as_table(X) if is_frame(X) else np.empty((0, table.shape[1]))
+        columns = tables.batch_as_table(X) if tables.is_frame(X) else np.empty((0, table.shape[1]))
         validate_data(self, columns, reset=reset, skip_check_array=True)
-        names = names_of(table) if is_frame(table) else list(range(table.shape[1]))
+        names = tables.names_of(table) if tables.is_frame(table) else list(range(table.shape[1]))
         given: Array | None = np.arange(len(names))  # KModes ignores `categorical`, as kmodes does
         if not isinstance(self, KModes):
             given = None if categorical is None else column_numbers(categorical, names)
@@ -194,6 +198,7 @@ class BaseModes(ClusterMixin, Estimator):
         return table
 
     def _given_start(self, values: list[list[Any]]) -> Prototypes:
+        """Return a given `init` in the codes of X, whose `values` are as in `Coded`."""
         table = self._start_table()
         shape = (self.n_clusters, self.n_features_in_)
         if table.shape != shape:
@@ -203,9 +208,11 @@ class BaseModes(ClusterMixin, Estimator):
         if np.isnan(means).any():
             raise ValueError("init must have no gap among its numbers.")
         check_kinds("init", self._categorical_names(), own_values, self._kinds)
-        return Prototypes(known_codes(values_of(records.codes, own_values).tolist(), values), means)
+        modes = values_of(records.codes, own_values).tolist()
+        return Prototypes(known_codes(modes, values), means)
 
     def _starts(self, table: Table, values: list[list[Any]]) -> Iterator[Prototypes]:
+        """Yield each start that `init` and `n_init` call for. `values` are as in `Coded`."""
         k = self.n_clusters
         random_state = as_random_state(self.random_state)
         if not isinstance(self.init, str):
@@ -222,23 +229,29 @@ class BaseModes(ClusterMixin, Estimator):
                 yield from (huang_start(table, k, random_state) for _ in range(self.n_init - 1))
 
     def _fit(self, X: Any, categorical: Any, sample_weight: Any, gamma: float | None) -> Self:
-        check_column_order(names_of(self.init) if is_frame(self.init) else None, X)
+        """Fit a draft. `gamma` is the cost of a differing category, or None for the default."""
+        if tables.is_frame(self.init):
+            tables.check_column_order(tables.names_of(self.init), X)
         records, _, values = self._read(X, categorical, reset=True)
-        if (n := len(records.codes)) < self.n_clusters:
+        n = len(records.codes)
+        if n < self.n_clusters:
             raise ValueError(f"n_samples={n} should be >= n_clusters={self.n_clusters}.")
         table = Table(records, as_weights(sample_weight, n), gamma, Team(self.n_threads))
         best = fit_prototypes(table, self._starts(table, values), max(self.max_iter, 1))
         assert best.labels is not None
-        self._modes = values_of(best.centers.modes, values)
-        self._means = best.centers.means
-        self.labels_ = best.labels
-        self.inertia_ = float(best.inertias.sum())
-        self.gamma_ = table.gamma
-        self.n_iter_ = min(len(best.history), self.max_iter)
-        self.epoch_costs_ = np.array([one.inertia for one in best.history])
+        self._keep(
+            _modes=values_of(best.centers.modes, values),
+            _means=best.centers.means,
+            labels_=best.labels,
+            inertia_=float(best.inertias.sum()),
+            gamma_=table.gamma,
+            n_iter_=min(len(best.history), self.max_iter),
+            epoch_costs_=np.array([iteration.inertia for iteration in best.history]),
+        )
         if self.verbose:
             print(f"Best run: {self.n_iter_} iterations, cost {self.inertia_}")
-        if (found := np.count_nonzero(best.sizes)) < self.n_clusters:
+        found = np.count_nonzero(best.sizes)
+        if found < self.n_clusters:
             warn(
                 f"Only {found} of n_clusters={self.n_clusters} have rows: no other row differs "
                 "from its center.",
@@ -253,36 +266,42 @@ class BaseModes(ClusterMixin, Estimator):
         prototypes = Prototypes(known_codes(self._modes.tolist(), values), self._means)
         return nearest_prototypes(records, prototypes, self.gamma_, Team(self._plain("n_threads")))
 
-    def _gaps(self, X: Any) -> Array:
+    def _missing_numbers(self, X: Any) -> Array:
         """Return how many numbers each row lacks."""
         records = self._read(X, None, reset=False).records
         return np.isnan(records.numbers)[:, records.numeric].sum(axis=1)
 
     def _as_points(self, X: Any) -> Matrix:
-        """Return sparse rows whose squared Euclidean distances are the costs between those of X."""
-        (codes, numbers, numeric), _, values = self._read(X, None, reset=False)
-        numbers = numbers[:, numeric].astype(np.float64)
-        starts = np.cumsum([0, *map(len, values)])
-        present = ~np.isnan(numbers)
-        hot = new_csr(
+        """Return sparse rows whose squared Euclidean distances are the costs among the rows of X.
+
+        Each category has a column, which is sqrt(gamma / 2) in its rows, so two different ones are
+        gamma apart. The numbers follow, less their column's median, with zero for a missing one.
+        """
+        records, _, values = self._read(X, None, reset=False)
+        codes = records.codes
+        offsets = np.cumsum([0, *map(len, values)])
+        one_hot = new_csr(
             np.full(codes.size, np.sqrt(self.gamma_ / 2)),
-            (codes + starts[:-1]).ravel(),
+            (codes + offsets[:-1]).ravel(),
             np.arange(len(codes) + 1) * len(values),
-            starts[-1],
+            offsets[-1],
         )
-        middles = [
+        numbers = records.numbers[:, records.numeric].astype(np.float64)
+        present = ~np.isnan(numbers)
+        medians = [  # since a far row would move a mean
             np.median(column[known]) if known.any() else 0
             for column, known in zip(numbers.T, present.T, strict=True)
         ]
-        gaps = np.where(present, numbers - middles, 0)  # a far row would move a mean
-        return sparse.hstack([hot, sparse.csr_array(gaps)], "csr")
+        centered = np.where(present, numbers - medians, 0)
+        return sparse.hstack([one_hot, sparse.csr_array(centered)], "csr")
 
     def predict(self, X: Any, categorical: Any = None) -> Array:
         """Return each row's cheapest cluster. A category that the fit has not seen matches none.
 
         `categorical` is not needed. If it is given, it must name the columns of the fit.
         """
-        return self._assign(X, categorical)[0]
+        labels, _ = self._assign(X, categorical)
+        return labels
 
     def fit_predict(self: Any, X: Any, y: Any = None, **options: Any) -> Array:
         """Fit to X, with the `options` of `fit`, and return the rows' labels."""
@@ -290,7 +309,7 @@ class BaseModes(ClusterMixin, Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the cost of X."""
-        costs = self._assign(X)[1]
+        _, costs = self._assign(X)
         weights = as_weights(sample_weight, len(costs))
         return -float((costs if weights is None else costs * weights).sum())
 
@@ -300,7 +319,7 @@ class KModes(BaseModes):
     """Clusters of rows whose columns are all categories (Huang, 1998).
 
     A row costs one for each column in which it differs from its cluster's mode. A missing value is
-    a category of its own. It stands in for the class of this name in the kmodes package.
+    a category of its own. It replaces the class of this name in the kmodes package.
 
     Parameters
     ----------
@@ -376,7 +395,7 @@ class KModes(BaseModes):
 
         `categorical` is accepted for compatibility. Every column is categorical.
         """
-        return self._fit(X, None, sample_weight, 1.0)
+        return self._fit(X, None, sample_weight, gamma=1.0)
 
 
 @public
@@ -385,7 +404,7 @@ class KPrototypes(BaseModes):
 
     A row costs the squared gaps of its numbers to its cluster's means, plus `gamma` for each
     category that differs from the mode. So scale the numbers first. A missing number costs nothing,
-    and a missing category is one of its own. It stands in for the class in the kmodes package.
+    and a missing category is one of its own. It replaces the class in the kmodes package.
 
     Parameters
     ----------
@@ -407,9 +426,9 @@ class KPrototypes(BaseModes):
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         The means and the modes, in the columns and the values of X.
     cluster_centroids_ : ndarray of shape (n_clusters, n_features)
-        The same with the means first.
+        The means and then the modes.
     categorical_ : ndarray
-        The places of the categorical columns.
+        The indices of the categorical columns.
     gamma_ : float
         The `gamma` that was used.
     labels_, inertia_, cost_, n_iter_, epoch_costs_
@@ -449,7 +468,7 @@ class KPrototypes(BaseModes):
         self.n_jobs = n_jobs
         self.n_threads = n_threads
 
-    _rules = rules_of(__init__, **_RULES)
+    _rules = rules_of(__init__, **_RULES_OF_PROTOTYPES)
 
     @all_or_nothing
     def fit(
@@ -463,7 +482,7 @@ class KPrototypes(BaseModes):
             The rows.
         y : None
             Not used.
-        categorical : names or places of columns, optional
+        categorical : names or indices of columns, optional
             By default, the columns of text, of categorical types and of booleans.
         sample_weight : array-like of shape (n_samples,), optional
             A weight of zero leaves a row out.

@@ -1,4 +1,8 @@
-"""From a user's table to the engine's records of codes and numbers, and back."""
+"""From a user's table to the engine's records of codes and numbers, and back.
+
+A *code* is the index of a category among the different values of its column. A *gap* is a missing
+value, and has the last code.
+"""
 
 import datetime
 from collections.abc import Iterable, Sequence
@@ -17,7 +21,7 @@ from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans_kernels.families.modes import Records
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Keeps sums of squared gaps finite.
+#: The largest magnitude of a number. It keeps sums of squared differences finite.
 LARGEST = 1e100
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 #: The codes that fit in a byte.
@@ -28,17 +32,18 @@ class Coded(NamedTuple):
     """A table as records."""
 
     records: Records
-    categorical: Array  # the numbers of the categorical columns
-    values: list[list[Any]]  # for each of those, what its codes stand for. None is a gap
+    categorical: Array  # the indices of the categorical columns
+    values: list[list[Any]]  # for each categorical column, the value of each code. None is a gap
 
 
 def read_table(owner: str, X: Any) -> Any:
-    """Return a table that has rows and columns, as `as_table` does."""
+    """Return `as_table(X)`, or refuse X in the name of `owner` if it is sparse, lazy or empty."""
     refuse_dask(owner, X)
     refuse_source(X)
     if sparse.issparse(X):
         raise TypeError(f"{owner} takes the categories themselves, and no sparse matrix.")
-    n, d = (table := as_table(X)).shape
+    table = as_table(X)
+    n, d = table.shape
     if not n or not d:
         what = "feature" if n else "sample"
         raise ValueError(
@@ -48,7 +53,7 @@ def read_table(owner: str, X: Any) -> Any:
 
 
 def column_numbers(given: Any, names: list[Any]) -> Array:
-    """Return the numbers of the columns that `categorical` gives by name or by number."""
+    """Return the sorted indices of the columns that are `given` by name or by index."""
     numbers = set()
     for one in [given] if np.ndim(given) == 0 else given:
         is_number = (
@@ -63,6 +68,7 @@ def column_numbers(given: Any, names: list[Any]) -> Array:
 
 
 def _checked_numbers(column: Column) -> Array:
+    """Return a column as floats, with NaN for a gap. Refuse other values, and huge ones."""
     try:
         numbers = column.values if column.values.dtype == np.float32 else column.plain_numbers()
         if (np.abs(numbers) > np.float64(LARGEST)).any():
@@ -88,11 +94,16 @@ def _side_by_side(columns: list[Array], n: int, dtype: Any) -> Array:
 
 
 def _as_own_codes(table: Any) -> Coded | None:
-    """Return an array of flags or small whole numbers as its own codes. Bytes are not copied."""
+    """Return a table of bools or of integers from 0 to 255 as its own codes, and else None.
+
+    A C-ordered array of bytes is not copied.
+    """
     if type(table) is not np.ndarray or table.dtype.kind not in "biu" or table.min() < 0:
         return None
     codes = table.view(np.uint8) if table.itemsize == 1 else table
-    if (most := int(codes.max())) >= (2 if table.dtype == bool else BYTE_CODES):
+    most = int(codes.max())
+    limit = 2 if table.dtype == bool else BYTE_CODES
+    if most >= limit:
         return None
     n, d = table.shape
     levels = np.arange(most + 1).astype(table.dtype).tolist()
@@ -102,13 +113,15 @@ def _as_own_codes(table: Any) -> Coded | None:
 
 
 def encode(table: Any, categorical: Array | None) -> Coded:
-    """Return a table as records. By default, its columns of text and flags are categorical.
+    """Return a table as records, in which the columns with the indices `categorical` are coded.
 
-    The numbers of a float array are read in place.
+    With None, the columns of text and of bools are. The numbers of a float array are not copied.
     """
     n, d = table.shape
-    if categorical is not None and len(categorical) == d and (coded := _as_own_codes(table)):
-        return coded
+    if categorical is not None and len(categorical) == d:
+        coded = _as_own_codes(table)
+        if coded:
+            return coded
     in_place = type(table) is np.ndarray and table.dtype in (np.float32, np.float64)
     codes = []
     values = []
@@ -148,6 +161,7 @@ def _kind_of(value: Any) -> str:
 
 
 def _kinds_in(values: Iterable[Any]) -> str:
+    """Return the kinds of some values, joined by "and". One value of each type is looked at."""
     samples = {(type(one), getattr(one, "tzinfo", None) is None): one for one in values}
     return " and ".join(sorted({_kind_of(one) for one in samples.values() if one is not None}))
 
@@ -158,7 +172,11 @@ def kinds_of(columns: Iterable[Iterable[Any]]) -> Array:
 
 
 def check_kinds(name: str, columns: list[Any], values: list[list[Any]], fitted: Array) -> None:
-    """Refuse a column of an argument whose values can equal none of that column in the fit."""
+    """Refuse a column of the argument `name` whose values can equal none of those in the fit.
+
+    For each categorical column, `columns` has its name, `values` its values in the argument, and
+    `fitted` the result of `kinds_of` in the fit.
+    """
     for column, own, kinds in zip(columns, kinds_of(values), fitted, strict=True):
         if own and kinds and set(own.split(" and ")).isdisjoint(kinds.split(" and ")):
             raise ValueError(
@@ -173,23 +191,27 @@ def _key(value: Any) -> Any:
     return datetime.datetime.combine(value, datetime.time()) if is_date else value
 
 
-def _narrowed(value: Any) -> Any:
+def _as_float32(value: Any) -> Any:
     """Return a float as float32 would hold it, and None for anything else."""
     fits = isinstance(value, float) and abs(value) < LARGEST_FLOAT32
     return float(np.float32(value)) if fits else None
 
 
 def _codes_in_other_width(unknown: set[Any], known: dict[Any, int], unused: int) -> dict[Any, int]:
-    """Return the codes of values that a column lacks, though it may have them in another width."""
-    if all(_narrowed(value) is None for value in unknown):
+    """Return a code for each `unknown` value: that of a float which differs only in its width.
+
+    `known` maps a column's values to their codes. Two floats match if one is the other rounded to
+    float32. A value without a match gets the code `unused`.
+    """
+    if all(_as_float32(value) is None for value in unknown):
         return dict.fromkeys(unknown, unused)
-    floats = {level: code for level, code in known.items() if _narrowed(level) is not None}
-    narrowed = {_narrowed(level): code for level, code in floats.items()}
-    return {value: floats.get(_narrowed(value), narrowed.get(value, unused)) for value in unknown}
+    floats = {level: code for level, code in known.items() if _as_float32(level) is not None}
+    narrowed = {_as_float32(level): code for level, code in floats.items()}
+    return {value: floats.get(_as_float32(value), narrowed.get(value, unused)) for value in unknown}
 
 
 def known_codes(rows: Sequence[Sequence[Any]], values: list[list[Any]]) -> Array:
-    """Return the codes of some rows' values. One that a column lacks gets an unused code."""
+    """Return `rows` of categories as codes into `values`. A value not there gets an unused code."""
     codes = np.empty((len(rows), len(values)), np.int32)
     for at, levels in enumerate(values):
         known = {_key(value): code for code, value in enumerate(levels)}
@@ -200,7 +222,7 @@ def known_codes(rows: Sequence[Sequence[Any]], values: list[list[Any]]) -> Array
 
 
 def values_of(codes: Array, values: list[list[Any]]) -> Array:
-    """Return an array of the objects that codes stand for."""
+    """Return the objects in `values` that `codes` stand for. An unused code gives None."""
     out = np.full(codes.shape, None)
     for (row, at), code in np.ndenumerate(codes):
         out[row, at] = values[at][min(code, len(values[at]) - 1)]

@@ -2,49 +2,53 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from fleetmeans._common import inputs
 from fleetmeans._common.bases import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
 )
+from fleetmeans._common.counterparts import private_state
 from fleetmeans._common.estimator import Estimator
-from fleetmeans._common.inputs import (
-    as_dataset,
-    as_init,
-    as_weights,
-    check_clusterable,
-    checked_csr,
-    is_dask,
-    model_matrix,
-    origin_of,
-    refuse_dask,
-)
+from fleetmeans._common.fitted import Fitted, fitted_fields
 from fleetmeans._common.options import Algorithm, KMeansMetric
 from fleetmeans._common.parameters import as_random_state, checked
+from fleetmeans._common.rounding import choose_origin
 from fleetmeans._common.sources import has_rows, is_source, refuse_source
 from fleetmeans._common.tables import check_column_order, is_frame, names_of, unmasked_array
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
+from fleetmeans._kmeans.rounding import blur_of_centers
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, compress
+from fleetmeans.engine.data.matrices import Matrix, as_dense, compress, expand
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distance.distances import check_distances_fit
 from fleetmeans.engine.fit.kmeans import Settings
+from fleetmeans.engine.fit.lloyd import Iteration, Run
 from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.running_sums import RunningSums
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The starts that `n_init="auto"` tries in a full fit, for "random" and for a callable.
+AUTO_RESTARTS = 10
+#: The properties that build the centers when they are read.
 _CENTERS = "cluster_centers_", "sparse_centers_"
+#: The parts that `FittedCenters` are stored as: their names in a pickle, and in a model file.
+_STORED_CENTERS = {
+    "_centers": "centers",
+    "_exact_centers": "exact_centers",
+    "_running_sums": "running_sums",
+}
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -57,20 +61,22 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     tol: float
     random_state: Any
     n_threads: int | None
-    labels_: Array
-    inertia_: float
-    n_iter_: int
-    history_: dict[str, Array]
     # Estimators without these parameters keep the defaults.
     metric: KMeansMetric = "euclidean"
     algorithm: Algorithm = "auto"
     max_memory: int | None = None
-    _fitted: FittedCenters
+
+    _fitted: Annotated[FittedCenters, Fitted(parts=_STORED_CENTERS)]
     #: Whether the centers are of sparse rows. They are then stored sparse, whatever they are now.
-    _sparse_input = False
+    _sparse_input: Annotated[bool, Fitted(file="sparse_input", of_input=True)] = False
+    labels_: Annotated[Array, Fitted(file="labels", large=True)]
+    inertia_: Annotated[float, Fitted(file="inertia")]
+    n_iter_: Annotated[int, Fitted(file="n_iter")]
+    history_: Annotated[dict[str, Array], Fitted(file="history", sklearn=False, large=True)]
 
     @property
     def _centers(self) -> Matrix:
+        """The centers as they are held, dense or CSR. Unlike `cluster_centers_`, not for edits."""
         return self._fitted.matrix
 
     @_centers.setter
@@ -90,7 +96,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
         if sparse.issparse(centers):
-            self._centers = checked_csr(centers)
+            self._centers = inputs.checked_csr(centers)
             self._sparse_input = True
         else:
             self._fitted = FittedCenters(unmasked_array(centers, "cluster_centers_"), held=True)
@@ -99,7 +105,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def sparse_centers_(self) -> Matrix:
         """A copy of the centers as a CSR array, made without the dense form if that is unread."""
         self._check_fitted()
-        if sparse.issparse(centers := self._centers):
+        centers = self._centers
+        if sparse.issparse(centers):
             return centers.copy()
         dtype = np.promote_types(centers.dtype, np.float32)
         return compress(centers.astype(dtype, copy=False), self._team())
@@ -111,23 +118,27 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         # scikit-learn reads every attribute to see whether it is there, which would build centers.
         names = set(object.__dir__(self)) - set(_CENTERS)
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            there = [name for name in names if hasattr(self, name)]
-        return there + list(_CENTERS if self.__sklearn_is_fitted__() else ())
+            present = [name for name in names if hasattr(self, name)]
+        if self.__sklearn_is_fitted__():
+            present += _CENTERS
+        return present
 
     def _get_fitted_attr_html(self, *args: Any, **options: Any) -> Any:
         """Let scikit-learn's display read the attributes of a copy, whose centers stay sparse."""
         shown = {name: value for name, value in vars(self).items() if name.endswith("_")}
         if self.__sklearn_is_fitted__():
-            shown[_CENTERS[sparse.issparse(self._centers)]] = self._centers
-        stand_in = type(type(self).__name__, (BaseEstimator,), {"__doc__": type(self).__doc__})()
-        stand_in.__dict__.update(shown)
-        return stand_in._get_fitted_attr_html(*args, **options)
+            centers = self._centers
+            shown["sparse_centers_" if sparse.issparse(centers) else "cluster_centers_"] = centers
+        namesake = type(type(self).__name__, (BaseEstimator,), {"__doc__": type(self).__doc__})
+        display = namesake()
+        display.__dict__.update(shown)
+        return display._get_fitted_attr_html(*args, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        if is_dask(state.get("labels_")):  # their graph holds all the rows
+        if inputs.is_dask(state.get("labels_")):  # their graph holds all the rows
             del state["labels_"]
-        if is_dask(state.get("init")):
+        if inputs.is_dask(state.get("init")):
             state["init"] = self.init.compute()
         if fitted := state.pop("_fitted", None):
             compressed = self._sparse_input and len(fitted.shape) == 2 and fitted.dtype.char in "fd"
@@ -152,10 +163,40 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         check_is_fitted(self)
         centers = self.sparse_centers_ if self._sparse_input else self._centers.copy()
         light = self._with(_fitted=FittedCenters(centers), init="random", callback=None)
+        large = [name for name, field in fitted_fields(type(self)).items() if field.large]
         for name in vars(self):
-            if name in ("labels_", "history_", "_tasks") or "_callback" in name:
+            if name in large or name == "_tasks" or "_callback" in name:
                 del light.__dict__[name]
         return light
+
+    def _adapt_parameters_for_sklearn(self, parameters: dict[str, Any]) -> None:
+        if "algorithm" in parameters:
+            parameters["algorithm"] = "elkan" if self.algorithm == "elkan" else "lloyd"
+        is_named_start = isinstance(self.init, str) and self.init != "random"
+        parameters["init"] = "k-means++" if is_named_start else as_dense(self.init)
+        parameters["max_iter"] = max(self.max_iter, 1)
+
+    def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        centers = expand(self._centers, self._team())
+        centers = np.ascontiguousarray(centers, np.promote_types(centers.dtype, np.float32))
+        state.update(private_state(kind))
+        state["cluster_centers_"] = centers
+        state["_n_features_out"], state["n_features_in_"] = centers.shape
+
+    def _adapt_from_sklearn(self, theirs: Any) -> None:
+        if self.algorithm == "lloyd":  # their default; "auto" gives the same bits sooner
+            self.algorithm = "auto"
+
+    def _origin_for_copy(self) -> Array | None:
+        centers = self._centers
+        dtype = np.promote_types(centers.dtype, np.float32)
+        blur = blur_of_centers(centers, dtype)
+        return choose_origin(centers, blur, dtype, can_center=not self._sparse_input)
+
+    def _subtract_origin(self, origin: Array) -> None:
+        if np.ndim(self.init) == 2:
+            self.init = np.asarray(as_dense(self.init)) - origin
+        self._centers = self._centers - origin
 
     @property
     def _n_features_out(self) -> int:
@@ -171,29 +212,33 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return tags
 
     def _dataset(self, X: Any, sample_weight: Any, *, reset: bool, eager: bool = True) -> Dataset:
-        refuse_dask(type(self).__name__, X, sample_weight)
-        matrix = model_matrix(self, X, reset)
-        own = self._rules
-        metric = self._plain("metric") if "metric" in own else self.metric
-        budget = self._plain("max_memory") if "max_memory" in own else None
-        weights = as_weights(sample_weight, matrix.shape[0])
+        """Return X as a dataset. `reset` is as in `model_matrix`, `eager` as in `as_dataset`."""
+        inputs.refuse_dask(type(self).__name__, X, sample_weight)
+        matrix = inputs.model_matrix(self, X, reset)
+        rules = self._rules
+        metric = self._plain("metric") if "metric" in rules else self.metric
+        budget = self._plain("max_memory") if "max_memory" in rules else None
+        weights = inputs.as_weights(sample_weight, matrix.shape[0])
         n_threads = self._plain("n_threads")
-        data = as_dataset(matrix, weights, n_threads, metric, budget, origin_of(X), eager)
+        data = inputs.as_dataset(
+            matrix, weights, n_threads, metric, budget, inputs.origin_of(X), eager
+        )
         if reset:
             self._sparse_input = sparse.issparse(matrix)
         return data
 
     def _training_data(self, X: Any, sample_weight: Any) -> Dataset:
+        """Return the dataset for a fit, and note its columns. Refuse rows that do not suit."""
         if is_frame(self.init):
             check_column_order(names_of(self.init), X)
         elif not isinstance(self.init, str) and not callable(self.init):  # as from `from_centers`
             check_column_order(getattr(self, "feature_names_in_", None), X)
         data = self._dataset(X, sample_weight, reset=True)
-        check_clusterable(data, self.n_clusters)
+        inputs.check_clusterable(data, self.n_clusters)
         return data
 
     def _new_rows(self, X: Any, sample_weight: Any = None) -> Dataset:
-        """Return rows for the fitted centers, which check their values if need be."""
+        """Return the dataset for a prediction. Its values are checked later, if need be."""
         self._check_fitted()
         return self._dataset(X, sample_weight, reset=False, eager=False)
 
@@ -203,21 +248,21 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return data, self._fitted.placed(data)
 
     def _history(self, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> dict[str, Array]:
-        """Turn a row for each iteration into named columns."""
+        """Return `history_`: a column for each of the `names`, from a tuple for each iteration."""
         columns = {name: np.array([row[at] for row in rows]) for at, name in enumerate(names)}
         return {**columns, "inertia": self._reported(columns["inertia"])}
 
-    def _settings(self, restarts_if_random: int) -> Settings:
-        """Return the parameters of a draft as the engine takes them."""
-        given = not isinstance(self.init, str) and not callable(self.init)
+    def _settings(self, auto_restarts: int = AUTO_RESTARTS) -> Settings:
+        """Return the parameters of a draft as the engine takes them.
+
+        `n_init="auto"` means `auto_restarts` starts for "random" and for a callable, else one.
+        """
+        is_named = isinstance(self.init, str)
         restarts = self.n_init
         if restarts == "auto":
-            restarts = (
-                restarts_if_random
-                if callable(self.init) or (not given and self.init == "random")
-                else 1
-            )
-        elif given and restarts != 1:
+            is_random = self.init == "random" if is_named else callable(self.init)
+            restarts = auto_restarts if is_random else 1
+        elif restarts != 1 and not is_named and not callable(self.init):
             warn(
                 "Explicit initial center position passed: performing only one init in "
                 f"{type(self).__name__} instead of n_init={self.n_init}.",
@@ -226,7 +271,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             restarts = 1
         return Settings(
             k=self.n_clusters,
-            init=as_init(self.init),
+            init=inputs.as_init(self.init),
             restarts=restarts,
             max_iter=self.max_iter,
             tol=self.tol,
@@ -235,32 +280,41 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         )
 
     def _warn_of_missing_clusters(self, sizes: Array) -> None:
-        if (found := np.count_nonzero(sizes)) < self.n_clusters:
+        found = np.count_nonzero(sizes)
+        if found < self.n_clusters:
             warn(
                 f"Number of distinct clusters ({found}) found smaller than "
                 f"n_clusters ({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
             )
 
+    def _keep_run(self, run: Run, idle_inertia: float) -> None:
+        """Make a run the fitted state. `idle_inertia` is that of zero rows, under the cosine."""
+        self._keep(
+            _fitted=FittedCenters(run.centers),
+            labels_=run.labels,
+            n_iter_=len(run.history),
+            inertia_=self._reported(float(run.inertias.sum()) + idle_inertia),
+            history_=self._history(Iteration._fields, run.history),
+        )
+
     def _label_all(self, data: Dataset) -> Array:
-        """Set `labels_` and `inertia_`, moving centers that have no rows. Return the sizes."""
-        self._centers, labels, inertias, sizes = without_idle_centers(
-            data, label_rows(data, self._centers)
-        )
-        assert labels is not None
-        self.labels_, self.inertia_ = (
-            labels,
-            self._reported(float(inertias.sum()) + data.idle_inertia),
-        )
-        return sizes
+        """Set `labels_` and `inertia_`, moving centers without rows. Return the cluster sizes."""
+        labeling = without_idle_centers(data, label_rows(data, self._centers))
+        assert labeling.labels is not None
+        self._centers = labeling.centers
+        self.labels_ = labeling.labels
+        self.inertia_ = self._reported(float(labeling.inertias.sum()) + data.idle_inertia)
+        return labeling.sizes
 
     def _lazily(self, method: str, X: Any, sample_weight: Any = None) -> Any:
+        """Return the lazy result of "predict", "transform" or "score" for a Dask array."""
         from fleetmeans._kmeans.blocks.dask import lazily  # the "dask" extra
 
         return lazily(self._for_predicting(), method, X, sample_weight)
 
     def _reported(self, inertia: Any) -> Any:
-        """Convert from the engine's squared distances."""
+        """Convert an inertia from the engine's squared distances to the metric's own units."""
         return METRICS[self.metric].reported(inertia)
 
     def _fit_weighted(self: Any, X: Any, sample_weight: Any) -> Any:
@@ -276,26 +330,31 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Fit to X and return the distances from its rows to the centers."""
         refuse_source(X)
         shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
-        if shape and not is_dask(X):  # so that a result which cannot fit is refused before the fit
-            kinds = getattr(X, "dtypes", [getattr(X, "dtype", None)])
-            itemsize = 4 if all(str(kind).lower() == "float32" for kind in np.ravel(kinds)) else 8
+        if shape and not inputs.is_dask(
+            X
+        ):  # so that a result which cannot fit is refused before the fit
+            dtypes = np.ravel(getattr(X, "dtypes", [getattr(X, "dtype", None)]))
+            is_float32 = all(str(dtype).lower() == "float32" for dtype in dtypes)
+            itemsize = 4 if is_float32 else 8
             check_distances_fit(shape[0], min(self._plain("n_clusters"), shape[0]), itemsize)
         return self._fit_weighted(X, sample_weight)._transform(X)
 
     def _transform(self, X: Any) -> Array:
-        if is_dask(X):
+        """Return `transform(X)` as an array, whatever `set_output` has asked for."""
+        if inputs.is_dask(X):
             return self._lazily("transform", X)
         data, centers = self._with_centers(X)
         return data.space.all_distances(centers)
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest center; of equally near ones, the lowest."""
-        if is_dask(X):
+        if inputs.is_dask(X):
             return self._lazily("predict", X)
         if is_source(X):
             return np.concatenate([np.empty(0, np.int32), *map(self.predict, filter(has_rows, X))])
         data = self._new_rows(X)
-        return self._fitted.label(data)[0]
+        labels, _ = self._fitted.label(data)
+        return labels
 
     def transform(self, X: Any) -> Array:
         """Return the distance from each row to each center, of shape (n_samples, n_clusters)."""
@@ -330,8 +389,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of X to the nearest centers."""
-        if is_dask(X):
+        if inputs.is_dask(X):
             return float(self._lazily("score", X, sample_weight).compute())
         data = self._new_rows(X, sample_weight)
-        squares = data.weighted(self._fitted.label(data, measures=True)[1])
-        return -self._reported(float(squares.sum()) + data.idle_inertia)
+        _, squares = self._fitted.label(data, with_distances=True)
+        return -self._reported(float(data.weighted(squares).sum()) + data.idle_inertia)

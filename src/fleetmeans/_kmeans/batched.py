@@ -1,7 +1,7 @@
 """Many independent problems of K-Means in one call."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,12 +30,26 @@ from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.seed.random import seeded
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The bytes that a fit takes for each row, besides the row itself.
+ROW_BYTES = 40
+
+
+class Results(NamedTuple):
+    """The results of all problems, one after another along the first axis."""
+
+    centers: Array
+    labels: Array
+    inertias: Array
+    iterations: Array
+
 
 def _as_problems(X: Any) -> Array:
+    """Return X as an array of shape (problems, rows, features), or refuse it."""
     refuse_dask("k_means_batched", X)
     if isinstance(X, list | tuple):
         X = [as_numbers(one, f"problem {at} of X", keeps_sparse=False) for at, one in enumerate(X)]
-        if len(shapes := {one.shape for one in X}) > 1:
+        shapes = {problem.shape for problem in X}
+        if len(shapes) > 1:
             raise ValueError(f"The problems in X must all have one shape, not {sorted(shapes)}.")
     problems = np.asarray(as_numbers(X, "X"))
     if problems.ndim != 3 or not problems.size:
@@ -43,23 +57,35 @@ def _as_problems(X: Any) -> Array:
     return problems
 
 
-def _for_each(value: Any, name: str, own: tuple[int, ...], count: int) -> Array:
-    """Return an argument for each problem, which may be the same for all."""
+def _for_each(value: Any, name: str, shape: tuple[int, ...], count: int) -> Array:
+    """Return the argument `name` as a view with an array of `shape` for each of `count` problems.
+
+    `value` may have one such array for each problem, one for all, or be a single number.
+    """
     value = as_dense(as_numbers(value, name))
-    if np.shape(value) not in ((), own, (count, *own)):
+    if np.shape(value) not in ((), shape, (count, *shape)):
         raise ValueError(
-            f"{name} has the shape {np.shape(value)}, expected {own} or {(count, *own)}."
+            f"{name} has the shape {np.shape(value)}, expected {shape} or {(count, *shape)}."
         )
-    return np.broadcast_to(value, (count, *own))
+    return np.broadcast_to(value, (count, *shape))
 
 
-def _most_ways(problems: Array, k: int, init: Any) -> int:
+def _most_at_once(problems: Array, k: int, init: Any) -> int:
     """Return how many problems to fit at once, before memory runs out or they wait for the GIL."""
     count, n, d = problems.shape
-    fitting = default_budget(problems.nbytes) // (2 * (problems[0].nbytes + 40 * n))
-    work = tuning.FIT_PASSES * (tuning.FLAT_PAIR(n * k, d) + tuning.FLAT_ROW(n, d))
-    work += tuning.OPTIMAL_LAYER(n * k) if isinstance(init, str) and init == "optimal" else 0
-    return max(min(count, fitting, 1 + int(work / tuning.FIT_PYTHON)), 1)
+    by_memory = default_budget(problems.nbytes) // (2 * (problems[0].nbytes + ROW_BYTES * n))
+    kernel_time = tuning.FIT_PASSES * (tuning.FLAT_PAIR(n * k, d) + tuning.FLAT_ROW(n, d))
+    if isinstance(init, str) and init == "optimal":
+        kernel_time += tuning.OPTIMAL_LAYER(n * k)
+    by_gil = 1 + int(kernel_time / tuning.FIT_PYTHON)
+    return max(min(count, by_memory, by_gil), 1)
+
+
+def _budget_of_one(problems: Array, at_once: int) -> int:
+    """Return the bytes for one problem's packed rows and bounds, while `at_once` are fitted."""
+    copied = 0 if problems[0].flags.c_contiguous else problems[0].nbytes
+    share = max(default_budget(problems.nbytes) // at_once - copied, 0)
+    return min(share, tuning.LEAST_BUDGET // at_once)
 
 
 def fit_problems(
@@ -68,68 +94,58 @@ def fit_problems(
     sample_weight: Any,
     fit_one: Callable[[Dataset, Settings, Observer], Run],
     title: str,
-) -> tuple[Array, ...]:
-    """Return the centers, labels, inertias and iterations of fits with a model's parameters.
+) -> Results:
+    """Fit each matrix in X by the engine's function `fit_one`, with the parameters of `model`.
 
     An error names its problem by the `title` and a number.
     """
-    model, init = model._draft(), model.init
+    model = model._draft()
     problems = _as_problems(X)
-    k = model.n_clusters
-    settings = model._settings(10)
     count, n, d = problems.shape
-    weights = (
-        None if sample_weight is None else _for_each(sample_weight, "sample_weight", (n,), count)
-    )
-    starts = (
-        None if isinstance(init, str) or callable(init) else _for_each(init, "init", (k, d), count)
-    )
-    seed = (
-        model.random_state
-        if type(model.random_state) is int
-        else settings.random_state.randint(2**31)
-    )
+    k = model.n_clusters
+    settings = model._settings()
+    weights = None
+    if sample_weight is not None:
+        weights = _for_each(sample_weight, "sample_weight", (n,), count)
+    starts = None
+    if not isinstance(model.init, str) and not callable(model.init):
+        starts = _for_each(model.init, "init", (k, d), count)
+    seed = model.random_state
+    if type(seed) is not int:
+        seed = settings.random_state.randint(2**31)
     threads = Team(model.n_threads).size
-    ways = 1 if model.verbose else min(threads, _most_ways(problems, k, model.init))
-    centers = np.empty(
-        (count, min(k, n), d), np.float32 if problems.dtype == np.float32 else np.float64
+    at_once = 1 if model.verbose else min(threads, _most_at_once(problems, k, model.init))
+    budget = _budget_of_one(problems, at_once)
+    dtype = np.float32 if problems.dtype == np.float32 else np.float64
+    results = Results(
+        centers=np.empty((count, min(k, n), d), dtype),  # a k beyond n is refused in `fit`
+        labels=np.empty((count, n), np.int32),
+        inertias=np.empty(count),
+        iterations=np.empty(count, int),
     )
-    labels = np.empty((count, n), np.int32)
-    inertias = np.empty(count)
-    iterations = np.empty(count, int)
     sizes = []
 
-    copied = 0 if problems[0].flags.c_contiguous else problems[0].nbytes
-    budget = min(
-        max(default_budget(problems.nbytes) // ways - copied, 0), tuning.LEAST_BUDGET // ways
-    )
-
-    def fit(at: int) -> None:
+    def fit(index: int) -> None:
         try:
-            own = None if weights is None else as_weights(weights[at], n)
-            data = as_dataset(
-                as_matrix(problems[at]),
-                own,
-                threads // ways,
-                model.metric,
-                budget,
-            )
+            own_weights = None if weights is None else as_weights(weights[index], n)
+            matrix = as_matrix(problems[index])
+            data = as_dataset(matrix, own_weights, threads // at_once, model.metric, budget)
             check_clusterable(data, k)
-            start = settings.init if starts is None else as_init(starts[at])
-            run = fit_one(
-                data, settings._replace(init=start, random_state=seeded(seed)), Monitor(model)
-            )
+            start = settings.init if starts is None else as_init(starts[index])
+            own_settings = settings._replace(init=start, random_state=seeded(seed))
+            run = fit_one(data, own_settings, Monitor(model))
         except ValueError as error:
-            raise ValueError(f"{title} {at}: {error}") from None
-        centers[at] = run.centers
-        labels[at] = run.labels
-        iterations[at] = len(run.history)
-        inertias[at] = data.metric.reported(float(run.inertias.sum()) + data.idle_inertia)
+            raise ValueError(f"{title} {index}: {error}") from None
+        inertia = float(run.inertias.sum()) + data.idle_inertia
+        results.centers[index] = run.centers
+        results.labels[index] = run.labels
+        results.inertias[index] = data.metric.reported(inertia)
+        results.iterations[index] = len(run.history)
         sizes.append(run.sizes)
 
-    each_on_a_thread(fit, range(count), ways)
+    each_on_a_thread(fit, range(count), at_once)
     model._warn_of_missing_clusters(min(sizes, key=np.count_nonzero))
-    return centers, labels, inertias, iterations
+    return results
 
 
 def k_means_batched(
@@ -184,17 +200,8 @@ def k_means_batched(
            [0. , 8. ]])
     """
     checked("k_means_batched", "return_n_iter", return_n_iter)
-    model = KMeans(
-        n_clusters,
-        init=init,
-        n_init=n_init,
-        max_iter=max_iter,
-        tol=tol,
-        verbose=verbose,
-        random_state=random_state,
-        copy_x=copy_x,
-        algorithm=algorithm,
-        metric=metric,
-        n_threads=n_threads,
-    )
-    return fit_problems(model, X, sample_weight, fit_kmeans, "Problem")[: 3 + bool(return_n_iter)]
+    model = KMeans._from_arguments(locals())
+    centers, labels, inertias, n_iter = fit_problems(model, X, sample_weight, fit_kmeans, "Problem")
+    if return_n_iter:
+        return centers, labels, inertias, n_iter
+    return centers, labels, inertias

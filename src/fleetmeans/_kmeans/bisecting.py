@@ -1,23 +1,38 @@
 """The BisectingKMeans estimator."""
 
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import sklearn.cluster
 from scipy import sparse
 
 from fleetmeans._common.estimator import all_or_nothing, stands_for
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import Algorithm, Seed, Strategy
 from fleetmeans._common.parameters import CALLABLE, integer, one_of, rules_of
 from fleetmeans._common.sources import is_source
 from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans.engine.data.matrices import as_dense, row_hashes
 from fleetmeans.engine.fit.bisecting import Tree, descend, grow
 from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans_kernels.runtime.jit import Array
+
+
+def _sklearn_tree(tree: Tree, leaves: Array, node_class: Any) -> Any:
+    """Return the root of a tree that is made of scikit-learn's linked nodes."""
+    k = len(leaves)
+    centers = np.vstack([leaves, as_dense(tree.centers)]).astype(leaves.dtype)
+    nodes = [node_class(center, None, 0) for center in centers]
+    for label, node in enumerate(nodes[:k]):
+        node.label = label
+    for node, (left, right) in zip(nodes[k:], tree.children, strict=True):
+        node.left = nodes[left]
+        node.right = nodes[right]
+    return nodes[k] if k > 1 else nodes[0]
 
 
 @stands_for(sklearn.cluster.BisectingKMeans)
@@ -53,6 +68,13 @@ class BisectingKMeans(BaseKMeans):
     history_ : dict of ndarrays
         As in `KMeans`, for one split after another; "split" says which.
     """
+
+    #: The fields of a `Tree`: the inner nodes.
+    _tree: Annotated[dict[str, Any], Fitted(file="tree")]
+    #: A hash of each leaf of that tree, by which edited or reordered centers are noticed.
+    _leaf_hashes: Annotated[Array, Fitted(pickled=False)]
+
+    _stale_in_sklearn = "_X_mean", "_random_state"
 
     def __init__(
         self,
@@ -96,19 +118,25 @@ class BisectingKMeans(BaseKMeans):
         by_size = self.bisecting_strategy == "largest_cluster"
         with Monitor(self) as monitor:
             growth = grow(data, self._settings(1), by_size, monitor)
-        self._centers = growth.leaves
-        self.labels_ = growth.labels
-        self.inertia_ = growth.inertia
-        self._tree = growth.tree._asdict()
-        self._leaf_hashes = row_hashes(growth.leaves)
-        rows = [(*one, split) for split, history in enumerate(growth.splits) for one in history]
-        self.history_ = self._history((*Iteration._fields, "split"), rows)
+        rows = [
+            (*iteration, split)
+            for split, history in enumerate(growth.splits)
+            for iteration in history
+        ]
+        self._keep(
+            _fitted=FittedCenters(growth.leaves),
+            _tree=growth.tree._asdict(),
+            _leaf_hashes=row_hashes(growth.leaves),
+            labels_=growth.labels,
+            inertia_=growth.inertia,
+            history_=self._history((*Iteration._fields, "split"), rows),
+        )
         if not monitor.stopped:
             self._warn_of_missing_clusters(growth.sizes)
         return self
 
     def _current_tree(self) -> Tree | None:
-        """Return the tree, numbered as the centers are now, if they still are its leaves."""
+        """Return the tree, with its leaves in the centers' present order. None after an edit."""
         if (
             not hasattr(self, "_tree")
             or np.ndim(self._centers) != 2
@@ -116,21 +144,20 @@ class BisectingKMeans(BaseKMeans):
         ):
             return None
         tree = Tree(**self._tree)
-        then = self._leaf_hashes
-        now = row_hashes(self._centers)
-        if not np.array_equal(np.sort(then), np.sort(now)):
+        fitted = self._leaf_hashes
+        current = row_hashes(self._centers)
+        if not np.array_equal(np.sort(fitted), np.sort(current)):
             return None
-        numbers = np.arange(2 * len(now) - 1)
-        numbers[then.argsort(kind="stable")] = now.argsort(kind="stable")
-        return tree._replace(children=numbers[tree.children])
+        new_numbers = np.arange(2 * len(current) - 1)  # for each node; the inner ones keep theirs
+        new_numbers[fitted.argsort(kind="stable")] = current.argsort(kind="stable")
+        return tree._replace(children=new_numbers[tree.children])
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         state.pop("_tree", None)
-        state.pop("_leaf_hashes", None)
-        return (
-            state if (tree := self._current_tree()) is None else state | {"_tree": tree._asdict()}
-        )
+        if tree := self._current_tree():
+            state["_tree"] = tree._asdict()
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -140,10 +167,27 @@ class BisectingKMeans(BaseKMeans):
             else:  # the centers had been replaced when it was stored
                 del self._tree
 
+    def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        super()._adapt_state_for_sklearn(state, kind)
+        if tree := self._current_tree():
+            node_class = type(state["_bisecting_tree"])
+            state["_bisecting_tree"] = _sklearn_tree(tree, as_dense(self._centers), node_class)
+
+    def _subtract_origin(self, origin: Array) -> None:
+        tree = self._current_tree()
+        super()._subtract_origin(origin)
+        if tree:
+            self._tree = tree._replace(centers=tree.centers - origin)._asdict()
+            self._leaf_hashes = row_hashes(self._centers)
+
     def predict(self, X: Any) -> Array:
         """Return the leaf that each row reaches in the tree of splits."""
-        if is_dask(X) or is_source(X) or (tree := self._current_tree()) is None:
+        if is_dask(X) or is_source(X):  # each block comes back here
             return super().predict(X)
-        self._fitted.check(data := self._dataset(X, None, reset=False))
+        tree = self._current_tree()
+        if tree is None:
+            return super().predict(X)
+        data = self._dataset(X, None, reset=False)
+        self._fitted.check(data)
         leaves = self.sparse_centers_ if sparse.issparse(tree.centers) else as_dense(self._centers)
         return descend(data, tree, leaves)

@@ -19,12 +19,14 @@ SPARSE_SHARE = 0.25
 
 
 def _as_matrix(source: Any) -> Matrix:
+    """Return a matrix as it is, and the `RunningSums` of a sparse stream as their CSR centers."""
     return source.export() if isinstance(source, RunningSums) else source
 
 
 def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
-    """Make centers sparse again, with any edits, now that no user holds their array."""
-    if (centers := owner()) is None:
+    """Make centers sparse again, with any edits, once the user's last view of them is freed."""
+    centers = owner()
+    if centers is None:
         return
     array = centers.source
     view = centers._view
@@ -35,16 +37,19 @@ def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
         return
     matrix = compress(array, team, counts)
     if centers._view is view and (view is None or view() is None):  # unless it is lent again
-        centers._view = centers._fingerprint = None
+        centers._view = None
+        centers._fingerprint = None
         centers._ready = {}
         centers.source = matrix
 
 
 class FittedCenters:
-    """Keeps the layouts for as long as the matrix stays as it is.
+    """A model's centers, with the layouts that predictions have made of them.
 
-    While a user holds the array, or a view of it, each use checks it for edits. A large array
-    that was made of sparse centers is freed with the last reference to it.
+    The layouts are kept for as long as the matrix stays as it is. `cluster_centers_` *lends* the
+    user a view of the array. While the user has that, or has set the array itself, each use
+    compares a fingerprint of it to notice edits. A large array that was made of sparse centers is
+    freed with the last view of it.
     """
 
     def __init__(self, source: "Matrix | RunningSums", held: bool = False) -> None:
@@ -53,14 +58,19 @@ class FittedCenters:
         self.shape = source.shape
         self.dtype = source.dtype
         self._held = held
+        #: Whether the array has ever been lent.
         self._lent = False
+        #: The layouts, by the kind of rows that each serves.
         self._ready = dict[tuple[Any, ...], ReadyCenters]()
+        #: The view that was lent last. Once it is freed, the array is checked one more time.
         self._view: weakref.ref[Array] | None = None
+        #: The array's fingerprint when the layouts were last known to be right.
         self._fingerprint: tuple[Any, ...] | None = None
         #: What a stream goes on from: the running means of float32 rows in float64, since small
         #: steps would vanish in rounding, or the `RunningSums` of sparse rows.
         self.unrounded: Any = None
-        #: The buffers of the last `partial_fit`, for the next.
+        #: The buffers of the last `partial_fit`, for the next. It is a list of one at most, since
+        #: `pop` gives them to only one thread.
         self.steppers: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,7 +83,7 @@ class FittedCenters:
 
     @property
     def exact(self) -> "Matrix | RunningSums | None":
-        """The unrounded centers, if there are such and no user has made edits."""
+        """`unrounded`, or None if the user has edited the centers since."""
         exact = self.unrounded
         if exact is None or self.is_untouched:
             return exact
@@ -81,27 +91,29 @@ class FittedCenters:
         return None if (rounded != self.matrix).sum() else exact
 
     def lend(self, team: Team) -> Array:
-        """Return the array for a user."""
+        """Return the centers as a dense array, in which the user's edits change the model."""
         if self._held:
             return self.source
-        if (view := self._view() if self._view else None) is None:
-            matrix = self.matrix
-            self.source = array = expand(matrix, team)
-            self._lent = True
-            if self._ready and self._fingerprint is None:
-                self._fingerprint = fingerprint(array, team)
-            # Through a buffer, so that views of the view keep it alive, and not the array.
-            self._view = weakref.ref(view := np.asarray(array.data))
-            if (
-                array is not matrix
-                and array.nbytes > tuning.KEPT_DENSE_BYTES
-                and array.dtype.char in "fd"
-            ):
-                weakref.finalize(view, _take_back, weakref.ref(self), team).atexit = False
+        view = self._view() if self._view else None
+        if view is not None:
+            return view
+        matrix = self.matrix
+        array = expand(matrix, team)
+        self.source = array
+        self._lent = True
+        if self._ready and self._fingerprint is None:
+            self._fingerprint = fingerprint(array, team)
+        # Through a buffer, so that views of the view keep it alive, and not the array.
+        view = np.asarray(array.data)
+        self._view = weakref.ref(view)
+        was_sparse = array is not matrix
+        if was_sparse and array.nbytes > tuning.KEPT_DENSE_BYTES and array.dtype.char in "fd":
+            finalizer = weakref.finalize(view, _take_back, weakref.ref(self), team)
+            finalizer.atexit = False
         return view
 
     def check(self, data: Dataset) -> None:
-        """Refuse centers that a user has made unfit for some rows."""
+        """Refuse centers whose shape or type, as a user has set it, does not suit `data`."""
         if len(self.shape) != 2 or self.shape[0] == 0 or self.shape[1] != data.d:
             raise ValueError(
                 f"X has {data.d} features, but cluster_centers_ has shape {self.shape}."
@@ -110,17 +122,22 @@ class FittedCenters:
             raise ValueError(f"cluster_centers_ must hold real numbers, not {self.dtype}.")
 
     def ready(self, data: Dataset, float16: bool = True) -> ReadyCenters:
-        """Return the centers as they are now, laid out for rows like some."""
+        """Return the centers as they are now, laid out for rows like those of `data`.
+
+        `float16` says whether the layout for sparse rows may screen in float16.
+        """
         self.check(data)
         source = self.source
         view = self._view
         if (self._held or view) and isinstance(source, np.ndarray):
-            returned = view is not None and view() is None
-            if (now := fingerprint(source, data.team)) != self._fingerprint:
+            is_freed = view is not None and view() is None
+            current = fingerprint(source, data.team)
+            if current != self._fingerprint:
                 self._ready = {}
-            self._fingerprint = now
-            if returned and self._view is view:
-                self._view = self._fingerprint = None
+            self._fingerprint = current
+            if is_freed and self._view is view:  # no further edit can come
+                self._view = None
+                self._fingerprint = None
         ready = self._ready
         key = (data.space_type, data.dtype, data.metric, float16)
         if key not in ready:
@@ -129,10 +146,10 @@ class FittedCenters:
 
     @property
     def is_untouched(self) -> bool:
-        """Whether no user can have edited the centers since they were checked."""
+        """Whether no user has ever had the array, and so none can have edited it."""
         return not self._held and not self._lent
 
-    def start(self) -> Any:
+    def for_step(self) -> Any:
         """Return the centers for a mini-batch step: unrounded, unless a user has made edits."""
         exact = self.exact
         return self.matrix if exact is None else exact
@@ -146,21 +163,24 @@ class FittedCenters:
         return stepper if self.is_untouched else None
 
     def placed(self, data: Dataset) -> Centers:
-        """Return them for the distances to some rows, which are checked."""
-        _ = data.reach
+        """Return the centers laid out for distances to the rows of `data`, and check those rows."""
+        _ = data.reach  # asking for it checks the values
         return self.ready(data).centers
 
-    def label(self, data: Dataset, measures: bool = False) -> tuple[Array, Array]:
-        """Return the rows' labels and, if it `measures`, their squared distances."""
-        if found := self.ready(data).label(data, measures):
+    def label(self, data: Dataset, with_distances: bool = False) -> tuple[Array, Array]:
+        """Return the rows' labels and squared distances. These are empty unless asked for."""
+        if found := self.ready(data).label(data, with_distances):
             return found
-        labels = data.space.nearest_centers(centers := data.space.place(self.matrix))
-        return labels, data.space.own_distances(centers, labels) if measures else np.empty(0)
+        # The kept layout does not suit these rows, so one is made for them alone.
+        centers = data.space.place(self.matrix)
+        labels = data.space.nearest_centers(centers)
+        squares = data.space.own_distances(centers, labels) if with_distances else np.empty(0)
+        return labels, squares
 
     def nearest(self, data: Dataset, m: int) -> tuple[Array, Array]:
         """Return the rows' m nearest centers, and their squared distances."""
         if m == 1:
-            labels, squares = self.label(data, measures=True)
+            labels, squares = self.label(data, with_distances=True)
             return labels[:, None], squares[:, None]
         ready = self.ready(data, float16=not data.space.labels_by_float16)
         if ready.suits(data):

@@ -1,4 +1,4 @@
-"""What a model can do when its centers alone decide the labels: cross over, and serve."""
+"""Models whose centers alone decide the labels: making, converting and serving them."""
 
 from typing import Any, Self
 
@@ -27,21 +27,22 @@ class FlatKMeans(BaseKMeans):
             return cls._from_model(centers, parameters)
         if hasattr(centers, "fit"):
             raise ValueError(f"from_centers takes no {type(centers).__name__}. Pass its centers.")
-        own = as_matrix(
+        matrix = as_matrix(
             centers, "centers", dtype=[np.float64, np.float32], copy=True, ensure_all_finite=True
         )
-        model = cls(**{"n_clusters": own.shape[0], "init": own, **parameters})
-        if model.n_clusters != own.shape[0]:
+        model = cls(**{"n_clusters": matrix.shape[0], "init": matrix, **parameters})
+        if model.n_clusters != matrix.shape[0]:
             raise ValueError(
-                f"n_clusters is {model.n_clusters}, but there are {own.shape[0]} centers."
+                f"n_clusters is {model.n_clusters}, but there are {matrix.shape[0]} centers."
             )
         validate_data(model, batch_as_table(centers), skip_check_array=True)
-        model._sparse_input = sparse.issparse(own)
-        model._centers = checked_csr(own) if model._sparse_input else np.array(own, order="C")
+        model._sparse_input = sparse.issparse(matrix)
+        model._centers = checked_csr(matrix) if model._sparse_input else np.array(matrix, order="C")
         return model
 
     @classmethod
     def _from_model(cls, old: BaseKMeans, parameters: dict[str, Any]) -> Self:
+        """Return a model with the centers, the metric and the column names of the model `old`."""
         check_is_fitted(old)
         centers = old.sparse_centers_ if old._sparse_input else old._centers
         model = cls.from_centers(centers, **{"metric": old.metric, **parameters})
@@ -54,10 +55,10 @@ class FlatKMeans(BaseKMeans):
 
         Where that would give other labels, it is replaced or refused as in `fleetmeans.to_sklearn`.
         """
-        from fleetmeans._ecosystem.convert import convert_model
+        from fleetmeans._kmeans.conversion import convert_kmeans  # slow to import
 
         check_is_fitted(self)
-        return convert_model(self, sklearn.cluster.KMeans)
+        return convert_kmeans(self, sklearn.cluster.KMeans)
 
     def predictor(self) -> Predictor:
         """Return a frozen, thread-safe callable, ready for rows like those of the fit."""

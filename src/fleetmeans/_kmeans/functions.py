@@ -52,19 +52,7 @@ def k_means(
         Only with `return_n_iter=True`.
     """
     checked("k_means", "return_n_iter", return_n_iter)
-    model = KMeans(
-        n_clusters,
-        init=init,
-        n_init=n_init,
-        max_iter=max_iter,
-        tol=tol,
-        verbose=verbose,
-        random_state=random_state,
-        copy_x=copy_x,
-        algorithm=algorithm,
-        metric=metric,
-        n_threads=n_threads,
-    ).fit(X, sample_weight=sample_weight)
+    model = KMeans._from_arguments(locals()).fit(X, sample_weight=sample_weight)
     result = model.cluster_centers_, model.labels_, model.inertia_
     return (*result, model.n_iter_) if return_n_iter else result
 
@@ -111,9 +99,9 @@ def kmeans_plusplus(
     k = check("n_clusters", n_clusters)
     trials = check("n_local_trials", n_local_trials)
     random_state = as_random_state(check("random_state", random_state))
-    data = read_rows(
-        "kmeans_plusplus", X, sample_weight, check("n_threads", n_threads), check("metric", metric)
-    )
+    n_threads = check("n_threads", n_threads)
+    metric = check("metric", metric)
+    data = read_rows("kmeans_plusplus", X, sample_weight, n_threads, metric)
     check_clusterable(data, k)
     if x_squared_norms is not None and len(x_squared_norms) != data.n:
         raise ValueError(

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import sklearn.cluster
+
 from fleetmeans._common.estimator import all_or_nothing
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import GivenInit, KMeansMetric, Seed
 from fleetmeans._common.parameters import ARRAY, CALLABLE, integer, one_of, rules_of
 from fleetmeans._common.public import public
+from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.fit.hierarchical import fit_hierarchical
 from fleetmeans.engine.fit.lloyd import Iteration
@@ -18,8 +21,8 @@ class HierarchicalKMeans(FlatKMeans):
     """K-Means for thousands to millions of clusters, as for the codebook of a vector index.
 
     It starts from nested small fits: about sqrt(n_clusters) groups, each clustered on its own. In
-    each round after that, a dense row meets only the 128 centers nearest to its own. That search is
-    approximate, but `labels_`, `inertia_` and `predict` are exact.
+    each round after that, a dense row is compared only with the 128 centers nearest to its own.
+    That search is approximate, but `labels_`, `inertia_` and `predict` are exact.
 
     Parameters
     ----------
@@ -56,6 +59,7 @@ class HierarchicalKMeans(FlatKMeans):
     """
 
     n_init = 1
+    _counterpart = sklearn.cluster.KMeans
 
     def __init__(
         self,
@@ -99,13 +103,12 @@ class HierarchicalKMeans(FlatKMeans):
         if isinstance(self.init, str):  # the rounds need the nested fits' groups and labels too
             settings = settings._replace(init=self.init)
         with Monitor(self) as monitor:
-            centers, _, _, sizes, history, _ = fit_hierarchical(data, settings, monitor)
-        self._centers = centers
-        self.n_iter_ = len(history)
-        self.history_ = self._history(Iteration._fields, history)
-        self.__dict__.pop("labels_", None)
-        self.__dict__.pop("inertia_", None)
-        if self.compute_labels:
-            sizes = self._label_all(data)
+            run = fit_hierarchical(data, settings, monitor)
+        self._keep(
+            _fitted=FittedCenters(run.centers),
+            n_iter_=len(run.history),
+            history_=self._history(Iteration._fields, run.history),
+        )
+        sizes = self._label_all(data) if self.compute_labels else run.sizes
         self._warn_of_missing_clusters(sizes)
         return self

@@ -1,12 +1,13 @@
 """The KMeans estimator."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import sklearn.cluster
 from scipy import sparse
 
 from fleetmeans._common.estimator import all_or_nothing, stands_for
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMetric, Restarts, Seed
@@ -16,8 +17,7 @@ from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.blocks import chunks
 from fleetmeans._kmeans.flat import FlatKMeans
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
-from fleetmeans.engine.fit.lloyd import Iteration, Run
+from fleetmeans.engine.fit.kmeans import fit_kmeans
 from fleetmeans_kernels.runtime.jit import Array
 
 
@@ -96,6 +96,9 @@ class KMeans(FlatKMeans):
     1.0
     """
 
+    #: After a fit on Dask, the clusters' sizes, which its lazy `labels_` would take a pass to give.
+    _sizes: Annotated[Array, Fitted()]
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -146,44 +149,42 @@ class KMeans(FlatKMeans):
             )
             warn(message, RuntimeWarning)
         if is_dask(X):
-            sizes = self._fit_dask(X, sample_weight, self._settings(10))
+            sizes = self._fit_dask(X, sample_weight)
         elif is_source(X):
-            with Monitor(self) as monitor:
-                best, idle_inertia = chunks.fit(self, X, sample_weight, self._settings(10), monitor)
-            self._keep(best, idle_inertia)
-            self._sparse_input = sparse.issparse(best.centers)
-            sizes = best.sizes
+            sizes = self._fit_chunks(X, sample_weight)
         else:
-            sizes = self._fit_rows(self._training_data(X, sample_weight), self._settings(10))
+            sizes = self._fit_rows(self._training_data(X, sample_weight))
         self._warn_of_missing_clusters(sizes)
         return self
 
-    def _fit_rows(self, data: Dataset, settings: Settings) -> Array:
+    def _fit_rows(self, data: Dataset) -> Array:
         """Fit a draft to checked rows, and return the clusters' sizes."""
+        settings = self._settings()
         with Monitor(self) as monitor:
             best = fit_kmeans(data, settings, monitor, self.refine)
-        self._keep(best, data.idle_inertia)
+        self._keep_run(best, data.idle_inertia)
         return best.sizes
 
-    def _fit_dask(self, X: Any, sample_weight: Any, settings: Settings) -> Array:
+    def _fit_chunks(self, source: Any, sample_weight: Any) -> Array:
+        """Fit a draft to a source of chunks, and return the clusters' sizes."""
+        with Monitor(self) as monitor:
+            best, idle_inertia = chunks.fit(self, source, sample_weight, self._settings(), monitor)
+        self._keep_run(best, idle_inertia)
+        self._sparse_input = sparse.issparse(best.centers)
+        return best.sizes
+
+    def _fit_dask(self, X: Any, sample_weight: Any) -> Array:
+        """Fit a draft to a Dask array, and return the clusters' sizes. `labels_` stays lazy."""
         from fleetmeans._kmeans.blocks import dask  # the "dask" extra
 
+        settings = self._settings()
         X = dask.row_blocks(X)
         with Monitor(self) as monitor:
             best, idle_inertia = dask.fit(self, X, sample_weight, settings, monitor)
-        self._keep(best, idle_inertia)
+        self._keep_run(best, idle_inertia)
         self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = X.shape[1]
         self._sparse_input = sparse.issparse(best.centers)
         self.labels_ = self._lazily("predict", X)
         self._sizes = best.sizes
         return best.sizes
-
-    def _keep(self, best: Run, idle_inertia: float) -> None:
-        self.__dict__.pop("_sizes", None)
-        if best.labels is not None:
-            self.labels_ = best.labels
-        self._centers = best.centers
-        self.n_iter_ = len(best.history)
-        self.inertia_ = self._reported(float(best.inertias.sum()) + idle_inertia)
-        self.history_ = self._history(Iteration._fields, best.history)

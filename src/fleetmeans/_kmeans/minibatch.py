@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import sklearn.cluster
 
 from fleetmeans._common.estimator import all_or_nothing, stands_for
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.inputs import check_clusterable
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import GivenInit, KMeansMetric, Restarts, Seed
@@ -15,14 +16,16 @@ from fleetmeans._common.parameters import ARRAY, CALLABLE, as_random_state, one_
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
-from fleetmeans.engine.fit.minibatch import (
-    BatchSettings,
-    best_start,
-    fit_minibatch,
-)
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.fit.minibatch import BatchSettings, best_start, fit_minibatch
 from fleetmeans.engine.fit.minibatch_step import Draws, Rules, Step, Tally
 from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.stream import Stream, partial_step
+
+#: The starts that `n_init="auto"` tries, for "random" and for a callable.
+AUTO_SEEDINGS = 3
+#: By default, seeding takes this many batches, or this many rows for each cluster.
+INIT_FACTOR = 3
 
 
 @stands_for(sklearn.cluster.MiniBatchKMeans)
@@ -72,9 +75,14 @@ class MiniBatchKMeans(FlatKMeans):
         "reassigned". For sparse X, that inertia is exact to one part in 10,000.
     """
 
-    _tally: dict[str, Any]  # the fields of a `Tally`
-    #: Whether `partial_fit` may merge centers and give rows to young ones. Under the patch it may
-    #: not, as in scikit-learn.
+    n_steps_: Annotated[int, Fitted(file="n_steps")]
+    #: The fields of a `Tally`: the weight that each center has been given so far.
+    _tally: Annotated[dict[str, Any], Fitted(file="tally")]
+    #: The generator that `partial_fit` goes on drawing from.
+    _random_state: Annotated[np.random.RandomState, Fitted(file="random_state", sklearn=True)]
+
+    #: Whether `partial_fit` may merge centers, and give rows to light centers that are not their
+    #: nearest. Under the patch it may not, as in scikit-learn.
     _balances_streams = True
 
     def __init__(
@@ -116,21 +124,41 @@ class MiniBatchKMeans(FlatKMeans):
 
     _rules = rules_of(__init__, init=one_of("k-means++", "k-means||", "random") | CALLABLE | ARRAY)
 
+    def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        super()._adapt_state_for_sklearn(state, kind)
+        if kind is not self._counterpart:  # the method `to_sklearn` makes a KMeans
+            state.pop("n_steps_", None)
+            return
+        centers = state["cluster_centers_"]
+        tally = Tally(**self._tally) if hasattr(self, "_tally") else Tally.empty(len(centers))
+        state["_counts"] = tally.counts.astype(centers.dtype)
+        state["_n_since_last_reassign"] = tally.unreviewed
+        state["_batch_size"] = self.batch_size
+
+    def _adapt_from_sklearn(self, theirs: Any) -> None:
+        super()._adapt_from_sklearn(theirs)
+        self._balances_streams = False
+        if hasattr(theirs, "_counts"):
+            counts = np.array(theirs._counts, np.float64)
+            self._tally = Tally(counts, counts.copy(), theirs._n_since_last_reassign)._asdict()
+            self.n_steps_ = getattr(theirs, "n_steps_", 0)
+
     def _init_size(self, n: int) -> int:
-        size = self.init_size or 3 * min(self.batch_size, n)
+        """Return how many rows to seed from, when X has n."""
+        size = self.init_size or INIT_FACTOR * min(self.batch_size, n)
         if self.init_size and size < self.n_clusters:
             warn(
                 f"init_size={size} should be larger than n_clusters={self.n_clusters}. "
                 "Setting it to min(3*n_clusters, n_samples)",
                 RuntimeWarning,
             )
-        return size if size >= self.n_clusters else 3 * self.n_clusters
+        return size if size >= self.n_clusters else INIT_FACTOR * self.n_clusters
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X, which are drawn into batches in proportion to their weights."""
         data = self._training_data(X, sample_weight)
-        settings = self._settings(3)
+        settings = self._settings(AUTO_SEEDINGS)
         batches = BatchSettings(
             size=min(self.batch_size, data.n),
             init_size=self._init_size(data.n),
@@ -139,17 +167,27 @@ class MiniBatchKMeans(FlatKMeans):
             measures_shift=self.tol > 0 or self.callback is not None,
         )
         with Monitor(self) as monitor:
-            self._centers, tally, steps, total = fit_minibatch(data, settings, batches, monitor)
-        self._tally = tally._asdict()
-        self._random_state = settings.random_state
-        self.history_ = self._history(Step._fields, steps)
-        self.n_steps_ = len(steps)
-        self.n_iter_ = math.ceil(len(steps) * batches.size / data.n)
-        self.__dict__.pop("labels_", None)
-        self.inertia_ = self._reported(float(total))
+            centers, tally, steps, inertia = fit_minibatch(data, settings, batches, monitor)
+        self._keep(
+            _fitted=FittedCenters(centers),
+            _tally=tally._asdict(),
+            _random_state=settings.random_state,
+            history_=self._history(Step._fields, steps),
+            n_steps_=len(steps),
+            n_iter_=math.ceil(len(steps) * batches.size / data.n),
+            inertia_=self._reported(float(inertia)),
+        )
         if self.compute_labels:
             self._warn_of_missing_clusters(self._label_all(data))
         return self
+
+    def _seed_stream(self, data: Dataset) -> None:
+        """Set the centers from the first batch of `partial_fit`."""
+        check_clusterable(data, self.n_clusters)
+        settings = self._settings(1)._replace(restarts=1, random_state=self._random_state)
+        sampler = Sampler(data, self._random_state)
+        with Monitor(self) as monitor:
+            self._centers = best_start(sampler, settings, self._init_size(data.n), monitor)
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -159,14 +197,13 @@ class MiniBatchKMeans(FlatKMeans):
         if not hasattr(self, "_random_state"):
             self._random_state = as_random_state(self.random_state)
         if not fitted:
-            check_clusterable(data, self.n_clusters)
-            settings = self._settings(1)._replace(restarts=1, random_state=self._random_state)
-            sampler = Sampler(data, self._random_state)
-            with Monitor(self) as monitor:
-                self._centers = best_start(sampler, settings, self._init_size(data.n), monitor)
-        (old := self._fitted).check(data)
-        if not fitted or len(getattr(self, "_tally", {}).get("counts", ())) != old.shape[0]:
-            self._tally = Tally.empty(old.shape[0])._asdict()
+            self._seed_stream(data)
+        old = self._fitted
+        old.check(data)
+        k = old.shape[0]
+        # Centers that the user has given have no tally, or one of another length.
+        if not fitted or not hasattr(self, "_tally") or len(self._tally["counts"]) != k:
+            self._tally = Tally.empty(k)._asdict()
             self.n_steps_ = 0
         self.n_steps_ += 1
         if not data.members:  # zero rows, under the cosine metric
@@ -176,16 +213,16 @@ class MiniBatchKMeans(FlatKMeans):
             return self
         ratio = self.reassignment_ratio
         rules = Rules(ratio, self._balances_streams and ratio > 0, Draws(self._random_state))
-        before = Stream(old.start(), Tally(**self._tally), old.take_stepper())
+        before = Stream(old.for_step(), Tally(**self._tally), old.take_stepper())
         dtype = np.promote_types(old.dtype, data.dtype)
-        after, centers, found = partial_step(data, before, rules, dtype, self.compute_labels)
+        after, centers, labeling = partial_step(data, before, rules, dtype, self.compute_labels)
         self._fitted = FittedCenters(centers)
         self._fitted.unrounded = after.start
         if after.stepper:
             self._fitted.steppers.append(after.stepper)
         self._tally = after.tally._asdict()
         self._random_state = rules.draws.latest
-        if found:
-            self.labels_ = found.labels
-            self.inertia_ = self._reported(found.inertia)
+        if labeling:
+            self.labels_ = labeling.labels
+            self.inertia_ = self._reported(labeling.inertia)
         return self

@@ -27,13 +27,12 @@ class Predictor:
     def __init__(self, model: "BaseKMeans", sparse_input: bool) -> None:
         self._model = model._for_predicting()
         self._sparse_input = sparse_input
-        shape = 1, self._model._fitted.shape[1]
         self._names = self._model.__dict__.pop("feature_names_in_", None)
-        self(
-            sparse.csr_array(shape, dtype=self._model._fitted.dtype)
-            if sparse_input
-            else np.zeros(shape)
-        )
+        # Labeling one row lays the centers out, so that the first real call is as quick as any.
+        centers = self._model._fitted
+        shape = (1, centers.shape[1])
+        row = sparse.csr_array(shape, dtype=centers.dtype) if sparse_input else np.zeros(shape)
+        self(row)
 
     def __getstate__(self) -> tuple["BaseKMeans", bool]:
         return self._for_frames(), self._sparse_input
@@ -42,12 +41,13 @@ class Predictor:
         Predictor.__init__(self, *state)
 
     def _for_frames(self) -> "BaseKMeans":
-        """Return the model with its column names, which a bare array is not warned about."""
-        return (
-            self._model if self._names is None else self._model._with(feature_names_in_=self._names)
-        )
+        """Return the model with its column names. `_model` lacks them, so arrays get no warning."""
+        if self._names is None:
+            return self._model
+        return self._model._with(feature_names_in_=self._names)
 
     def _model_for(self, X: Any) -> "BaseKMeans":
+        """Return the model with column names if X has any, and otherwise the one without."""
         return self._for_frames() if hasattr(X, "columns") else self._model
 
     def __call__(self, X: Any) -> Array:

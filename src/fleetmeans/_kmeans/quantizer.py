@@ -1,13 +1,14 @@
 """The ProductQuantizer transformer."""
 
 import itertools
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fleetmeans._common.bases import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fleetmeans._common.estimator import Estimator, all_or_nothing
+from fleetmeans._common.fitted import Fitted
 from fleetmeans._common.inputs import as_dataset, as_weights, model_matrix, refuse_dask
 from fleetmeans._common.options import Seed
 from fleetmeans._common.parameters import one_of, rules_of
@@ -20,6 +21,11 @@ from fleetmeans.engine.fit.codebook import fit_codebook
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
+
+#: A task of `transform` takes `tuning.SLAB_VALUES` over this many values.
+SLAB_DIVISOR = 4
+#: `transform` takes as many threads as a kernel would for its work divided by this.
+WORK_DIVISOR = 20
 
 
 @public
@@ -61,9 +67,9 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     array([[1., 7.]])
     """
 
-    codebooks_: Array
-    inertia_: float
-    n_iter_: int
+    codebooks_: Annotated[Array, Fitted(file="codebooks")]
+    inertia_: Annotated[float, Fitted(file="inertia")]
+    n_iter_: Annotated[int, Fitted(file="n_iter")]
 
     def __init__(
         self,
@@ -98,11 +104,13 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def _shape(self) -> tuple[int, ...]:
         """Return the shape of `codebooks_`, which users may have replaced."""
         check_is_fitted(self)
-        if len(shape := np.shape(self.codebooks_)) != 3 or not all(shape):
+        shape = np.shape(self.codebooks_)
+        if len(shape) != 3 or not all(shape):
             raise ValueError(f"codebooks_ must have three axes and some values, not {shape}.")
         return shape
 
     def _subspaces(self, X: Any, parts: int, reset: bool) -> Array:
+        """Return the rows of X with the shape (parts, n_samples, n_features // parts)."""
         refuse_dask("ProductQuantizer", X)
         rows = model_matrix(self, X, reset, accept_sparse=False)
         if rows.shape[1] % parts:
@@ -117,12 +125,13 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         options = {name: getattr(self, name) for name in self._rules if name != "n_subspaces"}
         problems = self._subspaces(X, self.n_subspaces, reset=True)
         weights = as_weights(sample_weight, problems.shape[1])
-        results = fit_problems(
-            KMeans(n_init=1, **options), problems, weights, fit_codebook, "Subspace"
+        model = KMeans(n_init=1, **options)
+        results = fit_problems(model, problems, weights, fit_codebook, "Subspace")
+        self._keep(
+            codebooks_=results.centers,
+            inertia_=float(results.inertias.sum()),
+            n_iter_=int(results.iterations.max()),
         )
-        self.codebooks_ = results[0]
-        self.inertia_ = float(results[2].sum())
-        self.n_iter_ = int(results[3].max())
         return self
 
     def transform(self, X: Any) -> Array:
@@ -130,21 +139,19 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         parts, k, _ = self._shape()
         team = Team(self._plain("n_threads"))
         problems = self._subspaces(X, parts, reset=False)
-        codes = np.empty(problems.shape[1::-1], np.min_scalar_type(k - 1))
-        step = max(tuning.SLAB_VALUES // (4 * problems.shape[2]), 1)
+        _, n, width = problems.shape
+        codes = np.empty((n, parts), np.min_scalar_type(k - 1))
+        slab_rows = max(tuning.SLAB_VALUES // (SLAB_DIVISOR * width), 1)
 
         def encode(task: tuple[int, int]) -> None:
-            part = task[1]
-            rows = slice(task[0], task[0] + step)
+            first, part = task
+            rows = slice(first, first + slab_rows)
             data = as_dataset(problems[part, rows], None, 1)
             codes[rows, part] = data.space.nearest_centers(data.space.place(self.codebooks_[part]))
 
-        tasks = list(itertools.product(range(0, len(codes), step), range(parts)))
-        each_on_a_thread(
-            encode,
-            tasks,
-            team.threads_for(tuning.FLAT_PAIR(len(codes) * k, problems.shape[2]) / 20),
-        )
+        tasks = list(itertools.product(range(0, n, slab_rows), range(parts)))
+        threads = team.threads_for(tuning.FLAT_PAIR(n * k, width) / WORK_DIVISOR)
+        each_on_a_thread(encode, tasks, threads)
         return codes
 
     def inverse_transform(self, X: Any) -> Array:

@@ -1,4 +1,7 @@
-"""Checking that the parts of a stored model are well formed, and agree."""
+"""Checking that the entries in the state of a model file are well formed, and agree.
+
+k is the number of centers, and d that of features.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,14 +18,17 @@ from fleetmeans_kernels.distance.reference import MEAN_ROUNDING
 
 
 def _is_array(value: Any, kinds: str, ndim: int = 1) -> bool:
+    """Tell whether a value is an array of `ndim` axes whose `dtype.kind` is among `kinds`."""
     return isinstance(value, np.ndarray) and value.dtype.kind in kinds and value.ndim == ndim
 
 
 def is_count(value: Any) -> bool:
+    """Tell whether a value is an int of at least zero."""
     return type(value) is int and value >= 0
 
 
 def _are_centers(matrix: Any) -> bool:
+    """Tell whether a value is a dense or sparse matrix of finite real numbers."""
     values = matrix.data[None] if sparse.issparse(matrix) else matrix
     return _is_array(values, "biuf", 2) and values.itemsize <= 8 and bool(np.isfinite(values).all())
 
@@ -43,33 +49,39 @@ def _are_sums(sums: dict[str, Any], centers: Any) -> bool:
     return bool(abs(gaps).max() <= 2 * MEAN_ROUNDING * abs(centers).max())
 
 
-def _is_tally(tally: dict[str, Any], sizes: set[int]) -> bool:
+def _is_tally(tally: dict[str, Any], allowed_ks: set[int]) -> bool:
+    """Tell whether a dict has the fields of a `Tally` for one of these numbers of centers."""
     counts, masses, unreviewed = Tally(**tally)
-    weights = all(
+    are_weights = all(
         _is_array(some, "f") and np.isfinite(some).all() and (some >= 0).all()
         for some in (counts, masses)
     )
-    return weights and len(counts) == len(masses) and len(counts) in sizes and is_count(unreviewed)
+    return (
+        are_weights
+        and len(counts) == len(masses)
+        and len(counts) in allowed_ks
+        and is_count(unreviewed)
+    )
 
 
-def _is_tree(tree: dict[str, Any], sizes: set[int], d: int) -> bool:
+def _is_tree(tree: dict[str, Any], allowed_ks: set[int], d: int) -> bool:
+    """Tell whether a dict has the fields of a `Tree` with one of these numbers of leaves."""
     children, centers = Tree(**tree)
     if not (_is_array(children, "i", 2) and _are_centers(centers)):
         return False
     k = len(children) + 1
-    # Every node but the root is a child once, and an inner one comes after its parent.
-    once = np.array_equal(
-        np.sort(children, axis=None), np.delete(np.arange(2 * k - 1), min(k, 2 * k - 2))
-    )
-    shapes = k in sizes and children.shape[1] == 2 and centers.shape == (k - 1, d)
-    return (
-        shapes
-        and once
-        and bool(((children < k) | (children > np.arange(k, 2 * k - 1)[:, None])).all())
-    )
+    if k not in allowed_ks or children.shape[1] != 2 or centers.shape != (k - 1, d):
+        return False
+    nodes = np.arange(2 * k - 1)
+    root = k if k > 1 else 0
+    each_is_a_child_once = np.array_equal(np.sort(children, axis=None), np.delete(nodes, root))
+    # An inner node comes after its parent, so no descent runs in a circle.
+    is_leaf_or_later = (children < k) | (children > nodes[k:, None])
+    return each_is_a_child_once and bool(is_leaf_or_later.all())
 
 
 def _are_indices(values: Any, end: float) -> bool:
+    """Tell whether a value is an array of different integers from zero to below `end`."""
     return (
         _is_array(values, "iu")
         and bool(((values >= 0) & (values < end)).all())
@@ -78,33 +90,36 @@ def _are_indices(values: Any, end: float) -> bool:
 
 
 def _is_cost(value: Any) -> bool:
+    """Tell whether a value is a finite number of at least zero."""
     return type(value) in (int, float) and 0 <= value < np.inf
 
 
 def centers_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int, int]:
-    """Return k and d of a model with centers."""
+    """Return k and d for the state of a model with centers, or refuse it."""
     if not _are_centers(state["centers"]) or 0 in state["centers"].shape:
         raise ValueError("its centers are no matrix of finite numbers")
     return state["centers"].shape
 
 
 def medoids_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int, int]:
-    """Return k and d of a model with medoids."""
-    given = parameters["metric"] == "precomputed"
-    k, d = (
-        (len(state["medoids"]), state["n_features"]) if given else centers_shape(state, parameters)
-    )
-    rows = d if given else len(state["labels"]) if "labels" in state else np.inf
+    """Return k and d for the state of a model with medoids, or refuse it."""
+    if parameters["metric"] == "precomputed":  # X had a column for each row
+        k = len(state["medoids"])
+        d = state["n_features"]
+        rows = d
+    else:
+        k, d = centers_shape(state, parameters)
+        rows = len(state["labels"]) if "labels" in state else np.inf
     if not (_are_indices(state["medoids"], rows) and len(state["medoids"]) == k > 0):
         raise ValueError("its medoids are no rows of its fit")
     return k, d
 
 
 def modes_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int, int]:
-    """Return k and d of a model with modes and means."""
+    """Return k and d for the state of a model with modes and means, or refuse it."""
     modes = state["modes"]
     means = state["means"]
-    places = state["categorical"]
+    categorical = state["categorical"]
     if not (
         _is_array(modes, "O", 2)
         and _are_centers(means)
@@ -113,15 +128,19 @@ def modes_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int,
     ):
         raise ValueError("its modes and means disagree")
     d = modes.shape[1] + means.shape[1]
-    if not (_are_indices(places, d) and len(places) == modes.shape[1] and _is_cost(state["gamma"])):
+    if not (
+        _are_indices(categorical, d)
+        and len(categorical) == modes.shape[1]
+        and _is_cost(state["gamma"])
+    ):
         raise ValueError("its categorical columns are not those of its modes")
     if "kinds" in state:
-        check_kinds("the modes", places.tolist(), modes.T.tolist(), state["kinds"])
+        check_kinds("the modes", categorical.tolist(), modes.T.tolist(), state["kinds"])
     return len(modes), d
 
 
 def codebooks_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int, int]:
-    """Return k and d of a product quantizer."""
+    """Return k and d for the state of a product quantizer, or refuse it."""
     books = state["codebooks"]
     if not (
         _is_array(books, "f", 3) and books.size and _are_centers(books.reshape(len(books), -1))
@@ -130,13 +149,13 @@ def codebooks_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[
     return books.shape[1], books.shape[0] * books.shape[2]
 
 
-#: The entries that those functions check.
+#: The entries that the `..._shape` functions check.
 _SHAPING = {"centers", "medoids", "kinds", "modes", "means", "categorical", "gamma", "codebooks"}
 
 
 def check_state(state: dict[str, Any], k: int, d: int, n_clusters: int) -> None:
-    """Refuse the first other entry that is malformed, or that disagrees with k and d."""
-    sizes = {k, n_clusters}  # they differ if the user has replaced the centers
+    """Refuse an entry outside `_SHAPING` that is malformed, or that disagrees with k and d."""
+    allowed_ks = {k, n_clusters}  # they differ if the user has replaced the centers
     checks: dict[str, Callable[[Any], object]] = {
         "exact_centers": lambda exact: (
             _are_centers(exact)
@@ -147,7 +166,7 @@ def check_state(state: dict[str, Any], k: int, d: int, n_clusters: int) -> None:
         "running_sums": lambda sums: _are_sums(sums, state["centers"]),
         "sparse_input": lambda value: isinstance(value, bool),
         "labels": lambda labels: (
-            _is_array(labels, "iu") and 0 <= labels.min() <= labels.max() < max(sizes)
+            _is_array(labels, "iu") and 0 <= labels.min() <= labels.max() < max(allowed_ks)
         ),
         "inertia": _is_cost,
         "costs": lambda costs: _is_array(costs, "f"),
@@ -163,9 +182,9 @@ def check_state(state: dict[str, Any], k: int, d: int, n_clusters: int) -> None:
             and len(names) == d
             and all(isinstance(name, str) for name in names)
         ),
-        "tally": lambda tally: _is_tally(tally, sizes) and "n_steps" in state,
+        "tally": lambda tally: _is_tally(tally, allowed_ks) and "n_steps" in state,
         "random_state": lambda value: isinstance(value, np.random.RandomState),
-        "tree": lambda tree: _is_tree(tree, sizes, d),
+        "tree": lambda tree: _is_tree(tree, allowed_ks, d),
     }
     for name, value in state.items():
         if name not in _SHAPING and not checks[name](value):

@@ -27,18 +27,24 @@ from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
 
 _GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
+#: The words in the state of the Mersenne Twister.
+_TWISTER_WORDS = 624
+#: The words in the buffer of Philox.
+_PHILOX_WORDS = 4
 
 
 def _encode_category(value: Any) -> Any:
     """Return one of a user's values as JSON, or refuse it if it would not come back the same."""
     result: Any = None
-    if (value := plain(value)) is None or isinstance(value, str | bool | int | float):
+    value = plain(value)
+    if value is None or isinstance(value, str | bool | int | float):
         return value
+    pandas = sys.modules.get("pandas")
     if isinstance(value, datetime.date):
         result = {"time" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
     elif isinstance(value, Decimal):
         result = {"decimal": str(value)}
-    elif (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Interval):
+    elif pandas and isinstance(value, pandas.Interval):
         result = {"interval": list(map(_encode_category, (value.left, value.right, value.closed)))}
     if result is None or _decode_category(result) != value:
         raise ValueError(f"a file cannot hold the category {value!r}; convert such ones to text")
@@ -46,18 +52,17 @@ def _encode_category(value: Any) -> Any:
 
 
 def _decode_category(value: Any) -> Any:
+    """Return the value that `_encode_category` has turned into this JSON."""
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind == "interval":
         pandas = importlib.import_module("pandas")  # which any rows with intervals need too
         left, right, closed = map(_decode_category, content)
-        ends = (
-            map(pandas.Timestamp, (left, right))
-            if isinstance(left, datetime.date)
-            else (left, right)
-        )
-        return pandas.Interval(*ends, closed)
+        if isinstance(left, datetime.date):
+            left = pandas.Timestamp(left)
+            right = pandas.Timestamp(right)
+        return pandas.Interval(left, right, closed)
     readers: dict[str, Callable[[str], Any]] = {
         "date": datetime.date.fromisoformat,
         "time": datetime.datetime.fromisoformat,
@@ -86,12 +91,13 @@ def _as_array(value: Any) -> Array:
 
 
 def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
-    """Return a value as JSON, with its arrays moved to `arrays`."""
+    """Return a value as JSON. Its arrays go into `arrays`, by names that begin with `key`."""
 
     def fields(parts: dict[Any, Any]) -> dict[str, Any]:
         return {str(name): encode(part, f"{key}.{name}", arrays) for name, part in parts.items()}
 
-    if (value := plain(value)) is None or isinstance(value, str | bool | int | float):
+    value = plain(value)
+    if value is None or isinstance(value, str | bool | int | float):
         return value
     if isinstance(value, dict):
         return {"fields": fields(value)}
@@ -119,33 +125,38 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_csr(parts: dict[str, Any]) -> Matrix:
+    """Return the CSR matrix that a file holds as `parts`, or refuse them if they disagree."""
     values = parts["data"]
     columns = parts["indices"]
     starts = parts["indptr"]
-    if {columns.dtype.kind, starts.dtype.kind} != {"i"} or not values.shape == columns.shape == (
-        starts[-1],
-    ):
+    are_integers = columns.dtype.kind == starts.dtype.kind == "i"
+    if not (are_integers and values.shape == columns.shape == (starts[-1],)):
         raise ValueError("the values and the indices of a sparse matrix disagree")
     matrix = sparse.csr_array((values, columns, starts), (len(starts) - 1, parts["columns"]))
     return checked_csr(matrix)
 
 
 def _as_random_state(parts: dict[str, Any]) -> np.random.RandomState:
-    """NumPy trusts the positions in a state, and reads wherever they point."""
+    """Return the generator whose state a file holds as `parts`, or refuse that state.
+
+    NumPy trusts the positions in a state, and would read wherever they point.
+    """
     name = parts["bit_generator"]
     state = parts["state"]
     if name == "MT19937":
-        sound = 0 <= state["pos"] <= 624 and state["key"].shape == (624,) and state["key"].any()
+        key = state["key"]
+        sound = 0 <= state["pos"] <= _TWISTER_WORDS and key.shape == (_TWISTER_WORDS,) and key.any()
     else:
-        sound = name in _GENERATORS and 0 <= parts.get("buffer_pos", 0) <= 4
+        sound = name in _GENERATORS and 0 <= parts.get("buffer_pos", 0) <= _PHILOX_WORDS
     if not sound:
         raise ValueError("its random state is none that NumPy makes")
-    (random_state := np.random.RandomState(getattr(np.random, name)(0))).set_state(parts)
+    random_state = np.random.RandomState(getattr(np.random, name)(0))
+    random_state.set_state(parts)
     return random_state
 
 
 def decode(value: Any, arrays: dict[str, Array]) -> Any:
-    """Return what `encode` was given."""
+    """Return the value that `encode` has turned into this JSON and these `arrays`."""
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
@@ -156,9 +167,16 @@ def decode(value: Any, arrays: dict[str, Array]) -> Any:
     if kind == "table":
         return np.array([[_decode_category(one) for one in row] for row in content], object)
     parts = {name: decode(part, arrays) for name, part in content.items()}
-    if kind in ("list", "lists"):
-        return [_as_list(part) if kind == "lists" else part for part in parts.values()]
-    return {"csr": _as_csr, "random": _as_random_state, "fields": dict}[kind](parts)  # type: ignore[operator]
+    if kind == "list":
+        return list(parts.values())
+    if kind == "lists":
+        return [_as_list(part) for part in parts.values()]
+    builders: dict[str, Callable[[dict[str, Any]], Any]] = {
+        "csr": _as_csr,
+        "random": _as_random_state,
+        "fields": dict,
+    }
+    return builders[kind](parts)
 
 
 def digest(header: dict[str, Any], arrays: dict[str, Array]) -> str:
@@ -172,18 +190,15 @@ def digest(header: dict[str, Any], arrays: dict[str, Array]) -> str:
 
 
 def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
+    """Return one array of an archive. Its shape is checked before memory is taken for it."""
     with archive.open(entry) as file:
         formats = np.lib.format
-        header = (
-            formats.read_array_header_1_0
-            if formats.read_magic(file) == (1, 0)
-            else formats.read_array_header_2_0
-        )
-        shape, _, dtype = header(file)
-        if (
-            not dtype.hasobject
-            and file.tell() + math.prod(shape) * dtype.itemsize != entry.file_size
-        ):
+        if formats.read_magic(file) == (1, 0):
+            shape, _, dtype = formats.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = formats.read_array_header_2_0(file)
+        size = file.tell() + math.prod(shape) * dtype.itemsize
+        if not dtype.hasobject and size != entry.file_size:  # `read_array` refuses objects
             raise ValueError(f"the shape of {entry.filename} is not that of its data")
         file.seek(0)
         return formats.read_array(file, allow_pickle=False)
@@ -192,7 +207,8 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
 def read(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the header and the arrays of a file whose checksums all hold."""
     with zipfile.ZipFile(file) as archive:
-        if (damaged := archive.testzip()) is not None:
+        damaged = archive.testzip()
+        if damaged is not None:
             raise ValueError(f"the checksum of {damaged} is wrong")
         arrays = {
             one.filename.removesuffix(".npy"): _read_array(archive, one)
@@ -202,13 +218,16 @@ def read(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """Write a file in one step. One that it replaces passes on its owner and its permissions."""
+    """Write a file under another name, and then rename it to `path` in one step.
+
+    A file that it replaces passes on its owner and its permissions.
+    """
     target = Path(path).resolve()
     old = target.stat() if os.path.exists(path) and target.exists() else None
     if os.path.exists(path) and not (old and stat.S_ISREG(old.st_mode)):
         raise ValueError(f"{path} is not a regular file, and is left as it is.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    mode = 0o600 if old else 0o666
+    mode = 0o600 if old else 0o666  # private until it has the old file's permissions
     text = json.dumps(header | {"sha256": digest(header, arrays)})
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

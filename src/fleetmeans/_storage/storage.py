@@ -1,35 +1,29 @@
 """Saving and loading an estimator without pickle."""
 
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, TypeVar, get_args, overload
 
 from sklearn.utils.validation import check_is_fitted
 
+from fleetmeans._common.fitted import file_entries
 from fleetmeans._common.parameters import checked, plain
 from fleetmeans._common.warning import warn
 from fleetmeans._families.constrained import KMeansConstrained
 from fleetmeans._families.medoids import KMedoids
-from fleetmeans._families.modes import KModes, KPrototypes
+from fleetmeans._families.modes import BaseModes, KModes, KPrototypes
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.bisecting import BisectingKMeans
 from fleetmeans._kmeans.hierarchical import HierarchicalKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans._kmeans.minibatch import MiniBatchKMeans
 from fleetmeans._kmeans.quantizer import ProductQuantizer
-from fleetmeans._storage import model_file
-from fleetmeans._storage.checks import (
-    centers_shape,
-    check_state,
-    codebooks_shape,
-    is_count,
-    medoids_shape,
-    modes_shape,
-)
+from fleetmeans._storage import checks, model_file
 from fleetmeans_kernels.runtime.jit import Array
 
-FORMAT, VERSION = "fleetmeans", 1
-
+FORMAT = "fleetmeans"
+VERSION = 1
+#: The version of pickled state that a file's state is turned into.
+STATE_VERSION_OF_FILE = 1
 
 Storable = (
     KMeans
@@ -44,62 +38,21 @@ Storable = (
 )
 Loaded = TypeVar("Loaded", bound=Storable)
 
-#: Entries of the file's state, and the attributes that they are.
-_COMMON = {
-    "labels": "labels_",
-    "inertia": "inertia_",
-    "n_iter": "n_iter_",
-    "n_features": "n_features_in_",
-    "feature_names": "feature_names_in_",
+_ESTIMATORS = {kind.__name__: kind for kind in get_args(Storable)}
+#: For each family of estimators, what checks the centers in a file's state and returns k and d.
+_SHAPES = {
+    BaseKMeans: checks.centers_shape,
+    KMedoids: checks.medoids_shape,
+    BaseModes: checks.modes_shape,
+    ProductQuantizer: checks.codebooks_shape,
 }
-
-
-class _Layout(NamedTuple):
-    """The state that a family of estimators has besides that, and what tells its k and d."""
-
-    entries: dict[str, str]
-    shape: Callable[[dict[str, Any], dict[str, Any]], tuple[int, int]]
-
-
-_KMEANS = _Layout(
-    {
-        "centers": "_centers",
-        "exact_centers": "_exact_centers",
-        "running_sums": "_running_sums",
-        "sparse_input": "_sparse_input",
-        "n_steps": "n_steps_",
-        "history": "history_",
-        "tally": "_tally",
-        "random_state": "_random_state",
-        "tree": "_tree",
-    },
-    centers_shape,
-)
-_MODES = _Layout(
-    {
-        "modes": "_modes",
-        "means": "_means",
-        "categorical": "categorical_",
-        "kinds": "_kinds",
-        "gamma": "gamma_",
-        "costs": "epoch_costs_",
-    },
-    modes_shape,
-)
-_LAYOUTS: dict[Any, _Layout] = {
-    **dict.fromkeys(
-        [KMeans, MiniBatchKMeans, BisectingKMeans, HierarchicalKMeans, KMeansConstrained], _KMEANS
-    ),
-    KMedoids: _Layout({"centers": "cluster_centers_", "medoids": "medoid_indices_"}, medoids_shape),
-    KModes: _MODES,
-    KPrototypes: _MODES,
-    ProductQuantizer: _Layout({"codebooks": "codebooks_"}, codebooks_shape),
-}
-_ESTIMATORS = {kind.__name__: kind for kind in _LAYOUTS}
 
 
 def _check(kind: type, state: dict[str, Any], parameters: dict[str, Any]) -> None:
-    check_state(state, *_LAYOUTS[kind].shape(state, parameters), parameters["n_clusters"])
+    """Refuse a file's state for the class `kind`, if it is malformed or its parts disagree."""
+    shape_of = next(shape for family, shape in _SHAPES.items() if issubclass(kind, family))
+    k, d = shape_of(state, parameters)
+    checks.check_state(state, k, d, parameters["n_clusters"])
 
 
 def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) -> None:
@@ -120,7 +73,7 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
     """
     name = type(model).__name__
     kind = type(model)
-    if kind not in _LAYOUTS:
+    if kind not in _ESTIMATORS.values():
         raise ValueError(
             f"Only fleetmeans's {', '.join(_ESTIMATORS)} can be saved, "
             f"not {kind.__module__}.{name}."
@@ -134,7 +87,7 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
         stored.pop("labels_", None)
     values = {key: checked(name, key, stored[key], model._rules) for key in model._rules}
     parameters = {key: value for key, value in values.items() if not callable(value)}
-    entries = _LAYOUTS[kind].entries | _COMMON
+    entries = file_entries(kind)
     state = {
         key: plain(stored[attribute]) for key, attribute in entries.items() if attribute in stored
     }
@@ -153,25 +106,28 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
 
 
 def _build(header: dict[str, Any], arrays: dict[str, Array]) -> Any:
+    """Return the estimator that a file's header and arrays describe, after checking them."""
     kind = _ESTIMATORS[header["estimator"]]
     model = kind(**model_file.decode(header["parameters"], arrays))
     parameters = {name: model._plain(name) for name in model._rules}
-    _check(kind, state := model_file.decode(header["state"], arrays), parameters)
+    state = model_file.decode(header["state"], arrays)
+    _check(kind, state, parameters)
     if "sha256" in header and header["sha256"] != model_file.digest(header, arrays):
         raise ValueError("its contents have changed since it was saved")
-    entries = _LAYOUTS[kind].entries | _COMMON
+    entries = file_entries(kind)
     fitted = {entries[name]: value for name, value in state.items()}
-    model.__setstate__(vars(model) | fitted | {"_version": 1})
+    model.__setstate__(vars(model) | fitted | {"_version": STATE_VERSION_OF_FILE})
     return model
 
 
 def _read(path: str | os.PathLike[str]) -> Any:
+    """Return the estimator in a file. Whatever is wrong with its contents raises `ValueError`."""
     with open(path, "rb") as file:
         try:
             header, arrays = model_file.read(file)
             if (
                 header["format"] != FORMAT
-                or not is_count(header["version"])
+                or not checks.is_count(header["version"])
                 or not header["version"]
             ):
                 raise ValueError("it names another format")

@@ -7,35 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fleetmeans._analysis.clustering import class_name, split_pipeline
-from fleetmeans._analysis.sweeps import CRITERIA, KSweep, ScoreSweep
-from fleetmeans.plot._style import axes_or_new
-from fleetmeans_kernels.runtime.jit import Array
-
-
-def _curve(
-    ax: Axes,
-    result: KSweep[Any] | ScoreSweep[Any],
-    values: Array,
-    name: str,
-    chosen: int | None,
-    mark: str,
-    color: str,
-) -> Axes:
-    ax.plot(result.ks, values, marker="o", color=color)
-    if chosen is not None:
-        spot = chosen, values[result.ks == chosen][0]
-        ax.plot(*spot, marker="o", markersize=14, fillstyle="none", color=color)
-        ax.annotate(
-            f"{mark}: {chosen}", spot, xytext=(12, 4), textcoords="offset points", color=color
-        )
-    ax.set_xlabel("k")
-    ax.set_ylabel(name, color=color)
-    ax.margins(0.12)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return ax
+from fleetmeans._analysis.curve import axes_or_new
+from fleetmeans._analysis.sweeps import KSweep, ScoreSweep
 
 
 def _check_kind(result: object) -> None:
+    """Refuse a result of `choose_k` that has no inertias and silhouettes."""
     if not isinstance(result, KSweep):
         raise ValueError("This needs a sweep by silhouettes. Any sweep draws itself with `plot()`.")
 
@@ -51,7 +28,7 @@ def elbow(result: KSweep[Any], ax: Axes | None = None) -> Axes:
         Where to draw.
     """
     _check_kind(result)
-    return _curve(axes_or_new(ax), result, result.inertias, "inertia", result.elbow, "elbow", "C0")
+    return result._inertia_curve().draw(ax)
 
 
 def silhouette_curve(result: KSweep[Any], ax: Axes | None = None) -> Axes:
@@ -65,16 +42,7 @@ def silhouette_curve(result: KSweep[Any], ax: Axes | None = None) -> Axes:
         Where to draw.
     """
     _check_kind(result)
-    name = "silhouette" + (f" ({result.sample_size:,} sampled rows)" if result.sample_size else "")
-    return _curve(
-        axes_or_new(ax),
-        result,
-        result.silhouettes,
-        name,
-        result.best_k if result.has_peak else None,
-        "best",
-        "C1",
-    )
+    return result._silhouette_curve().draw(ax)
 
 
 def criterion_curve(result: ScoreSweep[Any], ax: Axes | None = None) -> Axes:
@@ -87,15 +55,7 @@ def criterion_curve(result: ScoreSweep[Any], ax: Axes | None = None) -> Axes:
     ax : Axes, optional
         Where to draw.
     """
-    return _curve(
-        axes_or_new(ax),
-        result,
-        result.scores,
-        CRITERIA[result.criterion][0],
-        result.best_k,
-        "best",
-        "C0",
-    )
+    return result.plot(ax)
 
 
 def sweep(result: KSweep[Any], ax: Axes | None = None) -> Axes:
@@ -108,9 +68,8 @@ def sweep(result: KSweep[Any], ax: Axes | None = None) -> Axes:
     ax : Axes, optional
         Where to draw.
     """
-    ax = elbow(result, ax)
-    silhouette_curve(result, ax.twinx())
-    return ax
+    _check_kind(result)
+    return result.plot(ax)
 
 
 def convergence(model: Any, ax: Axes | None = None) -> Axes:
@@ -123,7 +82,8 @@ def convergence(model: Any, ax: Axes | None = None) -> Axes:
     ax : Axes, optional
         Where to draw.
     """
-    if not hasattr(model := split_pipeline(model)[1], "history_"):
+    _, model = split_pipeline(model)
+    if not hasattr(model, "history_"):
         raise ValueError(f"This needs a fitted K-Means model, and not {class_name(model)}.")
     ax = axes_or_new(ax)
     history = model.history_

@@ -1,6 +1,7 @@
 """A table in colors of what sets each cluster apart."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,71 +9,94 @@ from matplotlib.axes import Axes
 from scipy import sparse
 
 from fleetmeans._analysis.clustering import Clustering, read_clustering
+from fleetmeans._analysis.curve import axes_or_new
 from fleetmeans._analysis.describe import feature_columns, feature_table
 from fleetmeans._common.parameters import checked
 from fleetmeans._common.tables import Column
-from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new, title_of
+from fleetmeans.plot._style import MOST_NUMBERED, check_names, title_of
 from fleetmeans_kernels.runtime.jit import Array
 
-#: The commonest values of a column of categories, each of which may get a line if it repeats.
+#: How many of a column's commonest categories may get a line each, if they repeat.
 MOST_VALUES = 30
-#: The colors end at so many standard deviations from the mean.
-REACH = 2.0
+#: The colors end at this many standard deviations from the mean.
+COLOR_LIMIT = 2.0
+#: Beyond this share of `COLOR_LIMIT` a cell is dark, and its text is white.
+DARK_SHARE = 0.65
+#: The most characters in the name of a line.
 LONGEST_NAME = 40
 
 
 class _Line(NamedTuple):
+    """One line of the table: a feature, or one value of a categorical feature."""
+
     name: str
-    scores: Array  # each cluster's mean, in standard deviations from that of all rows
-    cells: list[str]  # each cluster's mean, and then that of all rows
+    scores: Array  # each cluster's mean, in standard deviations from the mean of all rows
+    cells: list[str]  # the text for each cluster's mean, and then for the mean of all rows
 
 
-def _number(value: float) -> str:
+def _as_number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
-def _line(name: str, values: Array, found: Clustering, show: Any) -> _Line:
-    weights = np.isfinite(values) * (1.0 if found.weights is None else found.weights)
+def _as_percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def _as_time(dtype: Any, microseconds: float) -> str:
+    """Return the text for a mean of a column of `dtype`: a date, or a duration in minutes."""
+    unit = "M8[D]" if dtype.kind == "M" else "m8[m]"
+    return str(np.array(round(microseconds), dtype).astype(unit))
+
+
+def _line(name: str, values: Array, found: Clustering, as_text: Callable[[float], str]) -> _Line:
+    """Return the line for `values`, which has a number for each row, or NaN for a missing one."""
+    weights = np.where(np.isfinite(values), 1.0 if found.weights is None else found.weights, 0.0)
     values = np.where(weights > 0, values, 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = values @ weights / weights.sum()
-        means = np.bincount(found.labels, values * weights, found.k) / np.bincount(
-            found.labels, weights, found.k
-        )
-        scores = (means - mean) / np.sqrt((values - mean) ** 2 @ weights / weights.sum())
-    cells = ["" if np.isnan(one) else show(one) for one in (*means, mean)]
+        deviation = np.sqrt((values - mean) ** 2 @ weights / weights.sum())
+        sums = np.bincount(found.labels, values * weights, found.k)
+        means = sums / np.bincount(found.labels, weights, found.k)
+        scores = (means - mean) / deviation
+    cells = ["" if np.isnan(one) else as_text(one) for one in (*means, mean)]
     short = name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
     return _Line(short, np.nan_to_num(scores, posinf=0, neginf=0), cells)
 
 
 def _lines(name: str, column: Column, found: Clustering) -> Iterator[_Line]:
+    """Yield a column's line or, for categories, a line for each of its commonest values."""
     if column.kind == "category":
         codes, levels = column.categories()
-        counts = np.bincount(codes + 1)
-        for place in np.argsort(-counts, kind="stable")[
-            : min(MOST_VALUES, np.count_nonzero(counts > 1) or 1)
-        ]:
-            value = levels[place - 1] if place else "missing"
-            yield _line(f"{name}: {value}", 1.0 * (codes == place - 1), found, "{:.0%}".format)
+        counts = np.bincount(codes + 1)  # a missing value has the code -1
+        shown = min(MOST_VALUES, np.count_nonzero(counts > 1) or 1)
+        for code in np.argsort(-counts, kind="stable")[:shown] - 1:
+            value = levels[code] if code >= 0 else "missing"
+            yield _line(f"{name}: {value}", (codes == code).astype(float), found, _as_percent)
     elif column.kind == "time":
-        unit = "M8[D]" if column.values.dtype.kind == "M" else "m8[m]"
-        yield _line(
-            name,
-            column.numbers(),
-            found,
-            lambda one: str(np.array(round(one), column.values.dtype).astype(unit)),
-        )
+        yield _line(name, column.numbers(), found, functools.partial(_as_time, column.values.dtype))
+    elif column.kind == "flag":
+        yield _line(name, column.numbers(), found, _as_percent)
     else:
-        yield _line(
-            name, column.numbers(), found, "{:.0%}".format if column.kind == "flag" else _number
-        )
+        yield _line(name, column.numbers(), found, _as_number)
 
 
 def _most_telling(lines: list[_Line], count: int) -> list[_Line]:
-    """Return the line that sets each cluster apart most, then the second of each, and so on."""
-    strengths = np.abs([line.scores for line in lines])
-    ranks = (-strengths).argsort(axis=0, kind="stable").argsort(axis=0).min(axis=1)
-    return [lines[at] for at in np.sort(np.lexsort((-strengths.max(axis=1), ranks))[:count])]
+    """Return `count` lines, in their own order.
+
+    The line that sets each cluster apart most is chosen first, then each one's second, and so on.
+    """
+    strengths = np.abs([line.scores for line in lines])  # of shape (lines, clusters)
+    ranks = (-strengths).argsort(axis=0, kind="stable").argsort(axis=0)
+    order = np.lexsort((-strengths.max(axis=1), ranks.min(axis=1)))
+    return [lines[index] for index in np.sort(order[:count])]
+
+
+def _write_cells(ax: Axes, lines: list[_Line], scores: Array) -> None:
+    """Write each cell's text, in white on the dark ones. `scores` has a value for each cell."""
+    for (row, column), score in np.ndenumerate(scores):
+        color = "white" if abs(score) > DARK_SHARE * COLOR_LIMIT else "black"
+        text = lines[row].cells[column]
+        ax.text(column, row, text, ha="center", va="center", size=8, color=color)
 
 
 def profile(
@@ -105,35 +129,28 @@ def profile(
     table, titles = feature_table(X, features, feature_names, len(found.labels))
     if sparse.issparse(table) or all(title is None for title in titles):
         raise ValueError("A profile needs dense features. For documents, see top_terms.")
-    if names is not None and len(names) != found.k:
-        raise ValueError(f"There are {found.k} clusters, but {len(names)} names.")
-    columns = feature_columns(model, table, features is None)
-    named = (pair for pair in zip(titles, columns, strict=True) if pair[0] is not None)
-    lines = _most_telling(
-        [line for title, column in named for line in _lines(str(title), column, found)], count
-    )
     k = found.k
-    sizes = list(map(len, found.members()))
-    ax = axes_or_new(ax, (3.5 + 0.85 * min(k + 1, MOST_NUMBERED), 1.4 + 0.32 * len(lines)))
-    scores = np.pad([line.scores for line in lines], ((0, 0), (0, 1)))
-    image = ax.imshow(scores, cmap="RdBu_r", vmin=-REACH, vmax=REACH, aspect="auto")
+    check_names(names, k)
+    lines: list[_Line] = []
+    columns = feature_columns(model, table, is_input=features is None)
+    for title, column in zip(titles, columns, strict=True):
+        if title is not None:
+            lines += _lines(str(title), column, found)
+    lines = _most_telling(lines, count)
+    width_inches = 3.5 + 0.85 * min(k + 1, MOST_NUMBERED)
+    height_inches = 1.4 + 0.32 * len(lines)
+    ax = axes_or_new(ax, (width_inches, height_inches))
+    scores = np.pad([line.scores for line in lines], ((0, 0), (0, 1)))  # zero for "all"
+    image = ax.imshow(scores, cmap="RdBu_r", vmin=-COLOR_LIMIT, vmax=COLOR_LIMIT, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label="standard deviations from all rows", pad=0.02)
     ax.set_yticks(range(len(lines)), [line.name for line in lines], parse_math=False)
     if k <= MOST_NUMBERED:
-        heads = zip(
-            [*(range(k) if names is None else names), "all"], [*sizes, sum(sizes)], strict=True
-        )
-        ax.set_xticks(
-            range(k + 1),
-            [f"{title_of(name)}\n{size:,}" for name, size in heads],
-            parse_math=False,
-            size=9,
-        )
-        for (row, column), score in np.ndenumerate(scores):
-            color = "white" if abs(score) > 0.65 * REACH else "black"
-            ax.text(
-                column, row, lines[row].cells[column], ha="center", va="center", size=8, color=color
-            )
+        sizes = [len(rows) for rows in found.members()]
+        shown_names = range(k) if names is None else names
+        heads = zip([*shown_names, "all"], [*sizes, sum(sizes)], strict=True)
+        texts = [f"{title_of(name)}\n{size:,}" for name, size in heads]
+        ax.set_xticks(range(k + 1), texts, parse_math=False, size=9)
+        _write_cells(ax, lines, scores)
     ax.axvline(k - 0.5, color="black", linewidth=1)
     ax.set_xlabel("cluster, and its rows")
     return ax

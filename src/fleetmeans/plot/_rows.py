@@ -11,7 +11,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import check_consistent_length, check_random_state
 
 from fleetmeans._analysis.clustering import class_name, labels_of, points_of, unwrap
-from fleetmeans._analysis.silhouette import silhouette_samples
+from fleetmeans._analysis.curve import axes_or_new
+from fleetmeans._analysis.silhouette import rows_of, silhouette_samples
 from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
 from fleetmeans._common.monitor import FitState
 from fleetmeans._common.parameters import checked
@@ -20,39 +21,47 @@ from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import Matrix, as_dense
 from fleetmeans.engine.seed.start import Starts
-from fleetmeans.plot._style import MOST_NUMBERED, axes_or_new, colors_of, title_of
+from fleetmeans.plot._style import MOST_NUMBERED, check_names, colors_of, title_of
 from fleetmeans_kernels.runtime.jit import Array
 
 NOISE_COLOR = 0.7, 0.7, 0.7, 1
-#: Numbers of centers keep this share of the plot apart.
+#: The numbers of centers stay this share of the plot's width and height apart.
 NUMBER_GAP = 0.055
+#: The rounds in which those numbers push each other apart.
+SPREAD_ROUNDS = 100
+#: The most entries in one column of a legend.
+LEGEND_ROWS = 24
 
 
 def _sample(n: int, max_points: int) -> Array:
+    """Return the sorted indices of at most `max_points` of n rows, the same ones each time."""
     size = checked("fleetmeans.plot", "max_points", max_points)
-    return (
-        np.sort(np.random.default_rng(0).choice(n, size, replace=False))
-        if n > size
-        else np.arange(n)
-    )
+    if n <= size:
+        return np.arange(n)
+    return np.sort(np.random.default_rng(0).choice(n, size, replace=False))
 
 
 class _Plane:
-    """A sample of the rows on two axes: their own, or their first principal components."""
+    """A sample of the rows on two axes: their own, or their first principal components.
 
-    def __init__(self, X: Any, max_points: int, cosine: bool) -> None:
+    `picks` are the sample's indices in X, `rows` its rows, and `points` their two coordinates.
+    Under the `metric` "cosine", the rows' directions are shown.
+    """
+
+    def __init__(self, X: Any, max_points: int, metric: str) -> None:
         refuse_dask("fleetmeans.plot", X)
         names = names_of(X) if is_frame(X) else None
         X = as_matrix(X, ensure_all_finite=True)
         self.n, d = X.shape
         self.picks = _sample(self.n, max_points)
         self.rows = X[self.picks].astype(np.float64)
-        shown = normalize(self.rows) if cosine else self.rows
+        shown = normalize(self.rows) if metric == "cosine" else self.rows
         self._pca = None
-        self.names = [
-            *(map(str, names) if names is not None else (f"x{f}" for f in range(min(d, 2)))),
-            "",
-        ][:2]
+        if names is None:
+            names = [f"x{f}" for f in range(min(d, 2))]
+        self.names = [str(name) for name in names[:2]]
+        if d == 1:
+            self.names.append("")
         if d > 2 and self.rows.shape[0] > 2:
             self._pca = PCA(2, random_state=0).fit(shown)
             self.names = [
@@ -62,12 +71,14 @@ class _Plane:
         self.points = self.project(shown)
 
     def project(self, rows: Matrix) -> Array:
+        """Return the rows' two coordinates. Of rows with one feature, the second is zero."""
         if self._pca is not None:
             return self._pca.transform(rows)
         flat = as_dense(rows[:, :2])
         return np.pad(flat, ((0, 0), (0, 2 - flat.shape[1])))
 
     def draw(self, ax: Axes, labels: Array, k: int) -> None:
+        """Draw the sample as dots, colored by its `labels` among k clusters. Noise is gray."""
         ax.scatter(
             self.points[:, 0],
             self.points[:, 1],
@@ -89,23 +100,59 @@ def _labels(model: Any, rows: Matrix) -> Array:
     return bare.predict(rows)
 
 
-def _center_spots(model: Any, plane: _Plane, labels: Array, k: int) -> Array:
-    """Return where the centers are, or the means of the drawn rows if those are no rows' kind."""
+def _center_points(model: Any, plane: _Plane, labels: Array, k: int) -> Array:
+    """Return two coordinates for each cluster. `labels` are those of the plane's sample.
+
+    They are of the center for Euclidean K-Means, and otherwise the mean of the cluster's dots.
+    """
     if isinstance(model, BaseKMeans) and model.metric == "euclidean":
         return plane.project(model.sparse_centers_)
-    sums = [np.bincount(labels + 1, values, k + 1)[1:] for values in (*plane.points.T, None)]
+    bins = labels + 1  # noise goes to bin 0, which is dropped
+    sums = [np.bincount(bins, values, k + 1)[1:] for values in plane.points.T]
+    sizes = np.bincount(bins, minlength=k + 1)[1:]
     with np.errstate(invalid="ignore"):
-        return np.column_stack(sums[:2]) / sums[2][:, None]
+        return np.column_stack(sums) / sizes[:, None]
 
 
-def _spread(spots: Array, span: Array) -> Array:
-    """Return places near some spots, of which none covers another."""
-    places = np.nan_to_num(spots) / span + 1e-6 * np.random.default_rng(0).normal(size=spots.shape)
-    for _ in range(100):
-        gaps = places[:, None] - places
-        lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + np.eye(len(places))[:, :, None]
-        places += (gaps * np.maximum(NUMBER_GAP / lengths - 1, 0)).sum(axis=1) / 4
-    return places * span
+def _spread(points: Array, extent: Array) -> Array:
+    """Return `points`, pushed about `NUMBER_GAP` apart in a plot of this width and height."""
+    jitter = 1e-6 * np.random.default_rng(0).normal(size=points.shape)  # parts equal points
+    moved = np.nan_to_num(points) / extent + jitter
+    for _ in range(SPREAD_ROUNDS):
+        gaps = moved[:, None] - moved
+        # A point's distance from itself counts as one, so that it pushes nothing.
+        lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + np.eye(len(moved))[:, :, None]
+        moved += (gaps * np.maximum(NUMBER_GAP / lengths - 1, 0)).sum(axis=1) / 4
+    return moved * extent
+
+
+def _draw_numbers(ax: Axes, plane: _Plane, centers: Array, colors: Array) -> None:
+    """Write each cluster's number in a ring near its center, with a line to the center."""
+    extent = np.ptp(plane.points, axis=0)
+    line = {"arrowstyle": "-", "lw": 0.6, "shrinkA": 0, "shrinkB": 0}
+    for j, point in enumerate(_spread(centers, np.where(extent > 0, extent, 1))):
+        box = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": colors[j], "lw": 2}
+        ax.annotate(
+            str(j), centers[j], point, ha="center", va="center", size=8, bbox=box, arrowprops=line
+        )
+
+
+def _draw_legend(ax: Axes, names: Any, colors: Array) -> None:
+    """List each cluster's color, number and name to the right of the picture."""
+    dots = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
+    texts = [f"{j}  {title_of(name)}" for j, name in enumerate(names)]
+    legend = ax.legend(
+        dots,
+        texts,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize="small",
+        ncols=1 + (len(colors) - 1) // LEGEND_ROWS,
+        labelspacing=0.3,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def clusters(
@@ -130,44 +177,19 @@ def clusters(
     ax = axes_or_new(ax)
     model, X = unwrap(model, X)
     points, metric = points_of(model, X)
-    plane = _Plane(points, max_points, metric == "cosine")
+    plane = _Plane(points, max_points, metric)
     labels = labels_of(model, X)
     k = getattr(model, "_n_features_out", labels.max() + 1)
     labels = labels[plane.picks]
-    if names is not None and len(names) != k:
-        raise ValueError(f"There are {k} clusters, but {len(names)} names.")
+    check_names(names, k)
     plane.draw(ax, labels, k)
-    spots = _center_spots(model, plane, labels, k)
+    centers = _center_points(model, plane, labels, k)
     colors = colors_of(np.arange(k), k)
-    ax.scatter(spots[:, 0], spots[:, 1], c=colors, marker="X", s=30, edgecolors="black")
+    ax.scatter(centers[:, 0], centers[:, 1], c=colors, marker="X", s=30, edgecolors="black")
     if k <= MOST_NUMBERED:
-        span = np.ptp(plane.points, axis=0)
-        for j, place in enumerate(_spread(spots, np.where(span > 0, span, 1))):
-            box = {
-                "boxstyle": "circle,pad=0.2",
-                "facecolor": "white",
-                "edgecolor": colors[j],
-                "lw": 2,
-            }
-            line = {"arrowstyle": "-", "lw": 0.6, "shrinkA": 0, "shrinkB": 0}
-            ax.annotate(
-                str(j), spots[j], place, ha="center", va="center", size=8, bbox=box, arrowprops=line
-            )
+        _draw_numbers(ax, plane, centers, colors)
     if names is not None:
-        dots = [Line2D([], [], color=color, marker="o", linestyle="") for color in colors]
-        texts = [f"{j}  {title_of(name)}" for j, name in enumerate(names)]
-        legend = ax.legend(
-            dots,
-            texts,
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            frameon=False,
-            fontsize="small",
-            ncols=1 + (k - 1) // 24,
-            labelspacing=0.3,
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        _draw_legend(ax, names, colors)
     return ax
 
 
@@ -196,21 +218,17 @@ def steps(
     model = clone(model)._draft()
     seen: list[FitState] = []
     data = model._training_data(X, None)
-    start = Starts(data, model.n_clusters, as_init(model.init)).choose(
-        check_random_state(model.random_state)
-    )
+    starts = Starts(data, model.n_clusters, as_init(model.init))
+    start = starts.choose(check_random_state(model.random_state))
     model.cluster_centers_ = start
     if n_steps:
-        model.set_params(
-            init=start, n_init=1, max_iter=n_steps, refine=False, callback=seen.append
-        ).fit(X)
-    plane = _Plane(X, max_points, data.metric.scales_rows)
+        model.set_params(init=start, n_init=1, max_iter=n_steps, refine=False, callback=seen.append)
+        model.fit(X)
+    plane = _Plane(X, max_points, data.metric.name)
     k = model.n_clusters
     plane.draw(ax, _labels(model, plane.rows), k)
-    paths = np.stack(
-        [plane.project(centers) for centers in [start, *(state.sparse_centers for state in seen)]],
-        axis=1,
-    )
+    history = [start, *(state.sparse_centers for state in seen)]
+    paths = np.stack([plane.project(centers) for centers in history], axis=1)  # (k, steps + 1, 2)
     for path in paths:
         ax.plot(*path.T, color="black", marker="o", markersize=3, linewidth=1)
     ax.scatter(
@@ -250,20 +268,18 @@ def silhouettes(
         Of more rows, a sample is drawn.
     """
     refuse_dask("fleetmeans.plot", X, labels)
-    own = "euclidean"
+    default_metric = "euclidean"
     if hasattr(labels, "fit"):
         model, X = unwrap(labels, X)
         labels = labels_of(model, X)
-        X, own = points_of(model, X)
-    metric = metric or own
+        X, default_metric = points_of(model, X)
+    metric = metric or default_metric
     ax = axes_or_new(ax)
     X = as_matrix(X, ensure_all_finite=True)
     labels = unmasked_array(labels, "labels")
     check_consistent_length(X, labels)
     rows = _sample(len(labels), max_points)
-    values = silhouette_samples(
-        X[rows][:, rows] if metric == "precomputed" else X[rows], labels[rows], metric=metric
-    )
+    values = silhouette_samples(rows_of(X, rows, metric), labels[rows], metric=metric)
     names, numbers = np.unique(labels[rows], return_inverse=True)
     top = 0.0
     middles = []
@@ -277,7 +293,7 @@ def silhouettes(
             color=colors_of(j, len(names)),
         )
         middles.append(top + len(bars) / 2)
-        top += len(bars) + 0.1 * len(rows) / len(names)
+        top += len(bars) + 0.1 * len(rows) / len(names)  # a tenth of a mean cluster stays free
     shown = slice(None, None, 1 + len(names) // MOST_NUMBERED)
     ax.set_yticks(middles[shown], map(str, names[shown]), parse_math=False)
     ax.axvline(values.mean(), color="black", linestyle="--", linewidth=1)

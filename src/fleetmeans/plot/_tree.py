@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy.cluster import hierarchy
 
 from fleetmeans._analysis.clustering import split_pipeline
-from fleetmeans.plot._style import axes_or_new
+from fleetmeans._analysis.curve import axes_or_new
 
 
 def dendrogram(
@@ -26,20 +26,22 @@ def dendrogram(
     max_leaves : int, default=40
         Beyond this, the lowest branches are drawn as one leaf with their number of rows.
     """
-    model = split_pipeline(model)[1]
+    _, model = split_pipeline(model)
     ax = axes_or_new(ax)
     tree = getattr(model, "linkage_matrix_", model)
     cut = None
-    if 1 < (k := getattr(model, "n_clusters_", 1)) <= len(tree):
-        cut = (tree[-k, 2] + tree[-k + 1, 2]) / 2
+    k = getattr(model, "n_clusters_", 1)
+    if 1 < k <= len(tree):
+        heights = tree[:, 2]
+        cut = (heights[-k] + heights[-k + 1]) / 2  # between the last merge made and the next
         ax.axhline(cut, color="black", linestyle="--", linewidth=1)
     labels = None if names is None else list(map(str, names))
     with plt.rc_context({"text.parse_math": False}):
         hierarchy.dendrogram(
             tree,
-            max_leaves,
-            "lastp",
-            cut,
+            p=max_leaves,
+            truncate_mode="lastp",
+            color_threshold=cut,
             labels=labels,
             ax=ax,
             leaf_rotation=90,

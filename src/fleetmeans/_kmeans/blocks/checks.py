@@ -7,12 +7,11 @@ from fleetmeans.engine.distributed.worker import Summary
 
 
 def check_options(model: Any, source: str) -> None:
-    """Refuse the options of a `KMeans` that need all rows in one place."""
+    """Refuse the options of a `KMeans` that need all rows at once. Messages call X `source`."""
     if model.refine:
         raise ValueError(f"refine=True does not run on {source}.")
-    if callable(model.init) or (
-        isinstance(model.init, str) and model.init in ("hierarchical", "optimal")
-    ):
+    named_start = model.init if isinstance(model.init, str) else None
+    if callable(model.init) or named_start in ("hierarchical", "optimal"):
         raise ValueError(
             f"init={model.init!r} needs the rows in one place. On {source}, pass centers "
             "or keep the default."

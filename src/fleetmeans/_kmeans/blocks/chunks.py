@@ -23,13 +23,20 @@ from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
 
 CHANGED = "X gave other rows when it was read again. A source must give the same chunks, in order."
+#: The evenly spaced rows of a chunk that are hashed, to notice a source that has changed.
+HASHED_ROWS = 16
+_END = object()
 
 
 def matrices(model: Any, source: Any, reset: bool) -> Iterator[tuple[Matrix, Origin]]:
-    """Yield the chunks that have rows, with their names. The first may `reset` the columns."""
+    """Yield each chunk that has rows as a matrix, with what messages call it.
+
+    With `reset`, the first one's columns are written to `model`. All others must have those.
+    """
     chunks = iter(source)
     for number in itertools.count():  # `enumerate` would hold a chunk while the next is loaded
-        if (chunk := next(chunks, chunks)) is chunks:
+        chunk = next(chunks, _END)
+        if chunk is _END:
             return
         refuse_dask("A source of chunks", chunk)
         if has_rows(chunk):
@@ -43,39 +50,44 @@ def matrices(model: Any, source: Any, reset: bool) -> Iterator[tuple[Matrix, Ori
         del chunk
 
 
-def _mark(matrix: Matrix) -> tuple[Any, ...]:
+def _fingerprint(matrix: Matrix) -> tuple[Any, ...]:
     """Return what all but certainly differs for another chunk, or for the same rows shuffled."""
     n = matrix.shape[0]
-    return matrix.shape, matrix.size, row_hashes(matrix[np.arange(16) * (n - 1) // 15]).tobytes()
+    rows = np.arange(HASHED_ROWS) * (n - 1) // (HASHED_ROWS - 1)
+    return matrix.shape, matrix.size, row_hashes(matrix[rows]).tobytes()
 
 
 class _Blocks:
-    """A block for each chunk, which has its rows only while it is called."""
+    """The engine's `Block` for each chunk. A block has its rows only while a method of it runs."""
 
     def __init__(self, model: Any, source: Any, sample_weight: Any) -> None:
         self._model = model
         self._source = source
         self.blocks = list[Block]()
-        self._weights = (
-            sample_weight
-            if np.ndim(sample_weight) == 0
-            else as_numbers(sample_weight, "sample_weight")
-        )
-        self._marks: list[tuple[Any, ...]] = []
-        #: The rows, and the types of centers that the chunks call for.
+        #: None, one number for all rows, or an array with a number for each row of all chunks.
+        self._weights = sample_weight
+        if np.ndim(sample_weight):
+            self._weights = as_numbers(sample_weight, "sample_weight")
+        self._fingerprints: list[tuple[Any, ...]] = []
+        #: The rows of all chunks.
         self.n = 0
+        #: The types of centers that the chunks call for.
         self.dtypes = set[np.dtype[Any]]()
 
     def _dataset(self, matrix: Matrix, first: int, origin: Origin) -> Dataset:
+        """Return the dataset for a chunk whose first row has the index `first` among all rows."""
         model = self._model
         n = matrix.shape[0]
         weights = self._weights
-        if np.ndim(weights) and len(weights := weights[first : first + n]) < n:
-            raise ValueError(f"X has more rows than the {len(self._weights)} of sample_weight.")
-        own = as_weights(weights, n, whole=False)
-        return as_dataset(matrix, own, model.n_threads, model.metric, 0, origin)
+        if np.ndim(weights):
+            weights = weights[first : first + n]
+            if len(weights) < n:
+                raise ValueError(f"X has more rows than the {len(self._weights)} of sample_weight.")
+        weights = as_weights(weights, n, whole=False)
+        return as_dataset(matrix, weights, model.n_threads, model.metric, budget=0, origin=origin)
 
     def _results(self, method: str, args: tuple[Any, ...]) -> Iterator[Any]:
+        """Read the source, and yield `method(*args)` of each block, made on the first read."""
         is_first = not self.blocks
         index = 0
         n = 0
@@ -83,14 +95,14 @@ class _Blocks:
             data = self._dataset(matrix, n, origin)
             if is_first:
                 self.blocks.append(Block(data, index, "lloyd"))
-                self._marks.append(_mark(matrix))
+                self._fingerprints.append(_fingerprint(matrix))
                 self.dtypes.add(data.dtype)
-            elif self._marks[index : index + 1] != [_mark(matrix)]:
+            elif self._fingerprints[index : index + 1] != [_fingerprint(matrix)]:
                 raise ValueError(CHANGED)
             with self.blocks[index].holding(data) as block:
                 result = getattr(block, method)(*args)
-            index = index + 1
-            n = n + data.n
+            index += 1
+            n += data.n
             del matrix, data
             yield result
         if not index or index < len(self.blocks):
@@ -100,6 +112,7 @@ class _Blocks:
         self.n = n
 
     def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
+        """Call `method(*args)` on each block, and return the results combined by `merge`."""
         return functools.reduce(merge, self._results(method, args))
 
 
@@ -112,14 +125,14 @@ def fit(
     refuse_dask("A source of chunks", sample_weight)
     check_options(model, "a source of chunks")
     blocks = _Blocks(model, source, sample_weight)
-    k = settings.k
-    check_blocks(summary := blocks.merged(merge_summaries, "summary"), k)
+    summary = blocks.merged(merge_summaries, "summary")
+    check_blocks(summary, settings.k)
     dtype = np.result_type(*blocks.dtypes)
     metric = METRICS[model.metric]
     whole = summarize(summary, blocks.n, dtype, metric, Team(model.n_threads))
     best = fit_blocks(blocks, whole, settings, observer)
-    if not all(block.has_labels(best.centers) for block in blocks.blocks):  # of an earlier restart
+    # If an earlier restart was the best, the blocks have other labels by now.
+    if not all(block.has_labels(best.centers) for block in blocks.blocks):
         blocks.merged(add, "finish", best.centers)
-    return best._replace(
-        labels=np.concatenate([block.labels for block in blocks.blocks])
-    ), whole.idle_inertia
+    labels = np.concatenate([block.labels for block in blocks.blocks])
+    return best._replace(labels=labels), whole.idle_inertia

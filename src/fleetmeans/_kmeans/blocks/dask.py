@@ -13,20 +13,12 @@ import dask.array as da
 import distributed
 import numpy as np
 
-from fleetmeans._common.inputs import (
-    as_dataset,
-    as_matrix,
-    as_weights,
-)
+from fleetmeans._common.inputs import as_dataset, as_matrix, as_weights
 from fleetmeans._common.tables import as_numbers
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.metric import METRICS
-from fleetmeans.engine.distributed.coordinator import (
-    fit_blocks,
-    merge_summaries,
-    summarize,
-)
+from fleetmeans.engine.distributed.coordinator import fit_blocks, merge_summaries, summarize
 from fleetmeans.engine.distributed.worker import Block
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Run
@@ -34,19 +26,22 @@ from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Results that one task merges, and that the client takes at most.
+#: The most results that one task merges, or that the client gathers.
 FAN_IN = 16
 #: Bytes that a block holds for each row, besides the row and its budget.
 ROW_BYTES = 32
 
-#: On a worker: the blocks of each running fit that it keeps ready, with the bytes that each pins.
+#: On a worker: the blocks of each running fit that it keeps ready, by the fit's token and the
+#: block's index, each with the bytes that it holds.
 _MEMORY: dict[tuple[str, int], tuple[Block, int]] = {}
 #: On a worker: the last fits that have ended. After an error, some of their tasks may still run.
 _ENDED: deque[str] = deque(maxlen=256)
 
 
 class _Job(NamedTuple):
-    token: str
+    """What every task of one fit must know."""
+
+    token: str  # tells the fit from all others
     metric: str
     algorithm: str
     n_threads: int
@@ -54,18 +49,22 @@ class _Job(NamedTuple):
 
 
 def _has_room(size: int) -> bool:
-    """Tell whether this worker may keep so many more bytes, which Dask can then no longer spill."""
+    """Tell whether this worker may keep `size` more bytes, which Dask can then no longer spill."""
     try:
         limit = distributed.get_worker().memory_manager.memory_limit
     except ValueError:  # not on a worker
         return True
-    kept = sum(size for _, size in list(_MEMORY.values()))
+    kept = sum(held for _, held in list(_MEMORY.values()))
     return not limit or kept + size <= tuning.WORKER_SHARE * limit
 
 
 def _call(
     job: _Job, index: int, rows: Any, weights: Any, method: str, args: tuple[Any, ...]
 ) -> Any:
+    """On a worker, return `method(*args)` of the block with this `index`.
+
+    The block is made of `rows` and `weights` unless it was kept, and is kept if there is room.
+    """
     # Taken out while in use, so that a repeat of this task never shares it.
     block, size = _MEMORY.pop((job.token, index), (None, 0))
     if block is None:
@@ -74,9 +73,11 @@ def _call(
         data = as_dataset(matrix, weights, job.n_threads, job.metric, budget=0)
         budget = data.layout.nbytes // 2 if job.row_budget is None else int(job.row_budget * data.n)
         size = data.layout.nbytes + budget + ROW_BYTES * data.n
-        # A block that cannot be kept gains nothing from packed rows or from bounds.
-        data.budget, algorithm = (budget, job.algorithm) if _has_room(size) else (0, "lloyd")
-        block = Block(data, index, algorithm)
+        if _has_room(size):
+            data.budget = budget
+            block = Block(data, index, job.algorithm)
+        else:  # a block that cannot be kept gains nothing from packed rows or from bounds
+            block = Block(data, index, "lloyd")
     result = getattr(block, method)(*args)
     if _has_room(size):
         _MEMORY[job.token, index] = block, size
@@ -86,6 +87,7 @@ def _call(
 
 
 def _forget(token: str) -> None:
+    """On a worker, free the blocks of a fit that has ended."""
     _ENDED.append(token)
     for key in list(_MEMORY):
         if key[0] == token:
@@ -93,13 +95,15 @@ def _forget(token: str) -> None:
 
 
 def _carry(value: Any) -> Any:
+    """Return `value`. As a task, this brings it to the workers."""
     return value
 
 
 def _with_known_sizes(array: da.Array) -> da.Array:
+    """Return an array whose chunks have known sizes, which are computed if they have none."""
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
-        # A round trip lets the scheduler drop those tasks, or it warns when it meets them again.
+        # A round trip lets the scheduler drop those tasks, or it warns when it sees them again.
         with contextlib.suppress(ValueError):  # no client
             distributed.get_client().nthreads()
     return array
@@ -120,13 +124,15 @@ def row_blocks(X: Any) -> da.Array:
 
 
 def _row_weights(X: da.Array, sample_weight: Any) -> da.Array:
-    weights = (
-        sample_weight.to_dask_array() if hasattr(sample_weight, "to_dask_array") else sample_weight
-    )
+    """Return the weights as a Dask array, in the blocks of the rows of X."""
+    weights = sample_weight
+    if hasattr(weights, "to_dask_array"):
+        weights = weights.to_dask_array()
     if not isinstance(weights, da.Array):
         weights = as_numbers(weights, "sample_weight")
         weights = da.asarray(np.broadcast_to(weights, weights.shape or len(X)))
-    if (weights := _with_known_sizes(weights)).shape != X.shape[:1]:
+    weights = _with_known_sizes(weights)
+    if weights.shape != X.shape[:1]:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}.")
     return weights.rechunk(X.chunks[:1])
 
@@ -176,20 +182,21 @@ class _Blocks:
         self._client.run(_forget, self._job.token, on_error="ignore")
 
     def _submit(self, method: str, args: tuple[Any, ...]) -> list[Any]:
+        """Start `method(*args)` on each block, where its rows are, and return the futures."""
         # As a task's result, and unlike scattered data, the arguments outlive a worker.
         carried = self._client.submit(functools.partial(_carry, args), pure=False)
         homes = self._client.who_has(self._rows)
         submit = functools.partial(self._client.submit, _call, self._job, pure=False)
-        return [
-            submit(
-                *(index, rows, weights, method, carried),
-                workers=sorted(homes[rows.key])[:1] or None,
-                allow_other_workers=bool(homes[rows.key]),
-            )
-            for index, (rows, weights) in enumerate(zip(self._rows, self._weights, strict=True))
-        ]
+        futures = []
+        for index, (rows, weights) in enumerate(zip(self._rows, self._weights, strict=True)):
+            # Always the same one of the workers that have the rows, since it keeps the block.
+            home = sorted(homes[rows.key])[:1]
+            placement = {"workers": home or None, "allow_other_workers": bool(home)}
+            futures.append(submit(index, rows, weights, method, carried, **placement))
+        return futures
 
     def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
+        """Call `method(*args)` on each block, and return the results combined by `merge`."""
         futures = self._submit(method, args)
         while len(futures) > FAN_IN:
             futures = [
@@ -207,14 +214,18 @@ def fit(
     row_budget = None if model.max_memory is None else model.max_memory / len(X)
     job = _Job(uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1, row_budget)
     with _client() as client, _Blocks(client, job, X, sample_weight) as blocks:
-        check_blocks(summary := blocks.merged(merge_summaries, "summary"), settings.k)
+        summary = blocks.merged(merge_summaries, "summary")
+        check_blocks(summary, settings.k)
         dtype = np.float32 if X.dtype == np.float32 else np.float64
         whole = summarize(summary, len(X), dtype, METRICS[model.metric], Team(model.n_threads))
         return fit_blocks(blocks, whole, settings, observer), whole.idle_inertia
 
 
 def lazily(model: Any, method: str, X: Any, sample_weight: Any = None) -> Any:
-    """Return the lazy result of "predict", "transform" or "score", for a model's own copy."""
+    """Return the lazy result of the `method` "predict", "transform" or "score" for X.
+
+    `model` must be a copy from `_for_predicting`, since it is changed here and goes into the graph.
+    """
     X = row_blocks(X)
     if X.shape[1] != model._centers.shape[1]:
         raise ValueError(
@@ -225,17 +236,13 @@ def lazily(model: Any, method: str, X: Any, sample_weight: Any = None) -> Any:
     model.n_threads = model.n_threads or 1
     carried = dask.delayed(model, name=f"model-{uuid.uuid4().hex}", traverse=False)
     if method == "score":
-        weights = (
-            [None] * X.numblocks[0]
-            if sample_weight is None
-            else _row_weights(X, sample_weight).to_delayed()
-        )
-        return dask.delayed(sum)(
-            [
-                dask.delayed(_score)(carried, *pair)
-                for pair in zip(X.to_delayed().ravel(), weights, strict=True)
-            ]
-        )
+        if sample_weight is None:
+            weights = [None] * X.numblocks[0]
+        else:
+            weights = _row_weights(X, sample_weight).to_delayed()
+        blocks = zip(X.to_delayed().ravel(), weights, strict=True)
+        scores = [dask.delayed(_score)(carried, rows, own) for rows, own in blocks]
+        return dask.delayed(sum)(scores)
     if method == "predict":
         return X.map_blocks(_apply, carried, method, drop_axis=1, meta=np.empty(0, np.int32))
     dtype = np.promote_types(model._centers.dtype, np.float32 if X.dtype == np.float32 else float)
@@ -249,10 +256,12 @@ def lazily(model: Any, method: str, X: Any, sample_weight: Any = None) -> Any:
 
 
 def _apply(rows: Any, model: Any, method: str) -> Array:
+    """Return a model's "predict" or "transform" of one block."""
     return getattr(model, method)(rows)
 
 
 def _score(model: Any, rows: Any, weights: Array | None) -> float:
+    """Return a model's score of one block."""
     if weights is None:
         return model.score(rows)
     weights = as_numbers(weights, "sample_weight").astype(np.float64)
