@@ -8,7 +8,7 @@ import pytest
 from fleetmeans.engine.assign.dense.kdtree import KdTreeScan
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans_kernels.assign.kdtree import _list_near, _nearest, _pack_centers
-from fleetmeans_kernels.assign.kdtree_build import FEATURES
+from fleetmeans_kernels.assign.kdtree_order import FEATURES
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.kdtree_build import FEATURES, Leaves
+from fleetmeans_kernels.assign.kdtree_build import Leaves
+from fleetmeans_kernels.assign.kdtree_order import FEATURES
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR, PATIENCE, ROUNDING
@@ -18,60 +19,64 @@ from fleetmeans_kernels.simd.masks import append_bits, first_lanes
 
 #: The share of the rows that may go to the reference before a more precise screen is faster.
 TOLERATED = 0.2
-#: Far more than a float32 distance is off here, as a share of it and of the row's size.
+#: A generous bound on a float32 distance's error, as a share of the distance and the row's size.
 _SLACK = np.float32(32 * ROUNDING)
 
 
 class Search(NamedTuple):
-    """What the leaves are searched with. The last three are one thread's own."""
+    """What the leaves are searched with. Each thread has its own `points`, `squares` and `near`.
 
-    origin: Array  # (d,) float64
-    scale: float
-    noise: np.float32  # how far the reference may be from a true distance
+    `slots` is k rounded up to whole vectors.
+    """
+
+    origin: Array  # (d,) float64: is subtracted from the rows and the centers
+    scale: float  # then multiplies them
+    noise: np.float32  # how far the reference may be from a true distance, times `scale`
     known: Array  # (n,) int32: the labels so far, or -1, in the leaves' order
-    points: Array  # (FEATURES, slots) float32: the centers. Those that pad it are far away
-    squares: Array  # (slots,) float32: their squared distances from the leaf in hand
-    near: Array  # (slots,) int32: a list of centers
+    points: Array  # (FEATURES, slots) float32: the centers. The points that pad it are far away
+    squares: Array  # (slots,) float32: the points' squared distances from the current leaf's middle
+    near: Array  # (slots,) int32: the list of centers that may win a row of the current leaf
 
 
 @inlined
 def _pack_centers(search: Search, centers: CenterArray) -> None:
+    """Write the centers into `search.points`, as (center * unit - origin) * scale."""
     k, d = centers.values.shape
     for j in range(k):
         for f in range(d):
-            value = vector.get_f64(centers.values, j * d + f) * center_unit(
-                centers, j
-            ) - vector.get(search.origin, f)
-            vector.store(search.points, f * search.squares.size + j, value * search.scale)
+            value = vector.get_f64(centers.values, j * d + f) * center_unit(centers, j)
+            shifted = value - vector.get(search.origin, f)
+            vector.store(search.points, f * search.squares.size + j, shifted * search.scale)
 
 
 @inlined
 def _square(x: Any, y: Any, z: Any) -> Any:
+    """Return x^2 + y^2 + z^2."""
     return vector.multiply_add(x, x, vector.multiply_add(y, y, z * z))
 
 
 @inlined
-def _reach(square: Any, radius: Any, size: Any, noise: np.float32) -> Any:
-    """Return the squared distance beyond which a center loses to one that is this near.
+def _reach(square: Any, diameter: Any, size: Any, noise: np.float32) -> Any:
+    """Return (sqrt(square) + diameter + margins)^2, beyond which a center has surely lost.
 
-    A center has rounded by a share of its length, which is at most the `size` plus its distance.
+    `square` is the squared distance from a point to its nearest center. A center beyond the result
+    loses every row in the ball of that `diameter` about the point. `size` is the point's
+    |x| + |y| + |z|: a center is rounded by a share of its length, at most `size` plus its distance.
     """
-    reach = vector.multiply_add(
-        vector.root(square) + radius, 1 + _SLACK, vector.multiply_add(size, _SLACK, noise)
-    )
+    margin = vector.multiply_add(size, _SLACK, noise)
+    reach = vector.multiply_add(vector.root(square) + diameter, 1 + _SLACK, margin)
     return reach * reach
 
 
 @inlined
 def _list_near(search: Search, balls: Array, leaf: int) -> int:
-    """List in rising order the centers that may win a row of a leaf, and count them."""
+    """List in `search.near` the centers that may win a row of a leaf, rising. Return how many."""
     x = vector.get(balls, leaf * QUAD)
     y = vector.get(balls, leaf * QUAD + 1)
     z = vector.get(balls, leaf * QUAD + 2)
     points = search.points
     slots = search.squares.size
     least = vector.splat(FAR)
-    count = 0
     for at in range(0, slots, LANES):
         squares = _square(
             vector.load(points, at) - x,
@@ -82,16 +87,19 @@ def _list_near(search: Search, balls: Array, leaf: int) -> int:
         least = vector.minimum(squares, least)
     radius = vector.get(balls, leaf * QUAD + FEATURES)
     reach = _reach(vector.smallest(least), radius + radius, abs(x) + abs(y) + abs(z), search.noise)
+    count = 0
     for at in range(0, slots, LANES):
-        count = append_bits(
-            vector.at_most(vector.load(search.squares, at), reach), at, search.near, count
-        )
+        in_reach = vector.at_most(vector.load(search.squares, at), reach)
+        count = append_bits(in_reach, at, search.near, count)
     return count
 
 
 @inlined
 def _nearest(search: Search, columns: Array, at: int, count: int) -> tuple[Any, int]:
-    """Return the labels of a vector of rows, and a mask of those that are in doubt."""
+    """Find the nearest of the `count` listed centers for LANES rows, from `columns[:, at]` on.
+
+    Returns a vector of labels, and a mask of the rows whose second center is too close to call.
+    """
     points = search.points
     slots = search.squares.size
     n = columns.shape[1]
@@ -101,29 +109,29 @@ def _nearest(search: Search, columns: Array, at: int, count: int) -> tuple[Any, 
     labels = vector.splat(np.int32(0))
     best = vector.splat(FAR)
     second = vector.splat(FAR)
-    for near in range(count):
-        j = vector.get(search.near, near)
+    for position in range(count):
+        j = vector.get(search.near, position)
         squares = _square(
             x - vector.get(points, j),
             y - vector.get(points, slots + j),
             z - vector.get(points, 2 * slots + j),
         )
         labels = vector.where_at_most(squares, best, j, labels)
-        best, second = (
-            vector.minimum(squares, best),
-            vector.minimum(vector.maximum(squares, best), second),
-        )
+        second = vector.minimum(vector.maximum(squares, best), second)
+        best = vector.minimum(squares, best)
     size = vector.magnitude(x) + vector.magnitude(y) + vector.magnitude(z)
     return labels, vector.at_most(second, _reach(best, np.float32(0), size, search.noise))
 
 
 @inlined
 def _by_reference(rows: DenseRows, i: int, centers: CenterArray, near: Array, count: int) -> int:
+    """Return the center of `near[:count]` with the least reference distance to row i."""
     label = 0
     best = np.inf
-    for at in range(count):
-        exact = distance(rows, i, centers, vector.get(near, at))
-        label = vector.get(near, at) if exact < best else label
+    for position in range(count):
+        j = vector.get(near, position)
+        exact = distance(rows, i, centers, j)
+        label = j if exact < best else label
         best = vector.minimum(exact, best)
     return label
 
@@ -139,12 +147,13 @@ def assign_kdtree(
 ) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center. The queue counts leaves.
 
-    Returns the distances screened and rechecked, and whether the thread gave up.
+    `search.known` mirrors `labels` in the leaves' order, so that a row whose label surely stays is
+    not written. Returns the distances screened and rechecked, and whether the thread gave up.
     """
     _pack_centers(search, centers)
-    numbers = FEATURES * leaves.columns.shape[1]
-    done = 0
-    doubts = 0
+    row_numbers = FEATURES * leaves.columns.shape[1]  # their offset in `leaves.columns`
+    rows_done = 0
+    rows_in_doubt = 0
     screened = 0
     rechecks = 0
     while True:
@@ -160,22 +169,21 @@ def assign_kdtree(
                 doubtful = 0
                 if count > 1:
                     found, doubtful = _nearest(search, leaves.columns, at, count)
-                mask = (
-                    vector.differs(found, vector.load(search.known, at)) | doubtful
-                ) & first_lanes(last - at)
+                changed = vector.differs(found, vector.load(search.known, at))
+                mask = (changed | doubtful) & first_lanes(last - at)
                 while mask:
                     lane = vector.lowest_bit(mask)
-                    i = vector.get_bits(leaves.columns, numbers + at + lane)
+                    i = vector.get_bits(leaves.columns, row_numbers + at + lane)
                     label = np.int64(vector.lane_of(found, lane))
                     if doubtful >> lane & 1:
                         label = _by_reference(rows, i, centers, search.near, count)
-                        doubts += 1
+                        rows_in_doubt += 1
                         rechecks += count
                     vector.store(labels, i, label)
                     vector.store(search.known, at + lane, label)
                     mask &= mask - 1
-            done = done + last - first
+            rows_done = rows_done + last - first
             screened = screened + (last - first) * count
-            if doubts > TOLERATED * done + PATIENCE:
-                queue[END] = 0
+            if rows_in_doubt > TOLERATED * rows_done + PATIENCE:
+                queue[END] = 0  # stops the other threads
                 return screened, rechecks, True

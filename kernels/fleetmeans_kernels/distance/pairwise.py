@@ -1,9 +1,10 @@
-"""The distance from every row to every center, accurate whatever the offset."""
+"""The Euclidean distance from every row to every center, accurate whatever the offset."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.centers import CenterArray, TermTable, list_end
 from fleetmeans_kernels.data.rows import DenseRows, SparseRows, entries, load_first, source, unit
+from fleetmeans_kernels.distance.norms import Norm, Strided, gap_tile
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, QUAD, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
@@ -12,90 +13,91 @@ from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits, first_lanes
 
-#: A distance from a dot product that is this far below |x|^2 + |c|^2 has lost too many digits.
-CANCELLED = 1e-3
-
-
-#: A distance in this range has lost no digit to the underflow of its squares, and is finite.
+#: A squared distance from a dot product has lost too many digits below this share of |x|^2 + |c|^2.
+CANCELED = 1e-3
+#: The values of `spare` in `dense_distances`: five vectors of the widest tile.
+SPARE_VALUES = 5 * 4 * LANES
+#: A float32 distance in this range is finite, and has lost no digit to the underflow of squares.
 _RANGE_F32 = (2.0**-40, 2.0**64)
+#: A float64 distance in this range is finite, and has lost no digit to the underflow of squares.
 _RANGE_F64 = (2.0**-470, 2.0**512)
 
 
+class Columns(NamedTuple):
+    """Dense centers, feature by feature, so that one vector holds a feature of several centers."""
+
+    values: Array  # (d, k and padding): the centers times `scale`, and then zeros
+    scale: float  # a power of two, so multiplying by it rounds nothing
+
+
+class _Task(NamedTuple):
+    """The arguments of `dense_distances`, which describes them."""
+
+    rows: DenseRows
+    centers: CenterArray
+    columns: Columns
+    out: Array
+    batch: Array
+    spare: Array
+
+
 @inlined
-def _write_lengths(
-    rows: DenseRows,
-    i: int,
-    centers: CenterArray,
-    j: int,
-    sums: Any,
-    scale: float,
-    out: Array,
-    spare: Array,
-) -> None:
+def _write_roots(task: _Task, i: int, j: int, squares: Any) -> None:
     """Write row i's distances to a vector of centers from j on, given their scaled squares."""
+    out = task.out
     k = out.shape[1]
-    lengths = vector.root(sums)
-    width = vector.lanes_in(sums)
-    least, most = _RANGE_F32 if vector.holds_float32(spare) else _RANGE_F64
+    lengths = vector.root(squares)
+    width = vector.lanes_in(squares)
     if j + width <= k:
-        vector.store(out, i * k + j, lengths * (1 / scale))
+        vector.store(out, i * k + j, lengths * (1 / task.columns.scale))
     else:
-        vector.store(spare, 0, lengths * (1 / scale))
+        vector.store(task.spare, 0, lengths * (1 / task.columns.scale))
         for lane in range(k - j):
-            vector.store(out, i * k + j + lane, vector.get(spare, lane))
+            vector.store(out, i * k + j + lane, vector.get(task.spare, lane))
     # Directions are always in range. Other squares may have left it, and go to the reference.
-    mask = ~(vector.at_most(least, lengths) & vector.at_most(lengths, most)) & first_bits(
-        vector.minimum(k - j, width)
-    )
-    while mask and not rows.units.size:
-        other = j + vector.lowest_bit(mask)
+    least, most = _RANGE_F32 if vector.holds_float32(task.spare) else _RANGE_F64
+    in_range = vector.at_most(least, lengths) & vector.at_most(lengths, most)
+    mask = ~in_range & first_bits(vector.minimum(k - j, width))
+    while mask and not task.rows.units.size:
+        center = j + vector.lowest_bit(mask)
         mask = mask & (mask - 1)
-        vector.store(out, i * k + other, vector.root(distance(rows, i, centers, other)))
+        square = distance(task.rows, i, task.centers, center)
+        vector.store(out, i * k + center, vector.root(square))
 
 
 @inlined
-def _difference_tile(block: Array, r: int, d: int, columns: Array, j: int, zeros: Any) -> Any:
-    """Sum the squared gaps of four rows of the block to a vector of centers like `zeros`."""
-    sum0 = sum1 = sum2 = sum3 = zeros
-    width = block.shape[1]
-    for f in range(d):
-        centers = vector.load_like(columns, f * columns.shape[1] + j, zeros)
-        at = r * width + f
-        gap0 = centers - vector.get(block, at)
-        gap1 = centers - vector.get(block, at + width)
-        sum0 = vector.multiply_add(gap0, gap0, sum0)
-        sum1 = vector.multiply_add(gap1, gap1, sum1)
-        gap2 = centers - vector.get(block, at + 2 * width)
-        gap3 = centers - vector.get(block, at + 3 * width)
-        sum2 = vector.multiply_add(gap2, gap2, sum2)
-        sum3 = vector.multiply_add(gap3, gap3, sum3)
-    return sum0, sum1, sum2, sum3
+def _write_tiles(task: _Task, first: int, count: int, j: int, zeros: Any) -> None:
+    """Write the distances from the batch's `count` rows to a vector of centers from j on.
 
-
-@inlined
-def _write_tiles(
-    rows: DenseRows,
-    first: int,
-    count: int,
-    centers: CenterArray,
-    columns: Array,
-    j: int,
-    zeros: Any,
-    scale: float,
-    out: Array,
-    block: Array,
-    spare: Array,
-) -> None:
+    The batch starts with row `first`. The vector has as many lanes as `zeros`.
+    """
     width = vector.lanes_in(zeros)
+    d, column_step = task.columns.values.shape
+    row_step = task.batch.shape[1]
+    centers = Strided(task.columns.values, j, column_step)
     for r in range(0, count, TILE_ROWS):
-        a, b, c, d = _difference_tile(block, r, len(columns), columns, j, zeros)
-        vector.store(spare, width, a)
-        vector.store(spare, 2 * width, b)
-        vector.store(spare, 3 * width, c)
-        vector.store(spare, 4 * width, d)
+        rows = Strided(task.batch, r * row_step, 1)
+        sum0, sum1, sum2, sum3 = gap_tile(Norm(squares=True), centers, rows, row_step, d, zeros)
+        # The sums go through memory so that a loop can take them. Vector 0 is `_write_roots`'s.
+        vector.store(task.spare, width, sum0)
+        vector.store(task.spare, 2 * width, sum1)
+        vector.store(task.spare, 3 * width, sum2)
+        vector.store(task.spare, 4 * width, sum3)
         for row in range(vector.minimum(count - r, TILE_ROWS)):
-            sums = vector.load_like(spare, (1 + row) * width, zeros)
-            _write_lengths(rows, first + r + row, centers, j, sums, scale, out, spare)
+            squares = vector.load_like(task.spare, (1 + row) * width, zeros)
+            _write_roots(task, first + r + row, j, squares)
+
+
+@inlined
+def _fill_batch(task: _Task, first: int, count: int) -> None:
+    """Copy `count` rows from `first` on into the batch, times their units and the scale."""
+    d = len(task.columns.values)
+    for r in range(count):
+        row = source(task.rows, first + r) * d
+        factor = unit(task.rows, first + r) * task.columns.scale
+        for f in range(0, d, LANES):
+            values = load_first(task.rows.values, row + f, d - f, vector.splat(0.0)) * factor
+            vector.store(task.batch, r * task.batch.shape[1] + f, values)
 
 
 @kernel
@@ -103,104 +105,90 @@ def dense_distances(
     queue: Array,
     rows: DenseRows,
     centers: CenterArray,
-    columns: Array,
-    scale: float,
+    columns: Columns,
     out: Array,
-    block: Array,
+    batch: Array,
     spare: Array,
 ) -> None:
-    """Write the distances to the centers, which `columns` holds times `scale`, feature by feature.
+    """Write the distance from row i to center j into `out[i, j]`. The queue counts rows.
 
-    `block` is scratch for whole tiles of rows, and `spare` for five tiles' widths, in the columns'
-    type. The scale is a power of two, so the differences are those of the values as they are
-    stored.
+    `batch` and `spare` are scratch of the columns' type. `batch` is (a multiple of TILE_ROWS, d
+    rounded up to LANES), for the rows that are measured together. `spare` is (SPARE_VALUES,).
     """
-    d, k = (len(columns), out.shape[1])
-    line = vector.zeros_like(vector.load_line(columns, 0))
-    first = last = 0
+    task = _Task(rows, centers, columns, out, batch, spare)
+    k = out.shape[1]
+    line = vector.zeros_like(vector.load_line(columns.values, 0))
+    first = 0
+    last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim(queue)
         if first >= last:
             return
-        count = vector.minimum(len(block), last - first)
+        count = vector.minimum(len(batch), last - first)
+        _fill_batch(task, first, count)
         j = 0
-        for r in range(count):
-            row = source(rows, first + r) * d
-            factor = unit(rows, first + r) * scale
-            for f in range(0, d, LANES):
-                values = load_first(rows.values, row + f, d - f, vector.splat(0.0)) * factor
-                vector.store(block, r * block.shape[1] + f, values)
-        while (
-            HAS_AVX512 and j + 2 * vector.lanes_in(line) < k
-        ):  # which has the registers for four lines
-            _write_tiles(
-                rows,
-                first,
-                count,
-                centers,
-                columns,
-                j,
-                vector.wider(vector.wider(line)),
-                scale,
-                out,
-                block,
-                spare,
-            )
+        # AVX-512 has the registers for a tile that is four cache lines wide.
+        while HAS_AVX512 and j + 2 * vector.lanes_in(line) < k:
+            _write_tiles(task, first, count, j, vector.wider(vector.wider(line)))
             j += 4 * vector.lanes_in(line)
         while j < k:
-            _write_tiles(rows, first, count, centers, columns, j, line, scale, out, block, spare)
+            _write_tiles(task, first, count, j, line)
             j += vector.lanes_in(line)
         first += count
 
 
+@inlined
+def _sum_dots(rows: SparseRows, i: int, table: TermTable, dots: Array) -> float:
+    """Write row i's dot products with the table's stored values. Return its squared length."""
+    begin, end = entries(rows, i)
+    square = 0.0
+    for j in range(table.stride):
+        vector.store(dots, j, 0.0)
+    for entry in range(begin, end):
+        term = vector.get(rows.terms, entry)
+        value = vector.get_f64(rows.values, entry) * unit(rows, i)
+        square += value * value
+        start = vector.get(table.start, term)
+        if start < table.postings:  # the term has a line, with a value for every center
+            for j in range(0, table.stride, QUAD):
+                line = vector.load_quad(table.values, start + j)
+                vector.store(dots, j, vector.multiply_add(line, value, vector.load_quad(dots, j)))
+        else:  # the term has a list of the centers that have it
+            for at in range(start, list_end(table, table.owner, start)):
+                j = vector.get(table.owner, at - table.postings)
+                product = value * vector.get_f64(table.values, at)
+                vector.store(dots, j, vector.get(dots, j) + product)
+    return square
+
+
 @kernel
 def sparse_distances(
-    queue: Array, rows: SparseRows, table: TermTable, out: Array, dots: Array
+    queue: Array, rows: SparseRows, table: TermTable, out: Array, scratch: Array
 ) -> None:
-    """Write the distances to a table's centers. `dots` is (stride,) float64 scratch."""
+    """Write the distance from row i to center j into `out[i, j]`. The queue counts rows.
+
+    It is sqrt(|x|^2 + |c|^2 - 2 x.c) or, where that cancels, the reference's. `scratch` is
+    (table.stride,) float64. It holds a row's dot products, and then its distances.
+    """
     k = out.shape[1]
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for i in range(first, last):
-            begin, end = entries(rows, i)
-            square = 0.0
-            for j in range(table.stride):
-                vector.store(dots, j, 0.0)
-            for entry in range(begin, end):
-                term = vector.get(rows.terms, entry)
-                value = vector.get_f64(rows.values, entry) * unit(rows, i)
-                square += value * value
-                start = vector.get(table.start, term)
-                if start < table.postings:
-                    for j in range(0, table.stride, QUAD):
-                        line = vector.load_quad(table.values, start + j)
-                        vector.store(
-                            dots, j, vector.multiply_add(line, value, vector.load_quad(dots, j))
-                        )
-                else:
-                    for place in range(start, list_end(table, table.owner, start)):
-                        j = vector.get(table.owner, place - table.postings)
-                        vector.store(
-                            dots,
-                            j,
-                            vector.get(dots, j) + value * vector.get_f64(table.values, place),
-                        )
+            square = _sum_dots(rows, i, table, scratch)
             for j in range(0, table.stride, QUAD):
                 factors = vector.load_quad(table.factor, j)
-                squares = vector.multiply_add(
-                    vector.load_quad(table.square, j), factors * factors, square
-                )
-                estimates = vector.multiply_add(vector.load_quad(dots, j), factors * -2, squares)
-                vector.store(dots, j, vector.root(vector.maximum(estimates, 0)))
-                mask = vector.at_most(estimates, squares * CANCELLED) & first_lanes(
-                    vector.maximum(k - j, 0)
-                )
+                stored_squares = vector.load_quad(table.square, j)
+                squares = vector.multiply_add(stored_squares, factors * factors, square)
+                estimates = vector.multiply_add(vector.load_quad(scratch, j), factors * -2, squares)
+                vector.store(scratch, j, vector.root(vector.maximum(estimates, 0)))
+                canceled = vector.at_most(estimates, squares * CANCELED)
+                mask = canceled & first_lanes(vector.maximum(k - j, 0))
                 while mask:
                     near = j + vector.lowest_bit(mask)
                     mask &= mask - 1
-                    vector.store(dots, near, vector.root(distance(rows, i, table, near)))
+                    vector.store(scratch, near, vector.root(distance(rows, i, table, near)))
             for j in range(k):
-                vector.store(out, i * k + j, vector.get(dots, j))
+                vector.store(out, i * k + j, vector.get(scratch, j))

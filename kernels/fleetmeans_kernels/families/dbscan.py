@@ -1,8 +1,8 @@
 """DBSCAN's three passes over the pairs of rows, without storing a neighborhood.
 
-The rows serve as their own centers. A screen rules out pairs beyond the radius, and a pair that
-remains is measured only if its answer would change something. For sparse rows, the screen also
-accepts the pairs that are well within the radius.
+The rows serve as their own centers, so i and j below are both rows. A screen rules out pairs beyond
+the radius, and a pair that remains is measured only if its answer would change something. For
+sparse rows, the screen also accepts the pairs that are well within the radius.
 """
 
 from typing import Any, NamedTuple
@@ -25,9 +25,10 @@ from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds,
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, unit
 from fleetmeans_kernels.distance.margins import DOWN, FAR, UP, Panels
+from fleetmeans_kernels.distance.norms import Norm, add_gaps, interval_gaps
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.families.gaps import summed_gaps
-from fleetmeans_kernels.families.union_find import find_root
+from fleetmeans_kernels.families.union_find import find_root, unite
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -35,108 +36,127 @@ from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.runtime.raw import fetch_add, fetch_min
 from fleetmeans_kernels.simd import vector
 
-#: Weigh each row's neighbors until it is a core; link neighboring cores; attach the borders.
+#: The passes: weigh each row's neighbors until it is a core; link neighboring cores; and attach
+#: each other row to a neighboring core.
 WEIGH, LINK, ATTACH = range(3)
-
 #: Within this share of the limit, the order of a sum may decide whether two rows are neighbors.
 ON_THE_RADIUS = 2.0**-36
+#: What `_sole_root` returns for a block without cores.
+_NO_CORES = -1
+#: What `_sole_root` returns for a block whose cores are in several sets.
+_SEVERAL_ROOTS = -2
+#: The centers that a tile scores at once.
+_TILE_CENTERS = 4
 
 
 class Search(NamedTuple):
-    """One pass's question, and its answers."""
+    """Which rows are neighbors, which pass is to run, and what the passes have found."""
 
-    stage: int
-    limit: float  # on the reference distance, or on the Manhattan distance
-    reach: float  # on a screen's lower bound
-    manhattan: bool
-    needed: int  # the weight that makes a core
+    stage: int  # WEIGH, LINK or ATTACH
+    norm: Norm
+    limit: float  # the greatest sum of the norm between neighbors
+    reach: float  # at least the Euclidean distance between neighbors, in the screen's units
+    needed: int  # the mass that makes a core
     weights: Array  # (n,) int64: whole numbers add up to the same in any order
-    mass: Array  # (n,) int64: the neighbors' weight, complete only below `needed`
-    cluster: Array  # (n,) int64: 0 for a core in LINK, its cluster in ATTACH; n for the rest
-    joined: Array  # (n,) int64: the lowest cluster that a border row touches, or n
+    mass: Array  # (n,) int64: the weight of a row and its neighbors, complete only below `needed`
+    cluster: Array  # (n,) int64: 0 for a core in LINK, its cluster in ATTACH; n for other rows
+    joined: Array  # (n,) int64: the lowest cluster that a non-core touches, or n. 0 ends its search
+
+
+class Scratch(NamedTuple):
+    """One thread's own arrays."""
+
+    parent: Array  # (n,) int64: a union-find forest of the cores that this thread has linked
+    zeros: Array  # (d,) float64: for `summed_gaps`
+    near: Array  # (blocks + LANES,) int64: a list of blocks. Sparse rows need none
+
+
+class DenseIndex(NamedTuple):
+    """Dense rows, laid out for finding their neighbors."""
+
+    packed: PackedCenters  # all rows, as centers for the tile
+    boxes: Array  # (2, some features, blocks rounded up to LANES): each block's low and high corner
+    box_limit: float  # blocks whose boxes have a greater squared distance have no neighbors
+
+
+class _Candidates(NamedTuple):
+    """Some consecutive rows, as masks in which bit 0 is row `first`."""
+
+    first: int
+    possible: int  # the rows that the screen has not ruled out as neighbors
+    sure: int  # the rows that the screen has shown to be neighbors
 
 
 @inlined
 def _are_neighbors(
-    rows: Rows, centers: CenterForm, search: Search, spread: Array, i: int, j: int
+    rows: Rows, centers: CenterForm, search: Search, zeros: Array, i: int, j: int
 ) -> bool:
-    if not search.manhattan:
+    """Tell whether rows i and j are within the limit. Close calls are rounded as SciPy rounds."""
+    if search.norm.squares:
         square = distance(rows, i, centers, j)
         if rows.units.size or abs(square - search.limit) > ON_THE_RADIUS * square:
             return square <= search.limit
-    return summed_gaps(rows, i, rows, j, not search.manhattan, spread) <= search.limit
+    return summed_gaps(rows, i, rows, j, search.norm, zeros) <= search.limit
 
 
 @inlined
-def _asks(search: Search, i: int) -> bool:
-    """Tell whether row i can still learn anything in this pass."""
+def _takes_part(search: Search, i: int) -> bool:
+    """Tell whether this pass has to look for the neighbors of row i."""
     if search.stage == WEIGH:
-        return True  # a pair is met once, for both its rows
+        return True  # even a core, since a pair is looked at only once for both its rows
     is_core = vector.get(search.cluster, i) < search.cluster.size
-    return is_core if search.stage == LINK else not is_core and vector.get(search.joined, i) > 0
+    if search.stage == LINK:
+        return is_core
+    return not is_core and vector.get(search.joined, i) > 0
 
 
 @inlined
 def _matters(search: Search, parent: Array, i: int, j: int) -> bool:
+    """Tell whether it would change anything in this pass if row j were a neighbor of row i."""
+    if search.stage == ATTACH:
+        return vector.get(search.cluster, j) < vector.get(search.joined, i)
+    if j >= i:  # the pair is looked at from its higher row
+        return False
     if search.stage == WEIGH:
-        return (
-            j < i
-            and vector.minimum(vector.get(search.mass, i), vector.get(search.mass, j))
-            < search.needed
-        )
-    if search.stage == LINK:
-        return (
-            j < i
-            and vector.get(search.cluster, j) == 0
-            and find_root(parent, i) != find_root(parent, j)
-        )
-    return vector.get(search.cluster, j) < vector.get(search.joined, i)
+        lighter = vector.minimum(vector.get(search.mass, i), vector.get(search.mass, j))
+        return lighter < search.needed
+    return vector.get(search.cluster, j) == 0 and find_root(parent, i) != find_root(parent, j)
 
 
 @inlined
 def _visit(
-    rows: Rows,
-    centers: CenterForm,
-    search: Search,
-    parent: Array,
-    spread: Array,
-    i: int,
-    first: int,
-    masks: tuple[int, int],
+    rows: Rows, centers: CenterForm, search: Search, scratch: Scratch, i: int, others: _Candidates
 ) -> None:
-    """Act on row i's neighbors among some rows. Bit 0 of a mask is row `first`.
-
-    The first mask has the rows that may be neighbors, and the second those that surely are.
-    """
-    mask, sure = masks
+    """Do this pass's work for each pair of row i and a neighbor among some other rows."""
+    mask = others.possible
     while mask:
-        j = first + vector.lowest_bit(mask)
+        bit = vector.lowest_bit(mask)
         mask &= mask - 1
-        if j >= search.mass.size or not _matters(search, parent, i, j):
+        j = others.first + bit
+        if j >= search.mass.size or not _matters(search, scratch.parent, i, j):
             continue
-        is_sure = sure >> (j - first) & 1
-        if not is_sure and not _are_neighbors(rows, centers, search, spread, i, j):
+        is_sure = others.sure >> bit & 1
+        if not is_sure and not _are_neighbors(rows, centers, search, scratch.zeros, i, j):
             continue
         if search.stage == WEIGH:
             fetch_add(search.mass, i, vector.get(search.weights, j))
             fetch_add(search.mass, j, vector.get(search.weights, i))
         elif search.stage == LINK:
-            a = find_root(parent, i)
-            b = find_root(parent, j)
-            vector.store(parent, vector.maximum(a, b), vector.minimum(a, b))
+            unite(scratch.parent, i, j)
         else:
             fetch_min(search.joined, i, vector.get(search.cluster, j))
 
 
 @inlined
-def _list_near_blocks(boxes: Array, own: int, blocks: Any, limit: float, out: Array) -> int:
-    """List the blocks of a range whose box is within the limit of `own`'s, from `own` on.
+def _list_near_blocks(index: DenseIndex, own: int, begin: int, end: int, out: Array) -> int:
+    """List in `out` the blocks from `begin` to `end` whose box is near that of block `own`.
 
-    `boxes` is (2, features, whole vectors of blocks) float64: the low and the high corners.
+    `begin` is zero or `own`, and `end` is the number of blocks. The list starts with the LANES
+    blocks about `own`, and wraps around. Returns its length.
     """
+    boxes = index.boxes
     _, d, width = boxes.shape
-    begin, count = blocks
-    vectors = (count + LANES - 1) // LANES
+    vectors = (end + LANES - 1) // LANES
     listed = 0
     for step in range(vectors - begin // LANES):
         first = (own // LANES + step) % vectors * LANES
@@ -144,25 +164,32 @@ def _list_near_blocks(boxes: Array, own: int, blocks: Any, limit: float, out: Ar
         for f in range(d):
             low = f * width
             high = (d + f) * width
-            above = vector.load(boxes, low + first) - vector.get(boxes, high + own)
-            gap = vector.maximum(
-                vector.maximum(
-                    above, vector.get(boxes, low + own) - vector.load(boxes, high + first)
-                ),
-                0,
+            gaps = interval_gaps(
+                vector.load(boxes, low + first),
+                vector.load(boxes, high + first),
+                vector.get(boxes, low + own),
+                vector.get(boxes, high + own),
             )
-            squares = vector.multiply_add(gap, gap, squares)
-        mask = vector.at_most(squares, limit)
+            squares = add_gaps(Norm(squares=True), squares, gaps)
+        mask = vector.at_most(squares, index.box_limit)
         while mask:
-            vector.store(out, listed, first + vector.lowest_bit(mask))
-            listed += begin <= first + vector.lowest_bit(mask) < count
+            block = first + vector.lowest_bit(mask)
             mask &= mask - 1
+            vector.store(out, listed, block)
+            listed += begin <= block < end  # keeps the block without a branch
     return listed
 
 
 @inlined
+def _block_end(search: Search, block: int) -> int:
+    """Return the number of the row after a block's last."""
+    return vector.minimum((block + 1) * BLOCK_ROWS, search.mass.size)
+
+
+@inlined
 def _all_cores(search: Search, block: int) -> bool:
-    for j in range(block * BLOCK_ROWS, vector.minimum((block + 1) * BLOCK_ROWS, search.mass.size)):
+    """Tell whether every row of a block has the mass of a core already."""
+    for j in range(block * BLOCK_ROWS, _block_end(search, block)):
         if vector.get(search.mass, j) < search.needed:
             return False
     return True
@@ -170,38 +197,42 @@ def _all_cores(search: Search, block: int) -> bool:
 
 @inlined
 def _sole_root(search: Search, parent: Array, block: int) -> int:
-    """Return the root that all of a block's cores share; -1 if it has none, -2 if they differ."""
-    sole = -1
-    for j in range(block * BLOCK_ROWS, vector.minimum((block + 1) * BLOCK_ROWS, parent.size)):
+    """Return the root that all of a block's cores share, or _NO_CORES, or _SEVERAL_ROOTS."""
+    sole = _NO_CORES
+    for j in range(block * BLOCK_ROWS, _block_end(search, block)):
         if vector.get(search.cluster, j) < parent.size:
             root = find_root(parent, j)
             if sole >= 0 and root != sole:
-                return -2
+                return _SEVERAL_ROOTS
             sole = root
     return sole
 
 
 @inlined
-def _can_tell_nothing(search: Search, parent: Array, own: int, other: int) -> bool:
+def _can_skip(search: Search, parent: Array, own: int, other: int) -> bool:
     """Tell whether no pair of neighbors between two blocks would change anything in this pass."""
     if search.stage == WEIGH:
         return _all_cores(search, own) and _all_cores(search, other)
     if search.stage == ATTACH:
         return False
     other_root = _sole_root(search, parent, other)
-    return other_root == -1 or (other_root >= 0 and other_root == _sole_root(search, parent, own))
+    if other_root == _NO_CORES:
+        return True
+    return other_root >= 0 and other_root == _sole_root(search, parent, own)
 
 
 @inlined
-def _span_of_askers(search: Search, screen: BlockScreen, block: int) -> int:
-    """Make the rows of a block that can still learn anything the span, and return how many."""
-    n = search.mass.size
+def _fill_span(search: Search, screen: BlockScreen, block: int) -> int:
+    """List in `screen.span` the rows of a block that take part in this pass. Return how many.
+
+    The list is padded to whole tiles with n, which is no row.
+    """
     size = 0
-    for i in range(block * BLOCK_ROWS, vector.minimum((block + 1) * BLOCK_ROWS, n)):
+    for i in range(block * BLOCK_ROWS, _block_end(search, block)):
         vector.store(screen.span, size, i)
-        size += _asks(search, i)  # a branch here would be hard to foresee
-    for slot in range(size, (size + 3) & -4):
-        vector.store(screen.span, slot, n)
+        size += _takes_part(search, i)  # saves a branch that is hard to predict
+    for slot in range(size, (size + _TILE_CENTERS - 1) & -_TILE_CENTERS):
+        vector.store(screen.span, slot, search.mass.size)
     return size
 
 
@@ -210,75 +241,68 @@ def search_dense(
     queue: Array,
     rows: DenseRows,
     centers: CenterArray,
-    packed: PackedCenters,
-    boxes: Array,
-    box_limit: float,
+    index: DenseIndex,
     search: Search,
-    parent: Array,
-    spread: Array,
+    scratch: Scratch,
     screen: BlockScreen,
-    near: Array,
 ) -> None:
-    """Run a pass, in which some blocks meet the rows that ask. The queue counts those blocks.
+    """Run the pass `search.stage` on dense rows. The queue counts blocks.
 
-    The rows that ask are the tile's centers. `parent` is a thread's own union-find forest.
+    `centers` holds the same rows. A claimed block is packed. The rows of each block near it are
+    then the tile's centers, and look for their neighbors in the claimed block. WEIGH writes
+    `search.mass`, LINK writes `scratch.parent`, and ATTACH writes `search.joined`.
     """
-    n = search.mass.size
-    blocks = (n + BLOCK_ROWS - 1) // BLOCK_ROWS
-    limits = center_limits(screen, packed)
-    reach = vector.block_of(np.float32(vector.minimum(search.reach * search.reach * UP, FAR)))
+    blocks = (search.mass.size + BLOCK_ROWS - 1) // BLOCK_ROWS
+    limits = center_limits(screen, index.packed)
+    squared_reach = np.float32(vector.minimum(search.reach * search.reach * UP, FAR))
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for own in range(begin, end):
             first = own * BLOCK_ROWS
-            if search.stage != WEIGH and _sole_root(search, parent, own) == -1:
+            if search.stage != WEIGH and _sole_root(search, scratch.parent, own) == _NO_CORES:
                 continue
-            _, count, _ = list_due(None, first, vector.minimum(first + BLOCK_ROWS, n), screen.row)
-            fetch_block(screen, rows, packed, 0, count)
+            _, count, _ = list_due(None, first, _block_end(search, own), screen.row)
+            fetch_block(screen, rows, index.packed, 0, count)
             at = block_start(screen, screen.row, 0)
-            within = score_within(screen, at, limits, reach)
-            others = (0 if search.stage == ATTACH else own), blocks
-            for place in range(_list_near_blocks(boxes, own, others, box_limit, near)):
-                other = vector.get(near, place)
-                if _can_tell_nothing(search, parent, own, other):
+            thresholds = score_within(screen, at, limits, vector.block_of(squared_reach))
+            lowest = 0 if search.stage == ATTACH else own
+            for position in range(_list_near_blocks(index, own, lowest, blocks, scratch.near)):
+                other = vector.get(scratch.near, position)
+                if _can_skip(search, scratch.parent, own, other):
                     continue
-                size = _span_of_askers(search, screen, other)
-                least = score_span(screen, at, packed, size, NO_PREFETCH)
-                for slot in range(size if vector.at_most(least, within) else 0):
-                    mask = vector.at_most(
-                        vector.load_block(screen.scores, slot * BLOCK_ROWS), within
-                    )
-                    _visit(
-                        rows,
-                        centers,
-                        search,
-                        parent,
-                        spread,
-                        vector.get(screen.span, slot),
-                        first,
-                        (mask, 0),
-                    )
+                size = _fill_span(search, screen, other)
+                least = score_span(screen, at, index.packed, size, NO_PREFETCH)
+                if not vector.at_most(least, thresholds):
+                    continue
+                for slot in range(size):
+                    scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+                    others = _Candidates(first, vector.at_most(scores, thresholds), 0)
+                    _visit(rows, centers, search, scratch, vector.get(screen.span, slot), others)
 
 
 @inlined
 def _surely_near(
-    rows: SparseRows, panels: Panels, search: Search, screen: SparseScreen, pair: Any, facts: Any
+    rows: SparseRows,
+    panels: Panels,
+    search: Search,
+    screen: SparseScreen,
+    first: int,
+    lower: Any,
+    facts: Any,
 ) -> int:
-    """Return a mask of the rows of a panel whose upper bounds put them within row i's limit.
+    """Return a mask of the LANES rows from `first` on that are surely within one row's limit.
 
-    `pair` is i and the panel's first row. A row without a direction has no upper bounds.
+    `facts` is what `sum_dots` has returned for that one row, and `lower` its `sparse_bounds` for
+    the LANES rows. The limit must be on squared distances. A row without a direction has no upper
+    bounds: the one row must have a direction, and the others are not in the mask without one.
     """
-    i, slot = pair
-    if search.manhattan or unit(rows, i) == 0:
-        return 0
-    squares = sparse_bounds(screen, panels, slot, facts)
     inside = search.limit * panels.scale * panels.scale * DOWN
     sure = 0
-    for lane in range(vector.minimum(search.mass.size - slot, LANES)):
-        upper = upper_bound(screen, panels, slot + lane, vector.lane_of(squares, lane), facts)
-        if upper < inside and unit(rows, slot + lane) != 0:
+    for lane in range(vector.minimum(search.mass.size - first, LANES)):
+        upper = upper_bound(screen, panels, first + lane, vector.lane_of(lower, lane), facts)
+        if upper < inside and unit(rows, first + lane) != 0:
             sure |= 1 << lane
     return sure
 
@@ -290,24 +314,31 @@ def search_sparse(
     table: TermTable,
     panels: Panels,
     search: Search,
-    parent: Array,
-    spread: Array,
+    scratch: Scratch,
     screen: SparseScreen,
 ) -> None:
-    """Run a pass for some rows. The table's posting lists are an inverted index of the rows."""
-    count = (search.mass.size + LANES - 1) // LANES
+    """Run the pass `search.stage` on sparse rows. The queue counts rows.
+
+    `table` and `panels` hold the same rows as centers, so the table is an inverted index of them.
+    WEIGH writes `search.mass`, LINK writes `scratch.parent`, and ATTACH writes `search.joined`.
+    """
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for i in range(begin, end):
-            if _asks(search, i):
-                needed = i // LANES + 1 if search.stage != ATTACH else count
-                facts = sum_dots(screen, rows, i, table, needed * LANES)
-                for slot in range(0, needed * LANES, LANES):
-                    squares = sparse_bounds(screen, panels, slot, facts)
-                    lower = vector.root(vector.maximum(squares, 0)) * DOWN
-                    mask = vector.at_most(lower, search.reach)
-                    if mask:
-                        sure = _surely_near(rows, panels, search, screen, (i, slot), facts)
-                        _visit(rows, table, search, parent, spread, i, slot, (mask, sure))
+            if not _takes_part(search, i):
+                continue
+            highest = search.mass.size - 1 if search.stage == ATTACH else i
+            slots = (highest // LANES + 1) * LANES
+            facts = sum_dots(screen, rows, i, table, slots)
+            for first in range(0, slots, LANES):
+                squares = sparse_bounds(screen, panels, first, facts)
+                lower = vector.root(vector.maximum(squares, 0)) * DOWN
+                possible = vector.at_most(lower, search.reach)
+                if not possible:
+                    continue
+                sure = 0
+                if search.norm.squares and unit(rows, i) != 0:
+                    sure = _surely_near(rows, panels, search, screen, first, squares, facts)
+                _visit(rows, table, search, scratch, i, _Candidates(first, possible, sure))

@@ -1,52 +1,76 @@
-"""Manhattan distances from each of some rows to each of others."""
+"""The Manhattan distance from each of m source rows to each of n target rows."""
+
+from typing import NamedTuple
 
 from fleetmeans_kernels.data.rows import SparseRows, entries
+from fleetmeans_kernels.distance.norms import Norm
 from fleetmeans_kernels.families.gaps import summed_gaps
 from fleetmeans_kernels.families.panels import fill_square
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 
-#: A sparse distance below this share of the rows' own sums has lost digits to cancellation.
-CANCELLED = 2.0**-8
+#: A sparse distance below this share of the two rows' lengths has lost digits to cancellation.
+CANCELED = 2.0**-8
+
+
+class SparseTargets(NamedTuple):
+    """The n sparse rows to which distances are measured."""
+
+    rows: SparseRows
+    by_term: SparseRows  # their transpose: its row t lists the targets that have term t
+    lengths: Array  # (n,) float64: each target's sum of absolute values
 
 
 @kernel
-def manhattan_dense(queue: Array, these: Array, those: Array, out: Array, square: Array) -> None:
-    """Fill `out` from panels of rows. The queue counts pairs of panels."""
+def manhattan_dense(
+    queue: Array, sources: Array, targets: Array, out: Array, square: Array
+) -> None:
+    """Write the (m, n) distances into `out`. The queue counts pairs of panels.
+
+    `sources` and `targets` are panels, as in `panels.py`. `square` is (LANES, LANES) scratch.
+    """
     m, n = out.shape
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for pair in range(first, last):
-            own = pair % len(these)
-            other = pair // len(these)
-            fill_square(these, own, those, other, True, square)
+            own = pair % len(sources)
+            other = pair // len(sources)
+            fill_square(Norm(squares=False), sources, own, targets, other, square)
             for r in range(vector.minimum(m - own * LANES, LANES)):
+                at = (own * LANES + r) * n + other * LANES
                 for lane in range(vector.minimum(n - other * LANES, LANES)):
-                    vector.store(
-                        out,
-                        (own * LANES + r) * n + other * LANES + lane,
-                        vector.get(square, r * LANES + lane),
-                    )
+                    vector.store(out, at + lane, vector.get(square, r * LANES + lane))
+
+
+@inlined
+def _subtract_overlaps(sources: SparseRows, i: int, by_term: SparseRows, out: Array) -> None:
+    """Subtract 2 min(|a|, |b|) from `out[i, j]` wherever rows i and j have a and b of one sign."""
+    n = out.shape[1]
+    begin, end = entries(sources, i)
+    for entry in range(begin, end):
+        a = vector.get_f64(sources.values, entry)
+        term = vector.get(sources.terms, entry)
+        first = vector.get(by_term.starts, term)
+        for posting in range(first, vector.get(by_term.starts, term + 1)):
+            b = vector.get_f64(by_term.values, posting)
+            at = i * n + vector.get(by_term.terms, posting)
+            overlap = vector.minimum(abs(a), abs(b)) if (a > 0) == (b > 0) else 0.0
+            vector.store(out, at, vector.get(out, at) - 2 * overlap)
 
 
 @kernel
 def manhattan_sparse(
-    queue: Array,
-    these: SparseRows,
-    those: SparseRows,
-    by_term: SparseRows,
-    sums: Array,
-    out: Array,
-    spread: Array,
+    queue: Array, sources: SparseRows, targets: SparseTargets, out: Array, zeros: Array
 ) -> None:
-    """Fill `out` from the transpose of `those` and their sums of absolute values.
+    """Write the (m, n) distances into `out`. The queue counts sources.
 
-    `spread` is (d,) zeros.
+    A distance is the sum of both rows' lengths, less twice their overlap in the terms that they
+    share. Where that cancels, it is `summed_gaps`, for which `zeros` is the (d,) scratch.
     """
     n = out.shape[1]
     while True:
@@ -54,22 +78,15 @@ def manhattan_sparse(
         if first >= last:
             return
         for i in range(first, last):
-            begin, end = entries(these, i)
-            own = 0.0
+            begin, end = entries(sources, i)
+            length = 0.0
             for entry in range(begin, end):
-                own += abs(vector.get_f64(these.values, entry))
+                length += abs(vector.get_f64(sources.values, entry))
             for j in range(n):
-                vector.store(out, i * n + j, own + vector.get(sums, j))
-            for entry in range(begin, end):  # values of one sign share the lesser of the two
-                a = vector.get_f64(these.values, entry)
-                term = vector.get(these.terms, entry)
-                for place in range(
-                    vector.get(by_term.starts, term), vector.get(by_term.starts, term + 1)
-                ):
-                    b = vector.get_f64(by_term.values, place)
-                    at = i * n + vector.get(by_term.terms, place)
-                    shared = vector.minimum(abs(a), abs(b)) if (a > 0) == (b > 0) else 0.0
-                    vector.store(out, at, vector.get(out, at) - 2 * shared)
+                vector.store(out, i * n + j, length + vector.get(targets.lengths, j))
+            _subtract_overlaps(sources, i, targets.by_term, out)
             for j in range(n):
-                if vector.get(out, i * n + j) < CANCELLED * (own + vector.get(sums, j)):
-                    vector.store(out, i * n + j, summed_gaps(these, i, those, j, False, spread))
+                both_lengths = length + vector.get(targets.lengths, j)
+                if vector.get(out, i * n + j) < CANCELED * both_lengths:
+                    exact = summed_gaps(sources, i, targets.rows, j, Norm(squares=False), zeros)
+                    vector.store(out, i * n + j, exact)

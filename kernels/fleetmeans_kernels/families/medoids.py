@@ -1,8 +1,11 @@
 """K-Medoids' swaps, after Schubert and Rousseeuw, "Fast and eager k-medoids clustering" (2021).
 
-With each row's two nearest medoids at hand, one pass over a candidate's distances gives the change
+Given each row's two nearest medoids, one pass over a candidate's distances gives the change
 in the loss for swapping it with each of the k medoids. Those changes are differences of large sums,
 so a swap that they leave in doubt is measured again, row by row.
+
+A *candidate* is a row that may become a medoid. `slab[c]` holds the distances from all n rows to
+candidate c. The *loss* is the sum of the rows' distances to their nearest medoids.
 """
 
 from typing import NamedTuple
@@ -18,7 +21,7 @@ from fleetmeans_kernels.simd.masks import first_lanes
 
 #: A sum is off by less than this share of its terms' sizes.
 SUM_ERROR = 1e-12
-#: Stands in a row's list for a medoid that is not known. Its distance is infinite.
+#: The entry of a row's list for a medoid that is not known. Its distance is infinite.
 UNKNOWN = -1
 
 
@@ -29,16 +32,16 @@ class Medoids(NamedTuple):
     `distances` may be read one vector past their end.
     """
 
-    rows: Array  # (k,) int64
-    nearest: Array  # (m, n) int32
-    distances: Array  # (m, n)
-    removal: Array  # (k,) float64: what taking each medoid away would cost
+    rows: Array  # (k,) int64: the row that each medoid is
+    nearest: Array  # (m, n) int32: column i is row i's list of medoids
+    distances: Array  # (m, n): from row i to the medoids of its list
+    removal: Array  # (k,) float64: by how much the loss would rise without each medoid
     rounding: float  # the share by which two measurements of one distance may differ
 
 
 @inlined
 def _insert(medoids: Medoids, i: int, known: int, j: int, distance: float) -> None:
-    """Sort medoid j into row i's list, which has so many entries and room for one more."""
+    """Sort medoid j into row i's list, which has `known` entries and room for one more."""
     n = medoids.nearest.shape[1]
     at = known * n + i
     while at >= n and vector.get(medoids.distances, at - n) > distance:
@@ -64,7 +67,11 @@ def list_nearest(medoids: Medoids, rows: Array, slab: Array) -> None:
 
 @inlined
 def _replace(medoids: Medoids, i: int, j: int, distance: float) -> None:
-    """Bring row i's list up to date with a new medoid j, which is at a distance from the row."""
+    """Drop the old medoid j from row i's list, and enter the new one, which is `distance` away.
+
+    If the new one is beyond the list's end, a medoid that is not listed may be nearer. The list
+    then gets shorter instead.
+    """
     m, n = medoids.nearest.shape
     known = 0
     for at in range(i, m * n, n):
@@ -73,8 +80,8 @@ def _replace(medoids: Medoids, i: int, j: int, distance: float) -> None:
             vector.store(medoids.nearest, known * n + i, other)
             vector.store(medoids.distances, known * n + i, vector.get(medoids.distances, at))
             known += 1
-    has_all = known == medoids.rows.size - 1 and known < m
-    if has_all or distance < vector.get(medoids.distances, (known - 1) * n + i):
+    lists_all_others = known == medoids.rows.size - 1 and known < m
+    if lists_all_others or distance < vector.get(medoids.distances, (known - 1) * n + i):
         _insert(medoids, i, vector.minimum(known, m - 1), j, distance)
     elif known < m:
         vector.store(medoids.nearest, known * n + i, UNKNOWN)
@@ -99,7 +106,10 @@ def _replace_in_lists(medoids: Medoids, j: int, slab: Array, c: int) -> None:
 
 @inlined
 def _sum_removals(medoids: Medoids) -> float:
-    """Write `removal`. Return the sum of the rows' second distances: infinite if one is unknown."""
+    """Write `removal`. Return the sum of the rows' distances to their second medoids.
+
+    That sum is infinite if some row's second medoid is not known.
+    """
     n = medoids.nearest.shape[1]
     seconds = 0.0
     for j in range(medoids.rows.size):
@@ -114,9 +124,11 @@ def _sum_removals(medoids: Medoids) -> float:
 
 @inlined
 def _estimate_changes(medoids: Medoids, slab: Array, c: int, changes: Array) -> float:
-    """Write for each medoid at most what swapping it for candidate c changes for its own rows.
+    """Estimate the change in the loss if candidate c replaces medoid j, for each j.
 
-    Returns what the candidate changes for the rows that it is nearest to, whichever medoid goes.
+    The estimate is the result plus `changes[j]`, and errs on the low side. The result is what the
+    rows gain that are nearer to the candidate than to any medoid. `changes[j]` is what the rows of
+    medoid j lose beyond that. `changes[k:]` is scratch.
     """
     n = medoids.nearest.shape[1]
     k = medoids.rows.size
@@ -131,11 +143,8 @@ def _estimate_changes(medoids: Medoids, slab: Array, c: int, changes: Array) -> 
             nears = load_first(medoids.distances, first, n - first, vector.splat(0.0))
             to_candidate = load_first(slab, c * n + first, n - first, nears)
             shared = shared + vector.minimum(to_candidate - nears, 0.0)
-            vector.store(
-                changes,
-                k,
-                vector.convert(seconds, np.float64) - vector.maximum(to_candidate, nears),
-            )
+            savings = vector.convert(seconds, np.float64) - vector.maximum(to_candidate, nears)
+            vector.store(changes, k, savings)
         while mask:
             lane = vector.lowest_bit(mask)
             mask = mask & (mask - 1)
@@ -148,11 +157,12 @@ def _estimate_changes(medoids: Medoids, slab: Array, c: int, changes: Array) -> 
 def _lowers_loss(medoids: Medoids, slab: Array, c: int, j: int) -> bool:
     """Tell whether swapping medoid j for candidate c lowers the loss by more than rounding."""
     n = medoids.nearest.shape[1]
-    change = size = 0.0
+    change = 0.0
+    size = 0.0
     for i in range(n):
-        other = vector.get_f64(
-            medoids.distances, i + n * (vector.get(medoids.nearest, i) == j)
-        )  # saves a branch
+        # The row's nearest medoid other than j is at rank 0 or 1. The product saves a branch.
+        rank = vector.get(medoids.nearest, i) == j
+        other = vector.get_f64(medoids.distances, rank * n + i)
         near = vector.get_f64(medoids.distances, i)
         step = vector.minimum(vector.get_f64(slab, c * n + i), other) - near
         step = step if abs(step) > medoids.rounding * near else 0.0
@@ -165,9 +175,9 @@ def _lowers_loss(medoids: Medoids, slab: Array, c: int, j: int) -> bool:
 def _medoid_to_replace(
     medoids: Medoids, candidate: int, slab: Array, c: int, changes: Array, doubt: float
 ) -> int:
-    """Return the medoid that a candidate row, with line c of the slab, best replaces; or -1.
+    """Return the medoid whose swap for candidate c lowers the loss most, or -1 if no swap does.
 
-    An estimated gain beyond the `doubt` needs no second look.
+    `candidate` is the candidate's row. An estimated gain of at most `doubt` is measured again.
     """
     for j in range(medoids.rows.size):
         if vector.get(medoids.rows, j) == candidate:
@@ -188,7 +198,7 @@ def _medoid_to_replace(
 def swap_eagerly(
     medoids: Medoids, candidates: Array, slab: Array, first: int, changes: Array
 ) -> tuple[int, int]:
-    """Let each candidate from `first` on replace a medoid, if that lowers the loss.
+    """Let each candidate from index `first` on replace a medoid, if that lowers the loss.
 
     `slab` is (candidates, n), their distances to the rows. `changes` is (k + LANES,) scratch. It
     stops when a row's second medoid is not known. Returns the next candidate, and the swaps made.

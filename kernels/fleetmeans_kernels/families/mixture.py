@@ -1,9 +1,9 @@
 """The two steps of EM for a Gaussian mixture, in float64.
 
-Densities are taken with a lane for each row, and moments with a lane for each feature, over just
-the rows that have a share in the component. Rows are cut into fixed chunks, each with moments of
-its own, so no thread count changes a bit. Moments are about the current means, so an offset costs
-no digits.
+A row's *share* in a component is that component's responsibility for it. Densities are taken with a
+lane for each row, and moments with a lane for each feature, over just the rows that have a share in
+the component. Rows are cut into fixed chunks, each with moments of its own, so no thread count
+changes a bit. Moments are about the current means, so an offset costs no digits.
 """
 
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.data.rows import DenseRows, load_first
+from fleetmeans_kernels.distance.norms import Strided
 from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -18,15 +19,18 @@ from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
 
-#: Rows in hand at a time, and the room for them: an odd number of lines, which spares the cache.
-BLOCK = 8 * LANES
-PITCH = 8 * LANES + 8
+#: The rows of a *batch*, which a thread works on together.
+BATCH = 8 * LANES
+#: The float64 in a cache line.
+LINE = 8
+#: Room for a value of each row of a batch. It is an odd number of lines, which spares the cache.
+PITCH = BATCH + LINE
+#: The rows of a matrix that one tile works on.
+TILE = 4
 #: exp is zero below this.
 UNDERFLOW = -745.0
-#: A responsibility below this is lost in the rounding of even an empty component's mass.
+#: A share below this is lost in the rounding of even an empty component's mass.
 NEGLIGIBLE = 1e-40
-#: The float64 in a cache line, and the lines of a matrix that one tile works on.
-LINE, TILE = 8, 4
 
 
 class Components(NamedTuple):
@@ -40,67 +44,100 @@ class Components(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Each chunk's sums over its rows, weighted by their responsibilities. Empty if unwanted.
+    """Each chunk's sums over its rows of share, share * gap and share * gap gap', by component.
 
-    `width` is d rounded up to whole lines.
+    A *gap* is a row less the component's mean. `width` is d rounded up to whole lines. The arrays
+    have no chunks if the moments are not wanted.
     """
 
     mass: Array  # (chunks, k)
     first: Array  # (chunks, k, width)
-    #: For each chunk and factor, (width, width) of which the lower triangle counts; or (1, width).
+    #: For each chunk and factor, (width, width) of which the lower triangle counts; or, for
+    #: diagonal components, (1, width).
     second: Array
 
 
-class Scratch(NamedTuple):
-    """One thread's rows in hand."""
+class RowValues(NamedTuple):
+    """What `expect` writes for each row, or reads."""
 
-    columns: Array  # (d, PITCH): feature by feature
-    gaps: Array  # (d, PITCH): the same, less one mean
-    shares: Array  # (k, PITCH): log densities, then responsibilities
-    #: (2, BLOCK, width + LINE): a component's rows less its mean; and those times their shares.
+    likelihood: Array  # (n,): gets the log likelihoods, unless the shares are given
+    shares: Array  # (n, k): gets the shares, unless it is empty or they are given
+    shares_are_given: bool  # whether `shares` is read, and no density is computed
+
+
+class Scratch(NamedTuple):
+    """One thread's batch of rows."""
+
+    columns: Array  # (d, PITCH): the batch, feature by feature
+    gaps: Array  # (d, PITCH): one vector of those rows less one mean, feature by feature
+    shares: Array  # (k, PITCH): the rows' log densities, and then their shares
+    #: (2, BATCH, width + LINE): a list of gaps to one component; and those gaps times their shares.
     rows: Array
 
 
+class _Batch(NamedTuple):
+    """The rows `values[first : first + size]`, which lie in one chunk."""
+
+    values: Array
+    first: int
+    size: int
+    chunk: int
+
+
 @inlined
-def _tile(
-    vectors: Array,
-    at: int,
-    step: int,
-    scalars: Array,
-    starts: Any,
-    stride: int,
-    count: int,
-    zeros: Any,
-) -> Any:
-    """Return four sums over `count` terms, each of a vector times one of four scalars."""
-    sum0 = sum1 = sum2 = sum3 = zeros
+def _tile(vectors: Strided, scalars: Array, starts: Any, step: int, count: int, zeros: Any) -> Any:
+    """Return sum(vectors[t] * scalars[start + t * step] for t < count) for each of four `starts`.
+
+    The items of `vectors`, and the sums, are vectors of the type of `zeros`.
+    """
+    start0, start1, start2, start3 = starts
+    sum0 = zeros
+    sum1 = zeros
+    sum2 = zeros
+    sum3 = zeros
     for term in range(count):
-        loaded = vector.load_like(vectors, at + term * step, zeros)
-        shift = term * stride
-        sum0 = vector.multiply_add(loaded, vector.get(scalars, starts[0] + shift), sum0)
-        sum1 = vector.multiply_add(loaded, vector.get(scalars, starts[1] + shift), sum1)
-        sum2 = vector.multiply_add(loaded, vector.get(scalars, starts[2] + shift), sum2)
-        sum3 = vector.multiply_add(loaded, vector.get(scalars, starts[3] + shift), sum3)
+        loaded = vector.load_like(vectors.values, vectors.start + term * vectors.step, zeros)
+        shift = term * step
+        sum0 = vector.multiply_add(loaded, vector.get(scalars, start0 + shift), sum0)
+        sum1 = vector.multiply_add(loaded, vector.get(scalars, start1 + shift), sum1)
+        sum2 = vector.multiply_add(loaded, vector.get(scalars, start2 + shift), sum2)
+        sum3 = vector.multiply_add(loaded, vector.get(scalars, start3 + shift), sum3)
     return sum0, sum1, sum2, sum3
 
 
 @inlined
-def _full_squares(parts: Components, j: int, r: int, scratch: Scratch, zeros: Any) -> Any:
+def _gaps(parts: Components, j: int, r: int, f: int, scratch: Scratch, zeros: Any) -> Any:
+    """Return feature f of x - means[j], for a vector of the batch's rows x from r on."""
+    values = vector.load_like(scratch.columns, f * PITCH + r, zeros)
+    return values - vector.get(parts.means, j * parts.means.shape[1] + f)
+
+
+@inlined
+def _diagonal_squares(parts: Components, j: int, r: int, scratch: Scratch, zeros: Any) -> Any:
+    """Return |factors[j] (x - means[j])|^2 for a vector of rows from r on, for diagonal factors."""
     d = parts.means.shape[1]
     squares = zeros
     for f in range(d):
-        gaps = vector.load_like(scratch.columns, f * PITCH + r, zeros) - vector.get(
-            parts.means, j * d + f
-        )
-        vector.store(scratch.gaps, f * PITCH, gaps)
-    factor = vector.minimum(j, parts.factors.shape[0] - 1)
+        scaled = _gaps(parts, j, r, f, scratch, zeros) * vector.get(parts.factors, j * d + f)
+        squares = vector.multiply_add(scaled, scaled, squares)
+    return squares
+
+
+@inlined
+def _full_squares(parts: Components, j: int, r: int, scratch: Scratch, zeros: Any) -> Any:
+    """Return |factors[j] (x - means[j])|^2 for a vector of rows from r on, for triangles."""
+    d = parts.means.shape[1]
+    squares = zeros
+    for f in range(d):
+        vector.store(scratch.gaps, f * PITCH, _gaps(parts, j, r, f, scratch, zeros))
+    gaps = Strided(scratch.gaps, 0, PITCH)
+    factor = vector.minimum(j, parts.factors.shape[0] - 1)  # tied components share one
     for f in range(0, d, TILE):
         at = (factor * d + f) * d
         left = d - f
+        # Rows f to f + 3 of the factor. Without a branch, row f is taken for any beyond the last.
         starts = at, at + d * (left > 1), at + 2 * d * (left > 2), at + 3 * d * (left > 3)
-        y0, y1, y2, y3 = _tile(
-            scratch.gaps, 0, PITCH, parts.factors, starts, 1, vector.minimum(f + TILE, d), zeros
-        )
+        y0, y1, y2, y3 = _tile(gaps, parts.factors, starts, 1, vector.minimum(f + TILE, d), zeros)
         squares = vector.multiply_add(y0, y0, squares)
         squares = vector.multiply_add(y1, y1, squares) if left > 1 else squares
         squares = vector.multiply_add(y2, y2, squares) if left > 2 else squares
@@ -110,132 +147,147 @@ def _full_squares(parts: Components, j: int, r: int, scratch: Scratch, zeros: An
 
 @inlined
 def _log_densities(parts: Components, count: int, scratch: Scratch, zeros: Any) -> None:
-    k, d = parts.means.shape
+    """Write into `scratch.shares` the log densities of `count` rows, in vectors like `zeros`."""
     for r in range(0, count, vector.lanes_in(zeros)):
-        for j in range(k):
-            squares = zeros
-            for f in range(d if parts.diagonal else 0):
-                gaps = vector.load_like(scratch.columns, f * PITCH + r, zeros) - vector.get(
-                    parts.means, j * d + f
-                )
-                gaps = gaps * vector.get(parts.factors, j * d + f)
-                squares = vector.multiply_add(gaps, gaps, squares)
-            if not parts.diagonal:
+        for j in range(len(parts.means)):
+            if parts.diagonal:
+                squares = _diagonal_squares(parts, j, r, scratch, zeros)
+            else:
                 squares = _full_squares(parts, j, r, scratch, zeros)
-            vector.store(
-                scratch.shares,
-                j * PITCH + r,
-                vector.multiply_add(squares, -0.5, vector.get(parts.constant, j)),
-            )
+            densities = vector.multiply_add(squares, -0.5, vector.get(parts.constant, j))
+            vector.store(scratch.shares, j * PITCH + r, densities)
 
 
 @inlined
 def _normalize(shares: Array, r: int, count: int, likelihood: Array, first: int) -> None:
-    """Turn the log densities of up to LANES rows into responsibilities; write their likelihoods."""
-    top = vector.splat(-np.inf)
-    whole = vector.splat(0.0)
+    """Turn the log densities of min(count, LANES) rows into shares, from `shares[:, r]` on.
+
+    The rows' log likelihoods are written from `likelihood[first]` on.
+    """
+    greatest = vector.splat(-np.inf)
     for at in range(r, shares.size, PITCH):
-        top = vector.maximum(vector.load(shares, at), top)
+        greatest = vector.maximum(vector.load(shares, at), greatest)
+    sums = vector.splat(0.0)
     for at in range(r, shares.size, PITCH):
-        below = vector.load(shares, at) - top
-        vector.store(shares, at, below)
-        mask = vector.at_most(UNDERFLOW, below) & first_lanes(count)
+        exponents = vector.load(shares, at) - greatest
+        vector.store(shares, at, exponents)
+        mask = vector.at_most(UNDERFLOW, exponents) & first_lanes(count)
         while mask:
-            lane = at + vector.lowest_bit(mask)
+            offset = at + vector.lowest_bit(mask)
             mask = mask & (mask - 1)
-            vector.store(shares, lane, np.exp(vector.get(shares, lane)))
+            vector.store(shares, offset, np.exp(vector.get(shares, offset)))
+        # The lanes that were left out still hold their negative exponents, and become zero.
         vector.store(shares, at, vector.maximum(vector.load(shares, at), 0.0))
-        whole = whole + vector.load(shares, at)
-    inverse = 1 / whole
+        sums = sums + vector.load(shares, at)
+    inverse = 1 / sums
     for at in range(r, shares.size, PITCH):
         vector.store(shares, at, vector.load(shares, at) * inverse)
     for lane in range(vector.minimum(count, LANES)):
-        vector.store(
-            likelihood,
-            first + lane,
-            vector.lane_of(top, lane) + np.log(vector.lane_of(whole, lane)),
-        )
+        log_sum = vector.lane_of(greatest, lane) + np.log(vector.lane_of(sums, lane))
+        vector.store(likelihood, first + lane, log_sum)
+
+
+@inlined
+def _add_vector(array: Array, offset: int, values: Any) -> None:
+    """Add a vector to the elements of an array from an offset on."""
+    vector.store(array, offset, vector.load_like(array, offset, values) + values)
 
 
 @inlined
 def _add_products(
-    moments: Moments, own: int, f: int, g: int, count: int, rows: Array, zeros: Any
+    moments: Moments, matrix: int, f: int, g: int, count: int, rows: Array, zeros: Any
 ) -> None:
-    """Add the listed rows' products of four features from f on with a vector of them from g on."""
+    """Add to a tile of second moments the sum of share * gap gap' over `count` listed gaps.
+
+    The tile has the rows f to f + 3 and a vector of columns from g on, in the matrix of this number
+    in `moments.second`. `rows` is `Scratch.rows`.
+    """
     width = moments.first.shape[2]
     pitch = rows.shape[2]
-    at = (own * width + f) * width + g
-    start = BLOCK * pitch + f
-    sum0, sum1, sum2, sum3 = _tile(
-        rows, g, pitch, rows, (start, start + 1, start + 2, start + 3), pitch, count, zeros
-    )
-    vector.store(moments.second, at, vector.load_like(moments.second, at, zeros) + sum0)
-    vector.store(
-        moments.second, at + width, vector.load_like(moments.second, at + width, zeros) + sum1
-    )
-    vector.store(
-        moments.second,
-        at + 2 * width,
-        vector.load_like(moments.second, at + 2 * width, zeros) + sum2,
-    )
-    vector.store(
-        moments.second,
-        at + 3 * width,
-        vector.load_like(moments.second, at + 3 * width, zeros) + sum3,
-    )
+    at = (matrix * width + f) * width + g
+    weighted = BATCH * pitch + f
+    starts = weighted, weighted + 1, weighted + 2, weighted + 3
+    sum0, sum1, sum2, sum3 = _tile(Strided(rows, g, pitch), rows, starts, pitch, count, zeros)
+    _add_vector(moments.second, at, sum0)
+    _add_vector(moments.second, at + width, sum1)
+    _add_vector(moments.second, at + 2 * width, sum2)
+    _add_vector(moments.second, at + 3 * width, sum3)
 
 
 @inlined
 def _add_moments(
-    values: Array,
-    first: int,
-    count: int,
-    parts: Components,
-    j: int,
-    moments: Moments,
-    chunk: int,
-    scratch: Scratch,
+    batch: _Batch, parts: Components, j: int, moments: Moments, scratch: Scratch
 ) -> None:
-    d = values.shape[1]
+    """Add a batch's rows to the moments of component j, with their shares in `scratch.shares`."""
+    d = batch.values.shape[1]
     width = moments.first.shape[2]
     pitch = scratch.rows.shape[2]
-    own = chunk * parts.constant.size + j
-    square = own if parts.factors.shape[0] > 1 else chunk  # tied components add to one
+    own = batch.chunk * parts.constant.size + j
     listed = 0
     line = vector.zeros_like(vector.load_line(scratch.rows, 0))
-    for r in range(count):
+    for r in range(batch.size):
         share = vector.get(scratch.shares, j * PITCH + r)
         if share < NEGLIGIBLE:
             continue
         vector.store(moments.mass, own, vector.get(moments.mass, own) + share)
         for f in range(0, d, LINE):
-            gaps = load_first(values, (first + r) * d + f, d - f, line) - load_first(
-                parts.means, j * d + f, d - f, line
-            )
+            values = load_first(batch.values, (batch.first + r) * d + f, d - f, line)
+            gaps = values - load_first(parts.means, j * d + f, d - f, line)
             at = own * width + f
             weighted = gaps * share
-            vector.store(moments.first, at, vector.load_line(moments.first, at) + weighted)
+            _add_vector(moments.first, at, weighted)
             if parts.diagonal:
-                vector.store(
-                    moments.second,
-                    at,
-                    vector.multiply_add(gaps, weighted, vector.load_line(moments.second, at)),
-                )
+                old = vector.load_line(moments.second, at)
+                vector.store(moments.second, at, vector.multiply_add(gaps, weighted, old))
             else:
                 vector.store(scratch.rows, listed * pitch + f, gaps)
-                vector.store(scratch.rows, (BLOCK + listed) * pitch + f, weighted)
-        listed += not parts.diagonal
+                vector.store(scratch.rows, (BATCH + listed) * pitch + f, weighted)
+        if not parts.diagonal:
+            listed += 1
+    matrix = own if parts.factors.shape[0] > 1 else batch.chunk  # tied components add to one
     g = 0
     while listed and g < d:
         wide = HAS_AVX512 and g + 4 * LINE <= width
         for f in range(g, d, TILE):
             if wide:
-                _add_products(
-                    moments, square, f, g, listed, scratch.rows, vector.wider(vector.wider(line))
-                )
+                four_lines = vector.wider(vector.wider(line))
+                _add_products(moments, matrix, f, g, listed, scratch.rows, four_lines)
             else:
-                _add_products(moments, square, f, g, listed, scratch.rows, line)
+                _add_products(moments, matrix, f, g, listed, scratch.rows, line)
         g += 4 * LINE if wide else LINE
+
+
+@inlined
+def _compute_shares(batch: _Batch, parts: Components, out: RowValues, scratch: Scratch) -> None:
+    """Write a batch's shares into `scratch.shares`, and into `out` with its log likelihoods."""
+    d = batch.values.shape[1]
+    k = parts.constant.size
+    for r in range(batch.size):
+        for f in range(d):
+            value = vector.get_f64(batch.values, (batch.first + r) * d + f)
+            vector.store(scratch.columns, f * PITCH + r, value)
+    line = vector.zeros_like(vector.load_line(scratch.rows, 0))
+    if HAS_AVX512:  # which has the registers for a tile of four lines
+        _log_densities(parts, batch.size, scratch, vector.wider(vector.wider(line)))
+    else:
+        _log_densities(parts, batch.size, scratch, line)
+    for r in range(0, batch.size, LANES):
+        _normalize(scratch.shares, r, batch.size - r, out.likelihood, batch.first + r)
+    if out.shares.size:
+        for r in range(batch.size):
+            for j in range(k):
+                share = vector.get(scratch.shares, j * PITCH + r)
+                vector.store(out.shares, (batch.first + r) * k + j, share)
+
+
+@inlined
+def _read_shares(batch: _Batch, shares: Array, scratch: Scratch) -> None:
+    """Copy a batch's part of the (n, k) `shares` into `scratch.shares`."""
+    k = shares.shape[1]
+    for r in range(batch.size):
+        for j in range(k):
+            share = vector.get(shares, (batch.first + r) * k + j)
+            vector.store(scratch.shares, j * PITCH + r, share)
 
 
 @kernel
@@ -244,52 +296,28 @@ def expect(
     rows: DenseRows,
     parts: Components,
     chunks: int,
-    given: bool,
-    shares: Array,
-    likelihood: Array,
+    per_row: RowValues,
     moments: Moments,
     scratch: Scratch,
 ) -> None:
-    """Write each row's log `likelihood`, and add to the `moments`. The queue counts chunks.
+    """Find the rows' shares and log likelihoods, as `per_row` asks, and add to the `moments`.
 
-    `shares` (n, k) gets the responsibilities unless it is empty; if they are `given`, it holds
-    them.
+    The rows are cut into `chunks` equal ranges, which the queue counts.
     """
-    n, d = rows.values.shape
-    k = parts.constant.size
-    line = vector.zeros_like(vector.load_line(scratch.rows, 0))
+    n = len(rows.values)
     while True:
         chunk, end = claim(queue)
         if chunk >= end:
             return
         last = n * (chunk + 1) // chunks
-        for first in range(n * chunk // chunks, last, BLOCK):
+        for first in range(n * chunk // chunks, last, BATCH):
             if stopped(queue):
                 return
-            count = vector.minimum(BLOCK, last - first)
-            if not given:
-                for r in range(count):
-                    for f in range(d):
-                        vector.store(
-                            scratch.columns,
-                            f * PITCH + r,
-                            vector.get_f64(rows.values, (first + r) * d + f),
-                        )
-                if HAS_AVX512:  # which has the registers for a tile of four lines
-                    _log_densities(parts, count, scratch, vector.wider(vector.wider(line)))
-                else:
-                    _log_densities(parts, count, scratch, line)
-                for r in range(0, count, LANES):
-                    _normalize(scratch.shares, r, count - r, likelihood, first + r)
-            for r in range(count if shares.size else 0):
-                for j in range(k):
-                    if given:
-                        vector.store(
-                            scratch.shares, j * PITCH + r, vector.get(shares, (first + r) * k + j)
-                        )
-                    else:
-                        vector.store(
-                            shares, (first + r) * k + j, vector.get(scratch.shares, j * PITCH + r)
-                        )
-            for j in range(k if moments.mass.size else 0):
-                _add_moments(rows.values, first, count, parts, j, moments, chunk, scratch)
+            batch = _Batch(rows.values, first, vector.minimum(BATCH, last - first), chunk)
+            if per_row.shares_are_given:
+                _read_shares(batch, per_row.shares, scratch)
+            else:
+                _compute_shares(batch, parts, per_row, scratch)
+            if moments.mass.size:
+                for j in range(parts.constant.size):
+                    _add_moments(batch, parts, j, moments, scratch)

@@ -1,4 +1,8 @@
-"""Rows that have categories, and perhaps numbers too: their nearest prototypes, and new ones."""
+"""Rows that have categories, and perhaps numbers too: their nearest prototypes, and new ones.
+
+A *code* is the number of a category within its column. A *prototype* is a cluster's center: the
+commonest code, or *mode*, of each categorical column, and the mean of each numeric one.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,15 +14,17 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 
-#: Stands for the old mode among the best codes. It is below all, and so wins a tie.
+#: In `Tally.best_codes`, the old mode. It is below all codes, and so wins a tie.
 OLD_MODE = -1
+#: Keeps a column without any weight from dividing zero by zero.
+_LEAST_WEIGHT = 1e-300
 
 
 class Records(NamedTuple):
     """Rows of a table."""
 
     codes: Array  # (n, categorical columns) uint8 or int32
-    numbers: Array  # (n, any width) float32 or float64, with NaN for a gap
+    numbers: Array  # (n, any width) float32 or float64, with NaN for a missing value
     numeric: Array  # int64: the columns of `numbers` that count
 
 
@@ -41,17 +47,19 @@ class Tally(NamedTuple):
     """One thread's scratch for the modes of a cluster."""
 
     weights: Array  # float64: of each code of each column. They are zero before and after
-    best_weights: Array  # (categorical columns,) float64
-    best_codes: Array  # (categorical columns,) int64
+    best_weights: Array  # (categorical columns,) float64: of each column's heaviest code so far
+    best_codes: Array  # (categorical columns,) int64: that code
 
 
 @inlined
 def _code(records: Records, i: int, f: int) -> Any:
+    """Return row i's code in the categorical column f, as an int32."""
     return np.int32(vector.get(records.codes, i * records.codes.shape[1] + f))
 
 
 @inlined
 def _number(records: Records, i: int, f: int) -> float:
+    """Return row i's value in the numeric column f, which is `numbers[i, numeric[f]]`."""
     return vector.get_f64(
         records.numbers, i * records.numbers.shape[1] + vector.get(records.numeric, f)
     )
@@ -60,6 +68,25 @@ def _number(records: Records, i: int, f: int) -> float:
 @inlined
 def _weight(members: Members, i: int) -> float:
     return vector.get(members.weights, i) if members.weights.size else 1.0
+
+
+@inlined
+def _panel_costs(
+    records: Records, i: int, modes: Array, means: Array, panel: int, gamma: float
+) -> Any:
+    """Return the vector of row i's costs at the LANES prototypes of a panel."""
+    coded = records.codes.shape[1]
+    numeric = records.numeric.size
+    mismatches = vector.zeros_like(vector.convert(vector.splat(0.0), np.float32))
+    for f in range(coded):
+        code_gaps = vector.load(modes, (panel * coded + f) * LANES) - _code(records, i, f)
+        sizes = vector.magnitude(vector.convert(code_gaps, np.float32))
+        mismatches = mismatches + vector.minimum(sizes, 1.0)
+    squares = vector.splat(0.0)
+    for f in range(numeric):
+        gaps = vector.load(means, (panel * numeric + f) * LANES) - _number(records, i, f)
+        squares = squares + vector.maximum(gaps * gaps, 0.0)  # which turns a NaN into zero
+    return squares + vector.convert(mismatches, np.float64) * gamma
 
 
 @kernel
@@ -74,11 +101,10 @@ def match_prototypes(
 ) -> None:
     """Write each row's cheapest prototype, the lowest of equal ones, and its cost.
 
-    That is the sum of the numbers' squared gaps, plus gamma for each category that differs. The
-    `modes` and the `means` lie in panels of LANES prototypes, padded with copies of the last.
+    The cost is the sum of the squared differences of the numbers that are not missing, plus `gamma`
+    for each code that differs. `modes` and `means` are (panels, columns, LANES), with a lane for
+    each prototype, and are padded with copies of the last. The queue counts rows.
     """
-    coded = records.codes.shape[1]
-    numeric = records.numeric.size
     while True:
         first, last = claim(queue)
         if first >= last:
@@ -87,19 +113,7 @@ def match_prototypes(
             label = 0
             least = np.inf
             for panel in range(len(modes)):
-                misses = vector.zeros_like(vector.convert(vector.splat(0.0), np.float32))
-                sums = vector.splat(0.0)
-                for f in range(coded):
-                    gaps = vector.load(modes, (panel * coded + f) * LANES) - _code(records, i, f)
-                    misses = misses + vector.minimum(
-                        vector.magnitude(vector.convert(gaps, np.float32)), 1.0
-                    )
-                for f in range(numeric):
-                    gaps64 = vector.load(means, (panel * numeric + f) * LANES) - _number(
-                        records, i, f
-                    )
-                    sums = sums + vector.maximum(gaps64 * gaps64, 0.0)  # which is zero for a gap
-                sums = sums + vector.convert(misses, np.float64) * gamma
+                sums = _panel_costs(records, i, modes, means, panel, gamma)
                 if vector.smallest(sums) < least:
                     least = vector.smallest(sums)
                     label = panel * LANES + vector.lowest_bit(vector.at_most(sums, least))
@@ -117,7 +131,10 @@ def _find_modes(
     offsets: Array,
     tally: Tally,
 ) -> None:
-    """Give `modes` each column's heaviest code. Of equal ones, the old one or else the lowest."""
+    """Write into `modes` each column's heaviest code among the rows `members.order[begin:end]`.
+
+    Of equally heavy codes, the one that `modes` holds already wins, and otherwise the lowest.
+    """
     coded = modes.size
     for at in range(begin, end):
         i = vector.get(members.order, at)
@@ -126,7 +143,9 @@ def _find_modes(
             vector.store(tally.weights, slot, vector.get(tally.weights, slot) + _weight(members, i))
     for f in range(coded):
         slot = vector.get(offsets, f) + vector.get(modes, f)
-        is_known = slot < vector.get(offsets, f + 1)
+        is_known = slot < vector.get(
+            offsets, f + 1
+        )  # a given start may have a code that no row has
         vector.store(tally.best_weights, f, vector.get(tally.weights, slot) if is_known else 0.0)
         vector.store(tally.best_codes, f, OLD_MODE)
     for at in range(begin, end):
@@ -147,9 +166,11 @@ def _find_modes(
 def _find_means(
     records: Records, members: Members, begin: int, end: int, means: Array, sums: Array
 ) -> None:
-    """Give `means` the mean of each column that has a number of positive weight.
+    """Write into `means` each numeric column's mean over the rows `members.order[begin:end]`.
 
-    A sum about the column's first number loses no digits to an offset, or to far clusters.
+    A column without a number of positive weight keeps its mean. `sums[0]` gets each column's sum,
+    and `sums[1]` its weight. The sum is about the column's first number, so that it loses no digits
+    to an offset, or to far clusters.
     """
     numeric = means.size
     for f in range(2 * numeric):
@@ -157,21 +178,19 @@ def _find_means(
     for at in range(begin, end):
         i = vector.get(members.order, at)
         weight = _weight(members, i)
-        for f in range(numeric if weight > 0 else 0):
+        if weight <= 0:
+            continue
+        for f in range(numeric):
             value = _number(records, i, f)
-            known = vector.get(sums, numeric + f)
-            if value == value:
-                if known == 0:
+            weight_so_far = vector.get(sums, numeric + f)
+            if value == value:  # so it is not NaN
+                if weight_so_far == 0:
                     vector.store(means, f, value)
                 vector.store(sums, f, vector.get(sums, f) + (value - vector.get(means, f)) * weight)
-                vector.store(sums, numeric + f, known + weight)
+                vector.store(sums, numeric + f, weight_so_far + weight)
     for f in range(numeric):
-        vector.store(
-            means,
-            f,
-            vector.get(means, f)
-            + vector.get(sums, f) / vector.maximum(vector.get(sums, numeric + f), 1e-300),
-        )
+        column_weight = vector.maximum(vector.get(sums, numeric + f), _LEAST_WEIGHT)
+        vector.store(means, f, vector.get(means, f) + vector.get(sums, f) / column_weight)
 
 
 @kernel

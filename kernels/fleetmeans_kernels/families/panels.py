@@ -1,33 +1,45 @@
-"""Float64 distances between rows in *panels* of shape (count, d, LANES), a lane for each."""
+"""Float64 points in *panels*: an array of shape (panels, d, LANES), with a lane for each point.
+
+One vector then holds one feature of LANES points. A point's *slot* is panel * LANES + lane.
+"""
 
 from typing import Any
 
+from fleetmeans_kernels.distance.norms import Norm, Strided, gap_tile
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd import vector
 
 
 @inlined
-def add_gaps(sums: Any, gaps: Any, manhattan: bool) -> Any:
-    """Add one feature's part to Manhattan or to squared Euclidean distances."""
-    return sums + vector.magnitude(gaps) if manhattan else vector.multiply_add(gaps, gaps, sums)
+def slot_offset(panels: Array, slot: int) -> int:
+    """Return the flat offset of a point's feature 0. Its feature f lies f * LANES further on."""
+    return slot // LANES * panels.shape[1] * LANES + slot % LANES
 
 
 @inlined
-def fill_square(
-    these: Array, own: int, those: Array, other: int, manhattan: bool, out: Array
-) -> None:
-    """Write the (LANES, LANES) distances from the rows of one panel to those of another."""
+def load_feature(panels: Array, panel: int, f: int) -> Any:
+    """Return feature f of a panel's points, as a vector."""
+    return vector.load(panels, (panel * panels.shape[1] + f) * LANES)
+
+
+@inlined
+def gaps_to_panel(panels: Array, offset: int, panel: int, f: int) -> Any:
+    """Return feature f of a panel's points, less that of the point whose `slot_offset` is given."""
+    return load_feature(panels, panel, f) - vector.get(panels, offset + f * LANES)
+
+
+@inlined
+def fill_square(norm: Norm, these: Array, own: int, those: Array, other: int, out: Array) -> None:
+    """Write into `out[r, s]` the norm's sum between lane r of `these[own]` and s of `those[other]`.
+
+    `out` is (LANES, LANES).
+    """
     d = these.shape[1]
+    lanes = Strided(those, other * d * LANES, LANES)
     for r in range(0, LANES, 4):
-        sum0 = sum1 = sum2 = sum3 = vector.splat(0.0)
-        for f in range(d):
-            values = vector.load(those, (other * d + f) * LANES)
-            at = (own * d + f) * LANES + r
-            sum0 = add_gaps(sum0, values - vector.get(these, at), manhattan)
-            sum1 = add_gaps(sum1, values - vector.get(these, at + 1), manhattan)
-            sum2 = add_gaps(sum2, values - vector.get(these, at + 2), manhattan)
-            sum3 = add_gaps(sum3, values - vector.get(these, at + 3), manhattan)
+        rows = Strided(these, own * d * LANES + r, LANES)
+        sum0, sum1, sum2, sum3 = gap_tile(norm, lanes, rows, 1, d, vector.splat(0.0))
         vector.store(out, r * LANES, sum0)
         vector.store(out, (r + 1) * LANES, sum1)
         vector.store(out, (r + 2) * LANES, sum2)

@@ -1,4 +1,4 @@
-"""Summing a square of distances by cluster, along both of its sides."""
+"""Summing a matrix of distances by cluster, over its rows and over its columns."""
 
 from fleetmeans_kernels.data.rows import load_first
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -9,36 +9,37 @@ from fleetmeans_kernels.simd import vector
 
 
 @inlined
-def _add_row(square: Array, i: int, out: Array) -> None:
-    """Add row i of the square to `out`."""
-    width = square.shape[1]
+def _add_row(matrix: Array, i: int, out: Array) -> None:
+    """Add row i of the matrix to `out`."""
+    width = matrix.shape[1]
     whole = width - width % LANES
     for j in range(0, whole, LANES):
-        vector.store(out, j, vector.load(out, j) + vector.load_f64(square, i * width + j))
+        vector.store(out, j, vector.load(out, j) + vector.load_f64(matrix, i * width + j))
     for j in range(whole, width):
-        vector.store(out, j, vector.get(out, j) + vector.get_f64(square, i * width + j))
+        vector.store(out, j, vector.get(out, j) + vector.get_f64(matrix, i * width + j))
 
 
 @inlined
-def _sum_runs(square: Array, i: int, cuts: Array, out: Array) -> None:
-    """Write the sums of row i of the square between each cut and the next."""
-    row = i * square.shape[1]
+def _sum_runs(matrix: Array, i: int, cuts: Array, out: Array) -> None:
+    """Write into `out[run]` the sum of `matrix[i, cuts[run] : cuts[run + 1]]`, for each run."""
+    row = i * matrix.shape[1]
     for run in range(cuts.size - 1):
         end = row + vector.get(cuts, run + 1)
         sums = vector.splat(0.0)
         for at in range(row + vector.get(cuts, run), end, LANES):
-            sums += load_first(square, at, end - at, vector.splat(0.0))
+            sums += load_first(matrix, at, end - at, vector.splat(0.0))
         vector.store(out, run, vector.total(sums))
 
 
 @kernel
 def sum_square(
-    queue: Array, square: Array, row_cuts: Array, column_cuts: Array, down: Array, across: Array
+    queue: Array, matrix: Array, row_cuts: Array, column_cuts: Array, down: Array, across: Array
 ) -> None:
     """Sum a matrix over runs of its rows, and over runs of its columns, in float64.
 
-    A *run* lies between one cut and the next, and the queue counts the runs of rows. `down` is
-    (runs of rows, columns) zeros. `across` is (rows, runs of columns), or empty if not wanted.
+    A *run* is the range from one cut to the next, and the queue counts the runs of rows. `down`
+    (runs of rows, columns) starts as zeros, and gets the sum of each run's rows. `across` (rows,
+    runs of columns) gets each row's sum over each run of columns, unless it is empty.
     """
     while True:
         first, last = claim(queue)
@@ -46,6 +47,6 @@ def sum_square(
             return
         for run in range(first, last):
             for i in range(vector.get(row_cuts, run), vector.get(row_cuts, run + 1)):
-                _add_row(square, i, down[run])
+                _add_row(matrix, i, down[run])
                 if across.size:
-                    _sum_runs(square, i, column_cuts, across[i])
+                    _sum_runs(matrix, i, column_cuts, across[i])

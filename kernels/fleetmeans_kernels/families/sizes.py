@@ -7,6 +7,11 @@ too few, and the prices rise as they go (Ahuja, Magnanti and Orlin, "Network Flo
 
 Only the cheap edges of a pair are listed, in a skew heap. The others cost at least the pair's
 *floor*. A path that reaches a floor stops the search, until more of that pair's edges are listed.
+The pair from cluster a to b has the number a * k + b.
+
+A row's *cost* at a center is its weight times their squared distance, and its *priced cost* is that
+plus the center's price. The edges that are listed at first are those within a *margin*: they lead
+to a priced cost that exceeds the row's least by no more than that.
 """
 
 from typing import Any, NamedTuple
@@ -24,63 +29,96 @@ from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits, first_lanes
 
-#: What `balance` returns, unless that is a * k + b for a pair that needs more edges.
-BALANCED, UNFINISHED = -1, -2
+#: What `balance` returns once every size is within the bounds.
+BALANCED = -1
+#: What `balance` returns if it has used all the paths that it was allowed.
+UNFINISHED = -2
+#: The least positive float64: x <= -LEAST_FLOAT is x < 0.
 LEAST_FLOAT = 5e-324
-#: The range of the bounds on a row's costs, which are float32.
-LEAST_BOUND, GREATEST_BOUND = 1e-37, 1e38
+#: What a float32 bound on a cost allows for underflow.
+LEAST_BOUND = 1e-37
+#: The size beyond which a float32 bound on a cost might overflow.
+GREATEST_BOUND = 1e38
+#: The columns of `Flow.links`: an edge's children in its heap (-1: none), and the row it moves.
+_LEFT, _RIGHT, _ROW = range(3)
+LINK_COLUMNS = 3
+#: The rows of `paths`: each open node's distance, each closed one's, and the node before each.
+_OPEN, _CLOSED, _BEFORE = range(3)
+PATH_ROWS = 3
 
 
 class Flow(NamedTuple):
-    """`width` is k + 1 rounded up to whole vectors."""
+    """The state of the search. `width` is k + 1 rounded up to whole vectors."""
 
     labels: Array  # (n,) int32
-    prices: Array  # (width,) float64
-    excess: Array  # (k + 1,) int64: the rows that each node has too many
+    prices: Array  # (width,) float64: of the clusters, and then of the sink
+    excess: Array  # (k + 1,) int64: the rows that each node has too many; negative for too few
     sent: Array  # (k,) int64: the rows that each cluster sends to the sink
-    least: int
-    most: int
+    least: int  # the fewest rows in a cluster
+    most: int  # the most rows in a cluster
     cheapest: Array  # (k + 1, width) float64: each pair's cheapest edge or floor; infinity for none
     floors: Array  # (k, k) float64
     heaps: Array  # (k, k) int32: the top edge of each pair, or -1
     costs: Array  # (room,) float64: of each edge
-    links: Array  # (room, 3) int32: each edge's left and right child in its heap, and its row
-    used: Array  # (1,) int64: the edges so far
+    links: Array  # (room, LINK_COLUMNS) int32
+    used: Array  # (1,) int64: how many edges have been listed
+
+
+class Slab(NamedTuple):
+    """Some rows' distances to all centers, and what else is needed to label those rows."""
+
+    rows: Array  # (m,) int64: the rows' numbers. A *position* r is an index into this
+    distances: Array  # (m, k): as users get them, so not squared
+    error: float  # the share by which a cost that is taken from those may be off
+    prices: Array  # (width,) float64: infinite from k on
+    margin: float
+
+
+@inlined
+def _link(flow: Flow, edge: int, column: int) -> int:
+    """Return an edge's _LEFT child, its _RIGHT child or its _ROW."""
+    return vector.get(flow.links, LINK_COLUMNS * edge + column)
 
 
 @inlined
 def _merge(flow: Flow, a: int, b: int) -> int:
-    """Return the top of two heaps as one."""
+    """Merge the skew heaps whose top edges are a and b (-1: empty), and return the new top."""
     if a < 0 or b < 0:
         return vector.maximum(a, b)
-    a, b = (b, a) if vector.get(flow.costs, b) < vector.get(flow.costs, a) else (a, b)
+    if vector.get(flow.costs, b) < vector.get(flow.costs, a):
+        a, b = b, a
     top = a
-    while b >= 0:  # `a` is placed, and `b` is to be merged with its right child
-        right = vector.get(flow.links, 3 * a + 1)
-        vector.store(flow.links, 3 * a + 1, vector.get(flow.links, 3 * a))
-        keeps = right >= 0 and vector.get(flow.costs, right) <= vector.get(flow.costs, b)
-        child, b = (right, b) if keeps else (b, right)
-        vector.store(flow.links, 3 * a, child)
+    while b >= 0:  # `a` is where it belongs, and `b` is to be merged with its right child
+        child = _link(flow, a, _RIGHT)
+        vector.store(flow.links, LINK_COLUMNS * a + _RIGHT, _link(flow, a, _LEFT))
+        child_is_cheaper = child >= 0 and vector.get(flow.costs, child) <= vector.get(flow.costs, b)
+        if not child_is_cheaper:
+            child, b = b, child
+        vector.store(flow.links, LINK_COLUMNS * a + _LEFT, child)
         a = child
     return top
 
 
 @inlined
 def _list_edge(flow: Flow, pair: int, i: int, cost: float) -> None:
+    """Add to a pair's heap the edge that moves row i at this cost."""
     edge = vector.get(flow.used, 0)
     vector.store(flow.used, 0, edge + 1)
     vector.store(flow.costs, edge, cost)
-    flow.links[edge, 0] = -1
-    flow.links[edge, 1] = -1
-    flow.links[edge, 2] = i
+    flow.links[edge, _LEFT] = -1
+    flow.links[edge, _RIGHT] = -1
+    flow.links[edge, _ROW] = i
     vector.store(flow.heaps, pair, _merge(flow, vector.get(flow.heaps, pair), edge))
 
 
 @inlined
-def _offer(flow: Flow, pair: int, i: int, cost: float, room: int) -> None:
-    """List an edge that is below its floor or, without room, lower the floor to it."""
+def _offer(flow: Flow, pair: int, i: int, cost: float, most_edges: int) -> None:
+    """List row i's edge if it is below the pair's floor.
+
+    If `most_edges` are listed already, the floor is lowered to the edge's cost instead.
+    """
     if cost < vector.get(flow.floors, pair):
-        if vector.get(flow.used, 0) < room:
+        if vector.get(flow.used, 0) < most_edges:
             _list_edge(flow, pair, i, cost)
         else:
             vector.store(flow.floors, pair, cost)
@@ -88,122 +126,106 @@ def _offer(flow: Flow, pair: int, i: int, cost: float, room: int) -> None:
 
 @inlined
 def _refresh(flow: Flow, a: int) -> None:
-    """Drop the top edges of rows that have left a cluster, and note its cheapest ways out."""
+    """Rewrite `cheapest` for cluster a, after dropping the top edges of rows that have left it."""
     k = flow.sent.size
     width = flow.prices.size
     for b in range(k):
         top = vector.get(flow.heaps, a * k + b)
-        while top >= 0 and vector.get(flow.labels, vector.get(flow.links, 3 * top + 2)) != a:
-            top = _merge(flow, vector.get(flow.links, 3 * top), vector.get(flow.links, 3 * top + 1))
+        while top >= 0 and vector.get(flow.labels, _link(flow, top, _ROW)) != a:
+            top = _merge(flow, _link(flow, top, _LEFT), _link(flow, top, _RIGHT))
         vector.store(flow.heaps, a * k + b, top)
         listed = vector.get(flow.costs, top) if top >= 0 else np.inf
-        vector.store(
-            flow.cheapest, a * width + b, vector.minimum(listed, vector.get(flow.floors, a * k + b))
-        )
+        floor = vector.get(flow.floors, a * k + b)
+        vector.store(flow.cheapest, a * width + b, vector.minimum(listed, floor))
     _refresh_sink(flow, a)
 
 
 @inlined
 def _refresh_sink(flow: Flow, a: int) -> None:
+    """Rewrite `cheapest` between cluster a and the sink: free as far as the bounds allow."""
     k = flow.sent.size
     width = flow.prices.size
-    vector.store(
-        flow.cheapest, a * width + k, 0.0 if vector.get(flow.sent, a) < flow.most else np.inf
-    )
-    vector.store(
-        flow.cheapest, k * width + a, 0.0 if vector.get(flow.sent, a) > flow.least else np.inf
-    )
+    sent = vector.get(flow.sent, a)
+    vector.store(flow.cheapest, a * width + k, 0.0 if sent < flow.most else np.inf)
+    vector.store(flow.cheapest, k * width + a, 0.0 if sent > flow.least else np.inf)
 
 
 @inlined
-def _estimates(rows: Rows, i: int, slab: Array, r: int, j: int) -> Any:
-    """Return a vector of a row's costs, from the distances that users get."""
-    k = slab.shape[1]
-    values = load_first(slab, r * k + j, k - j, vector.splat(0.0))
-    return values * (2 * weight(rows, i)) if rows.units.size else values * values
+def _priced_costs(rows: Rows, slab: Slab, r: int, j: int, factor: float) -> Any:
+    """Return `factor` * cost + price for the row at position r, at the LANES centers from j on.
+
+    The costs are estimated from the slab. A factor of 1 +- `slab.error` makes the result a bound.
+    """
+    k = slab.distances.shape[1]
+    distances = load_first(slab.distances, r * k + j, k - j, vector.splat(0.0))
+    if rows.units.size:  # 1 - cosine is half a squared distance, and a zero row has no weight
+        costs = distances * (2 * weight(rows, vector.get(slab.rows, r)))
+    else:
+        costs = distances * distances
+    return vector.multiply_add(costs, factor, vector.load(slab.prices, j))
 
 
 @inlined
-def _bar(rows: Rows, i: int, slab: Array, r: int, prices: Array, error: float) -> float:
-    """Return an upper bound on a row's least priced cost."""
+def _least_priced_cost(rows: Rows, slab: Slab, r: int) -> float:
+    """Return an upper bound on the least priced cost of the row at position r."""
     least = vector.splat(np.inf)
-    for j in range(0, slab.shape[1], LANES):
-        least = vector.minimum(
-            vector.multiply_add(_estimates(rows, i, slab, r, j), 1 + error, vector.load(prices, j)),
-            least,
-        )
+    for j in range(0, slab.distances.shape[1], LANES):
+        least = vector.minimum(_priced_costs(rows, slab, r, j, 1 + slab.error), least)
     return vector.smallest(least)
 
 
 @inlined
-def _rivals(
-    rows: Rows, i: int, slab: Array, r: int, j: int, prices: Array, error: float, bar: float
-) -> int:
-    """Return a mask of the centers from j on whose priced cost may be at most the bar."""
-    lower = vector.multiply_add(_estimates(rows, i, slab, r, j), 1 - error, vector.load(prices, j))
-    return vector.at_most(lower, bar) & first_lanes(slab.shape[1] - j)
+def _centers_within(rows: Rows, slab: Slab, r: int, j: int, limit: float) -> int:
+    """Return a mask of the centers from j on where position r's priced cost may be <= limit."""
+    lower = _priced_costs(rows, slab, r, j, 1 - slab.error)
+    return vector.at_most(lower, limit) & first_lanes(slab.distances.shape[1] - j)
 
 
 @inlined
-def _next_best(
-    rows: Rows, i: int, slab: Array, r: int, prices: Array, error: float, bar: float
-) -> float:
-    """Return a lower bound on the priced costs of the centers that are no rivals."""
+def _least_beyond(rows: Rows, slab: Slab, r: int, limit: float) -> float:
+    """Return a lower bound on position r's priced costs at the centers not `_centers_within`."""
     least = vector.splat(np.inf)
-    for j in range(0, slab.shape[1], LANES):
-        lower = vector.multiply_add(
-            _estimates(rows, i, slab, r, j), 1 - error, vector.load(prices, j)
-        )
-        least = vector.minimum(vector.where_at_most(lower, bar, np.inf, lower), least)
+    for j in range(0, slab.distances.shape[1], LANES):
+        lower = _priced_costs(rows, slab, r, j, 1 - slab.error)
+        least = vector.minimum(vector.where_at_most(lower, limit, np.inf, lower), least)
     return vector.smallest(least)
 
 
 @inlined
-def _store_bounds(bounds: Array, i: int, own: float, others: float) -> None:
-    """Write a row's upper and lower bound, so that rounding to float32 can only loosen them."""
-    vector.store(
-        bounds, 2 * i, vector.maximum(own + 2 * ROUNDING * abs(own) + LEAST_BOUND, -GREATEST_BOUND)
-    )
-    others = vector.minimum(others, GREATEST_BOUND)
-    vector.store(bounds, 2 * i + 1, others - 2 * ROUNDING * abs(others) - LEAST_BOUND)
+def _store_bounds(bounds: Array, i: int, upper: float, lower: float) -> None:
+    """Write `bounds[i] = upper, lower`, so that rounding to float32 can only loosen them."""
+    upper = upper + 2 * ROUNDING * abs(upper) + LEAST_BOUND
+    vector.store(bounds, 2 * i, vector.maximum(upper, -GREATEST_BOUND))
+    lower = vector.minimum(lower, GREATEST_BOUND)
+    vector.store(bounds, 2 * i + 1, lower - 2 * ROUNDING * abs(lower) - LEAST_BOUND)
 
 
 @kernel
-def label_clear_rows(
-    queue: Array,
-    rows: Rows,
-    picks: Array,
-    slab: Array,
-    prices: Array,
-    error: float,
-    margin: float,
-    labels: Array,
-    bounds: Array,
-) -> None:
-    """Label the rows whose second priced center is beyond the margin. The others are *close*.
+def label_clear_rows(queue: Array, rows: Rows, slab: Slab, labels: Array, bounds: Array) -> None:
+    """Label the slab's *clear* rows: those that have no edge within the margin.
 
-    `slab` has the distances of the picked rows, with a relative `error` in their squares. The
-    prices are infinite from k on. `bounds` (n, 2) gets an upper bound on each row's own priced
-    cost, and a lower one on its others, which is minus infinity for a close row.
+    The other rows are *close*, and keep their labels. `bounds` (n, 2) gets for each of the slab's
+    rows an upper bound on its least priced cost, and a lower bound on all its other priced costs,
+    which is minus infinity for a close row. The queue counts the slab's rows.
     """
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return
         for r in range(begin, end):
-            i = vector.get(picks, r)
+            i = vector.get(slab.rows, r)
             count = 0
             label = 0
-            own = _bar(rows, i, slab, r, prices, error)
-            others = -np.inf
-            for j in range(0, slab.shape[1], LANES):
-                mask = _rivals(rows, i, slab, r, j, prices, error, own + margin)
+            upper = _least_priced_cost(rows, slab, r)
+            lower = -np.inf
+            for j in range(0, slab.distances.shape[1], LANES):
+                mask = _centers_within(rows, slab, r, j, upper + slab.margin)
                 count = count + vector.count_bits(mask)
                 label = j + vector.lowest_bit(mask) if mask else label
             if count == 1:
                 vector.store(labels, i, label)
-                others = _next_best(rows, i, slab, r, prices, error, own + margin)
-            _store_bounds(bounds, i, own, others)
+                lower = _least_beyond(rows, slab, r, upper + slab.margin)
+            _store_bounds(bounds, i, upper, lower)
 
 
 @kernel
@@ -216,160 +238,161 @@ def list_open_rows(
     margin: float,
     out: Array,
 ) -> int:
-    """Loosen the bounds, list the rows that may now be close, and count them.
+    """Loosen the `bounds` of `label_clear_rows`. List in `out` the rows that may now be close.
 
-    The centers have moved by at most their `steps`, and the `prices` have had these `changes`.
-    A distance d changes by at most a step, and its square by 2 d step + step^2.
+    Since the bounds were right, each center has moved by at most its entry of `steps`, and its
+    price has gone from `prices` to `prices + changes`. A distance d changes by at most a step, and
+    its square by 2 d step + step^2. Returns how many rows are listed.
     """
-    least = np.inf
-    fall = np.inf
-    longest = 0.0
-    count = 0
+    least_price = np.inf
+    least_change = np.inf
+    longest_step = 0.0
     for j in range(prices.size):
-        least = vector.minimum(vector.get(prices, j), least)
-        fall = vector.minimum(vector.get(changes, j), fall)
-        longest = vector.maximum(vector.get(steps, j), longest)
+        least_price = vector.minimum(vector.get(prices, j), least_price)
+        least_change = vector.minimum(vector.get(changes, j), least_change)
+        longest_step = vector.maximum(vector.get(steps, j), longest_step)
+    count = 0
     for i in range(labels.size):
-        own = vector.get_f64(bounds, 2 * i)
-        others = vector.get_f64(bounds, 2 * i + 1)
+        upper = vector.get_f64(bounds, 2 * i)
+        lower = vector.get_f64(bounds, 2 * i + 1)
         j = vector.get(labels, i)
         step = vector.get(steps, j)
-        own += step * (
-            2 * vector.root(vector.maximum(own - vector.get(prices, j), 0.0)) + step
-        ) + vector.get(changes, j)
-        others += fall - 2 * longest * vector.root(vector.maximum(others - least, 0.0))
-        _store_bounds(bounds, i, own, others)
+        to_own = vector.root(vector.maximum(upper - vector.get(prices, j), 0.0))
+        to_others = vector.root(vector.maximum(lower - least_price, 0.0))
+        upper += step * (2 * to_own + step) + vector.get(changes, j)
+        lower += least_change - 2 * longest_step * to_others
+        _store_bounds(bounds, i, upper, lower)
+        is_clear = lower - upper > margin + ROUNDING * (abs(upper) + abs(lower))
         vector.store(out, count, i)
-        count += not others - own > margin + ROUNDING * (abs(own) + abs(others))
+        count += not is_clear  # keeps the row in the list without a branch
     return count
 
 
 @inlined
 def _cost(rows: Rows, i: int, centers: CenterForm, j: int) -> float:
+    """Return row i's cost at center j, by the reference distance."""
     return weight(rows, i) * distance(rows, i, centers, j)
 
 
 @kernel
 def label_close_rows(
-    rows: Rows,
-    picks: Array,
-    slab: Array,
-    prices: Array,
-    error: float,
-    margin: float,
-    close: Array,
-    centers: CenterForm,
-    flow: Flow,
-    rivals: Array,
-    costs: Array,
+    rows: Rows, centers: CenterForm, slab: Slab, close: Array, flow: Flow, near: Array, costs: Array
 ) -> None:
-    """Label the listed rows of a slab by the reference distance, and offer their edges.
+    """Label the slab's rows at the positions `close` by the reference, and offer their edges.
 
-    Of equally cheap centers, a row keeps its own. `rivals` and `costs` are (k,) scratch.
+    Of equally cheap centers, a row keeps its own. The edges take at most half of the flow's room.
+    `near` (int64) and `costs` (float64) are (k,) scratch.
     """
-    k = slab.shape[1]
-    for at in range(close.size):
-        r = vector.get(close, at)
+    k = slab.distances.shape[1]
+    for index in range(close.size):
+        r = vector.get(close, index)
+        i = vector.get(slab.rows, r)
+        limit = _least_priced_cost(rows, slab, r) + slab.margin
         count = 0
-        i = vector.get(picks, r)
-        bar = _bar(rows, i, slab, r, prices, error) + margin
         for j in range(0, k, LANES):
-            count = append_bits(_rivals(rows, i, slab, r, j, prices, error, bar), j, rivals, count)
+            count = append_bits(_centers_within(rows, slab, r, j, limit), j, near, count)
         label = 0
         least = np.inf
-        for place in range(count):
-            j = vector.get(rivals, place)
+        for at in range(count):
+            j = vector.get(near, at)
             vector.store(costs, j, _cost(rows, i, centers, j))
-            priced = vector.get(costs, j) + vector.get(prices, j)
+            priced = vector.get(costs, j) + vector.get(slab.prices, j)
             if priced < least or (priced == least and j == vector.get(flow.labels, i)):
                 label = j
                 least = priced
         vector.store(flow.labels, i, label)
-        for place in range(count):
-            j = vector.get(rivals, place)
+        for at in range(count):
+            j = vector.get(near, at)
             if j != label:
-                _offer(
-                    flow,
-                    label * k + j,
-                    i,
-                    vector.get(costs, j) - vector.get(costs, label),
-                    flow.costs.size // 2,
-                )
+                edge_cost = vector.get(costs, j) - vector.get(costs, label)
+                _offer(flow, label * k + j, i, edge_cost, flow.costs.size // 2)
 
 
 @kernel
 def relist_pair(flow: Flow, a: int, b: int, rows: Array, costs: Array) -> None:
-    """Replace the listed edges from one cluster to another. There must be room for them."""
-    vector.store(flow.heaps, a * flow.sent.size + b, -1)
+    """Replace the listed edges from cluster a to b by those that move `rows` at these `costs`.
+
+    The flow must have room for them.
+    """
+    pair = a * flow.sent.size + b
+    vector.store(flow.heaps, pair, -1)
     for at in range(rows.size):
-        _list_edge(flow, a * flow.sent.size + b, vector.get(rows, at), vector.get(costs, at))
+        _list_edge(flow, pair, vector.get(rows, at), vector.get(costs, at))
     _refresh(flow, a)
 
 
 @kernel
 def open_flow(flow: Flow) -> None:
-    """Make ready for `balance`, once all rows have been labeled."""
+    """Write `flow.cheapest` for `balance`, once all rows have been labeled."""
     for a in range(flow.sent.size):
         _refresh(flow, a)
 
 
 @inlined
-def _shortest_path(flow: Flow, source: int, paths: Array) -> int:
-    """Return the nearest node that lacks rows, and raise the prices of the nodes that are nearer.
+def _relax(flow: Flow, node: int, length: float, paths: Array) -> float:
+    """Shorten the open nodes' paths by the edges from a node that is `length` from the source.
 
-    `paths` is (3, width): each open node's distance, each closed one's, and the node before each.
+    Returns the least distance of any open node.
     """
     width = flow.prices.size
+    least = vector.splat(np.inf)
+    base = length - vector.get(flow.prices, node)
+    for v in range(0, width, LANES):
+        old = vector.load(paths, _OPEN * width + v)
+        edges = vector.load(flow.cheapest, node * width + v)
+        new = vector.maximum(edges + vector.load(flow.prices, v) + base, length)
+        before = vector.load(paths, _BEFORE * width + v)
+        before = vector.where_at_most(new - old, -LEAST_FLOAT, node, before)
+        vector.store(paths, _BEFORE * width + v, before)
+        shorter = vector.minimum(new, old)
+        vector.store(paths, _OPEN * width + v, shorter)
+        least = vector.minimum(shorter, least)
+    return vector.smallest(least)
+
+
+@inlined
+def _shortest_path(flow: Flow, source: int, paths: Array) -> int:
+    """Return the node nearest to `source` that lacks rows, by Dijkstra's search.
+
+    A node is *closed* once its distance is final. The price of each closed node rises by as much as
+    it is nearer than the result. `paths[_BEFORE]` then leads from the result back to the source.
+    """
+    width = flow.prices.size
+    for v in range(0, width, LANES):
+        vector.store(paths, _OPEN * width + v, vector.splat(np.inf))
+        vector.store(paths, _CLOSED * width + v, vector.splat(np.inf))
     node = source
     length = 0.0
-    for v in range(0, width, LANES):
-        vector.store(paths, v, vector.splat(np.inf))
-        vector.store(paths, width + v, vector.splat(np.inf))
     while vector.get(flow.excess, node) >= 0:
-        vector.store(paths, node, np.nan)  # which no comparison passes
-        vector.store(paths, width + node, length)
-        least = vector.splat(np.inf)
-        base = length - vector.get(flow.prices, node)
-        for v in range(0, width, LANES):
-            old = vector.load(paths, v)
-            new = vector.maximum(
-                vector.load(flow.cheapest, node * width + v) + vector.load(flow.prices, v) + base,
-                length,
-            )
-            vector.store(
-                paths,
-                2 * width + v,
-                vector.where_at_most(
-                    new - old, -LEAST_FLOAT, node, vector.load(paths, 2 * width + v)
-                ),
-            )
-            vector.store(paths, v, vector.minimum(new, old))
-            least = vector.minimum(vector.minimum(new, old), least)
-        length = vector.smallest(least)
+        vector.store(paths, _OPEN * width + node, np.nan)  # which no comparison passes
+        vector.store(paths, _CLOSED * width + node, length)
+        length = _relax(flow, node, length, paths)
         v = 0
-        while not vector.at_most(vector.load(paths, v), length):
+        while not vector.at_most(vector.load(paths, _OPEN * width + v), length):
             v += LANES
-        node = v + vector.lowest_bit(vector.at_most(vector.load(paths, v), length))
+        node = v + vector.lowest_bit(vector.at_most(vector.load(paths, _OPEN * width + v), length))
     for v in range(0, width, LANES):
-        vector.store(
-            flow.prices,
-            v,
-            vector.load(flow.prices, v)
-            + vector.maximum(length - vector.load(paths, width + v), 0.0),
-        )
+        rises = vector.maximum(length - vector.load(paths, _CLOSED * width + v), 0.0)
+        vector.store(flow.prices, v, vector.load(flow.prices, v) + rises)
     return node
 
 
 @inlined
+def _node_before(paths: Array, node: int) -> Any:
+    """Return the node that precedes another on the path that `_shortest_path` has found."""
+    return np.int64(vector.get(paths, _BEFORE * paths.shape[1] + node))
+
+
+@inlined
 def _move(rows: Rows, centers: CenterForm, flow: Flow, a: int, b: int) -> None:
-    """Send one row along the cheapest edge from a to b."""
+    """Send one row along the cheapest edge from node a to node b, and offer its new edges."""
     k = flow.sent.size
     if a == k or b == k:
-        own = vector.minimum(a, b)
-        vector.store(flow.sent, own, vector.get(flow.sent, own) + (1 if b == k else -1))
-        _refresh_sink(flow, own)
+        cluster = vector.minimum(a, b)
+        vector.store(flow.sent, cluster, vector.get(flow.sent, cluster) + (1 if b == k else -1))
+        _refresh_sink(flow, cluster)
         return
-    i = vector.get(flow.links, 3 * vector.get(flow.heaps, a * k + b) + 2)
+    i = _link(flow, vector.get(flow.heaps, a * k + b), _ROW)
     vector.store(flow.labels, i, b)
     own_cost = _cost(rows, i, centers, b)
     for j in range(k):
@@ -381,18 +404,22 @@ def _move(rows: Rows, centers: CenterForm, flow: Flow, a: int, b: int) -> None:
 
 @kernel
 def balance(rows: Rows, centers: CenterForm, flow: Flow, most_paths: int, paths: Array) -> int:
-    """Move rows along up to so many shortest paths. `paths` is (3, width) scratch."""
+    """Move rows along up to `most_paths` shortest paths. `paths` is (PATH_ROWS, width) scratch.
+
+    Returns BALANCED, or UNFINISHED, or the number of a pair whose floor a path has reached, and
+    which therefore needs more of its edges listed.
+    """
     k = flow.sent.size
-    width = flow.prices.size
     source = 0
     for _ in range(most_paths):
         for v in range(k + 1):
             source = v if vector.get(flow.excess, v) > vector.get(flow.excess, source) else source
         if vector.get(flow.excess, source) <= 0:
             return BALANCED
-        b = target = _shortest_path(flow, source, paths)
+        target = _shortest_path(flow, source, paths)
+        b = target
         while b != source:
-            a = np.int64(vector.get(paths, 2 * width + b))
+            a = _node_before(paths, b)
             if a < k and b < k:
                 top = vector.get(flow.heaps, a * k + b)
                 if top < 0 or vector.get(flow.costs, top) > vector.get(flow.floors, a * k + b):
@@ -400,7 +427,7 @@ def balance(rows: Rows, centers: CenterForm, flow: Flow, most_paths: int, paths:
             b = a
         b = target
         while b != source:  # from the end, so that no move changes an edge that is yet to be used
-            a = np.int64(vector.get(paths, 2 * width + b))
+            a = _node_before(paths, b)
             _move(rows, centers, flow, a, b)
             b = a
         vector.store(flow.excess, source, vector.get(flow.excess, source) - 1)

@@ -1,21 +1,23 @@
 """DBSCAN's three passes on a tree of points. Points less than `reach` apart are neighbors.
 
-Each queue counts leaves.
+Each queue counts leaves, and `own` is the leaf whose neighbors are being sought. After the first
+pass, the points that are no cores are in NO_SET.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetmeans_kernels.families.points.tree import (
     NO_SET,
     PointTree,
     Stack,
     leaf_members,
+    leaf_set,
     next_leaf,
     start_search,
     to_box,
     to_leaf,
 )
-from fleetmeans_kernels.families.union_find import find_root
+from fleetmeans_kernels.families.union_find import find_root, unite
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -23,168 +25,195 @@ from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
 
+#: The stages of `link_cores`. A leaf's cores are linked with each other; with the cores of the leaf
+#: before; or with those of every leaf in reach.
+WITHIN, PREVIOUS, EVERY = range(3)
+#: A leaf's search ends once it has found this many leaves that this pass has already joined to it.
+#: The next pass knows their sets as one, and passes over them whole.
+JOINED_LEAVES = 64
+
+
+class Masses(NamedTuple):
+    """The weight of each point's neighbors, the point included. The arrays are by slot."""
+
+    weights: Array  # (n,) int64, or empty if every point weighs one
+    needed: int  # the mass that makes a core
+    found: Array  # (n,) int64: the mass so far, which is complete only if it is below `needed`
+
 
 @inlined
 def _within(distances: Any, reach: float) -> int:
+    """Return a mask of the lanes that are less than `reach`. A NaN is not."""
     return vector.at_most(distances, reach) & ~vector.at_most(reach, distances)
 
 
 @inlined
-def _weigh(
-    tree: PointTree, own: int, leaf: int, asking: int, reach: float, weights: Array, lacking: Array
-) -> int:
-    """Count a leaf's neighbors for the points that are `asking`. Return those that still are."""
-    mask = asking
+def _weigh(tree: PointTree, own: int, leaf: int, mask: int, reach: float, masses: Masses) -> int:
+    """Add to the masses of `own`'s points in a mask the weights of their neighbors in a leaf.
+
+    Returns a mask of the points that this has made cores.
+    """
+    cores = 0
     while mask:
         lane = vector.lowest_bit(mask)
         mask = mask & (mask - 1)
         near = _within(to_leaf(tree, own * LANES + lane, leaf), reach)
-        left = vector.get(lacking, own * LANES + lane)
-        if not weights.size:
-            left -= vector.count_bits(near)
-        while weights.size and near:
-            left = left - vector.get(weights, leaf * LANES + vector.lowest_bit(near))
-            near = near & (near - 1)
-        vector.store(lacking, own * LANES + lane, left)
-        asking &= ~((left <= 0) << lane)
-    return asking
+        mass = vector.get(masses.found, own * LANES + lane)
+        if masses.weights.size:
+            while near:
+                mass += vector.get(masses.weights, leaf * LANES + vector.lowest_bit(near))
+                near = near & (near - 1)
+        else:
+            mass += vector.count_bits(near)
+        vector.store(masses.found, own * LANES + lane, mass)
+        cores |= (mass >= masses.needed) << lane  # saves a branch that is hard to predict
+    return cores
 
 
 @kernel
-def find_cores(
-    queue: Array, tree: PointTree, reach: float, weights: Array, lacking: Array, stack: Stack
+def weigh_neighbors(
+    queue: Array, tree: PointTree, reach: float, masses: Masses, stack: Stack
 ) -> None:
-    """Take the neighbors' whole `weights`, or one for each, off what each point is `lacking`."""
+    """Add up each point's mass in `masses.found`, which starts as zeros, until it is a core."""
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for own in range(first, last):
-            asking = _weigh(tree, own, own, leaf_members(tree, own), reach, weights, lacking)
+            too_light = leaf_members(tree, own)
+            too_light &= ~_weigh(tree, own, own, too_light, reach, masses)
             depth = start_search(stack)
-            while asking and not stopped(queue):
+            while too_light and not stopped(queue):
                 leaf, depth = next_leaf(tree, own, reach, NO_SET, stack, depth)
                 if leaf < 0:
                     break
                 if leaf != own:
-                    near = asking & _within(to_box(tree, own, leaf), reach)
-                    asking &= ~near | _weigh(tree, own, leaf, near, reach, weights, lacking)
-
-
-@inlined
-def _join(parent: Array, i: int, j: int) -> bool:
-    a = find_root(parent, i)
-    b = find_root(parent, j)
-    if a != b:
-        vector.store(parent, vector.maximum(a, b), vector.minimum(a, b))
-    return a != b
+                    near = too_light & _within(to_box(tree, own, leaf), reach)
+                    too_light &= ~_weigh(tree, own, leaf, near, reach, masses)
 
 
 @inlined
 def _link_within(tree: PointTree, own: int, reach: float, parent: Array) -> None:
-    left = leaf_members(tree, own)
-    while left:
-        seed = vector.lowest_bit(left)
-        found = 1 << seed
-        left = left & (left - 1)
-        while found:
-            place = own * LANES + vector.lowest_bit(found)
-            found = found & (found - 1)
-            vector.store(parent, place, own * LANES + seed)
-            near = left & _within(to_leaf(tree, place, own), reach) if left else 0
-            found = found | near
-            left = left & ~near
+    """Point each core of a leaf at the first core that it is connected to within that leaf."""
+    unreached = leaf_members(tree, own)
+    while unreached:
+        root_lane = vector.lowest_bit(unreached)
+        frontier = 1 << root_lane
+        unreached = unreached & (unreached - 1)
+        while frontier:
+            slot = own * LANES + vector.lowest_bit(frontier)
+            frontier = frontier & (frontier - 1)
+            vector.store(parent, slot, own * LANES + root_lane)
+            if unreached:
+                near = unreached & _within(to_leaf(tree, slot, own), reach)
+                frontier = frontier | near
+                unreached = unreached & ~near
 
 
 @inlined
 def _are_joined(tree: PointTree, own: int, leaf: int, parent: Array) -> bool:
-    """Tell whether two leaves each lie in one set, and those have been joined."""
-    ours = vector.get(tree.node_sets, tree.first_leaf + own)
-    theirs = vector.get(tree.node_sets, tree.first_leaf + leaf)
+    """Tell whether two leaves each lie in one set, and both sets have the same root."""
+    ours = leaf_set(tree, own)
+    theirs = leaf_set(tree, leaf)
     return ours >= 0 and theirs >= 0 and find_root(parent, ours) == find_root(parent, theirs)
 
 
 @inlined
 def _link(tree: PointTree, own: int, leaf: int, reach: float, parent: Array) -> int:
-    """Join the sets of the neighboring cores of two leaves, and return how many were apart."""
-    ours = vector.get(tree.node_sets, tree.first_leaf + own)
-    theirs = vector.get(tree.node_sets, tree.first_leaf + leaf)
-    whole = ours >= 0 and theirs >= 0
-    joined = 0
+    """Join the sets of the neighboring cores of two leaves, and return how many joins were made."""
+    one_join_is_enough = leaf_set(tree, own) >= 0 and leaf_set(tree, leaf) >= 0
+    joins = 0
     mask = leaf_members(tree, own) & _within(to_box(tree, own, leaf), reach)
     sets = vector.load(tree.point_sets, leaf * LANES)
-    while mask and not (whole and joined):
-        place = own * LANES + vector.lowest_bit(mask)
+    while mask and not (one_join_is_enough and joins):
+        slot = own * LANES + vector.lowest_bit(mask)
         mask = mask & (mask - 1)
-        near = _within(to_leaf(tree, place, leaf), reach) & vector.differs(sets, NO_SET)
+        near = _within(to_leaf(tree, slot, leaf), reach) & vector.differs(sets, NO_SET)
         while near:
-            other = vector.get(tree.point_sets, leaf * LANES + vector.lowest_bit(near))
-            joined += _join(parent, vector.get(tree.point_sets, place), other)
-            near &= vector.differs(sets, other)
-    return joined
+            theirs = vector.get(tree.point_sets, leaf * LANES + vector.lowest_bit(near))
+            if unite(parent, vector.get(tree.point_sets, slot), theirs):
+                joins += 1
+            near &= vector.differs(sets, theirs)
+    return joins
 
 
-#: Link the cores within each leaf; with those of the leaf before; with those of all in reach.
-WITHIN, PREVIOUS, EVERY = range(3)
-#: Leaves, already joined to its own in this pass, after which a leaf waits for the next pass. That
-#: will know the sets as one, and pass over them whole.
-JOINED_LEAVES = 64
+@inlined
+def _link_with_every_leaf(
+    queue: Array, tree: PointTree, own: int, reach: float, parent: Array, stack: Stack
+) -> int:
+    """Link a leaf's cores with those of the leaves in reach. Return how many joins were made."""
+    ours = leaf_set(tree, own)
+    joins = 0
+    joined_before = 0
+    depth = start_search(stack)
+    while depth and joined_before < JOINED_LEAVES and not stopped(queue):
+        leaf, depth = next_leaf(tree, own, reach, ours, stack, depth)
+        if leaf < 0:
+            break
+        if _are_joined(tree, own, leaf, parent):
+            joined_before += 1
+        elif leaf < own or ours >= 0:  # a mixed leaf leaves a later one to that leaf's own search
+            joins += _link(tree, own, leaf, reach, parent)
+    return joins
 
 
 @kernel
 def link_cores(
     queue: Array, tree: PointTree, reach: float, stage: int, parent: Array, stack: Stack
 ) -> int:
-    """Join the sets of neighboring cores, and return how many joins were made.
+    """Join the sets of neighboring cores in the forest `parent`. Return how many joins were made.
 
-    The threads share the forest without a lock. One may undo another's join, but never makes a
-    false one, so the sets are complete once a pass of the last stage joins nothing.
+    The stage WITHIN must come first, and counts no joins. The threads share the forest without a
+    lock. One may undo another's join, but never makes a false one, so the sets are complete once a
+    pass of the stage EVERY joins nothing.
     """
-    joined = 0
+    joins = 0
     while True:
         first, last = claim(queue)
         if first >= last:
-            return joined
+            return joins
         for own in range(first, last):
-            ours = vector.get(tree.node_sets, tree.first_leaf + own)
             if stage == WITHIN:
                 _link_within(tree, own, reach, parent)
-            elif stage == PREVIOUS and own and not _are_joined(tree, own, own - 1, parent):
-                joined += _link(tree, own, own - 1, reach, parent)
-            depth = start_search(stack) if stage == EVERY and ours != NO_SET else 0
-            met = 0
-            while depth and met < JOINED_LEAVES and not stopped(queue):
-                leaf, depth = next_leaf(tree, own, reach, ours, stack, depth)
-                if leaf >= 0 and _are_joined(tree, own, leaf, parent):
-                    met += 1
-                elif leaf >= 0 and (leaf < own or ours >= 0):
-                    joined += _link(tree, own, leaf, reach, parent)
+            elif stage == PREVIOUS:
+                if own > 0 and not _are_joined(tree, own, own - 1, parent):
+                    joins += _link(tree, own, own - 1, reach, parent)
+            elif leaf_set(tree, own) != NO_SET:
+                joins += _link_with_every_leaf(queue, tree, own, reach, parent, stack)
+
+
+@inlined
+def _attach(tree: PointTree, own: int, leaf: int, mask: int, reach: float, labels: Array) -> None:
+    """Lower the labels of `own`'s points in a mask to those of their core neighbors in a leaf."""
+    while mask:
+        slot = own * LANES + vector.lowest_bit(mask)
+        mask = mask & (mask - 1)
+        near = _within(to_leaf(tree, slot, leaf), reach) & leaf_members(tree, leaf)
+        while near:
+            label = vector.get(labels, leaf * LANES + vector.lowest_bit(near))
+            vector.store(labels, slot, vector.minimum(vector.get(labels, slot), label))
+            near &= near - 1
 
 
 @kernel
 def attach_borders(
-    queue: Array, tree: PointTree, reach: float, cluster: Array, out: Array, stack: Stack
+    queue: Array, tree: PointTree, reach: float, labels: Array, stack: Stack
 ) -> None:
-    """Lower `out`, for each point that is no core, to the least `cluster` of a neighbor's set."""
+    """Lower the label of each point that is no core to the least label of a neighboring core.
+
+    `labels` is (n,) int64, by slot. The cores' labels are only read.
+    """
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for own in range(first, last):
-            asking = ~leaf_members(tree, own) & first_lanes(out.size - own * LANES)
-            depth = start_search(stack) if asking else 0
+            non_cores = ~leaf_members(tree, own) & first_lanes(labels.size - own * LANES)
+            if not non_cores:
+                continue
+            depth = start_search(stack)
             while depth and not stopped(queue):
                 leaf, depth = next_leaf(tree, own, reach, NO_SET, stack, depth)
-                mask = asking & _within(to_box(tree, own, leaf), reach) if leaf >= 0 else 0
-                while mask:
-                    place = own * LANES + vector.lowest_bit(mask)
-                    mask = mask & (mask - 1)
-                    near = _within(to_leaf(tree, place, leaf), reach) & leaf_members(tree, leaf)
-                    while near:
-                        other = vector.get(tree.point_sets, leaf * LANES + vector.lowest_bit(near))
-                        vector.store(
-                            out,
-                            place,
-                            vector.minimum(vector.get(out, place), vector.get(cluster, other)),
-                        )
-                        near &= near - 1
+                if leaf >= 0:
+                    near = non_cores & _within(to_box(tree, own, leaf), reach)
+                    _attach(tree, own, leaf, near, reach, labels)

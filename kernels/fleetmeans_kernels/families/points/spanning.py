@@ -4,7 +4,7 @@ In each round every set finds its shortest edge to another. A leaf's search star
 does not depend on other leaves' searches, so ties fall the same way on any number of threads.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,220 +14,233 @@ from fleetmeans_kernels.families.points.tree import (
     PointTree,
     Stack,
     leaf_members,
+    leaf_set,
     next_leaf,
     start_search,
     to_box,
     to_leaf,
 )
-from fleetmeans_kernels.families.union_find import find_root
+from fleetmeans_kernels.families.union_find import unite
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd import vector
 
+#: The target of a point that has no edge to offer.
+_NO_TARGET = -1
+
 
 class Edges(NamedTuple):
-    """The edges found so far, and this round's candidates. All are by places."""
+    """The edges found so far, and this round's candidates. Points and sets are named by slots."""
 
-    ends: Array  # (n - 1, 2) int64
-    lengths: Array  # (n - 1,) float64
-    shortest: Array  # (places,) float64: for each set, the length of its best edge so far
-    best: Array  # (places, 2) int64: for each set, the ends of that edge
-    length: Array  # (places,) float64: for each point, the length that it has reached
-    target: Array  # (places,) int32: for each point, the other end of its edge, or -1
+    ends: Array  # (n - 1, 2) int64: the two points of each edge that has been found
+    lengths: Array  # (n - 1,) float64: of those edges
+    set_length: Array  # (slots,) float64: of each set's best candidate, or infinity
+    set_ends: Array  # (slots, 2) int64: the two points of that candidate
+    point_length: Array  # (slots,) float64: the length that an edge from each point has to beat
+    point_target: Array  # (slots,) int32: the other end of each point's candidate, or _NO_TARGET
 
 
 @inlined
-def _shorten(tree: PointTree, edges: Edges, own: int, leaf: int, mask: int) -> None:
-    """Let some points of a leaf take shorter edges to the other sets of a leaf."""
+def _where_in_set(sets: Any, one_set: int, value: float, others: Any) -> Any:
+    """Return the vector `others` with `value` in the lanes where `sets` equals `one_set`."""
+    differences = vector.magnitude(vector.convert(sets, np.float64) - one_set)
+    return vector.where_at_most(differences, 0.0, value, others)
+
+
+@inlined
+def _take_edge(tree: PointTree, edges: Edges, own: int, slot: int, length: float) -> None:
+    """Make the candidate of the point in a slot of leaf `own` the only one of its set in that leaf.
+
+    The set's points in the leaf then have to beat its `length`.
+    """
+    ours = vector.get(tree.point_sets, slot)
+    sets = vector.load(tree.point_sets, own * LANES)
+    lengths = vector.load(edges.point_length, own * LANES)
+    vector.store(edges.point_length, own * LANES, _where_in_set(sets, ours, length, lengths))
+    beaten = ~vector.differs(sets, ours) & ~(1 << slot % LANES)
+    beaten &= vector.differs(vector.load(edges.point_target, own * LANES), _NO_TARGET)
+    while beaten:
+        vector.store(edges.point_target, own * LANES + vector.lowest_bit(beaten), _NO_TARGET)
+        beaten &= beaten - 1
+
+
+@inlined
+def _shorten(tree: PointTree, edges: Edges, own: int, leaf: int) -> None:
+    """Let the points of leaf `own` take shorter edges to points of other sets in a leaf."""
+    lengths = vector.load(edges.point_length, own * LANES)
+    mask = leaf_members(tree, own) & ~vector.at_most(lengths, to_box(tree, own, leaf))
     sets = vector.load(tree.point_sets, leaf * LANES)
     while mask:
-        place = own * LANES + vector.lowest_bit(mask)
+        slot = own * LANES + vector.lowest_bit(mask)
         mask = mask & (mask - 1)
-        ours = vector.get(tree.point_sets, place)
-        distances = to_leaf(tree, place, leaf)
+        ours = vector.get(tree.point_sets, slot)
+        distances = to_leaf(tree, slot, leaf)
         nearer = (
-            ~vector.at_most(vector.get(edges.length, place), distances)
+            ~vector.at_most(vector.get(edges.point_length, slot), distances)
             & vector.differs(sets, ours)
             & vector.differs(sets, NO_SET)
         )
         if nearer:
-            theirs = vector.convert(sets, np.float64)
-            distances = vector.where_at_most(
-                vector.magnitude(theirs - ours),
-                0.0,
-                np.inf,
-                vector.minimum(distances, vector.splat(np.inf)),
-            )
-            least = vector.smallest(distances)
-            vector.store(
-                edges.target,
-                place,
-                leaf * LANES + vector.lowest_bit(vector.at_most(distances, least)),
-            )
-            # The leaf's other points of this set need an edge that is shorter still.
-            same = vector.magnitude(
-                vector.convert(vector.load(tree.point_sets, own * LANES), np.float64) - ours
-            )
-            lengths = vector.load(edges.length, own * LANES)
-            vector.store(edges.length, own * LANES, vector.where_at_most(same, 0.0, least, lengths))
-            others = ~vector.differs(vector.load(tree.point_sets, own * LANES), ours) & ~(
-                1 << place % LANES
-            )
-            others &= vector.differs(vector.load(edges.target, own * LANES), -1)
-            while others:
-                vector.store(edges.target, own * LANES + vector.lowest_bit(others), -1)
-                others &= others - 1
+            without_nan = vector.minimum(distances, vector.splat(np.inf))
+            to_other_sets = _where_in_set(sets, ours, np.inf, without_nan)
+            least = vector.smallest(to_other_sets)
+            lane = vector.lowest_bit(vector.at_most(to_other_sets, least))
+            vector.store(edges.point_target, slot, leaf * LANES + lane)
+            _take_edge(tree, edges, own, slot, least)
+
+
+@inlined
+def _reset_candidates(tree: PointTree, edges: Edges, own: int) -> None:
+    """Leave the points of a leaf without candidates, and with their sets' lengths to beat."""
+    for slot in range(own * LANES, (own + 1) * LANES):
+        its_set = vector.get(tree.point_sets, slot)
+        length = vector.get(edges.set_length, its_set) if its_set >= 0 else 0.0
+        vector.store(edges.point_length, slot, length)
+        vector.store(edges.point_target, slot, _NO_TARGET)
 
 
 @kernel
-def search_edges(
-    queue: Array, tree: PointTree, edges: Edges, everywhere: bool, stack: Stack
-) -> None:
-    """Find for each leaf and set an edge that beats the set's `shortest`. The queue counts leaves.
+def search_edges(queue: Array, tree: PointTree, edges: Edges, far: bool, stack: Stack) -> None:
+    """Find for each leaf, and each set in it, the shortest edge that beats the set's `set_length`.
 
-    If not `everywhere`, only the leaf itself and the two beside it are looked at.
+    It writes `point_length` and `point_target`. The queue counts leaves. Without `far`, a leaf
+    looks only at itself and at the leaves before and after it; with `far`, only at the others.
     """
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for own in range(first, last):
-            ours = vector.get(tree.node_sets, tree.first_leaf + own)
-            present = leaf_members(tree, own)
-            for place in range(own * LANES, (own + 1) * LANES):
-                its = vector.get(tree.point_sets, place)
-                vector.store(
-                    edges.length, place, vector.get(edges.shortest, its) if its >= 0 else 0.0
-                )
-                vector.store(edges.target, place, -1)
-            if not everywhere:
-                for leaf in (
-                    own,
-                    vector.maximum(own - 1, 0),
-                    vector.minimum(own + 1, len(tree.points) - 1),
-                ):
-                    if ours < 0 or vector.get(tree.node_sets, tree.first_leaf + leaf) != ours:
-                        _shorten(
-                            tree,
-                            edges,
-                            own,
-                            leaf,
-                            present
-                            & ~vector.at_most(
-                                vector.load(edges.length, own * LANES), to_box(tree, own, leaf)
-                            ),
-                        )
-            depth = start_search(stack) if everywhere else 0
+            ours = leaf_set(tree, own)
+            _reset_candidates(tree, edges, own)
+            if not far:
+                before = vector.maximum(own - 1, 0)
+                after = vector.minimum(own + 1, len(tree.points) - 1)
+                for leaf in (own, before, after):
+                    if ours < 0 or leaf_set(tree, leaf) != ours:
+                        _shorten(tree, edges, own, leaf)
+                continue
+            depth = start_search(stack)
             while depth and not stopped(queue):
-                lengths = vector.load(edges.length, own * LANES)
-                leaf, depth = next_leaf(tree, own, vector.largest(lengths), ours, stack, depth)
+                reach = vector.largest(vector.load(edges.point_length, own * LANES))
+                leaf, depth = next_leaf(tree, own, reach, ours, stack, depth)
                 if leaf >= 0 and not own - 1 <= leaf <= own + 1:
-                    _shorten(
-                        tree,
-                        edges,
-                        own,
-                        leaf,
-                        present & ~vector.at_most(lengths, to_box(tree, own, leaf)),
-                    )
+                    _shorten(tree, edges, own, leaf)
 
 
 @kernel
 def keep_shortest(tree: PointTree, edges: Edges) -> None:
-    """Give each set the shortest of its points' edges."""
-    for place in range(tree.point_sets.size):
-        its = vector.get(tree.point_sets, place)
-        if vector.get(edges.target, place) >= 0 and vector.get(edges.length, place) < vector.get(
-            edges.shortest, its
-        ):
-            vector.store(edges.shortest, its, vector.get(edges.length, place))
-            vector.store(edges.best, 2 * its, place)
-            vector.store(edges.best, 2 * its + 1, vector.get(edges.target, place))
+    """Give each set the shortest of its points' candidates, in `set_length` and `set_ends`."""
+    for slot in range(tree.point_sets.size):
+        its_set = vector.get(tree.point_sets, slot)
+        target = vector.get(edges.point_target, slot)
+        length = vector.get(edges.point_length, slot)
+        if target != _NO_TARGET and length < vector.get(edges.set_length, its_set):
+            vector.store(edges.set_length, its_set, length)
+            vector.store(edges.set_ends, 2 * its_set, slot)
+            vector.store(edges.set_ends, 2 * its_set + 1, target)
 
 
 @kernel
 def join_sets(edges: Edges, parent: Array, done: int) -> int:
-    """Add each set's edge unless it closes a cycle, as ties can. Return the edges so far."""
-    for its in range(parent.size):
-        if vector.get(edges.shortest, its) < np.inf:
-            i = vector.get(edges.best, 2 * its)
-            j = vector.get(edges.best, 2 * its + 1)
-            a = find_root(parent, i)
-            b = find_root(parent, j)
-            if a != b:
-                vector.store(parent, vector.maximum(a, b), vector.minimum(a, b))
+    """Append each set's candidate to the `done` edges, and join its ends in the forest `parent`.
+
+    A candidate that would close a cycle is dropped. Returns the new number of edges.
+    """
+    for one_set in range(parent.size):
+        length = vector.get(edges.set_length, one_set)
+        if length < np.inf:
+            i = vector.get(edges.set_ends, 2 * one_set)
+            j = vector.get(edges.set_ends, 2 * one_set + 1)
+            if unite(parent, i, j):
                 edges.ends[done, 0] = i
                 edges.ends[done, 1] = j
-                vector.store(edges.lengths, done, vector.get(edges.shortest, its))
+                vector.store(edges.lengths, done, length)
                 done += 1
-            vector.store(edges.shortest, its, np.inf)
+            vector.store(edges.set_length, one_set, np.inf)
     return done
 
 
 class SpanningTree(NamedTuple):
-    """The n - 1 edges that join some points."""
+    """The n - 1 edges that join some points.
 
-    ends: Array  # (n - 1, 2) int64: the places of the points
+    An *end* is a flat index into `ends`. End e belongs to edge e >> 1, whose other end is e ^ 1.
+    """
+
+    ends: Array  # (n - 1, 2) int64: the slots of the points
     lengths: Array  # (n - 1,)
-    rows: Array  # the row in each place
+    rows: Array  # (n,) int64: the row in each slot
 
 
 @inlined
 def _precedes(tree: SpanningTree, a: int, b: int) -> bool:
-    """Compare two ends of edges by the length, and then by the row there."""
-    first = vector.get(tree.lengths, a >> 1)
-    second = vector.get(tree.lengths, b >> 1)
-    if first != second:
-        return first < second
-    return vector.get(tree.rows, vector.get(tree.ends, a)) < vector.get(
-        tree.rows, vector.get(tree.ends, b)
-    )
+    """Tell whether end a comes before end b: by the edge's length, and then by the end's row."""
+    length_a = vector.get(tree.lengths, a >> 1)
+    length_b = vector.get(tree.lengths, b >> 1)
+    if length_a != length_b:
+        return length_a < length_b
+    row_a = vector.get(tree.rows, vector.get(tree.ends, a))
+    row_b = vector.get(tree.rows, vector.get(tree.ends, b))
+    return row_a < row_b
+
+
+@inlined
+def _push(tree: SpanningTree, heap: Array, size: int, end: int) -> None:
+    """Add an end to the binary heap `heap[:size]`, whose top `_precedes` all its other ends."""
+    at = size
+    while at and _precedes(tree, end, vector.get(heap, (at - 1) >> 1)):
+        vector.store(heap, at, vector.get(heap, (at - 1) >> 1))
+        at = (at - 1) >> 1
+    vector.store(heap, at, end)
+
+
+@inlined
+def _pop(tree: SpanningTree, heap: Array, size: int) -> int:
+    """Remove the top of the binary heap `heap[:size]`, and return it."""
+    top = vector.get(heap, 0)
+    size -= 1
+    last = vector.get(heap, size)
+    at = 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size:  # adding the Boolean saves a branch that is hard to predict
+            child += _precedes(tree, vector.get(heap, child + 1), vector.get(heap, child))
+        if not _precedes(tree, vector.get(heap, child), last):
+            break
+        vector.store(heap, at, vector.get(heap, child))
+        at = child
+    vector.store(heap, at, last)
+    return top
 
 
 @kernel
 def walk_like_prim(
-    tree: SpanningTree,
-    place: int,
-    merges: Merges,
-    first_end: Array,
-    next_end: Array,
-    heap: Array,
+    tree: SpanningTree, slot: int, merges: Merges, first_end: Array, next_end: Array, heap: Array
 ) -> None:
-    """Write the merges as `grow_tree` would, from the point in a place on.
+    """Write the merges' pairs and heights in the order of `grow_tree`, starting from a slot.
 
-    The scratch lists the ends of edges at each point, from `first_end` (all -1) by `next_end`.
+    The other arguments are int64 scratch. `first_end` (n,), which must be all -1, and `next_end`
+    (2 n,) become a linked list of the ends at each point. `heap` (n,) holds the far ends of the
+    edges that leave the points visited so far.
     """
     for end in range(tree.ends.size):
-        vector.store(next_end, end, vector.get(first_end, vector.get(tree.ends, end)))
-        vector.store(first_end, vector.get(tree.ends, end), end)
+        point = vector.get(tree.ends, end)
+        vector.store(next_end, end, vector.get(first_end, point))
+        vector.store(first_end, point, end)
     size = 0
-    came = -1
+    arrival = -1  # the end by which the walk has reached the slot
     for step in range(tree.lengths.size):
-        end = vector.get(first_end, place)
+        end = vector.get(first_end, slot)
         while end >= 0:
-            if end != came:
-                at = size
+            if end != arrival:
+                _push(tree, heap, size, end ^ 1)
                 size += 1
-                while at and _precedes(tree, end ^ 1, vector.get(heap, (at - 1) >> 1)):
-                    vector.store(heap, at, vector.get(heap, (at - 1) >> 1))
-                    at = (at - 1) >> 1
-                vector.store(heap, at, end ^ 1)
             end = vector.get(next_end, end)
-        came = vector.get(heap, 0)
-        at = 0
+        arrival = _pop(tree, heap, size)
         size -= 1
-        while 2 * at + 1 < size:
-            child = 2 * at + 1
-            child += child + 1 < size and _precedes(
-                tree, vector.get(heap, child + 1), vector.get(heap, child)
-            )
-            if not _precedes(tree, vector.get(heap, child), vector.get(heap, size)):
-                break
-            vector.store(heap, at, vector.get(heap, child))
-            at = child
-        vector.store(heap, at, vector.get(heap, size))
-        merges.pairs[step, 0] = vector.get(tree.rows, place)
-        place = vector.get(tree.ends, came)
-        merges.pairs[step, 1] = vector.get(tree.rows, place)
-        merges.heights[step] = vector.get(tree.lengths, came >> 1)
+        merges.pairs[step, 0] = vector.get(tree.rows, slot)
+        slot = vector.get(tree.ends, arrival)
+        merges.pairs[step, 1] = vector.get(tree.rows, slot)
+        merges.heights[step] = vector.get(tree.lengths, arrival >> 1)

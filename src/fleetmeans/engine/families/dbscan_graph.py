@@ -4,25 +4,24 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.checks import (
-    check_not_negative,
-    check_symmetric,
-    refuse_similarities,
-)
+from fleetmeans.engine.data.checks import check_not_negative, check_symmetric, refuse_similarities
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.families.dbscan import number_clusters
+from fleetmeans.engine.families.density import Neighbors, connect, label_rows
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Yields the number of some rows' first, and flags for their neighbors as CSR.
-Neighbors = Callable[[], Iterator[tuple[int, Matrix]]]
+#: Yields for each slab of rows the number of its first, and a CSR matrix that flags its neighbors.
+FlagSlabs = Callable[[], Iterator[tuple[int, Matrix]]]
 
 
-def _in_graph(graph: Matrix, eps: np.float64, mirrors: bool) -> Neighbors:
-    """A pair may be stored in one direction or both, and a row is its own neighbor by default."""
+def _flags_of_graph(graph: Matrix, eps: np.float64, mirrors: bool) -> FlagSlabs:
+    """Check a sparse graph of distances, and return its neighbors as one slab.
+
+    A row is its own neighbor unless the diagonal says otherwise. With `mirrors`, a pair of
+    neighbors may be stored in one direction only.
+    """
     if graph.nnz:
         check_not_negative(graph.data[: graph.nnz, None], "DBSCAN")
     flags = sparse.csr_array((graph.data <= eps, graph.indices, graph.indptr), graph.shape)
@@ -32,7 +31,11 @@ def _in_graph(graph: Matrix, eps: np.float64, mirrors: bool) -> Neighbors:
     return lambda: iter([(0, sparse.csr_array(flags))])
 
 
-def _in_array(distances: Array, eps: np.float64) -> Neighbors:
+def _flags_of_array(distances: Array, eps: np.float64, mirrors: bool) -> FlagSlabs:
+    """Check a square array of distances, and return its neighbors a few rows at a time.
+
+    The array must be symmetric but for rounding, whatever `mirrors` says.
+    """
     check_not_negative(distances, "DBSCAN")
     refuse_similarities(distances)
     check_symmetric(distances)
@@ -46,33 +49,49 @@ def _in_array(distances: Array, eps: np.float64) -> Neighbors:
     return slabs
 
 
+class _GivenNeighbors(Neighbors):
+    """Reads the flags of the neighbors anew for each pass, and keeps the rows in their order."""
+
+    def __init__(self, slabs: FlagSlabs, weights: Array, needed: float) -> None:
+        self._slabs = slabs
+        self._weights = weights
+        self.rows = np.arange(len(weights))
+        self.needed = needed
+
+    def _pairs_with_cores(self, core: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield for each slab the pairs of a row and a neighboring core, as two arrays."""
+        for first, flags in self._slabs():
+            rows, neighbors = flags.nonzero()
+            is_core = core[neighbors]
+            yield rows[is_core] + first, neighbors[is_core]
+
+    def masses(self) -> Array:
+        return np.concatenate([flags @ self._weights for _, flags in self._slabs()])
+
+    def components(self, core: Array) -> Array:
+        n = len(core)
+        components = np.arange(n)
+        for rows, cores in self._pairs_with_cores(core):
+            is_link = core[rows]
+            merged = connect(n, components[rows[is_link]], components[cores[is_link]])
+            components = merged[components]
+        return components
+
+    def attach_borders(self, core: Array, labels: Array) -> Array:
+        for rows, cores in self._pairs_with_cores(core):
+            np.minimum.at(labels, rows, labels[cores])
+        return labels
+
+
 def dbscan_of_distances(
     data: Dataset, weights: Array | None, eps: float, needed: float, mirrors: bool
 ) -> tuple[Array, Array]:
-    """Return the labels and the flags of the cores. The rows of `data` are the distances.
+    """Return the labels (-1 for noise) and the flags of the cores. `data` holds the distances.
 
-    Unless it `mirrors` them, it refuses a graph with neighbors in one direction only.
+    With `mirrors`, a pair that a sparse graph stores in one direction only counts for both. Without
+    it, such a graph is refused.
     """
-    n = data.n
-    matrix = data.layout.matrix
-    radius = np.float64(eps)
-    neighbors = (
-        _in_graph(matrix, radius, mirrors) if sparse.issparse(matrix) else _in_array(matrix, radius)
-    )
-    weights = np.ones(n) if weights is None else weights
-    core = np.concatenate([flags @ weights for _, flags in neighbors()]) >= needed
-    component = np.arange(n)
-
-    def to_cores() -> Iterator[tuple[Array, Array]]:
-        for first, flags in neighbors():
-            i, j = flags.nonzero()
-            yield i[core[j]] + first, j[core[j]]
-
-    for i, j in to_cores():
-        ends = component[i[core[i]]], component[j[core[i]]]
-        links = sparse.coo_array((np.ones(len(ends[0]), bool), ends), (n, n))
-        component = connected_components(links, directed=False)[1][component]
-    labels = number_clusters(component, core)
-    for i, j in to_cores():
-        np.minimum.at(labels, i, labels[j])
-    return np.where(labels < n, labels, -1), core
+    flags_of = data.layout.pick(dense=_flags_of_array, sparse=_flags_of_graph)
+    slabs = flags_of(data.layout.matrix, np.float64(eps), mirrors)
+    weights = np.ones(data.n) if weights is None else weights
+    return label_rows(_GivenNeighbors(slabs, weights, needed))

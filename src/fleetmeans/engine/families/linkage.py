@@ -1,181 +1,187 @@
 """Linkage matrices, with each merge's sides in the order found, and cutting them into clusters."""
 
 import heapq
-from collections.abc import Callable
 
 import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import scale_rows
+from fleetmeans.engine.families.metrics import PAIR_METRICS
 from fleetmeans.engine.families.points import neighbors_together, span_points, suits_tree
 from fleetmeans.engine.runtime.buffers import aligned_empty, as_panels
 from fleetmeans.engine.runtime.memory import check_fits
-from fleetmeans_kernels.families.linkage import (
-    AVERAGE,
-    COMPLETE,
-    SINGLE,
-    WARD,
-    Merges,
-    Points,
-    chain_centroids,
-    chain_matrix,
-    condense,
-    grow_tree,
-    number_merges,
-)
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans_kernels.distance.norms import Norm
+from fleetmeans_kernels.families import linkage as kernels
+from fleetmeans_kernels.families.linkage import Merges, Points
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
 METHODS = {
-    "single": SINGLE,
-    "complete": COMPLETE,
-    "average": AVERAGE,
-    "ward": WARD,
+    "single": kernels.SINGLE,
+    "complete": kernels.COMPLETE,
+    "average": kernels.AVERAGE,
+    "ward": kernels.WARD,
 }
 #: The share by which rounding may have changed a height, or the root of a cosine distance.
 HEIGHT_ROUNDING = 2.0**-43
 #: The most binary digits of a round number.
 ROUND_BITS = 16
+#: The points are compacted once less than this share of them is still in use.
+_COMPACT_BELOW = 7 / 8
+#: What one merge costs for each point beside reading its features, in values read.
+_POINT_OVERHEAD = 4
+#: What one merge in a matrix costs for each row, in values read.
+_MATRIX_ROW_COST = 8
+_FLOAT64_BYTES = 8
 
 
 def _new_merges(n: int) -> Merges:
+    """Return room for the merges of n rows, each of which is still a cluster of its own."""
     return Merges(
-        np.empty((n - 1, 2), np.int64), np.empty(n - 1), np.ones(n), np.zeros(n + 1, np.int64)
+        pairs=np.empty((n - 1, 2), np.int64),
+        heights=np.empty(n - 1),
+        size=np.ones(n),
+        chain=np.zeros(n + 1, np.int64),
     )
 
 
-def _pack(
-    take: Callable[[Array], Array], names: Array, shape: tuple[int, int], manhattan: bool
-) -> Points:
-    """Return some of n rows of d features in panels. `take` gives the rows of some names."""
-    n, d = shape
-    panels = aligned_empty((-(-len(names) // LANES), d, LANES), np.float64)
-    step = 1 + tuning.SLAB_VALUES // (LANES * d)
+def _in_float64(data: Dataset, rows: Array) -> Array:
+    """Return some rows in float64, and under the cosine metric with length one."""
+    values = data.layout.matrix[rows].astype(np.float64)
+    units = data.rows.units
+    return scale_rows(values, units[rows], copy=False) if units.size else values
+
+
+def _pack(data: Dataset, order: Array, norm: Norm) -> Points:
+    """Return all rows as points in panels, with row `order[s]` in slot s."""
+    panels = aligned_empty((-(-data.n // LANES), data.d, LANES), np.float64)
+    step = 1 + tuning.SLAB_VALUES // (LANES * data.d)
     for first in range(0, len(panels), step):
-        rows = take(names[first * LANES : (first + step) * LANES])
-        panels[first : first + step] = as_panels(rows, LANES, np.nan, np.float64)
-    place = np.zeros(n, np.int64)
-    place[names] = np.arange(len(names))
-    return Points(panels, np.resize(names, len(panels) * LANES), place, manhattan)
+        values = _in_float64(data, order[first * LANES : (first + step) * LANES])
+        panels[first : first + step] = as_panels(values, LANES, np.nan, np.float64)
+    slot = np.zeros(data.n, np.int64)
+    slot[order] = np.arange(data.n)
+    return Points(panels, np.resize(order, len(panels) * LANES), slot, norm)
 
 
-def _in_float64(data: Dataset) -> Callable[[Array], Array]:
-    """Return what gives some rows in float64, and under the cosine metric with length one."""
+def _compact_points(points: Points, rows: Array) -> Points:
+    """Return only the points that some rows name, moved to the first slots of the same arrays.
 
-    def take(names: Array) -> Array:
-        rows = data.layout.matrix[names].astype(np.float64)
-        units = data.rows.units
-        return scale_rows(rows, units[names], copy=False) if units.size else rows
-
-    return take
-
-
-def _compact_points(points: Points, names: Array) -> Points:
-    """Return some of the points, in their order. They move up in the panels that they are in."""
+    `rows` must be in the order of their slots.
+    """
     panels = points.panels
-    places = points.place[names]
-    count = -(-len(names) // LANES)
+    slots = points.slot[rows]
+    count = -(-len(rows) // LANES)
     step = 1 + tuning.SLAB_VALUES // panels[0].size
     for first in range(0, count, step):
-        some = places[first * LANES : (first + step) * LANES]
+        some = slots[first * LANES : (first + step) * LANES]
         moved = as_panels(panels[some // LANES, :, some % LANES], LANES, np.nan, np.float64)
         panels[first : first + len(moved)] = moved
-    points.place[names] = np.arange(len(names))
-    return points._replace(panels=panels[:count], name=np.resize(names, count * LANES))
+    points.slot[rows] = np.arange(len(rows))
+    return points._replace(panels=panels[:count], row=np.resize(rows, count * LANES))
 
 
-def _from_points(data: Dataset, single: bool, manhattan: bool) -> Merges:
-    """Find the merges in linear memory, dropping the places that are out of play now and then."""
+def _merge_points(data: Dataset, method: str, norm: Norm) -> Merges:
+    """Find the merges of single or of Ward's linkage, in linear memory."""
     n = data.n
-    d = data.d
-    done = 0
     merges = _new_merges(n)
-    names = neighbors_together(data.layout.matrix, data.rows.units)
-    points = _pack(_in_float64(data), names, (n, d), manhattan)
-    nearest = np.where(np.arange(len(points.name)) < n, np.inf, np.nan)
+    rows = neighbors_together(data.layout.matrix, data.rows.units)  # the row in each slot
+    points = _pack(data, rows, norm)
+    to_tree = np.where(np.arange(len(points.row)) < n, np.inf, np.nan)  # for single linkage
+    done = 0
     while done < n - 1:
-        until = min(n - 1, done + 1 + tuning.LINKAGE_STINT // ((n - done) * (d + 4)))
-        if single:
-            grow_tree(points, merges, nearest, done, until)
+        values_per_merge = (n - done) * (data.d + _POINT_OVERHEAD)
+        until = min(n - 1, done + 1 + tuning.LINKAGE_STINT // values_per_merge)
+        if method == "single":
+            kernels.grow_tree(points, merges, to_tree, done, until)
         else:
-            chain_centroids(points, merges, done, until)
+            kernels.chain_centroids(points, merges, done, until)
         done = until
-        if 8 * (n - done) < 7 * len(names):
-            kept = np.flatnonzero(merges.size[names])
-            names = names[kept]
-            points = _compact_points(points, names)
-            padding = 0, len(points.name) - len(kept)
-            nearest = np.pad(nearest[kept], padding, constant_values=np.nan)
+        if n - done < _COMPACT_BELOW * len(rows):
+            kept = np.flatnonzero(merges.size[rows])
+            rows = rows[kept]
+            points = _compact_points(points, rows)
+            padding = len(points.row) - len(kept)
+            to_tree = np.pad(to_tree[kept], (0, padding), constant_values=np.nan)
     return merges
 
 
-def _from_matrix(matrix: Array, n: int, method: str) -> Merges:
+def _merge_in_matrix(matrix: Array, n: int, method: str) -> Merges:
+    """Find the merges from the condensed distances between n rows, which are overwritten."""
     merges = _new_merges(n)
     alive = np.arange(n)
-    stint = 1 + tuning.LINKAGE_STINT // (8 * n)
-    for done in range(0, n - 1, stint):
-        chain_matrix(matrix, METHODS[method], merges, alive, done, min(done + stint, n - 1))
+    merges_per_call = 1 + tuning.LINKAGE_STINT // (_MATRIX_ROW_COST * n)
+    for done in range(0, n - 1, merges_per_call):
+        until = min(done + merges_per_call, n - 1)
+        kernels.chain_matrix(matrix, METHODS[method], merges, alive, done, until)
     return merges
 
 
-def _linkage_matrix(merges: Merges, heights: Array) -> Array:
+def _linkage_matrix(pairs: Array, heights: Array) -> Array:
+    """Return SciPy's linkage matrix for some merges. Both arguments are sorted in place."""
     order = heights.argsort(kind="stable")
-    merges.pairs[:] = merges.pairs[order]
+    pairs[:] = pairs[order]
     heights.sort()
-    del order
-    number_merges(merges.pairs, np.arange(2 * len(heights) + 1), out := np.empty((len(heights), 4)))
+    del order  # which lowers the peak of memory
+    out = np.empty((len(heights), 4))
+    kernels.number_merges(pairs, np.arange(2 * len(heights) + 1), out)
     out[:, 2] = heights
     return out
 
 
-def _finish(distances: Array, metric: str) -> Array:
-    """Turn the kernels' distances into the metric's, in place."""
-    if metric == "euclidean":
-        return np.sqrt(np.maximum(distances, 0, out=distances), out=distances)
-    return np.divide(distances, 2, out=distances) if metric == "cosine" else distances
+def _condensed_sums(data: Dataset, method: str, norm: Norm) -> Array:
+    """Return the norm's sums for all pairs of rows, or refuse `method` if they cannot fit."""
+    n = data.n
+    pairs = n * (n - 1) // 2
+    subject = f"The distances between {n:,} rows, which {method} linkage needs,"
+    check_fits(_FLOAT64_BYTES * pairs, subject)
+    matrix = np.empty(pairs)
+    points = _pack(data, np.arange(n), norm)
+    job = Job(
+        data.team,
+        kernels.condense,
+        len(points.panels),
+        work=tuning.CONDENSE(pairs, data.d),
+        scratch=lambda _: (np.empty((LANES, LANES)),),
+    )
+    job.run(points, matrix)
+    return matrix
+
+
+def _ward_by_centroids(n: int, d: int) -> bool:
+    """Tell whether Ward's linkage works on centroids, and not on a matrix of all distances."""
+    matrix_bytes = _FLOAT64_BYTES * (n * (n - 1) // 2)
+    return d <= tuning.WARD_MATRIX_FEATURES or matrix_bytes > tuning.WARD_MATRIX_BYTES
 
 
 def link_rows(data: Dataset, method: str, metric: str) -> Array:
-    """Return the linkage matrix of dense rows."""
+    """Return the linkage matrix of dense rows, for the linkage and the metric of these names."""
     n = data.n
-    d = data.d
-    team = data.team
-    manhattan = metric == "manhattan"
-    pairs = n * (n - 1) // 2
-    take = _in_float64(data)
-    if method == "single" and suits_tree(n, d):
-        rows = take(np.arange(n)) if metric == "cosine" else data.layout.matrix
-        merges = span_points(rows, manhattan, team)
-        return _linkage_matrix(merges, _finish(merges.heights, metric))
-    if method == "single" or (
-        method == "ward"
-        and (d <= tuning.WARD_MATRIX_FEATURES or 8 * pairs > tuning.WARD_MATRIX_BYTES)
-    ):
-        merges = _from_points(data, method == "single", manhattan)
-        return _linkage_matrix(merges, _finish(merges.heights, metric))
-    check_fits(8 * pairs, f"The distances between {n:,} rows, which {method} linkage needs,")
-    matrix = np.empty(pairs)
-    points = _pack(take, np.arange(n), (n, d), manhattan)
-    team.run(
-        condense,
-        len(points.panels),
-        points,
-        matrix,
-        work=tuning.CONDENSE(pairs, d),
-        scratch=lambda _: (np.empty((LANES, LANES)),),
-    )
-    if method == "average":
-        return link_distances(_finish(matrix, metric), n, method)
-    merges = _from_matrix(matrix, n, method)
-    return _linkage_matrix(merges, _finish(merges.heights, metric))
+    pair_metric = PAIR_METRICS[metric]
+    norm = pair_metric.norm
+    if method == "average":  # a mean of distances does not follow from the mean of their sums
+        sums = _condensed_sums(data, method, norm)
+        return link_distances(pair_metric.distances_from_sums(sums), n, method)
+    if method == "single" and suits_tree(n, data.d):
+        points = _in_float64(data, np.arange(n)) if data.metric.scales_rows else data.layout.matrix
+        merges = span_points(points, norm, data.team)
+    elif method == "single" or (method == "ward" and _ward_by_centroids(n, data.d)):
+        merges = _merge_points(data, method, norm)
+    else:
+        merges = _merge_in_matrix(_condensed_sums(data, method, norm), n, method)
+    return _linkage_matrix(merges.pairs, pair_metric.distances_from_sums(merges.heights))
 
 
 def link_distances(matrix: Array, n: int, method: str) -> Array:
-    """Return the linkage matrix of condensed float64 distances, which are overwritten."""
-    ward = method == "ward"
-    merges = _from_matrix(np.square(matrix, out=matrix) if ward else matrix, n, method)
-    return _linkage_matrix(merges, _finish(merges.heights, "euclidean" if ward else "given"))
+    """Return the linkage matrix of n rows' condensed float64 distances, which are overwritten."""
+    if method != "ward":
+        merges = _merge_in_matrix(matrix, n, method)
+        return _linkage_matrix(merges.pairs, merges.heights)
+    merges = _merge_in_matrix(np.square(matrix, out=matrix), n, method)
+    heights = PAIR_METRICS["euclidean"].distances_from_sums(merges.heights)
+    return _linkage_matrix(merges.pairs, heights)
 
 
 def is_rounded(method: str, metric: str) -> bool:
@@ -186,7 +192,7 @@ def is_rounded(method: str, metric: str) -> bool:
 def snap_heights(tree: Array) -> None:
     """Make the heights in a linkage matrix exact that are round numbers but for rounding.
 
-    One such is the cosine distance 1 of rows that share no column.
+    An example is the cosine distance 1 of rows that share no column.
     """
     fractions, exponents = np.frexp(tree[:, 2])
     rounded = np.round(fractions * 2**ROUND_BITS) / 2**ROUND_BITS
@@ -195,17 +201,23 @@ def snap_heights(tree: Array) -> None:
 
 
 def cut(children: Array, k: int) -> Array:
-    """Return the labels of the k clusters before the last merges, numbered as scikit-learn does."""
+    """Return the labels of the k clusters before the last merges, numbered as scikit-learn does.
+
+    `children` is (n - 1, 2): the two sides of each merge, as in a linkage matrix.
+    """
     n = len(children) + 1
-    heap = [-(2 * n - 2)]  # a cluster's number is its place in this heap
+    # The k clusters' nodes, negated so that the latest is on top. A label is an index into this.
+    heap = [-(2 * n - 2)]
     for left, right in children[::-1][: k - 1].tolist():
         heapq.heappush(heap, -left)
         heapq.heappushpop(heap, -right)
     # Each node points at its parent below the cut; doubling the steps leads all to their tops.
     top = np.arange(2 * n - 1)
     top[children[: n - k]] = np.arange(n, 2 * n - k)[:, None]
-    while not np.array_equal(higher := top[top], top):
+    higher = top[top]
+    while not np.array_equal(higher, top):
         top = higher
+        higher = top[top]
     numbers = np.zeros(2 * n - 1, np.intp)
     numbers[np.negative(heap)] = np.arange(k)
     return numbers[top[:n]]

@@ -2,158 +2,194 @@
 
 Of up to ALL_TRIED rows, each is a candidate in each round, as in FasterPAM. Of more, the candidates
 are the rows that are most central in their clusters, those that are farthest from all medoids, and
-others at random, half of them in proportion to that distance.
+others at random, half of them in proportion to their distance from the nearest medoid.
 """
 
 import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import members_of, slab_rows
-from fleetmeans.engine.families.pairs import Measure, Space, slabs
+from fleetmeans.engine.families.pairs import Measure, RowDistances, slabs
 from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.seed.draw import draw_rows, rows_apart
 from fleetmeans_kernels.families.medoids import UNKNOWN, Medoids, list_nearest, swap_eagerly
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
+#: The most rows of which every one is a candidate in each round.
 ALL_TRIED = 5000
-#: Otherwise a round has so many central candidates and random ones, or so many for each cluster.
-CENTRAL, RANDOM, FOR_EACH = 400, 400, 3
-#: It also has so many of the farthest rows.
+#: With more rows, the central candidates of a round, in all clusters together.
+CENTRAL = 400
+#: The fewest central candidates of each cluster.
+LEAST_CENTRAL = 3
+#: The random candidates of a round, unless there are more clusters than this.
+RANDOM = 400
+#: The candidates of a round that are the rows farthest from their medoids.
 FARTHEST = 16
-#: Rows of its cluster by which a row's centrality is judged.
-JUDGES = 128
-#: The search ends after so many rounds in a row that lower the loss by less than this share.
-CALM_ROUNDS, CALM = 2, 2e-4
-#: The share of the rows, the farthest, whose part in the loss does not count for that.
+#: The most rows of a cluster to which distances are summed to find its central rows.
+CENTRALITY_SAMPLE = 128
+#: A round is *calm* if it lowers the loss by at most this share.
+CALM = 2e-4
+#: The calm rounds in a row that end a search in which not all rows are candidates.
+CALM_ROUNDS = 2
+#: The share of the rows, the farthest, whose distances are capped in the loss that CALM is of.
 OUTLIERS = 0.01
-#: Candidates whose median distance from a row stands for a usual candidate's.
+#: The candidates whose median distance from a row is taken for that of a usual candidate.
 USUAL_CANDIDATES = 3
-#: Bytes for a distance in a slab, with the slab before; and for an entry of a row's list.
-SLAB_BYTES, ENTRY_BYTES = 16, 12
+#: Bytes for a distance in a slab, together with one in the slab before.
+SLAB_BYTES = 16
+#: Bytes for an entry of a row's list of medoids.
+ENTRY_BYTES = 12
+#: The roundings by which two measurements of one distance may differ.
+ROUNDINGS = 4
 
 
 def _sums(measure: Measure, rows: Array, size: int) -> Array:
+    """Return each row's summed distances to the measure's targets, taking `size` rows at a time."""
     return np.concatenate(
         [slab.sum(axis=1, dtype=np.float64) for _, slab in slabs(measure, rows, size)]
     )
 
 
-def _slab_candidates(space: Space) -> int:
-    """Return for how many rows the distances from all rows are measured at a time."""
-    fitting = space.room // 2 // (SLAB_BYTES * space.n)
-    return max(min(max(slab_rows(space.n), tuning.SLAB_CANDIDATES), fitting), 1)
+def _slab_candidates(pairs: RowDistances) -> int:
+    """Return for how many candidates the distances from all rows are measured at a time."""
+    wanted = max(slab_rows(pairs.n), tuning.SLAB_CANDIDATES)
+    fitting = pairs.room // 2 // (SLAB_BYTES * pairs.n)
+    return max(min(wanted, fitting), 1)
 
 
 def central_rows(
-    space: Space, members: Array, count: int, random_state: np.random.RandomState
+    pairs: RowDistances, members: Array, count: int, random_state: np.random.RandomState
 ) -> Array:
-    """Return those of some rows that have the least sum of distances to the others."""
-    judges = (
-        members if len(members) <= JUDGES else random_state.choice(members, JUDGES, replace=False)
-    )
-    sums = _sums(space.toward(judges), members, slab_rows(max(JUDGES, space.width)))
-    if len(judges) < len(members):  # a judge is at no distance from itself
-        sums[np.isin(members, judges)] *= JUDGES / (JUDGES - 1)
+    """Return the `count` rows of `members` with the least sum of distances to the other members.
+
+    With many members, the sums are estimated from a sample.
+    """
+    is_sampled = len(members) > CENTRALITY_SAMPLE
+    sample = members
+    if is_sampled:
+        sample = random_state.choice(members, CENTRALITY_SAMPLE, replace=False)
+    sums = _sums(pairs.toward(sample), members, slab_rows(max(CENTRALITY_SAMPLE, pairs.width)))
+    if is_sampled:  # a row of the sample has one term fewer: it is at no distance from itself
+        sums[np.isin(members, sample)] *= CENTRALITY_SAMPLE / (CENTRALITY_SAMPLE - 1)
     return members[sums.argsort(kind="stable")[:count]]
 
 
-def plusplus_rows(space: Space, k: int, random_state: np.random.RandomState) -> Array:
-    """Return rows that are drawn in proportion to their distance from those before."""
-    rows = [random_state.randint(space.n)]
-    nearest = np.full(space.n, np.inf)
+def plusplus_rows(pairs: RowDistances, k: int, random_state: np.random.RandomState) -> Array:
+    """Return k different rows, each drawn in proportion to its distance from the rows before it.
+
+    The first row is drawn uniformly, and so are any that are left to draw once all distances are 0.
+    """
+
+    def draw(shares: Array) -> int:
+        return int(draw_rows(shares.cumsum(dtype=np.float64), random_state)[0])
+
+    def distances_to(row: int) -> Array:
+        distances = pairs.from_all(np.array([row]))[0]
+        distances[row] = 0
+        return distances
+
+    rows = [random_state.randint(pairs.n)]
+    to_first = distances_to(rows[0])
+    rows += rows_apart(k - 1, to_first, draw, lambda row: np.minimum(to_first, distances_to(row)))
     while len(rows) < k:
-        np.minimum(nearest, space.from_all(np.array(rows[-1:]))[0], out=nearest)
-        nearest[rows] = 0
-        ends = (nearest if nearest.any() else ~np.isin(np.arange(space.n), rows)).cumsum()
-        rows.append(int(ends.searchsorted((1 - random_state.random_sample()) * ends[-1])))
+        rows.append(draw(~np.isin(np.arange(pairs.n), rows)))
     return np.array(rows)
 
 
 def _candidates(
-    space: Space, labels: Array, near: Array, k: int, random_state: np.random.RandomState
+    pairs: RowDistances, labels: Array, costs: Array, k: int, random_state: np.random.RandomState
 ) -> Array:
-    """Return the rows to try in a round, given each row's medoid and its distance to that."""
-    if space.n <= ALL_TRIED:
-        return random_state.permutation(space.n)
-    each = max(CENTRAL // k, FOR_EACH)
-    groups = members_of(labels, k)
+    """Return the rows to try in a round. `costs` has each row's distance to its own medoid."""
+    if pairs.n <= ALL_TRIED:
+        return random_state.permutation(pairs.n)
+    per_cluster = max(CENTRAL // k, LEAST_CENTRAL)
+    clusters = [rows for rows in members_of(labels, k) if len(rows)]
+    central = [central_rows(pairs, rows, per_cluster, random_state) for rows in clusters]
     half = max(RANDOM, k) // 2
-    central = [central_rows(space, rows, each, random_state) for rows in groups if len(rows)]
-    ends = near.cumsum(dtype=np.float64)
-    drawn = ends.searchsorted(random_state.random_sample(half) * ends[-1])
-    farthest = near.argpartition(-FARTHEST)[-FARTHEST:]
-    return np.concatenate([farthest, drawn, random_state.randint(space.n, size=half), *central])
+    ends = costs.cumsum(dtype=np.float64)
+    # `draw_rows` counts from the other end, and would give a seed other rows.
+    by_cost = ends.searchsorted(random_state.random_sample(half) * ends[-1])
+    uniform = random_state.randint(pairs.n, size=half)
+    farthest = costs.argpartition(-FARTHEST)[-FARTHEST:]
+    return np.concatenate([farthest, by_cost, uniform, *central])
 
 
-def _single_medoid(space: Space, random_state: np.random.RandomState) -> Array:
-    rows = _candidates(space, np.zeros(space.n, np.int32), np.ones(space.n), 1, random_state)
+def _single_medoid(pairs: RowDistances, random_state: np.random.RandomState) -> Array:
+    """Return, as an array of one, the candidate with the least sum of distances from all rows."""
+    rows = _candidates(pairs, np.zeros(pairs.n, np.int32), np.ones(pairs.n), 1, random_state)
     # A far row adds nearly the same to every sum, and would take all their digits.
-    usual = np.median(space.from_all(rows[-USUAL_CANDIDATES:]), axis=0)
-    sums = _sums(lambda some: space.from_all(some) - usual, rows, _slab_candidates(space))
+    usual = np.median(pairs.from_all(rows[-USUAL_CANDIDATES:]), axis=0)
+    sums = _sums(lambda some: pairs.from_all(some) - usual, rows, _slab_candidates(pairs))
     return rows[[sums.argmin()]]
 
 
-def _list_anew(space: Space, medoids: Medoids, rows: Array) -> None:
-    """Write the lists of some rows from their distances to all medoids."""
-    size = slab_rows(max(len(medoids.rows), space.width))
-    for some, slab in slabs(space.toward(medoids.rows), rows, size):
+def _list_anew(pairs: RowDistances, medoids: Medoids, rows: Array) -> None:
+    """Write some rows' lists of nearest medoids from their distances to all medoids."""
+    size = slab_rows(max(len(medoids.rows), pairs.width))
+    for some, slab in slabs(pairs.toward(medoids.rows), rows, size):
         list_nearest(medoids, some, slab)
 
 
-def _new_medoids(space: Space, start: Array) -> Medoids:
-    """Return the start, with lists that are as long as half the room allows."""
-    listed = max(
-        min(len(start), tuning.LISTED_MEDOIDS, space.room // 2 // (ENTRY_BYTES * space.n)), 2
-    )
+def _new_medoids(pairs: RowDistances, start: Array) -> Medoids:
+    """Return the rows of `start` as medoids, with lists as long as half of `pairs.room` allows."""
+    fitting = pairs.room // 2 // (ENTRY_BYTES * pairs.n)
+    listed = max(min(len(start), tuning.LISTED_MEDOIDS, fitting), 2)
     medoids = Medoids(
         rows=start.astype(np.int64),
-        nearest=aligned_zeros((listed, space.n), np.int32),
-        distances=aligned_zeros((listed, space.n), space.dtype),
+        nearest=aligned_zeros((listed, pairs.n), np.int32),
+        distances=aligned_zeros((listed, pairs.n), pairs.dtype),
         removal=np.empty(len(start)),
-        rounding=4 * float(np.finfo(space.dtype).eps),
+        rounding=ROUNDINGS * float(np.finfo(pairs.dtype).eps),
     )
-    _list_anew(space, medoids, np.arange(space.n))
+    _list_anew(pairs, medoids, np.arange(pairs.n))
     return medoids
 
 
-def _try_candidates(space: Space, medoids: Medoids, candidates: Array) -> int:
+def _try_candidates(pairs: RowDistances, medoids: Medoids, candidates: Array) -> int:
     """Swap in each candidate that lowers the loss, and return how many did."""
     swaps = 0
     changes = np.empty(len(medoids.rows) + LANES)
-    for rows, slab in slabs(space.from_all, candidates, _slab_candidates(space)):
+    for rows, slab in slabs(pairs.from_all, candidates, _slab_candidates(pairs)):
         done = 0
         while done < len(rows):
             job = swap_eagerly.job(medoids, rows, slab, done, changes)
             job.run()
-            done, more, _ = job.counts
-            swaps += more
-            if more and (medoids.nearest[1] == UNKNOWN).any():
-                # Lists that would soon be used up too are written now.
-                short = medoids.nearest[len(medoids.nearest) // 2] == UNKNOWN
-                _list_anew(space, medoids, np.flatnonzero(short))
+            done, new_swaps, _ = job.counts
+            swaps += new_swaps
+            if new_swaps and (medoids.nearest[1] == UNKNOWN).any():
+                # Some list has lost its second medoid. All that are half used up are written anew.
+                is_short = medoids.nearest[len(medoids.nearest) // 2] == UNKNOWN
+                _list_anew(pairs, medoids, np.flatnonzero(is_short))
     return swaps
 
 
 def _is_calm(before: Array, after: Array) -> bool:
-    """Tell whether the rows' distances to their medoids have hardly fallen in a round."""
-    usual = np.minimum(before, np.quantile(before, 1 - OUTLIERS))
-    return bool((before - after).sum(dtype=np.float64) <= CALM * usual.sum(dtype=np.float64))
+    """Tell whether a round was calm, from the rows' distances to their medoids before and after."""
+    capped = np.minimum(before, np.quantile(before, 1 - OUTLIERS))
+    return bool((before - after).sum(dtype=np.float64) <= CALM * capped.sum(dtype=np.float64))
 
 
 def swap_medoids(
-    space: Space, start: Array, max_iter: int, random_state: np.random.RandomState
+    pairs: RowDistances, start: Array, max_iter: int, random_state: np.random.RandomState
 ) -> tuple[Array, int, bool]:
-    """Return the medoids' rows, the rounds that were run, and whether the search has settled."""
+    """Improve the medoids whose rows are `start`, for up to `max_iter` rounds.
+
+    Returns the medoids' rows, the rounds that were run, and whether the search has settled.
+    """
     if len(start) == 1:
-        return _single_medoid(space, random_state), 1, True
-    medoids = _new_medoids(space, start)
-    calm = 0
+        return _single_medoid(pairs, random_state), 1, True
+    medoids = _new_medoids(pairs, start)
+    calm_rounds = 0
     for rounds in range(1, max_iter + 1):
         before = medoids.distances[0].copy()
-        candidates = _candidates(space, medoids.nearest[0], before, len(start), random_state)
-        swaps = _try_candidates(space, medoids, candidates)
-        if space.n > ALL_TRIED:
-            calm = calm + 1 if _is_calm(before, medoids.distances[0]) else 0
-        if (swaps == 0) if space.n <= ALL_TRIED else (calm == CALM_ROUNDS):
+        candidates = _candidates(pairs, medoids.nearest[0], before, len(start), random_state)
+        swaps = _try_candidates(pairs, medoids, candidates)
+        if pairs.n <= ALL_TRIED:
+            has_settled = swaps == 0
+        else:
+            calm_rounds = calm_rounds + 1 if _is_calm(before, medoids.distances[0]) else 0
+            has_settled = calm_rounds == CALM_ROUNDS
+        if has_settled:
             return medoids.rows, rounds, True
     return medoids.rows, max_iter, False

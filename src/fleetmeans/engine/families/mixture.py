@@ -1,4 +1,7 @@
-"""A Gaussian mixture's parameters, and the steps of EM between them."""
+"""A Gaussian mixture's parameters, and the steps of EM between them.
+
+A row's *shares* are the components' responsibilities for it.
+"""
 
 import functools
 import math
@@ -12,8 +15,9 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
+from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.families import mixture
-from fleetmeans_kernels.families.mixture import BLOCK, LINE, PITCH, Components, Moments
+from fleetmeans_kernels.families.mixture import BATCH, LINE, PITCH, Components, Moments
 from fleetmeans_kernels.runtime.jit import Array
 
 # Chunks of rows have moments of their own. They fix the order of the additions, and so their bits.
@@ -27,11 +31,17 @@ CHUNK_ROWS = 2048
 LEAST_MASS = 10 * np.finfo(np.float64).eps
 #: A mean that moves by this many variances, squared, has cost the covariances six digits.
 LONG_STEP = 1e6
+#: Passed for the shares when they are neither given nor wanted.
 NO_SHARES = np.empty((0, 0))
+#: `Mixture.roots` before they have been computed.
+NO_ROOTS = np.empty((0, 0))
+#: Bytes that a fit takes for each value of the covariances: six arrays of float64.
+COVARIANCE_BYTES = 48
+_FLOAT64_BYTES = 8
 #: The most responsibilities that are held at a time. They fix the order of the additions too.
 SLAB_SHARES = 1 << 23
 
-#: Yields the responsibilities for each of `slabs_of` in turn, and the same each time it is called.
+#: Yields the responsibilities for each range of `slabs_of` in turn. Every call yields the same.
 Shares = Callable[[], Iterator[Array]]
 
 
@@ -41,7 +51,10 @@ def is_diagonal(kind: str) -> bool:
 
 
 def _factors_shape(k: int, d: int, kind: str) -> tuple[int, int, int]:
-    return 1 if kind == "tied" else k, d, 1 if is_diagonal(kind) else d
+    """Return the shape of `Components.factors` for k components of d features."""
+    matrices = 1 if kind == "tied" else k
+    columns = 1 if is_diagonal(kind) else d
+    return matrices, d, columns
 
 
 class Mixture(NamedTuple):
@@ -51,10 +64,11 @@ class Mixture(NamedTuple):
     weights: Array
     means: Array
     covariances: Array
-    roots: Array  # of the precisions: any U with U U' the precision, or square roots
+    roots: Array  # any U such that U U' is a precision; for diagonal kinds, its square roots
 
     @property
     def diagonal(self) -> bool:
+        """Whether the covariances are variances alone."""
         return is_diagonal(self.kind)
 
     def components(self) -> Components:
@@ -62,7 +76,8 @@ class Mixture(NamedTuple):
         k, d = self.means.shape
         roots = np.asarray(self.roots, np.float64)
         if self.diagonal:
-            factors = scales = np.broadcast_to(roots.reshape(k, -1, 1), (k, d, 1))
+            factors = np.broadcast_to(roots.reshape(k, -1, 1), (k, d, 1))
+            scales = factors
         else:
             if np.tril(roots, -1).any():  # R Q has the same square as the upper triangle R
                 roots = np.array([rq(root, mode="r") for root in roots.reshape(-1, d, d)])
@@ -79,28 +94,29 @@ class Mixture(NamedTuple):
         )
 
 
-def precision_roots(covariances: Array, kind: str) -> Array:
-    """Return `Mixture.roots`, or refuse a component that has collapsed."""
-    if is_diagonal(kind):
-        collapsed = np.flatnonzero(
-            (covariances.reshape(len(covariances), -1) <= 0).any(axis=1)
-        ).tolist()
-        if not collapsed:
-            return 1 / np.sqrt(covariances)
-    else:
-        factors = [
-            lapack.dpotrf(matrix, lower=True)
-            for matrix in covariances.reshape(-1, *covariances.shape[-2:])
-        ]
-        collapsed = [j for j, (_, failed) in enumerate(factors) if failed]
-        if not collapsed:
-            return np.array(
-                [lapack.dtrtri(lower, lower=True)[0].T for lower, _ in factors]
-            ).reshape(covariances.shape)
-    raise ValueError(
-        f"Component {collapsed[0]} has collapsed: its rows do not vary in every direction, so its "
+def _collapse_error(j: int) -> ValueError:
+    """Return the error for a component j whose covariance has no inverse."""
+    return ValueError(
+        f"Component {j} has collapsed: its rows do not vary in every direction, so its "
         "covariance is ill-defined. Use fewer components, raise reg_covar, or scale the data."
     )
+
+
+def precision_roots(covariances: Array, kind: str) -> Array:
+    """Return `Mixture.roots` for some covariances, or refuse a component that has collapsed."""
+    if is_diagonal(kind):
+        has_collapsed = (covariances.reshape(len(covariances), -1) <= 0).any(axis=1)
+        if has_collapsed.any():
+            raise _collapse_error(int(has_collapsed.argmax()))
+        return 1 / np.sqrt(covariances)
+    roots = []
+    for j, matrix in enumerate(covariances.reshape(-1, *covariances.shape[-2:])):
+        lower, failed = lapack.dpotrf(matrix, lower=True)  # Cholesky's factor
+        if failed:
+            raise _collapse_error(j)
+        inverse, _ = lapack.dtrtri(lower, lower=True)
+        roots.append(inverse.T)
+    return np.array(roots).reshape(covariances.shape)
 
 
 def slabs_of(n: int, k: int) -> list[slice]:
@@ -111,9 +127,12 @@ def slabs_of(n: int, k: int) -> list[slice]:
 
 def shares_of_labels(labels: Array, k: int) -> Shares:
     """Return the responsibilities by which each row is wholly its label's."""
-    return lambda: (
-        (labels[rows, None] == np.arange(k)).astype(np.float64) for rows in slabs_of(len(labels), k)
-    )
+
+    def one_hot() -> Iterator[Array]:
+        for rows in slabs_of(len(labels), k):
+            yield (labels[rows, None] == np.arange(k)).astype(np.float64)
+
+    return one_hot
 
 
 def random_shares(n: int, k: int, random_state: np.random.RandomState) -> Shares:
@@ -130,38 +149,56 @@ def random_shares(n: int, k: int, random_state: np.random.RandomState) -> Shares
     return draw
 
 
-def _run(
-    data: Dataset, rows: slice, parts: Components, shares: Array, given: bool, with_moments: bool
+def _expect(
+    data: Dataset,
+    rows: slice,
+    parts: Components,
+    shares: Array = NO_SHARES,
+    *,
+    given: bool = False,
+    with_moments: bool = False,
 ) -> tuple[Array, Moments]:
-    """Return a range of rows' log likelihoods, and their moments without the padding."""
+    """Run the kernel on a range of rows. Return their log likelihoods, and their moments.
+
+    `shares` gets the rows' shares or, if they are `given`, holds them; the likelihoods are then
+    zeros. The moments are summed over the chunks and unpadded, and are zeros unless `with_moments`.
+    """
     values = data.rows.values[rows]
     k, d = parts.means.shape
     width = round_up(data.d, LINE)
-    lines = 1 if parts.diagonal else width
-    shapes_of_moments = (k,), (k, width), (len(parts.factors), lines, width)
-    chunk_bytes = 8 * max(map(math.prod, shapes_of_moments))
+    matrix_rows = 1 if parts.diagonal else width
+    moment_shapes = (k,), (k, width), (len(parts.factors), matrix_rows, width)
+    chunk_bytes = _FLOAT64_BYTES * max(map(math.prod, moment_shapes))
     chunks = max(min(MAX_CHUNKS, len(values) // CHUNK_ROWS, CHUNK_BYTES // chunk_bytes), 1)
-    kept = chunks if with_moments else 0
-    moments = Moments(*(aligned_zeros((kept, *one), np.float64) for one in shapes_of_moments))
-    likelihood = np.zeros(len(values))
-    shapes = (d, PITCH), (d, PITCH), (k, PITCH), (2, BLOCK, width + LINE)
-    data.team.run(
-        mixture.expect,
-        chunks,
-        *(data.rows._replace(values=values), parts, chunks, given, shares, likelihood, moments),
-        work=tuning.MIXTURE(len(values) * k, d * lines),
-        step=1,
-        scratch=lambda _: (mixture.Scratch(*(aligned_zeros(one, np.float64) for one in shapes)),),
-    )
-    if not np.isfinite(likelihood).all():
+    moment_chunks = chunks if with_moments else 0
+    moments = Moments(*(aligned_zeros((moment_chunks, *one), np.float64) for one in moment_shapes))
+    per_row = mixture.RowValues(np.zeros(len(values)), shares, given)
+
+    def scratch(_: int) -> tuple[mixture.Scratch]:
+        own = mixture.Scratch(
+            columns=aligned_zeros((d, PITCH), np.float64),
+            gaps=aligned_zeros((d, PITCH), np.float64),
+            shares=aligned_zeros((k, PITCH), np.float64),
+            rows=aligned_zeros((2, BATCH, width + LINE), np.float64),
+        )
+        return (own,)
+
+    work = tuning.MIXTURE(len(values) * k, d * matrix_rows)
+    job = Job(data.team, mixture.expect, chunks, work=work, step=1, scratch=scratch)
+    job.run(data.rows._replace(values=values), parts, chunks, per_row, moments)
+    if not np.isfinite(per_row.likelihood).all():
         raise ValueError(
             "Some rows of X are so far from every component that their density overflows."
         )
     mass, first, second = (part.sum(axis=0) for part in moments)
-    return likelihood, Moments(mass, first[:, :d], second[:, :d, :d])
+    return per_row.likelihood, Moments(mass, first[:, :d], second[:, :d, :d])
 
 
 def _maximize(moments: Moments, about: Array, kind: str, regularization: float) -> Mixture:
+    """Return the parameters, without `roots`, from moments that were taken `about` (k, d) means.
+
+    `regularization` is added to every variance.
+    """
     mass = moments.mass + LEAST_MASS
     d = about.shape[1]
     steps = moments.first / mass[:, None]
@@ -176,13 +213,13 @@ def _maximize(moments: Moments, about: Array, kind: str, regularization: float) 
             scaled = steps * np.sqrt(mass)[:, None]
             covariances = (second[0] - scaled.T @ scaled) / mass.sum()
         covariances += regularization * np.eye(d)
-    return Mixture(kind, mass / mass.sum(), about + steps, covariances, NO_SHARES)
+    return Mixture(kind, mass / mass.sum(), about + steps, covariances, NO_ROOTS)
 
 
 def check_covariances_fit(k: int, d: int, kind: str) -> None:
     """Refuse covariances that, with their roots and moments, cannot fit in memory."""
     values = max(k * d, math.prod(_factors_shape(k, d, kind)))
-    check_fits(48 * values, f"{k:,} covariances of {d:,} features")
+    check_fits(COVARIANCE_BYTES * values, f"{k:,} covariances of {d:,} features")
 
 
 def _likeliest_rows(data: Dataset, k: int, shares: Shares) -> Array:
@@ -197,20 +234,25 @@ def _likeliest_rows(data: Dataset, k: int, shares: Shares) -> Array:
     return best
 
 
+def _given_moments(data: Dataset, parts: Components, shares: Shares) -> Moments:
+    """Return the moments of all rows about the means of `parts`, under given responsibilities."""
+    total = None
+    for rows, slab in zip(slabs_of(data.n, len(parts.means)), shares(), strict=True):
+        _, moments = _expect(data, rows, parts, slab, given=True, with_moments=True)
+        total = moments if total is None else Moments(*map(np.add, total, moments))
+    assert total is not None
+    return total
+
+
 def from_shares(data: Dataset, k: int, shares: Shares, kind: str, regularization: float) -> Mixture:
     """Return the parameters, without `roots`, that follow from responsibilities."""
-    slabs = slabs_of(data.n, k)
-    if len(slabs) == 1:  # which need not be made anew for each pass
+    if len(slabs_of(data.n, k)) == 1:  # a single slab need not be made anew for each pass
         shares = functools.partial(iter, list(shares()))
     about = data.take(_likeliest_rows(data, k, shares)).astype(np.float64)
     for _ in range(2):  # the second pass is about the means that the first has found
         factors = np.zeros(_factors_shape(k, data.d, kind))
         parts = Components(about, factors, np.zeros(k), is_diagonal(kind))
-        each = (
-            _run(data, rows, parts, slab, True, True)[1]
-            for rows, slab in zip(slabs, shares(), strict=True)
-        )
-        moments = functools.reduce(lambda a, b: Moments(*map(np.add, a, b)), each)
+        moments = _given_moments(data, parts, shares)
         result = _maximize(moments, about, kind, regularization)
         about = result.means
     return result
@@ -220,14 +262,14 @@ def _responsibilities(data: Dataset, parts: Components) -> Iterator[Array]:
     """Yield a model's responsibilities, slab by slab."""
     for rows in slabs_of(data.n, len(parts.means)):
         shares = np.zeros((rows.stop - rows.start, len(parts.means)))
-        _run(data, rows, parts, shares, False, False)
+        _expect(data, rows, parts, shares)
         yield shares
 
 
 def step(data: Dataset, old: Mixture, regularization: float) -> tuple[Mixture, float]:
     """Return the parameters after one round of EM, and the mean log likelihood before it."""
     parts = old.components()
-    likelihood, moments = _run(data, slice(None), parts, NO_SHARES, False, True)
+    likelihood, moments = _expect(data, slice(None), parts, with_moments=True)
     new = _maximize(moments, parts.means, old.kind, regularization)
     variances = new.covariances if old.diagonal else new.covariances.diagonal(axis1=-2, axis2=-1)
     variances = variances[:, None] if old.kind == "spherical" else variances
@@ -240,15 +282,17 @@ def step(data: Dataset, old: Mixture, regularization: float) -> tuple[Mixture, f
 
 def log_likelihoods(data: Dataset, model: Mixture) -> Array:
     """Return each row's log likelihood."""
-    return _run(data, slice(None), model.components(), NO_SHARES, False, False)[0]
+    likelihoods, _ = _expect(data, slice(None), model.components())
+    return likelihoods
 
 
 def probabilities(data: Dataset, model: Mixture) -> Array:
     """Return each row's responsibilities."""
     n = data.n
     k = len(model.weights)
-    check_fits(8 * n * k, f"The probabilities of {n:,} rows in {k:,} components")
-    _run(data, slice(None), model.components(), shares := np.zeros((n, k)), False, False)
+    check_fits(_FLOAT64_BYTES * n * k, f"The probabilities of {n:,} rows in {k:,} components")
+    shares = np.zeros((n, k))
+    _expect(data, slice(None), model.components(), shares)
     return shares
 
 
@@ -276,7 +320,11 @@ def climb(
     regularization: float,
     advance: Callable[[int], object],
 ) -> Climb:
-    """Run EM until the likelihood, which was `bound`, changes by less than `tol`."""
+    """Run EM from `start` until the mean log likelihood changes by less than `tol` in a round.
+
+    `bound` is the value to compare the first round's with. `advance` is called after each round,
+    with the number of rounds so far.
+    """
     model = start
     bounds = list[float]()
     converged = False

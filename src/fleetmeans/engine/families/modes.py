@@ -1,4 +1,8 @@
-"""K-Modes and K-Prototypes (Huang, 1998), as a shard for the one driver, and their starts."""
+"""K-Modes and K-Prototypes (Huang, 1998), as a shard for the one driver, and their starts.
+
+The kernels' module defines codes and prototypes. A *fill value* is a huge number that stands for a
+missing one, such as 9.97e36.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +14,8 @@ from fleetmeans.engine.data.matrices import ALL_ONES
 from fleetmeans.engine.fit.lloyd import Run, Shards, best_run, iterate
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.runtime.buffers import round_up
-from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.runtime.team import Job, Team
+from fleetmeans.engine.seed.draw import draw_rows, rows_apart
 from fleetmeans.engine.update.refill import Labeling, Refilled
 from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.families.modes import (
@@ -26,14 +31,18 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: A table is *lopsided* if a usual column's commonest code has more than this share of the weight.
 LOPSIDED = 0.6
-#: A number is a fill value if it is this many times as far from its column's median as most are.
-FILL_GAPS = 1000
-#: Numbers of a column that tell how far most are.
+#: A number is a fill value beyond this many usual distances from its column's median.
+FILL_DISTANCES = 1000
+#: The quantile of a column's non-zero distances from its median that counts as the usual one.
+USUAL_QUANTILE = 0.75
+#: About how many of a column's numbers those distances are taken from.
 USUAL_SAMPLE = 1000
+#: The most values in all threads' tallies together, in slabs.
+TALLY_SLABS = 4
 
 
 def _panels(part: Array) -> Array:
-    """Return the modes or the means in panels, padded with copies of the last prototype."""
+    """Return the modes or the means as (panels, columns, LANES), padded with the last prototype."""
     padded = part[np.minimum(np.arange(round_up(len(part), LANES)), len(part) - 1)]
     return padded.reshape(len(padded) // LANES, LANES, part.shape[1]).swapaxes(1, 2).copy()
 
@@ -41,7 +50,7 @@ def _panels(part: Array) -> Array:
 def nearest_prototypes(
     records: Records, prototypes: Prototypes, gamma: float, team: Team
 ) -> tuple[Array, Array]:
-    """Return the rows' labels and their costs."""
+    """Return each row's cheapest prototype, and its cost. A code that differs costs `gamma`."""
     n = len(records.codes)
     widths = (records.codes.shape[1], len(records.numeric))
     if widths != tuple(part.shape[1] for part in prototypes):
@@ -55,18 +64,21 @@ def nearest_prototypes(
 
 
 def _usual_numbers(column: Array) -> Array:
-    """Flag the numbers of a column that are neither gaps nor fill values."""
+    """Flag the numbers of a column that are neither missing nor fill values."""
     sample = column[:: 1 + len(column) // USUAL_SAMPLE].astype(np.float64)
-    if len(sample := sample[~np.isnan(sample)]):
-        middle = np.median(sample)
-        if (gaps := np.abs(sample - middle)).any():
-            reach = FILL_GAPS * np.quantile(gaps[gaps > 0], 0.75, method="lower")
-            return (column >= middle - reach) & (column <= middle + reach)
+    sample = sample[~np.isnan(sample)]
+    if len(sample):
+        median = np.median(sample)
+        distances = np.abs(sample - median)
+        if distances.any():
+            usual = np.quantile(distances[distances > 0], USUAL_QUANTILE, method="lower")
+            reach = FILL_DISTANCES * usual
+            return (column >= median - reach) & (column <= median + reach)
     return ~np.isnan(column)
 
 
 def _mean_and_deviation(column: Array, weights: Array | None) -> tuple[float, float]:
-    """Return a column's weighted mean and standard deviation, without its gaps and fill values."""
+    """Return a column's weighted mean and standard deviation, without missing and fill values."""
     is_counted = _usual_numbers(column)
     if weights is not None:
         is_counted &= weights > 0
@@ -94,7 +106,9 @@ class Table:
         #: For each categorical column, the weight of each code.
         self.counts = [np.bincount(codes, weights) for codes in records.codes.T]
         figures = [_mean_and_deviation(records.numbers[:, f], weights) for f in records.numeric]
-        self.means, deviations = np.reshape(figures, (-1, 2)).T
+        means, deviations = np.reshape(figures, (-1, 2)).T
+        #: The mean of each numeric column.
+        self.means = means
         if gamma is None:
             gamma = deviations.mean() / 2 if deviations.any() else 1
         #: The cost of a differing category: by default half a usual number's standard deviation.
@@ -116,33 +130,36 @@ class Table:
         return costs
 
     def prototypes(self, rows: Any) -> Prototypes:
-        """Return some rows as prototypes, with the columns' means in their gaps."""
+        """Return some rows as prototypes, with the columns' means for their missing numbers."""
         numbers = self.records.numbers[rows][:, self.records.numeric]
         means = np.ascontiguousarray(np.where(np.isnan(numbers), self.means, numbers))
         return Prototypes(self.records.codes[rows].astype(np.int32), means)
 
     def label(self, prototypes: Prototypes) -> tuple[Array, Array]:
-        """Return the rows' labels and their costs."""
+        """Return each row's cheapest prototype, and its cost."""
         return nearest_prototypes(self.records, prototypes, self.gamma, self.team)
 
     def distinct_rows(self, k: int, pick: Callable[[Array], Any]) -> Prototypes:
-        """Return k rows. `pick` chooses each by the costs to those before; a copy's is zero."""
-        rows = list[int]()
-        costs = self.without_weightless(np.ones(self.n))
-        while len(rows) < k and costs.any():
-            rows.append(int(pick(costs)))
-            new = self.without_weightless(self.label(self.prototypes(rows[-1:]))[1])
-            costs = np.minimum(costs, new, out=new) if len(rows) > 1 else new
+        """Return k rows as prototypes. If fewer rows differ, the last is repeated.
+
+        `pick` returns the next row, given each row's least cost at the rows picked before.
+        That cost is zero for a row without weight, and otherwise one before the first pick.
+        """
+
+        def costs_at(row: int) -> Array:
+            _, costs = self.label(self.prototypes([row]))
+            return self.without_weightless(costs)
+
+        rows = rows_apart(k, self.without_weightless(np.ones(self.n)), pick, costs_at)
         return self.prototypes(rows + rows[-1:] * (k - len(rows)))
 
 
-def _draw(ends: Array, random_state: np.random.RandomState, size: int | None = None) -> Any:
-    """Draw rows in proportion to some shares, given the running sum of those."""
-    return ends.searchsorted((1 - random_state.random_sample(size)) * ends[-1])
-
-
 def cao_start(table: Table, k: int, random_state: np.random.RandomState | None) -> Prototypes:
-    """Return dense rows that are far apart (Cao, Liang and Bai, 2009). With a seed, draw such."""
+    """Return rows that have common codes and are far apart (Cao, Liang and Bai, 2009).
+
+    A row's score is its cost at the rows before, times the summed weight of its codes. The row with
+    the best score is taken or, given a `random_state`, one is drawn in proportion to its score.
+    """
     columns = table.records.codes.T
     density = np.zeros(table.n) if table.counts else np.ones(table.n)
     for counts, codes in zip(table.counts, columns, strict=True):
@@ -151,10 +168,11 @@ def cao_start(table: Table, k: int, random_state: np.random.RandomState | None) 
     def pick(costs: Array) -> int:
         scores = costs * density
         if random_state is not None:
-            return _draw(np.cumsum(table.weighted(scores), out=scores), random_state)
+            return int(draw_rows(np.cumsum(table.weighted(scores), out=scores), random_state)[0])
         best = np.flatnonzero(scores == scores.max())
-        for codes in columns if len(best) > 1 else ():  # so that the rows' order decides no tie
-            best = best[codes[best] == codes[best].min()]
+        if len(best) > 1:  # the lowest codes win, so that the rows' order decides no tie
+            for codes in columns:
+                best = best[codes[best] == codes[best].min()]
         return int(best[0])
 
     return table.distinct_rows(k, pick)
@@ -166,22 +184,24 @@ def huang_start(table: Table, k: int, random_state: np.random.RandomState) -> Pr
     ends = table.weighted(np.ones(table.n)).cumsum()
 
     def pick(costs: Array) -> Any:
-        rows = _draw(ends, random_state, coded + len(table.means))
+        rows = draw_rows(ends, random_state, coded + len(table.means))
         modes = table.records.codes[rows[:coded], np.arange(coded)].astype(np.int32)
         numbers = table.records.numbers[rows[coded:], table.records.numeric]
         means = np.where(np.isnan(numbers), table.means, numbers)
-        gaps = table.label(Prototypes(modes[None], means[None]))[1]
-        gaps[costs == 0] = np.inf
-        return gaps.argmin()
+        _, to_drawn = table.label(Prototypes(modes[None], means[None]))
+        to_drawn[costs == 0] = np.inf  # a copy of an earlier pick, or a row without weight
+        return to_drawn.argmin()
 
     return table.distinct_rows(k, pick)
 
 
 def random_start(table: Table, k: int, random_state: np.random.RandomState) -> Prototypes:
-    """Return different rows at random."""
-    return table.distinct_rows(
-        k, lambda costs: _draw(table.weighted(costs > 0).cumsum(), random_state)
-    )
+    """Return k different rows, drawn in proportion to their weights."""
+
+    def pick(costs: Array) -> int:
+        return int(draw_rows(table.weighted(costs > 0).cumsum(), random_state)[0])
+
+    return table.distinct_rows(k, pick)
 
 
 class PrototypeShard(Shards):
@@ -222,24 +242,28 @@ class PrototypeShard(Shards):
     def update_centers(self) -> tuple[float, float]:
         table = self._table
         old = self._prototypes
-        new = self._prototypes = self.export()
+        new = self.export()
+        self._prototypes = new
         weights = ALL_ONES if table.weights is None else table.weights
         members = Members(np.empty(table.n, np.int64), np.empty(self._k, np.int64), weights)
         sort_by_cluster(self._labels, members.ends, members.order, np.empty(0, np.int32))
         offsets = np.cumsum([0, *map(len, table.counts)])
         slots = int(offsets[-1])
         coded = len(table.counts)
-        table.team.run(
+
+        def scratch(_: int) -> tuple[Tally, Array]:
+            tally = Tally(np.zeros(slots), np.empty(coded), np.empty(coded, np.int64))
+            return tally, np.empty((2, len(table.means)))
+
+        job = Job(
+            table.team,
             move_prototypes,
             self._k,
-            *(table.records, members, new, offsets),
-            work=tuning.MOVE_MODES(table.n, len(table.counts) + len(table.means)),
-            scratch=lambda _: (
-                Tally(np.zeros(slots), np.empty(coded), np.empty(coded, np.int64)),
-                np.empty((2, len(table.means))),
-            ),
-            most=1 + 4 * tuning.SLAB_VALUES // (1 + slots),
+            work=tuning.MOVE_MODES(table.n, coded + len(table.means)),
+            scratch=scratch,
+            most=1 + TALLY_SLABS * tuning.SLAB_VALUES // (1 + slots),
         )
+        job.run(table.records, members, new, offsets)
         shift = np.count_nonzero(new.modes != old.modes) + ((new.means - old.means) ** 2).sum()
         return float(shift), float(table.weighted(self._costs).sum())
 
@@ -255,7 +279,7 @@ class PrototypeShard(Shards):
 
 
 def fit_prototypes(table: Table, starts: Iterator[Prototypes], max_iter: int) -> Run:
-    """Return the best run. Its `centers` are `Prototypes`."""
+    """Return the best of one run from each start. Its `centers` are `Prototypes`."""
     return best_run(
         iterate(PrototypeShard(table, start), max_iter, Tolerance(0)) for start in starts
     )

@@ -1,7 +1,8 @@
-"""DBSCAN and single linkage in about n log n, for rows of up to three features, as on a map."""
+"""The tree of points for rows of up to three features, as on a map, and single linkage by it.
 
-import itertools
-import math
+It makes DBSCAN and single linkage take about n log n steps. The kernels' `tree.py` describes it.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -10,190 +11,168 @@ from scipy.spatial import cKDTree
 from fleetmeans.engine import tuning
 from fleetmeans.engine.plan.paths import left_out
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
-from fleetmeans.engine.runtime.team import Team
+from fleetmeans.engine.runtime.team import Job, Team
+from fleetmeans_kernels.assign.kdtree_order import FEATURES, MAX_DEPTH, AtMedian
+from fleetmeans_kernels.distance.norms import Norm
 from fleetmeans_kernels.families.linkage import Merges
-from fleetmeans_kernels.families.points.density import (
-    EVERY,
-    PREVIOUS,
-    WITHIN,
-    attach_borders,
-    find_cores,
-    link_cores,
-)
+from fleetmeans_kernels.families.points import spanning
 from fleetmeans_kernels.families.points.order import order_points
-from fleetmeans_kernels.families.points.spanning import (
-    Edges,
-    SpanningTree,
-    join_sets,
-    keep_shortest,
-    search_edges,
-    walk_like_prim,
-)
 from fleetmeans_kernels.families.points.tree import (
     NO_SET,
     STACK,
     PointTree,
     Stack,
-    plant,
+    fill_tree,
     refresh_sets,
 )
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
 
-MOST_FEATURES = QUAD - 1
+#: A tree has fewer rows than this, since its sets are int32.
+_MOST_ROWS = 2**31
+#: About the number of rows from which the features' spread is estimated.
+_SPREAD_SAMPLE = 1000
+#: The points are split into more than this many parts for each thread, to even out the work.
+_PARTS_PER_THREAD = 4
+#: Ordering all points takes about the time of this many single splits of them.
+_SPLITS_PER_ORDER = 10
 
 
 def suits_tree(n: int, d: int) -> bool:
-    """Tell whether dense rows of this shape go into a tree of points."""
-    return d <= MOST_FEATURES and n < 2**31 and "point_tree" not in left_out()
+    """Tell whether n dense rows of d features go into a tree of points."""
+    return d <= FEATURES and n < _MOST_ROWS and "point_tree" not in left_out()
 
 
 def widest_features(points: Array, units: Array) -> Array:
-    """Return the features of dense rows that vary most, in float64 and times the rows' units."""
-    step = 1 + len(points) // 1000
+    """Return the features of dense rows that vary most, in float64 and times any `units`."""
+    step = 1 + len(points) // _SPREAD_SAMPLE
     sample = points[::step] * units[::step, None] if units.size else points[::step]
     features = sample.std(axis=0, dtype=np.float64).argsort()[-tuning.BOX_FEATURES :]
     return points[:, features] * (units[:, None] if units.size else np.float64(1))
 
 
 def neighbors_together(points: Array, units: Array, rows: Array | slice = slice(None)) -> Array:
-    """Return an order of some dense rows of any width, in which near ones share a block."""
+    """Return an order of `points[rows]`, of any width, in which near rows tend to be adjacent."""
     return cKDTree(widest_features(points, units)[rows], LANES).indices
 
 
-def _in_order(rows: Array, team: Team) -> Array:
-    """Return the rows as records in the tree's order."""
-    n, d = rows.shape
+def _ordered_records(points: Array, team: Team) -> Array:
+    """Return the points as the (n, QUAD) records of `kdtree_order.py`, in the tree's order."""
+    n, d = points.shape
     records = aligned_zeros((n, QUAD), np.float64)
-    bounds = np.array([0, n])
-    records[:, :d] = rows
+    records[:, :d] = points
     records[:, -1] = np.arange(n)
 
-    def split(middles: Array, work: float) -> None:
-        team.run(
-            order_points,
-            len(bounds) - 1,
-            records,
-            bounds,
-            middles,
-            work=work,
-            step=1,
-            scratch=lambda _: (np.empty(64, np.int64),),
-        )
+    def scratch(_: int) -> tuple[AtMedian]:
+        return (AtMedian(np.empty(MAX_DEPTH, np.int64)),)
 
-    threads = team.threads_for(work := tuning.ORDER_POINTS(n))
-    while threads > 1 and len(bounds) <= 4 * threads and np.diff(bounds).min() > LANES:
-        split(middles := np.empty(len(bounds) - 1, np.int64), work / 10)
+    def split(bounds: Array, middles: Array, work: float) -> None:
+        job = Job(team, order_points, len(bounds) - 1, work=work, step=1, scratch=scratch)
+        job.run(records, bounds, middles)
+
+    work = tuning.ORDER_POINTS(n)
+    threads = team.threads_for(work)
+    bounds = np.array([0, n])
+    # The top of the tree is split level by level, until the threads have enough parts to share.
+    while threads > 1 and len(bounds) <= _PARTS_PER_THREAD * threads:
+        if np.diff(bounds).min() <= LANES:
+            break
+        middles = np.empty(len(bounds) - 1, np.int64)
+        split(bounds, middles, work / _SPLITS_PER_ORDER)
         bounds = np.sort(np.append(bounds, middles))
-    split(np.empty(0, np.int64), work)
+    split(bounds, np.empty(0, np.int64), work)
     return records
 
 
-class _Planted:
-    """A tree in which each point is a set of its own, with the forest that joins the sets."""
+def _first_leaf(leaves: int) -> int:
+    """Return the node that is leaf 0: how many nodes the levels above so many leaves have."""
+    nodes = 0
+    level_width = LANES
+    while level_width < leaves:
+        nodes += level_width
+        level_width *= LANES
+    return nodes
 
-    def __init__(self, rows: Array, manhattan: bool, team: Team) -> None:
-        n, d = rows.shape
+
+class PointSets:
+    """A tree of points, with the forest that joins their sets. At first each point is a set."""
+
+    def __init__(self, points: Array, norm: Norm, team: Team) -> None:
+        n, d = points.shape
         self._team = team
         leaves = -(-n // LANES)
-        first_leaf = 0
-        width = LANES
-        while width < leaves:
-            first_leaf = first_leaf + width
-            width = width * LANES
-        groups = (first_leaf + round_up(leaves, LANES)) // LANES
-        points = aligned_empty((leaves, d, LANES), np.float64)
-        boxes = aligned_empty((groups, 2, d, LANES), np.float64)
-        points[-1] = boxes[:] = np.nan
+        first_leaf = _first_leaf(leaves)
+        nodes = first_leaf + round_up(leaves, LANES)
+        #: The union-find forest of the slots.
         self.parent = np.arange(leaves * LANES, dtype=np.int32)
-        sets = self.parent.copy(), np.full(groups * LANES, NO_SET, np.int32)
-        sets[0][n:] = NO_SET
-        self.tree = PointTree(points, boxes, first_leaf, manhattan, *sets)
-        #: The row in each place.
+        self.tree = PointTree(
+            points=aligned_empty((leaves, d, LANES), np.float64),
+            boxes=aligned_empty((nodes // LANES, 2, d, LANES), np.float64),
+            first_leaf=first_leaf,
+            norm=norm,
+            point_sets=self.parent.copy(),
+            node_sets=np.full(nodes, NO_SET, np.int32),
+        )
+        self.tree.points[-1] = np.nan
+        self.tree.boxes[:] = np.nan
+        self.tree.point_sets[n:] = NO_SET
+        #: The row in each slot.
         self.rows = np.empty(n, np.int64)
-        plant(_in_order(rows, team), self.tree, self.rows)
+        fill_tree(_ordered_records(points, team), self.tree, self.rows)
         self.refresh()
 
     def refresh(self) -> None:
+        """Bring the tree's sets up to date with the joins in `parent`."""
         refresh_sets(self.tree, self.parent)
 
     def search(self, kernel: Any, *args: Any) -> int:
-        """Run a kernel for each leaf, and return its count."""
+        """Run `kernel(queue, tree, *args, stack)` over all leaves. Return its summed results."""
+
+        def scratch(_: int) -> tuple[Stack]:
+            return (Stack(np.zeros(STACK, np.int64), np.zeros(STACK + LANES)),)
+
         leaves = len(self.tree.points)
-        return self._team.run(
-            kernel,
-            leaves,
-            self.tree,
-            *args,
-            work=tuning.SEARCH_LEAF(leaves),
-            scratch=lambda _: (Stack(np.zeros(STACK, np.int64), np.zeros(STACK + LANES)),),
-        )[0]
+        job = Job(self._team, kernel, leaves, work=tuning.SEARCH_LEAF(leaves), scratch=scratch)
+        count, _, _ = job.run(self.tree, *args)
+        return count
 
 
-def dbscan_of_points(
-    points: Array, weights: Array | None, needed: int, limit: float, manhattan: bool, team: Team
-) -> tuple[Array, Array]:
-    """Return the labels and the flags of the cores. The weights are whole numbers."""
-    planted = _Planted(points, manhattan, team)
-    n = len(points)
-    reach = math.nextafter(limit, math.inf)
-    rows = planted.rows
-    sets = planted.tree.point_sets[:n]
-    lacking = np.full(n, needed)
-    planted.search(
-        find_cores, reach, np.empty(0, np.int64) if weights is None else weights[rows], lacking
-    )
-    sets[lacking > 0] = NO_SET
-    for stage in itertools.chain([WITHIN, PREVIOUS], itertools.repeat(EVERY)):
-        joined = planted.search(link_cores, reach, stage, planted.parent)
-        if stage == EVERY and not joined:
-            break
-        planted.refresh()
-    # scikit-learn numbers the clusters by their first cores. The last entry stands for no set.
-    firsts = np.full(n + 1, n)
-    cluster = np.full(n + 1, n)
-    np.minimum.at(firsts, sets, rows)
-    roots = np.flatnonzero(firsts[:n] < n)
-    cluster[roots[firsts[roots].argsort()]] = np.arange(len(roots))
-    planted.search(attach_borders, reach, cluster, found := cluster[sets])
-    found[found == n] = -1
-    labels = np.empty(n, np.int64)
-    core = np.zeros(n, bool)
-    labels[rows] = found
-    core[rows] = sets != NO_SET
-    return labels, core
-
-
-def _spanning_tree(points: Array, manhattan: bool, team: Team) -> SpanningTree:
+def _spanning_tree(points: Array, norm: Norm, team: Team) -> spanning.SpanningTree:
     """Return the shortest tree that joins some points."""
-    planted = _Planted(points, manhattan, team)
+    sets = PointSets(points, norm, team)
     n = len(points)
-    places = len(planted.parent)
-    edges = Edges(
+    slots = len(sets.parent)
+    edges = spanning.Edges(
         ends=np.empty((n - 1, 2), np.int64),
         lengths=np.empty(n - 1),
-        shortest=np.full(places, np.inf),
-        best=np.empty((places, 2), np.int64),
-        length=aligned_empty(places, np.float64),
-        target=aligned_empty(places, np.int32),
+        set_length=np.full(slots, np.inf),
+        set_ends=np.empty((slots, 2), np.int64),
+        point_length=aligned_empty(slots, np.float64),
+        point_target=aligned_empty(slots, np.int32),
     )
     done = 0
     while done < n - 1:
-        for everywhere in False, True:
-            planted.search(search_edges, edges, everywhere)
-            keep_shortest(planted.tree, edges)
-        done = join_sets(edges, planted.parent, done)
-        planted.refresh()
-    return SpanningTree(edges.ends, edges.lengths, planted.rows)
+        for far in False, True:  # the adjacent leaves give a bound for the search of all others
+            sets.search(spanning.search_edges, edges, far)
+            spanning.keep_shortest(sets.tree, edges)
+        done = spanning.join_sets(edges, sets.parent, done)
+        sets.refresh()
+    return spanning.SpanningTree(edges.ends, edges.lengths, sets.rows)
 
 
-def span_points(points: Array, manhattan: bool, team: Team) -> Merges:
-    """Return the pairs and the heights of the merges of single linkage."""
+def span_points(points: Array, norm: Norm, team: Team) -> Merges:
+    """Return the merges of single linkage: only their pairs, and the norm's sums as heights."""
     n = len(points)
-    tree = _spanning_tree(points, manhattan, team)
+    tree = _spanning_tree(points, norm, team)
     merges = Merges(
-        np.empty((n - 1, 2), np.int64), np.empty(n - 1), np.empty(0), np.empty(0, np.int64)
+        pairs=np.empty((n - 1, 2), np.int64),
+        heights=np.empty(n - 1),
+        size=np.empty(0),
+        chain=np.empty(0, np.int64),
     )
-    scratch = np.full(n, -1), np.empty(2 * n, np.int64), np.empty(n, np.int64)
-    walk_like_prim(tree, int(tree.rows.argmin()), merges, *scratch)
+    slot_of_row_0 = int(tree.rows.argmin())
+    first_end = np.full(n, -1)
+    next_end = np.empty(2 * n, np.int64)
+    heap = np.empty(n, np.int64)
+    spanning.walk_like_prim(tree, slot_of_row_0, merges, first_end, next_end, heap)
     return merges

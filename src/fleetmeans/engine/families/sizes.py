@@ -1,6 +1,7 @@
 """K-Means with bounds on the clusters' sizes: its assigner, and its fit.
 
-The kernels' module describes the flow that the assigner finds.
+The kernels' module describes the flow that the assigner finds, and defines its words: price, edge,
+pair, floor, margin and sink.
 """
 
 import functools
@@ -13,7 +14,8 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.distance.distances import distance_slabs, own_work
+from fleetmeans.engine.distance.distances import distance_slabs, forget_columns, own_work
+from fleetmeans.engine.families.cost_bounds import CostBounds
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Run, best_run, iterate
 from fleetmeans.engine.fit.shard import Parts, Shard
@@ -22,20 +24,12 @@ from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
+from fleetmeans.engine.runtime.team import Job
 from fleetmeans.engine.seed.random import every_row
 from fleetmeans.engine.seed.start import Starts
 from fleetmeans.engine.update.refill import Labeling
-from fleetmeans_kernels.families.sizes import (
-    BALANCED,
-    UNFINISHED,
-    Flow,
-    balance,
-    label_clear_rows,
-    label_close_rows,
-    list_open_rows,
-    open_flow,
-    relist_pair,
-)
+from fleetmeans_kernels.families import sizes as kernels
+from fleetmeans_kernels.families.sizes import BALANCED, UNFINISHED, Flow
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -43,12 +37,18 @@ from fleetmeans_kernels.runtime.jit import Array
 EDGES = 1 << 21
 #: Edges that are always worth listing.
 LEAST_EDGES = 2000
+#: The least factor by which the number of listed edges changes from one flow to the next.
+LEAST_GROWTH = 0.6
+#: The greatest such factor.
+MOST_GROWTH = 4
 #: Pairs of a row and a center from which the margin is estimated.
 MARGIN_SAMPLE = 10_000
-#: If many rows must move, the prices are first found for one row in so many,
-COARSE = 8
-#: as long as that leaves so many for each center.
-COARSE_ROWS = 16
+#: The fewest rows from which the margin is estimated.
+MARGIN_ROWS = 16
+#: If many rows must move, the prices are first found for a sample of one row in this many.
+SAMPLE_STEP = 8
+#: The fewest rows for each center in that sample.
+SAMPLE_CENTER_ROWS = 16
 #: Edges that a pair gets when it first runs out. That doubles each time.
 RELISTED = 32
 #: A cost that is this many times another leaves too few digits for that one.
@@ -56,7 +56,15 @@ FAR_COST = 1e7
 #: Rows that tell what a usual cost is.
 USUAL_SAMPLE = 16
 #: Estimated nanoseconds of a call that moves rows, after which Ctrl-C is seen.
-STINT = 2e7
+CALL_WORK = 2e7
+#: Estimated nanoseconds of a path for each cluster, beside one for each cluster and each feature.
+PATH_OVERHEAD = 20
+#: Bytes for each pair of clusters in a flow's tables.
+PAIR_BYTES = 24
+#: The roundings of a squared distance from a slab, beside one for each of its terms.
+SLAB_ROUNDINGS = 8
+#: The share by which that may be off besides, as where a sparse distance has partly canceled.
+SLAB_ERROR = 1e-9
 
 
 class SizeBounds(NamedTuple):
@@ -76,12 +84,12 @@ class SizeBounds(NamedTuple):
 
 
 def check_moves_fit(k: int) -> None:
-    """Refuse so many clusters that the tables of the moves between them cannot fit."""
-    check_fits(24 * k * k, f"The moves between {k:,} clusters")
+    """Refuse k clusters if the tables of the moves between them cannot fit in memory."""
+    check_fits(PAIR_BYTES * k * k, f"The moves between {k:,} clusters")
 
 
 def _with_room(flow: Flow, edges: int) -> Flow:
-    """Return the flow with room for so many more edges. If need be, it forgets those it has."""
+    """Return the flow with room for `edges` more edges. If need be, it forgets its listed ones."""
     needed = int(flow.used[0]) + edges
     if needed > EDGES:
         k = len(flow.sent)
@@ -92,181 +100,188 @@ def _with_room(flow: Flow, edges: int) -> Flow:
     if needed <= len(flow.costs):
         return flow
     room = min(2 * needed, EDGES)
-    return flow._replace(costs=np.resize(flow.costs, room), links=np.resize(flow.links, (room, 3)))
+    links = np.resize(flow.links, (room, kernels.LINK_COLUMNS))
+    return flow._replace(costs=np.resize(flow.costs, room), links=links)
 
 
 class BoundedAssigner(Assigner):
     """Labels rows so that their inertia is the least that the bounds allow.
 
-    The prices and the number of listed edges carry over from one assignment to the next.
+    The prices and the number of listed edges carry over from one assignment to the next. The `plan`
+    that a shard passes to every assigner is not used.
     """
 
     def __init__(self, bounds: SizeBounds, data: Dataset, plan: object = None) -> None:
         self.data = data
-        self._bounds = bounds
+        self._size_bounds = bounds
         self.labels = aligned_zeros(data.n, np.int32)
         #: What is added to each center's squared distances. It is zero where no bound binds.
         self.prices = np.empty(0)
-        #: About so many of the cheapest edges are listed.
+        #: About how many of the cheapest edges a new flow lists.
         self._edges = float(np.clip(2 * data.n, LEAST_EDGES, EDGES / 8))
         #: The share of the rows that had to move at the last prices.
         self._unbalanced = 1.0
-        self._coarse: BoundedAssigner | None = None
-        #: Bounds on the rows' costs; and the labels, prices and travel that they are for.
-        self._known = np.zeros((data.n, 2), np.float32)
-        self._then: tuple[Array, Array, Array] | None = None
+        #: The assigner for a sample of the rows, whose prices are a first guess.
+        self._sample_assigner: BoundedAssigner | None = None
+        self._cost_bounds = CostBounds(self.labels, data.noise)
 
     def _margin(self, centers: Centers) -> float:
-        """Return how much more than a row's own center the listed edges may cost."""
+        """Return the margin within which about `_edges` edges lie, as estimated from a sample."""
         n = self.data.n
         k = centers.k
         if self._edges >= n * (k - 1):
             return np.inf
-        some = self.data.part(np.arange(0, n, -(-n // max(MARGIN_SAMPLE // k, 16))))
-        costs = some.space.all_distances(centers).astype(np.float64)
-        costs = costs * (2 if centers.metric.scales_rows else costs) + self.prices
-        gaps = (costs - costs.min(axis=1, keepdims=True)).ravel()
-        place = int(some.n * (1 + self._edges / n))
-        return float(np.partition(gaps, place)[place])
+        sample_size = max(MARGIN_SAMPLE // k, MARGIN_ROWS)
+        sample = self.data.part(np.arange(0, n, -(-n // sample_size)))
+        distances = sample.space.all_distances(centers).astype(np.float64)
+        costs = centers.metric.squared(distances) + self.prices
+        surcharges = (costs - costs.min(axis=1, keepdims=True)).ravel()
+        rank = int(sample.n * (1 + self._edges / n))  # each row's own center is no edge
+        return float(np.partition(surcharges, rank)[rank])
 
-    def _open_rows(self, centers: Centers, margin: float, part: slice) -> Array:
-        """List a range's rows whose second priced center may be within the margin of their own."""
-        known = self._known[part]
-        own = self.labels[part]
-        rows = np.arange(len(own))
-        if self._then is not None:
-            labels, prices, travel = self._then
-            known[labels[part] != own, 1] = -np.inf
-            steps = (centers.travel - travel) * (1 + 1e-6) + self.data.noise
-            rows = rows[
-                : list_open_rows(known, steps, prices, self.prices - prices, own, margin, rows)
-            ]
-        return np.add(rows, part.start, out=rows)
-
-    def _label_rows(self, centers: Centers, flow: Flow, margin: float, picks: Array) -> None:
+    def _label_rows(self, centers: Centers, flow: Flow, margin: float, rows: Array) -> None:
         """Label some rows at the present prices, and list their edges within the margin."""
         data = self.data
         k = centers.k
-        padded = np.pad(self.prices, (0, len(flow.prices) - k), constant_values=np.inf)
-        for places, slab in distance_slabs(data.select(picks), centers):
-            rows = picks[places]
-            error = (min(data.d, data.layout.longest) + 8) * float(np.finfo(slab.dtype).eps) + 1e-9
-            args = data.rows, rows, slab, padded, error, margin
-            work = tuning.PRICE_ROWS(len(rows), k)
-            data.team.run(label_clear_rows, len(rows), *args, self.labels, self._known, work=work)
-            close = np.flatnonzero(self._known[rows, 1] == -np.inf)
-            label_close_rows(*args, close, centers.form, flow, np.empty(k, np.int64), np.empty(k))
+        prices = np.pad(self.prices, (0, len(flow.prices) - k), constant_values=np.inf)
+        roundings = min(data.d, data.layout.longest) + SLAB_ROUNDINGS
+        for positions, distances in distance_slabs(data.select(rows), centers):
+            error = roundings * float(np.finfo(distances.dtype).eps) + SLAB_ERROR
+            slab = kernels.Slab(rows[positions], distances, error, prices, margin)
+            work = tuning.PRICE_ROWS(len(positions), k)
+            job = Job(data.team, kernels.label_clear_rows, len(positions), work=work)
+            job.run(data.rows, slab, self.labels, self._cost_bounds.values)
+            close = self._cost_bounds.close_positions(slab.rows)
+            near = np.empty(k, np.int64)
+            kernels.label_close_rows(data.rows, centers.form, slab, close, flow, near, np.empty(k))
+
+    def _new_flow(self, k: int, margin: float) -> Flow:
+        """Return a flow at the present prices without edges, whose floors lie at the margin."""
+        width = round_up(k + 1, LANES)
+        room = min(EDGES, 4 * self.data.n * k)
+        floors = np.subtract.outer(margin + self.prices, self.prices)
+        np.fill_diagonal(floors, np.inf)
+        return Flow(
+            labels=self.labels,
+            prices=np.pad(self.prices, (0, width - k)),
+            excess=np.zeros(k + 1, np.int64),
+            sent=np.zeros(k, np.int64),
+            least=self._size_bounds.least,
+            most=self._size_bounds.most,
+            cheapest=np.full((k + 1, width), np.inf),
+            floors=floors,
+            heaps=np.full((k, k), -1, np.int32),
+            costs=np.empty(room),
+            links=np.empty((room, kernels.LINK_COLUMNS), np.int32),
+            used=np.zeros(1, np.int64),
+        )
 
     def _label(self, centers: Centers) -> Flow:
         """Label the rows at the present prices, and return the flow that is to balance them."""
         data = self.data
         k = centers.k
-        least, most = self._bounds
-        width = round_up(k + 1, LANES)
-        room = min(EDGES, 4 * data.n * k)
         margin = self._margin(centers)
-        floors = np.subtract.outer(margin + self.prices, self.prices)
-        np.fill_diagonal(floors, np.inf)
-        flow = Flow(
-            labels=self.labels,
-            prices=np.pad(self.prices, (0, width - k)),
-            excess=np.zeros(k + 1, np.int64),
-            sent=np.zeros(k, np.int64),
-            least=least,
-            most=most,
-            cheapest=np.full((k + 1, width), np.inf),
-            floors=floors,
-            heaps=np.full((k, k), -1, np.int32),
-            costs=np.empty(room),
-            links=np.empty((room, 3), np.int32),
-            used=np.zeros(1, np.int64),
-        )
+        flow = self._new_flow(k, margin)
         margin += data.noise**2
         for first in range(0, data.n, tuning.SLAB_VALUES):
-            picks = self._open_rows(centers, margin, slice(first, first + tuning.SLAB_VALUES))
-            if len(picks):
-                self._label_rows(centers, flow, margin, picks)
-        self._then = self.labels.copy(), self.prices, centers.travel.copy()
+            part = slice(first, first + tuning.SLAB_VALUES)
+            rows = self._cost_bounds.open_rows(part, centers, self.prices, margin)
+            if len(rows):
+                self._label_rows(centers, flow, margin, rows)
+        self._cost_bounds.note_state(centers, self.prices)
         sizes = np.bincount(self.labels, minlength=k)
-        flow.sent[:] = np.where(
-            self.prices > 0, most, np.where(self.prices < 0, least, sizes.clip(least, most))
-        )
-        flow.excess[:k], flow.excess[k] = sizes - flow.sent, flow.sent.sum() - data.n
-        open_flow(flow)
+        # A cluster with a price must end at the bound that the price stands for.
+        flow.sent[:] = sizes.clip(flow.least, flow.most)
+        flow.sent[self.prices > 0] = flow.most
+        flow.sent[self.prices < 0] = flow.least
+        flow.excess[:k] = sizes - flow.sent
+        flow.excess[k] = flow.sent.sum() - data.n
+        kernels.open_flow(flow)
         return flow
 
     def _relist(self, flow: Flow, centers: Centers, a: int, b: int, count: int) -> Flow:
-        """Return the flow with so many of a pair's cheapest edges listed."""
+        """Return the flow with the `count` cheapest edges from cluster a to cluster b listed."""
         flow = _with_room(flow, 2 * count)
         rows = np.flatnonzero(self.labels == a)
         costs = np.empty(0)
         if len(rows):
-            some = self.data.part(rows)
-            names = np.full(len(rows), b, np.int32)
-            costs = some.space.own_distances(centers, names)
-            names[:] = a
-            costs -= some.space.own_distances(centers, names)
-            costs = some.weighted(costs)
-        order = costs.argpartition(count) if count < len(rows) else np.arange(len(rows))
-        flow.floors[a, b] = costs[order[count]] if count < len(rows) else np.inf
-        relist_pair(flow, a, b, rows[order[:count]], costs[order[:count]])
+            members = self.data.part(rows)
+            costs = members.space.own_distances(centers, np.full(len(rows), b, np.int32))
+            costs -= members.space.own_distances(centers, np.full(len(rows), a, np.int32))
+            costs = members.weighted(costs)
+        if count < len(rows):
+            order = costs.argpartition(count)
+            flow.floors[a, b] = costs[order[count]]
+            rows = rows[order[:count]]
+            costs = costs[order[:count]]
+        else:
+            flow.floors[a, b] = np.inf
+        kernels.relist_pair(flow, a, b, rows, costs)
         return flow
 
     def _balance(self, flow: Flow, centers: Centers, patience: float) -> bool:
-        """Move rows until the bounds hold, or until relisting has taken the time of so many passes.
+        """Move rows until the size bounds hold, and tell whether they do. Keep the flow's prices.
 
-        Tell which. The next flow lists edges for about the time that this one spent relisting.
+        It gives up once relisting pairs has taken as long as `patience` labelings of all rows. The
+        next flow lists more edges if relisting has taken longer than listing, and else fewer.
         """
         data = self.data
         k = centers.k
-        paths = np.zeros((3, len(flow.prices)))
-        most_paths = 1 + int(STINT / (k * (k + data.width + 20)))
-        counts = dict[int, int]()
-        listing = self._edges * (tuning.LIST_EDGE + own_work(data) / data.n)
-        limit = patience * (tuning.ALL_DISTANCES(data.n * k, data.width) + listing)
-        relisting = 0.0
-        while (pair := balance(data.rows, centers.form, flow, most_paths, paths)) != BALANCED:
-            if relisting > limit:
+        paths = np.zeros((kernels.PATH_ROWS, len(flow.prices)))
+        most_paths = 1 + int(CALL_WORK / (k * (k + data.width + PATH_OVERHEAD)))
+        most_relisted = max(EDGES // (4 * k), RELISTED)
+        relisted = dict[int, int]()  # how many edges each pair got when it last ran out
+        listing_work = self._edges * (tuning.LIST_EDGE + own_work(data) / data.n)
+        work_limit = patience * (tuning.ALL_DISTANCES(data.n * k, data.width) + listing_work)
+        relisting_work = 0.0
+        while True:
+            outcome = kernels.balance(data.rows, centers.form, flow, most_paths, paths)
+            if outcome == BALANCED or relisting_work > work_limit:
                 break
-            if pair != UNFINISHED:
-                counts[pair] = min(
-                    2 * counts.get(pair, RELISTED // 2), max(EDGES // (4 * k), RELISTED)
-                )
-                flow = self._relist(flow, centers, *divmod(pair, k), counts[pair])
-                relisting += tuning.RELIST_PAIR(1, data.n) + 2 * own_work(data) / k
-        growth = min(max(math.sqrt(relisting / listing), 0.6), 4) if pair == BALANCED else 4
+            if outcome != UNFINISHED:  # so it is a pair that has run out of edges
+                relisted[outcome] = min(2 * relisted.get(outcome, RELISTED // 2), most_relisted)
+                a, b = divmod(outcome, k)
+                flow = self._relist(flow, centers, a, b, relisted[outcome])
+                relisting_work += tuning.RELIST_PAIR(1, data.n) + 2 * own_work(data) / k
+        growth: float = MOST_GROWTH
+        if outcome == BALANCED:
+            growth = min(max(math.sqrt(relisting_work / listing_work), LEAST_GROWTH), MOST_GROWTH)
         self._edges = min(max(self._edges * growth, LEAST_EDGES), EDGES / 4)
-        # What is zero but for rounding becomes zero.
-        self.prices = (flow.prices[:k] - flow.prices[k]).clip(
-            np.where(flow.sent > flow.least, 0, -np.inf), np.where(flow.sent < flow.most, 0, np.inf)
-        )
-        return pair == BALANCED
+        # Only a cluster at a size bound has a price. Any other's is rounding, and becomes zero.
+        lowest = np.where(flow.sent > flow.least, 0, -np.inf)
+        highest = np.where(flow.sent < flow.most, 0, np.inf)
+        self.prices = (flow.prices[:k] - flow.prices[k]).clip(lowest, highest)
+        return outcome == BALANCED
 
     def _guess_prices(self, centers: Centers) -> None:
-        """Take the prices that balance some of the rows."""
-        if self._coarse is None:
-            some = self.data.part(np.arange(0, self.data.n, COARSE))
-            least, most = (bound * some.n / self.data.n for bound in self._bounds)
-            self._coarse = BoundedAssigner(SizeBounds(math.floor(least), math.ceil(most)), some)
-        coarse = self._coarse
-        coarse.assign(centers)
-        self.prices = coarse.prices
-        self._unbalanced = coarse._unbalanced
+        """Take over the prices that balance a sample of the rows."""
+        if self._sample_assigner is None:
+            n = self.data.n
+            sample = self.data.part(np.arange(0, n, SAMPLE_STEP))
+            least = math.floor(self._size_bounds.least * sample.n / n)
+            most = math.ceil(self._size_bounds.most * sample.n / n)
+            self._sample_assigner = BoundedAssigner(SizeBounds(least, most), sample)
+        self._sample_assigner.assign(centers)
+        self.prices = self._sample_assigner.prices
+        self._unbalanced = self._sample_assigner._unbalanced
 
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
         n = self.data.n
         k = centers.k
-        patience = 1
-        self.prices = self.prices if len(self.prices) else np.zeros(k)
-        centers.packed.pop("columns", None)  # `all_distances` takes the centers to stay
-        # A sample's prices leave about so many rows to move, by chance.
-        guesses = n >= COARSE * COARSE_ROWS * k and self._unbalanced > math.sqrt(COARSE * k / n) / 2
+        if not len(self.prices):
+            self.prices = np.zeros(k)
+        forget_columns(centers)
+        has_sample = n >= SAMPLE_STEP * SAMPLE_CENTER_ROWS * k
+        # By chance, a sample's prices leave about this share of the rows to move.
+        left_by_sample = math.sqrt(SAMPLE_STEP * k / n) / 2
+        guesses = has_sample and self._unbalanced > left_by_sample
         if guesses:
             self._guess_prices(centers)
         flow = self._label(centers)
         if not guesses:
             self._unbalanced = np.abs(flow.excess).sum() / (2 * n)
+        patience = 1
         while not self._balance(flow, centers, patience):
             flow = self._label(centers)
             patience = 2 * patience
@@ -274,39 +289,37 @@ class BoundedAssigner(Assigner):
         return self.labels
 
     def _assign_apart_from_far_clusters(self, centers: Centers) -> None:
-        """If the bounds have forced rows into far clusters, assign the others again, without those.
+        """If the bounds have forced rows into far clusters, assign the other clusters' rows again.
 
-        The far clusters' prices have left no digits for the other rows' costs.
+        The far clusters' prices have left no digits for those rows' costs.
         """
         data = self.data
         sample = np.arange(0, data.n, 1 + data.n // USUAL_SAMPLE)
         costs = data.part(sample).space.own_distances(centers, self.labels[sample])
         if not costs.any() or np.abs(self.prices).max() < FAR_COST * costs[costs > 0].min():
             return
-        inertias = data.space.cluster_inertias(centers, self.labels)[0]
-        errors = np.sort(inertias[inertias > 0])
-        if not len(jumps := np.flatnonzero(errors[1:] > FAR_COST * errors[:-1])):
+        inertias, _ = data.space.cluster_inertias(centers, self.labels)
+        rising = np.sort(inertias[inertias > 0])
+        jumps = np.flatnonzero(rising[1:] > FAR_COST * rising[:-1])
+        if not len(jumps):
             return
-        near = np.flatnonzero(inertias <= errors[jumps[-1]])
+        near = np.flatnonzero(inertias <= rising[jumps[-1]])
         rows = np.flatnonzero(np.isin(self.labels, near))
-        some = data.part(rows)
-        labels = BoundedAssigner(self._bounds, some).assign(
-            some.space.place(centers.export()[near])
-        )
-        self.labels[rows] = near[labels]
+        members = data.part(rows)
+        near_centers = members.space.place(centers.export()[near])
+        self.labels[rows] = near[BoundedAssigner(self._size_bounds, members).assign(near_centers)]
         self.prices = np.zeros(centers.k)
-        self._then = None
+        self._cost_bounds.forget()
 
 
 class _BoundedShard(Shard):
-    """It moves no center at the end, since the bounds leave no cluster empty."""
+    """A shard that moves no center at the end, since the bounds leave no cluster empty."""
 
     def finish(self, relabel: bool) -> Labeling:
         relabel |= self.updater.settle()
         labels = self.assigner.assign(self.centers) if relabel else self.assigner.labels
-        return Labeling(
-            self.centers.export(), labels, *self.data.space.cluster_inertias(self.centers, labels)
-        )
+        inertias, members = self.data.space.cluster_inertias(self.centers, labels)
+        return Labeling(self.centers.export(), labels, inertias, members)
 
 
 def fit_bounded(data: Dataset, settings: Settings, bounds: SizeBounds, observer: Observer) -> Run:
@@ -317,11 +330,10 @@ def fit_bounded(data: Dataset, settings: Settings, bounds: SizeBounds, observer:
     tolerance = Tolerance.of_usual_rows(settings.tol, data)
 
     def restart() -> Run:
-        start = (
-            every_row(data, settings.k)
-            if data.members < settings.k
-            else Starts(data, settings.k, settings.init).choose(settings.random_state, observer)
-        )
+        if data.members < settings.k:
+            start = every_row(data, settings.k)
+        else:
+            start = Starts(data, settings.k, settings.init).choose(settings.random_state, observer)
         observer.run_started()
         return iterate(_BoundedShard(data, start, parts), settings.max_iter, tolerance, observer)
 

@@ -10,43 +10,45 @@ from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.kdtree import Search, assign_kdtree
-from fleetmeans_kernels.assign.kdtree_build import (
-    FEATURES,
-    LEAF_ROWS,
-    MAX_DEPTH,
-    Leaves,
-    build_kdtree,
-)
-from fleetmeans_kernels.distance.margins import TINY
+from fleetmeans_kernels.assign.kdtree_build import Leaves, build_kdtree
+from fleetmeans_kernels.assign.kdtree_order import FEATURES, LEAF_ROWS, MAX_DEPTH, AtMean
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 
 #: Where the centers that pad a vector are: beyond every true one, but with a finite square.
 _NOWHERE = 2.0**48
+#: The margin for the reference's noise and for underflow, as a multiple of one distance's.
+_NOISE_FACTOR = 4
 
 
 def _build(data: Dataset, centers: DenseCenters) -> Leaves:
     """Return the leaves of some trees, each over a thread's share of the rows."""
     least, most = tuning.KDTREE_ROWS
     share = -(-data.n // data.team.size)
-    tree = min(max(share, least, tuning.KDTREE_CENTER_ROWS * centers.k), most, data.n)
-    room = 4 * data.n // LEAF_ROWS + 1 + data.n // tree
+    tree_rows = min(max(share, least, tuning.KDTREE_CENTER_ROWS * centers.k), most, data.n)
+    # A leaf has more than LEAF_ROWS / 4 rows, unless it is a whole tree.
+    most_leaves = 4 * data.n // LEAF_ROWS + 1 + data.n // tree_rows
     leaves = Leaves(
         columns=aligned_zeros((QUAD, data.n), np.float32),
-        ranges=np.empty((room, 2), np.int64),
-        balls=np.empty((room, QUAD), np.float32),
+        ranges=np.empty((most_leaves, 2), np.int64),
+        balls=np.empty((most_leaves, QUAD), np.float32),
         used=np.zeros(1, np.int64),
     )
-    data.team.run(
+
+    def scratch(_: int) -> tuple[Array, AtMean]:
+        return np.empty((tree_rows, QUAD), np.float32), AtMean(np.empty(MAX_DEPTH, np.int64))
+
+    job = Job(
+        data.team,
         build_kdtree,
         data.n,
-        *(data.rows, data.origin, centers.scale, leaves),
         work=tuning.BUILD_KDTREE(data.n),
-        scratch=lambda _: (np.empty((tree, QUAD), np.float32), np.empty(MAX_DEPTH, np.int64)),
-        step=tree,
-        most=-(-data.n // tree),
+        scratch=scratch,
+        step=tree_rows,
+        most=-(-data.n // tree_rows),
     )
+    job.run(data.rows, data.origin, centers.scale, leaves)
     return leaves
 
 
@@ -56,15 +58,16 @@ class KdTreeScan(Scan):
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
         self._leaves = _build(data, centers)
         slots = round_up(centers.k, LANES)
+        noise = np.float32(_NOISE_FACTOR * data.screen_noise(centers.scale))
         known = aligned_zeros(data.n, np.int32)
-        noise = 4 * (TINY + data.noise * centers.scale)
         known[:] = -1
 
         def scratch(_: int) -> tuple[Search]:
             points = aligned_zeros((FEATURES, slots), np.float32)
             points[0, centers.k :] = _NOWHERE
-            own = points, aligned_zeros(slots, np.float32), np.empty(slots, np.int32)
-            return (Search(data.origin, centers.scale, np.float32(noise), known, *own),)
+            squares = aligned_zeros(slots, np.float32)
+            near = np.empty(slots, np.int32)
+            return (Search(data.origin, centers.scale, noise, known, points, squares, near),)
 
         count = int(self._leaves.used[0])
         work = tuning.KDTREE_SCAN(data.n, centers.k)

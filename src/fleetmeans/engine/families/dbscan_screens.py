@@ -1,0 +1,201 @@
+"""DBSCAN's neighbors among rows of any width, found by the screens of K-Means' scans."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.dense.screen import DenseScreen, new_packed_centers, packing_job
+from fleetmeans.engine.assign.screens import TableScreen
+from fleetmeans.engine.data.centers import DenseCenters
+from fleetmeans.engine.data.dataset import ORIGIN_SAMPLE, Dataset, screen_scale
+from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.families.density import Neighbors, connect, whole_weights
+from fleetmeans.engine.families.metrics import PairMetric
+from fleetmeans.engine.families.points import neighbors_together, suits_tree, widest_features
+from fleetmeans.engine.plan.paths import left_out
+from fleetmeans.engine.plan.seeding import tile_screen
+from fleetmeans.engine.runtime.buffers import round_up
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans_kernels.families import dbscan as kernels
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
+from fleetmeans_kernels.runtime.jit import Array
+
+#: The factor on a radius that keeps a pair right on it from being lost to the rounding of a bound.
+MARGIN = 1 + 2.0**-20
+#: A reach in the screens' units that is beyond every distance, and finite in float32.
+_GREATEST_REACH = 2.0**90
+
+
+class ScreenedNeighbors(Neighbors):
+    """Runs the kernels' three passes. A subclass has all that depends on the layout.
+
+    The rows of `data` are in the order that `arrange` has given them, and `order` is that order.
+    """
+
+    def __init__(
+        self, data: Dataset, order: Array, metric: PairMetric, eps: float, needed: float
+    ) -> None:
+        n = data.n
+        self._data = data
+        self.rows = order
+        weights, whole_needed = whole_weights(data.weighted(np.ones(n)), needed)
+        self.needed = whole_needed
+        self._centers = data.space.centers(data.layout.matrix, screen_scale(data.reach))
+        limit = metric.greatest_sum(eps, data)
+        radius = metric.euclidean_radius(limit)
+        self._search = kernels.Search(
+            stage=kernels.WEIGH,
+            norm=metric.norm,
+            limit=limit,
+            reach=min(radius * MARGIN * self._centers.scale, _GREATEST_REACH),
+            needed=whole_needed,
+            weights=weights,
+            mass=weights.copy(),
+            cluster=np.full(n, n),
+            joined=np.full(n, n),
+        )
+        self._job, self._index = self._prepare(self._centers, radius)
+
+    @staticmethod
+    @abstractmethod
+    def tree_is_faster(data: Dataset) -> bool:
+        """Tell whether a tree of points should search these rows, and not this class."""
+
+    @staticmethod
+    @abstractmethod
+    def arrange(data: Dataset, matrix: Matrix, rows: Array) -> tuple[Matrix, Array]:
+        """Return `matrix[rows[order]]` and `order`, for an order that is fast to search.
+
+        `rows` is rising. `data` gives the metric and the threads.
+        """
+
+    @staticmethod
+    @abstractmethod
+    def side_by_side(matrices: list[Matrix]) -> Matrix:
+        """Return one matrix with the columns of several."""
+
+    @abstractmethod
+    def _prepare(self, centers: Any, radius: float) -> tuple[Job, Any]:
+        """Lay out the rows, which `centers` holds, for a search within a Euclidean radius.
+
+        Returns the job of a pass, and the kernel's argument that follows the centers.
+        """
+
+    def _new_scratch(self, listed_blocks: int) -> kernels.Scratch:
+        near = np.empty(listed_blocks, np.int64)
+        return kernels.Scratch(np.arange(self._data.n), np.zeros(self._data.d), near)
+
+    def _run(self, stage: int) -> None:
+        search = self._search._replace(stage=stage)
+        self._job.run(self._data.rows, self._centers.form, self._index, search)
+
+    def masses(self) -> Array:
+        self._run(kernels.WEIGH)
+        return self._search.mass
+
+    def components(self, core: Array) -> Array:
+        n = self._data.n
+        self._search.cluster[core] = 0
+        self._run(kernels.LINK)
+        # Each thread has linked some of the cores, in a forest of its own.
+        parents = np.concatenate([scratch.parent for scratch, _ in self._job.scratch])
+        return connect(n, np.arange(len(parents)) % n, parents)
+
+    def attach_borders(self, core: Array, labels: Array) -> Array:
+        if not core.any():
+            return labels
+        search = self._search
+        search.cluster[:] = labels
+        settled = core
+        if (
+            self._data.members == self._data.n
+        ):  # else a neighbor of weight zero may have gone unseen
+            has_no_neighbor = search.mass == search.weights
+            settled = core | has_no_neighbor
+        search.joined[settled] = 0
+        self._run(kernels.ATTACH)
+        return np.where(settled, labels, search.joined)
+
+
+def _boxes(centers: DenseCenters) -> Array:
+    """Return `DenseIndex.boxes`: the corners of each block of rows, in the widest features."""
+    points = widest_features(centers.values, centers.form.units)
+    starts = np.arange(0, len(points), BLOCK_ROWS)
+    boxes = np.zeros((2, points.shape[1], round_up(len(starts), LANES)))
+    boxes[0, :, : len(starts)] = np.minimum.reduceat(points, starts).T
+    boxes[1, :, : len(starts)] = np.maximum.reduceat(points, starts).T
+    return boxes
+
+
+def _screen_for(data: Dataset, radius: float) -> str:
+    """Return the name of the dense screen to use: float64 if float32 cannot resolve the radius."""
+    screen = tile_screen(data.d, left_out())
+    if screen != "float32":
+        return screen
+    sample = data.take(np.arange(0, data.n, 1 + data.n // ORIGIN_SAMPLE)) - data.origin
+    usual_square = np.median(np.square(sample).sum(axis=1))
+    is_blurred = tuning.FLOAT32_BLUR(usual_square, data.d) > radius * radius
+    return "float64" if is_blurred else screen
+
+
+class DenseNeighbors(ScreenedNeighbors):
+    """Near rows share a block, and only blocks whose boxes are near each other are screened."""
+
+    @staticmethod
+    def tree_is_faster(data: Dataset) -> bool:
+        return not data.metric.scales_rows and suits_tree(data.n, data.d)
+
+    @staticmethod
+    def arrange(data: Dataset, matrix: Matrix, rows: Array) -> tuple[Matrix, Array]:
+        order = neighbors_together(matrix, data.metric.units(matrix, data.team), rows)
+        return matrix[rows[order]], order
+
+    @staticmethod
+    def side_by_side(matrices: list[Matrix]) -> Matrix:
+        return np.hstack(matrices)
+
+    def _prepare(self, centers: DenseCenters, radius: float) -> tuple[Job, kernels.DenseIndex]:
+        data = self._data
+        screen = DenseScreen(data, data.n, _screen_for(data, radius), most_rows=1)
+
+        def scratch(thread: int) -> tuple[Any, ...]:
+            return self._new_scratch(screen.blocks + LANES), screen.own(thread)
+
+        job = Job(data.team, kernels.search_dense, screen.blocks, work=screen.work, scratch=scratch)
+        packed = new_packed_centers(data, data.n, centers.scale, screen.name)
+        screens = [own_screen for _, own_screen in job.scratch]
+        packing_job(data, data.n, screens).run(centers.form, centers.travel, packed)
+        box_limit = (radius * MARGIN + data.noise) ** 2
+        return job, kernels.DenseIndex(packed, _boxes(centers), box_limit)
+
+
+class SparseNeighbors(ScreenedNeighbors):
+    """The rows' term table is an inverted index of them, so their order does not matter."""
+
+    @staticmethod
+    def tree_is_faster(data: Dataset) -> bool:
+        return False
+
+    @staticmethod
+    def arrange(data: Dataset, matrix: Matrix, rows: Array) -> tuple[Matrix, Array]:
+        are_all = len(rows) == matrix.shape[0]
+        return matrix if are_all else matrix[rows], np.arange(len(rows))
+
+    @staticmethod
+    def side_by_side(matrices: list[Matrix]) -> Matrix:
+        return sparse.hstack(matrices)
+
+    def _prepare(self, centers: SparseCenters, radius: float) -> tuple[Job, Any]:
+        data = self._data
+        screen = TableScreen(data, centers)
+        screen.loading(centers).run()
+
+        def scratch(_: int) -> tuple[Any, ...]:
+            return self._new_scratch(0), screen.own()
+
+        job = Job(data.team, kernels.search_sparse, data.n, work=screen.work, scratch=scratch)
+        return job, screen.panels
