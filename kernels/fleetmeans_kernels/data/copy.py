@@ -1,7 +1,7 @@
 """Copying dense rows into C order."""
 
 from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
@@ -10,38 +10,62 @@ from fleetmeans_kernels.simd import vector
 COPIED_ROWS = 4 * LANES
 
 
+@inlined
+def _picked(picks: Array, i: int) -> int:
+    """Return the row of the matrix that becomes row i of the copy."""
+    return vector.get(picks, i) if picks.size else i
+
+
+@inlined
+def _copy_contiguous(
+    values: Array, row_stride: int, picks: Array, out: Array, first: int, last: int
+) -> None:
+    """Fill `out[first:last]` a cache line at a time, from rows whose values follow each other."""
+    d = out.shape[1]
+    line = vector.per_line(values)
+    for i in range(first, last):
+        start = _picked(picks, i) * row_stride
+        later = _picked(picks, vector.minimum(i + 2 * ROWS_AHEAD, last - 1)) * row_stride
+        vector.prefetch(values, later + d - 1)
+        for f in range(0, d, line):
+            vector.prefetch(values, later + f)
+            at = start + f
+            # A whole line may reach into the next rows of this range, which then write over it.
+            if at + line <= values.size and i * d + f + line <= last * d:
+                vector.store(out, i * d + f, vector.load_line(values, at))
+            else:
+                for lane in range(vector.minimum(d - f, line)):
+                    vector.store(out, i * d + f + lane, vector.get(values, at + lane))
+
+
+@inlined
+def _copy_strided(
+    values: Array, strides: tuple[int, int], picks: Array, out: Array, first: int, last: int
+) -> None:
+    """Fill `out[first:last]` column by column, for COPIED_ROWS rows at a time."""
+    row_stride, column_stride = strides
+    d = out.shape[1]
+    for block in range(first, last, COPIED_ROWS):
+        for f in range(d):
+            for i in range(block, vector.minimum(block + COPIED_ROWS, last)):
+                at = _picked(picks, i) * row_stride + f * column_stride
+                vector.store(out, i * d + f, vector.get(values, at))
+
+
 @kernel
 def copy_rows(
     queue: Array, values: Array, strides: tuple[int, int], picks: Array, out: Array
 ) -> None:
-    """Write `values[row * strides[0] + f * strides[1]]` to `out[i, f]`.
+    """Write `values[row * row_stride + f * column_stride]` to `out[i, f]`, for these two `strides`.
 
-    The row is `picks[i]`, or i if there are no picks.
+    The row is `picks[i]`, or i if `picks` is empty. The queue counts the rows of `out`.
     """
-    d = out.shape[1]
-    line = vector.per_line(values)
+    row_stride, column_stride = strides
     while True:
         first, last = claim(queue)
         if first >= last:
             return
-        for i in range(first, last if strides[1] == 1 else first):
-            coming = vector.minimum(i + 2 * ROWS_AHEAD, last - 1)
-            row, later = (
-                (vector.get(picks, i), vector.get(picks, coming)) if picks.size else (i, coming)
-            )
-            vector.prefetch(values, later * strides[0] + d - 1)
-            for f in range(0, d, line):
-                vector.prefetch(values, later * strides[0] + f)
-                at = row * strides[0] + f
-                if at + line <= values.size and i * d + f + line <= last * d:  # the next row mends
-                    vector.store(out, i * d + f, vector.load_line(values, at))
-                else:
-                    for lane in range(vector.minimum(d - f, line)):
-                        vector.store(out, i * d + f + lane, vector.get(values, at + lane))
-        for block in range(first, first if strides[1] == 1 else last, COPIED_ROWS):
-            for f in range(d):
-                for i in range(block, vector.minimum(block + COPIED_ROWS, last)):
-                    row = vector.get(picks, i) if picks.size else i
-                    vector.store(
-                        out, i * d + f, vector.get(values, row * strides[0] + f * strides[1])
-                    )
+        if column_stride == 1:
+            _copy_contiguous(values, row_stride, picks, out, first, last)
+        else:
+            _copy_strided(values, strides, picks, out, first, last)

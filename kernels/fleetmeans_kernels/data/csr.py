@@ -10,7 +10,10 @@ from fleetmeans_kernels.simd import vector
 
 @kernel
 def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -> None:
-    """Add to a thread's `counts` how many rows have each term, with their `repeats` if given."""
+    """Add to a thread's own `counts`, (d,), how many rows have each term. The queue counts rows.
+
+    Row i counts `repeats[i]` times, or once if `repeats` is empty.
+    """
     while True:
         first, last = claim(queue)
         if first >= last:
@@ -25,7 +28,7 @@ def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -
 
 @kernel
 def spread_nonzeros(queue: Array, rows: SparseRows, dense: Array) -> None:
-    """Write the rows' entries into a matrix of zeros."""
+    """Write the rows' entries into `dense`, an (n, d) array of zeros. The queue counts rows."""
     while True:
         first, last = claim(queue)
         if first >= last:
@@ -33,16 +36,16 @@ def spread_nonzeros(queue: Array, rows: SparseRows, dense: Array) -> None:
         for j in range(first, last):
             start, end = entries(rows, j)
             for at in range(start, end):
-                vector.store(
-                    dense,
-                    j * dense.shape[1] + vector.get(rows.terms, at),
-                    vector.get(rows.values, at),
-                )
+                term = vector.get(rows.terms, at)
+                vector.store(dense, j * dense.shape[1] + term, vector.get(rows.values, at))
 
 
 @kernel
 def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, values: Array) -> None:
-    """Compress a matrix to CSR. With `terms` empty, only count the rows' sizes into `starts`."""
+    """Write the non-zeros of row j of `dense` to `terms` and `values`, from `starts[j]` on.
+
+    With `terms` empty, it adds their number to `starts[j]` instead. The queue counts rows.
+    """
     d = dense.shape[1]
     while True:
         first, last = claim(queue)
@@ -54,7 +57,7 @@ def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, value
                 if f + LANES <= d:
                     mask = vector.differs(vector.load(dense, j * d + f), 0)
                 else:
-                    mask = 0
+                    mask = 0  # of the last few values, which fill no vector
                     for lane in range(d - f):
                         mask |= (vector.get(dense, j * d + f + lane) != 0) << lane
                 if not terms.size:

@@ -7,19 +7,26 @@ from fleetmeans_kernels.simd import vector
 
 @kernel
 def sort_by_cluster(labels: Array, ends: Array, order: Array, cluster: Array) -> None:
-    """List the rows cluster by cluster, each in rising order, and write where each cluster ends."""
-    start = 0
+    """Write to `order`, (n,), the rows cluster by cluster, each cluster's in rising order.
+
+    `ends`, (k,), gets the position at which each cluster ends there. Unless it is empty, `cluster`,
+    (n,), gets the label of the row at each position. This is a counting sort.
+    """
     for j in range(ends.size):
         vector.store(ends, j, 0)
     for i in range(labels.size):
-        vector.store(ends, vector.get(labels, i), vector.get(ends, vector.get(labels, i)) + 1)
+        j = vector.get(labels, i)
+        vector.store(ends, j, vector.get(ends, j) + 1)
+    start = 0
     for j in range(ends.size):
         size = vector.get(ends, j)
         vector.store(ends, j, start)
-        for at in range(start, start + size if cluster.size else 0):
-            vector.store(cluster, at, j)
+        if cluster.size:
+            for at in range(start, start + size):
+                vector.store(cluster, at, j)
         start += size
     for i in range(labels.size):
-        at = vector.get(ends, vector.get(labels, i))
+        j = vector.get(labels, i)
+        at = vector.get(ends, j)
         vector.store(order, at, i)
-        vector.store(ends, vector.get(labels, i), at + 1)
+        vector.store(ends, j, at + 1)

@@ -1,4 +1,4 @@
-"""Giving the terms of a `TermTable` more places, out of room that it has to spare."""
+"""Giving the terms of a `TermTable` more cells, out of room that it has to spare."""
 
 from typing import NamedTuple
 
@@ -8,16 +8,22 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
 
-#: The fields of `Spare.free`.
-NEXT_LINE, NEXT_LIST = range(2)
-#: The places of a new list.
+# The fields of `Spare.free`.
+#: The offset of the next new line.
+NEXT_LINE = 0
+#: The offset of the next new list, with the cell for its length.
+NEXT_LIST = 1
+
+#: The fewest postings that a new list has room for.
 LEAST_LIST = 3
+#: How many rows ahead their entries are prefetched.
+_ROWS_AHEAD = 4
 
 
 class Spare(NamedTuple):
     """The room of a table that no term has yet. It is all zeros."""
 
-    capacity: Array  # (d,) int32: the places of each term's posting list
+    capacity: Array  # (d,) int32: how many postings each term's list has room for
     free: Array  # (2,) int64: where the next line and the next list go
     longest_list: int  # a term in more centers gets a line
 
@@ -29,9 +35,9 @@ def _move_to_line(table: TermTable, spare: Spare, term: int, start: int, end: in
     if line + table.stride > table.postings:
         return False
     for posting in range(start, end):
-        place = line + vector.get(table.owner, posting - table.postings)
-        vector.store(table.values, place, vector.get(table.values, posting))
-        vector.store(table.screen, place, vector.get(table.screen, posting))
+        offset = line + vector.get(table.owner, posting - table.postings)
+        vector.store(table.values, offset, vector.get(table.values, posting))
+        vector.store(table.screen, offset, vector.get(table.screen, posting))
     vector.store(spare.free, NEXT_LINE, line + table.stride)
     vector.store(table.start, term, line)
     return True
@@ -39,18 +45,21 @@ def _move_to_line(table: TermTable, spare: Spare, term: int, start: int, end: in
 
 @inlined
 def _move_to_list(table: TermTable, spare: Spare, term: int, start: int, end: int) -> bool:
-    """Give a term a longer list with those postings. Tell whether there was room."""
+    """Move a term's postings, from `start` to `end`, to a list with about twice the room.
+
+    Returns whether the table had such room to spare.
+    """
     capacity = vector.minimum(vector.maximum(2 * (end - start) + 1, LEAST_LIST), spare.longest_list)
     first = vector.get(spare.free, NEXT_LIST) + 1  # the list's length comes before it
     if first + capacity > table.values.size:
         return False
     for posting in range(start, end):
-        place = first + posting - start
+        offset = first + posting - start
         vector.store(
-            table.owner, place - table.postings, vector.get(table.owner, posting - table.postings)
+            table.owner, offset - table.postings, vector.get(table.owner, posting - table.postings)
         )
-        vector.store(table.values, place, vector.get(table.values, posting))
-        vector.store(table.screen, place, vector.get(table.screen, posting))
+        vector.store(table.values, offset, vector.get(table.values, posting))
+        vector.store(table.screen, offset, vector.get(table.screen, posting))
     vector.store(table.owner, first - 1 - table.postings, end - start)
     vector.store(spare.free, NEXT_LIST, first + capacity)
     vector.store(spare.capacity, term, capacity)
@@ -60,12 +69,12 @@ def _move_to_list(table: TermTable, spare: Spare, term: int, start: int, end: in
 
 @inlined
 def _reserve(table: TermTable, spare: Spare, term: int, j: int) -> bool:
-    """Give center j a place for a term that has no line. Tell whether there was room."""
+    """Give center j a cell for a term that has no line of its own. Tell whether there was room."""
     start = vector.get(table.start, term)
     end = start
-    if start:
-        place, end = find_posting(table, table.owner, start, j)
-        if place < end:
+    if start:  # zero is the line of zeros: no center has the term yet
+        offset, end = find_posting(table, table.owner, start, j)
+        if offset < end:
             return True
     if end - start == vector.get(spare.capacity, term):
         if end - start >= spare.longest_list:
@@ -77,26 +86,26 @@ def _reserve(table: TermTable, spare: Spare, term: int, j: int) -> bool:
 
 
 @kernel
-def reserve_places(
+def reserve_cells(
     rows: SparseRows, labels: Array, table: TermTable, spare: Spare, listed: Array
 ) -> bool:
-    """Give each row's center a place for each of the row's terms. No center's value changes.
+    """Give each row's center a cell for each of the row's terms. No center's value changes.
 
     Returns whether the spare room was enough. `listed` is int64 scratch for the terms of a row.
     """
     for i in range(labels.size):
-        prefetch_row(rows, vector.minimum(i + 4, labels.size - 1))
+        prefetch_row(rows, vector.minimum(i + _ROWS_AHEAD, labels.size - 1))
         first, last = entries(rows, i)
         count = 0
         for entry in range(first, last):
             term = vector.get(rows.terms, entry)
             start = vector.get(table.start, term)
             vector.store(listed, count, term)
-            count += (start == 0) | (start >= table.postings)  # a branch would be hard to foresee
+            # Keep the terms without a line of their own. A branch would be hard to predict.
+            count += (start == 0) | (start >= table.postings)
         for at in range(count):
-            vector.prefetch(
-                table.owner, vector.get(table.start, vector.get(listed, at)) - table.postings
-            )
+            start = vector.get(table.start, vector.get(listed, at))
+            vector.prefetch(table.owner, start - table.postings)
         for at in range(count):
             if not _reserve(table, spare, vector.get(listed, at), vector.get(labels, i)):
                 return False

@@ -14,14 +14,14 @@ from fleetmeans_kernels.simd import vector
 
 @inlined
 def _entry_hash(column: int, value: float) -> int:
-    """Return a hash of one value in its column. That of zero is zero."""
+    """Return a hash of one value in its column. A zero gives zero, so it need not be stored."""
     bits = vector.reinterpret(value, np.int64)
-    return mixed(mixed(mixed(column, 1), bits), bits >> 32) * (value != 0)
+    return mixed(mixed(mixed(column, 1), bits), bits >> 32) * (value != 0)  # saves a branch
 
 
 @generic
 def row_hash(rows: Rows, i: int) -> Any:
-    """Return the hashes of a row's values, combined in a way that no order changes."""
+    """Return the exclusive or of the hashes of row i's values, which no order of them changes."""
 
 
 @implements(row_hash, DenseRows)
@@ -44,14 +44,17 @@ def _sparse_hash(rows: SparseRows, i: int) -> int:
 
 @kernel
 def hash_rows(rows: Rows, out: Array) -> None:
-    """Write the hash of each row, or of each in the rows' subset."""
+    """Write to `out`, (n,) int64, a hash of each row as it is stored."""
     for i in range(out.size):
         vector.store(out, i, row_hash(rows, i))
 
 
 @kernel
 def checksum(queue: Array, words: Array) -> int:
-    """Return a hash of an int32 array that depends on each value and on its place."""
+    """Return a hash of an int32 array that depends on each value and on its index.
+
+    The queue counts words. The hash is a wrapping sum, so threads may share them in any way.
+    """
     result: Any = 0
     while True:
         first, last = claim(queue)

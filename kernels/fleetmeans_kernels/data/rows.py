@@ -1,4 +1,4 @@
-"""The caller's rows as the kernels see them: in place, and never written to.
+"""The caller's rows as the kernels see them: not copied, and never written to.
 
 Row `i` of a kernel is row `subset[i]` of the matrix, or row `i` itself if `subset` is empty.
 `weights` follows the kernel's numbering, and is empty when every weight is one.
@@ -11,6 +11,11 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd import vector
+
+#: Cache lines at the start of a dense row that are prefetched.
+_PREFETCHED_LINES = 64
+#: Entries at the start of a sparse row that are prefetched.
+_PREFETCHED_ENTRIES = 128
 
 
 class DenseRows(NamedTuple):
@@ -25,9 +30,9 @@ class DenseRows(NamedTuple):
 class SparseRows(NamedTuple):
     """A CSR matrix without duplicate entries. Its indices need not be sorted."""
 
-    values: Array
-    terms: Array
-    starts: Array
+    values: Array  # SciPy's `data`. An *entry* is an index into this and into `terms`
+    terms: Array  # SciPy's `indices`
+    starts: Array  # SciPy's `indptr`
     subset: Array
     weights: Array
     units: Array
@@ -38,7 +43,7 @@ Rows = DenseRows | SparseRows
 
 @inlined
 def source(rows: Rows, i: int) -> int:
-    """Return the row of the matrix that stands behind row `i`."""
+    """Return the number in the matrix of the kernel's row `i`."""
     return vector.get(rows.subset, i) if rows.subset.size else i
 
 
@@ -50,13 +55,16 @@ def weight(rows: Rows, i: int) -> float:
 
 @inlined
 def unit(rows: Rows, i: int) -> float:
-    """Return what row `i` is multiplied by."""
+    """Return what row `i` is multiplied by: one over its length for the cosine, else one."""
     return vector.get(rows.units, source(rows, i)) if rows.units.size else 1.0
 
 
 @inlined
 def load_first(values: Array, at: int, count: int, zeros: Any) -> Any:
-    """Read a vector like `zeros`, but only so many of its lanes. It may end past the array."""
+    """Return a vector like `zeros` with `count` values from `values[at]` on, and zeros after them.
+
+    It never reads past the array's end, even if a whole vector would.
+    """
     some = zeros
     if at + vector.lanes_in(zeros) <= values.size:
         some = vector.load_like(values, at, zeros)
@@ -77,27 +85,27 @@ def entries(rows: SparseRows, i: int) -> tuple[int, int]:
 
 @inlined
 def prefetch_entry(rows: SparseRows, entry: int) -> None:
-    """Ask for an entry's value and term."""
+    """Prefetch an entry's value and term."""
     vector.prefetch(rows.values, entry)
     vector.prefetch(rows.terms, entry)
 
 
 @generic
 def prefetch_row(rows: Rows, i: int) -> None:
-    """Ask for the start of row `i`; the CPU fetches on by itself."""
+    """Prefetch the start of row `i`. The CPU fetches the rest by itself."""
 
 
 @implements(prefetch_row, DenseRows)
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
     d = rows.values.shape[1]
-    for f in range(
-        0, vector.minimum(d, 64 * vector.per_line(rows.values)), vector.per_line(rows.values)
-    ):
+    line = vector.per_line(rows.values)
+    for f in range(0, vector.minimum(d, _PREFETCHED_LINES * line), line):
         vector.prefetch(rows.values, source(rows, i) * d + f)
 
 
 @implements(prefetch_row, SparseRows)
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
     first, last = entries(rows, i)
-    for entry in range(first, vector.minimum(last, first + 128), vector.per_line(rows.values)):
+    end = vector.minimum(last, first + _PREFETCHED_ENTRIES)
+    for entry in range(first, end, vector.per_line(rows.values)):
         prefetch_entry(rows, entry)

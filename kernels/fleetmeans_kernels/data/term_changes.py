@@ -2,7 +2,8 @@
 
 An update scales a center as a whole, and changes the few terms of the rows that have joined or left
 it: c' = (1 + growth) (c + e). Center j is in *band* j % LANES. For each term and band, the greatest
-rise and the greatest fall in e are noted.
+rise and the greatest fall in e are recorded. These *notes* let a row loosen its bounds only by the
+changes in its own terms.
 """
 
 from typing import Any, NamedTuple
@@ -16,70 +17,87 @@ from fleetmeans_kernels.simd.masks import first_bits
 
 #: A change of less than this share of a value is rounding, and is not noted.
 UNNOTED = 2.0**-22
-#: Where a term's rises and its falls start in its line.
+#: Where the rises of the bands start in a term's line.
 RISES = 0
+#: Where their falls start.
 FALLS = LANES
+#: The values in a term's line.
+LINE_VALUES = 2 * LANES
+#: The flags in a word of `TermChanges.bits`.
+WORD_FLAGS = 64
+#: The binary logarithm of WORD_FLAGS.
+_WORD_SHIFT = 6
+#: The low bits of a float32 that a note leaves out.
+_DROPPED_BITS = 16
+#: Units in the last kept bit that are added to a note, to make up for all its rounding.
+_ROUND_UP = 2
+#: A change is capped at this size, which is beyond any that can matter, so that it stays finite.
+_LARGEST_CHANGE = 2.0**60
 
 
 class TermChanges(NamedTuple):
-    """The notes of one update, in the screens' units. If `noted` is empty, none are taken."""
+    """The notes of one update, in the screens' units. If `noted` is empty, none are taken.
 
-    noted: Array  # (d,) uint8: whether a term has changed. Otherwise its line is stale
-    bits: Array  # int64: the same, 64 to a word, which stays in the cache
-    lines: Array  # (d, 2 * LANES) uint16: the upper halves of float32, rounded up
-    units: Array  # (2, stride) float64: what the new and the old value count for in e
+    For a center's stored values v before the update and v' after it, e = new_unit v' - old_unit v.
+    """
+
+    noted: Array  # (d,) uint8: whether a term has changed. If not, its line is left from earlier
+    bits: Array  # int64: the flags of `noted`, WORD_FLAGS to a word, so that they stay in the cache
+    lines: Array  # (d, LINE_VALUES) uint16: sizes of changes, as upper halves of float32
+    new_unit: Array  # (stride,) float64
+    old_unit: Array  # (stride,) float64
     growth: Array  # (k,) float64
     updates: Array  # (1,) int64: how many there have been since the rows were last labeled
 
 
 @inlined
 def note(changes: TermChanges, term: int, j: int, old: float, new: float) -> None:
-    """Note how a term's value has changed in center j."""
-    before = old * vector.get(changes.units, changes.units.shape[1] + j)
-    change = new * vector.get(changes.units, j) - before
+    """Note that center j's stored value for a term has gone from `old` to `new`."""
+    before = old * vector.get(changes.old_unit, j)
+    change = new * vector.get(changes.new_unit, j) - before
     if abs(change) > abs(before) * UNNOTED:
-        if not vector.get(changes.noted, term):
+        line = LINE_VALUES * term
+        if not vector.get(changes.noted, term):  # its first note in this update
             vector.store(changes.noted, term, 1)
-            vector.store(changes.lines, 2 * LANES * term, vector.wider(vector.splat(np.int32(0))))
-        at = 2 * LANES * term + (RISES if change > 0 else FALLS) + (j & (LANES - 1))
-        half = (
-            vector.reinterpret(np.float32(vector.minimum(abs(change), 2.0**60)), np.int32) >> 16
-        ) + 2
+            vector.store(changes.lines, line, vector.wider(vector.splat(np.int32(0))))
+        band = j & (LANES - 1)
+        at = line + (RISES if change > 0 else FALLS) + band
+        size = np.float32(vector.minimum(abs(change), _LARGEST_CHANGE))
+        # The bits of positive floats are ordered as the floats are.
+        half = (vector.reinterpret(size, np.int32) >> _DROPPED_BITS) + _ROUND_UP
         vector.store(changes.lines, at, vector.maximum(vector.get(changes.lines, at), half))
 
 
 @inlined
 def note_quad(changes: TermChanges, term: int, j: int, old: Any, new: Any) -> None:
-    """Do that for `QUAD` centers from j on."""
-    before = old * vector.load_quad(changes.units, changes.units.shape[1] + j)
-    change = new * vector.load_quad(changes.units, j) - before
-    mask = ~vector.at_most(
-        vector.magnitude(change), vector.magnitude(before) * UNNOTED
-    ) & first_bits(QUAD)
+    """Call `note` for the QUAD centers from j on, given vectors of their old and new values."""
+    before = old * vector.load_quad(changes.old_unit, j)
+    change = new * vector.load_quad(changes.new_unit, j) - before
+    too_small = vector.at_most(vector.magnitude(change), vector.magnitude(before) * UNNOTED)
+    mask = ~too_small & first_bits(QUAD)
     while mask:
         lane = vector.lowest_bit(mask)
-        mask = mask & (mask - 1)
+        mask &= mask - 1
         note(changes, term, j + lane, vector.lane_of(old, lane), vector.lane_of(new, lane))
 
 
 @inlined
 def pack_flags(changes: TermChanges) -> None:
-    """Fill `bits`."""
+    """Fill `changes.bits` from `changes.noted`."""
     for word in range(changes.bits.size):
-        vector.store(
-            changes.bits, word, vector.differs(vector.load_line(changes.noted, 64 * word), 0)
-        )
+        flags = vector.load_line(changes.noted, WORD_FLAGS * word)
+        vector.store(changes.bits, word, vector.differs(flags, 0))
 
 
 @inlined
 def is_noted(changes: TermChanges, term: int) -> int:
-    """Return one if a term has changed, and else zero."""
-    return vector.get(changes.bits, term >> 6) >> (term & 63) & 1
+    """Return one if a term has changed, and else zero. `pack_flags` must have run."""
+    word = vector.get(changes.bits, term >> _WORD_SHIFT)
+    return (word >> (term & (WORD_FLAGS - 1))) & 1
 
 
 @inlined
 def load_changes(changes: TermChanges, at: int) -> Any:
-    """Read half a line as float32."""
-    return vector.reinterpret(
-        vector.convert(vector.load(changes.lines, at), np.int32) * 65536, np.float32
-    )
+    """Return the LANES notes from offset `at` on, a term's rises or its falls, as float32."""
+    halves = vector.convert(vector.load(changes.lines, at), np.int32)
+    return vector.reinterpret(halves * (1 << _DROPPED_BITS), np.float32)

@@ -1,19 +1,19 @@
 """The center update for dense rows: dividing the sums into means."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fleetmeans_kernels.data.centers import CenterArray
+from fleetmeans_kernels.distance.margins import ROUNDING_F64
 from fleetmeans_kernels.distance.reference import measure_center
 from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
-from fleetmeans_kernels.update.dense_sums import HALF, DenseSums
+from fleetmeans_kernels.update.dense_sums import VECTOR_FEATURES, DenseSums
 from fleetmeans_kernels.update.ledger import (
-    COUNT,
     INERTIA,
     LEDGER,
     SCATTER,
@@ -21,44 +21,90 @@ from fleetmeans_kernels.update.ledger import (
     SHIFT,
     SQUARE,
     WEIGHT,
+    divisor_of,
     needs_rebuild,
 )
 
 #: A mean of unit vectors that is shorter than this is zero but for rounding.
 NO_DIRECTION = 2.0**-36
+#: The greatest relative error of an inertia that is reported as SETTLED.
+SETTLED_ERROR = 2.0**-46
+
+
+class DenseOutcome(NamedTuple):
+    """What an update tells its caller."""
+
+    report: Array  # (REPORT, k) float64
+    inexact: Array  # (k,) bool: the clusters that were left out, as their sums must be built anew
+
+
+class Pull(NamedTuple):
+    """What a mini-batch step writes besides the centers. Each array is (k,) float64."""
+
+    masses: Array  # as in `RunningMeans`
+    inertias: Array  # of the batch's rows, to their centers before the step
+    travel: Array  # `Centers.travel`
 
 
 @inlined
 def _average(
     sums: DenseSums,
     j: int,
-    members: float,
-    old: Array,
+    weight: float,
+    centers: Array,
     mean: Array,
     f: int,
-    sizes: tuple[Any, Any, Any],
+    squares: tuple[Any, Any, Any],
 ) -> tuple[Any, Any, Any]:
-    """Write one feature's `mean`, or a vector's. Add its squared gaps to anchor, `old` and zero."""
-    to_anchor, to_old, to_zero = sizes
-    _, k, width = sums.totals.shape
+    """Write `mean[f]` for cluster j: its anchor, plus its totals of all chunks over `weight`.
+
+    `squares` are running sums of the mean's squared distances to the anchor, to center j and to the
+    origin. They are returned with this feature added. If they are vectors, so is the feature.
+    """
+    to_anchor, to_center, to_origin = squares
+    chunks, k, width = sums.totals.shape
     at = j * mean.size
-    summed = vector.load_like(sums.totals, j * width + f, to_zero)
-    for chunk in range(1, len(sums.totals)):
-        summed += vector.load_like(sums.totals, (chunk * k + j) * width + f, to_zero)
-    step = summed / members
-    anchor = vector.load_like(sums.anchors, at + f, to_zero)
-    gap = anchor - vector.load_like(old, at + f, to_zero) + step
+    summed = vector.load_like(sums.totals, j * width + f, to_origin)
+    for chunk in range(1, chunks):
+        summed += vector.load_like(sums.totals, (chunk * k + j) * width + f, to_origin)
+    step = summed / weight
+    anchor = vector.load_like(sums.anchors, at + f, to_origin)
+    gap = anchor - vector.load_like(centers, at + f, to_origin) + step
     value = anchor + step
     vector.store(mean, f, value)
-    return to_anchor + step * step, to_old + gap * gap, to_zero + value * value
+    return to_anchor + step * step, to_center + gap * gap, to_origin + value * value
+
+
+@inlined
+def _write_mean(
+    sums: DenseSums, j: int, weight: float, centers: Array, mean: Array
+) -> tuple[Any, Any, Any]:
+    """Write the mean of cluster j, which has this `weight`, to `mean`.
+
+    Returns its squared distances to the cluster's anchor, to `centers[j]` and to the origin.
+    """
+    d = mean.size
+    zeros = vector.zeros_like(vector.load_quad(sums.totals, 0))
+    quads = zeros, zeros, zeros
+    for f in range(0, d - d % QUAD, QUAD):
+        quads = _average(sums, j, weight, centers, mean, f, quads)
+    to_anchor, to_center, to_origin = quads
+    squares = vector.total(to_anchor), vector.total(to_center), vector.total(to_origin)
+    for f in range(d - d % QUAD, d):
+        squares = _average(sums, j, weight, centers, mean, f, squares)
+    return squares
 
 
 @inlined
 def _replace(
-    centers: Array, at: int, mean: Array, f: int, factor: float, sizes: tuple[Any, Any]
+    centers: Array, at: int, mean: Array, f: int, factor: float, squares: tuple[Any, Any]
 ) -> tuple[Any, Any]:
-    """Replace one value of a center, or a vector. Add its squared gaps to the old and to `mean`."""
-    to_old, to_mean = sizes
+    """Write `factor * mean[f]` to feature f of the center that begins at offset `at`.
+
+    `squares` are running sums of the new center's squared distances to the old one and to `mean`.
+    They are returned with this feature added. If they are vectors, so is the feature.
+    """
+    to_old, to_mean = squares
     exact = vector.load_like(mean, f, to_old)
     value = vector.rounded_like(exact * factor, centers)
     step = value - vector.load_like(centers, at + f, to_old)
@@ -67,34 +113,34 @@ def _replace(
 
 
 @inlined
-def _mean_of(
-    sums: DenseSums, j: int, weight: float, centers: Array, mean: Array
-) -> tuple[Any, Any, Any]:
-    """Write cluster j's `mean`. Return its squared distances to the anchor, the center and zero."""
-    d = mean.size
-    zeros = vector.zeros_like(vector.load_quad(sums.totals, 0))
-    quads = zeros, zeros, zeros
-    for f in range(0, d - d % QUAD, QUAD):
-        quads = _average(sums, j, weight, centers, mean, f, quads)
-    sizes = vector.total(quads[0]), vector.total(quads[1]), vector.total(quads[2])
-    for f in range(d - d % QUAD, d):
-        sizes = _average(sums, j, weight, centers, mean, f, sizes)
-    return sizes
-
-
-@inlined
 def _move_center(centers: CenterArray, j: int, mean: Array, factor: float) -> tuple[float, float]:
-    """Make center j a multiple of the mean. Return its squared shift, and its squared rounding."""
+    """Set center j to `factor * mean`, rounded to the centers' type.
+
+    Returns its squared shift, and its squared distance to `mean`.
+    """
     d = mean.size
     zeros = vector.total_by_quad(vector.splat(0.0))
     quads = zeros, zeros
     for f in range(0, d - d % QUAD, QUAD):
         quads = _replace(centers.values, j * d, mean, f, factor, quads)
-    gaps = vector.total(quads[0]), vector.total(quads[1])
+    to_old, to_mean = quads
+    squares = vector.total(to_old), vector.total(to_mean)
     for f in range(d - d % QUAD, d):
-        gaps = _replace(centers.values, j * d, mean, f, factor, gaps)
+        squares = _replace(centers.values, j * d, mean, f, factor, squares)
     measure_center(centers, j)
-    return gaps
+    return squares
+
+
+@inlined
+def _settled_inertia(scatter: float, weight: float, square: float, rounding: float) -> float:
+    """Return a cluster's inertia to its stored center, or NaN if that is not sure enough.
+
+    `square` is |mean|^2, and `rounding` is |center - mean|^2. The float64 mean is itself off by the
+    share ROUNDING_F64 of its length, which must not show beside the inertia.
+    """
+    inertia = scatter + weight * rounding
+    error = weight * (2 * vector.root(square * rounding) + square * ROUNDING_F64) * ROUNDING_F64
+    return inertia if error <= SETTLED_ERROR * inertia else np.nan
 
 
 @kernel
@@ -103,99 +149,83 @@ def dense_means(
     sums: DenseSums,
     ledger: Array,
     centers: CenterArray,
-    report: Array,
-    pending: Array,
-    again: bool,
+    outcome: DenseOutcome,
+    after_rebuild: bool,
     mean: Array,
 ) -> tuple[int, int, int]:
     """Move each center to its cluster's mean. The queue counts clusters; `mean` is (d,) scratch.
 
-    Under the cosine metric the mean is scaled to length one, and a center stays if it has no
-    direction. Fills the (REPORT, k) `report`. A cluster whose sum needs a rebuild is only flagged
-    as `pending`, and the third count is of those. `again` is the call for just those, after that.
+    Under the cosine metric the mean is scaled to length one, and a center stays if its mean has no
+    direction. A cluster whose sum needs a rebuild is only flagged in `outcome.inexact`, and the
+    third count says how many are. A call `after_rebuild` moves just the flagged centers.
     """
     k = len(ledger)
-    count = 0
+    report, inexact = outcome
     cosine = centers.units.size > 0
+    left_out = 0
     while True:
         first, last = claim(queue)
         if first >= last:
-            return 0, 0, count
+            return 0, 0, left_out
         for j in range(first, last):
-            if again and not vector.get(pending, j):
+            if after_rebuild and not vector.get(inexact, j):
                 continue
-            weight = (
-                vector.get(ledger, j * LEDGER + WEIGHT)
-                if vector.get(ledger, j * LEDGER + COUNT)
-                else 1.0
-            )
-            to_anchor, to_old, square = _mean_of(sums, j, weight, centers.values, mean)
+            weight = divisor_of(ledger, j)
+            to_anchor, to_old, square = _write_mean(sums, j, weight, centers.values, mean)
             scatter = vector.get(ledger, j * LEDGER + SQUARE) - weight * to_anchor
-            inexact = not again and needs_rebuild(ledger, j, scatter)
-            vector.store(pending, j, inexact)
-            count += inexact
-            if inexact:
+            is_inexact = not after_rebuild and needs_rebuild(ledger, j, scatter)
+            vector.store(inexact, j, is_inexact)
+            if is_inexact:
+                left_out += 1
                 continue
             length = vector.root(square) if cosine else 1.0
             shift = 0.0
             rounding = 0.0
             if length >= NO_DIRECTION:
                 shift, rounding = _move_center(centers, j, mean, 1 / length)
+            settled = _settled_inertia(scatter, weight, square, rounding)
             vector.store(report, SHIFT * k + j, shift)
             vector.store(report, SCATTER * k + j, scatter)
             vector.store(report, INERTIA * k + j, scatter + weight * to_old)
-            # The float64 mean is off by 2^-53 of its length. That must not show beside the spread,
-            # nor, times the center's own rounding, beside the inertia.
-            settled = scatter + weight * rounding
-            error = weight * (2 * vector.root(square * rounding) + square * 2.0**-53) * 2.0**-53
-            vector.store(
-                report, SETTLED * k + j, settled if error <= 2.0**-46 * settled else np.nan
-            )
+            vector.store(report, SETTLED * k + j, settled)
+
+
+@inlined
+def _clear_cluster(sums: DenseSums, j: int) -> None:
+    """Set the totals and the ledger of cluster j to zero in every chunk."""
+    chunks, k, width = sums.totals.shape
+    zeros = vector.zeros_like(vector.load_half(sums.ledger, 0))
+    for chunk in range(chunks):
+        vector.store(sums.ledger, (chunk * k + j) * LEDGER, zeros)
+        for f in range(0, width, VECTOR_FEATURES):
+            vector.store(sums.totals, (chunk * k + j) * width + f, zeros)
 
 
 @kernel
 def pull_dense(
-    queue: Array,
-    sums: DenseSums,
-    ledger: Array,
-    centers: CenterArray,
-    masses: Array,
-    inertias: Array,
-    travel: Array,
-    mean: Array,
+    queue: Array, sums: DenseSums, ledger: Array, centers: CenterArray, pull: Pull, mean: Array
 ) -> None:
-    """Make mini-batch's centers, which are the anchors, the means of their mass and of a batch.
+    """Make a mini-batch step: add to each center (its rows' sum of x - center) / (new mass).
 
-    `inertias` gets those of the batch to the centers before, and the sums are emptied. The queue
-    counts clusters, and `mean` is (d,) scratch.
+    The centers are the anchors of `sums`, which hold one batch and are left empty. The queue counts
+    clusters, and `mean` is (d,) scratch.
     """
-    chunks, k, width = sums.totals.shape
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for j in range(first, last):
             gained = vector.get(ledger, j * LEDGER + WEIGHT)
-            vector.store(inertias, j, vector.get(ledger, j * LEDGER + SQUARE))
+            vector.store(pull.inertias, j, vector.get(ledger, j * LEDGER + SQUARE))
             if gained > 0:
-                mass = vector.get(masses, j) + gained
-                square = _mean_of(sums, j, mass, centers.values, mean)[2]
+                mass = vector.get(pull.masses, j) + gained
+                _, _, square = _write_mean(sums, j, mass, centers.values, mean)
                 length = vector.root(square) if centers.units.size else 1.0
                 if length >= NO_DIRECTION:
                     _move_center(centers, j, mean, 1 / length)
-                vector.store(masses, j, mass * length if length >= NO_DIRECTION else 0.0)
-                vector.store(
-                    travel, j, vector.get(travel, j) + 1
-                )  # has it packed again. No bound relies on that
-                for chunk in range(chunks):
-                    vector.store(
-                        sums.ledger,
-                        (chunk * k + j) * LEDGER,
-                        vector.zeros_like(vector.load_half(ledger, 0)),
-                    )
-                    for f in range(0, width, HALF):
-                        vector.store(
-                            sums.totals,
-                            (chunk * k + j) * width + f,
-                            vector.zeros_like(vector.load_half(ledger, 0)),
-                        )
+                    vector.store(pull.masses, j, mass * length)
+                else:
+                    vector.store(pull.masses, j, 0.0)
+                # Any change in its travel has a center packed again. No bound reads the amount.
+                vector.store(pull.travel, j, vector.get(pull.travel, j) + 1)
+                _clear_cluster(sums, j)

@@ -3,8 +3,10 @@
 Rows are cut into fixed *chunks*, each with sums of its own, and a sum takes its moves in row order.
 Sums are of x - anchor, a point near the cluster, so that a large offset costs no digits.
 
-A first job lists the moves of each *segment* of a chunk, sorted into *parts* by the lowest bits of
-the cluster's number. A second gives each part of each chunk to one thread.
+A *move* is a row that leaves or joins one cluster, so a row that changes its cluster makes two.
+Each chunk is cut into *segments* of rows, and the clusters into *parts*: cluster j is in part
+j % parts, where `parts` is a power of two. A first job lists the moves of each segment, sorted by
+part. A second gives each part of each chunk to one thread.
 """
 
 from typing import Any, NamedTuple
@@ -15,46 +17,79 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd import vector
-from fleetmeans_kernels.update.ledger import LEDGER, book, list_moves
+from fleetmeans_kernels.update.ledger import JOINS, LEAVES, LEDGER, enter_row, list_moves
 
-#: A move is a uint32: the rest of the cluster's number, the row within its segment, and whether it
-#: joins that cluster or leaves it.
+#: A listed move is a uint32. From the lowest bit up it has JOINS or LEAVES in one bit, the row's
+#: position in its segment in this many bits, and j // parts in the rest.
 ROW_BITS = 14
+#: The most rows in a segment.
 SEGMENT_ROWS = 1 << ROW_BITS
+#: The most clusters in a part.
 PART_CLUSTERS = 1 << (31 - ROW_BITS)
-#: Sums are padded to so many features.
-HALF = LANES // 2
+#: Features that are added at a time. Sums are padded to a multiple of this.
+VECTOR_FEATURES = LANES // 2
+
+# The columns of a move that has been unpacked.
+_ROW = 0
+_CLUSTER = 1
+_DIRECTION = 2
+#: The number of those columns.
+MOVE_FIELDS = 3
 
 
 class DenseSums(NamedTuple):
     """Each chunk's share of each cluster."""
 
-    totals: Array  # (chunks, k, padded d) float64
+    totals: Array  # (chunks, k, padded d) float64: the weighted sum of x - anchor
     ledger: Array  # (chunks, k, LEDGER) float64
     anchors: Array  # (k, d)
 
 
 class Moves(NamedTuple):
-    """The moves of all segments. Those of one begin at twice the number of its first row."""
+    """The moves of all segments. A segment whose first row is r has its moves from 2 r on."""
 
     moves: Array  # (2 n,) uint32
-    ends: Array  # (segments, parts) int32: where each part ends, from there
+    ends: Array  # (segments, parts) int32: where each part's moves end, counted from 2 r
 
 
 @inlined
 def _first_row(listed: Moves, segment: int) -> int:
-    return listed.moves.size // 2 * segment // len(listed.ends)
+    """Return the first row of a segment. The segments share the n rows evenly."""
+    n = listed.moves.size // 2
+    return n * segment // len(listed.ends)
 
 
 @inlined
-def _enter(listed: Moves, ends: Array, first: int, i: int, j: int, joins: int) -> None:
+def _find_part_starts(labels: Array, counted: Array, moved: Array, starts: Array) -> None:
+    """Write to `starts`, (parts,), where each part's moves begin, if the rows in `moved` move."""
+    mask = starts.size - 1
+    for part in range(starts.size):
+        vector.store(starts, part, 0)
+    if starts.size == 1:
+        return
+    for at in range(moved.size):  # count each part's moves
+        leaves = vector.get(counted, vector.get(moved, at))
+        joins = vector.get(labels, vector.get(moved, at))
+        # A row that is in no sum yet leaves none. Adding the Boolean saves a branch.
+        vector.store(starts, leaves & mask, vector.get(starts, leaves & mask) + (leaves >= 0))
+        vector.store(starts, joins & mask, vector.get(starts, joins & mask) + 1)
+    start = 0
+    for part in range(starts.size):
+        size = vector.get(starts, part)
+        vector.store(starts, part, start)
+        start += size
+
+
+@inlined
+def _append_move(listed: Moves, ends: Array, first: int, i: int, j: int, direction: int) -> None:
+    """List that row i JOINS or LEAVES cluster j, and advance the end of the cluster's part.
+
+    `ends` and `first` are the segment's row of `listed.ends` and its first row.
+    """
     part = j & (ends.size - 1)
-    bits = vector.lowest_bit(ends.size)
-    vector.store(
-        listed.moves,
-        2 * first + vector.get(ends, part),
-        (j >> bits << ROW_BITS | i - first) << 1 | joins,
-    )
+    within_part = j >> vector.lowest_bit(ends.size)
+    move = (within_part << ROW_BITS | (i - first)) << 1 | direction
+    vector.store(listed.moves, 2 * first + vector.get(ends, part), move)
     vector.store(ends, part, vector.get(ends, part) + 1)
 
 
@@ -65,41 +100,30 @@ def list_dense_moves(
     """List the moves of each row from the cluster it is counted in (-1: none) to its label's.
 
     Brings `counted` up to date, and returns how many rows move. The queue counts segments, and
-    `moved` is a thread's scratch for one.
+    `moved` is a thread's int64 scratch for the rows of one.
     """
     moves = 0
-    mask = listed.ends.shape[1] - 1
     while True:
         begin, end = claim(queue)
         if begin >= end:
             return moves
         for segment in range(begin, end):
             first = _first_row(listed, segment)
+            _, count = list_moves(labels, counted, first, _first_row(listed, segment + 1), moved)
             ends = listed.ends[segment]
-            start = 0
-            count = list_moves(labels, counted, first, _first_row(listed, segment + 1), moved)[1]
-            for part in range(ends.size):
-                vector.store(ends, part, 0)
-            for at in range(count if mask else 0):
-                leaves = vector.get(counted, vector.get(moved, at))
-                joins = vector.get(labels, vector.get(moved, at))
-                vector.store(ends, leaves & mask, vector.get(ends, leaves & mask) + (leaves >= 0))
-                vector.store(ends, joins & mask, vector.get(ends, joins & mask) + 1)
-            for part in range(ends.size):
-                size = vector.get(ends, part)
-                vector.store(ends, part, start)
-                start += size
+            _find_part_starts(labels, counted, moved[:count], ends)
             for at in range(count):
                 i = vector.get(moved, at)
                 if vector.get(counted, i) >= 0:
-                    _enter(listed, ends, first, i, vector.get(counted, i), 0)
-                _enter(listed, ends, first, i, vector.get(labels, i), 1)
+                    _append_move(listed, ends, first, i, vector.get(counted, i), LEAVES)
+                _append_move(listed, ends, first, i, vector.get(labels, i), JOINS)
                 vector.store(counted, i, vector.get(labels, i))
             moves += count
 
 
 @inlined
 def _add_gaps(totals: Array, at: int, gaps: Any, w: float, squares: Any) -> Any:
+    """Add w * gaps to a vector of the totals at offset `at`. Return squares + gaps^2."""
     vector.store(totals, at, vector.multiply_add(gaps, w, vector.load_like(totals, at, gaps)))
     return vector.multiply_add(gaps, gaps, squares)
 
@@ -108,92 +132,109 @@ def _add_gaps(totals: Array, at: int, gaps: Any, w: float, squares: Any) -> Any:
 def _add_row(
     sums: DenseSums, at: int, j: int, rows: DenseRows, i: int, w: float, coming: int
 ) -> float:
-    """Add row i, times w, to cluster j's totals at an offset. Return its square about the anchor.
+    """Add w * (row i - anchor j) to the totals from offset `at` on. Return |row i - anchor j|^2.
 
-    Asks for the `coming` row meanwhile.
+    Meanwhile it prefetches the row `coming`.
     """
-    x, anchors = (rows.values, sums.anchors)
-    d = rows.values.shape[1]
+    x = rows.values
+    d = x.shape[1]
     factor = unit(rows, i)
     row = source(rows, i) * d
     later = source(rows, coming) * d
     zeros = vector.zeros_like(vector.load_half(sums.totals, 0))
     squares = zeros
-    whole = d & -HALF
-    for f in range(0, whole, HALF):
+    whole = d & -VECTOR_FEATURES  # d, rounded down to whole vectors
+    for f in range(0, whole, VECTOR_FEATURES):
         vector.prefetch(x, later + f)
-        gaps = vector.load_like(x, row + f, zeros) * factor - vector.load_like(
-            anchors, j * d + f, zeros
-        )
+        gaps = vector.load_like(x, row + f, zeros) * factor
+        gaps -= vector.load_like(sums.anchors, j * d + f, zeros)
         squares = _add_gaps(sums.totals, at + f, gaps, w, squares)
     vector.prefetch(x, later + whole)
-    vector.prefetch(x, later + whole + HALF - 1)
+    vector.prefetch(x, later + whole + VECTOR_FEATURES - 1)
     if whole < d:
         gaps = load_first(x, row + whole, d - whole, zeros) * factor
-        gaps -= load_first(anchors, j * d + whole, d - whole, zeros)
+        gaps -= load_first(sums.anchors, j * d + whole, d - whole, zeros)
         squares = _add_gaps(sums.totals, at + whole, gaps, w, squares)
     return vector.total(squares)
 
 
 @inlined
-def _apply(sums: DenseSums, chunk: int, rows: DenseRows, mine: Array, count: int) -> None:
-    """Apply some moves, each given as its row and then twice its cluster, plus one if it joins."""
+def _unpack_moves(
+    listed: Moves, part: int, segment: int, done: int, end_segment: int, unpacked: Array
+) -> tuple[int, int, int]:
+    """Fill `unpacked` with a part's moves, until it is full or `end_segment` is reached.
+
+    It begins in `segment`, after the `done` moves that have been unpacked before. Returns the
+    `segment` and the `done` to go on with, and how many moves it has written.
+    """
+    parts = listed.ends.shape[1]
+    part_bits = vector.lowest_bit(parts)
+    count = 0
+    while segment < end_segment:
+        first_row = _first_row(listed, segment)
+        start = vector.get(listed.ends, segment * parts + part - 1) if part else 0
+        size = vector.get(listed.ends, segment * parts + part) - start
+        for _ in range(vector.minimum(size - done, len(unpacked) - count)):
+            move = vector.get(listed.moves, 2 * first_row + start + done)
+            position = (move >> 1) & (SEGMENT_ROWS - 1)
+            within_part = move >> (ROW_BITS + 1)
+            vector.store(unpacked, count * MOVE_FIELDS + _ROW, first_row + position)
+            vector.store(unpacked, count * MOVE_FIELDS + _CLUSTER, within_part << part_bits | part)
+            vector.store(unpacked, count * MOVE_FIELDS + _DIRECTION, move & 1)
+            done += 1
+            count += 1
+        if done < size:
+            break
+        segment += 1
+        done = 0
+    return segment, done, count
+
+
+@inlined
+def _apply_moves(sums: DenseSums, chunk: int, rows: DenseRows, unpacked: Array, count: int) -> None:
+    """Apply the first `count` unpacked moves to a chunk's totals and ledger."""
     _, k, width = sums.totals.shape
     for at in range(count):
-        i = vector.get(mine, 2 * at)
-        j = vector.get(mine, 2 * at + 1) >> 1
-        joins = vector.get(mine, 2 * at + 1) & 1
+        i = vector.get(unpacked, at * MOVE_FIELDS + _ROW)
+        j = vector.get(unpacked, at * MOVE_FIELDS + _CLUSTER)
+        direction = vector.get(unpacked, at * MOVE_FIELDS + _DIRECTION)
         w = weight(rows, i)
-        coming = vector.get(mine, 2 * vector.minimum(at + 2 * ROWS_AHEAD, count - 1))
+        ahead = vector.minimum(at + 2 * ROWS_AHEAD, count - 1)
+        coming = vector.get(unpacked, ahead * MOVE_FIELDS + _ROW)
         if w != 0:
-            square = _add_row(
-                sums, (chunk * k + j) * width, j, rows, i, (2 * joins - 1) * w, coming
-            )
-            book(sums.ledger, chunk * k + j, joins, w, square)
+            sign = 2 * direction - 1  # 1 for JOINS and -1 for LEAVES, without a branch
+            square = _add_row(sums, (chunk * k + j) * width, j, rows, i, sign * w, coming)
+            enter_row(sums.ledger, chunk * k + j, direction, w, square)
 
 
 @kernel
 def apply_dense_moves(
-    queue: Array, rows: DenseRows, sums: DenseSums, listed: Moves, mine: Array
+    queue: Array, rows: DenseRows, sums: DenseSums, listed: Moves, unpacked: Array
 ) -> None:
-    """Apply the listed moves. The queue counts the parts of all chunks; `mine` is int64 scratch."""
+    """Apply the listed moves to the chunks' totals and ledgers.
+
+    The queue counts the parts of all chunks, one to a claim. `unpacked` is a thread's int64 scratch
+    with MOVE_FIELDS columns.
+    """
     parts = listed.ends.shape[1]
-    each = len(listed.ends) // len(sums.totals)
-    bits = vector.lowest_bit(parts)
+    chunk_segments = len(listed.ends) // len(sums.totals)
     while True:
         task, end = claim(queue)
         if task >= end:
             return
-        chunk = task >> bits
-        part = task & (parts - 1)
-        count = 0
-        segment = chunk * each
-        at = 0
-        last = 0
-        first = 0
-        while (at < last or segment < (chunk + 1) * each) and not stopped(queue):
-            if at == last:
-                first = _first_row(listed, segment)
-                place = segment * parts + part
-                at = vector.get(listed.ends, place - 1) if part else 0
-                last = vector.get(listed.ends, place)
-                segment += 1
-            for _ in range(vector.minimum(last - at, mine.size // 2 - count)):
-                move = vector.get(listed.moves, 2 * first + at)
-                vector.store(mine, 2 * count, first + (move >> 1 & (SEGMENT_ROWS - 1)))
-                vector.store(
-                    mine, 2 * count + 1, (move >> (ROW_BITS + 1) << bits | part) << 1 | move & 1
-                )
-                at += 1
-                count += 1
-            if 2 * count == mine.size or (at == last and segment == (chunk + 1) * each):
-                _apply(sums, chunk, rows, mine, count)
-                count = 0
+        chunk = task // parts
+        part = task % parts
+        segment = chunk * chunk_segments
+        end_segment = segment + chunk_segments
+        done = 0
+        while segment < end_segment and not stopped(queue):
+            segment, done, count = _unpack_moves(listed, part, segment, done, end_segment, unpacked)
+            _apply_moves(sums, chunk, rows, unpacked, count)
 
 
 @kernel
 def merge_ledgers(chunks: Array, ledger: Array) -> None:
-    """Add up the chunks' ledgers, in order."""
+    """Write to `ledger` the sum of the chunks' ledgers, (chunks, k, LEDGER), taken in order."""
     for at in range(0, ledger.size, LEDGER):
         summed = vector.load_half(chunks, at)
         for chunk in range(1, len(chunks)):
@@ -202,11 +243,13 @@ def merge_ledgers(chunks: Array, ledger: Array) -> None:
 
 
 @kernel
-def find_heaviest(weights: Array, labels: Array, rows: Array) -> None:
-    """Write each cluster's first heaviest row over the -1 in `rows`. No `weights` means ones."""
+def find_heaviest(weights: Array, labels: Array, heaviest: Array) -> None:
+    """Write each cluster's heaviest row to `heaviest`, which is (k,) and all -1 before.
+
+    Of equally heavy rows the first is taken. An empty `weights` stands for ones.
+    """
     for i in range(labels.size):
         j = vector.get(labels, i)
-        if vector.get(rows, j) < 0 or (
-            weights.size and vector.get(weights, i) > vector.get(weights, vector.get(rows, j))
-        ):
-            vector.store(rows, j, i)
+        best = vector.get(heaviest, j)
+        if best < 0 or (weights.size and vector.get(weights, i) > vector.get(weights, best)):
+            vector.store(heaviest, j, i)

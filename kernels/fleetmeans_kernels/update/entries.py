@@ -1,12 +1,13 @@
 """Listing the entries of some sparse rows, so that each term can belong to one thread.
 
-The rows go through in *rounds*, and the terms are cut into ranges, the *parts*. Every thread
-reads a round's terms, a vector at a time, and lists the entries of its own parts for itself.
-Between cores that share no cache, handing lists over would cost more than the sums do. A thread
-works through them in the rows' order, in short loops whose misses of the cache overlap.
+The rows that have moved are collected in batches, the *rounds*, and the terms are cut into ranges,
+the *parts*. Every thread reads all terms of a round, a vector at a time, and lists the entries of
+its own parts for itself. Between cores that share no cache, handing lists over would cost more than
+the sums do. A thread works through its list in the rows' order, in short loops whose misses of the
+cache overlap.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,128 +19,158 @@ from fleetmeans_kernels.runtime.pool import run_job
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import SPAN, append_bits, first_bits, first_lanes
 
-#: A round is full with so many rows, or with so many entries.
+#: The most rows in a round.
 ROUND_ROWS = 1 << 14
+#: Entries with which a round is full, even if it has fewer rows.
 ROUND_ENTRIES = 1 << 18
 #: Entries that a thread lists at a time, besides those of one more row.
 LISTED_ENTRIES = 1024
 #: The most parts.
 MAX_PARTS = 32
-#: A picked entry is its number, with its row's place in the round above so many bits.
+#: A picked entry is one int64: its index in the matrix in this many low bits, and above them the
+#: position of its row in the round.
 ENTRY_BITS = 44
-#: The fields of a row in a round: its entries, the bits of what its values are multiplied by, and
-#: the `move_of` its clusters.
-FIRST, LAST, FACTOR, CLUSTERS, ROW_FIELDS = range(5)
+#: A move is one int64: the cluster that the row joins in this many low bits, and above them the
+#: cluster that it leaves, or -1.
+CLUSTER_BITS = 32
+
+# The columns of `Round.rows`.
+#: The index of the row's first entry in the matrix.
+FIRST = 0
+#: The end of its entries.
+LAST = 1
+#: The bits of the float64 that its values are multiplied by.
+FACTOR = 2
+#: Its move.
+MOVE = 3
+#: The number of columns.
+ROW_FIELDS = 4
 
 
 class Round(NamedTuple):
-    """The rows in hand."""
+    """Some rows that have moved, and whose entries are still to be moved between the sums."""
 
     rows: Array  # (room, ROW_FIELDS) int64
-    size: Array  # (1,) int64: how many there are
-    cuts: Array  # (parts + 1,) int64: the first term of each part, and then their end
+    size: Array  # (1,) int64: how many rows there are
+    cuts: Array  # (parts + 1,) int64: the first term of each part, and then d
 
 
 class Listing(NamedTuple):
-    """The entries that one thread has in hand."""
+    """The entries that one thread has listed. All arrays have the same length."""
 
-    term: Array  # (room,) int64: first the picked entries, and then their terms
-    start: Array  # (room,) int64: the term's place in the table
-    value: Array  # (room,) float64
-    move: Array  # (room,) int64: the row's
-    order: Array  # (2, room) int64: which of them have lines, and which have posting lists
-
-
-@inlined
-def move_of(leaves: int, joins: int) -> int:
-    """Return the cluster that a row leaves (-1: none) and the one that it joins as one number."""
-    return leaves << 32 | joins
+    term: Array  # int64: each entry's term. While the list is made, it holds the picked entries
+    start: Array  # int64: `TermTable.start` of that term
+    value: Array  # float64: the entry's value times its row's factor
+    move: Array  # int64: its row's move
+    in_lines: Array  # int64: the positions in this listing of the entries whose terms have lines
+    in_lists: Array  # int64: the positions of the entries whose terms have posting lists
 
 
 @inlined
-def _pick(rows: SparseRows, work: Round, r: int, parts: Any, picked: Array) -> tuple[int, int]:
-    """Pick the entries of a range of parts, from row r on. Return the next row and their number."""
-    least = vector.get(work.cuts, parts[0])
-    most = vector.get(work.cuts, parts[1]) - 1
+def _pick(
+    rows: SparseRows, round_: Round, position: int, parts: tuple[int, int], picked: Array
+) -> tuple[int, int]:
+    """Write to `picked` the entries whose terms are in a range of parts, coded as by ENTRY_BITS.
+
+    It reads the round's rows from `position` on, until it has LISTED_ENTRIES. Returns the position
+    of the next row, and the number of entries.
+    """
+    first_part, end_part = parts
+    least = vector.get(round_.cuts, first_part)
+    most = vector.get(round_.cuts, end_part) - 1
     no_terms = vector.splat(rows.terms.dtype.type(0))
-    size = vector.get(work.size, 0)
+    size = vector.get(round_.size, 0)
     count = 0
-    while r < size and count < LISTED_ENTRIES:
-        first = vector.get(work.rows, r * ROW_FIELDS + FIRST)
-        last = vector.get(work.rows, r * ROW_FIELDS + LAST)
-        ahead = (
-            vector.get(work.rows, vector.minimum(r + ROWS_AHEAD, size - 1) * ROW_FIELDS + FIRST)
-            - first
-        )
+    while position < size and count < LISTED_ENTRIES:
+        first = vector.get(round_.rows, position * ROW_FIELDS + FIRST)
+        last = vector.get(round_.rows, position * ROW_FIELDS + LAST)
+        coming = vector.minimum(position + ROWS_AHEAD, size - 1)
+        ahead = vector.get(round_.rows, coming * ROW_FIELDS + FIRST) - first
         for entry in range(first, last, LANES):
             prefetch_entry(rows, entry + ahead)
             prefetch_entry(rows, entry + ahead + LANES // 2)
             terms = load_first(rows.terms, entry, last - entry, no_terms)
-            mask = (
-                vector.at_most(least, terms)
-                & vector.at_most(terms, most)
-                & first_lanes(last - entry)
-            )
-            count = append_bits(mask, r << ENTRY_BITS | entry, picked, count)
-        r += 1
-    return r, count
+            in_parts = vector.at_most(least, terms) & vector.at_most(terms, most)
+            mask = in_parts & first_lanes(last - entry)
+            count = append_bits(mask, position << ENTRY_BITS | entry, picked, count)
+        position += 1
+    return position, count
 
 
 @inlined
 def list_entries(
-    rows: SparseRows, table: TermTable, work: Round, r: int, parts: Any, own: Listing
-) -> tuple[int, tuple[int, int]]:
-    """Take the entries of a range of parts in hand, from the round's row r on.
+    rows: SparseRows,
+    table: TermTable,
+    round_: Round,
+    position: int,
+    parts: tuple[int, int],
+    listing: Listing,
+) -> tuple[int, int, int]:
+    """Fill `listing` with the entries of a range of parts, from the round's row at `position` on.
 
-    Returns the next row, and how many entries with lines and with lists there are.
+    Returns the position of the next row, and the lengths of `in_lines` and of `in_lists`.
     """
-    r, count = _pick(rows, work, r, parts, own.term)
-    lines = 0
-    lists = 0
+    position, count = _pick(rows, round_, position, parts, listing.term)
     for at in range(count):
-        code = vector.get(own.term, at)
-        row = (code >> ENTRY_BITS) * ROW_FIELDS
-        entry = code & (1 << ENTRY_BITS) - 1
+        picked = vector.get(listing.term, at)
+        row = (picked >> ENTRY_BITS) * ROW_FIELDS
+        entry = picked & ((1 << ENTRY_BITS) - 1)
         term = vector.get(rows.terms, entry)
-        factor = vector.reinterpret(vector.get(work.rows, row + FACTOR), np.float64)
-        vector.store(own.term, at, term)
-        vector.store(own.start, at, vector.get(table.start, term))
-        vector.store(own.value, at, vector.get_f64(rows.values, entry) * factor)
-        vector.store(own.move, at, vector.get(work.rows, row + CLUSTERS))
+        factor = vector.reinterpret(vector.get(round_.rows, row + FACTOR), np.float64)
+        vector.store(listing.term, at, term)
+        vector.store(listing.start, at, vector.get(table.start, term))
+        vector.store(listing.value, at, vector.get_f64(rows.values, entry) * factor)
+        vector.store(listing.move, at, vector.get(round_.rows, row + MOVE))
+    in_lines = 0
+    in_lists = 0
     for first in range(0, count, SPAN):
-        mask = 0
+        has_list = 0
         present = first_bits(count - first)
         for lane in range(0, SPAN, LANES):
-            mask |= vector.at_most(table.postings, vector.load(own.start, first + lane)) << lane
-        lines = append_bits(~mask & present, first, own.order[0], lines)
-        lists = append_bits(mask & present, first, own.order[1], lists)
-    return r, (lines, lists)
+            starts = vector.load(listing.start, first + lane)
+            has_list |= vector.at_most(table.postings, starts) << lane
+        in_lines = append_bits(~has_list & present, first, listing.in_lines, in_lines)
+        in_lists = append_bits(has_list & present, first, listing.in_lists, in_lists)
+    return position, in_lines, in_lists
 
 
 @inlined
-def listed_entry(own: Listing, at: int) -> tuple[int, float, int, int]:
+def listed_entry(listing: Listing, at: int) -> tuple[int, float, int, int]:
     """Return an entry's start, its value, the cluster it leaves (-1: none) and the one it joins."""
-    move = vector.get(own.move, at)
-    return vector.get(own.start, at), vector.get(own.value, at), move >> 32, move & 0xFFFFFFFF
-
-
-@inlined
-def finish_round(queue: Array, work: Round, apply: Array) -> bool:
-    """Run the job that applies the round, and empty it. Return whether to go on."""
-    going = vector.get(work.size, 0) == 0 or run_job(queue, apply)
-    vector.store(work.size, 0, 0)
-    return going
+    move = vector.get(listing.move, at)
+    leaves = move >> CLUSTER_BITS
+    joins = move & ((1 << CLUSTER_BITS) - 1)
+    return vector.get(listing.start, at), vector.get(listing.value, at), leaves, joins
 
 
 @inlined
 def add_to_round(
-    work: Round, rows: SparseRows, i: int, factor: float, move: int, filled: int
+    round_: Round, rows: SparseRows, i: int, factor: float, leaves: int, joins: int
 ) -> int:
-    """Put a row in a round of so many entries. Return how many it has then, or -1 if it is full."""
+    """Append row i, times a factor, with the clusters that it leaves (-1: none) and joins.
+
+    Returns how many entries the row has.
+    """
     first, last = entries(rows, i)
-    size = vector.get(work.size, 0)
-    for field, value in enumerate((first, last, vector.reinterpret(factor, np.int64), move)):
-        vector.store(work.rows, size * ROW_FIELDS + field, value)
-    vector.store(work.size, 0, size + 1)
-    filled += last - first
-    return -1 if filled >= ROUND_ENTRIES or size + 1 == len(work.rows) else filled
+    size = vector.get(round_.size, 0)
+    at = size * ROW_FIELDS
+    vector.store(round_.rows, at + FIRST, first)
+    vector.store(round_.rows, at + LAST, last)
+    vector.store(round_.rows, at + FACTOR, vector.reinterpret(factor, np.int64))
+    vector.store(round_.rows, at + MOVE, leaves << CLUSTER_BITS | joins)
+    vector.store(round_.size, 0, size + 1)
+    return last - first
+
+
+@inlined
+def is_full(round_: Round, entry_count: int) -> bool:
+    """Tell whether a round whose rows have `entry_count` entries in all is full."""
+    return entry_count >= ROUND_ENTRIES or vector.get(round_.size, 0) == len(round_.rows)
+
+
+@inlined
+def finish_round(queue: Array, round_: Round, apply_round: Array) -> bool:
+    """Run the job `apply_round`, and empty the round. Return False if the call was interrupted."""
+    goes_on = vector.get(round_.size, 0) == 0 or run_job(queue, apply_round)
+    vector.store(round_.size, 0, 0)
+    return goes_on

@@ -1,4 +1,11 @@
-"""What dense and sparse sums share: finding the rows that moved, and each cluster's ledger."""
+"""What dense and sparse sums share: finding the rows that moved, and each cluster's ledger.
+
+A *ledger* is a (k, LEDGER) float64 array with a few totals for each cluster. In it, a row's
+*square* is its squared distance from the point that the cluster's sum is taken about: an anchor
+near the cluster for dense rows, and the origin for sparse ones.
+
+An update's *report* is a (REPORT, k) float64 array, which tells the driver what the update did.
+"""
 
 import numpy as np
 
@@ -9,34 +16,76 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
-#: A ledger's columns: the members of positive weight, their weight and their weighted squared
-#: distance from the cluster's anchor; then the last two for all rows that have left.
-COUNT, WEIGHT, SQUARE, WEIGHT_LEFT, SQUARE_LEFT = range(5)
-#: The columns with their padding: a cache line.
+# The columns of a ledger.
+#: How many rows of positive weight the cluster has.
+COUNT = 0
+#: The sum of their weights.
+WEIGHT = 1
+#: The sum of their squares, each times its weight.
+SQUARE = 2
+#: WEIGHT for all rows that have left the cluster since its sum was built.
+WEIGHT_LEFT = 3
+#: SQUARE for all rows that have left the cluster since its sum was built.
+SQUARE_LEFT = 4
+#: The number of columns, with padding up to a cache line.
 LEDGER = 8
-#: For a row that leaves and one that joins, what each column gains of 1, of w, and of w * square.
-_GAINS = np.zeros((2, 3, LEDGER))
-_GAINS[:, [0, 1, 2], [COUNT, WEIGHT, SQUARE]] = [[-1], [1]]
-_GAINS[0, [1, 2], [WEIGHT_LEFT, SQUARE_LEFT]] = 1
-#: A sum is built anew when what has passed through it is this many times what it holds, in weight
-#: or in squared size. The residue of the differences then stays below about 2^-40 of the spread.
+
+# The rows of a report.
+#: Each center's squared shift.
+SHIFT = 0
+#: The inertia of each cluster to its old center.
+INERTIA = 1
+#: The inertia of each cluster to its plain mean.
+SCATTER = 2
+#: The inertia of each cluster to its new center as that is stored, or NaN if it is not known.
+SETTLED = 3
+#: The number of rows.
+REPORT = 4
+
+# The attention codes. An update of sparse centers returns one as its third count.
+#: The update is complete.
+DONE = 0
+#: No center has moved, since the sums of some clusters must first be built anew.
+REBUILD = 1
+#: No center has moved, since some sum is about zero and so has no direction for the cosine metric.
+NO_MEAN = 2
+#: The centers have moved, but some inertias in the report must be measured from the rows.
+DOUBTFUL = 3
+
+# Which way a row moves. The values are used as an index and as a bit.
+LEAVES = 0
+JOINS = 1
+
+#: A sum is built anew when the weight that has left it is this many times the weight that it holds.
+#: The rounding that the subtractions leave behind then stays below about 2^-40 of the spread.
 WEIGHT_RESIDUE = 2.0**12
+#: The corresponding limit for the squares that have passed through a sum, over those it holds.
 SQUARE_RESIDUE = 2.0**24
-#: The rows of an update's report: each center's squared SHIFT, and its members' inertia to their
-#: plain mean (SCATTER), to the old center (INERTIA) and to the new one (SETTLED, or NaN).
-SHIFT, INERTIA, SCATTER, SETTLED, REPORT = range(5)
-#: Why a sparse update needs attention: a sum must be built anew, a center has no direction, or it
-#: is done but an inertia is in doubt.
-REBUILD, NO_MEAN, DOUBTFUL = range(1, 4)
-#: Below this share of the squared sizes, their difference says too little of the inertia.
+#: An inertia that is found by subtraction is in doubt below this share of the cluster's SQUARE.
 CANCELLED = 1e-3
+
+# A row of weight w adds  per_row + w * per_weight + w * square * per_square  to its cluster's line
+# of the ledger. These three vectors are `_GAINS[direction]`, so that no branch picks the columns.
+_PER_ROW = 0
+_PER_WEIGHT = 1
+_PER_SQUARE = 2
+_GAIN_VECTORS = 3
+_GAINS = np.zeros((2, _GAIN_VECTORS, LEDGER))
+_GAINS[JOINS, _PER_ROW, COUNT] = 1
+_GAINS[JOINS, _PER_WEIGHT, WEIGHT] = 1
+_GAINS[JOINS, _PER_SQUARE, SQUARE] = 1
+_GAINS[LEAVES, _PER_ROW, COUNT] = -1
+_GAINS[LEAVES, _PER_WEIGHT, WEIGHT] = -1
+_GAINS[LEAVES, _PER_SQUARE, SQUARE] = -1
+_GAINS[LEAVES, _PER_WEIGHT, WEIGHT_LEFT] = 1
+_GAINS[LEAVES, _PER_SQUARE, SQUARE_LEFT] = 1
 
 
 @inlined
 def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array) -> tuple[int, int]:
-    """List rows from `first` on whose label is not the cluster that they are counted in.
+    """Write to `out` each row i from `first` on for which `labels[i] != counted[i]`.
 
-    Stops at `last` or when `out` is full, and returns the next row and the count.
+    Stops at `last` or when `out` is full. Returns the next row to look at, and the rows written.
     """
     count = 0
     while first + LANES <= last and count + LANES <= out.size:
@@ -45,70 +94,86 @@ def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array)
         first += LANES
     while first < last and count < out.size:
         vector.store(out, count, first)
-        count += vector.get(labels, first) != vector.get(counted, first)
+        count += vector.get(labels, first) != vector.get(counted, first)  # saves a branch
         first += 1
     return first, count
 
 
 @inlined
-def book(ledger: Array, cluster: int, joins: int, weight: float, square: float) -> None:
-    """Enter a row that joins a cluster (1) or leaves it (0)."""
-    at = 3 * LEDGER * joins
-    gains = vector.multiply_add(
-        vector.load_half(_GAINS, at + LEDGER), weight, vector.load_half(_GAINS, at)
-    )
-    gains = vector.multiply_add(vector.load_half(_GAINS, at + 2 * LEDGER), weight * square, gains)
+def enter_row(ledger: Array, cluster: int, direction: int, weight: float, square: float) -> None:
+    """Update a cluster's line of the ledger for a row that JOINS or LEAVES the cluster."""
+    at = _GAIN_VECTORS * LEDGER * direction
+    per_row = vector.load_half(_GAINS, at + _PER_ROW * LEDGER)
+    per_weight = vector.load_half(_GAINS, at + _PER_WEIGHT * LEDGER)
+    per_square = vector.load_half(_GAINS, at + _PER_SQUARE * LEDGER)
+    gains = vector.multiply_add(per_weight, weight, per_row)
+    gains = vector.multiply_add(per_square, weight * square, gains)
     vector.store(ledger, cluster * LEDGER, vector.load_half(ledger, cluster * LEDGER) + gains)
 
 
 @inlined
-def book_move(ledger: Array, leaves: int, joins: int, weight: float, square: float) -> None:
-    """Enter a row that leaves one cluster (-1: none) for another, with its square about zero."""
+def enter_move(ledger: Array, leaves: int, joins: int, weight: float, square: float) -> None:
+    """Update the ledger for a sparse row that leaves one cluster (-1: none) and joins another.
+
+    `square` is the row's squared length.
+    """
     if leaves >= 0:
-        book(ledger, leaves, 0, weight, square)
-    book(ledger, joins, 1, weight, square)
+        enter_row(ledger, leaves, LEAVES, weight, square)
+    enter_row(ledger, joins, JOINS, weight, square)
+
+
+@inlined
+def divisor_of(ledger: Array, cluster: int) -> float:
+    """Return what a cluster's sum is divided by to give its mean: its weight, or one if empty."""
+    at = cluster * LEDGER
+    return vector.get(ledger, at + WEIGHT) if vector.get(ledger, at + COUNT) else 1.0
 
 
 @inlined
 def needs_rebuild(ledger: Array, cluster: int, held: float) -> bool:
-    """Tell whether a sum's rounding is too large beside the squared size that it holds."""
+    """Tell whether a cluster's sum has gathered so much rounding that it must be built anew.
+
+    `held` is the sum of weighted squares beside which the rounding must be small.
+    """
     at = cluster * LEDGER
     passed = abs(vector.get(ledger, at + SQUARE)) + vector.get(ledger, at + SQUARE_LEFT)
     # A fresh sum about its heaviest member has passed at most count + 1 times what it holds.
-    fine = passed <= vector.maximum(4 * vector.get(ledger, at + COUNT), SQUARE_RESIDUE) * held
-    return not fine or vector.get(ledger, at + WEIGHT_LEFT) > WEIGHT_RESIDUE * vector.get(
-        ledger, at + WEIGHT
-    )
+    most_passed = vector.maximum(4 * vector.get(ledger, at + COUNT), SQUARE_RESIDUE) * held
+    most_left = WEIGHT_RESIDUE * vector.get(ledger, at + WEIGHT)
+    squares_are_fine = passed <= most_passed  # False for NaN
+    return not squares_are_fine or vector.get(ledger, at + WEIGHT_LEFT) > most_left
 
 
 @inlined
-def any_rebuild(ledger: Array, out: Array) -> bool:
-    """Flag the inexact sums among those taken about the origin. Tell whether there is one."""
+def flag_inexact_sums(ledger: Array, inexact: Array) -> bool:
+    """Write to `inexact`, (k,) bool, which sparse sums need a rebuild. Tell whether any does."""
     found = False
-    for j in range(out.size):
-        vector.store(out, j, needs_rebuild(ledger, j, vector.get(ledger, j * LEDGER + SQUARE)))
-        found |= vector.get(out, j)
+    for j in range(inexact.size):
+        vector.store(inexact, j, needs_rebuild(ledger, j, vector.get(ledger, j * LEDGER + SQUARE)))
+        found |= vector.get(inexact, j)
     return found
 
 
 @kernel
-def flag_rebuilds(ledger: Array, out: Array) -> tuple[int, int, int]:
-    """Do that as a job."""
-    return 0, 0, REBUILD * any_rebuild(ledger, out)
+def flag_rebuilds(ledger: Array, inexact: Array) -> tuple[int, int, int]:
+    """Run `flag_inexact_sums` as a job. The third count is REBUILD if it flags a sum, else DONE."""
+    attention = REBUILD if flag_inexact_sums(ledger, inexact) else DONE
+    return 0, 0, attention
 
 
 @inlined
 def report_sparse(
     table: TermTable, ledger: Array, j: int, shift: float, explained: float, report: Array
 ) -> bool:
-    """Report on a sum about the origin, whose mean accounts for so much of its squares.
+    """Fill column j of the report for a cluster of sparse rows.
 
-    Returns whether that leaves the inertia in doubt.
+    `shift` is the center's squared shift, and `explained` is weight * |mean|^2. The scatter is the
+    cluster's SQUARE less that. Returns whether this subtraction leaves the scatter in doubt.
     """
-    several = ledger[j, COUNT] > 1
-    scatter = ledger[j, SQUARE] - explained if several else 0.0
+    has_several_rows = ledger[j, COUNT] > 1
+    scatter = ledger[j, SQUARE] - explained if has_several_rows else 0.0
     report[SHIFT, j] = shift
     report[SCATTER, j] = scatter
     report[INERTIA, j] = scatter + ledger[j, WEIGHT] * shift
     report[SETTLED, j] = np.nan if vector.holds_float32(table.values) else scatter
-    return several and scatter < CANCELLED * ledger[j, SQUARE]
+    return has_several_rows and scatter < CANCELLED * ledger[j, SQUARE]

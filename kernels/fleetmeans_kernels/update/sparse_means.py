@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.centers import LOW, TermTable, copy_to_screen, has_term_lines, list_end
 from fleetmeans_kernels.data.term_changes import TermChanges, note, note_quad
-from fleetmeans_kernels.data.term_table import add_square, clear
+from fleetmeans_kernels.data.term_table import add_square, clear_report
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
@@ -12,41 +12,68 @@ from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.sparse_sums import SparseSums
 
-#: The rows of a chunk's report, for new values v' and old ones v. The first two are the HIGH and
-#: the LOW part of the sum of v'^2; these are the sums of (v' - v)^2, of (v' - v) v, and of
-#: (v' - v)^2 for the values that rise.
-STEP, CROSS, RISE, CHUNK_REPORT = range(LOW + 1, LOW + 5)
+# The rows of a chunk's report. Each has a sum over the chunk's terms for every center, of its new
+# values v' and its old ones v. The rows HIGH and LOW come first, with the sum of v'^2.
+#: The sum of (v' - v)^2.
+STEP = LOW + 1
+#: The sum of (v' - v) v.
+CROSS = LOW + 2
+#: The sum of (v' - v)^2 for the values that rise.
+RISE = LOW + 3
+#: The number of rows.
+CHUNK_REPORT = LOW + 4
+
+# The flags in `Division.state`.
+#: This update divides only the touched terms, and does not report the sums of v'^2.
+IS_PARTIAL = 0
+#: The last update allows this one to be partial.
+MAY_BE_PARTIAL = 1
+#: The caller has saved the centers that would lose their direction, so the update goes ahead.
+IGNORES_NO_MEAN = 2
+#: The number of flags.
+STATE_FLAGS = 3
 
 
-#: Whether this update is partial, and its chunks' reports have no HIGH and LOW; whether the next
-#: may be; and whether the centers without a direction have been put aside.
-PARTIAL, PARTIAL_IS_SAFE, LOST_ARE_KEPT, STATE = range(4)
+class Snapshot(NamedTuple):
+    """The clusters as they were when the latest update began."""
+
+    ledger: Array  # (k, LEDGER) float64; NaN for a cluster that is to count as changed
+    factor: Array  # (k,) float64: a copy of `TermTable.factor`
+    square: Array  # (k,) float64: a copy of the HIGH row of `TermTable.square`
 
 
 class Division(NamedTuple):
-    """What an update divides by, and what it knows of the one before."""
+    """Which sums an update divides, by what, and what it keeps for the next update and pass."""
 
-    divisors: Array  # (stride,) float64
-    stale: Array  # (stride,) uint8: the clusters to bring up to date
-    ledger: Array  # (k, LEDGER) float64: as it was averaged, or NaN
-    factor: Array  # (k,) float64: the table's, before the update
-    square: Array  # (k,) float64: the same
-    error: Array  # (k,) float64: at least how far the table's sum of squares is from the true one
-    terms: Array  # int64: room for a list of the terms to divide
-    cuts: Array  # (chunks + 1,) int64: where each chunk of them begins
-    state: Array  # (STATE,) int64
+    divisors: Array  # (stride,) float64: for each cluster
+    stale: Array  # (stride,) uint8: flags for the clusters whose values must be written
+    touched: Array  # (d,) uint8: flags for the terms of the rows that have moved; may be empty
+    terms: Array  # int64: the touched terms in rising order, and unused room after them
+    cuts: Array  # (chunks + 1,) int64: where each chunk begins among the terms to divide
+    state: Array  # (STATE_FLAGS,) int64
+    old: Snapshot
+    square_error: Array  # (k,) float64: a bound on the error of `TermTable.square`
     changes: TermChanges
     spared: Array  # `SparseCenters.spared`
+    factored: Array  # `SparseCenters.factored`
+
+
+class MeansScratch(NamedTuple):
+    """One thread's scratch for `sparse_means`."""
+
+    old_values: Array  # (stride,) float64: a term's value in each center; zeros between terms
+    stale_quads: Array  # (stride,) int64: the first center of each QUAD that has a stale one
 
 
 @inlined
 def _add_product(report: Array, at: int, a: Any, b: Any) -> None:
+    """Add a * b to the report at offset `at`, for scalars or for vectors."""
     vector.store(report, at, vector.multiply_add(a, b, vector.load_like(report, at, a)))
 
 
 @inlined
-def _report_step(report: Array, division: Division, j: int, old: Any, new: Any) -> None:
-    stride = division.divisors.size
+def _report_step(report: Array, stride: int, j: int, old: Any, new: Any) -> None:
+    """Add the change in a value of center j, or of QUAD centers, to STEP, CROSS and RISE."""
     step = new - old
     _add_product(report, STEP * stride + j, step, step)
     _add_product(report, CROSS * stride + j, step, old)
@@ -54,113 +81,138 @@ def _report_step(report: Array, division: Division, j: int, old: Any, new: Any) 
 
 
 @inlined
-def _set_mean(
-    table: TermTable,
-    division: Division,
-    term: int,
-    place: int,
-    mean: Any,
-    old: Any,
-    report: Array,
-    j: int,
-) -> Any:
-    """Store one mean or a quad of them, report on it for center j, and return it as stored."""
+def _report_mean(report: Array, division: Division, j: int, old: Any, new: Any) -> None:
+    """Add a new value of center j, or of QUAD centers from j on, to a chunk's report."""
+    stride = division.divisors.size
+    if not vector.get(division.state, IS_PARTIAL):
+        add_square(report, stride, j, new)
+    _report_step(report, stride, j, old, new)
+
+
+@inlined
+def _store_mean(table: TermTable, term: int, offset: int, j: int, mean: Any) -> Any:
+    """Write center j's value for a term, or QUAD centers', to the table and to its screen.
+
+    Returns the mean as it is stored, which is rounded if the table is float32.
+    """
     mean = vector.rounded_like(mean, table.values)
-    vector.store(table.values, place, mean)
-    copy_to_screen(table, term, place, j, mean)
-    if not vector.get(division.state, PARTIAL):
-        add_square(report, table.stride, j, mean)
-    _report_step(report, division, j, old, mean)
+    vector.store(table.values, offset, mean)
+    copy_to_screen(table, term, offset, j, mean)
     return mean
 
 
 @inlined
 def _adopt_owners(
-    table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, old: Array
+    table: TermTable,
+    sums: SparseSums,
+    division: Division,
+    term: int,
+    report: Array,
+    old_values: Array,
 ) -> None:
-    """Give a list the sums' owners, each with its old value, and report those that drop out."""
+    """Give a term's list in the table the owners that its list in the sums has, in their order.
+
+    An owner that stays keeps its old value, and a new one gets zero. One that drops out is reported
+    and noted as a change to zero. `old_values` is all zeros before and after.
+    """
     start = vector.get(table.start, term)
-    before = list_end(table, table.owner, start)
-    after = list_end(table, sums.owner, start)
-    for place in range(start, before):
-        vector.store(
-            old,
-            vector.get(table.owner, place - table.postings),
-            vector.get_f64(table.values, place),
-        )
-    for place in range(start, after):
-        j = vector.get(sums.owner, place - table.postings)
-        vector.store(table.values, place, vector.get(old, j))
-        vector.store(old, j, 0.0)
-    for place in range(start, before):
-        j = vector.get(table.owner, place - table.postings)
-        _report_step(report, division, j, vector.get(old, j), 0.0)
+    old_end = list_end(table, table.owner, start)
+    new_end = list_end(table, sums.owner, start)
+    for offset in range(start, old_end):
+        j = vector.get(table.owner, offset - table.postings)
+        vector.store(old_values, j, vector.get_f64(table.values, offset))
+    for offset in range(start, new_end):
+        j = vector.get(sums.owner, offset - table.postings)
+        vector.store(table.values, offset, vector.get(old_values, j))
+        vector.store(old_values, j, 0.0)
+    # Only the owners that drop out still have a value here. The others add zeros to the report.
+    for offset in range(start, old_end):
+        j = vector.get(table.owner, offset - table.postings)
+        _report_step(report, division.divisors.size, j, vector.get(old_values, j), 0.0)
         if division.changes.noted.size:
-            note(division.changes, term, j, vector.get(old, j), 0.0)
-        copy_to_screen(table, term, place, j, 0.0)
-        vector.store(old, j, 0.0)
-    for place in range(start - 1, after):
-        vector.store(
-            table.owner, place - table.postings, vector.get(sums.owner, place - table.postings)
-        )
+            note(division.changes, term, j, vector.get(old_values, j), 0.0)
+        copy_to_screen(table, term, offset, j, 0.0)
+        vector.store(old_values, j, 0.0)
+    for offset in range(start - 1, new_end):  # the list's length, and then its owners
+        owner = vector.get(sums.owner, offset - table.postings)
+        vector.store(table.owner, offset - table.postings, owner)
     vector.store(sums.counts, start - 1, 0)
 
 
 @inlined
 def _prefetch_term(table: TermTable, sums: SparseSums, terms: Array, at: int) -> None:
-    """Ask for what a later term needs, and for where a still later one lies."""
+    """Prefetch the sums and values of a term after `terms[at]`, and the start of a later one."""
     term = vector.get(terms, vector.minimum(at + TERMS_AHEAD, terms.size - 1))
     later = vector.get(terms, vector.minimum(at + 4 * TERMS_AHEAD, terms.size - 1))
     vector.prefetch(table.start, later)
     start = vector.get(table.start, term)
     if start < table.postings:
-        for place in range(
-            start, start + vector.minimum(table.stride, 2 * LANES), vector.per_line(sums.totals)
-        ):
-            vector.prefetch(sums.totals, place)
-            vector.prefetch(table.values, place)
+        end = start + vector.minimum(table.stride, 2 * LANES)
+        for offset in range(start, end, vector.per_line(sums.totals)):
+            vector.prefetch(sums.totals, offset)
+            vector.prefetch(table.values, offset)
             if not table.float16.size:
-                vector.prefetch(table.screen, place)
+                vector.prefetch(table.screen, offset)
     else:
         vector.prefetch(table.owner, start - table.postings)
         vector.prefetch(sums.owner, start - table.postings)
         vector.prefetch(sums.counts, start)
         vector.prefetch(sums.totals, start)
         vector.prefetch(table.values, start)
-    vector.prefetch(
-        table.float16, term * table.float16.shape[1] if has_term_lines(table) else start
-    )
+    in_float16 = term * table.float16.shape[1] if has_term_lines(table) else start
+    vector.prefetch(table.float16, in_float16)
 
 
 @inlined
 def _divide_line(
     table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, quads: Array
 ) -> None:
+    """Write the means of a term that has a line, for QUAD centers from each of `quads` on."""
     start = vector.get(table.start, term)
     for quad in range(quads.size):
         j = vector.get(quads, quad)
         means = vector.load_quad(sums.totals, start + j) / vector.load_quad(division.divisors, j)
         old = vector.load_quad(table.values, start + j)
-        means = _set_mean(table, division, term, start + j, means, old, report, j)
+        means = _store_mean(table, term, start + j, j, means)
+        _report_mean(report, division, j, old, means)
         if division.changes.noted.size:
             note_quad(division.changes, term, j, old, means)
 
 
 @inlined
 def _divide_list(
-    table: TermTable, sums: SparseSums, division: Division, term: int, report: Array, old: Array
+    table: TermTable,
+    sums: SparseSums,
+    division: Division,
+    term: int,
+    report: Array,
+    old_values: Array,
 ) -> None:
+    """Write the means of a term that has a posting list, for all the list's owners."""
     start = vector.get(table.start, term)
     end = list_end(table, sums.owner, start)
-    if vector.get(sums.counts, start - 1) or end != list_end(table, table.owner, start):
-        _adopt_owners(table, sums, division, term, report, old)
-    for place in range(start, end):
-        j = vector.get(table.owner, place - table.postings)
-        mean = vector.get(sums.totals, place) / vector.get(division.divisors, j)
-        before = vector.get_f64(table.values, place)
-        mean = _set_mean(table, division, term, place, mean, before, report, j)
+    owners_have_changed = vector.get(sums.counts, start - 1)
+    if owners_have_changed or end != list_end(table, table.owner, start):
+        _adopt_owners(table, sums, division, term, report, old_values)
+    for offset in range(start, end):
+        j = vector.get(table.owner, offset - table.postings)
+        mean = vector.get(sums.totals, offset) / vector.get(division.divisors, j)
+        old = vector.get_f64(table.values, offset)
+        mean = _store_mean(table, term, offset, j, mean)
+        _report_mean(report, division, j, old, mean)
         if division.changes.noted.size:
-            note(division.changes, term, j, before, mean)
+            note(division.changes, term, j, old, mean)
+
+
+@inlined
+def _list_stale_quads(stale: Array, out: Array) -> int:
+    """Write to `out` the first center of each QUAD that has a stale one. Return how many."""
+    count = 0
+    for j in range(0, stale.size, QUAD):
+        if vector.differs(vector.load_record(stale, j), 0):
+            vector.store(out, count, j)
+            count += 1
+    return count
 
 
 @kernel
@@ -168,36 +220,33 @@ def sparse_means(
     queue: Array,
     table: TermTable,
     sums: SparseSums,
-    every: Array,
+    all_terms: Array,
     division: Division,
     reports: Array,
-    old: Array,
-    quads: Array,
+    scratch: MeansScratch,
 ) -> None:
-    """Replace the table's values for some terms with the sums over the divisors.
+    """Replace the table's values with the sums over the divisors, and keep its screen in step.
 
-    Those are the division's in a partial update, and else `every` one. A task is a chunk of them,
-    and writes `reports[t]`. In a line, QUAD clusters are passed over if none is stale. `old` is a
-    thread's (stride,) zeros, and `quads` its int64 scratch.
+    A partial update does so for `division.terms`, and a full one for `all_terms`. The queue counts
+    chunks of those terms, and each chunk fills its own `reports[chunk]`, (CHUNK_REPORT, stride).
+    `table.square` and `table.factor` are left to the caller.
     """
-    count = 0
     cuts = division.cuts
-    terms = (
-        division.terms[: cuts[cuts.size - 1]] if vector.get(division.state, PARTIAL) else every[:]
-    )
-    for j in range(0, table.stride, QUAD):
-        vector.store(quads, count, j)
-        count += vector.differs(vector.load_record(division.stale, j), 0) != 0
+    terms = division.terms if vector.get(division.state, IS_PARTIAL) else all_terms
+    terms = terms[: cuts[cuts.size - 1]]
+    quad_count = _list_stale_quads(division.stale, scratch.stale_quads)
+    quads = scratch.stale_quads[:quad_count]
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for chunk in range(first, last):
-            clear(reports[chunk], CHUNK_REPORT)
+            report = reports[chunk]
+            clear_report(report, CHUNK_REPORT)
             for at in range(vector.get(cuts, chunk), vector.get(cuts, chunk + 1)):
                 term = vector.get(terms, at)
                 _prefetch_term(table, sums, terms, at)
                 if vector.get(table.start, term) < table.postings:
-                    _divide_line(table, sums, division, term, reports[chunk], quads[:count])
+                    _divide_line(table, sums, division, term, report, quads)
                 else:
-                    _divide_list(table, sums, division, term, reports[chunk], old)
+                    _divide_list(table, sums, division, term, report, scratch.old_values)

@@ -1,7 +1,9 @@
 """The center update for sparse rows, and what it reports.
 
-When few rows have moved, an update is *partial*: only the terms that they touch are divided anew,
-by the divisors of the last full update, and the table's factors make up the difference.
+Center j is its stored values v times its factor f. A *full* update divides the sums of all terms
+by new divisors. When few rows have moved, an update is *partial*: only the terms that those rows
+touch are divided anew, by the divisors of the last full update, and the factors make up the
+difference. Below, v' and f' are the values and the factor after the update.
 """
 
 from typing import NamedTuple
@@ -17,44 +19,47 @@ from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.update.dense import NO_DIRECTION
 from fleetmeans_kernels.update.ledger import (
     CANCELLED,
-    COUNT,
+    DONE,
     DOUBTFUL,
     INERTIA,
     LEDGER,
     NO_MEAN,
     REBUILD,
-    SHIFT,
     SQUARE,
     WEIGHT,
     WEIGHT_LEFT,
-    any_rebuild,
+    divisor_of,
+    flag_inexact_sums,
     report_sparse,
 )
 from fleetmeans_kernels.update.sparse_means import (
     CROSS,
-    LOST_ARE_KEPT,
-    PARTIAL,
-    PARTIAL_IS_SAFE,
+    IGNORES_NO_MEAN,
+    IS_PARTIAL,
+    MAY_BE_PARTIAL,
     RISE,
     STEP,
     Division,
 )
 
-#: An update is partial only while no weight has changed this much since the last full one, nor a
-#: sum's length grown so. Values then stay below 2 * DRIFT times the rows', as float16 needs.
+#: An update is partial only while no weight has changed by this factor since the last full one, and
+#: no sum's length has grown by it. Values then stay below 2 * DRIFT times the rows', for float16.
 DRIFT = 64
-#: Share of the terms from which the notes of an update include the centers' growth. All terms then
-#: have notes, which makes the rows' bounds tighter, and slower to loosen.
+#: In a partial update under the cosine metric, a sum was at least this many times as long as all
+#: the rows that have since joined or left it. So it cannot have come near zero.
+LENGTH_OVER_MOVES = 1.1
+#: Share of touched terms from which a full update's `TermChanges` include the centers' growth. All
+#: terms then have notes, which makes the rows' bounds tighter, and slower to loosen.
 MANY_TOUCHED = 0.04
 
 
 class UpdateJobs(NamedTuple):
-    """The bound jobs of an update, which all write the chunks' `reports`."""
+    """The bound jobs that an update runs, and the array that they all write."""
 
     divide: Array  # `sparse_means`
     square_values: Array  # `sum_squares` of the table
     square_sums: Array  # `sum_squares` of the sums
-    reports: Array
+    reports: Array  # (chunks, CHUNK_REPORT or more, stride) float64: each chunk's sums over terms
 
 
 class UpdateRules(NamedTuple):
@@ -62,204 +67,324 @@ class UpdateRules(NamedTuple):
 
     cosine: bool
     weighted: bool
-    most_touched: int  # terms in a partial update; -1 if there are none
-    chunk_starts: Array  # the first column of each chunk, and then their end
-    cuts: Array  # the same for the list of every term
+    most_touched: int  # the most terms in a partial update; -1 if no update may be partial
+    chunk_starts: Array  # (chunks + 1,): the first column of each chunk, and then d
+    cuts: Array  # (chunks + 1,): where each chunk begins in the list of all terms, and then its end
+
+
+class Outcome(NamedTuple):
+    """What an update tells its caller."""
+
+    report: Array  # (REPORT, k) float64
+    inexact: Array  # (k,) bool: with the code REBUILD, the clusters whose sums must be built anew
+    directionless: Array  # (k,) bool: with the code NO_MEAN, the clusters whose sums are about zero
 
 
 @inlined
-def _list_touched(touched: Array, division: Division, chunk_starts: Array) -> int:
-    """List the flagged terms with their cuts, clear the flags, and count them."""
+def _over_chunks(reports: Array, row: int, j: int) -> float:
+    """Return center j's total over all chunks, for one row of the chunks' reports."""
+    total = 0.0
+    for chunk in range(len(reports)):
+        total += reports[chunk, row, j]
+    return total
+
+
+# Before the sums are divided
+
+
+@inlined
+def _count_below(rising: Array, count: int, limit: int) -> int:
+    """Return how many of the sorted numbers `rising[:count]` are below `limit`."""
+    low = 0
+    high = count
+    while low < high:
+        middle = (low + high) >> 1
+        is_below = vector.get(rising, middle) < limit
+        low = middle + 1 if is_below else low
+        high = high if is_below else middle
+    return low
+
+
+@inlined
+def _list_touched(division: Division, chunk_starts: Array) -> int:
+    """Fill `division.terms` and `cuts` from the flags in `touched`, and clear those flags.
+
+    Returns how many terms were flagged.
+    """
+    touched = division.touched
     count = 0
     for first in range(0, touched.size, vector.per_line(touched)):
         flags = vector.load_line(touched, first)
         count = append_bits(vector.differs(flags, 0), first, division.terms, count)
         vector.store(touched, first, vector.zeros_like(flags))
     for chunk in range(chunk_starts.size):
-        low = 0
-        high = count
-        while low < high:
-            middle = (low + high) >> 1
-            below = vector.get(division.terms, middle) < vector.get(chunk_starts, chunk)
-            low = middle + 1 if below else low
-            high = high if below else middle
-        vector.store(division.cuts, chunk, low)
+        cut = _count_below(division.terms, count, vector.get(chunk_starts, chunk))
+        vector.store(division.cuts, chunk, cut)
     return count
 
 
 @inlined
-def _begin_update(
-    table: TermTable, ledger: Array, division: Division, cosine: bool, weighted: bool
-) -> bool:
-    """Fill all of `division` for a partial update. Return whether the divisors may stay."""
-    may_stay = True
+def _may_keep_divisors(table: TermTable, ledger: Array, division: Division, cosine: bool) -> bool:
+    """Tell whether the divisors of the last full update still suit every cluster."""
+    old_ledger = division.old.ledger
+    may_keep = True
     for j in range(len(ledger)):
-        size = vector.get(division.divisors, j)
+        divisor = vector.get(division.divisors, j)
         if cosine:  # no sum may come near zero, where its old center would be needed
-            length = size / vector.get(table.factor, j)
-            left = ledger[j, WEIGHT_LEFT] - division.ledger[j, WEIGHT_LEFT]
-            joined = ledger[j, WEIGHT] - division.ledger[j, WEIGHT]
-            may_stay &= 1.1 * (2 * left + joined) < length < DRIFT * size
+            length = divisor / vector.get(table.factor, j)
+            left = ledger[j, WEIGHT_LEFT] - old_ledger[j, WEIGHT_LEFT]
+            gained = ledger[j, WEIGHT] - old_ledger[j, WEIGHT]
+            moved = 2 * left + gained  # the weight that has left, plus the weight that has joined
+            may_keep &= LENGTH_OVER_MOVES * moved < length < DRIFT * divisor
         else:
-            may_stay &= size / DRIFT < ledger[j, WEIGHT] < size * DRIFT
-        # Every row that joins or leaves shows in the ledger, unless it is too light to.
-        stale = weighted
-        for at in range(j * LEDGER, (j + 1) * LEDGER):
-            stale |= vector.get(ledger, at) != vector.get(division.ledger, at)
-            vector.store(division.ledger, at, vector.get(ledger, at))
-        division.stale[j] = stale
-        division.factor[j] = vector.get(table.factor, j)
-        division.square[j] = vector.get(table.square, j)
-    return may_stay
+            may_keep &= divisor / DRIFT < ledger[j, WEIGHT] < divisor * DRIFT
+    return may_keep
 
 
 @inlined
-def _summed(reports: Array, row: int, j: int) -> float:
-    result = 0.0
-    for chunk in range(len(reports)):
-        result += reports[chunk, row, j]
-    return result
-
-
-@inlined
-def _sum_error(additions: int) -> float:
-    """Return the relative error of a float64 sum of so many products of rounded differences."""
-    return 1.01 * (additions + 4) * ROUNDING_F64
-
-
-@inlined
-def _add_square_changes(
-    table: TermTable, division: Division, reports: Array, additions: int
-) -> bool:
-    """Add a partial update's changes to the sums of squares, and its rounding to their `error`.
-
-    No sum in the reports took more `additions`. Returns whether an error is beyond SQUARE_ERROR;
-    the squares must then be summed anew. docs/exactness.md derives the bound.
-    """
-    spent = False
-    for j in range(division.error.size):
-        step = _summed(reports, STEP, j)
-        cross = _summed(reports, CROSS, j)
-        old = vector.get(table.square, j)
-        new = old + (2 * cross + step)
-        if step > 0:
-            terms = step + 2 * vector.root(step) * vector.root(old)
-            division.error[j] += _sum_error(additions) * terms + 2 * ROUNDING_F64 * abs(new)
-        vector.store(table.square, j, new)
-        spent |= division.error[j] > SQUARE_ERROR * new
-    return spent
-
-
-@inlined
-def _squared_shift(division: Division, j: int, new: float, reports: Array, additions: int) -> float:
-    """Return at least |f' v' - f v|^2, for the `new` factor f' and the old one f."""
-    old = vector.get(division.factor, j)
-    step = _summed(reports, STEP, j)
-    parts = new * new * step + vector.squared(new - old) * vector.get(division.square, j)
-    # The cross term may cancel the others, so their errors are added outright.
-    margin = (new != old) * parts * (2 * SQUARE_ERROR + 4 * _sum_error(additions))
-    return parts + 2 * new * (new - old) * _summed(reports, CROSS, j) + margin
-
-
-@inlined
-def _note_sides(
-    division: Division, j: int, new: float, shift: float, reports: Array, additions: int
-) -> None:
-    """Add to `spared` by how much the rising and the falling part of a step are shorter than it.
-
-    `new` is center j's factor, and `shift` the squared step that is added to its travel.
-    """
-    both = _summed(reports, STEP, j)
-    rising = _summed(reports, RISE, j)
-    margin = 4 * _sum_error(additions) * both
-    scaling = abs(new - vector.get(division.factor, j)) * vector.root(
-        vector.get(division.square, j)
-    )
-    for side, part in ((RISEN, rising), (FALLEN, both - rising)):
-        length = (new * vector.root(part + margin) + scaling) * UP
-        division.spared[side, j] += vector.maximum(vector.root(shift) - length, 0.0)
-
-
-@inlined
-def _end_update(
-    table: TermTable,
-    ledger: Array,
-    division: Division,
-    reports: Array,
-    additions: int,
-    cosine: bool,
-    lost: Array,
-    out: Array,
-) -> tuple[bool, bool]:
-    """Set the factors after a partial update, and fill `out` by `report_sparse`.
-
-    Returns whether some inertia is in doubt, and whether their sum is far from that.
-    """
-    doubtful = False
-    squares = 0.0
-    explained_in_all = 0.0
+def _snapshot(table: TermTable, ledger: Array, division: Division, weighted: bool) -> None:
+    """Flag as `stale` the clusters that may have changed, and then update `division.old`."""
+    old = division.old
     for j in range(len(ledger)):
-        weight = ledger[j, WEIGHT]
-        size = vector.get(division.divisors, j)
-        if vector.get(division.state, PARTIAL):
-            vector.store(
-                table.factor,
-                j,
-                1 / vector.root(vector.get(table.square, j)) if cosine else size / weight,
-            )
-        factor = vector.get(table.factor, j)
-        shift = _squared_shift(division, j, factor, reports, additions)
-        shift, length = (0.0, 0.0) if lost[j] else (shift, size / factor)
-        explained = (
-            length * (length / weight)
-            if cosine
-            else weight * vector.get(table.square, j) * vector.squared(factor)
-        )
-        doubtful |= report_sparse(table, ledger, j, shift, explained, out)
-        _note_sides(division, j, factor, out[SHIFT, j], reports, additions)
-        if cosine:
-            out[INERTIA, j] = 2 * weight - length * (2 - shift)
-        squares = squares + ledger[j, SQUARE]
-        explained_in_all += explained
-    return doubtful and not cosine, explained_in_all < (1 - CANCELLED) * squares
+        # Every row that joins or leaves shows in the ledger, unless its weight is too small to.
+        is_stale = weighted
+        for at in range(j * LEDGER, (j + 1) * LEDGER):
+            is_stale |= vector.get(ledger, at) != vector.get(old.ledger, at)
+            vector.store(old.ledger, at, vector.get(ledger, at))
+        division.stale[j] = is_stale
+        old.factor[j] = vector.get(table.factor, j)
+        old.square[j] = vector.get(table.square, j)
 
 
 @inlined
 def _set_divisors(
     queue: Array,
-    table: TermTable,
     ledger: Array,
-    division: Division,
+    divisors: Array,
     jobs: UpdateJobs,
     cosine: bool,
-    lost: Array,
+    directionless: Array,
 ) -> bool:
-    """Set those of a full update: the weights, or the sums' lengths. Tell whether one has none."""
+    """Write the divisors of a full update: the weights or, for the cosine, the sums' lengths.
+
+    A sum that is too short to have a direction is flagged in `directionless`, and gets the divisor
+    one. Returns whether there is such a sum.
+    """
+    if not cosine:
+        for j in range(len(ledger)):
+            divisors[j] = divisor_of(ledger, j)
+        return False
+    run_job(queue, jobs.square_sums)
     found = False
-    if cosine:
-        run_job(queue, jobs.square_sums)
     for j in range(len(ledger)):
-        divisor = ledger[j, WEIGHT] if ledger[j, COUNT] else 1.0
-        if cosine:
-            divisor = vector.root(_summed(jobs.reports, HIGH, j))
-            vector.store(lost, j, divisor < NO_DIRECTION * ledger[j, WEIGHT])
-        vector.store(division.divisors, j, 1.0 if vector.get(lost, j) else divisor)
-        found |= vector.get(lost, j)
+        length = vector.root(_over_chunks(jobs.reports, HIGH, j))
+        is_short = length < NO_DIRECTION * ledger[j, WEIGHT]
+        directionless[j] = is_short
+        divisors[j] = 1.0 if is_short else length
+        found |= is_short
     return found
 
 
 @inlined
+def _widen_to_all_terms(table: TermTable, division: Division, cuts: Array, k: int) -> None:
+    """Prepare a full update: take the `cuts` of all terms, and set the factors back to one.
+
+    If the last update has left factors, the values of every cluster are stale.
+    """
+    has_factors = vector.get(division.factored, 0)
+    for j in range(k):
+        if has_factors:
+            vector.store(division.stale, j, 1)
+        vector.store(table.factor, j, 1.0)
+    for chunk in range(cuts.size):
+        vector.store(division.cuts, chunk, vector.get(cuts, chunk))
+
+
+# The notes in `TermChanges`, for c' = (1 + growth) (c + e)
+
+
+@inlined
 def _begin_notes(table: TermTable, division: Division) -> None:
-    """Prepare the notes of the terms' changes, while the divisors are still the old ones."""
+    """Clear the notes and set their `old_unit`. Call it while the divisors are still the old ones.
+
+    `new_unit` is left divided by the old divisor, for `_set_new_units` to complete.
+    """
     changes = division.changes
     for first in range(0, changes.noted.size, vector.per_line(changes.noted)):
-        vector.store(
-            changes.noted, first, vector.zeros_like(vector.load_line(changes.noted, first))
-        )
+        zeros = vector.zeros_like(vector.load_line(changes.noted, first))
+        vector.store(changes.noted, first, zeros)
     for j in range(changes.growth.size):
-        changes.units[1, j] = vector.get(table.factor, j) * table.scale
-        changes.units[0, j] = changes.units[1, j] / vector.get(division.divisors, j)
+        changes.old_unit[j] = vector.get(table.factor, j) * table.scale
+        changes.new_unit[j] = changes.old_unit[j] / vector.get(division.divisors, j)
     changes.updates[0] += 1
+
+
+@inlined
+def _set_new_units(table: TermTable, division: Division, includes_growth: bool) -> None:
+    """Set the notes' `new_unit`, once the divisors are the new ones.
+
+    It undoes the change of divisor, so that e is zero for a term that no row has touched. If e
+    `includes_growth` instead, the new values count as they are.
+    """
+    changes = division.changes
+    for j in range(changes.growth.size):
+        if includes_growth:
+            changes.new_unit[j] = table.scale
+        else:
+            changes.new_unit[j] *= vector.get(division.divisors, j)
+
+
+@inlined
+def _note_growth(table: TermTable, division: Division) -> None:
+    """Set the notes' `growth`, once the factors are the new ones."""
+    changes = division.changes
+    for j in range(changes.growth.size):
+        changes.growth[j] = vector.get(table.factor, j) * table.scale / changes.new_unit[j] - 1
+
+
+# After the sums are divided
+
+
+@inlined
+def _sum_error(cuts: Array) -> float:
+    """Return the relative error of a total of the chunks' reports, for chunks with these `cuts`.
+
+    Such a total is a float64 sum of products of rounded differences. The bound is the gamma of
+    "Partial updates" in docs/exactness.md.
+    """
+    longest = 0
+    for chunk in range(cuts.size - 1):
+        longest = vector.maximum(vector.get(cuts, chunk + 1) - vector.get(cuts, chunk), longest)
+    # A term can add twice for a center, when the owners of its list change.
+    additions = 2 * longest + cuts.size
+    return 1.01 * (additions + 4) * ROUNDING_F64
+
+
+@inlined
+def _add_square_changes(
+    table: TermTable, division: Division, reports: Array, sum_error: float
+) -> bool:
+    """Add |v'|^2 - |v|^2 to each center's sum of squares, and its rounding to `square_error`.
+
+    Returns whether some error is now beyond the share SQUARE_ERROR of its sum.
+    """
+    errors = division.square_error
+    is_exceeded = False
+    for j in range(errors.size):
+        step = _over_chunks(reports, STEP, j)
+        cross = _over_chunks(reports, CROSS, j)
+        old = vector.get(table.square, j)
+        new = old + (2 * cross + step)
+        if step > 0:
+            sizes = step + 2 * vector.root(step) * vector.root(old)  # of all that was added up
+            errors[j] += sum_error * sizes + 2 * ROUNDING_F64 * abs(new)
+        vector.store(table.square, j, new)
+        is_exceeded |= errors[j] > SQUARE_ERROR * new
+    return is_exceeded
+
+
+@inlined
+def _update_squares(
+    queue: Array, table: TermTable, division: Division, jobs: UpdateJobs, cosine: bool
+) -> None:
+    """Bring `table.square` up to date with the new values.
+
+    A full update has summed the squares of the stale clusters. A partial one adds its changes, and
+    sums all squares anew only when their error has grown too large.
+    """
+    summed = division.stale[:]
+    if division.state[IS_PARTIAL]:
+        if not _add_square_changes(table, division, jobs.reports, _sum_error(division.cuts)):
+            return
+        # This job writes only the rows HIGH and LOW of the reports.
+        if not run_job(queue, jobs.square_values):
+            return
+        summed = division.stale[:0]  # no flags stand for all clusters
+    take_squares(table, jobs.reports, summed, cosine)
+    for j in range(division.square_error.size):
+        vector.store(division.square_error, j, 0.0)
+
+
+@inlined
+def _set_factors(table: TermTable, ledger: Array, divisors: Array, cosine: bool) -> None:
+    """Set the factors that turn the values of a partial update into the centers."""
+    for j in range(len(ledger)):
+        if cosine:
+            table.factor[j] = 1 / vector.root(vector.get(table.square, j))
+        else:
+            table.factor[j] = divisors[j] / ledger[j, WEIGHT]
+
+
+@inlined
+def _squared_shift(
+    division: Division, j: int, factor: float, reports: Array, sum_error: float
+) -> float:
+    """Return at least |f' v' - f v|^2 for center j, whose new `factor` is f'."""
+    change = factor - vector.get(division.old.factor, j)
+    step = _over_chunks(reports, STEP, j)
+    squares = factor * factor * step + vector.squared(change) * vector.get(division.old.square, j)
+    cross = 2 * factor * change * _over_chunks(reports, CROSS, j)
+    # The cross term may cancel the squares, so their errors are added outright.
+    margin = squares * (2 * SQUARE_ERROR + 4 * sum_error) if change != 0 else 0.0
+    return squares + cross + margin
+
+
+@inlined
+def _add_spared(
+    division: Division, j: int, factor: float, shift: float, reports: Array, sum_error: float
+) -> None:
+    """Add to `spared` by how much the rising and the falling part of a step are shorter than it.
+
+    `factor` is center j's new factor, and `shift` the square of the step.
+    """
+    both = _over_chunks(reports, STEP, j)
+    rising = _over_chunks(reports, RISE, j)
+    margin = 4 * sum_error * both
+    old_length = vector.root(vector.get(division.old.square, j))
+    scaling = abs(factor - vector.get(division.old.factor, j)) * old_length
+    for side, part in ((RISEN, rising), (FALLEN, both - rising)):
+        length = (factor * vector.root(part + margin) + scaling) * UP
+        division.spared[side, j] += vector.maximum(vector.root(shift) - length, 0.0)
+
+
+@inlined
+def _report(
+    table: TermTable,
+    ledger: Array,
+    division: Division,
+    reports: Array,
+    cosine: bool,
+    outcome: Outcome,
+) -> bool:
+    """Fill the report, add to `spared`, and decide whether the next update MAY_BE_PARTIAL.
+
+    It may while the inertia is not lost in the clusters' squares. Returns whether the inertia of
+    some cluster must be measured from its rows.
+    """
+    sum_error = _sum_error(division.cuts)
+    is_doubtful = False
+    all_squares = 0.0
+    all_explained = 0.0
+    for j in range(len(ledger)):
+        weight = ledger[j, WEIGHT]
+        factor = vector.get(table.factor, j)
+        shift = 0.0
+        length = 0.0  # of the cluster's sum; used only under the cosine metric
+        if not outcome.directionless[j]:
+            shift = _squared_shift(division, j, factor, reports, sum_error)
+            length = vector.get(division.divisors, j) / factor
+        if cosine:
+            explained = length * (length / weight)
+        else:
+            explained = weight * vector.get(table.square, j) * vector.squared(factor)
+        is_doubtful |= report_sparse(table, ledger, j, shift, explained, outcome.report)
+        if cosine:
+            outcome.report[INERTIA, j] = 2 * weight - length * (2 - shift)
+        _add_spared(division, j, factor, shift, reports, sum_error)
+        all_squares += ledger[j, SQUARE]
+        all_explained += explained
+    division.state[MAY_BE_PARTIAL] = all_explained < (1 - CANCELLED) * all_squares
+    return is_doubtful and not cosine
 
 
 @kernel
@@ -270,66 +395,46 @@ def update_table(
     division: Division,
     jobs: UpdateJobs,
     rules: UpdateRules,
-    touched: Array,
-    flags: Array,
-    factored: Array,
-    out: Array,
+    outcome: Outcome,
 ) -> tuple[int, int, int]:
-    """Replace the centers with the means, and fill `out` by `report_sparse`.
+    """Replace the table's centers with the means of the sums, and fill `outcome`.
 
-    The third count says what needs attention. `flags` is (2, k), and gets the sums to rebuild and
-    the centers without a direction. `factored` is the table's flag of that name.
+    The third count is one of the attention codes in `ledger.py`. With REBUILD and NO_MEAN the
+    centers have not changed, and the caller runs the update again when it has dealt with the cause.
     """
+    k = len(ledger)
     state = division.state
-    reports = jobs.reports
-    lost = flags[1]
     cosine = rules.cosine
-    if any_rebuild(ledger, flags[0]):
+    if flag_inexact_sums(ledger, outcome.inexact):
         return 0, 0, REBUILD
-    count = _list_touched(touched, division, rules.chunk_starts)
-    may_stay = _begin_update(table, ledger, division, cosine, rules.weighted)
-    partial = state[PARTIAL] = (
-        count <= rules.most_touched and may_stay and state[PARTIAL_IS_SAFE] != 0
+
+    touched = _list_touched(division, rules.chunk_starts)
+    is_partial = (
+        touched <= rules.most_touched
+        and state[MAY_BE_PARTIAL] != 0
+        and _may_keep_divisors(table, ledger, division, cosine)
     )
+    state[IS_PARTIAL] = is_partial
+    _snapshot(table, ledger, division, rules.weighted)
+
     _begin_notes(table, division)
-    if not partial:
-        if (
-            _set_divisors(queue, table, ledger, division, jobs, cosine, lost)
-            and not state[LOST_ARE_KEPT]
-        ):
+    if not is_partial:
+        found = _set_divisors(queue, ledger, division.divisors, jobs, cosine, outcome.directionless)
+        if found and not state[IGNORES_NO_MEAN]:
             return 0, 0, NO_MEAN
-        for j in range(len(ledger)):
-            vector.store(division.stale, j, vector.get(division.stale, j) | vector.get(factored, 0))
-            vector.store(table.factor, j, 1.0)
-        for chunk in range(rules.cuts.size):
-            vector.store(division.cuts, chunk, vector.get(rules.cuts, chunk))
-    changes = division.changes
-    many = not partial and count > MANY_TOUCHED * rules.cuts[rules.cuts.size - 1]
-    for j in range(changes.growth.size):
-        changes.units[0, j] = (
-            table.scale if many else changes.units[0, j] * vector.get(division.divisors, j)
-        )
+        _widen_to_all_terms(table, division, rules.cuts, k)
+    all_terms = rules.cuts[rules.cuts.size - 1]
+    _set_new_units(table, division, not is_partial and touched > MANY_TOUCHED * all_terms)
+
     run_job(queue, jobs.divide)
-    longest = 0
-    for chunk in range(len(reports)):
-        longest = vector.maximum(
-            vector.get(division.cuts, chunk + 1) - vector.get(division.cuts, chunk), longest
-        )
-    # A term can add twice for a center, when the owners of its list change.
-    additions = 2 * longest + division.cuts.size
-    summed = not partial
-    if partial and _add_square_changes(table, division, reports, additions):
-        summed = run_job(queue, jobs.square_values)  # which leaves the reports' other rows alone
-    if summed:
-        take_squares(table, reports, division.stale[: 0 if partial else table.stride], cosine)
-        for j in range(len(ledger)):
-            vector.store(division.error, j, 0.0)
-    vector.store(factored, 0, partial)
-    doubtful, state[PARTIAL_IS_SAFE] = _end_update(
-        table, ledger, division, reports, additions, cosine, lost, out
-    )
-    for j in range(len(ledger)):
-        vector.store(lost, j, False)
-    for j in range(changes.growth.size):
-        changes.growth[j] = vector.get(table.factor, j) * table.scale / changes.units[0, j] - 1
-    return 0, 0, DOUBTFUL * doubtful
+    _update_squares(queue, table, division, jobs, cosine)
+    if is_partial:
+        _set_factors(table, ledger, division.divisors, cosine)
+    vector.store(division.factored, 0, is_partial)
+    _note_growth(table, division)
+
+    is_doubtful = _report(table, ledger, division, jobs.reports, cosine, outcome)
+    for j in range(k):
+        vector.store(outcome.directionless, j, False)
+    attention = DOUBTFUL if is_doubtful else DONE
+    return 0, 0, attention

@@ -2,20 +2,50 @@
 
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, weight
-from fleetmeans_kernels.data.two_centers import Pair, list_seen, write_centers
+from fleetmeans_kernels.data.two_centers import COUNTS, Pair, list_seen, write_centers
 from fleetmeans_kernels.runtime.cpu import QUAD
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.ledger import (
-    COUNT,
+    DONE,
     DOUBTFUL,
     WEIGHT,
-    book_move,
+    divisor_of,
+    enter_move,
     list_moves,
     report_sparse,
 )
+
+#: How many moved rows ahead the entries are prefetched.
+_MOVES_AHEAD = 2
+
+
+@inlined
+def _move_entries(
+    rows: SparseRows, i: int, pair: Pair, leaves: int, joins: int, coming: int
+) -> None:
+    """Add row i to the sums of cluster `joins`, and take it out of the other's unless `leaves` < 0.
+
+    One vector operation updates both totals and both counts of a term. Meanwhile the row `coming`
+    is prefetched.
+    """
+    w = weight(rows, i)
+    other = 1 - joins
+    leaving = -1.0 if leaves >= 0 else 0.0
+    zeros = vector.zeros_like(vector.load_quad(pair.sums, 0))
+    weights = vector.with_lane(vector.with_lane(zeros, joins, w), other, leaving * w)
+    counts = vector.with_lane(vector.with_lane(zeros, COUNTS + joins, 1.0), COUNTS + other, leaving)
+    first, last = entries(rows, i)
+    coming_first, _ = entries(rows, coming)
+    ahead = coming_first - first
+    for entry in range(first, last):
+        prefetch_entry(rows, entry + ahead)
+        term = vector.get(rows.terms, entry)
+        step = vector.multiply_add(weights, vector.get_f64(rows.values, entry), counts)
+        vector.store(pair.sums, term * QUAD, vector.load_quad(pair.sums, term * QUAD) + step)
+        vector.store(pair.seen, term, 1)
 
 
 @kernel
@@ -30,51 +60,43 @@ def move_pair(
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    This is one task. `moved` is int64 scratch.
+    One thread updates `pair.sums`, the ledger and `counted`. `moved` is int64 scratch.
     """
-    is_first = vector.get(counted, 0) < 0  # that pass meets all the terms
+    is_first_pass = vector.get(counted, 0) < 0
     first = 0
     moves = 0
-    zeros = vector.zeros_like(vector.load_quad(pair.sums, 0))
     while first < labels.size and not stopped(queue):
         first, count = list_moves(labels, counted, first, labels.size, moved)
         moves += count
         for at in range(count):
             i = vector.get(moved, at)
-            w = weight(rows, vector.get(moved, at))
+            w = weight(rows, i)
             leaves = vector.get(counted, i)
             joins = vector.get(labels, i)
             vector.store(counted, i, joins)
             if w == 0:
                 continue
-            book_move(ledger, leaves, joins, w, vector.get(pair.squares, source(rows, i)))
-            share = -1.0 * (leaves >= 0)
-            weights = vector.with_lane(vector.with_lane(zeros, joins, w), 1 - joins, share * w)
-            counts = vector.with_lane(vector.with_lane(zeros, 2 + joins, 1.0), 3 - joins, share)
-            start, end = entries(rows, i)
-            ahead = entries(rows, vector.get(moved, vector.minimum(at + 2, count - 1)))[0] - start
-            for entry in range(start, end):
-                prefetch_entry(rows, entry + ahead)
-                term = vector.get(rows.terms, entry)
-                step = vector.multiply_add(weights, vector.get_f64(rows.values, entry), counts)
-                vector.store(
-                    pair.sums, term * QUAD, vector.load_quad(pair.sums, term * QUAD) + step
-                )
-                vector.store(pair.seen, term, 1)
-    if is_first:
+            enter_move(ledger, leaves, joins, w, vector.get(pair.squares, source(rows, i)))
+            coming = vector.get(moved, vector.minimum(at + _MOVES_AHEAD, count - 1))
+            _move_entries(rows, i, pair, leaves, joins, coming)
+    if is_first_pass:  # it adds every row, so later passes find no new terms
         list_seen(pair)
     return moves
 
 
 @kernel
 def pair_means(table: TermTable, pair: Pair, ledger: Array, report: Array) -> tuple[int, int, int]:
-    """Make the centers the means, and fill the report. An inertia in doubt needs attention."""
+    """Replace the two centers with the means of the sums, and fill the (REPORT, 2) `report`.
+
+    The third count is DOUBTFUL if an inertia must be measured from the rows, and else DONE.
+    """
     divisors = vector.zeros_like(vector.load_pair(ledger, 0))
-    doubtful = False
     for j in range(2):
-        divisors = vector.with_lane(divisors, j, ledger[j, WEIGHT] if ledger[j, COUNT] else 1.0)
+        divisors = vector.with_lane(divisors, j, divisor_of(ledger, j))
     shifts = write_centers(table, pair, divisors)
+    is_doubtful = False
     for j in range(2):
         explained = ledger[j, WEIGHT] * vector.get(table.square, j)
-        doubtful |= report_sparse(table, ledger, j, vector.lane_of(shifts, j), explained, report)
-    return 0, 0, DOUBTFUL * doubtful
+        is_doubtful |= report_sparse(table, ledger, j, vector.lane_of(shifts, j), explained, report)
+    attention = DOUBTFUL if is_doubtful else DONE
+    return 0, 0, attention

@@ -1,1 +1,1 @@
-"""The scan of CSR rows against a term table."""
+"""The scans of CSR rows against a term table."""

@@ -1,21 +1,24 @@
 """Pruning sparse rows by bounds, with a lane for each *band*: the centers with equal j % LANES.
 
 Each row has an upper bound on the squared distance to its own center, and for each band a lower
-bound on that to any other center in it. When a center moves from c to c', that distance changes by
+bound on the squared distance to any other center in it. All are in the screens' units. When a
+center moves from c to c', the squared distance from a row x changes by
 
     |c'|^2 - |c|^2 - 2 x.(c' - c),   where   |x.(c' - c)| <= |x| |c' - c|.
 
-If no value of x is negative, only the rising values of c bring it nearer, and only the falling ones
-take it away, so each side needs only that part of the step.
+This is the estimate *by steps*. If no value of x is negative, only the rising values of c bring the
+center nearer, and only the falling ones take it away, so each bound needs only one part of a step.
 
-That still allows for a step in the direction of every row, but a document has few terms in common
-with those that moved. By `TermChanges`, c' = (1 + g) (c + e), and the change is also
+It still allows for a step in the direction of every row, but a document has few terms in common
+with the rows that moved. By `TermChanges`, c' = (1 + g) (c + e), and the change is also
 
-    |c'|^2 - |c|^2 - g (|c|^2 - s) + g (|x - c|^2 - |x|^2 - s) - 2 (1 + g) x.e
+    [|c'|^2 - |c|^2 - g (|c|^2 - s)]  +  g [|x - c|^2 - |x|^2 - s]  -  2 (1 + g) x.e
 
-for any s. The first part follows from the center alone, the second from the old bound, and the
-notes bound x.e term by term. The first two are small if s is a `usual` value of |c|^2 - 2 x.c.
-A bound loosens by the lesser of the two estimates.
+for any s. This is the estimate *by terms*. The first bracket follows from the center alone, the
+second from the old bound, and the notes bound x.e term by term. Both brackets are small if s is a
+usual value of |c|^2 - 2 x.c.
+
+A bound's *loss* is how much it must be loosened: the lesser of the two estimates.
 """
 
 from typing import Any, NamedTuple
@@ -27,6 +30,7 @@ from fleetmeans_kernels.data.centers import FALLEN, RISEN, TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, unit
 from fleetmeans_kernels.data.term_changes import (
     FALLS,
+    LINE_VALUES,
     UNNOTED,
     TermChanges,
     is_noted,
@@ -39,20 +43,32 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
 
-#: The second estimate is not made for a center that grows or shrinks by more than this share,
+#: No estimate by terms is made for a center that grows or shrinks by more than this share.
 MOST_GROWTH = 0.5
-#: nor for a row that the first costs less than this share of its lead.
+#: No estimate by terms is made for a row whose loss by steps is below this share of the gap between
+#: its lower and upper bounds.
 SMALL_LOSS = np.float32(1 / 16)
-#: Changed terms in a row up to which their misses of the cache overlap by themselves.
+#: Changed terms in a row up to which their misses of the cache overlap without prefetching.
 FEW_NOTES = 24
 #: The rounding in loosening a bound, as a share of the numbers that go into it.
 ROUNDED = np.float32(2.0**-20)
-#: The rows of `Bounds.bands` and `Bounds.centers`. Each is the worst among the centers, in the
-#: direction that loosens the bound: twice the step and the change in |c|^2; the first part of the
-#: second estimate; and by what share a center has grown, and shrunk.
-TWO_STEPS, SQUARE_CHANGE, FIRST_PART, GROWN, SHRUNK, MOVE_FACTS = range(6)
-#: The row of `Bounds.seen` after RISEN and FALLEN.
-OLD_SQUARE = 2
+#: Passes that skip no row. The first has no bounds, and the first update leaves no useful one.
+UNPRUNED_PASSES = 2
+
+# The rows of `Bounds.band_moves` and `Bounds.center_moves`. Each is signed so that more loosens the
+# bound more, is at least zero, and for a band is the greatest among its centers.
+#: Twice the length of the step's part that matters.
+TWO_STEPS = 0
+#: The change in |c|^2.
+SQUARE_CHANGE = 1
+#: The first bracket of the estimate by terms, with a margin. FAR if there is no such estimate.
+FIRST_BRACKET = 2
+#: The growth g.
+GROWN = 3
+#: -g.
+SHRUNK = 4
+#: The number of rows.
+MOVE_FIELDS = 5
 
 
 class Bounds(NamedTuple):
@@ -61,133 +77,179 @@ class Bounds(NamedTuple):
     upper: Array  # (n,) float32; empty if nothing is pruned
     lower: Array  # (n, LANES) float32
     squares: Array  # float64: |x|^2 for each row of the matrix, as it is stored
-    bands: Array  # (MOVE_FACTS, LANES) float32
-    centers: Array  # (MOVE_FACTS, k) float32
-    seen: Array  # (3, k) float64: how far each center had RISEN and FALLEN in the last pass; |c|^2
-    spared: Array  # (2, k) float64: the centers', or zeros if a row has a negative value
-    passes: Array  # (1,) int64: how many have begun. The first update leaves no useful bound
+    band_moves: Array  # (MOVE_FIELDS, LANES) float32: what loosens the lower bounds
+    center_moves: Array  # (MOVE_FIELDS, k) float32: what loosens the upper bounds
+    last_travel: Array  # (2, k) float64: how far each center had RISEN and FALLEN at the last pass
+    last_square: Array  # (k,) float64: |c|^2 at the last pass
+    spared: Array  # `SparseCenters.spared`, or zeros if a row has a negative value
+    passes: Array  # (1,) int64: how many passes have begun
     changes: TermChanges
-    usual: float
+    usual: float  # the number s of the estimate by terms
 
 
 @inlined
-def _worsen(facts: Array, at: int, step: float, change: float, part: float, growth: float) -> None:
-    """Take a center's move into the facts of its band, or into its own."""
-    for fact, value in enumerate((2 * step, change, part, growth, -growth)):
-        facts[fact, at] = vector.maximum(np.float32(value * UP), facts[fact, at])
+def _add_move(
+    moves: Array, column: int, step: float, square_change: float, bracket: float, growth: float
+) -> None:
+    """Raise a column of `band_moves` or `center_moves` so that it covers one center's move."""
+    for field, value in (
+        (TWO_STEPS, 2 * step),
+        (SQUARE_CHANGE, square_change),
+        (FIRST_BRACKET, bracket),
+        (GROWN, growth),
+        (SHRUNK, -growth),
+    ):
+        moves[field, column] = vector.maximum(np.float32(value * UP), moves[field, column])
+
+
+@inlined
+def _new_travel(bounds: Bounds, side: int, j: int, travel: float, scale: float) -> float:
+    """Return how far center j has RISEN or FALLEN since the last pass, and update `last_travel`."""
+    in_all = (travel - bounds.spared[side, j]) * scale
+    step = in_all - bounds.last_travel[side, j]
+    bounds.last_travel[side, j] = in_all
+    return step
 
 
 @kernel
 def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
-    """Sum up how the centers have moved since the last pass."""
+    """Fill `band_moves` and `center_moves` with how the centers have moved since the last pass.
+
+    `travel` is `Centers.travel`. The notes serve only if there has been exactly one update.
+    """
     changes = bounds.changes
-    noted = changes.noted.size > 0 and changes.updates[0] == 1
+    has_notes = changes.noted.size > 0 and changes.updates[0] == 1
     bounds.passes[0] += 1
     changes.updates[0] = 0
     pack_flags(changes)
-    for facts in (bounds.bands, bounds.centers):
-        for at in range(facts.size):
-            vector.store(facts, at, 0.0)
+    for moves in (bounds.band_moves, bounds.center_moves):
+        for at in range(moves.size):
+            vector.store(moves, at, 0.0)
     for j in range(travel.size):
-        risen = (travel[j] - bounds.spared[RISEN, j]) * table.scale
-        fallen = (travel[j] - bounds.spared[FALLEN, j]) * table.scale
-        rise = risen - bounds.seen[RISEN, j]
-        fall = fallen - bounds.seen[FALLEN, j]
-        old = bounds.seen[OLD_SQUARE, j]
-        new = vector.get(table.square, j) * vector.squared(
-            vector.get(table.factor, j) * table.scale
-        )
-        bounds.seen[RISEN, j] = risen
-        bounds.seen[FALLEN, j] = fallen
-        bounds.seen[OLD_SQUARE, j] = new
-        growth = changes.growth[j] if noted else 0.0
-        part = new - old - growth * (old - bounds.usual)
-        # Changes too small to note add 3 UNNOTED |x| |c|, at most half of that of |x|^2 + |c|^2.
-        more = 2 * UNNOTED * (new + old + bounds.usual)
-        if not (noted and abs(growth) <= MOST_GROWTH):
-            more = np.float64(FAR)
+        rise = _new_travel(bounds, RISEN, j, travel[j], table.scale)
+        fall = _new_travel(bounds, FALLEN, j, travel[j], table.scale)
+        old = bounds.last_square[j]
+        new = vector.get(table.square, j) * vector.squared(table.factor[j] * table.scale)
+        bounds.last_square[j] = new
+        growth = changes.growth[j] if has_notes else 0.0
+        bracket = new - old - growth * (old - bounds.usual)
+        # Changes too small to note add up to 3 UNNOTED |x| |c| <= 1.5 UNNOTED (|x|^2 + |c|^2).
+        # This margin is for the center's part of that, and ROUNDED covers the row's.
+        margin = 2 * UNNOTED * (new + old + bounds.usual)
+        if not (has_notes and abs(growth) <= MOST_GROWTH):
+            margin = np.float64(FAR)
             growth = 0.0
-        # A row's own center must not go away, and no other may come nearer.
-        _worsen(bounds.centers, j, fall, new - old, more + part, growth)
-        _worsen(bounds.bands, j % LANES, rise, old - new, more - part, growth)
+        # An upper bound loosens as its center goes away, and a lower one as a center comes near.
+        _add_move(bounds.center_moves, j, fall, new - old, margin + bracket, growth)
+        _add_move(bounds.band_moves, j % LANES, rise, old - new, margin - bracket, growth)
 
 
 @inlined
-def _fact(facts: Array, fact: int, at: int, like: Any) -> Any:
-    return vector.load_like(facts, fact * facts.shape[1] + at, like)
+def _read_moves(moves: Array, field: int, column: int, like: Any) -> Any:
+    """Return `moves[field, column]` or, if `like` is a vector, a vector from that column on."""
+    return vector.load_like(moves, field * moves.shape[1] + column, like)
 
 
 @inlined
-def _loss_by_steps(facts: Array, at: int, length: np.float32, like: Any) -> Any:
-    return _fact(facts, TWO_STEPS, at, like) * length + _fact(facts, SQUARE_CHANGE, at, like)
+def _loss_by_steps(moves: Array, column: int, length: np.float32, like: Any) -> Any:
+    """Return the loss by steps of a row of this `length`: for one center, or for all bands."""
+    two_steps = _read_moves(moves, TWO_STEPS, column, like)
+    return two_steps * length + _read_moves(moves, SQUARE_CHANGE, column, like)
 
 
 @inlined
-def _loss_by_terms(facts: Array, at: int, room: Any, dots: Any) -> Any:
-    """`room` is how far the bound is on the tight side of the usual, and `dots` bounds 2 x.e."""
-    grown = _fact(facts, GROWN, at, room)
-    scaled = vector.maximum(room * grown, -(room * _fact(facts, SHRUNK, at, room)))
-    return _fact(facts, FIRST_PART, at, room) + scaled + vector.multiply_add(dots, grown, dots)
+def _loss_by_terms(moves: Array, column: int, bracket: Any, dots: Any) -> Any:
+    """Return the loss by terms: for one center, or for all bands if `bracket` is a vector.
+
+    For an upper bound, `bracket` is the second one of the estimate and `dots` is at least -2 x.e.
+    For lower bounds both have the opposite sign.
+    """
+    grown = _read_moves(moves, GROWN, column, bracket)
+    shrunk = _read_moves(moves, SHRUNK, column, bracket)
+    first = _read_moves(moves, FIRST_BRACKET, column, bracket)
+    second = vector.maximum(bracket * grown, -(bracket * shrunk))
+    return first + second + vector.multiply_add(dots, grown, dots)
 
 
 @inlined
 def _dots_with_changes(
     rows: SparseRows, i: int, changes: TermChanges, scale: float, listed: Array
-) -> Any:
-    """Return for each band at least 2 x.e, and at least -2 x.e. `listed` is scratch for a row."""
+) -> tuple[Any, Any]:
+    """Return two vectors with a lane for each band: at least 2 x.e, and at least -2 x.e.
+
+    x is row i times `scale`. `listed` is int64 scratch for the entries of a row.
+    """
     first, last = entries(rows, i)
     count = 0
     for entry in range(first, last):
         vector.store(listed, count, entry)
-        count += is_noted(changes, vector.get(rows.terms, entry))
+        count += is_noted(changes, vector.get(rows.terms, entry))  # saves a branch
     for entry in range(first, last, vector.per_line(rows.values)):
         prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
-    for at in range(count if count > FEW_NOTES else 0):
-        vector.prefetch(changes.lines, 2 * LANES * vector.get(rows.terms, vector.get(listed, at)))
-    gained = lost = vector.splat(np.float32(0))
+    if count > FEW_NOTES:
+        for at in range(count):
+            term = vector.get(rows.terms, vector.get(listed, at))
+            vector.prefetch(changes.lines, LINE_VALUES * term)
+    nearer = vector.splat(np.float32(0))
+    farther = vector.splat(np.float32(0))
     for at in range(count):
-        line = 2 * LANES * vector.get(rows.terms, vector.get(listed, at))
+        line = LINE_VALUES * vector.get(rows.terms, vector.get(listed, at))
         value = vector.get_f64(rows.values, vector.get(listed, at))
         size = abs(value) * scale
-        along = FALLS * (value < 0)
-        gained = vector.multiply_add(load_changes(changes, line + along), size, gained)
-        lost = vector.multiply_add(load_changes(changes, line + (along ^ FALLS)), size, lost)
-    twice = 2 + 4 * sparse_slack(count)
-    return gained * twice, lost * twice
+        # The half of the line that brings a center nearer: RISES, or FALLS for a negative value.
+        along = FALLS * (value < 0)  # saves a branch
+        against = along ^ FALLS
+        nearer = vector.multiply_add(load_changes(changes, line + along), size, nearer)
+        farther = vector.multiply_add(load_changes(changes, line + against), size, farther)
+    twice = 2 + 4 * sparse_slack(count)  # with a margin for the rounding of these sums
+    return nearer * twice, farther * twice
 
 
 @inlined
 def is_settled(
     bounds: Bounds, rows: SparseRows, i: int, label: int, scale: float, listed: Array
 ) -> bool:
-    """Loosen row i's bounds for this pass, and tell whether its label stays for sure."""
-    if vector.get(bounds.passes, 0) <= 2:
+    """Loosen row i's bounds for this pass, and tell whether its `label` stays for sure.
+
+    Call it once for each row and pass. `scale` is the table's. `listed` is int64 scratch for the
+    entries of a row, which is used only if there are notes.
+    """
+    if vector.get(bounds.passes, 0) <= UNPRUNED_PASSES:
         return False
     scale *= unit(rows, i)
     square = vector.get(bounds.squares, source(rows, i)) * scale * scale
     length = np.float32(vector.root(square))
-    usual = np.float32(square + bounds.usual + TINY)
+    usual = np.float32(square + bounds.usual + TINY)  # |x|^2 + s, a usual squared distance
     lower = vector.load(bounds.lower, i * LANES)
     upper = vector.get(bounds.upper, i)
-    losses = _loss_by_steps(bounds.bands, 0, length, lower)
-    loss = _loss_by_steps(bounds.centers, label, length, upper)
-    if bounds.changes.noted.size and vector.at_most((lower - upper) * SMALL_LOSS, losses + loss):
-        gained, lost = _dots_with_changes(rows, i, bounds.changes, scale, listed)
-        losses = vector.minimum(_loss_by_terms(bounds.bands, 0, usual - lower, gained), losses)
-        own = vector.lane_of(lost, label & (LANES - 1))
-        loss = vector.minimum(_loss_by_terms(bounds.centers, label, upper - usual, own), loss)
-    lower -= vector.multiply_add(vector.magnitude(lower) + losses + usual, ROUNDED, losses)
-    upper += vector.multiply_add(upper + loss + usual, ROUNDED, loss)
+    band_losses = _loss_by_steps(bounds.band_moves, 0, length, lower)
+    own_loss = _loss_by_steps(bounds.center_moves, label, length, upper)
+    small_losses = (lower - upper) * SMALL_LOSS
+    if bounds.changes.noted.size and vector.at_most(small_losses, band_losses + own_loss):
+        nearer, farther = _dots_with_changes(rows, i, bounds.changes, scale, listed)
+        bands_by_terms = _loss_by_terms(bounds.band_moves, 0, usual - lower, nearer)
+        band_losses = vector.minimum(bands_by_terms, band_losses)
+        own_farther = vector.lane_of(farther, label & (LANES - 1))
+        own_by_terms = _loss_by_terms(bounds.center_moves, label, upper - usual, own_farther)
+        own_loss = vector.minimum(own_by_terms, own_loss)
+    lower -= vector.multiply_add(
+        vector.magnitude(lower) + band_losses + usual, ROUNDED, band_losses
+    )
+    upper += vector.multiply_add(upper + own_loss + usual, ROUNDED, own_loss)
     vector.store(bounds.lower, i * LANES, lower)
     vector.store(bounds.upper, i, upper)
     return not vector.at_most(lower, upper)
 
 
 @inlined
-def remember(bounds: Bounds, i: int, label: int, upper: np.float32, lower: Array) -> None:
-    """Store row i's new bounds, given its `lower` bounds for all centers."""
+def store_bounds(bounds: Bounds, i: int, label: int, upper: np.float32, lower: Array) -> None:
+    """Store row i's new bounds: `upper`, and for each band the least of `lower` but for `label`.
+
+    `lower` has a bound for each center, and is padded to whole panels with large values.
+    """
     least = vector.splat(FAR)
     for slot in range(0, lower.size, LANES):
-        least = vector.minimum(vector.with_lane(vector.load(lower, slot), label - slot, FAR), least)
+        others = vector.with_lane(vector.load(lower, slot), label - slot, FAR)
+        least = vector.minimum(others, least)
     vector.store(bounds.lower, i * LANES, least)
     vector.store(bounds.upper, i, upper)

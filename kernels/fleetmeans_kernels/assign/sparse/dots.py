@@ -12,8 +12,9 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import LANE_NUMBERS
 
-#: Postings that are read at a time, and lines that are added at a time.
+#: Postings that are read at a time.
 POSTINGS = LANES // 2
+#: Long lines that are added at a time.
 LINES = 4
 
 
@@ -21,9 +22,10 @@ LINES = 4
 def _pack_row(
     screen: SparseScreen, rows: SparseRows, i: int, table: TermTable
 ) -> tuple[int, int, float]:
-    """List a row's common terms from the front of the scratch, and its rare ones from the back.
+    """Write the start and the scaled value of each term of row i to the screen's scratch.
 
-    Returns where the first end and the others start, and |x|^2. Zero lines follow the first.
+    Terms with lines go to the front, and terms with posting lists to the back. Returns where the
+    front ends, where the back begins, and |x|^2. The front is padded with the line of zeros.
     """
     first, last = entries(rows, i)
     square = 0.0
@@ -34,11 +36,11 @@ def _pack_row(
         value = vector.get_f64(rows.values, entry) * scale
         start = vector.get(table.start, vector.get(rows.terms, entry))
         square = square + value * value
-        common = start < table.postings
-        vector.store(screen.place, front if common else back, start)
-        vector.store(screen.value, front if common else back, value)
-        front += common
-        back = back - 1 + common
+        has_line = start < table.postings
+        vector.store(screen.place, front if has_line else back, start)
+        vector.store(screen.value, front if has_line else back, value)
+        front += has_line  # a branch here would be hard to predict
+        back = back - 1 + has_line
     for at in range(front, front + 2 * LINES):
         vector.store(screen.place, at, 0)
         vector.store(screen.value, at, 0.0)
@@ -47,8 +49,12 @@ def _pack_row(
 
 @inlined
 def _sum_short_lines(screen: SparseScreen, lines: Array, count: int, zeros: Any) -> None:
-    """Write the common terms' part of `dots`, if a vector like `zeros` holds it."""
-    even = odd = zeros  # two sums hide the latency of the additions
+    """Write to `screen.dots` the sum of value * line for the row's first `count` terms.
+
+    A whole line must fit in one vector like `zeros`.
+    """
+    even = zeros  # two sums hide the latency of the additions
+    odd = zeros
     for at in range(0, count, 2):
         even = vector.multiply_add(
             vector.load_like(lines, vector.get(screen.place, at), zeros),
@@ -65,6 +71,7 @@ def _sum_short_lines(screen: SparseScreen, lines: Array, count: int, zeros: Any)
 
 @inlined
 def _four(values: Array, at: int) -> tuple[Any, Any, Any, Any]:
+    """Return four elements from `values[at]` on."""
     return (
         vector.get(values, at),
         vector.get(values, at + 1),
@@ -75,46 +82,48 @@ def _four(values: Array, at: int) -> tuple[Any, Any, Any, Any]:
 
 @inlined
 def _sum_long_lines(screen: SparseScreen, lines: Array, count: int, slots: int) -> None:
-    """Do that for any number of slots. Memory gives whole lines fastest, so those are streamed."""
+    """Write to `screen.dots[:slots]` the sum of value * line for the row's first `count` terms.
+
+    Memory delivers whole lines fastest, so it adds LINES of them at a time from end to end.
+    """
     zeros = vector.wider(vector.splat(np.float32(0)))
     dots = screen.dots
     for slot in range(0, slots, 2 * LANES):
         vector.store(dots, slot, zeros)
     for at in range(0, count, LINES):
-        a, b, c, d = _four(screen.place, at)
-        u, v, w, x = _four(screen.value, at)
+        start_a, start_b, start_c, start_d = _four(screen.place, at)
+        a, b, c, d = _four(screen.value, at)
         for ahead in _four(screen.place, at + LINES):
             for slot in range(0, vector.minimum(slots, LINE_HEAD), vector.per_line(lines)):
                 vector.prefetch(lines, ahead + slot)
         for slot in range(0, slots, 2 * LANES):
-            sums = vector.multiply_add(
-                vector.load_like(lines, a + slot, zeros), u, vector.load_like(dots, slot, zeros)
-            )
-            sums = vector.multiply_add(vector.load_like(lines, b + slot, zeros), v, sums)
-            sums = vector.multiply_add(vector.load_like(lines, c + slot, zeros), w, sums)
-            vector.store(
-                dots, slot, vector.multiply_add(vector.load_like(lines, d + slot, zeros), x, sums)
-            )
+            sums = vector.load_like(dots, slot, zeros)
+            sums = vector.multiply_add(vector.load_like(lines, start_a + slot, zeros), a, sums)
+            sums = vector.multiply_add(vector.load_like(lines, start_b + slot, zeros), b, sums)
+            sums = vector.multiply_add(vector.load_like(lines, start_c + slot, zeros), c, sums)
+            sums = vector.multiply_add(vector.load_like(lines, start_d + slot, zeros), d, sums)
+            vector.store(dots, slot, sums)
 
 
 @inlined
 def _prefetch_head(table: TermTable, values: Array, start: int) -> None:
+    """Prefetch the length and the first postings of the list at `start`."""
     vector.prefetch(table.owner, start - 1 - table.postings)
     vector.prefetch(values, start)
 
 
 @inlined
 def _prefetch_rest(table: TermTable, values: Array, start: int) -> None:
-    """Ask for the rest of a list, whose head with its length has come."""
+    """Prefetch the rest of the list at `start`. This reads its length, so it comes second."""
     end = list_end(table, table.owner, start)
-    for place in range(end - 1, start, -vector.per_line(values)):
-        vector.prefetch(table.owner, place - table.postings)
-        vector.prefetch(values, place)
+    for offset in range(end - 1, start, -vector.per_line(values)):
+        vector.prefetch(table.owner, offset - table.postings)
+        vector.prefetch(values, offset)
 
 
 @inlined
 def _add_lists(screen: SparseScreen, table: TermTable, values: Array, first: int) -> None:
-    """Add the rare terms' part of `dots`."""
+    """Add to `screen.dots` value * posting for the row's terms from position `first` to the end."""
     last = screen.value.size
     lanes = vector.load_half(LANE_NUMBERS, 0)
     zeros = vector.convert(vector.zeros_like(lanes), np.float32)
@@ -126,10 +135,14 @@ def _add_lists(screen: SparseScreen, table: TermTable, values: Array, first: int
         start = vector.get(screen.place, at)
         value = vector.get(screen.value, at)
         end = list_end(table, table.owner, start)
-        for place in range(start, end, POSTINGS):  # lanes past the end add zeros
-            owners = vector.convert(vector.load_half(table.owner, place - table.postings), np.int32)
-            owners = vector.where_at_most(lanes, end - place - 1, owners, lanes)
-            products = vector.first_of(vector.load_like(values, place, zeros) * value, end - place)
+        for offset in range(start, end, POSTINGS):  # lanes past the end add zeros
+            owners = vector.convert(
+                vector.load_half(table.owner, offset - table.postings), np.int32
+            )
+            owners = vector.where_at_most(lanes, end - offset - 1, owners, lanes)
+            products = vector.first_of(
+                vector.load_like(values, offset, zeros) * value, end - offset
+            )
             for lane in range(POSTINGS):
                 j = vector.lane_of(owners, lane)
                 vector.store(
@@ -141,6 +154,10 @@ def _add_lists(screen: SparseScreen, table: TermTable, values: Array, first: int
 def _sum_terms(
     screen: SparseScreen, table: TermTable, values: Array, common: int, rare: int, slots: int
 ) -> None:
+    """Fill `screen.dots` for a packed row, from the table's float32 or float16 `values`.
+
+    The row's terms before position `common` have lines, and those from `rare` on have lists.
+    """
     for at in range(rare, vector.minimum(rare + 2 * LISTS_AHEAD, screen.value.size)):
         _prefetch_head(table, values, vector.get(screen.place, at))
     zeros = vector.splat(np.float32(0))
@@ -161,7 +178,10 @@ def _sum_terms(
 def sum_dots(
     screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, slots: int
 ) -> tuple[np.float32, np.float32, np.float32]:
-    """Fill `dots` for row i and the first so many slots. Return its facts."""
+    """Write to `screen.dots[:slots]` the dot products of row i with the table's screen.
+
+    Returns the row's sizes: |x|^2, slack(x) and |x|, as `screen.py` defines them.
+    """
     common, rare, square = _pack_row(screen, rows, i, table)
     if HAS_FLOAT16 and table.float16.size:
         _sum_terms(screen, table, table.float16, common, rare, slots)

@@ -1,8 +1,11 @@
 """The m nearest centers of sparse rows."""
 
+from typing import Any
+
 import numpy as np
 
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
+from fleetmeans_kernels.assign.sparse.recheck import RIGHT_ANGLE
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds, upper_bound
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, unit
@@ -10,11 +13,60 @@ from fleetmeans_kernels.distance.heap import Nearest, empty_heap, offer, sort_he
 from fleetmeans_kernels.distance.margins import Panels
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
+
+
+@inlined
+def _lowest_uppers(
+    screen: SparseScreen, panels: Panels, k: int, sizes: Any, lower: Array, out: Nearest, i: int
+) -> None:
+    """Write row i's lower bounds to `lower`, and its m least upper bounds to its heap in `out`.
+
+    `sum_dots` must have filled `screen.dots` for the row, and returned its `sizes`.
+    """
+    m = out.center.shape[1]
+    empty_heap(out, i, np.inf)
+    for slot in range(0, k, LANES):
+        bounds = sparse_bounds(screen, panels, slot, sizes)
+        vector.store(lower, slot, bounds)
+        greatest = vector.get(out.square, i * m)  # the top of the heap
+        mask = vector.at_most(bounds, greatest) & first_lanes(k - slot)
+        while mask:
+            j = slot + vector.lowest_bit(mask)
+            mask &= mask - 1
+            upper = upper_bound(screen, panels, j, vector.get(lower, j), sizes)
+            offer(out, i, np.float64(upper), j)
+
+
+@inlined
+def _limit(out: Nearest, i: int, window: float) -> float:
+    """Return min(greatest, least + window) of the upper bounds in row i's heap."""
+    m = out.center.shape[1]
+    limit = vector.get(out.square, i * m)
+    for position in range(1, m):
+        limit = vector.minimum(vector.get(out.square, i * m + position) + window, limit)
+    return limit
+
+
+@inlined
+def _measure_within(
+    rows: SparseRows, i: int, table: TermTable, k: int, lower: Array, limit: float, out: Nearest
+) -> None:
+    """Fill row i's heap by the reference, from the centers with `lower[j] <= limit`."""
+    if unit(rows, i) == 0:  # a zero row under the cosine metric
+        empty_heap(out, i, RIGHT_ANGLE)
+        return
+    empty_heap(out, i, np.inf)
+    for slot in range(0, k, LANES):
+        mask = vector.at_most(vector.load(lower, slot), limit) & first_lanes(k - slot)
+        while mask:
+            j = slot + vector.lowest_bit(mask)
+            mask &= mask - 1
+            offer(out, i, distance(rows, i, table, j), j)
 
 
 @kernel
@@ -29,41 +81,17 @@ def nearest_sparse(
     screen: SparseScreen,
     lower: Array,
 ) -> None:
-    """Fill `out`, the nearest first. `lower` is float32 scratch for each slot.
+    """Fill `out`, (n, m), with each row's nearest centers and squared distances, the nearest first.
 
-    A row's heap first finds the m-th least upper bound, and then ranks the centers below that.
-    It may leave out those more than a `window` behind the nearest, in the screen's squares.
+    A center may be left out if its squared distance is more than `window` beyond the least, in the
+    screens' units. The queue counts rows, and `lower` is float32 scratch for each slot.
     """
-    m = out.center.shape[1]
     while True:
         first, last = claim(queue)
         if first >= last:
             return
         for i in range(first, last):
-            facts = sum_dots(screen, rows, i, table, k)
-            empty_heap(out, i, np.inf)
-            for slot in range(0, k, LANES):
-                vector.store(lower, slot, sparse_bounds(screen, panels, slot, facts))
-                mask = vector.at_most(
-                    vector.load(lower, slot), vector.get(out.square, i * m)
-                ) & first_lanes(k - slot)
-                while mask:
-                    j = slot + vector.lowest_bit(mask)
-                    mask = mask & (mask - 1)
-                    offer(
-                        out,
-                        i,
-                        np.float64(upper_bound(screen, panels, j, vector.get(lower, j), facts)),
-                        j,
-                    )
-            limit = vector.get(out.square, i * m)
-            for place in range(1, m):
-                limit = vector.minimum(vector.get(out.square, i * m + place) + window, limit)
-            empty_heap(out, i, np.inf if unit(rows, i) else 2.0)
-            for slot in range(0, k if unit(rows, i) else 0, LANES):
-                mask = vector.at_most(vector.load(lower, slot), limit) & first_lanes(k - slot)
-                while mask:
-                    j = slot + vector.lowest_bit(mask)
-                    mask = mask & (mask - 1)
-                    offer(out, i, distance(rows, i, table, j), j)
+            sizes = sum_dots(screen, rows, i, table, k)
+            _lowest_uppers(screen, panels, k, sizes, lower, out, i)
+            _measure_within(rows, i, table, k, lower, _limit(out, i, window), out)
             sort_heap(out, i)

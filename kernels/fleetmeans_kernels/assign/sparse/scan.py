@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_settled, remember
+from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_settled, store_bounds
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
-from fleetmeans_kernels.assign.sparse.recheck import nearest_of
+from fleetmeans_kernels.assign.sparse.recheck import has_too_many_rechecks, nearest_of
 from fleetmeans_kernels.assign.sparse.screen import (
     SparseScreen,
     estimate,
@@ -15,50 +15,59 @@ from fleetmeans_kernels.assign.sparse.screen import (
 )
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_row
-from fleetmeans_kernels.distance.margins import DOWN, FAR, PATIENCE, UP, Panels
+from fleetmeans_kernels.distance.margins import DOWN, FAR, UP, Panels
 from fleetmeans_kernels.runtime.cpu import CACHED_TERMS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import END, claim, stopped
+from fleetmeans_kernels.runtime.queue import claim, give_up, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
 #: The screen's estimate of a squared distance is reported if it is certain within this share.
 ESTIMATE_ERROR = 1e-4
+#: How many rows ahead their entries are prefetched.
+_ROWS_AHEAD = 3
+
+
+class SparsePass(NamedTuple):
+    """What a pass writes for each row, and when it gives up."""
+
+    labels: Array  # (n,) int32: those of the last pass, and then of this one
+    estimates: Array  # (n,) float64, or empty: each scanned row's squared distance to its center
+    bounds: Bounds
+    tolerated: float  # rechecks for each row, as `has_too_many_rechecks` takes it
 
 
 class Batch(NamedTuple):
-    """One thread's open rows, and its scratch for one of them."""
+    """One thread's scratch: the rows that it has to scan, and the centers of one of them."""
 
-    row: Array  # (rows,) int64
-    lower: Array  # (slots,) float32
-    close_calls: Array  # (slots,) int32
-    exacts: Array  # (slots,) float64
+    row: Array  # (rows,) int64: the rows that their bounds have not settled
+    lower: Array  # (slots,) float32: a lower bound on the squared distance to each center
+    close_calls: Array  # (slots,) int32: the centers that those bounds do not rule out
+    exacts: Array  # (slots,) float64: their squared distances by the reference
 
 
 @inlined
-def _leader(
-    screen: SparseScreen, panels: Panels, out: Array, facts: Any
+def _find_leader(
+    screen: SparseScreen, panels: Panels, out: Array, sizes: Any
 ) -> tuple[int, np.float32, np.float32]:
-    """Write the lower bounds. Return the center with the least, that bound, and the next least."""
-    best = vector.splat(FAR)
+    """Write a row's lower bound for every center to `out`, given the `sizes` from `sum_dots`.
+
+    Returns the center with the least bound, that bound, and the least bound of any other center.
+    """
+    best = vector.splat(FAR)  # in each lane: the least bound, the next one, and the least's panel
     second = vector.splat(FAR)
     slots = vector.splat(np.int32(0))
     for slot in range(0, out.size, LANES):
-        lower = sparse_bounds(screen, panels, slot, facts)
+        lower = sparse_bounds(screen, panels, slot, sizes)
         vector.store(out, slot, lower)
         slots = vector.where_at_most(lower, best, slot, slots)
-        best, second = (
-            vector.minimum(lower, best),
-            vector.minimum(vector.maximum(lower, best), second),
-        )
+        second = vector.minimum(vector.maximum(lower, best), second)
+        best = vector.minimum(lower, best)
     least = vector.smallest(best)
     lane = vector.lowest_bit(vector.at_most(best, least))
-    return (
-        vector.lane_of(slots, lane) + lane,
-        least,
-        vector.smallest(vector.minimum(vector.with_lane(best, lane, FAR), second)),
-    )
+    others = vector.minimum(vector.with_lane(best, lane, FAR), second)
+    return vector.lane_of(slots, lane) + lane, least, vector.smallest(others)
 
 
 @inlined
@@ -71,28 +80,61 @@ def _recheck(
     batch: Batch,
     upper: np.float32,
 ) -> tuple[int, float, int]:
-    """Return row i's label by the reference, its squared distance, and the distances it took."""
+    """Decide by the reference among the centers whose lower bounds for row i are at most `upper`.
+
+    Returns the nearest, its squared distance, and the rechecks made. The centers that were measured
+    get tighter bounds in `batch.lower`.
+    """
     count = 0
     for slot in range(0, batch.lower.size, LANES):
-        count = append_bits(
-            vector.at_most(vector.load(batch.lower, slot), upper), slot, batch.close_calls, count
-        )
-    label, best, count = nearest_of(
+        close = vector.at_most(vector.load(batch.lower, slot), upper)
+        count = append_bits(close, slot, batch.close_calls, count)
+    label, best, measured = nearest_of(
         rows, i, table, batch.close_calls, count, screen.shared, batch.exacts
     )
-    for at in range(count):
-        lower = vector.get(batch.exacts, at) * vector.squared(panels.scale) * DOWN - vector.get(
-            panels.noise, 0
-        )
+    for at in range(measured):
+        scaled = vector.get(batch.exacts, at) * vector.squared(panels.scale)
+        lower = scaled * DOWN - vector.get(panels.noise, 0)
         vector.store(batch.lower, vector.get(batch.close_calls, at), lower)
-    return label, best, count
+    return label, best, measured
 
 
 @inlined
 def _prefetch_starts(rows: SparseRows, i: int, table: TermTable) -> None:
-    first, last = entries(rows, i)
-    for entry in range(first, last if table.start.size > CACHED_TERMS else first):
-        vector.prefetch(table.start, vector.get(rows.terms, entry))
+    """Prefetch `table.start` for the terms of row i, if that array is too large for the cache."""
+    if table.start.size > CACHED_TERMS:
+        first, last = entries(rows, i)
+        for entry in range(first, last):
+            vector.prefetch(table.start, vector.get(rows.terms, entry))
+
+
+@inlined
+def _label_row(
+    rows: SparseRows,
+    i: int,
+    table: TermTable,
+    panels: Panels,
+    out: SparsePass,
+    screen: SparseScreen,
+    batch: Batch,
+) -> int:
+    """Screen row i, and write its label, estimate and bounds. Return the rechecks that it took."""
+    sizes = sum_dots(screen, rows, i, table, batch.lower.size)
+    label, least, second = _find_leader(screen, panels, batch.lower, sizes)
+    upper = upper_bound(screen, panels, label, least, sizes)
+    is_estimate_loose = out.estimates.size > 0 and upper - least > ESTIMATE_ERROR * upper
+    rechecks = 0
+    if second <= upper or is_estimate_loose:
+        label, square, rechecks = _recheck(screen, rows, i, table, panels, batch, upper)
+        upper = np.float32(square * vector.squared(panels.scale) * UP + vector.get(panels.noise, 0))
+    else:
+        square = estimate(screen, panels, label, sizes)
+    vector.store(out.labels, i, label)
+    if out.estimates.size:
+        vector.store(out.estimates, i, square)
+    if out.bounds.upper.size:
+        store_bounds(out.bounds, i, label, upper, batch.lower)
+    return rechecks
 
 
 @kernel
@@ -100,56 +142,42 @@ def assign_sparse(
     queue: Array,
     rows: SparseRows,
     table: TermTable,
-    labels: Array,
     panels: Panels,
-    bounds: Bounds,
-    squares: Array,
-    tolerated: float,
+    out: SparsePass,
     screen: SparseScreen,
     batch: Batch,
 ) -> tuple[int, int, bool]:
     """Give each row the label of its nearest center, and keep its bounds true.
 
-    Unless it is empty, `squares` gets each scanned row's squared distance, within ESTIMATE_ERROR.
-    Returns the distances screened and rechecked, and whether this thread gave up. It does when it
-    rechecks more than `tolerated` for each row that it has met.
+    The queue counts rows. Estimates, if asked for, are right within the share ESTIMATE_ERROR.
+    Returns the distances screened and rechecked, and whether this thread gave up.
     """
-    met = scanned = rechecks = first = last = 0
-    k = bounds.seen.shape[1]
+    k = out.bounds.last_square.size
+    labeled = 0
+    scanned = 0
+    rechecks = 0
+    first = 0
+    last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim(queue)
         if first >= last:
             break
-        count = 0
         end = vector.minimum(first + batch.row.size, last)
+        count = 0
         for i in range(first, end):
+            label = vector.get(out.labels, i)
+            settled = is_settled(out.bounds, rows, i, label, table.scale, screen.place)
             vector.store(batch.row, count, i)
-            count += not is_settled(
-                bounds, rows, i, vector.get(labels, i), table.scale, screen.place
-            )
-        for r in range(count):
-            prefetch_row(rows, vector.get(batch.row, vector.minimum(r + 3, count - 1)))
-            _prefetch_starts(rows, vector.get(batch.row, vector.minimum(r + 1, count - 1)), table)
-            i = vector.get(batch.row, r)
-            facts = sum_dots(screen, rows, i, table, batch.lower.size)
-            label, least, second = _leader(screen, panels, batch.lower, facts)
-            upper = upper_bound(screen, panels, label, least, facts)
-            if second <= upper or (squares.size and upper - least > ESTIMATE_ERROR * upper):
-                label, square, made = _recheck(screen, rows, i, table, panels, batch, upper)
-                upper = np.float32(
-                    square * vector.squared(panels.scale) * UP + vector.get(panels.noise, 0)
-                )
-                rechecks += made
-            else:
-                square = estimate(screen, panels, label, facts)
-            vector.store(labels, i, label)
-            if squares.size:
-                vector.store(squares, i, square)
-            if bounds.upper.size:
-                remember(bounds, i, label, upper, batch.lower)
-        first, met, scanned = end, met + end - first, scanned + count
-        if rechecks > tolerated * met + PATIENCE:
-            queue[END] = 0
-            return scanned * k, rechecks, True
+            count += not settled  # saves a branch
+        for at in range(count):
+            prefetch_row(rows, vector.get(batch.row, vector.minimum(at + _ROWS_AHEAD, count - 1)))
+            _prefetch_starts(rows, vector.get(batch.row, vector.minimum(at + 1, count - 1)), table)
+            i = vector.get(batch.row, at)
+            rechecks += _label_row(rows, i, table, panels, out, screen, batch)
+        labeled += end - first
+        scanned += count
+        first = end
+        if has_too_many_rechecks(rechecks, labeled, out.tolerated):
+            return give_up(queue)
     return scanned * k, rechecks, False

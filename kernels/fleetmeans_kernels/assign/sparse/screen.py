@@ -1,9 +1,15 @@
 """The screen for sparse rows: float32 dot products with a `TermTable`'s float32 or float16 values.
 
-Centers keep their own order here, so a slot is a center's number. Unlike the dense screens, this
-one bounds squared distances, and a panel's `error` and `noise` are squared too. Rounding moves its
-estimate by up to slack(x) * (|x|^2 + |c|^2), and float16 by |x| * spread(c) more. A row's *facts*
-are its |x|^2, its slack and its |x|.
+A *slot* is a center's number, or padding after the last center up to a whole panel. Unlike the
+dense screens, this one bounds squared distances, and a panel's `error` and `noise` are squared too.
+All values are in the screens' units: multiplied by the table's `scale`.
+
+The estimate |x|^2 + |c|^2 - 2 x.c is off by at most
+
+    slack(x) * (|x|^2 + |c|^2)  +  |x| * spread(c)  +  error(c).
+
+The first part is float32's rounding, the second is float16's, and the third is the noise of the
+reference. A row's *sizes* are the tuple (|x|^2, slack(x), |x|).
 """
 
 from typing import Any, NamedTuple
@@ -16,74 +22,81 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
 
-#: Float16 rounds by this share, and a value is off by half of this much besides, in scaled units.
+#: The share by which rounding to float16 can move a value, with a hundredth to spare.
 FLOAT16_ROUNDING = 1.01 * 2.0**-11
+#: Twice the amount by which a float16 value can be off besides that share, in the screens' units.
+#: Float16's least step is 2^-24. Rounding adds half a step, and `copy_to_screen` three quarters.
 FLOAT16_STEP = 3 * 2.0**-24 / FLOAT16_UNIT
+#: Float32 roundings in an estimate, at most, besides the one for each entry of the row.
+OTHER_ROUNDINGS = 32
 
 
 class SparseScreen(NamedTuple):
-    """What the screen knows of the centers, and one thread's scratch."""
+    """What the screen knows of the centers, and one thread's scratch for its current row."""
 
-    factor: Array  # (slots,) float32: turns a dot product into -2 x.c
-    spread: Array  # (slots,) float32
+    factor: Array  # (slots,) float32: turns a dot product with the table's screen into -2 x.c
+    spread: Array  # (slots,) float32: float16's error in 2 x.c, over |x|; zero for float32
     longest: int  # the most entries in a row
-    place: Array  # int64: where the terms of the row in hand are in the table
-    value: Array  # float32: its scaled values
-    dots: Array  # float32: its dot products, with room for a multiple of four panels
-    shared: Array  # (panels,) int64: masks of the centers that have one of its terms
+    place: Array  # int64: `TermTable.start` for each term of the row
+    value: Array  # float32: the row's scaled values, in the same order
+    dots: Array  # float32: the row's dot products, with room for a multiple of four panels
+    shared: Array  # (panels,) int64: scratch for `mark_shared`
 
 
 @inlined
 def load_centers(table: TermTable, k: int, noise: float, squares: Array, factors: Array) -> float:
-    """Write the k centers' squares and -2 times their factors. Return the noise of a bound."""
-    longest = 0.0
+    """Write each center's scaled |c|^2 to `squares`, and -2 times its factor to `factors`.
+
+    `noise` is how far a reference distance may be off. Returns what a bound on a squared distance
+    must allow for that, and for the error of the stored |c|^2.
+    """
+    greatest = 0.0
     for j in range(k):
-        square = (
-            vector.get(table.square, j)
-            * vector.squared(vector.get(table.factor, j))
-            * vector.squared(table.scale)
-        )
+        factor = vector.get(table.factor, j)
+        square = vector.get(table.square, j) * vector.squared(factor) * vector.squared(table.scale)
         vector.store(squares, j, square)
-        vector.store(factors, j, -2 * vector.get(table.factor, j))
-        longest = vector.maximum(square, longest)
-    # Twice: a bound from one reference distance is held against a later one.
-    return 2 * vector.squared(noise + vector.root(2 * SQUARE_ERROR * longest))
+        vector.store(factors, j, -2 * factor)
+        greatest = vector.maximum(square, greatest)
+    # Twice, since a bound from one reference distance is compared with a later one.
+    return 2 * vector.squared(noise + vector.root(2 * SQUARE_ERROR * greatest))
 
 
 @kernel
 def load_table(
     screen: SparseScreen, table: TermTable, panels: Panels, k: int, noise: float
 ) -> None:
-    """Bring the panels and the screen's factors up to date with the k centers of a table."""
+    """Bring `panels`, `screen.factor` and `screen.spread` up to date with a table's k centers.
+
+    `noise` is how far a reference distance may be off, in the screens' units.
+    """
     vector.store(panels.noise, 0, load_centers(table, k, noise, panels.square, screen.factor))
     for j in range(k):
         vector.store(panels.error, j, vector.get(panels.noise, 0))
         if table.float16.size:
-            steps = (
-                FLOAT16_STEP * vector.get(table.factor, j) * vector.root(np.float64(screen.longest))
-            )
-            vector.store(
-                screen.spread,
-                j,
-                2 * FLOAT16_ROUNDING * vector.root(vector.get(panels.square, j)) + steps,
-            )
+            step = FLOAT16_STEP * vector.get(table.factor, j)
+            absolute = step * vector.root(np.float64(screen.longest))
+            relative = 2 * FLOAT16_ROUNDING * vector.root(vector.get(panels.square, j))
+            vector.store(screen.spread, j, relative + absolute)
             vector.store(screen.factor, j, vector.get(screen.factor, j) / FLOAT16_UNIT)
 
 
 @inlined
 def sparse_slack(roundings: int) -> float:
-    """Return the slack for so many roundings in the sums, and for those of the steps around them.
+    """Return slack(x) for a row whose sums take this many `roundings`, one for each entry.
 
     Each moves the estimate by a share of |x|^2 or of 2 |x| |c|, and so of |x|^2 + |c|^2.
     """
-    share = ROUNDING * (roundings + 32)
+    share = ROUNDING * (roundings + OTHER_ROUNDINGS)
     return share * (1 + share)
 
 
 @inlined
-def sparse_bounds(screen: SparseScreen, panels: Panels, slot: int, facts: Any) -> Any:
-    """Return a row's lower bounds for the panel at `slot`, after `sum_dots`."""
-    square, slack, length = facts
+def sparse_bounds(screen: SparseScreen, panels: Panels, slot: int, sizes: Any) -> Any:
+    """Return lower bounds on a row's squared distances to the LANES centers from `slot` on.
+
+    `sum_dots` must have filled `screen.dots` for the row, and returned its `sizes`.
+    """
+    square, slack, length = sizes
     squares = (vector.load(panels.square, slot) + square) * (np.float32(1) - slack)
     estimates = vector.multiply_add(
         vector.load(screen.dots, slot), vector.load(screen.factor, slot), squares
@@ -95,18 +108,21 @@ def sparse_bounds(screen: SparseScreen, panels: Panels, slot: int, facts: Any) -
 
 @inlined
 def upper_bound(
-    screen: SparseScreen, panels: Panels, j: int, lower: np.float32, facts: Any
+    screen: SparseScreen, panels: Panels, j: int, lower: np.float32, sizes: Any
 ) -> np.float32:
-    """Return the upper bound that goes with a row's lower bound for center j."""
-    square, slack, length = facts
+    """Return an upper bound on a row's squared distance to center j: `lower` plus twice the error.
+
+    `lower` is the center's bound from `sparse_bounds`, and `sizes` are the row's.
+    """
+    square, slack, length = sizes
     error = vector.multiply_add(vector.get(screen.spread, j), length, vector.get(panels.error, j))
-    return vector.multiply_add(slack + slack, vector.get(panels.square, j) + square, lower) + (
-        error + error
-    )
+    with_slack = vector.multiply_add(slack + slack, vector.get(panels.square, j) + square, lower)
+    return with_slack + (error + error)
 
 
 @inlined
-def estimate(screen: SparseScreen, panels: Panels, j: int, facts: Any) -> float:
-    """Return a row's estimated squared distance to center j, in its own units."""
+def estimate(screen: SparseScreen, panels: Panels, j: int, sizes: Any) -> float:
+    """Return a row's estimated squared distance to center j, unscaled, after `sum_dots`."""
+    square, _, _ = sizes
     product = vector.get_f64(screen.dots, j) * vector.get(screen.factor, j)
-    return (product + vector.get(panels.square, j) + facts[0]) / (panels.scale * panels.scale)
+    return (product + vector.get(panels.square, j) + square) / (panels.scale * panels.scale)

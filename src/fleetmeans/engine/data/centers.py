@@ -27,17 +27,18 @@ class Centers(ABC):
         self.team = team
         #: The sum of each center's steps.
         self.travel = np.zeros(k)
-        #: How much each center's lead over another can have shrunk in all, and then any center's.
+        #: Entry j bounds by how much, in all updates so far, a row's distance to center j can have
+        #: gained on its distance to any other. The last entry bounds that for any two centers.
         self.clock = np.zeros(k + 1)
         #: What the flat scan's screens and the distances have made of dense centers, by name.
         self.packed: dict[str, Any] = {}
 
     def record_move(self, squared_shifts: Array) -> None:
-        """Add one step to the distance traveled."""
+        """Add one step of each center to `travel` and `clock`, given the steps' squares."""
         add_steps(self.travel, squared_shifts, self.clock)
 
     def without_copies(self) -> "tuple[Array, Centers] | None":
-        """Return the first of each set of equal centers, by number and as centers.
+        """Return the numbers of the first of each set of equal centers, and those centers.
 
         Returns None if all differ, or if the scans need no help with equal ones.
         """
@@ -66,10 +67,10 @@ class DenseCenters(Centers):
         """Put the centers elsewhere. No bound on distances holds after that."""
         self.values[:] = values
         self.form.units[:] = self.metric.units(self.values, self.team)
-        self.travel[:] = np.nextafter(self.travel, np.inf)  # has them packed again
+        self.travel[:] = np.nextafter(self.travel, np.inf)  # any change has them packed again
 
     def some(self, numbers: Array) -> "DenseCenters":
-        """Return a copy of some of the centers."""
+        """Return a copy of the centers with these numbers."""
         return DenseCenters(self.values[numbers], self.scale, self.metric, self.team)
 
     def without_copies(self) -> "tuple[Array, Centers] | None":

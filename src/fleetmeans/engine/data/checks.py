@@ -10,27 +10,39 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import Matrix, index_type, kernel_rows
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.team import Job, Team
-from fleetmeans_kernels.data.validate import BAD_STARTS, check_csr, extremes
+from fleetmeans_kernels.data.validate import (
+    BAD_STARTS,
+    FOUND_FIELDS,
+    GREATEST,
+    LEAST,
+    LONGEST_ROW,
+    check_csr,
+    extremes,
+)
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Squared distances between values in this range neither overflow nor underflow in float64.
-SMALLEST, LARGEST = 1e-130, 1e130
-
-
-#: Share of the largest by which a distance may differ from its mirror image, as in float32.
+#: The least size of the largest value for which squared distances do not underflow in float64.
+SMALLEST = 1e-130
+#: The greatest size of a value for which they do not overflow.
+LARGEST = 1e130
+#: Share of the largest distance by which d[i, j] and d[j, i] may differ, as they do in float32.
 SYMMETRY = 1e-3
 #: Share of a usual distance up to which another is zero but for rounding, as in float32.
 ABOUT_ZERO = 1e-3
 #: Roundings of one, as in 1 - cosine, by which a distance may differ from zero in any case.
 ROUNDINGS = 16
-#: Rows of a matrix of distances that tell a usual one.
+#: Rows of a matrix of distances that are sampled to find a usual distance.
 USUAL_ROWS = 9
 #: The most that a sparse column's offset may be, over the other values.
 OFFSET_RATIO = 1e12
 #: The entries of a sparse matrix among which those other values are sought.
 OFFSET_SAMPLE = 512
-#: Fewer rows may all have a fill value by chance, as a small batch of a stream may.
+#: The fewest rows in which an offset is sought. Fewer may all have a fill value by chance.
 OFFSET_ROWS = 10
+#: Comparisons of two entries that cost as much as one column of the marks for finding duplicates.
+COMPARISONS_PER_MARK = 8
+#: Entries for each column that a further thread needs, to pay for marks of its own.
+ENTRIES_PER_MARK = 4
 
 
 class Origin(NamedTuple):
@@ -41,18 +53,26 @@ class Origin(NamedTuple):
 
 
 def _not_finite(values: Array, origin: Origin) -> ValueError:
+    """Return the error for an array with NaN or infinity. It names the column, if it has names."""
     ends = np.stack([values.min(axis=0), values.max(axis=0)]).reshape(2, -1)
     has_nan = np.isnan(ends).any(axis=0)
-    column = (has_nan if has_nan.any() else np.isinf(ends).any(axis=0)).argmax()
+    is_bad = has_nan if has_nan.any() else np.isinf(ends).any(axis=0)
+    column = is_bad.argmax()
     where = "" if origin.columns is None else f", in column {origin.columns()[column]!r}"
     return ValueError(f"{origin.name} contains {'NaN' if has_nan.any() else 'infinity'}{where}.")
 
 
-def _range_of(job: Job, origin: Origin) -> tuple[float, bool]:
-    found = [own[0].tolist() for own in job.scratch]
-    least = min(own[0] for own in found)
-    most = max(own[1] for own in found)
-    if (largest := max(most, -least)) > LARGEST:
+def _found_by_threads(job: Job) -> list[list[float]]:
+    """Return each thread's `found`, after a job of `extremes` or `check_csr` has run."""
+    return [scratch[0].tolist() for scratch in job.scratch]
+
+
+def _range_of(by_thread: list[list[float]], origin: Origin) -> tuple[float, bool]:
+    """Return `value_range` from each thread's `found`, or refuse values that are too large."""
+    least = min(found[LEAST] for found in by_thread)
+    greatest = max(found[GREATEST] for found in by_thread)
+    largest = max(greatest, -least)
+    if largest > LARGEST:
         raise ValueError(
             f"{origin.name} contains a value of size {largest:.3g}. Squared distances overflow "
             f"beyond {LARGEST:g}: rescale the data."
@@ -64,10 +84,11 @@ def value_range(values: Array, team: Team, origin: Origin) -> tuple[float, bool]
     """Return the largest magnitude in an array and whether a value is negative, or refuse it."""
     flat = c_ordered(values).reshape(-1)
     work = tuning.CHECK_VALUES(values.size)
-    job = Job(team, extremes, flat.size, work=work, scratch=lambda _: (np.zeros(2),))
-    if job.run(flat)[0]:
+    job = Job(team, extremes, flat.size, work=work, scratch=lambda _: (np.zeros(FOUND_FIELDS),))
+    has_non_finite, _, _ = job.run(flat)
+    if has_non_finite:
         raise _not_finite(values, origin)
-    return _range_of(job, origin)
+    return _range_of(_found_by_threads(job), origin)
 
 
 def checked_sparse(
@@ -81,33 +102,35 @@ def checked_sparse(
     starts = matrix.indptr
     stored = len(matrix.indices)
     faults = BAD_STARTS
-    marks = d * (stored * stored > 8 * d)
+    marks = d if stored * stored > COMPARISONS_PER_MARK * d else 0
     if len(starts) == n + 1 and not starts[0]:
         job = Job(
             team,
             check_csr,
             n,
             work=tuning.CHECK_INDICES(n, stored / n),
-            scratch=lambda _: (np.zeros(3), np.zeros(marks, index_type(n + 1))),
-            most=1 + stored // (4 * d),
+            scratch=lambda _: (np.zeros(FOUND_FIELDS), np.zeros(marks, index_type(n + 1))),
+            most=1 + stored // (ENTRIES_PER_MARK * d),
         )
-        poisoned, repeated, faults = job.run(kernel_rows(matrix), d)
+        has_non_finite, has_repeats, faults = job.run(kernel_rows(matrix), d)
     if faults >= BAD_STARTS:
         raise ValueError(f"The indptr of {origin.name} does not describe its rows and entries.")
     if faults:
         raise ValueError(f"{origin.name} has column indices out of range for {d} columns.")
-    if poisoned:
+    if has_non_finite:
         raise _not_finite(matrix.data[: starts[-1]], Origin(origin.name))
-    if repeated:
+    if has_repeats:
         matrix = type(matrix)((matrix.data, matrix.indices, starts), (n, d), copy=True)
         matrix.sum_duplicates()
         return checked_sparse(matrix, team, origin)
-    return matrix, _range_of(job, origin), int(max(own[0][2] for own in job.scratch))
+    by_thread = _found_by_threads(job)
+    longest = max(found[LONGEST_ROW] for found in by_thread)
+    return matrix, _range_of(by_thread, origin), int(longest)
 
 
 def check_symmetric(distances: Array) -> None:
     """Refuse a square array of distances that differs from its transpose beyond rounding."""
-    side = math.isqrt(tuning.SLAB_VALUES) // 4
+    side = math.isqrt(tuning.SLAB_VALUES) // 4  # of the square blocks that are compared
     slack = SYMMETRY * float(distances.max())
     for top in range(0, len(distances), side):
         for left in range(0, top + 1, side):
@@ -127,15 +150,19 @@ def _about_zero(distances: Array) -> float:
 
 
 def check_not_negative(distances: Array, owner: str) -> None:
-    """Refuse an array of distances with an entry that is below zero by more than rounding."""
-    if (least := float(distances.min())) < 0 and -least > _about_zero(distances):
+    """Refuse an array of distances with an entry that is below zero by more than rounding.
+
+    `owner` is the name of the estimator or function, for the message.
+    """
+    least = float(distances.min())
+    if least < 0 and -least > _about_zero(distances):
         raise ValueError(
             f"Negative values in data passed to {owner}: a precomputed distance is {least:.3g}."
         )
 
 
 def check_diagonal(distances: Array) -> None:
-    """Refuse a square array in which a row is apart from itself."""
+    """Refuse a square array of distances whose diagonal is not zero, beyond rounding."""
     apart = np.abs(distances.diagonal(), dtype=np.float64) > _about_zero(distances)
     if apart.any():
         row = int(apart.argmax())
@@ -161,7 +188,7 @@ def has_lower_triangle(distances: Array) -> bool:
 def check_no_huge_offset(matrix: Matrix, largest: float, origin: Origin) -> None:
     """Refuse CSR rows whose differences would all be lost beside one column's offset.
 
-    Dense rows are centered, but sparse ones cannot be.
+    Dense rows are centered, but sparse ones cannot be. `largest` is the size of the largest value.
     """
     slack = largest / OFFSET_RATIO
     sizes = np.abs(matrix.data[: min(matrix.indptr[-1], OFFSET_SAMPLE)], dtype=np.float64)

@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 SCALED_BITS = 20
 #: Rows whose mean is the origin of the dense screens.
 ORIGIN_SAMPLE = 256
+#: Of fewer rows the sample takes only one in this many, as long as that leaves this many.
+_SMALL_SAMPLE = 32
+#: The sample loses one in this many rows: those with the largest values.
+_ROWS_PER_OUTLIER = 10
+#: The share of the budget that a copy of selected rows may take.
+_GATHERED_SHARE = 1 / 4
 
 
 def screen_scale(largest: float) -> float:
@@ -39,8 +45,9 @@ def screen_scale(largest: float) -> float:
 class Dataset:
     """Rows of a layout. `of` makes one of all rows; the methods make others from that.
 
-    `rows` is what the kernels take. Zero rows have no weight under the cosine metric, and their
-    inertia is `idle_inertia`.
+    `rows` is what the kernels take, and `width` is the number of values in an average row. Under
+    the cosine metric a zero row is *idle* and gets no weight. `idle_inertia` is what those rows add
+    to the inertia.
     """
 
     def __init__(
@@ -85,7 +92,8 @@ class Dataset:
         if eager or metric.scales_rows:
             _ = layout.value_range
         units = metric.units(layout.matrix, layout.team)
-        if units.size and (idle := units == 0).any():
+        if units.size and not units.all():
+            idle = units == 0
             weights = np.ones(layout.n) if weights is None else weights.copy()
             idle_inertia = 2 * weights[idle].sum()
             weights[idle] = 0
@@ -99,6 +107,7 @@ class Dataset:
         return self.space_type(self)
 
     def _with(self, layout: Layout, rows: Rows, idle_inertia: float = 0.0) -> "Dataset":
+        """Return other rows with the same metric, space and budget."""
         return Dataset(layout, self.metric, self.space_type, rows, self.budget, idle_inertia)
 
     def alike(
@@ -165,15 +174,16 @@ class Dataset:
 
     @lazy
     def usual_weight(self) -> float:
-        """The weight of the row that a unit of weight usually lies in.
+        """sum(w^2) / sum(w), for the rows' weights w.
 
-        The total over this is how many rows of equal weight would tell as much (Kish).
+        `total_weight` over this is Kish's effective number of rows.
         """
         if self.weights is None:
             return 1.0
         return float((self.weights * (self.weights / self.total_weight)).sum())
 
     def _sources(self, picks: Array) -> Array:
+        """Return the numbers in the whole matrix of some of these rows."""
         return self.rows.subset[picks] if self.rows.subset.size else picks
 
     def reweighted(self, weights: Array | None) -> "Dataset":
@@ -194,18 +204,18 @@ class Dataset:
         return self._with(layout, self.rows, self.idle_inertia)
 
     def stand_ins(self, n: int, longest: int) -> "Dataset":
-        """Return n of these rows for one thread, which pretend to have up to so many entries."""
+        """Return n of these rows, for one thread, to make buffers with that other rows will use.
+
+        If they are sparse, they claim to have up to `longest` entries.
+        """
         some = self.on(Team(1)).select(np.arange(n) * self.n // n)
         some.layout.expect_rows_of(longest)
         return some
 
     def share(self, picks: Array, ways: int) -> "Dataset":
-        """Return some of the rows, with their share of the threads and the budget among so many."""
-        part = (
-            self.on(Team(max(self.team.size // ways, 1))).part(picks)
-            if ways > 1
-            else self.part(picks)
-        )
+        """Return the rows `picks`, with a share of 1 / `ways` of the threads and of the budget."""
+        whole = self.on(Team(max(self.team.size // ways, 1))) if ways > 1 else self
+        part = whole.part(picks)
         part.budget //= ways
         is_long = self.width * self.rows.values.itemsize > tuning.GATHERED_ROW_BYTES
         return part if is_long else part.gathered()
@@ -215,11 +225,16 @@ class Dataset:
         return self.select(picks, None if self.weights is None else self.weights[picks])
 
     def gathered(self, always: bool = False) -> "Dataset":
-        """Return selected rows as a copy, where that is small and faster to read."""
+        """Return selected rows as a copy, if the layout would read that faster; else these rows.
+
+        The copy must fit in a share of the budget, unless it is `always` wanted.
+        """
         subset = self.rows.subset
         units = self.rows.units
-        fits = always or 0 < self.n * self.width * self.rows.values.itemsize <= self.budget / 4
-        if not (subset.size and fits) or (layout := self.layout.gathered(subset)) is None:
+        size = self.n * self.width * self.rows.values.itemsize
+        fits = always or 0 < size <= _GATHERED_SHARE * self.budget
+        layout = self.layout.gathered(subset) if subset.size and fits else None
+        if layout is None:
             return self
         rows = layout.rows._replace(
             weights=self.rows.weights, units=units[subset] if units.size else units
@@ -227,7 +242,7 @@ class Dataset:
         return self._with(layout, rows)
 
     def directions(self) -> "Dataset":
-        """Return a copy of rows under the cosine metric: of length one, and under the Euclidean."""
+        """Return a copy of these cosine rows, scaled to length one, with the Euclidean metric."""
         return self.alike(self.take(np.arange(self.n)), metric=EUCLIDEAN)
 
     def unweighted(self) -> "Dataset":
@@ -261,16 +276,19 @@ class Dataset:
 
     @lazy
     def origin(self) -> Array:
-        """A point amid dense rows: the mean of a sample, without its largest tenth."""
-        step = max(1 + self.n // ORIGIN_SAMPLE, min(32, self.n // 32))
+        """A point amid dense rows: the mean of a sample, without its rows of largest values."""
+        step = max(1 + self.n // ORIGIN_SAMPLE, min(_SMALL_SAMPLE, self.n // _SMALL_SAMPLE))
         sample = self.take(np.arange(0, self.n, step))
-        usual = np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // 10]
+        usual = (
+            np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // _ROWS_PER_OUTLIER]
+        )
         origin = aligned_zeros(self.d, np.float64)
         return np.divide(sample[usual].sum(axis=0, dtype=np.float64), len(usual), out=origin)
 
     def hashes(self) -> Array:
         """Return an int64 for each of these rows, which is the same for equal ones."""
-        hash_rows(self.rows, out := np.empty(self.n, np.int64))
+        out = np.empty(self.n, np.int64)
+        hash_rows(self.rows, out)
         return out
 
     def own_squares(self) -> Array:
@@ -279,7 +297,7 @@ class Dataset:
 
     @lazy
     def squares(self) -> Array:
-        """The squared length of each of these rows, at its place in the whole matrix."""
+        """Squared lengths by row number in the whole matrix. Only these rows' entries are set."""
         if not self.rows.subset.size:
             return self.layout.squares
         spread = np.empty(self.layout.n)

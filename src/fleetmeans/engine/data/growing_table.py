@@ -9,37 +9,38 @@ from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.term_table import SparseCenters, center_counts
 from fleetmeans.engine.runtime.buffers import round_up
 from fleetmeans_kernels.data.centers import TermTable
-from fleetmeans_kernels.data.growing_table import Spare, reserve_places
+from fleetmeans_kernels.data.growing_table import Spare, reserve_cells
 from fleetmeans_kernels.runtime.jit import Array
 
 
 class GrowingCenters(SparseCenters):
-    """Float64 centers with places for the terms of a batch, and with room to spare for more."""
+    """Float64 centers with cells for the terms of a batch, and with room to spare for more."""
 
     def __init__(self, source: "Matrix | GrowingCenters", scale: float, batch: Dataset) -> None:
         needs = term_frequencies(batch.rows, batch.n, batch.d, batch.width, batch.team)
         needs += center_counts(source, batch.team)
         self._least_spare = int(tuning.SPARE_BATCHES * batch.n * batch.width)
         super().__init__(source, scale, batch.metric, batch.team, needs)
-        self.factored[0] = 1
+        self.is_factored = True
         self._spare = Spare(needs.astype(np.int32), self._free, self._longest_list())
 
     def _longest_list(self) -> int:
-        return super()._longest_list() // 2  # a term that is in so many soon will be in more
+        return super()._longest_list() // 2  # a term in that many centers will soon be in more
 
-    def _with_spare(self, stride: int, line_places: int, list_places: int) -> tuple[int, int]:
-        spare = max(line_places + list_places, min(self._least_spare, tuning.SPARE_PLACES))
-        postings = min(round_up(line_places + spare, stride), stride * (1 + self.shape[1]))
-        self._free = np.array([line_places, postings + list_places])
-        return postings, list_places + spare if self._longest_list() else 0
+    def _with_spare(self, stride: int, line_cells: int, list_cells: int) -> tuple[int, int]:
+        spare = max(line_cells + list_cells, min(self._least_spare, tuning.SPARE_PLACES))
+        postings = min(round_up(line_cells + spare, stride), stride * (1 + self.shape[1]))
+        self._free = np.array([line_cells, postings + list_cells])  # for `Spare.free`
+        has_lists = self._longest_list() > 0
+        return postings, (list_cells + spare if has_lists else 0)
 
     def reserve(self, batch: Dataset, labels: Array) -> bool:
-        """Give each row's center places for the row's terms. Tell whether there was room."""
+        """Give each row's center cells for the row's terms. Tell whether there was room."""
         listed = np.empty(batch.layout.longest + 1, np.int64)
-        return bool(reserve_places(batch.rows, labels, self.form, self._spare, listed))
+        return bool(reserve_cells(batch.rows, labels, self.form, self._spare, listed))
 
     def list_terms(self) -> None:
-        """Bring `terms` and what follows from it up to date, before a walk over the table."""
+        """Bring `terms` and `cuts` up to date, before a walk over the table."""
         self.terms = np.flatnonzero(self.form.start != 0)
         self.cuts = self.terms.searchsorted(self.chunk_starts)
 
@@ -48,7 +49,7 @@ class GrowingCenters(SparseCenters):
         return super()._read(form)
 
     def grown(self, batch: Dataset) -> "GrowingCenters":
-        """Return the same centers in a new table, which has places for a batch's terms."""
+        """Return the same centers in a new table, which has cells for a batch's terms."""
         self.list_terms()
         centers = GrowingCenters(self, self.scale, batch)
         centers.form.factor[:] = self.form.factor

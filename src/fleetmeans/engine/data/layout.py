@@ -25,14 +25,15 @@ from fleetmeans_kernels.runtime.jit import Array
 
 INPUT = Origin("Input X")
 Part = TypeVar("Part")
-
+#: Entries for each term that a further thread needs, to pay for counts of its own.
+_ENTRIES_PER_COUNT = 4
 
 _FLOAT32 = np.dtype(np.float32)
 _FLOAT64 = np.dtype(np.float64)
 
 
 def row_lengths_of(rows: Rows, n: int, width: float, team: Team, inverse: bool) -> Array:
-    """Return each row's squared length or, if `inverse`, one over its length or zero for none."""
+    """Return each row's squared length or, if `inverse`, 1 / length, with zero for a zero row."""
     out = np.empty(n)
     team.run(row_lengths, n, rows, inverse, out, work=tuning.ROW_LENGTHS(n, width))
     return out
@@ -45,17 +46,19 @@ def inverse_lengths(matrix: Matrix, team: Team) -> Array:
 
 
 def term_frequencies(rows: Rows, n: int, d: int, width: float, team: Team) -> Array:
-    """Return how many of n sparse rows, with so many entries on average, have each of d terms."""
-    subset, repeats = (
-        np.unique(rows.subset, return_counts=True) if rows.subset.size else (ALL_ROWS, ALL_ROWS)
-    )
+    """Return for each of d terms how many of n sparse rows, of mean length `width`, have it."""
+    if rows.subset.size:
+        subset, repeats = np.unique(rows.subset, return_counts=True)
+    else:
+        subset = ALL_ROWS
+        repeats = ALL_ROWS  # empty, so each row counts once
     job = Job(
         team,
         csr.count_terms,
         len(subset) or n,
         work=tuning.COUNT_TERMS(n, width),
         scratch=lambda _: (np.zeros(d, np.int64),),
-        most=1 + int(n * width) // (4 * d),
+        most=1 + int(n * width) // (_ENTRIES_PER_COUNT * d),
     )
     job.run(rows._replace(subset=subset), repeats)
     return functools.reduce(np.add, (own for (own,) in job.scratch))
@@ -76,6 +79,7 @@ class Layout(ABC):
         """Take a matrix. An error names its `origin`. An array's values are not checked yet."""
 
     def _hold(self, matrix: Matrix, values: int, team: Team, origin: Origin) -> None:
+        """Set the attributes of a layout, for a matrix that stores this many `values`."""
         self.matrix = matrix
         self.rows = kernel_rows(matrix)
         self.team = team
@@ -108,7 +112,7 @@ class Layout(ABC):
 
     @property
     def nbytes(self) -> int:
-        """The size of the matrix."""
+        """The size of the matrix, in bytes."""
         return sum(array.nbytes for array in self.rows)
 
     @lazy
@@ -126,13 +130,13 @@ class Layout(ABC):
 
     @abstractmethod
     def pick(self, *, dense: Part, sparse: Part) -> Part:
-        """Return the one for this layout, of the two forms that a method has of some part."""
+        """Return `dense` if this layout is dense, and `sparse` if it is sparse."""
 
     def expect_rows_of(self, entries: int) -> None:
-        """Have buffers made for rows of up to so many entries, where rows differ in length."""
+        """Set `longest`, by which buffers are sized, to `entries`, if rows differ in length."""
 
     def gathered(self, rows: Array) -> "Layout | None":
-        """Return a copy of some rows, if kernels would read that faster."""
+        """Return a copy of the rows with these numbers, or None if that would be read no faster."""
         return None
 
 
@@ -142,8 +146,11 @@ def _copy_rows(matrix: Array, picks: Array, team: Team) -> Array:
     n, d = matrix.shape
     if not matrix.flags.aligned or any(stride < 0 or stride % size for stride in matrix.strides):
         return np.array(matrix[picks] if len(picks) else matrix, order="C")
-    strides = matrix.strides[0] // size, matrix.strides[1] // size
-    span = 1 + (n - 1) * strides[0] + (d - 1) * strides[1]
+    row_stride = matrix.strides[0] // size
+    column_stride = matrix.strides[1] // size
+    strides = row_stride, column_stride
+    span = 1 + (n - 1) * row_stride + (d - 1) * column_stride
+    # All the memory that the matrix spans, as unsigned integers, so one kernel serves each size.
     flat = np.lib.stride_tricks.as_strided(matrix, (span,), (size,)).view(f"u{size}")
     out = np.empty((len(picks) or n, d), matrix.dtype)
     work = tuning.COPY_ROWS(len(out), d * size)

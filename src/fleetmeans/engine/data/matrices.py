@@ -18,10 +18,12 @@ from fleetmeans_kernels.runtime.jit import Array
 #: A dense array or a CSR matrix.
 Matrix = Any
 
-
-#: An empty `subset`, and empty `weights` or `units`.
+#: An empty `subset`, which stands for all rows.
 ALL_ROWS = np.empty(0, np.int64)
+#: Empty `weights` or `units`, which stand for ones.
 ALL_ONES = np.empty(0)
+#: A divisor is at least this, which keeps 0 / 0 from giving NaN.
+LEAST_DIVISOR = 1e-300
 
 
 def kernel_rows(matrix: Matrix) -> Rows:
@@ -33,7 +35,7 @@ def kernel_rows(matrix: Matrix) -> Rows:
 
 
 def slab_rows(width: float) -> int:
-    """Return how many rows to take at a time, if each has so many values or distances."""
+    """Return how many rows to take at a time, if each has `width` values or distances."""
     return max(int(tuning.SLAB_VALUES / max(width, 1)), 1)
 
 
@@ -57,13 +59,13 @@ def scale_rows(matrix: Matrix, factors: Array, copy: bool = True) -> Matrix:
         out = np.empty_like(matrix) if copy else matrix
         return np.multiply(matrix, factors[:, None], out=out, casting="same_kind")
     values = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    parts = values.astype(matrix.dtype, copy=False), matrix.indices.copy(), matrix.indptr
-    return sparse.csr_array(parts, matrix.shape)
+    values = values.astype(matrix.dtype, copy=False)
+    return sparse.csr_array((values, matrix.indices.copy(), matrix.indptr), matrix.shape)
 
 
 def joined_means(a: Matrix, a_weights: Array, b: Matrix, b_weights: Array) -> Matrix:
     """Return the weighted means of two matrices, row by row. Equal dense values stay exact."""
-    totals = np.maximum(a_weights + b_weights, 1e-300)
+    totals = np.maximum(a_weights + b_weights, LEAST_DIVISOR)
     if sparse.issparse(a):
         return scale_rows(a, a_weights / totals) + scale_rows(b, b_weights / totals)
     heavy, light = np.where((a_weights >= b_weights)[:, None], (a, b), (b, a))
@@ -76,7 +78,7 @@ def stack_rows(blocks: list[Matrix]) -> Matrix:
 
 
 def replace_rows(matrix: Matrix, which: Array, rows: Matrix) -> Matrix:
-    """Return a copy of a matrix with some of its rows replaced."""
+    """Return a copy of a matrix in which the rows numbered `which` are replaced by `rows`."""
     order = np.arange(matrix.shape[0])
     order[which] = matrix.shape[0] + np.arange(rows.shape[0])
     return stack_rows([matrix, rows.astype(matrix.dtype)])[order]
@@ -95,7 +97,7 @@ def squared_gaps(a: Matrix, b: Matrix) -> Array:
 
 
 def index_type(count: int) -> type[np.integer[Any]]:
-    """Return the least type of SciPy's that can index so many things."""
+    """Return the smaller of SciPy's two index types that can hold `count`."""
     return np.int32 if count < 2**31 else np.int64
 
 
@@ -106,7 +108,10 @@ def new_csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:
 
 
 def _list_nonzeros(dense: Array, starts: Array, size: int, team: Team) -> tuple[Array, Array]:
-    """Advance each row's start past its non-zeros. If there is a `size`, return those too."""
+    """Return the values and columns of the `size` non-zeros, with row j's from `starts[j]` on.
+
+    With a `size` of zero, it adds each row's number of non-zeros to `starts` instead.
+    """
     k, d = dense.shape
     columns = np.empty(size, index_type(d))
     values = np.empty(size, dense.dtype)
@@ -116,18 +121,22 @@ def _list_nonzeros(dense: Array, starts: Array, size: int, team: Team) -> tuple[
 
 def nonzero_counts(dense: Array, team: Team) -> Array:
     """Return how many non-zeros each row of a C-ordered array of floats has."""
-    _list_nonzeros(dense, counts := np.zeros(len(dense), np.int64), 0, team)
+    counts = np.zeros(len(dense), np.int64)
+    _list_nonzeros(dense, counts, 0, team)
     return counts
 
 
 def compress(dense: Array, team: Team, counts: Array | None = None) -> Matrix:
     """Return a dense array of floats as CSR, many times sooner than SciPy does.
 
-    Its `nonzero_counts` may be known already.
+    `counts` are its `nonzero_counts`, if those are known already.
     """
     dense = c_ordered(dense)
-    starts = np.append(0, np.cumsum(nonzero_counts(dense, team) if counts is None else counts))
-    return new_csr(*_list_nonzeros(dense, starts.copy(), starts[-1], team), starts, dense.shape[1])
+    if counts is None:
+        counts = nonzero_counts(dense, team)
+    starts = np.append(0, np.cumsum(counts))
+    values, columns = _list_nonzeros(dense, starts.copy(), starts[-1], team)
+    return new_csr(values, columns, starts, dense.shape[1])
 
 
 def expand(matrix: Matrix, team: Team) -> Array:
@@ -136,13 +145,8 @@ def expand(matrix: Matrix, team: Team) -> Array:
         return as_dense(matrix)
     check_dense_fits(matrix)
     dense = np.zeros(matrix.shape, matrix.dtype)
-    team.run(
-        spread_nonzeros,
-        len(dense),
-        kernel_rows(matrix),
-        dense,
-        work=tuning.CONVERT_CENTERS(*dense.shape),
-    )
+    work = tuning.CONVERT_CENTERS(*dense.shape)
+    team.run(spread_nonzeros, len(dense), kernel_rows(matrix), dense, work=work)
     return dense
 
 
@@ -176,14 +180,11 @@ def without_spare_copies(matrix: Matrix, kept: int) -> Array:
 
 
 def fingerprint(array: Array, team: Team) -> tuple[Any, ...]:
-    """Return what all but certainly changes with any edit to an array."""
+    """Return an array's shape, type and checksum. Any edit all but certainly changes them."""
     whole = c_ordered(array if array.dtype.char in "fd" else array.astype(np.float64))
     words = whole.reshape(-1).view(np.int32)
-    return (
-        array.shape,
-        array.dtype,
-        team.run(checksum, words.size, words, work=tuning.CHECK_VALUES(words.size))[0],
-    )
+    digest, _, _ = team.run(checksum, words.size, words, work=tuning.CHECK_VALUES(words.size))
+    return array.shape, array.dtype, digest
 
 
 def members_of(labels: Array, k: int) -> list[Array]:
@@ -195,7 +196,7 @@ def members_of(labels: Array, k: int) -> list[Array]:
 
 
 def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
-    """Return the centers' squared distances from their mean, and the weighted mean of those."""
+    """Return each center's squared distance to their weighted mean, and the weighted average."""
     shares = weights / weights.sum()
     if sparse.issparse(centers):
         mean = shares @ centers

@@ -13,6 +13,12 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: A mean of directions that is shorter than this comes from opposite ones, and has no direction.
 SHORTEST_MEAN = 1e-6
+#: The spacing of float64 at one.
+_EPSILON_F64 = 2.0**-52
+#: The spacing of float32 at one.
+_EPSILON_F32 = 2.0**-23
+#: Roundings that a cosine is allowed besides one for each term.
+_OTHER_ROUNDINGS = 64
 
 
 class Metric:
@@ -23,7 +29,7 @@ class Metric:
     scales_rows = False
 
     def units(self, matrix: Matrix, team: Team) -> Array:
-        """Return what the kernels multiply each row of a matrix by, or nothing for one."""
+        """Return what the kernels multiply each row of a matrix by. An empty array means ones."""
         return ALL_ONES
 
     def reach(self, largest: float) -> float:
@@ -31,7 +37,7 @@ class Metric:
         return largest
 
     def most_square(self, reach: float, width: float) -> float:
-        """Return at least the mean squared length of rows with `width` values up to `reach`."""
+        """Return a bound on the mean squared length of rows of `width` values up to `reach`."""
         return reach**2 * width
 
     def masses(self, weights: Array, inertias: Array) -> Array:
@@ -41,12 +47,12 @@ class Metric:
     def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
         """Return the centers and their masses, given the plain means of points and their masses.
 
-        `members` has one of the points for each mean, which stands in if that gives no center.
+        `members` has one of the points of each mean. It becomes the center if the mean cannot.
         """
         return means, masses
 
     def noise(self, longest: int) -> float:
-        """Return by how much a reference distance between rows of this length may be off.
+        """Return by how much a reference distance of rows with `longest` values may be off.
 
         Its *square* bounds the error of the squared distance, and so it bounds that of the distance
         too. The Euclidean reference has only a relative error, which the screens' margins cover.
@@ -54,7 +60,7 @@ class Metric:
         return 0.0
 
     def as_centers(self, matrix: Matrix, team: Team, stay: bool) -> Matrix:
-        """Return checked values as centers for this metric, which are to move or to `stay`."""
+        """Return checked values as centers for this metric. With `stay` no update follows."""
         return matrix
 
     def reported(self, squares: Any) -> Any:
@@ -62,7 +68,7 @@ class Metric:
         return squares
 
     def finish_distances(self, distances: Array, idle: Callable[[], Array]) -> None:
-        """Turn the engine's distances into users', in place. `idle` flags the zero rows."""
+        """Turn the engine's distances into users', in place. `idle()` flags the zero rows."""
 
     def from_squares(self, squares: Array) -> Array:
         """Turn the engine's squared distances into users' distances, in place."""
@@ -92,9 +98,8 @@ class Cosine(Metric):
         return 1.0
 
     def masses(self, weights: Array, inertias: Array) -> Array:
-        return (
-            weights - inertias / 2
-        )  # the sum of the cosines, which is the length of the rows' sum
+        # This is the sum of the cosines, which is the length of the rows' sum.
+        return weights - inertias / 2
 
     def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
         lengths = np.sqrt(row_squares(means))
@@ -105,19 +110,20 @@ class Cosine(Metric):
     def noise(self, longest: int) -> float:
         # 1 - cosine is off by a rounding for each term. Centers in float32 are also of length one
         # only within 2^-24.
-        return 4 * math.sqrt((longest + 64) * 2.0**-52)
+        return 4 * math.sqrt((longest + _OTHER_ROUNDINGS) * _EPSILON_F64)
 
     def as_centers(self, matrix: Matrix, team: Team, stay: bool) -> Matrix:
-        """Return centers of length one within float32's rounding: the same, if they are already.
+        """Return the centers scaled to length one, unless they are within float32's rounding.
 
-        That would turn them slightly, so those that stay get only a power of two.
+        Scaling rounds, and so turns a center slightly. Centers that `stay` are therefore scaled
+        only by the nearest power of two.
         """
         units = inverse_lengths(matrix, team)
         if not units.all():
             raise ValueError(
                 f"Center {units.argmin()} is all zero, so it has no direction for metric='cosine'."
             )
-        if np.abs(units - 1).max() <= 2.0**-23:
+        if np.abs(units - 1).max() <= _EPSILON_F32:
             return matrix
         return scale_rows(matrix, np.exp2(np.log2(units).round()) if stay else units)
 

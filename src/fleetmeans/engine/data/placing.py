@@ -23,8 +23,8 @@ class CheckedCenters(NamedTuple):
     matrix: Matrix
     metric: Metric
     scale: float  # of the screens
-    largest: float
-    signed: bool
+    largest: float  # the size of the largest value, as the kernels see it
+    signed: bool  # whether a value is negative
 
 
 def check_centers(
@@ -32,7 +32,8 @@ def check_centers(
 ) -> CheckedCenters:
     """Refuse values that the kernels cannot take, and return the centers for a metric.
 
-    Their scale suits the rows too, unless they are `alone`. `stay` is as for `Metric.as_centers`.
+    Their scale suits the rows of `data` too, unless they are `alone`: to be used with other rows.
+    With `stay` they will not be updated, and so must keep their exact directions.
     """
     if matrix.shape[1] != data.d:
         raise ValueError(f"The rows have {data.d} features, but the centers {matrix.shape[1]}.")
@@ -49,8 +50,8 @@ def check_centers(
 class Placer:
     """Plans runs, and lays out their centers with room to become the means of any of the rows.
 
-    One that is for `splits` keeps a table for two sparse centers from run to run, so it serves one
-    run at a time.
+    The arguments are the fields of `Shape` with the same names. A placer that is for `splits` keeps
+    a table for two sparse centers from run to run, so it serves one run at a time.
     """
 
     def __init__(
@@ -70,7 +71,10 @@ class Placer:
     def place(
         self, data: Dataset, matrix: Matrix, metric: Metric | None = None
     ) -> tuple[Centers, Plan]:
-        """Return a start as centers, and the plan. They may have another metric than the rows."""
+        """Check a start `matrix`, and return it as centers that can move, with the run's plan.
+
+        The centers get the rows' metric, unless another is given.
+        """
         start = check_centers(data, matrix, metric or data.metric)
         shape = data.shape(matrix.shape[0])._replace(
             passes=self._passes,

@@ -15,9 +15,11 @@ from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS
-from fleetmeans_kernels.data.centers import LOW, TermTable
-from fleetmeans_kernels.data.term_changes import TermChanges
+from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable
+from fleetmeans_kernels.data.term_changes import LINE_VALUES, WORD_FLAGS, TermChanges
 from fleetmeans_kernels.data.term_table import (
+    RANKS,
+    CsrOutput,
     add_held,
     copy_table,
     fill_table,
@@ -31,14 +33,19 @@ from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 
-#: The most ranges of terms in which the table is worked on. They fix the order of its sums.
+#: The most chunks of terms that the table is worked on in. They fix the order of its sums.
 MAX_CHUNKS = 64
-#: The fewest terms in such a range.
+#: Columns for each chunk after the first.
 CHUNK_TERMS = 2048
-#: A value beyond this has no digits below one, and is taken for a fill value.
+#: A value beyond this has no digits below one, and is taken for a *fill value*: a huge number
+#: that stands for missing data.
 LEAST_FILL = 2.0**53
 #: Unused values after what a chunk reports, so that threads write to no common cache line.
 _PADDING_VALUES = 16
+#: Bytes that a cell takes besides its value, at most: for the screen and for its owner.
+_CELL_BYTES = 8
+#: The number of centers from which an owner does not fit in an int16.
+_INT16_CENTERS = 2**15
 _NO_LINES = np.empty((0, 0), np.float16)
 
 
@@ -46,23 +53,39 @@ def new_changes(k: int, d: int, stride: int) -> TermChanges:
     """Return empty notes for k centers and d terms. With no terms, they take no notes."""
     return TermChanges(
         noted=aligned_zeros(d, np.uint8),
-        bits=np.zeros(-(-d // 64), np.int64),
-        lines=aligned_zeros((d, 2 * LANES), np.uint16),
-        units=np.zeros((2, stride)),
+        bits=np.zeros(-(-d // WORD_FLAGS), np.int64),
+        lines=aligned_zeros((d, LINE_VALUES), np.uint16),
+        new_unit=np.zeros(stride),
+        old_unit=np.zeros(stride),
         growth=np.zeros(k),
         updates=np.zeros(1, np.int64),
     )
 
 
+def _stride(k: int, d: int) -> int:
+    """Return the cells in a line for k centers.
+
+    Long lines are whole vectors, to be read fast. So are the lines of few terms, since all of those
+    are busy and threads must not share a cache line. Other lines are simply read past their end.
+    """
+    if k <= QUAD:
+        return QUAD
+    if k > 4 * LANES or d <= tuning.BUSY_TERMS:
+        return round_up(k, LANES)
+    return round_up(k, LANES // 2)
+
+
 class SparseCenters(Centers):
     """Centers for sparse rows, from a CSR matrix or from the stored values of other such centers.
 
-    Term t has `room[t]` places, or as many as it needs now.
+    `TermTable` describes the layout. Term t has room for `room[t]` centers or, without `room`, for
+    the centers that have it now. With `float16` the screen is of that type, and else of float32.
     """
 
     form: TermTable
     shape: tuple[int, int]
     dtype: np.dtype[Any]
+    #: `is_factored` as a (1,) uint8 array, which the update's kernel writes.
     factored: Array
     #: Whether a value may be negative.
     signed = True
@@ -78,24 +101,25 @@ class SparseCenters(Centers):
         room: Array | None = None,
         float16: bool = False,
     ) -> None:
-        self.shape = k, d = source.shape
+        k, d = source.shape
+        self.shape = k, d
         super().__init__(k, scale, metric, team)
         self.dtype = np.dtype(source.dtype)
-        #: The terms that a center has or can get, and where each chunk of them begins.
+        #: The terms that a center has or can get, in rising order.
         self.terms, needs = _needs(source, room, team)
         chunks = min(MAX_CHUNKS, 1 + d // CHUNK_TERMS)
         # The chunks depend on d alone, so a center's squares sum to the same bits in every table.
         self.chunk_starts = np.arange(chunks + 1) * d // chunks
+        #: Where each chunk begins in `terms`.
         self.cuts = self.terms.searchsorted(self.chunk_starts)
         self.form = self._lay_out(needs, float16)
         self.float16 = float16
-        #: The places of an average term.
-        self.places = self.form.values.size / max(len(self.terms), 1)
+        self.cells_per_term = self.form.values.size / max(len(self.terms), 1)
         #: Estimated nanoseconds for a pass over the table.
-        self.work = tuning.WALK_TABLE(len(self.terms), self.places)
+        self.work = tuning.WALK_TABLE(len(self.terms), self.cells_per_term)
         if isinstance(source, SparseCenters):
-            arguments = self.form, source.form, source.terms
-            team.run(copy_table, len(source.terms), *arguments, work=source.work)
+            job = Job(team, copy_table, len(source.terms), work=source.work)
+            job.run(self.form, source.form, source.terms)
         else:
             work = tuning.FILL_TABLE(source.nnz)
             step = d // min(team.threads_for(work), tuning.FILL_THREADS) + 1
@@ -103,12 +127,20 @@ class SparseCenters(Centers):
         reports = self.new_reports(LOW + 1)
         self.squaring(self.form, reports).run()
         merge_squares(self.form, reports, metric.scales_rows)
-        #: Whether the centers are the values times the factors, and not the values as they are.
         self.factored = np.zeros(1, np.uint8)
         self.changes = new_changes(0, 0, 0)
-        #: By how much the parts of each center's steps that rise, and those that fall, have been
-        #: shorter than its `travel`.
+        #: Row RISEN has by how much the rising parts of each center's steps have been shorter, in
+        #: all, than its `travel`. Row FALLEN has that for the falling parts.
         self.spared = np.zeros((2, k))
+
+    @property
+    def is_factored(self) -> bool:
+        """Whether `export` must multiply the values by the factors, as after a partial update."""
+        return bool(self.factored[0])
+
+    @is_factored.setter
+    def is_factored(self, value: bool) -> None:
+        self.factored[0] = value
 
     def note_changes(self) -> None:
         """Have each update leave notes in `changes`."""
@@ -124,7 +156,7 @@ class SparseCenters(Centers):
             self.float16 = False
 
     def squaring(self, form: TermTable, reports: Array) -> BoundJob:
-        """Return the bound job for each chunk's sums of squares, of values laid out like these."""
+        """Return the job that runs `sum_squares` on `form`, which is laid out like this table."""
         job = Job(self.team, sum_squares, len(reports), work=self.work)
         return job.bind(form, self.terms, self.cuts, reports)
 
@@ -132,83 +164,85 @@ class SparseCenters(Centers):
         """Return the most centers in a posting list. A term that needs more gets a line."""
         return int(tuning.COMMON_SHARE * self.k) if self.k > LANES else 0
 
-    def _with_spare(self, stride: int, line_places: int, list_places: int) -> tuple[int, int]:
-        """Return the places for lines and for lists, given those that the terms need."""
-        return line_places, list_places
+    def _with_spare(self, stride: int, line_cells: int, list_cells: int) -> tuple[int, int]:
+        """Return the cells to allocate for lines and for lists, given those that the terms need."""
+        return line_cells, list_cells
 
     def _lay_out(self, needs: Array, float16: bool) -> TermTable:
+        """Return a table of zeros in which `terms[at]` has room for `needs[at]` centers."""
         k, d = self.shape
-        # Long lines are aligned, to be read fast. Short ones are only read past their end.
-        is_aligned = k > 4 * LANES or (k > QUAD and d <= tuning.BUSY_TERMS)
-        stride = round_up(k, LANES if is_aligned else LANES // 2 if k > QUAD else QUAD)
+        stride = _stride(k, d)
         longest_list = self._longest_list()
-        rare = needs <= longest_list
-        lists = int(np.count_nonzero(rare))
-        line_places = stride * (1 + len(needs) - lists)
-        postings, list_places = self._with_spare(stride, line_places, lists + int(needs @ rare))
-        size = postings + list_places
-        check_fits(size * (self.dtype.itemsize + 8), f"{k:,} centers over {len(needs):,} terms")
-        halves = (d, float16_width(k)) if k <= FEW_CENTERS else (size, 1)
+        has_list = needs <= longest_list
+        lists = int(np.count_nonzero(has_list))
+        lines = 1 + len(needs) - lists  # with the line of zeros
+        list_cells = lists + int(needs @ has_list)  # each list's length and its postings
+        postings, list_cells = self._with_spare(stride, stride * lines, list_cells)
+        size = postings + list_cells
+        size_bytes = size * (self.dtype.itemsize + _CELL_BYTES)
+        check_fits(size_bytes, f"{k:,} centers over {len(needs):,} terms")
+        float16_shape = (d, float16_width(k)) if k <= FEW_CENTERS else (size, 1)
         form = TermTable(
             start=np.zeros(d, index_type(size)),
-            owner=aligned_zeros(size - postings, np.int16 if k < 2**15 else np.int32),
+            owner=aligned_zeros(size - postings, np.int16 if k < _INT16_CENTERS else np.int32),
             values=aligned_zeros(size, self.dtype),
             screen=aligned_zeros(0 if float16 else size, np.float32),
-            float16=aligned_zeros(halves, np.float16) if float16 else _NO_LINES,
+            float16=aligned_zeros(float16_shape, np.float16) if float16 else _NO_LINES,
             factor=np.ones(stride),
             square=np.zeros((2, stride)),
             stride=stride,
             postings=postings,
             scale=self.scale,
         )
-        lay_out(form, self.terms, needs, longest_list, np.zeros(64, np.int64))
+        lay_out(form, self.terms, needs, longest_list, np.zeros(RANKS, np.int64))
         return form
 
     def new_reports(self, rows: int) -> Array:
-        """Return zeros for so many sums over each chunk's terms, and rows of padding after them."""
+        """Return zeros for the chunks' reports: (chunks, `rows` and some padding, stride)."""
         spare_rows = -(-_PADDING_VALUES // self.form.stride)
         return np.zeros((len(self.cuts) - 1, rows + spare_rows, self.form.stride))
 
     def export(self) -> Matrix:
-        if not self.factored[0]:
+        if not self.is_factored:
             return with_exact_fills(self.without_factors(self.form.values), self.largest)
         return with_exact_fills(self._read(self.form), self.largest)
 
     def without_factors(self, values: Array) -> Matrix:
-        """Return the matrix that some values in this table's places stand for."""
+        """Return as CSR some `values` that are laid out like this table's, with no factors."""
         return self._read(self.form._replace(values=values, factor=np.ones(self.form.stride)))
 
     def _read(self, form: TermTable) -> Matrix:
+        """Return `form`, which is laid out like this table, as CSR: values times factors."""
         chunks = len(self.cuts) - 1
         d = len(form.start)
         ends = np.zeros((chunks, self.k + _PADDING_VALUES), np.int64)
+        job = Job(self.team, read_table, chunks, work=2 * self.work)
 
-        def read(size: int) -> tuple[Array, Array]:
-            columns = np.empty(size, index_type(d))
-            values = np.empty(size, self.form.values.dtype)
-            args = form, self.k, self.terms, self.cuts, ends, columns, values
-            self.team.run(read_table, chunks, *args, work=2 * self.work)
-            return columns, values
+        def read(size: int) -> CsrOutput:
+            out = CsrOutput(ends, np.empty(size, index_type(d)), np.empty(size, self.dtype))
+            job.run(form, self.k, self.terms, self.cuts, out)
+            return out
 
-        read(0)
+        read(0)  # only counts each chunk's non-zeros of each center
         counts = ends[:, : self.k]
         starts = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
         ends[:, : self.k] = starts[:-1] + np.cumsum(counts, axis=0) - counts
-        columns, values = read(starts[-1])
-        return new_csr(values, columns, starts, d)
+        out = read(starts[-1])
+        return new_csr(out.values, out.columns, starts, d)
 
     def mean_rounding(self) -> Array:
         return MEAN_ROUNDING**2 * self.squares()
 
     def squares(self) -> Array:
         """Return each center's squared length."""
-        return (self.form.square[0] * self.form.factor**2)[: self.k]
+        return (self.form.square[HIGH] * self.form.factor**2)[: self.k]
 
 
 def with_exact_fills(means: Matrix, largest: float) -> Matrix:
-    """Make the means of copies of a fill value that value again, in place.
+    """Set to +-`largest` each value of the CSR `means` that is so but for rounding. Return `means`.
 
-    `largest` is the size of the rows' largest value.
+    `largest` is the size of the rows' largest value, and nothing changes unless it is a fill value.
+    The mean of copies of such a value must be that value, or its rounding would swamp all others.
     """
     if largest > LEAST_FILL:
         is_fill = np.abs(np.abs(means.data) / largest - 1) <= MEAN_ROUNDING
@@ -227,18 +261,20 @@ def line_table(start: Array, values: Array, screen: Array, stride: int, scale: f
 
 
 def center_counts(source: "Matrix | SparseCenters", team: Team) -> Array:
-    """Return how many places each term needs for some centers."""
+    """Return for each of the d terms how many of some centers have it, or a cell for it."""
     k, d = source.shape
     if not isinstance(source, SparseCenters):
         return term_frequencies(kernel_rows(source), k, d, source.nnz / k, team)
-    add_held(source.form, source.terms, k, counts := np.zeros(d, np.int64))
+    counts = np.zeros(d, np.int64)
+    add_held(source.form, source.terms, k, counts)
     return counts
 
 
 def _needs(source: Any, room: Array | None, team: Team) -> tuple[Array, Array]:
-    """Return the terms that need places, in order, and how many each needs."""
+    """Return the terms that need cells, in rising order, and for how many centers each does."""
     if room is None and sparse.issparse(source) and LANES * source.nnz < source.shape[1]:
-        terms, counts = np.unique(source.indices, return_counts=True)  # not the vocabulary's cost
+        # There are so few entries that sorting them is quicker than a pass over all columns.
+        terms, counts = np.unique(source.indices, return_counts=True)
         return terms.astype(np.int64), counts
     needs = center_counts(source, team) if room is None else room
     terms = np.flatnonzero(needs > 0)

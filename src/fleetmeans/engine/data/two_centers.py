@@ -14,27 +14,36 @@ from fleetmeans.engine.data.metric import EUCLIDEAN
 from fleetmeans.engine.data.term_table import line_table
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans_kernels.data.centers import TermTable
-from fleetmeans_kernels.data.two_centers import Pair, clear_pair, fill_pair, read_pair
+from fleetmeans_kernels.data.centers import HIGH, TermTable
+from fleetmeans_kernels.data.two_centers import (
+    COUNTS,
+    STRIDE,
+    Pair,
+    clear_pair,
+    fill_pair,
+    read_pair,
+)
 from fleetmeans_kernels.distance.reference import MEAN_ROUNDING
 from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array
 
 
 class PairTable:
-    """Room for two centers over all the columns. It holds the centers that were placed last."""
+    """Room for two centers over all the columns. Each call of `hold` puts new ones in it."""
 
     def __init__(self, layout: Layout, dtype: np.dtype[Any]) -> None:
         d = layout.d
-        start = np.arange(0, 2 * d, 2, dtype=index_type(2 * d))
-        self.form = line_table(start, aligned_zeros(2 * d, dtype), np.empty(0, np.float32), 2, 1.0)
+        start = np.arange(0, STRIDE * d, STRIDE, dtype=index_type(STRIDE * d))
+        values = aligned_zeros(STRIDE * d, dtype)
+        no_screen = np.empty(0, np.float32)
+        self.form = line_table(start, values, no_screen, STRIDE, 1.0)
         self.pair = Pair(
             gaps=np.zeros(d, np.float32),
             sums=aligned_zeros((d, QUAD), np.float64),
             seen=aligned_zeros(d, np.uint8),
             terms=np.empty(d, np.int64),
             listed=np.zeros(1, np.int64),
-            spread=np.zeros(1),
+            gap_square=np.zeros(1),
             squares=layout.squares,
         )
 
@@ -44,13 +53,14 @@ class PairTable:
         return self.pair.terms[: self.pair.listed[0]]
 
     def hold(self, matrix: Matrix, scale: float) -> None:
-        """Put two checked centers in the table, in place of those before."""
+        """Replace the table's centers with the two rows of a checked CSR matrix."""
         clear_pair(self.form, self.pair)
-        sides = np.arange(matrix.nnz) >= matrix.indptr[1]
-        places = QUAD * matrix.indices.astype(np.int64) + sides
-        self.pair.sums.put(places, matrix.data)
-        self.pair.sums.put(places + 2, 1)
-        self.pair.seen[matrix.indices], self.form = True, self.form._replace(scale=scale)
+        is_second = np.arange(matrix.nnz) >= matrix.indptr[1]
+        offsets = QUAD * matrix.indices.astype(np.int64) + is_second  # as the center's number
+        self.pair.sums.put(offsets, matrix.data)
+        self.pair.sums.put(offsets + COUNTS, 1)
+        self.pair.seen[matrix.indices] = True
+        self.form = self.form._replace(scale=scale)
         fill_pair(self.form, self.pair)
 
 
@@ -71,7 +81,8 @@ class PairCenters(Centers):
         columns = np.empty(2 * len(terms), index_type(d))
         values = np.empty(len(columns), self.form.values.dtype)
         read_pair(self.form, terms, starts, columns, values)
-        return new_csr(values[: starts[2]], columns[: starts[2]], starts, d)
+        size = starts[-1]
+        return new_csr(values[:size], columns[:size], starts, d)
 
     def mean_rounding(self) -> Array:
-        return MEAN_ROUNDING**2 * self.form.square[0]
+        return MEAN_ROUNDING**2 * self.form.square[HIGH]

@@ -14,11 +14,12 @@ from fleetmeans_kernels.data.centers import add_steps
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.update.dense import dense_means
+from fleetmeans_kernels.update.dense import DenseOutcome, dense_means
 from fleetmeans_kernels.update.dense_sums import (
-    HALF,
+    MOVE_FIELDS,
     PART_CLUSTERS,
     SEGMENT_ROWS,
+    VECTOR_FEATURES,
     DenseSums,
     Moves,
     apply_dense_moves,
@@ -33,12 +34,38 @@ from fleetmeans_kernels.update.ledger import LEDGER, SCATTER, SHIFT
 MAX_CHUNKS = 64
 #: The most bytes of all chunks' sums.
 CHUNK_BYTES = 1 << 20
-#: The fewest rows in a chunk, and the fewest for each center.
-CHUNK_ROWS, CHUNK_CENTER_ROWS = 4096, 64
+#: The fewest rows in a chunk.
+CHUNK_ROWS = 4096
+#: The fewest rows in a chunk for each center.
+CHUNK_CENTER_ROWS = 64
+
+#: How many times less work the later passes of a run are than the first, which moves every row.
+LATER_PASS_SAVING = 4
+
+
+def _count_chunks(n: int, d: int, k: int) -> int:
+    """Return how many chunks n rows are cut into. The number of threads must play no part."""
+    by_memory = CHUNK_BYTES // (8 * k * d)
+    by_rows = n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * k)
+    return max(1, min(MAX_CHUNKS, by_memory, by_rows))
+
+
+def _count_parts(k: int, chunks: int, threads: int) -> int:
+    """Return how many parts the k clusters are cut into: a power of two.
+
+    If there are too few chunks for the threads, the parts make about two tasks for each thread.
+    """
+    for_threads = -(-(2 * threads - 1) // chunks) if chunks < threads else 1
+    fewest = -(-k // PART_CLUSTERS)
+    wanted = max(min(for_threads, k), fewest)
+    return 1 << (wanted - 1).bit_length()
 
 
 class DenseUpdater(SumUpdater):
-    """Sums of dense rows, each about an *anchor* near its cluster."""
+    """Sums of dense rows, each about an *anchor* near its cluster.
+
+    `dense_sums.py` in the kernels describes the chunks, segments and parts.
+    """
 
     _centers: DenseCenters
     selecting_values = tuning.SELECTING_VALUES
@@ -48,57 +75,56 @@ class DenseUpdater(SumUpdater):
         k, d = centers.values.shape
         n = data.n
         team = data.team
-        chunks = min(CHUNK_BYTES // (8 * k * d), n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * k))
-        chunks = max(1, min(MAX_CHUNKS, chunks))
-        self._pending = np.empty(k, bool)
+        chunks = _count_chunks(n, d, k)
+        self._inexact = np.empty(k, bool)
         self._update: BoundJob | None = None
-        totals = aligned_zeros((chunks, k, round_up(d, HALF)), np.float64)
-        self._form = DenseSums(
-            totals, aligned_zeros((chunks, k, LEDGER), np.float64), self._anchors()
+        self._sums = DenseSums(
+            aligned_zeros((chunks, k, round_up(d, VECTOR_FEATURES)), np.float64),
+            aligned_zeros((chunks, k, LEDGER), np.float64),
+            self._anchors(),
         )
-        self.ledger = self._form.ledger[0] if chunks == 1 else np.zeros((k, LEDGER))
-        # After the first pass, which moves every row, far fewer do.
+        self.ledger = self._sums.ledger[0] if chunks == 1 else np.zeros((k, LEDGER))
         work = tuning.DENSE_MOVE(n, d)
-        threads = team.threads_for(work / 4 if plan and plan.shape.passes > 1 else work)
-        wanted = max(
-            min(-(-(2 * threads - 1) // chunks) if chunks < threads else 1, k),
-            -(-k // PART_CLUSTERS),
-        )
-        parts = 1 << (wanted - 1).bit_length()
-        each = -(-n // (chunks * min(SEGMENT_ROWS, n // threads + 1)))
-        self._moves = Moves(np.empty(2 * n, np.uint32), np.empty((chunks * each, parts), np.int32))
-        rows = n // (chunks * each) + 1
+        has_later_passes = plan is not None and plan.shape.passes > 1
+        threads = team.threads_for(work / LATER_PASS_SAVING if has_later_passes else work)
+        parts = _count_parts(k, chunks, threads)
+        most_rows = min(SEGMENT_ROWS, n // threads + 1)
+        segments = chunks * -(-n // (chunks * most_rows))
+        segment_rows = n // segments + 1
+        self._moves = Moves(np.empty(2 * n, np.uint32), np.empty((segments, parts), np.int32))
         self._listing = Job(
             team,
             list_dense_moves,
-            chunks * each,
+            segments,
             work=tuning.FIND_MOVES(n),
-            scratch=lambda _: (np.empty(rows, np.int64),),
+            scratch=lambda _: (np.empty(segment_rows, np.int64),),
         )
         self._applying = Job(
             team,
             apply_dense_moves,
             chunks * parts,
             work=work,
-            scratch=lambda _: (np.empty(2 * tuning.LISTED_MOVES, np.int64),),
+            scratch=lambda _: (np.empty((tuning.LISTED_MOVES, MOVE_FIELDS), np.int64),),
             step=1,
             most=threads,
         )
 
     def _anchors(self) -> Array:
+        """Return the (k, d) array that the sums are taken about: a copy of the start."""
         return self._centers.export()
 
     def _bind_moves(self, labels: Array) -> BoundJob:
         jobs = [
             self._listing.bind(labels, self.counted, self._moves),
-            self._applying.bind(self.data.rows, self._form, self._moves),
+            self._applying.bind(self.data.rows, self._sums, self._moves),
         ]
-        if len(self._form.ledger) > 1:
-            jobs.append(merge_ledgers.job(self._form.ledger, self.ledger))
+        if len(self._sums.ledger) > 1:
+            jobs.append(merge_ledgers.job(self._sums.ledger, self.ledger))
         return in_turn(*jobs)
 
     def _each_center(self, kernel: kernel) -> Job:
-        chunks, k, _ = self._form.totals.shape
+        """Return the unbound job of a kernel that claims clusters and needs (d,) scratch."""
+        chunks, k, _ = self._sums.totals.shape
         d = self.data.d
         return Job(
             self.data.team,
@@ -108,25 +134,28 @@ class DenseUpdater(SumUpdater):
             scratch=lambda _: (np.empty(d),),
         )
 
-    def _averaging(self, again: bool) -> BoundJob:
+    def _averaging(self, after_rebuild: bool) -> BoundJob:
+        """Return the job that runs `dense_means`, and then `add_steps`."""
         centers = self._centers
-        args = self._form, self.ledger, centers.form, self.report, self._pending, again
-        means = self._each_center(dense_means).bind(*args)
+        outcome = DenseOutcome(self.report, self._inexact)
+        job = self._each_center(dense_means)
+        means = job.bind(self._sums, self.ledger, centers.form, outcome, after_rebuild)
         steps = add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
         return in_turn(means, steps)
 
     def _update_job(self) -> BoundJob:
         if self._update is None:
-            self._update = self._averaging(again=False)
+            self._update = self._averaging(after_rebuild=False)
         return self._update
 
     def _attend(self, attention: int) -> None:
-        if attention:
-            self._rebuild(self._pending)
-            self._averaging(again=True).run()
+        if attention:  # the number of clusters that were left out
+            self._rebuild(self._inexact)
+            self._averaging(after_rebuild=True).run()
 
     def _clear(self, clusters: Array) -> None:
-        self._form.totals[:, clusters] = self._form.ledger[:, clusters] = 0
+        self._sums.totals[:, clusters] = 0
+        self._sums.ledger[:, clusters] = 0
         self._anchor_on_rows(clusters, self.counted)
 
     def known_spread(self) -> float | None:
@@ -142,14 +171,14 @@ class DenseUpdater(SumUpdater):
 
     def start_over(self, start: Array) -> None:
         self._centers.replace(start)
-        self._form.totals[:] = 0
-        self._form.ledger[:] = 0
-        self._form.anchors[:] = self._centers.values
+        self._sums.totals[:] = 0
+        self._sums.ledger[:] = 0
+        self._sums.anchors[:] = self._centers.values
         self.counted[:] = -1
 
     def _anchor_on_rows(self, clusters: Array, labels: Array) -> None:
-        """Anchor some clusters on their heaviest rows, so that copies of a row average to it."""
+        """Anchor the flagged clusters on their heaviest rows, so copies of a row average to it."""
         rows = np.full(len(clusters), -1)
         find_heaviest(self.data.rows.weights, labels, rows)
         chosen = clusters & (rows >= 0)
-        self._form.anchors[chosen] = self.data.take(rows[chosen])
+        self._sums.anchors[chosen] = self.data.take(rows[chosen])

@@ -12,16 +12,17 @@ from fleetmeans.engine.data.placing import Placer, suits_scale
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.running_sums import means_of
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.dense import pull_dense
+from fleetmeans_kernels.update.dense import Pull, pull_dense
 
 #: Buffers serve a batch with at least this share of their rows.
 LEAST_FILLING = 1 / 8
 
 
 class DenseRunningMeans(DenseUpdater):
-    """Each center is the anchor of its sum, which starts with the center's mass.
+    """Running means of dense rows. Each center is the anchor about which its batch rows are summed.
 
-    `RunningMeans` describes the methods. To `take_over`, it writes into its first batch's rows.
+    `RunningMeans` describes the methods. `take_over` copies a new batch into this object's own copy
+    of the first one, so that the jobs stay bound to the same arrays.
     """
 
     copies_batches: ClassVar[bool] = True
@@ -31,16 +32,17 @@ class DenseRunningMeans(DenseUpdater):
         self.is_worth_keeping = is_stream and batch.n * batch.d <= tuning.KEPT_BATCH_VALUES
         if self.is_worth_keeping:  # a copy, lest the user's rows be kept alive or written to
             batch = batch.part(np.arange(batch.n)).gathered(always=True)
-        centers: Any = Placer().place(batch, means_of(start))[0]
+        centers: Any
+        centers, _ = Placer().place(batch, means_of(start))
         super().__init__(batch, centers)
         self.centers = centers
         self.masses = masses
         self._first = batch
         self._inertias = np.empty(centers.k)
         self._labels = np.empty(batch.n, np.int32)
-        self._pulling = self._each_center(pull_dense).bind(
-            self._form, self.ledger, centers.form, masses, self._inertias, centers.travel
-        )
+        pull = Pull(masses, self._inertias, centers.travel)
+        job = self._each_center(pull_dense)
+        self._pulling = job.bind(self._sums, self.ledger, centers.form, pull)
 
     def _anchors(self) -> Array:
         return self._centers.values
@@ -54,8 +56,9 @@ class DenseRunningMeans(DenseUpdater):
         return bool(self.masses.all())
 
     def _suits(self, batch: Dataset, start: Any) -> bool:
+        """Tell whether the buffers of the first batch can serve another batch and start."""
         first = self._first
-        has_one_chunk = len(self._form.totals) == 1  # else the size would decide the sums' order
+        has_one_chunk = len(self._sums.totals) == 1  # else the size would decide the sums' order
         has_room = batch.n == first.n or (
             has_one_chunk and LEAST_FILLING * first.n < batch.n < first.n
         )
@@ -82,20 +85,20 @@ class DenseRunningMeans(DenseUpdater):
         if batch.metric.scales_rows:
             first.rows.units[: batch.n] = batch.rows.units[picks]
         earlier = self.data
-        if batch.n == first.n and batch.weights is first.weights is None:
+        if batch.n == first.n and batch.weights is None and first.weights is None:
             self.data = first
         else:
             weights = None if batch.weights is None else batch.weights.copy()
             self.data = first.select(np.arange(batch.n), weights)
         if self.data is not earlier:
-            self._moving = None  # that job reads the earlier rows
+            self._moving = None  # the job that moves rows is bound to the earlier ones
         self.centers.replace(start)
         self.masses[:] = masses
         return True
 
     def pull(self, labels: Array) -> float:
         kept = None
-        if not self.masses.all():  # a center without a past starts from a row
+        if not self.masses.all():  # a center without mass starts from one of its rows
             kept = self.centers.export() if self.centers.metric.scales_rows else None
             self._anchor_on_rows(self.masses == 0, labels)
         self.counted[:] = -1
@@ -103,7 +106,7 @@ class DenseRunningMeans(DenseUpdater):
         self._labels[len(labels) :] = -1
         self.follow(self._labels)
         self._pulling.run()
-        if kept is not None:  # its rows may have had no direction
+        if kept is not None:  # a center whose rows had no direction goes back
             self.centers.values[self.masses == 0] = kept[self.masses == 0]
         return float(self._inertias.sum())
 
@@ -111,7 +114,7 @@ class DenseRunningMeans(DenseUpdater):
         old = self.centers.values.copy()
         inertias = self._inertias
         if not self.measures:
-            inertias = self.data.space.cluster_inertias(self.centers, labels)[0]
+            inertias, _ = self.data.space.cluster_inertias(self.centers, labels)
         self.pull(labels)
         return inertias, row_squares(np.subtract(old, self.centers.values, out=old))
 
@@ -125,7 +128,10 @@ class DenseRunningMeans(DenseUpdater):
         return self.centers.export()
 
     def settled(self, dtype: Any) -> tuple[Matrix, Matrix | None]:
-        """Return the centers in a type and in float64, and round those in the buffers alike."""
+        """Return the centers rounded to `dtype`, and in float64 unless that is the same.
+
+        The centers in the buffers are rounded too.
+        """
         exact = self.centers.export()
         if exact.dtype == dtype:
             return exact, None

@@ -1,4 +1,4 @@
-"""Uses of an updater outside a run: the means for labels from elsewhere."""
+"""Uses of an updater outside a run: the means of clusters whose labels are given."""
 
 import numpy as np
 
@@ -10,16 +10,19 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 class PlainMeans:
-    """The clusters' float64 means for labels from elsewhere. A mean of directions stays short."""
+    """The float64 means of k clusters, for labels that the caller gives.
+
+    Under the cosine metric they are means of the rows' directions, not scaled to length one.
+    """
 
     def __init__(self, data: Dataset, k: int, placer: Placer | None = None) -> None:
-        heaviest = data.take(np.array([0 if data.weights is None else data.weights.argmax()]))
-        start = data.layout.origin_of_sums(heaviest, k)
+        heaviest = 0 if data.weights is None else data.weights.argmax()
+        start = data.layout.origin_of_sums(data.take(np.array([heaviest])), k)
         self._centers, plan = (placer or Placer()).place(data, start, EUCLIDEAN)
         self.sums = data.space.updater(self._centers, plan)
 
     def of(self, labels: Array) -> tuple[Matrix, Array]:
-        """Return the means, and each cluster's inertia about its own."""
+        """Return the means for `labels`, and each cluster's inertia about its mean."""
         self.sums.follow(labels)
         scatters = self.sums.update_centers().scatters
         return self._centers.export(), np.maximum(scatters, 0)
@@ -32,9 +35,13 @@ def mean_and_scatter(data: Dataset) -> tuple[Matrix, float]:
 
 
 def centers_from_means(data: Dataset, old: Matrix, metric: Metric) -> Matrix:
-    """Return the centers that would follow `old` in a local run, given the plain means as rows."""
+    """Return the centers that an update under `metric` makes of the `old` ones.
+
+    Row j of `data` is the plain mean of cluster j. A distributed fit so gets a local fit's centers.
+    """
     centers, plan = Placer().place(data, old.astype(np.float64), metric)
     updater = data.space.updater(centers, plan)
     updater.follow(np.arange(data.n, dtype=np.int32))
     replacement = updater.update_centers().replacement
-    return (centers.export() if replacement is None else replacement).astype(old.dtype)
+    new = centers.export() if replacement is None else replacement
+    return new.astype(old.dtype)

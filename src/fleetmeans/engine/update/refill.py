@@ -19,42 +19,52 @@ from fleetmeans_kernels.runtime.jit import Array
 SPARE_ROWS = 256
 #: Rows among which the farthest are sought at a time. Each takes up to 100 bytes.
 SEARCHED_ROWS = 1 << 19
+#: How many times more rows are searched when too many of the farthest are copies.
+MORE_FOR_COPIES = 8
+#: How many times more rows a refill takes when too many of them are their clusters' last.
+MORE_FOR_LAST_ROWS = 4
 
 
 class Farthest(NamedTuple):
     """Rows of positive weight, the farthest from their centers first and copies of a row last."""
 
-    rows: Array
+    rows: Array  # their numbers
     values: Matrix
-    distances: Array  # squared; zero if only by rounding
+    distances: Array  # squared, to their centers; zero where that is only rounding
     labels: Array
     hashes: Array  # equal for equal rows
 
-    def at(self, places: Array) -> "Farthest":
-        """Return some of the rows."""
-        return Farthest(*(field[places] for field in self))
+    def at(self, positions: Array) -> "Farthest":
+        """Return the rows at some positions in this list."""
+        return Farthest(*(field[positions] for field in self))
 
     @property
     def distinct(self) -> Array:
         """Flags for the rows that are off their centers and no copy of an earlier one."""
         flags = np.zeros(len(self.rows), bool)
-        flags[np.unique(self.hashes, return_index=True)[1]] = True
+        _, firsts = np.unique(self.hashes, return_index=True)
+        flags[firsts] = True
         return flags & (self.distances > 0)
 
 
 def merge_farthest(count: int, *parts: Farthest) -> Farthest:
-    """Return the first so many of some lists' rows.
+    """Merge some lists of farthest rows into one, and return its first `count` rows.
 
     Of equally far rows the last comes first, as it mostly does in scikit-learn.
     """
-    rows, values, *facts = zip(*parts, strict=True)
-    merged = Farthest(np.concatenate(rows), stack_rows(list(values)), *map(np.concatenate, facts))
+    merged = Farthest(
+        rows=np.concatenate([part.rows for part in parts]),
+        values=stack_rows([part.values for part in parts]),
+        distances=np.concatenate([part.distances for part in parts]),
+        labels=np.concatenate([part.labels for part in parts]),
+        hashes=np.concatenate([part.hashes for part in parts]),
+    )
     merged = merged.at(np.lexsort((merged.rows, merged.distances))[::-1])
     return merged.at(np.argsort(~merged.distinct, kind="stable")[:count])
 
 
-def _farthest_places(data: Dataset, distances: Array, wanted: int) -> Array:
-    """Return where some rows are, among which are the farthest ones and the farthest distinct ones.
+def _candidate_rows(data: Dataset, distances: Array, wanted: int) -> Array:
+    """Return the numbers of the `wanted` farthest rows and of the `wanted` farthest distinct ones.
 
     A negative distance leaves a row out.
     """
@@ -62,29 +72,32 @@ def _farthest_places(data: Dataset, distances: Array, wanted: int) -> Array:
     while True:  # more of the farthest, for as long as too many are copies
         least = max(np.partition(distances, -count)[-count], 0)
         far = np.flatnonzero(distances > least)
-        far = np.append(far, np.flatnonzero(distances == least)[::-1][: count - len(far)])
+        tied = np.flatnonzero(distances == least)[::-1]
+        far = np.append(far, tied[: count - len(far)])
         far = far[np.lexsort((far, distances[far]))[::-1]]
         if not len(far):
             return far
-        distinct = np.sort(np.unique(data.select(far).hashes(), return_index=True)[1])
+        _, firsts = np.unique(data.select(far).hashes(), return_index=True)
+        distinct = np.sort(firsts)
         if least == 0 or len(distinct) >= wanted or count == data.n:
             return np.union1d(far[:wanted], far[distinct[:wanted]])
-        count = min(8 * count, data.n)
+        count = min(MORE_FOR_COPIES * count, data.n)
 
 
 def farthest_rows(data: Dataset, centers: Centers, labels: Array, wanted: int) -> Farthest:
-    """Return up to so many of the farthest rows."""
+    """Return up to `wanted` rows that are farthest from the centers that `labels` gives them."""
     rounding = centers.mean_rounding()
-    found = list[Farthest]()
+    found = list[Farthest]()  # empty at first, and then the one merged list
     for first in range(0, data.n, SEARCHED_ROWS):
         last = min(first + SEARCHED_ROWS, data.n)
         some = data if last - first == data.n else data.part(np.arange(first, last))
         own = labels[first:last]
         distances = some.space.own_distances(centers, own)
-        distances[distances <= (rounding[own] if rounding.any() else 0) + data.noise**2] = 0
+        own_rounding = rounding[own] if rounding.any() else 0
+        distances[distances <= own_rounding + data.noise**2] = 0
         if some.weights is not None:
             distances[some.weights == 0] = -1
-        far = _farthest_places(some, distances, wanted)
+        far = _candidate_rows(some, distances, wanted)
         values = some.take(far)
         more = Farthest(first + far, values, distances[far], own[far], row_hashes(values))
         found = [merge_farthest(wanted, *found, more)]
@@ -99,10 +112,10 @@ class Lender(Protocol):
         """The rows of positive weight in each cluster."""
 
     def farthest(self, count: int) -> Farthest:
-        """Return so many of the farthest rows."""
+        """Return up to `count` of the rows that are farthest from their centers."""
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
-        """Sum some rows in other clusters until the next assignment."""
+        """Sum each of the `rows` in the matching one of the `clusters`, until the next pass."""
 
 
 #: No cluster was empty; the empty ones were lent rows; or every row is on its center already.
@@ -111,10 +124,11 @@ Refilled = Literal["full", "lent", "futile"]
 
 def refill(shard: Lender) -> Refilled:
     """Lend each empty cluster a row, the farthest first, emptying no other."""
-    if np.count_nonzero(sizes := shard.sizes) == len(sizes):
+    sizes = shard.sizes
+    if np.count_nonzero(sizes) == len(sizes):
         return "full"
     empty = np.flatnonzero(sizes == 0)
-    lent = list[int]()
+    lent = list[int]()  # positions among the farthest rows
     count = len(empty) + SPARE_ROWS
     while len(lent) < len(empty):
         far = shard.farthest(min(count, len(sizes)))
@@ -128,16 +142,16 @@ def refill(shard: Lender) -> Refilled:
                 lent.append(at)
         if count >= len(sizes):  # a cluster's last row is passed over once, so k rows are enough
             break
-        count *= 4
+        count *= MORE_FOR_LAST_ROWS
     shard.lend(far.at(np.array(lent[: len(empty)], int)), empty)
     return "lent"
 
 
 class Labeling(NamedTuple):
-    """Centers, and what the rows make of them."""
+    """Centers, and the result of labeling the rows with them."""
 
     centers: Matrix
-    labels: Array | None  # None if they lie elsewhere
+    labels: Array | None  # None if they stay with the workers or the chunks
     inertias: Array  # of each cluster
     sizes: Array  # the rows of positive weight in each cluster
 
@@ -147,12 +161,17 @@ def fill_idle_centers(
     label: Callable[[Matrix], Labeling],
     farthest: Callable[[Labeling, int], Farthest],
 ) -> Labeling:
-    """Move centers without rows onto the farthest ones, for as long as distinct rows remain."""
+    """Move centers without rows onto the farthest rows, for as long as distinct ones remain.
+
+    `label` labels the rows with some centers. `farthest` returns a number of the farthest rows.
+    """
     for _ in range(len(result.sizes)):
-        if not len(empty := np.flatnonzero(result.sizes == 0)):
+        empty = np.flatnonzero(result.sizes == 0)
+        if not len(empty):
             break
         far = farthest(result, len(empty))
-        if not len(places := np.flatnonzero(far.distinct)):
+        distinct = np.flatnonzero(far.distinct)
+        if not len(distinct):
             break
-        result = label(replace_rows(result.centers, empty[: len(places)], far.values[places]))
+        result = label(replace_rows(result.centers, empty[: len(distinct)], far.values[distinct]))
     return result

@@ -12,29 +12,34 @@ from fleetmeans.engine.parts.running_means import Labels
 
 #: No more than this share of a center's length is lost in float64, the reference's errors included.
 FLOAT64_ROUNDING = 2.0**-40
-#: Rounding the centers hardly changes the inertia while they are at most so many usual errors long.
+#: Rounding the centers hardly changes the inertia while none is longer than this many times the
+#: root mean square distance of the rows to their centers.
 LONGEST_CENTER = 8
 
 
 def labels_unless_close(data: Dataset, table: SparseCenters, dtype: Any) -> Labels | None:
-    """Return the labels for a table's centers, unless rounding those to a type may change them.
+    """Return the labels and inertia for a table's centers, if rounding to `dtype` changes neither.
 
-    That moves no center by more than a share of its length, and so no distance either.
+    Rounding moves a center by at most a share of its length, and any distance to it by no more. The
+    result is None if a row's two nearest centers are too close for that, or if the inertia is too
+    small beside the centers' lengths.
     """
     kind = np.finfo(dtype)
     longest = math.sqrt(max(table.squares().max(), 0))
     moved = max(kind.eps, FLOAT64_ROUNDING) * longest + data.d * float(kind.smallest_subnormal)
-    farthest = longest + data.reach * math.sqrt(data.layout.longest)
-    slack = moved + FLOAT64_ROUNDING * farthest
+    farthest = longest + data.reach * math.sqrt(data.layout.longest)  # no distance is more
+    slack = moved + FLOAT64_ROUNDING * farthest  # how much any distance can change
 
     def closing(distance: Any) -> Any:
-        """Return how much rounding can narrow the gap between two squares of about a distance."""
+        """Return how much rounding can narrow the gap between two squares near `distance`^2."""
         return 4 * slack * (distance + slack) + 4 * data.noise**2
 
     window = float(closing(farthest))
     near, squares = sparse_nearest(data, table, min(table.k, 2), window=window)
-    total = float(data.weighted(squares[:, 0].copy()).sum())
-    is_close = squares[:, -1] - squares[:, 0] <= closing(np.sqrt(squares[:, 0]))
+    least = squares[:, 0]
+    second = squares[:, -1]
+    total = float(data.weighted(least.copy()).sum())
+    is_close = second - least <= closing(np.sqrt(least))
     if data.idle_inertia:
         is_close &= ~data.idle()
     if table.k > 1 and is_close.any():

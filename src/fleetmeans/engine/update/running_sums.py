@@ -2,7 +2,7 @@
 
 The next step writes into the same table, since a copy would cost more than the step. But a model
 must stay as it was if that step is interrupted, and so must a shallow copy of the model. So a step
-leaves what it writes over with the sums from before it.
+hands the values that it writes over, as an `Undo`, to the `RunningSums` from before it.
 """
 
 import threading
@@ -26,10 +26,14 @@ class RunningSums:
     source : CSR matrix or GrowingCenters
         The values. Whoever writes into such a table holds the `lock`, and has first called `detach`
         or set `undo`.
+    factors : array of shape (k,)
+        What each center's values are multiplied by.
     dtype : dtype
-        That of the centers which users see.
+        The type of the centers that users see.
     largest : float
         The size of the rows' largest value, if that is known.
+    lock : lock, optional
+        The one that is held while the table is written to.
     """
 
     def __init__(
@@ -43,7 +47,7 @@ class RunningSums:
         self.shape = source.shape
         self.dtype = np.dtype(dtype)
         self.factors = factors
-        #: What has been written over in the table since.
+        #: The values that the next step has written over in the table, if it has run.
         self.undo: Undo | None = None
         self._source = source
         self.largest = largest
@@ -58,7 +62,7 @@ class RunningSums:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], dtype: Any) -> "RunningSums":
-        """Return the sums that `as_dict` has described, for centers of a type."""
+        """Return the sums that `as_dict` has described, for centers of the type `dtype`."""
         return cls(stored["values"], stored["factors"], dtype, stored["largest"])
 
     def values(self) -> Matrix:
@@ -74,7 +78,7 @@ class RunningSums:
             return self._source.without_factors(stored)
 
     def is_in(self, table: GrowingCenters) -> bool:
-        """Tell whether the values are read from a table."""
+        """Tell whether the values are still read from this `table`."""
         return self._source is table
 
     def detach(self) -> None:

@@ -1,7 +1,5 @@
 """The sums of sparse rows, and the updates of a term table that follow from them."""
 
-from typing import Any
-
 import numpy as np
 
 from fleetmeans.engine import tuning
@@ -16,7 +14,6 @@ from fleetmeans_kernels.data.centers import TermTable, add_steps
 from fleetmeans_kernels.data.term_table import merge_squares
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
-from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd.masks import SPAN
 from fleetmeans_kernels.update.entries import (
     LISTED_ENTRIES,
@@ -36,24 +33,37 @@ from fleetmeans_kernels.update.ledger import (
 )
 from fleetmeans_kernels.update.sparse_means import (
     CHUNK_REPORT,
-    LOST_ARE_KEPT,
-    PARTIAL,
-    PARTIAL_IS_SAFE,
-    STATE,
+    IGNORES_NO_MEAN,
+    IS_PARTIAL,
+    MAY_BE_PARTIAL,
+    STATE_FLAGS,
     Division,
+    MeansScratch,
+    Snapshot,
     sparse_means,
 )
 from fleetmeans_kernels.update.sparse_sums import (
+    Membership,
     SparseSums,
     apply_sparse_moves,
     clear_sparse,
     move_sparse,
 )
-from fleetmeans_kernels.update.sparse_update import DRIFT, UpdateJobs, UpdateRules, update_table
+from fleetmeans_kernels.update.sparse_update import (
+    DRIFT,
+    Outcome,
+    UpdateJobs,
+    UpdateRules,
+    update_table,
+)
+
+#: Bytes of the budget for each entry of a thread's `Listing`. An entry takes 48, so all listings
+#: together stay within an eighth of the budget.
+BUDGET_BYTES_PER_ENTRY = 400
 
 
-def _even_cuts(data: Dataset, centers: SparseCenters, parts: int) -> Array:
-    """Return the first term of each of so many ranges with like work to sum, and then their end."""
+def _balanced_cuts(data: Dataset, centers: SparseCenters, parts: int) -> Array:
+    """Cut the terms into `parts` ranges of like work to sum. Return their first terms, and d."""
     if parts == 1 or not len(centers.terms):
         return np.arange(parts + 1) * data.d // parts
     entries = data.term_counts[centers.terms]
@@ -62,173 +72,206 @@ def _even_cuts(data: Dataset, centers: SparseCenters, parts: int) -> Array:
     return np.concatenate([[0], inner, [data.d]])
 
 
-class Rounds:
-    """The buffers and the job for rounds of the rows' entries.
+def _are_about_even(cuts: Array, d: int) -> bool:
+    """Tell whether the ranges between some `cuts` have about equally many of the d terms."""
+    parts = len(cuts) - 1
+    share = d / parts
+    farthest = np.abs(cuts - share * np.arange(parts + 1)).max()
+    return bool(farthest <= tuning.UNEVEN_TERMS * share)
 
-    The job's kernel `apply` takes `more` arguments. Each thread has one part of the terms.
-    """
 
-    def __init__(self, data: Dataset, centers: SparseCenters, apply: kernel, *more: Any) -> None:
-        work = tuning.SPARSE_MOVE(
-            min(data.n, ROUND_ROWS, ROUND_ENTRIES / (1 + data.width)), data.width
-        )
-        room = LISTED_ENTRIES + data.layout.longest + SPAN
-        most = max(data.budget, tuning.LEAST_BUDGET) // (400 * room)
-        threads = max(min(data.team.threads_for(work), MAX_PARTS, most), 1)
-        shape = min(data.n, ROUND_ROWS), ROW_FIELDS
-        cuts = _even_cuts(data, centers, threads)
-        share = data.d / threads
-        uneven = np.abs(cuts - share * np.arange(threads + 1)).max()
-        #: Whether a thread that takes an even share of the terms meets mostly its own sums.
-        self.has_even_parts = bool(uneven <= tuning.UNEVEN_TERMS * share)
-        self.form = Round(np.empty(shape, np.int64), np.zeros(1, np.int64), cuts)
+def _new_listing(room: int) -> Listing:
+    """Return one thread's scratch for `room` entries."""
+    return Listing(
+        term=np.zeros(room, np.int64),
+        start=np.zeros(room, np.int64),
+        value=np.empty(room),
+        move=np.empty(room, np.int64),
+        in_lines=np.empty(room, np.int64),
+        in_lists=np.empty(room, np.int64),
+    )
 
-        def scratch(_: int) -> tuple[Listing]:
-            words = np.zeros((5, room), np.int64)
-            return (Listing(words[0], words[1], np.empty(room), words[2], words[3:]),)
 
-        self._job = Job(data.team, apply, threads, work=work, scratch=scratch, step=1, most=threads)
-        #: What the kernel takes that fills the rounds.
-        self.arguments = self.form, self._job.bind(data.rows, centers.form, self.form, *more)
+def _new_round(data: Dataset, centers: SparseCenters) -> tuple[Round, Job]:
+    """Return an empty round, and the unbound job that applies it, with a part for each thread."""
+    most_rows = min(data.n, ROUND_ROWS)
+    work = tuning.SPARSE_MOVE(min(most_rows, ROUND_ENTRIES / (1 + data.width)), data.width)
+    room = LISTED_ENTRIES + data.layout.longest + SPAN
+    affordable = max(data.budget, tuning.LEAST_BUDGET) // (BUDGET_BYTES_PER_ENTRY * room)
+    threads = max(min(data.team.threads_for(work), MAX_PARTS, affordable), 1)
+    round_ = Round(
+        rows=np.empty((most_rows, ROW_FIELDS), np.int64),
+        size=np.zeros(1, np.int64),
+        cuts=_balanced_cuts(data, centers, threads),
+    )
+    job = Job(
+        data.team,
+        apply_sparse_moves,
+        threads,
+        work=work,
+        scratch=lambda _: (_new_listing(room),),
+        step=1,
+        most=threads,
+    )
+    return round_, job
+
+
+def _new_division(centers: SparseCenters, flagged_terms: int) -> Division:
+    """Return the state before the first update. `flagged_terms` is d, or zero for no flags."""
+    k = centers.k
+    stride = centers.form.stride
+    return Division(
+        divisors=np.ones(stride),
+        stale=np.zeros(stride, np.uint8),
+        touched=aligned_zeros(flagged_terms, np.uint8),
+        terms=np.empty_like(centers.terms),
+        cuts=centers.cuts.copy(),
+        state=np.zeros(STATE_FLAGS, np.int64),
+        old=Snapshot(ledger=np.full((k, LEDGER), np.nan), factor=np.empty(k), square=np.empty(k)),
+        square_error=np.zeros(k),
+        changes=centers.changes,
+        spared=centers.spared,
+        factored=centers.factored,
+    )
 
 
 class SparseUpdater(SumUpdater):
-    """Sums of sparse rows. The table must have room for the rows' term counts."""
+    """Sums of sparse rows. Each term in the table must have a cell for each row that has it."""
 
     _centers: SparseCenters
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
         super().__init__(data, centers, plan)
         k = centers.k
-        form = centers.form
-        stride = centers.form.stride
+        table = centers.form
         self.ledger = np.zeros((k, LEDGER))
-        self._form = SparseSums(
-            owner=aligned_zeros(form.owner.size, form.owner.dtype),
-            totals=aligned_zeros(form.values.size, np.float64),
-            counts=aligned_zeros(form.values.size, np.int32),
-        )
-        self._division = Division(
-            divisors=np.ones(stride),
-            stale=np.zeros(stride, np.uint8),
-            ledger=np.full((k, LEDGER), np.nan),
-            factor=np.empty(k),
-            square=np.empty(k),
-            error=np.zeros(k),
-            terms=np.empty_like(centers.terms),
-            cuts=centers.cuts.copy(),
-            state=np.zeros(STATE, np.int64),
-            changes=centers.changes,
-            spared=centers.spared,
+        self._sums = SparseSums(
+            owner=aligned_zeros(table.owner.size, table.owner.dtype),
+            totals=aligned_zeros(table.values.size, np.float64),
+            counts=aligned_zeros(table.values.size, np.int32),
         )
         # A partial update stores multiples of the means, which must not overflow.
-        fits = data.reach < float(np.finfo(form.values.dtype).max) / (2 * DRIFT)
-        partial = fits and plan.shape.passes > 1 and plan.allows("partial_updates")
-        most = int(tuning.PARTIAL_TERMS * len(centers.terms)) if partial else -1
+        fits = data.reach < float(np.finfo(table.values.dtype).max) / (2 * DRIFT)
+        allows_partial = fits and plan.shape.passes > 1 and plan.allows("partial_updates")
+        self._division = _new_division(centers, data.d if allows_partial else 0)
         self._rules = UpdateRules(
-            centers.metric.scales_rows,
-            data.weights is not None,
-            most,
-            centers.chunk_starts,
-            centers.cuts,
+            cosine=centers.metric.scales_rows,
+            weighted=data.weights is not None,
+            most_touched=int(tuning.PARTIAL_TERMS * len(centers.terms)) if allows_partial else -1,
+            chunk_starts=centers.chunk_starts,
+            cuts=centers.cuts,
         )
-        self._touched = aligned_zeros(data.d * partial, np.uint8)
-        self._flags = np.zeros((2, k), bool)
+        self._outcome = Outcome(self.report, np.zeros(k, bool), np.zeros(k, bool))
         self._reports = centers.new_reports(CHUNK_REPORT)
         self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
-        self._rounds = Rounds(data, centers, apply_sparse_moves, self._form, self._touched)
-        self._update: tuple[TermTable, BoundJob] | None = None
+        self._round, applying = _new_round(data, centers)
+        touched = self._division.touched
+        self._apply_round = applying.bind(data.rows, table, self._round, self._sums, touched)
+        #: If so, a thread that divides an even share of the terms finds their sums in its cache.
+        self._has_even_parts = _are_about_even(self._round.cuts, data.d)
+        #: The job of an update, and the form of the table that it is bound to.
+        self._update: BoundJob | None = None
+        self._bound_table: TermTable | None = None
 
     def _bind_moves(self, labels: Array) -> BoundJob:
         data = self.data
-        jobs = self._rounds.arguments
+        membership = Membership(labels, self.counted, self._moved)
         return move_sparse.job(
-            data.rows,
-            self.ledger,
-            labels,
-            self.counted,
-            data.squares,
-            *jobs,
-            self._moved,
+            data.rows, data.squares, membership, self.ledger, self._round, self._apply_round
         )
 
-    def _start_afresh(self, clusters: Array | slice) -> None:
-        """Have the next update be a full one, in which some clusters are stale."""
-        self._division.ledger[clusters] = np.nan
-        self._division.state[PARTIAL_IS_SAFE] = 0
+    def _force_full_update(self, clusters: Array | slice) -> None:
+        """Have the next update be a full one that writes all the values of some clusters."""
+        self._division.old.ledger[clusters] = np.nan
+        self._division.state[MAY_BE_PARTIAL] = 0
 
     def _clear(self, clusters: Array) -> None:
-        clear_sparse(self._centers.form, self._form, self._centers.terms, clusters)
+        clear_sparse(self._centers.form, self._sums, self._centers.terms, clusters)
         self.ledger[clusters] = 0
-        self._start_afresh(clusters)
+        self._force_full_update(clusters)
 
     def _dividing(self, sums: SparseSums) -> BoundJob:
+        """Return the job that writes `sums` over the divisors into the table."""
         centers = self._centers
-        stride = self._centers.form.stride
+        stride = centers.form.stride
         job = Job(
             self.data.team,
             sparse_means,
             len(self._reports),
-            work=tuning.SPARSE_MEAN(len(centers.terms), centers.places),
-            scratch=lambda _: (np.zeros(stride), np.empty(stride, np.int64)),
-            in_shares=self._rounds.has_even_parts,
+            work=tuning.SPARSE_MEAN(len(centers.terms), centers.cells_per_term),
+            scratch=lambda _: (MeansScratch(np.zeros(stride), np.empty(stride, np.int64)),),
+            in_shares=self._has_even_parts,
         )
         return job.bind(centers.form, sums, centers.terms, self._division, self._reports)
 
     def _update_job(self) -> BoundJob:
         centers = self._centers
-        form = self._centers.form
-        sums = self._form
-        if self._update is None or self._update[0] is not form:  # its screen may be replaced
-            totals = form._replace(owner=sums.owner, values=sums.totals)
+        table = centers.form
+        if self._update is None or self._bound_table is not table:  # it may have a new screen
+            sums_as_table = table._replace(owner=self._sums.owner, values=self._sums.totals)
             jobs = UpdateJobs(
-                divide=self._dividing(sums),
-                square_values=centers.squaring(form, self._reports),
-                square_sums=centers.squaring(totals, self._reports),
+                divide=self._dividing(self._sums),
+                square_values=centers.squaring(table, self._reports),
+                square_sums=centers.squaring(sums_as_table, self._reports),
                 reports=self._reports,
             )
-            args = self._rules, self._touched, self._flags, centers.factored, self.report
-            means = update_table.job(form, self.ledger, self._division, jobs, *args)
+            means = update_table.job(
+                table, self.ledger, self._division, jobs, self._rules, self._outcome
+            )
             steps = add_steps.job(centers.travel, self.report[SHIFT], centers.clock)
-            self._update = form, in_turn(means, steps)
-        return self._update[1]
+            self._update = in_turn(means, steps)
+            self._bound_table = table
+        return self._update
 
     def _attend(self, attention: int) -> Matrix | None:
-        centers = self._centers
-        state = self._division.state
         if attention == REBUILD:
-            self._rebuild(self._flags[0].copy())
+            self._rebuild(self._outcome.inexact.copy())
             return self.update_centers().replacement
-        if attention == NO_MEAN:  # such a center stays, but the lists have no room for it
-            kept = centers.export()[lost := np.flatnonzero(self._flags[1])]
-            self._start_afresh(slice(None))
-            state[LOST_ARE_KEPT] = 1
-            self.update_centers()
-            state[LOST_ARE_KEPT] = 0
-            return replace_rows(centers.export(), lost, kept)
-        if attention == DOUBTFUL:
-            centers.record_move(self.report[SHIFT])
+        if attention == NO_MEAN:
+            return self._update_around_directionless()
+        if attention == DOUBTFUL:  # the job has stopped before adding the steps
+            self._centers.record_move(self.report[SHIFT])
             self._remeasure()
         return None
 
-    def settle(self) -> bool:
-        """Multiply the factors into the values, which are then what `predict` will be given."""
+    def _update_around_directionless(self) -> Matrix:
+        """Update the centers, and return them with the old ones where a sum has no direction.
+
+        Such a center is to stay, but the table's lists have no room for its terms beside the sums'.
+        """
         centers = self._centers
-        form = self._centers.form
+        state = self._division.state
+        directionless = np.flatnonzero(self._outcome.directionless)
+        kept = centers.export()[directionless]
+        self._force_full_update(slice(None))
+        state[IGNORES_NO_MEAN] = 1
+        self.update_centers()
+        state[IGNORES_NO_MEAN] = 0
+        return replace_rows(centers.export(), directionless, kept)
+
+    def settle(self) -> bool:
+        """Multiply the factors into the values, which are then what `predict` will be given.
+
+        Returns whether there were factors. If so, the rounding has moved the centers slightly.
+        """
+        centers = self._centers
+        table = centers.form
         division = self._division
-        if not centers.factored[0]:
+        if not centers.is_factored:
             return False
-        centers.changes.updates[0] += 2  # its notes will not tell the whole change
-        division.divisors[:] = 1 / form.factor
+        # The notes will not tell the whole change, and the bounds use them only after one update.
+        centers.changes.updates[0] += 2
+        # This is a full update with the table's own values for sums, and 1 / factor for divisors.
+        division.divisors[:] = 1 / table.factor
         division.cuts[:] = centers.cuts
         division.stale[: centers.k] = 1
-        division.state[PARTIAL] = 0
-        form.factor[:] = 1
-        centers.factored[0] = 0
-        job = self._dividing(self._form._replace(owner=form.owner, totals=form.values))
-        job.run()
-        merge_squares(form, self._reports, centers.metric.scales_rows)
-        kind = np.finfo(form.values.dtype)
+        division.state[IS_PARTIAL] = 0
+        table.factor[:] = 1
+        centers.is_factored = False
+        self._dividing(self._sums._replace(owner=table.owner, totals=table.values)).run()
+        merge_squares(table, self._reports, centers.metric.scales_rows)
+        kind = np.finfo(table.values.dtype)
+        rounding = centers.squares() * float(2 * kind.eps) ** 2
         underflow = len(centers.terms) * float(kind.smallest_subnormal) ** 2
-        centers.record_move(2 * (centers.squares() * float(2 * kind.eps) ** 2 + underflow))
+        centers.record_move(2 * (rounding + underflow))
         return True

@@ -9,21 +9,25 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.growing_table import GrowingCenters
-from fleetmeans.engine.data.matrices import Matrix, replace_rows
+from fleetmeans.engine.data.matrices import LEAST_DIVISOR, Matrix, replace_rows
 from fleetmeans.engine.data.placing import check_centers, suits_scale
 from fleetmeans.engine.parts.running_means import Labels
+from fleetmeans.engine.runtime.team import Job
 from fleetmeans.engine.update.rounded_labels import labels_unless_close
 from fleetmeans.engine.update.running_sums import RunningSums, means_of
+from fleetmeans_kernels.data.centers import HIGH, LOW
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.dense import NO_DIRECTION
-from fleetmeans_kernels.update.sparse_running import PLACES_AHEAD, Undo, pull_sparse, zero_centers
+from fleetmeans_kernels.update.sparse_running import OFFSETS_AHEAD, Undo, pull_sparse, zero_centers
 
 #: Stored values may differ from the centers' own by this factor. Beyond it, the table starts over.
 MOST_GROWTH = 2.0**30
 #: A center's squares are summed anew once their sum has fallen to this share of its peak, since the
 #: running sum keeps the peak's rounding.
 CANCELED = 2.0**-20
+#: The buffers of an `Undo` get one more entry for each this many, so that the next batch fits too.
+ENTRIES_PER_SPARE = 4
 
 
 class SparseRunningMeans:
@@ -42,28 +46,29 @@ class SparseRunningMeans:
         self.masses = masses
         self._space_type = batch.space_type
         self._lock = threading.RLock()
-        self._undo_places = np.empty(0, np.int64)
+        self._undo_offsets = np.empty(0, np.int64)
         self._undo_values = np.empty(0)
         means = means_of(start)
         checked = check_centers(batch, means, batch.metric)
         self._scale = checked.scale
         if not (isinstance(start, RunningSums) and checked.matrix is means):
             start = RunningSums(checked.matrix, np.ones(len(masses)), np.float64)
-        #: The centers at the start or at the last `settled`, and those at the one before.
+        #: The centers at the start, or at the last call of `settled`.
         self._sums: RunningSums = start
+        #: The `_sums` before those, for as long as anyone else holds them.
         self._older: weakref.ref[RunningSums] | None = None
         self._largest = max(batch.reach, start.largest)
         self._start_from(start.values(), start.factors)
 
     def _lay_out(self, values: Matrix, factors: Array) -> None:
-        """Make a new table, whose centers are some values times factors."""
+        """Make a new table, in which center j is `values[j] * factors[j]`."""
         self.centers = GrowingCenters(values, self._scale, self.batch)
         self.centers.largest = self._largest
         self.centers.form.factor[: len(factors)] = factors
         self._peaks = np.zeros(len(factors))
 
     def _start_from(self, values: Matrix, factors: Array) -> None:
-        """Lay some centers out, and bring them to length one if the metric is the cosine."""
+        """Call `_lay_out`, and bring the centers to length one if the metric is the cosine."""
         self._lay_out(values, factors)
         if self.batch.metric.scales_rows:
             self._bring_to_length_one()
@@ -72,7 +77,7 @@ class SparseRunningMeans:
         """Set the factors for the cosine metric. Return the lengths that the centers have had."""
         form = self.centers.form
         k = self.centers.k
-        stored = np.sqrt(np.maximum(form.square[0, :k] + form.square[1, :k], 0))
+        stored = np.sqrt(np.maximum(form.square[HIGH, :k] + form.square[LOW, :k], 0))
         lengths = stored * form.factor[:k]
         np.divide(1, stored, out=form.factor[:k], where=stored > 0)
         return lengths
@@ -93,10 +98,11 @@ class SparseRunningMeans:
         return True
 
     def _clear(self, fresh: Array) -> None:
+        """Set the stored values of the centers flagged in `fresh` to zero."""
         centers = self.centers
         centers.list_terms()
-        args = centers.form, centers.terms, fresh, np.flatnonzero(fresh)
-        centers.team.run(zero_centers, len(centers.terms), *args, work=centers.work)
+        job = Job(centers.team, zero_centers, len(centers.terms), work=centers.work)
+        job.run(centers.form, centers.terms, fresh, np.flatnonzero(fresh))
         centers.form.square[:, : centers.k][:, fresh] = 0
         self._peaks[fresh] = 0
 
@@ -104,42 +110,45 @@ class SparseRunningMeans:
         """Return room for the entries of some rows, in the last pull's buffers if they have it."""
         starts = np.zeros(rows.n + 1, np.int64)
         np.cumsum(rows.lengths(), out=starts[1:])
-        room = starts[-1] + PLACES_AHEAD
+        room = starts[-1] + OFFSETS_AHEAD
         if len(self._undo_values) < room:
-            self._undo_places = np.empty(room + room // 4, np.int64)
-            self._undo_values = np.empty(room + room // 4)
-        self._undo_places[:room] = 0
-        return Undo(starts, self._undo_places, self._undo_values)
+            size = room + room // ENTRIES_PER_SPARE
+            self._undo_offsets = np.empty(size, np.int64)
+            self._undo_values = np.empty(size)
+        self._undo_offsets[:room] = 0
+        return Undo(starts, self._undo_offsets, self._undo_values)
 
     def _add_rows(self, rows: Dataset, labels: Array, worth: Array) -> None:
-        """Add some rows to the stored values, and leave what they replace with the last sums."""
+        """Add some rows to the stored values. `_sums` gets the `Undo` if it reads this table."""
         undo = self._empty_undo(rows)
         if self._sums.is_in(self.centers):
             self._sums.undo = undo
         panels = -(-self.centers.k // LANES)
         work = tuning.SPARSE_MOVE(rows.n, rows.width)
         step = max(panels // (2 * rows.team.threads_for(work)), 1)
-        arguments = rows.rows, self.centers.form, labels, worth, undo, self._peaks
-        rows.team.run(pull_sparse, panels, *arguments, work=work, step=step)
+        job = Job(rows.team, pull_sparse, panels, work=work, step=step)
+        job.run(rows.rows, self.centers.form, labels, worth, undo, self._peaks)
 
     def _add_batch(self, labels: Array, worth: Array, fresh: Array) -> None:
         """Add the rows to the stored values, after emptying those of the `fresh` centers.
 
-        What `settled` has given stays as it is, by an `Undo` or else by a copy.
+        `worth` is as for `pull_sparse`. The centers that `settled` has returned stay as they are:
+        the latest by an `Undo` where one is enough, and all others by a copy.
         """
         batch = self.batch
-        if older := self._older and self._older():
+        older = None if self._older is None else self._older()
+        if older is not None:
             older.detach()
         while not self.centers.reserve(batch, labels):
             self.centers = self.centers.grown(batch)
-        is_whole = batch.n * batch.width <= tuning.SLAB_VALUES
+        is_one_slab = batch.n * batch.width <= tuning.SLAB_VALUES
         clears = fresh.any()
-        can_undo = is_whole and not clears and self._sums.undo is None
+        can_undo = is_one_slab and not clears and self._sums.undo is None
         if self._sums.is_in(self.centers) and not can_undo:
             self._sums.detach()
         if clears:
             self._clear(fresh)
-        if is_whole:
+        if is_one_slab:
             self._add_rows(batch, labels, worth)
             return
         for rows in batch.slabs():
@@ -151,7 +160,7 @@ class SparseRunningMeans:
         has_gained = gained > 0
         totals = self.masses + gained
         fresh = (self.masses == 0) & has_gained
-        # What one stored unit is worth in a center's sum.
+        # What a stored value is multiplied by to give the center's weighted sum.
         worth = np.where(fresh, totals, self.centers.form.factor[:k] * self.masses)
         with self._lock:
             self._add_batch(labels, worth, fresh)
@@ -165,13 +174,14 @@ class SparseRunningMeans:
         return np.nan
 
     def _resum_if_canceled(self) -> None:
+        """Lay the table out anew, which sums its squares, if one is below CANCELED of its peak."""
         centers = self.centers
         form = centers.form
-        if (form.square[0, : centers.k] < CANCELED * self._peaks).any():
+        if (form.square[HIGH, : centers.k] < CANCELED * self._peaks).any():
             self._lay_out(centers.without_factors(form.values), form.factor[: centers.k])
 
     def _restore_directions(self, has_gained: Array) -> None:
-        """Bring the centers to length one. One whose rows have canceled goes back to its start."""
+        """Bring the centers to length one. One whose rows have canceled goes back to `_sums`."""
         lengths = self._bring_to_length_one()
         np.multiply(self.masses, lengths, out=self.masses, where=has_gained)
         lost = np.flatnonzero(has_gained & (lengths < NO_DIRECTION))
@@ -181,21 +191,22 @@ class SparseRunningMeans:
             self._start_from(restored, np.ones(len(lengths)))
 
     def _rescale_if_far(self) -> None:
+        """Lay the table out anew with factors of one, if a factor is beyond MOST_GROWTH."""
         factors = self.centers.form.factor
         if factors.min() * MOST_GROWTH < 1 or factors.max() > MOST_GROWTH:
             self._start_from(self.export(), np.ones(self.centers.k))
 
     def pull_measuring(self, labels: Array, some: Array | None = None) -> tuple[Array, Array]:
         rows = np.arange(len(labels)) if some is None else np.flatnonzero(some[labels])
-        if not len(rows):  # starved centers have taken them
+        if not len(rows):  # their rows have all gone to centers that start anew
             rows = np.arange(1)
         part = self.batch.part(rows)
         masses = self.masses.copy()
-        before = part.space.cluster_inertias(self.centers, labels[rows])[0]
+        before, _ = part.space.cluster_inertias(self.centers, labels[rows])
         self.pull(labels)
-        # A center's squared shift is the fall in its rows' inertia over its old and new mass.
-        falls = before - part.space.cluster_inertias(self.centers, labels[rows])[0]
-        return before, falls / np.maximum(masses + self.masses, 1e-300)
+        after, _ = part.space.cluster_inertias(self.centers, labels[rows])
+        # A center's squared shift is the fall in its rows' inertia over (old mass + new mass).
+        return before, (before - after) / np.maximum(masses + self.masses, LEAST_DIVISOR)
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
         return data.space.all_distances(self.centers)[:, some]

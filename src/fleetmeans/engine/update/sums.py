@@ -24,14 +24,19 @@ from fleetmeans_kernels.update.ledger import (
     WEIGHT,
 )
 
-#: The sums tell an inertia that is at least this share of the squares that they have seen.
+#: The sums give the inertia only if it is at least this share of the squares that have passed
+#: through them.
 TRUSTED = 2.0**-6
-#: Measuring a row that has moved costs as much as reading so many in order.
+#: Measuring one row that has moved costs as much as reading this many rows in order.
 MOVED_ROW_READS = 4
 
 
 class SumUpdater(Updater):
-    """The sums of some rows by cluster. Both steps are jobs, which a subclass binds."""
+    """The sums of some rows by cluster.
+
+    A subclass binds two jobs: one moves rows between the sums, and one turns the sums into centers.
+    `ledger.py` in the kernels describes the `ledger` and the `report`.
+    """
 
     #: (k, LEDGER): the clusters' counts and weights, and what measures their rounding.
     ledger: Array
@@ -48,17 +53,21 @@ class SumUpdater(Updater):
         self.report = np.empty((REPORT, centers.k))
         #: The cluster that each row is summed in, or -1.
         self.counted = np.full(data.n, -1, np.int32)
-        self._moving: tuple[Array, BoundJob] | None = None
+        #: The job that moves rows, and the array of labels that it is bound to.
+        self._moving: BoundJob | None = None
+        self._bound_labels: Array | None = None
 
     @abstractmethod
-    def _bind_moves(self, labels: Array) -> BoundJob: ...
+    def _bind_moves(self, labels: Array) -> BoundJob:
+        """Return a new job that moves each row from its `counted` cluster to its label's."""
 
     def _move_job(self, labels: Array) -> BoundJob:
         """Return the job that moves the rows to the clusters in `labels`, and counts them."""
         self._knows_inertias = False
-        if self._moving is None or self._moving[0] is not labels:
-            self._moving = labels, self._bind_moves(labels)
-        return self._moving[1]
+        if self._moving is None or self._bound_labels is not labels:
+            self._moving = self._bind_moves(labels)
+            self._bound_labels = labels
+        return self._moving
 
     @abstractmethod
     def _update_job(self) -> BoundJob:
@@ -66,7 +75,10 @@ class SumUpdater(Updater):
 
     @abstractmethod
     def _attend(self, attention: int) -> Matrix | None:
-        """Do what that job has left undone, given its third count. Return any `replacement`."""
+        """Do what the update's job has left undone, given its `attention` count.
+
+        Returns the `replacement` of an `Update`: new centers that could not be written, or None.
+        """
 
     @abstractmethod
     def _clear(self, clusters: Array) -> None:
@@ -88,6 +100,7 @@ class SumUpdater(Updater):
         return self._finish_update()
 
     def _finish_update(self) -> Update:
+        """Complete an update whose job has run, and return what it did."""
         replacement = self._attend(self._update_job().attention)
         self._knows_inertias = self._tells_inertia
         report = self.report
@@ -99,9 +112,10 @@ class SumUpdater(Updater):
         return CompiledUpdate(move, update, self.ledger, self.report, self._finish_update)
 
     def known_inertias(self, labels: Array) -> tuple[Array, Array] | None:
-        """Return the inertias from the sums and the rows that moved since, if those are sure.
+        """Return each cluster's inertia and size for `labels`, without reading all the rows.
 
-        The squares that have gone through the sums have left their rounding there.
+        It corrects the last update's report by the rows whose labels have changed since. It returns
+        None if that would save no time, or if the rounding in the sums may show in the result.
         """
         if not self._knows_inertias:
             return None
@@ -123,7 +137,7 @@ class SumUpdater(Updater):
         return (inertias, sizes) if is_sure else None
 
     def _rebuild(self, clusters: Array) -> None:
-        """Sum the flagged clusters anew."""
+        """Empty the sums of the clusters flagged in `clusters`, and add their rows anew."""
         labels = self.counted.copy()
         self._clear(clusters)
         self.counted[clusters[labels]] = -1
@@ -133,10 +147,10 @@ class SumUpdater(Updater):
         """Measure from the rows the inertias that `report_sparse` has left in doubt."""
         report = self.report
         doubtful = report[SCATTER] < CANCELLED * self.ledger[:, SQUARE]
-        if len(rows := np.flatnonzero(doubtful[self.counted])):
-            scatters = self.data.part(rows).space.cluster_inertias(
-                self._centers, self.counted[rows]
-            )[0]
-            report[SCATTER, doubtful] = scatters[doubtful]
-            report[INERTIA] = report[SCATTER] + self.ledger[:, WEIGHT] * report[SHIFT]
-            report[SETTLED] = np.where(np.isnan(report[SETTLED]), np.nan, report[SCATTER])
+        rows = np.flatnonzero(doubtful[self.counted])
+        if not len(rows):
+            return
+        scatters, _ = self.data.part(rows).space.cluster_inertias(self._centers, self.counted[rows])
+        report[SCATTER, doubtful] = scatters[doubtful]
+        report[INERTIA] = report[SCATTER] + self.ledger[:, WEIGHT] * report[SHIFT]
+        report[SETTLED] = np.where(np.isnan(report[SETTLED]), np.nan, report[SCATTER])

@@ -10,12 +10,12 @@ from fleetmeans.engine.runtime.team import Job, in_turn
 from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
-from fleetmeans_kernels.update.ledger import LEDGER, REBUILD, flag_rebuilds
+from fleetmeans_kernels.update.ledger import DOUBTFUL, LEDGER, REBUILD, flag_rebuilds
 from fleetmeans_kernels.update.two_centers import move_pair, pair_means
 
 
 class PairUpdater(SumUpdater):
-    """The sums in a `PairTable`."""
+    """Sums of sparse rows in two clusters, which are kept in the centers' `PairTable`."""
 
     _centers: PairCenters
 
@@ -24,17 +24,19 @@ class PairUpdater(SumUpdater):
         self._table = centers.table
         self.ledger = np.zeros((2, LEDGER))
         self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
-        self._pending = np.empty(2, bool)
+        self._inexact = np.empty(2, bool)
         self._moves = Job(data.team, move_pair, 1, work=tuning.TWO_CENTERS_MOVE(data.n, data.width))
         self._means = pair_means.job(self._table.form, self._table.pair, self.ledger, self.report)
-        self._update = in_turn(flag_rebuilds.job(self.ledger, self._pending), self._means)
+        self._update = in_turn(flag_rebuilds.job(self.ledger, self._inexact), self._means)
 
     def _bind_moves(self, labels: Array) -> BoundJob:
-        args = self.data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
-        return self._moves.bind(*args)
+        return self._moves.bind(
+            self.data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
+        )
 
     def _clear(self, clusters: Array) -> None:
-        self._table.pair.sums[np.ix_(self._table.terms, np.tile(clusters, 2))] = 0
+        columns = np.tile(clusters, 2)  # the clusters' totals, and then their counts
+        self._table.pair.sums[np.ix_(self._table.terms, columns)] = 0
         self.ledger[clusters] = 0
 
     def _update_job(self) -> BoundJob:
@@ -42,8 +44,8 @@ class PairUpdater(SumUpdater):
 
     def _attend(self, attention: int) -> None:
         if attention == REBUILD:
-            self._rebuild(self._pending)
+            self._rebuild(self._inexact)
             self._means.run()
             attention = self._means.attention
-        if attention:
+        if attention == DOUBTFUL:
             self._remeasure()

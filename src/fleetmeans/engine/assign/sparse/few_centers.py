@@ -12,6 +12,7 @@ from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.bounds import begin_sparse_pass
 from fleetmeans_kernels.assign.sparse.few_centers import (
+    CENTER_FIELDS,
     FEW_CENTERS,
     FewScratch,
     PassRules,
@@ -23,30 +24,29 @@ from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 
 
-def _new_scratch(k: int) -> tuple[FewScratch]:
+def _new_scratch(k: int) -> FewScratch:
+    """Return one thread's scratch for k centers."""
     lower = aligned_empty((FEW_CENTERS, LANES), np.float32)
     lower[:] = FAR
-    return (
-        FewScratch(
-            row=np.empty(tuning.FEW_CENTERS_BATCH_ROWS + LANES, np.int64),
-            centers=np.empty((3, FEW_CENTERS), np.float32),
-            dots=aligned_zeros((LANES, FEW_CENTERS), np.float32),
-            starts=np.arange(LANES) * FEW_CENTERS,
-            lane_starts=np.arange(LANES) * LANES,
-            squares=aligned_zeros((LANES, LANES), np.float32),
-            counts=np.zeros(LANES, np.float32),
-            terms=np.zeros(LANES, np.int64),
-            values=np.zeros(LANES, np.float32),
-            lower=lower,
-            calls=np.empty(FEW_CENTERS, np.int32),
-            shared=np.empty(-(-k // LANES), np.int64),
-            exacts=np.empty(FEW_CENTERS),
-        ),
+    return FewScratch(
+        row=np.empty(tuning.FEW_CENTERS_BATCH_ROWS + LANES, np.int64),
+        centers=np.empty((CENTER_FIELDS, FEW_CENTERS), np.float32),
+        dots=aligned_zeros((LANES, FEW_CENTERS), np.float32),
+        dot_starts=np.arange(LANES) * FEW_CENTERS,
+        lower=lower,
+        lower_starts=np.arange(LANES) * LANES,
+        squares=aligned_zeros((LANES, LANES), np.float32),
+        counts=np.zeros(LANES, np.float32),
+        terms=np.zeros(LANES, np.int64),
+        values=np.zeros(LANES, np.float32),
+        calls=np.empty(FEW_CENTERS, np.int32),
+        shared=np.empty(-(-k // LANES), np.int64),
+        exacts=np.empty(FEW_CENTERS),
     )
 
 
 class FewCentersScan(Scan):
-    """All rows, or those that the bounds leave open, against the centers' float16 lines."""
+    """Screens sparse rows against the centers' float16 lines, except those that bounds settle."""
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
         work = tuning.FEW_CENTERS_SCAN(data.n, data.width)
@@ -55,16 +55,18 @@ class FewCentersScan(Scan):
             assign_few_centers,
             -(-data.n // LANES),
             work=work,
-            scratch=lambda _: _new_scratch(centers.k),
+            scratch=lambda _: (_new_scratch(centers.k),),
             in_shares=plan.shape.passes > 1,
         )
-        self.bounds = new_bounds(data, centers, plan)._replace(changes=new_changes(0, 0, 0))
+        no_notes = new_changes(0, 0, 0)
+        self.bounds = new_bounds(data, centers, plan)._replace(changes=no_notes)
 
     def bind(self, data: Dataset, centers: SparseCenters, labels: Array) -> list[BoundJob]:
         self._job.items = -(-data.n // LANES)
         signed = centers.signed or data.layout.signed
-        rules = PassRules(signed, float(data.screen_noise(centers.scale)), tuning.FLOAT16_RECHECKS)
-        job = self._job.bind(data.rows, centers.form, labels, self.bounds, rules, centers.clock)
+        noise = float(data.screen_noise(centers.scale))
+        rules = PassRules(signed, noise, tuning.FLOAT16_RECHECKS, centers.clock)
+        job = self._job.bind(data.rows, centers.form, labels, self.bounds, rules)
         if not self.bounds.upper.size:
             return [job]
         return [begin_sparse_pass.job(self.bounds, centers.form, centers.travel), job]

@@ -12,7 +12,7 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class PairScan(Scan):
-    """Every row against the difference of two centers. On text, bounds would skip next to none."""
+    """Screens every row against the difference of two centers. On text, bounds would skip few."""
 
     def __init__(self, data: Dataset, centers: PairCenters, plan: Plan) -> None:
         work = tuning.TWO_CENTERS_SCAN(data.n, data.width)
