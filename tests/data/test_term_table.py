@@ -22,7 +22,9 @@ def test_compress_equals_scipy(d):
 
 
 def test_squares_have_the_same_bits_in_fit_and_in_predict():
-    shard = shard_of(data := dataset(X := text()), X[:30], "auto", 9)
+    X = text()
+    data = dataset(X)
+    shard = shard_of(data, X[:30], "auto", 9)
     for _ in range(4):
         shard.assign()
         shard.update_centers()
