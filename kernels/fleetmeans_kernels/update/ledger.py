@@ -62,7 +62,7 @@ WEIGHT_RESIDUE = 2.0**12
 #: The corresponding limit for the squares that have passed through a sum, over those it holds.
 SQUARE_RESIDUE = 2.0**24
 #: An inertia that is found by subtraction is in doubt below this share of the cluster's SQUARE.
-CANCELLED = 1e-3
+DOUBTFUL_SHARE = 1e-3
 
 # A row of weight w adds  per_row + w * per_weight + w * square * per_square  to its cluster's line
 # of the ledger. These three vectors are `_GAINS[direction]`, so that no branch picks the columns.
@@ -176,4 +176,4 @@ def report_sparse(
     report[SCATTER, j] = scatter
     report[INERTIA, j] = scatter + ledger[j, WEIGHT] * shift
     report[SETTLED, j] = np.nan if vector.holds_float32(table.values) else scatter
-    return has_several_rows and scatter < CANCELLED * ledger[j, SQUARE]
+    return has_several_rows and scatter < DOUBTFUL_SHARE * ledger[j, SQUARE]

@@ -18,9 +18,9 @@ from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 from fleetmeans_kernels.update.dense import NO_DIRECTION
 from fleetmeans_kernels.update.ledger import (
-    CANCELLED,
     DONE,
     DOUBTFUL,
+    DOUBTFUL_SHARE,
     INERTIA,
     LEDGER,
     NO_MEAN,
@@ -383,7 +383,7 @@ def _report(
         _add_spared(division, j, factor, shift, reports, sum_error)
         all_squares += ledger[j, SQUARE]
         all_explained += explained
-    division.state[MAY_BE_PARTIAL] = all_explained < (1 - CANCELLED) * all_squares
+    division.state[MAY_BE_PARTIAL] = all_explained < (1 - DOUBTFUL_SHARE) * all_squares
     return is_doubtful and not cosine
 
 

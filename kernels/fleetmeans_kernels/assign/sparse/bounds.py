@@ -243,7 +243,7 @@ def is_settled(
 
 @inlined
 def store_bounds(bounds: Bounds, i: int, label: int, upper: np.float32, lower: Array) -> None:
-    """Store row i's new bounds: `upper`, and for each band the least of `lower` but for `label`.
+    """Store row i's new bounds: `upper`, and for each band the least `lower[j]`, j != `label`.
 
     `lower` has a bound for each center, and is padded to whole panels with large values.
     """

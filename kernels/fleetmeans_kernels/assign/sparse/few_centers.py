@@ -45,7 +45,7 @@ FEW_CENTERS = 4 * LANES
 GROUP = LANES // 2
 #: Values in all float16 lines up to which they stay in the cache without prefetching.
 CACHED_LINES = 1 << 20
-#: Rechecks for each row that are tolerated besides while the centers have not moved. A start is
+#: Extra rechecks for each row that are tolerated while the centers have not moved. A start is
 #: made of single rows, with which many others tie.
 START_RECHECKS = 1
 
@@ -94,7 +94,7 @@ class Margins(NamedTuple):
 
     share: float  # times |2 x.c|; zero if values may be negative, where SPREADS is used instead
     step: float  # times |x| and the root of the row's entries: float16's absolute error
-    noise: float  # as it is
+    noise: float  # the error of the reference and of the stored |c|^2
 
 
 class Part(NamedTuple):

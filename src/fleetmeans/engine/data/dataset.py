@@ -39,7 +39,8 @@ _GATHERED_SHARE = 1 / 4
 
 def screen_scale(largest: float) -> float:
     """Return the power of two that brings values up to `largest` into the screens' range."""
-    return math.ldexp(1, SCALED_BITS - math.frexp(max(largest, SMALLEST))[1])
+    _, exponent = math.frexp(max(largest, SMALLEST))
+    return math.ldexp(1, SCALED_BITS - exponent)
 
 
 class Dataset:

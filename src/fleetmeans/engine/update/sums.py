@@ -12,8 +12,8 @@ from fleetmeans.engine.plan.plans import Plan
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 from fleetmeans_kernels.update.ledger import (
-    CANCELLED,
     COUNT,
+    DOUBTFUL_SHARE,
     INERTIA,
     REPORT,
     SCATTER,
@@ -146,7 +146,7 @@ class SumUpdater(Updater):
     def _remeasure(self) -> None:
         """Measure from the rows the inertias that `report_sparse` has left in doubt."""
         report = self.report
-        doubtful = report[SCATTER] < CANCELLED * self.ledger[:, SQUARE]
+        doubtful = report[SCATTER] < DOUBTFUL_SHARE * self.ledger[:, SQUARE]
         rows = np.flatnonzero(doubtful[self.counted])
         if not len(rows):
             return
