@@ -15,7 +15,7 @@ ROWS = {
 @pytest.mark.parametrize("rows", ROWS)
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("k", [3, 150])
-def test_a_rows_rival_is_the_cheapest_by_the_reference(rows, metric, k):
+def test_a_row_gets_the_cheapest_center_by_the_reference(rows, metric, k):
     data = dataset(ROWS[rows](), metric=metric).positive()
     rng = np.random.default_rng(k)
     centers = data.space.place(data.take(np.arange(k)).astype(np.float64))
@@ -26,7 +26,7 @@ def test_a_rows_rival_is_the_cheapest_by_the_reference(rows, metric, k):
     ).T
     costs *= shares[some]
     own = costs.min(axis=1) * rng.choice([0.9, 1, 1 + 1e-12, 3], data.n)
-    rivals = find_rivals(data, centers, some, shares, own)
-    assert np.array_equal(rivals.cost, np.minimum(own, costs.min(axis=1)))
+    found = find_rivals(data, centers, some, shares, own)
+    assert np.array_equal(found.cost, np.minimum(own, costs.min(axis=1)))
     cheapest = np.where(costs.min(axis=1) < own, some[costs.argmin(axis=1)], NO_RIVAL)
-    assert np.array_equal(rivals.center, cheapest)
+    assert np.array_equal(found.center, cheapest)

@@ -138,7 +138,7 @@ def test_group_bounds_stay_true_as_the_centers_move(scan, budget, metric):
 
 
 @pytest.mark.parametrize("scan", [way for way in DENSE_WAYS if way.startswith("groups")])
-def test_groups_rest_until_their_center_or_a_rival_has_gone_far(scan):
+def test_groups_are_skipped_until_their_center_or_another_has_gone_far(scan):
     middles = 5 * noise(4, 70, 1)
     X = noise(4096, 70) + middles[np.arange(4096) % 4]
     with taking(scan):
@@ -151,7 +151,7 @@ def test_groups_rest_until_their_center_or_a_rival_has_gone_far(scan):
             moved[0] += (middles[1] - middles[0]) / 10
             moved[2] += middles[2] / 4
             move_centers(centers, moved)
-    assert min(shares) < 1 / 4  # which is what meeting their own centers takes
+    assert min(shares) < 1 / 4  # which is what scoring their own centers takes
     assert 2 not in assigner.labels[2::4]
 
 
@@ -162,9 +162,9 @@ def test_a_long_run_sorts_rows_that_are_far_from_any_border_together():
         for _ in range(tuning.LATER_SORTS[0] + 1):
             shard.assign()
             shard.update_centers()
-    own, rival = np.sort(true_distances(X, shard))[:, :2].T
+    own, second = np.sort(true_distances(X, shard))[:, :2].T
     order = shard.assigner.bounds.order
-    leads = (rival - own)[order[shard.assigner.labels[order] == 0]]
+    leads = (second - own)[order[shard.assigner.labels[order] == 0]]
     assert np.corrcoef(leads, np.arange(len(leads)))[0, 1] > 0.8
 
 
@@ -200,17 +200,17 @@ def test_group_bounds_stay_true_on_hard_data(scan, kind):
 @pytest.mark.skipif(not cpu.HAS_AVX2, reason="needs both integer tiles")
 @pytest.mark.parametrize("scan", ["flat-int16", "flat-int8"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_the_bounds_of_alarms_never_promise_more_than_a_rows_lead(scan, metric):
+def test_row_bounds_never_promise_more_than_a_rows_lead(scan, metric):
     X = grouped_noise(70)
     with taking(scan):
         shard = shard_of(dataset(X, metric=metric), X[:20])
         for _ in range(20):
             shard.assign()
-            own, rival = np.sort(true_distances(X, shard))[:, :2].T
+            own, second = np.sort(true_distances(X, shard))[:, :2].T
             scan = shard.assigner.scan
             clock = shard.centers.clock
-            assert (scan.due - clock[-1] <= rival - own).all()
-            assert (scan.own_due - clock[shard.assigner.labels] <= rival - own).all()
+            assert (scan.due - clock[-1] <= second - own).all()
+            assert (scan.own_due - clock[shard.assigner.labels] <= second - own).all()
             shard.refill()
             shard.update_centers()
     assert shard.assigner.share < 0.5
@@ -435,7 +435,7 @@ def test_sparse_bounds_stay_true_as_the_centers_move(kind, metric, dtype, scan, 
     weights = 10 ** rng.uniform(-2, 2, 1200) if kind == "weights" else None
     with forced(without=without):
         shard = shard_of(dataset(X, weights, metric=metric), X[:k], algorithm, 99)
-    assert (shard.plan.scan == "few_centers") == (has_few and cpu.HAS_FLOAT16)
+    assert (shard.assigner.plan.scan == "few_centers") == (has_few and cpu.HAS_FLOAT16)
     as_seen = normalize if metric == "cosine" else sparse.csr_array
     points, rows, shares = as_seen(X.astype(float)), np.arange(1200), []
     for step in range(16):

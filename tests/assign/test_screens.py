@@ -1,4 +1,8 @@
-"""Each dense screen's bounds enclose the true distance to every center, on data to break them."""
+"""Each dense screen's bounds enclose the true distance to every center, on data to break them.
+
+Real errors stay far below their proven limits, so a margin could be too short and still enclose
+them. Other tests therefore take the worst errors that docs/exactness.md allows.
+"""
 
 from typing import NamedTuple
 
@@ -11,8 +15,9 @@ from fleetmeans.engine.assign.dense.screen import DenseScreen, packed_now
 from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.head import fetch_heads, project
 from fleetmeans_kernels.assign.dense.integer_bounds import pair_error
+from fleetmeans_kernels.assign.dense.packing import ERROR, OFFSET, STEP
 from fleetmeans_kernels.assign.dense.tile_integer import score_pair
-from fleetmeans_kernels.assign.stand_ins import ERROR, OFFSET, STEP
+from fleetmeans_kernels.distance.margins import TINY
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import inlined
@@ -30,6 +35,7 @@ SCREENS = [
     pytest.param(name, marks=pytest.mark.skipif(MISSING.get(name, False), reason="no such tile"))
     for name in WIDTHS
 ]
+INTEGER_SCREENS = [screen for screen in SCREENS if screen.values[0] in MISSING]
 needs_int8 = pytest.mark.skipif(MISSING["int8"], reason="needs the int8 tile")
 needs_int16 = pytest.mark.skipif(MISSING["int16"], reason="needs the int16 tile")
 hard_data = pytest.mark.parametrize("kind", HARD)
@@ -41,31 +47,49 @@ class Bounds(NamedTuple):
 
     score: np.ndarray
     lower: np.ndarray
+    quick_lower: np.ndarray  # by `least_distances`, which takes an approximate root
     upper: np.ndarray
     within: np.ndarray  # `score_within` of the true squared distance, which it holds at first
     reach: np.ndarray
 
 
+class Decoded(NamedTuple):
+    rows: np.ndarray
+    centers: np.ndarray
+    row_errors: np.ndarray
+    center_errors: np.ndarray
+
+
 @inlined
 def write_bounds(screen, packed, out):
-    out_score, out_lower, out_upper, out_within, out_reach = out
+    """Fill the other fields of `out` from the scores in it."""
+    out_score, out_lower, out_quick_lower, out_upper, out_within, out_reach = out
     limits = blocks.center_limits(screen, packed)
-    blocks.score_span(screen, 0, packed, blocks.span_in_order(screen, 0, K, K), 0)
-    squares, factor, error = blocks.lower_terms(screen, 0, packed)
+    terms = blocks.lower_terms(screen, 0, packed)
+    squares, factor, error = terms
     for j in range(K):
         at = j * BLOCK_ROWS
-        scores = load_block(screen.scores, at)
-        store(out_score, at, scores)
+        scores = load_block(out_score, at)
         lower = root(maximum(scores + squares, 0)) * factor - error - packed.facts[j, ERROR]
         store(out_lower, at, lower)
+        store(out_quick_lower, at, blocks.least_distances(scores, terms, packed.facts[j, ERROR]))
         store(out_upper, at, blocks.upper_bound(screen, 0, limits, scores))
         store(out_within, at, blocks.score_within(screen, 0, limits, load_block(out_within, at)))
         store(out_reach, at, blocks.reach_of(screen, 0, limits, scores))
 
 
+@inlined
+def write_scores(screen, packed, out):
+    blocks.score_span(screen, 0, packed, blocks.span_in_order(screen, 0, K, K), 0)
+    for at in range(0, K * BLOCK_ROWS, BLOCK_ROWS):
+        store(out[0], at, load_block(screen.scores, at))
+
+
 @kernel
-def bound_rows(rows, packed, screen, out):
+def bound_rows(rows, packed, screen, has_scores, out):
     blocks.fetch_block(screen, rows, packed, 0, BLOCK_ROWS)
+    if not has_scores:
+        write_scores(screen, packed, out)
     write_bounds(screen, packed, out)
 
 
@@ -73,6 +97,7 @@ def bound_rows(rows, packed, screen, out):
 def bound_heads(rows, packed, screen, head, out):
     blocks.fetch_block(screen, rows, packed, 0, BLOCK_ROWS)
     fetch_heads(screen, head, 0)
+    write_scores(head.screen, head.centers, out)
     write_bounds(head.screen, head.centers, out)
 
 
@@ -110,23 +135,49 @@ class Screened:
         as_seen = naive.directions if metric == "cosine" else naive.dense
         self.squares = naive.costs(as_seen(X), as_seen(start)).T * self.centers.scale**2
         self.true = np.sqrt(self.squares)
-        self.row_squares = np.square((as_seen(X) - self.data.origin) * self.centers.scale).sum(1)
+        self.row_vectors = (as_seen(X) - self.data.origin) * self.centers.scale
+        self.center_vectors = (as_seen(start) - self.data.origin) * self.centers.scale
+        self.row_squares = np.square(self.row_vectors).sum(1)
 
-    def _blank(self):
-        out = Bounds(*np.zeros((5, K, BLOCK_ROWS), np.float32))
-        out.within[:] = np.nextafter(self.squares.astype(np.float32), np.inf)
+    def _blank(self, squares):
+        out = Bounds(*np.zeros((len(Bounds._fields), K, BLOCK_ROWS), np.float32))
+        out.within[:] = np.nextafter(squares.astype(np.float32), np.inf)
         return out
 
-    def bounds(self):
-        bound_rows(self.data.rows, self.packed, self.screen, tuple(out := self._blank()))
+    def bounds(self, scores=None, squares=None):
+        """The bounds from the tile's scores and the true squared distances, or from given ones."""
+        out = self._blank(self.squares if squares is None else squares)
+        if scores is not None:
+            out.score[:] = scores
+        bound_rows(self.data.rows, self.packed, self.screen, scores is not None, tuple(out))
         return out
+
+    def decoded(self):
+        """The rows and the centers as an integer screen has packed them, and their errors."""
+        self.bounds()
+        if self.buffers.name == "int8":
+            rows = self.screen.packed.view(np.uint8 if OFFSET else np.int8).astype(float) - OFFSET
+            centers = self.packed.words.view(np.int8).astype(float)
+        else:
+            rows = self.screen.packed.view(np.int16).astype(float)
+            centers = self.packed.words.view(np.int16).astype(float)
+        d = self.data.d
+        row_facts = self.screen.facts[:BLOCK_ROWS].astype(float)
+        center_facts = self.packed.facts[:K].astype(float)
+        return Decoded(
+            rows=rows[:BLOCK_ROWS, :d] * row_facts[:, STEP, None] / -2,
+            centers=centers[:K, :d] * center_facts[:, STEP, None],
+            row_errors=row_facts[:, ERROR],
+            center_errors=center_facts[:, ERROR],
+        )
 
     def head_bounds(self, width):
         made = heads.Heads(self.data, self.centers, self.buffers, width)
         head = made.own(0)
         made.prepare(self.data, self.centers, [(self.buffers.own(0), head)])
         made.bind(self.centers, self.packed).run()
-        bound_heads(self.data.rows, self.packed, self.screen, head, tuple(out := self._blank()))
+        out = self._blank(self.squares)
+        bound_heads(self.data.rows, self.packed, self.screen, head, tuple(out))
         return out
 
 
@@ -144,10 +195,83 @@ def test_bounds_enclose_every_distance(name, d, kind, metric):
     case = Screened(name, hard_points(kind, d), metric)
     out = case.bounds()
     assert (out.lower <= case.true).all()
+    assert (out.quick_lower <= case.true).all()
     assert (case.true <= out.upper).all()
     assert (out.score <= out.within).all()
     is_no_farther = case.true[:, None] <= case.true[None]
     assert (out.score[:, None] <= out.reach[None])[is_no_farther].all()
+
+
+def proven_float_errors(name, case):
+    """The most that each score may be off, by "Scores in floats" in docs/exactness.md."""
+    u = 2.0**-24
+    d = case.data.d
+    if name == "float32":
+        return (2 * d + 16) * u * (3 * case.row_squares + 2 * case.squares)
+    return 3 * (16 * 2.0**-106 / u) * case.row_squares + 2 * (8 * u + 2.0**-53 * d) * case.squares
+
+
+@pytest.mark.parametrize("name", ["float32", "float64"])
+@pytest.mark.parametrize("d", [2, 33, 1000])
+@hard_data
+def test_float_bounds_allow_for_the_worst_rounding(name, d, kind):
+    case = Screened(name, hard_points(kind, d))
+    exact = case.squares - case.row_squares if name == "float32" else case.squares
+    errors = proven_float_errors(name, case)
+    underflow = TINY * TINY
+    assert (abs(case.bounds().score - exact) <= errors + underflow).all()
+    too_low = case.bounds(scores=exact - errors)
+    too_high = case.bounds(scores=exact + errors)
+    assert (too_high.lower <= case.true).all()
+    assert (too_high.quick_lower <= case.true).all()
+    assert (case.true <= too_low.upper).all()
+    assert (too_high.score <= too_high.within).all()
+    assert (too_high.score <= too_low.reach).all()  # as for two equally near centers
+
+
+@pytest.mark.parametrize("name", INTEGER_SCREENS)
+@pytest.mark.parametrize("d", [24, 33, 1000])
+@hard_data
+def test_an_int8_or_int16_vector_is_within_its_error(name, d, kind):
+    case = Screened(name, hard_points(kind, d))
+    packed = case.decoded()
+    assert (np.linalg.norm(packed.rows - case.row_vectors, axis=1) <= packed.row_errors).all()
+    missed = np.linalg.norm(packed.centers - case.center_vectors, axis=1)
+    assert (missed <= packed.center_errors).all()
+
+
+@needs_int16
+def test_int16_allows_for_half_a_step_in_every_code():
+    """With 64 equal sizes, each code should be 32,700 / 8 = 4,087.5."""
+    points = np.sign(noise(BLOCK_ROWS + K, 64))
+    points[1:BLOCK_ROWS] = 0  # which puts the origin at zero, since it ignores the largest row
+    case = Screened("int16", points)
+    packed = case.decoded()
+    missed = np.linalg.norm(packed.rows[0] - case.row_vectors[0])
+    assert 0.98 * packed.row_errors[0] < missed <= packed.row_errors[0]
+
+
+@pytest.mark.parametrize("name", INTEGER_SCREENS)
+@pytest.mark.parametrize("d", [24, 33, 1000])
+@hard_data
+def test_int8_and_int16_bounds_allow_for_errors_in_the_worst_direction(name, d, kind):
+    """They must hold for any row and center that lie within their errors of the packed ones."""
+    case = Screened(name, hard_points(kind, d))
+    packed = case.decoded()
+    between = np.linalg.norm(packed.centers[:, None] - packed.rows, axis=2)
+    errors = packed.center_errors[:, None] + packed.row_errors
+    nearest = np.maximum(between - errors, 0)
+    out = case.bounds(squares=nearest**2)
+    assert (out.lower <= nearest).all()
+    assert (out.quick_lower <= nearest).all()
+    assert (between + errors <= out.upper).all()
+    assert (out.score <= out.within).all()
+    # The distance from the packed row up to which another center may win, by "Scores in integers".
+    upper = between + packed.center_errors[:, None]
+    diameter = np.linalg.norm(case.center_vectors[:, None] - case.center_vectors, axis=2).max()
+    by_diameter = np.sqrt(upper**2 + 2 * packed.row_errors * diameter)
+    winning = np.minimum(upper + 2 * packed.row_errors, by_diameter)
+    assert (winning**2 - np.square(packed.rows).sum(axis=1) <= out.reach).all()
 
 
 @pytest.mark.parametrize("name", SCREENS)
@@ -175,10 +299,8 @@ def test_an_int8_score_is_within_the_error_of_its_own_center(d, kind, metric):
 def test_an_int8_score_allows_for_a_center_that_lies_along_the_rows_error():
     points = noise(BLOCK_ROWS + K, 64)
     plain = Screened("int8", points)
-    plain.bounds()
-    codes = plain.screen.packed[0].view(np.uint8 if OFFSET else np.int8).astype(int) - OFFSET
-    stand_in = codes * plain.screen.facts[0, STEP] / -2 / plain.centers.scale
-    points[BLOCK_ROWS] = plain.data.origin + np.sign(points[0] - plain.data.origin - stand_in)
+    rounded = plain.decoded().rows[0] / plain.centers.scale
+    points[BLOCK_ROWS] = plain.data.origin + np.sign(points[0] - plain.data.origin - rounded)
     case = Screened("int8", points)
     missed = abs(case.squares - case.row_squares - case.bounds().score)[4, 0]
     each_score_error(case.packed, case.screen, errors := np.empty((K, BLOCK_ROWS)))
@@ -256,5 +378,5 @@ def test_heads_hold_for_axes_that_are_far_from_orthonormal(flaw, monkeypatch):
     case = Screened("int16", points)
     assert_heads_bound_from_below(case, 32)
     packed = packed_axes(case.data, flawed)
-    stand_ins = packed.words.view(np.int16) * packed.facts[:, STEP, None].astype(float)
-    assert 0.99 < np.linalg.norm(stand_ins, 2) <= 1
+    rounded = packed.words.view(np.int16) * packed.facts[:, STEP, None].astype(float)
+    assert 0.99 < np.linalg.norm(rounded, 2) <= 1

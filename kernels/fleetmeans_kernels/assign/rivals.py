@@ -1,31 +1,21 @@
-"""For each row, the center among some that it costs the least to join.
+"""For each row, the cheapest center to join among some listed ones.
 
-A row at a squared distance s from a center adds `share * s` to that cluster's inertia, where the
-share is below one because the center gives way. The result is exact: the screens only spare the
-reference most of the centers.
+A row at a squared distance s from a center adds a *cost* of `share * s` to that cluster's inertia.
+The share is below one, because the center moves toward the row. The result is exact: a screen only
+gives lower bounds on the costs, which spare the reference distance most of the centers.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.dense.blocks import (
-    SPAN_CENTERS,
-    BlockScreen,
-    PackedCenters,
-    block_start,
-    fetch_block,
-    least_distances,
-    lower_terms,
-    score_span,
-    span_from_list,
-)
-from fleetmeans_kernels.assign.dense.selection import list_due
-from fleetmeans_kernels.assign.dense.vote import present_rows
+from fleetmeans_kernels.assign.dense import blocks
+from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen, PackedCenters
+from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS
+from fleetmeans_kernels.assign.dense.ties import is_nearer
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.recheck import CROWD, distance_apart, is_shared, mark_shared
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds
-from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS
 from fleetmeans_kernels.data.centers import CenterArray, TermTable
 from fleetmeans_kernels.data.rows import DenseRows, SparseRows
 from fleetmeans_kernels.distance.margins import DOWN, FAR, TINY, UP, Panels
@@ -37,56 +27,73 @@ from fleetmeans_kernels.runtime.queue import claim, claim_rows
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
-#: In place of a rival: none costs less than the row's own center.
+#: The result for a row if no listed center costs less than the row's own.
 NO_RIVAL = -1
 
 
 class Rivals(NamedTuple):
-    """The centers that may take rows from others, and the best of them for each row."""
+    """The centers that may take rows from others, and the cheapest of them for each row."""
 
-    listed: Array  # int32: those centers. It can be read a vector past its end
+    listed: Array  # int32: the indices of those centers. It can be read a vector past its end
     share: Array  # (k,) float64, padded to whole vectors. It is infinite for the other centers
-    cost: Array  # (n,) float64: at first that of the row's own center, and then the least
-    center: Array  # (n,) int32: at first NO_RIVAL, and then the lowest with that cost
+    cost: Array  # (n,) float64: at first the cost of the row's own center, and then the least
+    center: Array  # (n,) int32: at first NO_RIVAL, and then the listed center with the least cost
+
+
+class BlockScratch(NamedTuple):
+    """A thread's scratch for dense rows, with an entry for each row of a block."""
+
+    limit: Array  # float32: the row's `_limit`
+    slot: Array  # int32: the position in the span of the center with the least bound
+
+
+class RowScratch(NamedTuple):
+    """A thread's scratch for one sparse row. Each array has k entries, in whole vectors."""
+
+    lower: Array  # float32: a lower bound on each center's cost
+    to_measure: Array  # int32: a list of centers
 
 
 @inlined
-def _offer(rivals: Rivals, i: int, j: int, square: float) -> None:
-    """Make center j the rival of row i, if it is the best so far at this squared distance."""
-    cost = square * vector.get(rivals.share, j)
-    least = vector.get(rivals.cost, i)
-    if cost < least or (cost == least and j < vector.get(rivals.center, i)):
-        vector.store(rivals.cost, i, cost)
-        vector.store(rivals.center, i, j)
+def _offer(cheapest: Rivals, i: int, j: int, square: float) -> None:
+    """Record center j for row i, if its cost at the squared distance `square` is the least so far.
+
+    A tie goes to the row's own center, and otherwise to the lower index.
+    """
+    cost = square * vector.get(cheapest.share, j)
+    if is_nearer(cost, j, vector.get(cheapest.cost, i), vector.get(cheapest.center, i)):
+        vector.store(cheapest.cost, i, cost)
+        vector.store(cheapest.center, i, j)
 
 
 @inlined
-def _limit(rivals: Rivals, i: int, scale: float) -> Any:
-    """Return row i's cost so far in the screens' units, rounded up."""
-    return np.float32(
-        vector.minimum(vector.get(rivals.cost, i) * scale * scale * UP + TINY, FAR / 4)
-    )
+def _limit(cheapest: Rivals, i: int, scale: float) -> Any:
+    """Return row i's least cost so far in the screen's units, rounded up and kept below FAR."""
+    cost = vector.get(cheapest.cost, i) * scale * scale * UP + TINY
+    return np.float32(vector.minimum(cost, FAR / 4))
 
 
 @inlined
 def _scores_to_costs(
-    screen: BlockScreen, at: int, packed: PackedCenters, rivals: Rivals, size: int
+    screen: BlockScreen, at: int, packed: PackedCenters, cheapest: Rivals, size: int
 ) -> None:
-    """Replace the scores of the block at an offset with lower bounds on the span's costs."""
-    terms = lower_terms(screen, at, packed)
+    """Replace `screen.scores` with lower bounds on the costs, for a span of `size` centers.
+
+    The scores are those of the block that starts at the flat index `at` of `screen.blocks`.
+    """
+    terms = blocks.lower_terms(screen, at, packed)
     for slot in range(size):
         j = vector.get(screen.span, slot)
         scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
-        lower = vector.maximum(
-            least_distances(scores, terms, vector.get(packed.facts, j * FACTS + ERROR)), 0
-        )
-        share = np.float32(vector.get(rivals.share, j) * DOWN)
+        center_error = vector.get(packed.facts, j * FACTS + ERROR)
+        lower = vector.maximum(blocks.least_distances(scores, terms, center_error), 0)
+        share = np.float32(vector.get(cheapest.share, j) * DOWN)
         vector.store(screen.scores, slot * BLOCK_ROWS, lower * lower * share)
 
 
 @inlined
 def _least_costs(screen: BlockScreen, size: int) -> tuple[Any, Any]:
-    """Return each row's least of the span's bounds, and its slot."""
+    """Return each row's least bound in `screen.scores[:size]`, and the slot that has it."""
     least = vector.block_of(FAR)
     slots = vector.block_of(np.int32(0))
     for slot in range(size):
@@ -97,69 +104,70 @@ def _least_costs(screen: BlockScreen, size: int) -> tuple[Any, Any]:
 
 
 @kernel
-def find_dense_rivals(
+def find_cheapest_dense(
     queue: Array,
     rows: DenseRows,
     centers: CenterArray,
-    rivals: Rivals,
+    cheapest: Rivals,
     packed: PackedCenters,
     screen: BlockScreen,
-    limits: Array,
-    chosen: Array,
+    scratch: BlockScratch,
 ) -> None:
-    """Fill `rivals`. The queue counts blocks, whose rows must be within the screens' range.
+    """Lower `cheapest.cost` and write `cheapest.center`, for dense rows in the screen's range.
 
-    Each row measures a span's centers from the least bound on, until none can beat its cost.
-    `limits` is float32 and `chosen` int32 scratch for a block.
+    In each span, a row measures the centers in the order of their bounds, until no bound is within
+    its least cost so far. The queue counts blocks.
     """
+    k = len(centers.values)
+    listed = cheapest.listed
     while True:
-        begin, end = claim_rows(queue, BLOCK_ROWS, rivals.cost.size)
+        begin, end = claim_rows(queue, BLOCK_ROWS, cheapest.cost.size)
         if begin >= end:
             return
         for first in range(begin, end, BLOCK_ROWS):
-            count = list_due(None, first, vector.minimum(first + BLOCK_ROWS, end), screen.row)[1]
-            fetch_block(screen, rows, packed, 0, count)
-            at = block_start(screen, screen.row, 0)
-            present = present_rows(rows, screen.row, 0, count)
+            count = blocks.fill_batch(screen.row, first, vector.minimum(first + BLOCK_ROWS, end))
+            blocks.fetch_block(screen, rows, packed, 0, count)
+            at = blocks.block_start(screen, screen.row, 0)
+            present = blocks.present_rows(rows, screen.row, 0, count)
             for lane in range(count):
-                vector.store(limits, lane, _limit(rivals, first + lane, packed.scale))
-            for place in range(0, rivals.listed.size, SPAN_CENTERS):
-                size = span_from_list(
-                    screen, rivals.listed, place, rivals.listed.size, len(centers.values)
-                )
-                score_span(screen, at, packed, size, place)
-                _scores_to_costs(screen, at, packed, rivals, size)
+                vector.store(scratch.limit, lane, _limit(cheapest, first + lane, packed.scale))
+            for position in range(0, listed.size, SPAN_CENTERS):
+                size = blocks.span_from_list(screen, listed, position, listed.size, k)
+                blocks.score_span(screen, at, packed, size, position)
+                _scores_to_costs(screen, at, packed, cheapest, size)
                 while True:
                     least, slots = _least_costs(screen, size)
-                    hopeful = vector.at_most(least, vector.load_block(limits, 0)) & present
-                    if not hopeful:
+                    may_fall = vector.at_most(least, vector.load_block(scratch.limit, 0)) & present
+                    if not may_fall:
                         break
-                    vector.store(chosen, 0, slots)
-                    while hopeful:
-                        lane = vector.lowest_bit(hopeful)
-                        hopeful &= hopeful - 1
-                        slot = vector.get(chosen, lane)
+                    vector.store(scratch.slot, 0, slots)
+                    while may_fall:
+                        lane = vector.lowest_bit(may_fall)
+                        may_fall &= may_fall - 1
+                        i = first + lane
+                        slot = vector.get(scratch.slot, lane)
                         j = vector.get(screen.span, slot)
-                        _offer(rivals, first + lane, j, distance(rows, first + lane, centers, j))
-                        vector.store(limits, lane, _limit(rivals, first + lane, packed.scale))
-                        vector.store(screen.scores, slot * BLOCK_ROWS + lane, FAR)
+                        _offer(cheapest, i, j, distance(rows, i, centers, j))
+                        vector.store(scratch.limit, lane, _limit(cheapest, i, packed.scale))
+                        vector.store(screen.scores, slot * BLOCK_ROWS + lane, FAR)  # measured
 
 
 @kernel
-def find_sparse_rivals(
+def find_cheapest_sparse(
     queue: Array,
     rows: SparseRows,
     table: TermTable,
-    rivals: Rivals,
+    cheapest: Rivals,
     panels: Panels,
     screen: SparseScreen,
-    lower: Array,
-    calls: Array,
+    scratch: RowScratch,
 ) -> None:
-    """Fill `rivals`. The queue counts rows. `lower` and `calls` are scratch for each slot.
+    """Lower `cheapest.cost` and write `cheapest.center`, for sparse rows. The queue counts rows.
 
-    A row first measures the center with the least bound, and then those that can still beat it.
+    A row takes two rounds. The first measures the centers with the least bound, and the second all
+    whose bound is within the least cost so far.
     """
+    lower, to_measure = scratch
     while True:
         first, last = claim(queue)
         if first >= last:
@@ -168,24 +176,24 @@ def find_sparse_rivals(
             facts = sum_dots(screen, rows, i, table, lower.size)
             least = vector.splat(FAR)
             for slot in range(0, lower.size, LANES):
-                shares = vector.convert(vector.load(rivals.share, slot), np.float32)
-                costs = (
-                    vector.maximum(sparse_bounds(screen, panels, slot, facts), TINY) * shares * DOWN
-                )
+                shares = vector.convert(vector.load(cheapest.share, slot), np.float32)
+                squares = vector.maximum(sparse_bounds(screen, panels, slot, facts), TINY)
+                costs = squares * shares * DOWN
                 vector.store(lower, slot, costs)
                 least = vector.minimum(costs, least)
             for most in (np.float32(vector.smallest(least)), FAR):
-                limit = vector.minimum(most, _limit(rivals, i, panels.scale))
+                limit = vector.minimum(most, _limit(cheapest, i, panels.scale))
                 count = 0
                 for slot in range(0, lower.size, LANES):
-                    count = append_bits(
-                        vector.at_most(vector.load(lower, slot), limit), slot, calls, count
-                    )
-                own = mark_shared(screen.shared, rows, i, table) if count > CROWD else 0.0
-                for at in range(count):
-                    j = vector.get(calls, at)
-                    if count > CROWD and not is_shared(screen.shared, j):
-                        _offer(rivals, i, j, distance_apart(rows, table, j, own))
+                    within = vector.at_most(vector.load(lower, slot), limit)
+                    count = append_bits(within, slot, to_measure, count)
+                # Of many centers, most share no term with the row, and have a quicker distance.
+                are_many = count > CROWD
+                own = mark_shared(screen.shared, rows, i, table) if are_many else 0.0
+                for entry in range(count):
+                    j = vector.get(to_measure, entry)
+                    if are_many and not is_shared(screen.shared, j):
+                        _offer(cheapest, i, j, distance_apart(rows, table, j, own))
                     else:
-                        _offer(rivals, i, j, distance(rows, i, table, j))
-                    vector.store(lower, j, FAR)
+                        _offer(cheapest, i, j, distance(rows, i, table, j))
+                    vector.store(lower, j, FAR)  # measured

@@ -1,8 +1,11 @@
-"""The thresholds and estimates by which the engine steers speed and memory.
+"""The planner's thresholds and estimates, and others by which the engine steers speed and memory.
 
-None of them changes a result. They were measured on two cores of AMD's Zen 3 and Zen 5. To derive a
-threshold again, time both sides of it with `forcing.forced`, as `benchmarks/ablate.py` does. Sizes
-that follow from the instruction set are in the kernels' `runtime/cpu.py`.
+They choose between ways of doing the same work, and none makes a label less exact. They were
+measured on two cores of AMD's Zen 3 and Zen 5. To derive a threshold again, time both sides of it
+with `forcing.forced`, as `benchmarks/ablate.py` does. Sizes that follow from the instruction set
+are in the kernels' `runtime/cpu.py`.
+
+A job has n rows of d features, and k centers. The *budget* is the memory that a fit may take.
 """
 
 from typing import Literal, NamedTuple
@@ -12,8 +15,8 @@ from typing import Literal, NamedTuple
 
 #: The least work for which one more thread is worth waking.
 THREAD_WORK = 15e3
-#: Work for each thread up to which it claims its share at once, and so finds it in its own cache
-#: the next time.
+#: Work for each thread up to which a thread claims its whole share of a job at once. It then finds
+#: the same items in its own cache the next time.
 SHARE_WORK = 500e3
 #: The most work that a thread claims at once, which bounds the delay after Ctrl-C.
 CLAIM_WORK = 5e6
@@ -21,18 +24,18 @@ CLAIM_WORK = 5e6
 CALLER_WORK = 20e6
 #: Claims that each thread makes of long work, so that all end at about the same time.
 CLAIMS = 16
-#: The Python in one fit, which threads take turns at.
+#: Nanoseconds of Python in one fit. Threads cannot run that part side by side.
 FIT_PYTHON = 500e3
-#: The kernels of a default fit, in passes over its rows.
+#: The work of all kernels in a default fit, counted in passes over its rows.
 FIT_PASSES = 50
-#: Looks for the next job that an idle helper takes before it sleeps: a third of a millisecond.
+#: How often an idle helper looks for the next job before it sleeps: a third of a millisecond.
 IDLE_SPINS = 1000
 
 # Memory
 
 #: Bytes that a fit may take for packed rows, bounds and scratch, or half the input if that is more.
 LEAST_BUDGET = 256_000_000
-#: Bytes up to which a request is not worth asking the system about.
+#: Bytes up to which an allocation is made without asking the system how much memory is free.
 UNCHECKED_BYTES = 32_000_000
 #: Share of the budget for packed rows, or for the index of k-means++.
 PACKED_SHARE = 0.6
@@ -42,155 +45,196 @@ BOUNDS_SHARE = 0.9
 SCRATCH_SHARE = 0.3
 #: Bytes of selected dense rows up to which they are copied together: scattered ones miss the TLB.
 GATHERED_BYTES = 1 << 24
-#: Bytes of a row beyond which a part that is fitted reads it as quickly where it lies.
+#: Bytes in a row beyond which a fit on selected rows reads them as quickly without a copy.
 GATHERED_ROW_BYTES = 1024
 #: Values that are taken out of X, or distances that are held, at a time.
 SLAB_VALUES = 1 << 21
 #: Values up to which a copy in a common type costs less than compiling for a rare one.
 CONVERTED_VALUES = 1 << 21
-#: Bytes up to which the dense array of sparse centers is kept after its last use, for the next.
+#: Bytes up to which the dense array of sparse centers stays cached after its last use.
 KEPT_DENSE_BYTES = 32_000_000
 #: Share of a Dask worker's memory for the blocks that it keeps ready, which Dask cannot spill.
 WORKER_SHARE = 0.3
+#: Rows or entries from which an int32 cannot number them, as k-d trees and inverted indexes do.
+INT32_LIMIT = 2**31
 
 # The choice of a dense scan
 
-#: n * k * (d + 16) up to which any screen costs more than it saves.
+#: n * k * (d + DIRECT_PAIR_VALUES) up to which any screen costs more than it saves.
 DIRECT_WORK = 100_000
-#: The passes of a run, and the steps of a mini-batch fit, that a plan is made for at most.
+#: The fixed cost of one reference distance, counted in features.
+DIRECT_PAIR_VALUES = 16
+#: The most passes of a run that a plan is made for.
 USUAL_PASSES = 25
+#: The most steps of a mini-batch fit that a plan is made for.
 USUAL_STEPS = 100
-#: k * d from which int16 with alarms beats float32, which has none.
+#: The passes at the start of a run in which bounds save nothing. Only a longer run gets bounds.
+UNPRUNED_PASSES = 2
+#: k * d from which int16 with row bounds beats float32, which cannot have them.
 INT16_BOUNDS_WORK = 200
-#: Share of the rows that move, below which the flat scan's bounds save more than they cost.
+#: Share of the rows that move in a pass, below which row bounds save more than they cost.
 BOUNDED_SHARE = 0.008
-#: Values of the rows from which they do.
+#: n * d from which row bounds can save more than they cost.
 BOUNDED_VALUES = 500_000
-#: What changing over to alarms costs, in packings of the rows. It is made only if it can pay.
-ALARM_PACKINGS = 5
-#: Features from which int16 is precise enough to be worth its padding,
+#: What changing over to row bounds costs, in packings of the rows. The passes left must repay it.
+ROW_BOUND_PACKINGS = 5
+#: Features from which int16 is precise enough to be worth its padding.
 INT16_FEATURES = 8
-#: and up to which it is precise enough at all.
+#: The most features for which int16 is precise enough.
 INT16_MOST_FEATURES = 8192
-#: Rows have *centers apart* from so many features on, if they spread in at most so many directions.
-#: Up to so many centers then lie far apart, so that integers and alarms leave little to do.
-WIDE_FEATURES = 256
-FLAT_DIRECTIONS = 16
-APART_CENTERS = 32
 #: Features from which int8 is precise enough to be worth its padding.
 INT8_FEATURES = 24
-#: Rechecks for a row that int16 usually leaves, over those of int8.
+#: The rechecks that int16 usually leaves, as a share of those that int8 leaves.
 INT16_RECHECKS = 0.03
-#: What int8 must save beyond its expected cost, since on some rows it leaves far more.
+#: Centers from which int8 leaves all of `TargetCosts.rechecks`. Fewer leave them in proportion.
+RECHECK_CENTERS = 8
+#: A factor on the expected cost of int8, since on some rows it leaves far more rechecks.
 INT8_RISK = 1.1
 #: The rechecks of int8 in later passes over those in the first, whose centers are rows.
 LATER_RECHECKS = 0.3
-#: How far beyond the break-even point int8 goes on, since giving up wastes a part of a pass.
-PATIENT = 1.5
+#: int8 is given up at this multiple of its break-even rechecks, since giving up wastes some work.
+INT8_OVERRUN = 1.5
 #: The share of a single pass in which giving up wastes little.
 EARLY_SHARE = 0.125
+#: The combinations of d, k and CPU whose cost estimates are cached.
+CACHED_COSTS = 256
 
-# Groups
+# A few centers of wide rows lie *far apart* if the rows spread in few directions. An integer screen
+# and row bounds then leave little to do.
 
-#: The work of a run from which sorting its rows can pay for the Python that it takes.
+#: The fewest features for which centers count as far apart.
+WIDE_FEATURES = 256
+#: The most directions of spread for which centers count as far apart.
+FLAT_DIRECTIONS = 16
+#: The fewest centers that count as far apart.
+APART_LEAST_CENTERS = 3
+#: The most centers that count as far apart.
+APART_CENTERS = 32
+
+# The group scan
+
+#: The nanoseconds of a run from which sorting its rows can pay for the Python that it takes.
 GROUPS_WORK = 4e6
-#: The centers from which it can.
+#: The centers from which the group scan can pay.
 GROUP_CENTERS = 9
-#: The values in a group that make up for the work of testing its bounds,
+#: The rows times features in a group that make up for the work of testing its bounds.
 GROUP_VALUES = 1024
-#: and the most rows that it gets for that reason.
+#: The most rows that a group gets in order to reach GROUP_VALUES.
 GROUP_USUAL_ROWS = 64
-#: The fewest groups that an average cluster is then left with.
+#: The fewest groups that an average cluster is left with when groups grow to reach GROUP_VALUES.
 CLUSTER_GROUPS = 8
-#: The most rows in a group.
+#: The most rows that a group gets in order that the bounds fit the budget.
 GROUP_MOST_ROWS = 4096
-#: The centers that a group of 16 rows meets in a pass, over the root of k, in the first 25 passes.
+#: Bytes in the bound of one group and one center.
+GROUP_BOUND_BYTES = 4
+#: In each of the first 25 passes, a group of 16 rows scores about DUE_CENTERS * sqrt(k) centers.
 DUE_CENTERS = 2.6
-#: The pass after which the group scan's counts are first reviewed. They are again at its doubles.
+#: The pass after which the group scan's plan is first reviewed. Later reviews are at its doubles.
 FIRST_REVIEW = 4
-#: The reviews at which the rows of a long run are sorted again,
+#: The passes after which the rows of a long run are sorted again. Each must be that of a review.
 LATER_SORTS = 16, 128
-#: if it may have so many passes left.
+#: The passes that a run must have left for sorting again to pay.
 SORT_PAYS = 32
 
-# Heads
+# Heads. Their *width* is the number of values in one.
 
 #: Centers for each axis that are looked at to find the axes.
 AXIS_SAMPLE = 8
 #: Rounds of subspace iteration.
 AXIS_ROUNDS = 2
-#: Rows in a batch of the head scan, which only serves to ask for rows in time.
+#: Making w axes orthonormal costs as much as ORTHONORMALIZING * w more centers in the sample.
+ORTHONORMALIZING = 2
+#: Rows in a batch of the head scan. It works block by block, so a batch only serves prefetching.
 HEAD_BATCH_ROWS = 128
-#: The most features in a head.
+#: The greatest width.
 HEAD_MOST_WIDTH = 256
+#: Both d and k must be at least this many times the width.
+HEAD_RATIO = 2
+#: The factor from one width that is tried to the next.
+HEAD_WIDENING = 2
 #: The share of a job's time that trying a width may take, since the rows may have no useful head.
 HEAD_TRIAL = 0.125
-#: Rows from which the number of directions that the rows spread in is estimated.
+#: Rows that are sampled to estimate the number of directions in which the rows spread.
 DIRECTION_SAMPLE = 32
-#: The least width that is tried, as a share of that number.
+#: The least width that is tried, as a share of the number of directions in which the rows spread.
 HEAD_DIRECTIONS = 0.85
-#: How many times less the group scan risks, whose heads save less.
+#: HEAD_TRIAL is divided by this for the group scan, in which heads save less.
 HEAD_TRIALS = 4
-#: The share of the centers that a head leaves, which one twice as wide rules out.
+#: Of the centers that a head leaves, the share that a head of the next width rules out.
 HEAD_DOUBLING = 0.6
-#: How many times more centers are due when heads have written their bounds.
+#: How many times more centers are due when their bounds come from heads and not whole vectors.
 HEAD_DUE = 1.4
 
 # Batches and serving
 
-#: rows * (values + 1) * (k + 100) up to which a call runs in one thread, on buffers that are kept.
+#: n * (values in a row + 1) * (k + KEPT_SCAN_CENTERS) up to which a call runs in a *kept scan*: in
+#: one thread, on buffers that stay for later calls.
 KEPT_SCAN_WORK = 20e6
-#: Reading a row counts as so many more centers.
+#: The cost of reading a row, counted in centers that it is scored against.
 KEPT_SCAN_CENTERS = 100
-#: Rows of a batch times the m of `nearest`, at most.
+#: The most rows in a kept scan.
+KEPT_SCAN_ROWS = 4096
+#: The most entries of a sparse row in a kept scan.
+KEPT_SCAN_ENTRIES = 1 << 14
+#: The most that the rows of a batch times the m of `nearest` may be.
 NEAREST_SCORES = 1 << 13
+#: For each of its m results, `nearest` sorts about this many scores into a row's ranking.
+NEAREST_RANKED = 8
+#: For each of its m results, the rechecks that `nearest` tolerates besides FLAT_INT8_RECHECKS.
+NEAREST_RECHECKS = 3
 #: Rows from which looking for equal centers costs `nearest` next to nothing.
 COPIES_ROWS = 2048
-#: Rows in a batch.
+#: The most rows in a batch of a dense scan, unless one group has more.
 BATCH_ROWS = 512
+#: The close calls that a dense scan has room to list, for each row of a batch.
+LISTED_CALLS = 8
 
 # The k-d tree
 
 #: Rows for each center from which a tree pays.
 KDTREE_CENTER_ROWS = 16
-#: Centers from which it pays even in a run that may soon end.
+#: Centers from which a tree pays even in a run that may soon end.
 KDTREE_CENTERS = 24
-#: Passes from which it pays.
+#: Passes from which a tree pays.
 KDTREE_PASSES = 8
 #: The fewest and the most rows in one tree. Larger trees have tighter leaves.
 KDTREE_ROWS = 1 << 16, 1 << 19
-#: Bytes for a row: its record twice, its label, and its share of a leaf.
+#: Bytes that a tree takes for a row: its record twice, its label, and its share of a leaf.
 KDTREE_ROW_BYTES = 38
 
 # Sparse rows
 
 #: Share of the centers that a term must be able to occur in to get a whole line.
 COMMON_SHARE = 0.25
-#: Columns up to which all are so busy that threads must not share a cache line of their sums.
+#: Columns up to which each is updated so often that threads must not share a cache line of sums.
 BUSY_TERMS = 2048
 #: Entries in an average row from which bounds save the scan for few centers more than they cost.
 BOUNDED_ENTRIES = 32
-#: Bytes of float16 lines that always pay,
+#: Bytes in a float16 value.
+FLOAT16_VALUE_BYTES = 2
+#: Bytes of float16 lines that pay in any job.
 FLOAT16_BYTES = 4e6
-#: and those that pay for each entry of the rows in each of the first passes.
+#: Bytes of float16 lines that pay, for each entry of the rows and each pass.
 FLOAT16_ENTRY_BYTES = 10
-#: The most passes whose entries count for that.
+#: The most passes that count toward FLOAT16_ENTRY_BYTES.
 FLOAT16_PASSES = 20
 #: Rechecks for a row beyond which float16 is given up.
 FLOAT16_RECHECKS = 0.25
 #: Bytes for each column in the notes of how the centers' terms have changed.
 NOTE_BYTES = 65
-#: Bytes for each row in the bounds.
+#: Bytes for each sparse row in the bounds.
 SPARSE_BOUND_BYTES = 68
 #: Rows in a batch of the sparse scan.
 SPARSE_BATCH_ROWS = 128
-#: The same for the scan for few centers. It must be a whole number of vectors.
+#: The cost of reading a sparse row, counted in panels that it is screened against.
+SPARSE_ROW_PANELS = 3
+#: Rows in a batch of the scan for few centers. It must be a whole number of vectors.
 FEW_CENTERS_BATCH_ROWS = 512
 #: Columns up to which splits share one table. At 57 bytes each, that is half the least budget.
 TWO_CENTERS_COLUMNS = 1 << 21
 #: The most threads that fill a table. Each reads all the centers' indices.
 FILL_THREADS = 8
-#: Share of the terms up to which an update is partial.
+#: Share of the terms that moved rows may touch for an update to rewrite only those terms.
 PARTIAL_TERMS = 0.6
 
 # Updates
@@ -202,12 +246,13 @@ PLACE_ENTRIES = 2
 #: The most that a cut between threads' terms may lie from an even one, as a share of d / threads,
 #: for the update to give each thread an even share of the terms too.
 UNEVEN_TERMS = 0.25
-#: Values of a dense batch up to which `partial_fit` keeps its buffers for the next.
+#: Values of a dense batch up to which `partial_fit` keeps its buffers for the next batch.
 KEPT_BATCH_VALUES = 1 << 19
 #: A sparse batch of more than LAYOUT_ROWS + k * d rows is labeled by a new table of its centers.
 LAYOUT_ROWS = 3000
-#: A growing table has spare places for so many batches' entries, up to so many, or else doubles.
+#: A growing table doubles, or gets room for the entries of this many batches if that is more.
 SPARE_BATCHES = 16
+#: The most values of room that a growing table gets on account of SPARE_BATCHES.
 SPARE_PLACES = 1 << 21
 #: Dense values up to which NumPy finds their variance before an updater is set up.
 NUMPY_VALUES = 20_000
@@ -215,7 +260,7 @@ NUMPY_VALUES = 20_000
 SELECTING_VALUES = 200_000
 
 # Very many centers
-#: Rechecks for a row beyond which a round among neighbors takes a more precise screen.
+#: Rechecks for a row beyond which a pass over neighboring centers takes a more precise screen.
 NEIGHBOR_RECHECKS = 12
 
 # Bisecting
@@ -223,23 +268,35 @@ NEIGHBOR_RECHECKS = 12
 SPLIT_LEAST_VALUES = 50_000
 #: Dense values that keep a thread busy within one split.
 SPLIT_THREAD_VALUES = 2_000_000
-#: Share of the largest leaf's size from which another is split with it. Halves are mostly smaller.
+#: Share of the largest leaf's size from which another leaf is split at the same time. The halves of
+#: the largest leaf are mostly smaller than that, so the other leaf would be next anyway.
 SPLIT_SIZE_SHARE = 0.7
 
-# Seeding
+# Seeding. The inverted index of sparse rows has a whole column for each frequent term, and for any
+# other term a list of *postings*, one for each row that has it.
 
-#: The fewest and the most rows in a slab of that index.
+#: The fewest and the most rows in a slab of the inverted index.
 INDEX_SLAB_ROWS = 1 << 10, 1 << 15
-#: Share of the rows from which a term gets a whole column there.
+#: The slabs that the index should have for each thread.
+INDEX_THREAD_SLABS = 2
+#: Bytes in a posting.
+INDEX_POSTING_BYTES = 6
+#: Bytes in the offset at which a term's postings start in one slab.
+INDEX_START_BYTES = 4
+#: The most such offsets that an index may have for each entry of the rows.
+INDEX_MOST_STARTS = 4
+#: Bytes for a row's value in a whole column.
+INDEX_COLUMN_VALUE_BYTES = 2
+#: Share of the rows that a term must occur in to get a whole column in the index.
 COLUMN_SHARE = 1 / 16
-#: The work for a row in a column, over that for a posting.
+#: The work for one row of a whole column, as a share of the work for one posting.
 COLUMN_WORK = 0.07
 #: Bytes that the index may take besides the budget, for each value that the centers may have.
 INDEX_PLACE_BYTES = 8
 
 # The other families
 
-#: Features, those that vary the most, in which DBSCAN's blocks get bounding boxes.
+#: The features in the bounding box of a block of DBSCAN. They are those that vary the most.
 BOX_FEATURES = 16
 #: The bytes of a copy of sparse rows, with its indices and tables, over those of their values.
 SPARSE_COPY_FACTOR = 4
@@ -255,29 +312,29 @@ LIST_EDGE = 40
 LINKAGE_STINT = 20_000_000
 #: Features beyond which Ward is faster from the matrix of distances.
 WARD_MATRIX_FEATURES = 32
-#: Bytes up to which it may take that matrix.
+#: Bytes up to which Ward may take the matrix of distances.
 WARD_MATRIX_BYTES = 250_000_000
 #: Rows along the side of a square of distances, for silhouettes.
 SILHOUETTE_SIDE = 1024
-#: The most rows of such a square that one thread sums at a time. They fix the order of the sums.
+#: The most rows of a square of distances that a thread sums at a time. It fixes the sums' order.
 SILHOUETTE_RUN = 64
-#: Sums, for all rows and clusters, up to which each distance is computed only once.
+#: n * k up to which silhouettes keep a sum for each row and cluster, and compute a distance once.
 SILHOUETTE_SUMS = 1 << 24
 
 
 class Cost(NamedTuple):
-    """A kernel's nanoseconds for each item, and for each value that an item has."""
+    """A linear estimate, mostly of nanoseconds: `item` for each item, and `value` per value."""
 
     item: float
     value: float = 0
 
     def __call__(self, items: float, values: float = 0) -> float:
-        """Return the work for so many items with so many values each."""
+        """Return the estimate for `items` items that have `values` values each."""
         return items * (self.item + self.value * values)
 
 
-# Estimates of work, which decide how many threads a kernel gets, and how seeds are screened. Each
-# names its item and value.
+# Estimates of work, which decide how many threads a kernel gets, and how seeds are screened. The
+# comment on each line says what an item is, and then what a value is.
 
 CHECK_VALUES = Cost(0.3)  # value
 CHECK_INDICES = Cost(5, 1)  # row, entry
@@ -286,14 +343,14 @@ ROW_LENGTHS = Cost(5, 0.5)  # row, value
 COUNT_TERMS = Cost(0, 1)  # row, entry
 CONVERT_CENTERS = Cost(0, 0.5)  # center, column
 FILL_TABLE = Cost(5)  # entry of the centers
-WALK_TABLE = Cost(10, 1)  # term, place
+WALK_TABLE = Cost(10, 1)  # term, stored value
 DENSE_DISTANCE = Cost(5, 0.4)  # row, value
 SPARSE_DISTANCE = Cost(5, 5)  # row, value
 ALL_DISTANCES = Cost(0.5, 0.015)  # row and center, value
 SUM_DISTANCES = Cost(0.3)  # distance
 DIRECT_SCAN = Cost(4, 0.1)  # row and center, feature
 OFFER_CENTER = Cost(8, 0.15)  # row and center, feature
-RANK_SCORE = Cost(0, 2)  # score of a block of rows, place in its ranking
+RANK_SCORE = Cost(0, 2)  # score of a block of rows, rank in its ranking
 FLAT_ROW = Cost(1, 0.08)  # row, feature
 FLAT_PAIR = Cost(0.04, 0.008)  # row and center, packed word
 BUILD_KDTREE = Cost(25)  # row
@@ -308,7 +365,7 @@ DENSE_MOVE = Cost(10, 0.5)  # moved row, feature
 SPARSE_MOVE = Cost(20, 10)  # moved row, entry
 TWO_CENTERS_MOVE = Cost(0, 1)  # moved row, entry
 DENSE_MEAN = Cost(1, 0.5)  # value of the centers, chunk
-SPARSE_MEAN = Cost(30, 3)  # term, place
+SPARSE_MEAN = Cost(30, 3)  # term, stored value
 DRAW_ROWS = Cost(40)  # drawn row
 SEED_SPARSE = Cost(10, 1)  # row, entry
 SEED_INDEXED = Cost(0.5, 1)  # row and candidate, shared term
@@ -326,15 +383,20 @@ CONDENSE = Cost(2, 0.1)  # pair of rows, feature
 MIXTURE = Cost(10, 0.1)  # row and component, value of its covariance
 
 
-# Rechecks for a row, and for each center, beyond which the flat scan's screen is given up.
-FLAT_INT8_RECHECKS = Cost(2.5, 1 / 16)
-FLAT_FLOAT32_RECHECKS = Cost(0.1, 0.01)
-# The same for the float16 screen of many sparse centers.
-SPARSE_RECHECKS = Cost(1.5, 0.001)
-# The squared radius below which DBSCAN takes float64, for each unit of a row's square and feature.
-FLOAT32_BLUR = Cost(4e-5, 5e-6)
+# Limits that are linear too, but no nanoseconds.
 
-# The planner's costs for dense rows. Each is for one row, unless it says otherwise.
+#: The rechecks beyond which a dense scan gives up on int8.
+FLAT_INT8_RECHECKS = Cost(2.5, 1 / 16)  # row, center
+#: The rechecks beyond which a dense scan gives up on float32 or int16.
+FLAT_FLOAT32_RECHECKS = Cost(0.1, 0.01)  # row, center
+#: The rechecks beyond which the scan of many sparse centers gives up on float16.
+SPARSE_RECHECKS = Cost(1.5, 0.001)  # row, center
+#: The close calls that `nearest` has room to list.
+NEAREST_LISTED_CALLS = Cost(32, 8)  # row of a batch, each of its m results
+#: The squared radius below which DBSCAN takes float64.
+FLOAT32_BLUR = Cost(4e-5, 5e-6)  # unit of a row's squared length, feature
+
+# The planner's costs for dense rows. Each is in nanoseconds for one row, unless it says otherwise.
 
 
 class ScreenCosts(NamedTuple):
@@ -355,8 +417,8 @@ class TargetCosts(NamedTuple):
     listing: float  # testing the bound of a row and a center
     group: float  # all else that a pass of the group scan does for a row
     rechecks: float  # how many int8 usually leaves for a row, with many centers
-    apart_screen: Literal["int8", "int16"]  # the quicker one for a run with centers apart
-    apart_values: float  # the values in all passes from which that beats what the costs choose
+    apart_screen: Literal["int8", "int16"]  # the quicker screen if the centers lie far apart
+    apart_values: float  # n * d * passes from which `apart_screen` is taken whatever the costs say
     due_factor: float  # the centers that are due for a block, over those for 16 rows
     tree_work: float  # centers times passes, for each feature, from which a k-d tree pays
 
@@ -390,7 +452,7 @@ _AVX512 = TargetCosts(
 _GENERIC = _AVX2._replace(
     float32=ScreenCosts(Cost(4.4, 0.24), 1, Cost(0.12, 0.055)), slack=0.35, listing=0.012, group=10
 )
-#: By the name of the target. Arm's are a guess from its instructions.
+#: The costs by the name of the target. Arm's are a guess from its instructions.
 TARGET_COSTS = {
     "avx512-vnni": _AVX512._replace(
         int16=_AVX512.int16._replace(pair=Cost(0.036, 0.0075)),
@@ -417,12 +479,15 @@ SORTED_PACKING = 1.5
 SORT_ROW = 20
 #: Reading one byte of packed rows.
 READ_BYTE = 0.04
+#: Measuring close calls by the reference distance.
 RECHECK = Cost(20, 0.16)  # close call, feature
 #: What the head scan does for a row besides its packing, tiles and pairs.
 HEAD_ROW = 30
 #: The Python that sets heads up, for all rows.
 HEAD_PYTHON = 500e3
+#: Scoring one row against one center in int16, outside a tile.
 SINGLE_PAIR = Cost(4, 0.022)  # row and center, feature
-#: The centers that good heads leave for a row and for a group, and for each center.
-HEAD_LEAVES = Cost(6, 0.01)
-HEAD_LEAVES_GROUP = Cost(24, 0.05)
+#: The number of centers that good heads leave in the head scan.
+HEAD_LEAVES = Cost(6, 0.01)  # row, center
+#: The number of centers that good heads leave in the group scan.
+HEAD_LEAVES_GROUP = Cost(24, 0.05)  # group of 16 rows, center

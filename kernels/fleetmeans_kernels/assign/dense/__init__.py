@@ -1,1 +1,1 @@
-"""The flat scan: blocks of rows against all centers, with lanes across rows."""
+"""The scans of dense rows. They score blocks of rows against centers, with a lane for each row."""

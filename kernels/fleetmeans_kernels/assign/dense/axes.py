@@ -15,12 +15,14 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 
-#: An axis of which the earlier ones leave less than this share of its square is only rounding.
+#: If removing the earlier axes leaves less than this share of an axis's squared length, what is
+#: left is only rounding.
 _NEW_SHARE = 1e-7
 
 
 @inlined
 def _dot(a: Array, i: int, b: Array, j: int) -> Any:
+    """Return the dot product of the rows a[i] and b[j]."""
     d = a.shape[1]
     sums = vector.splat(np.float32(0))
     for f in range(0, d, LANES):
@@ -30,19 +32,19 @@ def _dot(a: Array, i: int, b: Array, j: int) -> Any:
 
 @inlined
 def _add_multiple(a: Array, i: int, factor: Any, b: Array, j: int) -> None:
-    """Add a multiple of b[j] to a[i]."""
+    """Add factor * b[j] to the row a[i]."""
     d = a.shape[1]
     for f in range(0, d, LANES):
-        vector.store(
-            a,
-            i * d + f,
-            vector.multiply_add(vector.load(b, j * d + f), factor, vector.load(a, i * d + f)),
-        )
+        sums = vector.multiply_add(vector.load(b, j * d + f), factor, vector.load(a, i * d + f))
+        vector.store(a, i * d + f, sums)
 
 
 @kernel
 def turn_axes(queue: Array, sample: Array, axes: Array, out: Array) -> None:
-    """Add `axes @ sample.T @ sample` to `out`. The queue counts axes."""
+    """Add `axes @ sample.T @ sample` to `out`, which turns the axes toward the principal ones.
+
+    `sample` is (vectors, d), and `axes` and `out` are (axes, d). The queue counts axes.
+    """
     while True:
         first, last = claim(queue)
         if first >= last:
@@ -54,7 +56,10 @@ def turn_axes(queue: Array, sample: Array, axes: Array, out: Array) -> None:
 
 @kernel
 def orthonormalize(axes: Array) -> None:
-    """Make the axes orthonormal in place, by Gram and Schmidt. A dependent one becomes zero."""
+    """Make the rows of `axes` orthonormal in place, by the Gram-Schmidt process.
+
+    An axis that depends linearly on the earlier ones becomes zero.
+    """
     d = axes.shape[1]
     for axis in range(len(axes)):
         before = _dot(axes, axis, axes, axis)

@@ -1,9 +1,14 @@
-"""What the dense tiles share.
+"""What all dense screens share: their buffers, their interface, and the loop over their tiles.
 
-A *block* is `BLOCK_ROWS` rows, word by word, so that a vector holds one word of every row. The
-rows' facts follow as further vectors. A *score* is the estimate |c|^2 - 2 x.c between two
-stand-ins, which lacks only |x|^2 to be their squared distance. A *span* is up to `SPAN_CENTERS`
-centers.
+A *batch* is the rows that a thread scans together, and a *block* is `BLOCK_ROWS` of them. A block
+is stored transposed, so that one vector holds the same word of every row, each row in a lane. A
+*span* is up to `SPAN_CENTERS` centers, and a *tile* scores one block against four of them. A
+*score* is |c|^2 - 2 x.c for a packed row x and a packed center c. It lacks only |x|^2 to be their
+squared distance. `packing.py` defines packed vectors, words and facts.
+
+Three kinds of index recur. `r` is the position of a row in the batch, often a block's first row.
+`at` is the flat index in `BlockScreen.blocks` at which a block starts. `slot` is the position of a
+center in the span. All lengths are in the screen's units: true lengths times `scale`.
 """
 
 from typing import Any, NamedTuple
@@ -11,137 +16,150 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans_kernels.data.centers import CenterArray
-from fleetmeans_kernels.data.rows import DenseRows
+from fleetmeans_kernels.data.rows import DenseRows, unit
 from fleetmeans_kernels.distance.margins import DOWN, FAR, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BLOCKS_AHEAD, LANES, QUICK_ROOT_ERROR
 from fleetmeans_kernels.runtime.jit import Array, generic, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
-from fleetmeans_kernels.simd.masks import LANE_NUMBERS
+from fleetmeans_kernels.simd.masks import LANE_NUMBERS, first_bits, write_range
 
-#: The scores of a block for so many centers fill a third of the L1 cache.
+#: The most centers in a span. A block's scores for them fill a third of the L1 cache.
 SPAN_CENTERS = 64
-#: For `score_span`: so many centers met that no tile asks for the next block.
+#: Centers in a tile.
+TILE_CENTERS = 4
+#: A value for the argument `scored` of `score_span` at which no tile prefetches the next block.
 NO_PREFETCH = SPAN_CENTERS
-#: What a tile is given if nothing is coming.
+#: A value for the argument `ahead` of `score_tile`: there is nothing to prefetch.
 _NOTHING = -1
 #: The least normal float32. The quick root of anything less is not defined.
 _LEAST_SQUARE = 2.0**-126
-#: A row with a longer stand-in is not finite, or out of the screens' range.
+#: A row is *in range* if it is finite and, once packed, no longer than this.
 LONGEST = np.float32(2.0**40)
 
 
 class PackedCenters(NamedTuple):
-    """The centers' stand-ins, one after another. One more, which is far from all, fills tiles."""
+    """The packed centers. Entry k is a filler, which scores FAR and completes the last tile."""
 
     origin: Array  # (d,) float64: subtracted from rows and centers, to keep them small
-    scale: float
+    scale: float  # the power of two by which they are then multiplied
     noise: float  # how far the reference may be from a true distance
-    words: Array  # (k + 1, depth)
+    words: Array  # (k + 1, depth): the codes, or for a float screen the values
     facts: Array  # (k + 1, FACTS) float32
-    packed_at: Array  # (k,) float64: how far each had traveled when it was packed
+    packed_at: Array  # (k,) float64: how far each center had traveled when it was packed
 
 
 class BlockScreen(NamedTuple):
-    """Packed rows, shared by all threads, and one thread's scratch.
+    """The packed rows, which all threads share, and one thread's scratch.
 
-    Rows are packed on first use, and stay as far as there is room. If all are scanned in order, the
-    first ones stay as blocks. Otherwise the first `kept` stay one after another, and are made into
-    blocks for each scan. Only integer tiles do that.
+    Rows are packed on first use, and the first ones are *kept* for later passes, as far as there is
+    room. If every pass scans all rows in order, they are kept as blocks. Otherwise they are kept
+    row by row in `packed`, and each pass transposes them into blocks; only integer screens do that.
+    In `packed` and in `blocks`, the kept entries are followed by each thread's own entries, which
+    it uses again and again for the rows that are not kept.
     """
 
-    packed: Array  # (places, width) int32
-    facts: Array  # (places, FACTS) float32
-    kept: int
-    spare: int  # where the thread's own BLOCK_ROWS places begin
-    blocks: Array  # (kept ones + own ones of all threads, depth, BLOCK_ROWS)
-    ready: Array  # uint8: for each block that stays, whether it is packed
-    own: int  # the thread's first block
-    centered: Array  # (LANES, whole runs) float32: vectors on their way to being packed
-    starts: Array  # (LANES,) int64: for `transpose`
-    row: Array  # (rows,) int64: the batch in hand
-    span: Array  # (SPAN_CENTERS,) int32: the centers in hand
-    scores: Array  # (span + 3, BLOCK_ROWS) float32
+    packed: Array  # (entries, words) int32: the codes of rows, before they are transposed
+    facts: Array  # (entries, FACTS) float32: their facts, with the STEP times -2
+    kept_rows: int  # how many rows are kept in `packed`
+    own_entry: int  # the first of the thread's own BLOCK_ROWS entries in `packed`
+    blocks: Array  # (blocks, depth, BLOCK_ROWS): the words of each block, and then its facts
+    ready: Array  # (kept blocks,) uint8: whether each has been packed
+    own_block: int  # the first of the thread's own blocks
+    centered: Array  # (LANES, padded features) floats: vectors on their way to being packed
+    starts: Array  # (LANES,) int64: scratch for `vector.transpose`
+    row: Array  # (batch,) int64: the index of each row of the batch
+    span: Array  # (span,) int32: the index of each center of the span, and then fillers
+    scores: Array  # (span + 3, BLOCK_ROWS) float32: one block's scores for the span
 
 
 class FloatBlocks(BlockScreen):
-    """With the float32 tile."""
+    """A screen with the float32 tile."""
 
 
 class Float64Blocks(BlockScreen):
-    """With the float64 tile, which is the last resort."""
+    """A screen with the float64 tile, which is the last resort."""
 
 
 class Int8Blocks(BlockScreen):
-    """With the int8 tile."""
+    """A screen with the int8 tile."""
 
 
 class Int16Blocks(BlockScreen):
-    """With the int16 tile, which takes twice as long and leaves next to nothing in doubt."""
+    """A screen with the int16 tile, which takes twice as long as int8 and leaves few rechecks."""
+
+
+# The bodies of these generic helpers are in tile_float.py, tile_integer.py and integer_bounds.py.
+# Scores, bounds and thresholds are vectors with a lane for each row of the block at `at`.
 
 
 @generic
 def pack_center(
     screen: BlockScreen, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
-    """Write the words and facts of one of some centers into place j of `packed`."""
+    """Pack `centers.values[center]`, and write its words and facts into entry j of `packed`."""
 
 
 @generic
 def make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, at: int
 ) -> Any:
-    """Pack the batch's rows from r on into the block at an offset. The batch has `count` rows.
+    """Pack the batch's rows from position r on into the block at `at`.
 
-    Returns whether they are all in range.
+    The batch has `count` rows. Returns whether all rows of the block are in range.
     """
 
 
 @generic
 def score_tile(
-    screen: BlockScreen, at: int, packed: PackedCenters, slot: int, used: int, coming: int
+    screen: BlockScreen, at: int, packed: PackedCenters, slot: int, used: int, ahead: int
 ) -> Any:
-    """Return the scores of the block at an offset, for the four centers from `span[slot]` on.
+    """Return the block's four vectors of scores for the centers `span[slot : slot + 4]`.
 
-    Only the first `used` need be right. Memory would be idle meanwhile, so a tile asks for what is
-    `coming`, a line at a time. Requests that came faster would be dropped.
+    Only the first `used` vectors need be right. Memory would be idle meanwhile, so the tile
+    prefetches `blocks` from the flat index `ahead` on. It does so a cache line at a time, since the
+    CPU would drop requests that came faster.
     """
 
 
 @generic
 def center_limits(screen: BlockScreen, packed: PackedCenters) -> Any:
-    """Return what `reach_of` needs to know of all centers."""
+    """Return the `limits` that the helpers below take: error bounds that hold for all centers."""
 
 
 @generic
 def reach_of(screen: BlockScreen, at: int, limits: Any, best: Any) -> Any:
-    """Return for each row the score beyond which a center loses to one with the `best` score."""
+    """Return each row's reach: a center that scores more is farther than one that scores `best`."""
 
 
 @generic
 def score_within(screen: BlockScreen, at: int, limits: Any, squares: Any) -> Any:
-    """Return each row's threshold t, such that t - score >= squares - true squared distance."""
+    """Return each row's threshold t, such that t - score >= squares - true squared distance.
+
+    So a center whose squared distance is at most `squares` scores at most t.
+    """
 
 
 @generic
 def upper_bound(screen: BlockScreen, at: int, limits: Any, score: Any) -> Any:
-    """Return for each row of the block at an offset the most that a center with `score` is away."""
+    """Return for each row an upper bound on its true distance to a center with this `score`."""
 
 
 @generic
 def lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
-    """Return (squares, factor, error) for the rows of the block at an offset.
+    """Return the terms (squares, factor, error) of the lower bounds for the block's rows.
 
-    A center is at least factor * sqrt(score + squares) - error away, less its own ERROR.
+    A true distance is at least factor * sqrt(score + squares) - error - the center's ERROR.
     """
 
 
 @inlined
 def least_distances(scores: Any, terms: Any, less: Any) -> Any:
-    """Return how far a block's rows are at least from a center with some scores, minus `less`.
+    """Return factor * sqrt(scores + squares) - error - less, rounded down, for a block's rows.
 
-    `terms` are the block's `lower_terms`. The center's own ERROR is still to be taken off.
+    `terms` are the block's `lower_terms`, and `scores` are for one center. The result bounds
+    (true distance - less) from below once that center's own ERROR is taken off too.
     """
     squares, factor, error = terms
     lengths = vector.quick_root(vector.maximum(scores + squares, _LEAST_SQUARE))
@@ -150,22 +168,54 @@ def least_distances(scores: Any, terms: Any, less: Any) -> Any:
 
 
 @inlined
-def block_offset(screen: BlockScreen, place: int) -> int:
-    """Return where the block with this number starts in `blocks`."""
-    return place * screen.blocks.shape[1] * BLOCK_ROWS
+def fill_batch(batch: Array, first: int, last: int) -> int:
+    """Write the row indices from `first` up to `last` into `batch`, as many as fit.
+
+    Returns how many it has written.
+    """
+    count = vector.minimum(last - first, batch.size)
+    write_range(batch, 0, first, count)
+    return count
+
+
+@inlined
+def present_rows(rows: DenseRows, batch: Array, r: int, count: int) -> int:
+    """Return a mask of the lanes that take part in the scan, for the block from position r on.
+
+    Left out are the lanes past the batch's `count` rows and, under the cosine metric, zero rows.
+    """
+    size = vector.minimum(count - r, BLOCK_ROWS)
+    present = first_bits(size)
+    if rows.units.size:
+        for lane in range(size):
+            is_zero = unit(rows, vector.get(batch, r + lane)) == 0
+            present ^= np.int64(is_zero) << lane  # clears the lane's bit without a branch
+    return present
+
+
+@inlined
+def block_offset(screen: BlockScreen, block: int) -> int:
+    """Return the flat index at which `screen.blocks[block]` starts."""
+    return block * screen.blocks.shape[1] * BLOCK_ROWS
 
 
 @inlined
 def block_start(screen: BlockScreen, batch: Array, r: int) -> int:
-    """Return where the block of a batch's rows from r on lies in `blocks`."""
-    block = vector.get(batch, r) // BLOCK_ROWS
-    place = block if block < screen.ready.size else screen.own + r // BLOCK_ROWS
-    return block_offset(screen, place)
+    """Return the flat index in `screen.blocks` of the block for the batch's rows from r on.
+
+    It is the rows' kept block if they have one, and otherwise one of the thread's own.
+    """
+    number = vector.get(batch, r) // BLOCK_ROWS
+    block = number if number < screen.ready.size else screen.own_block + r // BLOCK_ROWS
+    return block_offset(screen, block)
 
 
 @inlined
 def needs_packing(screen: BlockScreen, batch: Array, r: int) -> bool:
-    """Tell whether the block of a batch's rows from r on must be packed, and note that it is."""
+    """Tell whether the block for the batch's rows from r on has yet to be packed.
+
+    A kept block is marked as ready here, so the caller must pack it if the answer is yes.
+    """
     block = vector.get(batch, r) // BLOCK_ROWS
     if block >= screen.ready.size:
         return True
@@ -179,7 +229,10 @@ def needs_packing(screen: BlockScreen, batch: Array, r: int) -> bool:
 def fetch_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int
 ) -> bool:
-    """Pack the block of the batch's rows from r on, unless it stays. Tell if they are in range."""
+    """Pack the block for the batch's rows from r on, unless it is kept from an earlier pass.
+
+    The batch has `count` rows. Returns False if packing finds a row that is out of range.
+    """
     if not needs_packing(screen, screen.row, r):
         return True
     return make_block(screen, rows, packed, r, count, block_start(screen, screen.row, r))
@@ -187,36 +240,37 @@ def fetch_block(
 
 @inlined
 def span_in_order(screen: BlockScreen, first: int, last: int, k: int) -> int:
-    """Make the centers from `first` to `last` of k the span, and return how many they are."""
+    """Write the centers from `first` up to `last` into `screen.span`, and return how many.
+
+    The numbers run on to a whole vector, but stop rising at k, which is the filler.
+    """
     for slot in range(0, last - first, LANES):
-        vector.store(
-            screen.span, slot, vector.minimum(vector.load(LANE_NUMBERS, 0) + (first + slot), k)
-        )
+        numbers = vector.load(LANE_NUMBERS, 0) + (first + slot)
+        vector.store(screen.span, slot, vector.minimum(numbers, k))
     return last - first
 
 
 @inlined
 def span_from_list(screen: BlockScreen, listed: Array, first: int, last: int, k: int) -> int:
-    """Make the first `SPAN_CENTERS` of `listed[first:last]` the span, and return how many.
+    """Copy `listed[first:last]` into `screen.span`, `SPAN_CENTERS` at most, and return how many.
 
-    `listed` is read up to a vector past `last`.
+    The filler, k, follows up to a whole vector. `listed` is read up to a vector past `last`.
     """
     size = vector.minimum(last - first, SPAN_CENTERS)
     for slot in range(0, size, LANES):
-        beyond = vector.load(LANE_NUMBERS, 0) + (slot - size + 1)
-        vector.store(
-            screen.span,
-            slot,
-            vector.where_at_most(
-                beyond, 0, vector.load(listed, first + slot), vector.splat(np.int32(k))
-            ),
-        )
+        past_end = vector.load(LANE_NUMBERS, 0) + (slot - size + 1)  # positive past the last center
+        numbers = vector.load(listed, first + slot)
+        fillers = vector.splat(np.int32(k))
+        vector.store(screen.span, slot, vector.where_at_most(past_end, 0, numbers, fillers))
     return size
 
 
 @inlined
 def keep_slots(screen: BlockScreen, mask: int) -> tuple[int, Any]:
-    """Shorten the span and its scores to the slots of a mask. Return its size and least scores."""
+    """Shorten `screen.span` and `screen.scores` to the slots whose bits are set in `mask`.
+
+    Returns the new size of the span, and each row's least score in it.
+    """
     size = 0
     least = vector.block_of(FAR)
     while mask:
@@ -227,14 +281,17 @@ def keep_slots(screen: BlockScreen, mask: int) -> tuple[int, Any]:
         vector.store(screen.span, size, vector.get(screen.span, slot))
         least = vector.minimum(scores, least)
         size += 1
-    for slot in range(size, size + 3):
+    for slot in range(size, size + TILE_CENTERS - 1):  # as if fillers completed the last tile
         vector.store(screen.scores, slot * BLOCK_ROWS, vector.block_of(FAR))
     return size, least
 
 
 @inlined
 def tile_centers(screen: BlockScreen, slot: int, size: int) -> tuple[int, int, int, int]:
-    """Return where a tile's centers start in an array with so many values for each."""
+    """Return the flat indices at which the centers `span[slot : slot + 4]` start in an array.
+
+    That array has `size` values for each center.
+    """
     span = screen.span
     return (
         vector.get(span, slot) * size,
@@ -245,8 +302,12 @@ def tile_centers(screen: BlockScreen, slot: int, size: int) -> tuple[int, int, i
 
 
 @inlined
-def _coming(screen: BlockScreen, at: int, tile: int) -> int:
-    """Return what the block at an offset is to ask for in its tile of this number, from zero on."""
+def _prefetch_start(screen: BlockScreen, at: int, tile: int) -> int:
+    """Return the flat index in `blocks` from which a tile should prefetch, or `_NOTHING`.
+
+    `tile` counts the tiles of the block at `at`, from zero. The first two tiles of a kept block
+    each prefetch half of a later block.
+    """
     words = screen.blocks.shape[1] * BLOCK_ROWS
     if tile >= 2 or at >= screen.ready.size * words:
         return _NOTHING
@@ -254,32 +315,36 @@ def _coming(screen: BlockScreen, at: int, tile: int) -> int:
 
 
 @inlined
-def ask_for_lines(screen: BlockScreen, coming: int, used: int, word: int, count: int) -> None:
-    """Ask for the part of a block from `blocks[coming]` on that goes with some of a tile's words.
+def prefetch_part(screen: BlockScreen, ahead: int, used: int, word: int, count: int) -> None:
+    """Do the share of a tile's prefetching that goes with its `count` words from `word` on.
 
-    A tile asks for half a block in all. One with two `used` centers is the last, and asks for more.
+    Over all its words, a tile prefetches half a block from `blocks[ahead]` on. A tile with only two
+    `used` centers is its block's last, and prefetches a whole block.
     """
-    if coming == _NOTHING:
+    if ahead == _NOTHING:
         return
     stride = BLOCK_ROWS // 2 if used > 2 else BLOCK_ROWS
     for line in range(0, count * stride, LANES):
-        vector.prefetch(screen.blocks, coming + word * stride + line)
+        vector.prefetch(screen.blocks, ahead + word * stride + line)
 
 
 @inlined
-def score_span(screen: BlockScreen, at: int, packed: PackedCenters, size: int, met: int) -> Any:
-    """Fill `scores` for the block at an offset, and return each row's least.
+def score_span(screen: BlockScreen, at: int, packed: PackedCenters, size: int, scored: int) -> Any:
+    """Write the block's scores for the span's `size` centers into `screen.scores`.
 
-    The block has `met` so many centers before this span. Its first tiles ask for the next block.
+    Returns each row's least score. `scored` is the number of centers that the block was scored
+    against before this span. It only steers prefetching, which is left to a block's first tiles.
     """
     least = vector.block_of(FAR)
-    for slot in range(0, size, 4):
-        coming = _coming(screen, at, (met + slot + 3) >> 2)
+    for slot in range(0, size, TILE_CENTERS):
+        tile = (scored + slot + 3) >> 2  # the centers so far over TILE_CENTERS, rounded up
+        ahead = _prefetch_start(screen, at, tile)
         if size - slot > 2:
-            a, b, c, d = score_tile(screen, at, packed, slot, 4, coming)
+            a, b, c, d = score_tile(screen, at, packed, slot, TILE_CENTERS, ahead)
         else:  # LLVM drops the half of the tile that is not used
-            a, b, _, _ = score_tile(screen, at, packed, slot, 2, coming)
-            c = d = vector.block_of(FAR)
+            a, b, _, _ = score_tile(screen, at, packed, slot, 2, ahead)
+            c = vector.block_of(FAR)
+            d = vector.block_of(FAR)
         vector.store(screen.scores, slot * BLOCK_ROWS, a)
         vector.store(screen.scores, (slot + 1) * BLOCK_ROWS, b)
         vector.store(screen.scores, (slot + 2) * BLOCK_ROWS, c)
@@ -292,7 +357,10 @@ def score_span(screen: BlockScreen, at: int, packed: PackedCenters, size: int, m
 def pack_centers(
     queue: Array, centers: CenterArray, travel: Array, packed: PackedCenters, screen: BlockScreen
 ) -> None:
-    """Pack the centers that have traveled since they were packed."""
+    """Bring `packed` up to date, by packing the centers that have moved since they were packed.
+
+    `travel` is (k,) float64: the sum of each center's steps so far. The queue counts centers.
+    """
     while True:
         first, last = claim(queue)
         if first >= last:

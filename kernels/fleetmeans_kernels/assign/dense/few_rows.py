@@ -1,22 +1,15 @@
 """Assignment of fewer rows than would fill a block: the centers take the lanes instead.
 
-The packer and the tile are the usual ones with their parts swapped. The centers are packed as rows,
-into blocks that stay, and the rows are packed as centers.
+The packers and the tiles are the usual ones, with the roles swapped. The centers are packed as if
+they were rows, into blocks that are kept, and the rows are packed as if they were centers. So a
+`slot` of the span holds a row here, and `lower[slot, j]` is a lower bound on that row's distance
+to center j, in the screen's units, before the row's own ERROR is taken off.
 """
 
-from fleetmeans_kernels.assign.dense.blocks import (
-    BlockScreen,
-    PackedCenters,
-    block_offset,
-    fetch_block,
-    least_distances,
-    lower_terms,
-    pack_center,
-    score_span,
-    span_in_order,
-)
-from fleetmeans_kernels.assign.dense.selection import list_due
-from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS
+from fleetmeans_kernels.assign.dense import blocks
+from fleetmeans_kernels.assign.dense.blocks import BlockScreen, PackedCenters
+from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS
+from fleetmeans_kernels.assign.dense.ties import is_nearer
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import FAR, TINY, UP
@@ -26,35 +19,32 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
 
-#: The rows that one tile takes.
-ROWS_AT_ONCE = 4
+#: The rows that are scored at a time: one tile of them.
+ROWS_AT_ONCE = blocks.TILE_CENTERS
 
 
 @inlined
 def _write_lower_bounds(
     screen: BlockScreen, block: int, packed: PackedCenters, size: int, lower: Array
 ) -> None:
-    """Write from the scores of a block of centers how far each is from each row, at least.
-
-    The row's own error is still to be taken off.
-    """
-    terms = lower_terms(screen, block_offset(screen, block), packed)
+    """Fill the columns of `lower` for one block of centers, from its scores for `size` rows."""
+    terms = blocks.lower_terms(screen, blocks.block_offset(screen, block), packed)
     for slot in range(size):
         scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
-        vector.store(
-            lower, slot * lower.shape[1] + block * BLOCK_ROWS, least_distances(scores, terms, 0)
-        )
+        bounds = blocks.least_distances(scores, terms, 0)
+        vector.store(lower, slot * lower.shape[1] + block * BLOCK_ROWS, bounds)
 
 
 @inlined
-def _least_place(lower: Array, slot: int) -> int:
-    """Return the center with the least lower bound for the row in a slot."""
+def _center_of_least_bound(lower: Array, slot: int) -> int:
+    """Return the argmin of `lower[slot]`."""
     width = lower.shape[1]
     least = vector.block_of(FAR)
     for j in range(0, width, BLOCK_ROWS):
         least = vector.minimum(vector.load_block(lower, slot * width + j), least)
     lowest = vector.smallest(least)
-    first = mask = 0
+    first = 0
+    mask = 0
     while first < width and not mask:
         mask = vector.at_most(vector.load_block(lower, slot * width + first), lowest)
         first += BLOCK_ROWS
@@ -65,25 +55,27 @@ def _least_place(lower: Array, slot: int) -> int:
 def _nearest(
     rows: DenseRows, i: int, centers: CenterArray, packed: PackedCenters, lower: Array, slot: int
 ) -> int:
-    """Return the label of row i, whose lower bounds are in a slot of `lower`."""
+    """Return the nearest center of row i, whose bounds are `lower[slot]`. They are overwritten.
+
+    It measures the center with the least bound, and then each center whose bound is within that
+    distance.
+    """
     width = lower.shape[1]
-    for j in range(len(centers.values), width):
+    for j in range(len(centers.values), width):  # the lanes that no center fills
         vector.store(lower, slot * width + j, FAR)
-    label = _least_place(lower, slot)
+    label = _center_of_least_bound(lower, slot)
     vector.store(lower, slot * width + label, FAR)
     best = distance(rows, i, centers, label)
-    limit = (
-        vector.root(best) * packed.scale + vector.get(packed.facts, i * FACTS + ERROR)
-    ) * UP + TINY
+    row_error = vector.get(packed.facts, i * FACTS + ERROR)
+    limit = (vector.root(best) * packed.scale + row_error) * UP + TINY
+    limit = vector.minimum(limit, FAR / 2)  # so that a bound of FAR is never within it
     for first in range(0, width, BLOCK_ROWS):
-        mask = vector.at_most(
-            vector.load_block(lower, slot * width + first), vector.minimum(limit, FAR / 2)
-        )
+        mask = vector.at_most(vector.load_block(lower, slot * width + first), limit)
         while mask:
             j = first + vector.lowest_bit(mask)
             mask &= mask - 1
             square = distance(rows, i, centers, j)
-            if square < best or (square == best and j < label):
+            if is_nearer(square, j, best, label):
                 label = j
                 best = square
     return label
@@ -99,27 +91,26 @@ def assign_few_rows(
     screen: BlockScreen,
     lower: Array,
 ) -> None:
-    """Give each row the label of its nearest center. Rows and centers must be in range.
+    """Write the index of each row's nearest center into the (n,) int32 `labels`.
 
-    `packed` has room for the rows, and `screen` for all centers' blocks. `lower` is scratch:
-    (ROWS_AT_ONCE, whole blocks of centers) float32.
+    Rows and centers must be in the screen's range. `packed` is room for the packed rows. `screen`
+    keeps the blocks of all centers, which the first call packs, so the centers must not change.
+    `lower` is float32 scratch, of shape (ROWS_AT_ONCE, k rounded up to whole blocks).
     """
     k = len(centers.values)
     rows_as_centers = CenterArray(rows.values, rows.units)
     for i in range(labels.size):
-        pack_center(screen, packed, rows_as_centers, source(rows, i), i)
+        blocks.pack_center(screen, packed, rows_as_centers, source(rows, i), i)
     for first in range(0, labels.size, ROWS_AT_ONCE):
-        size = span_in_order(
-            screen, first, vector.minimum(first + ROWS_AT_ONCE, labels.size), packed.packed_at.size
-        )
+        last = vector.minimum(first + ROWS_AT_ONCE, labels.size)
+        size = blocks.span_in_order(screen, first, last, packed.packed_at.size)
         for block in range(screen.ready.size):
             if not vector.get(screen.ready, block):
-                _, count, _ = list_due(None, block * BLOCK_ROWS, k, screen.row)
-                fetch_block(screen, centers_as_rows, packed, 0, count)
-            score_span(screen, block_offset(screen, block), packed, size, 0)
+                count = blocks.fill_batch(screen.row, block * BLOCK_ROWS, k)
+                blocks.fetch_block(screen, centers_as_rows, packed, 0, count)
+            blocks.score_span(screen, blocks.block_offset(screen, block), packed, size, 0)
             _write_lower_bounds(screen, block, packed, size, lower)
         for slot in range(size):
             i = first + slot
-            vector.store(
-                labels, i, _nearest(rows, i, centers, packed, lower, slot) if unit(rows, i) else 0
-            )
+            label = _nearest(rows, i, centers, packed, lower, slot) if unit(rows, i) else 0
+            vector.store(labels, i, label)

@@ -1,48 +1,23 @@
 """The group scan: sorted dense rows against the centers that their bounds leave open.
 
-A group first meets its rows' own centers, which tells how far those are now. The centers that then
-have no slack are scored by their heads, if there are any, and what is still open by the full tile.
-A `group` is a range of the batch's rows, and `places` is a range of `GroupScratch.listed`.
+A group is first scored against its rows' own centers, which renews the rows' upper bounds u(x). The
+centers that are then due are scored by their heads, if there are any, and those that are still not
+ruled out by the full tile. `group_bounds.py` defines groups, u(x), slack and due centers.
+
+A `group` is a range (start, stop) of positions in the batch, and a `part` a range of positions in
+`GroupBuffers.listed`. `r` is the position in the batch of a block's first row.
 """
 
 from typing import Any, NamedTuple
 
-from fleetmeans_kernels.assign.dense.blocks import (
-    SPAN_CENTERS,
-    BlockScreen,
-    PackedCenters,
-    block_start,
-    center_limits,
-    fetch_block,
-    keep_slots,
-    reach_of,
-    score_span,
-    span_from_list,
-    upper_bound,
-)
-from fleetmeans_kernels.assign.dense.group_bounds import (
-    GroupBounds,
-    add_growth,
-    list_due_centers,
-    list_own_centers,
-    lower_gaps,
-    make_due,
-    note_sole_center,
-    replace_upper,
-    rests,
-    write_slacks,
-)
+from fleetmeans_kernels.assign.dense import best_so_far, blocks, group_bounds
+from fleetmeans_kernels.assign.dense.best_so_far import BestSoFar
+from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen, PackedCenters
+from fleetmeans_kernels.assign.dense.close_calls import MEASURED, begin_pass, is_nearly_full
+from fleetmeans_kernels.assign.dense.group_bounds import GroupBounds
 from fleetmeans_kernels.assign.dense.head import Head, fetch_heads
-from fleetmeans_kernels.assign.dense.recheck import is_crowded, recheck
+from fleetmeans_kernels.assign.dense.recheck import recheck
 from fleetmeans_kernels.assign.dense.tolerance import Tolerance, is_exceeded
-from fleetmeans_kernels.assign.dense.vote import (
-    MEASURED,
-    Standings,
-    begin_block,
-    begin_pass,
-    settle_labels,
-    vote,
-)
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR
@@ -53,132 +28,150 @@ from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import write_range
 
-#: Fewer due centers than this are mostly near ones, which their heads would not rule out.
-SIFTED_CENTERS = 32
+#: The fewest due centers for which heads are scored. If there are fewer, most are near the group,
+#: and their heads would not rule them out.
+_LEAST_FOR_HEADS = 32
 
 Range = tuple[int, int]
 
 
-class GroupScratch(NamedTuple):
-    """A thread's buffers."""
+class GroupBuffers(NamedTuple):
+    """What one thread of the group scan works with."""
 
+    bounds: GroupBounds  # shared by all threads
     screen: BlockScreen
-    standings: Standings
+    so_far: BestSoFar
     listed: Array  # (k + 1,) int32: a group's own centers, and then its due ones
+    head: Head | None
 
 
 @generic
-def _sift(
-    head: Head | None, bounds: GroupBounds, scratch: GroupScratch, group: Range, places: Range
-) -> Any:
-    """Drop from the list the centers whose heads give them slack, and return its new end."""
+def _filter_by_heads(head: Head | None, buffers: GroupBuffers, group: Range, part: Range) -> Any:
+    """Drop from a part of the list the centers that have slack by their heads alone.
+
+    The centers that are left move to the front of the part. Returns where they end.
+    """
 
 
-@implements(_sift, None)
-def _keep_all(
-    head: None, bounds: GroupBounds, scratch: GroupScratch, group: Range, places: Range
-) -> int:
-    return places[1]
+@implements(_filter_by_heads, None)
+def _keep_all(head: None, buffers: GroupBuffers, group: Range, part: Range) -> int:
+    _, last = part
+    return last
 
 
-@implements(_sift, Head)
-def _keep_near_heads(
-    head: Head, bounds: GroupBounds, scratch: GroupScratch, group: Range, places: Range
-) -> int:
-    first, last = places
-    if last - first < SIFTED_CENTERS:
+@implements(_filter_by_heads, Head)
+def _keep_near_heads(head: Head, buffers: GroupBuffers, group: Range, part: Range) -> int:
+    """Each center that is scored here also gets a new bound, from its head."""
+    start, stop = group
+    first, last = part
+    if last - first < _LEAST_FOR_HEADS:
         return last
-    for r in range(group[0], group[1], BLOCK_ROWS):
-        fetch_heads(scratch.screen, head, r)
-    batch = scratch.screen.row
+    for r in range(start, stop, BLOCK_ROWS):
+        fetch_heads(buffers.screen, head, r)
+    batch = buffers.screen.row
     k = head.centers.packed_at.size
     end = first
-    for place in range(first, last, SPAN_CENTERS):
-        size = span_from_list(head.screen, scratch.listed, place, last, k)
-        near = 0
-        for r in range(group[0], group[1], BLOCK_ROWS):
-            at = block_start(head.screen, batch, r)
-            score_span(head.screen, at, head.centers, size, place - first)
-            near |= write_slacks(bounds, vector.get(batch, r), head.screen, at, head.centers, size)
+    for position in range(first, last, SPAN_CENTERS):
+        size = blocks.span_from_list(head.screen, buffers.listed, position, last, k)
+        near = 0  # a mask of the slots that have no slack in some block
+        for r in range(start, stop, BLOCK_ROWS):
+            at = blocks.block_start(head.screen, batch, r)
+            blocks.score_span(head.screen, at, head.centers, size, position - first)
+            i = vector.get(batch, r)
+            near |= group_bounds.write_slacks(
+                buffers.bounds, i, head.screen, at, head.centers, size
+            )
         while near:
-            vector.store(scratch.listed, end, vector.get(head.screen.span, vector.lowest_bit(near)))
+            vector.store(buffers.listed, end, vector.get(head.screen.span, vector.lowest_bit(near)))
             near &= near - 1
             end += 1
     return end
 
 
 @inlined
-def _lead_among_own(scratch: GroupScratch, best: Any, size: int) -> Any:
-    """Return by how much a block's best scores lead, given its scores for a span of own centers."""
+def _gap_to_second(screen: BlockScreen, best: Any, size: int) -> Any:
+    """Return each row's second least score minus its least, among `best` and the span's scores."""
     second = vector.block_of(FAR)
     for slot in range(size):
-        scores = vector.load_block(scratch.screen.scores, slot * BLOCK_ROWS)
+        scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
         second = vector.minimum(vector.maximum(scores, best), second)
         best = vector.minimum(scores, best)
     return second - best
 
 
 @inlined
-def _meet(
+def _score_listed(
     rows: DenseRows,
     centers: CenterArray,
     packed: PackedCenters,
     limits: Any,
-    bounds: GroupBounds,
-    scratch: GroupScratch,
-    ranges: tuple[Range, Range],
+    buffers: GroupBuffers,
+    group: Range,
+    part: Range,
 ) -> None:
-    """Score a group against some listed centers, and vote. `ranges` is the group and the places.
+    """Score a group against the centers in a part of the list, and update `buffers.so_far`.
 
-    Centers after the group's own, which begin the list, get new bounds.
+    A part that starts at zero has the group's own centers. Any other part has due centers: they get
+    new bounds, and only those without slack can win a row. `limits` are the `center_limits`.
     """
-    screen, standings, listed = scratch
-    group, (first, last) = ranges
-    writes_bounds = first > 0
-    for place in range(first, last, SPAN_CENTERS):
-        for r in range(group[0], group[1], BLOCK_ROWS):
-            at = block_start(screen, screen.row, r)
-            size = span_from_list(screen, listed, place, last, len(centers.values))
-            least = score_span(screen, at, packed, size, place)
-            best = vector.load_block(scratch.standings.best, r)
-            lead = least - best if writes_bounds else _lead_among_own(scratch, best, size)
-            lower_gaps(bounds, vector.get(screen.row, r), lead)
-            if writes_bounds:
-                near = write_slacks(bounds, vector.get(screen.row, r), screen, at, packed, size)
+    bounds = buffers.bounds
+    screen = buffers.screen
+    so_far = buffers.so_far
+    start, stop = group
+    first, last = part
+    are_due = first > 0
+    for position in range(first, last, SPAN_CENTERS):
+        for r in range(start, stop, BLOCK_ROWS):
+            at = blocks.block_start(screen, screen.row, r)
+            # The span is written for each block anew, because `keep_slots` shortens it.
+            size = blocks.span_from_list(
+                screen, buffers.listed, position, last, len(centers.values)
+            )
+            least = blocks.score_span(screen, at, packed, size, position)
+            best = vector.load_block(so_far.best_score, r)
+            gaps = least - best if are_due else _gap_to_second(screen, best, size)
+            i = vector.get(screen.row, r)
+            group_bounds.lower_gaps(bounds, i, gaps)
+            if are_due:
+                near = group_bounds.write_slacks(bounds, i, screen, at, packed, size)
                 if not near:
                     continue
-                size, least = keep_slots(screen, near)
-            reach = reach_of(
-                screen, at, limits, vector.minimum(least, vector.load_block(standings.best, r))
-            )
-            vote(screen, standings, r, size, least, reach, False)
-            if is_crowded(standings.calls):
-                recheck(rows, centers, screen, limits, packed, standings, group[1])
+                size, least = blocks.keep_slots(screen, near)
+            new_best = vector.minimum(least, vector.load_block(so_far.best_score, r))
+            reach = blocks.reach_of(screen, at, limits, new_best)
+            best_so_far.enter_scores(screen, so_far, r, size, least, reach, False)
+            if is_nearly_full(so_far.calls):
+                recheck(rows, centers, screen, limits, packed, so_far, stop)
 
 
 @inlined
-def _renew_uppers(bounds: GroupBounds, limits: Any, scratch: GroupScratch, group: Range) -> Any:
-    """Set u(x) from the best scores of a group's rows, and return the most that one has grown."""
-    screen = scratch.screen
+def _renew_uppers(buffers: GroupBuffers, limits: Any, group: Range) -> Any:
+    """Set u(x) from the best scores of a group's rows. Return the most that any u(x) has grown."""
+    screen = buffers.screen
+    start, stop = group
     growth = -FAR
-    for r in range(group[0], group[1], BLOCK_ROWS):
-        at = block_start(screen, screen.row, r)
-        upper = upper_bound(screen, at, limits, vector.load_block(scratch.standings.best, r))
-        growth = vector.maximum(replace_upper(bounds, vector.get(screen.row, r), upper), growth)
+    for r in range(start, stop, BLOCK_ROWS):
+        at = blocks.block_start(screen, screen.row, r)
+        best = vector.load_block(buffers.so_far.best_score, r)
+        upper = blocks.upper_bound(screen, at, limits, best)
+        grown = group_bounds.replace_upper(buffers.bounds, vector.get(screen.row, r), upper)
+        growth = vector.maximum(grown, growth)
     return growth
 
 
 @inlined
-def _list_rows(bounds: GroupBounds, scratch: GroupScratch, first: int, last: int) -> Range:
-    """Fill the batch with the groups from row `first` on that do not rest.
+def _list_rows(buffers: GroupBuffers, first: int, last: int) -> tuple[int, int]:
+    """Fill the batch with whole groups of the sorted rows from `first` up to `last`.
 
-    Returns the next row, and how many the batch has.
+    Groups that can be skipped are left out. Returns the first row that has not been looked at, and
+    the number of rows in the batch.
     """
-    batch = scratch.screen.row
+    bounds = buffers.bounds
+    batch = buffers.screen.row
     count = 0
     while first < last and count < batch.size:
         size = vector.minimum(bounds.group_rows, last - first)
-        if not rests(bounds, first // bounds.group_rows, scratch.listed):
+        if not group_bounds.can_skip(bounds, first // bounds.group_rows, buffers.listed):
             write_range(batch, count, first, size)
             count += size
         first += size
@@ -186,10 +179,13 @@ def _list_rows(bounds: GroupBounds, scratch: GroupScratch, first: int, last: int
 
 
 @inlined
-def _write_moves(bounds: GroupBounds, i: int, standings: Standings, r: int, labels: Array) -> None:
-    """Finish the labels of the batch's block at r, whose first row is i. Copy out the new ones."""
-    settle_labels(standings, r, BLOCK_ROWS)
-    now = vector.load_block(standings.label, r)
+def _write_moves(bounds: GroupBounds, i: int, so_far: BestSoFar, r: int, labels: Array) -> None:
+    """Finish the labels of the block at r, which starts at the sorted row i.
+
+    All go into `bounds.label`, and those that have changed into the unsorted `labels` too.
+    """
+    best_so_far.finish_labels(so_far, r, BLOCK_ROWS)
+    now = vector.load_block(so_far.label, r)
     moved = vector.differs(now, vector.load_block(bounds.label, i))
     vector.store(bounds.label, i, now)
     while moved:
@@ -205,48 +201,53 @@ def assign_groups(
     centers: CenterArray,
     labels: Array,
     packed: PackedCenters,
-    bounds: GroupBounds,
     tolerance: Tolerance,
-    scratch: GroupScratch,
-    head: Head | None,
+    buffers: GroupBuffers,
 ) -> tuple[int, int, bool]:
-    """Bring the labels and the bounds of sorted rows up to date. The queue counts groups.
+    """Bring the labels and `buffers.bounds` up to date with the centers. The queue counts groups.
 
-    `labels` are those of the unsorted rows. Returns the distances between whole vectors that were
-    screened, those rechecked, and whether this thread gave up. The bounds stay true if it does.
+    `rows` are the sorted rows, and the (n,) int32 `labels` are those of the unsorted ones.
+    `packed`, the centers' heads and the bounds' travel must be up to date.
+
+    Returns the distances between whole vectors that were screened, those rechecked, and whether
+    this thread gave up. The bounds stay true if it does.
     """
-    screen, standings, listed = scratch
-    limits = center_limits(screen, packed)
-    begin_pass(standings.calls)
-    screened = scanned = first = last = 0
+    bounds, screen, so_far, listed, head = buffers
+    limits = blocks.center_limits(screen, packed)
+    begin_pass(so_far.calls)
+    screened = 0
+    scanned = 0
+    first = 0
+    last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim_rows(queue, bounds.group_rows, bounds.label.size)
         if first >= last:
             break
-        following, count = _list_rows(bounds, scratch, first, last)
+        following, count = _list_rows(buffers, first, last)
         scanned += following - first
         first = following
         for start in range(0, count, bounds.group_rows):
-            group = start, vector.minimum(start + bounds.group_rows, count)
-            for r in range(group[0], group[1], BLOCK_ROWS):
-                if not fetch_block(screen, rows, packed, r, count):
+            stop = vector.minimum(start + bounds.group_rows, count)
+            group = start, stop
+            for r in range(start, stop, BLOCK_ROWS):
+                if not blocks.fetch_block(screen, rows, packed, r, count):
                     return give_up(queue)
-                begin_block(rows, screen.row, standings, r, count)
+                best_so_far.begin_block(rows, screen.row, so_far, r, count)
             number = vector.get(screen.row, start) // bounds.group_rows
-            own = list_own_centers(bounds, number, listed)
-            _meet(rows, centers, packed, limits, bounds, scratch, (group, (0, own)))
-            growth = _renew_uppers(bounds, limits, scratch, group)
-            add_growth(bounds, number, growth)
-            note_sole_center(bounds, number, listed, own)
-            end = list_due_centers(bounds, number, listed, own, 0.0)
-            make_due(bounds, number, listed, own)
-            end = _sift(head, bounds, scratch, group, (own, end))
-            _meet(rows, centers, packed, limits, bounds, scratch, (group, (own, end)))
-            screened += end * (group[1] - group[0])
-        recheck(rows, centers, screen, limits, packed, standings, count)
+            own = group_bounds.list_own_centers(bounds, number, listed)
+            _score_listed(rows, centers, packed, limits, buffers, group, (0, own))
+            growth = _renew_uppers(buffers, limits, group)
+            group_bounds.add_growth(bounds, number, growth)
+            group_bounds.note_sole_center(bounds, number, listed, own)
+            end = group_bounds.list_due_centers(bounds, number, listed, own, 0.0)
+            group_bounds.make_due(bounds, number, listed, own)
+            end = _filter_by_heads(head, buffers, group, (own, end))
+            _score_listed(rows, centers, packed, limits, buffers, group, (own, end))
+            screened += end * (stop - start)
+        recheck(rows, centers, screen, limits, packed, so_far, count)
         for r in range(0, count, BLOCK_ROWS):
-            _write_moves(bounds, vector.get(screen.row, r), standings, r, labels)
-        if is_exceeded(tolerance, scanned, screened, vector.get(standings.calls.counts, MEASURED)):
+            _write_moves(bounds, vector.get(screen.row, r), so_far, r, labels)
+        if is_exceeded(tolerance, scanned, screened, vector.get(so_far.calls.counts, MEASURED)):
             return give_up(queue)
-    return screened, vector.get(standings.calls.counts, MEASURED), False
+    return screened, vector.get(so_far.calls.counts, MEASURED), False

@@ -4,32 +4,19 @@ A vector's *head* is its coordinates on a few axes, and then the length of what 
 the axes stretch no vector, two heads are never farther apart than their vectors. The nearer the
 axes are to the centers' principal ones, the fewer centers come close to a row by their heads alone.
 
-Heads are packed and scored like any rows and centers, by the int8 tile. What it cost to make them
-is added to their errors, so every bound on heads holds for the vectors too. docs/exactness.md has
-the proof.
+Heads are packed and scored like any rows and centers, by the int8 tile. The rounding in making
+them is added to their errors, so a lower bound on heads holds for the vectors too.
+docs/exactness.md has the proof.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.dense.blocks import (
-    NO_PREFETCH,
-    SPAN_CENTERS,
-    BlockScreen,
-    Int8Blocks,
-    PackedCenters,
-    block_offset,
-    block_start,
-    make_block,
-    needs_packing,
-    pack_center,
-    score_span,
-    span_in_order,
-)
-from fleetmeans_kernels.assign.dense.selection import list_due
-from fleetmeans_kernels.assign.dense.tile_integer import block_fact, fact_place
-from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
+from fleetmeans_kernels.assign.dense import blocks
+from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen, PackedCenters
+from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, SQUARE
+from fleetmeans_kernels.assign.dense.tile_integer import block_fact, fact_offset
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY, UP
@@ -39,41 +26,48 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows
 from fleetmeans_kernels.simd import vector
 
+#: Roundings of |x|^2 in the squared length that the axes leave out, besides one for each axis.
+_REST_ROUNDINGS = 20
+
 
 class Head(NamedTuple):
-    """What makes heads and scores them. The screen and what follows it are a thread's own."""
+    """What makes and scores heads of `width` values. The last three fields are a thread's own."""
 
-    axes: PackedCenters  # for the rows' tile, with no squares. The last of them is zero
-    centers: PackedCenters  # the centers' heads, for the int8 tile
-    screen: Int8Blocks  # the rows' heads. Its batch is always the rows of `block`
-    block: DenseRows  # (BLOCK_ROWS, width) float32: heads on their way to being packed
-    columns: Array  # (width, BLOCK_ROWS) float32: the same, with a lane for each row
+    axes: PackedCenters  # `width` axes, the last of them zero, packed as centers with a SQUARE of 0
+    centers: PackedCenters  # the centers' heads, packed in int8
+    screen: blocks.Int8Blocks  # the rows' heads. Its batch is always the rows of `block`
+    block: DenseRows  # (BLOCK_ROWS, width) float32: one block's heads, before they are packed
+    columns: Array  # (width, BLOCK_ROWS) float32: the transpose of `block`
 
 
 @inlined
 def project(screen: BlockScreen, at: int, head: Head) -> Any:
-    """Write the heads of the block at an offset into `head.block`, and return their errors."""
+    """Write into `head.block` the heads of the packed block at `screen.blocks[at]`, a flat index.
+
+    Returns for each row how far its computed head may be from the exact head of the true row.
+    """
     width = len(head.columns)
-    taken = vector.block_of(np.float32(0))
+    on_axes = vector.block_of(np.float32(0))  # the sum of the squared coordinates
     for first in range(0, width, SPAN_CENTERS):
-        size = span_in_order(screen, first, vector.minimum(first + SPAN_CENTERS, width), width)
-        score_span(screen, at, head.axes, size, NO_PREFETCH)
-        for slot in range(size):
+        last = vector.minimum(first + SPAN_CENTERS, width)
+        size = blocks.span_in_order(screen, first, last, width)
+        blocks.score_span(screen, at, head.axes, size, blocks.NO_PREFETCH)
+        for slot in range(size):  # the score for an axis a is -2 x.a
             coordinates = vector.load_block(screen.scores, slot * BLOCK_ROWS) * -0.5
             vector.store(head.columns, (first + slot) * BLOCK_ROWS, coordinates)
-            taken = vector.multiply_add(coordinates, coordinates, taken)
+            on_axes = vector.multiply_add(coordinates, coordinates, on_axes)
     squares = block_fact(screen, at, SQUARE)
-    rest = vector.root(vector.maximum(squares - taken, 0))
+    rest = vector.root(vector.maximum(squares - on_axes, 0))
     vector.store(head.columns, (width - 1) * BLOCK_ROWS, rest)
     _columns_to_rows(head)
-    doubt = vector.multiply_add(
-        squares, (width + 20) * ROUNDING, TINY * TINY
-    )  # of the rest's square
-    return (block_fact(screen, at, ERROR) + doubt / vector.maximum(rest, vector.root(doubt))) * UP
+    square_error = vector.multiply_add(squares, (width + _REST_ROUNDINGS) * ROUNDING, TINY * TINY)
+    rest_error = square_error / vector.maximum(rest, vector.root(square_error))
+    return (block_fact(screen, at, ERROR) + rest_error) * UP
 
 
 @inlined
 def _columns_to_rows(head: Head) -> None:
+    """Write the transpose of `head.columns` into `head.block`."""
     width = len(head.columns)
     starts = head.screen.starts
     for f in range(0, width, LANES):
@@ -87,17 +81,17 @@ def _columns_to_rows(head: Head) -> None:
 
 @inlined
 def fetch_heads(screen: BlockScreen, head: Head, r: int) -> None:
-    """Make the heads of the batch's packed block at r, unless they stay from an earlier pass."""
-    if needs_packing(head.screen, screen.row, r):
-        errors = project(screen, block_start(screen, screen.row, r), head)
-        at = block_start(head.screen, screen.row, r)
-        make_block(head.screen, head.block, head.centers, 0, BLOCK_ROWS, at)
+    """Make and pack the heads of a block in `head.screen`, unless they are kept from earlier.
+
+    The block starts at position r of `screen`'s batch, and must be packed there already.
+    """
+    if blocks.needs_packing(head.screen, screen.row, r):
+        errors = project(screen, blocks.block_start(screen, screen.row, r), head)
+        at = blocks.block_start(head.screen, screen.row, r)
+        blocks.make_block(head.screen, head.block, head.centers, 0, BLOCK_ROWS, at)
         errors = (errors + block_fact(head.screen, at, ERROR)) * UP
-        vector.store(
-            head.screen.blocks,
-            fact_place(head.screen, at, ERROR),
-            vector.reinterpret(errors, np.int32),
-        )
+        error_bits = vector.reinterpret(errors, np.int32)
+        vector.store(head.screen.blocks, fact_offset(head.screen, at, ERROR), error_bits)
 
 
 @kernel
@@ -109,27 +103,30 @@ def pack_center_heads(
     screen: BlockScreen,
     head: Head,
 ) -> None:
-    """Bring `head.centers` up to date, by packing the centers as rows. The queue counts blocks."""
+    """Bring `head.centers` up to date, for each block of centers in which one has moved.
+
+    The centers are packed as rows in `screen`, so that `project` can take them. `travel` is (k,)
+    float64: the sum of each center's steps so far. Of `packed`, only the origin and the scale are
+    read. The queue counts blocks of centers.
+    """
     heads = CenterArray(head.block.values, head.block.units)
     while True:
         first, last = claim_rows(queue, BLOCK_ROWS, travel.size)
         if first >= last:
             return
         for start in range(first, last, BLOCK_ROWS):
-            _, count, _ = list_due(
-                None, start, vector.minimum(start + BLOCK_ROWS, last), screen.row
-            )
+            count = blocks.fill_batch(screen.row, start, vector.minimum(start + BLOCK_ROWS, last))
             has_moved = False
             for j in range(start, start + count):
                 has_moved |= vector.get(travel, j) != vector.get(head.centers.packed_at, j)
                 vector.store(head.centers.packed_at, j, vector.get(travel, j))
             if not has_moved:
                 continue
-            at = block_offset(screen, screen.own)
-            make_block(screen, centers, packed, 0, count, at)
+            at = blocks.block_offset(screen, screen.own_block)
+            blocks.make_block(screen, centers, packed, 0, count, at)
             errors = project(screen, at, head)
             for lane in range(count):
-                pack_center(head.screen, head.centers, heads, lane, start + lane)
-                place = (start + lane) * FACTS + ERROR
-                error = vector.get(head.centers.facts, place) + vector.lane_of(errors, lane)
-                vector.store(head.centers.facts, place, error * UP)
+                blocks.pack_center(head.screen, head.centers, heads, lane, start + lane)
+                index = (start + lane) * FACTS + ERROR
+                error = vector.get(head.centers.facts, index) + vector.lane_of(errors, lane)
+                vector.store(head.centers.facts, index, error * UP)

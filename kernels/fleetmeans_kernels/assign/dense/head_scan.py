@@ -1,38 +1,25 @@
 """The head scan: dense rows against all centers' heads, and then against the few that are left.
 
-A row first meets the center whose head is nearest to its own. That distance rules out most other
-centers by their heads. The rows of a block have different centers left, so those are scored one
-pair at a time, in int16.
+A row is first scored in full against the center whose head is nearest to its own. That distance
+rules out most other centers by their heads. The rows of a block have different centers left, so
+those are scored one pair at a time, in int16.
+
+The scan takes one block at a time. A row is named by its `lane` in that block, and `present` is a
+mask of the lanes that take part.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.assign.dense.blocks import (
-    NO_PREFETCH,
-    Int16Blocks,
-    PackedCenters,
-    block_start,
-    center_limits,
-    fetch_block,
-    reach_of,
-    score_span,
-    score_within,
-    span_in_order,
-    upper_bound,
-)
+from fleetmeans_kernels.assign.dense import blocks
+from fleetmeans_kernels.assign.dense.blocks import PackedCenters
+from fleetmeans_kernels.assign.dense.close_calls import CloseCalls, keep_in_reach, list_in_reach
 from fleetmeans_kernels.assign.dense.head import Head, fetch_heads
-from fleetmeans_kernels.assign.dense.scan import write_squares
-from fleetmeans_kernels.assign.dense.selection import list_due
+from fleetmeans_kernels.assign.dense.integer_bounds import CenterLimits
+from fleetmeans_kernels.assign.dense.labeling import write_squares
 from fleetmeans_kernels.assign.dense.tile_integer import score_pair
 from fleetmeans_kernels.assign.dense.tolerance import Tolerance, is_exceeded
-from fleetmeans_kernels.assign.dense.vote import (
-    CloseCalls,
-    keep_in_reach,
-    list_in_reach,
-    present_rows,
-)
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR, UP
@@ -44,105 +31,115 @@ from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
-#: The heads that a block meets before it turns to the centers themselves.
+#: The most centers in a span of heads.
 HEAD_CENTERS = 1024
+#: The label of a row that has no center within reach yet.
+_NO_LABEL = -1
 
 
-class HeadScratch(NamedTuple):
-    """A thread's buffers. The last four have a lane for each row of a block."""
+class HeadBuffers(NamedTuple):
+    """What one thread of the head scan works with. The last four arrays are (BLOCK_ROWS,)."""
 
-    screen: Int16Blocks
+    squares: Array  # (n,) float64, shared: gets each row's squared distance, unless it is empty
+    screen: blocks.Int16Blocks  # for the whole vectors
     head: Head
-    pairs: CloseCalls  # of a row of the block and a center that its head has left
-    label: Array  # int32: the nearest center so far, or -1
-    best: Array  # float32: the least score
-    reach: Array  # float32: the score beyond which a center has lost
-    tried: Array  # int32: the slot of the nearest head in the span
+    pairs: CloseCalls  # each a lane, and a center that the heads have not ruled out for it
+    label: Array  # int32: the nearest center so far, or _NO_LABEL
+    best: Array  # float32: the least int16 score so far
+    reach: Array  # float32: the int16 score beyond which a center has lost
+    nearest_slot: Array  # int32: the position in the span of the nearest head
+
+
+class BothLimits(NamedTuple):
+    """The `center_limits` of both screens."""
+
+    whole: CenterLimits
+    heads: CenterLimits
 
 
 @inlined
-def _list_nearest_heads(scratch: HeadScratch, size: int, least: Any, present: int) -> int:
-    """List for each `present` row a center whose head has the `least` score, and return how many.
+def _list_nearest_heads(buffers: HeadBuffers, size: int, least: Any, present: int) -> int:
+    """Begin `buffers.pairs` with one pair for each present row: the center of its nearest head.
 
-    That score becomes FAR, so that the pair is not listed again.
+    `least` is each row's least score for the span's `size` heads. That score is replaced by FAR, so
+    that the pair is not listed again. Returns the number of pairs.
     """
-    heads = scratch.head.screen
-    slots = nearest = vector.block_of(np.int32(0))
+    heads = buffers.head.screen
+    slots = vector.block_of(np.int32(0))  # `slot`, in all lanes
+    nearest = vector.block_of(np.int32(0))
     for slot in range(size):
-        nearest = vector.where_at_most(
-            vector.load_block(heads.scores, slot * BLOCK_ROWS), least, slots, nearest
-        )
+        scores = vector.load_block(heads.scores, slot * BLOCK_ROWS)
+        nearest = vector.where_at_most(scores, least, slots, nearest)
         slots += 1
-    vector.store(scratch.tried, 0, nearest)
-    count = append_bits(present, 0, scratch.pairs.row, 0)
-    for at in range(count):
-        lane = vector.get(scratch.pairs.row, at)
-        slot = vector.get(scratch.tried, lane)
-        vector.store(scratch.pairs.center, at, vector.get(heads.span, slot))
+    vector.store(buffers.nearest_slot, 0, nearest)
+    count = append_bits(present, 0, buffers.pairs.row, 0)
+    for entry in range(count):
+        lane = vector.get(buffers.pairs.row, entry)
+        slot = vector.get(buffers.nearest_slot, lane)
+        vector.store(buffers.pairs.center, entry, vector.get(heads.span, slot))
         vector.store(heads.scores, slot * BLOCK_ROWS + lane, FAR)
     return count
 
 
 @inlined
-def _score_pairs(scratch: HeadScratch, packed: PackedCenters, first: int, last: int) -> None:
-    """Give the pairs from `first` to `last` their scores, and lower their rows' best."""
-    pairs = scratch.pairs
-    for at in range(first, last):
-        lane = vector.get(pairs.row, at)
-        score = score_pair(scratch.screen, lane, packed, vector.get(pairs.center, at))
-        vector.store(pairs.score, at, score)
-        vector.store(scratch.best, lane, vector.minimum(score, vector.get(scratch.best, lane)))
+def _score_pairs(buffers: HeadBuffers, packed: PackedCenters, first: int, last: int) -> None:
+    """Write the int16 scores of the pairs from `first` up to `last`, and lower `buffers.best`."""
+    pairs = buffers.pairs
+    for entry in range(first, last):
+        lane = vector.get(pairs.row, entry)
+        score = score_pair(buffers.screen, lane, packed, vector.get(pairs.center, entry))
+        vector.store(pairs.score, entry, score)
+        vector.store(buffers.best, lane, vector.minimum(score, vector.get(buffers.best, lane)))
 
 
 @inlined
 def _screen_span(
-    scratch: HeadScratch, packed: PackedCenters, limits: Any, r: int, size: int, present: int
+    buffers: HeadBuffers, packed: PackedCenters, limits: BothLimits, r: int, size: int, present: int
 ) -> int:
-    """List and score the pairs that the span's heads leave for the batch's block at r.
+    """List the pairs that a span of `size` heads leaves, and score them in int16.
 
-    `limits` are those of the centers and of their heads. Returns how many pairs there are. A label
-    from an earlier span is dropped if it is now out of reach.
+    The block starts at position r of the batch. Returns the number of pairs. Also updates the rows'
+    `best` and `reach`, and drops a label from an earlier span if it is now out of reach.
     """
-    screen = scratch.screen
-    heads = scratch.head.screen
-    at = block_start(screen, screen.row, r)
-    head_at = block_start(heads, screen.row, r)
-    before = vector.load_block(scratch.best, 0)
-    least = score_span(heads, head_at, scratch.head.centers, size, NO_PREFETCH)
-    tried = _list_nearest_heads(scratch, size, least, present)
-    _score_pairs(scratch, packed, 0, tried)
-    upper = upper_bound(screen, at, limits[0], vector.load_block(scratch.best, 0))
-    within = vector.minimum(score_within(heads, head_at, limits[1], upper * upper * UP), FAR / 2)
-    end = list_in_reach(heads, size, within, 0, present, scratch.pairs, tried)
-    _score_pairs(scratch, packed, tried, end)
-    reach = reach_of(screen, at, limits[0], vector.load_block(scratch.best, 0))
-    vector.store(scratch.reach, 0, reach)
-    nobody = vector.block_of(np.int32(-1))
-    vector.store(
-        scratch.label,
-        0,
-        vector.where_at_most(before, reach, vector.load_block(scratch.label, 0), nobody),
-    )
+    screen = buffers.screen
+    heads = buffers.head.screen
+    at = blocks.block_start(screen, screen.row, r)
+    head_at = blocks.block_start(heads, screen.row, r)
+    before = vector.load_block(buffers.best, 0)
+    least = blocks.score_span(heads, head_at, buffers.head.centers, size, blocks.NO_PREFETCH)
+    tried = _list_nearest_heads(buffers, size, least, present)
+    _score_pairs(buffers, packed, 0, tried)
+    upper = blocks.upper_bound(screen, at, limits.whole, vector.load_block(buffers.best, 0))
+    within = blocks.score_within(heads, head_at, limits.heads, upper * upper * UP)
+    within = vector.minimum(within, FAR / 2)  # so that a score of FAR is never within it
+    end = list_in_reach(heads, size, within, 0, present, buffers.pairs, tried)
+    _score_pairs(buffers, packed, tried, end)
+    reach = blocks.reach_of(screen, at, limits.whole, vector.load_block(buffers.best, 0))
+    vector.store(buffers.reach, 0, reach)
+    labels = vector.load_block(buffers.label, 0)
+    no_labels = vector.block_of(np.int32(_NO_LABEL))
+    vector.store(buffers.label, 0, vector.where_at_most(before, reach, labels, no_labels))
     return end
 
 
 @inlined
-def _decide(
-    rows: DenseRows, centers: CenterArray, scratch: HeadScratch, first: int, end: int
+def _update_labels(
+    rows: DenseRows, centers: CenterArray, buffers: HeadBuffers, first_row: int, end: int
 ) -> int:
-    """Let those of `end` pairs that are within reach compete, for the rows from `first` on.
+    """Update `buffers.label` from those of the first `end` pairs that are within reach.
 
-    Returns how many distances the reference has measured for that.
+    A row without a label takes its pair's center, and otherwise the reference decides between the
+    two. `first_row` is the index of the row in lane 0. Returns the number of distances measured.
     """
     measured = 0
-    for at in range(keep_in_reach(scratch.pairs, end, scratch.reach)):
-        lane = vector.get(scratch.pairs.row, at)
-        j = vector.get(scratch.pairs.center, at)
-        holder = vector.get(scratch.label, lane)
-        if holder >= 0:
+    for entry in range(keep_in_reach(buffers.pairs, end, buffers.reach)):
+        lane = vector.get(buffers.pairs.row, entry)
+        j = vector.get(buffers.pairs.center, entry)
+        label = vector.get(buffers.label, lane)
+        if label != _NO_LABEL:
             measured += 2
-        if holder < 0 or beats(rows, first + lane, centers, j, holder):
-            vector.store(scratch.label, lane, j)
+        if label == _NO_LABEL or beats(rows, first_row + lane, centers, j, label):
+            vector.store(buffers.label, lane, j)
     return measured
 
 
@@ -153,49 +150,56 @@ def assign_by_heads(
     centers: CenterArray,
     labels: Array,
     packed: PackedCenters,
-    squares: Array,
     tolerance: Tolerance,
-    scratch: HeadScratch,
+    buffers: HeadBuffers,
 ) -> tuple[int, int, bool]:
-    """Give each row the label of its nearest center. The queue counts blocks, and none stays.
+    """Write the index of each row's nearest center into the (n,) int32 `labels`.
 
-    Unless it is empty, `squares` gets the squared distances. Returns the distances between whole
-    vectors that were screened, those rechecked, and whether this thread gave up.
+    `packed` and the centers' heads must be up to date, and the screens must keep no packed rows.
+    The queue counts blocks.
+
+    Returns the distances between whole vectors that were screened, those rechecked, and whether
+    this thread gave up. It does so at a row that is out of range, or beyond its `tolerance`.
     """
     k = len(centers.values)
-    screen = scratch.screen
-    head = scratch.head
-    limits = center_limits(screen, packed), center_limits(head.screen, head.centers)
-    screened = rechecks = scanned = first = last = 0
+    screen = buffers.screen
+    head = buffers.head
+    limits = BothLimits(
+        blocks.center_limits(screen, packed), blocks.center_limits(head.screen, head.centers)
+    )
+    screened = 0
+    rechecked = 0
+    scanned = 0
+    first = 0
+    last = 0
     while not stopped(queue):
         if first >= last:
             first, last = claim_rows(queue, BLOCK_ROWS, labels.size)
         if first >= last:
             break
-        first, count, _ = list_due(None, first, last, screen.row)
+        count = blocks.fill_batch(screen.row, first, last)
+        first += count
         for r in range(0, count, BLOCK_ROWS):
-            if not fetch_block(screen, rows, packed, r, count):
+            if not blocks.fetch_block(screen, rows, packed, r, count):
                 return give_up(queue)
             fetch_heads(screen, head, r)
-            i = vector.get(screen.row, r)
-            present = present_rows(rows, screen.row, r, count)
-            vector.store(scratch.best, 0, vector.block_of(FAR))
-            vector.store(scratch.label, 0, vector.block_of(np.int32(-1)))
+            first_row = vector.get(screen.row, r)
+            present = blocks.present_rows(rows, screen.row, r, count)
+            vector.store(buffers.best, 0, vector.block_of(FAR))
+            vector.store(buffers.label, 0, vector.block_of(np.int32(_NO_LABEL)))
             for center in range(0, k, HEAD_CENTERS):
-                size = span_in_order(
-                    head.screen, center, vector.minimum(center + HEAD_CENTERS, k), k
-                )
-                pairs = _screen_span(scratch, packed, limits, r, size, present)
-                rechecks += _decide(rows, centers, scratch, i, pairs)
+                span_end = vector.minimum(center + HEAD_CENTERS, k)
+                size = blocks.span_in_order(head.screen, center, span_end, k)
+                pairs = _screen_span(buffers, packed, limits, r, size, present)
+                rechecked += _update_labels(rows, centers, buffers, first_row, pairs)
                 screened += pairs
             for lane in range(vector.minimum(count - r, BLOCK_ROWS)):
-                vector.store(
-                    labels, i + lane, vector.maximum(vector.get(scratch.label, lane), 0)
-                )  # 0 for a zero row
+                label = vector.maximum(vector.get(buffers.label, lane), 0)  # 0 if it is not present
+                vector.store(labels, first_row + lane, label)
             scanned += BLOCK_ROWS
-            if is_exceeded(tolerance, scanned, screened, rechecks):
+            if is_exceeded(tolerance, scanned, screened, rechecked):
                 return give_up(queue)
             if stopped(queue):
                 return 0, 0, False
-        write_squares(rows, centers, screen.row, count, labels, squares)
-    return screened, rechecks, False
+        write_squares(rows, centers, screen.row, count, labels, buffers.squares)
+    return screened, rechecked, False

@@ -1,26 +1,27 @@
 """From the scores of an integer tile to bounds on true distances. docs/exactness.md derives them.
 
-The error of a row's stand-in moves its distances to all centers alike, except in the directions in
-which the centers differ. So it counts in proportion to their *diameter*.
+Here x and c are a true row and center, x' and c' the packed ones, and e(x) and e(c) their errors:
+|x - x'| <= e(x). A score plus |x'|^2 estimates |x' - c'|^2. A row's error moves its distances to
+all centers alike, except in the directions in which the centers differ. So when two centers are
+compared, it counts in proportion to the centers' *diameter*.
+
+`blocks.py` describes the generic helpers that get their bodies here. `at` is the flat index in
+`screen.blocks` at which a block starts, and `squares` is |x'|^2 for each of its rows.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.blocks import (
     BlockScreen,
     Int8Blocks,
     Int16Blocks,
     PackedCenters,
-    center_limits,
-    lower_terms,
-    reach_of,
-    score_within,
-    upper_bound,
 )
-from fleetmeans_kernels.assign.dense.tile_integer import block_fact, fact_place
-from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE
+from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, SQUARE
+from fleetmeans_kernels.assign.dense.tile_integer import block_fact, fact_offset
 from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, TINY, UP
 from fleetmeans_kernels.runtime.jit import implements, inlined
 from fleetmeans_kernels.simd import vector
@@ -29,10 +30,17 @@ from fleetmeans_kernels.simd import vector
 #: So |x|^2 counts this much more or less, and the relative error is within UP and DOWN, twice.
 _MORE = np.float32(1 + 20 * ROUNDING)
 _LESS = np.float32(1 - 20 * ROUNDING)
+#: The error of a center that is all but zero: TINY / 2 in each of 2^16 features at most, doubled.
+_LEAST_ERROR = 256 * TINY
+#: The factors 1 and 2, with a margin for the rounding of what they multiply.
+_ONCE = 1.001
+_TWICE = 2.001
+#: A cap that keeps `CenterLimits.share` finite. Any share from 1 on is of no use anyway.
+_LARGEST_SHARE = 2.0**20
 
 
 class CenterLimits(NamedTuple):
-    """No center's error exceeds `error`, nor `share` of its length plus `floor`."""
+    """What holds for every center: e(c) <= `error`, and e(c) <= `share` * |c'| + `floor`."""
 
     error: float
     share: float
@@ -40,73 +48,80 @@ class CenterLimits(NamedTuple):
     diameter: float  # no two centers are farther apart
 
 
-@implements(center_limits, Int8Blocks, Int16Blocks)
+@implements(blocks.center_limits, Int8Blocks, Int16Blocks)
 def _center_limits(screen: BlockScreen, packed: PackedCenters) -> CenterLimits:
-    # The codes of a center that is all but zero leave out TINY / 2 in 2^16 features at most.
     error = 0.0
-    share = 0.0
-    longest = 0.0
-    floor = packed.noise + 256 * TINY
-    for at in range(0, packed.packed_at.size * FACTS, FACTS):
-        own = vector.get_f64(packed.facts, at + ERROR)
-        square = vector.get_f64(packed.facts, at + SQUARE)
-        error = vector.maximum(own, error)
-        longest = vector.maximum(square, longest)
-        if own > floor and vector.squared(own - floor) > share * square:
-            share = vector.squared(own - floor) / square
-    share = vector.minimum(1.001 * vector.root(share), 2.0**20)
-    return CenterLimits(error, share, floor, 2.001 * (vector.root(longest) + error))
+    squared_share = 0.0
+    largest_square = 0.0
+    floor = packed.noise + _LEAST_ERROR
+    for start in range(0, packed.packed_at.size * FACTS, FACTS):
+        own_error = vector.get_f64(packed.facts, start + ERROR)
+        square = vector.get_f64(packed.facts, start + SQUARE)
+        error = vector.maximum(own_error, error)
+        largest_square = vector.maximum(square, largest_square)
+        if own_error > floor and vector.squared(own_error - floor) > squared_share * square:
+            squared_share = vector.squared(own_error - floor) / square
+    share = vector.minimum(_ONCE * vector.root(squared_share), _LARGEST_SHARE)
+    diameter = _TWICE * (vector.root(largest_square) + error)
+    return CenterLimits(error, share, floor, diameter)
 
 
 @inlined
 def _center_error(limits: CenterLimits, length: Any, estimate: Any) -> Any:
-    """Bound the error of a center that is so far from a row of this length."""
-    return vector.minimum(
-        vector.multiply_add(length + estimate, limits.share, limits.floor), limits.error
-    )
+    """Return a bound on e(c), given |x'| as `length` and |x' - c'| as `estimate`.
+
+    It uses |c'| <= length + estimate.
+    """
+    by_share = vector.multiply_add(length + estimate, limits.share, limits.floor)
+    return vector.minimum(by_share, limits.error)
 
 
 @inlined
 def _upper(squares: Any, limits: CenterLimits, score: Any) -> Any:
-    """Bound the distance from a row's stand-in to a true center with a score."""
+    """Return an upper bound on |x' - c| for a center with this score."""
     estimate = vector.root(vector.maximum(vector.multiply_add(squares, _MORE, score), 0))
     return (estimate + _center_error(limits, vector.root(squares), estimate)) * (UP * UP)
 
 
 @inlined
 def _score_at(squares: Any, limits: CenterLimits, distance: Any) -> Any:
-    """Bound the score of a center that is at most so far from a row's stand-in."""
+    """Return an upper bound on the score of any center with |x' - c| <= `distance`."""
     by_share = vector.multiply_add(vector.root(squares), limits.share, distance + limits.floor)
     by_share *= 1 / vector.maximum(1 - limits.share, TINY)
-    estimate = vector.minimum(by_share, distance + limits.error) * (UP * UP)
+    estimate = vector.minimum(by_share, distance + limits.error) * (UP * UP)  # at least |x' - c'|
     return estimate * estimate * UP - squares * _LESS
 
 
-@implements(reach_of, Int8Blocks, Int16Blocks)
+@implements(blocks.reach_of, Int8Blocks, Int16Blocks)
 def _reach_of(screen: BlockScreen, at: int, limits: CenterLimits, best: Any) -> Any:
+    """Let U bound the distance from x' to the center that scores `best`.
+
+    Then c can win only if |x' - c| <= min(U + 2 e(x), sqrt(U^2 + 2 e(x) diameter)).
+    """
     squares = block_fact(screen, at, SQUARE)
-    twice = block_fact(screen, at, ERROR) * 2
+    twice_error = block_fact(screen, at, ERROR) * 2
     upper = _upper(squares, limits, best)
-    rival = vector.minimum(
-        upper + twice, vector.root(vector.multiply_add(twice, limits.diameter, upper * upper))
-    )
-    return _score_at(squares, limits, rival)
+    by_diameter = vector.root(vector.multiply_add(twice_error, limits.diameter, upper * upper))
+    return _score_at(squares, limits, vector.minimum(upper + twice_error, by_diameter))
 
 
-@implements(score_within, Int8Blocks, Int16Blocks)
-def _score_within(screen: BlockScreen, at: int, limits: CenterLimits, squares: Any) -> Any:
-    distance = vector.root(squares) + block_fact(screen, at, ERROR)
+@implements(blocks.score_within, Int8Blocks, Int16Blocks)
+def _score_within(screen: BlockScreen, at: int, limits: CenterLimits, true_squares: Any) -> Any:
+    """It uses |x' - c| <= |x - c| + e(x)."""
+    distance = vector.root(true_squares) + block_fact(screen, at, ERROR)
     return _score_at(block_fact(screen, at, SQUARE), limits, distance)
 
 
-@implements(upper_bound, Int8Blocks, Int16Blocks)
+@implements(blocks.upper_bound, Int8Blocks, Int16Blocks)
 def _upper_bound(screen: BlockScreen, at: int, limits: CenterLimits, score: Any) -> Any:
-    to_stand_in = _upper(block_fact(screen, at, SQUARE), limits, score)
-    return (to_stand_in + block_fact(screen, at, ERROR)) * UP
+    """It uses |x - c| <= |x' - c| + e(x)."""
+    from_packed_row = _upper(block_fact(screen, at, SQUARE), limits, score)
+    return (from_packed_row + block_fact(screen, at, ERROR)) * UP
 
 
-@implements(lower_terms, Int8Blocks, Int16Blocks)
+@implements(blocks.lower_terms, Int8Blocks, Int16Blocks)
 def _lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
+    """It uses |x - c| >= |x' - c'| - e(x) - e(c)."""
     return block_fact(screen, at, SQUARE) * _LESS, DOWN * DOWN, block_fact(screen, at, ERROR)
 
 
@@ -114,44 +129,44 @@ def _lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
 def lead_of(
     screen: BlockScreen, at: int, limits: CenterLimits, best: Any, second: Any
 ) -> tuple[Any, Any]:
-    """Return by how much the best center leads those that score `second` or more, at least.
+    """Return for each row lower bounds on |x - c| - |x - b| and on |x - c|.
 
-    Also returns how far the rows are from those, at least.
+    The center b scores `best`, and c is any center that scores `second` or more.
     """
     squares = block_fact(screen, at, SQUARE)
     error = block_fact(screen, at, ERROR)
-    upper = _upper(squares, limits, best)
+    upper = _upper(squares, limits, best)  # at least |x' - b|
     estimate = vector.root(vector.maximum(vector.multiply_add(squares, _LESS, second), 0))
-    lower = vector.maximum(
-        estimate * (DOWN * DOWN) - _center_error(limits, vector.root(squares), estimate), 0
-    )
+    center_error = _center_error(limits, vector.root(squares), estimate)
+    lower = vector.maximum(estimate * (DOWN * DOWN) - center_error, 0)  # at most |x' - c|
+    # `gap` is at most |x - c|^2 - |x - b|^2.
     gap = lower * lower * DOWN - vector.multiply_add(error, 2 * limits.diameter, upper * upper) * UP
-    upper += error
-    lower -= error
-    rival = vector.where_at_most(
-        gap, 0, lower, vector.maximum(vector.root(vector.multiply_add(upper, upper, gap)), lower)
-    )
-    return rival * DOWN - upper * UP, lower
+    upper += error  # now at least |x - b|
+    lower -= error  # now at most |x - c|
+    # A positive gap gives the least lead where b is as far as it can be.
+    by_gap = vector.maximum(vector.root(vector.multiply_add(upper, upper, gap)), lower)
+    to_other = vector.where_at_most(gap, 0, lower, by_gap)
+    return to_other * DOWN - upper * UP, lower
 
 
 @inlined
 def score_error(row_square: Any, row_error: Any, center_square: Any, center_error: Any) -> Any:
-    """Bound how far a score is from the true |c|^2 - 2 x.c, given facts of both stand-ins.
+    """Bound how far a score is from the true |c|^2 - 2 x.c, given |x'|^2, e(x), |c'|^2 and e(c).
 
-    Both errors count in proportion to the center's length, so this is tight for short centers. It
-    grows with each argument.
+    The bound is 2 e(c) (|c'| + e(c) + |x'| + e(x)) + 2 e(x) |c'|, plus rounding. It is tight for
+    short centers, and it grows with each argument.
     """
     length = vector.root(center_square)
     lengths = vector.root(row_square) + row_error + (length + center_error)
     half = vector.multiply_add(row_error, length, lengths * center_error)
-    return vector.multiply_add(half, np.float32(2.001), row_square * np.float32(ROUNDING))
+    return vector.multiply_add(half, np.float32(_TWICE), row_square * np.float32(ROUNDING))
 
 
 @inlined
 def pair_error(screen: Int8Blocks, at: int, lane: int, packed: PackedCenters, j: int) -> Any:
-    """Return the `score_error` for center j and one row of the block at an offset."""
-    square_bits = np.int32(vector.get(screen.blocks, fact_place(screen, at, SQUARE) + lane))
-    error_bits = np.int32(vector.get(screen.blocks, fact_place(screen, at, ERROR) + lane))
+    """Return the `score_error` for center j and the row in one lane of the block."""
+    square_bits = np.int32(vector.get(screen.blocks, fact_offset(screen, at, SQUARE) + lane))
+    error_bits = np.int32(vector.get(screen.blocks, fact_offset(screen, at, ERROR) + lane))
     return score_error(
         vector.reinterpret(square_bits, np.float32),
         vector.reinterpret(error_bits, np.float32),

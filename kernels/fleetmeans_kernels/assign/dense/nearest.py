@@ -1,141 +1,137 @@
-"""The m nearest centers of dense rows, by the dense tiles.
+"""The flat scan's collector that finds each row's m nearest centers.
 
-The least scores of m different groups of centers bound the m-th least score of all. Centers within
-reach of that are close calls, and the reference distance ranks them.
+The centers are taken in small sets, and a row remembers the m least of those sets' least scores.
+They belong to m different centers, so the last of them is at least the m-th least score of all. The
+centers within reach of it are the row's close calls, and the reference distance ranks them.
+
+The result, `FlatPass.out`, is a `Nearest`. `scan.py` describes the generic helpers that get their
+bodies here. `r` is the position in the batch of a block's first row, and `count` the number of rows
+in the batch.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from fleetmeans_kernels.assign.dense.blocks import (
-    SPAN_CENTERS,
-    BlockScreen,
-    PackedCenters,
-    block_start,
-    center_limits,
-    fetch_block,
-    reach_of,
-    score_span,
-)
-from fleetmeans_kernels.assign.dense.selection import list_due, list_span
-from fleetmeans_kernels.assign.dense.vote import (
-    MOST_CLOSE_CALLS,
-    CloseCalls,
-    keep_in_reach,
-    list_in_reach,
-    present_rows,
-)
-from fleetmeans_kernels.data.centers import CenterArray
-from fleetmeans_kernels.data.rows import DenseRows, unit
-from fleetmeans_kernels.distance.heap import Nearest, empty_heap, offer, sort_heap
-from fleetmeans_kernels.distance.margins import FAR, PATIENCE
+from fleetmeans_kernels.assign.dense import blocks, close_calls
+from fleetmeans_kernels.assign.dense import scan as flat
+from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen
+from fleetmeans_kernels.assign.dense.close_calls import LISTED, MOST_CLOSE_CALLS, CloseCalls
+from fleetmeans_kernels.assign.dense.scan import FlatPass, ScoredSpan
+from fleetmeans_kernels.assign.direct import begin_heap
+from fleetmeans_kernels.distance.heap import Nearest, offer, sort_heap
+from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, ROWS_AHEAD
-from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.runtime.jit import Array, implements, inlined
 from fleetmeans_kernels.simd import vector
 
-
-@inlined
-def _enter_groups(screen: BlockScreen, size: int, seen: int, tops: Array, block: int) -> Any:
-    """Sort the least score of each group of a span into a block's `tops`. Return the last of those.
-
-    Larger groups take less sorting, and suffice once many centers have been `seen`.
-    """
-    m = tops.shape[1]
-    group = vector.minimum(vector.maximum(seen // (4 * m), 1), SPAN_CENTERS)
-    at = block * m * BLOCK_ROWS
-    for first in range(0, size, group):
-        least = vector.block_of(FAR)
-        for slot in range(first, vector.minimum(first + group, size)):
-            least = vector.minimum(vector.load_block(screen.scores, slot * BLOCK_ROWS), least)
-        for rank in range(at, at + m * BLOCK_ROWS, BLOCK_ROWS):
-            held = vector.load_block(tops, rank)
-            vector.store(tops, rank, vector.minimum(least, held))
-            least = vector.maximum(least, held)
-    return vector.load_block(tops, at + (m - 1) * BLOCK_ROWS)
+#: The size of a set is such that the centers scored so far would make this many times m sets.
+_SETS_PER_RANK = 4
+#: Features at the start of a center that are prefetched. The CPU fetches the rest by itself.
+_PREFETCHED_FEATURES = 16 * LANES
 
 
-@inlined
-def _measure(
-    rows: DenseRows, centers: CenterArray, batch: Array, calls: CloseCalls, end: int, out: Nearest
+class NearestCollector(NamedTuple):
+    """One thread's state for its batch."""
+
+    calls: CloseCalls
+    ranked: Array  # (blocks, m, BLOCK_ROWS) float32: each row's m remembered scores, ascending
+    reach: Array  # (batch,) float32: the score beyond which a center is not among the m nearest
+    present: Array  # (blocks,) int64: each block's `present_rows`
+
+
+@implements(flat.close_calls_of, NearestCollector)
+def _close_calls(collector: NearestCollector) -> CloseCalls:
+    return collector.calls
+
+
+@implements(flat.rows_in, NearestCollector)
+def _rows_in(collector: NearestCollector, out: Nearest) -> int:
+    return len(out.center)
+
+
+@implements(flat.start_block, NearestCollector)
+def _start_block(
+    collector: NearestCollector, scan: FlatPass, r: int, count: int, keeps_bounds: bool
 ) -> None:
-    d = rows.values.shape[1]
-    for at in range(end):
-        coming = vector.get(calls.center, vector.minimum(at + ROWS_AHEAD, end - 1)) * d
-        for f in range(0, vector.minimum(d, 16 * LANES), vector.per_line(centers.values)):
-            vector.prefetch(centers.values, coming + f)
-        i = vector.get(batch, vector.get(calls.row, at))
-        j = vector.get(calls.center, at)
-        offer(out, i, distance(rows, i, centers, j), j)
+    """Empty the heaps of the block's rows, and set their remembered scores to FAR."""
+    batch = scan.screen.row
+    m = collector.ranked.shape[1]
+    for position in range(r, vector.minimum(r + BLOCK_ROWS, count)):
+        begin_heap(scan.out, scan.rows, vector.get(batch, position))
+    for rank in range(m):
+        vector.store(collector.ranked, r * m + rank * BLOCK_ROWS, vector.block_of(FAR))
+    vector.store(
+        collector.present, r // BLOCK_ROWS, blocks.present_rows(scan.rows, batch, r, count)
+    )
 
 
-@kernel
-def nearest_flat(
-    queue: Array,
-    rows: DenseRows,
-    centers: CenterArray,
-    out: Nearest,
-    packed: PackedCenters,
-    tolerated: float,
-    screen: BlockScreen,
-    calls: CloseCalls,
-    tops: Array,
-    reach: Array,
-    masks: Array,
-) -> tuple[int, int, bool]:
-    """Fill `out`, the nearest first. The queue counts blocks; the counts are as in `assign_flat`.
+@inlined
+def _rank_sets(screen: BlockScreen, span: ScoredSpan, ranked: Array, r: int) -> Any:
+    """Sort the least score of each set of the span's centers into `ranked`, for the block at r.
 
-    `tops` is (blocks, m, BLOCK_ROWS) float32 scratch. `reach` is for each row of a batch, and
-    `masks` for each block.
+    Returns each row's m-th remembered score. Larger sets take less sorting, and they bound the
+    m-th least score closely enough once many centers have been scored.
     """
-    k = len(centers.values)
-    limits = center_limits(screen, packed)
-    scanned = rechecks = first = last = 0
-    while not stopped(queue):
-        if first >= last:
-            first, last = claim_rows(queue, BLOCK_ROWS, len(out.center))
-        if first >= last:
-            break
-        first, count, _ = list_due(None, first, last, screen.row)
+    m = ranked.shape[1]
+    set_size = vector.minimum(vector.maximum(span.scored // (_SETS_PER_RANK * m), 1), SPAN_CENTERS)
+    start = r * m
+    for first in range(0, span.size, set_size):
+        least = vector.block_of(FAR)
+        for slot in range(first, vector.minimum(first + set_size, span.size)):
+            least = vector.minimum(vector.load_block(screen.scores, slot * BLOCK_ROWS), least)
+        for index in range(start, start + m * BLOCK_ROWS, BLOCK_ROWS):  # one step of insertion sort
+            held = vector.load_block(ranked, index)
+            vector.store(ranked, index, vector.minimum(least, held))
+            least = vector.maximum(least, held)
+    return vector.load_block(ranked, start + (m - 1) * BLOCK_ROWS)
+
+
+@implements(flat.collect_span, NearestCollector)
+def _collect_span(
+    collector: NearestCollector, scan: FlatPass, r: int, span: ScoredSpan, keeps_bounds: bool
+) -> None:
+    """A row's reach follows from its m-th remembered score."""
+    screen = scan.screen
+    calls = collector.calls
+    at = blocks.block_start(screen, screen.row, r)
+    reach = blocks.reach_of(screen, at, scan.limits, _rank_sets(screen, span, collector.ranked, r))
+    vector.store(collector.reach, r, reach)
+    present = vector.get(collector.present, r // BLOCK_ROWS)
+    end = vector.get(calls.counts, LISTED)
+    end = close_calls.list_in_reach(screen, span.size, reach, r, present, calls, end)
+    vector.store(calls.counts, LISTED, end)
+
+
+@inlined
+def _measure(scan: FlatPass, calls: CloseCalls, end: int) -> None:
+    """Measure the first `end` close calls by the reference, and offer each to its row's heap."""
+    centers = scan.centers
+    d = centers.values.shape[1]
+    for entry in range(end):
+        later_center = vector.get(calls.center, vector.minimum(entry + ROWS_AHEAD, end - 1))
+        for f in range(0, vector.minimum(d, _PREFETCHED_FEATURES), vector.per_line(centers.values)):
+            vector.prefetch(centers.values, later_center * d + f)
+        i = vector.get(scan.screen.row, vector.get(calls.row, entry))
+        j = vector.get(calls.center, entry)
+        offer(scan.out, i, distance(scan.rows, i, centers, j), j)
+    close_calls.count_measured(calls, end)
+
+
+@implements(flat.reduce_close_calls, NearestCollector)
+def _drop_or_measure(
+    collector: NearestCollector, scan: FlatPass, count: int, is_last: bool
+) -> None:
+    """Later spans shorten the reach, so measuring waits while dropping frees half of the list."""
+    calls = collector.calls
+    end = close_calls.keep_in_reach(calls, vector.get(calls.counts, LISTED), collector.reach)
+    if is_last or 2 * end + MOST_CLOSE_CALLS > calls.row.size:
+        _measure(scan, calls, end)
         end = 0
-        for r in range(count):  # a zero row is at the same distance from all
-            empty_heap(
-                out,
-                vector.get(screen.row, r),
-                np.inf if unit(rows, vector.get(screen.row, r)) else 2.0,
-            )
-        for at in range(0, tops.size, BLOCK_ROWS):
-            vector.store(tops, at, vector.block_of(FAR))
-        for center in range(0, k, SPAN_CENTERS):
-            size = list_span(None, first, screen, packed, center)
-            for r in range(0, count, BLOCK_ROWS):
-                at = block_start(screen, screen.row, r)
-                block = r // BLOCK_ROWS
-                if center == 0:
-                    if not fetch_block(screen, rows, packed, r, count):
-                        return give_up(queue)
-                    vector.store(masks, block, present_rows(rows, screen.row, r, count))
-                score_span(screen, at, packed, size, center)
-                limit = reach_of(
-                    screen, at, limits, _enter_groups(screen, size, center + size, tops, block)
-                )
-                vector.store(reach, r, limit)
-                end = list_in_reach(screen, size, limit, r, vector.get(masks, block), calls, end)
-                is_last = center + size == k and r + BLOCK_ROWS >= count
-                if is_last or end + MOST_CLOSE_CALLS > calls.row.size:
-                    end = keep_in_reach(calls, end, reach)
-                    if is_last or 2 * end + MOST_CLOSE_CALLS > calls.row.size:
-                        _measure(rows, centers, screen.row, calls, end, out)
-                        rechecks += end
-                        end = 0
-            if stopped(queue):
-                return 0, 0, False
-        for r in range(count):
-            sort_heap(out, vector.get(screen.row, r))
-        scanned += count
-        if rechecks > tolerated * scanned + PATIENCE:
-            return give_up(queue)
-    return scanned * k, rechecks, False
+    vector.store(calls.counts, LISTED, end)
+
+
+@implements(flat.finish_batch, NearestCollector)
+def _finish_batch(collector: NearestCollector, scan: FlatPass, count: int) -> None:
+    """Turn each row's heap into a list, the nearest center first."""
+    for position in range(count):
+        sort_heap(scan.out, vector.get(scan.screen.row, position))

@@ -1,65 +1,91 @@
-"""The flat scan: dense rows against all centers, a batch of blocks at a time."""
+"""The flat scan: dense rows against all centers, a batch of blocks at a time.
 
-from fleetmeans_kernels.assign.dense.blocks import (
-    SPAN_CENTERS,
-    BlockScreen,
-    PackedCenters,
-    block_start,
-    center_limits,
-    fetch_block,
-    reach_of,
-    score_span,
-)
-from fleetmeans_kernels.assign.dense.recheck import is_crowded, recheck
+The loop here scores the rows, and a *collector* turns the scores into a result. `labeling.py` has
+the collector for each row's nearest center, and `nearest.py` the one for its m nearest. Each of
+them gives a body to the generic helpers below, in which `r` is the position in the batch of a
+block's first row, and `count` the number of rows in the batch.
+"""
+
+from typing import Any, NamedTuple
+
+from fleetmeans_kernels.assign.dense import blocks
+from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen, PackedCenters
+from fleetmeans_kernels.assign.dense.close_calls import MEASURED, begin_pass, is_nearly_full
 from fleetmeans_kernels.assign.dense.selection import (
     Selection,
-    centers_to_meet,
+    centers_per_row,
     list_due,
     list_span,
     order_centers,
-    set_alarms,
-    thin_scores,
 )
 from fleetmeans_kernels.assign.dense.tolerance import Tolerance, is_exceeded
-from fleetmeans_kernels.assign.dense.vote import (
-    MEASURED,
-    Standings,
-    begin_block,
-    begin_pass,
-    settle_labels,
-    vote,
-)
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
-from fleetmeans_kernels.distance.margins import FAR
-from fleetmeans_kernels.distance.reference import distance
-from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
+from fleetmeans_kernels.runtime.jit import Array, generic
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
 from fleetmeans_kernels.simd import vector
 
 
-@inlined
-def write_labels(batch: Array, standings: Standings, r: int, count: int, labels: Array) -> None:
-    """Finish the labels of the block at r of a batch of `count` rows, and copy them out."""
-    size = vector.minimum(count - r, BLOCK_ROWS)
-    settle_labels(standings, r, size)
-    if vector.get(batch, r + size - 1) - vector.get(batch, r) == BLOCK_ROWS - 1 == size - 1:
-        vector.store(labels, vector.get(batch, r), vector.load_block(standings.label, r))
-    else:
-        for at in range(r, r + size):
-            vector.store(labels, vector.get(batch, at), vector.get(standings.label, at))
+class FlatBuffers(NamedTuple):
+    """What one thread of the flat scan works with."""
+
+    screen: BlockScreen
+    selection: Selection
+    collector: Any  # a `LabelCollector` or a `NearestCollector`
 
 
-@inlined
-def write_squares(
-    rows: DenseRows, centers: CenterArray, batch: Array, count: int, labels: Array, squares: Array
+class FlatPass(NamedTuple):
+    """What a collector is told of the pass."""
+
+    rows: DenseRows
+    centers: CenterArray
+    out: Any  # the result, whose type is the collector's choice
+    packed: PackedCenters
+    limits: Any  # the `center_limits`
+    screen: BlockScreen
+    selection: Selection
+
+
+class ScoredSpan(NamedTuple):
+    """A span whose scores for one block are in `screen.scores`."""
+
+    size: int  # its centers
+    scored: int  # the centers that the block has been scored against, with these included
+    least: Any  # each row's least score in it
+
+
+@generic
+def close_calls_of(collector: Any) -> Any:
+    """Return the collector's list of close calls."""
+
+
+@generic
+def rows_in(collector: Any, out: Any) -> Any:
+    """Return the number of rows that the result `out` is for."""
+
+
+@generic
+def start_block(collector: Any, scan: FlatPass, r: int, count: int, keeps_bounds: bool) -> None:
+    """Reset what is known of the block at r, before its first span."""
+
+
+@generic
+def collect_span(
+    collector: Any, scan: FlatPass, r: int, span: ScoredSpan, keeps_bounds: bool
 ) -> None:
-    """Write the squared distances of a batch's rows to their centers, unless `squares` is empty."""
-    for r in range(count if squares.size else 0):
-        i = vector.get(batch, r)
-        vector.store(squares, i, distance(rows, i, centers, vector.get(labels, i)))
+    """Take in the scores of the block at r for one span, and list its close calls."""
+
+
+@generic
+def reduce_close_calls(collector: Any, scan: FlatPass, count: int, is_last: bool) -> None:
+    """Drop or measure close calls until the list has room again. If `is_last`, empty it."""
+
+
+@generic
+def finish_batch(collector: Any, scan: FlatPass, count: int) -> None:
+    """Write the final results of the batch's rows into `scan.out`."""
 
 
 @kernel
@@ -67,61 +93,53 @@ def assign_flat(
     queue: Array,
     rows: DenseRows,
     centers: CenterArray,
-    labels: Array,
+    out: Any,
     packed: PackedCenters,
-    squares: Array,
     tolerance: Tolerance,
-    selection: Selection,
-    screen: BlockScreen,
-    standings: Standings,
+    buffers: FlatBuffers,
 ) -> tuple[int, int, bool]:
-    """Give each row that is due the label of its nearest center. The queue counts blocks.
+    """Score the selected rows against the selected centers, and have the collector fill `out`.
 
-    Unless it is empty, `squares` gets their squared distances. Returns the distances screened and
-    rechecked, and whether this thread gave up: at a row that is out of range, or beyond its
-    `tolerance`.
+    `out` is the (n,) int32 labels for a `LabelCollector`, and a `Nearest` for a `NearestCollector`.
+    `packed` must be up to date with `centers`. The queue counts blocks.
+
+    Returns the distances screened, those rechecked, and whether this thread gave up. It does so at
+    a row that is out of range, or beyond its `tolerance`, and `out` is then incomplete.
     """
-    k = len(centers.values)
-    limits = center_limits(screen, packed)
+    screen, selection, collector = buffers
+    limits = blocks.center_limits(screen, packed)
+    scan = FlatPass(rows, centers, out, packed, limits, screen, selection)
     order_centers(selection, packed, limits)
-    met = centers_to_meet(selection, k)
-    calls = standings.calls
+    to_score = centers_per_row(selection, len(centers.values))
+    calls = close_calls_of(collector)
     begin_pass(calls)
-    scanned = first = last = 0
+    scanned = 0
+    first = 0
+    last = 0
     while not stopped(queue):
         if first >= last:
-            first, last = claim_rows(queue, BLOCK_ROWS, labels.size)
+            first, last = claim_rows(queue, BLOCK_ROWS, rows_in(collector, out))
         if first >= last:
             break
-        first, count, bounded = list_due(selection, first, last, screen.row)
-        for center in range(0, met, SPAN_CENTERS):
-            size = list_span(selection, first, screen, packed, center)
+        first, count, keeps_bounds = list_due(selection, first, last, screen.row)
+        for scored in range(0, to_score, SPAN_CENTERS):
+            size = list_span(selection, first, screen, packed, scored)
             for r in range(0, count, BLOCK_ROWS):
-                if center == 0:
-                    if not fetch_block(screen, rows, packed, r, count):
+                if scored == 0:
+                    if not blocks.fetch_block(screen, rows, packed, r, count):
                         return give_up(queue)
-                    for lane in range(r, r + BLOCK_ROWS, LANES):
-                        vector.prefetch(labels, vector.get(screen.row, lane))
-                    begin_block(rows, screen.row, standings, r, count)
-                    if bounded:
-                        vector.store(standings.second, r, vector.block_of(FAR))
-                at = block_start(screen, screen.row, r)
-                least = score_span(screen, at, packed, size, center)
-                least = thin_scores(selection, screen, standings, r, size, least)
-                reach = reach_of(
-                    screen, at, limits, vector.minimum(least, vector.load_block(standings.best, r))
-                )
-                vote(screen, standings, r, size, least, reach, bounded)
-                is_last = center + size == met and r + BLOCK_ROWS >= count
-                if is_last or is_crowded(calls):
-                    recheck(rows, centers, screen, limits, packed, standings, count)
+                    start_block(collector, scan, r, count, keeps_bounds)
+                at = blocks.block_start(screen, screen.row, r)
+                least = blocks.score_span(screen, at, packed, size, scored)
+                span = ScoredSpan(size, scored + size, least)
+                collect_span(collector, scan, r, span, keeps_bounds)
+                is_last = span.scored == to_score and r + BLOCK_ROWS >= count
+                if is_last or is_nearly_full(calls):
+                    reduce_close_calls(collector, scan, count, is_last)
             if stopped(queue):
                 return 0, 0, False
-        for r in range(0, count, BLOCK_ROWS):
-            set_alarms(selection, screen, limits, packed.scale, standings, r)
-            write_labels(screen.row, standings, r, count, labels)
-        write_squares(rows, centers, screen.row, count, labels, squares)
+        finish_batch(collector, scan, count)
         scanned += count
         if is_exceeded(tolerance, scanned, 0, vector.get(calls.counts, MEASURED)):
             return give_up(queue)
-    return scanned * met, vector.get(calls.counts, MEASURED), False
+    return scanned * to_score, vector.get(calls.counts, MEASURED), False

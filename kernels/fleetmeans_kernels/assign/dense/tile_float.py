@@ -1,51 +1,51 @@
 """The float32 tile, and the float64 tile for rows so far from the origin that float32 fails.
 
-A word is one feature. A center's words are its features times -2 and then its square, and a block's
-last word is its rows' squares. The float64 tile sums squared differences instead, so its scores are
-whole squared distances.
+A word is one feature here. A packed center c is -2 c, followed by |c|^2. A block is the d features
+of its rows, followed by their |x|^2. The float32 tile sums |c|^2 - 2 x.c. The float64 tile sums
+squared differences instead, so its scores are whole squared distances.
+
+`blocks.py` describes the generic helpers that get their bodies here, and docs/exactness.md derives
+the margins. `at` is the flat index in `screen.blocks` at which a block starts.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.blocks import (
-    LONGEST,
     BlockScreen,
     Float64Blocks,
     FloatBlocks,
     PackedCenters,
-    ask_for_lines,
-    center_limits,
-    lower_terms,
-    make_block,
-    pack_center,
-    reach_of,
-    score_tile,
-    score_within,
-    tile_centers,
-    upper_bound,
 )
-from fleetmeans_kernels.assign.stand_ins import ERROR, FACTS, SQUARE, center_vector
+from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, SQUARE, center_vector
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, prefetch_row, source, unit
-from fleetmeans_kernels.distance.margins import (
-    DOWN,
-    ROUNDING,
-    ROUNDING_F64,
-    TINY,
-    UP,
-)
+from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, ROUNDING_F64, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import generic, implements, inlined
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits
 
+#: How many rows ahead packing prefetches, if the rows lie scattered in memory.
+_SCATTERED_AHEAD = 2 * LANES
+#: How many rows ahead packing prefetches, if the rows are consecutive.
+_CONSECUTIVE_AHEAD = 4 * LANES
+#: For a center at the distance t, one score is off by at most 3 row errors + 2 `relative` t^2 (see
+#: `FloatLimits`). These are the 3 and the 2, each with one more for the rounding of the bound.
+_ROW_ERRORS = 4
+_RELATIVE_ERRORS = 3
+#: A reach compares two scores, so it takes twice the 3 and the 2, and again one more of each.
+_REACH_ROW_ERRORS = 7
+_REACH_RELATIVE_ERRORS = 5
 
-@implements(pack_center, FloatBlocks, Float64Blocks)
+
+@implements(blocks.pack_center, FloatBlocks, Float64Blocks)
 def _pack_float_center(
     screen: BlockScreen, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
+    """Write -2 c and |c|^2 into `packed.words[j]`. The ERROR is only the reference's noise."""
     d = packed.origin.size
     square = 0.0
     for f in range(d):
@@ -57,91 +57,100 @@ def _pack_float_center(
     vector.store(packed.facts, j * FACTS + ERROR, packed.noise)
 
 
-@implements(make_block, FloatBlocks, Float64Blocks)
+@implements(blocks.make_block, FloatBlocks, Float64Blocks)
 def _make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, at: int
 ) -> bool:
+    """Center `LANES` rows at a time, transpose them into the block, and then append |x|^2.
+
+    Lanes past the end of the batch repeat its last row.
+    """
     d = packed.origin.size
     width = screen.centered.shape[1]
     extent = vector.get(screen.row, count - 1) - vector.get(screen.row, 0)
     is_scattered = rows.subset.size > 0 or extent != count - 1
-    for lanes in range(0, BLOCK_ROWS, LANES):
+    for first_lane in range(0, BLOCK_ROWS, LANES):
         for lane in range(LANES):
-            i = vector.get(screen.row, vector.minimum(r + lanes + lane, count - 1))
+            position = r + first_lane + lane
+            i = vector.get(screen.row, vector.minimum(position, count - 1))
             row = source(rows, i)
             factor = unit(rows, i)
             if is_scattered:
-                coming = vector.minimum(r + lanes + lane + 2 * LANES, count - 1)
-                prefetch_row(rows, vector.get(screen.row, coming))
-            else:  # which may be in the next batch
-                prefetch_row(rows, i + 4 * LANES)
+                later = vector.minimum(position + _SCATTERED_AHEAD, count - 1)
+                prefetch_row(rows, vector.get(screen.row, later))
+            else:  # the prefetched row may be in the next batch
+                prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
             center_vector(
                 packed.origin, rows.values, row, factor, packed.scale, screen.centered, lane * width
             )
             vector.store(screen.starts, lane, lane * width)
         for f in range(0, d, LANES):
-            place = at + f * BLOCK_ROWS + lanes
+            target = at + f * BLOCK_ROWS + first_lane
             vector.transpose(
-                screen.centered, screen.starts, 0, f, screen.blocks, place, BLOCK_ROWS, d - f
+                screen.centered, screen.starts, 0, f, screen.blocks, target, BLOCK_ROWS, d - f
             )
     squares = vector.zeros_like(vector.load_block(screen.blocks, at))
     for f in range(d):
         values = vector.load_block(screen.blocks, at + f * BLOCK_ROWS)
         squares = vector.multiply_add(values, values, squares)
     vector.store(screen.blocks, at + d * BLOCK_ROWS, squares)
-    return vector.at_most(squares, LONGEST * LONGEST) == first_bits(BLOCK_ROWS)
+    return vector.at_most(squares, blocks.LONGEST * blocks.LONGEST) == first_bits(BLOCK_ROWS)
 
 
 @inlined
-def _squares(screen: BlockScreen, at: int) -> Any:
+def _row_squares(screen: BlockScreen, at: int) -> Any:
+    """Return |x|^2 for each row of the block."""
     return vector.load_block(screen.blocks, at + (screen.blocks.shape[1] - 1) * BLOCK_ROWS)
 
 
-@implements(score_tile, FloatBlocks)
+@implements(blocks.score_tile, FloatBlocks)
 def _score_tile(
-    screen: FloatBlocks, at: int, packed: PackedCenters, slot: int, used: int, coming: int
+    screen: FloatBlocks, at: int, packed: PackedCenters, slot: int, used: int, ahead: int
 ) -> Any:
+    """Each center's sum starts at |c|^2, and gains x[f] * -2 c[f] for each feature f."""
     words = packed.words
     d = packed.origin.size
-    starts = tile_centers(screen, slot, d + 1)
-    sum0 = vector.block_of(vector.get(words, starts[0] + d))
-    sum1 = vector.block_of(vector.get(words, starts[1] + d))
-    sum2 = vector.block_of(vector.get(words, starts[2] + d))
-    sum3 = vector.block_of(vector.get(words, starts[3] + d))
+    start0, start1, start2, start3 = blocks.tile_centers(screen, slot, d + 1)
+    sum0 = vector.block_of(vector.get(words, start0 + d))
+    sum1 = vector.block_of(vector.get(words, start1 + d))
+    sum2 = vector.block_of(vector.get(words, start2 + d))
+    sum3 = vector.block_of(vector.get(words, start3 + d))
     for f in range(d):
-        ask_for_lines(screen, coming, used, f, 1)
+        blocks.prefetch_part(screen, ahead, used, f, 1)
         values = vector.load_block(screen.blocks, at + f * BLOCK_ROWS)
-        sum0 = vector.multiply_add(values, vector.get(words, starts[0] + f), sum0)
-        sum1 = vector.multiply_add(values, vector.get(words, starts[1] + f), sum1)
-        sum2 = vector.multiply_add(values, vector.get(words, starts[2] + f), sum2)
-        sum3 = vector.multiply_add(values, vector.get(words, starts[3] + f), sum3)
+        sum0 = vector.multiply_add(values, vector.get(words, start0 + f), sum0)
+        sum1 = vector.multiply_add(values, vector.get(words, start1 + f), sum1)
+        sum2 = vector.multiply_add(values, vector.get(words, start2 + f), sum2)
+        sum3 = vector.multiply_add(values, vector.get(words, start3 + f), sum3)
     return sum0, sum1, sum2, sum3
 
 
 @inlined
 def _two_distances(screen: Float64Blocks, at: int, packed: PackedCenters, slot: int) -> Any:
-    """Return a block's squared distances to two centers from a slot on. Two fill the registers."""
+    """Return the block's squared distances to the centers `span[slot : slot + 2]`, as float32.
+
+    The float64 sums of two centers fill the registers.
+    """
     words = packed.words
     d = packed.origin.size
     first = vector.get(screen.span, slot)
     second = vector.get(screen.span, slot + 1)
     zeros = vector.zeros_like(vector.load_block(screen.blocks, at))
-    sum0 = zeros + vector.get(
-        packed.facts, first * FACTS + SQUARE
-    )  # FAR for the center that fills tiles
+    # In a float screen the SQUARE fact is zero for a real center, and FAR for the filler.
+    sum0 = zeros + vector.get(packed.facts, first * FACTS + SQUARE)
     sum1 = zeros + vector.get(packed.facts, second * FACTS + SQUARE)
     for f in range(d):
         values = vector.load_block(screen.blocks, at + f * BLOCK_ROWS)
-        gaps0 = values + vector.get(words, first * (d + 1) + f) * 0.5
+        gaps0 = values + vector.get(words, first * (d + 1) + f) * 0.5  # x - c, as a word is -2 c
         gaps1 = values + vector.get(words, second * (d + 1) + f) * 0.5
         sum0 = vector.multiply_add(gaps0, gaps0, sum0)
         sum1 = vector.multiply_add(gaps1, gaps1, sum1)
     return vector.convert(sum0, np.float32), vector.convert(sum1, np.float32)
 
 
-@implements(score_tile, Float64Blocks)
+@implements(blocks.score_tile, Float64Blocks)
 def _score_float64_tile(
-    screen: Float64Blocks, at: int, packed: PackedCenters, slot: int, used: int, coming: int
+    screen: Float64Blocks, at: int, packed: PackedCenters, slot: int, used: int, ahead: int
 ) -> Any:
     a, b = _two_distances(screen, at, packed, slot)
     c, d = _two_distances(screen, at, packed, slot + 2)
@@ -149,79 +158,82 @@ def _score_float64_tile(
 
 
 class FloatLimits(NamedTuple):
-    """For a center at a distance t, score + squares is within 3 doubt + 2 relative t^2 of t^2.
+    """The error of a float screen. A row's *row error* is `row_share` * |x|^2.
 
-    `_squares_and_doubt` gives the two vectors in that. A float32 score is off by at most
-    slack * (|x|^2 + |c|^2), and |c|^2 <= 2 |x|^2 + 2 t^2.
+    For a center at the distance t, the estimate of t^2 is off by at most
+    3 * row error + 2 * `relative` * t^2. In float32 that is because a score is off by at most
+    `row_share` * (|x|^2 + |c|^2), and |c|^2 <= 2 |x|^2 + 2 t^2.
     """
 
-    slack: float
+    row_share: float
     relative: float
     noise: float  # twice the square of `PackedCenters.noise`
 
 
-@implements(center_limits, FloatBlocks)
+@implements(blocks.center_limits, FloatBlocks)
 def _center_limits(screen: FloatBlocks, packed: PackedCenters) -> FloatLimits:
-    slack = (2 * packed.origin.size + 16) * ROUNDING
-    return FloatLimits(slack, slack, 2 * vector.squared(packed.noise))
+    """A score takes two roundings for each feature, and fewer than 16 around its sum."""
+    share = (2 * packed.origin.size + 16) * ROUNDING
+    return FloatLimits(share, share, 2 * vector.squared(packed.noise))
 
 
-@implements(center_limits, Float64Blocks)
+@implements(blocks.center_limits, Float64Blocks)
 def _float64_center_limits(screen: Float64Blocks, packed: PackedCenters) -> FloatLimits:
+    """The row error is from subtracting the origin, and the rest from the sum and from float32."""
+    row_share = 16 * vector.squared(ROUNDING_F64) / ROUNDING
     relative = 8 * ROUNDING + packed.origin.size * ROUNDING_F64
-    return FloatLimits(
-        16 * vector.squared(ROUNDING_F64) / ROUNDING, relative, 2 * vector.squared(packed.noise)
-    )
+    return FloatLimits(row_share, relative, 2 * vector.squared(packed.noise))
 
 
 @generic
-def _squares_and_doubt(screen: BlockScreen, at: int, limits: FloatLimits) -> Any:
-    """Return what a block's scores lack to be squared distances, and slack * |x|^2."""
+def _row_terms(screen: BlockScreen, at: int, limits: FloatLimits) -> Any:
+    """Return for each row what a score lacks to be a squared distance, and the row error."""
 
 
-@implements(_squares_and_doubt, FloatBlocks)
+@implements(_row_terms, FloatBlocks)
 def _float32_terms(screen: FloatBlocks, at: int, limits: FloatLimits) -> Any:
-    return _squares(screen, at), _squares(screen, at) * limits.slack
+    squares = _row_squares(screen, at)
+    return squares, squares * limits.row_share
 
 
-@implements(_squares_and_doubt, Float64Blocks)
+@implements(_row_terms, Float64Blocks)
 def _float64_terms(screen: Float64Blocks, at: int, limits: FloatLimits) -> Any:
-    return vector.block_of(np.float32(0)), vector.convert(
-        _squares(screen, at) * limits.slack, np.float32
-    )
+    row_error = vector.convert(_row_squares(screen, at) * limits.row_share, np.float32)
+    return vector.block_of(np.float32(0)), row_error
 
 
-@implements(reach_of, FloatBlocks, Float64Blocks)
+@implements(blocks.reach_of, FloatBlocks, Float64Blocks)
 def _reach_of(screen: BlockScreen, at: int, limits: FloatLimits, best: Any) -> Any:
-    squares, doubt = _squares_and_doubt(screen, at, limits)
-    margin = vector.multiply_add(doubt, 7, limits.noise)
-    return best + vector.multiply_add(
-        vector.maximum(best + squares, 0), 5 * limits.relative, margin
-    )
+    """Return `best` plus the errors of two scores at the distance that `best` estimates."""
+    squares, row_error = _row_terms(screen, at, limits)
+    margin = vector.multiply_add(row_error, _REACH_ROW_ERRORS, limits.noise)
+    estimate = vector.maximum(best + squares, 0)
+    return best + vector.multiply_add(estimate, _REACH_RELATIVE_ERRORS * limits.relative, margin)
 
 
-@implements(score_within, FloatBlocks, Float64Blocks)
+@implements(blocks.score_within, FloatBlocks, Float64Blocks)
 def _score_within(screen: BlockScreen, at: int, limits: FloatLimits, square: Any) -> Any:
-    squares, doubt = _squares_and_doubt(screen, at, limits)
-    most = vector.multiply_add(square, 1 + 3 * limits.relative, limits.noise)
-    return vector.multiply_add(doubt, 4, most - squares)
+    """Return the exact score at the squared distance `square`, plus the error of one score."""
+    squares, row_error = _row_terms(screen, at, limits)
+    most = vector.multiply_add(square, 1 + _RELATIVE_ERRORS * limits.relative, limits.noise)
+    return vector.multiply_add(row_error, _ROW_ERRORS, most - squares)
 
 
-@implements(upper_bound, FloatBlocks, Float64Blocks)
+@implements(blocks.upper_bound, FloatBlocks, Float64Blocks)
 def _upper_bound(screen: BlockScreen, at: int, limits: FloatLimits, score: Any) -> Any:
-    squares, doubt = _squares_and_doubt(screen, at, limits)
-    estimate = vector.root(vector.maximum(vector.multiply_add(doubt, 4, score + squares), 0))
-    factor = UP / vector.root(vector.maximum(1 - 3 * limits.relative, TINY))
+    """Solve the inequality of `FloatLimits` for the greatest t, and add the reference's noise."""
+    squares, row_error = _row_terms(screen, at, limits)
+    most = vector.multiply_add(row_error, _ROW_ERRORS, score + squares)
+    estimate = vector.root(vector.maximum(most, 0))
+    factor = UP / vector.root(vector.maximum(1 - _RELATIVE_ERRORS * limits.relative, TINY))
     return vector.multiply_add(estimate, factor, 2 * vector.root(limits.noise))
 
 
-@implements(lower_terms, FloatBlocks, Float64Blocks)
+@implements(blocks.lower_terms, FloatBlocks, Float64Blocks)
 def _lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
-    limits = center_limits(screen, packed)
-    squares, doubt = _squares_and_doubt(screen, at, limits)
-    factor = np.float32(DOWN / vector.root(1 + 3 * limits.relative))
-    return (
-        vector.multiply_add(doubt, -4, squares),
-        factor,
-        vector.block_of(np.float32(vector.root(limits.noise))),
-    )
+    """The terms solve the inequality of `FloatLimits` for the least t."""
+    limits = blocks.center_limits(screen, packed)
+    squares, row_error = _row_terms(screen, at, limits)
+    least_squares = vector.multiply_add(row_error, -_ROW_ERRORS, squares)
+    factor = np.float32(DOWN / vector.root(1 + _RELATIVE_ERRORS * limits.relative))
+    return least_squares, factor, vector.block_of(np.float32(vector.root(limits.noise)))

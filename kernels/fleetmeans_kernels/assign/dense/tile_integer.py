@@ -1,251 +1,258 @@
-"""The int8 and int16 tiles.
+"""The int8 and int16 tiles, and the packing of rows and centers for them.
 
-After an int8 center's words come those that cancel the rows' offset.
+A tile sums the exact dot products of the rows' and the centers' integer codes, and scales them into
+scores. `packing.py` defines codes, words, runs and facts, and `blocks.py` describes the generic
+helpers that get their bodies here. A block is its rows' words, and then their `FACTS` facts. The
+words of an int8 center are followed by its *corrections*, which cancel the `OFFSET` that has been
+added to the codes of the rows.
+
+`r` is the position of a row in the batch, `at` the flat index in `screen.blocks` at which a block
+starts, and `slot` the position in the span of a tile's first center.
 """
 
 from typing import Any
 
 import numpy as np
 
+from fleetmeans_kernels.assign.dense import blocks, packing
 from fleetmeans_kernels.assign.dense.blocks import (
-    LONGEST,
     BlockScreen,
     Int8Blocks,
     Int16Blocks,
     PackedCenters,
-    ask_for_lines,
-    make_block,
-    pack_center,
-    score_tile,
-    tile_centers,
 )
-from fleetmeans_kernels.assign.stand_ins import (
-    CENTER_LIMITS,
-    ERROR,
-    FACTS,
-    OFFSET,
-    ROW_LIMITS,
-    SHORT_SUMS,
-    SQUARE,
-    STEP,
-    WORDS,
-    cancellation,
-    center_vector,
-    int8_step,
-    int16_step,
-    store_row_facts,
-    write_int8,
-    write_int16,
-)
+from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, RUN_WORDS, SQUARE, STEP, Upcoming
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd import vector
 
-
-@inlined
-def _center_in_hand(
-    screen: BlockScreen, packed: PackedCenters, centers: CenterArray, j: int
-) -> None:
-    unit = center_unit(centers, j)
-    center_vector(packed.origin, centers.values, j, unit, packed.scale, screen.centered, 0)
+#: A row whose error is above this, or is NaN, is out of range.
+_LARGEST_ERROR = float(blocks.LONGEST) * 2.0**-16
 
 
 @inlined
-def _store_center_facts(
-    packed: PackedCenters, j: int, step: np.float32, square: float, error: float
-) -> None:
-    vector.store(packed.facts, j * FACTS + STEP, step)
-    vector.store(packed.facts, j * FACTS + SQUARE, square)
-    vector.store(packed.facts, j * FACTS + ERROR, error + packed.noise)
+def _load_center(screen: BlockScreen, packed: PackedCenters, centers: CenterArray, j: int) -> None:
+    """Write center j, less the origin and scaled, into the first row of `screen.centered`."""
+    factor = center_unit(centers, j)
+    packing.center_vector(
+        packed.origin, centers.values, j, factor, packed.scale, screen.centered, 0
+    )
 
 
-@implements(pack_center, Int8Blocks)
+@implements(blocks.pack_center, Int8Blocks)
 def _pack_int8_center(
     screen: Int8Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
-    _center_in_hand(screen, packed, centers, center)
+    """Write the center's codes and facts, and a correction for each run or one for all runs."""
+    _load_center(screen, packed, centers, center)
     words = packed.words
     width = screen.packed.shape[1]
     centered = screen.centered
-    at = j * words.shape[1]
-    step = int8_step(centered, 0, CENTER_LIMITS)
-    cancel = 0
-    square, error = write_int8(centered, 0, step, 0, words, at, centered, 0)
-    _store_center_facts(packed, j, step, square, error)
-    for run in range(width // WORDS):  # long sums need only the total, in the first of them
-        cancel = cancellation(words, at + run * WORDS) + (0 if SHORT_SUMS else cancel)
-        vector.store(words, at + width + run * SHORT_SUMS, cancel)
+    start = j * words.shape[1]
+    step = packing.int8_step(centered, 0, packing.CENTER_LIMITS)
+    nothing = Upcoming(centered, 0)  # which is in the cache already
+    square, error = packing.write_int8(centered, 0, step, 0, words, start, nothing)
+    packing.store_facts(packed.facts, j, step, square, error + packed.noise)
+    total = 0
+    for run in range(width // RUN_WORDS):
+        correction = packing.offset_correction(words, start + run * RUN_WORDS)
+        if packing.SHORT_SUMS:
+            vector.store(words, start + width + run, correction)
+        else:
+            total += correction
+            vector.store(words, start + width, total)
 
 
-@implements(pack_center, Int16Blocks)
+@implements(blocks.pack_center, Int16Blocks)
 def _pack_int16_center(
     screen: Int16Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
-    _center_in_hand(screen, packed, centers, center)
+    _load_center(screen, packed, centers, center)
     centered = screen.centered
-    step = int16_step(screen.centered, 0)
-    square, error = write_int16(
-        centered, 0, step, packed.words, j * packed.words.shape[1], centered, 0
-    )
-    _store_center_facts(packed, j, step, square, error)
+    start = j * packed.words.shape[1]
+    step = packing.int16_step(centered, 0)
+    nothing = Upcoming(centered, 0)  # which is in the cache already
+    square, error = packing.write_int16(centered, 0, step, packed.words, start, nothing)
+    packing.store_facts(packed.facts, j, step, square, error + packed.noise)
 
 
 @generic
-def _row_step(screen: BlockScreen, at: int) -> Any:
-    """Return the step for the row at an offset of `centered`."""
+def _row_step(screen: BlockScreen, start: int) -> Any:
+    """Return the step for the row that starts at the flat index `start` of `screen.centered`."""
 
 
 @generic
 def _write_row(
-    screen: BlockScreen, at: int, step: np.float32, word: int, later: Array, coming: int
+    screen: BlockScreen, start: int, step: np.float32, word: int, upcoming: Upcoming
 ) -> Any:
-    """Write its codes from `packed[word]` on, and return its square and its error."""
+    """Pack the row at the flat index `start` of `screen.centered`. Return its square and error.
+
+    Its codes go into `screen.packed`, from the flat index `word` on.
+    """
 
 
 @implements(_row_step, Int8Blocks)
-def _int8_row_step(screen: Int8Blocks, at: int) -> np.float32:
-    return int8_step(screen.centered, at, ROW_LIMITS)
+def _int8_row_step(screen: Int8Blocks, start: int) -> np.float32:
+    return packing.int8_step(screen.centered, start, packing.ROW_LIMITS)
 
 
 @implements(_row_step, Int16Blocks)
-def _int16_row_step(screen: Int16Blocks, at: int) -> np.float32:
-    return int16_step(screen.centered, at)
+def _int16_row_step(screen: Int16Blocks, start: int) -> np.float32:
+    return packing.int16_step(screen.centered, start)
 
 
 @implements(_write_row, Int8Blocks)
 def _write_int8_row(
-    screen: Int8Blocks, at: int, step: np.float32, word: int, later: Array, coming: int
+    screen: Int8Blocks, start: int, step: np.float32, word: int, upcoming: Upcoming
 ) -> Any:
-    return write_int8(screen.centered, at, step, OFFSET, screen.packed, word, later, coming)
+    return packing.write_int8(
+        screen.centered, start, step, packing.OFFSET, screen.packed, word, upcoming
+    )
 
 
 @implements(_write_row, Int16Blocks)
 def _write_int16_row(
-    screen: Int16Blocks, at: int, step: np.float32, word: int, later: Array, coming: int
+    screen: Int16Blocks, start: int, step: np.float32, word: int, upcoming: Upcoming
 ) -> Any:
-    return write_int16(screen.centered, at, step, screen.packed, word, later, coming)
+    return packing.write_int16(screen.centered, start, step, screen.packed, word, upcoming)
 
 
 @inlined
-def _place(screen: BlockScreen, r: int) -> int:
+def _entry_of(screen: BlockScreen, r: int) -> int:
+    """Return the index in `screen.packed` and `screen.facts` for the batch's row r.
+
+    A kept row has an entry to itself. Any other row borrows the thread's entry for its lane.
+    """
     i = vector.get(screen.row, r)
-    return i if i < screen.kept else screen.spare + (r & (BLOCK_ROWS - 1))
+    return i if i < screen.kept_rows else screen.own_entry + (r & (BLOCK_ROWS - 1))
+
+
+@inlined
+def _row_start(screen: BlockScreen, rows: DenseRows, r: int, count: int, d: int) -> int:
+    """Return the flat index in `rows.values` of the batch's row r, or else of its last row."""
+    return source(rows, vector.get(screen.row, vector.minimum(r, count - 1))) * d
 
 
 @inlined
 def _pack_rows(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, first: int, last: int, count: int
 ) -> bool:
-    """Pack up to LANES of the batch's rows, and tell whether they are in range.
+    """Pack the batch's rows from `first` up to `last` into `screen.packed` and `screen.facts`.
 
-    Each step is a loop of its own, so that the CPU overlaps the rows' long chains of operations.
-    Both loops ask for coming rows, or memory would be idle half of the time.
+    They are `LANES` at most, and the batch has `count` rows. Returns whether they are in range.
+
+    One loop finds all steps and another writes all codes, so that the CPU overlaps the rows' long
+    chains of operations. Both prefetch later rows, or memory would be idle half of the time.
     """
     size = screen.centered.shape[1]
     d = packed.origin.size
-    fine = True
+    in_range = True
     for r in range(first, last):
         i = vector.get(screen.row, r)
-        at = (r - first) * size
-        center_vector(
-            packed.origin,
-            rows.values,
-            source(rows, i),
-            unit(rows, i),
-            packed.scale,
-            screen.centered,
-            at,
+        row = source(rows, i)
+        start = (r - first) * size
+        packing.center_vector(
+            packed.origin, rows.values, row, unit(rows, i), packed.scale, screen.centered, start
         )
-        coming = source(rows, vector.get(screen.row, vector.minimum(r + LANES // 2, count - 1))) * d
+        later = _row_start(screen, rows, r + LANES // 2, count, d)
         for f in range(0, d, vector.per_line(rows.values)):
-            vector.prefetch(rows.values, coming + f)
-        vector.store(screen.facts, _place(screen, r) * FACTS + STEP, _row_step(screen, at))
+            vector.prefetch(rows.values, later + f)
+        vector.store(screen.facts, _entry_of(screen, r) * FACTS + STEP, _row_step(screen, start))
     for r in range(first, last):
-        place = _place(screen, r)
-        coming = source(
-            rows, vector.get(screen.row, vector.minimum(last + (r - first) // 2, count - 1))
-        )
-        step = vector.get(screen.facts, place * FACTS + STEP)
-        word = place * screen.packed.shape[1]
-        square, error = _write_row(screen, (r - first) * size, step, word, rows.values, coming * d)
-        store_row_facts(screen.facts, place, step, square, error)
-        fine &= error <= LONGEST * 2.0**-16
-    return fine
+        entry = _entry_of(screen, r)
+        later = _row_start(screen, rows, last + (r - first) // 2, count, d)
+        step = vector.get(screen.facts, entry * FACTS + STEP)
+        start = (r - first) * size
+        word = entry * screen.packed.shape[1]
+        square, error = _write_row(screen, start, step, word, Upcoming(rows.values, later))
+        packing.store_facts(screen.facts, entry, -2 * step, square, error)  # the -2 of -2 x.c
+        in_range &= error <= _LARGEST_ERROR
+    return in_range
 
 
 @inlined
-def _ask_for_kept(screen: BlockScreen, first: int, count: int, word: int) -> None:
-    """Ask for one line of up to LANES rows from `first` on, as far as they stay packed."""
-    for r in range(first, vector.minimum(first + LANES, count) if screen.kept else 0):
-        place = vector.minimum(vector.get(screen.row, r), screen.kept)
-        vector.prefetch(screen.packed, place * screen.packed.shape[1] + word)
+def _prefetch_kept(screen: BlockScreen, first: int, count: int, word: int) -> None:
+    """Prefetch the kept codes of the batch's next `LANES` rows from position `first` on.
+
+    It takes one cache line of each, from `word` on. The batch has `count` rows.
+    """
+    if not screen.kept_rows:
+        return
+    for r in range(first, vector.minimum(first + LANES, count)):
+        entry = vector.minimum(vector.get(screen.row, r), screen.kept_rows)
+        vector.prefetch(screen.packed, entry * screen.packed.shape[1] + word)
 
 
-@implements(make_block, Int8Blocks, Int16Blocks)
+@implements(blocks.make_block, Int8Blocks, Int16Blocks)
 def _make_block(
-    screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, start: int
+    screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, at: int
 ) -> bool:
+    """Pack `LANES` rows at a time unless all are kept, and transpose them into the block."""
     words = screen.blocks.shape[1] - FACTS
-    fine = True
+    in_range = True
     for first in range(r, vector.minimum(r + BLOCK_ROWS, count), LANES):
-        at = start + first - r
+        lanes_at = at + first - r  # where these rows' lanes begin in the block's first vector
         last = vector.minimum(first + LANES, count)
-        ready = vector.get(screen.row, last - 1) < screen.kept
-        for ahead in range(0, FACTS * LANES, LANES):
-            vector.prefetch(
-                screen.facts, (vector.get(screen.row, first) + STREAM_AHEAD) * FACTS + ahead
-            )
-        for row in range(first, last):
-            ready &= vector.get_bits(screen.facts, _place(screen, row) * FACTS + ERROR) != 0
-        if not ready:
-            fine &= _pack_rows(screen, rows, packed, first, last, count)
+        are_packed = vector.get(screen.row, last - 1) < screen.kept_rows
+        later_facts = (vector.get(screen.row, first) + STREAM_AHEAD) * FACTS
+        for line in range(0, FACTS * LANES, LANES):
+            vector.prefetch(screen.facts, later_facts + line)
+        for position in range(first, last):
+            entry = _entry_of(screen, position)
+            are_packed &= vector.get_bits(screen.facts, entry * FACTS + ERROR) != 0
+        if not are_packed:
+            in_range &= _pack_rows(screen, rows, packed, first, last, count)
         for lane in range(last - first):
-            place = _place(screen, first + lane)
-            vector.store(screen.starts, lane, place * screen.packed.shape[1])
+            entry = _entry_of(screen, first + lane)
+            vector.store(screen.starts, lane, entry * screen.packed.shape[1])
             for fact in range(FACTS):
-                bits = vector.get_bits(screen.facts, place * FACTS + fact)
-                vector.store(screen.blocks, at + (words + fact) * BLOCK_ROWS + lane, bits)
+                bits = vector.get_bits(screen.facts, entry * FACTS + fact)
+                vector.store(screen.blocks, lanes_at + (words + fact) * BLOCK_ROWS + lane, bits)
         for word in range(0, words, LANES):
-            place = at + word * BLOCK_ROWS
-            _ask_for_kept(screen, last, count, word)
+            target = lanes_at + word * BLOCK_ROWS
+            _prefetch_kept(screen, last, count, word)
             vector.transpose(
                 screen.packed,
                 screen.starts,
                 0,
                 word,
                 screen.blocks,
-                place,
+                target,
                 BLOCK_ROWS,
                 words - word,
             )
-    return fine
+    return in_range
 
 
 @inlined
-def fact_place(screen: BlockScreen, at: int, fact: int) -> int:
-    """Return where one of the facts of the block at an offset lies in `blocks`."""
+def fact_offset(screen: BlockScreen, at: int, fact: int) -> int:
+    """Return the flat index in `screen.blocks` of the block's STEP, SQUARE or ERROR vector."""
     return at + (screen.blocks.shape[1] - FACTS + fact) * BLOCK_ROWS
 
 
 @inlined
 def block_fact(screen: BlockScreen, at: int, fact: int) -> Any:
-    """Return one of the facts of the block at an offset, with a lane for each row."""
-    place = fact_place(screen, at, fact)
-    return vector.reinterpret(vector.load_block(screen.blocks, place), np.float32)
+    """Return the block's STEP, SQUARE or ERROR as float32, with a lane for each row."""
+    bits = vector.load_block(screen.blocks, fact_offset(screen, at, fact))
+    return vector.reinterpret(bits, np.float32)
+
+
+# In the int8 tile, `words` is `PackedCenters.words`, and `starts` has the flat indices at which the
+# tile's four centers start in it. Sums and dot products come as four vectors, one for each center.
 
 
 @inlined
 def _add_run(screen: Int8Blocks, at: int, words: Array, starts: Any, first: int, sums: Any) -> Any:
-    """Add to four centers' sums their products with a block, over the run from word `first` on."""
+    """Return `sums` plus the tile's dot products over the run that starts at word `first`."""
     runs = starts[0] + first, starts[1] + first, starts[2] + first, starts[3] + first
     return vector.add_run_products(sums, screen.blocks, at + first * BLOCK_ROWS, words, runs)
 
 
 @inlined
-def _cancellations(words: Array, starts: Any, word: int) -> Any:
-    """Return the sums that four centers start from: a word of each, in all lanes."""
+def _corrections(words: Array, starts: Any, word: int) -> Any:
+    """Return the sums to start from: each center's correction at `word`, repeated in all lanes."""
     return (
         vector.block_of(np.int32(vector.get(words, starts[0] + word))),
         vector.block_of(np.int32(vector.get(words, starts[1] + word))),
@@ -255,115 +262,131 @@ def _cancellations(words: Array, starts: Any, word: int) -> Any:
 
 
 @inlined
-def _in_one_go(screen: Int8Blocks, at: int, words: Array, slot: int, used: int, coming: int) -> Any:
-    starts = tile_centers(screen, slot, words.shape[1])
+def _dots_by_long_sums(
+    screen: Int8Blocks, at: int, words: Array, slot: int, used: int, ahead: int
+) -> Any:
+    """Return the tile's dot products, on a CPU that sums int8 products in 32 bits."""
+    starts = blocks.tile_centers(screen, slot, words.shape[1])
     width = screen.packed.shape[1]
-    sums = _cancellations(words, starts, width)
-    for first in range(0, width, WORDS):
-        ask_for_lines(screen, coming, used, first, WORDS)
+    sums = _corrections(words, starts, width)
+    for first in range(0, width, RUN_WORDS):
+        blocks.prefetch_part(screen, ahead, used, first, RUN_WORDS)
         sums = _add_run(screen, at, words, starts, first, sums)
     return sums
 
 
 @inlined
 def _run_dots(screen: Int8Blocks, at: int, words: Array, starts: Any, run: int) -> Any:
-    """Return the dot products over one run, widened from their 16-bit sums."""
-    sums = _cancellations(words, starts, screen.packed.shape[1] + run)
-    sums = _add_run(screen, at, words, starts, run * WORDS, sums)
-    return (
-        vector.widen(sums[0]),
-        vector.widen(sums[1]),
-        vector.widen(sums[2]),
-        vector.widen(sums[3]),
-    )
+    """Return the tile's dot products over one run, widened from their 16-bit sums."""
+    sums = _corrections(words, starts, screen.packed.shape[1] + run)
+    sum0, sum1, sum2, sum3 = _add_run(screen, at, words, starts, run * RUN_WORDS, sums)
+    return vector.widen(sum0), vector.widen(sum1), vector.widen(sum2), vector.widen(sum3)
 
 
 @inlined
-def _with_stored(screen: Int8Blocks, slot: int, dots: Any) -> Any:
+def _plus_stored(screen: Int8Blocks, slot: int, dots: Any) -> Any:
+    """Return `dots` plus the int32 sums whose bits are stored in `screen.scores[slot]`."""
     return vector.reinterpret(vector.load_block(screen.scores, slot * BLOCK_ROWS), np.int32) + dots
 
 
 @inlined
-def _run_by_run(
-    screen: Int8Blocks, at: int, words: Array, slot: int, used: int, coming: int
+def _dots_by_short_sums(
+    screen: Int8Blocks, at: int, words: Array, slot: int, used: int, ahead: int
 ) -> Any:
-    """The sums so far wait in `scores`, since a run fills the registers."""
-    starts = tile_centers(screen, slot, words.shape[1])
-    ask_for_lines(screen, coming, used, 0, WORDS)
+    """Return the tile's dot products, on a CPU that sums int8 products in 16 bits.
+
+    One run fills the registers, so the sums of the earlier runs wait in `screen.scores`.
+    """
+    starts = blocks.tile_centers(screen, slot, words.shape[1])
+    blocks.prefetch_part(screen, ahead, used, 0, RUN_WORDS)
     dots = _run_dots(screen, at, words, starts, 0)
-    for run in range(1, screen.packed.shape[1] // WORDS):
+    for run in range(1, screen.packed.shape[1] // RUN_WORDS):
         for center in range(used):
             waiting = vector.reinterpret(dots[center], np.float32)
             vector.store(screen.scores, (slot + center) * BLOCK_ROWS, waiting)
-        ask_for_lines(screen, coming, used, run * WORDS, WORDS)
-        more = _run_dots(screen, at, words, starts, run)
+        blocks.prefetch_part(screen, ahead, used, run * RUN_WORDS, RUN_WORDS)
+        more0, more1, more2, more3 = _run_dots(screen, at, words, starts, run)
         dots = (
-            _with_stored(screen, slot, more[0]),
-            _with_stored(screen, slot + 1, more[1]),
-            _with_stored(screen, slot + 2, more[2]),
-            _with_stored(screen, slot + 3, more[3]),
+            _plus_stored(screen, slot, more0),
+            _plus_stored(screen, slot + 1, more1),
+            _plus_stored(screen, slot + 2, more2),
+            _plus_stored(screen, slot + 3, more3),
         )
     return dots
 
 
 @generic
-def _whole_dots(
-    screen: BlockScreen, at: int, words: Array, slot: int, used: int, coming: int
-) -> Any:
-    """Return the dot products of the block at an offset with a tile's four centers."""
+def _tile_dots(screen: BlockScreen, at: int, words: Array, slot: int, used: int, ahead: int) -> Any:
+    """Return the int32 dot products of the block's codes with those of a tile's four centers.
+
+    `used` and `ahead` are those of `score_tile`.
+    """
 
 
-implements(_whole_dots, Int8Blocks)((_run_by_run if SHORT_SUMS else _in_one_go).function)
+_int8_dots = _dots_by_short_sums if packing.SHORT_SUMS else _dots_by_long_sums
+implements(_tile_dots, Int8Blocks)(_int8_dots.function)
 
 
-@implements(_whole_dots, Int16Blocks)
+@implements(_tile_dots, Int16Blocks)
 def _int16_dots(
-    screen: Int16Blocks, at: int, words: Array, slot: int, used: int, coming: int
+    screen: Int16Blocks, at: int, words: Array, slot: int, used: int, ahead: int
 ) -> Any:
-    starts = tile_centers(screen, slot, words.shape[1])
-    sum0 = sum1 = sum2 = sum3 = vector.block_of(np.int32(0))
+    start0, start1, start2, start3 = blocks.tile_centers(screen, slot, words.shape[1])
+    sum0 = vector.block_of(np.int32(0))
+    sum1 = vector.block_of(np.int32(0))
+    sum2 = vector.block_of(np.int32(0))
+    sum3 = vector.block_of(np.int32(0))
     for word in range(screen.blocks.shape[1] - FACTS):
-        ask_for_lines(screen, coming, used, word, 1)
+        blocks.prefetch_part(screen, ahead, used, word, 1)
         codes = vector.load_block(screen.blocks, at + word * BLOCK_ROWS)
-        sum0 = vector.add_pair_products(sum0, codes, vector.get(words, starts[0] + word))
-        sum1 = vector.add_pair_products(sum1, codes, vector.get(words, starts[1] + word))
-        sum2 = vector.add_pair_products(sum2, codes, vector.get(words, starts[2] + word))
-        sum3 = vector.add_pair_products(sum3, codes, vector.get(words, starts[3] + word))
+        sum0 = vector.add_pair_products(sum0, codes, vector.get(words, start0 + word))
+        sum1 = vector.add_pair_products(sum1, codes, vector.get(words, start1 + word))
+        sum2 = vector.add_pair_products(sum2, codes, vector.get(words, start2 + word))
+        sum3 = vector.add_pair_products(sum3, codes, vector.get(words, start3 + word))
     return sum0, sum1, sum2, sum3
 
 
 @inlined
-def _scores(dots: Any, steps: Any, facts: Array, at: int) -> Any:
-    products = vector.convert(dots, np.float32) * vector.get(facts, at + STEP)
-    return vector.multiply_add(products, steps, vector.get(facts, at + SQUARE))
+def _scores(dots: Any, row_steps: Any, facts: Array, start: int) -> Any:
+    """Return |c|^2 - 2 x.c from the dot products of a block's codes with one center's.
+
+    The center's facts begin at the flat index `start`. `row_steps` include the factor -2.
+    """
+    products = vector.convert(dots, np.float32) * vector.get(facts, start + STEP)
+    return vector.multiply_add(products, row_steps, vector.get(facts, start + SQUARE))
 
 
-@implements(score_tile, Int8Blocks, Int16Blocks)
+@implements(blocks.score_tile, Int8Blocks, Int16Blocks)
 def _score_tile(
-    screen: BlockScreen, at: int, packed: PackedCenters, slot: int, used: int, coming: int
+    screen: BlockScreen, at: int, packed: PackedCenters, slot: int, used: int, ahead: int
 ) -> Any:
-    dots = _whole_dots(screen, at, packed.words, slot, used, coming)
-    known = tile_centers(screen, slot, FACTS)
-    steps = block_fact(screen, at, STEP)
-    facts = packed.facts
-    a = _scores(dots[0], steps, facts, known[0])
-    b = _scores(dots[1], steps, facts, known[1])
-    return a, b, _scores(dots[2], steps, facts, known[2]), _scores(dots[3], steps, facts, known[3])
+    dots0, dots1, dots2, dots3 = _tile_dots(screen, at, packed.words, slot, used, ahead)
+    start0, start1, start2, start3 = blocks.tile_centers(screen, slot, FACTS)
+    row_steps = block_fact(screen, at, STEP)
+    return (
+        _scores(dots0, row_steps, packed.facts, start0),
+        _scores(dots1, row_steps, packed.facts, start1),
+        _scores(dots2, row_steps, packed.facts, start2),
+        _scores(dots3, row_steps, packed.facts, start3),
+    )
 
 
 @inlined
 def score_pair(screen: Int16Blocks, r: int, packed: PackedCenters, j: int) -> Any:
-    """Return the tile's score for one center and row r of the block that was packed last."""
+    """Return the score that the tile would give center j for the row in lane r of a block.
+
+    It reads the row from `screen.packed`, so the block must be the one that was packed last.
+    """
     width = screen.packed.shape[1]
-    place = _place(screen, r)
+    entry = _entry_of(screen, r)
     whole = width & -LANES
     sums = vector.splat(np.int32(0))
     for word in range(0, whole, LANES):
-        codes = vector.load(screen.packed, place * width + word)
+        codes = vector.load(screen.packed, entry * width + word)
         sums = vector.add_pair_products(sums, codes, vector.load(packed.words, j * width + word))
     if whole < width:
-        codes = vector.first_of(vector.load(screen.packed, place * width + whole), width - whole)
+        codes = vector.first_of(vector.load(screen.packed, entry * width + whole), width - whole)
         sums = vector.add_pair_products(sums, codes, vector.load(packed.words, j * width + whole))
     product = np.float32(vector.total(sums)) * vector.get(packed.facts, j * FACTS + STEP)
-    step = vector.get(screen.facts, place * FACTS + STEP)
-    return vector.multiply_add(product, step, vector.get(packed.facts, j * FACTS + SQUARE))
+    row_step = vector.get(screen.facts, entry * FACTS + STEP)
+    return vector.multiply_add(product, row_step, vector.get(packed.facts, j * FACTS + SQUARE))

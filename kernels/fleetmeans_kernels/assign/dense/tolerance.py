@@ -5,24 +5,29 @@ from typing import NamedTuple
 from fleetmeans_kernels.distance.margins import PATIENCE
 from fleetmeans_kernels.runtime.jit import inlined
 
-#: Rows that a thread allows for beyond those it has seen, when it judges what the heads leave.
-_HEAD_PATIENCE = 256
-#: How many times more is tolerated after the early rows.
+#: Rows that are added to a thread's count in the limit on screened distances, so that a few
+#: unusual rows at the start do not end the pass.
+_EXTRA_ROWS = 256
+#: The factor by which both limits grow after the early rows.
 _LATE_FACTOR = 4
 
 
 class Tolerance(NamedTuple):
-    """What a thread puts up with, for each row that it has scanned."""
+    """The limits on a thread's work, as averages over the rows that it has scanned."""
 
-    rechecks: float
-    centers: float  # those that heads leave
-    early_rows: float  # after so many it puts up with more, since giving up wastes their work
+    rechecks: float  # reference distances for each row
+    centers: float  # for each row, the centers that heads fail to rule out
+    early_rows: float  # after this many rows the limits grow, since giving up wastes those rows
 
 
 @inlined
 def is_exceeded(tolerance: Tolerance, rows: int, screened: int, rechecked: int) -> bool:
-    """Tell whether a thread has screened or rechecked too many distances for so many rows."""
+    """Tell whether a thread should give up, given its counts since the pass began.
+
+    It has scanned `rows` rows, scored `screened` pairs of a row and a center that heads have left,
+    and measured `rechecked` reference distances.
+    """
     factor = 1 if rows <= tolerance.early_rows else _LATE_FACTOR
     if rechecked > factor * tolerance.rechecks * rows + PATIENCE:
         return True
-    return screened > factor * tolerance.centers * (rows + _HEAD_PATIENCE)
+    return screened > factor * tolerance.centers * (rows + _EXTRA_ROWS)

@@ -1,12 +1,16 @@
 """Each row's m nearest centers, by the reference distance."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.assign.dense.screen import DenseScreen, new_close_calls, packed_now
+from fleetmeans.engine.assign.dense.screen import (
+    DenseScreen,
+    batch_rows,
+    new_close_calls,
+    packed_now,
+)
 from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
@@ -14,58 +18,69 @@ from fleetmeans.engine.data.matrices import without_spare_copies
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.plan.dense import flat_plan
+from fleetmeans.engine.plan.dense_costs import FLOATS
 from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans.engine.runtime.memory import check_fits
-from fleetmeans_kernels.assign.dense.nearest import nearest_flat
+from fleetmeans.engine.runtime.team import Job
+from fleetmeans_kernels.assign.dense.nearest import NearestCollector
+from fleetmeans_kernels.assign.dense.scan import FlatBuffers, assign_flat
+from fleetmeans_kernels.assign.dense.tolerance import Tolerance
 from fleetmeans_kernels.assign.direct import nearest_direct
 from fleetmeans_kernels.assign.sparse.nearest import nearest_sparse
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 
+#: Bytes for each center in a result: its int32 index and its float64 squared distance.
+_ENTRY_BYTES = 12
+
 
 def _fill_by_screen(
     data: Dataset, centers: DenseCenters, out: Nearest, like: Dataset, plan: Plan
 ) -> bool:
-    """Fill `out` by a plan's screen, and tell whether that has separated enough."""
+    """Fill `out` by the flat scan with a plan's screen. Return False if the scan has given up.
+
+    The centers are packed about the origin of the rows `like`.
+    """
     k = centers.k
     m = out.center.shape[1]
-    screen = DenseScreen(
-        data, k, plan.screen, most_rows=tuning.NEAREST_SCORES // m, more_work=m * own_work(data)
-    )
-    rows = screen.rows
+    most_rows = batch_rows(data, plan.screen, tuning.NEAREST_SCORES // m)
+    screen = DenseScreen(data, k, plan.screen, most_rows=most_rows, more_work=m * own_work(data))
     blocks = screen.rows // BLOCK_ROWS
 
-    def scratch(thread: int) -> tuple[Any, ...]:
-        tops = aligned_empty((blocks, m, BLOCK_ROWS), np.float32)
-        reach = np.empty(rows, np.float32)
-        return (
-            screen.own(thread),
-            new_close_calls(rows * (8 * m + 32)),
-            tops,
-            reach,
-            np.empty(blocks, np.int64),
+    def scratch(thread: int) -> tuple[FlatBuffers]:
+        collector = NearestCollector(
+            calls=new_close_calls(int(tuning.NEAREST_LISTED_CALLS(screen.rows, m))),
+            ranked=aligned_empty((blocks, m, BLOCK_ROWS), np.float32),
+            reach=np.empty(screen.rows, np.float32),
+            present=np.empty(blocks, np.int64),
         )
+        return (FlatBuffers(screen.own(thread), None, collector),)
 
-    tolerated = math.inf if plan.screen == "float32" else 3 * m + tuning.FLAT_INT8_RECHECKS(1, k)
-    args = data.rows, centers.form, out, packed_now(centers, like, plan.screen), tolerated
-    return not data.team.run(nearest_flat, screen.blocks, *args, work=screen.work, scratch=scratch)[
-        2
-    ]
+    if plan.screen in FLOATS:
+        rechecks = math.inf
+    else:
+        rechecks = tuning.NEAREST_RECHECKS * m + tuning.FLAT_INT8_RECHECKS(1, k)
+    tolerance = Tolerance(rechecks, centers=math.inf, early_rows=math.inf)
+    packed = packed_now(centers, like, plan.screen)
+    job = Job(data.team, assign_flat, screen.blocks, work=screen.work, scratch=scratch)
+    _, _, gave_up = job.run(data.rows, centers.form, out, packed, tolerance)
+    return not gave_up
 
 
 def _empty(data: Dataset, m: int) -> Nearest:
-    check_fits(12 * data.n * m, f"The {m:,} nearest centers of {data.n:,} rows")
+    """Return room for each row's m nearest centers, after checking that it fits in memory."""
+    check_fits(_ENTRY_BYTES * data.n * m, f"The {m:,} nearest centers of {data.n:,} rows")
     return Nearest(np.empty((data.n, m), np.int32), np.empty((data.n, m)))
 
 
 def sparse_nearest(
     data: Dataset, centers: SparseCenters, m: int, window: float = math.inf
 ) -> Nearest:
-    """Return `Space.nearest` for sparse rows.
+    """Return the m nearest centers of each sparse row with their squared distances, nearest first.
 
-    A center whose squared distance is more than a `window` beyond the least may give way to any
-    farther one, or to an infinite distance.
+    The result is exact only for the centers whose squared distance is within `window` of the least.
+    In the other entries there may be any farther center, or an infinite distance.
     """
     out = _empty(data, m)
     screen = TableScreen(data, centers)
@@ -81,23 +96,27 @@ def sparse_nearest(
 
 
 def dense_nearest(data: Dataset, centers: DenseCenters, m: int, like: Dataset | None) -> Nearest:
-    """Return `Space.nearest` for dense rows."""
+    """Return the m nearest centers of each dense row with their squared distances, nearest first.
+
+    `like` is the rows about whose origin the centers are packed, or None for `data` itself.
+    """
     out = _empty(data, m)
     k = centers.k
     like = like or data
-    if data.n >= tuning.COPIES_ROWS and len(kept := without_spare_copies(centers.values, m)) < k:
-        found = dense_nearest(
-            data, centers.some(kept), m, like
-        )  # no screen separates equal centers
-        return found._replace(center=kept.astype(np.int32)[found.center])
-    # The screen sorts about 8 m scores of a block into m places.
-    ranking = -(-data.n // BLOCK_ROWS) * tuning.RANK_SCORE(min(k, 8 * m), m)
-    if ranking > (work := tuning.OFFER_CENTER(data.n * k, data.d)):
-        data.team.run(nearest_direct, data.n, data.rows, centers.form, out, work=work)
+    if data.n >= tuning.COPIES_ROWS:
+        # No screen separates equal centers, and only the first m copies of one can be in a result.
+        kept = without_spare_copies(centers.values, m)
+        if len(kept) < k:
+            found = dense_nearest(data, centers.some(kept), m, like)
+            return found._replace(center=kept.astype(np.int32)[found.center])
+    blocks = -(-data.n // BLOCK_ROWS)
+    ranking_work = blocks * tuning.RANK_SCORE(min(k, tuning.NEAREST_RANKED * m), m)
+    direct_work = tuning.OFFER_CENTER(data.n * k, data.d)
+    if ranking_work > direct_work:
+        data.team.run(nearest_direct, data.n, data.rows, centers.form, out, work=direct_work)
         return out
-    for without in frozenset(), frozenset({"int8", "int16"}):
-        if _fill_by_screen(
-            data, centers, out, like, flat_plan(data.shape(k), data.budget, without)
-        ):
+    for without in frozenset(), frozenset({"int8", "int16"}):  # a float screen does not give up
+        plan = flat_plan(data.shape(k), data.budget, without)
+        if _fill_by_screen(data, centers, out, like, plan):
             break
     return out

@@ -1,4 +1,4 @@
-"""An assigner for training only, by which a row meets just the centers near its own."""
+"""An inexact assigner for training, which compares a row only with the centers near its own."""
 
 import math
 from typing import Any
@@ -20,7 +20,10 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 class NeighborAssigner(Assigner):
-    """Goes on from some labels. A row's label becomes the nearest of its center's `neighbors`."""
+    """In each pass, a row with the label j gets the nearest of the centers `neighbors[j]`.
+
+    `neighbors` is (k, m) int32, and `labels` are those before the first pass.
+    """
 
     def __init__(self, labels: Array, neighbors: Array, data: Dataset, plan: Plan) -> None:
         self.data = data
@@ -36,18 +39,19 @@ class NeighborAssigner(Assigner):
         self._scan: FlatScan | None = None
 
     def _new_scan(self, centers: DenseCenters) -> FlatScan:
+        """Return a flat scan over the neighborhoods, with the best screen that has not failed."""
         plan = flat_plan(self._shape, self.data.budget, self._without)
         tolerated = math.inf if plan.screen in FLOATS else tuning.NEIGHBOR_RECHECKS
         return FlatScan(self.data, centers, plan._replace(tolerated_rechecks=tolerated), self._near)
 
     def assign(self, centers: Any) -> Array:
-        """Return `labels`, brought up to date with the centers."""
+        """Run one pass and return `labels`. If a screen gives up, another one repeats the pass."""
         sort_by_cluster(self.labels, self._ends, self._near.order, self._near.cluster)
         while True:
             self._scan = self._scan or self._new_scan(centers)
             for job in self._scan.bind(self.data, centers, self.labels):
                 job.run()
-            if not job.attention:
+            if not job.attention:  # the last job is the scan, and it has not given up
                 return self.labels
             self._without = self._without | {self._scan.screen.name}
             self._scan = None

@@ -1,4 +1,4 @@
-"""Finding for each row the center among some that it costs the least to join."""
+"""Finding for each row the cheapest center to join, among some listed ones."""
 
 from typing import Any
 
@@ -13,52 +13,60 @@ from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.plan.dense import flat_plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, round_up
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans_kernels.assign.rivals import NO_RIVAL, Rivals, find_dense_rivals, find_sparse_rivals
+from fleetmeans_kernels.assign.rivals import (
+    NO_RIVAL,
+    BlockScratch,
+    Rivals,
+    RowScratch,
+    find_cheapest_dense,
+    find_cheapest_sparse,
+)
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
 
 
-def fill_dense_rivals(data: Dataset, centers: DenseCenters, rivals: Rivals) -> None:
-    """Do `Space.fill_rivals` for dense rows."""
-    count = len(rivals.listed)
+def fill_dense_rivals(data: Dataset, centers: DenseCenters, cheapest: Rivals) -> None:
+    """Write each dense row's cheapest listed center and its cost into `cheapest`."""
+    count = len(cheapest.listed)
     name = flat_plan(data.shape(count), data.budget, frozenset({"int8"})).screen
     screen = DenseScreen(data, count, name, most_rows=1, more_work=own_work(data))
 
     def scratch(thread: int) -> tuple[Any, ...]:
-        return screen.own(thread), np.zeros(BLOCK_ROWS, np.float32), np.empty(BLOCK_ROWS, np.int32)
+        limit = np.zeros(BLOCK_ROWS, np.float32)
+        slot = np.empty(BLOCK_ROWS, np.int32)
+        return screen.own(thread), BlockScratch(limit, slot)
 
-    job = Job(data.team, find_dense_rivals, screen.blocks, work=screen.work, scratch=scratch)
+    job = Job(data.team, find_cheapest_dense, screen.blocks, work=screen.work, scratch=scratch)
     packed = packed_centers(data, centers, name)
-    packing = packing_job(data, centers.k, [own[0] for own in job.scratch])
+    packing = packing_job(data, centers.k, [own_screen for own_screen, _ in job.scratch])
     packing.run(centers.form, centers.travel, packed)
-    job.run(data.rows, centers.form, rivals, packed)
+    job.run(data.rows, centers.form, cheapest, packed)
 
 
-def fill_sparse_rivals(data: Dataset, centers: SparseCenters, rivals: Rivals) -> None:
-    """Do `Space.fill_rivals` for sparse rows."""
+def fill_sparse_rivals(data: Dataset, centers: SparseCenters, cheapest: Rivals) -> None:
+    """Write each sparse row's cheapest listed center and its cost into `cheapest`."""
     screen = TableScreen(data, centers)
     screen.loading(centers).run()
 
     def scratch(_: int) -> tuple[Any, ...]:
-        return (
-            screen.own(),
-            np.empty(screen.slots, np.float32),
-            aligned_empty(screen.slots, np.int32),
-        )
+        lower = np.empty(screen.slots, np.float32)
+        to_measure = aligned_empty(screen.slots, np.int32)
+        return screen.own(), RowScratch(lower, to_measure)
 
-    arguments = data.rows, centers.form, rivals, screen.panels
-    data.team.run(find_sparse_rivals, data.n, *arguments, work=screen.work, scratch=scratch)
+    job = Job(data.team, find_cheapest_sparse, data.n, work=screen.work, scratch=scratch)
+    job.run(data.rows, centers.form, cheapest, screen.panels)
 
 
 def find_rivals(data: Dataset, centers: Any, some: Array, shares: Array, costs: Array) -> Rivals:
-    """Return each row's cheapest among some centers, where that is below the row's own cost.
+    """Return for each row the cheapest of the centers with the indices `some`, and its cost.
 
-    A center costs its share of the squared distance. `shares` has one for each of all centers.
+    Center j costs `shares[j]` times its squared distance. `costs` has what each row's own center
+    costs. A row for which no listed center is cheaper keeps that cost, and gets `NO_RIVAL`.
     """
     listed = aligned_empty(len(some), np.int32)
     listed[:] = some
     padded = np.full(round_up(centers.k, LANES), np.inf)
     padded[some] = shares[some]
-    rivals = Rivals(listed, padded, costs.copy(), np.full(data.n, NO_RIVAL, np.int32))
-    data.space.fill_rivals(centers, rivals)
-    return rivals
+    cheapest = Rivals(listed, padded, costs.copy(), np.full(data.n, NO_RIVAL, np.int32))
+    data.space.fill_rivals(centers, cheapest)
+    return cheapest

@@ -22,10 +22,10 @@ class Scan(ABC):
 
     @abstractmethod
     def bind(self, data: Dataset, centers: Any, labels: Array) -> list[BoundJob]:
-        """Return the bound jobs that bring the labels up to date, as often as they are run.
+        """Return the bound jobs of one pass. Whenever they run in order, they update `labels`.
 
-        Together they count a `Pass`.
+        Their three counts are those of a `Pass`: screened, rechecked, and whether the scan gave up.
         """
 
     def forget(self) -> None:
-        """Drop what is known of the rows' distances, for centers that start elsewhere."""
+        """Drop any bounds on the rows' distances, before a run that starts from other centers."""

@@ -65,12 +65,17 @@ class ScanAssigner(Assigner):
         self.passes_left = plan.after_passes
         #: What the group scan knows of the rows' distances.
         self.bounds: GroupBounds | None = None
+        #: The result of `take_gaps`, by which the next group scan sorts the rows.
         self._gaps: Array | None = None
         self._counted = Counted(0, 0.0, 0.0)
         self._pass: _BoundPass | None = None
 
     def _follow(self, plan: Plan, keeps_scan: bool = False) -> None:
-        """Go on by another plan. The old buffers are freed before the new ones are made."""
+        """Switch to another plan, and drop the scan unless `keeps_scan`.
+
+        The next `job` makes the new scan, so the old buffers are freed first. The group bounds are
+        kept only if the plan is a group scan that does not sort the rows anew.
+        """
         self.plan = plan
         self.passes_left = plan.after_passes
         if not keeps_scan:
@@ -82,6 +87,7 @@ class ScanAssigner(Assigner):
             self.bounds = None
 
     def _new_scan(self, data: Dataset, centers: Any) -> Scan:
+        """Return the plan's scan. For a group scan without bounds, sort the rows and make those."""
         if self.plan.scan != "groups":
             return SCANS[self.plan.scan](data, centers, self.plan)
         if self.bounds is None:
@@ -89,7 +95,11 @@ class ScanAssigner(Assigner):
         return GroupScan(data, centers, self.plan, self.bounds)
 
     def job(self, centers: Centers, batch: Dataset | None = None) -> BoundJob:
-        """Return the bound job of a pass."""
+        """Return the bound job of one pass over `batch`, or over the assigner's own rows.
+
+        The plan is reviewed first if that is due. The job is reused while the plan, the rows and
+        the centers are the same objects.
+        """
         data = batch or self.data
         if self.passes_left <= 0:
             following = reviewed(self.plan, self._counted)
@@ -106,8 +116,8 @@ class ScanAssigner(Assigner):
     def assign(self, centers: Centers, batch: Dataset | None = None) -> Array:
         """Return `labels`, brought up to date with the centers.
 
-        If the plan is for one pass, each call may be for another `batch`. One of fewer dense rows
-        fills the first labels.
+        If the plan is for one pass, each call may be for another `batch` in place of the
+        assigner's own rows. A shorter batch of dense rows fills only the start of `labels`.
         """
         self.job(centers, batch).run()
         return self._finish_pass()
@@ -129,7 +139,7 @@ class ScanAssigner(Assigner):
         return self.assign(centers, data)
 
     def _record(self, passes: int, done: Pass) -> None:
-        """Take note of some whole passes, and of their summed counts."""
+        """Record that `passes` whole passes have run, whose summed counts are `done`."""
         self.passes_left -= passes
         override = forcing.current.get()
         if override:
@@ -141,9 +151,10 @@ class ScanAssigner(Assigner):
             self._counted = Counted(total, done.screened / rows, done.rechecked / rows)
 
     def _assign_to_distinct(self, data: Dataset, centers: Centers) -> bool:
-        """Label the rows by the first of each set of equal centers. Tell if there are such sets.
+        """If some centers are equal, do the pass with one copy of each and return True.
 
-        No screen can separate equal centers, so they are no reason to take a slower one.
+        Otherwise do nothing and return False. No screen can separate equal centers, so they are no
+        reason to take a slower screen.
         """
         found = centers.without_copies()
         if found is None:
@@ -169,7 +180,7 @@ class ScanAssigner(Assigner):
 
     @property
     def _few_moves(self) -> int:
-        """The moves in a pass at or below which the plan is reviewed."""
+        """The plan is reviewed when no more rows than this change their label in a pass."""
         return int(self.plan.after_share * self.data.n)
 
     def note_moves(self, moved: int) -> None:

@@ -14,11 +14,13 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class TableScreen:
-    """The screen for sparse rows. The table is its own packed form."""
+    """The screen for sparse rows. It reads the centers' term table, and needs no packed copy."""
 
     def __init__(self, data: Dataset, centers: SparseCenters) -> None:
         self._longest = data.layout.longest
-        self.slots = slots = round_up(centers.k, LANES)
+        slots = round_up(centers.k, LANES)
+        #: The number of centers, rounded up to whole panels.
+        self.slots = slots
         self.panels = Panels(
             square=aligned_zeros(slots, np.float32),
             error=np.full(slots, -FAR),
@@ -26,13 +28,15 @@ class TableScreen:
             scale=centers.scale,
         )
         #: Estimated nanoseconds to screen every row against every panel.
-        self.work = tuning.SPARSE_TILE(data.n * (slots // LANES + 3), data.width)
+        self.work = tuning.SPARSE_TILE(
+            data.n * (slots // LANES + tuning.SPARSE_ROW_PANELS), data.width
+        )
         self._noise = self.panels.noise[0]
         self._facts = aligned_zeros((2, slots), np.float32)
         self._first = self.own()
 
     def own(self) -> SparseScreen:
-        """Return a new screen for a thread."""
+        """Return a new `SparseScreen` with a thread's own scratch."""
         size = self._longest + 2 * LINES
         return SparseScreen(
             self._facts[0],

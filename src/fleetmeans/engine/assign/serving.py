@@ -16,19 +16,20 @@ from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A small call runs in one thread, in a scan that is kept with its buffers for later calls. Each
-#: kept scan has room for one of these numbers of rows.
-KEPT_ROWS = LANES, 4096
-#: The most entries of a sparse row in a kept scan.
-KEPT_ENTRIES = 1 << 14
-#: Beyond this, only checking the rows shows whether they are within the limit on values.
+#: The sizes of kept scans, in rows.
+KEPT_ROWS = LANES, tuning.KEPT_SCAN_ROWS
+#: If the centers' scale is above 1 / this, any row that is within a screen's range is also within
+#: the limit on values. A scan that tests the range then makes a check of the rows needless.
 UNCHECKED_LARGEST = 1e100
 
 
 def _kept_rows(data: Dataset, k: int) -> int:
-    """Return the room of the kept scan for some rows, or zero if they need their own."""
+    """Return the size in rows of the kept scan that can label `data`, or zero if none can.
+
+    A *kept scan* runs in one thread, and stays with its buffers for later small calls.
+    """
     work = data.n * (1 + data.width) * (k + tuning.KEPT_SCAN_CENTERS)
-    is_small = work <= tuning.KEPT_SCAN_WORK and data.layout.longest <= KEPT_ENTRIES
+    is_small = work <= tuning.KEPT_SCAN_WORK and data.layout.longest <= tuning.KEPT_SCAN_ENTRIES
     if is_small and "kept_scans" not in left_out():
         for rows in KEPT_ROWS:
             if data.n <= rows:
@@ -37,18 +38,21 @@ def _kept_rows(data: Dataset, k: int) -> int:
 
 
 class ReadyCenters:
-    """Centers for any rows of one layout and type."""
+    """Fixed centers, laid out to label any rows of one layout and type."""
 
     def __init__(self, centers: Centers, like: Dataset) -> None:
-        """`like` is any rows of that layout amid the centers."""
+        """`like` is any rows of that layout that lie among the centers. They give the origin."""
         self.centers = centers
         self.like = like
-        #: The kept scans that no call is using, by their room for rows.
+        #: The kept scans that no call is using, by their size in rows.
         self._free: dict[int, list[Scan]] = {rows: [] for rows in KEPT_ROWS}
 
     @classmethod
     def of(cls, matrix: Matrix, data: Dataset, float16: bool) -> "ReadyCenters":
-        """Check and lay out a matrix of centers for rows like some, with `float16` lines or not."""
+        """Check the centers in `matrix`, and lay them out for rows like those in `data`.
+
+        With `float16`, the planner may give sparse centers a float16 copy, which serves labeling.
+        """
         checked = check_centers(data, matrix, data.metric, alone=True, stay=True)
         like = data.alike(checked.matrix)
         if float16:
@@ -56,18 +60,22 @@ class ReadyCenters:
         return cls(like.space.place(checked.matrix), like)
 
     def suits(self, data: Dataset) -> bool:
-        """Check some rows, and tell whether they are within the screens' range."""
+        """Check the rows' values, and tell if the screens can take them at the centers' scale."""
         return data.reach * self.centers.scale <= HEADROOM * 2.0**SCALED_BITS
 
     def _new_scan(self, data: Dataset, plan: Plan) -> Scan | None:
+        """Return the plan's scan for `data`, or None if it would have to change the centers."""
         if self.centers.float16 and plan.screen != "float16":
-            return None  # it would replace the lines under other threads
+            return None  # it would replace the float16 copy while other threads read that
         if plan.scan in ("flat", "heads"):
             packed_now(self.centers, self.like, plan.screen)
         return SCANS[plan.scan](data, self.centers, plan)
 
     def _fills(self, scan: Scan | None, data: Dataset, labels: Array) -> bool:
-        """Run a scan if there is one and the rows suit it, and tell whether it has labeled them."""
+        """Fill `labels` by a scan, and tell whether that has worked.
+
+        It has not if there is no scan, if the rows are out of range, or if the scan gives up.
+        """
         if scan is None:
             return False
         needs_no_check = scan.checks_rows and self.centers.scale * UNCHECKED_LARGEST > 1
@@ -78,16 +86,20 @@ class ReadyCenters:
         return not job.attention
 
     def _run_kept(self, rows: int, data: Dataset, labels: Array) -> Scan | None:
-        """Label some rows in a kept scan for so many. Return it, or None if it has failed."""
+        """Fill `labels` by a kept scan of the size `rows`. Return the scan, or None on failure."""
         try:
             scan: Scan | None = self._free[rows].pop()
         except IndexError:
-            like = self.like.stand_ins(rows, KEPT_ENTRIES)
+            like = self.like.stand_ins(rows, tuning.KEPT_SCAN_ENTRIES)
             scan = self._new_scan(like, like.space.serving_plan(self.centers))
         return scan if self._fills(scan, data, labels) else None
 
     def _run(self, data: Dataset, labels: Array, measures: bool) -> Scan | None:
-        """Label some rows by a scan of their own. Return it, or None if its screen has failed."""
+        """Fill `labels` by a new scan. Return the scan, or None on failure.
+
+        An integer screen that fails is followed by a more precise one. With `measures`, the scan is
+        asked for the squared distances too, if it can give exact ones.
+        """
         space = data.space
         plan = space.plan_pass(self.centers, estimates=measures and space.has_exact_estimates)
         while True:
@@ -99,10 +111,10 @@ class ReadyCenters:
             plan = space.after_failure(plan)
 
     def label(self, data: Dataset, measures: bool = False) -> tuple[Array, Array] | None:
-        """Return the labels of some rows and, if it `measures`, their squared distances.
+        """Return the rows' labels, and their squared distances to the centers of those labels.
 
-        Returns None if the rows need centers of their own: they are out of range, or a screen
-        fails.
+        Without `measures` the distances may be an empty array. Returns None if the centers must be
+        laid out anew for these rows, because the rows are out of range or a screen has failed.
         """
         rows = _kept_rows(data, self.centers.k)
         labels = aligned_empty(data.n, np.int32)

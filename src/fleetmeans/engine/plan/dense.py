@@ -1,4 +1,8 @@
-"""The planner's part for dense rows: which scan, screen and head cost the least."""
+"""The planner's part for dense rows: which scan, screen and head cost the least.
+
+Unless a docstring says otherwise, a cost is the estimated nanoseconds of one core for one row. A
+function that takes a plan and returns one keeps the plan's shape, budget and machine.
+"""
 
 import math
 
@@ -6,10 +10,10 @@ from fleetmeans.engine import forcing, tuning
 from fleetmeans.engine.plan.dense_costs import FLOATS, DenseCosts, costs_of, row_bytes
 from fleetmeans.engine.plan.paths import left_out, noted
 from fleetmeans.engine.plan.plans import MACHINE, Counted, Machine, Plan, ScreenName, Shape
+from fleetmeans.engine.plan.screens import can_use_int8, can_use_int16
+from fleetmeans_kernels.assign.dense.best_so_far import MAX_CENTERS
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS
-from fleetmeans_kernels.assign.dense.vote import MAX_CENTERS
 from fleetmeans_kernels.assign.kdtree_build import FEATURES
-from fleetmeans_kernels.assign.stand_ins import MAX_FEATURES
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, RUN
 
 
@@ -18,14 +22,16 @@ def _costs(plan: Plan) -> DenseCosts:
 
 
 def usable_screens(plan: Plan) -> list[ScreenName]:
-    """Return the screens that the CPU has for a plan's rows, and that have not been left out."""
-    d = plan.shape.d
-    screens: list[ScreenName] = ["float32"]
-    if plan.machine.int16 and tuning.INT16_FEATURES <= d <= tuning.INT16_MOST_FEATURES:
+    """Return the screens that the planner may choose from, or only the forced one among them.
+
+    float64 is usable only when no other screen is.
+    """
+    screens: list[ScreenName] = ["float32"] if plan.allows("float32") else []
+    if can_use_int16(plan.shape.d, plan.without, plan.machine):
         screens.append("int16")
-    if plan.machine.int8 and tuning.INT8_FEATURES <= d <= MAX_FEATURES:
+    if can_use_int8(plan.shape.d, plan.without, plan.machine):
         screens.append("int8")
-    screens = [screen for screen in screens if plan.allows(screen)] or ["float64"]
+    screens = screens or ["float64"]
     override = forcing.current.get()
     return [screen for screen in screens if override and screen == override.screen] or screens
 
@@ -35,6 +41,11 @@ def _passes(plan: Plan) -> int:
     return min(plan.shape.passes, tuning.USUAL_PASSES)
 
 
+def _pruned_passes(plan: Plan) -> int:
+    """Return how many of the passes to plan for can skip centers by group bounds."""
+    return max(_passes(plan) - tuning.UNPRUNED_PASSES, 0)
+
+
 def _repacked_share(plan: Plan, screen: str) -> float:
     """Return the share of the rows that have no room to stay packed."""
     needed = plan.shape.n * row_bytes(plan.shape.d, screen)
@@ -42,6 +53,7 @@ def _repacked_share(plan: Plan, screen: str) -> float:
 
 
 def _flat_cost(plan: Plan, screen: str, passes: int) -> float:
+    """Return the cost of `passes` passes of the flat scan without bounds, with all packing."""
     costs = _costs(plan)
     packings = 1 + (passes - 1) * _repacked_share(plan, screen)
     cost = packings * costs.packing[screen] + passes * costs.flat_pass[screen]
@@ -49,10 +61,13 @@ def _flat_cost(plan: Plan, screen: str, passes: int) -> float:
 
 
 def _has_centers_apart(plan: Plan) -> bool:
-    """Tell whether there are few centers for many wide rows that spread in few directions."""
+    """Tell whether there are few centers for many wide rows that spread in few directions.
+
+    The centers then lie far apart, so that an integer screen and row bounds leave little to do.
+    """
     shape = plan.shape
     return (
-        2 < shape.k <= tuning.APART_CENTERS
+        tuning.APART_LEAST_CENTERS <= shape.k <= tuning.APART_CENTERS
         and shape.d >= tuning.WIDE_FEATURES
         and shape.n * shape.d * _passes(plan) >= plan.machine.costs.apart_values
         and shape.directions() <= tuning.FLAT_DIRECTIONS
@@ -60,21 +75,23 @@ def _has_centers_apart(plan: Plan) -> bool:
 
 
 def flat(plan: Plan, passes: int = 1) -> Plan:
-    """Return a plan of the flat scan, with the screen that costs the least for so many passes."""
+    """Return a plan of the flat scan, with the screen that costs the least in `passes` passes."""
     screen: ScreenName = plan.machine.costs.apart_screen
     if _has_centers_apart(plan) and screen in usable_screens(plan):
         tolerated = _tolerated_rechecks(plan, screen)
         return plan._replace(scan="flat", screen=screen, head=0, tolerated_rechecks=tolerated)
     options = sorted((_flat_cost(plan, screen, passes), screen) for screen in usable_screens(plan))
-    (cost, screen), *others = options
+    cost, screen = options[0]
     tolerated = _tolerated_rechecks(plan, screen)
-    if screen == "int8" and others:  # it goes on until its rechecks have eaten up its lead
-        lead = (others[0][0] - cost) / passes / _costs(plan).recheck
-        tolerated = tuning.PATIENT * (_costs(plan).usual_rechecks + lead)
+    if screen == "int8" and len(options) > 1:  # it goes on until rechecks have used up its saving
+        next_cost, _ = options[1]
+        saved_rechecks = (next_cost - cost) / passes / _costs(plan).recheck
+        tolerated = tuning.INT8_OVERRUN * (_costs(plan).usual_rechecks + saved_rechecks)
     return plan._replace(scan="flat", screen=screen, head=0, tolerated_rechecks=tolerated)
 
 
 def _tolerated_rechecks(plan: Plan, screen: str) -> float:
+    """Return the rechecks for each row beyond which a scan gives up on a screen."""
     if screen == "float64":
         return math.inf
     limit = tuning.FLAT_INT8_RECHECKS if screen == "int8" else tuning.FLAT_FLOAT32_RECHECKS
@@ -82,27 +99,33 @@ def _tolerated_rechecks(plan: Plan, screen: str) -> float:
 
 
 def _has_heads(plan: Plan) -> bool:
+    """Tell whether heads are allowed, and both integer tiles that they need are there."""
     return "int16" in usable_screens(plan) and plan.machine.int8 and plan.allows("head")
 
 
 def _head_width(plan: Plan, least: int, work: float) -> int:
-    """Return the least width from `least` on that is worth a trial in so much work, or zero."""
+    """Return the first of the widths `least`, 2 * `least` and so on to try heads with, or zero.
+
+    A width must cover the directions in which the rows spread, and setting it up must be cheap
+    beside the job, which takes `work` nanoseconds for all rows.
+    """
     shape = plan.shape
+    widest = min(min(shape.d, shape.k) // tuning.HEAD_RATIO, tuning.HEAD_MOST_WIDTH)
     width = least
-    while 2 * width <= min(shape.d, shape.k, 2 * tuning.HEAD_MOST_WIDTH) and _has_heads(plan):
+    while width <= widest and _has_heads(plan):
         setup = _costs(plan).head_setup(width)
-        if setup > tuning.HEAD_TRIAL * work:  # which spares small jobs asking for the threads
+        if setup > tuning.HEAD_TRIAL * work:  # so a small job need not count the threads
             return 0
-        if setup * shape.threads() > tuning.HEAD_TRIAL * work:  # most of it is in one thread
+        if setup * shape.threads() > tuning.HEAD_TRIAL * work:  # the setup is mostly serial
             return 0
         if width >= tuning.HEAD_DIRECTIONS * shape.directions():
             return width
-        width *= 2
+        width *= tuning.HEAD_WIDENING
     return 0
 
 
 def _forced_head(plan: Plan, chosen: Plan, scan: str) -> Plan | None:
-    """Return a plan with the head that is forced, if one is and the CPU has the tiles for it."""
+    """Return `chosen` with the head that an override forces for this scan, or None if none is."""
     override = forcing.current.get()
     if not (override and override.head and override.scan == scan and _has_heads(plan)):
         return None
@@ -111,24 +134,27 @@ def _forced_head(plan: Plan, chosen: Plan, scan: str) -> Plan | None:
 
 
 def single_pass(plan: Plan) -> Plan:
-    """Return the plan for a pass in which no packed row stays: by heads, if they may pay."""
+    """Return the plan for a pass that keeps no packed row: the head scan if it may pay, or flat."""
     shape = plan.shape
     costs = _costs(plan)
     chosen = flat(plan)
-    if forced := _forced_head(plan, chosen._replace(scan="heads"), "heads"):
+    forced = _forced_head(plan, chosen._replace(scan="heads"), "heads")
+    if forced:
         return forced
-    if 2 * plan.least_head > min(shape.d, shape.k):
+    if tuning.HEAD_RATIO * plan.least_head > min(shape.d, shape.k):
         return chosen
     cost = _flat_cost(plan, chosen.screen, 1)
     width = _head_width(plan, plan.least_head, cost * shape.n * shape.batches)
     if not width:
         return chosen
     renewing = costs.center_head(width) * shape.k / shape.n
+    # The centers that heads may leave for a row before the flat scan would be cheaper.
     affordable = (cost - renewing - costs.head_pass(width)) / costs.single_pair
     if affordable < tuning.HEAD_LEAVES(1, shape.k):
         return chosen
-    if single_pass(plan._replace(least_head=2 * width)).head:  # a wider head may be cheaper
-        widening = costs.head_pass(2 * width) - costs.head_pass(width) + renewing
+    wider = tuning.HEAD_WIDENING * width
+    if single_pass(plan._replace(least_head=wider)).head:  # give up once that would be cheaper
+        widening = costs.head_pass(wider) - costs.head_pass(width) + renewing
         affordable = min(affordable, widening / (tuning.HEAD_DOUBLING * costs.single_pair))
     return chosen._replace(
         scan="heads",
@@ -140,13 +166,17 @@ def single_pass(plan: Plan) -> Plan:
 
 
 def _group_rows(plan: Plan) -> int:
-    """Return the fewest rows in a group with which the bounds fit, or zero if too many."""
+    """Return the rows in a group: enough that the bounds fit the budget, and are worth testing.
+
+    Returns zero if the groups would have to be too large.
+    """
     shape = plan.shape
     screens = usable_screens(plan)
-    size = row_bytes(shape.d, "int16" if "int16" in screens and shape.d >= RUN else screens[0])
-    head_size = row_bytes(min(shape.d // 2, tuning.HEAD_MOST_WIDTH), "int8")
+    likely_screen = "int16" if "int16" in screens and shape.d >= RUN else screens[0]
+    size = row_bytes(shape.d, likely_screen)
+    head_size = row_bytes(min(shape.d // tuning.HEAD_RATIO, tuning.HEAD_MOST_WIDTH), "int8")
     packed = min(shape.n * (size + head_size), tuning.PACKED_SHARE * plan.budget)
-    group_bytes = 4 * (shape.k + SPAN_CENTERS)
+    group_bytes = tuning.GROUP_BOUND_BYTES * (shape.k + SPAN_CENTERS)
     groups = max((plan.bound_bytes - packed) // group_bytes, 1)
     wanted = min(
         tuning.GROUP_VALUES // shape.d,
@@ -160,21 +190,30 @@ def _group_rows(plan: Plan) -> int:
 
 
 def _group_pass(plan: Plan, screen: str, centers: float, rechecks: float) -> float:
+    """Return `DenseCosts.group_pass`, plus the packing of the rows that have no room to be kept."""
     costs = _costs(plan)
     repacking = _repacked_share(plan, screen) * costs.packing[screen] * tuning.SORTED_PACKING
     return costs.group_pass(screen, centers, rechecks) + repacking
 
 
 def _groups_cost(plan: Plan, screen: str, rechecks: float) -> float:
-    """Return the cost of the passes after the first, of which the earliest meets all centers."""
+    """Return the cost of the group scan in a run: sorting, and all passes but the run's first.
+
+    Its own first pass has no bounds yet, and scores all centers. `rechecks` are those that int8
+    leaves for a row.
+    """
     costs = _costs(plan)
-    later = max(_passes(plan) - 2, 0) * _group_pass(plan, screen, costs.usual_due, rechecks)
+    later = _pruned_passes(plan) * _group_pass(plan, screen, costs.usual_due, rechecks)
     packing = tuning.SORT_ROW + tuning.SORTED_PACKING * costs.packing[screen]
     return packing + costs.group_pass(screen, plan.shape.k, rechecks) + later
 
 
 def groups(plan: Plan, rechecks: float | None = None, least_head: int = RUN) -> Plan:
-    """Return a plan of the group scan. `rechecks` are those for a row that int8 has left."""
+    """Return a plan of the group scan with the cheapest screen, and with heads if they may pay.
+
+    `rechecks` are those that int8 is expected to leave for a row, or None for the usual number. No
+    head is narrower than `least_head`.
+    """
     shape = plan.shape
     costs = _costs(plan)
     rechecks = costs.usual_rechecks if rechecks is None else rechecks
@@ -188,15 +227,16 @@ def groups(plan: Plan, rechecks: float | None = None, least_head: int = RUN) -> 
         tolerated_centers=math.inf,
         later=None,
     )
-    if forced := _forced_head(plan, chosen, "groups"):
+    forced = _forced_head(plan, chosen, "groups")
+    if forced:
         return forced
     width = _head_width(plan, least_head, cost * shape.n / tuning.HEAD_TRIALS)
     if not width:
         return chosen
     # Heads pay while the centers that they leave cost less than they save on the due ones.
-    due = shape.k + max(_passes(plan) - 2, 0) * costs.usual_due
+    due = shape.k + _pruned_passes(plan) * costs.usual_due
     fixed = _groups_cost(plan, "int16", 0) - due * costs.pair("int16")
-    spare = cost - fixed - costs.making_head(width) - due * costs.sifting(width)
+    spare = cost - fixed - costs.making_head(width) - due * costs.head_filter(width)
     affordable = shape.k * spare / (due * costs.pair("int16"))
     if affordable < tuning.HEAD_LEAVES_GROUP(costs.target.due_factor, shape.k):
         return chosen
@@ -208,8 +248,11 @@ def groups(plan: Plan, rechecks: float | None = None, least_head: int = RUN) -> 
     )
 
 
-def _with_alarms(plan: Plan) -> Plan:
-    """Return a plan of the flat scan that skips rows once few of them move, where that pays."""
+def _with_row_bounds(plan: Plan) -> Plan:
+    """Return a plan of the flat scan with row bounds added, or unchanged if they would not pay.
+
+    The bounds start at once if the centers lie far apart, and otherwise once few rows move.
+    """
     shape = plan.shape
     screen = plan.screen
     has_int16 = "int16" in usable_screens(plan)
@@ -226,52 +269,61 @@ def _with_alarms(plan: Plan) -> Plan:
 
 
 def _with_bounds(plan: Plan, scan: str | None) -> Plan:
-    """Return the plan for a run of many passes that may keep bounds. `scan` may force one."""
+    """Return the plan for a run that may keep bounds: the group scan if it pays, or the flat scan.
+
+    `scan` is the name of the scan that an override forces, or None.
+    """
     shape = plan.shape
     plain = flat(plan, _passes(plan))
     if scan == "flat":
         return plain._replace(prunes=plain.screen not in FLOATS)
     insists = scan == "groups" or shape.algorithm == "elkan"
     if not insists and shape.k < tuning.GROUP_CENTERS:
-        return _with_alarms(plain)
+        return _with_row_bounds(plain)
     cost = _flat_cost(plan, plain.screen, _passes(plan))
     may_pay = cost * shape.n >= tuning.GROUPS_WORK and not _has_centers_apart(plan)
     if not insists and not (may_pay and plan.allows("groups")):
-        return _with_alarms(plain)
-    if not (group_rows := _group_rows(plan)):
-        return _with_alarms(plain)
+        return _with_row_bounds(plain)
+    group_rows = _group_rows(plan)
+    if not group_rows:
+        return _with_row_bounds(plain)
     first = single_pass(plan._replace(group_rows=group_rows))
     rechecks = _costs(plan).usual_rechecks
     rest = min(_groups_cost(plan, screen, rechecks) for screen in usable_screens(plan))
     if not insists and _flat_cost(plan, flat(plan).screen, 1) + rest >= cost:
-        return _with_alarms(plain)
+        return _with_row_bounds(plain)
     return first._replace(later=_sorted_at(groups(first), 1), after_passes=1)
 
 
 def _sorted_at(plan: Plan, passes: int) -> Plan:
-    """Return a plan of the group scan that begins by sorting the rows, after so many passes."""
+    """Return a plan of the group scan that begins by sorting the rows, after `passes` passes.
+
+    It is reviewed when the run's passes have doubled, but not before pass `FIRST_REVIEW`.
+    """
     return plan._replace(sorts=True, after_passes=max(tuning.FIRST_REVIEW - passes, passes))
 
 
 def _kdtree_pays(plan: Plan) -> bool:
+    """Tell whether a k-d tree of the rows fits the budget, and is likely to repay its building."""
     shape = plan.shape
+    _, most_tree_rows = tuning.KDTREE_ROWS
     is_long = (
         not shape.has_tolerance and shape.k * shape.passes >= plan.machine.costs.tree_work * shape.d
     )
     return (
         (shape.k >= tuning.KDTREE_CENTERS or is_long)
         and shape.passes >= tuning.KDTREE_PASSES
-        and tuning.KDTREE_CENTER_ROWS * shape.k <= min(shape.n, tuning.KDTREE_ROWS[1])
+        and tuning.KDTREE_CENTER_ROWS * shape.k <= min(shape.n, most_tree_rows)
         and shape.n * tuning.KDTREE_ROW_BYTES < plan.bound_bytes
     )
 
 
 def _filled(plan: Plan) -> Plan:
-    """Return a blank plan with its choices made."""
+    """Choose the scan, the screen and the bounds for a plan that has none of them yet."""
     shape = plan.shape
     override = forcing.current.get()
     scan = override.scan if override else None
-    has_tree = shape.d <= FEATURES and shape.n < 2**31 and plan.allows("kdtree")
+    has_tree = shape.d <= FEATURES and shape.n < tuning.INT32_LIMIT and plan.allows("kdtree")
     if scan == "direct" or shape.k >= MAX_CENTERS or (scan is None and shape.needs_no_screen):
         return plan._replace(scan="direct", screen="none")
     wants_tree = scan is None and shape.algorithm == "auto" and _kdtree_pays(plan)
@@ -294,18 +346,19 @@ def plan_dense(
 
 
 def flat_plan(shape: Shape, budget: int, without: frozenset[str] = frozenset()) -> Plan:
-    """Return the plan for a job that only the flat scan's tiles can do."""
+    """Return a plan of the flat scan without bounds, for a job that cannot take another scan."""
     return flat(Plan(shape, budget, without | left_out()), shape.passes)
 
 
 def _after_head_failure(plan: Plan) -> Plan:
-    """Return the plan to go on with when a scan with heads has given up."""
+    """Return the plan to go on with when a scan with heads has given up: wider ones or none."""
     override = forcing.current.get()
     if override and override.head:
         plan = plan._replace(without=plan.without | {"head"})
+    wider = tuning.HEAD_WIDENING * plan.head
     if plan.scan == "groups":
-        return groups(plan, least_head=2 * plan.head)._replace(sorts=False)
-    return single_pass(plan._replace(tolerated_centers=math.inf, least_head=2 * plan.head))
+        return groups(plan, least_head=wider)._replace(sorts=False)
+    return single_pass(plan._replace(tolerated_centers=math.inf, least_head=wider))
 
 
 def after_failure(failed: Plan) -> Plan:
@@ -322,11 +375,15 @@ def after_failure(failed: Plan) -> Plan:
 
 
 def reviewed(plan: Plan, counted: Counted) -> Plan:
-    """Return the plan that follows one whose passes are over, given what the last has counted."""
+    """Return the plan to go on with when `plan` is due for review, given the counts so far.
+
+    A flat scan gets its row bounds if enough passes are left. A first pass hands over to the group
+    scan. A group scan may change from int8 to int16, and may sort its rows anew.
+    """
     left = plan.shape.passes - counted.passes
     if plan.later is not None and plan.later.scan != "groups":
         costs = _costs(plan)
-        changing = tuning.ALARM_PACKINGS * costs.packing[plan.later.screen]
+        changing = tuning.ROW_BOUND_PACKINGS * costs.packing[plan.later.screen]
         pays = left * costs.flat_pass[plan.screen] > changing
         return plan.later if pays else plan._replace(later=None, after_share=0.0)
     if plan.later is not None:

@@ -7,25 +7,29 @@ import functools
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.tuning import TargetCosts
-from fleetmeans_kernels.assign.stand_ins import FACTS
+from fleetmeans_kernels.assign.dense.packing import FACTS, RUN_WORDS
 from fleetmeans_kernels.runtime.cpu import RUN
 
 #: The screens whose tiles take floats.
 FLOATS = "float32", "float64"
+#: Bytes in a word, the unit of a packed vector: one float32, two int16 codes or four int8 codes.
+WORD_BYTES = 4
 
 
 def packed_words(d: int, screen: str) -> int:
     """Return the words that a tile reads of a vector of d features."""
     if screen == "int8":
-        return -(-d // RUN) * RUN // 4
+        return -(-d // RUN) * RUN_WORDS
     return -(-d // 2) if screen == "int16" else d
 
 
 def row_bytes(d: int, screen: str) -> int:
-    """Return what a row of d features takes in a block, with its facts."""
-    if screen in FLOATS:
-        return (d + 1) * (8 if screen == "float64" else 4)
-    return 4 * (packed_words(d, screen) + FACTS)
+    """Return the bytes that a row of d features takes in a block, with its square or its facts."""
+    if screen == "float64":
+        return 2 * WORD_BYTES * (d + 1)
+    if screen == "float32":
+        return WORD_BYTES * (d + 1)
+    return WORD_BYTES * (packed_words(d, screen) + FACTS)
 
 
 class DenseCosts:
@@ -35,43 +39,47 @@ class DenseCosts:
         self.d = d
         self.k = k
         self.target = target
-        # float64 is never one of several choices, so the costs of float32 can stand in.
+        # float64 is never one of several choices, so it can borrow the costs of float32.
         self._tiles = {
             "float64": target.float32,
             "float32": target.float32,
             "int16": target.int16,
             "int8": target.int8,
         }
-        #: Measuring one close call by the reference distance.
+        #: The cost of measuring one close call by the reference distance.
         self.recheck = tuning.RECHECK(1, d)
         #: The rechecks for a row that int8 is expected to leave, before any has been counted.
-        self.usual_rechecks = target.rechecks * min(k / 8, 1)
-        #: By the screen: packing a row,
+        self.usual_rechecks = target.rechecks * min(k / tuning.RECHECK_CENTERS, 1)
+        #: For each screen, the cost of packing a row.
         self.packing = {screen: tile.packing(1, d) for screen, tile in self._tiles.items()}
-        #: and one pass of the flat scan over a row that is packed.
+        #: For each screen, the cost of one pass of the flat scan over a row that is packed.
         self.flat_pass = {
             screen: self._scanning(screen, k, self.usual_rechecks) for screen in self._tiles
         }
 
     def pair(self, screen: str, d: int = 0) -> float:
-        """Return the cost of scoring a row and a center in a tile, or their heads of d features."""
+        """Return the cost of scoring a row against a center, or with d their heads of d values."""
         return self._tiles[screen].pair(1, packed_words(d or self.d, screen))
 
     def _scanning(self, screen: str, centers: float, rechecks: float) -> float:
-        """Return the cost of a packed row's meeting some centers. `rechecks` are those of int8."""
+        """Return the cost of scoring a packed row against `centers` centers, with its rechecks.
+
+        `rechecks` are those that int8 would leave. int16 leaves a small share of them.
+        """
         reading = tuning.READ_BYTE * row_bytes(self.d, screen)
         share = {"int8": 1, "int16": tuning.INT16_RECHECKS}.get(screen, 0)
         rechecking = share * rechecks * self.recheck
         return max(centers * self.pair(screen), reading) + self._tiles[screen].row + rechecking
 
     def making_head(self, width: int) -> float:
-        """Return the cost of a head, for a row that is packed in int16."""
+        """Return the cost of computing and packing the head of a row that is packed in int16."""
         return width * self.pair("int16") + self.target.int8.packing(1, width)
 
     def head_setup(self, width: int) -> float:
-        """Return the cost of finding the axes and the centers' heads, which is not for each row."""
+        """Return the cost of finding the axes and the centers' heads, once for all rows."""
         sample = min(self.k, tuning.AXIS_SAMPLE * width)
-        axes = tuning.TURN_AXIS(tuning.AXIS_ROUNDS * width * (sample + 2 * width), self.d)
+        vectors = sample + tuning.ORTHONORMALIZING * width  # for each axis and round
+        axes = tuning.TURN_AXIS(tuning.AXIS_ROUNDS * width * vectors, self.d)
         return tuning.HEAD_PYTHON + axes + self.k * self.center_head(width)
 
     def center_head(self, width: int) -> float:
@@ -80,7 +88,7 @@ class DenseCosts:
 
     @property
     def single_pair(self) -> float:
-        """The cost of a center that a row's head has left to the head scan."""
+        """The cost in the head scan of scoring one center that a row's head has not ruled out."""
         return tuning.SINGLE_PAIR(1, self.d)
 
     def head_pass(self, width: int) -> float:
@@ -95,14 +103,17 @@ class DenseCosts:
         return min(self.k, tuning.DUE_CENTERS * self.target.due_factor * self.k**0.5)
 
     def group_pass(self, screen: str, centers: float, rechecks: float) -> float:
-        """Return the cost of a pass of the group scan in which a row meets so many centers."""
+        """Return the cost of a pass of the group scan that scores a row against `centers` centers.
+
+        `rechecks` are those that int8 would leave for a row.
+        """
         bounds = centers * self.target.slack + self.k * self.target.listing + self.target.group
         return self._scanning(screen, centers, rechecks) + bounds
 
-    def sifting(self, width: int) -> float:
-        """Return the cost of a pair of heads in the group scan, for each center that was due."""
+    def head_filter(self, width: int) -> float:
+        """Return what heads cost the group scan, for each center that would be due without them."""
         return tuning.HEAD_DUE * (self.pair("int8", width) + self.target.slack)
 
 
-#: Small fits come in thousands, and each asks several times.
-costs_of = functools.lru_cache(256)(DenseCosts)
+#: Makes a `DenseCosts` or reuses one. Small fits come in thousands, and each asks several times.
+costs_of = functools.lru_cache(tuning.CACHED_COSTS)(DenseCosts)

@@ -34,13 +34,13 @@ PATHS = frozenset(
 
 
 def left_out() -> frozenset[str]:
-    """Return the paths that an override leaves out."""
+    """Return the paths that `forcing.forced` leaves out. Outside of it there are none."""
     override = forcing.current.get()
     return override.without if override else frozenset()
 
 
 def noted(chosen: AnyPlan) -> AnyPlan:
-    """Return a plan, after adding it to the record of an override."""
+    """Return the plan `chosen`. Under `forcing.forced`, also append it to the recorded plans."""
     override = forcing.current.get()
     if override:
         override.plans.append(chosen)

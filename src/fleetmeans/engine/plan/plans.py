@@ -22,7 +22,7 @@ ScreenName = Literal["none", "float64", "float32", "float16", "int16", "int8", "
 
 
 class Shape(NamedTuple):
-    """What is known of a job."""
+    """What the planner knows of a job: n rows of d features, and k centers."""
 
     layout: str  # its name, for printing
     n: int
@@ -46,16 +46,18 @@ class Shape(NamedTuple):
     @property
     def needs_no_screen(self) -> bool:
         """Whether the job is so small that any screen costs more than it saves."""
-        return self.n * self.k * (self.width + 16) <= tuning.DIRECT_WORK
+        return self.n * self.k * (self.width + tuning.DIRECT_PAIR_VALUES) <= tuning.DIRECT_WORK
 
     @property
     def may_prune(self) -> bool:
         """Whether the algorithm and the passes allow for bounds."""
-        return self.algorithm == "elkan" or (self.algorithm == "auto" and self.passes > 2)
+        if self.algorithm == "auto":
+            return self.passes > tuning.UNPRUNED_PASSES
+        return self.algorithm == "elkan"
 
 
 class Machine(NamedTuple):
-    """What the CPU offers."""
+    """Which screens the CPU has instructions for, and what their tiles cost on it."""
 
     int8: bool
     int16: bool
@@ -72,19 +74,19 @@ MACHINE = Machine(
 
 
 class Counted(NamedTuple):
-    """How many passes an assigner has made, and what the latest have counted for each row."""
+    """What an assigner has counted. The last two are averages over its latest passes."""
 
-    passes: int
-    centers: float
-    rechecks: float
+    passes: int  # all that it has made
+    centers: float  # screened for each row
+    rechecks: float  # for each row
 
 
 class Plan(NamedTuple):
-    """How rows are labeled, and how the centers follow."""
+    """The choices for one job: how its rows are labeled, and which special paths it may take."""
 
     shape: Shape
-    budget: int
-    without: frozenset[str]
+    budget: int  # bytes for packed rows, bounds and scratch
+    without: frozenset[str]  # the special paths and screens that must not be used
     machine: Machine = MACHINE
     scan: ScanName = "direct"
     screen: ScreenName = "none"
@@ -94,42 +96,43 @@ class Plan(NamedTuple):
     head: int = 0
     #: The least width that has not failed in the head scan.
     least_head: int = cpu.RUN
-    #: The rows that share a bound in the group scan, and whether it begins by sorting them anew.
+    #: The rows that share a bound in the group scan.
     group_rows: int = 0
+    #: Whether the group scan begins by sorting the rows anew.
     sorts: bool = False
-    #: For each row, the rechecks and the centers left by heads beyond which a dense scan gives up.
+    #: The rechecks for each row beyond which a dense scan gives up.
     tolerated_rechecks: float = math.inf
+    #: The centers that heads may leave for each row before a dense scan gives up.
     tolerated_centers: float = math.inf
-    #: The plan is reviewed after so many passes, or once at most this share of the rows moves.
+    #: The plan is reviewed after this many passes.
     after_passes: float = math.inf
+    #: If this is not zero, the plan is also reviewed once at most this share of the rows moves.
     after_share: float = 0.0
-    #: The plan with bounds that is then expected to take over.
+    #: The plan with bounds that is expected to take over at the review.
     later: "Plan | None" = None
 
     @property
     def packed_bytes(self) -> int:
-        """The room for rows that stay packed from pass to pass."""
+        """The bytes for rows that stay packed from pass to pass."""
         if self.shape.passes == 1 or (self.later and self.later.sorts):
             return 0
         return int(tuning.PACKED_SHARE * self.budget)
 
     @property
     def bound_bytes(self) -> int:
-        """The room for the packed rows and the bounds together."""
+        """The bytes for the packed rows and the bounds together."""
         return int(tuning.BOUNDS_SHARE * self.budget)
 
     @property
     def scratch_bytes(self) -> int:
-        """The room for all threads' scratch."""
+        """The bytes for all threads' scratch."""
         return int(tuning.SCRATCH_SHARE * max(self.budget, tuning.LEAST_BUDGET))
 
     @property
     def notes_terms(self) -> bool:
         """Whether the bounds of sparse rows follow the terms that each update has changed."""
-        fits = (
-            tuning.NOTE_BYTES * self.shape.d + tuning.SPARSE_BOUND_BYTES * self.shape.n
-            <= self.bound_bytes
-        )
+        size = tuning.NOTE_BYTES * self.shape.d + tuning.SPARSE_BOUND_BYTES * self.shape.n
+        fits = size <= self.bound_bytes
         return self.scan == "sparse" and self.prunes and fits and self.allows("term_changes")
 
     def allows(self, path: str) -> bool:

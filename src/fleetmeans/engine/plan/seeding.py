@@ -6,47 +6,42 @@ from typing import NamedTuple
 from fleetmeans.engine import tuning
 from fleetmeans.engine.plan.paths import left_out, noted
 from fleetmeans.engine.plan.plans import MACHINE, Machine, ScreenName, Shape
-from fleetmeans_kernels.assign.stand_ins import MAX_FEATURES
+from fleetmeans.engine.plan.screens import can_use_int8, can_use_int16
 from fleetmeans_kernels.runtime.jit import Array
-
-#: Bytes in an inverted index: for a posting, for the start of a term's postings in a slab of rows,
-#: and for a row's value in a whole column.
-POSTING_BYTES = 6
-START_BYTES = 4
-COLUMN_VALUE_BYTES = 2
-#: An index has at most so many starts for each entry of the rows.
-MOST_STARTS = 4
 
 
 def tile_screen(d: int, without: frozenset[str], machine: Machine = MACHINE) -> ScreenName:
-    """Return the tile for dense rows of d features."""
-    fits = tuning.INT8_FEATURES <= d <= MAX_FEATURES
-    return "int8" if machine.int8 and fits and "int8" not in without else "float32"
+    """Return the screen for dense rows in seeding and DBSCAN: int8 if it is usable, or float32."""
+    return "int8" if can_use_int8(d, without, machine) else "float32"
 
 
 class TermSpread(NamedTuple):
-    """What an inverted index of some sparse rows would be like."""
+    """What an inverted index of some sparse rows would be like.
+
+    The index has a whole column for each frequent term. For any other term it has a list of
+    *postings*, one for each row that has the term.
+    """
 
     columns: Array  # the terms that get whole columns
-    postings: int  # the entries of the others
-    work: float  # nanoseconds for a row and a candidate
-    places: int  # values that the centers may come to have
+    postings: int  # the postings of all other terms
+    work: float  # nanoseconds to screen one row for one candidate
+    places: int  # how many non-zero values the centers may come to have
 
 
 class SeedingPlan(NamedTuple):
     """How the candidates of k-means++ are screened."""
 
     shape: Shape
-    packed_bytes: int
+    packed_bytes: int  # the room for packed rows, or for the inverted index
     screen: ScreenName
-    slab_rows: int = 0  # of the inverted index
+    slab_rows: int = 0  # the inverted index is built in slabs of this many rows
     terms: TermSpread | None = None
 
     def after_failure(self) -> "SeedingPlan":
         """Return the plan for the seeds that are left when integers have separated too little."""
-        has_int16 = MACHINE.int16 and "int16" not in left_out()
-        is_precise = self.screen == "int8" and self.shape.d <= tuning.INT16_MOST_FEATURES
-        return self._replace(screen="int16" if has_int16 and is_precise else "float32")
+        if self.screen == "int8" and can_use_int16(self.shape.d, left_out(), MACHINE):
+            return self._replace(screen="int16")
+        return self._replace(screen="float32")
 
 
 def plan_dense_seeding(shape: Shape, budget: int) -> SeedingPlan:
@@ -66,19 +61,20 @@ def _with_index(
     if seeds * screening <= building or "inverted_index" in left_out():
         return plain
     least, most = tuning.INDEX_SLAB_ROWS
-    half_share = -(-shape.n // (2 * shape.threads() * least)) * least
-    slab_rows = min(max(half_share, least), most)
+    wanted_slabs = tuning.INDEX_THREAD_SLABS * shape.threads()
+    wanted_rows = -(-shape.n // (wanted_slabs * least)) * least
+    slab_rows = min(max(wanted_rows, least), most)
     entries = shape.n * shape.width
-    starts = -(-shape.n // slab_rows) * shape.d
-    if entries >= 2**31 or starts > MOST_STARTS * entries:
+    starts = -(-shape.n // slab_rows) * shape.d  # each slab notes where each term's postings start
+    if entries >= tuning.INT32_LIMIT or starts > tuning.INDEX_MOST_STARTS * entries:
         return plain
     terms = spread()
     room = plain.packed_bytes
     if budget >= tuning.LEAST_BUDGET:
         # The centers' table is made only after the index has gone, and is larger than this.
         room += tuning.INDEX_PLACE_BYTES * terms.places
-    size = POSTING_BYTES * terms.postings + START_BYTES * starts
-    size += COLUMN_VALUE_BYTES * shape.n * len(terms.columns)
+    size = tuning.INDEX_POSTING_BYTES * terms.postings + tuning.INDEX_START_BYTES * starts
+    size += tuning.INDEX_COLUMN_VALUE_BYTES * shape.n * len(terms.columns)
     if size > room or seeds * (screening - shape.k * terms.work) <= building:
         return plain
     return plain._replace(screen="index", slab_rows=slab_rows, terms=terms)
@@ -89,7 +85,7 @@ def plan_sparse_seeding(
 ) -> SeedingPlan:
     """Return the plan for k-means++ on sparse rows, with `shape.k` candidates for each seed.
 
-    The `spread` of the rows' terms takes time to find out, and is asked for only if it matters.
+    `seeds` is the number of seeds to pick. `spread` takes time, and is called only if it matters.
     """
     plain = SeedingPlan(shape, int(tuning.PACKED_SHARE * budget), "float32")
     if shape.needs_no_screen:

@@ -8,15 +8,20 @@ from fleetmeans_kernels.runtime import cpu
 
 
 def float16_width(k: int) -> int:
-    """Return the values in a float16 line: a power of two."""
+    """Return the length of a term's float16 line, which has a value for each of k centers.
+
+    It is a power of two, and at least half a vector.
+    """
     return max(1 << (k - 1).bit_length(), cpu.LANES // 2)
 
 
 def _has_float16(plan: Plan) -> bool:
+    """Tell whether the centers' values, the CPU and the plan all allow a float16 screen."""
     return plan.shape.float16_fits and plan.machine.float16 and plan.allows("float16")
 
 
 def _scan(plan: Plan) -> ScanName:
+    """Return "two_centers" for a split, "few_centers" if its float16 lines pay, or "sparse"."""
     shape = plan.shape
     if shape.splits and shape.d <= tuning.TWO_CENTERS_COLUMNS and plan.allows("two_centers"):
         return "two_centers"
@@ -26,7 +31,7 @@ def _scan(plan: Plan) -> ScanName:
     if not shape.served:  # the lines must pay for themselves within this job
         entries = shape.n * shape.width * min(shape.passes, tuning.FLOAT16_PASSES)
         room = min(room, max(tuning.FLOAT16_BYTES, tuning.FLOAT16_ENTRY_BYTES * entries))
-    line_bytes = 2 * float16_width(shape.k) * shape.d
+    line_bytes = tuning.FLOAT16_VALUE_BYTES * float16_width(shape.k) * shape.d
     return "few_centers" if line_bytes <= room else "sparse"
 
 

@@ -12,7 +12,7 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class DirectScan(Scan):
-    """Every row against every center."""
+    """Measures every row against every center, with no screen."""
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
         self._job = Job(

@@ -15,17 +15,24 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class FewRowsScan(Scan):
-    """Up to as many rows as `data` has, in one thread. The centers must stay where they are."""
+    """Labels up to `data.n` rows at a time, in one thread. The centers must not move."""
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
         blocks = -(-centers.k // BLOCK_ROWS)
         buffers = BlockBuffers(plan.screen, data.d, BLOCK_ROWS, threads=1, kept_blocks=blocks)
-        self._buffers = (
-            as_rows(centers.values, centers.form.units),
-            new_packed_centers(data, data.n, centers.scale, plan.screen),
-            buffers.own(0),
-            aligned_empty((ROWS_AT_ONCE, blocks * BLOCK_ROWS), np.float32),
-        )
+        self._centers_as_rows = as_rows(centers.values, centers.form.units)
+        self._packed_rows = new_packed_centers(data, data.n, centers.scale, plan.screen)
+        self._screen = buffers.own(0)
+        self._lower = aligned_empty((ROWS_AT_ONCE, blocks * BLOCK_ROWS), np.float32)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
-        return [assign_few_rows.job(data.rows, centers.form, labels, *self._buffers)]
+        job = assign_few_rows.job(
+            data.rows,
+            centers.form,
+            labels,
+            self._centers_as_rows,
+            self._packed_rows,
+            self._screen,
+            self._lower,
+        )
+        return [job]

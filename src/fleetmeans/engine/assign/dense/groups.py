@@ -1,13 +1,12 @@
 """The scan of dense rows in sorted groups, each against the centers that its bounds leave open."""
 
-from typing import Any
-
 import numpy as np
 
 from fleetmeans.engine.assign.dense.heads import Heads
 from fleetmeans.engine.assign.dense.screen import (
     DenseScreen,
-    new_standings,
+    batch_rows,
+    new_best_so_far,
     packed_centers,
     packing_job,
     tolerance_of,
@@ -21,7 +20,7 @@ from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, roun
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS
 from fleetmeans_kernels.assign.dense.group_bounds import MIXED, GroupBounds, note_travel
-from fleetmeans_kernels.assign.dense.group_scan import GroupScratch, assign_groups
+from fleetmeans_kernels.assign.dense.group_scan import GroupBuffers, assign_groups
 from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
@@ -30,7 +29,10 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 
 def take_gaps(bounds: GroupBounds, n: int) -> Array:
-    """Return how near each of the n unsorted rows has come to moving since the last call."""
+    """Return `bounds.gap` in the order of the n unsorted rows, and reset it.
+
+    A small gap means that the row has come near to changing its label since the last reset.
+    """
     gaps = np.empty(n, np.float32)
     gaps[bounds.order] = bounds.gap
     bounds.gap[:] = FAR
@@ -44,10 +46,11 @@ def new_bounds(
     group_rows: int,
     gaps: Array | None = None,
 ) -> GroupBounds:
-    """Sort some rows, and return bounds for them that know nothing yet.
+    """Sort the rows, and return bounds for them under which every center is due.
 
-    They go by label, and then by their `gaps`, so that rows far from any border can rest together.
-    Until the gaps are known, the distance to the center stands in for them.
+    The rows go by label, and then by their `gaps` from `take_gaps`. Rows that are far from any
+    border then share groups, which can often be skipped. Without gaps, the rows of one label go by
+    the distance to their center.
     """
     n = data.n
     k = centers.k
@@ -80,7 +83,10 @@ def new_bounds(
 
 
 class GroupScan(Scan):
-    """The scan that keeps some bounds true. It can take them over from one with another screen."""
+    """Labels the rows with the help of `bounds`, and keeps those true.
+
+    The bounds may come from an earlier `GroupScan` with another screen.
+    """
 
     def __init__(
         self, data: Dataset, centers: DenseCenters, plan: Plan, bounds: GroupBounds
@@ -89,23 +95,24 @@ class GroupScan(Scan):
         self._sorted = data.select(bounds.order)
         size = row_bytes(data.d, plan.screen)
         head_size = row_bytes(plan.head, "int8") if plan.head else 0
-        room = plan.packed_bytes * size // (size + head_size)
-        screen = DenseScreen(self._sorted, centers.k, plan.screen, room, multiple=bounds.group_rows)
+        room = plan.packed_bytes * size // (size + head_size)  # the rest is for the rows' heads
+        rows = round_up(batch_rows(self._sorted, plan.screen), bounds.group_rows)
+        screen = DenseScreen(self._sorted, centers.k, plan.screen, room, most_rows=rows)
         self.screen = screen
         heads = Heads(data, centers, screen, plan.head) if plan.head else None
 
-        def scratch(thread: int) -> tuple[Any, ...]:
+        def scratch(thread: int) -> tuple[GroupBuffers]:
             head = heads.own(thread) if heads else None
             listed = aligned_empty(centers.k + 1, np.int32)
-            return GroupScratch(screen.own(thread), new_standings(screen.rows), listed), head
+            so_far = new_best_so_far(screen.rows)
+            return (GroupBuffers(bounds, screen.own(thread), so_far, listed, head),)
 
         self._job = Job(
             data.team, assign_groups, len(bounds.due), work=screen.work, scratch=scratch
         )
-        screens = [own.screen for own, _ in self._job.scratch]
-        self._packing = packing_job(data, centers.k, screens)
+        self._packing = packing_job(data, centers.k, [own.screen for (own,) in self._job.scratch])
         if heads:
-            heads.prepare(data, centers, [(own.screen, head) for own, head in self._job.scratch])
+            heads.prepare(data, centers, [(own.screen, own.head) for (own,) in self._job.scratch])
         self._heads = heads
         self._tolerance = tolerance_of(plan, self._job.threads)
 
@@ -117,5 +124,7 @@ class GroupScan(Scan):
         ]
         if self._heads:
             jobs.append(self._heads.bind(centers, packed))
-        arguments = self._sorted.rows, centers.form, labels, packed, self._bounds, self._tolerance
-        return [*jobs, self._job.bind(*arguments)]
+        jobs.append(
+            self._job.bind(self._sorted.rows, centers.form, labels, packed, self._tolerance)
+        )
+        return jobs

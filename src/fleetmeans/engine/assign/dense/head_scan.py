@@ -1,6 +1,4 @@
-"""The scan that meets all centers' heads first."""
-
-from typing import Any
+"""The scan of dense rows that rules most centers out by their heads."""
 
 import numpy as np
 
@@ -8,6 +6,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.dense.heads import Heads
 from fleetmeans.engine.assign.dense.screen import (
     DenseScreen,
+    batch_rows,
     new_close_calls,
     packed_centers,
     packing_job,
@@ -19,35 +18,44 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, round_up
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans_kernels.assign.dense.head_scan import HEAD_CENTERS, HeadScratch, assign_by_heads
+from fleetmeans_kernels.assign.dense.head_scan import HEAD_CENTERS, HeadBuffers, assign_by_heads
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class HeadScan(Scan):
-    """All rows against all centers' heads, and against the centers that those leave."""
+    """Scores each row against all centers' heads, and then against the centers that are left."""
 
     checks_rows = True
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
-        screen = DenseScreen(data, centers.k, "int16", most_rows=tuning.HEAD_BATCH_ROWS)
+        rows = batch_rows(data, "int16", tuning.HEAD_BATCH_ROWS)
+        screen = DenseScreen(data, centers.k, "int16", most_rows=rows)
+        self.estimates = np.empty(data.n if plan.shape.estimates else 0)
         self._heads = Heads(data, centers, screen, plan.head)
         span = round_up(min(centers.k, HEAD_CENTERS), LANES)
 
-        def scratch(thread: int) -> tuple[Any, ...]:
-            label, tried = aligned_empty((2, BLOCK_ROWS), np.int32)
+        def scratch(thread: int) -> tuple[HeadBuffers]:
+            label, nearest_slot = aligned_empty((2, BLOCK_ROWS), np.int32)
             best, reach = aligned_empty((2, BLOCK_ROWS), np.float32)
-            head = self._heads.own(thread, span)
-            pairs = new_close_calls(0, span)
-            return (HeadScratch(screen.own(thread), head, pairs, label, best, reach, tried),)
+            buffers = HeadBuffers(
+                squares=self.estimates,
+                screen=screen.own(thread),
+                head=self._heads.own(thread, span),
+                pairs=new_close_calls(0, span),
+                label=label,
+                best=best,
+                reach=reach,
+                nearest_slot=nearest_slot,
+            )
+            return (buffers,)
 
         self._job = Job(
             data.team, assign_by_heads, screen.blocks, work=screen.work, scratch=scratch
         )
         self._packing = packing_job(data, centers.k, [own.screen for (own,) in self._job.scratch])
         self._heads.prepare(data, centers, [(own.screen, own.head) for (own,) in self._job.scratch])
-        self.estimates = np.empty(data.n if plan.shape.estimates else 0)
         self._tolerance = tolerance_of(plan, self._job.threads)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
@@ -56,7 +64,5 @@ class HeadScan(Scan):
         return [
             self._packing.bind(centers.form, centers.travel, packed),
             self._heads.bind(centers, packed),
-            self._job.bind(
-                data.rows, centers.form, labels, packed, self.estimates, self._tolerance
-            ),
+            self._job.bind(data.rows, centers.form, labels, packed, self._tolerance),
         ]

@@ -6,12 +6,7 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.dense.axes import packed_axes, principal_axes
-from fleetmeans.engine.assign.dense.screen import (
-    BlockBuffers,
-    DenseScreen,
-    as_rows,
-    empty_stand_ins,
-)
+from fleetmeans.engine.assign.dense.screen import BlockBuffers, DenseScreen, as_rows, empty_packed
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.runtime.buffers import aligned_zeros
@@ -23,7 +18,10 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class Heads:
-    """The heads of some rows and centers, beside the screen that has the rows themselves."""
+    """The axes, and room for the packed heads of the centers and of the rows in `screen`.
+
+    A head has `width` values: its coordinates on `width - 1` axes, and the length of the rest.
+    """
 
     def __init__(
         self, data: Dataset, centers: DenseCenters, screen: DenseScreen, width: int
@@ -31,7 +29,7 @@ class Heads:
         self._width = width
         self._axes = packed_axes(data, principal_axes(data, centers, width - 1))
         noise = data.screen_noise(centers.scale)
-        self._centers = empty_stand_ins(
+        self._centers = empty_packed(
             aligned_zeros(width, np.float64), centers.k, 1.0, noise, "int8"
         )
         self._buffers = BlockBuffers("int8", width, screen.rows, screen.threads, screen.kept_blocks)
@@ -50,7 +48,10 @@ class Heads:
     def prepare(
         self, data: Dataset, centers: DenseCenters, scratch: list[tuple[Any, Head]]
     ) -> None:
-        """Make the job that renews the centers' heads, in some threads' screens and heads."""
+        """Make the job that renews the centers' heads. It must be called before `bind`.
+
+        `scratch` has for each thread its `BlockScreen` for whole vectors, and its `Head`.
+        """
         self._job = Job(
             data.team,
             pack_center_heads,

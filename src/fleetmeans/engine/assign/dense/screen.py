@@ -1,4 +1,7 @@
-"""The buffers of the dense tiles: packed rows, packed centers, and each thread's scratch."""
+"""The buffers of the dense tiles: packed rows, packed centers, and each thread's scratch.
+
+`name` is always that of a screen: "float64", "float32", "int16" or "int8".
+"""
 
 import math
 from typing import Any
@@ -9,24 +12,16 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import ALL_ONES, ALL_ROWS
-from fleetmeans.engine.plan.dense_costs import FLOATS, packed_words, row_bytes
+from fleetmeans.engine.plan.dense_costs import FLOATS, WORD_BYTES, packed_words, row_bytes
 from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans_kernels.assign.dense import integer_bounds, tile_float  # noqa: F401 (they have the tiles' bodies)
-from fleetmeans_kernels.assign.dense.blocks import (
-    SPAN_CENTERS,
-    BlockScreen,
-    Float64Blocks,
-    FloatBlocks,
-    Int8Blocks,
-    Int16Blocks,
-    PackedCenters,
-    pack_centers,
-)
+from fleetmeans_kernels.assign.dense import blocks, integer_bounds, tile_float  # noqa: F401 (the last two have the tiles' bodies)
+from fleetmeans_kernels.assign.dense.best_so_far import BestSoFar
+from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen, PackedCenters
+from fleetmeans_kernels.assign.dense.close_calls import CloseCalls
+from fleetmeans_kernels.assign.dense.packing import FACTS, RUN_WORDS, SQUARE
 from fleetmeans_kernels.assign.dense.tolerance import Tolerance
-from fleetmeans_kernels.assign.dense.vote import CloseCalls, Standings
-from fleetmeans_kernels.assign.stand_ins import FACTS, SQUARE, WORDS
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime import cpu
@@ -34,39 +29,39 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, RUN
 from fleetmeans_kernels.runtime.jit import Array
 
 _KINDS = {
-    "float64": Float64Blocks,
-    "float32": FloatBlocks,
-    "int16": Int16Blocks,
-    "int8": Int8Blocks,
+    "float64": blocks.Float64Blocks,
+    "float32": blocks.FloatBlocks,
+    "int16": blocks.Int16Blocks,
+    "int8": blocks.Int8Blocks,
 }
 
 
 def _padded(d: int, name: str) -> int:
-    """Return the features of a vector on its way to being packed."""
+    """Return d rounded up to what a screen's packer takes at a time."""
     return round_up(d, RUN if name == "int8" else LANES)
 
 
-def empty_stand_ins(origin: Array, k: int, scale: float, noise: float, name: str) -> PackedCenters:
-    """Return room for the stand-ins of k centers about an origin, for the tile of this name."""
+def empty_packed(origin: Array, k: int, scale: float, noise: float, name: str) -> PackedCenters:
+    """Return room for k packed centers. None is packed yet, but the filler after them is set."""
     if name in FLOATS:
         words = np.zeros((k + 1, origin.size + 1), name)
         words[k, -1] = FAR
     else:
         width = packed_words(_padded(origin.size, name), name)
-        cancelling = width // WORDS if name == "int8" else 0
-        words = aligned_zeros((k + 1, width + cancelling), np.int32)
+        corrections = width // RUN_WORDS if name == "int8" else 0
+        words = aligned_zeros((k + 1, width + corrections), np.int32)
     facts = np.zeros((k + 1, FACTS), np.float32)
     facts[k, SQUARE] = FAR
     return PackedCenters(origin, scale, noise, words, facts, np.full(k, np.nan))
 
 
 def new_packed_centers(data: Dataset, k: int, scale: float, name: str) -> PackedCenters:
-    """Return room for the stand-ins of k centers for some rows."""
-    return empty_stand_ins(data.origin, k, scale, data.screen_noise(scale), name)
+    """Return room for k packed centers, about the origin of the rows `data`."""
+    return empty_packed(data.origin, k, scale, data.screen_noise(scale), name)
 
 
 def packed_centers(data: Dataset, centers: Centers, name: str) -> PackedCenters:
-    """Return the room that some centers keep for their stand-ins. A packing job fills it."""
+    """Return the centers' own room for their packed form, which a `packing_job` must fill."""
     if name not in centers.packed:
         centers.packed[name] = new_packed_centers(data, centers.k, centers.scale, name)
     return centers.packed[name]
@@ -78,14 +73,16 @@ def as_rows(values: Array, units: Array = ALL_ONES) -> DenseRows:
 
 
 class BlockBuffers:
-    """Room for packed rows of d features: those that stay, and a batch for each thread.
+    """Room for packed rows of d features: those that are kept, and a batch for each thread.
 
     Parameters
     ----------
     rows : int
         The rows in a batch, a multiple of `BLOCK_ROWS`.
-    kept_blocks, kept_rows : int
-        How many stay as blocks, or one after another.
+    kept_blocks : int
+        The blocks that stay packed from pass to pass.
+    kept_rows : int
+        The rows that stay packed one by one, and are made into blocks in each pass.
     """
 
     def __init__(
@@ -101,41 +98,46 @@ class BlockBuffers:
         shape = kept_blocks + threads * rows // BLOCK_ROWS, depth, BLOCK_ROWS
         self._blocks = aligned_empty(shape, name if name in FLOATS else np.int32)
         self._blocks[max(kept_blocks - 1, 0) :] = 0  # for the lanes that no row fills
-        places = 0 if name in FLOATS else kept_rows + threads * BLOCK_ROWS
-        self._packed = aligned_zeros((places, packed_words(self._features, name)), np.int32)
-        self._facts = np.zeros((places, FACTS), np.float32)
+        entries = 0 if name in FLOATS else kept_rows + threads * BLOCK_ROWS
+        self._packed = aligned_zeros((entries, packed_words(self._features, name)), np.int32)
+        self._facts = np.zeros((entries, FACTS), np.float32)
 
     def own(self, thread: int, span: int = SPAN_CENTERS) -> Any:
-        """Return a new screen for a thread, with room for the scores of `span` centers."""
+        """Return a new `BlockScreen` for a thread, with room for the scores of `span` centers."""
+        floats = np.float64 if self.name == "float64" else np.float32
         return _KINDS[self.name](
             packed=self._packed,
             facts=self._facts,
-            kept=self._kept_rows,
-            spare=self._kept_rows + thread * BLOCK_ROWS,
+            kept_rows=self._kept_rows,
+            own_entry=self._kept_rows + thread * BLOCK_ROWS,
             blocks=self._blocks,
             ready=self._ready,
-            own=len(self._ready) + thread * self.rows // BLOCK_ROWS,
-            centered=aligned_zeros(
-                (LANES, self._features), np.float64 if self.name == "float64" else np.float32
-            ),
+            own_block=len(self._ready) + thread * self.rows // BLOCK_ROWS,
+            centered=aligned_zeros((LANES, self._features), floats),
             starts=np.zeros(LANES, np.int64),
             row=np.arange(self.rows),
             span=np.empty(span, np.int32),
-            scores=aligned_empty((span + 3, BLOCK_ROWS), np.float32),
+            scores=aligned_empty((span + blocks.TILE_CENTERS - 1, BLOCK_ROWS), np.float32),
         )
 
 
+def batch_rows(data: Dataset, name: str, most: int = tuning.BATCH_ROWS) -> int:
+    """Return the rows for a batch that fits the cache when packed: at least 1, and up to `most`."""
+    fitting = cpu.BATCH_BYTES // row_bytes(data.d, name)
+    return max(min(most, tuning.BATCH_ROWS, fitting, data.n), 1)
+
+
 class DenseScreen(BlockBuffers):
-    """The buffers of a tile for passes of some rows over k centers.
+    """The buffers of one screen, for passes that score the rows `data` against k centers.
 
     Parameters
     ----------
     room : int
-        Bytes for the rows that stay packed.
+        Bytes for the rows that stay packed from pass to pass.
     in_order : bool
-        Whether every pass takes all rows in order, so that they can stay as blocks.
-    most_rows, multiple : int
-        A batch has no more rows than the first, unless it must to be a multiple of the second.
+        Whether every pass takes all rows in order, so that they can be kept as blocks.
+    most_rows : int, optional
+        The rows in a batch, which are rounded up to whole blocks. The default is `batch_rows`.
     more_work : float
         Nanoseconds that a pass takes besides packing and scoring.
     """
@@ -148,56 +150,65 @@ class DenseScreen(BlockBuffers):
         room: int = 0,
         *,
         in_order: bool = True,
-        most_rows: int = tuning.BATCH_ROWS,
-        multiple: int = BLOCK_ROWS,
+        most_rows: int | None = None,
         more_work: float = 0,
     ) -> None:
         size = row_bytes(data.d, name)
-        rows = min(most_rows, tuning.BATCH_ROWS, cpu.BATCH_BYTES // size, data.n)
+        #: The blocks that all rows make.
         self.blocks = -(-data.n // BLOCK_ROWS)
         #: Estimated nanoseconds for a pass.
-        self.work = tuning.FLAT_PAIR(data.n * k, size // 4) + tuning.FLAT_ROW(data.n, data.d)
+        self.work = tuning.FLAT_PAIR(data.n * k, size // WORD_BYTES) + tuning.FLAT_ROW(
+            data.n, data.d
+        )
         self.work += more_work
-        self.kept_blocks = min(self.blocks, room // (size * BLOCK_ROWS)) if in_order else 0
-        kept_rows = 0 if in_order else min(data.n, room // row_bytes(_padded(data.d, name), name))
+        if in_order:
+            self.kept_blocks = min(self.blocks, room // (size * BLOCK_ROWS))
+            kept_rows = 0
+        else:
+            self.kept_blocks = 0
+            kept_rows = min(data.n, room // row_bytes(_padded(data.d, name), name))
         threads = min(data.team.threads_for(self.work), self.blocks)
-        rows = round_up(max(rows, 1), multiple)
+        rows = round_up(most_rows or batch_rows(data, name), BLOCK_ROWS)
         super().__init__(name, data.d, rows, threads, self.kept_blocks, kept_rows)
 
 
 def new_close_calls(room: int, span: int = SPAN_CENTERS) -> CloseCalls:
-    """Return a list for so many close calls, besides those of one block and `span` centers."""
+    """Return a list for `room` close calls, besides those of one block and `span` centers."""
     size = room + (span + 1) * BLOCK_ROWS
     return CloseCalls(
         row=np.empty(size, np.int32),
         center=np.empty(size, np.int32),
         score=np.empty(size, np.float32),
         floor=np.empty(size, np.float32),
-        waiting=np.empty(4 << (span - 1).bit_length(), np.int64),
+        waiting=np.empty(4 << (span - 1).bit_length(), np.int64),  # a power of two, 4 spans or more
         counts=aligned_zeros(2, np.int64),
     )
 
 
-def new_standings(rows: int) -> Standings:
-    """Return a thread's standings for a batch of so many rows."""
-    best, reach, second, ceiling = aligned_zeros((4, rows), np.float32)
-    label, nearest = aligned_zeros((2, rows), np.int32)
-    return Standings(
-        best=best,
+def new_best_so_far(rows: int) -> BestSoFar:
+    """Return a thread's `BestSoFar` for batches of up to `rows` rows."""
+    best_score, reach, second_score, ceiling = aligned_zeros((4, rows), np.float32)
+    label, measured_center = aligned_zeros((2, rows), np.int32)
+    return BestSoFar(
+        best_score=best_score,
         reach=reach,
         label=label,
-        second=second,
-        nearest=nearest,
-        exact=np.zeros(rows),
-        runner_up=np.zeros(rows),
+        second_score=second_score,
+        measured_center=measured_center,
+        measured_square=np.zeros(rows),
+        second_square=np.zeros(rows),
         ceiling=ceiling,
         present=np.empty(rows // BLOCK_ROWS, np.int64),
-        calls=new_close_calls(8 * rows),
+        calls=new_close_calls(tuning.LISTED_CALLS * rows),
     )
 
 
 def tolerance_of(plan: Plan, threads: int) -> Tolerance:
-    """Return what each of some threads puts up with. A scan that will run again stays strict."""
+    """Return the limits beyond which each of a scan's threads gives up.
+
+    They grow after the early rows only if the scan runs once. A scan that will run again keeps its
+    limits, since a better screen would pay in the later passes.
+    """
     shape = plan.shape
     runs_once = shape.batches == 1 and (shape.passes == 1 or plan.after_passes == 1)
     early_rows = tuning.EARLY_SHARE * shape.n / threads if runs_once else math.inf
@@ -205,10 +216,10 @@ def tolerance_of(plan: Plan, threads: int) -> Tolerance:
 
 
 def packing_job(data: Dataset, k: int, screens: list[BlockScreen]) -> Job:
-    """Return the job that packs k centers, with some threads' screens as its scratch."""
+    """Return the job that packs k centers. Thread t uses `screens[t]` as its scratch."""
     return Job(
         data.team,
-        pack_centers,
+        blocks.pack_centers,
         k,
         work=tuning.PACK_CENTER(k, data.d),
         scratch=lambda thread: (screens[thread],),
@@ -217,7 +228,10 @@ def packing_job(data: Dataset, k: int, screens: list[BlockScreen]) -> Job:
 
 
 def pack_once(like: Dataset, centers: Any, packed: PackedCenters, name: str) -> None:
-    """Fill `packed` from a `CenterArray` with as many features as some rows have."""
+    """Fill a new `packed` from the `CenterArray` `centers`, with scratch that is then dropped.
+
+    `like` gives the number of features and the threads.
+    """
     k = len(centers.values)
     threads = like.team.threads_for(tuning.PACK_CENTER(k, like.d))
     buffers = BlockBuffers(name, like.d, BLOCK_ROWS, 1)
@@ -226,7 +240,11 @@ def pack_once(like: Dataset, centers: Any, packed: PackedCenters, name: str) -> 
 
 
 def packed_now(centers: Centers, like: Dataset, name: str) -> PackedCenters:
-    """Return the stand-ins of centers that stay where they are. No thread sees them half made."""
+    """Return the packed form of centers that will not move, and pack them if that is not done.
+
+    They are packed about the origin of the rows `like`. The result is stored in `centers.packed`
+    only when it is complete, so several threads may call this at once.
+    """
     if name not in centers.packed:
         packed = new_packed_centers(like, centers.k, centers.scale, name)
         pack_once(like, centers.form, packed, name)
