@@ -60,10 +60,9 @@ def _collect_span(
     """A row's reach follows from its least score in this span and the earlier ones."""
     screen = scan.screen
     so_far = collector.so_far
-    at = blocks.block_start(screen, screen.row, r)
     least = thin_scores(scan.selection, screen, so_far, r, span.size, span.least)
     best = vector.minimum(least, vector.load_block(so_far.best_score, r))
-    reach = blocks.reach_of(screen, at, scan.limits, best)
+    reach = blocks.reach_of(screen, span.at, scan.limits, best)
     best_so_far.enter_scores(screen, so_far, r, span.size, least, reach, keeps_bounds)
 
 

@@ -93,8 +93,8 @@ def _collect_span(
     """A row's reach follows from its m-th remembered score."""
     screen = scan.screen
     calls = collector.calls
-    at = blocks.block_start(screen, screen.row, r)
-    reach = blocks.reach_of(screen, at, scan.limits, _rank_sets(screen, span, collector.ranked, r))
+    mth_score = _rank_sets(screen, span, collector.ranked, r)
+    reach = blocks.reach_of(screen, span.at, scan.limits, mth_score)
     vector.store(collector.reach, r, reach)
     present = vector.get(collector.present, r // BLOCK_ROWS)
     end = vector.get(calls.counts, LISTED)

@@ -51,9 +51,10 @@ class FlatPass(NamedTuple):
 class ScoredSpan(NamedTuple):
     """A span whose scores for one block are in `screen.scores`."""
 
-    size: int  # its centers
+    at: int  # the flat index in `screen.blocks` at which that block starts
+    size: int  # the centers in the span
     scored: int  # the centers that the block has been scored against, with these included
-    least: Any  # each row's least score in it
+    least: Any  # each row's least score in the span
 
 
 @generic
@@ -131,7 +132,7 @@ def assign_flat(
                     start_block(collector, scan, r, count, keeps_bounds)
                 at = blocks.block_start(screen, screen.row, r)
                 least = blocks.score_span(screen, at, packed, size, scored)
-                span = ScoredSpan(size, scored + size, least)
+                span = ScoredSpan(at, size, scored + size, least)
                 collect_span(collector, scan, r, span, keeps_bounds)
                 is_last = span.scored == to_score and r + BLOCK_ROWS >= count
                 if is_last or is_nearly_full(calls):
