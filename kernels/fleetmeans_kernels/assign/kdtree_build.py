@@ -24,8 +24,6 @@ from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd import vector
 
-__all__ = ["FEATURES", "Leaves", "build_kdtree"]
-
 #: A ball's radius grows by this factor, for the rounding of its leaf's box.
 _RADIUS_GROWTH = 1 + 16 * ROUNDING
 #: It also grows by this share of its middle's size, since the rows and the middle are float32.

@@ -16,10 +16,10 @@ from fleetmeans_kernels.assign.dense.blocks import (
     block_start,
     center_limits,
     fetch_block,
+    fill_batch,
     score_span,
     score_within,
 )
-from fleetmeans_kernels.assign.dense.selection import list_due
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds, upper_bound
 from fleetmeans_kernels.data.centers import CenterArray, CenterForm, TermTable
@@ -263,7 +263,7 @@ def search_dense(
             first = own * BLOCK_ROWS
             if search.stage != WEIGH and _sole_root(search, scratch.parent, own) == _NO_CORES:
                 continue
-            _, count, _ = list_due(None, first, _block_end(search, own), screen.row)
+            count = fill_batch(screen.row, first, _block_end(search, own))
             fetch_block(screen, rows, index.packed, 0, count)
             at = block_start(screen, screen.row, 0)
             thresholds = score_within(screen, at, limits, vector.block_of(squared_reach))

@@ -9,7 +9,6 @@ import numpy as np
 
 from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.blocks import BlockScreen, PackedCenters
-from fleetmeans_kernels.assign.dense.selection import list_due
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY, UP
@@ -69,7 +68,7 @@ def _packed_block(rows: DenseRows, own: DenseScratch, first: int, size: int) -> 
     block = first // BLOCK_ROWS
     vector.store(screen.row, 0, first)
     if block >= screen.ready.size or not vector.get(screen.ready, block):
-        list_due(None, first, first + size, screen.row)  # without a selection, it lists all rows
+        blocks.fill_batch(screen.row, first, first + size)
         blocks.fetch_block(screen, rows, own.packed, 0, size)
     return blocks.block_start(screen, screen.row, 0)
 

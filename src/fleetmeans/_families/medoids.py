@@ -268,10 +268,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         if given is not None:
             rows = np.union1d(rows, given)
         if self._metric == "precomputed":
-            space = pairs.space_of_distances(data, rows)
+            space = pairs.distances_of_matrix(data, rows)
         else:
             sample = data.select(rows) if len(rows) < data.n else data
-            space = pairs.space_of_rows(sample, self._metric)
+            space = pairs.distances_of_rows(sample, self._metric)
         # The start and the result are positions in `rows`.
         if given is not None:
             start = rows.searchsorted(given)

@@ -34,7 +34,7 @@ from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distance.distances import check_distances_fit
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Iteration, Run
-from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
+from fleetmeans.engine.fit.shard import label_rows, without_empty_centers
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.running_sums import RunningSums
 from fleetmeans_kernels.runtime.jit import Array
@@ -300,7 +300,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _label_all(self, data: Dataset) -> Array:
         """Set `labels_` and `inertia_`, moving centers without rows. Return the cluster sizes."""
-        labeling = without_idle_centers(data, label_rows(data, self._centers))
+        labeling = without_empty_centers(data, label_rows(data, self._centers))
         assert labeling.labels is not None
         self._centers = labeling.centers
         self.labels_ = labeling.labels

@@ -241,8 +241,8 @@ PARTIAL_TERMS = 0.6
 
 #: Moved rows that a thread lists at a time.
 LISTED_MOVES = 1024
-#: Summing a term of e entries for k centers takes a time of e + PLACE_ENTRIES * min(e, k).
-PLACE_ENTRIES = 2
+#: Summing a term of e entries for k centers takes a time of e + CELL_ENTRIES * min(e, k).
+CELL_ENTRIES = 2
 #: The most that a cut between threads' terms may lie from an even one, as a share of d / threads,
 #: for the update to give each thread an even share of the terms too.
 UNEVEN_TERMS = 0.25
@@ -253,7 +253,7 @@ LAYOUT_ROWS = 3000
 #: A growing table doubles, or gets room for the entries of this many batches if that is more.
 SPARE_BATCHES = 16
 #: The most values of room that a growing table gets on account of SPARE_BATCHES.
-SPARE_PLACES = 1 << 21
+SPARE_CELLS = 1 << 21
 #: Dense values up to which NumPy finds their variance before an updater is set up.
 NUMPY_VALUES = 20_000
 #: Dense values that are measured in the time that selecting the moved rows takes.
@@ -292,7 +292,7 @@ COLUMN_SHARE = 1 / 16
 #: The work for one row of a whole column, as a share of the work for one posting.
 COLUMN_WORK = 0.07
 #: Bytes that the index may take besides the budget, for each value that the centers may have.
-INDEX_PLACE_BYTES = 8
+INDEX_CELL_BYTES = 8
 
 # The other families
 
@@ -309,7 +309,7 @@ SLAB_CANDIDATES = 32
 #: Nanoseconds for an edge of the bounded assigner, besides its distance.
 LIST_EDGE = 40
 #: Values that a serial linkage kernel reads before Python gets to see a signal.
-LINKAGE_STINT = 20_000_000
+LINKAGE_CALL_VALUES = 20_000_000
 #: Features beyond which Ward is faster from the matrix of distances.
 WARD_MATRIX_FEATURES = 32
 #: Bytes up to which Ward may take the matrix of distances.

@@ -37,12 +37,12 @@ def _pack_row(
         start = vector.get(table.start, vector.get(rows.terms, entry))
         square = square + value * value
         has_line = start < table.postings
-        vector.store(screen.place, front if has_line else back, start)
+        vector.store(screen.start, front if has_line else back, start)
         vector.store(screen.value, front if has_line else back, value)
         front += has_line  # a branch here would be hard to predict
         back = back - 1 + has_line
     for at in range(front, front + 2 * LINES):
-        vector.store(screen.place, at, 0)
+        vector.store(screen.start, at, 0)
         vector.store(screen.value, at, 0.0)
     return front, back + 1, square
 
@@ -57,12 +57,12 @@ def _sum_short_lines(screen: SparseScreen, lines: Array, count: int, zeros: Any)
     odd = zeros
     for at in range(0, count, 2):
         even = vector.multiply_add(
-            vector.load_like(lines, vector.get(screen.place, at), zeros),
+            vector.load_like(lines, vector.get(screen.start, at), zeros),
             vector.get(screen.value, at),
             even,
         )
         odd = vector.multiply_add(
-            vector.load_like(lines, vector.get(screen.place, at + 1), zeros),
+            vector.load_like(lines, vector.get(screen.start, at + 1), zeros),
             vector.get(screen.value, at + 1),
             odd,
         )
@@ -91,9 +91,9 @@ def _sum_long_lines(screen: SparseScreen, lines: Array, count: int, slots: int) 
     for slot in range(0, slots, 2 * LANES):
         vector.store(dots, slot, zeros)
     for at in range(0, count, LINES):
-        start_a, start_b, start_c, start_d = _four(screen.place, at)
+        start_a, start_b, start_c, start_d = _four(screen.start, at)
         a, b, c, d = _four(screen.value, at)
-        for ahead in _four(screen.place, at + LINES):
+        for ahead in _four(screen.start, at + LINES):
             for slot in range(0, vector.minimum(slots, LINE_HEAD), vector.per_line(lines)):
                 vector.prefetch(lines, ahead + slot)
         for slot in range(0, slots, 2 * LANES):
@@ -129,10 +129,10 @@ def _add_lists(screen: SparseScreen, table: TermTable, values: Array, first: int
     zeros = vector.convert(vector.zeros_like(lanes), np.float32)
     for at in range(first, last):
         if at + LISTS_AHEAD < last:
-            _prefetch_rest(table, values, vector.get(screen.place, at + LISTS_AHEAD))
+            _prefetch_rest(table, values, vector.get(screen.start, at + LISTS_AHEAD))
         if at + 2 * LISTS_AHEAD < last:
-            _prefetch_head(table, values, vector.get(screen.place, at + 2 * LISTS_AHEAD))
-        start = vector.get(screen.place, at)
+            _prefetch_head(table, values, vector.get(screen.start, at + 2 * LISTS_AHEAD))
+        start = vector.get(screen.start, at)
         value = vector.get(screen.value, at)
         end = list_end(table, table.owner, start)
         for offset in range(start, end, POSTINGS):  # lanes past the end add zeros
@@ -159,7 +159,7 @@ def _sum_terms(
     The row's terms before position `common` have lines, and those from `rare` on have lists.
     """
     for at in range(rare, vector.minimum(rare + 2 * LISTS_AHEAD, screen.value.size)):
-        _prefetch_head(table, values, vector.get(screen.place, at))
+        _prefetch_head(table, values, vector.get(screen.start, at))
     zeros = vector.splat(np.float32(0))
     if not vector.holds_float32(values) or table.stride > 4 * LANES:
         _sum_long_lines(screen, values, common, slots)
@@ -170,7 +170,7 @@ def _sum_terms(
     else:
         _sum_short_lines(screen, values, common, zeros)
     for at in range(rare, vector.minimum(rare + LISTS_AHEAD, screen.value.size)):
-        _prefetch_rest(table, values, vector.get(screen.place, at))
+        _prefetch_rest(table, values, vector.get(screen.start, at))
     _add_lists(screen, table, values, rare)
 
 

@@ -1,6 +1,6 @@
 """The m nearest centers of sparse rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,16 @@ from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claim
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
+
+
+class Search(NamedTuple):
+    """Which centers are searched, and which of them may be left out."""
+
+    panels: Panels
+    k: int
+    #: A center may be left out if its squared distance is more than this beyond the row's least, in
+    #: the screens' units.
+    window: float
 
 
 @inlined
@@ -75,17 +85,15 @@ def nearest_sparse(
     rows: SparseRows,
     table: TermTable,
     out: Nearest,
-    panels: Panels,
-    k: int,
-    window: float,
+    search: Search,
     screen: SparseScreen,
     lower: Array,
 ) -> None:
     """Fill `out`, (n, m), with each row's nearest centers and squared distances, the nearest first.
 
-    A center may be left out if its squared distance is more than `window` beyond the least, in the
-    screens' units. The queue counts rows, and `lower` is float32 scratch for each slot.
+    The queue counts rows, and `lower` is float32 scratch for each slot.
     """
+    panels, k, window = search
     while True:
         first, last = claim(queue)
         if first >= last:

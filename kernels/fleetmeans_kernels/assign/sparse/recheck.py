@@ -16,7 +16,7 @@ from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd import vector
 
 #: With more close calls than this, it pays to find out first which share a term with the row.
-CROWD = 4
+MANY_CLOSE_CALLS = 4
 #: The squared distance between directions at a right angle. A zero row has it to every center.
 RIGHT_ANGLE = 2.0
 
@@ -98,7 +98,7 @@ def nearest_of(
     label = 0
     best = np.inf
     measured = count
-    if count > CROWD:  # for a center that shares no term, the reference is a sum of two numbers
+    if count > MANY_CLOSE_CALLS:  # for a center that shares no term, the reference is a sum of two numbers
         square = mark_shared(shared, rows, i, table)
         measured = 0
         for at in range(count):

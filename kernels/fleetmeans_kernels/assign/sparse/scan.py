@@ -167,7 +167,7 @@ def assign_sparse(
         count = 0
         for i in range(first, end):
             label = vector.get(out.labels, i)
-            settled = is_settled(out.bounds, rows, i, label, table.scale, screen.place)
+            settled = is_settled(out.bounds, rows, i, label, table.scale, screen.start)
             vector.store(batch.row, count, i)
             count += not settled  # saves a branch
         for at in range(count):

@@ -37,7 +37,7 @@ class SparseScreen(NamedTuple):
     factor: Array  # (slots,) float32: turns a dot product with the table's screen into -2 x.c
     spread: Array  # (slots,) float32: float16's error in 2 x.c, over |x|; zero for float32
     longest: int  # the most entries in a row
-    place: Array  # int64: `TermTable.start` for each term of the row
+    start: Array  # int64: `TermTable.start` for each term of the row
     value: Array  # float32: the row's scaled values, in the same order
     dots: Array  # float32: the row's dot products, with room for a multiple of four panels
     shared: Array  # (panels,) int64: scratch for `mark_shared`

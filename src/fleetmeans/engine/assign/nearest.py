@@ -27,7 +27,7 @@ from fleetmeans_kernels.assign.dense.nearest import NearestCollector
 from fleetmeans_kernels.assign.dense.scan import FlatBuffers, assign_flat
 from fleetmeans_kernels.assign.dense.tolerance import Tolerance
 from fleetmeans_kernels.assign.direct import nearest_direct
-from fleetmeans_kernels.assign.sparse.nearest import nearest_sparse
+from fleetmeans_kernels.assign.sparse.nearest import Search, nearest_sparse
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 
@@ -85,13 +85,13 @@ def sparse_nearest(
     out = _empty(data, m)
     screen = TableScreen(data, centers)
     screen.loading(centers).run()
-    data.team.run(
-        nearest_sparse,
-        data.n,
-        *(data.rows, centers.form, out, screen.panels, centers.k, window * centers.scale**2),
-        work=screen.work,
-        scratch=lambda _: (screen.own(), np.empty(screen.slots, np.float32)),
-    )
+    search = Search(screen.panels, centers.k, window * centers.scale**2)
+
+    def scratch(_: int) -> tuple[Any, ...]:
+        return screen.own(), np.empty(screen.slots, np.float32)
+
+    job = Job(data.team, nearest_sparse, data.n, work=screen.work, scratch=scratch)
+    job.run(data.rows, centers.form, out, search)
     return out
 
 

@@ -42,7 +42,7 @@ class TableScreen:
             self._facts[0],
             self._facts[1],
             longest=self._longest,
-            place=np.empty(size, np.int64),
+            start=np.empty(size, np.int64),
             value=np.empty(size, np.float32),
             dots=aligned_zeros(round_up(self.slots, 4 * LANES), np.float32),
             shared=np.empty(self.slots // LANES, np.int64),

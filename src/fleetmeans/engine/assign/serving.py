@@ -90,7 +90,7 @@ class ReadyCenters:
         try:
             scan: Scan | None = self._free[rows].pop()
         except IndexError:
-            like = self.like.stand_ins(rows, tuning.KEPT_SCAN_ENTRIES)
+            like = self.like.sample_for_buffers(rows, tuning.KEPT_SCAN_ENTRIES)
             scan = self._new_scan(like, like.space.serving_plan(self.centers))
         return scan if self._fills(scan, data, labels) else None
 

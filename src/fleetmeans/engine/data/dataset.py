@@ -204,7 +204,7 @@ class Dataset:
         layout.team = team
         return self._with(layout, self.rows, self.idle_inertia)
 
-    def stand_ins(self, n: int, longest: int) -> "Dataset":
+    def sample_for_buffers(self, n: int, longest: int) -> "Dataset":
         """Return n of these rows, for one thread, to make buffers with that other rows will use.
 
         If they are sparse, they claim to have up to `longest` entries.

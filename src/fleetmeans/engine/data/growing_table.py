@@ -28,7 +28,7 @@ class GrowingCenters(SparseCenters):
         return super()._longest_list() // 2  # a term in that many centers will soon be in more
 
     def _with_spare(self, stride: int, line_cells: int, list_cells: int) -> tuple[int, int]:
-        spare = max(line_cells + list_cells, min(self._least_spare, tuning.SPARE_PLACES))
+        spare = max(line_cells + list_cells, min(self._least_spare, tuning.SPARE_CELLS))
         postings = min(round_up(line_cells + spare, stride), stride * (1 + self.shape[1]))
         self._free = np.array([line_cells, postings + list_cells])  # for `Spare.free`
         has_lists = self._longest_list() > 0

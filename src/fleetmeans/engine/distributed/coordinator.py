@@ -28,7 +28,7 @@ from fleetmeans.engine.update.refill import (
     Farthest,
     Labeling,
     Refilled,
-    fill_idle_centers,
+    fill_empty_centers,
     merge_farthest,
     refill,
 )
@@ -191,7 +191,7 @@ class MergedShards(Shards):
         def farthest(result: Labeling, count: int) -> Farthest:
             return self._farthest(result.centers, count)
 
-        return fill_idle_centers(self._label(self._centers), self._label, farthest)
+        return fill_empty_centers(self._label(self._centers), self._label, farthest)
 
 
 def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) -> Whole:

@@ -93,7 +93,7 @@ def _merge_points(data: Dataset, method: str, norm: Norm) -> Merges:
     done = 0
     while done < n - 1:
         values_per_merge = (n - done) * (data.d + _POINT_OVERHEAD)
-        until = min(n - 1, done + 1 + tuning.LINKAGE_STINT // values_per_merge)
+        until = min(n - 1, done + 1 + tuning.LINKAGE_CALL_VALUES // values_per_merge)
         if method == "single":
             kernels.grow_tree(points, merges, to_tree, done, until)
         else:
@@ -112,7 +112,7 @@ def _merge_in_matrix(matrix: Array, n: int, method: str) -> Merges:
     """Find the merges from the condensed distances between n rows, which are overwritten."""
     merges = _new_merges(n)
     alive = np.arange(n)
-    merges_per_call = 1 + tuning.LINKAGE_STINT // (_MATRIX_ROW_COST * n)
+    merges_per_call = 1 + tuning.LINKAGE_CALL_VALUES // (_MATRIX_ROW_COST * n)
     for done in range(0, n - 1, merges_per_call):
         until = min(done + merges_per_call, n - 1)
         kernels.chain_matrix(matrix, METHODS[method], merges, alive, done, until)

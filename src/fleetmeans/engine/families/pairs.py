@@ -48,7 +48,7 @@ def given_distances(data: Dataset, sources: Array, targets: Array, dtype: Any) -
     return np.maximum(distances, 0, out=distances)
 
 
-def space_of_distances(data: Dataset, rows: Array) -> RowDistances:
+def distances_of_matrix(data: Dataset, rows: Array) -> RowDistances:
     """Return the distances between some rows, given that `data[i, j]` is that from i to j."""
     everyone = np.arange(len(rows))
 
@@ -64,7 +64,7 @@ def space_of_distances(data: Dataset, rows: Array) -> RowDistances:
     return RowDistances(len(rows), 1, data.dtype, toward, from_all, room=data.budget // 2)
 
 
-def space_of_rows(data: Dataset, metric: str) -> RowDistances:
+def distances_of_rows(data: Dataset, metric: str) -> RowDistances:
     """Return the distances between the rows of `data`, in the metric of this name.
 
     It works on copies of the rows as far as the budget allows.

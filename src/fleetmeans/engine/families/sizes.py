@@ -17,7 +17,7 @@ from fleetmeans.engine.data.placing import Placer
 from fleetmeans.engine.distance.distances import distance_slabs, forget_columns, own_work
 from fleetmeans.engine.families.cost_bounds import CostBounds
 from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.fit.lloyd import Run, best_run, iterate
+from fleetmeans.engine.fit.lloyd import Run, run_restarts
 from fleetmeans.engine.fit.shard import Parts, Shard
 from fleetmeans.engine.fit.tolerance import Tolerance
 from fleetmeans.engine.observer import Observer
@@ -329,12 +329,11 @@ def fit_bounded(data: Dataset, settings: Settings, bounds: SizeBounds, observer:
     parts = Parts(Placer("lloyd", settings.max_iter + 1), assigner)
     tolerance = Tolerance.of_usual_rows(settings.tol, data)
 
-    def restart() -> Run:
+    def new_shard() -> _BoundedShard:
         if data.members < settings.k:
             start = every_row(data, settings.k)
         else:
             start = Starts(data, settings.k, settings.init).choose(settings.random_state, observer)
-        observer.run_started()
-        return iterate(_BoundedShard(data, start, parts), settings.max_iter, tolerance, observer)
+        return _BoundedShard(data, start, parts)
 
-    return best_run(restart() for _ in range(settings.restarts))
+    return run_restarts(new_shard, settings.restarts, settings.max_iter, tolerance, observer)

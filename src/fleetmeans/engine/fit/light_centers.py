@@ -9,9 +9,9 @@ its nearest center for a light one if it adds less there.
 
 import numpy as np
 
-from fleetmeans.engine.assign.rivals import find_rivals
+from fleetmeans.engine.assign.cheapest import find_cheapest
 from fleetmeans.engine.parts.running_means import RunningMeans
-from fleetmeans_kernels.assign.rivals import NO_RIVAL
+from fleetmeans_kernels.assign.cheapest import NONE_CHEAPER
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows with fewer features than this reach light centers without help.
@@ -48,9 +48,9 @@ def give_to_light_centers(means: RunningMeans, labels: Array, errors: Array) -> 
     masses = np.maximum(means.masses, row_weight)
     factors = masses / (masses + row_weight)  # m / (m + 1), with m in rows
     costs = errors * factors[labels]
-    cheaper = find_rivals(batch, means.centers, light, factors, costs)
+    cheaper = find_cheapest(batch, means.centers, light, factors, costs)
     # An estimate that is too high makes a row's own center seem cheaper than itself.
-    rows = np.flatnonzero((cheaper.center != NO_RIVAL) & (cheaper.center != labels))
+    rows = np.flatnonzero((cheaper.center != NONE_CHEAPER) & (cheaper.center != labels))
     # A center's factor rises with each row, so it takes only the rows that save the most.
     rows = rows[np.lexsort((cheaper.cost[rows] - costs[rows], cheaper.center[rows]))]
     takers = cheaper.center[rows]

@@ -19,7 +19,7 @@ from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans.engine.fit.lloyd import Run, are_even
 from fleetmeans.engine.fit.relocation import cheapest_merges
 from fleetmeans.engine.fit.sampler import Sampler
-from fleetmeans.engine.fit.shard import label_rows, without_idle_centers
+from fleetmeans.engine.fit.shard import label_rows, without_empty_centers
 from fleetmeans.engine.fit.topic_change import LEAST_MASS
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
@@ -268,7 +268,7 @@ class _GroupFits:
 def ungrouped(data: Dataset, centers: Matrix) -> Nested:
     """Return some centers as a single group. Centers without rows move onto the farthest rows."""
     centers = check_centers(data, centers, data.metric).matrix
-    centers, labels, inertias, sizes = without_idle_centers(data, label_rows(data, centers))
+    centers, labels, inertias, sizes = without_empty_centers(data, label_rows(data, centers))
     assert labels is not None
     shares = np.array([centers.shape[0]])
     return Nested(centers, labels, inertias, sizes, group_centers=centers[:1], shares=shares)

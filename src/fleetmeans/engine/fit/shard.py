@@ -19,7 +19,7 @@ from fleetmeans.engine.update.refill import (
     Labeling,
     Refilled,
     farthest_rows,
-    fill_idle_centers,
+    fill_empty_centers,
     refill,
 )
 from fleetmeans_kernels.runtime.jit import Array
@@ -57,11 +57,11 @@ def _farthest_from(data: Dataset, result: Labeling, count: int) -> Farthest:
     return farthest_rows(data, data.space.place(result.centers), result.labels, count)
 
 
-def without_idle_centers(data: Dataset, result: Labeling) -> Labeling:
+def without_empty_centers(data: Dataset, result: Labeling) -> Labeling:
     """Return `result` with its empty clusters' centers moved onto far rows, while such remain."""
     label = functools.partial(label_rows, data)
     farthest = functools.partial(_farthest_from, data)
-    return fill_idle_centers(result, label, farthest)
+    return fill_empty_centers(result, label, farthest)
 
 
 class Shard(Shards):
@@ -200,4 +200,4 @@ class Shard(Shards):
         else:
             del self.updater, self.assigner  # makes room for the export
         totals = totals or self.data.space.cluster_inertias(self.centers, labels)
-        return without_idle_centers(self.data, Labeling(self.centers.export(), labels, *totals))
+        return without_empty_centers(self.data, Labeling(self.centers.export(), labels, *totals))

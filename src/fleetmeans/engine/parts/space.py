@@ -12,7 +12,7 @@ from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.parts.running_means import RunningMeans
 from fleetmeans.engine.parts.updater import Updater
 from fleetmeans.engine.plan.plans import Plan, Shape
-from fleetmeans_kernels.assign.rivals import Rivals
+from fleetmeans_kernels.assign.cheapest import Cheapest
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -154,6 +154,6 @@ class Space(ABC):
         """
         raise NotImplementedError
 
-    def fill_rivals(self, centers: Centers, rivals: Rivals) -> None:
+    def fill_cheapest(self, centers: Centers, cheapest: Cheapest) -> None:
         """Give each row the cheapest of the listed centers, where that is below its own cost."""
         raise NotImplementedError

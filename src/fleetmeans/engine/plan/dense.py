@@ -13,7 +13,7 @@ from fleetmeans.engine.plan.plans import MACHINE, Counted, Machine, Plan, Screen
 from fleetmeans.engine.plan.screens import can_use_int8, can_use_int16
 from fleetmeans_kernels.assign.dense.best_so_far import MAX_CENTERS
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS
-from fleetmeans_kernels.assign.kdtree_build import FEATURES
+from fleetmeans_kernels.assign.kdtree_order import FEATURES
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, RUN
 
 

@@ -72,7 +72,7 @@ def _with_index(
     room = plain.packed_bytes
     if budget >= tuning.LEAST_BUDGET:
         # The centers' table is made only after the index has gone, and is larger than this.
-        room += tuning.INDEX_PLACE_BYTES * terms.places
+        room += tuning.INDEX_CELL_BYTES * terms.places
     size = tuning.INDEX_POSTING_BYTES * terms.postings + tuning.INDEX_START_BYTES * starts
     size += tuning.INDEX_COLUMN_VALUE_BYTES * shape.n * len(terms.columns)
     if size > room or seeds * (screening - shape.k * terms.work) <= building:

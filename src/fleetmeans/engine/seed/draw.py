@@ -27,8 +27,10 @@ def rows_apart(
     """
     rows: list[int] = []
     costs = first_costs
-    while len(rows) < k and costs.any():
+    while costs.any():
         rows.append(int(pick(costs)))
+        if len(rows) == k:
+            break
         new_costs = costs_at(rows[-1])
         if len(rows) > 1:  # `first_costs` are not costs at any chosen row
             np.minimum(costs, new_costs, out=new_costs)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fleetmeans.engine import tuning
+from fleetmeans.engine.assign.cheapest import fill_cheapest_dense
 from fleetmeans.engine.assign.nearest import dense_nearest
-from fleetmeans.engine.assign.rivals import fill_dense_rivals
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
@@ -19,7 +19,7 @@ from fleetmeans.engine.seed.dense import DenseSeeding
 from fleetmeans.engine.spaces.screened import ScreenedSpace
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.dense_running import DenseRunningMeans
-from fleetmeans_kernels.assign.rivals import Rivals
+from fleetmeans_kernels.assign.cheapest import Cheapest
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
@@ -59,8 +59,8 @@ class DenseSpace(ScreenedSpace):
     def nearest(self, centers: Any, m: int, like: Dataset | None = None) -> Nearest:
         return dense_nearest(self.data, centers, m, like)
 
-    def fill_rivals(self, centers: Any, rivals: Rivals) -> None:
-        fill_dense_rivals(self.data, centers, rivals)
+    def fill_cheapest(self, centers: Any, cheapest: Cheapest) -> None:
+        fill_cheapest_dense(self.data, centers, cheapest)
 
     def plan(self, shape: Shape) -> Plan:
         return plan_dense(shape, self.data.budget)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fleetmeans.engine.assign.cheapest import fill_cheapest_sparse
 from fleetmeans.engine.assign.nearest import sparse_nearest
-from fleetmeans.engine.assign.rivals import fill_sparse_rivals
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import SCALED_BITS, Dataset
 from fleetmeans.engine.data.matrices import Matrix
@@ -21,7 +21,7 @@ from fleetmeans.engine.update.sparse import SparseUpdater
 from fleetmeans.engine.update.sparse_running import SparseRunningMeans
 from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans.engine.update.two_centers import PairUpdater
-from fleetmeans_kernels.assign.rivals import Rivals
+from fleetmeans_kernels.assign.cheapest import Cheapest
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -92,8 +92,8 @@ class SparseSpace(ScreenedSpace):
     def nearest(self, centers: Any, m: int, like: Dataset | None = None) -> Nearest:
         return sparse_nearest(self.data, centers, m)
 
-    def fill_rivals(self, centers: Any, rivals: Rivals) -> None:
-        fill_sparse_rivals(self.data, centers, rivals)
+    def fill_cheapest(self, centers: Any, cheapest: Cheapest) -> None:
+        fill_cheapest_sparse(self.data, centers, cheapest)
 
     def plan(self, shape: Shape) -> Plan:
         return plan_sparse(shape, self.data.budget)

@@ -156,7 +156,7 @@ class Labeling(NamedTuple):
     sizes: Array  # the rows of positive weight in each cluster
 
 
-def fill_idle_centers(
+def fill_empty_centers(
     result: Labeling,
     label: Callable[[Matrix], Labeling],
     farthest: Callable[[Labeling, int], Farthest],

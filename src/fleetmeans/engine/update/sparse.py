@@ -67,7 +67,7 @@ def _balanced_cuts(data: Dataset, centers: SparseCenters, parts: int) -> Array:
     if parts == 1 or not len(centers.terms):
         return np.arange(parts + 1) * data.d // parts
     entries = data.term_counts[centers.terms]
-    work = np.cumsum(entries + tuning.PLACE_ENTRIES * np.minimum(entries, centers.k))
+    work = np.cumsum(entries + tuning.CELL_ENTRIES * np.minimum(entries, centers.k))
     inner = centers.terms[work.searchsorted(np.arange(1, parts) * work[-1] // parts)]
     return np.concatenate([[0], inner, [data.d]])
 

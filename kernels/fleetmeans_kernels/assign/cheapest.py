@@ -14,7 +14,7 @@ from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen, Pa
 from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS
 from fleetmeans_kernels.assign.dense.ties import is_nearer
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
-from fleetmeans_kernels.assign.sparse.recheck import CROWD, distance_apart, is_shared, mark_shared
+from fleetmeans_kernels.assign.sparse.recheck import MANY_CLOSE_CALLS, distance_apart, is_shared, mark_shared
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds
 from fleetmeans_kernels.data.centers import CenterArray, TermTable
 from fleetmeans_kernels.data.rows import DenseRows, SparseRows
@@ -28,16 +28,16 @@ from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
 #: The result for a row if no listed center costs less than the row's own.
-NO_RIVAL = -1
+NONE_CHEAPER = -1
 
 
-class Rivals(NamedTuple):
+class Cheapest(NamedTuple):
     """The centers that may take rows from others, and the cheapest of them for each row."""
 
     listed: Array  # int32: the indices of those centers. It can be read a vector past its end
     share: Array  # (k,) float64, padded to whole vectors. It is infinite for the other centers
     cost: Array  # (n,) float64: at first the cost of the row's own center, and then the least
-    center: Array  # (n,) int32: at first NO_RIVAL, and then the listed center with the least cost
+    center: Array  # (n,) int32: at first NONE_CHEAPER, and then the listed center with the least cost
 
 
 class BlockScratch(NamedTuple):
@@ -55,7 +55,7 @@ class RowScratch(NamedTuple):
 
 
 @inlined
-def _offer(cheapest: Rivals, i: int, j: int, square: float) -> None:
+def _offer(cheapest: Cheapest, i: int, j: int, square: float) -> None:
     """Record center j for row i, if its cost at the squared distance `square` is the least so far.
 
     A tie goes to the row's own center, and otherwise to the lower index.
@@ -67,7 +67,7 @@ def _offer(cheapest: Rivals, i: int, j: int, square: float) -> None:
 
 
 @inlined
-def _limit(cheapest: Rivals, i: int, scale: float) -> Any:
+def _limit(cheapest: Cheapest, i: int, scale: float) -> Any:
     """Return row i's least cost so far in the screen's units, rounded up and kept below FAR."""
     cost = vector.get(cheapest.cost, i) * scale * scale * UP + TINY
     return np.float32(vector.minimum(cost, FAR / 4))
@@ -75,7 +75,7 @@ def _limit(cheapest: Rivals, i: int, scale: float) -> Any:
 
 @inlined
 def _scores_to_costs(
-    screen: BlockScreen, at: int, packed: PackedCenters, cheapest: Rivals, size: int
+    screen: BlockScreen, at: int, packed: PackedCenters, cheapest: Cheapest, size: int
 ) -> None:
     """Replace `screen.scores` with lower bounds on the costs, for a span of `size` centers.
 
@@ -108,7 +108,7 @@ def find_cheapest_dense(
     queue: Array,
     rows: DenseRows,
     centers: CenterArray,
-    cheapest: Rivals,
+    cheapest: Cheapest,
     packed: PackedCenters,
     screen: BlockScreen,
     scratch: BlockScratch,
@@ -157,7 +157,7 @@ def find_cheapest_sparse(
     queue: Array,
     rows: SparseRows,
     table: TermTable,
-    cheapest: Rivals,
+    cheapest: Cheapest,
     panels: Panels,
     screen: SparseScreen,
     scratch: RowScratch,
@@ -188,7 +188,7 @@ def find_cheapest_sparse(
                     within = vector.at_most(vector.load(lower, slot), limit)
                     count = append_bits(within, slot, to_measure, count)
                 # Of many centers, most share no term with the row, and have a quicker distance.
-                are_many = count > CROWD
+                are_many = count > MANY_CLOSE_CALLS
                 own = mark_shared(screen.shared, rows, i, table) if are_many else 0.0
                 for entry in range(count):
                     j = vector.get(to_measure, entry)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fleetmeans.engine.assign.rivals import find_rivals
-from fleetmeans_kernels.assign.rivals import NO_RIVAL
+from fleetmeans.engine.assign.cheapest import find_cheapest
+from fleetmeans_kernels.assign.cheapest import NONE_CHEAPER
 from tests.samples import HARD, dataset, noise, text
 
 ROWS = {
@@ -26,7 +26,7 @@ def test_a_row_gets_the_cheapest_center_by_the_reference(rows, metric, k):
     ).T
     costs *= shares[some]
     own = costs.min(axis=1) * rng.choice([0.9, 1, 1 + 1e-12, 3], data.n)
-    found = find_rivals(data, centers, some, shares, own)
+    found = find_cheapest(data, centers, some, shares, own)
     assert np.array_equal(found.cost, np.minimum(own, costs.min(axis=1)))
-    cheapest = np.where(costs.min(axis=1) < own, some[costs.argmin(axis=1)], NO_RIVAL)
+    cheapest = np.where(costs.min(axis=1) < own, some[costs.argmin(axis=1)], NONE_CHEAPER)
     assert np.array_equal(found.center, cheapest)

@@ -13,10 +13,10 @@ from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.plan.dense import flat_plan
 from fleetmeans.engine.runtime.buffers import aligned_empty, round_up
 from fleetmeans.engine.runtime.team import Job
-from fleetmeans_kernels.assign.rivals import (
-    NO_RIVAL,
+from fleetmeans_kernels.assign.cheapest import (
+    NONE_CHEAPER,
     BlockScratch,
-    Rivals,
+    Cheapest,
     RowScratch,
     find_cheapest_dense,
     find_cheapest_sparse,
@@ -25,7 +25,7 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array
 
 
-def fill_dense_rivals(data: Dataset, centers: DenseCenters, cheapest: Rivals) -> None:
+def fill_cheapest_dense(data: Dataset, centers: DenseCenters, cheapest: Cheapest) -> None:
     """Write each dense row's cheapest listed center and its cost into `cheapest`."""
     count = len(cheapest.listed)
     name = flat_plan(data.shape(count), data.budget, frozenset({"int8"})).screen
@@ -43,7 +43,7 @@ def fill_dense_rivals(data: Dataset, centers: DenseCenters, cheapest: Rivals) ->
     job.run(data.rows, centers.form, cheapest, packed)
 
 
-def fill_sparse_rivals(data: Dataset, centers: SparseCenters, cheapest: Rivals) -> None:
+def fill_cheapest_sparse(data: Dataset, centers: SparseCenters, cheapest: Cheapest) -> None:
     """Write each sparse row's cheapest listed center and its cost into `cheapest`."""
     screen = TableScreen(data, centers)
     screen.loading(centers).run()
@@ -57,16 +57,16 @@ def fill_sparse_rivals(data: Dataset, centers: SparseCenters, cheapest: Rivals) 
     job.run(data.rows, centers.form, cheapest, screen.panels)
 
 
-def find_rivals(data: Dataset, centers: Any, some: Array, shares: Array, costs: Array) -> Rivals:
+def find_cheapest(data: Dataset, centers: Any, some: Array, shares: Array, costs: Array) -> Cheapest:
     """Return for each row the cheapest of the centers with the indices `some`, and its cost.
 
     Center j costs `shares[j]` times its squared distance. `costs` has what each row's own center
-    costs. A row for which no listed center is cheaper keeps that cost, and gets `NO_RIVAL`.
+    costs. A row for which no listed center is cheaper keeps that cost, and gets `NONE_CHEAPER`.
     """
     listed = aligned_empty(len(some), np.int32)
     listed[:] = some
     padded = np.full(round_up(centers.k, LANES), np.inf)
     padded[some] = shares[some]
-    cheapest = Rivals(listed, padded, costs.copy(), np.full(data.n, NO_RIVAL, np.int32))
-    data.space.fill_rivals(centers, cheapest)
+    cheapest = Cheapest(listed, padded, costs.copy(), np.full(data.n, NONE_CHEAPER, np.int32))
+    data.space.fill_cheapest(centers, cheapest)
     return cheapest
