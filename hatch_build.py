@@ -21,19 +21,24 @@ class CompileKernels(BuildHookInterface):
     """Adds the machine code, and makes the wheel require the Numba that has compiled it."""
 
     def _python(self, *args: str, target: str = "") -> str:
+        """Run Python on the kernels' sources for a target, or the best. Return what it prints."""
         # The package is found in the working folder. pip would drop that from PYTHONPATH if an
         # editable install has it too.
         env = os.environ | {"FLEETMEANS_TARGET": target, "PYTHONSAFEPATH": ""}
         env.pop("FLEETMEANS_CHECKED", None)
-        command, folder = [sys.executable, "-B", *args], Path(self.root, "kernels")
+        command = [sys.executable, "-B", *args]
+        folder = Path(self.root, "kernels")
         return subprocess.check_output(command, cwd=folder, env=env, text=True)
 
     def initialize(self, kind: str, build_data: dict[str, Any]) -> None:
+        """Compile the wanted targets into a folder, and add that to the wheel. Hatch calls this."""
         wanted = os.environ.get("FLEETMEANS_BUILD") or "native"
         if kind == "editable" or wanted == "none":
             return
-        self._folder = tempfile.TemporaryDirectory()
-        for name in (self._python("-c", LIST_TARGETS) if wanted == "all" else wanted).split():
+        if wanted == "all":
+            wanted = self._python("-c", LIST_TARGETS)
+        self._folder = tempfile.TemporaryDirectory()  # an attribute, so it lasts through the build
+        for name in wanted.split():
             target = "" if name == "native" else name
             self._python(
                 "-m", "fleetmeans_kernels.compiler.ahead", self._folder.name, target=target

@@ -90,7 +90,7 @@ def test_an_edit_to_the_compiler_is_seen(run, kernels):
 def test_only_an_edit_to_the_kernel_itself_compiles_it(run, kernels):
     assert run() == COMPILED
     file = kernels / "data/centers.py"
-    file.write_text(edited(file, "place * (place < end)", "place"))
+    file.write_text(file.read_text() + "\n\n@kernel\ndef another():\n    return 1\n")
     assert run() == LOADED
     file.write_text(edited(file, "(longest + second)", "longest"))
     assert run() == "7 compiled\n"

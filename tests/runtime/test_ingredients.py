@@ -38,11 +38,16 @@ def uses(*words):
     ("file", "old", "new", "is_changed"),
     [
         ("simd/vector.py", '"""Explicit', '# A comment\n"""Explicit', uses("no kernel")),
-        ("data/centers.py", "never seems at rest", "is not at rest", uses("no kernel")),
+        ("distance/heap.py", "It is no heap afterwards", "That ends the heap", uses("no kernel")),
         ("runtime/cache.py", "60 * 24", "61 * 24", uses("no kernel")),
         ("runtime/cpu.py", "COLUMN_AHEAD = ", "COLUMN_AHEAD = 1 + ", uses(".chain_matrix(")),
-        ("families/modes.py", "label, least = 0,", "label, least = 1,", uses(".match_prototypes(")),
-        ("families/gaps.py", "gap = abs(get_f64(", "gap = -(get_f64(", uses(".search_dense(")),
+        ("distance/reference.py", "if inverse else", "if not inverse else", uses(".row_lengths(")),
+        (
+            "distance/reference.py",
+            "result > rounding * rounding",
+            "result >= rounding * rounding",
+            uses(".sum_inertias(", "SparseRows"),
+        ),
         (
             "distance/heap.py",
             "    square: Array",

@@ -208,6 +208,23 @@ def test_a_thread_may_fit_after_the_main_one_has_ended():
     assert run_python(program).split() == ["2", "2"]
 
 
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="starts no thread during shutdown")
+def test_whole_problems_get_their_threads_after_the_main_one_has_ended():
+    """A ThreadPoolExecutor would refuse them."""
+    program = """
+        import threading
+        from fleetmeans.engine.runtime.tasks import each_on_a_thread
+
+        def work_late():
+            threading.main_thread().join()
+            both = threading.Barrier(2, timeout=20)
+            print(*sorted(each_on_a_thread(lambda _: both.wait(), range(2), 2)))
+
+        threading.Thread(target=work_late).start()
+    """
+    assert run_python(program).split() == ["0", "1"]
+
+
 @kernel
 def count(queue, hits):
     while True:

@@ -1,1 +1,1 @@
-"""From Python source to object files. Only this folder imports Numba or speaks LLVM."""
+"""From Python source to object files. Only this folder imports Numba."""

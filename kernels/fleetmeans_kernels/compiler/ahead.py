@@ -1,7 +1,7 @@
-"""Compiling the registry's signatures ahead, on all cores.
+"""Compiling the signatures of `signatures.txt` ahead of their use, on all cores.
 
 `python -m fleetmeans_kernels.compiler.ahead FOLDER` builds for this process's target into a
-subfolder of that. Without a folder, it fills the user's cache with what is missing.
+subfolder of FOLDER. Without a folder, it fills the user's cache with what is missing.
 """
 
 import functools
@@ -46,28 +46,38 @@ def _compile(signatures: list[str]) -> list[bytes]:
 
 
 def compile_all(signatures: list[str]) -> Iterator[tuple[str, bytes]]:
-    """Yield each signature with its code. A process takes a kernel's together: they share work."""
-    groups = [list(some) for _, some in itertools.groupby(sorted(signatures), _kernel_name)]
-    groups.sort(key=lambda group: -sum(map(len, group)))  # the largest first
+    """Yield each signature with its object file.
+
+    All signatures of one kernel go to the same process, since they share lowered helpers.
+    """
+    groups = [list(group) for _, group in itertools.groupby(sorted(signatures), _kernel_name)]
+    groups.sort(key=lambda group: -sum(map(len, group)))  # the longest text first, as the slowest
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with ProcessPoolExecutor(
-        min(cores, MAX_PROCESSES), multiprocessing.get_context("spawn")
-    ) as pool:
+    processes = min(cores, MAX_PROCESSES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         for group, codes in zip(groups, pool.map(_compile, groups), strict=True):
             yield from zip(group, codes, strict=True)
 
 
 def main(folder: str | None = None) -> None:
     """Build into a folder, or into the user's cache. What the cache has is not compiled again."""
-    stored = {one: code for one in registered() if (code := kernel_of(one).stored(one))}
-    compiled = compile_all([one for one in registered() if one not in stored])
+    stored = {}
+    missing = []
+    for signature in registered():
+        code = kernel_of(signature).stored(signature)
+        if code:
+            stored[signature] = code
+        else:
+            missing.append(signature)
+    compiled = compile_all(missing)
     if folder is None:
         for signature, code in compiled:
             cache.save(kernel_of(signature).cache_key(signature), code)
         return
-    (target := Path(folder, cache.BUILT_FOLDER.name)).mkdir(parents=True)
+    target_folder = Path(folder, cache.BUILT_FOLDER.name)
+    target_folder.mkdir(parents=True)
     for signature, code in itertools.chain(stored.items(), compiled):
-        cache.write(target, signature, code)
+        cache.write(target_folder, signature, code)
 
 
 if __name__ == "__main__":

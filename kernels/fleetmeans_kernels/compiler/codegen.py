@@ -1,4 +1,9 @@
-"""From a function and a signature to an object file for the target."""
+"""From a function and a signature to an object file for the target.
+
+Numba lowers the function, and each helper that it calls, to LLVM IR. An *entry point* is added,
+which reads the arguments from a job's frame. LLVM then inlines all of it into the entry point,
+optimizes that and assembles it. Signatures are the text that `runtime/signatures.py` describes.
+"""
 
 import ast
 import functools
@@ -33,10 +38,12 @@ _SCALARS = {
 
 @functools.cache
 def _lowered(function: Function, kinds: tuple[Any, ...]) -> Lowered:
+    """Lower a function for the argument types `kinds`, once in a process."""
     return numba_private.lower_function(function, kinds, cpu.CHECKED)
 
 
 def _emit_call(context: Any, builder: Any, callee: Lowered, args: Any) -> Any:
+    """Emit a call and return its result. In checked mode, an IndexError in it ends the process."""
     raised, result = numba_private.emit_call(context, builder, callee, args)
     if cpu.CHECKED:
         memory.abort_if(context, builder, raised, f"{callee.unit.name} indexes out of bounds")
@@ -44,6 +51,7 @@ def _emit_call(context: Any, builder: Any, callee: Lowered, args: Any) -> Any:
 
 
 def _call_external(helper: external, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
+    """Return the signature and the lowering of a call to a C function."""
     returns = from_dtype(np.dtype(helper.returns)) if helper.returns else types.none
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -61,10 +69,13 @@ def _resolve(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
         return _call_external(helper, kinds)
     if isinstance(helper, primitive):
         name = helper.function.__name__
-        return next(vars(m)[name] for m in (lanes, memory, isa) if name in vars(m))(*kinds)
+        module = next(module for module in (lanes, memory, isa) if hasattr(module, name))
+        emitter = getattr(module, name)
+        return emitter(*kinds)
     function = helper.function
     if isinstance(helper, generic):
-        function = helper.bodies[None if kinds[0] == types.none else kinds[0].instance_class]
+        first = kinds[0]
+        function = helper.bodies[None if first == types.none else first.instance_class]
     callee = _lowered(function, kinds)
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -76,12 +87,19 @@ def _resolve(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
 
 @functools.cache
 def _type_of(helper: Helper) -> Any:
+    """Teach Numba to type and to lower calls to a helper, and return the helper's Numba type."""
+
+    def signature_for(kinds: tuple[Any, ...]) -> Any:
+        signature, _ = _resolve(helper, kinds)
+        return signature
+
     @lower_builtin(helper, types.VarArg(types.Any))
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = _resolve(helper, signature.args)[1](context, builder, signature, args)
+        _, lowering = _resolve(helper, signature.args)
+        result = lowering(context, builder, signature, args)
         return context.get_dummy_value() if result is None else result
 
-    return numba_private.function_type(helper, lambda kinds: _resolve(helper, kinds)[0])
+    return numba_private.function_type(helper, signature_for)
 
 
 typeof_impl.register(Helper)(lambda helper, _: _type_of(helper))
@@ -91,7 +109,7 @@ typeof_impl.register(Helper)(lambda helper, _: _type_of(helper))
 
 
 def _parse(node: Any) -> Any:
-    """Return the Numba type that a part of a signature stands for."""
+    """Return the Numba type of one argument of a signature, given as Python's syntax tree."""
     if isinstance(node, ast.Constant):
         return types.none
     if isinstance(node, ast.Name):
@@ -108,7 +126,10 @@ def _parse(node: Any) -> Any:
 
 
 def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> Any:
-    """Read one argument from the words that `arguments.bind` has written."""
+    """Emit the reading of one argument of type `kind` from a frame that `arguments.bind` wrote.
+
+    Each call of `next_word` emits the load of the frame's next word.
+    """
     if kind == types.none:
         return context.get_dummy_value()
     if isinstance(kind, types.BaseTuple):
@@ -125,8 +146,27 @@ def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> A
     return builder.trunc(next_word(), ir.IntType(1)) if kind == types.boolean else next_word()
 
 
+def _counts(context: Any, builder: Any, callee: Lowered, result: Any) -> list[Any]:
+    """Emit what a kernel has returned as `MAX_COUNTS` int64, with zeros for those it lacks."""
+    returns = callee.signature.return_type
+    if isinstance(returns, types.BaseTuple):
+        counts = [(builder.extract_value(result, at), kind) for at, kind in enumerate(returns)]
+    elif returns == types.none:
+        counts = []
+    else:
+        counts = [(result, returns)]
+    if len(counts) > MAX_COUNTS or any(isinstance(kind, types.Float) for _, kind in counts):
+        raise TypeError(f"{callee.unit.name} returns {returns}, and not up to three counts.")
+    words = [context.cast(builder, value, kind, types.int64) for value, kind in counts]
+    return words + [I64(0)] * (MAX_COUNTS - len(words))
+
+
 def _entry(name: str, callee: Lowered, c_calling: bool) -> ir.Module:
-    """Return the function that the loader looks up, which calls the lowered one."""
+    """Return a module with the entry point `name`, which the loader looks up. It calls `callee`.
+
+    With `c_calling`, it passes on its int64 arguments and the result. Otherwise it takes the
+    address of a frame, reads the arguments there, and writes the counts to the frame's start.
+    """
     module = ir.Module(name)
     context = numba_private.target_context()
     kinds = callee.signature.args
@@ -137,23 +177,15 @@ def _entry(name: str, callee: Lowered, c_calling: bool) -> ir.Module:
         builder.ret(_emit_call(context, builder, callee, function.args))
         return module
     frame = builder.inttoptr(function.args[0], I64.as_pointer())
-    places = itertools.count(MAX_COUNTS)
+    offsets = itertools.count(MAX_COUNTS)
 
     def next_word() -> Any:
-        return builder.load(builder.gep(frame, [I64(next(places))]))
+        return builder.load(builder.gep(frame, [I64(next(offsets))]))
 
     args = [_from_frame(context, builder, kind, next_word) for kind in kinds]
     result = _emit_call(context, builder, callee, args)
-    returns = callee.signature.return_type
-    if isinstance(returns, types.BaseTuple):
-        counts = [(builder.extract_value(result, at), kind) for at, kind in enumerate(returns)]
-    else:
-        counts = [] if returns == types.none else [(result, returns)]
-    if len(counts) > MAX_COUNTS or any(isinstance(kind, types.Float) for _, kind in counts):
-        raise TypeError(f"{callee.unit.name} returns {returns}, and not up to three counts.")
-    words = [context.cast(builder, value, kind, types.int64) for value, kind in counts]
-    for at in range(MAX_COUNTS):
-        builder.store(words[at] if at < len(words) else I64(0), builder.gep(frame, [I64(at)]))
+    for at, count in enumerate(_counts(context, builder, callee, result)):
+        builder.store(count, builder.gep(frame, [I64(at)]))
     builder.ret(I64(0))
     return module
 
@@ -185,11 +217,12 @@ def _keep_loops_rolled(module: ir.Module) -> None:
         for block in function.blocks:
             if isinstance(block.terminator, ir.Branch):
                 loop = ir.MDValue(module, [], name=str(len(module.metadata)))
-                loop.operands = loop, hint  # LLVM knows a loop's node by its naming itself
+                loop.operands = loop, hint  # LLVM requires a loop's node to list itself first
                 block.terminator.set_metadata("llvm.loop", loop)
 
 
 def _parsed(module: ir.Module) -> Any:
+    """Turn a module that was built in Python into one of LLVM's own, for the target."""
     _keep_loops_rolled(module)
     module.triple = cpu.TRIPLE
     module.data_layout = str(target_machine().target_data)
@@ -197,6 +230,7 @@ def _parsed(module: ir.Module) -> Any:
 
 
 def _pass_builder() -> Any:
+    """Return LLVM's optimizer at -O3. It vectorizes loops, but not straight-line code."""
     options = binding.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = True
     options.slp_vectorization = False
@@ -224,7 +258,7 @@ def optimized_module(function: Function, signature: str, c_calling: bool) -> Any
     name = file_name(signature)
     module = _parsed(_entry(name, callee, c_calling))
     units = [callee.unit]
-    for unit in units:
+    for unit in units:  # the list grows until it has the callees at every depth
         units += [other for other in dict.fromkeys(unit.callees) if other not in units]
         for part in _simplified(unit):
             module.link_in(part, preserve=True)
@@ -237,7 +271,7 @@ def optimized_module(function: Function, signature: str, c_calling: bool) -> Any
 
 
 def compile_entry(function: Function, signature: str, c_calling: bool) -> bytes:
-    """Return the object file for a signature."""
+    """Return the object file of a function for a signature. `c_calling` is as in `_entry`."""
     collecting = gc.isenabled()
     gc.disable()  # Numba makes millions of objects, and collecting them takes a third of its time
     try:

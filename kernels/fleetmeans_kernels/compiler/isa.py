@@ -1,4 +1,7 @@
-"""The primitives that need an instruction of one CPU family."""
+"""The emitters of the primitives that need an instruction of one CPU family.
+
+`simd/vector.py` says what each primitive does, and `llvm.py` what an emitter takes and returns.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,26 +11,20 @@ from numba import types
 from numba.core import cgutils
 
 from fleetmeans_kernels.compiler.lanes import llvm_builtin
-from fleetmeans_kernels.compiler.llvm import (
-    I8,
-    I16,
-    I32,
-    broadcast,
-    call,
-    constant,
-    shuffle,
-)
-from fleetmeans_kernels.compiler.memory import reading
-from fleetmeans_kernels.runtime.cpu import (
-    HAS_AVX512,
-    INT8_DOT,
-    QUICK_ROOT_ERROR,
-    RUN,
-)
+from fleetmeans_kernels.compiler.llvm import I8, I16, I32, broadcast, call, constant, shuffle
+from fleetmeans_kernels.compiler.memory import read
+from fleetmeans_kernels.runtime.cpu import HAS_AVX512, INT8_DOT, QUICK_ROOT_ERROR, RUN
+
+#: Lanes of 32 bits in one x86 register.
+_REGISTER_LANES = 16 if HAS_AVX512 else 8
+#: The int8 codes in a word of 32 bits.
+_WORD_CODES = 4
+#: A word of two int16 ones.
+_TWO_ONES = 0x0001_0001
 
 
 def _by_register(builder: Any, width: int, emit: Callable[..., Any], *vectors: Any) -> Any:
-    """Apply an instruction for `width` lanes to each register of the operands."""
+    """Cut vectors into registers of `width` lanes, and join the results of `emit(*registers)`."""
     parts = []
     for at in range(0, vectors[0].type.count, width):
         registers = [shuffle(builder, vector, vector, range(at, at + width)) for vector in vectors]
@@ -39,22 +36,23 @@ def _by_register(builder: Any, width: int, emit: Callable[..., Any], *vectors: A
 
 
 def quick_root(a: Any) -> Any:
-
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def estimate(register: Any) -> Any:
             if not HAS_AVX512:
                 return call(builder, "llvm.x86.avx.rsqrt.ps.256", register.type, register)
-            operands = register, register, I16(-1)  # the last two are a mask's: all lanes
-            return call(builder, "llvm.x86.avx512.rsqrt14.ps.512", register.type, *operands)
+            name = "llvm.x86.avx512.rsqrt14.ps.512"
+            all_lanes = I16(-1)  # a mask; lanes outside it would be copied from the second operand
+            return call(builder, name, register.type, register, register, all_lanes)
 
         (x,) = args
-        inverse = _by_register(builder, 16 if HAS_AVX512 else 8, estimate, x)
-        return builder.fmul(x, inverse)
+        inverse = _by_register(builder, _REGISTER_LANES, estimate, x)
+        return builder.fmul(x, inverse)  # sqrt(x) = x * (1 / sqrt(x))
 
     return a(a), lower if QUICK_ROOT_ERROR else llvm_builtin("sqrt")
 
 
 def _viewed(builder: Any, register: Any, lane: Any) -> Any:
+    """Reinterpret a register of 32-bit lanes as one of the narrower LLVM type `lane`."""
     return builder.bitcast(register, ir.VectorType(lane, register.type.count * 32 // lane.width))
 
 
@@ -62,44 +60,44 @@ def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
     """Add to each lane's sum the four products of its bytes in `row` and in `centers`."""
     assert INT8_DOT is not None
     name = INT8_DOT.intrinsic
-    short = INT8_DOT.sum_bits == 16
-
-    same = "=v,0" if HAS_AVX512 else "=x,0"
+    has_short_sums = INT8_DOT.sum_bits == 16
+    # In inline assembly: the output is a vector register, and the input is in that same register.
+    in_place = "=v,0" if HAS_AVX512 else "=x,0"
 
     def step(sums: Any, *operands: Any) -> Any:
         operands = tuple(_viewed(builder, operand, I8) for operand in operands)
-        if not short:
+        if not has_short_sums:
             return call(builder, name, sums.type, sums, *operands)
         sums = _viewed(builder, sums, I16)
         sums = builder.add(sums, call(builder, name, sums.type, *operands))
         # An empty instruction stops LLVM from regrouping the sums, which spills registers.
-        return builder.asm(ir.FunctionType(sums.type, [sums.type]), "", same, [sums], False)
+        return builder.asm(ir.FunctionType(sums.type, [sums.type]), "", in_place, [sums], False)
 
     return _by_register(builder, INT8_DOT.lanes, step, sums, row, centers)
 
 
 def add_run_products(sums: Any, blocks: Any, at: Any, words: Any, starts: Any) -> Any:
-    """The run is written out, since LLVM leaves so long a loop rolled."""
     vector = sums.dtype
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        def read(array: Any, value: Any, offset: Any, further: int, kind: Any) -> Any:
-            place = value, builder.add(offset, offset.type(further))
-            return reading(array, kind)(context, builder, None, place)
-
-        totals = cgutils.unpack_tuple(builder, args[0])
-        for word in range(RUN // 4):
-            codes = read(blocks, args[1], args[2], word * vector.lanes, vector)
-            for slot, start in enumerate(cgutils.unpack_tuple(builder, args[4])):
-                center = read(words, args[3], start, word, types.int32)
+        old_sums, row_words, row_start, center_words, center_starts = args
+        totals = cgutils.unpack_tuple(builder, old_sums)
+        # These loops run at compile time, since LLVM would not unroll so long a loop.
+        for word in range(RUN // _WORD_CODES):
+            offset = builder.add(row_start, row_start.type(word * vector.lanes))
+            codes = read(context, builder, blocks, row_words, offset, vector)
+            for index, start in enumerate(cgutils.unpack_tuple(builder, center_starts)):
+                offset = builder.add(start, start.type(word))
+                center = read(context, builder, words, center_words, offset, types.int32)
                 center = broadcast(context, builder, center, types.int32, vector)
-                totals[slot] = _add_products(builder, totals[slot], codes, center)
+                totals[index] = _add_products(builder, totals[index], codes, center)
         return context.make_tuple(builder, sums, totals)
 
     return sums(sums, blocks, types.intp, words, starts), lower
 
 
 def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    """Emit a0 * b0 + a1 * b1 in each 32-bit lane of two registers of int16 pairs."""
     name = "avx512.pmaddw.d.512" if HAS_AVX512 else "avx2.pmadd.wd"
     return call(
         builder, f"llvm.x86.{name}", a.type, _viewed(builder, a, I16), _viewed(builder, b, I16)
@@ -117,8 +115,9 @@ def add_pair_products(dots: Any, words: Any, word: Any) -> Any:
                 builder, name, sums.type, sums, _viewed(builder, a, I16), _viewed(builder, b, I16)
             )
 
-        center = broadcast(context, builder, args[2], word, dots)
-        return _by_register(builder, 16 if HAS_AVX512 else 8, step, *args[:2], center)
+        old_dots, row_words, center_word = args
+        center = broadcast(context, builder, center_word, word, dots)
+        return _by_register(builder, _REGISTER_LANES, step, old_dots, row_words, center)
 
     return dots(dots, words, word), lower
 
@@ -126,8 +125,8 @@ def add_pair_products(dots: Any, words: Any, word: Any) -> Any:
 def widen(dots: Any) -> Any:
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def add_halves(register: Any) -> Any:
-            return _pair_products(builder, register, constant(register, I32, 0x10001))
+            return _pair_products(builder, register, constant(register, I32, _TWO_ONES))
 
-        return _by_register(builder, 16 if HAS_AVX512 else 8, add_halves, args[0])
+        return _by_register(builder, _REGISTER_LANES, add_halves, args[0])
 
     return dots(dots), lower

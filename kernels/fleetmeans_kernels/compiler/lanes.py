@@ -1,4 +1,7 @@
-"""The primitives that compute on vectors, lane by lane or across the lanes."""
+"""The emitters of the primitives that compute on vectors, lane by lane or across the lanes.
+
+`simd/vector.py` says what each primitive does, and `llvm.py` what an emitter takes and returns.
+"""
 
 import operator
 from collections.abc import Callable
@@ -9,40 +12,44 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from fleetmeans_kernels.compiler.llvm import (
-    I32,
-    I64,
-    Vector,
-    broadcast,
-    call,
-    converted,
-    shuffle,
-)
-from fleetmeans_kernels.compiler.memory import reading
-from fleetmeans_kernels.runtime import cpu
-from fleetmeans_kernels.runtime.cpu import (
-    LANES,
-    QUAD,
+from fleetmeans_kernels.compiler.llvm import I32, I64, Vector, broadcast, call, converted, shuffle
+from fleetmeans_kernels.compiler.memory import read
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, QUAD
+
+#: Bits in a mask, which is an int64.
+_MASK_BITS = 64
+#: The vectors that `summed_lanes` sums, and so the lanes of its result.
+_SUMMED_VECTORS = 8
+#: The rounds in which `summed_lanes` merges vectors of eight partial sums, by AVX's cheap shuffles.
+#: A round has a `gap`, some `lanes` and `pairs` of vectors. Each pair becomes one vector: its lanes
+#: at `lanes` plus its lanes at `lanes + gap`.
+_MERGE_ROUNDS = (
+    (4, [0, 1, 2, 3, 8, 9, 10, 11], [(0, 4), (1, 5), (2, 6), (3, 7)]),
+    (2, [0, 1, 8, 9, 4, 5, 12, 13], [(0, 1), (2, 3)]),
+    (1, [0, 2, 8, 10, 4, 6, 12, 14], [(0, 1)]),
 )
 
 
 def _suffix(kind: Any) -> str:
+    """Return how a float type is spelled in the name of an intrinsic, such as "v16f32"."""
     if isinstance(kind, Vector):
         return f"v{kind.lanes}{_suffix(kind.dtype)}"
     return f"f{kind.bitwidth}"
 
 
 def _common(*kinds: Any) -> Any:
+    """Return the type to which operands are converted: the first vector's, or else the first."""
     return next((kind for kind in kinds if isinstance(kind, Vector)), kinds[0])
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a lowering that brings all operands to one type and calls `emit`."""
+    """Return a lowering that converts operands to one type: `emit(builder, kind, *operands)`."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = _common(*signature.args)
         pairs = zip(args, signature.args, strict=True)
-        return emit(builder, kind, *(broadcast(context, builder, *pair, kind) for pair in pairs))
+        operands = [broadcast(context, builder, value, own, kind) for value, own in pairs]
+        return emit(builder, kind, *operands)
 
     return lower
 
@@ -52,6 +59,8 @@ def _is_float(kind: Any) -> bool:
 
 
 def _define_operator(symbols: tuple[Any, ...], for_floats: str, for_integers: str) -> None:
+    """Make Python operators work on vectors. The two names are methods of LLVM's builder."""
+
     def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
         return getattr(builder, for_floats if _is_float(kind) else for_integers)(a, b)
 
@@ -71,10 +80,12 @@ _define_operator((operator.truediv,), "fdiv", "sdiv")
 _define_operator((operator.and_,), "and_", "and_")
 _define_operator((operator.or_,), "or_", "or_")
 type_callable(operator.neg)(lambda _: lambda a: a if isinstance(a, Vector) else None)
-lower_builtin(operator.neg, Vector)(lambda _context, ir_, _signature, args: ir_.fneg(*args))
+lower_builtin(operator.neg, Vector)(lambda _context, builder, _signature, args: builder.fneg(*args))
 
 
 def llvm_builtin(name: str) -> Callable[..., Any]:
+    """Return a lowering that calls the float intrinsic `llvm.<name>` lane by lane."""
+
     def emit(builder: Any, kind: Any, *args: Any) -> Any:
         return call(builder, f"llvm.{name}.{_suffix(kind)}", args[0].type, *args)
 
@@ -82,6 +93,8 @@ def llvm_builtin(name: str) -> Callable[..., Any]:
 
 
 def _choose(relation: str) -> Callable[..., Any]:
+    """Return a lowering that gives `a` where `a <relation> b` holds, and `b` elsewhere."""
+
     def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
         compare = builder.fcmp_ordered if _is_float(kind) else builder.icmp_signed
         return builder.select(compare(relation, a, b), a, b)
@@ -118,7 +131,6 @@ def maximum(a: Any, b: Any) -> Any:
 
 
 def convert(vector: Any, dtype: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return converted(context, builder, args[0], vector.dtype, dtype.dtype)
 
@@ -148,7 +160,6 @@ def lanes_in(vector: Any) -> Any:
 
 
 def rounded_like(value: Any, array: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         stored = converted(context, builder, args[0], types.float64, array.dtype)
         return converted(context, builder, stored, array.dtype, types.float64)
@@ -157,28 +168,36 @@ def rounded_like(value: Any, array: Any) -> Any:
 
 
 def _repeating(lanes: int) -> Any:
+    """Return the emitter of a primitive that repeats a scalar in a vector of `lanes` lanes."""
+
     def repeat(value: Any) -> Any:
         kind = Vector(value, lanes)
-        return kind(value), lambda context, ir_, _s, args: broadcast(
-            context, ir_, args[0], value, kind
-        )
+
+        def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return broadcast(context, builder, args[0], value, kind)
+
+        return kind(value), lower
 
     return repeat
 
 
 splat = _repeating(LANES)
-block_of = _repeating(cpu.BLOCK_ROWS)
+block_of = _repeating(BLOCK_ROWS)
 
 
 def _halved(builder: Any, value: Any, combine: Callable[..., Any], lanes: int) -> Any:
-    """Combine a vector's halves until that many lanes are left: one fixed order on every CPU."""
-    while (half := value.type.count // 2) >= lanes:
-        low, high = (shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
+    """Combine a vector's two halves until `lanes` are left. The order is the same on every CPU."""
+    while value.type.count > lanes:
+        half = value.type.count // 2
+        low = shuffle(builder, value, value, range(half))
+        high = shuffle(builder, value, value, range(half, 2 * half))
         value = combine(builder, low, high)
     return value
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
+    """Return the emitter of a primitive that combines all lanes into one scalar."""
+
     def reduce(vector: Any) -> Any:
         def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
             return builder.extract_element(_halved(builder, args[0], combine, 1), I32(0))
@@ -196,47 +215,51 @@ def _lesser(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
 total = _reduction(_sum)
 smallest = _reduction(_lesser)
-largest = _reduction(lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", a, b), a, b))
+largest = _reduction(_greater)
 
 
 def total_by_quad(vector: Any) -> Any:
-    kind = Vector(vector.dtype, QUAD)
-    return kind(vector), lambda _c, ir_, _s, args: _halved(ir_, args[0], _sum, QUAD)
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _halved(builder, args[0], _sum, QUAD)
+
+    return Vector(vector.dtype, QUAD)(vector), lower
 
 
 def summed_lanes(array: Any, offset: Any) -> Any:
-    # Each step halves the lanes of two registers, and joins what is left, by AVX's cheap shuffles.
-    steps = (
-        (4, [0, 1, 2, 3, 8, 9, 10, 11], [(0, 4), (1, 5), (2, 6), (3, 7)]),
-        (2, [0, 1, 8, 9, 4, 5, 12, 13], [(0, 1), (2, 3)]),
-        (1, [0, 2, 8, 10, 4, 6, 12, 14], [(0, 1)]),
-    )
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        def read(at: int) -> Any:
-            place = args[0], builder.add(args[1], I64(at * LANES))
-            return reading(array, Vector(array.dtype))(context, builder, None, place)
+        values, start = args
+
+        def partial_sums(index: int) -> Any:
+            at = builder.add(start, I64(index * LANES))
+            vector = read(context, builder, array, values, at, Vector(array.dtype))
+            return _halved(builder, vector, _sum, _SUMMED_VECTORS)
 
         def merge(a: Any, b: Any, lanes: list[int], gap: int) -> Any:
             others = [lane + gap for lane in lanes]
             return _sum(builder, shuffle(builder, a, b, lanes), shuffle(builder, a, b, others))
 
-        parts = [_halved(builder, read(at), _sum, 8) for at in range(8)]
-        for gap, lanes, couples in steps:
-            parts = [merge(parts[a], parts[b], lanes, gap) for a, b in couples]
+        parts = [partial_sums(index) for index in range(_SUMMED_VECTORS)]
+        for gap, lanes, pairs in _MERGE_ROUNDS:
+            parts = [merge(parts[a], parts[b], lanes, gap) for a, b in pairs]
         return parts[0]
 
-    return Vector(array.dtype, 8)(array, types.intp), lower
+    return Vector(array.dtype, _SUMMED_VECTORS)(array, types.intp), lower
 
 
 def _comparison(relation: str) -> Any:
+    """Return the emitter of a primitive that gives the mask of lanes with `a <relation> b`."""
+
     def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
         floats = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
         compare = floats if _is_float(kind) else builder.icmp_signed
         bits = builder.bitcast(compare(relation, a, b), ir.IntType(kind.lanes))
-        return builder.zext(bits, I64) if kind.lanes < 64 else bits
+        return builder.zext(bits, I64) if kind.lanes < _MASK_BITS else bits
 
     def mask(a: Any, b: Any) -> Any:
         return types.int64(a, b), _lanewise(emit)
@@ -249,58 +272,70 @@ differs = _comparison("!=")
 
 
 def stored_at_most(array: Any, offset: Any, limits: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        values = reading(array, Vector(limits.dtype, 64))(context, builder, None, args[:2])
-        repeated = shuffle(builder, args[2], args[2], [lane % limits.lanes for lane in range(64)])
-        return builder.bitcast(builder.fcmp_ordered("<=", values, repeated), I64)
+        values, start, limit_lanes = args
+        stored = read(context, builder, array, values, start, Vector(limits.dtype, _MASK_BITS))
+        lanes = [lane % limits.lanes for lane in range(_MASK_BITS)]
+        repeated = shuffle(builder, limit_lanes, limit_lanes, lanes)
+        return builder.bitcast(builder.fcmp_ordered("<=", stored, repeated), I64)
 
     return types.int64(array, types.intp, limits), lower
 
 
 def where_at_most(a: Any, b: Any, value: Any, others: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        values = broadcast(context, builder, args[2], value, others)
+        left, right, if_true, if_false = args
+        if_true = broadcast(context, builder, if_true, value, others)
         compare = builder.fcmp_ordered if _is_float(a) else builder.icmp_signed
-        chosen = compare("<=", args[0], broadcast(context, builder, args[1], b, a))
-        return builder.select(chosen, values, args[3])
+        chosen = compare("<=", left, broadcast(context, builder, right, b, a))
+        return builder.select(chosen, if_true, if_false)
 
     return others(a, b, value, others), lower
 
 
 def _lanes_where(context: Any, builder: Any, vector: Any, relation: str, number: Any) -> Any:
-    numbers = Vector(types.int32, vector.lanes)
-    every = context.get_value_type(numbers)(list(range(vector.lanes)))
-    return builder.icmp_signed(
-        relation, every, broadcast(context, builder, number, types.intp, numbers)
-    )
+    """Emit a Boolean for each lane of the type `vector`: `lane's index <relation> number`."""
+    kind = Vector(types.int32, vector.lanes)
+    indices = context.get_value_type(kind)(list(range(vector.lanes)))
+    numbers = broadcast(context, builder, number, types.intp, kind)
+    return builder.icmp_signed(relation, indices, numbers)
 
 
 def with_lane(vector: Any, lane: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        chosen = _lanes_where(context, builder, vector, "==", args[1])
-        return builder.select(chosen, broadcast(context, builder, args[2], value, vector), args[0])
+        old, index, new = args
+        chosen = _lanes_where(context, builder, vector, "==", index)
+        return builder.select(chosen, broadcast(context, builder, new, value, vector), old)
 
     return vector(vector, types.intp, value), lower
 
 
 def first_of(vector: Any, count: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.select(
-            _lanes_where(context, builder, vector, "<", args[1]), args[0], args[0].type(None)
-        )
+        values, end = args
+        kept = _lanes_where(context, builder, vector, "<", end)
+        zeros = values.type(None)
+        return builder.select(kept, values, zeros)
 
     return vector(vector, types.intp), lower
 
 
 def lane_of(vector: Any, lane: Any) -> Any:
-    return vector.dtype(vector, types.intp), lambda _c, ir_, _s, args: ir_.extract_element(*args)
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.extract_element(*args)
+
+    return vector.dtype(vector, types.intp), lower
 
 
 def lowest_bit(mask: Any) -> Any:
-    return types.int64(types.int64), lambda _c, ir_, _s, args: ir_.cttz(args[0], cgutils.false_bit)
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)  # false: a mask of zero is allowed
+
+    return types.int64(types.int64), lower
 
 
 def count_bits(mask: Any) -> Any:
-    return types.int64(types.int64), lambda _c, ir_, _s, args: ir_.ctpop(args[0])
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.int64), lower

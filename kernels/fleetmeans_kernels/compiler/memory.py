@@ -1,4 +1,9 @@
-"""The primitives that read and write memory, with their bounds tested in checked mode."""
+"""The emitters of the primitives that read and write memory. Checked mode tests their bounds.
+
+`simd/vector.py` and `runtime/raw.py` say what each primitive does, and `llvm.py` what an emitter
+takes and returns. In the helpers here, `array` is an array's Numba type and `values` is the array
+itself, as an LLVM value.
+"""
 
 import functools
 from collections.abc import Callable
@@ -25,15 +30,23 @@ from fleetmeans_kernels.compiler.llvm import (
 )
 from fleetmeans_kernels.compiler.numba_private import data_position
 from fleetmeans_kernels.runtime import cpu
-from fleetmeans_kernels.runtime.cpu import HAS_FLOAT16, LANES, QUAD
+from fleetmeans_kernels.runtime.cpu import CACHE_LINE, HAS_FLOAT16, LANES, QUAD
 
 #: Numba has no float16 arrays, so their elements have this type, which only the primitives read.
 FLOAT16 = from_dtype(np.dtype([("float16", np.uint16)]))
 _WORDS = Buffer(types.int64, 1)
+#: The length of the array from `words_at`: more words than any memory has.
+_ENDLESS = 1 << 40
+#: The last arguments of `llvm.prefetch`: for reading, into all caches, and data rather than code.
+_PREFETCH_OPTIONS = I32(0), I32(3), I32(1)
 
 
 def make_array(context: Any, builder: Any, kind: Any, address: Any, shape: Any, end: Any) -> Any:
-    """Return a C-ordered array. In checked mode, it may be used up to the address `end` too."""
+    """Emit a C-ordered array of the Numba type `kind`, whose values start at `address`.
+
+    `end` is the address at which the padding after the array ends. Checked mode lets primitives
+    read and write that far. An `end` that is not beyond the array allows nothing more.
+    """
     array = context.make_array(kind)(context, builder)
     size = I64(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
     strides = [size]
@@ -44,7 +57,7 @@ def make_array(context: Any, builder: Any, kind: Any, address: Any, shape: Any, 
     array.shape = cgutils.pack_array(builder, shape, I64)
     array.strides = cgutils.pack_array(builder, strides, I64)
     array.nitems = functools.reduce(builder.mul, shape)
-    array.parent = builder.inttoptr(end, array.parent.type)  # which views inherit
+    array.parent = builder.inttoptr(end, array.parent.type)  # a spare field, which views inherit
     return array._getvalue()
 
 
@@ -55,54 +68,68 @@ def abort_if(context: Any, builder: Any, condition: Any, message: str) -> None:
         call(builder, "Py_FatalError", ir.VoidType(), text)
 
 
-def _unchecked_address(builder: Any, array: Any, args: Any) -> Any:
-    data = builder.extract_value(args[0], data_position(array))
-    return builder.gep(data, [args[1]])
+def _unchecked_address(builder: Any, array: Any, values: Any, offset: Any) -> Any:
+    """Emit a pointer to the element at `offset`, which may lie outside the array."""
+    data = builder.extract_value(values, data_position(array))
+    return builder.gep(data, [offset])
 
 
-def _address(context: Any, builder: Any, array: Any, args: Any, kind: Any) -> Any:
-    """Return a pointer to an LLVM type, for an array and an offset."""
-    address = _unchecked_address(builder, array, args)
+def _address(context: Any, builder: Any, array: Any, values: Any, offset: Any, kind: Any) -> Any:
+    """Emit a pointer to a value of the LLVM type `kind` that starts at the element `offset`.
+
+    In checked mode, the process ends unless all of the value is in the array or in its padding.
+    """
+    address = _unchecked_address(builder, array, values, offset)
     if cpu.CHECKED:
-        fields = context.make_array(array)(context, builder, args[0])
+        fields = context.make_array(array)(context, builder, values)
         start = builder.ptrtoint(fields.data, I64)
         first = builder.ptrtoint(address, I64)
         last = builder.add(first, I64(context.get_abi_sizeof(kind)))
-        ends = (
-            builder.add(start, builder.mul(fields.nitems, fields.itemsize)),
-            builder.ptrtoint(fields.parent, I64),
+        array_end = builder.add(start, builder.mul(fields.nitems, fields.itemsize))
+        padding_end = builder.ptrtoint(fields.parent, I64)
+        beyond = builder.and_(
+            builder.icmp_unsigned(">", last, array_end),
+            builder.icmp_unsigned(">", last, padding_end),
         )
-        beyond = builder.and_(*(builder.icmp_unsigned(">", last, end) for end in ends))
         outside = builder.or_(builder.icmp_unsigned("<", first, start), beyond)
         abort_if(context, builder, outside, f"{builder.module.name} goes out of bounds")
     return builder.bitcast(address, kind.as_pointer())
 
 
-def reading(array: Any, kind: Any) -> Callable[..., Any]:
-    """Return a lowering that reads a scalar or vector type, converting from the array's dtype."""
+def read(context: Any, builder: Any, array: Any, values: Any, offset: Any, kind: Any) -> Any:
+    """Emit a load from the element `offset` on, converted to the scalar or vector type `kind`."""
+    source = types.uint8 if array.dtype == types.boolean else array.dtype
+    stored = I16 if source == FLOAT16 else context.get_value_type(source)
+    dtype = kind
+    if isinstance(kind, Vector):
+        stored = ir.VectorType(stored, kind.lanes)
+        dtype = kind.dtype
+    address = _address(context, builder, array, values, offset, stored)
+    value = builder.load(address, align=1, typ=stored)
+    if array.dtype == types.boolean:  # any byte but zero is true: Pillow's are 255
+        value = builder.icmp_unsigned("!=", value, stored(None))
+        source = types.boolean
+    return converted(context, builder, value, source, dtype)
 
-    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        source = types.uint8 if array.dtype == types.boolean else array.dtype
-        stored = I16 if source == FLOAT16 else context.get_value_type(source)
-        dtype = kind
-        if isinstance(kind, Vector):
-            stored = ir.VectorType(stored, kind.lanes)
-            dtype = kind.dtype
-        value = builder.load(_address(context, builder, array, args, stored), align=1, typ=stored)
-        if array.dtype == types.boolean:  # any byte but zero is true: Pillow's are 255
-            value = builder.icmp_unsigned("!=", value, stored(None))
-            source = types.boolean
-        return converted(context, builder, value, source, dtype)
 
-    return lower
+def _write(context: Any, builder: Any, array: Any, values: Any, offset: Any, value: Any) -> None:
+    """Emit a store of an LLVM scalar or vector as it is, from the element `offset` on."""
+    builder.store(value, _address(context, builder, array, values, offset, value.type), align=1)
 
 
 def _reader(kind_for: Callable[[Any], Any]) -> Any:
-    def read(array: Any, offset: Any) -> Any:
-        kind = kind_for(array.dtype)
-        return kind(array, types.intp), reading(array, kind)
+    """Return the emitter of a load. `kind_for` maps the array's dtype to the result's type."""
 
-    return read
+    def emitter(array: Any, offset: Any) -> Any:
+        kind = kind_for(array.dtype)
+
+        def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            values, at = args
+            return read(context, builder, array, values, at, kind)
+
+        return kind(array, types.intp), lower
+
+    return emitter
 
 
 get = _reader(lambda dtype: types.int64 if isinstance(dtype, types.Integer) else dtype)
@@ -110,7 +137,7 @@ load = _reader(Vector)
 load_block = _reader(lambda dtype: Vector(dtype, cpu.BLOCK_ROWS))
 load_half = _reader(lambda dtype: Vector(dtype, LANES // 2))
 load_record = _reader(lambda dtype: Vector(dtype, QUAD))
-load_line = _reader(lambda dtype: Vector(dtype, 512 // dtype.bitwidth))
+load_line = _reader(lambda dtype: Vector(dtype, 8 * CACHE_LINE // dtype.bitwidth))
 get_f64 = _reader(lambda _: types.float64)
 load_pair = _reader(lambda _: Vector(types.float64, 2))
 load_quad = _reader(lambda _: Vector(types.float64, QUAD))
@@ -118,53 +145,63 @@ load_f64 = _reader(lambda _: Vector(types.float64))
 
 
 def get_bits(array: Any, offset: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args, I32)
+        values, at = args
+        address = _address(context, builder, array, values, at, I32)
         return builder.sext(builder.load(address, typ=I32), I64)
 
     return types.int64(array, types.intp), lower
 
 
 def load_like(array: Any, offset: Any, like: Any) -> Any:
-    return like(array, types.intp, like), reading(array, like)
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        values, at, _ = args
+        return read(context, builder, array, values, at, like)
+
+    return like(array, types.intp, like), lower
 
 
 def store(array: Any, offset: Any, value: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        values, at, new = args
         if isinstance(value, Vector):
-            stored = converted(context, builder, args[2], value.dtype, array.dtype)
+            stored = converted(context, builder, new, value.dtype, array.dtype)
         else:
-            stored = context.cast(builder, args[2], value, array.dtype)
-            stored = builder.zext(stored, I8) if array.dtype == types.boolean else stored
-        builder.store(stored, _address(context, builder, array, args, stored.type), align=1)
+            stored = context.cast(builder, new, value, array.dtype)
+            if array.dtype == types.boolean:
+                stored = builder.zext(stored, I8)
+        _write(context, builder, array, values, at, stored)
 
     return types.void(array, types.intp, value), lower
 
 
 def store_float16(array: Any, offset: Any, value: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         if not HAS_FLOAT16:
             call(builder, "llvm.trap", ir.VoidType())
             return
-        single = builder.fptrunc(args[2], shaped(args[2], F32))
+        values, at, double = args
+        single = builder.fptrunc(double, shaped(double, F32))
         half = builder.fptrunc(single, shaped(single, F16))
-        builder.store(half, _address(context, builder, array, args, half.type), align=1)
+        _write(context, builder, array, values, at, half)
 
     return types.void(array, types.intp, value), lower
 
 
 def store_narrow(array: Any, offset: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args, args[2].type), align=1)
+        _write(context, builder, array, *args)
 
     return types.void(array, types.intp, vector), lower
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """Swap lanes and vectors in four rounds, by shuffles that every CPU has an instruction for."""
+    """Return the columns of `LANES` vectors, by shuffles that every CPU has an instruction for.
+
+    Each of four rounds replaces the vectors `a` and `a + gap` by two shuffles of them: the lanes
+    `low`, and the lanes `low + shift`. Two rounds mix lanes within groups of four, and two move
+    whole groups. `rows` is overwritten.
+    """
     quads = range(0, LANES, 4)
     lanes = range(LANES)
     rounds = (
@@ -174,44 +211,45 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
         (8, [2 * q + at for q in quads for at in range(4)], 4),
     )
     for gap, low, shift in rounds:
+        high = [lane + shift for lane in low]
         for a in (row for row in lanes if not row & gap):
-            both = (rows[a], rows[a + gap])
-            high = [lane + shift for lane in low]
-            rows[a] = shuffle(builder, *both, low)
-            rows[a + gap] = shuffle(builder, *both, high)
-    return [rows[row & ~3 | (0, 2, 1, 3)[row & 3]] for row in lanes]
+            first = rows[a]
+            second = rows[a + gap]
+            rows[a] = shuffle(builder, first, second, low)
+            rows[a + gap] = shuffle(builder, first, second, high)
+    # The rounds leave the middle two of every four columns swapped.
+    return [rows[q + at] for q in quads for at in (0, 2, 1, 3)]
 
 
 def transpose(source: Any, starts: Any, first: Any, shift: Any, out: Any, *more: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        def row(r: int) -> Any:
-            place = args[1], builder.add(args[2], I64(r))
-            start = builder.add(
-                reading(starts, types.int64)(context, builder, None, place), args[3]
-            )
-            return reading(source, Vector(out.dtype))(context, builder, None, (args[0], start))
+        values, row_starts, first_row, first_column, out_values, at, stride, count = args
 
-        for f, vector in enumerate(_transposed(builder, [row(r) for r in range(LANES)])):
-            with builder.if_then(builder.icmp_signed("<", I64(f), args[7]), likely=True):
-                place = args[4], builder.add(args[5], builder.mul(args[6], I64(f)))
-                builder.store(vector, _address(context, builder, out, place, vector.type), align=1)
+        def row(r: int) -> Any:
+            index = builder.add(first_row, I64(r))
+            start = read(context, builder, starts, row_starts, index, types.int64)
+            offset = builder.add(start, first_column)
+            return read(context, builder, source, values, offset, Vector(out.dtype))
+
+        for f, column in enumerate(_transposed(builder, [row(r) for r in range(LANES)])):
+            with builder.if_then(builder.icmp_signed("<", I64(f), count), likely=True):
+                offset = builder.add(at, builder.mul(stride, I64(f)))
+                _write(context, builder, out, out_values, offset, column)
 
     return types.void(source, starts, types.intp, types.intp, out, *[types.intp] * 3), lower
 
 
 def prefetch(array: Any, offset: Any) -> Any:
-
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        address = builder.bitcast(_unchecked_address(builder, array, args), I8.as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+        address = builder.bitcast(_unchecked_address(builder, array, *args), I8.as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *_PREFETCH_OPTIONS)
 
     return types.void(array, types.intp), lower
 
 
 def per_line(array: Any) -> Any:
-
     def lower(context: Any, _builder: Any, _signature: Any, _args: Any) -> Any:
-        return I64(64 // context.get_abi_sizeof(context.get_data_type(array.dtype)))
+        return I64(CACHE_LINE // context.get_abi_sizeof(context.get_data_type(array.dtype)))
 
     return types.int64(array), lower
 
@@ -222,14 +260,14 @@ def holds_float32(array: Any) -> Any:
 
 def address_of(array: Any) -> Any:
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(_unchecked_address(builder, array, (args[0], I64(0))), I64)
+        return builder.ptrtoint(_unchecked_address(builder, array, args[0], I64(0)), I64)
 
     return types.int64(array), lower
 
 
 def words_at(address: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return make_array(context, builder, _WORDS, args[0], [I64(1 << 40)], I64(0))
+        return make_array(context, builder, _WORDS, args[0], [I64(_ENDLESS)], I64(0))
 
     return _WORDS(types.int64), lower
 
@@ -244,21 +282,28 @@ def read_at(address: Any, dtype: Any) -> Any:
 
 def call_at(address: Any, argument: Any) -> Any:
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        function = builder.inttoptr(args[0], ir.FunctionType(I64, [I64]).as_pointer())
-        return builder.call(function, args[1:])
+        code, word = args
+        function = builder.inttoptr(code, ir.FunctionType(I64, [I64]).as_pointer())
+        return builder.call(function, [word])
 
     return types.int64(types.int64, types.int64), lower
 
 
 def float_bits(value: Any) -> Any:
-    return types.int64(types.float64), lambda _c, ir_, _s, args: ir_.bitcast(args[0], I64)
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], I64)
+
+    return types.int64(types.float64), lower
 
 
 def _atomic(operation: str) -> Any:
+    """Return the emitter of an atomic change to an int64 element, by LLVM's name for it."""
+
     def change(array: Any, offset: Any, value: Any) -> Any:
         def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            address = _address(context, builder, array, args, I64)
-            return builder.atomic_rmw(operation, address, args[2], "seq_cst")
+            values, at, operand = args
+            address = _address(context, builder, array, values, at, I64)
+            return builder.atomic_rmw(operation, address, operand, "seq_cst")
 
         return types.int64(array, types.intp, types.int64), lower
 
@@ -272,7 +317,8 @@ exchange = _atomic("xchg")
 
 def peek(array: Any, offset: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args, I64)
-        return builder.load_atomic(address, "seq_cst", 8, typ=I64)
+        values, at = args
+        address = _address(context, builder, array, values, at, I64)
+        return builder.load_atomic(address, "seq_cst", align=8, typ=I64)
 
     return types.int64(array, types.intp), lower

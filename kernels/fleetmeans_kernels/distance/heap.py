@@ -1,6 +1,7 @@
 """The m nearest centers of a row so far, as a heap with the farthest on top.
 
-Row i's heap is row i of two (n, m) arrays. Of two equally near centers, the higher one is farther.
+Row i's heap is row i of two (n, m) arrays, in which the children of position p are 2p + 1 and
+2p + 2. Of two equally near centers, the one with the higher index counts as farther.
 """
 
 from typing import NamedTuple
@@ -12,22 +13,28 @@ from fleetmeans_kernels.simd import vector
 class Nearest(NamedTuple):
     """Each row's nearest centers."""
 
-    center: Array  # (n, m) int32
-    square: Array  # (n, m) float64
+    center: Array  # (n, m) int32: their indices
+    square: Array  # (n, m) float64: their squared distances from the row
 
 
 @inlined
 def _is_farther(square: float, j: int, other_square: float, other: int) -> bool:
+    """Tell whether center j at `square` is farther than center `other` at `other_square`."""
+    # `|` and `&` save the branches of `or` and `and`.
     return (square > other_square) | ((square == other_square) & (j > other))
 
 
 @inlined
 def _sink(heap: Nearest, top: int, size: int, square: float, j: int) -> None:
-    """Put a center in place of the top of the heap at an offset, and restore the order."""
+    """Replace a heap's farthest center by center j at `square`, and restore the heap's order.
+
+    The heap is the `size` elements from the offset `top` on.
+    """
     at = 0
     while 2 * at + 1 < size:
         left = top + 2 * at + 1
         right = top + vector.minimum(2 * at + 2, size - 1)
+        # The farther child. Adding the Boolean saves a branch that no CPU could predict.
         child = left + _is_farther(
             vector.get(heap.square, right),
             vector.get(heap.center, right),
@@ -47,7 +54,10 @@ def _sink(heap: Nearest, top: int, size: int, square: float, j: int) -> None:
 
 @inlined
 def empty_heap(heap: Nearest, i: int, square: float) -> None:
-    """Fill row i's heap with the first m centers, at a squared distance."""
+    """Start row i's heap with centers 0 to m - 1, all at the squared distance `square`.
+
+    With an infinite `square` they are placeholders, which the first m finite offers replace.
+    """
     m = heap.center.shape[1]
     for at in range(m):
         vector.store(heap.center, i * m + at, m - 1 - at)
@@ -56,7 +66,7 @@ def empty_heap(heap: Nearest, i: int, square: float) -> None:
 
 @inlined
 def offer(heap: Nearest, i: int, square: float, j: int) -> None:
-    """Enter a center in row i's heap, if it is nearer than the farthest there."""
+    """Let center j at `square` replace the farthest center of row i's heap, if it is nearer."""
     m = heap.center.shape[1]
     if _is_farther(vector.get(heap.square, i * m), vector.get(heap.center, i * m), square, j):
         _sink(heap, i * m, m, square, j)
@@ -64,7 +74,7 @@ def offer(heap: Nearest, i: int, square: float, j: int) -> None:
 
 @inlined
 def sort_heap(heap: Nearest, i: int) -> None:
-    """Turn row i's heap into a list, the nearest first."""
+    """Sort row i's heap in place, the nearest center first. It is no heap afterwards."""
     top = i * heap.center.shape[1]
     for size in range(heap.center.shape[1] - 1, 0, -1):
         square = vector.get(heap.square, top + size)

@@ -1,6 +1,7 @@
-"""What every screen has in common.
+"""The rounding margins and limits that all screens share.
 
-A screen bounds distances cheaply, in float32 and in units that a power of two has scaled.
+A screen bounds distances cheaply. It works in float32, on values that were scaled by a power of two
+so that no square overflows. `docs/exactness.md` derives each screen's error.
 """
 
 from typing import NamedTuple
@@ -16,21 +17,27 @@ ROUNDING_F64 = 2.0**-53
 #: The share by which a sparse center's stored |c|^2 may be off. An update that would exceed it sums
 #: the squares anew.
 SQUARE_ERROR = 2.0**-41
-#: Scaled values are at most about 2^30, so no distance comes near this.
+#: A finite value that serves as an infinite distance. Scaled values are at most about 2^30, so no
+#: true distance comes near it.
 FAR = np.float32(2.0**100)
-#: Squares below 2^-126 underflow. This much in every e covers 2^26 of them.
+#: A length that is added to each error bound, for squares below 2^-126, which underflow in float32.
+#: Its own square, 2^-100, covers 2^26 of them.
 TINY = 2.0**-50
-#: A margin for the handful of roundings in one step of bookkeeping.
+#: A factor that keeps an upper bound true through the few roundings in one update of it.
 UP = np.float32(1 + 8 * ROUNDING)
+#: A factor that keeps a lower bound true through the few roundings in one update of it.
 DOWN = np.float32(1 - 8 * ROUNDING)
-#: Rechecks that a thread makes before it judges a screen.
+#: Rechecks that a thread may make beyond the tolerated rate, before it gives up on its screen.
 PATIENCE = 4096
 
 
 class Panels(NamedTuple):
-    """What the sparse screen knows of the centers. A *panel* is `LANES` of them, in their order."""
+    """What the sparse screen knows of the centers, in scaled and squared units.
 
-    square: Array  # (whole panels,) float32: |c|^2
-    error: Array  # (whole panels,) float32; -FAR in the padding, which puts it out of reach
-    noise: Array  # (1,) float64: how far the reference may be from a true distance
-    scale: float
+    A *panel* is `LANES` consecutive centers. `slots` is k, rounded up to whole panels.
+    """
+
+    square: Array  # (slots,) float32: |c|^2
+    error: Array  # (slots,) float32: taken off each lower bound; -FAR beyond k, so none wins there
+    noise: Array  # (1,) float64: a margin for the rounding of the reference distance
+    scale: float  # the power of two by which the screen multiplies all values

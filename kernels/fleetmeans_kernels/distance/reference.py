@@ -1,4 +1,8 @@
-"""The reference distance, which alone decides a label. Everything else is a screen for it."""
+"""The reference distance, which alone decides a label. Everything else is a screen for it.
+
+A vector's *unit* is one over its length. Rows have units only under the cosine metric, so
+`rows.units.size` tells the metric.
+"""
 
 from typing import Any
 
@@ -20,13 +24,14 @@ from fleetmeans_kernels.runtime.queue import claim, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
 
-#: Two float64 carry 106 bits, less what long sums lose. A smaller share of |c|^2 is rounding.
+#: The share of |c|^2 up to which a remainder of it is only rounding. A high and a low float64 carry
+#: 106 bits, less what long sums lose.
 NEGLIGIBLE = 2.0**-90
-#: A row within this share of a center's length is on it, but for the rounding of a mean.
+#: The relative error that rounding may leave in a mean. A row that close to a center lies on it.
 MEAN_ROUNDING = 2.0**-44
 #: A squared length below this has lost its digits, so the row counts as zero.
 UNDERFLOW = 1e-290
-#: In place of a row that is coming up: none is.
+#: The value of `coming` when no row is to be prefetched.
 _NO_ROW = -1
 
 
@@ -40,14 +45,15 @@ def distance(rows: Rows, i: int, centers: CenterForm, j: int) -> Any:
 
 @generic
 def distance_in_turn(rows: Rows, i: int, centers: CenterForm, j: int, coming: int) -> Any:
-    """Return `distance`, and meanwhile ask memory for the row that is `coming` up."""
+    """Return `distance(rows, i, centers, j)`, and prefetch the row `coming` for a later call."""
 
 
 @inlined
 def beats(rows: Rows, i: int, centers: CenterForm, j: int, other: int) -> bool:
-    """Tell whether row i goes to center j rather than to the other."""
+    """Tell whether row i is nearer to center j than to `other`. The lower index wins a tie."""
     lead = 0.0
-    for center in (j, other):  # a loop, so that the distance is compiled once
+    # This leaves lead = distance to `other` - distance to j. In a loop, `distance` compiles once.
+    for center in (j, other):
         lead = distance(rows, i, centers, center) - lead
     return lead > 0 or (lead == 0 and j < other)
 
@@ -60,14 +66,16 @@ def chord(dot: float, units: float) -> float:
 
 @inlined
 def _term(x: Any, c: Any, cosine: bool, total: Any) -> Any:
+    """Return `total + x * c` if `cosine`, and otherwise `total + (x - c)^2`."""
     return vector.multiply_add(x, c, total) if cosine else vector.multiply_add(x - c, x - c, total)
 
 
 @inlined
 def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool, coming: int) -> float:
-    """Sum products or squared differences: whole vectors lane by lane, then the rest in order.
+    """Return the dot product of `x[row]` and `c[center]` if `cosine`, else their squared distance.
 
-    It asks for the `coming` row of x a line at a time, since a burst of requests would be dropped.
+    Whole vectors are summed lane by lane, and then the remaining features in order. `x[coming]` is
+    prefetched one cache line at a time, since the CPU would drop a burst of requests.
     """
     d = x.shape[1]
     whole = d - d % LANES
@@ -92,6 +100,7 @@ def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool, coming: 
 
 @inlined
 def _dense_distance(rows: DenseRows, i: int, centers: CenterArray, j: int, coming: int) -> float:
+    """Return `distance` for dense rows, and prefetch the row `coming` of `rows.values`."""
     cosine = rows.units.size > 0
     result = _dense_sum(rows.values, source(rows, i), centers.values, j, cosine, coming)
     return chord(result, unit(rows, i) * vector.get(centers.units, j)) if cosine else result
@@ -109,7 +118,11 @@ def _dense_in_turn(rows: DenseRows, i: int, centers: CenterArray, j: int, coming
 
 @inlined
 def uncovered(table: TermTable, j: int, high: float, low: float) -> float:
-    """Return what is left of |c|^2 when the squares in high + low are taken out."""
+    """Return the part of center j's |c|^2 that lies in the terms which a row does not have.
+
+    `high + low` is the sum of the center's squared values in the row's own terms. Those values are
+    as the table stores them, before the center's factor, but the result includes the factor.
+    """
     whole = vector.get(table.square, j)
     factor = vector.get(table.factor, j)
     left = (whole - high) + (vector.get(table.square, table.stride + j) - low)
@@ -118,10 +131,12 @@ def uncovered(table: TermTable, j: int, high: float, low: float) -> float:
 
 @inlined
 def prefetch_values(rows: SparseRows, i: int, table: TermTable, a: int, b: int) -> None:
-    """Ask for all that row i's distances to two centers read, so that the misses overlap."""
+    """Prefetch what row i's distances to centers a and b read, so that cache misses overlap."""
     first, last = entries(rows, i)
     for entry in range(first, last):
         start = vector.get(table.start, vector.get(rows.terms, entry))
+        # A term has a line with a value for every center, or a list of values and their owners.
+        # Multiplying by the Boolean saves a branch on which of the two it has.
         is_line = start < table.postings
         vector.prefetch(rows.values, entry)
         vector.prefetch(table.values, start + a * is_line)
@@ -131,20 +146,24 @@ def prefetch_values(rows: SparseRows, i: int, table: TermTable, a: int, b: int) 
 
 @inlined
 def _squared_gaps(rows: SparseRows, i: int, table: TermTable, j: int, slack: float) -> float:
-    """Sum the squared differences over the row's entries, and add the rest of |c|^2.
+    """Return the squared Euclidean distance from sparse row i to center j.
 
+    It is the sum of squared differences over the row's entries, plus the rest of |c|^2.
     A difference of less than `slack` times the center's value counts as none.
     """
     first, last = entries(rows, i)
     factor = vector.get(table.factor, j)
-    result = high = low = 0.0
-    seeds = table.postings == table.values.size  # no lists: likely seeds, which share few terms
+    result = 0.0
+    high = 0.0
+    low = 0.0
+    # A table without lists likely holds seeds. Their values are mostly zero, and worth skipping.
+    skips_zeros = table.postings == table.values.size
     for entry in range(first, last):
         value = term_value(table, vector.get(rows.terms, entry), j)
         gap = vector.get_f64(rows.values, entry) - value * factor
         if slack == 0 or abs(gap) >= slack * abs(value * factor):
             result = vector.multiply_add(gap, gap, result)
-        if not seeds or value != 0:
+        if not skips_zeros or value != 0:
             high, low = add_product(high, low, value, value)
     return result + uncovered(table, j, high, low)
 
@@ -179,7 +198,11 @@ def _dense_error(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float
 
 @implements(error, SparseRows)
 def _sparse_error(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
-    """A sparse mean of equal fill values is off by its rounding, which would swamp all else."""
+    """Return `distance`, but for a row on its center leave out the rounding of the center's mean.
+
+    If all rows of a cluster hold the same huge value, the rounding of its mean would outweigh
+    every true difference.
+    """
     result = distance(rows, i, table, j)
     rounding = MEAN_ROUNDING * vector.get(table.factor, j)
     if rows.units.size or result > rounding * rounding * vector.get(table.square, j):
@@ -189,25 +212,29 @@ def _sparse_error(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
 
 @generic
 def prefetch_own(rows: Rows, i: int, centers: CenterForm, labels: Array) -> None:
-    """Ask for what row i's distance to its own center reads, where the CPU cannot foresee that."""
+    """Prefetch what row i's distance to center `labels[i]` reads, unless the CPU does so itself."""
 
 
 @implements(prefetch_own, DenseRows)
-def _foreseen(rows: DenseRows, i: int, centers: CenterArray, labels: Array) -> None:
-    pass
+def _dense_prefetch(rows: DenseRows, i: int, centers: CenterArray, labels: Array) -> None:
+    """Do nothing: dense rows are read in order, which the CPU foresees."""
 
 
 @implements(prefetch_own, SparseRows)
-def _prefetch_own(rows: SparseRows, i: int, table: TermTable, labels: Array) -> None:
+def _sparse_prefetch(rows: SparseRows, i: int, table: TermTable, labels: Array) -> None:
     if table.values.size > CACHED_VALUES:
-        prefetch_values(rows, i, table, vector.get(labels, i), vector.get(labels, i))
+        label = vector.get(labels, i)
+        prefetch_values(rows, i, table, label, label)
 
 
 @kernel
 def fill_own_distances(
     queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array
 ) -> None:
-    """Write each row's squared distance to the center that its label names."""
+    """Write to `out[i]` the squared distance from row i to center `labels[i]`.
+
+    The queue's items are the n rows, and `labels` and `out` are (n,).
+    """
     while True:
         first, last = claim(queue)
         if first >= last:
@@ -219,9 +246,10 @@ def fill_own_distances(
 
 @kernel
 def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array) -> None:
-    """Add up each cluster's weighted squared distances, and its rows of positive weight.
+    """Add up each cluster's weighted squared distances, and count its rows of positive weight.
 
-    `out` is (chunks, k, 2) zeros. The queue counts those chunks of the rows, which are fixed so
+    `out` is (chunks, k, 2) zeros, and gets those two sums for each chunk of the rows and each
+    cluster. The queue's items are the chunks, and its step must be one. The chunks are fixed, so
     that no thread count changes a bit.
     """
     chunks, k, _ = out.shape
@@ -237,7 +265,13 @@ def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, o
             at = 2 * (chunk * k + j)
             prefetch_own(rows, i, centers, labels)
             vector.store(out, at, vector.get(out, at) + w * error(rows, i, centers, j))
-            vector.store(out, at + 1, vector.get(out, at + 1) + (w > 0))
+            vector.store(out, at + 1, vector.get(out, at + 1) + (w > 0))  # saves a branch
+
+
+@inlined
+def _dense_square(x: Array, row: int) -> float:
+    """Return the dot product of `x[row]` with itself."""
+    return _dense_sum(x, row, x, row, True, _NO_ROW)
 
 
 @generic
@@ -247,42 +281,44 @@ def squared_length(rows: Rows, i: int) -> Any:
 
 @implements(squared_length, DenseRows)
 def _dense_length(rows: DenseRows, i: int) -> float:
-    return _dense_sum(rows.values, source(rows, i), rows.values, source(rows, i), True, _NO_ROW)
+    return _dense_square(rows.values, source(rows, i))
 
 
 @implements(squared_length, SparseRows)
 def _sparse_length(rows: SparseRows, i: int) -> float:
     first, last = entries(rows, i)
     whole = last - (last - first) % QUAD
-    lanes = vector.total_by_quad(vector.splat(0.0))
+    lanes = vector.total_by_quad(vector.splat(0.0))  # QUAD zeros
     for entry in range(first, whole, QUAD):
-        lanes = vector.multiply_add(
-            vector.load_quad(rows.values, entry), vector.load_quad(rows.values, entry), lanes
-        )
+        values = vector.load_quad(rows.values, entry)
+        lanes = vector.multiply_add(values, values, lanes)
     result = vector.total(lanes)
     for entry in range(whole, last):
-        result = vector.multiply_add(
-            vector.get_f64(rows.values, entry), vector.get_f64(rows.values, entry), result
-        )
+        value = vector.get_f64(rows.values, entry)
+        result = vector.multiply_add(value, value, result)
     return result
 
 
 @inlined
 def _inverse_length(square: float) -> float:
+    """Return 1 / sqrt(square), or zero if the squared length is zero or has underflowed."""
     return 1 / vector.root(square) if square > UNDERFLOW else 0.0
 
 
 @inlined
 def measure_center(centers: CenterArray, j: int) -> None:
-    """Bring a center's unit up to date, under the cosine metric."""
+    """Write one over center j's length to `centers.units[j]`, if the metric is the cosine."""
     if centers.units.size:
-        square = _dense_sum(centers.values, j, centers.values, j, True, _NO_ROW)
+        square = _dense_square(centers.values, j)
         vector.store(centers.units, j, _inverse_length(square))
 
 
 @kernel
 def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
-    """Write each row's squared length or, if `inverse`, one over its length or zero for none."""
+    """Write to `out[i]` the squared length of row i or, if `inverse`, one over its length.
+
+    A row of zeros gets zero either way. The queue's items are the n rows, and `out` is (n,).
+    """
     while True:
         first, last = claim(queue)
         if first >= last:

@@ -2,7 +2,10 @@
 
 Numba's own dispatcher would need Numba at run time, and takes longer over nested tuples than many
 kernels take to run. Here a scalar becomes one word, an array its address and its shape, and a tuple
-its items in turn. Arrays are read through the fields that NumPy's C API fixes.
+its items in turn. None takes no word. Arrays are read through the fields that NumPy's C API fixes.
+
+The functions here are compiled. They get each Python object as its address, and `known` is always
+`KNOWN_TYPES`.
 """
 
 from typing import Any
@@ -15,20 +18,40 @@ from fleetmeans_kernels.runtime.loader import c_function
 from fleetmeans_kernels.runtime.queue import HEADER, MAX_COUNTS, MAX_WIDTH, STEP, WIDTH
 from fleetmeans_kernels.runtime.raw import float_bits, read_at, words_at
 
+#: Bytes in a word, which is an int64 or a pointer.
+WORD_BYTES = 8
+#: Bytes in the header that every Python object starts with.
 _HEAD = object.__basicsize__
-#: Bytes from the start of any object to its type, and of an array to the fields of `PyArrayObject`.
-_TYPE = _HEAD - 8
-_DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56, 8)
-#: Bytes from the start of a dtype to its byte order, and to its number.
+#: Bytes from the start of any object to the pointer to its type.
+_TYPE = _HEAD - WORD_BYTES
+# Bytes from the start of an array to the fields of NumPy's `PyArrayObject`.
+_DATA = _HEAD
+_NDIM = _HEAD + WORD_BYTES
+_SHAPE = _HEAD + 2 * WORD_BYTES
+_BASE = _HEAD + 4 * WORD_BYTES
+_DTYPE = _HEAD + 5 * WORD_BYTES
+_FLAGS = _HEAD + 6 * WORD_BYTES
+# Bytes from the start of a dtype to the fields of NumPy's `PyArray_Descr`.
 _BYTE_ORDER = _HEAD + 10
 _TYPE_NUMBER = _HEAD + 12
-#: An array's flags for C order and for alignment.
-_LAYOUT = 0x0001 | 0x0100
+# Two bits of an array's flags.
+_C_CONTIGUOUS = 0x0001
+_ALIGNED = 0x0100
+_LAYOUT = _C_CONTIGUOUS | _ALIGNED
 _BIG_ENDIAN = ord(">")
+#: An array argument must have fewer axes than this.
+_AXES_LIMIT = 8
+#: Words that are enough for any one argument: an array's address, shape and padding.
+_VALUE_WORDS = _AXES_LIMIT + 2
+#: An odd number whose products spread bits well: the multiplier of Knuth's MMIX generator.
+_HASH_FACTOR = 0x5851F42D4C957F2D
+#: Bits by which a hash's high part is shifted onto its low part.
+_HASH_SHIFT = 29
 #: The dtype of a buffer whose views may be read and written up to its end, past their own.
 PADDED = np.dtype("V1")
 _PADDED_NUMBER = PADDED.num
 
+#: The types that an argument may have. An argument's *kind* is the index of its type here.
 _KNOWN = np.ndarray, tuple, float, np.float32, bool, np.bool_, type(None), int
 _ARRAY, _TUPLE, _FLOAT, _FLOAT32, _BOOL, _NUMPY_BOOL, _NONE, _INT = range(len(_KNOWN))
 #: The addresses of those types, which differ from one process to the next.
@@ -44,58 +67,69 @@ _is_true = external("PyObject_IsTrue", np.int32)
 
 @inlined
 def _word(address: int) -> int:
+    """Return the int64 or the pointer that lies at an address."""
     return read_at(address, np.int64)
 
 
 @inlined
 def mixed(key: int, value: int) -> Any:
-    """Return a hash with one more value in it."""
-    bits = np.uint64(key ^ value) * np.uint64(0x5851F42D4C957F2D)  # signed ones must not overflow
-    return np.int64(bits ^ bits >> np.uint64(29))
+    """Return the hash `key` with `value` mixed into it."""
+    bits = np.uint64(key ^ value) * np.uint64(_HASH_FACTOR)  # a signed product must not overflow
+    return np.int64(bits ^ (bits >> np.uint64(_HASH_SHIFT)))
 
 
 @inlined
 def _kind_of(value: int, known: Array) -> int:
-    """Return which of the known types an object is. Anything else must be an integer."""
-    for exact in range(2):
+    """Return the kind of an object. One of no known type, such as `np.int32`, counts as an int."""
+    for with_subtypes in range(2):  # exact matches first, since they need no call
         for kind in range(_INT + 1):
             own = _word(value + _TYPE)
-            if own == known[kind] or (exact and _is_subtype(own, known[kind])):
+            if own == known[kind] or (with_subtypes and _is_subtype(own, known[kind])):
                 return kind
     return _INT
 
 
 @inlined
 def _padding(array: int, known: Array) -> int:
-    """Return the bytes from an array's start to the end of its padded buffer, or zero."""
+    """Return the bytes from an array's start to the end of its `PADDED` buffer. Without one, 0."""
     base = _word(array + _BASE)
     if base == 0 or _word(base + _TYPE) != known[_ARRAY]:
         return 0
     if read_at(_word(base + _DTYPE) + _TYPE_NUMBER, np.int32) != _PADDED_NUMBER:
         return 0
-    return _word(base + _DATA) + _word(_word(base + _SHAPE)) - _word(array + _DATA)
+    buffer_end = _word(base + _DATA) + _word(_word(base + _SHAPE))
+    return buffer_end - _word(array + _DATA)
 
 
 @inlined
 def _copy_array(array: int, known: Array, frame: Array, at: int) -> tuple[int, int]:
-    """Write an array from `frame[at]` on. Return the next place, and a number for its type."""
+    """Write an array's address and shape from `frame[at]` on, and in checked mode its padding.
+
+    Return the offset after them, and a number that tells apart arrays of different dtypes,
+    dimensions, byte orders and layouts.
+    """
     ndim = read_at(array + _NDIM, np.int32)
     dtype = _word(array + _DTYPE)
     frame[at] = _word(array + _DATA)
-    for axis in range(ndim if ndim < 8 else 0):
-        frame[at + 1 + axis] = _word(_word(array + _SHAPE) + 8 * axis)
+    for axis in range(ndim if ndim < _AXES_LIMIT else 0):
+        frame[at + 1 + axis] = _word(_word(array + _SHAPE) + WORD_BYTES * axis)
+    end = at + 1 + ndim
     if CHECKED:
-        frame[at + 1 + ndim] = _padding(array, known)
-    number = read_at(dtype + _TYPE_NUMBER, np.int32) << 8 | ndim
-    number = number << 1 | (read_at(dtype + _BYTE_ORDER, np.int8) == _BIG_ENDIAN)
-    return at + 1 + ndim + CHECKED, number << 16 | read_at(array + _FLAGS, np.int32) & _LAYOUT
+        frame[end] = _padding(array, known)
+        end += 1
+    # From the highest bits down: the dtype, 8 bits of ndim, 1 of byte order, and 16 of flags.
+    number = (read_at(dtype + _TYPE_NUMBER, np.int32) << 8) | ndim
+    number = (number << 1) | (read_at(dtype + _BYTE_ORDER, np.int8) == _BIG_ENDIAN)
+    number = (number << 16) | (read_at(array + _FLAGS, np.int32) & _LAYOUT)
+    return end, number
 
 
 @inlined
 def _copy_values(values: int, known: Array, frame: Array, at: int, key: int) -> tuple[int, int]:
-    """Write a tuple's values from `frame[at]` on. Return the next place, and their types' hash.
+    """Write the items of the tuple `values`, at every depth, from `frame[at]` on.
 
-    The end of the frame serves as the stack of objects that are still to be written.
+    Return the offset after them, and the hash `key` with their types mixed in. That hash is zero
+    if they do not fit. `frame[top:MAX_WIDTH]` is the stack of objects that are still to be written.
     """
     top = MAX_WIDTH - 1
     frame[top] = values
@@ -104,7 +138,7 @@ def _copy_values(values: int, known: Array, frame: Array, at: int, key: int) -> 
         top += 1
         kind = _kind_of(value, known)
         size = _tuple_size(value) if kind == _TUPLE else 0
-        if at + size + 10 > top:
+        if at + size + _VALUE_WORDS > top:
             return at, 0
         key = mixed(key, kind + 1)
         if kind == _TUPLE:
@@ -116,10 +150,12 @@ def _copy_values(values: int, known: Array, frame: Array, at: int, key: int) -> 
             at, number = _copy_array(value, known, frame, at)
             key = mixed(key, number)
         elif kind != _NONE:
-            if kind <= _FLOAT32:
+            if kind <= _FLOAT32:  # either kind of float
                 frame[at] = float_bits(_as_float(value))
+            elif kind == _INT:
+                frame[at] = _as_int(value)
             else:
-                frame[at] = _as_int(value) if kind == _INT else _is_true(value)
+                frame[at] = _is_true(value)
             at += 1
     return at, key
 
@@ -132,22 +168,24 @@ def data_of(array: Any) -> int:
 
 @c_function
 def bind(job: object, known: object, settings: object, shared: object, own: object) -> int:
-    """Fill a job, and return a hash of its arguments' types, or zero if they cannot be bound.
+    """Write a job's settings and frames, and return a hash of its arguments' types.
 
-    `settings` is a tuple of the header's integers from STEP on. `shared` is the arguments that
-    all threads have, and `own` has for each thread a tuple of further ones.
+    `settings` is a tuple of the header's integers from STEP on. `shared` is the tuple of arguments
+    that all threads get, and `own` has for each thread a tuple of further ones. The result is zero
+    if the arguments do not fit in a frame, or if their types differ between threads.
     """
     words = words_at(data_of(job))
     types = words_at(data_of(known))
     for at in range(_tuple_size(settings)):
         words[STEP + at] = _as_int(_tuple_item(settings, at))
-    middle, shared_key = _copy_values(shared, types, words[HEADER:], MAX_COUNTS, 1)
-    key = width = 0
+    shared_end, shared_key = _copy_values(shared, types, words[HEADER:], MAX_COUNTS, 1)
+    key = 0
+    width = 0
     for thread in range(_tuple_size(own) if shared_key else 0):
         frame = words[HEADER + thread * width :]
-        for at in range(middle):
+        for at in range(shared_end):
             frame[at] = words[HEADER + at]
-        end, own_key = _copy_values(_tuple_item(own, thread), types, frame, middle, shared_key)
+        end, own_key = _copy_values(_tuple_item(own, thread), types, frame, shared_end, shared_key)
         if thread and own_key != key:
             return 0
         key = own_key

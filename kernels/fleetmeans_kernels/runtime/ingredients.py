@@ -28,6 +28,7 @@ COMPILER = [
 #: The modules from which the compiler takes constants.
 COMPILER_CONSTANTS = cpu, queue
 
+#: The module and the class of a named tuple in a signature.
 _NAMED_TUPLE = re.compile(r"([\w.]+)\.(\w+)\(")
 
 
@@ -45,23 +46,25 @@ def compiler_digest() -> str:
 
 
 def _is_ours(value: Any) -> bool:
+    """Tell whether a value is a module of the kernels' package."""
     return isinstance(value, ModuleType) and value.__name__.startswith(sources.PACKAGE)
 
 
 @functools.cache
 def _named_by(function: FunctionType) -> list[tuple[str, Any]]:
-    """Return the outer values that a function names, also through one of our modules."""
+    """Return the name and the value of each global and closure variable that a function uses.
+
+    What it reads as an attribute of one of our modules, such as `vector.load`, is included.
+    """
     code = function.__code__
-    own = [
-        (name, function.__globals__[name]) for name in code.co_names if name in function.__globals__
-    ]
-    own += zip(
-        code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True
-    )
-    modules = [vars(value) for _, value in own if _is_ours(value)]
-    return own + [
-        (name, module[name]) for module in modules for name in code.co_names if name in module
-    ]
+    namespace = function.__globals__
+    named = [(name, namespace[name]) for name in code.co_names if name in namespace]
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    named += zip(code.co_freevars, closure, strict=True)
+    modules = [vars(value) for _, value in named if _is_ours(value)]
+    for module in modules:
+        named += [(name, module[name]) for name in code.co_names if name in module]
+    return named
 
 
 def _value_text(value: Any) -> str:
@@ -79,6 +82,7 @@ def _value_text(value: Any) -> str:
 
 @functools.cache
 def _function_text(function: FunctionType) -> str:
+    """Return text that changes with a function's bytecode or constants, but not its docstring."""
     code = function.__code__
     constants = [None if value == function.__doc__ else value for value in code.co_consts]
     named = [(name, _value_text(value)) for name, value in _named_by(function)]
@@ -89,14 +93,20 @@ def _function_text(function: FunctionType) -> str:
 
 def _named_tuples(signature: str) -> set[type]:
     """Return the classes of the named tuples among a signature's arguments."""
+    _, _, arguments = signature.partition("(")
     return {
         getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
-        for module, name in _NAMED_TUPLE.findall(signature.partition("(")[2])
+        for module, name in _NAMED_TUPLE.findall(arguments)
     }
 
 
 def ingredients_of(function: Function, signature: str) -> tuple[set[Any], list[str]]:
-    """Return the functions that a kernel is made of, and lines on its types and generic helpers."""
+    """Return the functions that a kernel reaches, and lines of text for its other ingredients.
+
+    There is a line for each class that it takes or names, and for each body of a generic helper
+    that one of those classes selects. A body may name further classes and helpers, so the search
+    repeats until it finds no new function.
+    """
     kinds: set[type | None] = {None, *_named_tuples(signature)}
     generics: set[generic] = set()
     bodies: dict[str, Function] = {}
@@ -104,7 +114,7 @@ def ingredients_of(function: Function, signature: str) -> tuple[set[Any], list[s
     pending: set[Any] = {function}
     while pending:
         functions |= pending
-        used = [value for one in pending for _, value in _named_by(one)]
+        used = [value for caller in pending for _, value in _named_by(caller)]
         kinds.update(filter(inspect.isclass, used))
         generics.update(value for value in used if isinstance(value, generic))
         bodies = {

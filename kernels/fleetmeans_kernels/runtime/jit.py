@@ -32,6 +32,7 @@ class inlined(Helper):
 class generic(Helper):
     """A helper with a body for each type of its first argument, chosen at compile time.
 
+    The decorated function gives only the name and the docstring, and `implements` adds the bodies.
     That is how one kernel serves dense and sparse rows, and how an option that is `None` costs
     neither time nor compiling.
     """
@@ -42,7 +43,10 @@ class generic(Helper):
 
 
 def implements(helper: generic, *kinds: type | None) -> Callable[[Function], Function]:
-    """Make a function the body of a generic helper for these named tuples, or for `None`."""
+    """Return a decorator that makes a function the body of a generic helper.
+
+    That body is used when the first argument is of one of `kinds`: named tuple classes, or `None`.
+    """
 
     def register(function: Function) -> Function:
         helper.bodies.update(dict.fromkeys(kinds, function))
@@ -52,7 +56,7 @@ def implements(helper: generic, *kinds: type | None) -> Callable[[Function], Fun
 
 
 class primitive(Helper):
-    """A helper without a body. The function of the same name in `compiler/` emits its LLVM."""
+    """A helper without a body. The function of the same name in `compiler/` emits its LLVM IR."""
 
 
 class external(Helper):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fleetmeans_kernels.runtime.arguments import WORD_BYTES
 from fleetmeans_kernels.runtime.pool import HALTED, POOL_WORDS, SERVE, launch, serve, share
 from fleetmeans_kernels.runtime.queue import ATTENTION, COUNTS, HEADER, MAX_WIDTH, WORK
 
@@ -18,15 +19,15 @@ _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
 
 
 class Pool:
-    """A pool's words. They are never freed, since its helpers may outlive Python's objects."""
+    """The memory of a pool of `pool.py`. It is never freed, since helpers may outlive Python."""
 
     def __init__(self) -> None:
-        self.address: int = _allocate(POOL_WORDS, 8)
+        self.address: int = _allocate(POOL_WORDS, WORD_BYTES)
         self.words = (ctypes.c_int64 * POOL_WORDS).from_address(self.address)
 
 
 class Halt:
-    """A switch for some threads. Once it is set, their running and coming jobs are cancelled."""
+    """A switch that cancels the running and future jobs of each thread that has it in `halts`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # so that no pool is halted after it has gone to another call
@@ -34,7 +35,7 @@ class Halt:
         self.is_set = False
 
     def set(self) -> None:
-        """End the jobs."""
+        """Set the switch for good, and halt the pools that it watches."""
         with self._lock:
             self.is_set = True
             for pool in self._pools:
@@ -48,7 +49,7 @@ class Halt:
                 pool.words[HALTED] = 1
 
     def release(self, pool: Pool) -> None:
-        """Leave a pool alone."""
+        """Stop watching a pool, whose job has ended."""
         with self._lock:
             self._pools.remove(pool)
 
@@ -73,7 +74,7 @@ class BoundJob(np.ndarray[Any, np.dtype[np.int64]]):
     arguments: tuple[Any, ...]
 
     def run(self) -> int:
-        """Run the job, and return its first count."""
+        """Run the job, and return its first count. Raise CancelledError if a `Halt` is set."""
         try:
             pool = _idle.pop()
         except IndexError:
@@ -84,7 +85,8 @@ class BoundJob(np.ndarray[Any, np.dtype[np.int64]]):
         for switch in switches:
             switch.watch(pool)
         try:
-            count = 0 if switches and pool.words[HALTED] else launch.call(self, pool.address)
+            is_halted = switches and pool.words[HALTED]
+            count = 0 if is_halted else launch.call(self, pool.address)
         finally:
             for switch in switches:
                 switch.release(pool)
@@ -115,11 +117,11 @@ class BoundJob(np.ndarray[Any, np.dtype[np.int64]]):
 
 
 def empty_job(threads: int) -> BoundJob:
-    """Return room for the words of a job of so many threads."""
+    """Return a job whose words are not yet written, with room for `threads` frames."""
     return BoundJob(HEADER + threads * MAX_WIDTH, np.int64)
 
 
 def sharing_code() -> int:
-    """Return the address of the code that runs a job on helper threads."""
+    """Load the code that runs jobs on helper threads. Return its address, for a job's SHARE."""
     serve.address()
     return share.address()

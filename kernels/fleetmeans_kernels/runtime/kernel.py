@@ -9,9 +9,10 @@ from fleetmeans_kernels.runtime.loader import Compiled
 from fleetmeans_kernels.runtime.queue import FUNCTION
 from fleetmeans_kernels.runtime.signatures import type_text
 
-#: A job's header from STEP on, for one thread and an unknown amount of work.
+#: The header of a job for the calling thread alone: STEP, ITEMS and THREADS are one, and WAITS,
+#: WORK, SPINS and SHARE are zero.
 _SERIAL = 1, 1, 1, 0, 0, 0, 0
-#: The own arguments of one thread that has none.
+#: The value of `own` in `kernel.bind` for one thread without arguments of its own.
 NO_SCRATCH: tuple[tuple[Any, ...], ...] = ((),)
 
 
@@ -24,6 +25,7 @@ class kernel(Compiled):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
+        #: The address of the code, by the hash of the arguments' types.
         self._addresses: dict[int, int] = {}
         self._has_queue = function.__code__.co_varnames[:1] == ("queue",)
 
@@ -32,7 +34,8 @@ class kernel(Compiled):
     ) -> BoundJob:
         """Return the job that calls the kernel with the `shared` arguments and each thread's `own`.
 
-        `header` has the job's words from STEP on.
+        `header` has the job's words from STEP to SHARE (see `queue.py`). `own` has one tuple for
+        each thread. The kernel is loaded or compiled if these argument types are new to it.
         """
         job = empty_job(len(own))
         job.arguments = shared, own
@@ -47,9 +50,9 @@ class kernel(Compiled):
         return job
 
     def __call__(self, *args: Any) -> int:
-        """Run in this thread, and return the first count."""
+        """Run the kernel in this thread, and return its first count."""
         return self.bind(_SERIAL, args, NO_SCRATCH).run()
 
     def job(self, *args: Any) -> BoundJob:
-        """Return a call in one thread as a job."""
+        """Return a job that calls the kernel with these arguments on one thread. It is not run."""
         return self.bind(_SERIAL, args, NO_SCRATCH)

@@ -1,10 +1,10 @@
 """Helper threads that run jobs without ever taking the GIL.
 
 Numba's `prange` is unsafe after a fork or from two callers at once, and ignores thread limits. A
-*pool* is an int64 array that belongs to one caller at a time. The caller offers *seats* at a job;
-each helper that takes one runs the kernel on that seat's frame. Seats that are still free when the
-work is done are withdrawn, so a helper that is slow to wake delays nobody. A helper that has
-had no work for a while ends, and the next job that wants it starts it again.
+*pool* is an int64 array that belongs to one calling thread at a time. The caller offers the frames
+of a job (see `queue.py`), and each helper that takes a frame runs the kernel on it. Frames that are
+still free when the work is done are withdrawn, so a helper that is slow to wake delays nobody. A
+helper that has had no work for a while ends, and the next job that wants it starts it again.
 
 Threads and locks are those of Python's stable C API, which exist on every platform.
 """
@@ -13,7 +13,7 @@ import sys
 
 import numpy as np
 
-from fleetmeans_kernels.runtime.arguments import data_of
+from fleetmeans_kernels.runtime.arguments import WORD_BYTES, data_of
 from fleetmeans_kernels.runtime.jit import Array, external, inlined
 from fleetmeans_kernels.runtime.loader import c_function
 from fleetmeans_kernels.runtime.queue import (
@@ -36,24 +36,53 @@ from fleetmeans_kernels.runtime.raw import address_of, call_at, exchange, fetch_
 
 #: The most threads of one job.
 MAX_THREADS = 4096
-#: The pool's counters: the job's address, its free seats, the helpers that have finished it, how
-#: many of those the caller waits for, the helpers that look for a seat, and their looks.
-JOB, SEATS, DONE, AWAITED, LOOKING, LOOKS = range(6)
-#: Held by the caller during a job, or by a helper while it leaves the pool.
+
+# The offsets of a pool's words.
+#: The address of the job that is on offer.
+JOB = 0
+#: How many of the job's frames no helper has taken. It falls below zero if helpers come too late.
+FREE_FRAMES = 1
+#: How many helpers have finished the job.
+DONE = 2
+#: The value of DONE at which the caller wants to be woken.
+AWAITED = 3
+#: How many helpers are awake and polling for a free frame.
+POLLING = 4
+#: How many times a thread polls before it sleeps.
+POLLS = 5
+#: A spin lock. The caller holds it during a job, and a helper while it leaves the pool.
 GUARD = 6
-#: The caller's own: the last slot with a helper, the address of `serve`, the nanoseconds of work
-#: since the last look for a signal, and whether its call is to end, which another thread may set.
-LAST_HELPER, SERVE, UNCHECKED_WORK, HALTED = range(8, 12)
-#: The helpers that exist.
+#: The highest slot that has a helper.
+LAST_HELPER = 8
+#: The address of the code of `serve`, which a new helper runs.
+SERVE = 9
+#: Nanoseconds of work since the last check for signals.
+UNCHECKED_WORK = 10
+#: Whether the caller's job is to end. Ctrl-C sets it, and so may another thread.
+HALTED = 11
+#: How many helpers exist.
 HELPERS = 12
-#: Each thread has a *slot*, the caller's first: the pool's address, a lock to sleep on, and flags
-#: for whether the thread sleeps and whether it exists.
-OWNER, LOCK, ASLEEP, ALIVE, SLOT = range(5)
+#: Where the *slots* start: a few words for each thread. Slot 0 is the caller's.
 SLOTS = 16
-POOL_WORDS = SLOTS + SLOT * (1 + MAX_THREADS)
-#: Nanoseconds between two looks for Ctrl-C.
+
+# The offsets of a slot's words.
+#: The address of the pool.
+OWNER = 0
+#: A lock that stays held. The thread sleeps by waiting for it, and is woken by its release.
+LOCK = 1
+#: Whether the thread sleeps, or is about to.
+ASLEEP = 2
+#: Whether the slot's helper exists.
+ALIVE = 3
+#: Words in a slot.
+SLOT_WORDS = 4
+
+#: Words in a pool.
+POOL_WORDS = SLOTS + SLOT_WORDS * (1 + MAX_THREADS)
+#: Nanoseconds between two checks for Ctrl-C.
 SIGNAL_WORK = 20_000_000
-#: Nanoseconds that any job counts as.
+_SIGNAL_MICROSECONDS = SIGNAL_WORK // 1000
+#: Nanoseconds that are added to each job's work, so that empty jobs also lead to a check.
 DISPATCH_WORK = 100
 #: Nanoseconds up to which a job keeps the GIL: getting it back from another thread takes longer.
 BRIEF_WORK = 20_000
@@ -61,8 +90,12 @@ BRIEF_WORK = 20_000
 FAN_OUT = 2
 #: Microseconds without work after which a helper ends.
 IDLE_MICROSECONDS = 1_000_000
+#: The timeout that lets a thread wait for a lock without a limit.
+_FOREVER = -1
+#: What `_start_thread` returns if the system allows no more threads.
+_NO_THREAD = -1
 
-_give_way = external("SwitchToThread" if sys.platform == "win32" else "sched_yield", np.int32)
+_yield_core = external("SwitchToThread" if sys.platform == "win32" else "sched_yield", np.int32)
 # It returns an unsigned long, which has 32 bits on Windows. No thread's number ends in 32 ones.
 _start_thread = external("PyThread_start_new_thread", np.int32)
 _new_lock = external("PyThread_allocate_lock", np.int64)
@@ -78,11 +111,12 @@ _handle_signals = external("PyErr_CheckSignals", np.int32)
 @inlined
 def _slot(pool: Array, thread: int) -> int:
     """Return the address of a thread's slot."""
-    return address_of(pool) + 8 * (SLOTS + SLOT * thread)
+    return address_of(pool) + WORD_BYTES * (SLOTS + SLOT_WORDS * thread)
 
 
 @inlined
 def _lock_for(slot: Array, microseconds: int) -> bool:
+    """Wait up to `microseconds` for a slot's lock, and tell whether it was acquired."""
     return _acquire(slot[LOCK], microseconds, np.int32(0)) == 1
 
 
@@ -97,39 +131,48 @@ def _wake(slot: Array) -> bool:
 
 @inlined
 def _sleep(slot: Array, pool: Array, counter: int, least: int, microseconds: int) -> bool:
-    """Sleep until woken or for so long, unless a counter is at `least`. Tell if time ran out."""
+    """Put a slot's thread to sleep until it is woken, or for `microseconds` at most.
+
+    It does not sleep if `pool[counter] >= least` already. Return whether the time ran out.
+    """
     exchange(slot, ASLEEP, 1)
     sleeps = peek(pool, counter) < least
     if sleeps and _lock_for(slot, microseconds):
         return False
     if exchange(slot, ASLEEP, 0) == 0:
-        _lock_for(slot, -1)  # another thread is releasing the lock, which must end up held
+        _lock_for(slot, _FOREVER)  # another thread is releasing the lock, which must end up held
         return False
     return sleeps
 
 
 @inlined
 def _spin(pool: Array, counter: int, least: int) -> bool:
-    """Look for a counter to reach a value, giving way to any thread that wants this core."""
-    for _ in range(peek(pool, LOOKS)):
+    """Poll until `pool[counter] >= least`, POLLS times at most, and tell whether that holds.
+
+    Between two polls, any other thread that wants this core gets it.
+    """
+    for _ in range(peek(pool, POLLS)):
         if peek(pool, counter) >= least:
             break
-        _give_way()
+        _yield_core()
     return peek(pool, counter) >= least
 
 
 @inlined
 def _wake_helpers(pool: Array) -> None:
-    wanted = peek(pool, SEATS) - peek(pool, LOOKING)
+    """Wake a helper for each free frame that no polling helper will take, up to FAN_OUT."""
+    wanted = peek(pool, FREE_FRAMES) - peek(pool, POLLING)
     wanted = wanted if wanted < FAN_OUT else FAN_OUT
     for helper in range(1, 1 + peek(pool, LAST_HELPER)):
         if wanted <= 0:
             break
-        wanted -= _wake(words_at(_slot(pool, helper)))
+        if _wake(words_at(_slot(pool, helper))):
+            wanted -= 1
 
 
 @inlined
 def _run_frame(job: Array, thread: int) -> None:
+    """Run the job's kernel on one thread's frame, and add its counts to those of the job."""
     frame = job[HEADER + thread * job[WIDTH] :]
     call_at(job[FUNCTION], address_of(frame))
     for at in range(MAX_COUNTS):
@@ -152,27 +195,32 @@ def _leave(pool: Array, slot: Array) -> bool:
 
 @c_function
 def serve(slot_address: int) -> int:
-    """Be a helper, until no work has come for a while."""
+    """Run the frames that a pool offers, as the helper of one slot, until none come for a while."""
     slot = words_at(slot_address)
     pool = words_at(slot[OWNER])
     while True:
-        fetch_add(pool, LOOKING, 1)
-        seat = fetch_add(pool, SEATS, -1) if _spin(pool, SEATS, 1) else 0
-        fetch_add(pool, LOOKING, -1)
-        if seat > 0:
+        fetch_add(pool, POLLING, 1)
+        free = 0  # the free frames just before this helper took one
+        if _spin(pool, FREE_FRAMES, 1):
+            free = fetch_add(pool, FREE_FRAMES, -1)
+        fetch_add(pool, POLLING, -1)
+        if free > 0:
             job = words_at(peek(pool, JOB))
             if peek(job, NEXT) < peek(job, END):
                 _wake_helpers(pool)
-            _run_frame(job, job[THREADS] - seat)
+            _run_frame(job, job[THREADS] - free)
             if fetch_add(pool, DONE, 1) + 1 >= peek(pool, AWAITED):
                 _wake(words_at(_slot(pool, 0)))
-        elif _sleep(slot, pool, SEATS, 1, IDLE_MICROSECONDS) and _leave(pool, slot):
+        elif _sleep(slot, pool, FREE_FRAMES, 1, IDLE_MICROSECONDS) and _leave(pool, slot):
             return 0
 
 
 @inlined
 def _start_helpers(pool: Array, wanted: int) -> int:
-    """Start helpers as far as they are wanted and the system allows. Return how many there are."""
+    """Start helpers until `wanted` exist or the system refuses. Return how many exist.
+
+    Each slot on the way gets its lock, the caller's slot too.
+    """
     thread = 0
     while pool[HELPERS] < wanted:
         slot = words_at(_slot(pool, thread))
@@ -181,7 +229,7 @@ def _start_helpers(pool: Array, wanted: int) -> int:
             slot[LOCK] = _new_lock()
             _lock_for(slot, 0)
         if thread and not slot[ALIVE]:
-            if _start_thread(pool[SERVE], _slot(pool, thread)) == -1:
+            if _start_thread(pool[SERVE], _slot(pool, thread)) == _NO_THREAD:
                 break
             slot[ALIVE] = 1
             pool[HELPERS] += 1
@@ -192,8 +240,11 @@ def _start_helpers(pool: Array, wanted: int) -> int:
 
 
 @inlined
-def _look_for_signals(pool: Array) -> None:
-    """Run Python's signal handlers, and halt if one raises. The exception stays set."""
+def _check_signals(pool: Array) -> None:
+    """Run Python's signal handlers, and set HALTED if one raises.
+
+    The exception stays pending, so Python raises it when `launch` returns.
+    """
     if not peek(pool, HALTED):
         state = _borrow_gil()
         if _handle_signals() != 0:
@@ -204,54 +255,62 @@ def _look_for_signals(pool: Array) -> None:
 
 @inlined
 def _await(pool: Array, job: Array, helpers: int) -> None:
-    """Wait until so many helpers are done. Ctrl-C empties their queue."""
+    """Wait until `helpers` helpers have finished the job. A halt or Ctrl-C empties its queue."""
     exchange(pool, AWAITED, helpers)
     if not job[WAITS]:
         _spin(pool, DONE, helpers)
     while peek(pool, DONE) < helpers:
-        _sleep(words_at(_slot(pool, 0)), pool, DONE, helpers, SIGNAL_WORK // 1000)
+        _sleep(words_at(_slot(pool, 0)), pool, DONE, helpers, _SIGNAL_MICROSECONDS)
         if peek(pool, DONE) < helpers:
-            _look_for_signals(pool)
+            _check_signals(pool)
         if peek(pool, HALTED):
             exchange(job, END, 0)
 
 
 @c_function
 def share(job_address: int) -> int:
-    """Run a job together with helpers.
+    """Run a job on the helpers of its pool, and return when it is done.
 
-    A thread sees no signal while it is in a kernel, so for long work the caller only waits.
+    The caller runs frame 0 itself, unless the job has WAITS set and a helper exists. Long jobs
+    have it set, because a thread sees no signal while it is in a kernel.
     """
     job = words_at(job_address)
     pool = words_at(job[POOL])
-    seats = job[THREADS] - 1 + job[WAITS]
+    offered = job[THREADS] if job[WAITS] else job[THREADS] - 1
     while exchange(pool, GUARD, 1) != 0:
-        _give_way()
-    if _start_helpers(pool, seats) == 0:
+        _yield_core()
+    if _start_helpers(pool, offered) == 0:
         exchange(pool, GUARD, 0)
         _run_frame(job, 0)
         return 0
     pool[JOB] = job_address
     pool[DONE] = 0
     pool[AWAITED] = 1
-    pool[LOOKS] = job[SPINS]
-    exchange(pool, SEATS, seats)
+    pool[POLLS] = job[SPINS]
+    exchange(pool, FREE_FRAMES, offered)
     _wake_helpers(pool)
     if job[WAITS]:
         _await(pool, job, 1)  # the first to finish has found the queue empty
     else:
         _run_frame(job, 0)
-    free = exchange(pool, SEATS, 0)
-    _await(pool, job, seats - (free if free > 0 else 0))
+    free = exchange(pool, FREE_FRAMES, 0)
+    taken = offered - free if free > 0 else offered
+    _await(pool, job, taken)
     exchange(pool, GUARD, 0)
     return 0
 
 
 @inlined
 def run_job(queue: Array, job: Array) -> bool:
-    """Run a job from within another, of one thread. Return False if that must end (Ctrl-C)."""
+    """Run `job` from its first item, in compiled code.
+
+    `queue` is the job that is running now, on one thread, and `job` uses its pool. Return False if
+    the caller must end, after Ctrl-C or a halt.
+    """
     pool = words_at(queue[POOL])
-    job[NEXT], job[END], job[POOL] = 0, job[ITEMS], queue[POOL]
+    job[NEXT] = 0
+    job[END] = job[ITEMS]
+    job[POOL] = queue[POOL]
     for at in range(MAX_COUNTS):
         job[COUNTS + at] = 0
     if job[SHARE]:
@@ -260,16 +319,17 @@ def run_job(queue: Array, job: Array) -> bool:
         _run_frame(job, 0)
     pool[UNCHECKED_WORK] += job[WORK] + DISPATCH_WORK
     if pool[UNCHECKED_WORK] >= SIGNAL_WORK:
-        _look_for_signals(pool)
+        _check_signals(pool)
     return not peek(pool, HALTED)
 
 
 @c_function
 def launch(job: object, pool_address: int) -> int:
-    """Run a job for Python, and return its first count."""
+    """Run a job for Python, without the GIL unless the job is brief. Return its first count."""
     words = words_at(data_of(job))
     words[POOL] = pool_address
-    state = 0 if 0 < words[WORK] <= BRIEF_WORK else _drop_gil()
+    is_brief = 0 < words[WORK] <= BRIEF_WORK
+    state = 0 if is_brief else _drop_gil()
     run_job(words, words)
     if state:
         _retake_gil(state)

@@ -8,14 +8,31 @@ returns when no items are left; setting END to zero therefore stops all threads 
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.raw import fetch_add, peek
 
-#: The queue: the next item, the end of the items, and how many a thread claims at once.
-NEXT, END, STEP = range(3)
-#: Set for a run: the items, the threads, whether the caller only waits, the estimated nanoseconds,
-#: how many looks an idle thread takes before it sleeps, and the address of the code that shares the
-#: job with helpers, or zero if it needs none.
-ITEMS, THREADS, WAITS, WORK, SPINS, SHARE = range(3, 9)
-#: The address of the kernel's code, the words in a frame, and the address of the caller's pool.
-FUNCTION, WIDTH, POOL = 9, 10, 11
+# The offsets of the header's words. The first three are the queue.
+#: The first item that no thread has claimed.
+NEXT = 0
+#: The end of the items: ITEMS during a run, or zero once the run has been stopped.
+END = 1
+#: How many items a thread claims at once.
+STEP = 2
+#: How many items the job has.
+ITEMS = 3
+#: How many threads may run the kernel, and so how many frames the job has.
+THREADS = 4
+#: Whether the calling thread leaves all work to helper threads, so that it can see Ctrl-C.
+WAITS = 5
+#: The estimated nanoseconds of a run on one thread, or zero if unknown.
+WORK = 6
+#: How many times an idle thread polls before it sleeps.
+SPINS = 7
+#: The address of `pool.share`, or zero if the job needs no helper threads.
+SHARE = 8
+#: The address of the kernel's code.
+FUNCTION = 9
+#: How many words each frame has.
+WIDTH = 10
+#: The address of the calling thread's pool.
+POOL = 11
 #: Where the counts start that the kernel returns, summed over the threads.
 COUNTS = 12
 #: The most counts that a kernel may return. A frame starts with room for them.
@@ -30,7 +47,7 @@ MAX_WIDTH = 256
 
 @inlined
 def claim(queue: Array) -> tuple[int, int]:
-    """Take the next range of items. It is empty when none are left."""
+    """Take the next items, and return their range. If `first >= last`, none were left."""
     first = fetch_add(queue, NEXT, queue[STEP])
     last = first + queue[STEP]
     end = peek(queue, END)
@@ -39,19 +56,22 @@ def claim(queue: Array) -> tuple[int, int]:
 
 @inlined
 def stopped(queue: Array) -> bool:
-    """Tell a long task whether its result is no longer wanted."""
+    """Tell whether the job has been stopped. A kernel with long items polls this within them."""
     return peek(queue, END) == 0
 
 
 @inlined
 def claim_rows(queue: Array, item_rows: int, n: int) -> tuple[int, int]:
-    """Take the next range of n rows, from a queue whose items have `item_rows` rows each."""
+    """Take the next items, and return their range of rows: `item_rows` each, and `n` in all."""
     first, last = claim(queue)
     return first * item_rows, last * item_rows if last * item_rows < n else n
 
 
 @inlined
 def give_up(queue: Array) -> tuple[int, int, bool]:
-    """Stop all threads of a scan, and return the counts by which it asks for another plan."""
+    """Stop all threads of a scan whose screen leaves too many rechecks.
+
+    The kernel returns the result as its counts. The third, ATTENTION, asks for another plan.
+    """
     queue[END] = 0
     return 0, 0, True

@@ -1,4 +1,7 @@
-"""Raw memory and atomic counters, for the threads and for reading Python's objects."""
+"""Raw memory and atomic counters, for the threads and for reading Python's objects.
+
+These primitives have no body here. Their namesakes in `compiler/memory.py` emit their instructions.
+"""
 
 from typing import Any
 
@@ -7,7 +10,7 @@ from fleetmeans_kernels.runtime.jit import Array, primitive
 
 @primitive
 def address_of(array: Array) -> Any:
-    """Return where an array's values start."""
+    """Return the address of an array's first value."""
 
 
 @primitive
@@ -22,7 +25,7 @@ def read_at(address: int, dtype: type) -> Any:
 
 @primitive
 def call_at(address: int, argument: int) -> Any:
-    """Call the compiled code at an address with one int64."""
+    """Call the compiled function at an address with one int64, and return its int64."""
 
 
 @primitive
@@ -32,7 +35,7 @@ def float_bits(value: float) -> Any:
 
 @primitive
 def fetch_min(array: Array, offset: int, value: int) -> Any:
-    """Lower an int64 element to at most a value atomically, and return what it held."""
+    """Set an int64 element to the lesser of itself and `value` atomically. Return what it held."""
 
 
 @primitive
@@ -47,4 +50,4 @@ def exchange(array: Array, offset: int, value: int) -> Any:
 
 @primitive
 def peek(array: Array, offset: int) -> Any:
-    """Read an int64 element that other threads write."""
+    """Read an int64 element atomically. Unlike a plain read, it sees what other threads write."""

@@ -9,14 +9,17 @@ from fleetmeans_kernels.runtime.raw import words_at
 
 @kernel
 def run_in_turn(queue: Array, addresses: Array) -> tuple[int, int, int]:
-    """Run the jobs at some addresses until one needs attention. Return their summed counts."""
-    first = 0
-    second = 0
+    """Run the jobs at `addresses` in order, until one needs attention or the call is halted.
+
+    Return the sums of their first two counts, and the third count of the last one that ran.
+    """
+    first_count = 0
+    second_count = 0
     for at in range(addresses.size):
         job = words_at(addresses[at])
-        going = run_job(queue, job)
-        first = first + job[COUNTS]
-        second = second + job[COUNTS + 1]
-        if job[ATTENTION] or not going:
-            return first, second, job[ATTENTION]
-    return first, second, 0
+        may_continue = run_job(queue, job)
+        first_count += job[COUNTS]
+        second_count += job[COUNTS + 1]
+        if job[ATTENTION] or not may_continue:
+            return first_count, second_count, job[ATTENTION]
+    return first_count, second_count, 0

@@ -1,4 +1,6 @@
-"""The types of a kernel's arguments as text, which names its code on disk and in the registry.
+"""A *signature* is a kernel's name with its arguments' types, as text. It names the compiled code.
+
+`signatures.txt` lists those that an install builds. The types are spelled like this:
 
 int, float, float32, bool, None    scalars
 float32[2]                         a C-ordered array of two dimensions
@@ -15,7 +17,7 @@ from fleetmeans_kernels.runtime.sources import PACKAGE
 
 
 def type_text(value: Any) -> str:
-    """Return the type of one argument."""
+    """Return the type of one argument, as a signature spells it."""
     if isinstance(value, np.ndarray):
         if not (value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
             raise TypeError("Kernels take only aligned, C-ordered arrays in native byte order.")
@@ -28,12 +30,17 @@ def type_text(value: Any) -> str:
         return f"{kind.__module__.removeprefix(PACKAGE + '.')}.{kind.__name__}({parts})"
     if isinstance(value, bool | np.bool_):
         return "bool"
-    if isinstance(value, float | np.float32):
-        return "float" if isinstance(value, float) else "float32"
+    if isinstance(value, float):
+        return "float"
+    if isinstance(value, np.float32):
+        return "float32"
     return "None" if value is None else "int"
 
 
 def registered() -> list[str]:
-    """Return the signatures that calls on common types need, as far as the target has them."""
+    """Return the signatures of `signatures.txt`, less those of int8 if the target has no tile."""
     lines = (sources.ROOT / "signatures.txt").read_text("utf-8").splitlines()
-    return [line for line in lines if line[0] != "#" and (cpu.INT8_DOT or "Int8" not in line)]
+    signatures = [line for line in lines if not line.startswith("#")]
+    if cpu.INT8_DOT:
+        return signatures
+    return [signature for signature in signatures if "Int8" not in signature]

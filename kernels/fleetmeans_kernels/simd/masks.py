@@ -8,37 +8,38 @@ from fleetmeans_kernels.simd import vector
 
 #: The values that one mask can stand for.
 SPAN = 4 * LANES
+#: Each lane's own index.
+LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
 @inlined
 def first_lanes(count: int) -> int:
-    """Return a mask of the first `count` lanes, or of all."""
+    """Return a mask of the first `count` lanes, or of all `LANES` if `count` is more."""
     return first_bits(vector.minimum(count, LANES))
 
 
 @inlined
 def first_bits(count: int) -> int:
-    """Return a mask of the first `count` bits, or of all 64."""
-    return -1 if count >= 64 else (1 << count) - 1
+    """Return a mask of the first `count` bits, or of all 64 if `count` is more."""
+    return -1 if count >= SPAN else (1 << count) - 1
 
 
 @inlined
 def append_bits(mask: int, first: int, out: Array, end: int) -> int:
-    """Append `first` plus the index of each of a mask's bits to `out[:end]`; return its end."""
+    """Write `first + b` for each set bit b of a mask, from `out[end]` on. Return the new end."""
     while mask:
         vector.store(out, end, first + vector.lowest_bit(mask))
         end += 1
-        mask = mask & (mask - 1)
+        mask = mask & (mask - 1)  # clears the lowest set bit
     return end
-
-
-LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
 @inlined
 def write_range(out: Array, at: int, first: int, count: int) -> None:
-    """Write `count` numbers from `first` on to `out[at:]`, and more up to a whole vector."""
+    """Write `first`, `first + 1` and so on from `out[at]` on.
+
+    Whole vectors are written, so `out` needs room for `count` rounded up to a multiple of `LANES`.
+    """
     for done in range(0, count, LANES):
-        vector.store(
-            out, at + done, vector.convert(vector.load(LANE_NUMBERS, 0), np.int64) + (first + done)
-        )
+        lane_numbers = vector.convert(vector.load(LANE_NUMBERS, 0), np.int64)
+        vector.store(out, at + done, lane_numbers + (first + done))

@@ -9,7 +9,9 @@ lanes' type and repeated. This sums 16 squared differences:
     square = total(gaps * gaps)
 
 Offsets count elements from the start of a C-ordered array, whatever its shape. They are not tested,
-except in checked mode (`FLEETMEANS_CHECKED=1`).
+except in checked mode (`FLEETMEANS_CHECKED=1`). A *mask* is an int64 with bit b for lane b.
+
+A function marked `primitive` has no body here. Its namesake in `compiler/` emits its instructions.
 """
 
 from typing import Any
@@ -52,7 +54,7 @@ def magnitude(a: Any) -> Any:
 
 @primitive
 def nearest_integer(a: Any) -> Any:
-    """Round to a whole number, keeping the type."""
+    """Round floats to the nearest whole number, and a half to the even one. They stay floats."""
 
 
 @primitive
@@ -80,12 +82,12 @@ def block_of(value: Any) -> Any:
 
 @primitive
 def zeros_like(vector: Any) -> Any:
-    """Return zeros of the same type."""
+    """Return a vector of zeros with the dtype and the lanes of `vector`."""
 
 
 @primitive
 def wider(vector: Any) -> Any:
-    """Return zeros with twice as many lanes."""
+    """Return a vector of zeros with the dtype of `vector`, and twice as many lanes."""
 
 
 @primitive
@@ -105,7 +107,7 @@ def reinterpret(value: Any, dtype: Any) -> Any:
 
 @primitive
 def rounded_like(value: Any, array: Array) -> Any:
-    """Round float64 to what `array` can store, keeping the type."""
+    """Round a float64 scalar or vector to the dtype of `array`, and return it as float64."""
 
 
 # Memory
@@ -123,32 +125,32 @@ def get_f64(array: Array, offset: int) -> Any:
 
 @primitive
 def get_bits(array: Array, offset: int) -> Any:
-    """Read the bits of a float32 as a signed number, which orders positive floats as they are."""
+    """Read the bits of a float32 as a signed integer. Positive floats keep their order."""
 
 
 @primitive
 def load(array: Array, offset: int) -> Any:
-    """Read `LANES` elements as they are stored."""
+    """Read `LANES` elements, in the array's dtype."""
 
 
 @primitive
 def load_block(array: Array, offset: int) -> Any:
-    """Read `cpu.BLOCK_ROWS` elements as they are stored."""
+    """Read `cpu.BLOCK_ROWS` elements, in the array's dtype."""
 
 
 @primitive
 def load_half(array: Array, offset: int) -> Any:
-    """Read half as many elements as they are stored."""
+    """Read `LANES // 2` elements, in the array's dtype."""
 
 
 @primitive
 def load_record(array: Array, offset: int) -> Any:
-    """Read `QUAD` elements as they are stored."""
+    """Read `QUAD` elements, in the array's dtype."""
 
 
 @primitive
 def load_line(array: Array, offset: int) -> Any:
-    """Read a cache line's worth of elements as they are stored."""
+    """Read a cache line's worth of elements, in the array's dtype."""
 
 
 @primitive
@@ -168,7 +170,7 @@ def load_f64(array: Array, offset: int) -> Any:
 
 @primitive
 def load_like(array: Array, offset: int, like: Any) -> Any:
-    """Read a scalar or a vector of the same type as `like`."""
+    """Read a scalar or a vector, converted to the type of `like`, whose value is not used."""
 
 
 @primitive
@@ -183,7 +185,7 @@ def store_float16(array: Array, offset: int, value: Any) -> Any:
 
 @primitive
 def store_narrow(array: Array, offset: int, vector: Any) -> Any:
-    """Write int8 or int16 lanes as they are, several to an element of an int32 array."""
+    """Write int8 or int16 lanes unconverted, four or two to an element of an int32 array."""
 
 
 @primitive
@@ -200,13 +202,14 @@ def transpose(
     """Turn up to `LANES` values of each of `LANES` rows into vectors with a lane for each row.
 
     For f below `count`, `out[at + f * stride + r]` becomes `source[starts[first + r] + shift + f]`.
-    A whole vector is read of each row.
+    Here r counts the rows, and `starts` holds their offsets. `LANES` values are read from each row,
+    whatever `count` is.
     """
 
 
 @primitive
 def prefetch(array: Array, offset: int) -> Any:
-    """Ask for a cache line that will be read soon. Any offset is safe."""
+    """Start to bring an element's cache line in from memory, and go on. Any offset is safe."""
 
 
 @primitive
@@ -239,17 +242,17 @@ def largest(vector: Any) -> Any:
 
 @primitive
 def total_by_quad(vector: Any) -> Any:
-    """Return `QUAD` sums, each of every fourth lane."""
+    """Return a vector of `QUAD` sums. Sum q is that of the lanes q, q + 4, q + 8 and so on."""
 
 
 @primitive
 def summed_lanes(array: Array, offset: int) -> Any:
-    """Return the sum of each of eight vectors in a float32 array, as one vector."""
+    """Return eight lanes, each the `total` of the next `LANES` elements of a float32 array."""
 
 
 @primitive
 def with_lane(vector: Any, lane: int, value: Any) -> Any:
-    """Return the vector with one lane replaced, if it has that lane."""
+    """Return the vector with `value` in the lane `lane`. A lane out of range changes nothing."""
 
 
 @primitive
@@ -259,7 +262,7 @@ def first_of(vector: Any, count: int) -> Any:
 
 @primitive
 def lane_of(vector: Any, lane: int) -> Any:
-    """Return one lane."""
+    """Return the scalar in the lane `lane`."""
 
 
 # Masks
@@ -272,7 +275,7 @@ def at_most(a: Any, b: Any) -> Any:
 
 @primitive
 def stored_at_most(array: Array, offset: int, limits: Any) -> Any:
-    """Return `at_most` for 64 elements of an array, which meet the vector of limits in turns."""
+    """Return a mask of 64 bits. Bit b is `array[offset + b] <= limits[b % lanes_in(limits)]`."""
 
 
 @primitive
@@ -287,7 +290,7 @@ def where_at_most(a: Any, b: Any, value: Any, others: Any) -> Any:
 
 @primitive
 def lowest_bit(mask: int) -> Any:
-    """Return the index of a mask's lowest set bit."""
+    """Return the index of a mask's lowest set bit, or 64 if none is set."""
 
 
 @primitive
@@ -300,20 +303,26 @@ def count_bits(mask: int) -> Any:
 
 @primitive
 def add_run_products(sums: Any, blocks: Array, at: int, words: Array, starts: Any) -> Any:
-    """Add to some centers' sums their dot products with a block, over one run of int8 codes.
+    """Return `sums` plus the dot products of a block's rows with some centers, over one run.
 
-    Both arrays are int32, four codes to a word. `blocks` has a vector for each word from `at` on,
-    and each center's words begin at its entry of the tuple `starts`. `sums` is a tuple of vectors
-    with a lane for each row. On AVX2 a lane is two int16: one for the first two codes of each word,
-    and one for the other two.
+    A *run* is `cpu.RUN` features, each an int8 code. Both arrays are int32, with four codes to a
+    word. From `at` on, `blocks` has a vector for each word of the run, with a lane for each row.
+    Center c's words begin at `words[starts[c]]`, and its sums are the vector `sums[c]`. Both
+    `starts` and `sums` are tuples.
+
+    Where `cpu.INT8_DOT.sum_bits` is 16, as on AVX2, a lane holds two int16 sums: one for the first
+    two codes of each word, and one for the other two. `widen` adds them up.
     """
 
 
 @primitive
 def add_pair_products(dots: Any, words: Any, word: int) -> Any:
-    """Add to each lane the dot product of two words of two int16 codes. It needs `cpu.HAS_AVX2`."""
+    """Return `dots` plus, in each lane, the dot product of that lane of `words` with `word`.
+
+    A word is an int32 that holds two int16 codes. This needs `cpu.HAS_AVX2`.
+    """
 
 
 @primitive
 def widen(dots: Any) -> Any:
-    """Add up the two 16-bit sums in each lane."""
+    """Return int32 lanes, each the sum of the two int16 that a lane of `dots` holds."""

@@ -9,18 +9,19 @@ from typing import Any
 
 @dataclass
 class Override:
-    """What is forced, and a record of what the calls under it have done."""
+    """The arguments of `forced`, and a record of what the calls under it have done."""
 
     scan: str | None = None
     without: frozenset[str] = frozenset()
     all_threads: bool = False
     screen: str | None = None
     head: int = 0
-    plans: list[Any] = field(default_factory=list)
+    plans: list[Any] = field(default_factory=list)  # each plan that was made, in order
     screened: int = 0  # distances bounded by a screen, or computed outright
     rechecked: int = 0  # distances that a screen left open
 
 
+#: The override that is in force in this thread, if any.
 current: ContextVar[Override | None] = ContextVar("override", default=None)
 
 
@@ -32,7 +33,7 @@ def forced(
     screen: str | None = None,
     head: int = 0,
 ) -> Iterator[Override]:
-    """Overrule the plans that this thread makes, and yield the record of them.
+    """Overrule the plans that this thread makes, and yield the `Override` that records them.
 
     Parameters
     ----------
@@ -45,9 +46,11 @@ def forced(
     screen : str, optional
         The dense screen to take wherever it is valid.
     head : int
-        The width of the heads that the scan "heads" or "groups" keeps, whatever they leave.
+        The width of the heads in the scan "heads" or "groups". They are then kept at that width,
+        however few centers they rule out. Zero leaves the heads to the planner.
     """
-    token = current.set(override := Override(scan, frozenset(without), all_threads, screen, head))
+    override = Override(scan, frozenset(without), all_threads, screen, head)
+    token = current.set(override)
     try:
         yield override
     finally:

@@ -10,32 +10,42 @@ from fleetmeans_kernels.runtime.arguments import PADDED
 from fleetmeans_kernels.runtime.cpu import CACHE_LINE
 from fleetmeans_kernels.runtime.jit import Array
 
+#: Spare bytes in a buffer: a cache line for aligning its start, and three for reads past its end.
+_SPARE_BYTES = 4 * CACHE_LINE
+
 
 def aligned_empty(shape: int | tuple[int, ...], dtype: Any, new: Any = np.empty) -> Array:
-    """Return an array that starts on a cache line, and that can be read a vector past its end."""
-    size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
-    buffer = new(size + 4 * CACHE_LINE, PADDED)
-    return np.ndarray(shape, dtype, buffer, -address_of_array(buffer) % CACHE_LINE)
+    """Return an array that starts on a cache line, and that can be read a vector past its end.
+
+    `new` allocates the buffer beneath it, and is `np.empty` or `np.zeros`.
+    """
+    count = shape if isinstance(shape, int) else math.prod(shape)
+    buffer = new(count * np.dtype(dtype).itemsize + _SPARE_BYTES, PADDED)
+    to_next_line = -address_of_array(buffer) % CACHE_LINE
+    return np.ndarray(shape, dtype, buffer, to_next_line)
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
-    """Return such an array of zeros."""
+    """Return zeros that start on a cache line, and that can be read a vector past their end."""
     return aligned_empty(shape, dtype, np.zeros)
 
 
 def c_ordered(array: Array) -> Array:
-    """Return an array as the kernels can read it: itself, unless it is strided or unaligned."""
+    """Return the array itself if it is C-ordered and aligned, as kernels need, or else a copy."""
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
 
 
 def round_up(count: int, multiple: int) -> int:
-    """Return the least multiple that is at least `count`."""
+    """Return the least multiple of `multiple` that is at least `count`."""
     return -(-count // multiple) * multiple
 
 
 def as_panels(rows: Array, lanes: int, padding: float, dtype: Any) -> Array:
-    """Return rows as aligned, feature-major panels of shape (panels, d, lanes)."""
+    """Return (n, d) rows in panels of `lanes` rows, as an aligned array (panels, d, lanes).
+
+    `result[p, f, lane]` is `rows[p * lanes + lane, f]`, or `padding` beyond the last row.
+    """
     n, d = rows.shape
     padded = np.full((round_up(n, lanes), d), padding, dtype)
     padded[:n] = rows
@@ -45,5 +55,5 @@ def as_panels(rows: Array, lanes: int, padding: float, dtype: Any) -> Array:
 
 
 def address_of_array(array: Any) -> int:
-    """Return where an array's values start, in a fraction of the time of `array.ctypes`."""
+    """Return the address of a writable array's first value, far faster than `array.ctypes` does."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array))

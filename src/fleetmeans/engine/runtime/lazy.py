@@ -9,7 +9,8 @@ Value = TypeVar("Value")
 class lazy(Generic[Value]):
     """`functools.cached_property` without the lock that it has before Python 3.12.
 
-    All instances share that lock, so fits would wait for each other, and a forked child for ever.
+    All instances share that lock, so fits would wait for each other, and a forked child could wait
+    for ever.
     """
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
@@ -19,5 +20,6 @@ class lazy(Generic[Value]):
     def __get__(self, instance: object, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        value = self._compute(instance)
+        vars(instance)[self._compute.__name__] = value  # later reads find this, and skip `__get__`
         return value

@@ -4,48 +4,68 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from fleetmeans.engine import tuning
 
-#: For each version of cgroups: the controller, the folder, and the names of the limit, the usage
-#: and the statistics of cached files, which the system gives up under pressure.
-_CGROUPS = (
-    ("", "", "memory.max", "memory.current", ("active_file", "inactive_file")),
-    (
-        "memory",
-        "memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        ("total_active_file", "total_inactive_file"),
-    ),
+
+class _CgroupFiles(NamedTuple):
+    """Where one version of Linux's control groups tells of a group's memory."""
+
+    controller: str  # its name in /proc/self/cgroup, and its folder in /sys/fs/cgroup
+    limit: str  # the file with the most bytes that the group may use
+    usage: str  # the file with the bytes that it uses
+    cached: tuple[str, ...]  # the lines of memory.stat for cached files, which can be given up
+
+
+_CGROUP_V2 = _CgroupFiles("", "memory.max", "memory.current", ("active_file", "inactive_file"))
+_CGROUP_V1 = _CgroupFiles(
+    "memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    ("total_active_file", "total_inactive_file"),
 )
+
+
+def _own_groups(root: Path) -> dict[str, Path]:
+    """Return the path of this process's cgroup for each controller."""
+    groups = {}
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        for controller in controllers.split(","):
+            groups[controller] = Path(path)
+    return groups
+
+
+def _room_in(folder: Path, files: _CgroupFiles) -> int:
+    """Return the bytes left under the limit of the cgroup at `folder`. Cached files are free."""
+    limit = int((folder / files.limit).read_text())
+    usage = int((folder / files.usage).read_text())
+    statistics = [line.split() for line in (folder / "memory.stat").read_text().splitlines()]
+    cached = sum(int(size) for name, size in statistics if name in files.cached)
+    return limit - usage + cached
 
 
 def cgroup_room(root: Path = Path("/")) -> Iterator[int]:
     """Yield the bytes left under each limit of this process's cgroup and of those above it.
 
-    Other processes in a group, such as a job's other workers, count against its limit.
+    Other processes in a group, such as a job's other workers, count against its limit. `root` is
+    the root of the file system, which tests replace.
     """
     with contextlib.suppress(OSError):
-        lines = [
-            line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()
-        ]
-        groups = {name: Path(path) for _, names, path in lines for name in names.split(",")}
-        for controller, mount, limit, usage, cached in _CGROUPS:
-            for group in (
-                [groups[controller], *groups[controller].parents] if controller in groups else []
-            ):
-                folder = root / "sys/fs/cgroup" / mount / group.relative_to("/")
+        groups = _own_groups(root)
+        for files in _CGROUP_V2, _CGROUP_V1:
+            own = groups.get(files.controller)
+            if own is None:
+                continue
+            for group in own, *own.parents:
+                folder = root / "sys/fs/cgroup" / files.controller / group.relative_to("/")
                 with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
-                    room = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                    lines = [
-                        line.split() for line in (folder / "memory.stat").read_text().splitlines()
-                    ]
-                    yield room + sum(int(size) for name, size in lines if name in cached)
+                    yield _room_in(folder, files)
 
 
 def available_bytes() -> int:
-    """Return the memory that this process can take, within its own limits and its cgroups'."""
+    """Return the bytes that this process can still take, within its own limits and its cgroups'."""
     import psutil  # slow to import, and small jobs never ask
 
     process = psutil.Process()
@@ -53,15 +73,19 @@ def available_bytes() -> int:
     if sys.platform == "linux":
         used = process.memory_info()
         for resource, taken in (psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms):
-            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
-                room.append(limit - taken)
+            soft_limit, _ = process.rlimit(resource)
+            if soft_limit != psutil.RLIM_INFINITY:
+                room.append(soft_limit - taken)
         room += cgroup_room()
     return max(min(room), 0)
 
 
 def check_fits(nbytes: float, what: str) -> None:
-    """Refuse a request that is larger than the memory there is."""
-    if nbytes > tuning.UNCHECKED_BYTES and nbytes > (available := available_bytes()):
+    """Raise MemoryError if `nbytes` are not available. `what` names their use in the message."""
+    if nbytes <= tuning.UNCHECKED_BYTES:
+        return
+    available = available_bytes()
+    if nbytes > available:
         raise MemoryError(
             f"{what} would take {nbytes / 1e6:,.0f} MB, but {available / 1e6:,.0f} MB are free."
         )
@@ -70,4 +94,6 @@ def check_fits(nbytes: float, what: str) -> None:
 def default_budget(input_bytes: int) -> int:
     """Return the bytes that packed rows and bounds may take, for an input of this size."""
     budget = max(tuning.LEAST_BUDGET, input_bytes // 2)
-    return min(budget, available_bytes() // 2) if input_bytes > tuning.UNCHECKED_BYTES else budget
+    if input_bytes <= tuning.UNCHECKED_BYTES:
+        return budget
+    return min(budget, available_bytes() // 2)

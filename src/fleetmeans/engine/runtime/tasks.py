@@ -1,4 +1,9 @@
-"""Whole problems on threads of their own, for work that is too small to be shared within."""
+"""Running many small problems at once, each whole on one thread.
+
+`ThreadPoolExecutor` cannot do this job. It refuses all work once the main thread has ended, though
+other threads and `atexit` handlers may still be fitting. And if a thread cannot start, its `submit`
+raises but leaves the item queued, so the caller cannot tell whether that item will run.
+"""
 
 import collections
 import contextlib
@@ -20,41 +25,45 @@ def each_on_a_thread(
     threads: int,
     advance: Callable[[], object] = lambda: None,
 ) -> list[Result]:
-    """Return `work` of each item, done on up to so many threads. `advance` is called after each.
+    """Return `[work(item) for item in items]`, computed on up to `threads` threads.
 
-    An error or Ctrl-C halts them all. If no thread can start, the calling one does the work.
+    The calling thread calls `advance` each time an item is done. If no thread can start, it also
+    does the work. An error or Ctrl-C cancels the running kernels and the items not yet begun, and
+    is raised once all threads have ended.
     """
     results: list[Any] = [None] * len(items)
     pending = collections.deque(enumerate(items))
-    done = queue.SimpleQueue[BaseException | None]()
+    outcomes = queue.SimpleQueue[BaseException | None]()  # None for each item done, or an error
     halt = Halt()
 
-    def serve() -> None:
+    def work_through_items() -> None:
         halts.set((*halts.get(), halt))
         try:
             while True:
                 try:
-                    at, item = pending.popleft()
+                    index, item = pending.popleft()
                 except IndexError:
                     return
-                results[at] = work(item)
-                done.put(None)
+                results[index] = work(item)
+                outcomes.put(None)
         except BaseException as error:
-            done.put(error)
+            outcomes.put(error)
 
     workers: list[threading.Thread] = []
     wanted = min(threads, len(items))
     try:
         with contextlib.suppress(RuntimeError):  # the system allows no more threads
             for _ in range(wanted if wanted > 1 else 0):
-                worker = threading.Thread(target=copy_context().run, args=(serve,))
+                worker = threading.Thread(target=copy_context().run, args=(work_through_items,))
                 worker.start()
                 workers.append(worker)
-        for at, item in enumerate(items):
-            if not workers:
-                results[at] = work(item)
-            elif (error := done.get()) is not None:
-                raise error
+        for index, item in enumerate(items):
+            if workers:
+                error = outcomes.get()  # of whichever item ends next
+                if error is not None:
+                    raise error
+            else:
+                results[index] = work(item)
             advance()
     except BaseException:
         pending.clear()

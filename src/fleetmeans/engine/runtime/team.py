@@ -1,4 +1,7 @@
-"""How many threads a kernel gets, and how they share its items."""
+"""How many threads a kernel gets, and how they share its items.
+
+*Work* is always an estimate of the nanoseconds that one thread would take.
+"""
 
 import functools
 import math
@@ -28,12 +31,17 @@ Scratch = Callable[[int], tuple[Any, ...]]
 
 @functools.cache
 def _openmp() -> ThreadpoolController:
+    """Return threadpoolctl's view of the loaded OpenMP libraries, whose limits we obey."""
     return ThreadpoolController().select(user_api="openmp")
 
 
 @functools.lru_cache(1)
 def _cores(second: int, affinity: frozenset[int]) -> int:
-    """Return the cores under affinity and CPU quotas, which take a tenth of a small fit to read."""
+    """Return how many cores the affinity and the CPU quotas allow.
+
+    Reading those takes a tenth of a small fit. The arguments serve only as the cache's key, so the
+    count is read again when the clock's `second` or the `affinity` has changed.
+    """
     return int(joblib.cpu_count())
 
 
@@ -44,15 +52,17 @@ def allowed_threads() -> int:
     if outermost.isdecimal():
         limits.append(int(outermost))
     affinity = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
-    return int(min([_cores(int(time.monotonic()), affinity), MAX_THREADS, *filter(None, limits)]))
+    cores = _cores(int(time.monotonic()), affinity)
+    return int(min([cores, MAX_THREADS, *filter(None, limits)]))  # a limit of zero is none
 
 
 class Team:
-    """The threads of one call into the library."""
+    """The threads of one call into the library: `n_threads`, or if None as many as are allowed."""
 
     def __init__(self, n_threads: int | None = None) -> None:
         self.asked = n_threads
         override = forcing.current.get()
+        #: The least work that is worth a thread.
         self._least_work = 1.0 if override and override.all_threads else tuning.THREAD_WORK
 
     @lazy
@@ -62,10 +72,12 @@ class Team:
 
     def threads_for(self, work: float) -> int:
         """Return how many threads this many nanoseconds of work keep busy."""
-        return 1 if work < 2 * self._least_work else min(self.size, int(work / self._least_work))
+        if work < 2 * self._least_work:
+            return 1
+        return min(self.size, int(work / self._least_work))
 
     def run(self, kernel: kernel, items: int, *args: Any, **options: Any) -> tuple[int, int, int]:
-        """Run a `Job` once, and return its counts."""
+        """Make a `Job` with the `options`, run it once on `args`, and return its counts."""
         return Job(self, kernel, items, **options).run(*args)
 
 
@@ -74,12 +86,19 @@ class Job:
 
     Parameters
     ----------
+    team : Team
+        The threads that the job may use.
+    kernel : kernel
+        A kernel that claims its items from `queue`, its first parameter.
+    items : int
+        How many items there are, such as rows or blocks.
     work : float
         The most nanoseconds that one thread would take for all items.
     scratch : callable, optional
-        Is called once for each thread. The results serve every run of the job.
+        Makes a thread's own arguments from its number, once. They serve every run of the job.
     step : int, optional
-        The items in a claim. That may then take long, so the kernel must poll `stopped`.
+        The items that a thread claims at once. By default a claim is kept short. With a given
+        step it may take long, so the kernel must poll `stopped`.
     most : int, optional
         The most threads.
     in_shares : bool, default=False
@@ -105,11 +124,12 @@ class Job:
         self._step = step
         self.items = items
         self._in_shares = in_shares
-        self.threads = threads = max(1, min(team.threads_for(work), items, most or items))
+        threads = max(1, min(team.threads_for(work), items, most or items))
+        self.threads = threads
         self.scratch = tuple(map(scratch, range(threads))) if scratch else NO_SCRATCH * threads
 
     def threads_for(self, expected: float | None) -> int:
-        """Return how many threads take part if so much work is expected."""
+        """Return how many threads take part in a run of `expected` nanoseconds. None means all."""
         if expected is None or self.threads == 1:
             return self.threads
         return min(self.threads, self._team.threads_for(expected))
@@ -117,20 +137,24 @@ class Job:
     def bind(self, *args: Any, expected: float | None = None) -> BoundJob:
         """Return the job with these shared arguments, ready to run.
 
-        If less than the most work is `expected`, fewer threads may take part.
+        `expected` is the likely nanoseconds of this run. If it is less than `work`, fewer threads
+        may take part.
         """
         work = self.work
         step = self._step
         threads = self.threads_for(expected)
         if step is None:
             is_brief = (expected or work) < tuning.SHARE_WORK * threads
-            whole = threads == 1 or is_brief or self._in_shares
-            claims = max(work / tuning.CLAIM_WORK, threads if whole else tuning.CLAIMS * threads)
+            one_claim_each = threads == 1 or is_brief or self._in_shares
+            least_claims = threads if one_claim_each else tuning.CLAIMS * threads
+            claims = max(work / tuning.CLAIM_WORK, least_claims)
             step = math.ceil(self.items / claims)
+        # The header's words from STEP to SHARE, which the kernels' `queue.py` describes.
         waits = work > tuning.CALLER_WORK * min(threads, 2)
+        nanoseconds = int(work) + 1  # never zero, which would mean unknown
         spins = tuning.IDLE_SPINS if threads <= _MACHINE_CORES else 0
-        shares = sharing_code() if threads > 1 or waits else 0
-        header = step, self.items, threads, int(waits), int(work) + 1, spins, shares
+        share = sharing_code() if threads > 1 or waits else 0
+        header = step, self.items, threads, int(waits), nanoseconds, spins, share
         return self._kernel.bind(header, args, self.scratch[:threads])
 
     def run(self, *args: Any, expected: float | None = None) -> tuple[int, int, int]:
@@ -143,6 +167,6 @@ class Job:
 def in_turn(*jobs: BoundJob) -> BoundJob:
     """Return one job that runs some jobs one after another, until one needs attention."""
     sequence = run_in_turn.job(np.array([address_of_array(job) for job in jobs]))
-    sequence.arguments += jobs
+    sequence.arguments += jobs  # their addresses alone would not keep them alive
     sequence.work = sum([job.work for job in jobs])
     return sequence
