@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import get_tags
 
 import fleetmeans as fm
 from benchmarks.asv_suite.cases import allocated_by
@@ -50,6 +51,7 @@ FITS = {
     "repeats": (fm.KMeans(16, max_iter=2), whole(16_000_000, 1, 12), {}),
     "optimal": (fm.KMeans(4, init="optimal", max_iter=1), normal(12_000_000, 1, np.float64), {}),
     "csr": (fm.KMeans(100, max_iter=3, **RANDOM), terms(4_000_000, 4), {}),
+    "csr-cosine": (fm.KMeans(20, metric="cosine", max_iter=3), terms(1_000_000, 40), WEIGHTED),
     "batches": (fm.MiniBatchKMeans(8, batch_size=10**6, max_iter=20), normal(2_000_000, 4), {}),
     "batches-csr": (fm.MiniBatchKMeans(100, max_iter=1), terms(2_000_000, 20), {}),
     "bisecting": (fm.BisectingKMeans(4, max_iter=3), normal(20_000_000, 2), WEIGHTED),
@@ -88,7 +90,17 @@ FITS = {
     "dbscan-csr": (fm.DBSCAN(0.1), terms(20_000, 20), {}),
     "single-map": (fm.AgglomerativeClustering(linkage="single"), normal(3_000_000, 2), {}),
     "single": (fm.AgglomerativeClustering(linkage="single"), normal(500, 40_000), {}),
+    "ward": (fm.AgglomerativeClustering(), normal(12_000, 8), {}),
 }
+
+
+def test_every_estimator_is_measured_and_on_sparse_rows_too_if_it_takes_them():
+    public = [getattr(fm, name) for name in fm.__all__]
+    classes = [one for one in public if isinstance(one, type) and issubclass(one, BaseEstimator)]
+    on_dense = {type(model) for name, (model, _, _) in FITS.items() if "csr" not in name}
+    on_sparse = {type(model) for name, (model, _, _) in FITS.items() if "csr" in name}
+    assert on_dense == set(classes)
+    assert on_sparse == {one for one in classes if get_tags(one()).input_tags.sparse}
 
 
 @pytest.mark.slow
