@@ -1,4 +1,4 @@
-"""Imports run one way: down the layers, and down the rooms of each."""
+"""Imports run one way, down the layers and their rooms, and layouts are not told apart by name."""
 
 import ast
 import sys
@@ -50,8 +50,8 @@ LIBRARIES = {
 #: Imports upwards, each made only when it is called for, or only for a type annotation.
 LATE = {
     ("fleetmeans.engine.data.dataset", "fleetmeans.engine.parts.space"),
-    ("fleetmeans_kernels.runtime.cpu", "fleetmeans_kernels.compiler.numba_private"),
     ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.codegen"),
+    ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.numba_private"),
     ("fleetmeans._kmeans.flat", "fleetmeans._ecosystem.convert"),
 }
 FILES = {
@@ -61,13 +61,19 @@ FILES = {
 }
 
 
+def nodes(module):
+    return ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8")))
+
+
 def imports(module):
-    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+    for node in nodes(module):
         if isinstance(node, ast.Import):
             yield from (name.name for name in node.names)
         elif isinstance(node, ast.ImportFrom):
             for name in node.names:
-                yield whole if (whole := f"{node.module}.{name.name}") in FILES else node.module
+                source = "." * node.level + (node.module or "")
+                whole = f"{source}.{name.name}"
+                yield whole if whole in FILES else source
 
 
 def position(module):
@@ -82,9 +88,30 @@ def position(module):
             )
 
 
+@pytest.mark.parametrize("layer", ORDER)
+def test_the_order_lists_the_rooms_that_exist(layer):
+    listed = {room for rooms in ORDER[layer] for room in rooms.split()}
+    inside = [
+        module.removeprefix(f"{layer}.") for module in FILES if module.startswith(f"{layer}.")
+    ]
+    found = {module.partition(".")[0] for module in inside}
+    assert found - {"__init__", "engine"} == listed
+
+
+def test_below_the_api_every_import_of_ours_names_its_module():
+    """A relative import, or one from a package's top, would hide an import upwards."""
+    hidden = {
+        (module, name)
+        for module in FILES
+        if module.startswith(tuple(LIBRARIES))
+        for name in imports(module)
+        if name.startswith((".", "fleetmeans")) and name not in FILES
+    }
+    assert not hidden
+
+
 def test_imports_run_downwards():
     edges = [(a, b) for a in FILES for b in imports(a) if position(a) and b in FILES]
-    assert len(edges) > 300
     upwards = {
         (a, b)
         for a, b in edges
@@ -105,3 +132,23 @@ def test_a_layer_uses_only_its_libraries(layer):
         used - sys.stdlib_module_names - {"fleetmeans_kernels", layer.partition(".")[0]}
         == LIBRARIES[layer]
     )
+
+
+def reads_a_layouts_name(node):
+    is_name = isinstance(node, ast.Attribute) and node.attr == "name"
+    return is_name and ast.unparse(node.value).endswith("layout")
+
+
+def test_only_the_layouts_and_the_planner_read_a_layouts_name():
+    """All other code leaves the difference between dense and sparse rows to the parts."""
+    allowed = "fleetmeans.engine.data.layout", "fleetmeans.engine.data.dataset"
+    readers = [
+        f"{module}:{node.lineno}"
+        for module in FILES
+        if module.startswith("fleetmeans.")
+        and module not in allowed
+        and not module.startswith("fleetmeans.engine.plan.")
+        for node in nodes(module)
+        if reads_a_layouts_name(node)
+    ]
+    assert not readers

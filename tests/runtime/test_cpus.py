@@ -1,5 +1,6 @@
 """The code for other CPUs: run where this one can, and at least compiled where it cannot."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from fleetmeans_kernels.runtime import cpu
+from tests.runtime import thinning
 from tests.samples import ROOT, run_python
 
 x86 = pytest.mark.skipif(not cpu.TRIPLE.startswith("x86_64"), reason="x86 only")
@@ -56,10 +58,18 @@ def test_the_dot_product_compiles_to_its_instruction(name, instruction):
     assert instruction in run_python(program, env=os.environ | {"FLEETMEANS_TARGET": name})
 
 
-@x86
-@pytest.mark.parametrize("variables", [{"NUMBA_ENABLE_AVX": "0"}, {"NUMBA_CPU_NAME": "generic"}])
-def test_numbas_settings_narrow_the_target(variables):
-    assert run_python(FIT, env=os.environ | variables).split() == ["generic", "1.0"]
+def test_numbas_choice_of_a_cpu_changes_neither_the_target_nor_the_code():
+    program = """
+        import hashlib
+        from fleetmeans_kernels.compiler import ahead
+        from fleetmeans_kernels.runtime import cpu
+        signature = next(one for one in ahead.registered() if ".row_lengths(" in one)
+        code = ahead.kernel_of(signature).compile(signature)
+        print(cpu.TARGET.name, hashlib.sha256(code).hexdigest())
+    """
+    narrowed = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_ENABLE_AVX": "0"}
+    plain = {name: value for name, value in os.environ.items() if name not in narrowed}
+    assert run_python(program, env=plain | narrowed) == run_python(program, env=plain)
 
 
 def test_it_fits_with_numbas_jit_disabled(tmp_path):
@@ -92,9 +102,17 @@ def test_no_kernel_goes_out_of_bounds():
             "fit/test_bisecting.py",
         )
     ]
-    run_tests(
-        *rooms, "-m", "not slow", "-k", "not float32 or screen or bounds", FLEETMEANS_CHECKED="1"
-    )
+    run_tests(*rooms, "-m", "not slow", "-p", thinning.__name__, FLEETMEANS_CHECKED="1")
+
+
+def test_thinning_keeps_a_small_even_part_of_a_grid_with_every_value():
+    grid = itertools.product(["float32", "float64"], range(3), range(50))
+    cases = {f"{dtype}-{k}-{d}": {"dtype": dtype, "k": k, "d": d} for dtype, k, d in grid}
+    kept = [cases[case] for case in thinning.thinned(cases)]
+    assert len(kept) < len(cases) / 3
+    assert {case["d"] for case in kept} == set(range(50))
+    assert len({(case["dtype"], case["k"]) for case in kept}) == 2 * 3
+    assert 0.4 < sum(case["dtype"] == "float32" for case in kept) / len(kept) < 0.6
 
 
 @pytest.mark.parametrize(

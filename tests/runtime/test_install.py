@@ -83,7 +83,7 @@ def test_code_that_does_not_match_is_not_loaded(site, kind):
         "llvmlite": "import llvmlite; llvmlite.__version__ += '+1'",
         "python": "import sys, sklearn; sys.abiflags = 'x'",
     }
-    variables = {"NUMBA_CPU_NAME": "generic"} if kind == "cpu" else {}
+    variables = {"FLEETMEANS_TARGET": "generic"} if kind == "cpu" else {}
     printed = run(site, before=before.get(kind, ""), **variables)
     assert re.match(r"79 \S+ True of the install are for another", printed)
 

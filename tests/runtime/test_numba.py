@@ -2,18 +2,17 @@
 
 import importlib
 import re
+import sys
 import tomllib
 
 import numba
-import numpy as np
 import pytest
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 
 from fleetmeans_kernels.compiler import numba_private as private
-from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.jit import inlined
-from tests.samples import ROOT
+from tests.samples import ROOT, run_python
 
 
 def second_of(pair):
@@ -30,15 +29,16 @@ def test_the_installed_numba_is_the_minor_version_that_the_package_allows():
     assert f"numba>={major}.{minor},<{major}.{minor + 1}" in requirements
 
 
-def test_no_other_file_imports_numbas_internals():
-    public = r"numba(\.extending|\.np\.numpy_support)? import|numba\.core import cgutils$"
+def test_only_numba_private_imports_more_of_numba_than_an_extension_does():
+    """`cgutils` is not public either, but Numba's own guide to extensions uses it."""
+    for_extensions = r"numba(\.extending)? import|numba\.core import cgutils$"
     for path in [*(ROOT / "kernels").rglob("*.py"), *(ROOT / "src").rglob("*.py")]:
-        lines = re.findall(
-            r"^\s*(?:from|import) (numba\b.*)", path.read_text("utf-8"), re.MULTILINE
-        )
-        assert path.name == "numba_private.py" or all(re.match(public, line) for line in lines), (
-            path
-        )
+        text = path.read_text("utf-8")
+        lines = re.findall(r"^\s*(?:from|import) (numba\b.*)", text, re.MULTILINE)
+        if path.parent.name != "compiler":
+            assert not lines, path
+        elif path.name != "numba_private.py":
+            assert all(re.match(for_extensions, line) for line in lines), path
 
 
 def test_the_pipeline_types_and_lowers_but_builds_nothing():
@@ -64,11 +64,11 @@ def test_the_flags_turn_off_reference_counts_and_python_errors():
 
 
 def test_code_that_numba_builds_for_the_host_is_refused():
-    def larger(pair):
-        return np.sort(np.zeros(pair[0]))
+    def power(pair):
+        return pair[1] ** pair[0]
 
-    with pytest.raises((TypeError, numba.core.errors.NumbaError)):
-        lowered(larger)
+    with pytest.raises(TypeError, match=r"power uses .*, which Numba builds for the host"):
+        lowered(power)
 
 
 def test_a_call_is_emitted_outside_any_compile():
@@ -94,16 +94,49 @@ def test_a_helper_is_typed_by_its_template_and_linked_as_a_callee():
     assert [unit.name for unit in result.unit.callees] == ["second_of"]
 
 
-def test_numbas_target_is_read():
-    model, features = private.numba_target()
-    assert model == (numba.config.CPU_NAME or binding.get_host_cpu_name())
-    assert ("avx2" in features) == ("avx2" in cpu.usable_features())
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.parametrize("other_thread", ["hold_numbas_lock", "compile_a_kernel"])
+def test_a_fork_during_another_threads_compile_leaves_both_processes_able_to_compile(other_thread):
+    program = f"""
+        import os, signal, threading, time
+        from fleetmeans_kernels.compiler.numba_private import NUMBA_LOCK
+        from fleetmeans_kernels.runtime.kernel import kernel
 
+        def new_kernel(name, kind=kernel):
+            made = kind(lambda: 1)
+            made.name = name
+            return made
 
-def test_the_compiler_lock_can_be_held_across_a_fork():
-    private.global_compiler_lock.acquire()
-    assert private.global_compiler_lock.is_locked()
-    private.global_compiler_lock.release()
+        def pause():
+            is_busy.set()
+            time.sleep(0.3)
+
+        def hold_numbas_lock():
+            with NUMBA_LOCK:
+                pause()
+
+        class slow_kernel(kernel):
+            def compile(self, signature):
+                pause()  # with the loader's lock, and before Numba's
+                return super().compile(signature)
+
+        def compile_a_kernel():
+            new_kernel("slow", slow_kernel)()
+
+        new_kernel("before")()
+        is_busy = threading.Event()
+        threading.Thread(target={other_thread}).start()
+        is_busy.wait()
+        signal.alarm(30)  # ends a process that waits for a lock
+        child = os.fork()
+        signal.alarm(30)
+        result = new_kernel("after")()
+        if not child:
+            os._exit(result)
+        _, status = os.wait()
+        print(result, os.waitstatus_to_exitcode(status))
+    """
+    assert run_python(program).split() == ["1", "1"]
 
 
 def test_the_field_of_an_arrays_values_is_a_pointer():

@@ -1,10 +1,14 @@
-"""All that is used of Numba beyond its public extension API. A test covers each name here.
+"""Numba's compiler pipeline, which is private to Numba. `test_numba.py` covers each use of it.
 
 Numba is the front end: it types a function and lowers it to LLVM IR. Its public API would go on to
-optimize and assemble every helper on its own, for the host CPU only, so this stops it after that.
+optimize and assemble every helper on its own, for the host CPU only. The pipeline here stops once
+the function is lowered.
+
+The other files of this folder use what an extension of Numba uses: `numba.extending`, the types,
+`numba.core.cgutils` and the context that a lowering is given. Numba promises no stability for the
+last two either.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +21,7 @@ from numba.core.registry import cpu_target
 from numba.core.rewrites.static_getitem import RewriteConstGetitems
 from numba.core.typing import templates
 
+#: No reference counts, no errors from arithmetic, no wrappers for Python, and always inlined.
 _OPTIONS = {
     "nopython": True,
     "_nrt": False,
@@ -58,19 +63,8 @@ _PASSES = (
     typed_passes.NoPythonBackend,
 )
 
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would wait for this lock for ever.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
-
-
-def numba_target() -> tuple[str, set[str]]:
-    """Return the CPU model and the features that Numba compiles for under its settings."""
-    _, model, features = cpu_target.target_context.codegen().magic_tuple()
-    return model, {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+#: Held by any thread that compiles with Numba, for us or for another library.
+NUMBA_LOCK = global_compiler_lock
 
 
 class Unit(codegen.CodeLibrary):
@@ -98,26 +92,28 @@ class Unit(codegen.CodeLibrary):
 
 
 class _Pipeline(compiler.CompilerBase):
+    """A compiler that runs only `_PASSES`."""
+
     def define_pipelines(self) -> list[Any]:
         self.state.type_annotation = None
         manager = compiler_machinery.PassManager("fleetmeans")
-        for one in _PASSES:
-            manager.add_pass(one, one.name())
+        for compiler_pass in _PASSES:
+            manager.add_pass(compiler_pass, compiler_pass.name())
         manager.finalize()
         return [manager]
 
 
 class Lowered(NamedTuple):
-    """A function for one tuple of argument types."""
+    """A function that has been lowered to LLVM IR for one tuple of argument types."""
 
     unit: Unit
-    signature: Any
-    descriptor: Any
+    signature: Any  # Numba's types of the arguments and of the result
+    descriptor: Any  # what Numba needs to emit a call, such as the function's name in the IR
 
 
-@global_compiler_lock
+@NUMBA_LOCK
 def lower_function(function: Callable[..., Any], kinds: tuple[Any, ...], checked: bool) -> Lowered:
-    """Type a function and lower it. If `checked`, plain indexing tests its bounds."""
+    """Lower a function for the argument types `kinds`. If `checked`, indexing tests its bounds."""
     flags = compiler.Flags()
     unit = Unit(function.__qualname__)
     cpu_target.options.parse_as_flags(flags, {**_OPTIONS, "boundscheck": checked})
@@ -126,18 +122,18 @@ def lower_function(function: Callable[..., Any], kinds: tuple[Any, ...], checked
         cpu_target.typing_context,
         cpu_target.target_context,
         function,
-        kinds,
-        None,
-        flags,
-        {},
-        unit,
+        args=kinds,
+        return_type=None,
+        flags=flags,
+        locals={},
+        library=unit,
         pipeline_class=_Pipeline,
     )
     return Lowered(unit, result.signature, result.fndesc)
 
 
 def emit_call(context: Any, builder: Any, callee: Lowered, args: Any) -> tuple[Any, Any]:
-    """Emit a call. Return whether it has raised, and its result."""
+    """Emit a call to `callee`. Return LLVM values: whether it has raised, and its result."""
     status, result = context.call_internal_no_propagate(
         builder, callee.descriptor, callee.signature, args
     )
@@ -145,7 +141,7 @@ def emit_call(context: Any, builder: Any, callee: Lowered, args: Any) -> tuple[A
 
 
 def add_callee(context: Any, callee: Lowered) -> None:
-    """Note that the function being lowered calls another."""
+    """Add `callee` to the `Unit.callees` of the function that is being lowered."""
     context.add_linking_libs([callee.unit])
 
 

@@ -12,34 +12,43 @@ CHECKED = os.environ.get("FLEETMEANS_CHECKED") == "1"
 
 
 class Limits(NamedTuple):
-    """How large the int8 codes of a vector may be."""
+    """How large the *codes* of a row or a center may be: its values, scaled and rounded to int8."""
 
-    code: float
-    pair: float  # the sum of two neighboring codes
-    half_run: float  # the norm of the 16 codes of a run that meet in one 16-bit lane
+    code: float  # the magnitude of one code
+    pair: float  # the summed magnitudes of two neighboring codes
+    half_run: float  # the norm of the 16 codes, among `RUN`, whose products share a 16-bit sum
+
+
+#: Limits that only keep each code within int8. No pair and no 16 codes can reach 1024.
+_INT8_RANGE = Limits(code=127, pair=1024, half_run=1024)
 
 
 class Int8Dot(NamedTuple):
-    """One family's instruction for sums of byte products."""
+    """One CPU family's instruction for sums of byte products."""
 
     name: str
-    intrinsic: str
+    intrinsic: str  # LLVM's name for the instruction
     lanes: int  # 32-bit lanes in a register
-    sum_bits: int = 32
-    rows: Limits = Limits(127, 1024, 1024)
-    centers: Limits = Limits(127, 1024, 1024)
+    sum_bits: int = 32  # the width of the sums that it gives
+    rows: Limits = _INT8_RANGE
+    centers: Limits = _INT8_RANGE
     offset: int = 128  # added to the rows' codes, where that operand is unsigned
 
 
-AVX512_VNNI = Int8Dot("AVX-512 VNNI", "llvm.x86.avx512.vpdpbusd.512", 16)
-AVX_VNNI = Int8Dot("AVX-VNNI", "llvm.x86.avx512.vpdpbusd.256", 8)
+AVX512_VNNI = Int8Dot("AVX-512 VNNI", "llvm.x86.avx512.vpdpbusd.512", lanes=16)
+AVX_VNNI = Int8Dot("AVX-VNNI", "llvm.x86.avx512.vpdpbusd.256", lanes=8)
 # The 16-bit multiply-add saturates a pair of products, which 255 * 128 stays below. Sums of pairs
 # wrap, which is harmless while the true sum fits: 218 * 150 does, by Cauchy-Schwarz.
 AVX2 = Int8Dot(
-    "AVX2", "llvm.x86.avx2.pmadd.ub.sw", 8, 16, Limits(127, 1024, 218), Limits(127, 128, 150)
+    "AVX2",
+    "llvm.x86.avx2.pmadd.ub.sw",
+    lanes=8,
+    sum_bits=16,
+    rows=_INT8_RANGE._replace(half_run=218),
+    centers=_INT8_RANGE._replace(pair=128, half_run=150),
 )
 AVX512 = AVX2._replace(name="AVX-512", intrinsic="llvm.x86.avx512.pmaddubs.w.512", lanes=16)
-ARM_DOT = Int8Dot("Arm dot product", "llvm.aarch64.neon.sdot.v4i32.v16i8", 4, offset=0)
+ARM_DOT = Int8Dot("Arm dot product", "llvm.aarch64.neon.sdot.v4i32.v16i8", lanes=4, offset=0)
 
 
 class Target(NamedTuple):
@@ -51,6 +60,7 @@ class Target(NamedTuple):
     int8_dot: Int8Dot | None = None
 
 
+# The features of the levels x86-64-v3 and x86-64-v4.
 _V3 = "avx avx2 bmi bmi2 f16c fma lzcnt movbe popcnt sse4.2"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 _X86 = (
@@ -60,21 +70,30 @@ _X86 = (
     Target("avx2", "x86-64-v3", _V3, AVX2),
     Target("generic", "x86-64", ""),
 )
-_ARM = Target("dotprod", "generic", "dotprod", ARM_DOT), Target("generic", "generic", "")
+_PORTABLE = Target("generic", "generic", "")
+_ARM = Target("dotprod", "generic", "dotprod", ARM_DOT), _PORTABLE
 
+#: LLVM's name for this platform, such as "x86_64-unknown-linux-gnu".
 TRIPLE: str = binding.get_process_triple()
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 #: The targets of this platform, the best first.
-TARGETS = _X86 if TRIPLE.startswith("x86_64") else _ARM if IS_ARM else _ARM[1:]
+TARGETS: tuple[Target, ...]
+if TRIPLE.startswith("x86_64"):
+    TARGETS = _X86
+elif IS_ARM:
+    TARGETS = _ARM
+else:
+    TARGETS = (_PORTABLE,)
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 
 
 def has_arm_dot_product(model: str) -> bool:
-    """Tell whether an Arm model has the dot product, which LLVM lists among no host's features.
+    """Tell whether an Arm CPU model has the dot product instruction.
 
-    LLVM counts bits with that instruction wherever it can, unless it may use SVE.
+    LLVM does not list it among a host's features. But LLVM counts bits with it wherever it can,
+    unless it may use SVE, so this compiles a count of bits and looks for the instruction.
     """
     count = """
         declare <4 x i32> @llvm.ctpop.v4i32(<4 x i32>)
@@ -88,20 +107,16 @@ def has_arm_dot_product(model: str) -> bool:
 
 
 def usable_features() -> set[str]:
-    """Return the features of this CPU, less the vector ones that Numba's settings rule out."""
-    model = binding.get_host_cpu_name()
-    features = set() if IS_ARM else {k for k, on in binding.get_host_cpu_features().items() if on}
-    if {"NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX"} & os.environ.keys():
-        from fleetmeans_kernels.compiler.numba_private import numba_target  # slow to import
-
-        model, allowed = numba_target()
-        features = {name for name in features if not name.startswith("avx") or name in allowed}
-    return {"dotprod"} if IS_ARM and has_arm_dot_product(model) else features
+    """Return LLVM's names for the features of this CPU. On Arm, only the dot product counts."""
+    if IS_ARM:
+        return {"dotprod"} if has_arm_dot_product(binding.get_host_cpu_name()) else set()
+    return {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
 
 
 def key_of(target: Target) -> str:
     """Return the name of the folder in which an install has a target's code."""
-    return sources.folder_name(target.name, sources.FINGERPRINT, TRIPLE.partition("-")[0], CHECKED)
+    architecture, _, _ = TRIPLE.partition("-")
+    return sources.folder_name(target.name, sources.FINGERPRINT, architecture, CHECKED)
 
 
 def usable_targets() -> list[Target]:
@@ -111,20 +126,27 @@ def usable_targets() -> list[Target]:
 
 
 def _choose_target() -> Target:
-    """Return the one that is asked for, or the best that came with the install, or the best."""
-    if name := os.environ.get("FLEETMEANS_TARGET"):
+    """Return the target that `FLEETMEANS_TARGET` names, or else the best that this CPU can run.
+
+    A target whose code came with the install is preferred to a better one that must be compiled.
+    """
+    name = os.environ.get("FLEETMEANS_TARGET")
+    if name:
         for target in TARGETS:
             if target.name == name:
                 return target
         names = ", ".join(target.name for target in TARGETS)
         raise ValueError(f"FLEETMEANS_TARGET is {name!r}, but must be one of {names}.")
     usable = usable_targets()
-    return next((one for one in usable if (sources.BUILT / key_of(one)).is_dir()), usable[0])
+    for target in usable:
+        if (sources.BUILT / key_of(target)).is_dir():
+            return target
+    return usable[0]
 
 
 #: What this process compiles for and loads.
 TARGET = _choose_target()
-#: The instruction for the int8 tile. Without one, only the float32 tile is used.
+#: The instruction for the int8 tile. Without one, only the float tiles are used.
 INT8_DOT = TARGET.int8_dot
 HAS_AVX2 = "avx2" in TARGET.features.split()
 HAS_AVX512 = "avx512f" in TARGET.features.split()
@@ -149,34 +171,37 @@ BLOCK_BITS = BLOCK_ROWS.bit_length() - 1
 RUN = 32
 #: Bytes of the L2 cache that a batch's packed rows may fill.
 BATCH_BYTES = 192 * 1024
-#: The relative error of the quick square root: x86's estimate, or elsewhere the exact one.
-QUICK_ROOT_ERROR = 2.0**-14 if HAS_AVX512 else 1.5 * 2.0**-12 if HAS_AVX2 else 0.0
+#: The relative error of `vector.quick_root`: that of x86's estimate, or zero for the exact root.
+if HAS_AVX512:
+    QUICK_ROOT_ERROR = 2.0**-14
+elif HAS_AVX2:
+    QUICK_ROOT_ERROR = 1.5 * 2.0**-12
+else:
+    QUICK_ROOT_ERROR = 0.0
 
-# How far ahead of its use something is asked for from memory.
-#: Rows, on a list of rows that lie scattered.
+# Prefetch distances: how far ahead of its use a loop asks for memory to be brought into the cache.
+#: Rows ahead, on a list of rows that lie scattered.
 ROWS_AHEAD = 8
-#: Words, at least, for blocks of packed rows.
+#: Words ahead, at least, in blocks of packed rows.
 BLOCKS_AHEAD = 1024
-#: Entries, for the line of a sparse row's term.
+#: Entries of a sparse row ahead, for the centers' values in the entry's term.
 LINES_AHEAD = 64
-#: Entries, for the posting list of a sparse row's term.
+#: Entries of a sparse row ahead, for the posting list of the entry's term.
 LISTS_AHEAD = 8
-#: Entries, for a sparse row's entries themselves.
+#: Entries of sparse rows ahead, for the entries themselves.
 STREAM_AHEAD = 192
-#: Entries, for the sums that they move between.
+#: Entries ahead, for the sums of the clusters that an entry leaves and joins.
 ENTRIES_AHEAD = 32
-#: Terms, for their sums and means.
+#: Terms ahead, for their sums and means.
 TERMS_AHEAD = 16
-#: Bounds, for those of the flat scan.
+#: Rows ahead, for their bounds in the flat scan.
 BOUNDS_AHEAD = 1024
-#: Rows, for a column of a condensed distance matrix.
+#: Rows ahead, for a column of a condensed distance matrix.
 COLUMN_AHEAD = 24
-
-#: Terms up to which the array of their places in a table stays in the L2 cache.
-CACHED_TERMS = 1 << 17
-
-#: Values at the start of a long line that are asked for. The CPU fetches the rest by itself.
+#: Values that are prefetched at the start of a long line of a term table. The CPU fetches the rest.
 LINE_HEAD = 128
 
-#: Values up to which a table stays in the last cache.
+#: The most terms for which `TermTable.start` stays in the L2 cache, and needs no prefetching.
+CACHED_TERMS = 1 << 17
+#: The most values for which a term table stays in the last-level cache, and needs no prefetching.
 CACHED_VALUES = 1 << 21
