@@ -52,7 +52,6 @@ LATE = {
     ("fleetmeans.engine.data.dataset", "fleetmeans.engine.parts.space"),
     ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.codegen"),
     ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.numba_private"),
-    ("fleetmeans._kmeans.flat", "fleetmeans._ecosystem.convert"),
 }
 FILES = {
     ".".join(path.relative_to(ROOT / top).with_suffix("").parts): path

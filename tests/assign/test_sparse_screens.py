@@ -14,11 +14,11 @@ from fleetmeans.engine.forcing import forced
 from fleetmeans.engine.parts.assigner import Pass
 from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans.engine.runtime.team import in_turn
+from fleetmeans_kernels.assign.giving_up import PATIENCE
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
 from fleetmeans_kernels.assign.sparse.few_centers import FACTORS, FEW_CENTERS, SQUARES
 from fleetmeans_kernels.assign.sparse.screen import sparse_bounds, upper_bound
 from fleetmeans_kernels.data.centers import FLOAT16_UNIT, LOW
-from fleetmeans_kernels.distance.margins import PATIENCE
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.kernel import kernel

@@ -26,7 +26,7 @@ from fleetmeans.engine.runtime import team as threads
 from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.runtime.raw import fetch_add
 from tests.samples import ESTIMATORS, noise, run_python
 
@@ -227,10 +227,7 @@ def test_whole_problems_get_their_threads_after_the_main_one_has_ended():
 
 @kernel
 def count(queue, hits):
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for at in range(first, last):
             hits[at] += 1
 

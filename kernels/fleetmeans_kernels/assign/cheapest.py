@@ -12,18 +12,23 @@ import numpy as np
 from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen, PackedCenters
 from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS
-from fleetmeans_kernels.assign.dense.ties import is_nearer
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
-from fleetmeans_kernels.assign.sparse.recheck import MANY_CLOSE_CALLS, distance_apart, is_shared, mark_shared
+from fleetmeans_kernels.assign.sparse.recheck import (
+    MANY_CLOSE_CALLS,
+    distance_apart,
+    is_shared,
+    mark_shared,
+)
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, sparse_bounds
 from fleetmeans_kernels.data.centers import CenterArray, TermTable
 from fleetmeans_kernels.data.rows import DenseRows, SparseRows
 from fleetmeans_kernels.distance.margins import DOWN, FAR, TINY, UP, Panels
 from fleetmeans_kernels.distance.reference import distance
+from fleetmeans_kernels.distance.ties import is_nearer
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, claim_rows
+from fleetmeans_kernels.runtime.queue import claims, row_claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
@@ -37,7 +42,9 @@ class Cheapest(NamedTuple):
     listed: Array  # int32: the indices of those centers. It can be read a vector past its end
     share: Array  # (k,) float64, padded to whole vectors. It is infinite for the other centers
     cost: Array  # (n,) float64: at first the cost of the row's own center, and then the least
-    center: Array  # (n,) int32: at first NONE_CHEAPER, and then the listed center with the least cost
+    center: (
+        Array  # (n,) int32: at first NONE_CHEAPER, and then the listed center with the least cost
+    )
 
 
 class BlockScratch(NamedTuple):
@@ -120,10 +127,7 @@ def find_cheapest_dense(
     """
     k = len(centers.values)
     listed = cheapest.listed
-    while True:
-        begin, end = claim_rows(queue, BLOCK_ROWS, cheapest.cost.size)
-        if begin >= end:
-            return
+    for begin, end in row_claims(queue, BLOCK_ROWS, cheapest.cost.size):
         for first in range(begin, end, BLOCK_ROWS):
             count = blocks.fill_batch(screen.row, first, vector.minimum(first + BLOCK_ROWS, end))
             blocks.fetch_block(screen, rows, packed, 0, count)
@@ -168,10 +172,7 @@ def find_cheapest_sparse(
     whose bound is within the least cost so far.
     """
     lower, to_measure = scratch
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             facts = sum_dots(screen, rows, i, table, lower.size)
             least = vector.splat(FAR)

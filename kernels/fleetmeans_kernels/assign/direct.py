@@ -8,7 +8,7 @@ from fleetmeans_kernels.distance.heap import Nearest, empty_heap, offer, sort_he
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: Under the cosine metric, the squared distance 2 (1 - cosine) from a zero row to every center.
@@ -23,10 +23,7 @@ def assign_direct(queue: Array, rows: DenseRows, centers: CenterArray, labels: A
     """
     k = len(centers.values)
     scanned = 0
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return scanned * k
+    for first, last in claims(queue):
         for i in range(first, last):
             label = 0
             best = np.inf
@@ -36,6 +33,7 @@ def assign_direct(queue: Array, rows: DenseRows, centers: CenterArray, labels: A
                 best = vector.minimum(exact, best)
             vector.store(labels, i, label)
         scanned += last - first
+    return scanned * k
 
 
 @inlined
@@ -51,10 +49,7 @@ def begin_heap(out: Nearest, rows: DenseRows, i: int) -> None:
 @kernel
 def nearest_direct(queue: Array, rows: DenseRows, centers: CenterArray, out: Nearest) -> None:
     """Fill `out` with each row's m nearest centers, the nearest first. The queue counts rows."""
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             begin_heap(out, rows, i)
             if unit(rows, i):

@@ -4,16 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.giving_up import has_too_many_rechecks
 from fleetmeans_kernels.assign.kdtree_build import Leaves
 from fleetmeans_kernels.assign.kdtree_order import FEATURES
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows
-from fleetmeans_kernels.distance.margins import FAR, PATIENCE, ROUNDING
+from fleetmeans_kernels.distance.margins import FAR, ROUNDING
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import END, claim
+from fleetmeans_kernels.runtime.queue import END, claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits, first_lanes
 
@@ -156,10 +157,7 @@ def assign_kdtree(
     rows_in_doubt = 0
     screened = 0
     rechecks = 0
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return screened, rechecks, False
+    for begin, end in claims(queue):
         for leaf in range(begin, end):
             first = vector.get(leaves.ranges, 2 * leaf)
             last = vector.get(leaves.ranges, 2 * leaf + 1)
@@ -184,6 +182,7 @@ def assign_kdtree(
                     mask &= mask - 1
             rows_done = rows_done + last - first
             screened = screened + (last - first) * count
-            if rows_in_doubt > TOLERATED * rows_done + PATIENCE:
+            if has_too_many_rechecks(rows_in_doubt, rows_done, TOLERATED):
                 queue[END] = 0  # stops the other threads
                 return screened, rechecks, True
+    return screened, rechecks, False

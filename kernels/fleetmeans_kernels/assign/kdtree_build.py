@@ -20,7 +20,7 @@ from fleetmeans_kernels.distance.margins import ROUNDING, TINY
 from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd import vector
 
@@ -92,10 +92,7 @@ def build_kdtree(
 
     `records` is (rows in a claim, QUAD) float32 scratch.
     """
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         _write_records(rows, begin, end, origin, scale, records)
         first = 0
         depth = 0

@@ -12,7 +12,7 @@ from fleetmeans_kernels.data.two_centers import Pair
 from fleetmeans_kernels.distance.reference import beats
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: The error of a lead from rounding b - a to float32, as a share of |x| |b - a|.
@@ -70,10 +70,7 @@ def assign_pair(
     gap_error = GAP_ROUNDING * gap_length + GAP_UNDERFLOW / table.scale
     screened = 0
     rechecks = 0
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return screened, rechecks, False
+    for first, last in claims(queue):
         for i in range(first, last):
             dot = _dot(rows, i, pair.gaps, vector.minimum(i + _ROWS_AHEAD, last - 1))
             lead = dot * (2 / table.scale) + (first_square - second_square)
@@ -87,3 +84,4 @@ def assign_pair(
             else:
                 vector.store(labels, i, lead > 0)
         screened += 2 * (last - first)
+    return screened, rechecks, False

@@ -17,7 +17,7 @@ from llvmlite import binding, ir
 from numba import from_dtype, types
 from numba.extending import lower_builtin, typeof_impl
 
-from fleetmeans_kernels.compiler import isa, lanes, memory, numba_private
+from fleetmeans_kernels.compiler import claims, isa, lanes, memory, numba_private
 from fleetmeans_kernels.compiler.llvm import I64, Buffer, Fields, call
 from fleetmeans_kernels.compiler.numba_private import Lowered, Unit
 from fleetmeans_kernels.runtime import cpu, sources
@@ -25,6 +25,8 @@ from fleetmeans_kernels.runtime.cache import file_name
 from fleetmeans_kernels.runtime.jit import Function, Helper, external, generic, primitive
 from fleetmeans_kernels.runtime.queue import MAX_COUNTS
 
+#: The modules with the emitters of the primitives.
+_EMITTERS = lanes, memory, isa, claims
 _SCALARS = {
     "int": types.int64,
     "float": types.float64,
@@ -69,7 +71,7 @@ def _resolve(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
         return _call_external(helper, kinds)
     if isinstance(helper, primitive):
         name = helper.function.__name__
-        module = next(module for module in (lanes, memory, isa) if hasattr(module, name))
+        module = next(module for module in _EMITTERS if hasattr(module, name))
         emitter = getattr(module, name)
         return emitter(*kinds)
     function = helper.function

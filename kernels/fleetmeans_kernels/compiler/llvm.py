@@ -1,8 +1,8 @@
 """Our types for Numba, and the few steps from which the primitives are emitted.
 
 A *primitive* is an operation that kernels call and that has no body in Python. It is declared and
-documented in `simd/vector.py` or `runtime/raw.py`. Its *emitter* is the function of the same name
-in `lanes.py`, `memory.py` or `isa.py`.
+documented in `simd/vector.py`, `runtime/raw.py` or `runtime/queue.py`. Its *emitter* is the
+function of the same name in `lanes.py`, `memory.py`, `isa.py` or `claims.py`.
 
 An emitter takes the Numba types of the primitive's arguments, and not their values. It returns the
 signature of the call, which Numba spells `result_type(*argument_types)`, and a *lowering*. That is

@@ -221,13 +221,12 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
     return [rows[q + at] for q in quads for at in (0, 2, 1, 3)]
 
 
-def transpose(source: Any, starts: Any, first: Any, shift: Any, out: Any, *more: Any) -> Any:
+def transpose(source: Any, starts: Any, shift: Any, out: Any, *more: Any) -> Any:
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        values, row_starts, first_row, first_column, out_values, at, stride, count = args
+        values, row_starts, first_column, out_values, at, stride, count = args
 
         def row(r: int) -> Any:
-            index = builder.add(first_row, I64(r))
-            start = read(context, builder, starts, row_starts, index, types.int64)
+            start = read(context, builder, starts, row_starts, I64(r), types.int64)
             offset = builder.add(start, first_column)
             return read(context, builder, source, values, offset, Vector(out.dtype))
 
@@ -236,7 +235,7 @@ def transpose(source: Any, starts: Any, first: Any, shift: Any, out: Any, *more:
                 offset = builder.add(at, builder.mul(stride, I64(f)))
                 _write(context, builder, out, out_values, offset, column)
 
-    return types.void(source, starts, types.intp, types.intp, out, *[types.intp] * 3), lower
+    return types.void(source, starts, types.intp, out, *[types.intp] * 3), lower
 
 
 def prefetch(array: Any, offset: Any) -> Any:

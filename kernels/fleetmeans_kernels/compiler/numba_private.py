@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import codegen, compiler, compiler_machinery, typed_passes, untyped_passes
+from numba.core import codegen, compiler, compiler_machinery, imputils, typed_passes, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.datamodel import default_manager
 from numba.core.registry import cpu_target
@@ -31,6 +31,9 @@ _OPTIONS = {
     "no_cpython_wrapper": True,
     "no_rewrites": True,
 }
+
+#: Decorates the lowering of an iterator's next item, which gets a `result` to fill.
+next_item_lowering = imputils.iternext_impl(imputils.RefType.UNTRACKED)
 
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)

@@ -3,7 +3,7 @@
 from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: Rows that are transposed together, so that each cache line of a column is read once.
@@ -61,10 +61,7 @@ def copy_rows(
     The row is `picks[i]`, or i if `picks` is empty. The queue counts the rows of `out`.
     """
     row_stride, column_stride = strides
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         if column_stride == 1:
             _copy_contiguous(values, row_stride, picks, out, first, last)
         else:

@@ -4,7 +4,7 @@ from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 
@@ -14,10 +14,7 @@ def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -
 
     Row i counts `repeats[i]` times, or once if `repeats` is empty.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             start, end = entries(rows, i)
             times = vector.get(repeats, i) if repeats.size else 1
@@ -29,10 +26,7 @@ def count_terms(queue: Array, rows: SparseRows, repeats: Array, counts: Array) -
 @kernel
 def spread_nonzeros(queue: Array, rows: SparseRows, dense: Array) -> None:
     """Write the rows' entries into `dense`, an (n, d) array of zeros. The queue counts rows."""
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for j in range(first, last):
             start, end = entries(rows, j)
             for at in range(start, end):
@@ -47,10 +41,7 @@ def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, value
     With `terms` empty, it adds their number to `starts[j]` instead. The queue counts rows.
     """
     d = dense.shape[1]
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for j in range(first, last):
             at = vector.get(starts, j)
             for f in range(0, d, LANES):

@@ -8,7 +8,7 @@ from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows, entries, s
 from fleetmeans_kernels.runtime.arguments import mixed
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 
@@ -56,10 +56,8 @@ def checksum(queue: Array, words: Array) -> int:
     The queue counts words. The hash is a wrapping sum, so threads may share them in any way.
     """
     result: Any = 0
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return result
+    for first, last in claims(queue):
         for at in range(first, last):
             one = mixed(mixed(at << 32, vector.get(words, at) & 0xFFFFFFFF), 0)
             result = np.int64(np.uint64(result) + np.uint64(one))
+    return result

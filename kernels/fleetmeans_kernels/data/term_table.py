@@ -14,7 +14,7 @@ from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
 from fleetmeans_kernels.simd.masks import SPAN, first_bits
@@ -104,10 +104,7 @@ def copy_table(queue: Array, table: TermTable, old: TermTable, terms: Array) -> 
     The new table must have room for them, and a line for each term that has one in the old. The
     queue counts the `terms`.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for at in range(first, last):
             term = vector.get(terms, at)
             start = vector.get(old.start, term)
@@ -129,10 +126,7 @@ def fill_table(queue: Array, table: TermTable, centers: SparseRows, k: int) -> N
 
     The queue counts columns. A thread reads all the centers, and writes only the terms it claimed.
     """
-    while True:
-        low, high = claim(queue)
-        if low >= high:
-            return
+    for low, high in claims(queue):
         for j in range(k):
             first, last = entries(centers, j)
             for entry in range(first, last):
@@ -168,10 +162,7 @@ def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, repor
 
     The queue counts chunks. The sums have the same bits as those of `sparse_means`.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for chunk in range(first, last):
             report = reports[chunk]
             clear_report(report, LOW + 1)
@@ -263,10 +254,7 @@ def read_table(
     Each chunk writes center j from `out.ends[chunk, j]` on, and advances that. With `out.columns`
     empty, only `ends` advances, and so counts the non-zeros.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for chunk in range(first, last):
             ends = out.ends[chunk]
             for at in range(vector.get(cuts, chunk), vector.get(cuts, chunk + 1)):

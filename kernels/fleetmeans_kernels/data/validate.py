@@ -6,7 +6,7 @@ from fleetmeans_kernels.data.rows import SparseRows, load_first
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: The fault of a column that is out of range.
@@ -64,11 +64,9 @@ def extremes(queue: Array, values: Array, found: Array) -> bool:
     The queue counts the `values`.
     """
     has_non_finite = False
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return has_non_finite
+    for first, last in claims(queue):
         has_non_finite |= _add_extremes(values, first, last, found)
+    return has_non_finite
 
 
 @inlined
@@ -130,10 +128,7 @@ def check_csr(
     has_non_finite = False
     has_repeats = False
     stored = vector.minimum(rows.values.size, rows.terms.size)
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return has_non_finite, has_repeats, 0
+    for begin, end in claims(queue):
         for block in range(begin, end, CHECKED_ROWS):
             stop = vector.minimum(block + CHECKED_ROWS, end)
             shortest, longest = _length_range(rows.starts, block, stop)
@@ -149,3 +144,4 @@ def check_csr(
                 row_first = vector.get(rows.starts, i)
                 row_last = vector.get(rows.starts, i + 1)
                 has_repeats |= _has_repeats(rows.terms, row_first, row_last, i + 1, seen)
+    return has_non_finite, has_repeats, 0

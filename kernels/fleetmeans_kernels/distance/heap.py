@@ -6,6 +6,7 @@ Row i's heap is row i of two (n, m) arrays, in which the children of position p 
 
 from typing import NamedTuple
 
+from fleetmeans_kernels.distance.ties import is_nearer
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd import vector
 
@@ -20,8 +21,7 @@ class Nearest(NamedTuple):
 @inlined
 def _is_farther(square: float, j: int, other_square: float, other: int) -> bool:
     """Tell whether center j at `square` is farther than center `other` at `other_square`."""
-    # `|` and `&` save the branches of `or` and `and`.
-    return (square > other_square) | ((square == other_square) & (j > other))
+    return is_nearer(other_square, other, square, j)
 
 
 @inlined

@@ -27,8 +27,6 @@ TINY = 2.0**-50
 UP = np.float32(1 + 8 * ROUNDING)
 #: A factor that keeps a lower bound true through the few roundings in one update of it.
 DOWN = np.float32(1 - 8 * ROUNDING)
-#: Rechecks that a thread may make beyond the tolerated rate, before it gives up on its screen.
-PATIENCE = 4096
 
 
 class Panels(NamedTuple):

@@ -9,7 +9,7 @@ from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, QUAD, TILE_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits, first_lanes
 
@@ -118,24 +118,19 @@ def dense_distances(
     task = _Task(rows, centers, columns, out, batch, spare)
     k = out.shape[1]
     line = vector.zeros_like(vector.load_line(columns.values, 0))
-    first = 0
-    last = 0
-    while not stopped(queue):
-        if first >= last:
-            first, last = claim(queue)
-        if first >= last:
-            return
-        count = vector.minimum(len(batch), last - first)
-        _fill_batch(task, first, count)
-        j = 0
-        # AVX-512 has the registers for a tile that is four cache lines wide.
-        while HAS_AVX512 and j + 2 * vector.lanes_in(line) < k:
-            _write_tiles(task, first, count, j, vector.wider(vector.wider(line)))
-            j += 4 * vector.lanes_in(line)
-        while j < k:
-            _write_tiles(task, first, count, j, line)
-            j += vector.lanes_in(line)
-        first += count
+    for first, last in claims(queue):
+        while first < last and not stopped(queue):
+            count = vector.minimum(len(batch), last - first)
+            _fill_batch(task, first, count)
+            j = 0
+            # AVX-512 has the registers for a tile that is four cache lines wide.
+            while HAS_AVX512 and j + 2 * vector.lanes_in(line) < k:
+                _write_tiles(task, first, count, j, vector.wider(vector.wider(line)))
+                j += 4 * vector.lanes_in(line)
+            while j < k:
+                _write_tiles(task, first, count, j, line)
+                j += vector.lanes_in(line)
+            first += count
 
 
 @inlined
@@ -172,10 +167,7 @@ def sparse_distances(
     (table.stride,) float64. It holds a row's dot products, and then its distances.
     """
     k = out.shape[1]
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             square = _sum_dots(rows, i, table, scratch)
             for j in range(0, table.stride, QUAD):

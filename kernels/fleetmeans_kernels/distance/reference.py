@@ -17,10 +17,11 @@ from fleetmeans_kernels.data.rows import (
     unit,
     weight,
 )
+from fleetmeans_kernels.distance.ties import is_nearer
 from fleetmeans_kernels.runtime.cpu import CACHED_VALUES, LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
 
@@ -55,7 +56,7 @@ def beats(rows: Rows, i: int, centers: CenterForm, j: int, other: int) -> bool:
     # This leaves lead = distance to `other` - distance to j. In a loop, `distance` compiles once.
     for center in (j, other):
         lead = distance(rows, i, centers, center) - lead
-    return lead > 0 or (lead == 0 and j < other)
+    return is_nearer(0.0, j, lead, other)
 
 
 @inlined
@@ -235,10 +236,7 @@ def fill_own_distances(
 
     The queue's items are the n rows, and `labels` and `out` are (n,).
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             prefetch_own(rows, i, centers, labels)
             out[i] = distance(rows, i, centers, vector.get(labels, i))
@@ -253,10 +251,7 @@ def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, o
     that no thread count changes a bit.
     """
     chunks, k, _ = out.shape
-    while True:
-        chunk, end = claim(queue)
-        if chunk >= end:
-            return
+    for chunk, _ in claims(queue):
         for i in range(labels.size * chunk // chunks, labels.size * (chunk + 1) // chunks):
             if stopped(queue):
                 return
@@ -319,10 +314,7 @@ def row_lengths(queue: Array, rows: Rows, inverse: bool, out: Array) -> None:
 
     A row of zeros gets zero either way. The queue's items are the n rows, and `out` is (n,).
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             square = squared_length(rows, i)
             vector.store(out, i, _inverse_length(square) if inverse else square)

@@ -32,7 +32,7 @@ from fleetmeans_kernels.families.union_find import find_root, unite
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.runtime.raw import fetch_add, fetch_min
 from fleetmeans_kernels.simd import vector
 
@@ -255,10 +255,7 @@ def search_dense(
     blocks = (search.mass.size + BLOCK_ROWS - 1) // BLOCK_ROWS
     limits = center_limits(screen, index.packed)
     squared_reach = np.float32(vector.minimum(search.reach * search.reach * UP, FAR))
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         for own in range(begin, end):
             first = own * BLOCK_ROWS
             if search.stage != WEIGH and _sole_root(search, scratch.parent, own) == _NO_CORES:
@@ -322,10 +319,7 @@ def search_sparse(
     `table` and `panels` hold the same rows as centers, so the table is an inverted index of them.
     WEIGH writes `search.mass`, LINK writes `scratch.parent`, and ATTACH writes `search.joined`.
     """
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         for i in range(begin, end):
             if not _takes_part(search, i):
                 continue

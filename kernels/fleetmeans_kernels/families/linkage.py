@@ -17,7 +17,7 @@ from fleetmeans_kernels.families.union_find import find_root
 from fleetmeans_kernels.runtime.cpu import COLUMN_AHEAD, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 SINGLE, COMPLETE, AVERAGE, WARD = range(4)
@@ -84,10 +84,7 @@ def condense(queue: Array, points: Points, out: Array, square: Array) -> None:
     Row i must be in slot i. The queue counts panels. `square` is (LANES, LANES) scratch.
     """
     n = points.slot.size
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for own in range(first, last):
             for other in range(own, len(points.panels)):
                 fill_square(points.norm, points.panels, own, points.panels, other, square)

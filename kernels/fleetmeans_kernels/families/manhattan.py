@@ -9,7 +9,7 @@ from fleetmeans_kernels.families.panels import fill_square
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: A sparse distance below this share of the two rows' lengths has lost digits to cancellation.
@@ -33,10 +33,7 @@ def manhattan_dense(
     `sources` and `targets` are panels, as in `panels.py`. `square` is (LANES, LANES) scratch.
     """
     m, n = out.shape
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for pair in range(first, last):
             own = pair % len(sources)
             other = pair // len(sources)
@@ -73,10 +70,7 @@ def manhattan_sparse(
     share. Where that cancels, it is `summed_gaps`, for which `zeros` is the (d,) scratch.
     """
     n = out.shape[1]
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             begin, end = entries(sources, i)
             length = 0.0

@@ -15,7 +15,7 @@ from fleetmeans_kernels.distance.norms import Strided
 from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
 
@@ -305,10 +305,7 @@ def expect(
     The rows are cut into `chunks` equal ranges, which the queue counts.
     """
     n = len(rows.values)
-    while True:
-        chunk, end = claim(queue)
-        if chunk >= end:
-            return
+    for chunk, _ in claims(queue):
         last = n * (chunk + 1) // chunks
         for first in range(n * chunk // chunks, last, BATCH):
             if stopped(queue):

@@ -11,7 +11,7 @@ import numpy as np
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: In `Tally.best_codes`, the old mode. It is below all codes, and so wins a tie.
@@ -105,10 +105,7 @@ def match_prototypes(
     for each code that differs. `modes` and `means` are (panels, columns, LANES), with a lane for
     each prototype, and are padded with copies of the last. The queue counts rows.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             label = 0
             least = np.inf
@@ -208,10 +205,7 @@ def move_prototypes(
     Column f has the tally's weights from `offsets[f]` to `offsets[f + 1]`, one for each code.
     `sums` is (2, numeric columns) scratch.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for j in range(first, last):
             begin = vector.get(members.ends, j - 1) if j else 0
             end = vector.get(members.ends, j)

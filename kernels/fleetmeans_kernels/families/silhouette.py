@@ -4,7 +4,7 @@ from fleetmeans_kernels.data.rows import load_first
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 
@@ -41,10 +41,7 @@ def sum_square(
     (runs of rows, columns) starts as zeros, and gets the sum of each run's rows. `across` (rows,
     runs of columns) gets each row's sum over each run of columns, unless it is empty.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for run in range(first, last):
             for i in range(vector.get(row_cuts, run), vector.get(row_cuts, run + 1)):
                 _add_row(matrix, i, down[run])

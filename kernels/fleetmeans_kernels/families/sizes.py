@@ -25,7 +25,7 @@ from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits, first_lanes
 
@@ -208,10 +208,7 @@ def label_clear_rows(queue: Array, rows: Rows, slab: Slab, labels: Array, bounds
     rows an upper bound on its least priced cost, and a lower bound on all its other priced costs,
     which is minus infinity for a close row. The queue counts the slab's rows.
     """
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         for r in range(begin, end):
             i = vector.get(slab.rows, r)
             count = 0

@@ -5,8 +5,10 @@ starts with the queue. Every parallel kernel takes the job as its first argument
 returns when no items are left; setting END to zero therefore stops all threads within one step.
 """
 
-from fleetmeans_kernels.runtime.jit import Array, inlined
-from fleetmeans_kernels.runtime.raw import fetch_add, peek
+from typing import Any
+
+from fleetmeans_kernels.runtime.jit import Array, inlined, primitive
+from fleetmeans_kernels.runtime.raw import peek
 
 # The offsets of the header's words. The first three are the queue.
 #: The first item that no thread has claimed.
@@ -43,28 +45,29 @@ ATTENTION = COUNTS + 2
 HEADER = 16
 #: The most words in a frame.
 MAX_WIDTH = 256
+#: More items than any job has.
+_NO_LIMIT = 2**63 - 1
+
+
+@primitive
+def row_claims(queue: Array, item_rows: int, n: int) -> Any:
+    """Return an iterator over the ranges of rows that this thread claims, as `(first, last)`.
+
+    Each item of the queue is `item_rows` rows, and there are `n` rows in all. Every turn of the
+    loop takes the next STEP items that no other thread has. It ends when none are left.
+    """
 
 
 @inlined
-def claim(queue: Array) -> tuple[int, int]:
-    """Take the next items, and return their range. If `first >= last`, none were left."""
-    first = fetch_add(queue, NEXT, queue[STEP])
-    last = first + queue[STEP]
-    end = peek(queue, END)
-    return first, last if last < end else end
+def claims(queue: Array) -> Any:
+    """Return an iterator over the ranges of items that this thread claims, as `(first, last)`."""
+    return row_claims(queue, 1, _NO_LIMIT)
 
 
 @inlined
 def stopped(queue: Array) -> bool:
     """Tell whether the job has been stopped. A kernel with long items polls this within them."""
     return peek(queue, END) == 0
-
-
-@inlined
-def claim_rows(queue: Array, item_rows: int, n: int) -> tuple[int, int]:
-    """Take the next items, and return their range of rows: `item_rows` each, and `n` in all."""
-    first, last = claim(queue)
-    return first * item_rows, last * item_rows if last * item_rows < n else n
 
 
 @inlined

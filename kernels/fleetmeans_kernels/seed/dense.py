@@ -16,7 +16,7 @@ from fleetmeans_kernels.distance.reference import measure_center
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANE_BITS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import STEP, THREADS, claim
+from fleetmeans_kernels.runtime.queue import STEP, THREADS, claims
 from fleetmeans_kernels.seed.plusplus import (
     CHUNK_MASKS,
     CHUNK_ROWS,
@@ -111,10 +111,7 @@ def screen_dense_candidates(
     # claim for each thread, all of its rows are.
     has_many_claims = queue[STEP] * queue[THREADS] < chunks
     goes_backwards = has_many_claims and seeds.state[SEEDS] % 2 == 1
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         first_chunk = chunks - end if goes_backwards else begin
         for chunk in range(first_chunk, first_chunk + end - begin):
             for j in range(count):

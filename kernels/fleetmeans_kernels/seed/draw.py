@@ -2,7 +2,7 @@
 
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: The binary searches that take each step together, so that their misses of the cache overlap.
@@ -16,10 +16,7 @@ def search_ends(queue: Array, ends: Array, targets: Array, out: Array) -> None:
     `ends` is (n,) float64 and never falls, and no target is above its last value. `targets` is (m,)
     float64, and `out` is (m,) int64. The queue counts targets.
     """
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         for first in range(begin, end, SEARCHES):
             last = vector.minimum(first + SEARCHES, end)
             size = ends.size  # each answer is among the `size` indices from `out[at]` on

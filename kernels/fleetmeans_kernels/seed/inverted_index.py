@@ -16,7 +16,7 @@ from fleetmeans_kernels.distance.margins import TINY, UP
 from fleetmeans_kernels.runtime.cpu import LANES, LISTS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.seed.plusplus import (
     CHUNK_MASKS,
@@ -61,10 +61,7 @@ def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, in
     term t is counted in `starts[t + 2]`, so that running sums put its start in `starts[t + 1]`.
     Writing its postings then advances that to its end, which is the start of term t + 1.
     """
-    while True:
-        slab, end = claim(queue)
-        if slab >= end:
-            return
+    for slab, _ in claims(queue):
         first = slab * index.slab_rows
         last = vector.minimum(first + index.slab_rows, index.square.size)
         starts = index.starts[slab]
@@ -192,10 +189,7 @@ def screen_by_index(
     """
     to_scaled = table.scale * table.scale * UP
     dots = own.dots
-    while True:
-        slab, end = claim(queue)
-        if slab >= end:
-            return
+    for slab, _ in claims(queue):
         first = slab * index.slab_rows
         last = vector.minimum(first + index.slab_rows, index.square.size)
         for j in range(seeds.state[LOADED]):

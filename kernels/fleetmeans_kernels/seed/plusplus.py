@@ -20,7 +20,7 @@ from fleetmeans_kernels.distance.reference import distance_in_turn
 from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.runtime.raw import fetch_add
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
@@ -189,10 +189,7 @@ def try_candidate(
     """
     measured = 0
     won = 0
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return measured, won
+    for begin, end in claims(queue):
         count = 0
         first_listed = begin
         for chunk in range(begin, end):
@@ -207,6 +204,7 @@ def try_candidate(
                     return measured, won
                 count = 0
                 first_listed = chunk + 1
+    return measured, won
 
 
 @inlined
@@ -226,10 +224,7 @@ def accept(queue: Array, wins: Wins, seeds: SeedDistances) -> None:
 
     The queue counts chunks.
     """
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         for chunk in range(begin, end):
             first = chunk * CHUNK_ROWS
             count = vector.get(wins.size, chunk)

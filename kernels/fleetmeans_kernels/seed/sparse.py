@@ -16,7 +16,7 @@ from fleetmeans_kernels.distance.margins import FAR, TINY, UP
 from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.seed.plusplus import (
     CHUNK_MASKS,
     CHUNK_ROWS,
@@ -126,10 +126,7 @@ def screen_sparse_candidates(
     """
     to_scaled = table.scale * table.scale * UP
     _describe_candidates(table, seeds.state[LOADED], scratch)
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return
+    for begin, end in claims(queue):
         for chunk in range(begin, end):
             first_mask = chunk * LANES * CHUNK_MASKS
             caps = vector.splat(0.0)

@@ -192,7 +192,6 @@ def store_narrow(array: Array, offset: int, vector: Any) -> Any:
 def transpose(
     source: Array,
     starts: Array,
-    first: int,
     shift: int,
     out: Array,
     at: int,
@@ -201,7 +200,7 @@ def transpose(
 ) -> Any:
     """Turn up to `LANES` values of each of `LANES` rows into vectors with a lane for each row.
 
-    For f below `count`, `out[at + f * stride + r]` becomes `source[starts[first + r] + shift + f]`.
+    For f below `count`, `out[at + f * stride + r]` becomes `source[starts[r] + shift + f]`.
     Here r counts the rows, and `starts` holds their offsets. `LANES` values are read from each row,
     whatever `count` is.
     """

@@ -10,7 +10,7 @@ from fleetmeans_kernels.distance.reference import measure_center
 from fleetmeans_kernels.runtime.cpu import QUAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.dense_sums import VECTOR_FEATURES, DenseSums
 from fleetmeans_kernels.update.ledger import (
@@ -163,10 +163,7 @@ def dense_means(
     report, inexact = outcome
     cosine = centers.units.size > 0
     left_out = 0
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return 0, 0, left_out
+    for first, last in claims(queue):
         for j in range(first, last):
             if after_rebuild and not vector.get(inexact, j):
                 continue
@@ -188,6 +185,7 @@ def dense_means(
             vector.store(report, SCATTER * k + j, scatter)
             vector.store(report, INERTIA * k + j, scatter + weight * to_old)
             vector.store(report, SETTLED * k + j, settled)
+    return 0, 0, left_out
 
 
 @inlined
@@ -210,10 +208,7 @@ def pull_dense(
     The centers are the anchors of `sums`, which hold one batch and are left empty. The queue counts
     clusters, and `mean` is (d,) scratch.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for j in range(first, last):
             gained = vector.get(ledger, j * LEDGER + WEIGHT)
             vector.store(pull.inertias, j, vector.get(ledger, j * LEDGER + SQUARE))

@@ -15,7 +15,7 @@ from fleetmeans_kernels.data.rows import DenseRows, load_first, source, unit, we
 from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.ledger import JOINS, LEAVES, LEDGER, enter_row, list_moves
 
@@ -103,10 +103,7 @@ def list_dense_moves(
     `moved` is a thread's int64 scratch for the rows of one.
     """
     moves = 0
-    while True:
-        begin, end = claim(queue)
-        if begin >= end:
-            return moves
+    for begin, end in claims(queue):
         for segment in range(begin, end):
             first = _first_row(listed, segment)
             _, count = list_moves(labels, counted, first, _first_row(listed, segment + 1), moved)
@@ -119,6 +116,7 @@ def list_dense_moves(
                 _append_move(listed, ends, first, i, vector.get(labels, i), JOINS)
                 vector.store(counted, i, vector.get(labels, i))
             moves += count
+    return moves
 
 
 @inlined
@@ -218,10 +216,7 @@ def apply_dense_moves(
     """
     parts = listed.ends.shape[1]
     chunk_segments = len(listed.ends) // len(sums.totals)
-    while True:
-        task, end = claim(queue)
-        if task >= end:
-            return
+    for task, _ in claims(queue):
         chunk = task // parts
         part = task % parts
         segment = chunk * chunk_segments

@@ -8,7 +8,7 @@ from fleetmeans_kernels.data.term_table import add_square, clear_report
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD, TERMS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.sparse_sums import SparseSums
 
@@ -236,10 +236,7 @@ def sparse_means(
     terms = terms[: cuts[cuts.size - 1]]
     quad_count = _list_stale_quads(division.stale, scratch.stale_quads)
     quads = scratch.stale_quads[:quad_count]
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for chunk in range(first, last):
             report = reports[chunk]
             clear_report(report, CHUNK_REPORT)

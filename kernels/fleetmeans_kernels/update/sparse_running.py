@@ -11,7 +11,7 @@ from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_row, unit
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.compensated import add_product
 
@@ -97,10 +97,7 @@ def pull_sparse(
     of squares has been. The queue counts panels of LANES centers, so that threads share few cache
     lines. A center takes its rows in order, so the number of threads changes no bit.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(labels.size):
             j = vector.get(labels, i)
             if first <= j // LANES < last:
@@ -131,10 +128,7 @@ def zero_centers(
 
     The centers are given twice: as (k,) `flags` for the lists, and by number for the lines.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for at in range(first, last):
             start = vector.get(table.start, vector.get(terms, at))
             if start < table.postings:

@@ -14,7 +14,7 @@ from fleetmeans_kernels.data.rows import SparseRows, source, unit, weight
 from fleetmeans_kernels.runtime.cpu import ENTRIES_AHEAD, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.entries import (
     Listing,
@@ -130,10 +130,7 @@ def apply_sparse_moves(
     Their terms are flagged in `touched`, (d,) uint8, unless that is empty. `listing` is a thread's
     scratch.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         position = 0
         while position < vector.get(round_.size, 0):
             position, in_lines, in_lists = list_entries(

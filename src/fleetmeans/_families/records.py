@@ -61,7 +61,7 @@ def column_numbers(given: Any, names: list[Any]) -> Array:
         )
         if not is_number and (not isinstance(one, str) or one not in names):
             raise ValueError(
-                f"categorical has {one!r}, which is no name or place of a column of X."
+                f"categorical has {one!r}, which is no name or position of a column of X."
             )
         numbers.add(int(one) if is_number else names.index(one))
     return np.array(sorted(numbers), np.int64)

@@ -12,7 +12,7 @@ from fleetmeans_kernels.distance.margins import TINY
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: If removing the earlier axes leaves less than this share of an axis's squared length, what is
@@ -45,10 +45,7 @@ def turn_axes(queue: Array, sample: Array, axes: Array, out: Array) -> None:
 
     `sample` is (vectors, d), and `axes` and `out` are (axes, d). The queue counts axes.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(len(sample)):
             for axis in range(first, last):
                 _add_multiple(out, axis, _dot(axes, axis, sample, i), sample, i)

@@ -21,7 +21,7 @@ from fleetmeans_kernels.distance.margins import DOWN, FAR, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BLOCKS_AHEAD, LANES, QUICK_ROOT_ERROR
 from fleetmeans_kernels.runtime.jit import Array, generic, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import LANE_NUMBERS, first_bits, write_range
 
@@ -361,10 +361,7 @@ def pack_centers(
 
     `travel` is (k,) float64: the sum of each center's steps so far. The queue counts centers.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for j in range(first, last):
             if vector.get(travel, j) != vector.get(packed.packed_at, j):
                 vector.store(packed.packed_at, j, vector.get(travel, j))

@@ -9,11 +9,11 @@ to center j, in the screen's units, before the row's own ERROR is taken off.
 from fleetmeans_kernels.assign.dense import blocks
 from fleetmeans_kernels.assign.dense.blocks import BlockScreen, PackedCenters
 from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS
-from fleetmeans_kernels.assign.dense.ties import is_nearer
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.distance.margins import FAR, TINY, UP
 from fleetmeans_kernels.distance.reference import distance
+from fleetmeans_kernels.distance.ties import is_nearer
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel

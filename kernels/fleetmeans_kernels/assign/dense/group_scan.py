@@ -24,7 +24,7 @@ from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.runtime.queue import give_up, row_claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import write_range
 
@@ -217,37 +217,32 @@ def assign_groups(
     begin_pass(so_far.calls)
     screened = 0
     scanned = 0
-    first = 0
-    last = 0
-    while not stopped(queue):
-        if first >= last:
-            first, last = claim_rows(queue, bounds.group_rows, bounds.label.size)
-        if first >= last:
-            break
-        following, count = _list_rows(buffers, first, last)
-        scanned += following - first
-        first = following
-        for start in range(0, count, bounds.group_rows):
-            stop = vector.minimum(start + bounds.group_rows, count)
-            group = start, stop
-            for r in range(start, stop, BLOCK_ROWS):
-                if not blocks.fetch_block(screen, rows, packed, r, count):
-                    return give_up(queue)
-                best_so_far.begin_block(rows, screen.row, so_far, r, count)
-            number = vector.get(screen.row, start) // bounds.group_rows
-            own = group_bounds.list_own_centers(bounds, number, listed)
-            _score_listed(rows, centers, packed, limits, buffers, group, (0, own))
-            growth = _renew_uppers(buffers, limits, group)
-            group_bounds.add_growth(bounds, number, growth)
-            group_bounds.note_sole_center(bounds, number, listed, own)
-            end = group_bounds.list_due_centers(bounds, number, listed, own, 0.0)
-            group_bounds.make_due(bounds, number, listed, own)
-            end = _filter_by_heads(head, buffers, group, (own, end))
-            _score_listed(rows, centers, packed, limits, buffers, group, (own, end))
-            screened += end * (stop - start)
-        recheck(rows, centers, screen, limits, packed, so_far, count)
-        for r in range(0, count, BLOCK_ROWS):
-            _write_moves(bounds, vector.get(screen.row, r), so_far, r, labels)
-        if is_exceeded(tolerance, scanned, screened, vector.get(so_far.calls.counts, MEASURED)):
-            return give_up(queue)
+    for first, last in row_claims(queue, bounds.group_rows, bounds.label.size):
+        while first < last and not stopped(queue):
+            following, count = _list_rows(buffers, first, last)
+            scanned += following - first
+            first = following
+            for start in range(0, count, bounds.group_rows):
+                stop = vector.minimum(start + bounds.group_rows, count)
+                group = start, stop
+                for r in range(start, stop, BLOCK_ROWS):
+                    if not blocks.fetch_block(screen, rows, packed, r, count):
+                        return give_up(queue)
+                    best_so_far.begin_block(rows, screen.row, so_far, r, count)
+                number = vector.get(screen.row, start) // bounds.group_rows
+                own = group_bounds.list_own_centers(bounds, number, listed)
+                _score_listed(rows, centers, packed, limits, buffers, group, (0, own))
+                growth = _renew_uppers(buffers, limits, group)
+                group_bounds.add_growth(bounds, number, growth)
+                group_bounds.note_sole_center(bounds, number, listed, own)
+                end = group_bounds.list_due_centers(bounds, number, listed, own, 0.0)
+                group_bounds.make_due(bounds, number, listed, own)
+                end = _filter_by_heads(head, buffers, group, (own, end))
+                _score_listed(rows, centers, packed, limits, buffers, group, (own, end))
+                screened += end * (stop - start)
+            recheck(rows, centers, screen, limits, packed, so_far, count)
+            for r in range(0, count, BLOCK_ROWS):
+                _write_moves(bounds, vector.get(screen.row, r), so_far, r, labels)
+            if is_exceeded(tolerance, scanned, screened, vector.get(so_far.calls.counts, MEASURED)):
+                return give_up(queue)
     return screened, vector.get(so_far.calls.counts, MEASURED), False

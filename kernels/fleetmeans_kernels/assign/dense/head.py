@@ -23,7 +23,7 @@ from fleetmeans_kernels.distance.margins import ROUNDING, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim_rows
+from fleetmeans_kernels.runtime.queue import row_claims
 from fleetmeans_kernels.simd import vector
 
 #: Roundings of |x|^2 in the squared length that the axes leave out, besides one for each axis.
@@ -75,7 +75,7 @@ def _columns_to_rows(head: Head) -> None:
             vector.store(starts, lane, (f + lane) * BLOCK_ROWS)
         for r in range(0, BLOCK_ROWS, LANES):
             vector.transpose(
-                head.columns, starts, 0, r, head.block.values, r * width + f, width, LANES
+                head.columns, starts, r, head.block.values, r * width + f, width, LANES
             )
 
 
@@ -110,10 +110,7 @@ def pack_center_heads(
     read. The queue counts blocks of centers.
     """
     heads = CenterArray(head.block.values, head.block.units)
-    while True:
-        first, last = claim_rows(queue, BLOCK_ROWS, travel.size)
-        if first >= last:
-            return
+    for first, last in row_claims(queue, BLOCK_ROWS, travel.size):
         for start in range(first, last, BLOCK_ROWS):
             count = blocks.fill_batch(screen.row, start, vector.minimum(start + BLOCK_ROWS, last))
             has_moved = False

@@ -27,7 +27,7 @@ from fleetmeans_kernels.distance.reference import beats
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.runtime.queue import give_up, row_claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
@@ -170,36 +170,33 @@ def assign_by_heads(
     screened = 0
     rechecked = 0
     scanned = 0
-    first = 0
-    last = 0
-    while not stopped(queue):
-        if first >= last:
-            first, last = claim_rows(queue, BLOCK_ROWS, labels.size)
-        if first >= last:
-            break
-        count = blocks.fill_batch(screen.row, first, last)
-        first += count
-        for r in range(0, count, BLOCK_ROWS):
-            if not blocks.fetch_block(screen, rows, packed, r, count):
-                return give_up(queue)
-            fetch_heads(screen, head, r)
-            first_row = vector.get(screen.row, r)
-            present = blocks.present_rows(rows, screen.row, r, count)
-            vector.store(buffers.best, 0, vector.block_of(FAR))
-            vector.store(buffers.label, 0, vector.block_of(np.int32(_NO_LABEL)))
-            for center in range(0, k, HEAD_CENTERS):
-                span_end = vector.minimum(center + HEAD_CENTERS, k)
-                size = blocks.span_in_order(head.screen, center, span_end, k)
-                pairs = _screen_span(buffers, packed, limits, r, size, present)
-                rechecked += _update_labels(rows, centers, buffers, first_row, pairs)
-                screened += pairs
-            for lane in range(vector.minimum(count - r, BLOCK_ROWS)):
-                label = vector.maximum(vector.get(buffers.label, lane), 0)  # 0 if it is not present
-                vector.store(labels, first_row + lane, label)
-            scanned += BLOCK_ROWS
-            if is_exceeded(tolerance, scanned, screened, rechecked):
-                return give_up(queue)
-            if stopped(queue):
-                return 0, 0, False
-        write_squares(rows, centers, screen.row, count, labels, buffers.squares)
+    for first, last in row_claims(queue, BLOCK_ROWS, labels.size):
+        while first < last and not stopped(queue):
+            count = blocks.fill_batch(screen.row, first, last)
+            first += count
+            for r in range(0, count, BLOCK_ROWS):
+                if not blocks.fetch_block(screen, rows, packed, r, count):
+                    return give_up(queue)
+                fetch_heads(screen, head, r)
+                first_row = vector.get(screen.row, r)
+                present = blocks.present_rows(rows, screen.row, r, count)
+                vector.store(buffers.best, 0, vector.block_of(FAR))
+                vector.store(buffers.label, 0, vector.block_of(np.int32(_NO_LABEL)))
+                for center in range(0, k, HEAD_CENTERS):
+                    span_end = vector.minimum(center + HEAD_CENTERS, k)
+                    size = blocks.span_in_order(head.screen, center, span_end, k)
+                    pairs = _screen_span(buffers, packed, limits, r, size, present)
+                    rechecked += _update_labels(rows, centers, buffers, first_row, pairs)
+                    screened += pairs
+                for lane in range(vector.minimum(count - r, BLOCK_ROWS)):
+                    label = vector.maximum(
+                        vector.get(buffers.label, lane), 0
+                    )  # 0 if it is not present
+                    vector.store(labels, first_row + lane, label)
+                scanned += BLOCK_ROWS
+                if is_exceeded(tolerance, scanned, screened, rechecked):
+                    return give_up(queue)
+                if stopped(queue):
+                    return 0, 0, False
+            write_squares(rows, centers, screen.row, count, labels, buffers.squares)
     return screened, rechecked, False

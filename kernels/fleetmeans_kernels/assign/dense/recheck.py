@@ -17,11 +17,11 @@ from fleetmeans_kernels.assign.dense.best_so_far import BestSoFar
 from fleetmeans_kernels.assign.dense.blocks import BlockScreen, PackedCenters
 from fleetmeans_kernels.assign.dense.close_calls import LISTED, count_measured, write_call
 from fleetmeans_kernels.assign.dense.integer_bounds import pair_error
-from fleetmeans_kernels.assign.dense.ties import is_nearer
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.distance.margins import FAR, TINY, UP
 from fleetmeans_kernels.distance.reference import distance_in_turn
+from fleetmeans_kernels.distance.ties import is_nearer
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd import vector

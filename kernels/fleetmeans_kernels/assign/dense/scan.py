@@ -24,7 +24,7 @@ from fleetmeans_kernels.data.rows import DenseRows
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS
 from fleetmeans_kernels.runtime.jit import Array, generic
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.runtime.queue import give_up, row_claims, stopped
 from fleetmeans_kernels.simd import vector
 
 
@@ -115,32 +115,27 @@ def assign_flat(
     calls = close_calls_of(collector)
     begin_pass(calls)
     scanned = 0
-    first = 0
-    last = 0
-    while not stopped(queue):
-        if first >= last:
-            first, last = claim_rows(queue, BLOCK_ROWS, rows_in(collector, out))
-        if first >= last:
-            break
-        first, count, keeps_bounds = list_due(selection, first, last, screen.row)
-        for scored in range(0, to_score, SPAN_CENTERS):
-            size = list_span(selection, first, screen, packed, scored)
-            for r in range(0, count, BLOCK_ROWS):
-                if scored == 0:
-                    if not blocks.fetch_block(screen, rows, packed, r, count):
-                        return give_up(queue)
-                    start_block(collector, scan, r, count, keeps_bounds)
-                at = blocks.block_start(screen, screen.row, r)
-                least = blocks.score_span(screen, at, packed, size, scored)
-                span = ScoredSpan(at, size, scored + size, least)
-                collect_span(collector, scan, r, span, keeps_bounds)
-                is_last = span.scored == to_score and r + BLOCK_ROWS >= count
-                if is_last or is_nearly_full(calls):
-                    reduce_close_calls(collector, scan, count, is_last)
-            if stopped(queue):
-                return 0, 0, False
-        finish_batch(collector, scan, count)
-        scanned += count
-        if is_exceeded(tolerance, scanned, 0, vector.get(calls.counts, MEASURED)):
-            return give_up(queue)
+    for first, last in row_claims(queue, BLOCK_ROWS, rows_in(collector, out)):
+        while first < last and not stopped(queue):
+            first, count, keeps_bounds = list_due(selection, first, last, screen.row)
+            for scored in range(0, to_score, SPAN_CENTERS):
+                size = list_span(selection, first, screen, packed, scored)
+                for r in range(0, count, BLOCK_ROWS):
+                    if scored == 0:
+                        if not blocks.fetch_block(screen, rows, packed, r, count):
+                            return give_up(queue)
+                        start_block(collector, scan, r, count, keeps_bounds)
+                    at = blocks.block_start(screen, screen.row, r)
+                    least = blocks.score_span(screen, at, packed, size, scored)
+                    span = ScoredSpan(at, size, scored + size, least)
+                    collect_span(collector, scan, r, span, keeps_bounds)
+                    is_last = span.scored == to_score and r + BLOCK_ROWS >= count
+                    if is_last or is_nearly_full(calls):
+                        reduce_close_calls(collector, scan, count, is_last)
+                if stopped(queue):
+                    return 0, 0, False
+            finish_batch(collector, scan, count)
+            scanned += count
+            if is_exceeded(tolerance, scanned, 0, vector.get(calls.counts, MEASURED)):
+                return give_up(queue)
     return scanned * to_score, vector.get(calls.counts, MEASURED), False

@@ -87,7 +87,7 @@ def _make_block(
         for f in range(0, d, LANES):
             target = at + f * BLOCK_ROWS + first_lane
             vector.transpose(
-                screen.centered, screen.starts, 0, f, screen.blocks, target, BLOCK_ROWS, d - f
+                screen.centered, screen.starts, f, screen.blocks, target, BLOCK_ROWS, d - f
             )
     squares = vector.zeros_like(vector.load_block(screen.blocks, at))
     for f in range(d):

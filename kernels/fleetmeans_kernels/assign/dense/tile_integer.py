@@ -216,7 +216,6 @@ def _make_block(
             vector.transpose(
                 screen.packed,
                 screen.starts,
-                0,
                 word,
                 screen.blocks,
                 target,

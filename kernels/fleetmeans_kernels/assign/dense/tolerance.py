@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fleetmeans_kernels.distance.margins import PATIENCE
+from fleetmeans_kernels.assign.giving_up import has_too_many_rechecks
 from fleetmeans_kernels.runtime.jit import inlined
 
 #: Rows that are added to a thread's count in the limit on screened distances, so that a few
@@ -28,6 +28,6 @@ def is_exceeded(tolerance: Tolerance, rows: int, screened: int, rechecked: int) 
     and measured `rechecked` reference distances.
     """
     factor = 1 if rows <= tolerance.early_rows else _LATE_FACTOR
-    if rechecked > factor * tolerance.rechecks * rows + PATIENCE:
+    if has_too_many_rechecks(rechecked, rows, factor * tolerance.rechecks):
         return True
     return screened > factor * tolerance.centers * (rows + _EXTRA_ROWS)

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.giving_up import has_too_many_rechecks
 from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_settled, store_bounds
-from fleetmeans_kernels.assign.sparse.recheck import has_too_many_rechecks, nearest_of
+from fleetmeans_kernels.assign.sparse.recheck import nearest_of
 from fleetmeans_kernels.assign.sparse.screen import (
     FLOAT16_ROUNDING,
     FLOAT16_STEP,
@@ -35,7 +36,7 @@ from fleetmeans_kernels.distance.margins import FAR, ROUNDING
 from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, LINES_AHEAD, ROWS_AHEAD, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim_rows, give_up, stopped
+from fleetmeans_kernels.runtime.queue import give_up, row_claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes, write_range
 
@@ -227,7 +228,7 @@ def _find_dots(rows: SparseRows, part: Part, table: TermTable, k: int, scratch: 
         _sum_rows(rows, part, table, vector.wider(vector.wider(zeros)), 4 * LANES, scratch)
     for j in range(0, k, LANES):
         vector.transpose(
-            scratch.dots, scratch.dot_starts, 0, j, scratch.lower, j * LANES, LANES, k - j
+            scratch.dots, scratch.dot_starts, j, scratch.lower, j * LANES, LANES, k - j
         )
 
 
@@ -371,7 +372,7 @@ def _store_part_bounds(
         vector.store(lower, j * LANES, vector.load(lower, j * LANES) + squares)
     for j in range(0, k, LANES):
         vector.transpose(
-            lower, scratch.lower_starts, 0, j * LANES, scratch.dots, j, FEW_CENTERS, LANES
+            lower, scratch.lower_starts, j * LANES, scratch.dots, j, FEW_CENTERS, LANES
         )
     upper += squares
     slots = (k + LANES - 1) & -LANES  # k, rounded up to whole panels
@@ -406,29 +407,24 @@ def assign_few_centers(
     labeled = 0
     scanned = 0
     rechecks = 0
-    first = 0
-    last = 0
-    while not stopped(queue):
-        if first >= last:
-            first, last = claim_rows(queue, LANES, labels.size)
-        if first >= last:
-            break
-        end = vector.minimum(first + batch_rows, last)
-        count = _list_open(rows, labels, bounds, table.scale, first, end, scratch)
-        is_pruned = count < end - first
-        for position in range(0, count, LANES):
-            part = Part(position, vector.minimum(count - position, LANES), is_pruned)
-            _find_dots(rows, part, table, k, scratch)
-            squares = _row_squares(scratch)
-            leaders = _bound_scores(scratch, k, squares, margins)
-            found, measured = _recheck_doubtful(rows, part, table, k, leaders, scratch)
-            rechecks += measured
-            _write_labels(labels, part, found, scratch.row)
-            if bounds.upper.size:
-                _store_part_bounds(bounds, part, k, found, leaders.upper, squares, scratch)
-        labeled += end - first
-        scanned += count
-        first = end
-        if has_too_many_rechecks(rechecks, labeled, tolerated):
-            return give_up(queue)
+    for first, last in row_claims(queue, LANES, labels.size):
+        while first < last and not stopped(queue):
+            end = vector.minimum(first + batch_rows, last)
+            count = _list_open(rows, labels, bounds, table.scale, first, end, scratch)
+            is_pruned = count < end - first
+            for position in range(0, count, LANES):
+                part = Part(position, vector.minimum(count - position, LANES), is_pruned)
+                _find_dots(rows, part, table, k, scratch)
+                squares = _row_squares(scratch)
+                leaders = _bound_scores(scratch, k, squares, margins)
+                found, measured = _recheck_doubtful(rows, part, table, k, leaders, scratch)
+                rechecks += measured
+                _write_labels(labels, part, found, scratch.row)
+                if bounds.upper.size:
+                    _store_part_bounds(bounds, part, k, found, leaders.upper, squares, scratch)
+            labeled += end - first
+            scanned += count
+            first = end
+            if has_too_many_rechecks(rechecks, labeled, tolerated):
+                return give_up(queue)
     return scanned * k, rechecks, False

@@ -15,7 +15,7 @@ from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim
+from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
 
@@ -94,10 +94,7 @@ def nearest_sparse(
     The queue counts rows, and `lower` is float32 scratch for each slot.
     """
     panels, k, window = search
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for i in range(first, last):
             sizes = sum_dots(screen, rows, i, table, k)
             _lowest_uppers(screen, panels, k, sizes, lower, out, i)

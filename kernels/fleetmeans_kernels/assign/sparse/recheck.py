@@ -9,7 +9,6 @@ import numpy as np
 
 from fleetmeans_kernels.data.centers import TermTable, has_term_lines, list_end
 from fleetmeans_kernels.data.rows import SparseRows, entries
-from fleetmeans_kernels.distance.margins import PATIENCE
 from fleetmeans_kernels.distance.reference import distance, prefetch_values, uncovered
 from fleetmeans_kernels.runtime.cpu import LANE_BITS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
@@ -19,16 +18,6 @@ from fleetmeans_kernels.simd import vector
 MANY_CLOSE_CALLS = 4
 #: The squared distance between directions at a right angle. A zero row has it to every center.
 RIGHT_ANGLE = 2.0
-
-
-@inlined
-def has_too_many_rechecks(rechecks: int, rows: int, tolerated: float) -> bool:
-    """Tell whether a thread of a sparse scan is to give up on its screen.
-
-    It has made `rechecks` while labeling `rows` rows, those that their bounds settled included.
-    `tolerated` is in rechecks for each row, and PATIENCE more are allowed in all.
-    """
-    return rechecks > tolerated * rows + PATIENCE
 
 
 @inlined
@@ -98,7 +87,9 @@ def nearest_of(
     label = 0
     best = np.inf
     measured = count
-    if count > MANY_CLOSE_CALLS:  # for a center that shares no term, the reference is a sum of two numbers
+    if (
+        count > MANY_CLOSE_CALLS
+    ):  # for a center that shares no term, the reference is a sum of two numbers
         square = mark_shared(shared, rows, i, table)
         measured = 0
         for at in range(count):

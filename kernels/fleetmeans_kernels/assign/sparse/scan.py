@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.assign.giving_up import has_too_many_rechecks
 from fleetmeans_kernels.assign.sparse.bounds import Bounds, is_settled, store_bounds
 from fleetmeans_kernels.assign.sparse.dots import sum_dots
-from fleetmeans_kernels.assign.sparse.recheck import has_too_many_rechecks, nearest_of
+from fleetmeans_kernels.assign.sparse.recheck import nearest_of
 from fleetmeans_kernels.assign.sparse.screen import (
     SparseScreen,
     estimate,
@@ -19,7 +20,7 @@ from fleetmeans_kernels.distance.margins import DOWN, FAR, UP, Panels
 from fleetmeans_kernels.runtime.cpu import CACHED_TERMS, LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, give_up, stopped
+from fleetmeans_kernels.runtime.queue import claims, give_up, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import append_bits
 
@@ -156,28 +157,27 @@ def assign_sparse(
     labeled = 0
     scanned = 0
     rechecks = 0
-    first = 0
-    last = 0
-    while not stopped(queue):
-        if first >= last:
-            first, last = claim(queue)
-        if first >= last:
-            break
-        end = vector.minimum(first + batch.row.size, last)
-        count = 0
-        for i in range(first, end):
-            label = vector.get(out.labels, i)
-            settled = is_settled(out.bounds, rows, i, label, table.scale, screen.start)
-            vector.store(batch.row, count, i)
-            count += not settled  # saves a branch
-        for at in range(count):
-            prefetch_row(rows, vector.get(batch.row, vector.minimum(at + _ROWS_AHEAD, count - 1)))
-            _prefetch_starts(rows, vector.get(batch.row, vector.minimum(at + 1, count - 1)), table)
-            i = vector.get(batch.row, at)
-            rechecks += _label_row(rows, i, table, panels, out, screen, batch)
-        labeled += end - first
-        scanned += count
-        first = end
-        if has_too_many_rechecks(rechecks, labeled, out.tolerated):
-            return give_up(queue)
+    for first, last in claims(queue):
+        while first < last and not stopped(queue):
+            end = vector.minimum(first + batch.row.size, last)
+            count = 0
+            for i in range(first, end):
+                label = vector.get(out.labels, i)
+                settled = is_settled(out.bounds, rows, i, label, table.scale, screen.start)
+                vector.store(batch.row, count, i)
+                count += not settled  # saves a branch
+            for at in range(count):
+                prefetch_row(
+                    rows, vector.get(batch.row, vector.minimum(at + _ROWS_AHEAD, count - 1))
+                )
+                _prefetch_starts(
+                    rows, vector.get(batch.row, vector.minimum(at + 1, count - 1)), table
+                )
+                i = vector.get(batch.row, at)
+                rechecks += _label_row(rows, i, table, panels, out, screen, batch)
+            labeled += end - first
+            scanned += count
+            first = end
+            if has_too_many_rechecks(rechecks, labeled, out.tolerated):
+                return give_up(queue)
     return scanned * k, rechecks, False

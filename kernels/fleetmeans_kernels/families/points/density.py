@@ -21,7 +21,7 @@ from fleetmeans_kernels.families.union_find import find_root, unite
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_lanes
 
@@ -75,10 +75,7 @@ def weigh_neighbors(
     queue: Array, tree: PointTree, reach: float, masses: Masses, stack: Stack
 ) -> None:
     """Add up each point's mass in `masses.found`, which starts as zeros, until it is a core."""
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for own in range(first, last):
             too_light = leaf_members(tree, own)
             too_light &= ~_weigh(tree, own, own, too_light, reach, masses)
@@ -168,10 +165,7 @@ def link_cores(
     pass of the stage EVERY joins nothing.
     """
     joins = 0
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return joins
+    for first, last in claims(queue):
         for own in range(first, last):
             if stage == WITHIN:
                 _link_within(tree, own, reach, parent)
@@ -180,6 +174,7 @@ def link_cores(
                     joins += _link(tree, own, own - 1, reach, parent)
             elif leaf_set(tree, own) != NO_SET:
                 joins += _link_with_every_leaf(queue, tree, own, reach, parent, stack)
+    return joins
 
 
 @inlined
@@ -203,10 +198,7 @@ def attach_borders(
 
     `labels` is (n,) int64, by slot. The cores' labels are only read.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for own in range(first, last):
             non_cores = ~leaf_members(tree, own) & first_lanes(labels.size - own * LANES)
             if not non_cores:

@@ -7,7 +7,7 @@ from fleetmeans_kernels.assign.kdtree_order import AtMedian, split, split_off_le
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 
 
@@ -20,10 +20,7 @@ def order_points(
     If `middles` is empty, each part is split all the way into leaves of LANES records. Otherwise it
     is split once, and `middles[part]` gets the start of its second half.
     """
-    while True:
-        part, end = claim(queue)
-        if part >= end:
-            return
+    for part, _ in claims(queue):
         first = vector.get(bounds, part)
         last = vector.get(bounds, part + 1)
         if middles.size:

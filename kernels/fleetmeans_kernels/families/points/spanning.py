@@ -24,7 +24,7 @@ from fleetmeans_kernels.families.union_find import unite
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
-from fleetmeans_kernels.runtime.queue import claim, stopped
+from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
 
 #: The target of a point that has no edge to offer.
@@ -108,10 +108,7 @@ def search_edges(queue: Array, tree: PointTree, edges: Edges, far: bool, stack: 
     It writes `point_length` and `point_target`. The queue counts leaves. Without `far`, a leaf
     looks only at itself and at the leaves before and after it; with `far`, only at the others.
     """
-    while True:
-        first, last = claim(queue)
-        if first >= last:
-            return
+    for first, last in claims(queue):
         for own in range(first, last):
             ours = leaf_set(tree, own)
             _reset_candidates(tree, edges, own)

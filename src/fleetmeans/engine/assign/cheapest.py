@@ -57,7 +57,9 @@ def fill_cheapest_sparse(data: Dataset, centers: SparseCenters, cheapest: Cheape
     job.run(data.rows, centers.form, cheapest, screen.panels)
 
 
-def find_cheapest(data: Dataset, centers: Any, some: Array, shares: Array, costs: Array) -> Cheapest:
+def find_cheapest(
+    data: Dataset, centers: Any, some: Array, shares: Array, costs: Array
+) -> Cheapest:
     """Return for each row the cheapest of the centers with the indices `some`, and its cost.
 
     Center j costs `shares[j]` times its squared distance. `costs` has what each row's own center

@@ -1,6 +1,7 @@
 """Each row's m nearest centers, by the reference distance."""
 
 import math
+from typing import Any
 
 import numpy as np
 

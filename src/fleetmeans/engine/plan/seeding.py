@@ -25,7 +25,7 @@ class TermSpread(NamedTuple):
     columns: Array  # the terms that get whole columns
     postings: int  # the postings of all other terms
     work: float  # nanoseconds to screen one row for one candidate
-    places: int  # how many non-zero values the centers may come to have
+    center_values: int  # how many non-zero values the centers may come to have
 
 
 class SeedingPlan(NamedTuple):
@@ -72,7 +72,7 @@ def _with_index(
     room = plain.packed_bytes
     if budget >= tuning.LEAST_BUDGET:
         # The centers' table is made only after the index has gone, and is larger than this.
-        room += tuning.INDEX_CELL_BYTES * terms.places
+        room += tuning.INDEX_CELL_BYTES * terms.center_values
     size = tuning.INDEX_POSTING_BYTES * terms.postings + tuning.INDEX_START_BYTES * starts
     size += tuning.INDEX_COLUMN_VALUE_BYTES * shape.n * len(terms.columns)
     if size > room or seeds * (screening - shape.k * terms.work) <= building:

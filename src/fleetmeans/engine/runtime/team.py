@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import joblib
 import numpy as np
@@ -96,14 +96,12 @@ class Job:
         The most nanoseconds that one thread would take for all items.
     scratch : callable, optional
         Makes a thread's own arguments from its number, once. They serve every run of the job.
-    step : int, optional
+    step : int or "share", optional
         The items that a thread claims at once. By default a claim is kept short. With a given
-        step it may take long, so the kernel must poll `stopped`.
+        number it may take long, so the kernel must poll `stopped`. With "share" each thread claims
+        an even share, as it does of brief work, and then tends to find that in its own cache.
     most : int, optional
         The most threads.
-    in_shares : bool, default=False
-        Whether each thread claims an even share of the items at once, as it does of brief work.
-        It then tends to find that share in its own cache.
     """
 
     def __init__(
@@ -114,16 +112,14 @@ class Job:
         *,
         work: float,
         scratch: Scratch | None = None,
-        step: int | None = None,
+        step: int | Literal["share"] | None = None,
         most: int | None = None,
-        in_shares: bool = False,
     ) -> None:
         self._team = team
         self._kernel = kernel
         self.work = work
         self._step = step
         self.items = items
-        self._in_shares = in_shares
         threads = max(1, min(team.threads_for(work), items, most or items))
         self.threads = threads
         self.scratch = tuple(map(scratch, range(threads))) if scratch else NO_SCRATCH * threads
@@ -143,9 +139,9 @@ class Job:
         work = self.work
         step = self._step
         threads = self.threads_for(expected)
-        if step is None:
+        if step is None or step == "share":
             is_brief = (expected or work) < tuning.SHARE_WORK * threads
-            one_claim_each = threads == 1 or is_brief or self._in_shares
+            one_claim_each = threads == 1 or is_brief or step == "share"
             least_claims = threads if one_claim_each else tuning.CLAIMS * threads
             claims = max(work / tuning.CLAIM_WORK, least_claims)
             step = math.ceil(self.items / claims)

@@ -45,7 +45,7 @@ def term_spread(data: Dataset, k: int) -> TermSpread:
         columns=np.flatnonzero(has_column),
         postings=int(postings.sum()),
         work=tuning.SEED_INDEXED(1, postings_read + column_work),
-        places=int(np.minimum(counts, k).sum()),
+        center_values=int(np.minimum(counts, k).sum()),
     )
 
 

@@ -200,7 +200,7 @@ class SparseUpdater(SumUpdater):
             len(self._reports),
             work=tuning.SPARSE_MEAN(len(centers.terms), centers.cells_per_term),
             scratch=lambda _: (MeansScratch(np.zeros(stride), np.empty(stride, np.int64)),),
-            in_shares=self._has_even_parts,
+            step="share" if self._has_even_parts else None,
         )
         return job.bind(centers.form, sums, centers.terms, self._division, self._reports)
 

@@ -67,7 +67,7 @@ class FlatScan(Scan):
             self.screen.blocks,
             work=self.screen.work,
             scratch=scratch,
-            in_shares=plan.prunes,
+            step="share" if plan.prunes else None,
         )
         self._packing = packing_job(data, centers.k, [own.screen for (own,) in self._job.scratch])
         self._tolerance = tolerance_of(plan, self._job.threads)

@@ -56,7 +56,7 @@ class FewCentersScan(Scan):
             -(-data.n // LANES),
             work=work,
             scratch=lambda _: (_new_scratch(centers.k),),
-            in_shares=plan.shape.passes > 1,
+            step="share" if plan.shape.passes > 1 else None,
         )
         no_notes = new_changes(0, 0, 0)
         self.bounds = new_bounds(data, centers, plan)._replace(changes=no_notes)
