@@ -151,3 +151,14 @@ def test_only_the_layouts_and_the_planner_read_a_layouts_name():
         if reads_a_layouts_name(node)
     ]
     assert not readers
+
+
+def test_only_the_families_pick_parts_of_their_own_by_the_layout():
+    """A space cannot make those parts, since the families' room lies after it."""
+    pickers = {
+        module.removeprefix("fleetmeans.engine.")
+        for module in FILES
+        for node in nodes(module)
+        if isinstance(node, ast.Attribute) and ast.unparse(node).endswith("layout.pick")
+    }
+    assert pickers == {"families.dbscan", "families.dbscan_graph", "families.metrics"}

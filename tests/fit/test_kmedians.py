@@ -84,9 +84,9 @@ class ManhattanSpace(Space):
         return inertias, np.bincount(labels, minlength=centers.k)
 
 
-def k_medians(X, k, random_state, init="k-means++", restarts=1, max_iter=100):
+def k_medians(X, k, random_state, init="k-means++", restarts=1, max_iter=100, tol=0):
     data = Dataset.of(DenseLayout(X, Team()), ManhattanSpace)
-    return fit_kmeans(data, Settings(k, init, restarts, max_iter, 0, "auto", random_state))
+    return fit_kmeans(data, Settings(k, init, restarts, max_iter, tol, "auto", random_state))
 
 
 @pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
@@ -98,6 +98,15 @@ def test_a_run_ends_at_the_medians_of_the_rows_that_are_nearest_by_manhattan(ini
     assert np.array_equal(run.labels, distances.argmin(axis=1))
     assert np.array_equal(run.centers, [np.median(X[run.labels == j], axis=0) for j in range(6)])
     assert run.inertias.sum() == pytest.approx(distances.min(axis=1).sum())
+
+
+def test_a_tolerance_ends_a_run_sooner():
+    X = noise(2000, 3)
+    whole = k_medians(X, 8, np.random.RandomState(0))
+    early = k_medians(X, 8, np.random.RandomState(0), tol=0.01)
+    assert early.reason == "tolerance"
+    assert len(early.history) < len(whole.history)
+    assert early.history[-1].shift <= 0.01 * X.var(axis=0).mean()
 
 
 def test_restarts_keep_the_best_run():

@@ -1,5 +1,7 @@
 """A bound job keeps its arguments alive, and nothing else does."""
 
+import copy
+import pickle
 import weakref
 
 import numpy as np
@@ -10,7 +12,7 @@ from fleetmeans.engine.data.matrices import kernel_rows
 from fleetmeans.engine.runtime.team import Job, Team, in_turn
 from fleetmeans_kernels.data.centers import add_steps
 from fleetmeans_kernels.distance.reference import row_lengths
-from tests.samples import noise, text
+from tests.samples import dataset, noise, shard_of, text
 
 
 def serial_job():
@@ -51,3 +53,23 @@ def test_a_model_does_not_keep_the_rows_that_it_has_labeled(n, is_sparse):
     model.predict(rows)
     del rows
     assert values() is None
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_job_is_not_copied_without_its_arguments(duplicate):
+    job, _, _ = serial_job()
+    with pytest.raises(TypeError, match="holds addresses"):
+        duplicate(job)
+
+
+def test_a_float16_screen_is_freed_once_it_has_been_replaced():
+    X = text(2000, 3000)
+    shard = shard_of(dataset(X), X[:70], "auto")
+    if not shard.centers.float16:
+        pytest.skip("this CPU has no float16")
+    shard.assign()
+    screen = weakref.ref(shard.centers.form.float16)
+    shard.centers.drop_float16()
+    del shard.assigner  # as when its scan has given up
+    shard.update_centers()
+    assert screen() is None

@@ -5,7 +5,7 @@ import os
 import threading
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -72,6 +72,17 @@ class BoundJob(np.ndarray[Any, np.dtype[np.int64]]):
 
     __slots__ = ("arguments",)
     arguments: tuple[Any, ...]
+
+    def _refuse_copy(self, *_: Any) -> NoReturn:
+        raise TypeError("A bound job cannot be copied or pickled, since it holds addresses.")
+
+    __copy__ = _refuse_copy
+    __deepcopy__ = _refuse_copy
+    __reduce_ex__ = _refuse_copy
+
+    def keep_alive(self, jobs: "tuple[BoundJob, ...]") -> None:
+        """Hold some jobs too, of which this one has been given only the addresses."""
+        self.arguments += jobs
 
     def run(self) -> int:
         """Run the job, and return its first count. Raise CancelledError if a `Halt` is set."""

@@ -17,7 +17,7 @@ from fleetmeans_kernels.update.ledger import (
     INERTIA,
     LEDGER,
     SCATTER,
-    SETTLED,
+    NEW_INERTIA,
     SHIFT,
     SQUARE,
     WEIGHT,
@@ -27,7 +27,7 @@ from fleetmeans_kernels.update.ledger import (
 
 #: A mean of unit vectors that is shorter than this is zero but for rounding.
 NO_DIRECTION = 2.0**-36
-#: The greatest relative error of an inertia that is reported as SETTLED.
+#: The greatest relative error of an inertia that is reported as NEW_INERTIA.
 SETTLED_ERROR = 2.0**-46
 
 
@@ -184,7 +184,7 @@ def dense_means(
             vector.store(report, SHIFT * k + j, shift)
             vector.store(report, SCATTER * k + j, scatter)
             vector.store(report, INERTIA * k + j, scatter + weight * to_old)
-            vector.store(report, SETTLED * k + j, settled)
+            vector.store(report, NEW_INERTIA * k + j, settled)
     return 0, 0, left_out
 
 

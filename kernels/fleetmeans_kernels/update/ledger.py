@@ -38,7 +38,7 @@ INERTIA = 1
 #: The inertia of each cluster to its plain mean.
 SCATTER = 2
 #: The inertia of each cluster to its new center as that is stored, or NaN if it is not known.
-SETTLED = 3
+NEW_INERTIA = 3
 #: The number of rows.
 REPORT = 4
 
@@ -175,5 +175,5 @@ def report_sparse(
     report[SHIFT, j] = shift
     report[SCATTER, j] = scatter
     report[INERTIA, j] = scatter + ledger[j, WEIGHT] * shift
-    report[SETTLED, j] = np.nan if vector.holds_float32(table.values) else scatter
+    report[NEW_INERTIA, j] = np.nan if vector.holds_float32(table.values) else scatter
     return has_several_rows and scatter < DOUBTFUL_SHARE * ledger[j, SQUARE]

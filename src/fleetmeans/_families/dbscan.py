@@ -32,6 +32,7 @@ from fleetmeans._common.public import public
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.families.dbscan import dbscan
 from fleetmeans.engine.families.dbscan_graph import dbscan_of_distances
+from fleetmeans.engine.families.metrics import PAIR_METRICS
 from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -176,7 +177,8 @@ class DBSCAN(Estimator, SklearnDBSCAN):
             if metric == "haversine":  # an arc and its chord grow together
                 data = _on_sphere(data)
                 eps = _chord(eps)
-            labels, is_core = dbscan(data, weights, eps, needed, metric == "manhattan")
+                metric = "euclidean"
+            labels, is_core = dbscan(data, weights, eps, needed, PAIR_METRICS[metric])
         cores = np.flatnonzero(is_core)
         self._keep(
             labels_=labels,

@@ -178,7 +178,9 @@ class _Blocks:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._rows = self._weights = []  # the scheduler hears of that before the user's next graph
+        # The scheduler hears that these are free before it gets the user's next graph.
+        self._rows = []
+        self._weights = []
         self._client.run(_forget, self._job.token, on_error="ignore")
 
     def _submit(self, method: str, args: tuple[Any, ...]) -> list[Any]:

@@ -55,3 +55,4 @@ class NeighborAssigner(Assigner):
                 return self.labels
             self._without = self._without | {self._scan.screen.name}
             self._scan = None
+            del job  # it holds the buffers, which are to be freed before the next scan has its own

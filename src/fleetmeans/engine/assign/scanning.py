@@ -113,14 +113,18 @@ class ScanAssigner(Assigner):
             self._pass = bound
         return bound.job
 
-    def assign(self, centers: Centers, batch: Dataset | None = None) -> Array:
-        """Return `labels`, brought up to date with the centers.
-
-        If the plan is for one pass, each call may be for another `batch` in place of the
-        assigner's own rows. A shorter batch of dense rows fills only the start of `labels`.
-        """
-        self.job(centers, batch).run()
+    def assign(self, centers: Centers) -> Array:
+        self.job(centers).run()
         return self._finish_pass()
+
+    def assign_batch(self, centers: Centers, batch: Dataset) -> Array:
+        """Return the labels of a batch in place of the own rows. The plan must be for one pass."""
+        self.job(centers, batch).run()
+        return self._finish_pass()[: batch.n]
+
+    @property
+    def estimates(self) -> Array | None:
+        return self.scan.estimates if self.scan and self.scan.estimates.size else None
 
     def _finish_pass(self) -> Array:
         """Return `labels` after the job has run. If it gave up, repeat it by another plan."""
@@ -136,7 +140,8 @@ class ScanAssigner(Assigner):
             return self.labels
         self._record(0, done)
         self._follow(data.space.after_failure(self.plan))
-        return self.assign(centers, data)
+        self.job(centers, data).run()
+        return self._finish_pass()
 
     def _record(self, passes: int, done: Pass) -> None:
         """Record that `passes` whole passes have run, whose summed counts are `done`."""

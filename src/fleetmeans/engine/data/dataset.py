@@ -280,9 +280,9 @@ class Dataset:
         """A point amid dense rows: the mean of a sample, without its rows of largest values."""
         step = max(1 + self.n // ORIGIN_SAMPLE, min(_SMALL_SAMPLE, self.n // _SMALL_SAMPLE))
         sample = self.take(np.arange(0, self.n, step))
-        usual = (
-            np.abs(sample).max(axis=1).argsort()[: len(sample) - len(sample) // _ROWS_PER_OUTLIER]
-        )
+        sizes = np.abs(sample).max(axis=1)
+        kept = len(sample) - len(sample) // _ROWS_PER_OUTLIER
+        usual = sizes.argsort()[:kept]
         origin = aligned_zeros(self.d, np.float64)
         return np.divide(sample[usual].sum(axis=0, dtype=np.float64), len(usual), out=origin)
 

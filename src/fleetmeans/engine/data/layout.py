@@ -71,6 +71,8 @@ class Layout(ABC):
     name: ClassVar[str]
     #: What a reference distance costs, for a row and for each of its values.
     distance_cost: ClassVar[tuning.Cost]
+    #: The bytes that a working copy of some rows takes, over the bytes of their values.
+    copy_factor: ClassVar[int] = 1
     #: The most values in a row.
     longest: int
 
@@ -193,6 +195,7 @@ class CsrLayout(Layout):
 
     name = "csr"
     distance_cost = tuning.SPARSE_DISTANCE
+    copy_factor = tuning.SPARSE_COPY_FACTOR
 
     def __init__(self, matrix: Matrix, team: Team, origin: Origin = INPUT) -> None:
         matrix, self.value_range, self.longest = checked_sparse(matrix, team, origin)

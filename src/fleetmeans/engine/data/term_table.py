@@ -146,6 +146,10 @@ class SparseCenters(Centers):
         """Have each update leave notes in `changes`."""
         self.changes = new_changes(*self.shape, self.form.stride)
 
+    def without_screens(self) -> TermTable:
+        """Return the kernels' form of these centers, with empty arrays for its screens."""
+        return self.form._replace(screen=np.empty(0, np.float32), float16=_NO_LINES)
+
     def drop_float16(self) -> None:
         """Replace a float16 screen with the float32 one."""
         if self.float16:

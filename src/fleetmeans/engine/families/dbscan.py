@@ -15,7 +15,7 @@ from fleetmeans.engine.families.dbscan_screens import (
 )
 from fleetmeans.engine.families.dbscan_tree import TreeNeighbors
 from fleetmeans.engine.families.density import NOISE, label_rows, number_clusters
-from fleetmeans.engine.families.metrics import PAIR_METRICS, PairMetric
+from fleetmeans.engine.families.metrics import PairMetric
 from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -77,14 +77,13 @@ def _label_with_zero_rows(problem: _Problem, weights: Array | None) -> tuple[Arr
 
 
 def dbscan(
-    data: Dataset, weights: Array | None, eps: float, needed: float, manhattan: bool
+    data: Dataset, weights: Array | None, eps: float, needed: float, metric: PairMetric
 ) -> tuple[Array, Array]:
     """Return the labels (-1 for noise) and the flags of the cores.
 
-    Rows at most `eps` apart are neighbors, by the Manhattan metric or else by that of `data`. A row
-    is a core if it and its neighbors have the `needed` weight.
+    Rows at most `eps` apart are neighbors, by the `metric`. A row is a core if it and its
+    neighbors have the `needed` weight.
     """
-    metric = PAIR_METRICS["manhattan" if manhattan else data.metric.name]
     source = cast(_Source, data.layout.pick(dense=DenseNeighbors, sparse=SparseNeighbors))
     if source.tree_is_faster(data):
         return label_rows(TreeNeighbors(data, weights, metric, eps, needed))

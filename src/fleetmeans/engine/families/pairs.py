@@ -72,7 +72,7 @@ def distances_of_rows(data: Dataset, metric: str) -> RowDistances:
     pair_metric = PAIR_METRICS[metric]
     room = int(tuning.BOUNDS_SHARE * data.budget)
     copy_bytes = int(data.n * data.width * data.dtype.itemsize)
-    copy_bytes *= data.layout.pick(dense=1, sparse=tuning.SPARSE_COPY_FACTOR)
+    copy_bytes *= data.layout.copy_factor
     if pair_metric.prefers_directions and copy_bytes <= tuning.PACKED_SHARE * data.budget:
         data = data.directions()
         room -= copy_bytes

@@ -61,7 +61,7 @@ class _TrainingShard(Shard):
         self.updater.settle()
         labels = self.assigner.labels
         sizes = self.sizes.copy()
-        inertias = np.maximum(self.last_update.scatters, 0)
+        inertias = np.maximum(self.scatters, 0)
         del self.updater, self.assigner  # makes room for the export
         return Labeling(self.centers.export(), labels, inertias, sizes)
 

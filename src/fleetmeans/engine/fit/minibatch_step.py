@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine.assign.scanning import ScanAssigner
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.fit.light_centers import NOISY_FEATURES, are_uneven, give_to_light_centers
 from fleetmeans.engine.fit.topic_change import (
@@ -21,6 +20,7 @@ from fleetmeans.engine.fit.topic_change import (
     find_topic_change,
     surplus_of_far_batch,
 )
+from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans_kernels.runtime.jit import Array
 
 #: A review is due after this many rows for each center,
@@ -95,7 +95,7 @@ class Stepper:
 
     A fit says how many `steps` it expects, and writes each batch's row numbers into `batch`. A
     stream gives no `steps`, and brings each further batch with `take_over`. `start` is a matrix of
-    centers, or the start that `RunningMeans.settled` gave.
+    centers, or the start that `RunningMeans.rounded` gave.
     """
 
     #: The change of topic that the last step has found, if it has watched for one.
@@ -117,12 +117,12 @@ class Stepper:
         self._unreviewed = tally.unreviewed
         self._rules = rules
 
-    def _new_assigner(self, steps: int = 1) -> ScanAssigner:
+    def _new_assigner(self, steps: int = 1) -> Assigner:
         """Return an assigner for the present batch, planned for `steps` batches of its size."""
         means = self.means
         space = means.batch.space
         plan = space.plan_pass(means.centers, estimates=means.needs_estimates, batches=steps)
-        return ScanAssigner(means.batch, plan)
+        return space.assigner(plan)
 
     def take_over(self, batch: Dataset, start: Any, tally: Tally, rules: Rules) -> bool:
         """Start again with other rows and centers, if they suit these buffers. Tell if they do."""
@@ -146,8 +146,7 @@ class Stepper:
 
     def nearest(self) -> Array:
         """Return the batch's nearest centers, in a buffer that the next call reuses."""
-        batch = self.means.batch
-        return self._assigner.assign(self.means.centers, batch)[: batch.n]
+        return self._assigner.assign_batch(self.means.centers, self.means.batch)
 
     def step(self, measures_shift: bool = False, watches_order: bool = False) -> Step:
         """Pull the centers towards the batch, in which every weight is positive.
@@ -230,9 +229,9 @@ class Stepper:
 
     def _errors(self, labels: Array) -> Array:
         """Return the rows' squared distances to their nearest centers, or the scan's estimates."""
-        scan = self._assigner.scan
-        if scan and scan.estimates.size:
-            return scan.estimates
+        estimates = self._assigner.estimates
+        if estimates is not None:
+            return estimates
         return self.means.batch.space.own_distances(self.means.centers, labels)
 
     def _review(self, labels: Array) -> tuple[int, float | None]:

@@ -9,7 +9,7 @@ import numpy as np
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import Placer, check_centers
-from fleetmeans.engine.fit.compiled_loop import run_compiled_loop
+from fleetmeans.engine.fit.compiled_loop import as_iteration, run_compiled_loop
 from fleetmeans.engine.fit.lloyd import NOTHING_AHEAD, Ahead, Shards
 from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.parts.updater import Update
@@ -67,8 +67,8 @@ def without_empty_centers(data: Dataset, result: Labeling) -> Labeling:
 class Shard(Shards):
     """One run's state for the rows in this process. `Shards` and `Lender` describe the methods."""
 
-    #: What the last update has done.
-    last_update: Update
+    #: `Update.scatters` of the last update: the inertia of each cluster about its own middle.
+    scatters: Array
 
     def __init__(self, data: Dataset, start: Matrix, parts: Parts) -> None:
         self.data = data
@@ -110,7 +110,7 @@ class Shard(Shards):
             return NOTHING_AHEAD
         progress = run_compiled_loop(assigning, updating, most, ceiling)
         pairs = self.data.n * self.centers.k
-        iterations = [row.as_iteration(pairs, self.idle_inertia) for row in progress.log]
+        iterations = [as_iteration(row, pairs, self.idle_inertia) for row in progress.log]
         if not progress.has_assigned:
             return Ahead(iterations, None, None)
         finish_pass = assigning.finish
@@ -169,7 +169,7 @@ class Shard(Shards):
 
     def _after_update(self, update: Update) -> tuple[float, float]:
         """Return the result of `update_centers`, given what the updater has done."""
-        self.last_update = update
+        self.scatters = update.scatters
         if update.replacement is not None:
             labels = self.assigner.labels
             self._open(update.replacement)

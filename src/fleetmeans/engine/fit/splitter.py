@@ -92,9 +92,8 @@ class Splitter:
         """Return the best of the restarts of K-Means with two centers on a leaf's rows."""
         settings = self._settings
         try:
-            parts = (
-                self._spare_parts.pop()
-            )  # without a test before it, since threads share the list
+            # Threads share the list, so it may be emptied between a test and the `pop`.
+            parts = self._spare_parts.pop()
         except IndexError:
             parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, splits=True))
         starts = Starts(part, 2, settings.init)

@@ -11,8 +11,8 @@ from fleetmeans.engine.update.running_sums import means_of
 
 
 def _label(data: Dataset, stepper: Stepper, centers: Any) -> Labels:
-    """Return the exact labels of `data` for the `centers` that `stepper.means.settled` gave."""
-    found = stepper.means.label_by_settled(data, centers)
+    """Return the exact labels of `data` for the `centers` that `stepper.means.rounded` gave."""
+    found = stepper.means.label_by_rounded(data, centers)
     if found:
         return found
     own = stepper.means.centers
@@ -52,7 +52,7 @@ def partial_step(
             # by the rule for light centers.
             stepper = Stepper(batch, moved.centers, moved.tally, rules._replace(balances=False))
             stepper.step()
-    centers, unrounded = stepper.means.settled(dtype)
+    centers, unrounded = stepper.means.rounded(dtype)
     found = _label(data, stepper, centers) if wants_labels else None
     stepper.release()
     keeps = stepper.means.is_worth_keeping and "kept_steps" not in left_out()

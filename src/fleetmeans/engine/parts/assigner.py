@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 
@@ -38,6 +39,15 @@ class Assigner(ABC):
     @abstractmethod
     def assign(self, centers: Centers) -> Array:
         """Return `labels`, brought up to date with the centers."""
+
+    def assign_batch(self, centers: Centers, batch: Dataset) -> Array:
+        """Return the labels of other rows, no more than its own. Only mini-batch needs this."""
+        raise NotImplementedError
+
+    @property
+    def estimates(self) -> Array | None:
+        """The squared distances to the nearest centers, if the last pass has estimated them."""
+        return None
 
     def compiled(self, centers: Centers) -> CompiledPass | None:
         """Return the pass as a job, or None if it needs Python."""

@@ -67,11 +67,11 @@ class RunningMeans(Protocol):
     def export(self) -> Matrix:
         """Return the centers, in float64."""
 
-    def settled(self, dtype: Any) -> tuple[Any, Any]:
+    def rounded(self, dtype: Any) -> tuple[Any, Any]:
         """Return the centers in a type, and a start that has not been rounded to it.
 
         The start is None if the centers serve as one. Neither changes with later pulls.
         """
 
-    def label_by_settled(self, data: Dataset, settled: Any) -> Labels | None:
-        """Return some rows' labels for the `settled` centers, or None if `centers` are those."""
+    def label_by_rounded(self, data: Dataset, rounded: Any) -> Labels | None:
+        """Return some rows' labels for the `rounded` centers, or None if `centers` are those."""

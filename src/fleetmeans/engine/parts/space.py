@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.matrices import Matrix, spread_of
 from fleetmeans.engine.data.placing import CheckedCenters, Placer, check_centers
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.parts.assigner import Assigner
@@ -15,6 +17,9 @@ from fleetmeans.engine.plan.plans import Plan, Shape
 from fleetmeans_kernels.assign.cheapest import Cheapest
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.jit import Array
+
+#: An upper limit on the spread is raised by this factor, which is far more than its rounding.
+SPREAD_MARGIN = 1.001
 
 
 class Uniforms(Protocol):
@@ -112,23 +117,22 @@ class Space(ABC):
         inertias, _ = self.cluster_inertias(centers, labels)
         return float(inertias.sum()) + self.data.idle_inertia
 
+    def spread(self) -> float:
+        """Return the mean squared distance of the rows that have weight from their plain mean."""
+        rows = self.data.positive().take(np.arange(self.data.members))
+        _, spread = spread_of(rows.astype(np.float64), np.ones(self.data.members))
+        return spread
+
     def most_spread(self) -> float:
         """Return at least `spread`, without a pass over the rows for their mean."""
         data = self.data
-        return 1.001 * data.metric.most_square(data.reach, data.width)
+        return SPREAD_MARGIN * data.metric.most_square(data.reach, data.width)
 
     def splits_at_once(self, rows: int) -> int:
         """Return how many parts of about so many rows should be split in two at the same time."""
         return 1
 
     # What only some callers need.
-
-    def spread(self) -> float:
-        """Return the mean squared distance of the rows that have weight from their plain mean.
-
-        A fit with a `tol` above zero needs it.
-        """
-        raise NotImplementedError
 
     def after_failure(self, failed: Plan) -> Plan:
         """Return the plan to go on with when a screen has separated too little."""
@@ -141,7 +145,7 @@ class Space(ABC):
     def running_means(self, start: Any, masses: Array, is_stream: bool = False) -> RunningMeans:
         """Return mini-batch's centers, with these rows as their first batch.
 
-        The start is a matrix, or what `RunningMeans.settled` gave. Only the means of a stream can
+        The start is a matrix, or what `RunningMeans.rounded` gave. Only the means of a stream can
         `take_over` another batch.
         """
         raise NotImplementedError

@@ -15,7 +15,7 @@ class Update(NamedTuple):
     shifts: Array  # the squared distance that its center has moved
     inertias: Array  # of its rows to the old center
     scatters: Array  # of its rows to their own middle, which is their plain mean in K-Means
-    #: The centers, if they could not all be written in place. The shard starts over with these.
+    #: The centers, if they could not all be written in place. The shard makes new parts for them.
     replacement: Matrix | None = None
 
 

@@ -163,6 +163,6 @@ class Job:
 def in_turn(*jobs: BoundJob) -> BoundJob:
     """Return one job that runs some jobs one after another, until one needs attention."""
     sequence = run_in_turn.job(np.array([address_of_array(job) for job in jobs]))
-    sequence.arguments += jobs  # their addresses alone would not keep them alive
+    sequence.keep_alive(jobs)
     sequence.work = sum([job.work for job in jobs])
     return sequence

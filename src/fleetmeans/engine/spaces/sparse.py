@@ -13,6 +13,7 @@ from fleetmeans.engine.data.placing import CheckedCenters, Placer, check_centers
 from fleetmeans.engine.data.term_table import SparseCenters, center_counts
 from fleetmeans.engine.data.two_centers import PairCenters, PairTable
 from fleetmeans.engine.distance.distances import sparse_distances
+from fleetmeans.engine.parts.space import SPREAD_MARGIN
 from fleetmeans.engine.plan.plans import Plan, Shape
 from fleetmeans.engine.plan.sparse import after_failure, plan_sparse
 from fleetmeans.engine.seed.sparse import SparseSeeding
@@ -108,7 +109,7 @@ class SparseSpace(ScreenedSpace):
         data = self.data
         if data.metric.scales_rows:
             return super().most_spread()
-        return 1.001 * float(data.layout.squares.sum()) / data.members
+        return SPREAD_MARGIN * float(data.layout.squares.sum()) / data.members
 
     def splits_at_once(self, rows: int) -> int:
         # A split is mostly serial, and takes a table of its own.

@@ -127,7 +127,7 @@ class DenseRunningMeans(DenseUpdater):
     def export(self) -> Matrix:
         return self.centers.export()
 
-    def settled(self, dtype: Any) -> tuple[Matrix, Matrix | None]:
+    def rounded(self, dtype: Any) -> tuple[Matrix, Matrix | None]:
         """Return the centers rounded to `dtype`, and in float64 unless that is the same.
 
         The centers in the buffers are rounded too.
@@ -139,5 +139,5 @@ class DenseRunningMeans(DenseUpdater):
         self.centers.replace(rounded)
         return rounded, exact
 
-    def label_by_settled(self, data: Dataset, settled: Matrix) -> None:
+    def label_by_rounded(self, data: Dataset, rounded: Matrix) -> None:
         return None

@@ -166,7 +166,9 @@ class SparseUpdater(SumUpdater):
         self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
         self._round, applying = _new_round(data, centers)
         touched = self._division.touched
-        self._apply_round = applying.bind(data.rows, table, self._round, self._sums, touched)
+        # The job reads no screen, and must not keep one alive that the centers replace.
+        cells = centers.without_screens()
+        self._apply_round = applying.bind(data.rows, cells, self._round, self._sums, touched)
         #: If so, a thread that divides an even share of the terms finds their sums in its cache.
         self._has_even_parts = _are_about_even(self._round.cuts, data.d)
         #: The job of an update, and the form of the table that it is bound to.

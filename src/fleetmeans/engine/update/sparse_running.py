@@ -53,7 +53,7 @@ class SparseRunningMeans:
         self._scale = checked.scale
         if not (isinstance(start, RunningSums) and checked.matrix is means):
             start = RunningSums(checked.matrix, np.ones(len(masses)), np.float64)
-        #: The centers at the start, or at the last call of `settled`.
+        #: The centers at the start, or at the last call of `rounded`.
         self._sums: RunningSums = start
         #: The `_sums` before those, for as long as anyone else holds them.
         self._older: weakref.ref[RunningSums] | None = None
@@ -132,7 +132,7 @@ class SparseRunningMeans:
     def _add_batch(self, labels: Array, worth: Array, fresh: Array) -> None:
         """Add the rows to the stored values, after emptying those of the `fresh` centers.
 
-        `worth` is as for `pull_sparse`. The centers that `settled` has returned stay as they are:
+        `worth` is as for `pull_sparse`. The centers that `rounded` has returned stay as they are:
         the latest by an `Undo` where one is enough, and all others by a copy.
         """
         batch = self.batch
@@ -214,19 +214,19 @@ class SparseRunningMeans:
     def export(self) -> Matrix:
         return self.centers.export()
 
-    def settled(self, dtype: Any) -> tuple[RunningSums, RunningSums]:
+    def rounded(self, dtype: Any) -> tuple[RunningSums, RunningSums]:
         centers = self.centers
         factors = centers.form.factor[: centers.k].copy()
         self._older = weakref.ref(self._sums)
         self._sums = RunningSums(centers, factors, dtype, centers.largest, self._lock)
         return self._sums, self._sums
 
-    def label_by_settled(self, data: Dataset, settled: RunningSums) -> Labels:
+    def label_by_rounded(self, data: Dataset, rounded: RunningSums) -> Labels:
         if data.n <= tuning.LAYOUT_ROWS + self.centers.k * data.d:  # too few to pay for a layout
-            found = labels_unless_close(data, self.centers, settled.dtype)
+            found = labels_unless_close(data, self.centers, rounded.dtype)
             if found:
                 return found
         space = data.space
-        rounded = space.place_for_labeling(settled.export())
-        labels = space.nearest_centers(rounded)
-        return Labels(labels, space.inertia(rounded, labels))
+        centers = space.place_for_labeling(rounded.export())
+        labels = space.nearest_centers(centers)
+        return Labels(labels, space.inertia(centers, labels))

@@ -17,7 +17,7 @@ from fleetmeans_kernels.update.ledger import (
     INERTIA,
     REPORT,
     SCATTER,
-    SETTLED,
+    NEW_INERTIA,
     SHIFT,
     SQUARE,
     SQUARE_LEFT,
@@ -48,7 +48,7 @@ class SumUpdater(Updater):
         self._centers = centers
         is_allowed = plan is not None and plan.allows("inertia_from_sums")
         self._tells_inertia = is_allowed and not centers.metric.scales_rows
-        #: Whether the report's SETTLED row has each cluster's inertia to its present center.
+        #: Whether the report's NEW_INERTIA row has each cluster's inertia to its present center.
         self._knows_inertias = False
         self.report = np.empty((REPORT, centers.k))
         #: The cluster that each row is summed in, or -1.
@@ -121,18 +121,18 @@ class SumUpdater(Updater):
             return None
         data = self.data
         ledger = self.ledger
-        settled = self.report[SETTLED]
+        new_inertias = self.report[NEW_INERTIA]
         rows = np.flatnonzero(labels != self.counted)
         saved_values = (data.n - MOVED_ROW_READS * len(rows)) * data.width
         if saved_values <= (self.selecting_values if len(rows) else 0):
             return None
-        totals = np.array([settled, self.sizes])
+        totals = np.array([new_inertias, self.sizes])
         if len(rows):
             moved = data.part(rows).space
             totals -= moved.cluster_inertias(self._centers, self.counted[rows])
             totals += moved.cluster_inertias(self._centers, labels[rows])
         inertias, sizes = totals
-        passed = max(ledger[:, SQUARE].sum() + ledger[:, SQUARE_LEFT].sum(), settled.sum())
+        passed = max(ledger[:, SQUARE].sum() + ledger[:, SQUARE_LEFT].sum(), new_inertias.sum())
         is_sure = inertias.sum() >= TRUSTED * passed and (inertias >= 0).all()
         return (inertias, sizes) if is_sure else None
 
@@ -153,4 +153,4 @@ class SumUpdater(Updater):
         scatters, _ = self.data.part(rows).space.cluster_inertias(self._centers, self.counted[rows])
         report[SCATTER, doubtful] = scatters[doubtful]
         report[INERTIA] = report[SCATTER] + self.ledger[:, WEIGHT] * report[SHIFT]
-        report[SETTLED] = np.where(np.isnan(report[SETTLED]), np.nan, report[SCATTER])
+        report[NEW_INERTIA] = np.where(np.isnan(report[NEW_INERTIA]), np.nan, report[SCATTER])
