@@ -60,6 +60,7 @@ def warmup() -> None:
 def info(shape: Sequence[int] = ()) -> None:
     """Print the target, where its kernels are, the threads, and the plan for dense float32 rows."""
     n, d, k = shape or DEFAULT_SHAPE
+    # The second d is the number of values in an average row.
     job = Shape("dense", n, d, k, d, passes=DEFAULT_PASSES, algorithm="auto")
     best = cpu.usable_targets()[0]
     folder = cache.user_folder()
@@ -76,9 +77,11 @@ def info(shape: Sequence[int] = ()) -> None:
 
 def run(script: str, arguments: list[str], module: bool) -> None:
     """Run a script or a module with scikit-learn's clustering patched to run on fleetmeans."""
+    # What stood between "python" and "fleetmeans" on the command line.
     before = sys.orig_argv[1 : -len(sys.argv)]
     flags = before[:-1] if before[-1:] == ["-m"] else []  # the interpreter's own, such as -O
     kind = "module" if module else "script"
+    # The file `runner` runs the program in a new interpreter, which has not loaded NumPy yet.
     command = [sys.executable, *flags, runner.__file__, kind, script, *arguments]
     if sys.platform == "win32":  # which cannot replace a process
         sys.exit(subprocess.call(command))

@@ -12,7 +12,7 @@ from sklearn.base import (
 try:
     from sklearn.callback import CallbackSupportMixin
 except ImportError:  # before scikit-learn 1.9
-
+    # An empty stand-in, since there are no callbacks to support.
     class CallbackSupportMixin:
         pass
 

@@ -17,7 +17,7 @@ _RESULTS = "predict", "predict_proba", "score", "score_samples", "transform"
 
 
 def counterpart_of(model: Estimator) -> Any:
-    """Return scikit-learn's class for a model.
+    """Return the class of scikit-learn that a model's class names as its `_counterpart`.
 
     Refuses a model that has none, and one of a subclass that computes results in its own way.
     """
@@ -55,6 +55,7 @@ def _centering_step(model: Estimator, origin: Array) -> StandardScaler:
     vars(model).pop("feature_names_in_", None)
     if output != "default":
         model.feature_names_in_ = step.get_feature_names_out()
+    # This moves what the model has learned, such as its centers, by -origin.
     model._subtract_origin(origin)
     return step
 
@@ -65,6 +66,7 @@ def convert_model(model: Estimator, kind: Any) -> Any:
     If the copy needs centered rows to give the model's labels, it ends a `Pipeline` that centers.
     """
     model = copy.deepcopy(model)
+    # None if scikit-learn's arithmetic has enough digits as it is. It raises if no origin helps.
     origin = model._origin_for_copy() if is_fitted(model) else None
     if origin is None:
         return as_theirs(model, kind)

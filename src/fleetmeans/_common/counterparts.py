@@ -39,20 +39,23 @@ def _parameter_names(kind: Any) -> list[str]:
 
 
 def is_fitted(model: Estimator) -> bool:
-    """Tell whether one of our models has learned anything, or has been given centers."""
+    """Tell whether one of our models has learned anything, or has centers (`_fitted`)."""
     return any(name.endswith("_") or name == "_fitted" for name in vars(model))
 
 
 def copy_fitted(ours: Estimator, theirs: Any, kind: Any) -> None:
     """Replace what `theirs`, of scikit-learn's class `kind`, has learned with what `ours` has."""
+    # For each declared attribute, whether their class has it too. Lazy Dask results are left out.
     is_shared = shared_with_sklearn(type(ours))
     state = {
         name: value
         for name, value in vars(ours).items()
         if is_shared.get(name, name.endswith("_")) and not is_dask(value)
     }
+    # This edits `state` in place, and adds the private attributes that `kind` needs.
     ours._adapt_state_for_sklearn(state, kind)
     declared = [name for name in is_shared if is_shared[name]]
+    # `_stale_in_sklearn` names private attributes of an earlier fit by scikit-learn itself.
     for name in *declared, *ours._stale_in_sklearn:
         vars(theirs).pop(name, None)
     vars(theirs).update(state)
@@ -80,6 +83,7 @@ def as_theirs(ours: Estimator, kind: Any) -> Any:
     """
     names = [name for name in _parameter_names(kind) if name in vars(ours)]
     parameters = {name: getattr(ours, name) for name in names}
+    # This replaces, in place, the values that scikit-learn does not know.
     ours._adapt_parameters_for_sklearn(parameters)
     theirs = kind(**parameters)
     if is_fitted(ours):
@@ -98,5 +102,6 @@ def as_ours(theirs: Any, kind: Any) -> Any:
     for name, value in vars(theirs).items():
         if name.endswith("_") or is_shared.get(name):
             setattr(ours, name, value)
+    # This adds what the two classes keep under different names, or mean differently.
     ours._adapt_from_sklearn(theirs)
     return ours

@@ -29,7 +29,8 @@ Fit = TypeVar("Fit", bound=Callable[..., Any])
 def stands_for(theirs: Any) -> Callable[[Public], Public]:
     """Return a decorator that makes a class the public drop-in for scikit-learn's class `theirs`.
 
-    It then counts as a subclass of `theirs`, without inheriting its code.
+    It then counts as a subclass of `theirs`, without inheriting its code. `public` makes its
+    pickles name it as `fleetmeans.<name>`.
     """
 
     def decorate(kind: Public) -> Public:
@@ -66,7 +67,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
     _counterpart: ClassVar[Any] = None
     #: Private attributes that a fit of that class sets, and that are wrong after one of ours.
     _stale_in_sklearn: ClassVar[tuple[str, ...]] = ()
-    #: In a draft that is being fitted with scikit-learn's callbacks, their tasks.
+    #: In a draft that is being fitted with scikit-learn's callbacks, what tells them when a stage
+    #: or an iteration begins and ends.
     _tasks: Tasks | None = None
 
     @classmethod
@@ -99,7 +101,10 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         return self._with(**{name: self._plain(name) for name in self._rules if name in vars(self)})
 
     def _keep(self, **results: Any) -> None:
-        """Make `results` the fitted attributes, and delete what an earlier fit has left."""
+        """Make `results` the fitted attributes, and delete what an earlier fit has left.
+
+        Those that describe X (`of_input`) stay, since this fit has set them when it read X.
+        """
         fields = fitted_fields(type(self))
         if not results.keys() <= fields.keys():
             raise AttributeError(f"Not declared as `Fitted`: {results.keys() - fields.keys()}.")
@@ -111,6 +116,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
             setattr(self, name, value)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the attributes and `STATE_VERSION`, less those that are declared not `pickled`."""
         state = vars(self) | {"_version": STATE_VERSION}
         for name, field in fitted_fields(type(self)).items():
             if not field.pickled:
@@ -118,6 +124,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Take over a pickled state. One without a version is converted, and a newer refused."""
         version = state.get("_version", 0)
         if version > STATE_VERSION:
             raise ValueError(
@@ -151,7 +158,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
     def _origin_for_copy(self) -> Array | None:
         """Return what a copy in scikit-learn must subtract from its rows, or None for nothing.
 
-        Raises `ValueError` if no origin gives the copy enough digits. See `rounding.py`.
+        Its distances lose digits if the rows are far from zero for their spread. Raises
+        `ValueError` if no origin leaves it enough digits to give this model's labels.
         """
         return None
 
@@ -178,6 +186,7 @@ def all_or_nothing(fit: Fit) -> Fit:
             given = {name: value for name, value in vars(self).items() if name in self._rules}
             self.__dict__ = vars(draft) | given
 
+        # scikit-learn's callbacks, not the parameter `callback`. `with_tasks` calls `run(tasks)`.
         if has_callbacks(self):
             with_tasks(self, run, *args, **options)
         else:

@@ -25,7 +25,8 @@ class Fitted(NamedTuple):
 
     #: Its name in a model file. Without one, `save` leaves it out.
     file: str | None = None
-    #: For an attribute that `__getstate__` takes apart: each part's name in a pickle and in a file.
+    #: For an attribute that `__getstate__` takes apart: from each part's name in a pickle to its
+    #: name in a file.
     parts: Mapping[str, str] | None = None
     #: False if it is left out of pickles, and `__setstate__` builds it again.
     pickled: bool = True

@@ -86,7 +86,10 @@ def _is_bare(X: Any) -> bool:
 
 
 def as_matrix(X: Any, name: str = "X", **checks: Any) -> Matrix:
-    """Return an array or a CSR matrix of numbers. `checks` are for scikit-learn's `check_array`."""
+    """Return an array or a CSR matrix of numbers, which by default need not be finite.
+
+    Messages call X `name`. `checks` are for scikit-learn's `check_array`.
+    """
     if not checks and _is_bare(X) and X.ndim == 2 and X.dtype in _READ_AS_IT_IS and all(X.shape):
         return X  # scikit-learn's checks take 50 us
     refuse_source(X)
@@ -168,7 +171,11 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
 
 
 def _in_common_types(matrix: Matrix) -> Matrix:
-    """Return a small matrix in types whose kernels are built ahead, and a large one as it is."""
+    """Return a small matrix in types whose kernels are built ahead, and a large one as it is.
+
+    Those are float32 or float64 values ("fd") and int32 indices. Copying a small matrix costs less
+    than compiling for its own types.
+    """
     if matrix.size > tuning.CONVERTED_VALUES:
         return matrix
     if isinstance(matrix, np.ndarray):
@@ -196,8 +203,9 @@ def as_dataset(
 ) -> Dataset:
     """Return the engine's dataset for the results of `as_matrix` and `as_weights`.
 
-    `metric` is a name in `_ENGINE_METRICS`, `budget` is `max_memory`, and `origin` names the matrix
-    in messages. Unless `eager`, dense values are checked only when the engine needs their range.
+    `metric` is a name in `_ENGINE_METRICS`, `budget` is `max_memory` in bytes (None for the
+    default), and `origin` names the matrix in messages. Values that are not finite or too large are
+    refused. Unless `eager`, dense ones are checked only when the engine needs their range.
     """
     if metric not in _ENGINE_METRICS:
         raise ValueError(f"Unknown metric {metric!r}. Known are {', '.join(_ENGINE_METRICS)}.")
@@ -208,6 +216,7 @@ def as_dataset(
         _in_common_types(matrix), weights, team, _ENGINE_METRICS[metric], budget, origin, eager
     )
     if eager and sparse.issparse(matrix) and metric in _SQUARING:
+        # Sparse rows cannot be centered, so one huge constant column would drown all the others.
         check_no_huge_offset(data.layout.matrix, data.layout.largest, origin)
     return data
 
@@ -228,14 +237,15 @@ def read_rows(
 
 
 def check_clusterable(data: Dataset, k: int) -> None:
-    """Refuse rows that cannot be split into k clusters."""
+    """Refuse rows that cannot be split into k clusters, or whose centers exceed the free memory."""
     if data.n < k:
         raise ValueError(f"n_samples={data.n} should be >= n_clusters={k}.")
-    if not data.members:
+    if not data.members:  # the rows of positive weight, which no zero row is under the cosine
         raise ValueError(
             "X has no row with both a positive weight and a direction, which metric='cosine' needs."
         )
-    values = min(k * data.d, data.n * data.width)  # sparse centers follow the rows' entries
+    # Sparse centers follow the rows' entries, of which an average row has `width`.
+    values = min(k * data.d, data.n * data.width)
     check_fits(values * CENTER_BYTES, f"{k:,} centers of {data.d:,} features, with their sums,")
     check_range(data.layout.largest)
 
@@ -250,7 +260,10 @@ def check_range(largest: float) -> None:
 
 
 def as_start(centers: Any, data: Dataset, k: int) -> Matrix:
-    """Return starting centers of the right shape and type. The engine checks their values."""
+    """Return k starting centers in the type `data.dtype`, or refuse their shape.
+
+    The engine checks their values.
+    """
     start = as_matrix(centers, "init")
     problem = f"The shape of the initial centers {start.shape} does not match the number of"
     if start.shape[0] != k:
@@ -263,16 +276,21 @@ def as_start(centers: Any, data: Dataset, k: int) -> Matrix:
 
 
 def as_init(init: Any) -> Init:
-    """Return `init` as the engine takes it: a name, or a function that gives centers."""
+    """Return `init` as the engine takes it: a name, or a function that gives centers.
+
+    A matrix, a user's callable and "hierarchical" become functions. Other names stay as they are.
+    """
 
     def start(data: Dataset, k: int, random_state: np.random.RandomState) -> Matrix:
         if not callable(init):
             return as_start(init, data, k)
+        # An empty `subset` means all rows of the matrix, which the callable then gets uncopied.
         whole = not data.rows.subset.size and data.layout.matrix.dtype == data.dtype
         rows = data.layout.matrix if whole else data.take(np.arange(data.n))
         return as_start(init(rows, k, random_state=random_state), data, k)
 
     def nested(data: Dataset, k: int, random_state: np.random.RandomState) -> Matrix:
+        """Return the centers from small fits within groups of the rows."""
         return nested_fit(data, k, random_state).centers
 
     if not isinstance(init, str):

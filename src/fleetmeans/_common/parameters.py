@@ -22,6 +22,7 @@ class Rule(NamedTuple):
     text: str
 
     def __or__(self, other: "Rule") -> "Rule":
+        """Return the rule that passes whatever either of the two passes."""
         return Rule(
             lambda value: self.passes(value) or other.passes(value), f"{self.text} or {other.text}"
         )
@@ -62,7 +63,7 @@ ARRAY = Rule(
 #: For a parameter that has no effect, or that only the fit can check, since it depends on X.
 ANYTHING = Rule(lambda _: True, "anything")
 
-#: The names that scikit-learn and SciPy have for each metric.
+#: Each name that scikit-learn and SciPy have for a metric, with the one that is used here.
 SYNONYMS: dict[str, Any] = {
     "euclidean": "euclidean",
     "l2": "euclidean",
@@ -118,7 +119,10 @@ _PLAIN = {int, float, bool, str, type(None)}
 
 
 def plain(value: Any) -> Any:
-    """Return a number or a word as Python's own type. NumPy's small integers overflow in sums."""
+    """Return a number or a string as Python's own type, and anything else as it is.
+
+    NumPy's small integers would overflow in sums.
+    """
     if type(value) in _PLAIN:
         return value
     if isinstance(value, np.bool_):
@@ -157,7 +161,10 @@ def rules_of(constructor: Callable[..., None], **own: Rule) -> dict[str, Rule]:
 
 
 def as_random_state(value: Any) -> np.random.RandomState:
-    """Return the generator for a plain `random_state`."""
+    """Return the generator for a plain `random_state`: NumPy's global one for None.
+
+    `seeded(value)` equals `RandomState(value)`, and is quicker to make.
+    """
     return seeded(value) if type(value) is int else check_random_state(value)
 
 

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 
 class Bar:
-    """A context manager that closes however the work ends. Unless `shown`, it does nothing."""
+    """A context manager that closes however the work ends. Unless `shown`, only `write` acts."""
 
     def __init__(self, shown: bool) -> None:
         self._bar: Any = None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 
 class Tally(NamedTuple):
-    """The engine's `Tally`, with the fields that it had in unversioned pickles."""
+    """What mini-batch remembers besides its centers, with its fields in unversioned pickles."""
 
     counts: Any
     masses: Any
@@ -19,13 +19,15 @@ class Tally(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """The engine's `Tree`, with the fields that it had in unversioned pickles."""
+    """The inner nodes of a bisecting tree, with their fields in unversioned pickles."""
 
     children: Any
     centers: Any
 
 
+#: What is unpickled in place of each of those classes. `migrate` drops an `Effort` unread.
 _ENGINE_CLASSES = {"Tally": Tally, "Tree": Tree, "Effort": SimpleNamespace}
+#: The modules that no longer exist.
 _MODULES = {
     "fleetmeans._agglomerative",
     "fleetmeans._bisecting",
@@ -72,7 +74,10 @@ sys.meta_path.append(_OldModules())
 
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
-    """Return an estimator's unversioned state as that of version 1."""
+    """Return an estimator's unversioned state as that of version 1.
+
+    That has no `_effort`, has dicts for the two named tuples, and calls `_branches` `_tree`.
+    """
     state = {name: value for name, value in state.items() if name != "_effort"}
     for old, new in ("_tally", "_tally"), ("_branches", "_tree"):
         if old in state:

@@ -36,8 +36,8 @@ def too_few_digits(dtype: Any) -> ValueError:
 def choose_origin(centers: Any, blur: Blur, dtype: Any, can_center: bool = True) -> Array | None:
     """Return the centers' median if a copy should subtract it from its rows, and otherwise None.
 
-    `dtype` is the type that the copy computes in. Sparse rows cannot be centered. Raises
-    `ValueError` if the blur stays above `MOST_BLUR`.
+    The copy is the model in scikit-learn, and computes in `dtype`. `can_center` is False for sparse
+    rows, which cannot be centered. Raises `ValueError` if the blur stays above `MOST_BLUR`.
     """
     origin = None
     least = blur(None)

@@ -45,7 +45,10 @@ class Chunks:
 
 
 def is_source(X: Any) -> bool:
-    """Tell whether X is a source of chunks: it yields matrices, and is no matrix itself."""
+    """Tell whether X is a source of chunks: an iterable that is no matrix itself.
+
+    A sequence is one only if its first item has a shape of two axes. Others are not looked into.
+    """
     if hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, str | bytes | Mapping):
         return False
     if isinstance(X, Sized) and hasattr(X, "__getitem__"):  # a list may hold rows or chunks

@@ -1,6 +1,9 @@
 """The one reading of users' tables and arrays: their numbers, times and categories.
 
 A *gap* is a missing value: None, NaN, NaT, pandas' NA, or one that a mask hides.
+
+A frame with `iloc` is of pandas, and others are read through the library Narwhals. Of NumPy's
+`dtype.kind`, "b" is bool, "iuf" are real numbers, "c" is complex, "m" a duration and "M" a date.
 """
 
 import datetime
@@ -69,7 +72,7 @@ class Column(NamedTuple):
         return Column("category", values, self.name)
 
     def numbers(self) -> Array:
-        """Return the values as float64, with NaN for a gap."""
+        """Return the values as float64, with NaN for a gap. Dates count microseconds from 1970."""
         if self.kind == "time":
             return np.where(np.isnat(self.values), np.nan, self.values.view(np.int64))
         return _as_float64(self.values)
@@ -268,7 +271,9 @@ def unmasked_array(values: Any, name: str) -> Array:
 def as_numbers(X: Any, name: str, keeps_sparse: bool = True) -> Any:
     """Return a table or an array of any shape as numbers, with NaN for a gap; or refuse it.
 
-    An array of numbers is not copied. A frame of sparse columns stays sparse if it `keeps_sparse`.
+    Masked values are refused, and so are times. An array of strings or complex numbers is returned
+    as it is, for the caller to check. An array of numbers is not copied. A sparse matrix stays
+    sparse, and so does a frame of sparse columns if it `keeps_sparse`. Messages call X `name`.
     """
     numbers = _frame_numbers(X, name, keeps_sparse) if is_frame(X) else X
     if sparse.issparse(numbers):

@@ -2,5 +2,6 @@
 
 from fleetmeans._common import released
 
-#: Old pickles name `KMeans` in this package, which was a module then.
+#: Old pickles name `KMeans` in this package, which was a module then. `released.find` returns the
+#: public object of a name.
 __getattr__ = released.find

@@ -43,7 +43,9 @@ from fleetmeans_kernels.runtime.jit import Array
 AUTO_RESTARTS = 10
 #: The properties that build the centers when they are read.
 _CENTERS = "cluster_centers_", "sparse_centers_"
-#: The parts that `FittedCenters` are stored as: their names in a pickle, and in a model file.
+#: The parts that `FittedCenters` are stored as: their names in a pickle, and in a model file. The
+#: last two are what `partial_fit` goes on from: float32 centers before their rounding, and sparse
+#: centers as float64 values with a factor for each center.
 _STORED_CENTERS = {
     "_centers": "centers",
     "_exact_centers": "exact_centers",
@@ -66,6 +68,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     algorithm: Algorithm = "auto"
     max_memory: int | None = None
 
+    #: The centers, with the layouts that predictions have made of them. Absent until there are any.
     _fitted: Annotated[FittedCenters, Fitted(parts=_STORED_CENTERS)]
     #: Whether the centers are of sparse rows. They are then stored sparse, whatever they are now.
     _sparse_input: Annotated[bool, Fitted(file="sparse_input", of_input=True)] = False
@@ -91,7 +94,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def cluster_centers_(self) -> Array:
         """The centers as a dense array. Predictions follow edits to it, in place too."""
         self._check_fitted()
-        return self._fitted.lend(self._team())  # centers of sparse rows stay sparse until then
+        # A view of the model's own array. Centers of sparse rows stay sparse until this call.
+        return self._fitted.lend(self._team())
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: Any) -> None:
@@ -99,6 +103,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             self._centers = inputs.checked_csr(centers)
             self._sparse_input = True
         else:
+            # `held` says that the user has this array too, so each use must look for edits.
             self._fitted = FittedCenters(unmasked_array(centers, "cluster_centers_"), held=True)
 
     @property
@@ -135,6 +140,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return display._get_fitted_attr_html(*args, **options)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the state with the centers as the parts in `_STORED_CENTERS`, and nothing lazy."""
         state = super().__getstate__()
         if inputs.is_dask(state.get("labels_")):  # their graph holds all the rows
             del state["labels_"]
@@ -143,7 +149,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if fitted := state.pop("_fitted", None):
             compressed = self._sparse_input and len(fitted.shape) == 2 and fitted.dtype.char in "fd"
             state["_centers"] = self.sparse_centers_ if compressed else fitted.matrix
-            exact = fitted.exact
+            exact = fitted.exact  # None unless `partial_fit` has left some, and no edit followed
             if isinstance(exact, RunningSums):
                 state["_running_sums"] = exact.as_dict()
             elif exact is not None:
@@ -151,6 +157,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Take over a pickled state, and put the parts in `_STORED_CENTERS` together again."""
         super().__setstate__(state)
         if "_centers" in vars(self):
             self._centers = self.__dict__.pop("_centers")
@@ -162,6 +169,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Return a copy that later changes do not reach, with only what predicting needs."""
         check_is_fitted(self)
         centers = self.sparse_centers_ if self._sparse_input else self._centers.copy()
+        # `_with` makes a shallow copy. `init` and the callbacks may be large, or fail to pickle.
         light = self._with(_fitted=FittedCenters(centers), init="random", callback=None)
         large = [name for name, field in fitted_fields(type(self)).items() if field.large]
         for name in vars(self):
@@ -170,6 +178,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return light
 
     def _adapt_parameters_for_sklearn(self, parameters: dict[str, Any]) -> None:
+        """In `parameters`, replace each value that scikit-learn lacks by the nearest it has."""
         if "algorithm" in parameters:
             parameters["algorithm"] = "elkan" if self.algorithm == "elkan" else "lloyd"
         is_named_start = isinstance(self.init, str) and self.init != "random"
@@ -177,6 +186,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         parameters["max_iter"] = max(self.max_iter, 1)
 
     def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        """Add dense centers to `state`, and the private attributes of their class `kind`."""
         centers = expand(self._centers, self._team())
         centers = np.ascontiguousarray(centers, np.promote_types(centers.dtype, np.float32))
         state.update(private_state(kind))
@@ -184,16 +194,23 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         state["_n_features_out"], state["n_features_in_"] = centers.shape
 
     def _adapt_from_sklearn(self, theirs: Any) -> None:
+        """Complete this model, which has just been copied from scikit-learn's model `theirs`."""
         if self.algorithm == "lloyd":  # their default; "auto" gives the same bits sooner
             self.algorithm = "auto"
 
     def _origin_for_copy(self) -> Array | None:
+        """Return what a copy in scikit-learn must subtract from its rows to keep enough digits.
+
+        That is the centers' median, or None for nothing. `blur` estimates the share of labels that
+        its rounding may change. Raises `ValueError` if that stays too large.
+        """
         centers = self._centers
         dtype = np.promote_types(centers.dtype, np.float32)
         blur = blur_of_centers(centers, dtype)
         return choose_origin(centers, blur, dtype, can_center=not self._sparse_input)
 
     def _subtract_origin(self, origin: Array) -> None:
+        """Turn this model into the one for rows from which `origin` is subtracted."""
         if np.ndim(self.init) == 2:
             self.init = np.asarray(as_dense(self.init)) - origin
         self._centers = self._centers - origin
@@ -212,10 +229,15 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return tags
 
     def _dataset(self, X: Any, sample_weight: Any, *, reset: bool, eager: bool = True) -> Dataset:
-        """Return X as a dataset. `reset` is as in `model_matrix`, `eager` as in `as_dataset`."""
+        """Return X as a dataset.
+
+        With `reset` the model notes the columns of X and whether it is sparse. Without it, the
+        columns must be the model's. Unless `eager`, dense values are checked only when needed.
+        """
         inputs.refuse_dask(type(self).__name__, X, sample_weight)
         matrix = inputs.model_matrix(self, X, reset)
         rules = self._rules
+        # `_rules` has this class's parameters, and `_plain` returns one after checking it.
         metric = self._plain("metric") if "metric" in rules else self.metric
         budget = self._plain("max_memory") if "max_memory" in rules else None
         weights = inputs.as_weights(sample_weight, matrix.shape[0])
@@ -289,7 +311,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             )
 
     def _keep_run(self, run: Run, idle_inertia: float) -> None:
-        """Make a run the fitted state. `idle_inertia` is that of zero rows, under the cosine."""
+        """Make a run the fitted state. `idle_inertia` is that of zero rows, under the cosine.
+
+        Like the run's own inertias, one for each cluster, it is in the engine's squared distances.
+        """
         self._keep(
             _fitted=FittedCenters(run.centers),
             labels_=run.labels,
@@ -299,7 +324,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         )
 
     def _label_all(self, data: Dataset) -> Array:
-        """Set `labels_` and `inertia_`, moving centers without rows. Return the cluster sizes."""
+        """Set `labels_` and `inertia_`, and return the clusters' sizes.
+
+        A center that gets no rows is first moved onto a far row, if there is one.
+        """
         labeling = without_empty_centers(data, label_rows(data, self._centers))
         assert labeling.labels is not None
         self._centers = labeling.centers
@@ -314,7 +342,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return lazily(self._for_predicting(), method, X, sample_weight)
 
     def _reported(self, inertia: Any) -> Any:
-        """Convert an inertia from the engine's squared distances to the metric's own units."""
+        """Convert an inertia from the engine's squared distances: under the cosine, halve it."""
         return METRICS[self.metric].reported(inertia)
 
     def _fit_weighted(self: Any, X: Any, sample_weight: Any) -> Any:
@@ -330,9 +358,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Fit to X and return the distances from its rows to the centers."""
         refuse_source(X)
         shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
-        if shape and not inputs.is_dask(
-            X
-        ):  # so that a result which cannot fit is refused before the fit
+        # A result that cannot fit in memory is refused before the fit.
+        if shape and not inputs.is_dask(X):
             dtypes = np.ravel(getattr(X, "dtypes", [getattr(X, "dtype", None)]))
             is_float32 = all(str(dtype).lower() == "float32" for dtype in dtypes)
             itemsize = 4 if is_float32 else 8
@@ -357,7 +384,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return labels
 
     def transform(self, X: Any) -> Array:
-        """Return the distance from each row to each center, of shape (n_samples, n_clusters)."""
+        """Return the distance from each row to each center, of shape (n_samples, n_clusters).
+
+        It is not squared. Under the cosine metric it is 1 - cosine.
+        """
         return self._transform(X)
 
     def nearest(self, X: Any, m: int = 1) -> tuple[Array, Array]:

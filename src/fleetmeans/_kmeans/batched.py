@@ -37,10 +37,10 @@ ROW_BYTES = 40
 class Results(NamedTuple):
     """The results of all problems, one after another along the first axis."""
 
-    centers: Array
-    labels: Array
-    inertias: Array
-    iterations: Array
+    centers: Array  # (problems, k, d)
+    labels: Array  # (problems, n)
+    inertias: Array  # (problems,), as `inertia_` would be
+    iterations: Array  # (problems,): how many the best run took
 
 
 def _as_problems(X: Any) -> Array:
@@ -73,10 +73,13 @@ def _for_each(value: Any, name: str, shape: tuple[int, ...], count: int) -> Arra
 def _most_at_once(problems: Array, k: int, init: Any) -> int:
     """Return how many problems to fit at once, before memory runs out or they wait for the GIL."""
     count, n, d = problems.shape
+    # A copy of each running problem, with its `ROW_BYTES`, may take half of the budget in all.
     by_memory = default_budget(problems.nbytes) // (2 * (problems[0].nbytes + ROW_BYTES * n))
+    # Estimated nanoseconds in kernels: a usual fit's passes, each over all pairs and all rows.
     kernel_time = tuning.FIT_PASSES * (tuning.FLAT_PAIR(n * k, d) + tuning.FLAT_ROW(n, d))
     if isinstance(init, str) and init == "optimal":
         kernel_time += tuning.OPTIMAL_LAYER(n * k)
+    # While one fit is in kernels, others can each spend their `FIT_PYTHON` nanoseconds in Python.
     by_gil = 1 + int(kernel_time / tuning.FIT_PYTHON)
     return max(min(count, by_memory, by_gil), 1)
 
@@ -85,6 +88,7 @@ def _budget_of_one(problems: Array, at_once: int) -> int:
     """Return the bytes for one problem's packed rows and bounds, while `at_once` are fitted."""
     copied = 0 if problems[0].flags.c_contiguous else problems[0].nbytes
     share = max(default_budget(problems.nbytes) // at_once - copied, 0)
+    # Together they take no more than the default budget of one small fit.
     return min(share, tuning.LEAST_BUDGET // at_once)
 
 
@@ -97,7 +101,8 @@ def fit_problems(
 ) -> Results:
     """Fit each matrix in X by the engine's function `fit_one`, with the parameters of `model`.
 
-    An error names its problem by the `title` and a number.
+    `fit_one` is given a problem's rows, the settings and what prints its progress, and returns its
+    best run. An error names its problem by the `title` and a number.
     """
     model = model._draft()
     problems = _as_problems(X)
@@ -126,6 +131,7 @@ def fit_problems(
     sizes = []
 
     def fit(index: int) -> None:
+        """Fit one problem, write its entries of `results`, and append its clusters' `sizes`."""
         try:
             own_weights = None if weights is None else as_weights(weights[index], n)
             matrix = as_matrix(problems[index])
@@ -136,6 +142,7 @@ def fit_problems(
             run = fit_one(data, own_settings, Monitor(model))
         except ValueError as error:
             raise ValueError(f"{title} {index}: {error}") from None
+        # Zero rows are in no cluster under the cosine metric, for which `reported` halves the sum.
         inertia = float(run.inertias.sum()) + data.idle_inertia
         results.centers[index] = run.centers
         results.labels[index] = run.labels
@@ -144,6 +151,7 @@ def fit_problems(
         sizes.append(run.sizes)
 
     each_on_a_thread(fit, range(count), at_once)
+    # One warning at most, for the problem with the fewest clusters that have rows.
     model._warn_of_missing_clusters(min(sizes, key=np.count_nonzero))
     return results
 

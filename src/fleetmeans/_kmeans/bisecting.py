@@ -23,10 +23,14 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 def _sklearn_tree(tree: Tree, leaves: Array, node_class: Any) -> Any:
-    """Return the root of a tree that is made of scikit-learn's linked nodes."""
+    """Return the root of a tree that is made of scikit-learn's linked nodes.
+
+    Nodes 0 to k - 1 have the centers `leaves`. Row i of `tree.centers` and of `tree.children` is
+    for the inner node k + i, and node k is the root.
+    """
     k = len(leaves)
     centers = np.vstack([leaves, as_dense(tree.centers)]).astype(leaves.dtype)
-    nodes = [node_class(center, None, 0) for center in centers]
+    nodes = [node_class(center, None, 0) for center in centers]  # without rows or a score
     for label, node in enumerate(nodes[:k]):
         node.label = label
     for node, (left, right) in zip(nodes[k:], tree.children, strict=True):
@@ -54,7 +58,8 @@ class BisectingKMeans(BaseKMeans):
     max_iter : int, default=300
         For each split.
     tol : float, default=1e-4
-        The summed squared shift at which a split stops. It is not scaled by the variance.
+        The summed squared shift at which a split stops. It is not scaled by the variance, except
+        that it is lowered for rows of very little spread.
     bisecting_strategy : "biggest_inertia" or "largest_cluster", default="biggest_inertia"
         Which cluster is split next.
     callback : callable, optional
@@ -69,11 +74,13 @@ class BisectingKMeans(BaseKMeans):
         As in `KMeans`, for one split after another; "split" says which.
     """
 
-    #: The fields of a `Tree`: the inner nodes.
+    #: The fields of a `Tree`: the "children" and the "centers" of the k - 1 inner nodes, which are
+    #: numbered from k on. The leaves are the model's centers.
     _tree: Annotated[dict[str, Any], Fitted(file="tree")]
     #: A hash of each leaf of that tree, by which edited or reordered centers are noticed.
     _leaf_hashes: Annotated[Array, Fitted(pickled=False)]
 
+    #: What a fit by scikit-learn leaves on its model, and must go when that is given our results.
     _stale_in_sklearn = "_X_mean", "_random_state"
 
     def __init__(
@@ -118,6 +125,7 @@ class BisectingKMeans(BaseKMeans):
         by_size = self.bisecting_strategy == "largest_cluster"
         with Monitor(self) as monitor:
             growth = grow(data, self._settings(1), by_size, monitor)
+        # `growth.splits` has each split's iterations, and `growth.leaves` the k final centers.
         rows = [
             (*iteration, split)
             for split, history in enumerate(growth.splits)
@@ -153,6 +161,7 @@ class BisectingKMeans(BaseKMeans):
         return tree._replace(children=new_numbers[tree.children])
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the state with the tree for the centers' present order, or none after an edit."""
         state = super().__getstate__()
         state.pop("_tree", None)
         if tree := self._current_tree():
@@ -168,12 +177,14 @@ class BisectingKMeans(BaseKMeans):
                 del self._tree
 
     def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        """Add what their class `kind` needs to `state`, with our tree if that still fits."""
         super()._adapt_state_for_sklearn(state, kind)
         if tree := self._current_tree():
-            node_class = type(state["_bisecting_tree"])
+            node_class = type(state["_bisecting_tree"])  # a placeholder from a tiny fit of theirs
             state["_bisecting_tree"] = _sklearn_tree(tree, as_dense(self._centers), node_class)
 
     def _subtract_origin(self, origin: Array) -> None:
+        """Turn this model, tree and all, into the one for rows less `origin`."""
         tree = self._current_tree()
         super()._subtract_origin(origin)
         if tree:
@@ -181,7 +192,7 @@ class BisectingKMeans(BaseKMeans):
             self._leaf_hashes = row_hashes(self._centers)
 
     def predict(self, X: Any) -> Array:
-        """Return the leaf that each row reaches in the tree of splits."""
+        """Return the leaf that each row reaches in the tree; after an edit, its nearest center."""
         if is_dask(X) or is_source(X):  # each block comes back here
             return super().predict(X)
         tree = self._current_tree()

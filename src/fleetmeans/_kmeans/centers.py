@@ -24,7 +24,10 @@ def _as_matrix(source: Any) -> Matrix:
 
 
 def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
-    """Make centers sparse again, with any edits, once the user's last view of them is freed."""
+    """Make centers sparse again, with any edits, once the user's last view of them is freed.
+
+    They stay dense if more than `SPARSE_SHARE` of their values are not zero.
+    """
     centers = owner()
     if centers is None:
         return
@@ -46,6 +49,8 @@ def _take_back(owner: "weakref.ref[FittedCenters]", team: Team) -> None:
 class FittedCenters:
     """A model's centers, with the layouts that predictions have made of them.
 
+    A *layout* is a `ReadyCenters`: the centers, checked and arranged for one kind of rows.
+
     The layouts are kept for as long as the matrix stays as it is. `cluster_centers_` *lends* the
     user a view of the array. While the user has that, or has set the array itself, each use
     compares a fingerprint of it to notice edits. A large array that was made of sparse centers is
@@ -54,6 +59,7 @@ class FittedCenters:
 
     def __init__(self, source: "Matrix | RunningSums", held: bool = False) -> None:
         """If the array is `held`, it is the user's own, and may change at any time."""
+        #: The centers: an array, CSR, or a sparse stream's values with a factor for each center.
         self.source: Any = source
         self.shape = source.shape
         self.dtype = source.dtype
@@ -74,6 +80,7 @@ class FittedCenters:
         self.steppers: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Have copies and pickles keep only the centers, and `unrounded` if it still holds."""
         return FittedCenters, (self.matrix,), {"unrounded": self.exact}
 
     @property
@@ -155,7 +162,10 @@ class FittedCenters:
         return self.matrix if exact is None else exact
 
     def take_stepper(self) -> Any:
-        """Return the buffers of the last `partial_fit`, or None. Only one caller gets them."""
+        """Return the buffers of the last `partial_fit`, to one caller only.
+
+        Returns None if there are none, or if a user may have edited the centers since.
+        """
         try:
             stepper = self.steppers.pop()
         except IndexError:
@@ -168,7 +178,10 @@ class FittedCenters:
         return self.ready(data).centers
 
     def label(self, data: Dataset, with_distances: bool = False) -> tuple[Array, Array]:
-        """Return the rows' labels and squared distances. These are empty unless asked for."""
+        """Return the rows' labels, and their squared distances to the centers of those labels.
+
+        Without `with_distances` the second array may be empty.
+        """
         if found := self.ready(data).label(data, with_distances):
             return found
         # The kept layout does not suit these rows, so one is made for them alone.
@@ -178,11 +191,15 @@ class FittedCenters:
         return labels, squares
 
     def nearest(self, data: Dataset, m: int) -> tuple[Array, Array]:
-        """Return the rows' m nearest centers, and their squared distances."""
+        """Return the (n, m) indices of the rows' nearest centers, and their squared distances."""
         if m == 1:
             labels, squares = self.label(data, with_distances=True)
             return labels[:, None], squares[:, None]
+        # A sparse layout in float16 serves only labeling. Dense rows ignore the flag, so True lets
+        # them share the layout of `label`.
         ready = self.ready(data, float16=not data.space.labels_by_float16)
+        # It suits unless the rows' values are too large for its scale. `ready.like` is the centers
+        # as a dataset, and gives the origin about which they are packed.
         if ready.suits(data):
             return data.space.nearest(ready.centers, m, ready.like)
         return data.space.nearest(data.space.place(self.matrix), m)

@@ -23,6 +23,7 @@ def _as_linear(model: BaseKMeans) -> SGDClassifier:
     is_binary = len(centers) <= 2
     # Subtracting one vector from every direction changes no label, and leaves more digits.
     origin = directions[0].copy() if is_binary else np.median(directions, axis=0)
+    # Raises if products in this type have too few digits to rank the centers.
     check_directions(directions, origin, centers.dtype)
     directions -= origin
     theirs = SGDClassifier()
@@ -37,7 +38,11 @@ def _as_linear(model: BaseKMeans) -> SGDClassifier:
 
 
 def convert_kmeans(model: BaseKMeans, kind: Any) -> Any:
-    """Return `convert_model(model, kind)` or, under the cosine metric, a linear classifier."""
+    """Return an independent copy of a model in scikit-learn that gives the same labels.
+
+    It is of their class `kind`, at the end of a `Pipeline` that centers the rows if it needs that
+    to keep enough digits. Under the cosine metric it is a linear classifier.
+    """
     counterpart_of(model)  # which refuses what no copy can follow
     if model.metric == "cosine":
         return _as_linear(copy.deepcopy(model))

@@ -35,6 +35,7 @@ class FlatKMeans(BaseKMeans):
             raise ValueError(
                 f"n_clusters is {model.n_clusters}, but there are {matrix.shape[0]} centers."
             )
+        # This sets `n_features_in_` and, for a data frame, `feature_names_in_`.
         validate_data(model, batch_as_table(centers), skip_check_array=True)
         model._sparse_input = sparse.issparse(matrix)
         model._centers = checked_csr(matrix) if model._sparse_input else np.array(matrix, order="C")
@@ -44,6 +45,7 @@ class FlatKMeans(BaseKMeans):
     def _from_model(cls, old: BaseKMeans, parameters: dict[str, Any]) -> Self:
         """Return a model with the centers, the metric and the column names of the model `old`."""
         check_is_fitted(old)
+        # A model of sparse rows may hold dense centers for now, but the new one is to be sparse.
         centers = old.sparse_centers_ if old._sparse_input else old._centers
         model = cls.from_centers(centers, **{"metric": old.metric, **parameters})
         if hasattr(old, "feature_names_in_"):
@@ -53,7 +55,8 @@ class FlatKMeans(BaseKMeans):
     def to_sklearn(self) -> Any:
         """Return a fitted `sklearn.cluster.KMeans` with these centers.
 
-        Where that would give other labels, it is replaced or refused as in `fleetmeans.to_sklearn`.
+        Where that would give other labels, the result is a `Pipeline` that centers the rows first
+        or, under the cosine metric, a linear classifier. If neither helps, it raises `ValueError`.
         """
         from fleetmeans._kmeans.conversion import convert_kmeans  # slow to import
 

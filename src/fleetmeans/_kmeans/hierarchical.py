@@ -58,7 +58,9 @@ class HierarchicalKMeans(FlatKMeans):
     (500, 8)
     """
 
+    #: No parameter here, but the base class reads it.
     n_init = 1
+    #: The class that `to_sklearn` turns this one into.
     _counterpart = sklearn.cluster.KMeans
 
     def __init__(
@@ -100,7 +102,9 @@ class HierarchicalKMeans(FlatKMeans):
         """Cluster the rows of a dense or sparse matrix. A weight of zero leaves a row out."""
         data = self._training_data(X, sample_weight)
         settings = self._settings(1)
-        if isinstance(self.init, str):  # the rounds need the nested fits' groups and labels too
+        # `_settings` has made "hierarchical" a function that gives only centers. The rounds need
+        # the nested fits' groups and labels too, so the engine gets the name and runs those itself.
+        if isinstance(self.init, str):
             settings = settings._replace(init=self.init)
         with Monitor(self) as monitor:
             run = fit_hierarchical(data, settings, monitor)
@@ -109,6 +113,7 @@ class HierarchicalKMeans(FlatKMeans):
             n_iter_=len(run.history),
             history_=self._history(Iteration._fields, run.history),
         )
+        # `_label_all` sets the exact `labels_` and `inertia_`. `run.sizes` are of the training.
         sizes = self._label_all(data) if self.compute_labels else run.sizes
         self._warn_of_missing_clusters(sizes)
         return self

@@ -162,6 +162,7 @@ class KMeans(FlatKMeans):
         settings = self._settings()
         with Monitor(self) as monitor:
             best = fit_kmeans(data, settings, monitor, self.refine)
+        # This sets the fitted attributes. `idle_inertia` is that of zero rows, under the cosine.
         self._keep_run(best, data.idle_inertia)
         return best.sizes
 
@@ -178,7 +179,7 @@ class KMeans(FlatKMeans):
         from fleetmeans._kmeans.blocks import dask  # the "dask" extra
 
         settings = self._settings()
-        X = dask.row_blocks(X)
+        X = dask.row_blocks(X)  # each block has whole rows, and a known size
         with Monitor(self) as monitor:
             best, idle_inertia = dask.fit(self, X, sample_weight, settings, monitor)
         self._keep_run(best, idle_inertia)

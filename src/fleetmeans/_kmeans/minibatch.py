@@ -76,13 +76,14 @@ class MiniBatchKMeans(FlatKMeans):
     """
 
     n_steps_: Annotated[int, Fitted(file="n_steps")]
-    #: The fields of a `Tally`: the weight that each center has been given so far.
+    #: The fields of a `Tally`: the weight that each center has been given ("counts"), what each
+    #: weighs against new rows ("masses"), and the rows since the last review ("unreviewed").
     _tally: Annotated[dict[str, Any], Fitted(file="tally")]
     #: The generator that `partial_fit` goes on drawing from.
     _random_state: Annotated[np.random.RandomState, Fitted(file="random_state", sklearn=True)]
 
     #: Whether `partial_fit` may merge centers, and give rows to light centers that are not their
-    #: nearest. Under the patch it may not, as in scikit-learn.
+    #: nearest. In a copy of scikit-learn's model, as under `patch_sklearn`, it may not.
     _balances_streams = True
 
     def __init__(
@@ -125,6 +126,7 @@ class MiniBatchKMeans(FlatKMeans):
     _rules = rules_of(__init__, init=one_of("k-means++", "k-means||", "random") | CALLABLE | ARRAY)
 
     def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        """Add what their class `kind` needs to `state`, with the tally for its `partial_fit`."""
         super()._adapt_state_for_sklearn(state, kind)
         if kind is not self._counterpart:  # the method `to_sklearn` makes a KMeans
             state.pop("n_steps_", None)
@@ -136,6 +138,7 @@ class MiniBatchKMeans(FlatKMeans):
         state["_batch_size"] = self.batch_size
 
     def _adapt_from_sklearn(self, theirs: Any) -> None:
+        """Complete this copy of scikit-learn's model `theirs`, so that its stream can go on."""
         super()._adapt_from_sklearn(theirs)
         self._balances_streams = False
         if hasattr(theirs, "_counts"):
@@ -144,7 +147,7 @@ class MiniBatchKMeans(FlatKMeans):
             self.n_steps_ = getattr(theirs, "n_steps_", 0)
 
     def _init_size(self, n: int) -> int:
-        """Return how many rows to seed from, when X has n."""
+        """Return how many rows to seed from, when X has n. The result may be more than n."""
         size = self.init_size or INIT_FACTOR * min(self.batch_size, n)
         if self.init_size and size < self.n_clusters:
             warn(
@@ -167,6 +170,7 @@ class MiniBatchKMeans(FlatKMeans):
             measures_shift=self.tol > 0 or self.callback is not None,
         )
         with Monitor(self) as monitor:
+            # `inertia` is that of all rows, as estimated from the batches.
             centers, tally, steps, inertia = fit_minibatch(data, settings, batches, monitor)
         self._keep(
             _fitted=FittedCenters(centers),
@@ -178,6 +182,7 @@ class MiniBatchKMeans(FlatKMeans):
             inertia_=self._reported(float(inertia)),
         )
         if self.compute_labels:
+            # `_label_all` sets `labels_` and the exact `inertia_`, and returns the clusters' sizes.
             self._warn_of_missing_clusters(self._label_all(data))
         return self
 
@@ -206,15 +211,18 @@ class MiniBatchKMeans(FlatKMeans):
             self._tally = Tally.empty(k)._asdict()
             self.n_steps_ = 0
         self.n_steps_ += 1
-        if not data.members:  # zero rows, under the cosine metric
+        if not data.members:  # every row with weight is all zero, under the cosine metric
             if self.compute_labels:
                 self.labels_ = np.zeros(data.n, np.int32)
                 self.inertia_ = self._reported(data.idle_inertia)
             return self
         ratio = self.reassignment_ratio
+        # `Draws` copies the generator before it draws, so a failed step leaves the model's alone.
         rules = Rules(ratio, self._balances_streams and ratio > 0, Draws(self._random_state))
+        # The centers before any rounding, the tally, and the last step's buffers or None.
         before = Stream(old.for_step(), Tally(**self._tally), old.take_stepper())
         dtype = np.promote_types(old.dtype, data.dtype)
+        # `after` has those three for the next call. `labeling` is None without `compute_labels`.
         after, centers, labeling = partial_step(data, before, rules, dtype, self.compute_labels)
         self._fitted = FittedCenters(centers)
         self._fitted.unrounded = after.start

@@ -35,6 +35,7 @@ class Predictor:
         self(row)
 
     def __getstate__(self) -> tuple["BaseKMeans", bool]:
+        """Return the arguments of `__init__`, which lays the centers out again on unpickling."""
         return self._for_frames(), self._sparse_input
 
     def __setstate__(self, state: tuple["BaseKMeans", bool]) -> None:
@@ -51,9 +52,12 @@ class Predictor:
         return self._for_frames() if hasattr(X, "columns") else self._model
 
     def __call__(self, X: Any) -> Array:
-        """Return the index of each row's nearest center."""
+        """Return each row's label: its nearest center, or its leaf in a bisecting model's tree."""
         return self._model_for(X).predict(X)
 
     def nearest(self, X: Any, m: int) -> tuple[Array, Array]:
-        """Return each row's `m` nearest centers and its distances to them, as the model does."""
+        """Return the (n, m) indices of each row's nearest centers and its distances to them.
+
+        The nearest comes first. Distances are not squared, and are 1 - cosine under that metric.
+        """
         return self._model_for(X).nearest(X, m)

@@ -22,7 +22,7 @@ from fleetmeans.engine.runtime.tasks import each_on_a_thread
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A task of `transform` takes `tuning.SLAB_VALUES` over this many values.
+#: A task of `transform` encodes at most `tuning.SLAB_VALUES` divided by this many values of X.
 SLAB_DIVISOR = 4
 #: `transform` takes as many threads as a kernel would for its work divided by this.
 WORK_DIVISOR = 20
@@ -126,6 +126,8 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         problems = self._subspaces(X, self.n_subspaces, reset=True)
         weights = as_weights(sample_weight, problems.shape[1])
         model = KMeans(n_init=1, **options)
+        # One fit for each subspace, by `fit_codebook`, which starts on samples and overshoots.
+        # `model` only carries the parameters, and "Subspace" is for error messages.
         results = fit_problems(model, problems, weights, fit_codebook, "Subspace")
         self._keep(
             codebooks_=results.centers,
@@ -144,12 +146,14 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         slab_rows = max(tuning.SLAB_VALUES // (SLAB_DIVISOR * width), 1)
 
         def encode(task: tuple[int, int]) -> None:
+            """Write the `codes` of one subspace for one slab of rows, on one thread."""
             first, part = task
             rows = slice(first, first + slab_rows)
             data = as_dataset(problems[part, rows], None, 1)
             codes[rows, part] = data.space.nearest_centers(data.space.place(self.codebooks_[part]))
 
         tasks = list(itertools.product(range(0, n, slab_rows), range(parts)))
+        # `FLAT_PAIR` estimates the nanoseconds to score one subspace's rows against its centers.
         threads = team.threads_for(tuning.FLAT_PAIR(n * k, width) / WORK_DIVISOR)
         each_on_a_thread(encode, tasks, threads)
         return codes

@@ -1,4 +1,9 @@
-"""The blur of K-Means centers, as `_common/rounding.py` defines it."""
+"""Whether scikit-learn's arithmetic has the digits to tell a model's centers apart.
+
+A center's *gap* is here its squared distance from the nearest other center. Its *blur* is the
+rounding error of a squared distance to it over that gap, which is about the share of its rows that
+may get another label. Beyond `MOST_BLUR`, a model is not converted.
+"""
 
 from typing import Any
 
@@ -18,7 +23,7 @@ LEAST_GAP = 1e-300
 
 
 def _sample_with_gaps(centers: Matrix) -> tuple[Matrix, Any]:
-    """Return some distinct centers in float64, and each one's squared gap to the nearest."""
+    """Return some distinct centers in float64, and each one's gap: infinity if all are equal."""
     centers = centers[without_spare_copies(centers, 1)].astype(np.float64)
     sample = centers[:: 1 + centers.shape[0] // SAMPLED_CENTERS]
     if centers.shape[0] == 1:
@@ -34,6 +39,7 @@ def check_directions(directions: Array, origin: Array, dtype: Any) -> None:
     """Refuse unit centers if products with `directions - origin` in `dtype` cannot rank them."""
     dtype = np.promote_types(dtype, np.float32)
     sample, gaps = _sample_with_gaps(directions)
+    # The rounding of a unit row's product with each, plus that of the directions in float64.
     errors = np.finfo(dtype).eps * np.sqrt(row_squares(sample - origin)) + np.finfo(float).eps
     if np.max(errors / gaps) > MOST_BLUR:
         raise too_few_digits(dtype)
@@ -48,6 +54,7 @@ def blur_of_centers(centers: Matrix, dtype: Any) -> Blur:
         squares = row_squares(sample if origin is None else as_dense(sample) - origin)
         if 4 * squares.max() > float(limits.max):  # |x - c|^2 may be 4 |c|^2, and overflow
             return np.inf
+        # One rounding of |c|^2 is off by up to eps / 2 of it, or by an underflow.
         errors = float(limits.eps) / 2 * squares + float(limits.smallest_subnormal)
         return float(np.max(errors / gaps))
 

@@ -1,6 +1,9 @@
 """Checking that the entries in the state of a model file are well formed, and agree.
 
-k is the number of centers, and d that of features.
+A *state* maps the file's names for the fitted attributes to their values. k is the number of
+centers, and d that of features. The `..._shape` functions all take the model's `parameters`, so
+that they are called alike. Of NumPy's `dtype.kind`, "b" is bool, "iuf" are real numbers, "O" is
+objects and "U" text.
 """
 
 from collections.abc import Callable
@@ -34,7 +37,11 @@ def _are_centers(matrix: Any) -> bool:
 
 
 def _are_sums(sums: dict[str, Any], centers: Any) -> bool:
-    """Tell whether the stored values and the factors of a sparse stream give its centers."""
+    """Tell whether the stored values and the factors of a sparse stream give its centers.
+
+    Center j is row j of "values" times its factor, which is within a factor of `MOST_GROWTH` of
+    one. "largest" is the largest magnitude in the stream's rows.
+    """
     values = sums["values"]
     factors = sums["factors"]
     if not (sparse.issparse(values) and _are_centers(values) and _is_array(factors, "f")):
@@ -45,12 +52,16 @@ def _are_sums(sums: dict[str, Any], centers: Any) -> bool:
         return False
     if not ((factors >= 1 / MOST_GROWTH) & (factors <= MOST_GROWTH)).all():
         return False
+    # The differences may be two roundings of a mean, each of the relative size `MEAN_ROUNDING`.
     gaps = scale_rows(values, factors).astype(centers.dtype) - centers
     return bool(abs(gaps).max() <= 2 * MEAN_ROUNDING * abs(centers).max())
 
 
 def _is_tally(tally: dict[str, Any], allowed_ks: set[int]) -> bool:
-    """Tell whether a dict has the fields of a `Tally` for one of these numbers of centers."""
+    """Tell whether a dict has the fields of a `Tally` for one of these numbers of centers.
+
+    Those are two weights for each mini-batch center, and the rows since the last review.
+    """
     counts, masses, unreviewed = Tally(**tally)
     are_weights = all(
         _is_array(some, "f") and np.isfinite(some).all() and (some >= 0).all()
@@ -65,7 +76,10 @@ def _is_tally(tally: dict[str, Any], allowed_ks: set[int]) -> bool:
 
 
 def _is_tree(tree: dict[str, Any], allowed_ks: set[int], d: int) -> bool:
-    """Tell whether a dict has the fields of a `Tree` with one of these numbers of leaves."""
+    """Tell whether a dict has the fields of a `Tree` with one of these numbers of leaves.
+
+    Nodes 0 to k - 1 are the leaves. Row i of `children` and of `centers` is for the node k + i.
+    """
     children, centers = Tree(**tree)
     if not (_is_array(children, "i", 2) and _are_centers(centers)):
         return False
@@ -102,7 +116,10 @@ def centers_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[in
 
 
 def medoids_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int, int]:
-    """Return k and d for the state of a model with medoids, or refuse it."""
+    """Return k and d for the state of a model with medoids, or refuse it.
+
+    "medoids" has the numbers of the fit's rows that are the centers.
+    """
     if parameters["metric"] == "precomputed":  # X had a column for each row
         k = len(state["medoids"])
         d = state["n_features"]
@@ -116,7 +133,11 @@ def medoids_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[in
 
 
 def modes_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int, int]:
-    """Return k and d for the state of a model with modes and means, or refuse it."""
+    """Return k and d for the state of a model with modes and means, or refuse it.
+
+    A center has "modes" in the columns that "categorical" lists, and "means" in all others. "gamma"
+    is the cost of a differing category.
+    """
     modes = state["modes"]
     means = state["means"]
     categorical = state["categorical"]
@@ -135,6 +156,7 @@ def modes_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[int,
     ):
         raise ValueError("its categorical columns are not those of its modes")
     if "kinds" in state:
+        # "kinds" says in words what each categorical column held, such as "numbers and text".
         check_kinds("the modes", categorical.tolist(), modes.T.tolist(), state["kinds"])
     return len(modes), d
 
@@ -146,6 +168,7 @@ def codebooks_shape(state: dict[str, Any], parameters: dict[str, Any]) -> tuple[
         _is_array(books, "f", 3) and books.size and _are_centers(books.reshape(len(books), -1))
     ):
         raise ValueError("its codebooks are no array of finite numbers")
+    # The axes are the subspaces, the k centers, and the features of one subspace.
     return books.shape[1], books.shape[0] * books.shape[2]
 
 
@@ -157,6 +180,7 @@ def check_state(state: dict[str, Any], k: int, d: int, n_clusters: int) -> None:
     """Refuse an entry outside `_SHAPING` that is malformed, or that disagrees with k and d."""
     allowed_ks = {k, n_clusters}  # they differ if the user has replaced the centers
     checks: dict[str, Callable[[Any], object]] = {
+        # A stream's float64 centers, of which "centers" are the float32 rounding.
         "exact_centers": lambda exact: (
             _are_centers(exact)
             and exact.shape == (k, d)

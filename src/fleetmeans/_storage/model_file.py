@@ -26,10 +26,11 @@ from fleetmeans._families.records import objects_of
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
 
+#: NumPy's bit generators, which are the only classes that a file's random state may name.
 _GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
-#: The words in the state of the Mersenne Twister.
+#: The integers in the state of the Mersenne Twister.
 _TWISTER_WORDS = 624
-#: The words in the buffer of Philox.
+#: The integers in the buffer of Philox.
 _PHILOX_WORDS = 4
 
 
@@ -72,7 +73,10 @@ def _decode_category(value: Any) -> Any:
 
 
 def _has_parts(value: Any) -> bool:
-    """Tell whether a value is two sequences, which may be the means and the modes of a start."""
+    """Tell whether a value is two sequences, which cannot always be made one array.
+
+    An `init` of `KPrototypes` may be such a pair: the centers' numbers, and their categories.
+    """
     is_two = isinstance(value, list | tuple) and len(value) == 2
     return is_two and all(np.ndim(part) for part in value)
 
@@ -80,7 +84,7 @@ def _has_parts(value: Any) -> bool:
 def _as_array(value: Any) -> Array:
     """Return an array that keeps each value's type, where NumPy would make all text or floats."""
     if is_frame(value):
-        return objects_of(value)
+        return objects_of(value)  # with None for a missing value
     if np.ma.is_masked(value):
         return np.array(value.tolist(), object)
     if not isinstance(value, list | tuple):
@@ -91,7 +95,11 @@ def _as_array(value: Any) -> Array:
 
 
 def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
-    """Return a value as JSON. Its arrays go into `arrays`, by names that begin with `key`."""
+    """Return a value as JSON. Its arrays go into `arrays`, by names that begin with `key`.
+
+    None, a number or a string stays as it is. All else becomes a dict whose one key names its kind.
+    An array of any objects is written out, as "strings" if it has one axis and else as "table".
+    """
 
     def fields(parts: dict[Any, Any]) -> dict[str, Any]:
         return {str(name): encode(part, f"{key}.{name}", arrays) for name, part in parts.items()}

@@ -40,6 +40,7 @@ Loaded = TypeVar("Loaded", bound=Storable)
 
 _ESTIMATORS = {kind.__name__: kind for kind in get_args(Storable)}
 #: For each family of estimators, what checks the centers in a file's state and returns k and d.
+#: A file's *state* is the model's fitted attributes, under the names that they have in a file.
 _SHAPES = {
     BaseKMeans: checks.centers_shape,
     KMedoids: checks.medoids_shape,
@@ -58,8 +59,8 @@ def _check(kind: type, state: dict[str, Any], parameters: dict[str, Any]) -> Non
 def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) -> None:
     """Write a fitted estimator to a regular file, whole or not at all.
 
-    Functions cannot be stored: a `callback` is left out, and a callable `init` with a warning. So
-    are the lazy `labels_` of a fit on Dask.
+    Functions cannot be stored: a `callback` is left out, and a callable `init` with a warning. The
+    lazy `labels_` of a fit on Dask are left out too.
 
     Parameters
     ----------
@@ -85,9 +86,11 @@ def save(model: Storable, path: str | os.PathLike[str], *, labels: bool = True) 
     arrays = dict[str, Array]()
     if not checked("save", "labels", labels):
         stored.pop("labels_", None)
+    # `_rules` has a rule for each parameter, and `checked` returns a value that passes as plain.
     values = {key: checked(name, key, stored[key], model._rules) for key in model._rules}
     parameters = {key: value for key, value in values.items() if not callable(value)}
     entries = file_entries(kind)
+    # `entries` maps each name in a file to its attribute. `plain` makes NumPy's scalars Python's.
     state = {
         key: plain(stored[attribute]) for key, attribute in entries.items() if attribute in stored
     }
@@ -109,6 +112,7 @@ def _build(header: dict[str, Any], arrays: dict[str, Array]) -> Any:
     """Return the estimator that a file's header and arrays describe, after checking them."""
     kind = _ESTIMATORS[header["estimator"]]
     model = kind(**model_file.decode(header["parameters"], arrays))
+    # `_plain` refuses a parameter that breaks its rule.
     parameters = {name: model._plain(name) for name in model._rules}
     state = model_file.decode(header["state"], arrays)
     _check(kind, state, parameters)

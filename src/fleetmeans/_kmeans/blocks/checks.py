@@ -19,7 +19,11 @@ def check_options(model: Any, source: str) -> None:
 
 
 def check_blocks(summary: Summary, k: int) -> None:
-    """Refuse blocks that cannot be split into k clusters together."""
+    """Refuse blocks that cannot be split into k clusters together.
+
+    `summary` is of them all: `heaviest` is at least the largest weight, `members` counts the rows
+    of positive weight, and `largest` is the largest magnitude.
+    """
     check_heaviest(summary.heaviest)
     if summary.members < k:
         raise ValueError(

@@ -58,7 +58,10 @@ def _fingerprint(matrix: Matrix) -> tuple[Any, ...]:
 
 
 class _Blocks:
-    """The engine's `Block` for each chunk. A block has its rows only while a method of it runs."""
+    """The engine's `Block` for each chunk, which labels and sums its rows, and keeps their labels.
+
+    A block has its rows only while a method of it runs.
+    """
 
     def __init__(self, model: Any, source: Any, sample_weight: Any) -> None:
         self._model = model
@@ -83,6 +86,7 @@ class _Blocks:
             weights = weights[first : first + n]
             if len(weights) < n:
                 raise ValueError(f"X has more rows than the {len(self._weights)} of sample_weight.")
+        # One chunk's weights may all be zero. It gets no budget, since nothing packed is kept.
         weights = as_weights(weights, n, whole=False)
         return as_dataset(matrix, weights, model.n_threads, model.metric, budget=0, origin=origin)
 
@@ -94,6 +98,7 @@ class _Blocks:
         for matrix, origin in matrices(self._model, self._source, reset=is_first):
             data = self._dataset(matrix, n, origin)
             if is_first:
+                # "lloyd" scans without bounds, which would not outlast this read.
                 self.blocks.append(Block(data, index, "lloyd"))
                 self._fingerprints.append(_fingerprint(matrix))
                 self.dtypes.add(data.dtype)
@@ -125,6 +130,7 @@ def fit(
     refuse_dask("A source of chunks", sample_weight)
     check_options(model, "a source of chunks")
     blocks = _Blocks(model, source, sample_weight)
+    # The first read, for the rows' count, mean, spread and range. `whole` is what the driver needs.
     summary = blocks.merged(merge_summaries, "summary")
     check_blocks(summary, settings.k)
     dtype = np.result_type(*blocks.dtypes)
@@ -133,6 +139,7 @@ def fit(
     best = fit_blocks(blocks, whole, settings, observer)
     # If an earlier restart was the best, the blocks have other labels by now.
     if not all(block.has_labels(best.centers) for block in blocks.blocks):
+        # "finish" labels each block's rows by these centers. Its summed results are not needed.
         blocks.merged(add, "finish", best.centers)
     labels = np.concatenate([block.labels for block in blocks.blocks])
     return best._replace(labels=labels), whole.idle_inertia

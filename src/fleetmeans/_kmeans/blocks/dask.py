@@ -63,7 +63,8 @@ def _call(
 ) -> Any:
     """On a worker, return `method(*args)` of the block with this `index`.
 
-    The block is made of `rows` and `weights` unless it was kept, and is kept if there is room.
+    The `Block`, which labels and sums its rows, is made of `rows` and `weights` unless it was kept.
+    It is kept if there is room.
     """
     # Taken out while in use, so that a repeat of this task never shares it.
     block, size = _MEMORY.pop((job.token, index), (None, 0))
@@ -71,6 +72,7 @@ def _call(
         matrix = as_matrix(rows)
         weights = as_weights(weights, matrix.shape[0], whole=False)
         data = as_dataset(matrix, weights, job.n_threads, job.metric, budget=0)
+        # For packed rows and bounds: by default, half of the rows' own bytes.
         budget = data.layout.nbytes // 2 if job.row_budget is None else int(job.row_budget * data.n)
         size = data.layout.nbytes + budget + ROW_BYTES * data.n
         if _has_room(size):
@@ -211,11 +213,15 @@ class _Blocks:
 def fit(
     model: Any, X: da.Array, sample_weight: Any, settings: Settings, observer: Observer
 ) -> tuple[Run, float]:
-    """Return the best run for the draft of a `KMeans`, and the inertia of the zero rows."""
+    """Return the best run for the draft of a `KMeans`, and the inertia of the zero rows.
+
+    The run has no labels. That inertia is zero except under the cosine metric.
+    """
     check_options(model, "Dask arrays")
     row_budget = None if model.max_memory is None else model.max_memory / len(X)
     job = _Job(uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1, row_budget)
     with _client() as client, _Blocks(client, job, X, sample_weight) as blocks:
+        # One pass for the rows' count, mean, spread and range. `whole` is what the driver needs.
         summary = blocks.merged(merge_summaries, "summary")
         check_blocks(summary, settings.k)
         dtype = np.float32 if X.dtype == np.float32 else np.float64
@@ -226,7 +232,8 @@ def fit(
 def lazily(model: Any, method: str, X: Any, sample_weight: Any = None) -> Any:
     """Return the lazy result of the `method` "predict", "transform" or "score" for X.
 
-    `model` must be a copy from `_for_predicting`, since it is changed here and goes into the graph.
+    `model` must be a light copy, as from its `_for_predicting`, since it is changed here and goes
+    into the graph. The result is a Dask array, or for "score" a delayed number.
     """
     X = row_blocks(X)
     if X.shape[1] != model._centers.shape[1]:
