@@ -1,4 +1,9 @@
-"""Choosing the number of clusters."""
+"""Choosing the number of clusters.
+
+A row's *silhouette* is (b - a) / max(a, b), for its mean distance a to the rest of its cluster and
+the least b to another cluster. `points_of` returns X as numeric rows, with the name of the metric
+in which their distances are the model's own.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -43,7 +48,11 @@ def _weighted_rows(weights: Array | None, n: int) -> Array:
 
 
 def _kmeans_fits(X: Any, most: int, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
-    """Return how to fit `KMeans` for each k up to `most`. All fits share the checked rows."""
+    """Return how to fit `KMeans` for each k up to `most`. All fits share the checked rows.
+
+    A draft is a copy with checked parameters. `_with` copies it again, and `_fit_rows` fits that
+    copy and returns the clusters' sizes.
+    """
     template = KMeans(most, **parameters)._draft()
     data = template._training_data(X, sample_weight)
 
@@ -65,7 +74,10 @@ def _kmeans_fits(X: Any, most: int, sample_weight: Any, parameters: dict[str, An
 
 
 def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str, Any]) -> _Fits:
-    """Return how to fit clones of `estimator`, whose silhouettes are in its own distance."""
+    """Return how to fit clones of `estimator`, whose silhouettes are in its own distance.
+
+    Those `parameters` that its `fit` takes go there, and are removed from the dictionary.
+    """
     name = type(estimator).__name__
     n = np.shape(X)[0]
     if "n_clusters" not in estimator.get_params():
@@ -89,12 +101,15 @@ def _other_fits(estimator: Any, X: Any, sample_weight: Any, parameters: dict[str
 
     def silhouettes(model: Any, rows: Array, labels: Array) -> Array:
         points, metric = points_of(model, X)
+        # Of precomputed distances, `rows_of` takes the same columns too.
         points = rows_of(as_matrix(points), rows, metric)
         return silhouette_samples(points, labels, metric=metric)
 
     return _Fits(
         fit,
         rows=_weighted_rows(as_weights(sample_weight, n), n),
+        # `KModes` and `KPrototypes` have `_as_points`. Their distances are squared Euclidean ones,
+        # whose sums follow from the clusters' means, as those of cosine distances do.
         is_quadratic=metric != "cosine" and not hasattr(estimator, "_as_points"),
         silhouettes=silhouettes,
     )
@@ -230,7 +245,7 @@ def choose_k(
     X : data frame, or dense or sparse matrix
         The rows.
     ks : iterable of int
-        One may be among them, for the elbow.
+        The numbers of clusters to try. k=1 may be among them, for the elbow of the inertia.
     criterion : str, default="silhouette"
         "silhouette" gives a `KSweep`, with the inertias too. "calinski_harabasz" and
         "davies_bouldin" take linear time, and give a `ScoreSweep`. "bic" and "aic" fit
@@ -243,7 +258,7 @@ def choose_k(
     sample_size : int or None, default=10_000
         Euclidean silhouettes take quadratic time, so beyond this many rows they are of one sample,
         the same for every k but for some rows of each cluster that it would miss. Under
-        `metric="cosine"` they are always of all rows.
+        `metric="cosine"`, and for `KModes` and `KPrototypes`, they are always of all rows.
     random_state : int or RandomState, optional
         For the fits and for that sample.
     progress : bool, default=False

@@ -36,7 +36,10 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
 
 
 def points_of(model: Any, X: Any) -> tuple[Any, str]:
-    """Return rows and a metric whose distances are those that a model sees among the rows of X."""
+    """Return rows and a metric whose distances are those that a model sees among the rows of X.
+
+    `KModes` and `KPrototypes` have `_as_points`, which turns their categories into numeric columns.
+    """
     if hasattr(model, "_as_points"):
         return model._as_points(X), "sqeuclidean"
     return X, getattr(model, "metric", "euclidean")
@@ -64,9 +67,9 @@ class Clustering(NamedTuple):
     """Some rows in k clusters."""
 
     k: int
-    labels: Array
+    labels: Array  # noise has the label 0
     errors: Array  # each row's part in the inertia, before its weight
-    weights: Array | None  # zero for noise
+    weights: Array | None  # zero for noise. None if all are one
     missing: Array | int = 0  # how many numbers each row lacks, which have no part in its error
 
     def typical(self, rows: Array, count: int) -> Array:
@@ -88,7 +91,8 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
     """
     refuse_dask(owner, X, sample_weight)
     model, X = unwrap(model, X)
-    if hasattr(model, "_assign"):  # it has distances of its own
+    # `KMedoids`, `KModes` and `KPrototypes` have distances of their own. `_n_features_out` is k.
+    if hasattr(model, "_assign"):
         labels, errors = model._assign(X)
         weights = as_weights(sample_weight, len(labels))
         missing = model._missing_numbers(X) if hasattr(model, "_missing_numbers") else 0
@@ -96,7 +100,7 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
     labels = labels_of(model, X)
     weights = as_weights(sample_weight, len(labels))
     if isinstance(model, BaseKMeans):
-        data, centers = model._with_centers(X)
+        data, centers = model._with_centers(X)  # X as a dataset, and the centers laid out for it
     else:
         weights = np.where(labels >= 0, 1.0 if weights is None else weights, 0.0)  # none for noise
         data = read_rows(owner, X, weights)
@@ -105,6 +109,8 @@ def read_clustering(owner: str, model: Any, X: Any, sample_weight: Any) -> Clust
         if matrix is None:
             matrix, _ = PlainMeans(data, labels.max() + 1).of(labels)
         centers = data.space.place(matrix)
+    # Each row's squared distance from its own center, which `reported` halves to a cosine distance
+    # under that metric.
     errors = data.metric.reported(data.space.own_distances(centers, labels))
     if data.metric is COSINE:  # a zero row is at distance 1 from every center
         errors[data.idle()] = 1

@@ -1,4 +1,10 @@
-"""Reading clusters as a table."""
+"""Reading clusters as a table.
+
+`found` is a `Clustering`: `k`, the rows' `labels`, their parts in the inertia as `errors`, and
+their `weights`, which are zero for noise, or None if all are one. A `Column` is of the `kind`
+"number", "flag" (bool), "time" or "category". Its `numbers()` are float64, with times in
+microseconds and NaN for a missing value.
+"""
 
 import itertools
 import os
@@ -67,7 +73,7 @@ def feature_table(
 
 
 def feature_columns(model: Any, table: Any, is_input: bool) -> Iterator[Column]:
-    """Yield a dense table's columns. Those that the model takes for categories are categories.
+    """Yield a dense table's columns, as categories where the model takes them so, but for flags.
 
     They are known by their names or, if the table `is_input` to the model itself, by their indices.
     """
@@ -92,7 +98,7 @@ def _sparse_figures(table: Any, named: list[int], found: Clustering) -> Iterator
 
 def _category_figures(column: Column, groups: list[_Group]) -> Figures:
     """Return a column's commonest value in each group, and that value's share."""
-    codes, levels = column.categories()
+    codes, levels = column.categories()  # each row's index in `levels`, or -1 if it is missing
     modes = []
     shares = []
     for rows, weights in groups:
@@ -124,6 +130,7 @@ def _dense_figures(
     groups = [
         _Group(rows, None if weights is None else weights[rows]) for rows in (*members, everyone)
     ]
+    # A slab is as many columns as have about `SLAB_VALUES` values.
     while slab := list(itertools.islice(columns, 1 + tuning.SLAB_VALUES // n)):
         numbers = _number_figures([column for column in slab if column.kind != "category"], groups)
         for column in slab:
@@ -136,6 +143,7 @@ def _add_figures(result: dict[str, Any], names: list[str], figures: Iterator[Fig
     taken = set(result)
 
     def claim(key: str, padding: str) -> str:
+        """Return `key`, with `padding` appended until it is free, and mark it as taken."""
         while key in taken:  # a feature may be called "size"
             key += padding
         taken.add(key)
@@ -194,7 +202,7 @@ def describe_clusters(
     found = read_clustering("describe_clusters", model, X, sample_weight)
     k, labels, errors, weights, _ = found
     table, names = feature_table(X, features, feature_names, len(labels))
-    groups = found.members()
+    groups = found.members()  # each cluster's rows of positive weight
     index = next(
         (one.index for one in (X, features) if hasattr(one, "iloc")), np.arange(len(labels))
     )

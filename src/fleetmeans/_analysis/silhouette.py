@@ -1,4 +1,8 @@
-"""scikit-learn's silhouette functions."""
+"""scikit-learn's silhouette functions.
+
+A row's *silhouette* is (b - a) / max(a, b), for its mean distance a to the rest of its cluster and
+the least b to another cluster.
+"""
 
 from typing import Any
 
@@ -19,7 +23,7 @@ OWN_METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")
 
 
 def numbered(labels: Any, n: int) -> tuple[Array, int]:
-    """Return the labels of n rows as numbers from zero, and how many there are, or refuse them."""
+    """Return n rows' labels as numbers from zero, and the number of clusters, or refuse them."""
     labels = column_or_1d(unmasked_array(labels, "labels"))
     if labels.dtype == object and any(map(is_missing, labels)):
         raise ValueError("Input labels contains NaN or None.")
@@ -45,8 +49,10 @@ def rows_of(X: Any, rows: Array, metric: Any) -> Any:
 def silhouettes_of(data: Dataset, labels: Any, metric: str) -> Array:
     """Return the rows' silhouettes in one of `OWN_METRICS`. Their weights play no part."""
     numbers, k = numbered(labels, data.n)
-    if not data.members:
+    if not data.members:  # no row has a weight, as when all are zero under the cosine
         return np.zeros(data.n, data.dtype)
+    # Both yield each row's summed distance to each cluster. Euclidean distances need every pair of
+    # rows, while the sums of squared and of cosine distances follow from the clusters' means.
     if metric in ("euclidean", "l2"):
         sums = silhouette.sums_by_pairs(data, numbers, k)
     else:
@@ -69,7 +75,10 @@ def own_silhouettes(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: A
 
 
 def _checked_distances(distances: Array) -> Array:
-    """Return precomputed distances without what rounding has left below zero or on the diagonal."""
+    """Return precomputed distances without what rounding has left below zero or on the diagonal.
+
+    Refuses such values if they are beyond rounding, and a matrix with only one triangle filled.
+    """
     if distances.shape[0] != distances.shape[1] or not np.isfinite(distances).all():
         return distances  # which scikit-learn refuses
     check_not_negative(distances, "silhouette_samples")

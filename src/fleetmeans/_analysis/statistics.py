@@ -9,11 +9,12 @@ def means_and_medians(columns: Array, weights: Array | None) -> tuple[Array, Arr
     """Return the mean and the median of each feature, or NaN for one that has no value.
 
     `columns` is float64 of shape (features, rows), with NaN for a missing value, and may be sorted
-    in place. `weights` has a number for each row.
+    in place. `weights` has a number for each row, or is None if all are one.
     """
     features = np.arange(len(columns))
     if not columns.size:
         return np.full(len(features), np.nan), np.full(len(features), np.nan)
+    # `low` and `high` are the sorted positions on each side of the middle, and may be the same one.
     if weights is None:
         columns.sort(axis=1)  # NaN comes last
         present = ~np.isnan(columns)

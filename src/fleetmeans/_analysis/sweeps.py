@@ -1,4 +1,8 @@
-"""The results of `choose_k`, and what can be read from their curves."""
+"""The results of `choose_k`, and what can be read from their curves.
+
+A `Curve` takes the ks, their values, the name of its axis, the k to ring or None, the ring's
+caption, and a color. Its `draw` returns the `Axes`.
+"""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
@@ -52,7 +56,7 @@ class KSweep(Generic[Model]):
     models : dict
         The fitted model for each k.
     sample_size : int or None
-        The rows that the silhouettes are of, if those are a sample.
+        How many rows were drawn for the silhouettes, if those are of a sample.
     """
 
     ks: Array
@@ -63,7 +67,7 @@ class KSweep(Generic[Model]):
 
     @property
     def best_k(self) -> int | None:
-        """The k with the highest silhouette. It says little unless the sweep `has_peak`."""
+        """The k with the highest silhouette, if any. It says little unless the sweep `has_peak`."""
         if np.isnan(self.silhouettes).all():
             return None
         return int(self.ks[np.nanargmax(self.silhouettes)])
@@ -122,9 +126,11 @@ class KSweep(Generic[Model]):
         return ax
 
     def _inertia_curve(self) -> Curve:
+        """Return the curve of the inertias, with a ring at the elbow if there is one."""
         return Curve(self.ks, self.inertias, "inertia", self.elbow, "elbow", "C0")
 
     def _silhouette_curve(self) -> Curve:
+        """Return the curve of the silhouettes, with a ring at the peak if there is one."""
         name = "silhouette"
         if self.sample_size:
             name += f" ({self.sample_size:,} sampled rows)"
@@ -142,7 +148,7 @@ class ScoreSweep(Generic[Model]):
     ks, scores : ndarrays
         In the order of rising k. A score is NaN where it is not defined.
     criterion : str
-        As in `choose_k`.
+        A key of `CRITERIA`: "bic", "aic", "calinski_harabasz" or "davies_bouldin".
     models : dict
         The fitted model for each k.
     """

@@ -104,16 +104,16 @@ def _profiles(labels: Any, X: Any) -> tuple[Matrix, Array]:
     numbers = np.maximum(labels, 0).astype(np.int32)
     sizes = np.bincount(numbers, data.weights)
     means, _ = PlainMeans(data, len(sizes)).of(numbers)
-    return scale_rows(means, np.sign(sizes)), sizes  # an empty cluster gets zeros
+    return scale_rows(means, np.sign(sizes)), sizes  # an empty cluster's row is multiplied by zero
 
 
 def _centers(model: Any) -> tuple[Matrix, Array]:
-    """Return a model's centers, and the clusters' sizes, which are all one if unknown."""
+    """Return a model's centers as CSR, and the clusters' sizes, which are all one if unknown."""
     centers = model.sparse_centers_
     sizes = getattr(model, "_sizes", None)  # of a fit on Dask
     k = centers.shape[0]
     if hasattr(model, "_tally"):  # the labels of a stream are only those of its last batch
-        sizes = model._tally["counts"]
+        sizes = model._tally["counts"]  # the weight that mini-batch has given each center so far
     elif sizes is None and hasattr(model, "labels_"):
         sizes = np.bincount(np.asarray(model.labels_), minlength=k)
     if sizes is None or len(sizes) != k:
@@ -123,6 +123,7 @@ def _centers(model: Any) -> tuple[Matrix, Array]:
 
 def _mixes_columns(step: Any) -> bool:
     """Tell whether a step's output columns mix its input columns, as in SVD, NMF or projections."""
+    # scikit-learn gives this mixin to steps whose columns get new names, such as "pca0".
     return isinstance(step, ClassNamePrefixFeaturesOutMixin)
 
 
@@ -144,7 +145,7 @@ def _read(model: Any, terms: Any, X: Any, texts: Any) -> tuple[Matrix, Array, An
         if terms is None:
             terms = getattr(X, "columns", None)
         return *_profiles(model, X), terms
-    steps, last = split_pipeline(model)
+    steps, last = split_pipeline(model)  # its transformers, if any, and the final estimator
     check_is_fitted(last)
     # The first steps, after which the columns still are terms.
     on_terms = list(itertools.takewhile(lambda step: not _mixes_columns(step), steps))
@@ -212,7 +213,7 @@ def top_terms(
     centers: Matrix = abs(sparse.csr_array(profiles, dtype=np.float64))  # hashing gives signs
     names = _as_names(terms, texts, centers.shape[1])
     k = centers.shape[0]
-    corpus = (sizes + LEAST_SIZE) @ centers
+    corpus = (sizes + LEAST_SIZE) @ centers  # each term's weight in all clusters together
     corpus /= corpus.sum() or 1
     is_named = np.array([name is not None for name in names])
     result = []

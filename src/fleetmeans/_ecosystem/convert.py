@@ -16,10 +16,15 @@ from fleetmeans._kmeans.conversion import convert_kmeans
 
 
 def _convert(model: Estimator, is_last: bool) -> Any:
-    """Return one model's copy. It `is_last` if no step of a Pipeline takes its distances."""
-    kind = counterpart_of(model)
+    """Return one model's copy in scikit-learn, or raise `ValueError` if there can be none.
+
+    It `is_last` if it is the argument of `to_sklearn` or its last step, so that no step takes its
+    distances. `convert_kmeans` is `convert_model`, but makes a linear classifier under the cosine.
+    """
+    kind = counterpart_of(model)  # scikit-learn's class for it
     if not isinstance(model, BaseKMeans):
         return convert_model(model, kind)
+    # `_current_tree` is the tree of splits that `predict` descends, or None.
     if isinstance(model, BisectingKMeans) and is_fitted(model) and not model._current_tree():
         kind = sklearn.cluster.KMeans  # its centers were edited, so it takes the nearest
     if model.metric == "cosine" and not (is_last and is_fitted(model)):
@@ -54,6 +59,8 @@ def to_sklearn(x: Any) -> Any:
     last = x
     while isinstance(last, Pipeline):
         last = last[-1]
+    # While the context variable `converter` holds a function, the deep copy of each of our
+    # estimators is that function's result.
     context = copy_context()
     context.run(converter.set, lambda model: _convert(model, is_last=model is last))
     return context.run(copy.deepcopy, x)

@@ -2,7 +2,7 @@
 
 Only the code of its innermost functions is redirected. So a module that has imported them earlier
 is served too, models and their pickles stay scikit-learn's, and other libraries' patches still run
-around this one.
+around this one. The `_counterpart` of one of our classes is scikit-learn's class that it replaces.
 """
 
 import functools
@@ -58,7 +58,8 @@ _laid_out_centers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictiona
 def _or_theirs(ours: Function, theirs: Function, /, *args: Any, **options: Any) -> Any:
     """Return the result of `ours` or, if that refuses the arguments, of scikit-learn's `theirs`.
 
-    A `MisreadError` is raised, since scikit-learn would quietly give a wrong result.
+    A `MisreadError`, as for dates or masked values, is passed on, since scikit-learn would quietly
+    take those for numbers.
     """
     try:
         if sklearn.get_config()["array_api_dispatch"]:
@@ -89,7 +90,11 @@ def _our_model(kind: Any, theirs: Any) -> Any:
 
 
 def _fit(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any) -> Any:
-    """Run a `method` that fits on our class `kind`, and give the result to the model `theirs`."""
+    """Run a `method` that fits on our class `kind`, and give the result to the model `theirs`.
+
+    Returns what the method does, with `theirs` in place of our model. What scikit-learn must fit
+    itself is refused, such as a source of chunks. In the messages, "It" is scikit-learn.
+    """
     refuse_source(X)
     if callable(getattr(theirs, "init", None)):
         raise ValueError("It gives a callable init centered rows, and fleetmeans does not.")
@@ -97,7 +102,8 @@ def _fit(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: Any
         raise ValueError("The model has callbacks.")
     ours = _our_model(kind, theirs)
     result = getattr(ours, method)(X, *args, **options)
-    # Their own `predict` serves these two, and must agree with the fit.
+    # Their own `predict` serves these two, and must agree with the fit. `_origin_for_copy` is a
+    # point if it would agree only on rows from which that point is subtracted.
     if kind in (BisectingKMeans, GaussianMixture) and ours._origin_for_copy() is not None:
         raise ValueError("Its predict has too few digits for a model so far from zero.")
     copy_fitted(ours, theirs, kind._counterpart)
@@ -111,6 +117,7 @@ def _serve(kind: Any, method: str, theirs: Any, X: Any, *args: Any, **options: A
     ours = _our_model(kind, theirs)
     earlier = _laid_out_centers.get(theirs)
     ours._check_fitted()
+    # `source` is their array `cluster_centers_` itself. While that stays, its layouts are reused.
     if earlier is not None and earlier.source is ours._fitted.source:
         ours._fitted = earlier
     _laid_out_centers[theirs] = ours._fitted
@@ -131,7 +138,10 @@ def _call_method(method: str, theirs: Function, model: Any, /, *args: Any, **opt
 
 
 def _targets() -> dict[Any, Function]:
-    """Return scikit-learn's innermost functions, each with what is to run instead."""
+    """Return scikit-learn's innermost functions, each with what is to run instead.
+
+    A `Redirection` calls that with the original function first, and then the call's own arguments.
+    """
     targets: dict[Any, Function] = {
         sklearn.cluster.kmeans_plusplus: functools.partial(_or_theirs, kmeans_plusplus),
         sklearn.metrics.silhouette_samples: functools.partial(_or_theirs, own_silhouettes),
@@ -160,7 +170,8 @@ def patch_sklearn() -> None:
         return
     for kind in _METHODS:
         if issubclass(kind, BaseKMeans):
-            private_state(kind._counterpart)  # which needs one of their own fits
+            # Caches the private attributes that their own fit sets, which needs it unpatched.
+            private_state(kind._counterpart)
     for function, target in _targets().items():
         if _is_plainly_theirs(function):
             _redirections.append(Redirection(function, target))

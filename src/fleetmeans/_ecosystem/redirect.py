@@ -33,6 +33,7 @@ class Redirection:
         def call(*args: Any, **options: Any) -> Any:
             return target(original, *args, **options)
 
+        # So that `inspect` still shows the function's own parameters.
         vars(function)["__signature__"] = inspect.signature(function)
         function.__kwdefaults__ = (function.__kwdefaults__ or {}) | {"_target": call}
         function.__code__ = _redirected.__code__

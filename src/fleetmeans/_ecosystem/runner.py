@@ -31,6 +31,7 @@ class _PatchOnImport:
             execute = loader.exec_module
 
             def execute_and_patch(module: ModuleType) -> None:
+                """Remove both hooks, run the module's own code, and then patch."""
                 del loader.exec_module
                 sys.meta_path.remove(self)
                 execute(module)

@@ -1,4 +1,9 @@
-"""Hierarchical clustering: SciPy's `linkage` and scikit-learn's estimator."""
+"""Hierarchical clustering: SciPy's `linkage` and scikit-learn's estimator.
+
+A *linkage matrix*, or tree, has a row for each of the n - 1 merges: its two sides, its *height*
+(the distance between them) and its number of rows. Side i is row i, and side n + i is the result of
+merge i. *Condensed* distances are the upper triangle of the square ones, row by row.
+"""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -111,7 +116,10 @@ def _upper_triangle(square: Array) -> Array:
 
 
 def _link(y: Array, origin: Origin, method: str, metric: str) -> Array:
-    """Return the linkage matrix of rows or of distances. The two sides of a merge are unsorted."""
+    """Return the linkage matrix of rows or of distances. The two sides of a merge are unsorted.
+
+    `origin` is what error messages call y and its columns.
+    """
     if y.ndim == 2 and len(y) < 2:
         raise ValueError("Found array with 1 sample(s), while a minimum of 2 is required.")
     if y.ndim == 2 and method == "ward" and metric != "euclidean":
@@ -120,6 +128,8 @@ def _link(y: Array, origin: Origin, method: str, metric: str) -> Array:
         tree = _link_distances(y, origin, method)
     else:
         tree = _link_rows(y, origin, method, metric)
+    # Some methods and metrics round even for whole numbers. A height that is a round number but for
+    # that rounding is made exact.
     if linking.is_rounded(method, metric):
         linking.snap_heights(tree)
     return tree
@@ -136,7 +146,7 @@ def _link_distances(y: Array, origin: Origin, method: str) -> Array:
         return linking.link_distances(y.astype(np.float64), num_obs_y(y), method)
     if y.shape[0] != y.shape[1]:
         raise ValueError(f"Distance matrix should be square, got matrix of shape {y.shape}")
-    checks.refuse_similarities(y)
+    checks.refuse_similarities(y)  # known by rows that are largest on the diagonal
     if checks.has_lower_triangle(y):  # the upper triangle alone will do
         checks.check_symmetric(y)
     return linking.link_distances(_upper_triangle(y), len(y), method)
@@ -145,8 +155,8 @@ def _link_distances(y: Array, origin: Origin, method: str) -> Array:
 def _link_rows(rows: Array, origin: Origin, method: str, metric: str) -> Array:
     """Check dense rows, and return their linkage matrix."""
     data = inputs.as_dataset(rows, None, None, metric, origin=origin)
-    inputs.check_range(data.layout.largest)
-    if data.members < data.n:
+    inputs.check_range(data.layout.largest)  # refuses values so small that their squares underflow
+    if data.members < data.n:  # `members` leaves out the zero rows, under the cosine
         raise ValueError("metric='cosine' cannot be used when X contains zero vectors.")
     _warn_of_distances(rows)
     return linking.link_rows(data, method, metric)
@@ -213,6 +223,7 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
     _rules = rules_of(__init__, **_RULES)
 
     def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
+        """Turn `state`, the fitted attributes for a copy, into those of scikit-learn's own fit."""
         state["_n_features_out"] = self.n_clusters_
         if not self.compute_distances and self.distance_threshold is None:
             del state["distances_"]
@@ -222,6 +233,8 @@ class AgglomerativeClustering(Estimator, SklearnAgglomerative):
         assert self.distance_threshold is not None
         lowest = self.distance_threshold
         if linking.is_rounded(self.linkage, metric):
+            # `HEIGHT_ROUNDING` is a height's relative error. That of a cosine distance goes with
+            # its square root instead.
             lowest -= linking.HEIGHT_ROUNDING * (
                 math.sqrt(lowest) if metric == "cosine" else lowest
             )

@@ -36,7 +36,7 @@ def _size(least: int) -> Rule:
 
 
 def _bounds(n: int, k: int, size_min: float | None, size_max: float | None) -> SizeBounds:
-    """Return the bounds for n rows in k clusters, or refuse them."""
+    """Return the least and the most rows of a cluster, or refuse what n rows in k cannot meet."""
     least = int(size_min or 0)
     most = n if size_max is None else int(size_max)
     if k * least > n:
@@ -133,7 +133,7 @@ class KMeansConstrained(BaseKMeans):
             else:  # `predict` will take the nearest centers
                 best = fit_kmeans(data, self._settings(), monitor)
                 self._warn_of_missing_clusters(best.sizes)
-        self._keep_run(best, data.idle_inertia)
+        self._keep_run(best, data.idle_inertia)  # sets the fitted attributes; idle rows add inertia
         return self
 
     def _size_to_predict(self, name: str, size: Any) -> Any:
@@ -162,16 +162,17 @@ class KMeansConstrained(BaseKMeans):
         if not least and most is None:
             return super().predict(X)
         data = self._new_rows(X)
-        self._fitted.check(data)
+        self._fitted.check(data)  # refuses centers that a user has set, if they do not suit X
         try:
+            # `_n_features_out` is the number of centers.
             bounds = _bounds(data.n, self._n_features_out, least, most)
         except ValueError as error:
             raise ValueError(
                 f"{error} For the nearest centers, give predict or set_params size_min=None and "
                 "size_max=None."
             ) from None
-        check_moves_fit(self._n_features_out)
-        centers = data.space.place(self._centers)
+        check_moves_fit(self._n_features_out)  # the assigner's k x k tables must fit in memory
+        centers = data.space.place(self._centers)  # laid out for distances to these rows
         labels = BoundedAssigner(bounds, data).assign(centers)
         fitted = getattr(self, "labels_", ())
         if len(fitted) != data.n or not bounds.hold_for(fitted, centers.k):

@@ -112,7 +112,8 @@ class DBSCAN(Estimator, SklearnDBSCAN):
     components_: Annotated[Array, Fitted()]
 
     _counterpart = SklearnDBSCAN
-    #: Whether a pair that a graph has in one direction counts in both. In scikit-learn it does not.
+    #: Whether a pair that a sparse matrix of distances has in one direction counts in both. In
+    #: scikit-learn it does not, so with False such a matrix is refused.
     _mirrors_graph = True
 
     def __init__(
@@ -145,6 +146,7 @@ class DBSCAN(Estimator, SklearnDBSCAN):
         return tags
 
     def _adapt_from_sklearn(self, theirs: Any) -> None:
+        """Make this copy of scikit-learn's model `theirs` refuse what that would read otherwise."""
         self._mirrors_graph = False
 
     def _metric_name(self) -> str:
@@ -165,7 +167,7 @@ class DBSCAN(Estimator, SklearnDBSCAN):
         matrix = model_matrix(self, X, reset=True)
         n_threads = threads_for_jobs(self.n_jobs)
         data = as_dataset(matrix, None, n_threads, metric, origin=origin_of(X))
-        check_range(data.layout.largest)
+        check_range(data.layout.largest)  # refuses values so small that their squares underflow
         weights = as_weights(sample_weight, data.n)
         if metric == "precomputed":
             if data.n != data.d:

@@ -1,4 +1,7 @@
-"""The KMedoids estimator."""
+"""The KMedoids estimator.
+
+A *medoid* is a row that serves as a center. A *swap* replaces a medoid with another row.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -64,7 +67,7 @@ def _check_precomputed(distances: Array) -> None:
             "Precomputed distances must be square, not {} x {}.".format(*distances.shape)
         )
     check_diagonal(distances)
-    check_whole(distances)
+    check_whole(distances)  # refuses a matrix of which only one triangle is filled
 
 
 @public
@@ -148,6 +151,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     @property
     def _n_features_out(self) -> int:
+        """The number of clusters, which is that of the columns of `transform`."""
         return len(self.medoid_indices_)
 
     @property
@@ -179,7 +183,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _slabs(self, data: Dataset, medoids: Any) -> Iterator[tuple[Array, Array]]:
         """Yield the indices of a few rows at a time, with their float64 distances to the medoids.
 
-        `medoids` are as `_medoids_for` returns them.
+        `medoids` are any points or, for precomputed distances, the indices of columns. A slab has
+        the shape (rows, medoids).
         """
         measure: pairs.Measure
         if self._metric == "precomputed":
@@ -188,7 +193,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
                 pairs.given_distances, data, targets=medoids, dtype=np.float64
             )
         else:
-            size = slab_rows(max(medoids.shape[0], data.width))
+            size = slab_rows(max(medoids.shape[0], data.width))  # `width` is a row's stored values
             measure = pairs.measure_to(data, medoids.astype(np.float64), self._metric)
         return pairs.slabs(measure, np.arange(data.n), size)
 
@@ -268,18 +273,19 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         if given is not None:
             rows = np.union1d(rows, given)
         if self._metric == "precomputed":
-            space = pairs.distances_of_matrix(data, rows)
+            space = pairs.distances_of_matrix(data, rows)  # looks up the distances among `rows`
         else:
             sample = data.select(rows) if len(rows) < data.n else data
-            space = pairs.distances_of_rows(sample, self._metric)
+            space = pairs.distances_of_rows(sample, self._metric)  # computes them when asked
         # The start and the result are positions in `rows`.
         if given is not None:
             start = rows.searchsorted(given)
         elif self.init == "heuristic":
-            start = central_rows(space, np.arange(space.n), k, random_state)
+            start = central_rows(space, np.arange(space.n), k, random_state)  # least distance sums
         elif self.init == "random":
             start = random_state.choice(space.n, k, replace=False)
         else:
+            # Each is drawn in proportion to its distance from those before it.
             start = plusplus_rows(space, k, random_state)
         positions, rounds, settled = swap_medoids(space, start, self.max_iter, random_state)
         return rows[positions], rounds, settled
@@ -306,7 +312,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return self
 
     def _assign(self, X: Any) -> tuple[Array, Array]:
-        """Return the rows' labels, and their parts in the inertia."""
+        """Return each row's nearest medoid, and its distance to that, which is not squared."""
         check_is_fitted(self)
         data = self._dataset(X, reset=False)
         return self._nearest(data, self._medoids_for(data))

@@ -1,4 +1,10 @@
-"""The GaussianMixture estimator."""
+"""The GaussianMixture estimator, which is fitted by expectation-maximization (EM).
+
+The engine's `Mixture` holds the `kind` of covariance, and the `weights`, `means`, `covariances` and
+`roots` in scikit-learn's shapes. A *precision* is the inverse of a covariance, and its *root* is a
+U for which U U' is the precision. The kinds "diag" and "spherical" are `diagonal`: they have
+variances alone, and a root is one over a standard deviation.
+"""
 
 import math
 from collections.abc import Callable
@@ -77,11 +83,15 @@ def _from_precisions(precisions: Array, diagonal: bool) -> dict[str, Array]:
 def _blur_of_mixture(model: Mixture, dtype: Any) -> Blur:
     """Return the components' greatest blur in arithmetic of `dtype`, as a function of the origin.
 
-    `_common/rounding.py` defines the blur. Here distances are in standard deviations, and that from
-    one component to the nearest other counts as at least one.
+    A component's *blur* is the rounding error of scikit-learn's distances to it, over its squared
+    distance from the nearest other one: about the share of its rows that may get another label.
+    The *origin* is a point that is first subtracted from the rows and the means, or None.
+    Distances are in standard deviations, and that to the nearest other counts as at least one.
     """
+    # `parts.factors[j]` turns a difference from mean j into standard deviations. The factors have
+    # the shape (k, d, d), or (1, d, d) if tied, or (k, d, 1) if diagonal.
     parts = model.components()
-    gaps = np.full(len(parts.means), np.inf)
+    gaps = np.full(len(parts.means), np.inf)  # each mean's squared distance from the nearest other
     is_tied = not parts.diagonal and len(parts.factors) == 1
     means = parts.means @ parts.factors[0].T if is_tied else parts.means
     for j, mean in enumerate(means):
@@ -100,6 +110,7 @@ def _blur_of_mixture(model: Mixture, dtype: Any) -> Blur:
             sizes = row_squares(means * parts.factors[:, :, 0])
         else:  # here scikit-learn subtracts before it squares
             sizes = (np.abs(parts.factors) @ np.abs(means)[:, :, None]).max(axis=(1, 2))
+        # One rounding changes a number by at most eps / 2 of its size.
         return float(np.finfo(dtype).eps / 2 * np.max(sizes / gaps))
 
     return blur
@@ -197,11 +208,16 @@ class GaussianMixture(DensityMixin, Estimator):
     _rules = rules_of(__init__, **_RULES)
 
     def _origin_for_copy(self) -> Array | None:
+        """Return the means' median if a copy in scikit-learn must subtract it, and otherwise None.
+
+        Raises `ValueError` if the copy's blur is too great either way.
+        """
         means = np.asarray(self.means_)
         dtype = np.promote_types(means.dtype, np.float32)
         return choose_origin(means, _blur_of_mixture(self._model(means.shape[1]), dtype), dtype)
 
     def _subtract_origin(self, origin: Array) -> None:
+        """Turn this fitted model into the one for rows from which `origin` is subtracted."""
         if np.ndim(self.means_init) == 2:
             self.means_init = np.asarray(as_dense(self.means_init)) - origin
         self.means_ = self.means_ - origin
@@ -298,7 +314,10 @@ class GaussianMixture(DensityMixin, Estimator):
         return Mixture(self.covariance_type, weights, means, covariances, roots)
 
     def _climb(self, data: Dataset, start: Mixture, bound: float) -> mixture.Climb:
-        """Run EM from a start whose mean log likelihood was `bound`, and print if `verbose`."""
+        """Run EM from a start whose mean log likelihood was `bound`, and print if `verbose`.
+
+        Returns the `model`, the mean log likelihood before each round as `bounds`, and `converged`.
+        """
 
         def advance(rounds: int) -> None:
             if self.verbose and rounds % self.verbose_interval == 0:

@@ -1,4 +1,10 @@
-"""The KModes and KPrototypes estimators."""
+"""The KModes and KPrototypes estimators.
+
+A *mode* is a cluster's commonest value in a categorical column, and a *code* is a category's index
+in the list of its column's values. The engine takes rows as *records*: their `codes`, and a matrix
+of `numbers`, of which the columns `numeric` count, with NaN for a missing one. It takes centers as
+`Prototypes`: their `modes` as codes, and their `means`.
+"""
 
 from collections.abc import Iterator
 from numbers import Real
@@ -87,7 +93,7 @@ def _is_pair(init: Any, k: int, d: int) -> bool:
 
 
 def _as_columns(start: Any) -> Any:
-    """Return a part of a start as a table. A list of single values is one column."""
+    """Return a start, or a part of one, as a table. A list of single values is one column."""
     if not tables.is_frame(start) and np.asarray(start, object).ndim == 1:
         start = [[value] for value in start]
     return tables.as_table(start, "init")
@@ -123,6 +129,7 @@ class BaseModes(ClusterMixin, Estimator):
 
     @property
     def _n_features_out(self) -> int:
+        """The number of clusters."""
         return len(self._modes)
 
     @property
@@ -158,8 +165,13 @@ class BaseModes(ClusterMixin, Estimator):
         return (self.categorical_ if names is None else names[self.categorical_]).tolist()
 
     def _read(self, X: Any, categorical: Any, reset: bool) -> Coded:
-        """Return X as records. With `reset` its columns are noted, and otherwise checked."""
+        """Return X's `records`, the indices of its `categorical` columns, and their `values`.
+
+        `values` has for each of those columns the value of each code. The codes are X's own, and
+        not those of the fit. With `reset` the columns are noted, and otherwise checked.
+        """
         table = read_table(type(self).__name__, X)
+        # scikit-learn gets only what it needs for the columns' names and number.
         columns = tables.batch_as_table(X) if tables.is_frame(X) else np.empty((0, table.shape[1]))
         validate_data(self, columns, reset=reset, skip_check_array=True)
         names = tables.names_of(table) if tables.is_frame(table) else list(range(table.shape[1]))
@@ -176,6 +188,7 @@ class BaseModes(ClusterMixin, Estimator):
                 f"The categorical columns of the fit were {self.categorical_.tolist()}."
             )
         coded = encode(table, self.categorical_)
+        # Refuses a column that can match nothing, such as text where the fit had numbers.
         check_kinds("X", self._categorical_names(), coded.values, self._kinds)
         return coded
 
@@ -198,7 +211,7 @@ class BaseModes(ClusterMixin, Estimator):
         return table
 
     def _given_start(self, values: list[list[Any]]) -> Prototypes:
-        """Return a given `init` in the codes of X, whose `values` are as in `Coded`."""
+        """Return a given `init` in the codes of X, whose `values` are as `_read` returns them."""
         table = self._start_table()
         shape = (self.n_clusters, self.n_features_in_)
         if table.shape != shape:
@@ -212,7 +225,12 @@ class BaseModes(ClusterMixin, Estimator):
         return Prototypes(known_codes(modes, values), means)
 
     def _starts(self, table: Table, values: list[list[Any]]) -> Iterator[Prototypes]:
-        """Yield each start that `init` and `n_init` call for. `values` are as in `Coded`."""
+        """Yield each start that `init` and `n_init` call for. `values` are as `_read` returns them.
+
+        `random_start` takes random rows, and `huang_start` the rows nearest to values drawn from
+        each column. `cao_start` takes rows that have common codes and are far apart: the best ones
+        or, with a random state, ones that are drawn in proportion to that score.
+        """
         k = self.n_clusters
         random_state = as_random_state(self.random_state)
         if not isinstance(self.init, str):
@@ -220,10 +238,11 @@ class BaseModes(ClusterMixin, Estimator):
         elif self.init.lower() != "cao":
             start = random_start if self.init.lower() == "random" else huang_start
             yield from (start(table, k, random_state) for _ in range(self.n_init))
-        elif len(table.means):  # the farthest numbers would be outliers
+        elif len(table.means):  # there are numeric columns, whose farthest rows would be outliers
             yield from (cao_start(table, k, random_state) for _ in range(self.n_init))
         else:
             yield cao_start(table, k, None)
+            # In a lopsided table most values are their column's commonest one.
             if table.is_lopsided:  # Cao's start then leaves nearly all rows in one cluster
                 random_state = seeded(0) if self.random_state is None else random_state
                 yield from (huang_start(table, k, random_state) for _ in range(self.n_init - 1))
@@ -272,10 +291,10 @@ class BaseModes(ClusterMixin, Estimator):
         return np.isnan(records.numbers)[:, records.numeric].sum(axis=1)
 
     def _as_points(self, X: Any) -> Matrix:
-        """Return sparse rows whose squared Euclidean distances are the costs among the rows of X.
+        """Return sparse rows whose squared Euclidean distances are the costs among complete rows.
 
         Each category has a column, which is sqrt(gamma / 2) in its rows, so two different ones are
-        gamma apart. The numbers follow, less their column's median, with zero for a missing one.
+        gamma apart, squared. The numbers follow, less their column's median, with zero if missing.
         """
         records, _, values = self._read(X, None, reset=False)
         codes = records.codes
@@ -402,7 +421,7 @@ class KModes(BaseModes):
 class KPrototypes(BaseModes):
     """Clusters of rows that have both numbers and categories (Huang, 1998).
 
-    A row costs the squared gaps of its numbers to its cluster's means, plus `gamma` for each
+    A row costs its numbers' squared distance from its cluster's means, plus `gamma` for each
     category that differs from the mode. So scale the numbers first. A missing number costs nothing,
     and a missing category is one of its own. It replaces the class in the kmodes package.
 

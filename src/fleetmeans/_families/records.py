@@ -1,7 +1,8 @@
 """From a user's table to the engine's records of codes and numbers, and back.
 
 A *code* is the index of a category among the different values of its column. A *gap* is a missing
-value, and has the last code.
+value, and has the last code. `Records` holds `codes`, of shape (n, categorical columns); `numbers`,
+a float matrix of n rows with NaN for a gap; and `numeric`, the columns of `numbers` that count.
 """
 
 import datetime
@@ -37,7 +38,10 @@ class Coded(NamedTuple):
 
 
 def read_table(owner: str, X: Any) -> Any:
-    """Return `as_table(X)`, or refuse X in the name of `owner` if it is sparse, lazy or empty."""
+    """Return X as a data frame or a 2-D array. Refuse it if it is sparse, lazy or empty.
+
+    `owner` is the estimator that messages name.
+    """
     refuse_dask(owner, X)
     refuse_source(X)
     if sparse.issparse(X):
@@ -81,9 +85,9 @@ def _checked_numbers(column: Column) -> Array:
 
 
 def _codes_of(column: Column) -> tuple[Array, list[Any]]:
-    """Return a column's codes in the least type, and the values that they stand for."""
+    """Return a column's codes, as uint8 if they fit, and the values that they stand for."""
     codes, levels = column.as_category().categories()
-    codes[codes < 0] = len(levels)
+    codes[codes < 0] = len(levels)  # `categories` gives a gap the code -1
     dtype = np.uint8 if len(levels) < BYTE_CODES else np.int32
     return codes.astype(dtype), [*map(plain, levels), None]
 
@@ -94,7 +98,7 @@ def _side_by_side(columns: list[Array], n: int, dtype: Any) -> Array:
 
 
 def _as_own_codes(table: Any) -> Coded | None:
-    """Return a table of bools or of integers from 0 to 255 as its own codes, and else None.
+    """Return an ndarray of bools or of integers from 0 to 255 as its own codes, and else None.
 
     A C-ordered array of bytes is not copied.
     """
@@ -115,7 +119,8 @@ def _as_own_codes(table: Any) -> Coded | None:
 def encode(table: Any, categorical: Array | None) -> Coded:
     """Return a table as records, in which the columns with the indices `categorical` are coded.
 
-    With None, the columns of text and of bools are. The numbers of a float array are not copied.
+    With None, those are the columns of the kinds "category", such as text, and "flag", which are
+    bools. The numbers of a C-ordered float32 or float64 array are not copied.
     """
     n, d = table.shape
     if categorical is not None and len(categorical) == d:
@@ -192,7 +197,7 @@ def _key(value: Any) -> Any:
 
 
 def _as_float32(value: Any) -> Any:
-    """Return a float as float32 would hold it, and None for anything else."""
+    """Return a float as float32 would hold it, and None for a larger one or for anything else."""
     fits = isinstance(value, float) and abs(value) < LARGEST_FLOAT32
     return float(np.float32(value)) if fits else None
 
@@ -211,7 +216,10 @@ def _codes_in_other_width(unknown: set[Any], known: dict[Any, int], unused: int)
 
 
 def known_codes(rows: Sequence[Sequence[Any]], values: list[list[Any]]) -> Array:
-    """Return `rows` of categories as codes into `values`. A value not there gets an unused code."""
+    """Return `rows` of categories as codes into `values`, which has a list for each column.
+
+    A value that is not in its list gets the *unused* code, which is that list's length.
+    """
     codes = np.empty((len(rows), len(values)), np.int32)
     for at, levels in enumerate(values):
         known = {_key(value): code for code, value in enumerate(levels)}

@@ -1,4 +1,4 @@
-"""Curves over k and over iterations."""
+"""Curves over k and over iterations. Each function returns its `Axes`, which are new by default."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def _check_kind(result: object) -> None:
 
 
 def elbow(result: KSweep[Any], ax: Axes | None = None) -> Axes:
-    """Draw the inertias of `choose_k`, and ring the elbow.
+    """Draw the inertias of `choose_k`, and ring the elbow, where they level off, if there is one.
 
     Parameters
     ----------
@@ -59,7 +59,7 @@ def criterion_curve(result: ScoreSweep[Any], ax: Axes | None = None) -> Axes:
 
 
 def sweep(result: KSweep[Any], ax: Axes | None = None) -> Axes:
-    """Draw both curves of `choose_k`, each with an axis of its own.
+    """Draw the inertias and the silhouettes of `choose_k`, each with an axis of its own.
 
     Parameters
     ----------
@@ -86,6 +86,7 @@ def convergence(model: Any, ax: Axes | None = None) -> Axes:
     if not hasattr(model, "history_"):
         raise ValueError(f"This needs a fitted K-Means model, and not {class_name(model)}.")
     ax = axes_or_new(ax)
+    # Arrays with a value for each iteration. Mini-batch has steps instead, and no "moved".
     history = model.history_
     iterations = 1 + np.arange(len(history["inertia"]))
     ax.plot(iterations, history["inertia"], marker=".", color="C0")

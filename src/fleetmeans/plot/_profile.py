@@ -1,4 +1,9 @@
-"""A table in colors of what sets each cluster apart."""
+"""A table in colors of what sets each cluster apart.
+
+`found` is a `Clustering`: `k`, the rows' `labels`, and their `weights`, which are zero for noise,
+or None if all are one. A `Column` is of the `kind` "number", "flag" (bool), "time" or "category".
+Its `numbers()` are float64, with times in microseconds and NaN for a missing value.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -35,6 +40,7 @@ class _Line(NamedTuple):
 
 
 def _as_number(value: float) -> str:
+    """Return a number as text: whole from a thousand to a million, and else with three digits."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
@@ -66,7 +72,7 @@ def _line(name: str, values: Array, found: Clustering, as_text: Callable[[float]
 def _lines(name: str, column: Column, found: Clustering) -> Iterator[_Line]:
     """Yield a column's line or, for categories, a line for each of its commonest values."""
     if column.kind == "category":
-        codes, levels = column.categories()
+        codes, levels = column.categories()  # a row's code is the index of its value in `levels`
         counts = np.bincount(codes + 1)  # a missing value has the code -1
         shown = min(MOST_VALUES, np.count_nonzero(counts > 1) or 1)
         for code in np.argsort(-counts, kind="stable")[:shown] - 1:
@@ -115,8 +121,14 @@ def profile(
 
     Parameters
     ----------
-    model, X, features, feature_names
-        As in `describe_clusters`. The features are dense.
+    model : a fitted estimator, or a Pipeline that ends in one
+        If it cannot predict, X must be the rows of its fit.
+    X : data frame, matrix or documents
+        Rows as the model takes them.
+    features : data frame or dense matrix, optional
+        The same rows' columns to show. By default X, which must then be dense.
+    feature_names : sequence, optional
+        A name for each of those columns, or None to leave one out.
     ax : Axes, optional
         Where to draw.
     names : sequence, optional
@@ -144,7 +156,7 @@ def profile(
     image = ax.imshow(scores, cmap="RdBu_r", vmin=-COLOR_LIMIT, vmax=COLOR_LIMIT, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label="standard deviations from all rows", pad=0.02)
     ax.set_yticks(range(len(lines)), [line.name for line in lines], parse_math=False)
-    if k <= MOST_NUMBERED:
+    if k <= MOST_NUMBERED:  # more clusters leave no room for text
         sizes = [len(rows) for rows in found.members()]
         shown_names = range(k) if names is None else names
         heads = zip([*shown_names, "all"], [*sizes, sum(sizes)], strict=True)

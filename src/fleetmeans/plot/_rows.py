@@ -1,4 +1,8 @@
-"""Pictures in which each row is a dot or a bar."""
+"""Pictures in which each row is a dot or a bar.
+
+`unwrap` returns the last step of a Pipeline, and the rows as they come to it. `points_of` returns
+those as numeric rows, with the name of the metric in which their distances are the model's own.
+"""
 
 from typing import Any
 
@@ -45,7 +49,7 @@ class _Plane:
     """A sample of the rows on two axes: their own, or their first principal components.
 
     `picks` are the sample's indices in X, `rows` its rows, and `points` their two coordinates.
-    Under the `metric` "cosine", the rows' directions are shown.
+    `names` label the two axes. Under the `metric` "cosine", the rows' directions are shown.
     """
 
     def __init__(self, X: Any, max_points: int, metric: str) -> None:
@@ -83,7 +87,7 @@ class _Plane:
             self.points[:, 0],
             self.points[:, 1],
             c=np.where(labels[:, None] < 0, NOISE_COLOR, colors_of(labels, k)),
-            s=float(np.clip(6000 / len(labels), 3, 20)),
+            s=float(np.clip(6000 / len(labels), 3, 20)),  # a dot's area, which is less among many
             alpha=0.6,
             linewidths=0,
         )
@@ -95,7 +99,7 @@ class _Plane:
 
 def _labels(model: Any, rows: Matrix) -> Array:
     """Predict for rows that have lost their column names."""
-    bare = model._for_predicting()
+    bare = model._for_predicting()  # a copy
     bare.__dict__.pop("feature_names_in_", None)
     return bare.predict(rows)
 
@@ -103,7 +107,8 @@ def _labels(model: Any, rows: Matrix) -> Array:
 def _center_points(model: Any, plane: _Plane, labels: Array, k: int) -> Array:
     """Return two coordinates for each cluster. `labels` are those of the plane's sample.
 
-    They are of the center for Euclidean K-Means, and otherwise the mean of the cluster's dots.
+    They are of the center for Euclidean K-Means, and otherwise the mean of the cluster's dots, or
+    NaN if it has none.
     """
     if isinstance(model, BaseKMeans) and model.metric == "euclidean":
         return plane.project(model.sparse_centers_)
@@ -119,9 +124,10 @@ def _spread(points: Array, extent: Array) -> Array:
     jitter = 1e-6 * np.random.default_rng(0).normal(size=points.shape)  # parts equal points
     moved = np.nan_to_num(points) / extent + jitter
     for _ in range(SPREAD_ROUNDS):
-        gaps = moved[:, None] - moved
+        gaps = moved[:, None] - moved  # the vector between each two points
         # A point's distance from itself counts as one, so that it pushes nothing.
         lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + np.eye(len(moved))[:, :, None]
+        # Each of two close points moves by a quarter of what they lack, which halves that.
         moved += (gaps * np.maximum(NUMBER_GAP / lengths - 1, 0)).sum(axis=1) / 4
     return moved * extent
 
@@ -179,7 +185,7 @@ def clusters(
     points, metric = points_of(model, X)
     plane = _Plane(points, max_points, metric)
     labels = labels_of(model, X)
-    k = getattr(model, "_n_features_out", labels.max() + 1)
+    k = getattr(model, "_n_features_out", labels.max() + 1)  # the number of centers, if it has any
     labels = labels[plane.picks]
     check_names(names, k)
     plane.draw(ax, labels, k)
@@ -215,12 +221,13 @@ def steps(
     if not isinstance(model, KMeans):
         raise ValueError(f"Only the steps of KMeans are drawn, and not of {class_name(model)}.")
     ax = axes_or_new(ax)
-    model = clone(model)._draft()
+    model = clone(model)._draft()  # an unfitted copy with checked parameters
     seen: list[FitState] = []
     data = model._training_data(X, None)
+    # The start is drawn here, and given to the fit, since the callback sees only later centers.
     starts = Starts(data, model.n_clusters, as_init(model.init))
     start = starts.choose(check_random_state(model.random_state))
-    model.cluster_centers_ = start
+    model.cluster_centers_ = start  # so that it can predict after zero steps
     if n_steps:
         model.set_params(init=start, n_init=1, max_iter=n_steps, refine=False, callback=seen.append)
         model.fit(X)
@@ -253,6 +260,9 @@ def silhouettes(
     max_points: int = 10_000,
 ) -> Axes:
     """Draw the silhouette diagram: each cluster's rows as sorted bars, and the mean as a line.
+
+    A row's bar is (b - a) / max(a, b), for its mean distance a to the rest of its cluster and the
+    least b to another cluster.
 
     Parameters
     ----------
@@ -294,7 +304,7 @@ def silhouettes(
         )
         middles.append(top + len(bars) / 2)
         top += len(bars) + 0.1 * len(rows) / len(names)  # a tenth of a mean cluster stays free
-    shown = slice(None, None, 1 + len(names) // MOST_NUMBERED)
+    shown = slice(None, None, 1 + len(names) // MOST_NUMBERED)  # no more names than that are shown
     ax.set_yticks(middles[shown], map(str, names[shown]), parse_math=False)
     ax.axvline(values.mean(), color="black", linestyle="--", linewidth=1)
     ax.set(

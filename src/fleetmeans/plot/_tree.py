@@ -26,13 +26,13 @@ def dendrogram(
     max_leaves : int, default=40
         Beyond this, the lowest branches are drawn as one leaf with their number of rows.
     """
-    _, model = split_pipeline(model)
+    _, model = split_pipeline(model)  # the last step of a Pipeline; anything else stays as it is
     ax = axes_or_new(ax)
     tree = getattr(model, "linkage_matrix_", model)
     cut = None
     k = getattr(model, "n_clusters_", 1)
     if 1 < k <= len(tree):
-        heights = tree[:, 2]
+        heights = tree[:, 2]  # the distance at which each merge is made, in rising order
         cut = (heights[-k] + heights[-k + 1]) / 2  # between the last merge made and the next
         ax.axhline(cut, color="black", linestyle="--", linewidth=1)
     labels = None if names is None else list(map(str, names))
