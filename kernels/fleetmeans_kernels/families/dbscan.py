@@ -3,6 +3,10 @@
 The rows serve as their own centers, so i and j below are both rows. A screen rules out pairs beyond
 the radius, and a pair that remains is measured only if its answer would change something. For
 sparse rows, the screen also accepts the pairs that are well within the radius.
+
+A row's *mass* is its own weight and that of its neighbors, and a row with enough mass is a *core*.
+A pair's *sum* is its squared Euclidean distance if `norm.squares`, and else its Manhattan distance.
+The float32 factors UP and DOWN, just above and below one, keep a bound true through rounding.
 """
 
 from typing import Any, NamedTuple
@@ -54,7 +58,7 @@ class Search(NamedTuple):
 
     stage: int  # WEIGH, LINK or ATTACH
     norm: Norm
-    limit: float  # the greatest sum of the norm between neighbors
+    limit: float  # the greatest sum between neighbors
     reach: float  # at least the Euclidean distance between neighbors, in the screen's units
     needed: int  # the mass that makes a core
     weights: Array  # (n,) int64: whole numbers add up to the same in any order
@@ -67,7 +71,7 @@ class Scratch(NamedTuple):
     """One thread's own arrays."""
 
     parent: Array  # (n,) int64: a union-find forest of the cores that this thread has linked
-    zeros: Array  # (d,) float64: for `summed_gaps`
+    zeros: Array  # (d,) float64: scratch for `summed_gaps`, which leaves it zero
     near: Array  # (blocks + LANES,) int64: a list of blocks. Sparse rows need none
 
 
@@ -91,7 +95,12 @@ class _Candidates(NamedTuple):
 def _are_neighbors(
     rows: Rows, centers: CenterForm, search: Search, zeros: Array, i: int, j: int
 ) -> bool:
-    """Tell whether rows i and j are within the limit. Close calls are rounded as SciPy rounds."""
+    """Tell whether the sum of rows i and j is within the limit. `centers` holds the same rows.
+
+    The reference `distance` is fast, but only squared. `summed_gaps` adds one feature at a time, as
+    SciPy does, so it takes the Manhattan sums and those that are ON_THE_RADIUS. It knows nothing of
+    the cosine metric, under which `rows.units` is not empty.
+    """
     if search.norm.squares:
         square = distance(rows, i, centers, j)
         if rows.units.size or abs(square - search.limit) > ON_THE_RADIUS * square:
@@ -127,7 +136,10 @@ def _matters(search: Search, parent: Array, i: int, j: int) -> bool:
 def _visit(
     rows: Rows, centers: CenterForm, search: Search, scratch: Scratch, i: int, others: _Candidates
 ) -> None:
-    """Do this pass's work for each pair of row i and a neighbor among some other rows."""
+    """Do this pass's work for each pair of row i and a neighbor among some other rows.
+
+    Threads share `search.mass` and `search.joined`, so they add and take minima atomically.
+    """
     mask = others.possible
     while mask:
         bit = vector.lowest_bit(mask)
@@ -253,6 +265,7 @@ def search_dense(
     `search.mass`, LINK writes `scratch.parent`, and ATTACH writes `search.joined`.
     """
     blocks = (search.mass.size + BLOCK_ROWS - 1) // BLOCK_ROWS
+    # `limits` bounds the screen's error for all centers. FAR is its finite stand-in for infinity.
     limits = center_limits(screen, index.packed)
     squared_reach = np.float32(vector.minimum(search.reach * search.reach * UP, FAR))
     for begin, end in claims(queue):
@@ -261,8 +274,10 @@ def search_dense(
             if search.stage != WEIGH and _sole_root(search, scratch.parent, own) == _NO_CORES:
                 continue
             count = fill_batch(screen.row, first, _block_end(search, own))
+            # Pack the block's rows, which `screen.row` now lists. `at` is where they then lie.
             fetch_block(screen, rows, index.packed, 0, count)
             at = block_start(screen, screen.row, 0)
+            # For each of them, the highest score that a center within reach can have.
             thresholds = score_within(screen, at, limits, vector.block_of(squared_reach))
             lowest = 0 if search.stage == ATTACH else own
             for position in range(_list_near_blocks(index, own, lowest, blocks, scratch.near)):
@@ -270,6 +285,7 @@ def search_dense(
                 if _can_skip(search, scratch.parent, own, other):
                     continue
                 size = _fill_span(search, screen, other)
+                # This writes a block of `screen.scores` for each listed row. `least` is by lane.
                 least = score_span(screen, at, index.packed, size, NO_PREFETCH)
                 if not vector.at_most(least, thresholds):
                     continue
@@ -291,9 +307,10 @@ def _surely_near(
 ) -> int:
     """Return a mask of the LANES rows from `first` on that are surely within one row's limit.
 
-    `facts` is what `sum_dots` has returned for that one row, and `lower` its `sparse_bounds` for
-    the LANES rows. The limit must be on squared distances. A row without a direction has no upper
-    bounds: the one row must have a direction, and the others are not in the mask without one.
+    `facts` are that one row's squared length, rounding slack and length, from `sum_dots`. `lower`
+    has lower bounds on its squared distances to the LANES rows, for values times `panels.scale`.
+    The limit must be on squared distances. An idle row, whose `unit` is zero, has no upper bounds:
+    the one row must not be idle, and idle ones among the others are not in the mask.
     """
     inside = search.limit * panels.scale * panels.scale * DOWN
     sure = 0
@@ -325,6 +342,8 @@ def search_sparse(
                 continue
             highest = search.mass.size - 1 if search.stage == ATTACH else i
             slots = (highest // LANES + 1) * LANES
+            # The screen keeps row i's dot products with the first `slots` rows, and from those
+            # `sparse_bounds` gives lower bounds on the squared distances to LANES rows at a time.
             facts = sum_dots(screen, rows, i, table, slots)
             for first in range(0, slots, LANES):
                 squares = sparse_bounds(screen, panels, first, facts)

@@ -1,4 +1,8 @@
-"""The distance of two rows from their gaps, each taken on its own so that nothing cancels."""
+"""The distance of two rows from their gaps, each taken on its own so that nothing cancels.
+
+A *gap* is the difference of two values of one feature. The *norm's sum* adds up the gaps' squares
+if `norm.squares`, and else their absolute values. `add_gaps_unfused` adds one such term.
+"""
 
 from typing import Any
 
@@ -12,8 +16,8 @@ from fleetmeans_kernels.simd import vector
 def summed_gaps(these: Rows, i: int, those: Rows, j: int, norm: Norm, zeros: Array) -> Any:
     """Return the norm's sum between row i of `these` and row j of `those`, as they are stored.
 
-    It adds in order and fuses nothing, and so rounds as SciPy does. `zeros` is (d,) float64
-    scratch, which is zero before and after.
+    Each square is rounded before it is added. Dense rows are summed in the order of the features,
+    and so round as in SciPy. `zeros` is (d,) float64 scratch, which is zero before and after.
     """
 
 
@@ -21,6 +25,7 @@ def summed_gaps(these: Rows, i: int, those: Rows, j: int, norm: Norm, zeros: Arr
 def _dense_gaps(
     these: DenseRows, i: int, those: DenseRows, j: int, norm: Norm, zeros: Array
 ) -> float:
+    """Sum over all features. `zeros` only gives d, and any `subset` of the rows is ignored."""
     d = zeros.size
     result = 0.0
     for f in range(d):
@@ -52,6 +57,7 @@ def _collect_gaps(rows: SparseRows, i: int, norm: Norm, gaps: Array, result: flo
 def _sparse_gaps(
     these: SparseRows, i: int, those: SparseRows, j: int, norm: Norm, zeros: Array
 ) -> float:
+    """Sum over row i's terms, and then row j's. A shared term's gap is zero the second time."""
     _add_row(these, i, 1.0, zeros)
     _add_row(those, j, -1.0, zeros)
     result = _collect_gaps(these, i, norm, zeros, 0.0)

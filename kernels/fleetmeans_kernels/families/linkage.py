@@ -1,10 +1,11 @@
 """Agglomerative clustering, after Müllner, "Modern hierarchical, agglomerative clustering
 algorithms" (2011): Prim's tree for single linkage, and nearest-neighbor chains for the others.
 
-Points lie in the *panels* of `panels.py`, where NaN marks a slot that is not in use. A *distance*
-is the norm's sum: a squared Euclidean or a Manhattan distance. A cluster is named by one of its
-rows. The serial kernels make the merges from number `done` up to `until` and then return, so that
-Ctrl-C is seen.
+Points lie in panels, where a NaN in feature 0 marks a slot that is not in use. A *distance* between
+points is squared Euclidean if `norm.squares`, and else Manhattan. A merge's *height* is the
+distance of its two sides. A cluster is named by one of its rows. A *condensed* matrix is SciPy's
+flat upper triangle of distances, row by row. The serial kernels make the merges from number `done`
+up to `until` and then return, so that Ctrl-C is seen.
 """
 
 from typing import Any, NamedTuple
@@ -49,7 +50,7 @@ class Merges(NamedTuple):
 
 @inlined
 def _offset(points: Points, row: int) -> int:
-    """Return the `slot_offset` of the point that a row names."""
+    """Return the flat offset of feature 0 of a row's point. Feature f is f * LANES further on."""
     return slot_offset(points.panels, vector.get(points.slot, row))
 
 
@@ -81,7 +82,8 @@ def _pair(n: int, i: int, j: int) -> int:
 def condense(queue: Array, points: Points, out: Array, square: Array) -> None:
     """Write the distances of all pairs into `out`, in SciPy's condensed order.
 
-    Row i must be in slot i. The queue counts panels. `square` is (LANES, LANES) scratch.
+    Row i must be in slot i. The queue counts panels. `square` is (LANES, LANES) scratch, for the
+    distances between the points of two panels.
     """
     n = points.slot.size
     for first, last in claims(queue):
@@ -102,6 +104,7 @@ def grow_tree(points: Points, merges: Merges, nearest: Array, done: int, until: 
 
     `nearest` (slots,) holds each point's distance to the tree, or NaN once it is in the tree. A row
     is paired with the row added before it, which at that height is in its true neighbor's cluster.
+    `vector.minimum` returns its second argument if either is NaN, which keeps or drops those marks.
     """
     for step in range(done, until):
         newest = vector.get(merges.chain, 1)
@@ -174,6 +177,7 @@ def _nearest_centroid(points: Points, merges: Merges, a: int, before: int) -> tu
     """Return the cluster that is cheapest to merge with cluster a, and Ward's cost of that.
 
     Of equal ones it is `before`, the cluster before a in the chain (-1: none), or else the lowest.
+    The *cost* is the merge's squared height.
     """
     panels = points.panels
     offset = _offset(points, a)
@@ -257,6 +261,8 @@ def chain_matrix(
     """Find merges in a condensed matrix of distances, which is overwritten.
 
     `alive[: n - done]` lists the rows that still name a cluster, rising, and is kept up to date.
+    `method` is SINGLE, COMPLETE, AVERAGE or WARD, for which the distances must be squared. The
+    distances of the row that is COLUMN_AHEAD places on in `alive` are prefetched.
     """
     n = merges.size.size
     while done < until:

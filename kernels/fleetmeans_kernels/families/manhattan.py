@@ -1,4 +1,7 @@
-"""The Manhattan distance from each of m source rows to each of n target rows."""
+"""The Manhattan distance from each of m source rows to each of n target rows.
+
+A row's *length* here is the sum of its absolute values. `Norm(squares=False)` selects this metric.
+"""
 
 from typing import NamedTuple
 
@@ -30,7 +33,8 @@ def manhattan_dense(
 ) -> None:
     """Write the (m, n) distances into `out`. The queue counts pairs of panels.
 
-    `sources` and `targets` are panels, as in `panels.py`. `square` is (LANES, LANES) scratch.
+    `sources` and `targets` are (panels, d, LANES), with a lane for each row. `square` is
+    (LANES, LANES) scratch, for the distances from one panel of sources to one of targets.
     """
     m, n = out.shape
     for first, last in claims(queue):
@@ -46,7 +50,11 @@ def manhattan_dense(
 
 @inlined
 def _subtract_overlaps(sources: SparseRows, i: int, by_term: SparseRows, out: Array) -> None:
-    """Subtract 2 min(|a|, |b|) from `out[i, j]` wherever rows i and j have a and b of one sign."""
+    """Subtract from `out[i, j]` twice the *overlap* of source i with each target j.
+
+    That is the sum of min(|a|, |b|) over the terms in which they have values a and b of one sign.
+    `by_term` is the targets' transpose, so its `terms` are the numbers of targets.
+    """
     n = out.shape[1]
     begin, end = entries(sources, i)
     for entry in range(begin, end):
@@ -67,7 +75,8 @@ def manhattan_sparse(
     """Write the (m, n) distances into `out`. The queue counts sources.
 
     A distance is the sum of both rows' lengths, less twice their overlap in the terms that they
-    share. Where that cancels, it is `summed_gaps`, for which `zeros` is the (d,) scratch.
+    share. Where that cancels, the slower `summed_gaps` adds up the differences term by term.
+    `zeros` is its (d,) float64 scratch, which is zero before and after.
     """
     n = out.shape[1]
     for first, last in claims(queue):

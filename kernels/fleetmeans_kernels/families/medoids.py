@@ -4,8 +4,12 @@ Given each row's two nearest medoids, one pass over a candidate's distances give
 in the loss for swapping it with each of the k medoids. Those changes are differences of large sums,
 so a swap that they leave in doubt is measured again, row by row.
 
-A *candidate* is a row that may become a medoid. `slab[c]` holds the distances from all n rows to
-candidate c. The *loss* is the sum of the rows' distances to their nearest medoids.
+A *medoid* is a row that serves as a center, and a *candidate* is a row that may become one.
+`slab[c]` holds the distances from all n rows to candidate c, except in `list_nearest`. The *loss*
+is the sum of the rows' distances to their nearest medoids.
+
+`load_first(array, at, count, like)` reads a vector of the type of `like`, whose values are not
+used, with zeros in the lanes from `count` on. `first_lanes(count)` is a mask of the other lanes.
 """
 
 from typing import NamedTuple
@@ -177,7 +181,8 @@ def _medoid_to_replace(
 ) -> int:
     """Return the medoid whose swap for candidate c lowers the loss most, or -1 if no swap does.
 
-    `candidate` is the candidate's row. An estimated gain of at most `doubt` is measured again.
+    `candidate` is the candidate's row; if that is a medoid already, the result is -1. An estimated
+    gain of at most `doubt` is measured again. `changes` is (k + LANES,) scratch.
     """
     for j in range(medoids.rows.size):
         if vector.get(medoids.rows, j) == candidate:
@@ -201,11 +206,13 @@ def swap_eagerly(
     """Let each candidate from index `first` on replace a medoid, if that lowers the loss.
 
     `slab` is (candidates, n), their distances to the rows. `changes` is (k + LANES,) scratch. It
-    stops when a row's second medoid is not known. Returns the next candidate, and the swaps made.
+    stops when a row's second medoid is not known. Returns the index of the next candidate, and the
+    number of swaps made. All arrays of `medoids` are updated.
     """
     swaps = 0
     seconds = _sum_removals(medoids)
     for c in range(first, candidates.size):
+        # An estimate is a sum of losses less a sum of gains, and each is at most `seconds`.
         doubt = (2 * SUM_ERROR + medoids.rounding) * seconds
         j = _medoid_to_replace(medoids, vector.get(candidates, c), slab, c, changes, doubt)
         if j >= 0:

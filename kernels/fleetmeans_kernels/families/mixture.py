@@ -4,6 +4,9 @@ A row's *share* in a component is that component's responsibility for it. Densit
 lane for each row, and moments with a lane for each feature, over just the rows that have a share in
 the component. Rows are cut into fixed chunks, each with moments of its own, so no thread count
 changes a bit. Moments are about the current means, so an offset costs no digits.
+
+An argument `zeros` is a vector of zeros, which sets how many lanes are worked on at once. A *line*
+here is a cache line, or a vector of that many float64.
 """
 
 from typing import Any, NamedTuple
@@ -88,7 +91,8 @@ class _Batch(NamedTuple):
 def _tile(vectors: Strided, scalars: Array, starts: Any, step: int, count: int, zeros: Any) -> Any:
     """Return sum(vectors[t] * scalars[start + t * step] for t < count) for each of four `starts`.
 
-    The items of `vectors`, and the sums, are vectors of the type of `zeros`.
+    `vectors[t]` starts at the flat offset `vectors.start + t * vectors.step` of `vectors.values`.
+    It and the sums are vectors of the type of `zeros`.
     """
     start0, start1, start2, start3 = starts
     sum0 = zeros
@@ -218,7 +222,10 @@ def _add_products(
 def _add_moments(
     batch: _Batch, parts: Components, j: int, moments: Moments, scratch: Scratch
 ) -> None:
-    """Add a batch's rows to the moments of component j, with their shares in `scratch.shares`."""
+    """Add a batch's rows to the moments of component j, with their shares in `scratch.shares`.
+
+    For full matrices the gaps are first listed in `scratch.rows`, and then multiplied tile by tile.
+    """
     d = batch.values.shape[1]
     width = moments.first.shape[2]
     pitch = scratch.rows.shape[2]
@@ -231,6 +238,7 @@ def _add_moments(
             continue
         vector.store(moments.mass, own, vector.get(moments.mass, own) + share)
         for f in range(0, d, LINE):
+            # `load_first` reads a line as float64, with zeros beyond the last feature.
             values = load_first(batch.values, (batch.first + r) * d + f, d - f, line)
             gaps = values - load_first(parts.means, j * d + f, d - f, line)
             at = own * width + f
@@ -247,10 +255,10 @@ def _add_moments(
     matrix = own if parts.factors.shape[0] > 1 else batch.chunk  # tied components add to one
     g = 0
     while listed and g < d:
-        wide = HAS_AVX512 and g + 4 * LINE <= width
+        wide = HAS_AVX512 and g + 4 * LINE <= width  # AVX-512 has the registers for four lines
         for f in range(g, d, TILE):
             if wide:
-                four_lines = vector.wider(vector.wider(line))
+                four_lines = vector.wider(vector.wider(line))  # each call doubles the lanes
                 _add_products(moments, matrix, f, g, listed, scratch.rows, four_lines)
             else:
                 _add_products(moments, matrix, f, g, listed, scratch.rows, line)
@@ -302,7 +310,8 @@ def expect(
 ) -> None:
     """Find the rows' shares and log likelihoods, as `per_row` asks, and add to the `moments`.
 
-    The rows are cut into `chunks` equal ranges, which the queue counts.
+    The rows are cut into `chunks` about equal ranges, which the queue counts. A claim must be one
+    chunk. Of `rows` only the (n, d) `values` are read, so weights do not count.
     """
     n = len(rows.values)
     for chunk, _ in claims(queue):

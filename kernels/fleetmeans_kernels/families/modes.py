@@ -67,6 +67,7 @@ def _number(records: Records, i: int, f: int) -> float:
 
 @inlined
 def _weight(members: Members, i: int) -> float:
+    """Return the weight of row i."""
     return vector.get(members.weights, i) if members.weights.size else 1.0
 
 
@@ -74,7 +75,11 @@ def _weight(members: Members, i: int) -> float:
 def _panel_costs(
     records: Records, i: int, modes: Array, means: Array, panel: int, gamma: float
 ) -> Any:
-    """Return the vector of row i's costs at the LANES prototypes of a panel."""
+    """Return the vector of row i's costs at the LANES prototypes of a panel.
+
+    `match_prototypes` defines the cost and the arrays. Codes are whole numbers, so the lesser of
+    one and their absolute difference counts a mismatch.
+    """
     coded = records.codes.shape[1]
     numeric = records.numeric.size
     mismatches = vector.zeros_like(vector.convert(vector.splat(0.0), np.float32))
@@ -99,7 +104,7 @@ def match_prototypes(
     labels: Array,
     costs: Array,
 ) -> None:
-    """Write each row's cheapest prototype, the lowest of equal ones, and its cost.
+    """Write each row's cheapest prototype, the lowest of equal ones, to `labels`, and its cost.
 
     The cost is the sum of the squared differences of the numbers that are not missing, plus `gamma`
     for each code that differs. `modes` and `means` are (panels, columns, LANES), with a lane for
@@ -131,6 +136,7 @@ def _find_modes(
     """Write into `modes` each column's heaviest code among the rows `members.order[begin:end]`.
 
     Of equally heavy codes, the one that `modes` holds already wins, and otherwise the lowest.
+    Code c of column f is tallied in `tally.weights[offsets[f] + c]`.
     """
     coded = modes.size
     for at in range(begin, end):
@@ -140,9 +146,8 @@ def _find_modes(
             vector.store(tally.weights, slot, vector.get(tally.weights, slot) + _weight(members, i))
     for f in range(coded):
         slot = vector.get(offsets, f) + vector.get(modes, f)
-        is_known = slot < vector.get(
-            offsets, f + 1
-        )  # a given start may have a code that no row has
+        # A given start may have a code that no row has.
+        is_known = slot < vector.get(offsets, f + 1)
         vector.store(tally.best_weights, f, vector.get(tally.weights, slot) if is_known else 0.0)
         vector.store(tally.best_codes, f, OLD_MODE)
     for at in range(begin, end):

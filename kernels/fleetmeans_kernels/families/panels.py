@@ -33,12 +33,15 @@ def gaps_to_panel(panels: Array, offset: int, panel: int, f: int) -> Any:
 def fill_square(norm: Norm, these: Array, own: int, those: Array, other: int, out: Array) -> None:
     """Write into `out[r, s]` the norm's sum between lane r of `these[own]` and s of `those[other]`.
 
-    `out` is (LANES, LANES).
+    `these` and `those` are panels, and `out` is (LANES, LANES). The *norm's sum* is the squared
+    Euclidean distance if `norm.squares`, and else the Manhattan distance.
     """
     d = these.shape[1]
+    # `Strided(array, start, step)` has feature f at the flat offset start + f * step.
     lanes = Strided(those, other * d * LANES, LANES)
     for r in range(0, LANES, 4):
         rows = Strided(these, own * d * LANES + r, LANES)
+        # The sums from the points r to r + 3, which lie 1 value apart, to all of the other panel.
         sum0, sum1, sum2, sum3 = gap_tile(norm, lanes, rows, 1, d, vector.splat(0.0))
         vector.store(out, r * LANES, sum0)
         vector.store(out, (r + 1) * LANES, sum1)

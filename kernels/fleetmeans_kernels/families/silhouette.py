@@ -27,6 +27,7 @@ def _sum_runs(matrix: Array, i: int, cuts: Array, out: Array) -> None:
         end = row + vector.get(cuts, run + 1)
         sums = vector.splat(0.0)
         for at in range(row + vector.get(cuts, run), end, LANES):
+            # As float64, with zeros in the lanes beyond the run's end.
             sums += load_first(matrix, at, end - at, vector.splat(0.0))
         vector.store(out, run, vector.total(sums))
 
@@ -39,7 +40,7 @@ def sum_square(
 
     A *run* is the range from one cut to the next, and the queue counts the runs of rows. `down`
     (runs of rows, columns) starts as zeros, and gets the sum of each run's rows. `across` (rows,
-    runs of columns) gets each row's sum over each run of columns, unless it is empty.
+    runs of columns) gets each row's sum over each run of columns. It is empty if not wanted.
     """
     for first, last in claims(queue):
         for run in range(first, last):

@@ -9,9 +9,10 @@ Only the cheap edges of a pair are listed, in a skew heap. The others cost at le
 *floor*. A path that reaches a floor stops the search, until more of that pair's edges are listed.
 The pair from cluster a to b has the number a * k + b.
 
-A row's *cost* at a center is its weight times their squared distance, and its *priced cost* is that
-plus the center's price. The edges that are listed at first are those within a *margin*: they lead
-to a priced cost that exceeds the row's least by no more than that.
+A row's *cost* at a center is their squared distance times its weight, which is zero for an idle row
+and otherwise one. Its *priced cost* is that plus the center's price. The edges that are listed at
+first are those within a *margin*: they lead to a priced cost that exceeds the row's least by no
+more than that.
 """
 
 from typing import Any, NamedTuple
@@ -57,7 +58,7 @@ class Flow(NamedTuple):
     least: int  # the fewest rows in a cluster
     most: int  # the most rows in a cluster
     cheapest: Array  # (k + 1, width) float64: each pair's cheapest edge or floor; infinity for none
-    floors: Array  # (k, k) float64
+    floors: Array  # (k, k) float64: the least that each pair's unlisted edges cost
     heaps: Array  # (k, k) int32: the top edge of each pair, or -1
     costs: Array  # (room,) float64: of each edge
     links: Array  # (room, LINK_COLUMNS) int32
@@ -68,7 +69,7 @@ class Slab(NamedTuple):
     """Some rows' distances to all centers, and what else is needed to label those rows."""
 
     rows: Array  # (m,) int64: the rows' numbers. A *position* r is an index into this
-    distances: Array  # (m, k): as users get them, so not squared
+    distances: Array  # (m, k): as users get them, so Euclidean and not squared, or 1 - cosine
     error: float  # the share by which a cost that is taken from those may be off
     prices: Array  # (width,) float64: infinite from k on
     margin: float
@@ -155,6 +156,7 @@ def _priced_costs(rows: Rows, slab: Slab, r: int, j: int, factor: float) -> Any:
     """Return `factor` * cost + price for the row at position r, at the LANES centers from j on.
 
     The costs are estimated from the slab. A factor of 1 +- `slab.error` makes the result a bound.
+    Lanes beyond the last center are infinite. `rows.units` is empty unless the metric is cosine.
     """
     k = slab.distances.shape[1]
     distances = load_first(slab.distances, r * k + j, k - j, vector.splat(0.0))
@@ -193,7 +195,10 @@ def _least_beyond(rows: Rows, slab: Slab, r: int, limit: float) -> float:
 
 @inlined
 def _store_bounds(bounds: Array, i: int, upper: float, lower: float) -> None:
-    """Write `bounds[i] = upper, lower`, so that rounding to float32 can only loosen them."""
+    """Write `bounds[i] = upper, lower`, so that rounding to float32 can only loosen them.
+
+    ROUNDING is the relative error of one float32 operation.
+    """
     upper = upper + 2 * ROUNDING * abs(upper) + LEAST_BOUND
     vector.store(bounds, 2 * i, vector.maximum(upper, -GREATEST_BOUND))
     lower = vector.minimum(lower, GREATEST_BOUND)
@@ -330,6 +335,7 @@ def _relax(flow: Flow, node: int, length: float, paths: Array) -> float:
     """Shorten the open nodes' paths by the edges from a node that is `length` from the source.
 
     Returns the least distance of any open node.
+    An edge's length is its cost, plus its target's price, less its origin's, and at least zero.
     """
     width = flow.prices.size
     least = vector.splat(np.inf)
@@ -382,7 +388,10 @@ def _node_before(paths: Array, node: int) -> Any:
 
 @inlined
 def _move(rows: Rows, centers: CenterForm, flow: Flow, a: int, b: int) -> None:
-    """Send one row along the cheapest edge from node a to node b, and offer its new edges."""
+    """Send one row along the cheapest edge from node a to node b, and offer its new edges.
+
+    An edge to or from the sink changes only `flow.sent`, and no label.
+    """
     k = flow.sent.size
     if a == k or b == k:
         cluster = vector.minimum(a, b)

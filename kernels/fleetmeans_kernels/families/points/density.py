@@ -1,7 +1,18 @@
 """DBSCAN's three passes on a tree of points. Points less than `reach` apart are neighbors.
 
-Each queue counts leaves, and `own` is the leaf whose neighbors are being sought. After the first
-pass, the points that are no cores are in NO_SET.
+A *core* is a point with enough mass. A *leaf* is a panel of near points, and a point's slot is
+leaf * LANES + lane. Each queue counts leaves, and `own` is the leaf whose neighbors are being
+sought. Distances and `reach` are squared Euclidean or Manhattan, and NaN for an unused slot.
+
+`tree.point_sets` names each point's *set* by a slot, and the union-find forest `parent` joins sets.
+After the first pass, the caller puts the points that are no cores in NO_SET. From `tree.py`:
+
+- `leaf_members` is a mask of a leaf's points that are in a set: at first all, and then its cores.
+- `leaf_set` is the one set of those points. It is negative if they are in several, or are none.
+- `to_leaf` has the distances from one point to a leaf's points, and `to_box` those from the points
+  of `own` to the box about a leaf.
+- `next_leaf` returns the next leaf whose box is in reach of that of `own`, or -1 at the end, and
+  the depth of its `stack`. It passes over leaves without members, or all in the set it is given.
 """
 
 from typing import Any, NamedTuple

@@ -1,6 +1,8 @@
 """Putting points in the order of a k-d tree whose nodes hold powers of LANES points.
 
-The *records* of `assign/kdtree_order.py` are float64 here.
+A point is a *record* of four float64: three features, and then the number of its row. `split`
+reorders a range of records about a rank near the median of their widest feature, and returns where
+the second half starts. `splitter.ends` is one thread's stack of the ends of unfinished ranges.
 """
 
 from fleetmeans_kernels.assign.kdtree_order import AtMedian, split, split_off_leaf
@@ -19,6 +21,7 @@ def order_points(
 
     If `middles` is empty, each part is split all the way into leaves of LANES records. Otherwise it
     is split once, and `middles[part]` gets the start of its second half.
+    A claim must be one part.
     """
     for part, _ in claims(queue):
         first = vector.get(bounds, part)
@@ -29,4 +32,5 @@ def order_points(
         depth = 0
         vector.store(splitter.ends, 0, last)
         while depth >= 0 and not stopped(queue):
+            # Split until a leaf starts at `first`, and go to its end. The last leaves depth -1.
             first, depth = split_off_leaf(splitter, queue, records, first, depth, LANES)

@@ -2,6 +2,18 @@
 
 In each round every set finds its shortest edge to another. A leaf's search starts from a bound that
 does not depend on other leaves' searches, so ties fall the same way on any number of threads.
+
+A *leaf* is a panel of near points, and a point's slot is leaf * LANES + lane. A *set* is points
+that the edges so far connect. `tree.point_sets` names each point's set by a slot, and has NO_SET
+for an unused slot. A *candidate* is an edge that may be its set's shortest. Lengths are squared
+Euclidean or Manhattan distances, and NaN for an unused slot. From `tree.py`:
+
+- `leaf_members` is a mask of a leaf's used slots.
+- `leaf_set` is the one set of a leaf's points, or negative if they are in several.
+- `to_leaf` has the distances from one point to a leaf's points, and `to_box` those from the points
+  of leaf `own` to the box about a leaf.
+- `next_leaf` returns the next leaf whose box is in reach of that of `own`, or -1 at the end, and
+  the depth of its `stack`. It passes over the leaves that lie wholly in the set it is given.
 """
 
 from typing import Any, NamedTuple
@@ -144,7 +156,8 @@ def keep_shortest(tree: PointTree, edges: Edges) -> None:
 def join_sets(edges: Edges, parent: Array, done: int) -> int:
     """Append each set's candidate to the `done` edges, and join its ends in the forest `parent`.
 
-    A candidate that would close a cycle is dropped. Returns the new number of edges.
+    A candidate that would close a cycle is dropped. `set_length` is all infinite again afterwards.
+    Returns the new number of edges.
     """
     for one_set in range(parent.size):
         length = vector.get(edges.set_length, one_set)
@@ -216,7 +229,10 @@ def _pop(tree: SpanningTree, heap: Array, size: int) -> int:
 def walk_like_prim(
     tree: SpanningTree, slot: int, merges: Merges, first_end: Array, next_end: Array, heap: Array
 ) -> None:
-    """Write the merges' pairs and heights in the order of `grow_tree`, starting from a slot.
+    """Walk the tree from a slot in Prim's order: always by the shortest edge to a new point.
+
+    For each step, `merges.pairs` gets the row that was reached before and the new row, and
+    `merges.heights` the edge's length. That matches `grow_tree`, single linkage for wider rows.
 
     The other arguments are int64 scratch. `first_end` (n,), which must be all -1, and `next_end`
     (2 n,) become a linked list of the ends at each point. `heap` (n,) holds the far ends of the

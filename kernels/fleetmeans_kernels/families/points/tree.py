@@ -5,9 +5,10 @@ node s are the nodes from (s + 1) * LANES on, and the root is node -1. Each poin
 *set*, which is named by the slot of one of its points. A node knows whether all of its points are
 in one set, so a search can pass over its own set as a whole.
 
-A *distance* here is the norm's sum: a squared Euclidean or a Manhattan distance. It is summed in
-order with nothing fused, as SciPy's is. The distance between two boxes is rounded by the same
-steps, so it never exceeds the distance of any two of their points.
+A *distance* here is squared Euclidean if `norm.squares`, and else Manhattan. `add_gaps_unfused`
+adds the term of one feature's *gap*, or difference, and rounds as SciPy does. The gap between two
+boxes is zero where they overlap. Their distance is rounded by the same steps, so it never exceeds
+the distance of any two of their points.
 """
 
 from typing import Any, NamedTuple
@@ -40,8 +41,8 @@ class PointTree(NamedTuple):
     boxes: Array  # (nodes / LANES, 2, d, LANES) float64: the low and the high corners
     first_leaf: int  # the node that is leaf 0
     norm: Norm
-    point_sets: Array  # (slots,) int32
-    node_sets: Array  # (nodes,) int32
+    point_sets: Array  # (slots,) int32: each point's set, or NO_SET
+    node_sets: Array  # (nodes,) int32: the one set of each node's points, or NO_SET, or MIXED
 
 
 class Stack(NamedTuple):
@@ -106,7 +107,10 @@ def start_search(stack: Stack) -> int:
 
 @inlined
 def _push_children(stack: Stack, depth: int, first_child: int, mask: int, distances: Any) -> int:
-    """Push the children that are in a mask, so that the nearest is on top. Return the new depth."""
+    """Push the children that are in a mask, so that the nearest is on top. Return the new depth.
+
+    Lane c of the mask and of `distances` is node `first_child + c`.
+    """
     bottom = depth
     vector.store(stack.distances, STACK, distances)
     while mask:
@@ -200,9 +204,10 @@ def _enclose(tree: PointTree, node: int, f: int, lows: Any, highs: Any) -> None:
 
 @kernel
 def fill_tree(records: Array, tree: PointTree, rows: Array) -> None:
-    """Write the tree's points and boxes from the (n, QUAD) records that `order_points` has ordered.
+    """Write the tree's points and boxes from (n, QUAD) records that are in the order of the slots.
 
-    The boxes and the unused slots must be NaN before. `rows` (n,) gets the row in each slot.
+    A *record* is QUAD = 4 floats: up to three features, and last the number of its row. The boxes
+    and the unused slots must be NaN before. `rows` (n,) gets the row in each slot.
     """
     d = tree.points.shape[1]
     for slot in range(len(records)):

@@ -1,8 +1,12 @@
 """Bounds on the rows' priced costs, by which the assigner of `sizes.py` skips rows.
 
-They read the centers' `travel`, as the scans' bounds do. But they bound a squared distance plus a
-price, and what a step adds to that depends on the distance itself. So no one clock can loosen them
-all, and each assignment loosens them row by row.
+A *priced cost* is a row's squared distance to a center plus that center's *price*, which steers the
+clusters' sizes. A row is *close* if another center's priced cost may be within a *margin* of its
+least, and *open* if its bounds cannot rule that out.
+
+The bounds read the centers' `travel`, as the scans' bounds do. But what a step adds to a squared
+distance depends on the distance itself. So no one clock can loosen them all, and each assignment
+loosens them row by row.
 """
 
 from typing import NamedTuple
@@ -30,18 +34,23 @@ class _Snapshot(NamedTuple):
 class CostBounds:
     """For each row, an upper bound on its own priced cost and a lower bound on all its others.
 
-    `labels` is the assigner's array, which it changes in place. `noise` is that of the reference.
+    `labels` is the assigner's array, which it changes in place. `noise` is how far a reference
+    distance may be from the true one.
     """
 
     def __init__(self, labels: Array, noise: float) -> None:
         self._labels = labels
         self._noise = noise
-        #: The (n, 2) upper and lower bounds, which `label_clear_rows` writes.
+        #: The (n, 2) upper and lower bounds, which the kernel `label_clear_rows` writes. It marks
+        #: a close row by a lower bound of minus infinity.
         self.values = np.zeros((len(labels), 2), np.float32)
         self._snapshot: _Snapshot | None = None
 
     def open_rows(self, part: slice, centers: Centers, prices: Array, margin: float) -> Array:
-        """Loosen a range of rows' bounds. Return the rows that may have an edge in the margin."""
+        """Loosen a range of rows' bounds, and return the open rows' numbers among all rows.
+
+        A row is open too if its label has changed since `note_state`, or if no state is noted.
+        """
         bounds = self.values[part]
         labels = self._labels[part]
         rows = np.arange(len(labels))
@@ -50,6 +59,7 @@ class CostBounds:
             bounds[old.labels[part] != labels, _LOWER] = -np.inf
             steps = (centers.travel - old.travel) * _STEP_MARGIN + self._noise
             changes = prices - old.prices
+            # This loosens `bounds` in place, and writes the open rows to the front of `rows`.
             count = list_open_rows(bounds, steps, old.prices, changes, labels, margin, rows)
             rows = rows[:count]
         return np.add(rows, part.start, out=rows)

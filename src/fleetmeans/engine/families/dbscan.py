@@ -1,6 +1,8 @@
 """DBSCAN on rows, with scikit-learn's labels and in memory that follows the number of rows.
 
-`density.py` has the rules. This module prepares the rows, and chooses their source of neighbors.
+This module prepares the rows, and chooses their *source* of neighbors: a tree of boxes for dense
+rows of up to three features, and else the screen for their layout. `label_rows` applies DBSCAN's
+rules to a source, and returns the labels and the flags of the cores in the rows' original order.
 """
 
 from typing import NamedTuple, cast
@@ -40,10 +42,11 @@ def _label_matrix(problem: _Problem, matrix: Matrix, weights: Array | None) -> t
     """
     data = problem.data
     matrix = matrix.astype(data.dtype, copy=False)
-    firsts = first_copies(matrix)
+    firsts = first_copies(matrix)  # for each row, the number of the first row that equals it
     distinct = np.flatnonzero(firsts == np.arange(len(firsts)))
     if len(distinct) < len(firsts):
         weights = np.bincount(firsts, weights)[distinct].astype(np.float64)
+    # The matrix becomes `matrix[distinct[order]]`, in an order that is fast to search.
     matrix, order = problem.source.arrange(data, matrix, distinct)
     weights = None if weights is None else weights[order]
     ordered = read_dataset(matrix, weights, data.team, data.metric)
@@ -62,6 +65,7 @@ def _label_with_zero_rows(problem: _Problem, weights: Array | None) -> tuple[Arr
     matrix = data.layout.matrix
     is_zero = data.idle()
     if problem.eps >= 1:  # so zero rows are everyone's neighbors, as they are along one more axis
+        # That axis is a column with a one for each zero row, dense or sparse like the matrix.
         axis = data.layout.convert(is_zero[:, None].astype(data.dtype))[0]
         return _label_matrix(problem, problem.source.side_by_side([matrix, axis]), weights)
     labels = np.full(data.n, NOISE)
@@ -72,6 +76,7 @@ def _label_with_zero_rows(problem: _Problem, weights: Array | None) -> tuple[Arr
         labels[rest], core[rest] = _label_matrix(problem, matrix[rest], rest_weights)
     zero_cores = np.flatnonzero(is_zero & core)  # each is a cluster of its own
     labels[zero_cores] = len(rest) + np.arange(len(zero_cores))
+    # A table from these labels to scikit-learn's, which go by each cluster's first core.
     clusters = number_clusters(np.where(core, labels, NOISE), np.arange(data.n))
     return np.where(labels == NOISE, NOISE, clusters[labels]), core
 
@@ -82,12 +87,13 @@ def dbscan(
     """Return the labels (-1 for noise) and the flags of the cores.
 
     Rows at most `eps` apart are neighbors, by the `metric`. A row is a core if it and its
-    neighbors have the `needed` weight.
+    neighbors have the `needed` weight. `weights` are the rows' own, or None for ones; `data` must
+    have been made without them.
     """
     source = cast(_Source, data.layout.pick(dense=DenseNeighbors, sparse=SparseNeighbors))
     if source.tree_is_faster(data):
         return label_rows(TreeNeighbors(data, weights, metric, eps, needed))
     problem = _Problem(data, source, metric, eps, needed)
-    if data.members < data.n:
+    if data.members < data.n:  # `members` counts the rows that are not idle
         return _label_with_zero_rows(problem, weights)
     return _label_matrix(problem, data.layout.matrix, weights)

@@ -1,4 +1,8 @@
-"""DBSCAN on distances that are given: a symmetric array, or a sparse graph."""
+"""DBSCAN on distances that are given: a symmetric array, or a sparse graph.
+
+Rows at most `eps` apart are neighbors. A row is a *core* if its neighbors, itself among them, have
+the `needed` weight. `label_rows` calls the three methods of `_GivenNeighbors` in their order.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -34,7 +38,8 @@ def _flags_of_graph(graph: Matrix, eps: np.float64, mirrors: bool) -> FlagSlabs:
 def _flags_of_array(distances: Array, eps: np.float64, mirrors: bool) -> FlagSlabs:
     """Check a square array of distances, and return its neighbors a few rows at a time.
 
-    The array must be symmetric but for rounding, whatever `mirrors` says.
+    The array must be symmetric but for rounding, whatever `mirrors` says. One whose rows are mostly
+    largest on the diagonal is refused, as holding similarities.
     """
     check_not_negative(distances, "DBSCAN")
     refuse_similarities(distances)
@@ -66,18 +71,25 @@ class _GivenNeighbors(Neighbors):
             yield rows[is_core] + first, neighbors[is_core]
 
     def masses(self) -> Array:
+        """Return for each row the summed weight of the rows that are flagged as its neighbors."""
         return np.concatenate([flags @ self._weights for _, flags in self._slabs()])
 
     def components(self, core: Array) -> Array:
+        """Return a number for each row, which cores share if neighboring cores connect them."""
         n = len(core)
         components = np.arange(n)
         for rows, cores in self._pairs_with_cores(core):
             is_link = core[rows]
+            # The connected component of each of the n old numbers, under this slab's links.
             merged = connect(n, components[rows[is_link]], components[cores[is_link]])
             components = merged[components]
         return components
 
     def attach_borders(self, core: Array, labels: Array) -> Array:
+        """Lower each label to the least of a neighboring core, in place, and return `labels`.
+
+        They start as each core's cluster, and as n for the other rows.
+        """
         for rows, cores in self._pairs_with_cores(core):
             np.minimum.at(labels, rows, labels[cores])
         return labels

@@ -1,4 +1,9 @@
-"""DBSCAN's neighbors among rows of any width, found by the screens of K-Means' scans."""
+"""DBSCAN's neighbors among rows of any width, found by the screens of K-Means' scans.
+
+The rows serve as their own centers. A row's *mass* is its own weight and that of its neighbors,
+which are at most `eps` away, and a row with the `needed` mass is a *core*. The passes are `masses`,
+`components` and `attach_borders`, which are called once each, in that order.
+"""
 
 from abc import abstractmethod
 from typing import Any
@@ -42,9 +47,11 @@ class ScreenedNeighbors(Neighbors):
         n = data.n
         self._data = data
         self.rows = order
+        # As int64, scaled alike, so that threads can add them up in any order.
         weights, whole_needed = whole_weights(data.weighted(np.ones(n)), needed)
         self.needed = whole_needed
         self._centers = data.space.centers(data.layout.matrix, screen_scale(data.reach))
+        # `eps` as the kernels' squared or Manhattan distance, and as a bound on the Euclidean one.
         limit = metric.greatest_sum(eps, data)
         radius = metric.euclidean_radius(limit)
         self._search = kernels.Search(
@@ -55,8 +62,8 @@ class ScreenedNeighbors(Neighbors):
             needed=whole_needed,
             weights=weights,
             mass=weights.copy(),
-            cluster=np.full(n, n),
-            joined=np.full(n, n),
+            cluster=np.full(n, n),  # n for a non-core; a core gets 0, and later its cluster
+            joined=np.full(n, n),  # the lowest cluster that a non-core touches; 0 ends its search
         )
         self._job, self._index = self._prepare(self._centers, radius)
 
@@ -86,18 +93,22 @@ class ScreenedNeighbors(Neighbors):
         """
 
     def _new_scratch(self, listed_blocks: int) -> kernels.Scratch:
+        """Return a thread's union-find forest of the rows, d zeros, and room to list blocks."""
         near = np.empty(listed_blocks, np.int64)
         return kernels.Scratch(np.arange(self._data.n), np.zeros(self._data.d), near)
 
     def _run(self, stage: int) -> None:
+        """Run the pass WEIGH, LINK or ATTACH. `form` is the centers as kernels take them."""
         search = self._search._replace(stage=stage)
         self._job.run(self._data.rows, self._centers.form, self._index, search)
 
     def masses(self) -> Array:
+        """Return each row's mass in whole weights. A sum may stop once it has reached `needed`."""
         self._run(kernels.WEIGH)
         return self._search.mass
 
     def components(self, core: Array) -> Array:
+        """Return a number for each row, which cores share if neighboring cores connect them."""
         n = self._data.n
         self._search.cluster[core] = 0
         self._run(kernels.LINK)
@@ -106,14 +117,17 @@ class ScreenedNeighbors(Neighbors):
         return connect(n, np.arange(len(parents)) % n, parents)
 
     def attach_borders(self, core: Array, labels: Array) -> Array:
+        """Return the labels, with each non-core's lowered to the least of a neighboring core.
+
+        `labels` has each core's cluster, and n for the other rows.
+        """
         if not core.any():
             return labels
         search = self._search
         search.cluster[:] = labels
         settled = core
-        if (
-            self._data.members == self._data.n
-        ):  # else a neighbor of weight zero may have gone unseen
+        # Only if all rows have weight does an unchanged mass show that a row has no neighbor.
+        if self._data.members == self._data.n:
             has_no_neighbor = search.mass == search.weights
             settled = core | has_no_neighbor
         search.joined[settled] = 0
@@ -122,7 +136,10 @@ class ScreenedNeighbors(Neighbors):
 
 
 def _boxes(centers: DenseCenters) -> Array:
-    """Return `DenseIndex.boxes`: the corners of each block of rows, in the widest features."""
+    """Return the low and the high corner of each block of rows, in the features that vary most.
+
+    The shape is (2, those features, blocks rounded up to LANES).
+    """
     points = widest_features(centers.values, centers.form.units)
     starts = np.arange(0, len(points), BLOCK_ROWS)
     boxes = np.zeros((2, points.shape[1], round_up(len(starts), LANES)))
@@ -133,9 +150,11 @@ def _boxes(centers: DenseCenters) -> Array:
 
 def _screen_for(data: Dataset, radius: float) -> str:
     """Return the name of the dense screen to use: float64 if float32 cannot resolve the radius."""
-    screen = tile_screen(data.d, left_out())
+    screen = tile_screen(data.d, left_out())  # int8 if that is usable and not ruled out, or float32
     if screen != "float32":
         return screen
+    # The screen works about `data.origin`, a point amid the rows. FLOAT32_BLUR estimates the least
+    # squared radius that it resolves, from a row's squared distance to that point.
     sample = data.take(np.arange(0, data.n, 1 + data.n // ORIGIN_SAMPLE)) - data.origin
     usual_square = np.median(np.square(sample).sum(axis=1))
     is_blurred = tuning.FLOAT32_BLUR(usual_square, data.d) > radius * radius
@@ -147,6 +166,7 @@ class DenseNeighbors(ScreenedNeighbors):
 
     @staticmethod
     def tree_is_faster(data: Dataset) -> bool:
+        """Tell whether the rows have at most three features, and a metric other than cosine."""
         return not data.metric.scales_rows and suits_tree(data.n, data.d)
 
     @staticmethod
@@ -159,6 +179,8 @@ class DenseNeighbors(ScreenedNeighbors):
         return np.hstack(matrices)
 
     def _prepare(self, centers: DenseCenters, radius: float) -> tuple[Job, kernels.DenseIndex]:
+        """Return the job of a pass, and the rows packed as centers, with their blocks' boxes."""
+        # The rows are their own n centers. A batch of `most_rows=1` is rounded up to one block.
         data = self._data
         screen = DenseScreen(data, data.n, _screen_for(data, radius), most_rows=1)
 
@@ -169,6 +191,8 @@ class DenseNeighbors(ScreenedNeighbors):
         packed = new_packed_centers(data, data.n, centers.scale, screen.name)
         screens = [own_screen for _, own_screen in job.scratch]
         packing_job(data, data.n, screens).run(centers.form, centers.travel, packed)
+        # The greatest squared distance between boxes with neighbors. `noise` is the reference's
+        # own rounding error.
         box_limit = (radius * MARGIN + data.noise) ** 2
         return job, kernels.DenseIndex(packed, _boxes(centers), box_limit)
 
@@ -190,9 +214,10 @@ class SparseNeighbors(ScreenedNeighbors):
         return sparse.hstack(matrices)
 
     def _prepare(self, centers: SparseCenters, radius: float) -> tuple[Job, Any]:
+        """Return the job of a pass, and the screen's panels of squared lengths and errors."""
         data = self._data
         screen = TableScreen(data, centers)
-        screen.loading(centers).run()
+        screen.loading(centers).run()  # fills `screen.panels`
 
         def scratch(_: int) -> tuple[Any, ...]:
             return self._new_scratch(0), screen.own()

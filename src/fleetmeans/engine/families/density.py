@@ -89,6 +89,10 @@ def connect(n: int, sources: Array, targets: Array) -> Array:
 
 
 def whole_weights(weights: Array, needed: float) -> tuple[Array, int]:
-    """Return the weights and the `needed` mass as whole numbers, whose sums cannot overflow."""
+    """Return the weights and the `needed` mass as whole numbers, whose sums cannot overflow.
+
+    Both are scaled by one power of two. A weight is capped at `needed`, which alone makes a core,
+    and is rounded up, so that no core is lost.
+    """
     scale = 2.0 ** (_MASS_BITS - math.ceil(math.log2(len(weights) * needed)))
     return np.ceil(np.minimum(weights, needed) * scale).astype(np.int64), int(needed * scale)

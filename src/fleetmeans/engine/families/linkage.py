@@ -1,4 +1,10 @@
-"""Linkage matrices, with each merge's sides in the order found, and cutting them into clusters."""
+"""Linkage matrices, with each merge's sides in the order found, and cutting them into clusters.
+
+Row s of SciPy's *linkage matrix* has the two sides of the merge that makes cluster n + s, its
+*height*, which is their distance, and its size. *Condensed* distances are the flat upper triangle.
+The kernels compute a *norm's sum* for a pair: its squared Euclidean or its Manhattan distance. They
+name a cluster by one of its rows, and keep it as a *point* in panels, with NaN in unused slots.
+"""
 
 import heapq
 
@@ -40,10 +46,10 @@ _FLOAT64_BYTES = 8
 def _new_merges(n: int) -> Merges:
     """Return room for the merges of n rows, each of which is still a cluster of its own."""
     return Merges(
-        pairs=np.empty((n - 1, 2), np.int64),
+        pairs=np.empty((n - 1, 2), np.int64),  # a row of each side
         heights=np.empty(n - 1),
-        size=np.ones(n),
-        chain=np.zeros(n + 1, np.int64),
+        size=np.ones(n),  # of the cluster that each row names; zero once it names none
+        chain=np.zeros(n + 1, np.int64),  # a length, then a chain of nearest neighbors
     )
 
 
@@ -55,7 +61,10 @@ def _in_float64(data: Dataset, rows: Array) -> Array:
 
 
 def _pack(data: Dataset, order: Array, norm: Norm) -> Points:
-    """Return all rows as points in panels, with row `order[s]` in slot s."""
+    """Return all rows as points in panels, with row `order[s]` in slot s.
+
+    The result's `row` has the row in each slot, and its `slot` has the slot of each row.
+    """
     panels = aligned_empty((-(-data.n // LANES), data.d, LANES), np.float64)
     step = 1 + tuning.SLAB_VALUES // (LANES * data.d)
     for first in range(0, len(panels), step):
@@ -84,7 +93,12 @@ def _compact_points(points: Points, rows: Array) -> Points:
 
 
 def _merge_points(data: Dataset, method: str, norm: Norm) -> Merges:
-    """Find the merges of single or of Ward's linkage, in linear memory."""
+    """Find the merges of single or of Ward's linkage, in linear memory.
+
+    Single linkage grows Prim's spanning tree, and `to_tree` has each slot's distance to it. Ward's
+    follows chains of nearest centroids. Near rows share a panel, so that far panels are left early.
+    Each kernel call makes only the merges up to number `until`, so that Ctrl-C is seen.
+    """
     n = data.n
     merges = _new_merges(n)
     rows = neighbors_together(data.layout.matrix, data.rows.units)  # the row in each slot
@@ -109,9 +123,12 @@ def _merge_points(data: Dataset, method: str, norm: Norm) -> Merges:
 
 
 def _merge_in_matrix(matrix: Array, n: int, method: str) -> Merges:
-    """Find the merges from the condensed distances between n rows, which are overwritten."""
+    """Find the merges from the condensed distances between n rows, which are overwritten.
+
+    For Ward's linkage they must be squared. Each kernel call is short, so that Ctrl-C is seen.
+    """
     merges = _new_merges(n)
-    alive = np.arange(n)
+    alive = np.arange(n)  # the kernel's list of the rows that still name a cluster
     merges_per_call = 1 + tuning.LINKAGE_CALL_VALUES // (_MATRIX_ROW_COST * n)
     for done in range(0, n - 1, merges_per_call):
         until = min(done + merges_per_call, n - 1)
@@ -126,13 +143,14 @@ def _linkage_matrix(pairs: Array, heights: Array) -> Array:
     heights.sort()
     del order  # which lowers the peak of memory
     out = np.empty((len(heights), 4))
+    # This writes the sides and the sizes. Its second argument is a union-find forest of clusters.
     kernels.number_merges(pairs, np.arange(2 * len(heights) + 1), out)
     out[:, 2] = heights
     return out
 
 
 def _condensed_sums(data: Dataset, method: str, norm: Norm) -> Array:
-    """Return the norm's sums for all pairs of rows, or refuse `method` if they cannot fit."""
+    """Return the norm's sums of all pairs, condensed. `method` only serves a MemoryError's text."""
     n = data.n
     pairs = n * (n - 1) // 2
     subject = f"The distances between {n:,} rows, which {method} linkage needs,"
@@ -151,7 +169,10 @@ def _condensed_sums(data: Dataset, method: str, norm: Norm) -> Array:
 
 
 def _ward_by_centroids(n: int, d: int) -> bool:
-    """Tell whether Ward's linkage works on centroids, and not on a matrix of all distances."""
+    """Tell whether Ward's linkage works on centroids, and not on a matrix of all distances.
+
+    The matrix is faster for many features, but is taken only while it is small.
+    """
     matrix_bytes = _FLOAT64_BYTES * (n * (n - 1) // 2)
     return d <= tuning.WARD_MATRIX_FEATURES or matrix_bytes > tuning.WARD_MATRIX_BYTES
 
@@ -165,6 +186,7 @@ def link_rows(data: Dataset, method: str, metric: str) -> Array:
         sums = _condensed_sums(data, method, norm)
         return link_distances(pair_metric.distances_from_sums(sums), n, method)
     if method == "single" and suits_tree(n, data.d):
+        # Up to three features, a tree of boxes finds the merges in about n log n steps.
         points = _in_float64(data, np.arange(n)) if data.metric.scales_rows else data.layout.matrix
         merges = span_points(points, norm, data.team)
     elif method == "single" or (method == "ward" and _ward_by_centroids(n, data.d)):

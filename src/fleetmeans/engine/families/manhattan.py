@@ -18,7 +18,11 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 def dense_measure(data: Dataset, targets: Matrix) -> Callable[[Array], Array]:
-    """Return a function from the numbers of some dense rows to their (rows, targets) distances."""
+    """Return a function from the numbers of some dense rows to their (rows, targets) distances.
+
+    The rows are those of `data`. Both they and the targets are laid out in zero-padded panels. The
+    kernel takes a pair of panels at a time, and has scratch for that pair's distances.
+    """
     target_panels = as_panels(as_dense(targets), LANES, 0, np.float64)
     n = targets.shape[0]
 
@@ -39,7 +43,11 @@ def dense_measure(data: Dataset, targets: Matrix) -> Callable[[Array], Array]:
 
 
 def sparse_measure(data: Dataset, targets: Matrix) -> Callable[[Array], Array]:
-    """Return a function from the numbers of some sparse rows to their (rows, targets) distances."""
+    """Return a function from the numbers of some sparse rows to their (rows, targets) distances.
+
+    The rows are those of `data`. The kernel adds both rows' *lengths*, or sums of absolute values,
+    and corrects that for the terms that they share, which it finds in the targets' transpose.
+    """
     targets = sparse.csr_array(targets, dtype=np.float64)
     by_term = sparse.csr_array(targets.T)
     n = targets.shape[0]
@@ -54,7 +62,7 @@ def sparse_measure(data: Dataset, targets: Matrix) -> Callable[[Array], Array]:
             data.team,
             manhattan_sparse,
             len(rows),
-            work=tuning.MANHATTAN(out.size, data.width),
+            work=tuning.MANHATTAN(out.size, data.width),  # `width`: the entries of an average row
             scratch=lambda _: (np.zeros(data.d),),
         )
         job.run(data.select(rows).rows, laid_out, out)

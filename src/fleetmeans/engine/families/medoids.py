@@ -3,6 +3,12 @@
 Of up to ALL_TRIED rows, each is a candidate in each round, as in FasterPAM. Of more, the candidates
 are the rows that are most central in their clusters, those that are farthest from all medoids, and
 others at random, half of them in proportion to their distance from the nearest medoid.
+
+A *medoid* is a row that serves as a center, and a *candidate* is a row that may replace one. The
+*loss* is the sum of the rows' distances to their nearest medoids. `pairs` measures the n rows:
+`toward(targets)` returns a *measure*, a function from some rows' numbers to their (rows, targets)
+distances, and `from_all(targets)` returns the (targets, n) distances. Its `room` is the bytes that
+slabs and lists may take, half each, and its `width` is the values that measuring a row reads.
 """
 
 import numpy as np
@@ -63,7 +69,7 @@ def central_rows(
 ) -> Array:
     """Return the `count` rows of `members` with the least sum of distances to the other members.
 
-    With many members, the sums are estimated from a sample.
+    With many members, the sums are estimated from a sample. With too few, all are returned.
     """
     is_sampled = len(members) > CENTRALITY_SAMPLE
     sample = members
@@ -91,6 +97,7 @@ def plusplus_rows(pairs: RowDistances, k: int, random_state: np.random.RandomSta
 
     rows = [random_state.randint(pairs.n)]
     to_first = distances_to(rows[0])
+    # `rows_apart` draws each row by the least distances so far, and stops if those are all zero.
     rows += rows_apart(k - 1, to_first, draw, lambda row: np.minimum(to_first, distances_to(row)))
     while len(rows) < k:
         rows.append(draw(~np.isin(np.arange(pairs.n), rows)))
@@ -108,7 +115,7 @@ def _candidates(
     central = [central_rows(pairs, rows, per_cluster, random_state) for rows in clusters]
     half = max(RANDOM, k) // 2
     ends = costs.cumsum(dtype=np.float64)
-    # `draw_rows` counts from the other end, and would give a seed other rows.
+    # Not `draw_rows`: it uses 1 - u for a uniform u, which would change what a random seed gives.
     by_cost = ends.searchsorted(random_state.random_sample(half) * ends[-1])
     uniform = random_state.randint(pairs.n, size=half)
     farthest = costs.argpartition(-FARTHEST)[-FARTHEST:]
@@ -137,9 +144,9 @@ def _new_medoids(pairs: RowDistances, start: Array) -> Medoids:
     listed = max(min(len(start), tuning.LISTED_MEDOIDS, fitting), 2)
     medoids = Medoids(
         rows=start.astype(np.int64),
-        nearest=aligned_zeros((listed, pairs.n), np.int32),
-        distances=aligned_zeros((listed, pairs.n), pairs.dtype),
-        removal=np.empty(len(start)),
+        nearest=aligned_zeros((listed, pairs.n), np.int32),  # column i: row i's nearest medoids
+        distances=aligned_zeros((listed, pairs.n), pairs.dtype),  # to those, rising
+        removal=np.empty(len(start)),  # the kernel's: the loss's rise without each medoid
         rounding=ROUNDINGS * float(np.finfo(pairs.dtype).eps),
     )
     _list_anew(pairs, medoids, np.arange(pairs.n))
@@ -147,9 +154,13 @@ def _new_medoids(pairs: RowDistances, start: Array) -> Medoids:
 
 
 def _try_candidates(pairs: RowDistances, medoids: Medoids, candidates: Array) -> int:
-    """Swap in each candidate that lowers the loss, and return how many did."""
+    """Swap in each candidate that lowers the loss, and return how many did.
+
+    Swaps can shorten the rows' lists, which then end in UNKNOWN. The kernel returns early once one
+    has no second medoid. It counts the index of the next candidate in the slab, and its swaps.
+    """
     swaps = 0
-    changes = np.empty(len(medoids.rows) + LANES)
+    changes = np.empty(len(medoids.rows) + LANES)  # the kernel's scratch
     for rows, slab in slabs(pairs.from_all, candidates, _slab_candidates(pairs)):
         done = 0
         while done < len(rows):

@@ -1,7 +1,8 @@
 """The metrics between pairs of rows, for DBSCAN, agglomerative clustering and K-Medoids.
 
-The kernels compute a *sum* for each pair, under a `Norm`. A metric says which norm that is, and how
-its sums relate to the distances that users see.
+The kernels compute a *sum* for each pair, under a `Norm`: of the differences' squares, or else of
+their absolute values. A metric says which norm that is, and how its sums relate to the distances
+that users see.
 """
 
 import math
@@ -71,13 +72,16 @@ class _Cosine(PairMetric):
         return np.divide(sums, 2, out=sums)
 
     def greatest_sum(self, eps: float, data: Dataset) -> float:
-        # No two programs round a cosine alike, so its rounding is allowed.
+        # No two programs round a cosine alike, so its rounding is allowed. `longest` is the most
+        # values in a row, and 2^-52 is the spacing of float64 at one.
         return 2 * (eps + (_COSINE_ROUNDINGS + math.sqrt(data.layout.longest)) * 2.0**-52)
 
     def measure_to(self, data: Dataset, targets: Matrix) -> Measure:
-        """`data` has the cosine metric, or else it and the targets are `Dataset.directions`.
+        """Return the measure of 1 - cosine from rows of `data` to the rows of `targets`.
 
-        A zero row is at a distance of one from all rows.
+        `data` has the cosine metric, which `scales_rows`. Or else it has the Euclidean one, and it
+        and the targets are scaled to length one already. A zero row is at a distance of one from
+        all rows.
         """
         zero_targets = np.flatnonzero(row_squares(targets) == 0)
         if len(zero_targets):  # any direction will do, since their distances are overwritten
@@ -90,6 +94,7 @@ class _Cosine(PairMetric):
             some = data.select(rows)
             out = some.space.all_distances(centers)
             if not data.metric.scales_rows:
+                # Turn Euclidean distances into 1 - cosine in place, with ones for the zero rows.
                 row_metrics.COSINE.finish_distances(out, lambda: some.own_squares() == 0)
             out[:, zero_targets] = 1
             return out
@@ -116,6 +121,7 @@ class _Manhattan(PairMetric):
         return np.float64
 
     def measure_to(self, data: Dataset, targets: Matrix) -> Measure:
+        """Return the measure by the Manhattan kernel for the layout of `data`, dense or sparse."""
         make = data.layout.pick(dense=manhattan.dense_measure, sparse=manhattan.sparse_measure)
         return make(data, targets)
 

@@ -1,6 +1,10 @@
 """A Gaussian mixture's parameters, and the steps of EM between them.
 
-A row's *shares* are the components' responsibilities for it.
+A row's *shares* are the components' responsibilities for it. A component's *moments* are the sums
+over the rows of share (`mass`), share * gap (`first`) and share * gap gap' (`second`), where a
+*gap* is a row less the component's mean. Of `second` only the lower triangle counts; diagonal kinds
+keep its diagonal as one row, and tied components add to one matrix. A `kind` of covariance is
+"full", "tied", "diag" or "spherical", as in scikit-learn.
 """
 
 import functools
@@ -29,7 +33,7 @@ CHUNK_BYTES = 1 << 26
 CHUNK_ROWS = 2048
 #: Keeps a component without rows from dividing by zero.
 LEAST_MASS = 10 * np.finfo(np.float64).eps
-#: A mean that moves by this many variances, squared, has cost the covariances six digits.
+#: A mean whose squared step is this many variances has cost the covariances six digits.
 LONG_STEP = 1e6
 #: Passed for the shares when they are neither given nor wanted.
 NO_SHARES = np.empty((0, 0))
@@ -72,7 +76,12 @@ class Mixture(NamedTuple):
         return is_diagonal(self.kind)
 
     def components(self) -> Components:
-        """Return the parameters as the kernel takes them."""
+        """Return the parameters as the kernel takes them: means, factors, constant and diagonal.
+
+        The log of component j's weight times its density at x is
+        constant[j] - |factors[j] (x - means[j])|^2 / 2. A factor is a lower triangle or, for
+        diagonal kinds, a column with that diagonal.
+        """
         k, d = self.means.shape
         roots = np.asarray(self.roots, np.float64)
         if self.diagonal:
@@ -136,7 +145,7 @@ def shares_of_labels(labels: Array, k: int) -> Shares:
 
 
 def random_shares(n: int, k: int, random_state: np.random.RandomState) -> Shares:
-    """Return random responsibilities."""
+    """Return random responsibilities. Each call of the result rewinds `random_state`."""
     start = random_state.get_state(legacy=False)
 
     def draw() -> Iterator[Array]:
@@ -165,7 +174,7 @@ def _expect(
     """
     values = data.rows.values[rows]
     k, d = parts.means.shape
-    width = round_up(data.d, LINE)
+    width = round_up(data.d, LINE)  # LINE is the float64 in a cache line
     matrix_rows = 1 if parts.diagonal else width
     moment_shapes = (k,), (k, width), (len(parts.factors), matrix_rows, width)
     chunk_bytes = _FLOAT64_BYTES * max(map(math.prod, moment_shapes))
@@ -175,6 +184,7 @@ def _expect(
     per_row = mixture.RowValues(np.zeros(len(values)), shares, given)
 
     def scratch(_: int) -> tuple[mixture.Scratch]:
+        # For the BATCH rows that a thread works on together. PITCH is BATCH with some padding.
         own = mixture.Scratch(
             columns=aligned_zeros((d, PITCH), np.float64),
             gaps=aligned_zeros((d, PITCH), np.float64),
@@ -250,6 +260,7 @@ def from_shares(data: Dataset, k: int, shares: Shares, kind: str, regularization
         shares = functools.partial(iter, list(shares()))
     about = data.take(_likeliest_rows(data, k, shares)).astype(np.float64)
     for _ in range(2):  # the second pass is about the means that the first has found
+        # With given shares the kernel computes no density, so only the factors' shape matters.
         factors = np.zeros(_factors_shape(k, data.d, kind))
         parts = Components(about, factors, np.zeros(k), is_diagonal(kind))
         moments = _given_moments(data, parts, shares)

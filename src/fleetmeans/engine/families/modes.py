@@ -1,7 +1,10 @@
 """K-Modes and K-Prototypes (Huang, 1998), as a shard for the one driver, and their starts.
 
-The kernels' module defines codes and prototypes. A *fill value* is a huge number that stands for a
-missing one, such as 9.97e36.
+A *code* is the number of a category within its column. `Records` has the rows' `codes`, and their
+`numbers`, of which the columns `numeric` count and in which NaN is missing. A *prototype* is a
+center: the commonest code, or *mode*, of each categorical column, and the mean of each numeric one.
+A row's *cost* at it is the squared distance of the numbers that are there, plus `gamma` for each
+code that differs. A *fill value* is a huge number that stands for a missing one, such as 9.97e36.
 """
 
 from collections.abc import Callable, Iterator
@@ -29,7 +32,7 @@ from fleetmeans_kernels.families.modes import (
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A table is *lopsided* if a usual column's commonest code has more than this share of the weight.
+#: A table is *lopsided* if a column's commonest code has on average over this share of the weight.
 LOPSIDED = 0.6
 #: A number is a fill value beyond this many usual distances from its column's median.
 FILL_DISTANCES = 1000
@@ -37,7 +40,8 @@ FILL_DISTANCES = 1000
 USUAL_QUANTILE = 0.75
 #: About how many of a column's numbers those distances are taken from.
 USUAL_SAMPLE = 1000
-#: The most values in all threads' tallies together, in slabs.
+#: About the most values in all threads' tallies, in units of `tuning.SLAB_VALUES`. A *tally* here
+#: is the scratch in which a thread adds up the weight of each code in a cluster.
 TALLY_SLABS = 4
 
 
@@ -111,7 +115,8 @@ class Table:
         self.means = means
         if gamma is None:
             gamma = deviations.mean() / 2 if deviations.any() else 1
-        #: The cost of a differing category: by default half a usual number's standard deviation.
+        #: The cost of a differing category. By default it is half the mean of the numeric columns'
+        #: standard deviations, or one if no number varies.
         self.gamma = float(gamma)
 
     @property
@@ -150,6 +155,7 @@ class Table:
             _, costs = self.label(self.prototypes([row]))
             return self.without_weightless(costs)
 
+        # It picks until it has k rows, or every row costs nothing at one of them.
         rows = rows_apart(k, self.without_weightless(np.ones(self.n)), pick, costs_at)
         return self.prototypes(rows + rows[-1:] * (k - len(rows)))
 
@@ -184,6 +190,7 @@ def huang_start(table: Table, k: int, random_state: np.random.RandomState) -> Pr
     ends = table.weighted(np.ones(table.n)).cumsum()
 
     def pick(costs: Array) -> Any:
+        # One row for each column, drawn by weight, gives that column its value.
         rows = draw_rows(ends, random_state, coded + len(table.means))
         modes = table.records.codes[rows[:coded], np.arange(coded)].astype(np.int32)
         numbers = table.records.numbers[rows[coded:], table.records.numeric]
@@ -205,9 +212,9 @@ def random_start(table: Table, k: int, random_state: np.random.RandomState) -> P
 
 
 class PrototypeShard(Shards):
-    """One run's state. `Shards` describes the methods."""
+    """One run's state. In each iteration the driver calls `assign`, `refill`, `update_centers`."""
 
-    idle_inertia = 0.0
+    idle_inertia = 0.0  # what idle rows add to the inertia; there are none here
 
     def __init__(self, table: Table, start: Prototypes) -> None:
         self._table = table
@@ -219,16 +226,21 @@ class PrototypeShard(Shards):
 
     @property
     def weights(self) -> Array:
+        """The weight of each cluster's rows at the last `assign`."""
         return self._weights
 
     def assign(self) -> tuple[int, float]:
+        """Label the rows. Return how many moved, and the share of distances skipped: none."""
         old = self._labels
         self._labels, self._costs = self._table.label(self._prototypes)
         self._weights = np.bincount(self._labels, self._table.weights, self._k)
         return int(np.count_nonzero(old != self._labels)), 0.0
 
     def refill(self) -> Refilled:
-        """Put each empty cluster's prototype on the costliest row, and label again."""
+        """Put each empty cluster's prototype on the costliest row, and label again.
+
+        Returns "lent" if a prototype has moved, so that the run goes on, and otherwise "full".
+        """
         table = self._table
         result: Refilled = "full"
         while not self.weights.all() and table.without_weightless(self._costs).any():
@@ -240,14 +252,19 @@ class PrototypeShard(Shards):
         return result
 
     def update_centers(self) -> tuple[float, float]:
+        """Move the prototypes to the modes and the means. Return the shift and the inertia before.
+
+        The shift is the number of modes that have changed, plus the means' squared steps.
+        """
         table = self._table
         old = self._prototypes
         new = self.export()
         self._prototypes = new
         weights = ALL_ONES if table.weights is None else table.weights
         members = Members(np.empty(table.n, np.int64), np.empty(self._k, np.int64), weights)
+        # `order` gets the rows cluster by cluster, and `ends` where each cluster ends in it.
         sort_by_cluster(self._labels, members.ends, members.order, np.empty(0, np.int32))
-        offsets = np.cumsum([0, *map(len, table.counts)])
+        offsets = np.cumsum([0, *map(len, table.counts)])  # where each column starts in a tally
         slots = int(offsets[-1])
         coded = len(table.counts)
 
@@ -261,16 +278,21 @@ class PrototypeShard(Shards):
             self._k,
             work=tuning.MOVE_MODES(table.n, coded + len(table.means)),
             scratch=scratch,
-            most=1 + TALLY_SLABS * tuning.SLAB_VALUES // (1 + slots),
+            most=1 + TALLY_SLABS * tuning.SLAB_VALUES // (1 + slots),  # threads
         )
         job.run(table.records, members, new, offsets)
         shift = np.count_nonzero(new.modes != old.modes) + ((new.means - old.means) ** 2).sum()
         return float(shift), float(table.weighted(self._costs).sum())
 
     def export(self) -> Any:
+        """Return a copy of the prototypes."""
         return Prototypes(*(part.copy() for part in self._prototypes))
 
     def finish(self, relabel: bool) -> Labeling:
+        """Return the prototypes, the labels, and each cluster's inertia and weight.
+
+        `relabel` says that the prototypes have moved since the last `assign`.
+        """
         if relabel:
             self.assign()
             self.refill()

@@ -1,4 +1,8 @@
-"""Distances between rows as K-Medoids asks for them: measured, or looked up in a given matrix."""
+"""Distances between rows as K-Medoids asks for them: measured, or looked up in a given matrix.
+
+A *measure* is a function from the numbers of some rows to their (rows, targets) distances to some
+fixed targets. A metric's name is "euclidean", "cosine" or "manhattan".
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -49,7 +53,10 @@ def given_distances(data: Dataset, sources: Array, targets: Array, dtype: Any) -
 
 
 def distances_of_matrix(data: Dataset, rows: Array) -> RowDistances:
-    """Return the distances between some rows, given that `data[i, j]` is that from i to j."""
+    """Return the distances between some rows, given that `data[i, j]` is that from i to j.
+
+    The result numbers the rows by their positions in `rows`.
+    """
     everyone = np.arange(len(rows))
 
     def between(sources: Array, targets: Array) -> Array:
@@ -67,14 +74,15 @@ def distances_of_matrix(data: Dataset, rows: Array) -> RowDistances:
 def distances_of_rows(data: Dataset, metric: str) -> RowDistances:
     """Return the distances between the rows of `data`, in the metric of this name.
 
-    It works on copies of the rows as far as the budget allows.
+    It works on copies of the rows as far as the budget allows. All its memory may take BOUNDS_SHARE
+    of the budget, and a copy may take PACKED_SHARE of the budget or of what is left.
     """
     pair_metric = PAIR_METRICS[metric]
     room = int(tuning.BOUNDS_SHARE * data.budget)
     copy_bytes = int(data.n * data.width * data.dtype.itemsize)
-    copy_bytes *= data.layout.copy_factor
+    copy_bytes *= data.layout.copy_factor  # a sparse copy takes more than its values
     if pair_metric.prefers_directions and copy_bytes <= tuning.PACKED_SHARE * data.budget:
-        data = data.directions()
+        data = data.directions()  # a copy with length one, which makes the cosine metric faster
         room -= copy_bytes
     dtype = pair_metric.measured_dtype(data)
 
@@ -88,7 +96,7 @@ def distances_of_rows(data: Dataset, metric: str) -> RowDistances:
             out[:, sources[0] : sources[-1] + 1] = slab.T
         return out
 
-    target_bytes = copy_bytes * pair_metric.target_copies
+    target_bytes = copy_bytes * pair_metric.target_copies  # for all rows, laid out as targets
     if target_bytes > tuning.PACKED_SHARE * room:
         return RowDistances(data.n, data.width, dtype, toward, from_all, room)
     # All rows fit as targets. The metric is symmetric, so no slab needs to be transposed then.

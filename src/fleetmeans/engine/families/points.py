@@ -1,6 +1,9 @@
 """The tree of points for rows of up to three features, as on a map, and single linkage by it.
 
-It makes DBSCAN and single linkage take about n log n steps. The kernels' `tree.py` describes it.
+It makes DBSCAN and single linkage take about n log n steps. A *leaf* is a panel of LANES near
+points, and a node has LANES children and a box about their points. Each point is in a *set*, which
+is named by a slot; unused slots hold NaN and are in NO_SET. Distances are a `Norm`'s *sums*:
+squared Euclidean or Manhattan.
 """
 
 from typing import Any
@@ -39,12 +42,18 @@ _SPLITS_PER_ORDER = 10
 
 
 def suits_tree(n: int, d: int) -> bool:
-    """Tell whether n dense rows of d features go into a tree of points."""
+    """Tell whether n dense rows of d features go into a tree of points.
+
+    FEATURES is three. `left_out` has the paths that a test or a benchmark has switched off.
+    """
     return d <= FEATURES and n < _MOST_ROWS and "point_tree" not in left_out()
 
 
 def widest_features(points: Array, units: Array) -> Array:
-    """Return the features of dense rows that vary most, in float64 and times any `units`."""
+    """Return the columns of dense rows that vary most, in float64 and times the rows' `units`.
+
+    They are at most `tuning.BOX_FEATURES`. `units` is empty unless the metric is cosine.
+    """
     step = 1 + len(points) // _SPREAD_SAMPLE
     sample = points[::step] * units[::step, None] if units.size else points[::step]
     features = sample.std(axis=0, dtype=np.float64).argsort()[-tuning.BOX_FEATURES :]
@@ -57,16 +66,23 @@ def neighbors_together(points: Array, units: Array, rows: Array | slice = slice(
 
 
 def _ordered_records(points: Array, team: Team) -> Array:
-    """Return the points as the (n, QUAD) records of `kdtree_order.py`, in the tree's order."""
+    """Return the points as (n, QUAD) records, in the tree's order.
+
+    A *record* is QUAD = 4 floats: the features, padded with zeros, and last the number of its row.
+    """
     n, d = points.shape
     records = aligned_zeros((n, QUAD), np.float64)
     records[:, :d] = points
     records[:, -1] = np.arange(n)
 
     def scratch(_: int) -> tuple[AtMedian]:
-        return (AtMedian(np.empty(MAX_DEPTH, np.int64)),)
+        return (AtMedian(np.empty(MAX_DEPTH, np.int64)),)  # a stack of the ranges yet to be split
 
     def split(bounds: Array, middles: Array, work: float) -> None:
+        """Split each part between two `bounds` once near its median, and write where to `middles`.
+
+        If `middles` is empty, split each part all the way into leaves instead.
+        """
         job = Job(team, order_points, len(bounds) - 1, work=work, step=1, scratch=scratch)
         job.run(records, bounds, middles)
 
@@ -126,7 +142,10 @@ class PointSets:
         refresh_sets(self.tree, self.parent)
 
     def search(self, kernel: Any, *args: Any) -> int:
-        """Run `kernel(queue, tree, *args, stack)` over all leaves. Return its summed results."""
+        """Run `kernel(queue, tree, *args, stack)` over all leaves. Return its first count.
+
+        `stack` is a thread's scratch for the nodes that it has yet to visit, and their distances.
+        """
 
         def scratch(_: int) -> tuple[Stack]:
             return (Stack(np.zeros(STACK, np.int64), np.zeros(STACK + LANES)),)
@@ -138,7 +157,11 @@ class PointSets:
 
 
 def _spanning_tree(points: Array, norm: Norm, team: Team) -> spanning.SpanningTree:
-    """Return the shortest tree that joins some points."""
+    """Return the shortest tree that joins some points: its edges' slots and lengths, and the rows.
+
+    In each of Boruvka's rounds, `search_edges` finds edges from points to other sets,
+    `keep_shortest` keeps each set's shortest, and `join_sets` adds those and counts all so far.
+    """
     sets = PointSets(points, norm, team)
     n = len(points)
     slots = len(sets.parent)
@@ -174,5 +197,7 @@ def span_points(points: Array, norm: Norm, team: Team) -> Merges:
     first_end = np.full(n, -1)
     next_end = np.empty(2 * n, np.int64)
     heap = np.empty(n, np.int64)
+    # This writes the edges to `merges` in the order in which Prim's algorithm would find them from
+    # row 0. The last three arguments are its scratch.
     spanning.walk_like_prim(tree, slot_of_row_0, merges, first_end, next_end, heap)
     return merges

@@ -46,6 +46,8 @@ def _summed_square(
     down = np.zeros((len(those.fine_cuts) - 1, len(these.rows)))
     across = np.empty((len(those.rows) if is_mirrored else 0, len(these.clusters)))
     job = Job(data.team, sum_square, len(down), work=tuning.SUM_DISTANCES(square.size))
+    # `down` gets the sum of the square's rows between each two `fine_cuts`. `across` gets each
+    # row's sums between each two `these.cuts`.
     job.run(square, those.fine_cuts, these.cuts, down, across)
     if len(down) > len(those.clusters):
         down = np.add.reduceat(down, those.first_runs)
@@ -80,7 +82,8 @@ def sums_by_pairs(data: Dataset, labels: Array, k: int) -> Sums:
 def _cosine_sums(data: Dataset, labels: Array, sizes: Array, means: Matrix) -> Sums:
     """Yield the sums of cosine distances, given each cluster's size and its mean direction.
 
-    With s the sum of a cluster's directions, a row's sum is size - |s| cosine(row, s).
+    With s the sum of a cluster's directions, a row's sum is size - |s| cosine(row, s). A slab holds
+    1 - cosine. `data.weights` is None, or else zero for the zero rows and one for the others.
     """
     lengths = np.sqrt(row_squares(means)) * np.bincount(labels, data.weights, len(sizes))
     canceled = np.flatnonzero(lengths == 0)
@@ -92,11 +95,16 @@ def _cosine_sums(data: Dataset, labels: Array, sizes: Array, means: Matrix) -> S
         # A zero row has been counted at a distance of one from itself.
         zero_rows = np.flatnonzero(data.select(rows).idle())
         sums[zero_rows, labels[rows[zero_rows]]] -= 1
+        # `noise` squared bounds the rounding of one distance, so a smaller sum is only rounding.
         yield rows, np.where(sums > sizes * data.noise**2, sums, 0)
 
 
 def sums_by_means(data: Dataset, labels: Array, k: int) -> Sums:
-    """Yield the sums of squared Euclidean or of cosine distances, which follow from the means."""
+    """Yield the sums of squared Euclidean or of cosine distances, which follow from the means.
+
+    They are cosine distances if the metric of `data` `scales_rows`. A cluster's *scatter* is the
+    sum of its rows' squared distances to their mean.
+    """
     sizes = np.bincount(labels, minlength=k)
     means, scatters = PlainMeans(data, k).of(labels)
     if data.metric.scales_rows:
@@ -107,7 +115,11 @@ def sums_by_means(data: Dataset, labels: Array, k: int) -> Sums:
 
 
 def silhouettes(sums: Sums, labels: Array, k: int) -> Array:
-    """Return each row's silhouette: zero if it is alone in its cluster, or all is one point."""
+    """Return each row's silhouette, and overwrite the arrays that `sums` yields.
+
+    It is zero for a row that is alone in its cluster, or whose mean distances to its own and to the
+    nearest other cluster are both zero.
+    """
     sizes = np.bincount(labels, minlength=k)
     result = np.zeros(len(labels))
     for rows, to_clusters in sums:

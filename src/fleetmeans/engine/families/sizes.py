@@ -1,7 +1,15 @@
 """K-Means with bounds on the clusters' sizes: its assigner, and its fit.
 
-The kernels' module describes the flow that the assigner finds, and defines its words: price, edge,
-pair, floor, margin and sink.
+Each row goes to its nearest center after a *price* is added to each center's squared distances. A
+*flow* then moves rows along shortest paths between the clusters, and changes the prices, until the
+sizes are within the bounds. Moving a row from cluster a to b is an *edge* of the *pair* a * k + b,
+and costs the rise in its squared distance. Only cheap edges are *listed*, at first those within a
+*margin* of their row's least priced distance. A pair's other edges cost at least its *floor*.
+
+Node k is the *sink*. Each cluster sends it `flow.sent` rows, a number within the bounds, and
+`flow.excess` has the rows that each node has too many. `flow.cheapest` has each pair's cheapest
+edge or floor, and `flow.heaps` its top listed edge, or -1. The edges themselves are the first
+`flow.used[0]` of `flow.costs` and `flow.links`.
 """
 
 import functools
@@ -140,10 +148,15 @@ class BoundedAssigner(Assigner):
         return float(np.partition(surcharges, rank)[rank])
 
     def _label_rows(self, centers: Centers, flow: Flow, margin: float, rows: Array) -> None:
-        """Label some rows at the present prices, and list their edges within the margin."""
+        """Label some rows at the present prices, and list their edges within the margin.
+
+        A *clear* row has no such edge, and is labeled from the slab's rounded distances. The other
+        rows are *close*, and are labeled by the reference. All get new cost bounds.
+        """
         data = self.data
         k = centers.k
         prices = np.pad(self.prices, (0, len(flow.prices) - k), constant_values=np.inf)
+        # `longest` is the most values in a row.
         roundings = min(data.d, data.layout.longest) + SLAB_ROUNDINGS
         for positions, distances in distance_slabs(data.select(rows), centers):
             error = roundings * float(np.finfo(distances.dtype).eps) + SLAB_ERROR
@@ -182,9 +195,10 @@ class BoundedAssigner(Assigner):
         k = centers.k
         margin = self._margin(centers)
         flow = self._new_flow(k, margin)
-        margin += data.noise**2
+        margin += data.noise**2  # which bounds the rounding of a squared reference distance
         for first in range(0, data.n, tuning.SLAB_VALUES):
             part = slice(first, first + tuning.SLAB_VALUES)
+            # The bounds show that the other rows keep their labels, and have no edge to list.
             rows = self._cost_bounds.open_rows(part, centers, self.prices, margin)
             if len(rows):
                 self._label_rows(centers, flow, margin, rows)
@@ -196,7 +210,7 @@ class BoundedAssigner(Assigner):
         flow.sent[self.prices < 0] = flow.least
         flow.excess[:k] = sizes - flow.sent
         flow.excess[k] = flow.sent.sum() - data.n
-        kernels.open_flow(flow)
+        kernels.open_flow(flow)  # writes `flow.cheapest`
         return flow
 
     def _relist(self, flow: Flow, centers: Centers, a: int, b: int, count: int) -> Flow:
@@ -227,14 +241,16 @@ class BoundedAssigner(Assigner):
         """
         data = self.data
         k = centers.k
-        paths = np.zeros((kernels.PATH_ROWS, len(flow.prices)))
+        paths = np.zeros((kernels.PATH_ROWS, len(flow.prices)))  # scratch for Dijkstra's search
         most_paths = 1 + int(CALL_WORK / (k * (k + data.width + PATH_OVERHEAD)))
         most_relisted = max(EDGES // (4 * k), RELISTED)
         relisted = dict[int, int]()  # how many edges each pair got when it last ran out
+        # All work is in estimated nanoseconds. `own_work` is one reference distance for each row.
         listing_work = self._edges * (tuning.LIST_EDGE + own_work(data) / data.n)
         work_limit = patience * (tuning.ALL_DISTANCES(data.n * k, data.width) + listing_work)
         relisting_work = 0.0
         while True:
+            # The kernel returns UNFINISHED after `most_paths` paths, so that Ctrl-C is seen.
             outcome = kernels.balance(data.rows, centers.form, flow, most_paths, paths)
             if outcome == BALANCED or relisting_work > work_limit:
                 break
@@ -242,6 +258,7 @@ class BoundedAssigner(Assigner):
                 relisted[outcome] = min(2 * relisted.get(outcome, RELISTED // 2), most_relisted)
                 a, b = divmod(outcome, k)
                 flow = self._relist(flow, centers, a, b, relisted[outcome])
+                # That took two distances for each of a cluster's rows, which are about n / k.
                 relisting_work += tuning.RELIST_PAIR(1, data.n) + 2 * own_work(data) / k
         growth: float = MOST_GROWTH
         if outcome == BALANCED:
@@ -271,7 +288,7 @@ class BoundedAssigner(Assigner):
         k = centers.k
         if not len(self.prices):
             self.prices = np.zeros(k)
-        forget_columns(centers)
+        forget_columns(centers)  # drops the distance kernel's copy of them, since they have moved
         has_sample = n >= SAMPLE_STEP * SAMPLE_CENTER_ROWS * k
         # By chance, a sample's prices leave about this share of the rows to move.
         left_by_sample = math.sqrt(SAMPLE_STEP * k / n) / 2
@@ -280,6 +297,7 @@ class BoundedAssigner(Assigner):
             self._guess_prices(centers)
         flow = self._label(centers)
         if not guesses:
+            # A row that must move counts twice: as one too many, and as one too few.
             self._unbalanced = np.abs(flow.excess).sum() / (2 * n)
         patience = 1
         while not self._balance(flow, centers, patience):
@@ -316,6 +334,10 @@ class _BoundedShard(Shard):
     """A shard that moves no center at the end, since the bounds leave no cluster empty."""
 
     def finish(self, relabel: bool) -> Labeling:
+        """Return the centers, the labels, and each cluster's inertia and rows of positive weight.
+
+        The rows are labeled again with `relabel`, or if settling may have moved the centers.
+        """
         relabel |= self.updater.settle()
         labels = self.assigner.assign(self.centers) if relabel else self.assigner.labels
         inertias, members = self.data.space.cluster_inertias(self.centers, labels)
@@ -326,11 +348,13 @@ def fit_bounded(data: Dataset, settings: Settings, bounds: SizeBounds, observer:
     """Return the best run. Each cluster gets a row, even if the bounds do not ask for one."""
     assigner = functools.partial(BoundedAssigner, bounds.without_empty_clusters())
     check_moves_fit(settings.k)
+    # The placer lays out the centers, for a run of at most so many passes.
     parts = Parts(Placer("lloyd", settings.max_iter + 1), assigner)
+    # `tol` is relative to the rows' variance, which far rows must not inflate.
     tolerance = Tolerance.of_usual_rows(settings.tol, data)
 
     def new_shard() -> _BoundedShard:
-        if data.members < settings.k:
+        if data.members < settings.k:  # so the few rows that are not idle are repeated as centers
             start = every_row(data, settings.k)
         else:
             start = Starts(data, settings.k, settings.init).choose(settings.random_state, observer)
