@@ -3,6 +3,10 @@
 A row at a squared distance s from a center adds a *cost* of `share * s` to that cluster's inertia.
 The share is below one, because the center moves toward the row. The result is exact: a screen only
 gives lower bounds on the costs, which spare the reference distance most of the centers.
+
+`FAR` is a finite stand-in for infinity. `UP` and `DOWN` are factors just above and below one, which
+keep a bound true through rounding. `TINY` is a small length that covers underflow. The screen's
+units are true lengths times its `scale`.
 """
 
 from typing import Any, NamedTuple
@@ -75,7 +79,10 @@ def _offer(cheapest: Cheapest, i: int, j: int, square: float) -> None:
 
 @inlined
 def _limit(cheapest: Cheapest, i: int, scale: float) -> Any:
-    """Return row i's least cost so far in the screen's units, rounded up and kept below FAR."""
+    """Return row i's least cost so far in the screen's units, rounded up and kept below FAR.
+
+    So a bound that is set to FAR, to mark its center as measured, is never within it.
+    """
     cost = vector.get(cheapest.cost, i) * scale * scale * UP + TINY
     return np.float32(vector.minimum(cost, FAR / 4))
 
@@ -88,11 +95,11 @@ def _scores_to_costs(
 
     The scores are those of the block that starts at the flat index `at` of `screen.blocks`.
     """
-    terms = blocks.lower_terms(screen, at, packed)
+    terms = blocks.lower_terms(screen, at, packed)  # what turns a score into a lower bound
     for slot in range(size):
         j = vector.get(screen.span, slot)
         scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
-        center_error = vector.get(packed.facts, j * FACTS + ERROR)
+        center_error = vector.get(packed.facts, j * FACTS + ERROR)  # from packing it
         lower = vector.maximum(blocks.least_distances(scores, terms, center_error), 0)
         share = np.float32(vector.get(cheapest.share, j) * DOWN)
         vector.store(screen.scores, slot * BLOCK_ROWS, lower * lower * share)
@@ -100,7 +107,10 @@ def _scores_to_costs(
 
 @inlined
 def _least_costs(screen: BlockScreen, size: int) -> tuple[Any, Any]:
-    """Return each row's least bound in `screen.scores[:size]`, and the slot that has it."""
+    """Return each row's least bound in `screen.scores[:size]`, and the slot that has it.
+
+    A slot is a position in the span, and `screen.span[slot]` is the index of its center.
+    """
     least = vector.block_of(FAR)
     slots = vector.block_of(np.int32(0))
     for slot in range(size):
@@ -132,7 +142,7 @@ def find_cheapest_dense(
             count = blocks.fill_batch(screen.row, first, vector.minimum(first + BLOCK_ROWS, end))
             blocks.fetch_block(screen, rows, packed, 0, count)
             at = blocks.block_start(screen, screen.row, 0)
-            present = blocks.present_rows(rows, screen.row, 0, count)
+            present = blocks.present_rows(rows, screen.row, 0, count)  # a mask, without idle rows
             for lane in range(count):
                 vector.store(scratch.limit, lane, _limit(cheapest, first + lane, packed.scale))
             for position in range(0, listed.size, SPAN_CENTERS):
@@ -174,6 +184,8 @@ def find_cheapest_sparse(
     lower, to_measure = scratch
     for first, last in claims(queue):
         for i in range(first, last):
+            # The row's dot products go into `screen`. From those and the row's sizes, `facts`,
+            # `sparse_bounds` gives lower bounds on its squared distances to 16 centers.
             facts = sum_dots(screen, rows, i, table, lower.size)
             least = vector.splat(FAR)
             for slot in range(0, lower.size, LANES):
@@ -190,6 +202,7 @@ def find_cheapest_sparse(
                     count = append_bits(within, slot, to_measure, count)
                 # Of many centers, most share no term with the row, and have a quicker distance.
                 are_many = count > MANY_CLOSE_CALLS
+                # This marks the centers that may share one, and returns the row's |x|^2.
                 own = mark_shared(screen.shared, rows, i, table) if are_many else 0.0
                 for entry in range(count):
                     j = vector.get(to_measure, entry)

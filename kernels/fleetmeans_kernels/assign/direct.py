@@ -1,4 +1,7 @@
-"""Assignment by the reference distance alone, for so little work that no screen pays."""
+"""Assignment by the reference distance alone, for so little work that no screen pays.
+
+`distance` is the squared reference distance. `unit(rows, i)` is zero only for an idle row.
+"""
 
 import numpy as np
 
@@ -42,6 +45,9 @@ def begin_heap(out: Nearest, rows: DenseRows, i: int) -> None:
 
     Under the cosine metric a zero row is equally far from all centers. Its heap gets its final
     content here, the first m centers, and nothing may be offered to it.
+
+    `out` has (n, m) centers and squared distances. Row i of them is a heap, whose farthest center
+    gives way to a nearer one that is offered.
     """
     empty_heap(out, i, np.inf if unit(rows, i) else _ZERO_ROW_SQUARE)
 

@@ -1,4 +1,11 @@
-"""Assignment leaf by leaf: only the centers that come near a leaf's ball can win a row in it."""
+"""Assignment leaf by leaf: only the centers that come near a leaf's ball can win a row in it.
+
+A *leaf* is some rows that lie close together. `leaves.ranges[leaf]` is where they start and end in
+`leaves.columns`, whose four lines have each row's x, y and z, shifted and scaled like the centers,
+and the bits of its int32 index. `leaves.balls[leaf]` is `QUAD` = 4 values: the x, y and z of the
+leaf's middle, and a radius that holds its rows. `FEATURES` is 3, and unused features are zero.
+`FAR` is a finite stand-in for infinity.
+"""
 
 from typing import Any, NamedTuple
 
@@ -149,7 +156,8 @@ def assign_kdtree(
     """Give each row the label of its nearest center. The queue counts leaves.
 
     `search.known` mirrors `labels` in the leaves' order, so that a row whose label surely stays is
-    not written. Returns the distances screened and rechecked, and whether the thread gave up.
+    not written. Returns the distances screened and rechecked, and whether the thread gave up. It
+    does so once more than `TOLERATED` of its rows, and a fixed allowance, have needed rechecks.
     """
     _pack_centers(search, centers)
     row_numbers = FEATURES * leaves.columns.shape[1]  # their offset in `leaves.columns`

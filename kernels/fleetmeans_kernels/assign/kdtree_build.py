@@ -1,7 +1,8 @@
 """Rows of up to three features, put in a spatial order once: the *leaves* of a k-d tree.
 
-The *records* of `kdtree_order.py` are float32 here. They hold a row's features as the screens see
-them, and then the bits of its number as an int32.
+A *record* is `QUAD` = 4 float32: a row's `FEATURES` = 3 features as the screens see them, of which
+unused ones are zero, and then the bits of its number as an int32. `ROUNDING` is the relative
+error of one float32 operation, and `TINY` a small length that covers underflow.
 """
 
 from typing import NamedTuple
@@ -46,7 +47,7 @@ def _write_records(
     """Write the rows from `begin` to `end` as records of (x * unit - origin) * scale."""
     d = origin.size
     for i in range(begin, end):
-        row = source(rows, i) * d
+        row = source(rows, i) * d  # where it starts in `rows.values`
         at = (i - begin) * QUAD
         for f in range(FEATURES):
             value = 0.0
@@ -59,7 +60,7 @@ def _write_records(
 @inlined
 def _add_leaf(leaves: Leaves, records: Array, first: int, last: int, offset: int) -> None:
     """Append `records[first:last]` as a leaf. Its tree starts at `offset` in `leaves.columns`."""
-    low, high, _ = box_of(records, first, last, 1)
+    low, high, _ = box_of(records, first, last, 1)  # each feature's least and greatest value
     middle = (low + high) * 0.5
     half_widths = (high - low) * 0.5
     square = 0.0
@@ -68,7 +69,7 @@ def _add_leaf(leaves: Leaves, records: Array, first: int, last: int, offset: int
         square = square + vector.squared(np.float64(vector.lane_of(half_widths, f)))
         size = size + abs(vector.lane_of(middle, f))
     radius = vector.root(square) * _RADIUS_GROWTH + _SIZE_SHARE * size + TINY
-    leaf = fetch_add(leaves.used, 0, 1)
+    leaf = fetch_add(leaves.used, 0, 1)  # atomically adds one, and returns the old count
     vector.store(leaves.balls, leaf * QUAD, vector.with_lane(middle, FEATURES, radius))
     vector.store(leaves.ranges, 2 * leaf, offset + first)
     vector.store(leaves.ranges, 2 * leaf + 1, offset + last)
@@ -90,7 +91,8 @@ def build_kdtree(
 ) -> None:
     """Build a tree over each range of rows that is claimed, and append its leaves to `leaves`.
 
-    `records` is (rows in a claim, QUAD) float32 scratch.
+    `records` is (rows in a claim, QUAD) float32 scratch. `splitter.ends` is the thread's stack of
+    the ends of the ranges that are not done yet, and `depth` the index of its top.
     """
     for begin, end in claims(queue):
         _write_records(rows, begin, end, origin, scale, records)
@@ -98,6 +100,7 @@ def build_kdtree(
         depth = 0
         splitter.ends[0] = end - begin
         while depth >= 0 and not stopped(queue):
+            # This reorders the records until those from `first` to `last` are a leaf.
             last, depth = split_off_leaf(splitter, queue, records, first, depth, LEAF_ROWS)
             _add_leaf(leaves, records, first, last, begin)
             first = last

@@ -15,6 +15,7 @@ from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.runtime.queue import stopped
 from fleetmeans_kernels.simd import vector
 
+#: The most features. A record is one short vector of QUAD = 4 lanes.
 FEATURES = QUAD - 1
 #: The most rows in a leaf of `AtMean`. It has over a quarter as many, unless the tree has fewer.
 LEAF_ROWS = 5 * LANES
@@ -98,11 +99,18 @@ def _partition(records: Array, first: int, last: int, axis: int, cut: float, tie
 
 @generic
 def split(splitter: Any, queue: Array, records: Array, first: int, last: int) -> Any:
-    """Reorder `records[first:last]` into two parts, and return where the second part starts."""
+    """Reorder `records[first:last]` into two parts, and return where the second part starts.
+
+    The first part has the lower values of the widest feature. `queue` is only polled for a stop.
+    """
 
 
 @implements(split, AtMean)
 def _split_at_mean(splitter: AtMean, queue: Array, records: Array, first: int, last: int) -> int:
+    """Split at the mean, and then move the border if a part would be too small.
+
+    Some records are then on the wrong side, which only makes their leaves wider.
+    """
     axis, mean = _widest_feature(records, first, last)
     middle = _partition(records, first, last, axis, mean, False)
     least = vector.maximum((last - first) // _MOST_UNEVEN, LEAF_ROWS // 4 + 1)
@@ -111,7 +119,10 @@ def _split_at_mean(splitter: AtMean, queue: Array, records: Array, first: int, l
 
 @inlined
 def _pivot(records: Array, first: int, last: int, axis: int, random: int) -> float:
-    """Return the median in feature `axis` of three records, one from each third of a range."""
+    """Return the median in feature `axis` of three records, one from each third of a range.
+
+    `random`, below 2 ** `_RANDOM_BITS`, picks their position within the thirds.
+    """
     third = (last - first) // 3
     at = first + (random * third >> _RANDOM_BITS)
     a = vector.get(records, at * QUAD + axis)
@@ -124,6 +135,10 @@ def _pivot(records: Array, first: int, last: int, axis: int, random: int) -> flo
 def _split_at_median(
     splitter: AtMedian, queue: Array, records: Array, first: int, last: int
 ) -> int:
+    """Split at the multiple of `child_size` that halves the range's children, rounding down.
+
+    A node has up to LANES *children*, and each but the last has `child_size` records.
+    """
     child_size = LANES
     while child_size * LANES < last - first:
         child_size *= LANES

@@ -2,6 +2,10 @@
 
 For centers a and b, a row's *lead* is |x - a|^2 - |x - b|^2 = |a|^2 - |b|^2 + 2 x.(b - a). The row
 gets label 1 if that is positive, and the reference decides if it is within its error of zero.
+
+The *gaps*, `pair.gaps`, are b - a for each term, as float32 and times `table.scale`.
+`pair.gap_square` is the unscaled |b - a|^2, and `pair.squares` has |x|^2 for each row of the whole
+matrix, of which `rows` may be a subset.
 """
 
 from typing import Any
@@ -64,6 +68,7 @@ def assign_pair(
 
     Returns the distances screened and rechecked, and False, since this scan never gives up.
     """
+    # |a|^2 and |b|^2, each stored as a rounded sum and what the rounding has left over.
     first_square = table.square[HIGH, 0] + table.square[LOW, 0]
     second_square = table.square[HIGH, 1] + table.square[LOW, 1]
     gap_length = vector.root(vector.get(pair.gap_square, 0))
@@ -79,6 +84,7 @@ def assign_pair(
             operations = end - start + OTHER_OPERATIONS
             rounding = operations * OPERATION_ROUNDING * (square + first_square + second_square)
             if abs(lead) <= gap_error * vector.root(square) + rounding:
+                # Whether center 1 is strictly nearer than center 0, by the reference.
                 vector.store(labels, i, beats(rows, i, table, 1, 0))
                 rechecks += 2
             else:

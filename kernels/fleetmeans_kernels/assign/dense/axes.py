@@ -16,7 +16,7 @@ from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
 
 #: If removing the earlier axes leaves less than this share of an axis's squared length, what is
-#: left is only rounding.
+#: left is only rounding. So is a squared length below `TINY`.
 _NEW_SHARE = 1e-7
 
 

@@ -4,7 +4,9 @@ A row's *reach* is the score beyond which a center has surely lost it. If just o
 reach, that center is the row's label so far. If there are several, the row is *undecided*, and they
 are listed as its close calls, which `recheck.py` measures by the reference distance.
 
-`r` is the position in the batch of a block's first row.
+`r` is the position in the batch of a block's first row. `screen.span` has the span's centers, and
+`screen.scores` the block's scores for each of them. A row is *present* unless it is idle or lies
+past the end of the batch. `FAR` is a finite stand-in for infinity.
 """
 
 from typing import Any, NamedTuple
@@ -45,13 +47,16 @@ class BestSoFar(NamedTuple):
     measured_square: Array  # float64: that center's squared reference distance
     second_square: Array  # float64: the second least squared reference distance measured so far
     ceiling: Array  # float32: the most that the best true score can be. Only int8 lowers it
-    present: Array  # (blocks,) int64: each block's `present_rows`
-    calls: CloseCalls
+    present: Array  # (blocks,) int64: for each block, a mask of the rows that are present
+    calls: CloseCalls  # the list of close calls, whose length is `calls.counts[LISTED]`
 
 
 @inlined
 def begin_block(rows: DenseRows, batch: Array, so_far: BestSoFar, r: int, count: int) -> None:
-    """Reset `so_far` for the block at r, before its first span. The batch has `count` rows."""
+    """Reset `so_far` for the block at r, before its first span. The batch has `count` rows.
+
+    `batch` has the index in `rows` of each of them.
+    """
     vector.store(so_far.present, r // BLOCK_ROWS, present_rows(rows, batch, r, count))
     vector.store(so_far.best_score, r, vector.block_of(FAR))
     vector.store(so_far.ceiling, r, vector.block_of(FAR))

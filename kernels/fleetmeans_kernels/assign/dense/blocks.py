@@ -4,11 +4,15 @@ A *batch* is the rows that a thread scans together, and a *block* is `BLOCK_ROWS
 is stored transposed, so that one vector holds the same word of every row, each row in a lane. A
 *span* is up to `SPAN_CENTERS` centers, and a *tile* scores one block against four of them. A
 *score* is |c|^2 - 2 x.c for a packed row x and a packed center c. It lacks only |x|^2 to be their
-squared distance. `packing.py` defines packed vectors, words and facts.
+squared distance. Only the float64 tile includes |x|^2 in its scores. A vector's *facts* are its
+STEP between codes, its SQUARE |v|^2, and its ERROR: how far packing may have moved it.
 
 Three kinds of index recur. `r` is the position of a row in the batch, often a block's first row.
 `at` is the flat index in `BlockScreen.blocks` at which a block starts. `slot` is the position of a
 center in the span. All lengths are in the screen's units: true lengths times `scale`.
+
+`FAR` is a finite stand-in for infinity. `UP` and `DOWN` are factors just above and below one, which
+keep a bound true through rounding. `TINY` is a small length that covers underflow.
 """
 
 from typing import Any, NamedTuple
@@ -158,8 +162,9 @@ def lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
 def least_distances(scores: Any, terms: Any, less: Any) -> Any:
     """Return factor * sqrt(scores + squares) - error - less, rounded down, for a block's rows.
 
-    `terms` are the block's `lower_terms`, and `scores` are for one center. The result bounds
-    (true distance - less) from below once that center's own ERROR is taken off too.
+    `terms` are the block's `lower_terms`, and `scores` are for one center. `less` is any length
+    to take off. The result bounds (true distance - less) from below once that center's own ERROR is
+    taken off too. `quick_root` is an estimate, off by a share of `QUICK_ROOT_ERROR` at most.
     """
     squares, factor, error = terms
     lengths = vector.quick_root(vector.maximum(scores + squares, _LEAST_SQUARE))
@@ -171,7 +176,7 @@ def least_distances(scores: Any, terms: Any, less: Any) -> Any:
 def fill_batch(batch: Array, first: int, last: int) -> int:
     """Write the row indices from `first` up to `last` into `batch`, as many as fit.
 
-    Returns how many it has written.
+    Returns how many those are. Further indices follow them, up to a whole vector.
     """
     count = vector.minimum(last - first, batch.size)
     write_range(batch, 0, first, count)
@@ -186,7 +191,7 @@ def present_rows(rows: DenseRows, batch: Array, r: int, count: int) -> int:
     """
     size = vector.minimum(count - r, BLOCK_ROWS)
     present = first_bits(size)
-    if rows.units.size:
+    if rows.units.size:  # the cosine metric
         for lane in range(size):
             is_zero = unit(rows, vector.get(batch, r + lane)) == 0
             present ^= np.int64(is_zero) << lane  # clears the lane's bit without a branch
@@ -306,7 +311,7 @@ def _prefetch_start(screen: BlockScreen, at: int, tile: int) -> int:
     """Return the flat index in `blocks` from which a tile should prefetch, or `_NOTHING`.
 
     `tile` counts the tiles of the block at `at`, from zero. The first two tiles of a kept block
-    each prefetch half of a later block.
+    each prefetch half a block, from one block or `BLOCKS_AHEAD` words on, whichever is farther.
     """
     words = screen.blocks.shape[1] * BLOCK_ROWS
     if tile >= 2 or at >= screen.ready.size * words:

@@ -4,6 +4,9 @@ The error of an int8 score grows with the center's length, measured from the scr
 row's reach allows for the longest center of all. On noisy data that is the center of a single row,
 and far longer than the centers that win. If the centers are sorted by length, the scores of a span
 need only allow for the longest center in that span.
+
+In `packed.facts` and in a block, SQUARE is a packed vector's squared length, and ERROR how far
+packing may have moved it. `FAR` is a finite stand-in for infinity.
 """
 
 from typing import Any, NamedTuple
@@ -91,6 +94,9 @@ def rule_out_beaten(
     sorting: ByLength, screen: BlockScreen, so_far: BestSoFar, r: int, size: int, least: Any
 ) -> Any:
     """Add FAR to each of a block's scores that, less its error, is above the row's ceiling.
+
+    The *ceiling* is the most that the row's best true score can be. The *error* bounds how far any
+    score of this span is from the true one.
 
     The block starts at position r of the batch, the span has `size` centers, and `least` is each
     row's least score in it. `so_far.ceiling` is first lowered to least + error. Returns `least`,

@@ -2,6 +2,9 @@
 
 A row is named by its position in the batch. Its *reach* is the score beyond which a center has
 surely lost it.
+
+`screen.scores` has a block's scores center by center, each center's for all `BLOCK_ROWS` rows, and
+`screen.span` has those centers. `BLOCK_ROWS` is 2 ** `BLOCK_BITS`.
 """
 
 from typing import Any, NamedTuple
@@ -75,8 +78,9 @@ def list_in_reach(
     """List each pair in `screen.scores` whose score is at most its row's `reach`.
 
     The scores are those of the block from position r on, for a span of `size` centers, and the
-    slots that complete the last tile must score FAR. Only the rows in the mask `wanted` count. The
-    pairs are written from entry `end` on. Returns the new end, and leaves `calls.counts` alone.
+    slots that complete the last tile must score beyond every reach. Only the rows in the mask
+    `wanted` count. The pairs are written from entry `end` on. Returns the new end, and leaves
+    `calls.counts` alone.
 
     Each 64 scores give one mask, which waits in a queue with the flat index of its first score. The
     front mask gives up one bit, and goes to the back if it has more. That needs no branch.
@@ -86,6 +90,7 @@ def list_in_reach(
     tail = 0
     wanted *= _EACH_CENTER
     for first in range(0, size * BLOCK_ROWS, _MASK_BITS):
+        # A bit for each of 64 scores, which is set if the score is at most its own row's reach.
         in_reach = vector.stored_at_most(screen.scores, first, reach)
         tail = _enqueue(waiting, tail, first, in_reach & wanted)
     while front < tail:

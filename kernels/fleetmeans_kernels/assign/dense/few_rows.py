@@ -4,6 +4,10 @@ The packers and the tiles are the usual ones, with the roles swapped. The center
 they were rows, into blocks that are kept, and the rows are packed as if they were centers. So a
 `slot` of the span holds a row here, and `lower[slot, j]` is a lower bound on that row's distance
 to center j, in the screen's units, before the row's own ERROR is taken off.
+
+That ERROR is how far packing may have moved the row. `FAR` is a finite stand-in for infinity. `UP`
+is a factor just above one, which keeps an upper bound true through rounding. `TINY` is a small
+length that covers underflow.
 """
 
 from fleetmeans_kernels.assign.dense import blocks
@@ -28,6 +32,7 @@ def _write_lower_bounds(
     screen: BlockScreen, block: int, packed: PackedCenters, size: int, lower: Array
 ) -> None:
     """Fill the columns of `lower` for one block of centers, from its scores for `size` rows."""
+    # These terms turn a score into a lower bound.
     terms = blocks.lower_terms(screen, blocks.block_offset(screen, block), packed)
     for slot in range(size):
         scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
@@ -96,16 +101,21 @@ def assign_few_rows(
     Rows and centers must be in the screen's range. `packed` is room for the packed rows. `screen`
     keeps the blocks of all centers, which the first call packs, so the centers must not change.
     `lower` is float32 scratch, of shape (ROWS_AT_ONCE, k rounded up to whole blocks).
+
+    `centers_as_rows` is `centers` in the type that the packer of rows takes. An idle row gets label
+    0.
     """
     k = len(centers.values)
     rows_as_centers = CenterArray(rows.values, rows.units)
     for i in range(labels.size):
+        # `source` is the row's index in `rows.values`, of which `rows` may be a subset.
         blocks.pack_center(screen, packed, rows_as_centers, source(rows, i), i)
     for first in range(0, labels.size, ROWS_AT_ONCE):
         last = vector.minimum(first + ROWS_AT_ONCE, labels.size)
+        # The last argument is the index of the filler in `packed`, which completes the tile.
         size = blocks.span_in_order(screen, first, last, packed.packed_at.size)
         for block in range(screen.ready.size):
-            if not vector.get(screen.ready, block):
+            if not vector.get(screen.ready, block):  # it has not been packed yet
                 count = blocks.fill_batch(screen.row, block * BLOCK_ROWS, k)
                 blocks.fetch_block(screen, centers_as_rows, packed, 0, count)
             blocks.score_span(screen, blocks.block_offset(screen, block), packed, size, 0)

@@ -18,6 +18,10 @@ A pass renews u(x) by reading the rows. But if a group's rows all have one cente
 at most that center's travel. If every other center has slack even so, the group is skipped unread.
 
 Here `i` is the position of a block's first row among the sorted rows.
+
+`FAR` is a finite stand-in for infinity. `UP` and `DOWN` are factors just above and below one, which
+keep a bound true through rounding. `TINY` is a small length that covers underflow. `ROUNDING` is
+the relative error of one float32 operation.
 """
 
 from typing import Any, NamedTuple
@@ -51,9 +55,11 @@ class GroupBounds(NamedTuple):
     growth: Array  # (groups,) float64: G
     sole: Array  # (groups,) int32: the center that all rows had when u(x) was renewed, or MIXED
     sole_travel: Array  # (groups,) float32: that center's T at that time
-    gap: Array  # (rows,) float32: a row's least gap from its best score to another, for sorting
+    #: (rows,) float32: the least by which another center's score has exceeded the row's best so
+    #: far, since the engine last reset it. It may be negative, and only steers the next sorting.
+    gap: Array
     travel: Array  # (centers,) float32: T. It is -inf in the padding, so the padding is never due
-    seen: Array  # (k,) float64: `Centers.travel` when T was last brought up to date
+    seen: Array  # (k,) float64: each center's unscaled travel when T was last brought up to date
     group_rows: int  # the rows in a group, a multiple of BLOCK_ROWS
 
 
@@ -171,7 +177,7 @@ def write_slacks(
     bound, and its other blocks can only lower it. Returns a mask of the slots of the span whose
     centers have no slack in this block.
     """
-    terms = blocks.lower_terms(screen, at, packed)
+    terms = blocks.lower_terms(screen, at, packed)  # what turns a score into a lower bound
     upper = vector.load_block(bounds.upper, i)
     group = i // bounds.group_rows
     is_first = i == group * bounds.group_rows
@@ -181,6 +187,7 @@ def write_slacks(
     for slot in range(size - 1, -1, -1):
         j = vector.get(screen.span, slot)
         scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        # The least over the rows of (lower bound - u(x)), less the center's error from packing.
         slack = vector.smallest(blocks.least_distances(scores, terms, upper))
         slack -= vector.get(packed.facts, j * FACTS + ERROR) * UP
         near += near + (slack <= 0)  # shifts in this slot's bit, without a branch

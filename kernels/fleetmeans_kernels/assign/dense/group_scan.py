@@ -2,7 +2,11 @@
 
 A group is first scored against its rows' own centers, which renews the rows' upper bounds u(x). The
 centers that are then due are scored by their heads, if there are any, and those that are still not
-ruled out by the full tile. `group_bounds.py` defines groups, u(x), slack and due centers.
+ruled out by the full tile.
+
+u(x) bounds the distance from a row x to its own center. A center c has *slack* in a group if
+|x - c| > u(x) for all its rows, so that it can win none. It is *due* once its bound no longer shows
+that. `screen.row` has the index among the sorted rows of each row of the batch.
 
 A `group` is a range (start, stop) of positions in the batch, and a `part` a range of positions in
 `GroupBuffers.listed`. `r` is the position in the batch of a block's first row.
@@ -40,9 +44,9 @@ class GroupBuffers(NamedTuple):
 
     bounds: GroupBounds  # shared by all threads
     screen: BlockScreen
-    so_far: BestSoFar
+    so_far: BestSoFar  # each batch row's best score and label so far, and the close calls
     listed: Array  # (k + 1,) int32: a group's own centers, and then its due ones
-    head: Head | None
+    head: Head | None  # the packed heads of centers and rows, if the plan has heads
 
 
 @generic
@@ -55,13 +59,17 @@ def _filter_by_heads(head: Head | None, buffers: GroupBuffers, group: Range, par
 
 @implements(_filter_by_heads, None)
 def _keep_all(head: None, buffers: GroupBuffers, group: Range, part: Range) -> int:
+    """Without heads, drop no center."""
     _, last = part
     return last
 
 
 @implements(_filter_by_heads, Head)
 def _keep_near_heads(head: Head, buffers: GroupBuffers, group: Range, part: Range) -> int:
-    """Each center that is scored here also gets a new bound, from its head."""
+    """Drop the centers that have slack by their heads, unless the part is short. Return its end.
+
+    Each center that is scored here also gets a new bound, from its head.
+    """
     start, stop = group
     first, last = part
     if last - first < _LEAST_FOR_HEADS:
@@ -69,7 +77,7 @@ def _keep_near_heads(head: Head, buffers: GroupBuffers, group: Range, part: Rang
     for r in range(start, stop, BLOCK_ROWS):
         fetch_heads(buffers.screen, head, r)
     batch = buffers.screen.row
-    k = head.centers.packed_at.size
+    k = head.centers.packed_at.size  # it has an entry for each center
     end = first
     for position in range(first, last, SPAN_CENTERS):
         size = blocks.span_from_list(head.screen, buffers.listed, position, last, k)
@@ -112,7 +120,8 @@ def _score_listed(
     """Score a group against the centers in a part of the list, and update `buffers.so_far`.
 
     A part that starts at zero has the group's own centers. Any other part has due centers: they get
-    new bounds, and only those without slack can win a row. `limits` are the `center_limits`.
+    new bounds, and only those without slack can win a row. `limits` are the screen's error bounds
+    that hold for all centers.
     """
     bounds = buffers.bounds
     screen = buffers.screen
@@ -129,10 +138,13 @@ def _score_listed(
             )
             least = blocks.score_span(screen, at, packed, size, position)
             best = vector.load_block(so_far.best_score, r)
+            # By how much another center trails each row's best. The least such gap is remembered,
+            # and the rows are later sorted by it.
             gaps = least - best if are_due else _gap_to_second(screen, best, size)
             i = vector.get(screen.row, r)
             group_bounds.lower_gaps(bounds, i, gaps)
             if are_due:
+                # This writes the centers' new bounds, and returns a mask of those without slack.
                 near = group_bounds.write_slacks(bounds, i, screen, at, packed, size)
                 if not near:
                     continue
@@ -183,6 +195,8 @@ def _write_moves(bounds: GroupBounds, i: int, so_far: BestSoFar, r: int, labels:
     """Finish the labels of the block at r, which starts at the sorted row i.
 
     All go into `bounds.label`, and those that have changed into the unsorted `labels` too.
+
+    `bounds.order` has each sorted row's index in `labels`.
     """
     best_so_far.finish_labels(so_far, r, BLOCK_ROWS)
     now = vector.load_block(so_far.label, r)
@@ -210,7 +224,8 @@ def assign_groups(
     `packed`, the centers' heads and the bounds' travel must be up to date.
 
     Returns the distances between whole vectors that were screened, those rechecked, and whether
-    this thread gave up. The bounds stay true if it does.
+    this thread gave up. It does so at a row that is out of the screen's range, or beyond its
+    `tolerance`. The bounds stay true if it does.
     """
     bounds, screen, so_far, listed, head = buffers
     limits = blocks.center_limits(screen, packed)
@@ -234,8 +249,10 @@ def assign_groups(
                 _score_listed(rows, centers, packed, limits, buffers, group, (0, own))
                 growth = _renew_uppers(buffers, limits, group)
                 group_bounds.add_growth(bounds, number, growth)
+                # If all its rows have one center, a later pass may skip the group unread.
                 group_bounds.note_sole_center(bounds, number, listed, own)
                 end = group_bounds.list_due_centers(bounds, number, listed, own, 0.0)
+                # Listing the own centers has overwritten their bounds.
                 group_bounds.make_due(bounds, number, listed, own)
                 end = _filter_by_heads(head, buffers, group, (own, end))
                 _score_listed(rows, centers, packed, limits, buffers, group, (own, end))

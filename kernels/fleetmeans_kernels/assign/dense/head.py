@@ -7,6 +7,10 @@ axes are to the centers' principal ones, the fewer centers come close to a row b
 Heads are packed and scored like any rows and centers, by the int8 tile. The rounding in making
 them is added to their errors, so a lower bound on heads holds for the vectors too.
 docs/exactness.md has the proof.
+
+Of a packed vector's facts, SQUARE is its squared length, and ERROR how far it may be from the true
+vector. `UP` is a factor just above one, which keeps an upper bound true through rounding. `TINY` is
+a small length that covers underflow. `ROUNDING` is the relative error of one float32 operation.
 """
 
 from typing import Any, NamedTuple
@@ -61,6 +65,7 @@ def project(screen: BlockScreen, at: int, head: Head) -> Any:
     vector.store(head.columns, (width - 1) * BLOCK_ROWS, rest)
     _columns_to_rows(head)
     square_error = vector.multiply_add(squares, (width + _REST_ROUNDINGS) * ROUNDING, TINY * TINY)
+    # A square that is off by e has a root that is off by at most e / root, and at most sqrt(e).
     rest_error = square_error / vector.maximum(rest, vector.root(square_error))
     return (block_fact(screen, at, ERROR) + rest_error) * UP
 
@@ -83,7 +88,8 @@ def _columns_to_rows(head: Head) -> None:
 def fetch_heads(screen: BlockScreen, head: Head, r: int) -> None:
     """Make and pack the heads of a block in `head.screen`, unless they are kept from earlier.
 
-    The block starts at position r of `screen`'s batch, and must be packed there already.
+    The block starts at position r of `screen`'s batch, and must be packed there already. The
+    ERROR of each packed head includes that of making it.
     """
     if blocks.needs_packing(head.screen, screen.row, r):
         errors = project(screen, blocks.block_start(screen, screen.row, r), head)
@@ -115,6 +121,7 @@ def pack_center_heads(
             count = blocks.fill_batch(screen.row, start, vector.minimum(start + BLOCK_ROWS, last))
             has_moved = False
             for j in range(start, start + count):
+                # `packed_at` is the center's travel when its head was last packed.
                 has_moved |= vector.get(travel, j) != vector.get(head.centers.packed_at, j)
                 vector.store(head.centers.packed_at, j, vector.get(travel, j))
             if not has_moved:

@@ -5,7 +5,8 @@ rules out most other centers by their heads. The rows of a block have different 
 those are scored one pair at a time, in int16.
 
 The scan takes one block at a time. A row is named by its `lane` in that block, and `present` is a
-mask of the lanes that take part.
+mask of the lanes that have a row which is not idle. A screen's `span` has the centers that it is
+scoring, and its `scores` the block's scores for each. `FAR` is a finite stand-in for infinity.
 """
 
 from typing import Any, NamedTuple
@@ -42,7 +43,7 @@ class HeadBuffers(NamedTuple):
 
     squares: Array  # (n,) float64, shared: gets each row's squared distance, unless it is empty
     screen: blocks.Int16Blocks  # for the whole vectors
-    head: Head
+    head: Head  # its `screen` has the rows' packed heads, and its `centers` those of the centers
     pairs: CloseCalls  # each a lane, and a center that the heads have not ruled out for it
     label: Array  # int32: the nearest center so far, or _NO_LABEL
     best: Array  # float32: the least int16 score so far
@@ -51,7 +52,7 @@ class HeadBuffers(NamedTuple):
 
 
 class BothLimits(NamedTuple):
-    """The `center_limits` of both screens."""
+    """The error bounds that hold for all centers, in the screens of whole vectors and of heads."""
 
     whole: CenterLimits
     heads: CenterLimits
@@ -109,6 +110,8 @@ def _screen_span(
     least = blocks.score_span(heads, head_at, buffers.head.centers, size, blocks.NO_PREFETCH)
     tried = _list_nearest_heads(buffers, size, least, present)
     _score_pairs(buffers, packed, 0, tried)
+    # No nearest center is farther than `upper`, so its head scores at most `within`. `UP` is a
+    # factor just above one, for rounding.
     upper = blocks.upper_bound(screen, at, limits.whole, vector.load_block(buffers.best, 0))
     within = blocks.score_within(heads, head_at, limits.heads, upper * upper * UP)
     within = vector.minimum(within, FAR / 2)  # so that a score of FAR is never within it
@@ -137,7 +140,7 @@ def _update_labels(
         j = vector.get(buffers.pairs.center, entry)
         label = vector.get(buffers.label, lane)
         if label != _NO_LABEL:
-            measured += 2
+            measured += 2  # `beats` measures both centers, and tells whether j is the nearer
         if label == _NO_LABEL or beats(rows, first_row + lane, centers, j, label):
             vector.store(buffers.label, lane, j)
     return measured

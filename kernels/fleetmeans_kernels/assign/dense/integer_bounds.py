@@ -5,8 +5,12 @@ Here x and c are a true row and center, x' and c' the packed ones, and e(x) and 
 all centers alike, except in the directions in which the centers differ. So when two centers are
 compared, it counts in proportion to the centers' *diameter*.
 
-`blocks.py` describes the generic helpers that get their bodies here. `at` is the flat index in
-`screen.blocks` at which a block starts, and `squares` is |x'|^2 for each of its rows.
+`at` is the flat index in `screen.blocks` at which a block starts, and `squares` is |x'|^2 for each
+of its rows. Of a packed vector's facts, SQUARE is its squared length and ERROR its e.
+
+`UP` and `DOWN` are factors just above and below one, which keep a bound true through rounding.
+`TINY` is a small length that covers underflow. `ROUNDING` is the relative error of one float32
+operation.
 """
 
 from typing import Any, NamedTuple
@@ -50,6 +54,10 @@ class CenterLimits(NamedTuple):
 
 @implements(blocks.center_limits, Int8Blocks, Int16Blocks)
 def _center_limits(screen: BlockScreen, packed: PackedCenters) -> CenterLimits:
+    """Return the limits that hold for all packed centers.
+
+    `packed.noise` is how far the reference may be from a true distance. Each e(c) includes it.
+    """
     error = 0.0
     squared_share = 0.0
     largest_square = 0.0
@@ -94,9 +102,10 @@ def _score_at(squares: Any, limits: CenterLimits, distance: Any) -> Any:
 
 @implements(blocks.reach_of, Int8Blocks, Int16Blocks)
 def _reach_of(screen: BlockScreen, at: int, limits: CenterLimits, best: Any) -> Any:
-    """Let U bound the distance from x' to the center that scores `best`.
+    """Return each row's reach: a center that scores more is farther than one that scores `best`.
 
-    Then c can win only if |x' - c| <= min(U + 2 e(x), sqrt(U^2 + 2 e(x) diameter)).
+    Let U bound the distance from x' to the center that scores `best`. Then c can win only if
+    |x' - c| <= min(U + 2 e(x), sqrt(U^2 + 2 e(x) diameter)).
     """
     squares = block_fact(screen, at, SQUARE)
     twice_error = block_fact(screen, at, ERROR) * 2
@@ -107,21 +116,30 @@ def _reach_of(screen: BlockScreen, at: int, limits: CenterLimits, best: Any) -> 
 
 @implements(blocks.score_within, Int8Blocks, Int16Blocks)
 def _score_within(screen: BlockScreen, at: int, limits: CenterLimits, true_squares: Any) -> Any:
-    """It uses |x' - c| <= |x - c| + e(x)."""
+    """Return for each row the most that a center can score if |x - c|^2 <= `true_squares`.
+
+    It uses |x' - c| <= |x - c| + e(x).
+    """
     distance = vector.root(true_squares) + block_fact(screen, at, ERROR)
     return _score_at(block_fact(screen, at, SQUARE), limits, distance)
 
 
 @implements(blocks.upper_bound, Int8Blocks, Int16Blocks)
 def _upper_bound(screen: BlockScreen, at: int, limits: CenterLimits, score: Any) -> Any:
-    """It uses |x - c| <= |x' - c| + e(x)."""
+    """Return for each row an upper bound on |x - c| for a center with this `score`.
+
+    It uses |x - c| <= |x' - c| + e(x).
+    """
     from_packed_row = _upper(block_fact(screen, at, SQUARE), limits, score)
     return (from_packed_row + block_fact(screen, at, ERROR)) * UP
 
 
 @implements(blocks.lower_terms, Int8Blocks, Int16Blocks)
 def _lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
-    """It uses |x - c| >= |x' - c'| - e(x) - e(c)."""
+    """Return (s, factor, e(x)), such that |x - c| >= factor * sqrt(score + s) - e(x) - e(c).
+
+    It uses |x - c| >= |x' - c'| - e(x) - e(c).
+    """
     return block_fact(screen, at, SQUARE) * _LESS, DOWN * DOWN, block_fact(screen, at, ERROR)
 
 
@@ -165,6 +183,7 @@ def score_error(row_square: Any, row_error: Any, center_square: Any, center_erro
 @inlined
 def pair_error(screen: Int8Blocks, at: int, lane: int, packed: PackedCenters, j: int) -> Any:
     """Return the `score_error` for center j and the row in one lane of the block."""
+    # A block is int32, so it holds the bits of its float32 facts.
     square_bits = np.int32(vector.get(screen.blocks, fact_offset(screen, at, SQUARE) + lane))
     error_bits = np.int32(vector.get(screen.blocks, fact_offset(screen, at, ERROR) + lane))
     return score_error(

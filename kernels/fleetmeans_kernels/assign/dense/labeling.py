@@ -1,8 +1,10 @@
 """The flat scan's collector that gives each row the label of its nearest center.
 
-Its result, `FlatPass.out`, is the (n,) int32 labels. `scan.py` describes the generic helpers that
-get their bodies here. `r` is the position in the batch of a block's first row, and `count` the
-number of rows in the batch.
+Its result, `scan.out`, is the (n,) int32 labels. For each batch, the scan starts each block, has
+each span of its scores collected, has the close calls rechecked, and finishes the batch. `r` is the
+position in the batch of a block's first row, and `count` the number of rows in the batch, whose
+indices are in `scan.screen.row`. `keeps_bounds` says whether the scan keeps row bounds, which need
+each row's second best score. `FAR` is a finite stand-in for infinity.
 """
 
 from typing import NamedTuple
@@ -26,7 +28,7 @@ from fleetmeans_kernels.simd import vector
 class LabelCollector(NamedTuple):
     """One thread's state, and a second result that all threads share."""
 
-    so_far: BestSoFar
+    so_far: BestSoFar  # each batch row's best scores and label so far, and the close calls
     squares: Array  # (n,) float64: gets each row's squared distance to its center, unless empty
 
 
@@ -57,9 +59,13 @@ def _start_block(
 def _collect_span(
     collector: LabelCollector, scan: FlatPass, r: int, span: ScoredSpan, keeps_bounds: bool
 ) -> None:
-    """A row's reach follows from its least score in this span and the earlier ones."""
+    """Update the block's best scores and labels from one span, and list its close calls.
+
+    A row's reach follows from its least score in this span and the earlier ones.
+    """
     screen = scan.screen
     so_far = collector.so_far
+    # If the centers are sorted by length, this rules out more scores. Otherwise it is `span.least`.
     least = thin_scores(scan.selection, screen, so_far, r, span.size, span.least)
     best = vector.minimum(least, vector.load_block(so_far.best_score, r))
     reach = blocks.reach_of(screen, span.at, scan.limits, best)
@@ -68,13 +74,16 @@ def _collect_span(
 
 @implements(flat.reduce_close_calls, LabelCollector)
 def _recheck_all(collector: LabelCollector, scan: FlatPass, count: int, is_last: bool) -> None:
-    """The list is emptied each time, whether or not it `is_last`."""
+    """Measure the close calls that may yet win, and empty the list, even if not `is_last`."""
     recheck(scan.rows, scan.centers, scan.screen, scan.limits, scan.packed, collector.so_far, count)
 
 
 @inlined
 def _write_labels(batch: Array, so_far: BestSoFar, r: int, count: int, labels: Array) -> None:
-    """Finish the labels of the block at r, and copy them to the rows' entries of `labels`."""
+    """Finish the labels of the block at r, and copy them to the rows' entries of `labels`.
+
+    A row with close calls gets the nearest of them, and an idle row label 0.
+    """
     size = vector.minimum(count - r, BLOCK_ROWS)
     best_so_far.finish_labels(so_far, r, size)
     first_row = vector.get(batch, r)

@@ -4,9 +4,10 @@ The centers are taken in small sets, and a row remembers the m least of those se
 They belong to m different centers, so the last of them is at least the m-th least score of all. The
 centers within reach of it are the row's close calls, and the reference distance ranks them.
 
-The result, `FlatPass.out`, is a `Nearest`. `scan.py` describes the generic helpers that get their
-bodies here. `r` is the position in the batch of a block's first row, and `count` the number of rows
-in the batch.
+The result, `scan.out`, is a `Nearest`: (n, m) centers and squared distances. Until its batch is
+finished, a row's entries are a heap, whose farthest center gives way to a nearer one that is
+offered. `r` is the position in the batch of a block's first row, and `count` the number of rows in
+the batch, whose indices are in `scan.screen.row`. `FAR` is a finite stand-in for infinity.
 """
 
 from typing import Any, NamedTuple
@@ -33,10 +34,10 @@ _PREFETCHED_FEATURES = 16 * LANES
 class NearestCollector(NamedTuple):
     """One thread's state for its batch."""
 
-    calls: CloseCalls
+    calls: CloseCalls  # the list of close calls, whose length is `calls.counts[LISTED]`
     ranked: Array  # (blocks, m, BLOCK_ROWS) float32: each row's m remembered scores, ascending
     reach: Array  # (batch,) float32: the score beyond which a center is not among the m nearest
-    present: Array  # (blocks,) int64: each block's `present_rows`
+    present: Array  # (blocks,) int64: for each block, a mask of its rows without the idle ones
 
 
 @implements(flat.close_calls_of, NearestCollector)
@@ -53,7 +54,11 @@ def _rows_in(collector: NearestCollector, out: Nearest) -> int:
 def _start_block(
     collector: NearestCollector, scan: FlatPass, r: int, count: int, keeps_bounds: bool
 ) -> None:
-    """Empty the heaps of the block's rows, and set their remembered scores to FAR."""
+    """Empty the heaps of the block's rows, and set their remembered scores to FAR.
+
+    An idle row's heap gets its final content instead, the first m centers. `keeps_bounds` is not
+    used, since this collector keeps no row bounds.
+    """
     batch = scan.screen.row
     m = collector.ranked.shape[1]
     for position in range(r, vector.minimum(r + BLOCK_ROWS, count)):
@@ -71,6 +76,8 @@ def _rank_sets(screen: BlockScreen, span: ScoredSpan, ranked: Array, r: int) -> 
 
     Returns each row's m-th remembered score. Larger sets take less sorting, and they bound the
     m-th least score closely enough once many centers have been scored.
+
+    The span has `span.size` centers, and `span.scored` counts those of the earlier spans too.
     """
     m = ranked.shape[1]
     set_size = vector.minimum(vector.maximum(span.scored // (_SETS_PER_RANK * m), 1), SPAN_CENTERS)
@@ -90,7 +97,7 @@ def _rank_sets(screen: BlockScreen, span: ScoredSpan, ranked: Array, r: int) -> 
 def _collect_span(
     collector: NearestCollector, scan: FlatPass, r: int, span: ScoredSpan, keeps_bounds: bool
 ) -> None:
-    """A row's reach follows from its m-th remembered score."""
+    """List a span's close calls. A row's reach follows from its m-th remembered score."""
     screen = scan.screen
     calls = collector.calls
     mth_score = _rank_sets(screen, span, collector.ranked, r)
@@ -121,7 +128,11 @@ def _measure(scan: FlatPass, calls: CloseCalls, end: int) -> None:
 def _drop_or_measure(
     collector: NearestCollector, scan: FlatPass, count: int, is_last: bool
 ) -> None:
-    """Later spans shorten the reach, so measuring waits while dropping frees half of the list."""
+    """Drop the close calls that are out of reach, and measure the rest if `is_last` or if many.
+
+    Later spans shorten the reach, so measuring waits while dropping frees half of the list.
+    `MOST_CLOSE_CALLS` is the room that one more block and span may need.
+    """
     calls = collector.calls
     end = close_calls.keep_in_reach(calls, vector.get(calls.counts, LISTED), collector.reach)
     if is_last or 2 * end + MOST_CLOSE_CALLS > calls.row.size:

@@ -7,6 +7,9 @@ the triangle inequality bounds the true distance.
 
 A *word* is an int32 that holds four int8 codes or two int16 codes. A *run* is `RUN` consecutive
 int8 codes. A vector's *facts* are three float32: its step, |v'|^2 and its error.
+
+`ROUNDING` is the relative error of one float32 operation. `TINY` is a small length that covers
+underflow. No step is less than that.
 """
 
 from typing import Any, NamedTuple
@@ -66,6 +69,8 @@ def center_vector(
 
     Zeros follow, up to a multiple of `LANES`. The arithmetic is float64, and only the store rounds
     to the type of `out`. In memory, `origin` must be followed by `LANES` zeros.
+
+    `factor` is the vector's unit under the cosine metric, and otherwise one.
     """
     d = origin.size
     whole = origin.size & -LANES
@@ -73,6 +78,7 @@ def center_vector(
         features = vector.load_f64(values, row * d + f)
         vector.store(out, at + f, (features * factor - vector.load(origin, f)) * scale)
     if whole < d:
+        # The last d - whole features, and then zeros.
         rest = load_first(values, row * d + whole, d - whole, vector.splat(0.0))
         vector.store(out, at + whole, (rest * factor - vector.load(origin, whole)) * scale)
 
@@ -81,7 +87,9 @@ def center_vector(
 def int8_step(centered: Array, at: int, limits: Limits) -> np.float32:
     """Return the least step at which a vector's int8 codes keep within the `limits`.
 
-    The vector is the row of `centered` that starts at the flat index `at`.
+    The vector is the row of `centered` that starts at the flat index `at`. `limits.code` caps the
+    magnitude of one code. With `SHORT_SUMS`, `limits.pair` caps that of the sum of two neighboring
+    codes, and `limits.half_run` the norm of the 16 codes of a run that share a 16-bit sum.
     """
     sizes = vector.splat(np.float32(0))  # the greatest |v[f]|
     pairs = vector.splat(np.float32(0))  # the greatest |v[f] + v[f + 1]|
@@ -96,6 +104,7 @@ def int8_step(centered: Array, at: int, limits: Limits) -> np.float32:
             sums = vector.maximum(vector.magnitude(a + next_a), vector.magnitude(b + next_b))
             pairs = vector.maximum(sums, pairs)
         if SHORT_SUMS:  # a 16-bit lane sums the first two codes of each word, or the other two
+            # Lane q gets the sum of the lanes q, q + 4, q + 8 and q + 12.
             squares = vector.total_by_quad(vector.multiply_add(a, a, b * b))
             first = vector.lane_of(squares, 0) + vector.lane_of(squares, 1)
             second = vector.lane_of(squares, 2) + vector.lane_of(squares, 3)

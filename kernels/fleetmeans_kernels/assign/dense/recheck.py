@@ -6,6 +6,11 @@ compares them again, each with the error of its own center. The other measures e
 best-scoring center first, and shortens the reach to that distance, which has no error.
 
 `r` is the position of a row in the batch, and `entry` the position of a close call in the list.
+
+`screen.row` has the index of each row of the batch. `limits` are the screen's error bounds that
+hold for all centers. For each row, `so_far` has its `best_score` and `reach`, the least score that
+has been ruled out (`second_score`), and the most that its best true score can be (`ceiling`). `FAR`
+is a finite stand-in for infinity. `UP` and `TINY` are margins for rounding and underflow.
 """
 
 from typing import Any
@@ -81,7 +86,10 @@ def _drop_none(screen: BlockScreen, packed: PackedCenters, so_far: BestSoFar, co
 def _drop_beaten_in_int8(
     screen: blocks.Int8Blocks, packed: PackedCenters, so_far: BestSoFar, count: int
 ) -> int:
-    """A center is beaten if its score less its error is above another's score plus its error."""
+    """Drop the beaten ones of the first `count` close calls, and return how many are left.
+
+    A center is beaten if its score less its error is above another's score plus its error.
+    """
     calls = so_far.calls
     for entry in range(count):
         r = vector.get(calls.row, entry)
@@ -128,7 +136,8 @@ def _measure(
 ) -> None:
     """Measure the first `count` close calls by the reference distance.
 
-    Updates their rows' `measured_center`, `measured_square` and `second_square`.
+    Updates their rows' nearest center so far (`measured_center`), its squared distance
+    (`measured_square`), and the second least squared distance (`second_square`).
     """
     calls = so_far.calls
     for entry in range(count):
@@ -136,6 +145,7 @@ def _measure(
         later_row = vector.get(batch, vector.get(calls.row, later_entry))
         r = vector.get(calls.row, entry)
         j = vector.get(calls.center, entry)
+        # The squared reference distance. Meanwhile `later_row` is prefetched.
         square = distance_in_turn(rows, vector.get(batch, r), centers, j, later_row)
         least = vector.get(so_far.measured_square, r)
         nearest = vector.get(so_far.measured_center, r)
@@ -153,7 +163,8 @@ def _shorten_reach(
 ) -> None:
     """Lower the reach of the batch's first `count` rows, given their `measured_square`.
 
-    The new reach is the most that a center can score if it is no farther than that.
+    The new reach is the most that a center can score if it is no farther than that. `scale` turns
+    true lengths into the screen's units.
     """
     for r in range(0, count, BLOCK_ROWS):
         measured = vector.load_block(so_far.measured_square, r)
@@ -176,7 +187,7 @@ def recheck(
 ) -> None:
     """Measure the listed close calls that may yet win, and empty the list.
 
-    The results go into `so_far`. The batch has `count` rows, and `limits` are the `center_limits`.
+    Each row's nearest close call goes into `so_far.measured_center`. The batch has `count` rows.
     """
     calls = so_far.calls
     left = _drop_out_of_reach(so_far, 0, vector.get(calls.counts, LISTED))

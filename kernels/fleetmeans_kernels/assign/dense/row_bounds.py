@@ -6,6 +6,8 @@ adds up, pass by pass, the most by which the centers' steps can have shortened a
 
 Each center has a clock for its own rows. One more, the *common* clock, holds for all rows and so
 runs faster. It rules out most rows a vector at a time, and the center's clock decides for the rest.
+
+`UP` and `DOWN` are factors just above and below one, which keep a bound true through rounding.
 """
 
 from typing import Any, NamedTuple
@@ -32,7 +34,7 @@ class RowBounds(NamedTuple):
     own_due: Array  # (n,) float64: the reading then of the clock of the row's center
     clock: Array  # (k + 1,) float64: each center's clock, and then the common one
     label: Array  # (n,) int32: the center that `own_due` is for
-    lead: Array  # (2, BLOCK_ROWS) float32: a thread's scratch for the two results of `lead_of`
+    lead: Array  # (2, BLOCK_ROWS) float32: a thread's scratch for a block's leads and lower bounds
 
 
 @inlined
@@ -42,13 +44,13 @@ def _common_clock(bounds: RowBounds) -> float:
 
 @inlined
 def list_due_rows(bounds: RowBounds, first: int, last: int, batch: Array) -> tuple[int, int]:
-    """Fill `batch` with the rows from `first` up to `last` that are due, until it is full.
+    """Fill `batch` with the rows from `first` up to `last` that are due, until it is nearly full.
 
     Returns the first row that has not been looked at, and the number of rows in the batch.
     """
     count = 0
     while first < last and count + LANES <= batch.size:
-        vector.prefetch(bounds.due, first + BOUNDS_AHEAD)
+        vector.prefetch(bounds.due, first + BOUNDS_AHEAD)  # 16 float64 are two cache lines
         vector.prefetch(bounds.due, first + BOUNDS_AHEAD + LANES // 2)
         now = _common_clock(bounds)
         mask = vector.at_most(vector.load(bounds.due, first), now) & first_lanes(last - first)
@@ -70,12 +72,14 @@ def write_row_bounds(
     """Write when the rows of the batch's block from position r on are due again.
 
     Call it after the last recheck and before `finish_labels`. A lead comes from the row's two best
-    scores or, if those left the row undecided, from its measured distances. `limits` are the
-    `center_limits` of the screen, which must be an integer one.
+    scores or, if those left the row undecided, from its measured distances. `limits` are the error
+    bounds of the screen, which must be an integer one, and `scale` turns true lengths into its
+    units. Idle rows and lanes past the end of the batch are not `present`, and are not written.
     """
     present = vector.get(so_far.present, r // BLOCK_ROWS)
     best = vector.load_block(so_far.best_score, r)
     second = vector.load_block(so_far.second_score, r)
+    # `lower` bounds the distance to every center that the scores have ruled out.
     leads, lower = lead_of(screen, block_start(screen, screen.row, r), limits, best, second)
     vector.store(bounds.lead, 0, leads)
     vector.store(bounds.lead, BLOCK_ROWS, lower)
@@ -88,6 +92,7 @@ def write_row_bounds(
         to_measured = vector.root(vector.get(so_far.second_square, r + lane)) * scale
         to_ruled_out = vector.get(bounds.lead, BLOCK_ROWS + lane)
         to_other = vector.minimum(to_measured, to_ruled_out)
+        # `limits.floor` covers the reference's own error, once for each of the two distances.
         vector.store(bounds.lead, lane, to_other * DOWN - to_own * UP - 2 * limits.floor)
     now = _common_clock(bounds) * (1 - _CLOCK_MARGIN)
     while present:

@@ -4,6 +4,9 @@ The loop here scores the rows, and a *collector* turns the scores into a result.
 the collector for each row's nearest center, and `nearest.py` the one for its m nearest. Each of
 them gives a body to the generic helpers below, in which `r` is the position in the batch of a
 block's first row, and `count` the number of rows in the batch.
+
+A *selection* says which rows and centers a pass takes: all, only the rows whose row bound has run
+out, or each cluster's rows with the centers near it. `keeps_bounds` is true in the second case.
 """
 
 from typing import Any, NamedTuple
@@ -43,7 +46,7 @@ class FlatPass(NamedTuple):
     centers: CenterArray
     out: Any  # the result, whose type is the collector's choice
     packed: PackedCenters
-    limits: Any  # the `center_limits`
+    limits: Any  # the screen's error bounds that hold for all centers
     screen: BlockScreen
     selection: Selection
 
@@ -106,6 +109,7 @@ def assign_flat(
 
     Returns the distances screened, those rechecked, and whether this thread gave up. It does so at
     a row that is out of range, or beyond its `tolerance`, and `out` is then incomplete.
+    `tolerance` limits the rechecks for each row.
     """
     screen, selection, collector = buffers
     limits = blocks.center_limits(screen, packed)
@@ -117,11 +121,13 @@ def assign_flat(
     scanned = 0
     for first, last in row_claims(queue, BLOCK_ROWS, rows_in(collector, out)):
         while first < last and not stopped(queue):
+            # This writes the indices of the next batch's `count` rows into `screen.row`.
             first, count, keeps_bounds = list_due(selection, first, last, screen.row)
             for scored in range(0, to_score, SPAN_CENTERS):
                 size = list_span(selection, first, screen, packed, scored)
                 for r in range(0, count, BLOCK_ROWS):
                     if scored == 0:
+                        # This packs the block, unless it is kept from an earlier pass.
                         if not blocks.fetch_block(screen, rows, packed, r, count):
                             return give_up(queue)
                         start_block(collector, scan, r, count, keeps_bounds)

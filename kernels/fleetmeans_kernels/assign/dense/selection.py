@@ -5,7 +5,9 @@
     RowBounds        the rows whose bound has run out, against all centers
     Neighborhoods    the rows of each cluster against the centers near that cluster
 
-Each generic helper here is one step of the scan, with a body for each of those types.
+Each generic helper here is one step of the scan, with a body for each of those types. `limits` are
+the screen's error bounds that hold for all centers. `packed.packed_at.size` is k, which is also the
+index of the *filler*: a packed center that never wins, and pads a span.
 """
 
 from typing import Any, NamedTuple
@@ -38,7 +40,7 @@ Selection = RowBounds | ByLength | Neighborhoods | None
 
 @generic
 def order_centers(selection: Selection, packed: PackedCenters, limits: Any) -> None:
-    """Fix the order in which a pass scores the centers. `limits` are the `center_limits`."""
+    """Fix the order in which a pass scores the centers."""
 
 
 @implements(order_centers, None, RowBounds, Neighborhoods)
@@ -48,6 +50,7 @@ def _keep_order(selection: Selection, packed: PackedCenters, limits: Any) -> Non
 
 @implements(order_centers, ByLength)
 def _order_by_length(sorting: ByLength, packed: PackedCenters, limits: Any) -> None:
+    """Sort the centers into `sorting.order`. None is longer than half of `limits.diameter`."""
     by_length.sort_centers(sorting, packed, limits.diameter / 2)
 
 
@@ -76,7 +79,7 @@ def _list_due(bounds: RowBounds, first: int, last: int, batch: Array) -> tuple[i
 def _list_cluster(
     near: Neighborhoods, first: int, last: int, batch: Array
 ) -> tuple[int, int, bool]:
-    """The batch ends with its cluster, so that all its rows need the same centers."""
+    """List the next rows of one cluster only, so that all rows of a batch need the same centers."""
     most = vector.minimum(last - first, batch.size)
     cluster = vector.get(near.cluster, first)
     count = 0
@@ -131,6 +134,7 @@ def _list_by_length(
 def _list_neighbors(
     near: Neighborhoods, batch_end: int, screen: BlockScreen, packed: PackedCenters, scored: int
 ) -> int:
+    """List the next neighbors of the batch's cluster, which is that of its last row."""
     filler = packed.packed_at.size
     m = near.neighbors.shape[1]
     first = vector.get(near.cluster, batch_end - 1) * m + scored
@@ -159,6 +163,8 @@ def _thin_none(
     return least
 
 
+# The body for `ByLength` raises to a huge value each score that has surely lost, given the error of
+# the span's longest center. `.function` is an inlined helper's plain Python function.
 implements(thin_scores, ByLength)(by_length.rule_out_beaten.function)
 
 
@@ -166,7 +172,11 @@ implements(thin_scores, ByLength)(by_length.rule_out_beaten.function)
 def renew_bounds(
     selection: Selection, screen: BlockScreen, limits: Any, scale: float, so_far: BestSoFar, r: int
 ) -> None:
-    """If the selection keeps row bounds, write those of the batch's block from position r on."""
+    """If the selection keeps row bounds, write those of the batch's block from position r on.
+
+    They come from the rows' best and second best distances in `so_far`. `scale` turns true lengths
+    into the screen's units.
+    """
 
 
 @implements(renew_bounds, None, ByLength, Neighborhoods)

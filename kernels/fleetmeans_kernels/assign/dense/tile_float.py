@@ -4,8 +4,12 @@ A word is one feature here. A packed center c is -2 c, followed by |c|^2. A bloc
 of its rows, followed by their |x|^2. The float32 tile sums |c|^2 - 2 x.c. The float64 tile sums
 squared differences instead, so its scores are whole squared distances.
 
-`blocks.py` describes the generic helpers that get their bodies here, and docs/exactness.md derives
-the margins. `at` is the flat index in `screen.blocks` at which a block starts.
+Rows and centers are *centered*: `packed.origin` is subtracted, and the rest multiplied by
+`packed.scale`. `at` is the flat index in `screen.blocks` at which a block starts. `packed.noise` is
+how far the reference may be from a true distance. docs/exactness.md derives the margins.
+
+`ROUNDING` and `ROUNDING_F64` are the relative errors of one float32 and one float64 operation. `UP`
+and `DOWN` are factors just above and below one, which keep a bound true through rounding.
 """
 
 from typing import Any, NamedTuple
@@ -45,7 +49,10 @@ _REACH_RELATIVE_ERRORS = 5
 def _pack_float_center(
     screen: BlockScreen, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
-    """Write -2 c and |c|^2 into `packed.words[j]`. The ERROR is only the reference's noise."""
+    """Write -2 c and |c|^2 into `packed.words[j]`, for c the centered `centers.values[center]`.
+
+    Its ERROR fact, which lower bounds take off, is only the reference's noise.
+    """
     d = packed.origin.size
     square = 0.0
     for f in range(d):
@@ -63,7 +70,8 @@ def _make_block(
 ) -> bool:
     """Center `LANES` rows at a time, transpose them into the block, and then append |x|^2.
 
-    Lanes past the end of the batch repeat its last row.
+    The rows are those from position r on in `screen.row`, a batch of `count` indices. Lanes past
+    its end repeat its last row. Returns whether all are finite and no longer than `LONGEST`.
     """
     d = packed.origin.size
     width = screen.centered.shape[1]
@@ -73,7 +81,7 @@ def _make_block(
         for lane in range(LANES):
             position = r + first_lane + lane
             i = vector.get(screen.row, vector.minimum(position, count - 1))
-            row = source(rows, i)
+            row = source(rows, i)  # its index in `rows.values`, of which `rows` may be a subset
             factor = unit(rows, i)
             if is_scattered:
                 later = vector.minimum(position + _SCATTERED_AHEAD, count - 1)
@@ -86,6 +94,7 @@ def _make_block(
             vector.store(screen.starts, lane, lane * width)
         for f in range(0, d, LANES):
             target = at + f * BLOCK_ROWS + first_lane
+            # Up to 16 features from f on become one vector each, with a lane for each row.
             vector.transpose(
                 screen.centered, screen.starts, f, screen.blocks, target, BLOCK_ROWS, d - f
             )
@@ -107,7 +116,11 @@ def _row_squares(screen: BlockScreen, at: int) -> Any:
 def _score_tile(
     screen: FloatBlocks, at: int, packed: PackedCenters, slot: int, used: int, ahead: int
 ) -> Any:
-    """Each center's sum starts at |c|^2, and gains x[f] * -2 c[f] for each feature f."""
+    """Return the block's four vectors of scores for the centers `span[slot : slot + 4]`.
+
+    Each center's sum starts at |c|^2, and gains x[f] * -2 c[f] for each feature f. `ahead`, a flat
+    index in `screen.blocks`, and `used`, the centers that are wanted, only steer prefetching.
+    """
     words = packed.words
     d = packed.origin.size
     start0, start1, start2, start3 = blocks.tile_centers(screen, slot, d + 1)
@@ -136,7 +149,8 @@ def _two_distances(screen: Float64Blocks, at: int, packed: PackedCenters, slot: 
     first = vector.get(screen.span, slot)
     second = vector.get(screen.span, slot + 1)
     zeros = vector.zeros_like(vector.load_block(screen.blocks, at))
-    # In a float screen the SQUARE fact is zero for a real center, and FAR for the filler.
+    # In a float screen the SQUARE fact is zero for a real center, and huge for the filler,
+    # which pads a span and must never win.
     sum0 = zeros + vector.get(packed.facts, first * FACTS + SQUARE)
     sum1 = zeros + vector.get(packed.facts, second * FACTS + SQUARE)
     for f in range(d):
@@ -152,6 +166,7 @@ def _two_distances(screen: Float64Blocks, at: int, packed: PackedCenters, slot: 
 def _score_float64_tile(
     screen: Float64Blocks, at: int, packed: PackedCenters, slot: int, used: int, ahead: int
 ) -> Any:
+    """Return the block's four vectors of squared distances to `span[slot : slot + 4]`."""
     a, b = _two_distances(screen, at, packed, slot)
     c, d = _two_distances(screen, at, packed, slot + 2)
     return a, b, c, d
@@ -172,14 +187,17 @@ class FloatLimits(NamedTuple):
 
 @implements(blocks.center_limits, FloatBlocks)
 def _center_limits(screen: FloatBlocks, packed: PackedCenters) -> FloatLimits:
-    """A score takes two roundings for each feature, and fewer than 16 around its sum."""
+    """Return float32's error. A score takes two roundings a feature, and under 16 besides."""
     share = (2 * packed.origin.size + 16) * ROUNDING
     return FloatLimits(share, share, 2 * vector.squared(packed.noise))
 
 
 @implements(blocks.center_limits, Float64Blocks)
 def _float64_center_limits(screen: Float64Blocks, packed: PackedCenters) -> FloatLimits:
-    """The row error is from subtracting the origin, and the rest from the sum and from float32."""
+    """Return the error of the float64 screen.
+
+    The row error is from subtracting the origin, and the rest from the sum and from float32.
+    """
     row_share = 16 * vector.squared(ROUNDING_F64) / ROUNDING
     relative = 8 * ROUNDING + packed.origin.size * ROUNDING_F64
     return FloatLimits(row_share, relative, 2 * vector.squared(packed.noise))
@@ -221,7 +239,10 @@ def _score_within(screen: BlockScreen, at: int, limits: FloatLimits, square: Any
 
 @implements(blocks.upper_bound, FloatBlocks, Float64Blocks)
 def _upper_bound(screen: BlockScreen, at: int, limits: FloatLimits, score: Any) -> Any:
-    """Solve the inequality of `FloatLimits` for the greatest t, and add the reference's noise."""
+    """Return for each row an upper bound on its distance t to a center with this `score`.
+
+    It solves the inequality of `FloatLimits` for the greatest t, and adds the reference's noise.
+    """
     squares, row_error = _row_terms(screen, at, limits)
     most = vector.multiply_add(row_error, _ROW_ERRORS, score + squares)
     estimate = vector.root(vector.maximum(most, 0))
@@ -231,7 +252,10 @@ def _upper_bound(screen: BlockScreen, at: int, limits: FloatLimits, score: Any) 
 
 @implements(blocks.lower_terms, FloatBlocks, Float64Blocks)
 def _lower_terms(screen: BlockScreen, at: int, packed: PackedCenters) -> Any:
-    """The terms solve the inequality of `FloatLimits` for the least t."""
+    """Return (s, factor, error), such that t >= factor * sqrt(score + s) - error for each row.
+
+    The terms solve the inequality of `FloatLimits` for the least distance t.
+    """
     limits = blocks.center_limits(screen, packed)
     squares, row_error = _row_terms(screen, at, limits)
     least_squares = vector.multiply_add(row_error, -_ROW_ERRORS, squares)

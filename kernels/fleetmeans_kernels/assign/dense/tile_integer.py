@@ -1,13 +1,18 @@
 """The int8 and int16 tiles, and the packing of rows and centers for them.
 
 A tile sums the exact dot products of the rows' and the centers' integer codes, and scales them into
-scores. `packing.py` defines codes, words, runs and facts, and `blocks.py` describes the generic
-helpers that get their bodies here. A block is its rows' words, and then their `FACTS` facts. The
-words of an int8 center are followed by its *corrections*, which cancel the `OFFSET` that has been
-added to the codes of the rows.
+scores. A *run* is 32 int8 codes, or `RUN_WORDS` words. A block is its rows' words, and then their
+`FACTS` facts: STEP, SQUARE and ERROR. Where the CPU takes the rows' int8 codes as unsigned, they
+get `OFFSET` added. The words of an int8 center are followed by *corrections*, which cancel that.
+With `SHORT_SUMS` the CPU sums int8 products in 16 bits, which hold only one run.
 
 `r` is the position of a row in the batch, `at` the flat index in `screen.blocks` at which a block
 starts, and `slot` the position in the span of a tile's first center.
+
+`screen.row` has the index of each row of the batch. A row is centered in `screen.centered`, packed
+into `screen.packed`, and then transposed into its block. The first `screen.kept_rows` rows are
+*kept* in `screen.packed` for later passes. `used` is how many of a tile's four results must be
+right, and `ahead` the flat index in `screen.blocks` from which it prefetches.
 """
 
 from typing import Any
@@ -45,7 +50,11 @@ def _load_center(screen: BlockScreen, packed: PackedCenters, centers: CenterArra
 def _pack_int8_center(
     screen: Int8Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
-    """Write the center's codes and facts, and a correction for each run or one for all runs."""
+    """Pack `centers.values[center]` into entry j of `packed`: its codes, facts and corrections.
+
+    There is a correction for each run with `SHORT_SUMS`, and otherwise one for all runs. The ERROR
+    includes `packed.noise`, which is how far the reference may be from a true distance.
+    """
     _load_center(screen, packed, centers, center)
     words = packed.words
     width = screen.packed.shape[1]
@@ -69,6 +78,7 @@ def _pack_int8_center(
 def _pack_int16_center(
     screen: Int16Blocks, packed: PackedCenters, centers: CenterArray, center: int, j: int
 ) -> None:
+    """Pack `centers.values[center]` into entry j of `packed`: its codes and facts."""
     _load_center(screen, packed, centers, center)
     centered = screen.centered
     start = j * packed.words.shape[1]
@@ -89,7 +99,8 @@ def _write_row(
 ) -> Any:
     """Pack the row at the flat index `start` of `screen.centered`. Return its square and error.
 
-    Its codes go into `screen.packed`, from the flat index `word` on.
+    Its codes go into `screen.packed`, from the flat index `word` on. Meanwhile the `upcoming`
+    values are prefetched.
     """
 
 
@@ -156,6 +167,7 @@ def _pack_rows(
         packing.center_vector(
             packed.origin, rows.values, row, unit(rows, i), packed.scale, screen.centered, start
         )
+        # This loop prefetches 8 rows ahead, and the next one the 8 rows from `last` on.
         later = _row_start(screen, rows, r + LANES // 2, count, d)
         for f in range(0, d, vector.per_line(rows.values)):
             vector.prefetch(rows.values, later + f)
@@ -189,7 +201,11 @@ def _prefetch_kept(screen: BlockScreen, first: int, count: int, word: int) -> No
 def _make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, at: int
 ) -> bool:
-    """Pack `LANES` rows at a time unless all are kept, and transpose them into the block."""
+    """Pack `LANES` rows at a time unless all are kept, and transpose them into the block.
+
+    The rows are those from position r on, in a batch of `count`. Lanes past its end hold stale
+    values. Returns whether the rows that it packs are in range.
+    """
     words = screen.blocks.shape[1] - FACTS
     in_range = True
     for first in range(r, vector.minimum(r + BLOCK_ROWS, count), LANES):
@@ -201,6 +217,7 @@ def _make_block(
             vector.prefetch(screen.facts, later_facts + line)
         for position in range(first, last):
             entry = _entry_of(screen, position)
+            # An ERROR of zero marks a row that is not packed yet.
             are_packed &= vector.get_bits(screen.facts, entry * FACTS + ERROR) != 0
         if not are_packed:
             in_range &= _pack_rows(screen, rows, packed, first, last, count)
@@ -213,6 +230,7 @@ def _make_block(
         for word in range(0, words, LANES):
             target = lanes_at + word * BLOCK_ROWS
             _prefetch_kept(screen, last, count, word)
+            # Up to 16 words become one vector each, with a lane for each row.
             vector.transpose(
                 screen.packed,
                 screen.starts,
@@ -316,10 +334,7 @@ def _dots_by_short_sums(
 
 @generic
 def _tile_dots(screen: BlockScreen, at: int, words: Array, slot: int, used: int, ahead: int) -> Any:
-    """Return the int32 dot products of the block's codes with those of a tile's four centers.
-
-    `used` and `ahead` are those of `score_tile`.
-    """
+    """Return the int32 dot products of the block's codes with those of a tile's four centers."""
 
 
 _int8_dots = _dots_by_short_sums if packing.SHORT_SUMS else _dots_by_long_sums
@@ -330,6 +345,7 @@ implements(_tile_dots, Int8Blocks)(_int8_dots.function)
 def _int16_dots(
     screen: Int16Blocks, at: int, words: Array, slot: int, used: int, ahead: int
 ) -> Any:
+    """Return the tile's dot products. `add_pair_products` multiplies both codes of a word."""
     start0, start1, start2, start3 = blocks.tile_centers(screen, slot, words.shape[1])
     sum0 = vector.block_of(np.int32(0))
     sum1 = vector.block_of(np.int32(0))
@@ -359,6 +375,7 @@ def _scores(dots: Any, row_steps: Any, facts: Array, start: int) -> Any:
 def _score_tile(
     screen: BlockScreen, at: int, packed: PackedCenters, slot: int, used: int, ahead: int
 ) -> Any:
+    """Return the block's four vectors of scores for the centers `span[slot : slot + 4]`."""
     dots0, dots1, dots2, dots3 = _tile_dots(screen, at, packed.words, slot, used, ahead)
     start0, start1, start2, start3 = blocks.tile_centers(screen, slot, FACTS)
     row_steps = block_fact(screen, at, STEP)

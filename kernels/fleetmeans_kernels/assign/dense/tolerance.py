@@ -25,7 +25,7 @@ def is_exceeded(tolerance: Tolerance, rows: int, screened: int, rechecked: int) 
     """Tell whether a thread should give up, given its counts since the pass began.
 
     It has scanned `rows` rows, scored `screened` pairs of a row and a center that heads have left,
-    and measured `rechecked` reference distances.
+    and measured `rechecked` reference distances. The limit on those has a fixed allowance too.
     """
     factor = 1 if rows <= tolerance.early_rows else _LATE_FACTOR
     if has_too_many_rechecks(rechecked, rows, factor * tolerance.rechecks):

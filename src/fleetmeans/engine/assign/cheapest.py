@@ -1,4 +1,9 @@
-"""Finding for each row the cheapest center to join, among some listed ones."""
+"""Finding for each row the cheapest center to join, among some listed ones.
+
+A center's *cost* for a row is its share times their squared distance. A `Cheapest` has the `listed`
+centers, each center's `share`, and for each row the least `cost` so far and its `center`. The two
+`fill_` functions change the last two only where a listed center is cheaper.
+"""
 
 from typing import Any
 
@@ -28,7 +33,9 @@ from fleetmeans_kernels.runtime.jit import Array
 def fill_cheapest_dense(data: Dataset, centers: DenseCenters, cheapest: Cheapest) -> None:
     """Write each dense row's cheapest listed center and its cost into `cheapest`."""
     count = len(cheapest.listed)
+    # The screen that the planner finds quickest, other than int8.
     name = flat_plan(data.shape(count), data.budget, frozenset({"int8"})).screen
+    # A batch is one block. The job's work includes one reference distance for each row.
     screen = DenseScreen(data, count, name, most_rows=1, more_work=own_work(data))
 
     def scratch(thread: int) -> tuple[Any, ...]:
@@ -37,6 +44,7 @@ def fill_cheapest_dense(data: Dataset, centers: DenseCenters, cheapest: Cheapest
         return screen.own(thread), BlockScratch(limit, slot)
 
     job = Job(data.team, find_cheapest_dense, screen.blocks, work=screen.work, scratch=scratch)
+    # Room that stays with the centers. `packing` fills it for those whose `travel` has changed.
     packed = packed_centers(data, centers, name)
     packing = packing_job(data, centers.k, [own_screen for own_screen, _ in job.scratch])
     packing.run(centers.form, centers.travel, packed)
@@ -46,7 +54,7 @@ def fill_cheapest_dense(data: Dataset, centers: DenseCenters, cheapest: Cheapest
 def fill_cheapest_sparse(data: Dataset, centers: SparseCenters, cheapest: Cheapest) -> None:
     """Write each sparse row's cheapest listed center and its cost into `cheapest`."""
     screen = TableScreen(data, centers)
-    screen.loading(centers).run()
+    screen.loading(centers).run()  # writes the centers' squares and margins into `screen.panels`
 
     def scratch(_: int) -> tuple[Any, ...]:
         lower = np.empty(screen.slots, np.float32)
@@ -70,5 +78,5 @@ def find_cheapest(
     padded = np.full(round_up(centers.k, LANES), np.inf)
     padded[some] = shares[some]
     cheapest = Cheapest(listed, padded, costs.copy(), np.full(data.n, NONE_CHEAPER, np.int32))
-    data.space.fill_cheapest(centers, cheapest)
+    data.space.fill_cheapest(centers, cheapest)  # one of the two functions above, by the layout
     return cheapest

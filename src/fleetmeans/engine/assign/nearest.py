@@ -1,4 +1,7 @@
-"""Each row's m nearest centers, by the reference distance."""
+"""Each row's m nearest centers, by the reference distance.
+
+A result is a `Nearest`: the (n, m) indices `center`, and their squared distances `square`.
+"""
 
 import math
 from typing import Any
@@ -45,6 +48,7 @@ def _fill_by_screen(
     """
     k = centers.k
     m = out.center.shape[1]
+    # Each row of a batch remembers m scores, and a batch has room for NEAREST_SCORES of them.
     most_rows = batch_rows(data, plan.screen, tuning.NEAREST_SCORES // m)
     screen = DenseScreen(data, k, plan.screen, most_rows=most_rows, more_work=m * own_work(data))
     blocks = screen.rows // BLOCK_ROWS
@@ -58,6 +62,8 @@ def _fill_by_screen(
         )
         return (FlatBuffers(screen.own(thread), None, collector),)
 
+    # The rechecks for each row beyond which the scan gives up: some for each of the m results, and
+    # those that labeling tolerates of int8 with k centers.
     if plan.screen in FLOATS:
         rechecks = math.inf
     else:
@@ -85,7 +91,7 @@ def sparse_nearest(
     """
     out = _empty(data, m)
     screen = TableScreen(data, centers)
-    screen.loading(centers).run()
+    screen.loading(centers).run()  # writes the centers' squares and margins into `screen.panels`
     search = Search(screen.panels, centers.k, window * centers.scale**2)
 
     def scratch(_: int) -> tuple[Any, ...]:
@@ -104,18 +110,21 @@ def dense_nearest(data: Dataset, centers: DenseCenters, m: int, like: Dataset | 
     out = _empty(data, m)
     k = centers.k
     like = like or data
-    if data.n >= tuning.COPIES_ROWS:
+    if data.n >= tuning.COPIES_ROWS:  # so many rows that looking for copies costs next to nothing
         # No screen separates equal centers, and only the first m copies of one can be in a result.
-        kept = without_spare_copies(centers.values, m)
+        kept = without_spare_copies(centers.values, m)  # the indices of the centers that stay
         if len(kept) < k:
             found = dense_nearest(data, centers.some(kept), m, like)
             return found._replace(center=kept.astype(np.int32)[found.center])
     blocks = -(-data.n // BLOCK_ROWS)
+    # Nanoseconds for the flat scan to sort its scores, and for `nearest_direct` to measure all
+    # pairs by the reference with no screen. The first grows with m squared.
     ranking_work = blocks * tuning.RANK_SCORE(min(k, tuning.NEAREST_RANKED * m), m)
     direct_work = tuning.OFFER_CENTER(data.n * k, data.d)
     if ranking_work > direct_work:
         data.team.run(nearest_direct, data.n, data.rows, centers.form, out, work=direct_work)
         return out
+    # First the quickest screen, and if that gives up, the quickest without the integer ones.
     for without in frozenset(), frozenset({"int8", "int16"}):  # a float screen does not give up
         plan = flat_plan(data.shape(k), data.budget, without)
         if _fill_by_screen(data, centers, out, like, plan):

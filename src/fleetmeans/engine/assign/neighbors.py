@@ -22,25 +22,30 @@ from fleetmeans_kernels.runtime.jit import Array
 class NeighborAssigner(Assigner):
     """In each pass, a row with the label j gets the nearest of the centers `neighbors[j]`.
 
-    `neighbors` is (k, m) int32, and `labels` are those before the first pass.
+    `neighbors` is (k, m) int32, and `labels` are those before the first pass. Of `plan`, only the
+    shape is used.
     """
 
     def __init__(self, labels: Array, neighbors: Array, data: Dataset, plan: Plan) -> None:
         self.data = data
         self.labels = aligned_empty(data.n, np.int32)
+        #: The share of all n * k distances that a pass looks at.
         self.share = neighbors.shape[1] / len(neighbors)
         self.labels[:] = labels
+        #: Scratch for sorting: where each cluster's rows end.
         self._ends = np.empty(len(neighbors), np.int64)
+        #: The rows' indices cluster by cluster, their labels in that order, and `neighbors`.
         self._near = Neighborhoods(
             np.empty(data.n, np.int64), np.empty(data.n, np.int32), neighbors
         )
         self._shape = plan.shape._replace(k=neighbors.shape[1])
-        self._without = frozenset[str]()
+        self._without = frozenset[str]()  # the screens that have given up
         self._scan: FlatScan | None = None
 
     def _new_scan(self, centers: DenseCenters) -> FlatScan:
         """Return a flat scan over the neighborhoods, with the best screen that has not failed."""
         plan = flat_plan(self._shape, self.data.budget, self._without)
+        # The rechecks for each row beyond which the scan gives up. A float screen never does.
         tolerated = math.inf if plan.screen in FLOATS else tuning.NEIGHBOR_RECHECKS
         return FlatScan(self.data, centers, plan._replace(tolerated_rechecks=tolerated), self._near)
 

@@ -24,7 +24,8 @@ class Scan(ABC):
     def bind(self, data: Dataset, centers: Any, labels: Array) -> list[BoundJob]:
         """Return the bound jobs of one pass. Whenever they run in order, they update `labels`.
 
-        Their three counts are those of a `Pass`: screened, rechecked, and whether the scan gave up.
+        A *bound* job has its arguments. The last job's three counts are the distances screened,
+        those rechecked, and whether the scan gave up, in which case the labels are void.
         """
 
     def forget(self) -> None:

@@ -29,6 +29,7 @@ from fleetmeans_kernels.assign.dense.group_bounds import GroupBounds
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.job import BoundJob
 
+#: The scans by name, each made from (data, centers, plan). The group scan needs its bounds too.
 SCANS: dict[str, Callable[..., Scan]] = {
     "direct": DirectScan,
     "few_centers": FewCentersScan,
@@ -52,7 +53,8 @@ class _BoundPass(NamedTuple):
 class ScanAssigner(Assigner):
     """Labels some rows by the plan's scan, again and again as the centers move.
 
-    A screen that separates too little is replaced for as long as this assigner lasts.
+    A screen that separates too little is replaced for as long as this assigner lasts. At a
+    *review*, the planner looks at the counts so far and may choose another plan.
     """
 
     def __init__(self, data: Dataset, plan: Plan) -> None:
@@ -65,8 +67,12 @@ class ScanAssigner(Assigner):
         self.passes_left = plan.after_passes
         #: What the group scan knows of the rows' distances.
         self.bounds: GroupBounds | None = None
-        #: The result of `take_gaps`, by which the next group scan sorts the rows.
+        #: For each row, the least by which another center's score exceeded its best under the last
+        #: plan. The next group scan sorts each cluster's rows by it. None if it is not known or
+        #: not needed.
         self._gaps: Array | None = None
+        #: The passes so far, and the latest averages of the centers screened and rechecked for a
+        #: row.
         self._counted = Counted(0, 0.0, 0.0)
         self._pass: _BoundPass | None = None
 
@@ -81,6 +87,7 @@ class ScanAssigner(Assigner):
         if not keeps_scan:
             self.scan = None
             self._pass = None
+        # Taking the gaps also resets them in the bounds.
         gaps = None if self.bounds is None else take_gaps(self.bounds, self.data.n)
         self._gaps = gaps if plan.sorts else None
         if plan.sorts or plan.scan != "groups":
@@ -103,6 +110,8 @@ class ScanAssigner(Assigner):
         data = batch or self.data
         if self.passes_left <= 0:
             following = reviewed(self.plan, self._counted)
+            # `way` names the scan, the screen, the head and the bounds. `noted` returns its plan,
+            # and records it for tests.
             is_same = following.way == self.plan.way and not following.sorts
             self._follow(following if is_same else noted(following), keeps_scan=is_same)
         bound = self._pass
@@ -114,6 +123,7 @@ class ScanAssigner(Assigner):
         return bound.job
 
     def assign(self, centers: Centers) -> Array:
+        """Run one pass, and return `labels`: the index of each row's nearest center."""
         self.job(centers).run()
         return self._finish_pass()
 
@@ -124,6 +134,7 @@ class ScanAssigner(Assigner):
 
     @property
     def estimates(self) -> Array | None:
+        """The last pass's squared distances to the nearest centers, or None if it kept none."""
         return self.scan.estimates if self.scan and self.scan.estimates.size else None
 
     def _finish_pass(self) -> Array:
@@ -134,8 +145,10 @@ class ScanAssigner(Assigner):
         del job  # so that its buffers can be freed before others are made
         if not done.gave_up:
             self._record(1, done)
+            # The share of all n * k distances that the pass has looked at.
             self.share = min(done.screened / (len(self.labels) * centers.k), 1.0)
             return self.labels
+        # A scan with heads goes straight to the next plan, which has wider heads or none.
         if not self.plan.head and self._assign_to_distinct(data, centers):
             return self.labels
         self._record(0, done)
@@ -146,7 +159,7 @@ class ScanAssigner(Assigner):
     def _record(self, passes: int, done: Pass) -> None:
         """Record that `passes` whole passes have run, whose summed counts are `done`."""
         self.passes_left -= passes
-        override = forcing.current.get()
+        override = forcing.current.get()  # only tests and benchmarks have one, to watch the counts
         if override:
             override.screened += done.screened
             override.rechecked += done.rechecked
@@ -164,7 +177,7 @@ class ScanAssigner(Assigner):
         found = centers.without_copies()
         if found is None:
             return False
-        numbers, distinct = found
+        numbers, distinct = found  # the first index of each distinct center, and those centers
         self._drop_scan_and_bounds()
         self.labels[: data.n] = numbers[data.space.nearest_centers(distinct)]
         self.share = distinct.k / centers.k
@@ -178,6 +191,11 @@ class ScanAssigner(Assigner):
         self.bounds = None
 
     def compiled(self, centers: Centers) -> CompiledPass | None:
+        """Return the pass for compiled code to repeat, or None if that path is left out.
+
+        With the job come the passes and the moves at which a review is due, the function that
+        records the passes that have run, and the one that finishes a pass in Python.
+        """
         if not self.plan.allows("compiled_loop"):
             return None
         job = self.job(centers)
@@ -189,17 +207,21 @@ class ScanAssigner(Assigner):
         return int(self.plan.after_share * self.data.n)
 
     def note_moves(self, moved: int) -> None:
+        """Hear that `moved` rows changed their label. If few enough did, a review becomes due."""
         if self.plan.after_share and moved <= self._few_moves:
             self.passes_left = 0
 
     def expect_last_pass(self) -> None:
+        """Hear that at most one more pass follows, and cancel the review."""
         self.passes_left = math.inf  # no new plan pays for one more pass
 
     @property
     def can_start_over(self) -> bool:
+        """Whether `start_over` makes this assigner as good as a new one: its plan is the first."""
         return self.plan is self._first_plan
 
     def start_over(self) -> None:
+        """Forget the counts and all bounds, for a run that starts from other centers."""
         self.passes_left = self.plan.after_passes
         self._counted = Counted(0, 0.0, 0.0)
         self._gaps = None

@@ -17,26 +17,38 @@ class TableScreen:
     """The screen for sparse rows. It reads the centers' term table, and needs no packed copy."""
 
     def __init__(self, data: Dataset, centers: SparseCenters) -> None:
-        self._longest = data.layout.longest
+        self._longest = data.layout.longest  # the most entries in a row
         slots = round_up(centers.k, LANES)
         #: The number of centers, rounded up to whole panels.
         self.slots = slots
+        #: Each center's scaled |c|^2, and the `error` that is taken off its lower bounds. The
+        #: hugely negative error stays in the padding, which so never wins. `noise` is the margin
+        #: for the reference's rounding.
         self.panels = Panels(
             square=aligned_zeros(slots, np.float32),
             error=np.full(slots, -FAR),
             noise=np.full(1, data.screen_noise(centers.scale)),
             scale=centers.scale,
         )
-        #: Estimated nanoseconds to screen every row against every panel.
+        #: Estimated nanoseconds to screen every row against every panel. Reading a row counts as
+        #: SPARSE_ROW_PANELS more panels, and `data.width` is the entries in an average row.
         self.work = tuning.SPARSE_TILE(
             data.n * (slots // LANES + tuning.SPARSE_ROW_PANELS), data.width
         )
-        self._noise = self.panels.noise[0]
+        self._noise = self.panels.noise[0]  # as it is before `loading` overwrites it
+        #: For each center, the factor that turns a dot product with the table into -2 x.c, and
+        #: float16's error in that. `loading` writes them through `_first`, and all threads share
+        #: them.
         self._facts = aligned_zeros((2, slots), np.float32)
         self._first = self.own()
 
     def own(self) -> SparseScreen:
-        """Return a new `SparseScreen` with a thread's own scratch."""
+        """Return a new `SparseScreen` with a thread's own scratch.
+
+        `start` and `value` are for one row's terms, with spare room since the kernel adds `LINES`
+        lines at a time. `dots` gets the row's dot products, four panels at a time, and `shared` a
+        mask for each panel of the centers that may share a term with the row.
+        """
         size = self._longest + 2 * LINES
         return SparseScreen(
             self._facts[0],

@@ -19,7 +19,8 @@ from fleetmeans_kernels.runtime.jit import Array
 #: The sizes of kept scans, in rows.
 KEPT_ROWS = LANES, tuning.KEPT_SCAN_ROWS
 #: If the centers' scale is above 1 / this, any row that is within a screen's range is also within
-#: the limit on values. A scan that tests the range then makes a check of the rows needless.
+#: the limit that input checks put on values. A scan that tests the range (`checks_rows`) then makes
+#: a check of the rows needless.
 UNCHECKED_LARGEST = 1e100
 
 
@@ -28,6 +29,8 @@ def _kept_rows(data: Dataset, k: int) -> int:
 
     A *kept scan* runs in one thread, and stays with its buffers for later small calls.
     """
+    # `width` is the values in an average row, and `longest` the most in any. Reading a row costs as
+    # much as KEPT_SCAN_CENTERS centers.
     work = data.n * (1 + data.width) * (k + tuning.KEPT_SCAN_CENTERS)
     is_small = work <= tuning.KEPT_SCAN_WORK and data.layout.longest <= tuning.KEPT_SCAN_ENTRIES
     if is_small and "kept_scans" not in left_out():
@@ -53,14 +56,19 @@ class ReadyCenters:
 
         With `float16`, the planner may give sparse centers a float16 copy, which serves labeling.
         """
+        # Their scale is to depend on them `alone`, not on these rows, and they `stay` unchanged.
         checked = check_centers(data, matrix, data.metric, alone=True, stay=True)
-        like = data.alike(checked.matrix)
+        like = data.alike(checked.matrix)  # the centers themselves, as rows
         if float16:
             return cls(like.space.place_for_labeling(checked.matrix, served=True), like)
         return cls(like.space.place(checked.matrix), like)
 
     def suits(self, data: Dataset) -> bool:
-        """Check the rows' values, and tell if the screens can take them at the centers' scale."""
+        """Check the rows' values, and tell if the screens can take them at the centers' scale.
+
+        Reading `data.reach`, their largest value, does the check and raises for bad values. The
+        scale brings the centers to about 2 ** SCALED_BITS, and rows may be HEADROOM times larger.
+        """
         return data.reach * self.centers.scale <= HEADROOM * 2.0**SCALED_BITS
 
     def _new_scan(self, data: Dataset, plan: Plan) -> Scan | None:
@@ -68,6 +76,7 @@ class ReadyCenters:
         if self.centers.float16 and plan.screen != "float16":
             return None  # it would replace the float16 copy while other threads read that
         if plan.scan in ("flat", "heads"):
+            # Packed here, once and whole, so that no scan writes to them while others read.
             packed_now(self.centers, self.like, plan.screen)
         return SCANS[plan.scan](data, self.centers, plan)
 
@@ -83,13 +92,14 @@ class ReadyCenters:
             return False
         for job in scan.bind(data, self.centers, labels):
             job.run()
-        return not job.attention
+        return not job.attention  # the last job is the scan, whose attention means that it gave up
 
     def _run_kept(self, rows: int, data: Dataset, labels: Array) -> Scan | None:
         """Fill `labels` by a kept scan of the size `rows`. Return the scan, or None on failure."""
         try:
             scan: Scan | None = self._free[rows].pop()
         except IndexError:
+            # Stand-ins for the largest input, which size the new scan's buffers.
             like = self.like.sample_for_buffers(rows, tuning.KEPT_SCAN_ENTRIES)
             scan = self._new_scan(like, like.space.serving_plan(self.centers))
         return scan if self._fills(scan, data, labels) else None
@@ -97,7 +107,7 @@ class ReadyCenters:
     def _run(self, data: Dataset, labels: Array, measures: bool) -> Scan | None:
         """Fill `labels` by a new scan. Return the scan, or None on failure.
 
-        An integer screen that fails is followed by a more precise one. With `measures`, the scan is
+        If an integer screen fails, the planner's next choice is tried. With `measures`, the scan is
         asked for the squared distances too, if it can give exact ones.
         """
         space = data.space
@@ -121,7 +131,7 @@ class ReadyCenters:
         scan = self._run_kept(rows, data, labels) if rows else self._run(data, labels, measures)
         if scan is None:
             return None
-        squares = scan.estimates
+        squares = scan.estimates  # empty unless the scan was asked for exact distances
         if rows:
             self._free[rows].append(scan)
         if measures and not squares.size:

@@ -2,6 +2,11 @@
 
 Unless a docstring says otherwise, a cost is the estimated nanoseconds of one core for one row. A
 function that takes a plan and returns one keeps the plan's shape, budget and machine.
+
+A head's *width* is its number of values. An *override* is what a test or a benchmark forces on the
+planner, and `noted` returns a plan after recording it for that. `plan.without` names the screens
+and special paths that are not allowed. `shape.directions()` estimates in how many directions the
+rows spread. A linear estimate in `tuning` is called with (items, values in each).
 """
 
 import math
@@ -18,6 +23,7 @@ from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, RUN
 
 
 def _costs(plan: Plan) -> DenseCosts:
+    """Return the estimates for the plan's d, k and CPU."""
     return costs_of(plan.shape.d, plan.shape.k, plan.machine.costs)
 
 
@@ -42,12 +48,18 @@ def _passes(plan: Plan) -> int:
 
 
 def _pruned_passes(plan: Plan) -> int:
-    """Return how many of the passes to plan for can skip centers by group bounds."""
+    """Return how many of the passes to plan for can skip centers by group bounds.
+
+    The first `UNPRUNED_PASSES` of a run cannot.
+    """
     return max(_passes(plan) - tuning.UNPRUNED_PASSES, 0)
 
 
 def _repacked_share(plan: Plan, screen: str) -> float:
-    """Return the share of the rows that have no room to stay packed."""
+    """Return the share of the rows that have no room to stay packed.
+
+    Packed rows may take `PACKED_SHARE` of the budget. The others are packed again in each pass.
+    """
     needed = plan.shape.n * row_bytes(plan.shape.d, screen)
     return max(1 - tuning.PACKED_SHARE * plan.budget / needed, 0)
 
@@ -57,6 +69,7 @@ def _flat_cost(plan: Plan, screen: str, passes: int) -> float:
     costs = _costs(plan)
     packings = 1 + (passes - 1) * _repacked_share(plan, screen)
     cost = packings * costs.packing[screen] + passes * costs.flat_pass[screen]
+    # A surcharge, since on some rows int8 leaves far more rechecks than usual.
     return cost * tuning.INT8_RISK if screen == "int8" else cost
 
 
@@ -64,6 +77,7 @@ def _has_centers_apart(plan: Plan) -> bool:
     """Tell whether there are few centers for many wide rows that spread in few directions.
 
     The centers then lie far apart, so that an integer screen and row bounds leave little to do.
+    `apart_values` is the least size of a run, in values read, for which this rule is used.
     """
     shape = plan.shape
     return (
@@ -75,7 +89,11 @@ def _has_centers_apart(plan: Plan) -> bool:
 
 
 def flat(plan: Plan, passes: int = 1) -> Plan:
-    """Return a plan of the flat scan, with the screen that costs the least in `passes` passes."""
+    """Return a plan of the flat scan, with the screen that costs the least in `passes` passes.
+
+    If the centers lie far apart, it takes the CPU's `apart_screen` whatever the costs say, provided
+    that is usable.
+    """
     screen: ScreenName = plan.machine.costs.apart_screen
     if _has_centers_apart(plan) and screen in usable_screens(plan):
         tolerated = _tolerated_rechecks(plan, screen)
@@ -86,12 +104,16 @@ def flat(plan: Plan, passes: int = 1) -> Plan:
     if screen == "int8" and len(options) > 1:  # it goes on until rechecks have used up its saving
         next_cost, _ = options[1]
         saved_rechecks = (next_cost - cost) / passes / _costs(plan).recheck
+        # INT8_OVERRUN is above one, because giving up wastes the work that has been done.
         tolerated = tuning.INT8_OVERRUN * (_costs(plan).usual_rechecks + saved_rechecks)
     return plan._replace(scan="flat", screen=screen, head=0, tolerated_rechecks=tolerated)
 
 
 def _tolerated_rechecks(plan: Plan, screen: str) -> float:
-    """Return the rechecks for each row beyond which a scan gives up on a screen."""
+    """Return the rechecks for each row beyond which a scan gives up on a screen.
+
+    The limit is linear in k. int16 has that of float32, and float64 never gives up.
+    """
     if screen == "float64":
         return math.inf
     limit = tuning.FLAT_INT8_RECHECKS if screen == "int8" else tuning.FLAT_FLOAT32_RECHECKS
@@ -107,7 +129,9 @@ def _head_width(plan: Plan, least: int, work: float) -> int:
     """Return the first of the widths `least`, 2 * `least` and so on to try heads with, or zero.
 
     A width must cover the directions in which the rows spread, and setting it up must be cheap
-    beside the job, which takes `work` nanoseconds for all rows.
+    beside the job, which takes `work` nanoseconds for all rows. That is, it is at least
+    `HEAD_DIRECTIONS` times their number, and takes at most the share `HEAD_TRIAL` of the work. Both
+    d and k must be at least `HEAD_RATIO` times the width.
     """
     shape = plan.shape
     widest = min(min(shape.d, shape.k) // tuning.HEAD_RATIO, tuning.HEAD_MOST_WIDTH)
@@ -134,7 +158,10 @@ def _forced_head(plan: Plan, chosen: Plan, scan: str) -> Plan | None:
 
 
 def single_pass(plan: Plan) -> Plan:
-    """Return the plan for a pass that keeps no packed row: the head scan if it may pay, or flat."""
+    """Return the plan for a pass that keeps no packed row: the head scan if it may pay, or flat.
+
+    No head is narrower than `plan.least_head`, the least width that has not failed.
+    """
     shape = plan.shape
     costs = _costs(plan)
     chosen = flat(plan)
@@ -147,14 +174,16 @@ def single_pass(plan: Plan) -> Plan:
     width = _head_width(plan, plan.least_head, cost * shape.n * shape.batches)
     if not width:
         return chosen
+    # One row's share of making the centers' heads.
     renewing = costs.center_head(width) * shape.k / shape.n
     # The centers that heads may leave for a row before the flat scan would be cheaper.
     affordable = (cost - renewing - costs.head_pass(width)) / costs.single_pair
-    if affordable < tuning.HEAD_LEAVES(1, shape.k):
+    if affordable < tuning.HEAD_LEAVES(1, shape.k):  # what even good heads leave
         return chosen
     wider = tuning.HEAD_WIDENING * width
     if single_pass(plan._replace(least_head=wider)).head:  # give up once that would be cheaper
         widening = costs.head_pass(wider) - costs.head_pass(width) + renewing
+        # The wider head would rule out the share HEAD_DOUBLING of the centers that are left.
         affordable = min(affordable, widening / (tuning.HEAD_DOUBLING * costs.single_pair))
     return chosen._replace(
         scan="heads",
@@ -172,25 +201,34 @@ def _group_rows(plan: Plan) -> int:
     """
     shape = plan.shape
     screens = usable_screens(plan)
+    # Bytes for the rows and their widest heads that stay packed. The bounds get what those leave of
+    # `plan.bound_bytes`, and `groups` is how many groups' bounds fit in that.
     likely_screen = "int16" if "int16" in screens and shape.d >= RUN else screens[0]
     size = row_bytes(shape.d, likely_screen)
     head_size = row_bytes(min(shape.d // tuning.HEAD_RATIO, tuning.HEAD_MOST_WIDTH), "int8")
     packed = min(shape.n * (size + head_size), tuning.PACKED_SHARE * plan.budget)
     group_bytes = tuning.GROUP_BOUND_BYTES * (shape.k + SPAN_CENTERS)
     groups = max((plan.bound_bytes - packed) // group_bytes, 1)
+    # Enough rows for GROUP_VALUES values, which repay testing the bounds, but at most
+    # GROUP_USUAL_ROWS, and so few that an average cluster has CLUSTER_GROUPS groups.
     wanted = min(
         tuning.GROUP_VALUES // shape.d,
         tuning.GROUP_USUAL_ROWS,
         shape.n // shape.k // tuning.CLUSTER_GROUPS,
     )
     rows = BLOCK_ROWS * max(math.ceil(shape.n / BLOCK_ROWS / groups), wanted // BLOCK_ROWS)
+    # A group that is larger than the usual batch makes each thread's scratch grow.
     if rows > tuning.BATCH_ROWS and rows * size * shape.threads() > plan.scratch_bytes:
         return 0
     return rows if rows <= tuning.GROUP_MOST_ROWS else 0
 
 
 def _group_pass(plan: Plan, screen: str, centers: float, rechecks: float) -> float:
-    """Return `DenseCosts.group_pass`, plus the packing of the rows that have no room to be kept."""
+    """Return the cost of a pass of the group scan, with packing the rows that are not kept.
+
+    A row is scored against `centers` centers, and int8 would leave it `rechecks` rechecks. Packing
+    takes `SORTED_PACKING` times as long as usual, since sorted rows are scattered in memory.
+    """
     costs = _costs(plan)
     repacking = _repacked_share(plan, screen) * costs.packing[screen] * tuning.SORTED_PACKING
     return costs.group_pass(screen, centers, rechecks) + repacking
@@ -200,7 +238,7 @@ def _groups_cost(plan: Plan, screen: str, rechecks: float) -> float:
     """Return the cost of the group scan in a run: sorting, and all passes but the run's first.
 
     Its own first pass has no bounds yet, and scores all centers. `rechecks` are those that int8
-    leaves for a row.
+    leaves for a row. In later passes, the bounds are expected to leave `usual_due` centers.
     """
     costs = _costs(plan)
     later = _pruned_passes(plan) * _group_pass(plan, screen, costs.usual_due, rechecks)
@@ -230,14 +268,19 @@ def groups(plan: Plan, rechecks: float | None = None, least_head: int = RUN) -> 
     forced = _forced_head(plan, chosen, "groups")
     if forced:
         return forced
+    # Heads save less here than in the head scan, so their setup may take HEAD_TRIALS times less.
     width = _head_width(plan, least_head, cost * shape.n / tuning.HEAD_TRIALS)
     if not width:
         return chosen
-    # Heads pay while the centers that they leave cost less than they save on the due ones.
+    # Heads pay while the centers that they leave cost less than they save on the due ones. `due`
+    # counts a row's due centers over the run, `fixed` is the cost without scoring them, and `spare`
+    # what may be spent on that. `affordable` is the share of them that it pays for, times k.
     due = shape.k + _pruned_passes(plan) * costs.usual_due
     fixed = _groups_cost(plan, "int16", 0) - due * costs.pair("int16")
     spare = cost - fixed - costs.making_head(width) - due * costs.head_filter(width)
     affordable = shape.k * spare / (due * costs.pair("int16"))
+    # What even good heads leave for a block. `due_factor` is how much more that is than for 16
+    # rows.
     if affordable < tuning.HEAD_LEAVES_GROUP(costs.target.due_factor, shape.k):
         return chosen
     return chosen._replace(
@@ -251,7 +294,9 @@ def groups(plan: Plan, rechecks: float | None = None, least_head: int = RUN) -> 
 def _with_row_bounds(plan: Plan) -> Plan:
     """Return a plan of the flat scan with row bounds added, or unchanged if they would not pay.
 
-    The bounds start at once if the centers lie far apart, and otherwise once few rows move.
+    The bounds start at once if the centers lie far apart, and otherwise once few rows move: the
+    plan `later` takes over when at most `after_share` of them do. They need an integer screen, so
+    float32 gives way to int16 if k * d is large enough.
     """
     shape = plan.shape
     screen = plan.screen
@@ -260,7 +305,7 @@ def _with_row_bounds(plan: Plan) -> Plan:
         screen = "int16"
     if screen in FLOATS or shape.n * shape.d < tuning.BOUNDED_VALUES:
         return plan
-    if shape.splits:  # a split ends soon after few rows move
+    if shape.splits:  # a bisection ends soon after few rows move
         return plan
     later = plan._replace(screen=screen, prunes=True)
     if _has_centers_apart(plan):
@@ -271,7 +316,9 @@ def _with_row_bounds(plan: Plan) -> Plan:
 def _with_bounds(plan: Plan, scan: str | None) -> Plan:
     """Return the plan for a run that may keep bounds: the group scan if it pays, or the flat scan.
 
-    `scan` is the name of the scan that an override forces, or None.
+    `scan` is the name of the scan that an override forces, or None. The group scan needs labels to
+    sort by, so its plan is that of a single pass, with the group scan as `later`. "elkan" asks for
+    it whatever the costs say.
     """
     shape = plan.shape
     plain = flat(plan, _passes(plan))
@@ -307,6 +354,8 @@ def _kdtree_pays(plan: Plan) -> bool:
     """Tell whether a k-d tree of the rows fits the budget, and is likely to repay its building."""
     shape = plan.shape
     _, most_tree_rows = tuning.KDTREE_ROWS
+    # A run with no tolerance is likely to use its passes. `tree_work` is the centers times passes,
+    # for each feature, from which a tree pays.
     is_long = (
         not shape.has_tolerance and shape.k * shape.passes >= plan.machine.costs.tree_work * shape.d
     )
@@ -323,7 +372,9 @@ def _filled(plan: Plan) -> Plan:
     shape = plan.shape
     override = forcing.current.get()
     scan = override.scan if override else None
+    # A tree takes three features at most, and numbers its rows in int32.
     has_tree = shape.d <= FEATURES and shape.n < tuning.INT32_LIMIT and plan.allows("kdtree")
+    # The dense screens take fewer than MAX_CENTERS centers.
     if scan == "direct" or shape.k >= MAX_CENTERS or (scan is None and shape.needs_no_screen):
         return plan._replace(scan="direct", screen="none")
     wants_tree = scan is None and shape.algorithm == "auto" and _kdtree_pays(plan)
@@ -378,15 +429,19 @@ def reviewed(plan: Plan, counted: Counted) -> Plan:
     """Return the plan to go on with when `plan` is due for review, given the counts so far.
 
     A flat scan gets its row bounds if enough passes are left. A first pass hands over to the group
-    scan. A group scan may change from int8 to int16, and may sort its rows anew.
+    scan. A group scan may change from int8 to int16, and sorts its rows anew after the passes
+    `LATER_SORTS` if `SORT_PAYS` passes are left. `counted` has the passes so far, and the centers
+    screened and rechecked for a row in the latest ones.
     """
     left = plan.shape.passes - counted.passes
     if plan.later is not None and plan.later.scan != "groups":
         costs = _costs(plan)
+        # Changing over costs as much as packing the rows ROW_BOUND_PACKINGS times.
         changing = tuning.ROW_BOUND_PACKINGS * costs.packing[plan.later.screen]
         pays = left * costs.flat_pass[plan.screen] > changing
         return plan.later if pays else plan._replace(later=None, after_share=0.0)
     if plan.later is not None:
+        # Later passes leave only a share of the rechecks of the first, whose centers are rows.
         rechecks = tuning.LATER_RECHECKS * counted.rechecks if plan.screen == "int8" else None
         return _sorted_at(groups(plan, rechecks), 1)
     following = plan._replace(sorts=False, after_passes=counted.passes)

@@ -1,4 +1,8 @@
-"""The special paths, which tests and benchmarks can leave out, and the record of the plans."""
+"""The special paths, which tests and benchmarks can leave out, and the record of the plans.
+
+A *special path* is a quicker way to do some work, which can also be done without it. Tests and
+benchmarks overrule the planner inside `with forcing.forced(...)`, which sets an *override*.
+"""
 
 from typing import TypeVar
 

@@ -18,6 +18,7 @@ ScanName = Literal[
     "sparse",
     "two_centers",
 ]
+#: "none" is the reference alone, and "index" the inverted index of k-means++.
 ScreenName = Literal["none", "float64", "float32", "float16", "int16", "int8", "index"]
 
 
@@ -30,9 +31,9 @@ class Shape(NamedTuple):
     k: int  # centers, or candidates for a seed
     width: float  # values in an average row
     passes: int = 1  # the most times that the rows will be labeled
-    algorithm: str = "lloyd"
+    algorithm: str = "lloyd"  # "lloyd" keeps no bounds, "elkan" asks for them, "auto" may have them
     estimates: bool = False  # whether the distances to the nearest centers are wanted, if cheap
-    splits: bool = False  # whether it is one of many splits in two
+    splits: bool = False  # whether it is one of the many fits with k = 2 in a bisection
     #: Whether sparse centers can have float16 lines: they stay within twice the screens' range.
     float16_fits: bool = False
     served: bool = False  # whether the centers are laid out once for many calls
@@ -46,13 +47,14 @@ class Shape(NamedTuple):
     @property
     def needs_no_screen(self) -> bool:
         """Whether the job is so small that any screen costs more than it saves."""
+        # A distance's fixed cost counts as DIRECT_PAIR_VALUES more values.
         return self.n * self.k * (self.width + tuning.DIRECT_PAIR_VALUES) <= tuning.DIRECT_WORK
 
     @property
     def may_prune(self) -> bool:
         """Whether the algorithm and the passes allow for bounds."""
         if self.algorithm == "auto":
-            return self.passes > tuning.UNPRUNED_PASSES
+            return self.passes > tuning.UNPRUNED_PASSES  # the first passes, where they save nothing
         return self.algorithm == "elkan"
 
 
@@ -92,7 +94,7 @@ class Plan(NamedTuple):
     screen: ScreenName = "none"
     #: Whether the scan keeps bounds.
     prunes: bool = False
-    #: The features in a head, or zero for none.
+    #: The width of a head, which is its number of values, or zero for no heads.
     head: int = 0
     #: The least width that has not failed in the head scan.
     least_head: int = cpu.RUN
@@ -104,7 +106,7 @@ class Plan(NamedTuple):
     tolerated_rechecks: float = math.inf
     #: The centers that heads may leave for each row before a dense scan gives up.
     tolerated_centers: float = math.inf
-    #: The plan is reviewed after this many passes.
+    #: The plan is *reviewed* after this many passes: the planner may then choose another.
     after_passes: float = math.inf
     #: If this is not zero, the plan is also reviewed once at most this share of the rows moves.
     after_share: float = 0.0
@@ -113,7 +115,7 @@ class Plan(NamedTuple):
 
     @property
     def packed_bytes(self) -> int:
-        """The bytes for rows that stay packed from pass to pass."""
+        """The bytes for rows that stay packed: none for one pass, or if a sorting follows."""
         if self.shape.passes == 1 or (self.later and self.later.sorts):
             return 0
         return int(tuning.PACKED_SHARE * self.budget)
@@ -131,6 +133,7 @@ class Plan(NamedTuple):
     @property
     def notes_terms(self) -> bool:
         """Whether the bounds of sparse rows follow the terms that each update has changed."""
+        # Bytes for each term's notes, and for each row's bounds.
         size = tuning.NOTE_BYTES * self.shape.d + tuning.SPARSE_BOUND_BYTES * self.shape.n
         fits = size <= self.bound_bytes
         return self.scan == "sparse" and self.prunes and fits and self.allows("term_changes")

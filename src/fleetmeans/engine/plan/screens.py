@@ -1,4 +1,8 @@
-"""When dense rows can have an integer screen. The scans, seeding and DBSCAN share these rules."""
+"""When dense rows can have an integer screen. The scans, seeding and DBSCAN share these rules.
+
+An integer screen needs enough features to be worth its padding. With too many, int8's sums would
+overflow and int16 would be too imprecise. `without` names the screens that are not allowed.
+"""
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.plan.plans import Machine

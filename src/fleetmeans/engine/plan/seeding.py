@@ -1,4 +1,8 @@
-"""The planner's part for k-means++: how its candidates are screened."""
+"""The planner's part for k-means++: how its candidates are screened.
+
+`left_out()` has the special paths that a test or a benchmark forbids, and `noted` returns a plan
+after recording it for those. `PACKED_SHARE` of the budget may go to packed rows or to the index.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -33,9 +37,9 @@ class SeedingPlan(NamedTuple):
 
     shape: Shape
     packed_bytes: int  # the room for packed rows, or for the inverted index
-    screen: ScreenName
+    screen: ScreenName  # "index" is the inverted index, and "none" the reference alone
     slab_rows: int = 0  # the inverted index is built in slabs of this many rows
-    terms: TermSpread | None = None
+    terms: TermSpread | None = None  # set only with the inverted index
 
     def after_failure(self) -> "SeedingPlan":
         """Return the plan for the seeds that are left when integers have separated too little."""
@@ -53,25 +57,33 @@ def plan_dense_seeding(shape: Shape, budget: int) -> SeedingPlan:
 def _with_index(
     plain: SeedingPlan, seeds: int, budget: int, spread: Callable[[], TermSpread]
 ) -> SeedingPlan:
-    """Return a plan with an inverted index if that fits and pays, or else the `plain` one."""
+    """Return a plan with an inverted index if that fits and pays, or else the `plain` one.
+
+    It pays if the time that it saves on all `seeds` exceeds that of building it. `shape.width` is
+    the entries in an average row.
+    """
     shape = plain.shape
     # Both are nanoseconds for a row: to screen it for one seed, and to enter it in the index.
     screening = tuning.SEED_SPARSE(1, shape.width)
     building = tuning.BUILD_INDEX(shape.width)
     if seeds * screening <= building or "inverted_index" in left_out():
         return plain
+    # A slab is a range of rows with postings of its own. Each thread should get a few slabs, whose
+    # rows are a multiple of `least`, and at most `most`.
     least, most = tuning.INDEX_SLAB_ROWS
     wanted_slabs = tuning.INDEX_THREAD_SLABS * shape.threads()
     wanted_rows = -(-shape.n // (wanted_slabs * least)) * least
     slab_rows = min(max(wanted_rows, least), most)
     entries = shape.n * shape.width
     starts = -(-shape.n // slab_rows) * shape.d  # each slab notes where each term's postings start
+    # An int32 must number the entries, and the starts must not outnumber them by far.
     if entries >= tuning.INT32_LIMIT or starts > tuning.INDEX_MOST_STARTS * entries:
         return plain
     terms = spread()
     room = plain.packed_bytes
     if budget >= tuning.LEAST_BUDGET:
-        # The centers' table is made only after the index has gone, and is larger than this.
+        # The index may borrow the memory of the centers' table, which is made only after the index
+        # has gone, and is larger than this. A budget below the usual least gets no such loan.
         room += tuning.INDEX_CELL_BYTES * terms.center_values
     size = tuning.INDEX_POSTING_BYTES * terms.postings + tuning.INDEX_START_BYTES * starts
     size += tuning.INDEX_COLUMN_VALUE_BYTES * shape.n * len(terms.columns)

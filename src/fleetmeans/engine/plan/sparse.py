@@ -1,4 +1,9 @@
-"""The planner's part for sparse rows: the scan, the screen, and whether there are bounds."""
+"""The planner's part for sparse rows: the scan, the screen, and whether there are bounds.
+
+`shape.width` is the entries in an average row. `FEW_CENTERS` is 64, the most that the scan
+"few_centers" takes. `left_out()` has the special paths that a test or a benchmark forbids, and
+`noted` returns a plan after recording it for those.
+"""
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.plan.paths import left_out, noted
@@ -23,12 +28,15 @@ def _has_float16(plan: Plan) -> bool:
 def _scan(plan: Plan) -> ScanName:
     """Return "two_centers" for a split, "few_centers" if its float16 lines pay, or "sparse"."""
     shape = plan.shape
+    # A split is one step of bisecting. Its table has a line for every column, so d is limited.
     if shape.splits and shape.d <= tuning.TWO_CENTERS_COLUMNS and plan.allows("two_centers"):
         return "two_centers"
     if shape.k > FEW_CENTERS or not _has_float16(plan) or shape.algorithm == "elkan":
         return "sparse"
     room = tuning.PACKED_SHARE * plan.budget
-    if not shape.served:  # the lines must pay for themselves within this job
+    # Unless the centers serve many calls, the lines must pay for themselves within this job. Up to
+    # FLOAT16_BYTES always do, and so do FLOAT16_ENTRY_BYTES for each entry that the passes read.
+    if not shape.served:
         entries = shape.n * shape.width * min(shape.passes, tuning.FLOAT16_PASSES)
         room = min(room, max(tuning.FLOAT16_BYTES, tuning.FLOAT16_ENTRY_BYTES * entries))
     line_bytes = tuning.FLOAT16_VALUE_BYTES * float16_width(shape.k) * shape.d
@@ -41,8 +49,9 @@ def plan_sparse(
     """Return the plan for labeling sparse rows, `without` some of the special paths."""
     blank = Plan(shape, budget, without | left_out(), machine)
     scan = _scan(blank)
+    # With many centers, the scan "sparse" can read a float16 copy of the term table too.
     has_lines = scan == "few_centers" or (shape.k > FEW_CENTERS and _has_float16(blank))
-    is_long = shape.width >= tuning.BOUNDED_ENTRIES
+    is_long = shape.width >= tuning.BOUNDED_ENTRIES  # or else bounds do not pay with few centers
     has_bounds = scan == "sparse" or (scan == "few_centers" and is_long)
     fits = tuning.SPARSE_BOUND_BYTES * shape.n <= blank.bound_bytes
     chosen = blank._replace(

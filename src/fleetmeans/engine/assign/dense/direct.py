@@ -20,5 +20,10 @@ class DirectScan(Scan):
         )
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
+        """Return the one job of a pass, which writes each row's nearest center into `labels`.
+
+        `data` may have other rows than those that the scan was made for. `centers.form` is the
+        centers as kernels take them.
+        """
         self._job.items = data.n
         return [self._job.bind(data.rows, centers.form, labels)]

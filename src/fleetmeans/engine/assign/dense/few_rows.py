@@ -15,17 +15,23 @@ from fleetmeans_kernels.runtime.job import BoundJob
 
 
 class FewRowsScan(Scan):
-    """Labels up to `data.n` rows at a time, in one thread. The centers must not move."""
+    """Labels up to `data.n` rows at a time, in one thread. The centers must not move.
+
+    The roles are swapped: the centers are packed as blocks of rows, which the first pass fills and
+    later ones reuse, and each call's rows are packed as centers.
+    """
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan) -> None:
         blocks = -(-centers.k // BLOCK_ROWS)
         buffers = BlockBuffers(plan.screen, data.d, BLOCK_ROWS, threads=1, kept_blocks=blocks)
         self._centers_as_rows = as_rows(centers.values, centers.form.units)
         self._packed_rows = new_packed_centers(data, data.n, centers.scale, plan.screen)
-        self._screen = buffers.own(0)
+        self._screen = buffers.own(0)  # the blocks, with the scratch of thread 0
+        #: Scratch for lower bounds on the distances from a few rows to all centers.
         self._lower = aligned_empty((ROWS_AT_ONCE, blocks * BLOCK_ROWS), np.float32)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
+        """Return the one job of a pass, which writes each row's nearest center into `labels`."""
         job = assign_few_rows.job(
             data.rows,
             centers.form,

@@ -33,22 +33,31 @@ class FlatScan(Scan):
     If `near` is given, a row is scored only against the neighbors of its cluster.
     """
 
+    #: A pass gives up on values that are out of range, so the rows need no check beforehand.
     checks_rows = True
 
     def __init__(
         self, data: Dataset, centers: DenseCenters, plan: Plan, near: Neighborhoods | None = None
     ) -> None:
         per_row = near.neighbors.shape[1] if near else centers.k
+        # If each pass takes all rows in order, `plan.packed_bytes` of them stay packed as blocks.
+        # Otherwise they stay packed row by row.
         in_order = not (plan.prunes or near)
         self.screen = DenseScreen(data, per_row, plan.screen, plan.packed_bytes, in_order=in_order)
+        #: Gets each row's squared distance to its center, if the plan asks for that.
         self.estimates = np.empty(data.n if plan.shape.estimates else 0)
         bounded_rows = data.n if plan.prunes else 0
-        #: The fields of `RowBounds` with these names: when each row must be scanned again.
+        #: A row is scanned again once the clock of all centers has reached its `due`, and the clock
+        #: of its own center its `own_due`. `centers.clock` has those clocks.
         self.due = aligned_zeros(bounded_rows, np.float64)
         self.own_due = np.zeros(bounded_rows)
-        labels = np.zeros(bounded_rows, np.int32)
+        labels = np.zeros(bounded_rows, np.int32)  # the center that `own_due` is for
 
         def selection() -> Selection:
+            """Return what tells one thread which rows and centers to take, or None for all.
+
+            `ByLength` takes all too, but the short centers first, so int8 leaves fewer close calls.
+            """
             if plan.prunes:
                 leads = np.empty((2, BLOCK_ROWS), np.float32)
                 return RowBounds(self.due, self.own_due, centers.clock, labels, leads)
@@ -67,12 +76,13 @@ class FlatScan(Scan):
             self.screen.blocks,
             work=self.screen.work,
             scratch=scratch,
-            step="share" if plan.prunes else None,
+            step="share" if plan.prunes else None,  # "share": one even claim for each thread
         )
         self._packing = packing_job(data, centers.k, [own.screen for (own,) in self._job.scratch])
         self._tolerance = tolerance_of(plan, self._job.threads)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
+        """Return the jobs of a pass: packing the centers that have moved, and writing `labels`."""
         self._job.items = -(-data.n // BLOCK_ROWS)
         packed = packed_centers(data, centers, self.screen.name)
         return [
@@ -81,5 +91,6 @@ class FlatScan(Scan):
         ]
 
     def forget(self) -> None:
+        """Make every row due, for a run that starts from other centers."""
         self.due[:] = 0
         self.own_due[:] = 0

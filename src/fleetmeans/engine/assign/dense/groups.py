@@ -1,4 +1,9 @@
-"""The scan of dense rows in sorted groups, each against the centers that its bounds leave open."""
+"""The scan of dense rows in sorted groups, each against the centers that its bounds leave open.
+
+A row's *gap* is the least by which another center's score has exceeded its best one, in the passes
+since the last reset. `FAR` is a finite stand-in for infinity. `bounds.order` has the index of each
+sorted row.
+"""
 
 import numpy as np
 
@@ -50,7 +55,7 @@ def new_bounds(
 
     The rows go by label, and then by their `gaps` from `take_gaps`. Rows that are far from any
     border then share groups, which can often be skipped. Without gaps, the rows of one label go by
-    the distance to their center.
+    the distance to their center. A group has `group_rows` rows.
     """
     n = data.n
     k = centers.k
@@ -59,12 +64,14 @@ def new_bounds(
         gaps = lengths.astype(np.float32)
     by_gap = gaps.argsort()
     order = np.empty(round_up(n, BLOCK_ROWS), np.int64)
+    # A stable sort, which writes positions in `by_gap` into `order`. Its other results are not
+    # used.
     sort_by_cluster(labels[by_gap], np.empty(k, np.int64), order, np.empty(0, np.int32))
     order[:n] = by_gap[order[:n]]
-    order[n:] = order[n - 1]
+    order[n:] = order[n - 1]  # the last row fills the last block
     groups = -(-len(order) // group_rows)
     travel = aligned_zeros(round_up(k, SPAN_CENTERS), np.float32)
-    travel[k:] = -np.inf
+    travel[k:] = -np.inf  # so that the padding is never due
     gap = aligned_empty(len(order), np.float32)
     gap[:] = FAR
     return GroupBounds(
@@ -73,7 +80,7 @@ def new_bounds(
         upper=aligned_zeros(len(order), np.float32),
         due=aligned_zeros((groups, len(travel)), np.float32),
         growth=np.zeros(groups),
-        sole=np.full(groups, MIXED, np.int32),
+        sole=np.full(groups, MIXED, np.int32),  # no group is known to have just one label
         sole_travel=np.zeros(groups, np.float32),
         gap=gap,
         travel=travel,
@@ -93,6 +100,8 @@ class GroupScan(Scan):
     ) -> None:
         self._bounds = bounds
         self._sorted = data.select(bounds.order)
+        # `plan.head` is the number of values in a head, or zero for no heads. `plan.packed_bytes`
+        # is the memory for rows and heads that stay packed from pass to pass.
         size = row_bytes(data.d, plan.screen)
         head_size = row_bytes(plan.head, "int8") if plan.head else 0
         room = plan.packed_bytes * size // (size + head_size)  # the rest is for the rows' heads
@@ -103,7 +112,7 @@ class GroupScan(Scan):
 
         def scratch(thread: int) -> tuple[GroupBuffers]:
             head = heads.own(thread) if heads else None
-            listed = aligned_empty(centers.k + 1, np.int32)
+            listed = aligned_empty(centers.k + 1, np.int32)  # the centers to score for one group
             so_far = new_best_so_far(screen.rows)
             return (GroupBuffers(bounds, screen.own(thread), so_far, listed, head),)
 
@@ -112,11 +121,17 @@ class GroupScan(Scan):
         )
         self._packing = packing_job(data, centers.k, [own.screen for (own,) in self._job.scratch])
         if heads:
+            # This makes the job that renews the centers' heads.
             heads.prepare(data, centers, [(own.screen, own.head) for (own,) in self._job.scratch])
         self._heads = heads
         self._tolerance = tolerance_of(plan, self._job.threads)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
+        """Return the jobs of a pass over the rows that the scan was made for.
+
+        They pack the centers that have moved, add their steps to the bounds, renew their heads if
+        there are any, and write the changes into `labels`, which must be those of the last pass.
+        """
         packed = packed_centers(data, centers, self.screen.name)
         jobs = [
             self._packing.bind(centers.form, centers.travel, packed),

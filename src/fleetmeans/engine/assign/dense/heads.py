@@ -28,14 +28,19 @@ class Heads:
     ) -> None:
         self._width = width
         self._axes = packed_axes(data, principal_axes(data, centers, width - 1))
-        noise = data.screen_noise(centers.scale)
+        noise = data.screen_noise(centers.scale)  # how far the reference may be off, scaled
+        # Heads are made of vectors that are shifted and scaled already: origin zero, scale one.
         self._centers = empty_packed(
             aligned_zeros(width, np.float64), centers.k, 1.0, noise, "int8"
         )
+        # The rows' heads stay packed for the same blocks as the rows do.
         self._buffers = BlockBuffers("int8", width, screen.rows, screen.threads, screen.kept_blocks)
 
     def own(self, thread: int, span: int = SPAN_CENTERS) -> Head:
-        """Return a thread's own `Head`, with room for the scores of `span` centers."""
+        """Return a thread's own `Head`, with room for the scores of `span` centers.
+
+        Its `block` and `columns` are scratch for one block's heads, row by row and transposed.
+        """
         block = aligned_zeros((BLOCK_ROWS, self._width), np.float32)
         return Head(
             axes=self._axes,
@@ -62,5 +67,8 @@ class Heads:
         )
 
     def bind(self, centers: DenseCenters, packed: PackedCenters) -> BoundJob:
-        """Return the bound job that renews the centers' heads."""
+        """Return the bound job that renews the heads of the centers that have moved.
+
+        Of `packed`, the whole centers' packed form, only the origin and the scale are read.
+        """
         return self._job.bind(as_rows(centers.values, centers.form.units), centers.travel, packed)

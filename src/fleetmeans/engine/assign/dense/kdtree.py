@@ -23,8 +23,13 @@ _NOISE_FACTOR = 4
 
 
 def _build(data: Dataset, centers: DenseCenters) -> Leaves:
-    """Return the leaves of some trees, each over a thread's share of the rows."""
-    least, most = tuning.KDTREE_ROWS
+    """Return the leaves of some trees, each over a thread's share of the rows.
+
+    A leaf is up to `LEAF_ROWS` rows that lie close together. `columns` has their three features and
+    their indices, leaf by leaf, `ranges` where each leaf starts and ends there, `balls` a middle
+    and a radius for each, and `used` the number of leaves.
+    """
+    least, most = tuning.KDTREE_ROWS  # rows in a tree. It pays from KDTREE_CENTER_ROWS a center
     share = -(-data.n // data.team.size)
     tree_rows = min(max(share, least, tuning.KDTREE_CENTER_ROWS * centers.k), most, data.n)
     # A leaf has more than LEAF_ROWS / 4 rows, unless it is a whole tree.
@@ -37,6 +42,7 @@ def _build(data: Dataset, centers: DenseCenters) -> Leaves:
     )
 
     def scratch(_: int) -> tuple[Array, AtMean]:
+        """Return room for one tree's rows, and the stack for splitting them at their means."""
         return np.empty((tree_rows, QUAD), np.float32), AtMean(np.empty(MAX_DEPTH, np.int64))
 
     job = Job(
@@ -45,7 +51,7 @@ def _build(data: Dataset, centers: DenseCenters) -> Leaves:
         data.n,
         work=tuning.BUILD_KDTREE(data.n),
         scratch=scratch,
-        step=tree_rows,
+        step=tree_rows,  # each claim becomes one tree
         most=-(-data.n // tree_rows),
     )
     job.run(data.rows, data.origin, centers.scale, leaves)
@@ -59,10 +65,12 @@ class KdTreeScan(Scan):
         self._leaves = _build(data, centers)
         slots = round_up(centers.k, LANES)
         noise = np.float32(_NOISE_FACTOR * data.screen_noise(centers.scale))
+        # The labels that the scan has written, in the leaves' order. It writes only the changes.
         known = aligned_zeros(data.n, np.int32)
         known[:] = -1
 
         def scratch(_: int) -> tuple[Search]:
+            """Return room for the centers, their squared distances to a leaf, and the near ones."""
             points = aligned_zeros((FEATURES, slots), np.float32)
             points[0, centers.k :] = _NOWHERE
             squares = aligned_zeros(slots, np.float32)
@@ -74,4 +82,8 @@ class KdTreeScan(Scan):
         self.job = Job(data.team, assign_kdtree, count, work=work, scratch=scratch)
 
     def bind(self, data: Dataset, centers: DenseCenters, labels: Array) -> list[BoundJob]:
+        """Return the one job of a pass, which writes each row's nearest center into `labels`.
+
+        The rows must be those that the scan was made for, and `labels` those of its last pass.
+        """
         return [self.job.bind(data.rows, centers.form, labels, self._leaves)]

@@ -1,6 +1,9 @@
 """The buffers of the dense tiles: packed rows, packed centers, and each thread's scratch.
 
 `name` is always that of a screen: "float64", "float32", "int16" or "int8".
+
+`scale` is the power of two by which a screen multiplies values, after it has subtracted an
+`origin`. `noise` is how far the reference may be from a true distance, times the scale.
 """
 
 import math
@@ -42,7 +45,12 @@ def _padded(d: int, name: str) -> int:
 
 
 def empty_packed(origin: Array, k: int, scale: float, noise: float, name: str) -> PackedCenters:
-    """Return room for k packed centers. None is packed yet, but the filler after them is set."""
+    """Return room for k packed centers. None is packed yet, but the filler after them is set.
+
+    The *filler* completes a tile, and has the huge squared length `FAR`, so it never wins. A float
+    center is d values and its squared length. An int8 center has a word of correction for each run
+    of `RUN` codes. The NaNs are the travels at which the centers were packed, and equal no travel.
+    """
     if name in FLOATS:
         words = np.zeros((k + 1, origin.size + 1), name)
         words[k, -1] = FAR
@@ -68,7 +76,7 @@ def packed_centers(data: Dataset, centers: Centers, name: str) -> PackedCenters:
 
 
 def as_rows(values: Array, units: Array = ALL_ONES) -> DenseRows:
-    """Return a matrix as the kernels take rows, with no weights."""
+    """Return all rows of a matrix as the kernels take them, with no weights."""
     return DenseRows(values, ALL_ROWS, ALL_ONES, units)
 
 
@@ -93,17 +101,24 @@ class BlockBuffers:
         self.threads = threads
         self._features = _padded(d, name)
         self._kept_rows = kept_rows
-        self._ready = np.zeros(kept_blocks, np.uint8)
+        self._ready = np.zeros(kept_blocks, np.uint8)  # whether each kept block has been packed
+        # A block has its rows' words, and then their squared lengths or their facts.
         depth = packed_words(d, name) + (1 if name in FLOATS else FACTS)
         shape = kept_blocks + threads * rows // BLOCK_ROWS, depth, BLOCK_ROWS
         self._blocks = aligned_empty(shape, name if name in FLOATS else np.int32)
         self._blocks[max(kept_blocks - 1, 0) :] = 0  # for the lanes that no row fills
+        # Integer screens pack row by row before they transpose: the kept rows, and a block for each
+        # thread.
         entries = 0 if name in FLOATS else kept_rows + threads * BLOCK_ROWS
         self._packed = aligned_zeros((entries, packed_words(self._features, name)), np.int32)
         self._facts = np.zeros((entries, FACTS), np.float32)
 
     def own(self, thread: int, span: int = SPAN_CENTERS) -> Any:
-        """Return a new `BlockScreen` for a thread, with room for the scores of `span` centers."""
+        """Return a new `BlockScreen` for a thread, with room for the scores of `span` centers.
+
+        The first arrays are shared, and the thread's part of them starts at `own_entry` and
+        `own_block`. Those from `centered` on are its own scratch.
+        """
         floats = np.float64 if self.name == "float64" else np.float32
         return _KINDS[self.name](
             packed=self._packed,
@@ -156,7 +171,7 @@ class DenseScreen(BlockBuffers):
         size = row_bytes(data.d, name)
         #: The blocks that all rows make.
         self.blocks = -(-data.n // BLOCK_ROWS)
-        #: Estimated nanoseconds for a pass.
+        #: Estimated nanoseconds for a pass: for its pairs of a row and a center, and for its rows.
         self.work = tuning.FLAT_PAIR(data.n * k, size // WORD_BYTES) + tuning.FLAT_ROW(
             data.n, data.d
         )
@@ -186,7 +201,7 @@ def new_close_calls(room: int, span: int = SPAN_CENTERS) -> CloseCalls:
 
 
 def new_best_so_far(rows: int) -> BestSoFar:
-    """Return a thread's `BestSoFar` for batches of up to `rows` rows."""
+    """Return a thread's room for the best scores, labels and close calls of up to `rows` rows."""
     best_score, reach, second_score, ceiling = aligned_zeros((4, rows), np.float32)
     label, measured_center = aligned_zeros((2, rows), np.int32)
     return BestSoFar(
@@ -206,7 +221,9 @@ def new_best_so_far(rows: int) -> BestSoFar:
 def tolerance_of(plan: Plan, threads: int) -> Tolerance:
     """Return the limits beyond which each of a scan's threads gives up.
 
-    They grow after the early rows only if the scan runs once. A scan that will run again keeps its
+    They are the rechecks for each row, and the centers that heads may leave for each. They grow
+    after the *early* rows, the first `EARLY_SHARE` of a thread's, only if the scan runs once: on
+    one batch, and for one pass or until a review after one. A scan that will run again keeps its
     limits, since a better screen would pay in the later passes.
     """
     shape = plan.shape
@@ -216,7 +233,11 @@ def tolerance_of(plan: Plan, threads: int) -> Tolerance:
 
 
 def packing_job(data: Dataset, k: int, screens: list[BlockScreen]) -> Job:
-    """Return the job that packs k centers. Thread t uses `screens[t]` as its scratch."""
+    """Return the job that packs k centers. Thread t uses `screens[t]` as its scratch.
+
+    It is run with (centers, travel, packed), and packs those whose travel has changed since it last
+    did.
+    """
     return Job(
         data.team,
         blocks.pack_centers,
@@ -248,6 +269,6 @@ def packed_now(centers: Centers, like: Dataset, name: str) -> PackedCenters:
     if name not in centers.packed:
         packed = new_packed_centers(like, centers.k, centers.scale, name)
         pack_once(like, centers.form, packed, name)
-        packed.packed_at[:] = centers.travel
+        packed.packed_at[:] = centers.travel  # so that no `packing_job` packs them again
         centers.packed.setdefault(name, packed)
     return centers.packed[name]
