@@ -13,7 +13,8 @@ HIGH = 0
 #: What the rounding has left over.
 LOW = 1
 
-# The rows of `SparseCenters.spared`.
+# The rows of `SparseCenters.spared`, (2, k): by how much a part of each center's steps has been
+# shorter, in all, than the whole steps.
 #: For the part of a center's step in which its values rise.
 RISEN = 0
 #: For the part in which they fall.
@@ -55,7 +56,7 @@ class TermTable(NamedTuple):
     #: and in the cell before a list its length.
     owner: Array
     values: Array  # float32 or float64
-    screen: Array  # float32: `values * scale`. Empty if `float16` is not
+    screen: Array  # float32: `values * scale`. Empty if there is a `float16` copy
     #: `values * scale * FLOAT16_UNIT` in float16, or empty. It is (cells, 1) and laid out like
     #: `values` or, for few centers, (d, width) with a line for every term.
     float16: Array
@@ -77,7 +78,10 @@ def center_unit(centers: CenterArray, j: int) -> float:
 
 @inlined
 def list_end(table: TermTable, owner: Array, start: int) -> int:
-    """Return the offset at which the list at `start` ends. `owner` is the table's or the sums'."""
+    """Return the offset at which the list at `start` ends.
+
+    `owner` is `table.owner`, or that of the clusters' sums, which are laid out like the table.
+    """
     return start + vector.get(owner, start - 1 - table.postings)
 
 

@@ -58,7 +58,8 @@ def copy_rows(
 ) -> None:
     """Write `values[row * row_stride + f * column_stride]` to `out[i, f]`, for these two `strides`.
 
-    The row is `picks[i]`, or i if `picks` is empty. The queue counts the rows of `out`.
+    The row is `picks[i]`, or i if `picks` is empty. The queue counts the rows of `out`. `values` is
+    the matrix's memory as a flat array, and the strides count elements.
     """
     row_stride, column_stride = strides
     for first, last in claims(queue):

@@ -1,4 +1,10 @@
-"""Giving the terms of a `TermTable` more cells, out of room that it has to spare."""
+"""Giving the terms of a `TermTable` more cells, out of room that it has to spare.
+
+A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
+and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
+list, its length. A start of zero, the shared line of zeros, means that no center has the term. The
+table's scaled copy of its `values` must be the float32 `screen`.
+"""
 
 from typing import NamedTuple
 
@@ -73,6 +79,7 @@ def _reserve(table: TermTable, spare: Spare, term: int, j: int) -> bool:
     start = vector.get(table.start, term)
     end = start
     if start:  # zero is the line of zeros: no center has the term yet
+        # `offset` equals the list's `end` if center j is not in the list.
         offset, end = find_posting(table, table.owner, start, j)
         if offset < end:
             return True
@@ -81,7 +88,7 @@ def _reserve(table: TermTable, spare: Spare, term: int, j: int) -> bool:
             return _move_to_line(table, spare, term, start, end)
         if not _move_to_list(table, spare, term, start, end):
             return False
-    find_or_add(table, table.owner, vector.get(table.start, term), j)
+    find_or_add(table, table.owner, vector.get(table.start, term), j)  # appends j to a list
     return True
 
 

@@ -1,4 +1,8 @@
-"""Telling equal rows from different ones."""
+"""Telling equal rows from different ones.
+
+`mixed(key, value)` mixes an integer into a hash. `source(rows, i)` is row i's number in the whole
+matrix, of which `rows` may be a subset.
+"""
 
 from typing import Any
 
@@ -26,6 +30,7 @@ def row_hash(rows: Rows, i: int) -> Any:
 
 @implements(row_hash, DenseRows)
 def _dense_hash(rows: DenseRows, i: int) -> int:
+    """Return the exclusive or of the hashes of all d values of row i."""
     d = rows.values.shape[1]
     result = 0
     for f in range(d):
@@ -35,6 +40,7 @@ def _dense_hash(rows: DenseRows, i: int) -> int:
 
 @implements(row_hash, SparseRows)
 def _sparse_hash(rows: SparseRows, i: int) -> int:
+    """Return the exclusive or of the hashes of row i's entries, as for the same row if dense."""
     first, last = entries(rows, i)
     result = 0
     for entry in range(first, last):

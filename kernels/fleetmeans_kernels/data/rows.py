@@ -63,7 +63,7 @@ def unit(rows: Rows, i: int) -> float:
 def load_first(values: Array, at: int, count: int, zeros: Any) -> Any:
     """Return a vector like `zeros` with `count` values from `values[at]` on, and zeros after them.
 
-    It never reads past the array's end, even if a whole vector would.
+    It never reads past the array's end, even if a whole vector would. `zeros` must be all zeros.
     """
     some = zeros
     if at + vector.lanes_in(zeros) <= values.size:
@@ -97,6 +97,7 @@ def prefetch_row(rows: Rows, i: int) -> None:
 
 @implements(prefetch_row, DenseRows)
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
+    """Prefetch row `i`, up to _PREFETCHED_LINES cache lines of it."""
     d = rows.values.shape[1]
     line = vector.per_line(rows.values)
     for f in range(0, vector.minimum(d, _PREFETCHED_LINES * line), line):
@@ -105,6 +106,7 @@ def _prefetch_dense(rows: DenseRows, i: int) -> None:
 
 @implements(prefetch_row, SparseRows)
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
+    """Prefetch the values and terms of row `i`, up to _PREFETCHED_ENTRIES of them."""
     first, last = entries(rows, i)
     end = vector.minimum(last, first + _PREFETCHED_ENTRIES)
     for entry in range(first, end, vector.per_line(rows.values)):

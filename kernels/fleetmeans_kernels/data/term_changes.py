@@ -39,6 +39,8 @@ class TermChanges(NamedTuple):
     """The notes of one update, in the screens' units. If `noted` is empty, none are taken.
 
     For a center's stored values v before the update and v' after it, e = new_unit v' - old_unit v.
+    The two units include the table's scale, which gives the screens' units. `stride` is k with
+    padding.
     """
 
     noted: Array  # (d,) uint8: whether a term has changed. If not, its line is left from earlier
@@ -59,6 +61,7 @@ def note(changes: TermChanges, term: int, j: int, old: float, new: float) -> Non
         line = LINE_VALUES * term
         if not vector.get(changes.noted, term):  # its first note in this update
             vector.store(changes.noted, term, 1)
+            # Clear the term's line. `wider` gives a vector of 2 * LANES zeros.
             vector.store(changes.lines, line, vector.wider(vector.splat(np.int32(0))))
         band = j & (LANES - 1)
         at = line + (RISES if change > 0 else FALLS) + band
@@ -70,7 +73,10 @@ def note(changes: TermChanges, term: int, j: int, old: float, new: float) -> Non
 
 @inlined
 def note_quad(changes: TermChanges, term: int, j: int, old: Any, new: Any) -> None:
-    """Call `note` for the QUAD centers from j on, given vectors of their old and new values."""
+    """Note the changes of a term in the QUAD (four) centers from j on.
+
+    `old` and `new` are vectors of their stored values.
+    """
     before = old * vector.load_quad(changes.old_unit, j)
     change = new * vector.load_quad(changes.new_unit, j) - before
     too_small = vector.at_most(vector.magnitude(change), vector.magnitude(before) * UNNOTED)
@@ -85,7 +91,7 @@ def note_quad(changes: TermChanges, term: int, j: int, old: Any, new: Any) -> No
 def pack_flags(changes: TermChanges) -> None:
     """Fill `changes.bits` from `changes.noted`."""
     for word in range(changes.bits.size):
-        flags = vector.load_line(changes.noted, WORD_FLAGS * word)
+        flags = vector.load_line(changes.noted, WORD_FLAGS * word)  # a cache line: 64 flags
         vector.store(changes.bits, word, vector.differs(flags, 0))
 
 

@@ -3,6 +3,13 @@
 A term's *need* is the number of centers that it must have room for. A table is walked in *chunks*
 of its terms: chunk t has `terms[cuts[t] : cuts[t + 1]]`. A chunk's *report* is an array with a
 column for each center, in which the chunk adds up sums over its own terms.
+
+A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
+and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
+list, its length. A line has `table.stride` cells, which is k with padding. Center j is its
+`table.values` times `table.factor[j]`, and `copy_to_screen` keeps the screens' scaled copy of the
+values in step. A sum of squares has two rows: HIGH is the float64 sum, and LOW collects its
+rounding errors.
 """
 
 from typing import Any, NamedTuple
@@ -38,7 +45,7 @@ class CsrOutput(NamedTuple):
 
 @inlined
 def _rank(table: TermTable, need: int) -> int:
-    """Return floor(log2(need)), by which lines are ordered; or zero if the lines are short."""
+    """Return floor(log2(need)), by which lines are ordered; or zero if stride < LANES."""
     if table.stride < LANES:
         return 0
     return (vector.reinterpret(np.float64(need), np.int64) >> _MANTISSA_BITS) - _EXPONENT_BIAS
@@ -89,7 +96,10 @@ def _put(table: TermTable, term: int, j: int, value: float) -> None:
 
 @kernel
 def add_held(table: TermTable, terms: Array, k: int, needs: Array) -> None:
-    """Add to `needs`, (d,), the cells that each of the `terms` uses in a table of k centers."""
+    """Add to `needs`, (d,), the cells that each of the `terms` uses in a table of k centers.
+
+    A term with a line counts as k.
+    """
     for at in range(terms.size):
         term = vector.get(terms, at)
         start = vector.get(table.start, term)
@@ -160,7 +170,7 @@ def add_square(report: Array, stride: int, j: int, value: Any) -> None:
 def sum_squares(queue: Array, table: TermTable, terms: Array, cuts: Array, reports: Array) -> None:
     """Write each center's sum of squared values in a chunk to HIGH and LOW of `reports[chunk]`.
 
-    The queue counts chunks. The sums have the same bits as those of `sparse_means`.
+    The queue counts chunks. The sums have the same bits as those that a center update reports.
     """
     for first, last in claims(queue):
         for chunk in range(first, last):
@@ -201,7 +211,10 @@ def take_squares(table: TermTable, reports: Array, changed: Array, cosine: bool)
 
 @kernel
 def merge_squares(table: TermTable, reports: Array, cosine: bool) -> None:
-    """Run `take_squares` for all centers."""
+    """Write to `table.square` the total of the chunks' sums of squares, for all centers.
+
+    Under the `cosine` metric, it also sets the factors that bring the centers to length one.
+    """
     no_flags = table.owner[:0]
     take_squares(table, reports, no_flags, cosine)
 
@@ -210,11 +223,14 @@ def merge_squares(table: TermTable, reports: Array, cosine: bool) -> None:
 def _read_value(
     table: TermTable, term: int, offset: int, j: int, ends: Array, out: CsrOutput
 ) -> None:
-    """Write center j's value for a term to `out` at `ends[j]`, and advance that end."""
+    """Write center j's value at `offset`, times its factor, to `out` at `ends[j]`.
+
+    It advances that end, and does nothing else if `out.columns` is empty.
+    """
     end = vector.get(ends, j)
     vector.store(ends, j, end + 1)
     if out.columns.size:
-        # Dividing gives the same bits as `sparse_means`, when it takes a factor into the values.
+        # Dividing gives the same bits as the end of a run, which takes the factors into the values.
         divisor = 1 / vector.get(table.factor, j)
         vector.store(out.columns, end, term)
         vector.store(out.values, end, vector.get(table.values, offset) / divisor)
@@ -234,7 +250,7 @@ def _read_list(table: TermTable, term: int, ends: Array, out: CsrOutput) -> None
 def _read_line(table: TermTable, term: int, k: int, ends: Array, out: CsrOutput) -> None:
     """Pass each non-zero among the first k cells of a term's line to `_read_value`."""
     start = vector.get(table.start, term)
-    for slot in range(0, k, SPAN):
+    for slot in range(0, k, SPAN):  # 64 centers at a time, which fill one mask
         mask = 0
         for lane in range(0, vector.minimum(k - slot, SPAN), LANES):
             mask |= vector.differs(vector.load(table.values, start + slot + lane), 0) << lane

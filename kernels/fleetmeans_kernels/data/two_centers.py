@@ -1,4 +1,9 @@
-"""Two centers for sparse rows: a `TermTable` in which every term has a line of two values."""
+"""Two centers for sparse rows: a `TermTable` in which every term has a line of two values.
+
+Center j's value for a term is `table.values[term * STRIDE + j]`. `table.square` has each center's
+sum of squares in two rows: HIGH is the float64 sum, and LOW collects its rounding errors. QUAD is
+four.
+"""
 
 from typing import Any, NamedTuple
 
@@ -40,7 +45,7 @@ def list_seen(pair: Pair) -> None:
 
 @inlined
 def write_centers(table: TermTable, pair: Pair, divisors: Any) -> Any:
-    """Set the centers to the sums over the `divisors`, with their squares and their gaps.
+    """Set the centers to totals / `divisors`, and update `table.square`, `gaps` and `gap_square`.
 
     `divisors` and the result, the squared shifts, are vectors with a lane for each center. A total
     that has no rows left becomes exactly zero.
@@ -99,7 +104,11 @@ def clear_pair(table: TermTable, pair: Pair) -> None:
 
 @kernel
 def read_pair(table: TermTable, terms: Array, starts: Array, columns: Array, values: Array) -> None:
-    """Write both centers as CSR. `starts` is three zeros; the others hold twice the `terms`."""
+    """Write the non-zeros of both centers among the `terms` as CSR.
+
+    `starts` is three zeros, and becomes the `indptr`. `columns` and `values` have room for twice
+    the `terms`.
+    """
     end = 0
     for j in range(2):
         for term in terms:

@@ -50,7 +50,7 @@ def _add_extremes(values: Array, first: int, last: int, found: Array) -> bool:
     whole = last - (last - first) % LANES
     for at in range(first, whole, LANES):
         lows, highs, probes = _include(vector.load_f64(values, at), lows, highs, probes)
-    rest = load_first(values, whole, last - whole, zeros)
+    rest = load_first(values, whole, last - whole, zeros)  # padded with zeros
     lows, highs, probes = _include(rest, lows, highs, probes)
     found[LEAST] = vector.minimum(vector.smallest(lows), found[LEAST])
     found[GREATEST] = vector.maximum(vector.largest(highs), found[GREATEST])
@@ -124,6 +124,8 @@ def check_csr(
 
     The fault is BAD_STARTS, BAD_COLUMN or zero. The queue counts rows, and each thread fills its
     own `found`. `seen` is a thread's (d,) zeros, and may be empty for a matrix of few entries.
+    After a fault the other results mean nothing. `rows.starts`, `terms` and `values` are SciPy's
+    `indptr`, `indices` and `data`.
     """
     has_non_finite = False
     has_repeats = False

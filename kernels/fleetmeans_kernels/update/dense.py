@@ -1,4 +1,10 @@
-"""The center update for dense rows: dividing the sums into means."""
+"""The center update for dense rows: dividing the sums into means.
+
+`sums.totals`, (chunks, k, padded d), has each chunk's weighted sum of x - anchor for each cluster.
+The `ledger`, (k, LEDGER), has a cluster's WEIGHT, and as SQUARE its weighted sum of |x - anchor|^2.
+Only the cosine metric has `centers.units`. Features are taken QUAD (four) at a time, and the last
+few one by one.
+"""
 
 from typing import Any, NamedTuple
 
@@ -34,16 +40,18 @@ SETTLED_ERROR = 2.0**-46
 class DenseOutcome(NamedTuple):
     """What an update tells its caller."""
 
-    report: Array  # (REPORT, k) float64
+    #: (REPORT, k) float64. Its rows are each center's squared SHIFT, and its cluster's inertia to
+    #: the old center (INERTIA), to the mean (SCATTER) and to the new center (NEW_INERTIA, or NaN).
+    report: Array
     inexact: Array  # (k,) bool: the clusters that were left out, as their sums must be built anew
 
 
 class Pull(NamedTuple):
     """What a mini-batch step writes besides the centers. Each array is (k,) float64."""
 
-    masses: Array  # as in `RunningMeans`
+    masses: Array  # the weight of each center's rows so far; for the cosine, their sum's length
     inertias: Array  # of the batch's rows, to their centers before the step
-    travel: Array  # `Centers.travel`
+    travel: Array  # the centers' travel, which here only marks that a center has changed
 
 
 @inlined
@@ -116,10 +124,10 @@ def _replace(
 def _move_center(centers: CenterArray, j: int, mean: Array, factor: float) -> tuple[float, float]:
     """Set center j to `factor * mean`, rounded to the centers' type.
 
-    Returns its squared shift, and its squared distance to `mean`.
+    Returns its squared shift, and its squared distance to `mean`. Its unit is updated too.
     """
     d = mean.size
-    zeros = vector.total_by_quad(vector.splat(0.0))
+    zeros = vector.total_by_quad(vector.splat(0.0))  # QUAD float64 zeros
     quads = zeros, zeros
     for f in range(0, d - d % QUAD, QUAD):
         quads = _replace(centers.values, j * d, mean, f, factor, quads)
@@ -135,8 +143,9 @@ def _move_center(centers: CenterArray, j: int, mean: Array, factor: float) -> tu
 def _settled_inertia(scatter: float, weight: float, square: float, rounding: float) -> float:
     """Return a cluster's inertia to its stored center, or NaN if that is not sure enough.
 
-    `square` is |mean|^2, and `rounding` is |center - mean|^2. The float64 mean is itself off by the
-    share ROUNDING_F64 of its length, which must not show beside the inertia.
+    `scatter` is its inertia to its mean, `square` is |mean|^2, and `rounding` is |center - mean|^2.
+    The float64 mean is itself off by the share ROUNDING_F64 of its length, which must not show
+    beside the inertia.
     """
     inertia = scatter + weight * rounding
     error = weight * (2 * vector.root(square * rounding) + square * ROUNDING_F64) * ROUNDING_F64
@@ -156,8 +165,9 @@ def dense_means(
     """Move each center to its cluster's mean. The queue counts clusters; `mean` is (d,) scratch.
 
     Under the cosine metric the mean is scaled to length one, and a center stays if its mean has no
-    direction. A cluster whose sum needs a rebuild is only flagged in `outcome.inexact`, and the
-    third count says how many are. A call `after_rebuild` moves just the flagged centers.
+    direction. A cluster whose sum has gathered too much rounding is only flagged in
+    `outcome.inexact`, and the third count says how many are. A call `after_rebuild` moves just the
+    flagged centers. The other two counts are zero.
     """
     k = len(ledger)
     report, inexact = outcome
@@ -167,7 +177,7 @@ def dense_means(
         for j in range(first, last):
             if after_rebuild and not vector.get(inexact, j):
                 continue
-            weight = divisor_of(ledger, j)
+            weight = divisor_of(ledger, j)  # one for an empty cluster
             to_anchor, to_old, square = _write_mean(sums, j, weight, centers.values, mean)
             scatter = vector.get(ledger, j * LEDGER + SQUARE) - weight * to_anchor
             is_inexact = not after_rebuild and needs_rebuild(ledger, j, scatter)
@@ -206,7 +216,8 @@ def pull_dense(
     """Make a mini-batch step: add to each center (its rows' sum of x - center) / (new mass).
 
     The centers are the anchors of `sums`, which hold one batch and are left empty. The queue counts
-    clusters, and `mean` is (d,) scratch.
+    clusters, and `mean` is (d,) scratch. Under the cosine metric the center is then scaled to
+    length one. If it would have no direction, it stays and gets mass zero.
     """
     for first, last in claims(queue):
         for j in range(first, last):

@@ -7,6 +7,9 @@ A *move* is a row that leaves or joins one cluster, so a row that changes its cl
 Each chunk is cut into *segments* of rows, and the clusters into *parts*: cluster j is in part
 j % parts, where `parts` is a power of two. A first job lists the moves of each segment, sorted by
 part. A second gives each part of each chunk to one thread.
+
+A move's *direction* is LEAVES (0) or JOINS (1). `counted`, (n,), is the cluster that each row is
+summed in, or -1. Under the cosine metric, x is a row times its unit.
 """
 
 from typing import Any, NamedTuple
@@ -41,7 +44,7 @@ class DenseSums(NamedTuple):
     """Each chunk's share of each cluster."""
 
     totals: Array  # (chunks, k, padded d) float64: the weighted sum of x - anchor
-    ledger: Array  # (chunks, k, LEDGER) float64
+    ledger: Array  # (chunks, k, LEDGER) float64. LEDGER is 8, so a cluster's is half a vector
     anchors: Array  # (k, d)
 
 
@@ -106,6 +109,7 @@ def list_dense_moves(
     for begin, end in claims(queue):
         for segment in range(begin, end):
             first = _first_row(listed, segment)
+            # This writes to `moved` the segment's rows whose label is not their `counted`.
             _, count = list_moves(labels, counted, first, _first_row(listed, segment + 1), moved)
             ends = listed.ends[segment]
             _find_part_starts(labels, counted, moved[:count], ends)
@@ -121,7 +125,10 @@ def list_dense_moves(
 
 @inlined
 def _add_gaps(totals: Array, at: int, gaps: Any, w: float, squares: Any) -> Any:
-    """Add w * gaps to a vector of the totals at offset `at`. Return squares + gaps^2."""
+    """Add w * gaps to a vector of the totals at offset `at`. Return squares + gaps^2.
+
+    `gaps` is a vector of some features of x - anchor.
+    """
     vector.store(totals, at, vector.multiply_add(gaps, w, vector.load_like(totals, at, gaps)))
     return vector.multiply_add(gaps, gaps, squares)
 
@@ -137,6 +144,7 @@ def _add_row(
     x = rows.values
     d = x.shape[1]
     factor = unit(rows, i)
+    # `source` is a row's number in the whole matrix, of which `rows` may be a subset.
     row = source(rows, i) * d
     later = source(rows, coming) * d
     zeros = vector.zeros_like(vector.load_half(sums.totals, 0))

@@ -5,6 +5,10 @@ the *parts*. Every thread reads all terms of a round, a vector at a time, and li
 its own parts for itself. Between cores that share no cache, handing lists over would cost more than
 the sums do. A thread works through its list in the rows' order, in short loops whose misses of the
 cache overlap.
+
+A term has a line in the table if its `start` is below `table.postings`, and else a posting list.
+`append_bits(mask, first, out, end)` appends `first + b` to `out` for each set bit b, and returns
+the new end.
 """
 
 from typing import NamedTuple
@@ -59,7 +63,7 @@ class Listing(NamedTuple):
     """The entries that one thread has listed. All arrays have the same length."""
 
     term: Array  # int64: each entry's term. While the list is made, it holds the picked entries
-    start: Array  # int64: `TermTable.start` of that term
+    start: Array  # int64: the offset at which that term's cells begin in the table
     value: Array  # float64: the entry's value times its row's factor
     move: Array  # int64: its row's move
     in_lines: Array  # int64: the positions in this listing of the entries whose terms have lines
@@ -72,8 +76,9 @@ def _pick(
 ) -> tuple[int, int]:
     """Write to `picked` the entries whose terms are in a range of parts, coded as by ENTRY_BITS.
 
-    It reads the round's rows from `position` on, until it has LISTED_ENTRIES. Returns the position
-    of the next row, and the number of entries.
+    `parts` is the first part and the one after the last. It reads whole rows of the round from
+    `position` on, until it has at least LISTED_ENTRIES or the round ends. Returns the position of
+    the next row, and the number of entries.
     """
     first_part, end_part = parts
     least = vector.get(round_.cuts, first_part)
@@ -123,7 +128,7 @@ def list_entries(
         vector.store(listing.move, at, vector.get(round_.rows, row + MOVE))
     in_lines = 0
     in_lists = 0
-    for first in range(0, count, SPAN):
+    for first in range(0, count, SPAN):  # 64 entries at a time, which fill one mask
         has_list = 0
         present = first_bits(count - first)
         for lane in range(0, SPAN, LANES):
@@ -170,7 +175,11 @@ def is_full(round_: Round, entry_count: int) -> bool:
 
 @inlined
 def finish_round(queue: Array, round_: Round, apply_round: Array) -> bool:
-    """Run the job `apply_round`, and empty the round. Return False if the call was interrupted."""
+    """Run the job `apply_round`, and empty the round. Return False if the call was interrupted.
+
+    That job moves the round's entries between the sums, on the threads of the running job `queue`.
+    It is not run for an empty round.
+    """
     goes_on = vector.get(round_.size, 0) == 0 or run_job(queue, apply_round)
     vector.store(round_.size, 0, 0)
     return goes_on

@@ -64,6 +64,7 @@ SQUARE_RESIDUE = 2.0**24
 #: An inertia that is found by subtraction is in doubt below this share of the cluster's SQUARE.
 DOUBTFUL_SHARE = 1e-3
 
+# A cluster's *line* of the ledger is its LEDGER columns, which `vector.load_half` reads at once.
 # A row of weight w adds  per_row + w * per_weight + w * square * per_square  to its cluster's line
 # of the ledger. These three vectors are `_GAINS[direction]`, so that no branch picks the columns.
 _PER_ROW = 0
@@ -85,7 +86,8 @@ _GAINS[LEAVES, _PER_SQUARE, SQUARE_LEFT] = 1
 def list_moves(labels: Array, counted: Array, first: int, last: int, out: Array) -> tuple[int, int]:
     """Write to `out` each row i from `first` on for which `labels[i] != counted[i]`.
 
-    Stops at `last` or when `out` is full. Returns the next row to look at, and the rows written.
+    `counted` is the cluster that each row is summed in, or -1. Stops at `last` or when `out` is
+    full. Returns the next row to look at, and how many rows it has written.
     """
     count = 0
     while first + LANES <= last and count + LANES <= out.size:
@@ -156,7 +158,10 @@ def flag_inexact_sums(ledger: Array, inexact: Array) -> bool:
 
 @kernel
 def flag_rebuilds(ledger: Array, inexact: Array) -> tuple[int, int, int]:
-    """Run `flag_inexact_sums` as a job. The third count is REBUILD if it flags a sum, else DONE."""
+    """Write to `inexact`, (k,) bool, which sparse sums need a rebuild.
+
+    The third count is REBUILD if any does, and else DONE. The other two are zero.
+    """
     attention = REBUILD if flag_inexact_sums(ledger, inexact) else DONE
     return 0, 0, attention
 
@@ -169,6 +174,8 @@ def report_sparse(
 
     `shift` is the center's squared shift, and `explained` is weight * |mean|^2. The scatter is the
     cluster's SQUARE less that. Returns whether this subtraction leaves the scatter in doubt.
+    `table` only gives the centers' type: in float32 a center is its mean rounded, so NEW_INERTIA is
+    not known.
     """
     has_several_rows = ledger[j, COUNT] > 1
     scatter = ledger[j, SQUARE] - explained if has_several_rows else 0.0

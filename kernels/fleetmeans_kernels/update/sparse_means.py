@@ -1,4 +1,11 @@
-"""Dividing the sums of sparse rows into the `TermTable`, in place."""
+"""Dividing the sums of sparse rows into the `TermTable`, in place.
+
+A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
+and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
+list, its length. A line has `stride` cells, which is k with padding, and is worked on QUAD (four)
+centers at a time. `sums.totals` is laid out like `table.values`, but its lists have their own
+`sums.owner`. The cell of `sums.counts` before a list flags that its owners have changed.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +20,8 @@ from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.update.sparse_sums import SparseSums
 
 # The rows of a chunk's report. Each has a sum over the chunk's terms for every center, of its new
-# values v' and its old ones v. The rows HIGH and LOW come first, with the sum of v'^2.
+# values v' and its old ones v. The rows HIGH and LOW come first, with the sum of v'^2 and its
+# rounding error.
 #: The sum of (v' - v)^2.
 STEP = LOW + 1
 #: The sum of (v' - v) v.
@@ -38,8 +46,8 @@ class Snapshot(NamedTuple):
     """The clusters as they were when the latest update began."""
 
     ledger: Array  # (k, LEDGER) float64; NaN for a cluster that is to count as changed
-    factor: Array  # (k,) float64: a copy of `TermTable.factor`
-    square: Array  # (k,) float64: a copy of the HIGH row of `TermTable.square`
+    factor: Array  # (k,) float64: what each center's stored values were multiplied by
+    square: Array  # (k,) float64: the sum of each center's squared stored values
 
 
 class Division(NamedTuple):
@@ -52,10 +60,12 @@ class Division(NamedTuple):
     cuts: Array  # (chunks + 1,) int64: where each chunk begins among the terms to divide
     state: Array  # (STATE_FLAGS,) int64
     old: Snapshot
-    square_error: Array  # (k,) float64: a bound on the error of `TermTable.square`
-    changes: TermChanges
-    spared: Array  # `SparseCenters.spared`
-    factored: Array  # `SparseCenters.factored`
+    square_error: Array  # (k,) float64: a bound on the error of each center's sum of squares
+    changes: TermChanges  # the notes, which `note` adds to. None are taken if `noted` is empty
+    #: (2, k) float64: by how much the rising and the falling parts of each center's steps have been
+    #: shorter, in all, than its travel.
+    spared: Array
+    factored: Array  # (1,) uint8: whether a partial update has left factors in the table
 
 
 class MeansScratch(NamedTuple):
@@ -159,6 +169,7 @@ def _prefetch_term(table: TermTable, sums: SparseSums, terms: Array, at: int) ->
         vector.prefetch(sums.counts, start)
         vector.prefetch(sums.totals, start)
         vector.prefetch(table.values, start)
+    # For few centers the float16 copy has a line for every term, and else the table's layout.
     in_float16 = term * table.float16.shape[1] if has_term_lines(table) else start
     vector.prefetch(table.float16, in_float16)
 

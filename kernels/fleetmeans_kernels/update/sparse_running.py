@@ -2,6 +2,12 @@
 
 A center's stored values are the sum of its rows, and its factor makes that their mean. A *pull*
 adds the rows of one batch to their centers.
+
+A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
+and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
+list, its length. `table.screen` is a float32 copy of `table.values` times `table.scale`.
+`table.square` has each center's sum of squared values in two rows: HIGH is the float64 sum, and LOW
+its rounding error. `add_product(high, low, a, b)` adds a * b to such a pair.
 """
 
 from typing import NamedTuple

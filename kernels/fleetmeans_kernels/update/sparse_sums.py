@@ -3,6 +3,16 @@
 Each term belongs to one thread, and each total takes its moves in row order, so the number of
 threads changes no bit. A total counts its rows, and becomes exactly zero when the last one leaves.
 A term is then in no more clusters than rows, which is all the room that its posting list needs.
+
+A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
+and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
+list, its length.
+
+A *round* is a batch of rows that have moved, and a *part* is a range of terms. `list_entries` fills
+a thread's `listing` with some of a round's entries in its parts, already weighted.
+`listing.in_lines` and `in_lists` are the positions there of those whose terms have lines and lists.
+For each, `listed_entry` gives the term's start, the value, and the clusters that it leaves (-1:
+none) and joins.
 """
 
 from typing import NamedTuple
@@ -31,7 +41,7 @@ from fleetmeans_kernels.update.ledger import enter_move, list_moves
 class SparseSums(NamedTuple):
     """Each cluster's sum. A term's line or list begins at the offset in `TermTable.start`."""
 
-    owner: Array  # as in `TermTable`, but up to date with the rows that have moved
+    owner: Array  # the lists' centers and lengths, up to date with the rows that have moved
     totals: Array  # float64: the weighted sum of a cluster's values for a term
     counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
 
@@ -157,6 +167,8 @@ def move_sparse(
 
     One thread updates `counted` and the ledger, and fills rounds. For each round it runs the job
     `apply_round`, a bound `apply_sparse_moves`. `squares` has |x|^2 for each row of the matrix.
+    `queue` is not claimed from: it only lends its threads to that job. A row of weight zero counts
+    as moved, but enters no sum.
     """
     labels, counted, moved = membership
     first = 0
@@ -181,7 +193,7 @@ def move_sparse(
             enter_move(ledger, leaves, joins, w, square)
             entry_count += add_to_round(round_, rows, i, w * factor, leaves, joins)
             if is_full(round_, entry_count):
-                if not finish_round(queue, round_, apply_round):
+                if not finish_round(queue, round_, apply_round):  # interrupted
                     return moves
                 entry_count = 0
     finish_round(queue, round_, apply_round)

@@ -4,6 +4,16 @@ Center j is its stored values v times its factor f. A *full* update divides the 
 by new divisors. When few rows have moved, an update is *partial*: only the terms that those rows
 touch are divided anew, by the divisors of the last full update, and the factors make up the
 difference. Below, v' and f' are the values and the factor after the update.
+
+The `ledger`, (k, LEDGER), has each cluster's WEIGHT, its weighted sum of |x|^2 as SQUARE, and as
+WEIGHT_LEFT the weight that has left it. `table.square` is each center's |v|^2. Each chunk of terms
+writes sums for each center to its own array in `reports`: v'^2 in the row HIGH, (v' - v)^2 in STEP,
+(v' - v) v in CROSS, and in RISE the part of STEP where values rise.
+
+`division` is the state that updates keep: the `divisors`, flags for the terms that moved rows have
+`touched`, flags for the `stale` clusters whose values must be written, and the `old` ledger,
+factors and squares from before this update. `queue` is never claimed from, and only lends its
+threads to the `jobs`.
 """
 
 from typing import NamedTuple
@@ -56,9 +66,9 @@ MANY_TOUCHED = 0.04
 class UpdateJobs(NamedTuple):
     """The bound jobs that an update runs, and the array that they all write."""
 
-    divide: Array  # `sparse_means`
-    square_values: Array  # `sum_squares` of the table
-    square_sums: Array  # `sum_squares` of the sums
+    divide: Array  # writes sums / divisors to the table, and fills `reports`
+    square_values: Array  # writes only the sums of the table's squared values to `reports`
+    square_sums: Array  # does the same for the clusters' sums, before they are divided
     reports: Array  # (chunks, CHUNK_REPORT or more, stride) float64: each chunk's sums over terms
 
 
@@ -66,7 +76,7 @@ class UpdateRules(NamedTuple):
     """What stays the same in all updates of a run."""
 
     cosine: bool
-    weighted: bool
+    weighted: bool  # whether the rows have weights
     most_touched: int  # the most terms in a partial update; -1 if no update may be partial
     chunk_starts: Array  # (chunks + 1,): the first column of each chunk, and then d
     cuts: Array  # (chunks + 1,): where each chunk begins in the list of all terms, and then its end
@@ -75,7 +85,7 @@ class UpdateRules(NamedTuple):
 class Outcome(NamedTuple):
     """What an update tells its caller."""
 
-    report: Array  # (REPORT, k) float64
+    report: Array  # (REPORT, k) float64: each center's squared shift, and its cluster's inertias
     inexact: Array  # (k,) bool: with the code REBUILD, the clusters whose sums must be built anew
     directionless: Array  # (k,) bool: with the code NO_MEAN, the clusters whose sums are about zero
 
@@ -109,7 +119,8 @@ def _count_below(rising: Array, count: int, limit: int) -> int:
 def _list_touched(division: Division, chunk_starts: Array) -> int:
     """Fill `division.terms` and `cuts` from the flags in `touched`, and clear those flags.
 
-    Returns how many terms were flagged.
+    They get the flagged terms in rising order, and where each chunk begins among those. Returns how
+    many terms were flagged.
     """
     touched = division.touched
     count = 0
@@ -131,7 +142,7 @@ def _may_keep_divisors(table: TermTable, ledger: Array, division: Division, cosi
     for j in range(len(ledger)):
         divisor = vector.get(division.divisors, j)
         if cosine:  # no sum may come near zero, where its old center would be needed
-            length = divisor / vector.get(table.factor, j)
+            length = divisor / vector.get(table.factor, j)  # of the sum at the last update
             left = ledger[j, WEIGHT_LEFT] - old_ledger[j, WEIGHT_LEFT]
             gained = ledger[j, WEIGHT] - old_ledger[j, WEIGHT]
             moved = 2 * left + gained  # the weight that has left, plus the weight that has joined
@@ -172,7 +183,7 @@ def _set_divisors(
     """
     if not cosine:
         for j in range(len(ledger)):
-            divisors[j] = divisor_of(ledger, j)
+            divisors[j] = divisor_of(ledger, j)  # one for an empty cluster
         return False
     run_job(queue, jobs.square_sums)
     found = False
@@ -200,7 +211,8 @@ def _widen_to_all_terms(table: TermTable, division: Division, cuts: Array, k: in
         vector.store(division.cuts, chunk, vector.get(cuts, chunk))
 
 
-# The notes in `TermChanges`, for c' = (1 + growth) (c + e)
+# The notes in `division.changes`, for c' = (1 + growth) (c + e). They record, in the screens'
+# units, e = new_unit v' - old_unit v. If no notes are taken, their arrays are empty.
 
 
 @inlined
@@ -249,8 +261,9 @@ def _note_growth(table: TermTable, division: Division) -> None:
 def _sum_error(cuts: Array) -> float:
     """Return the relative error of a total of the chunks' reports, for chunks with these `cuts`.
 
-    Such a total is a float64 sum of products of rounded differences. The bound is the gamma of
-    "Partial updates" in docs/exactness.md.
+    Such a total is a float64 sum of products of rounded differences. Each addition, and a few other
+    roundings, can add the share ROUNDING_F64, and the 1.01 covers the errors of errors. The bound
+    is the gamma of "Partial updates" in docs/exactness.md.
     """
     longest = 0
     for chunk in range(cuts.size - 1):
@@ -300,6 +313,7 @@ def _update_squares(
         if not run_job(queue, jobs.square_values):
             return
         summed = division.stale[:0]  # no flags stand for all clusters
+    # This totals the chunks' squares and, for the cosine, sets factors that give length one.
     take_squares(table, jobs.reports, summed, cosine)
     for j in range(division.square_error.size):
         vector.store(division.square_error, j, 0.0)
@@ -335,7 +349,8 @@ def _add_spared(
 ) -> None:
     """Add to `spared` by how much the rising and the falling part of a step are shorter than it.
 
-    `factor` is center j's new factor, and `shift` the square of the step.
+    `factor` is center j's new factor, and `shift` the square of the step. `spared`, (2, k), lets
+    bounds loosen by less than the travel. UP is a factor just above one, for rounding.
     """
     both = _over_chunks(reports, STEP, j)
     rising = _over_chunks(reports, RISE, j)
@@ -359,7 +374,8 @@ def _report(
     """Fill the report, add to `spared`, and decide whether the next update MAY_BE_PARTIAL.
 
     It may while the inertia is not lost in the clusters' squares. Returns whether the inertia of
-    some cluster must be measured from its rows.
+    some cluster must be measured from its rows. `explained` is weight * |mean|^2, which
+    `report_sparse` takes off the cluster's SQUARE to get its inertia about the mean.
     """
     sum_error = _sum_error(division.cuts)
     is_doubtful = False
@@ -379,6 +395,7 @@ def _report(
             explained = weight * vector.get(table.square, j) * vector.squared(factor)
         is_doubtful |= report_sparse(table, ledger, j, shift, explained, outcome.report)
         if cosine:
+            # To the old center c it is 2 weight - 2 sum.c, and sum.c = length (1 - shift / 2).
             outcome.report[INERTIA, j] = 2 * weight - length * (2 - shift)
         _add_spared(division, j, factor, shift, reports, sum_error)
         all_squares += ledger[j, SQUARE]
@@ -399,8 +416,10 @@ def update_table(
 ) -> tuple[int, int, int]:
     """Replace the table's centers with the means of the sums, and fill `outcome`.
 
-    The third count is one of the attention codes in `ledger.py`. With REBUILD and NO_MEAN the
-    centers have not changed, and the caller runs the update again when it has dealt with the cause.
+    The third count is DONE; DOUBTFUL if some inertias must still be measured from the rows; REBUILD
+    if sums have gathered too much rounding; or NO_MEAN if a sum has no direction for the cosine
+    metric. With the last two the centers have not changed, and the caller runs the update again
+    when it has dealt with the cause. The other two counts are zero.
     """
     k = len(ledger)
     state = division.state

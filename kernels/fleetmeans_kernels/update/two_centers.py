@@ -1,4 +1,9 @@
-"""The sums of sparse rows in two clusters, and their means."""
+"""The sums of sparse rows in two clusters, and their means.
+
+`pair.sums` has QUAD (four) values for each term: both clusters' weighted totals and, from COUNTS
+on, their numbers of rows with that term. `pair.seen` flags the terms in use, and `list_seen` lists
+them for the later steps. `pair.squares` has |x|^2 for each row of the whole matrix.
+"""
 
 from fleetmeans_kernels.data.centers import TermTable
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, weight
@@ -60,7 +65,9 @@ def move_pair(
 ) -> int:
     """Move each row from the cluster it is counted in (-1: none) to its label's. Return how many.
 
-    One thread updates `pair.sums`, the ledger and `counted`. `moved` is int64 scratch.
+    One thread updates `pair.sums`, the ledger and `counted`. It claims nothing from `queue`, which
+    only tells whether the job has been stopped. `moved` is int64 scratch, which `list_moves` fills
+    with the next rows whose label is not their `counted`.
     """
     is_first_pass = vector.get(counted, 0) < 0
     first = 0
@@ -86,16 +93,19 @@ def move_pair(
 
 @kernel
 def pair_means(table: TermTable, pair: Pair, ledger: Array, report: Array) -> tuple[int, int, int]:
-    """Replace the two centers with the means of the sums, and fill the (REPORT, 2) `report`.
+    """Replace the two centers with the means of the sums, and fill `report`.
 
-    The third count is DOUBTFUL if an inertia must be measured from the rows, and else DONE.
+    `report`, (REPORT, 2), gets each center's squared shift, and its cluster's inertias to the old
+    center, the mean and the new center. The third count is DOUBTFUL if rounding leaves an inertia
+    in doubt, so that it must be measured from the rows, and else DONE. The other two are zero.
     """
     divisors = vector.zeros_like(vector.load_pair(ledger, 0))
     for j in range(2):
-        divisors = vector.with_lane(divisors, j, divisor_of(ledger, j))
-    shifts = write_centers(table, pair, divisors)
+        divisors = vector.with_lane(divisors, j, divisor_of(ledger, j))  # its weight; one if empty
+    shifts = write_centers(table, pair, divisors)  # squared, in a lane for each center
     is_doubtful = False
     for j in range(2):
+        # weight * |mean|^2. The rows' weighted |x|^2 less this is their inertia about the mean.
         explained = ledger[j, WEIGHT] * vector.get(table.square, j)
         is_doubtful |= report_sparse(table, ledger, j, vector.lane_of(shifts, j), explained, report)
     attention = DOUBTFUL if is_doubtful else DONE

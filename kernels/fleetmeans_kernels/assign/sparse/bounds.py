@@ -1,8 +1,9 @@
 """Pruning sparse rows by bounds, with a lane for each *band*: the centers with equal j % LANES.
 
 Each row has an upper bound on the squared distance to its own center, and for each band a lower
-bound on the squared distance to any other center in it. All are in the screens' units. When a
-center moves from c to c', the squared distance from a row x changes by
+bound on the squared distance to any other center in it. All are in the screens' units,
+which are values times `table.scale`. When a center moves from c to c', the squared distance from a
+row x changes by
 
     |c'|^2 - |c|^2 - 2 x.(c' - c),   where   |x.(c' - c)| <= |x| |c' - c|.
 
@@ -10,7 +11,8 @@ This is the estimate *by steps*. If no value of x is negative, only the rising v
 center nearer, and only the falling ones take it away, so each bound needs only one part of a step.
 
 It still allows for a step in the direction of every row, but a document has few terms in common
-with the rows that moved. By `TermChanges`, c' = (1 + g) (c + e), and the change is also
+with the rows that moved. An update scales a center by 1 + g and changes a few terms by e, so that
+c' = (1 + g) (c + e). The change is then also
 
     [|c'|^2 - |c|^2 - g (|c|^2 - s)]  +  g [|x - c|^2 - |x|^2 - s]  -  2 (1 + g) x.e
 
@@ -18,7 +20,8 @@ for any s. This is the estimate *by terms*. The first bracket follows from the c
 second from the old bound, and the notes bound x.e term by term. Both brackets are small if s is a
 usual value of |c|^2 - 2 x.c.
 
-A bound's *loss* is how much it must be loosened: the lesser of the two estimates.
+A bound's *loss* is how much it must be loosened: the lesser of the two estimates. FAR stands for
+infinity, UP is a factor just above one that covers rounding, and TINY is a margin for underflow.
 """
 
 from typing import Any, NamedTuple
@@ -81,9 +84,11 @@ class Bounds(NamedTuple):
     center_moves: Array  # (MOVE_FIELDS, k) float32: what loosens the upper bounds
     last_travel: Array  # (2, k) float64: how far each center had RISEN and FALLEN at the last pass
     last_square: Array  # (k,) float64: |c|^2 at the last pass
-    spared: Array  # `SparseCenters.spared`, or zeros if a row has a negative value
+    #: (2, k) float64: by how much the RISEN and the FALLEN parts of each center's steps have been
+    #: shorter, in all, than its travel. Zeros if a row has a negative value.
+    spared: Array
     passes: Array  # (1,) int64: how many passes have begun
-    changes: TermChanges
+    changes: TermChanges  # the notes on e, and each center's g. `noted` is empty if none are taken
     usual: float  # the number s of the estimate by terms
 
 
@@ -115,7 +120,8 @@ def _new_travel(bounds: Bounds, side: int, j: int, travel: float, scale: float) 
 def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
     """Fill `band_moves` and `center_moves` with how the centers have moved since the last pass.
 
-    `travel` is `Centers.travel`. The notes serve only if there has been exactly one update.
+    `travel`, (k,), is the summed length of each center's steps, unscaled. The notes serve only if
+    there has been exactly one update since the last pass, as `changes.updates` counts them.
     """
     changes = bounds.changes
     has_notes = changes.noted.size > 0 and changes.updates[0] == 1
@@ -129,11 +135,13 @@ def begin_sparse_pass(bounds: Bounds, table: TermTable, travel: Array) -> None:
         rise = _new_travel(bounds, RISEN, j, travel[j], table.scale)
         fall = _new_travel(bounds, FALLEN, j, travel[j], table.scale)
         old = bounds.last_square[j]
+        # A center is its stored values times its factor, and `table.square` sums their squares.
         new = vector.get(table.square, j) * vector.squared(table.factor[j] * table.scale)
         bounds.last_square[j] = new
         growth = changes.growth[j] if has_notes else 0.0
         bracket = new - old - growth * (old - bounds.usual)
-        # Changes too small to note add up to 3 UNNOTED |x| |c| <= 1.5 UNNOTED (|x|^2 + |c|^2).
+        # A change below the share UNNOTED of a value is not noted.
+        # Such changes add up to 3 UNNOTED |x| |c| <= 1.5 UNNOTED (|x|^2 + |c|^2).
         # This margin is for the center's part of that, and ROUNDED covers the row's.
         margin = 2 * UNNOTED * (new + old + bounds.usual)
         if not (has_notes and abs(growth) <= MOST_GROWTH):
@@ -177,7 +185,9 @@ def _dots_with_changes(
 ) -> tuple[Any, Any]:
     """Return two vectors with a lane for each band: at least 2 x.e, and at least -2 x.e.
 
-    x is row i times `scale`. `listed` is int64 scratch for the entries of a row.
+    x is row i times `scale`. `listed` is int64 scratch for the entries of a row. A changed term has
+    LINE_VALUES notes in `changes.lines`: each band's greatest rise and, from FALLS on, its greatest
+    fall.
     """
     first, last = entries(rows, i)
     count = 0
@@ -201,7 +211,8 @@ def _dots_with_changes(
         against = along ^ FALLS
         nearer = vector.multiply_add(load_changes(changes, line + along), size, nearer)
         farther = vector.multiply_add(load_changes(changes, line + against), size, farther)
-    twice = 2 + 4 * sparse_slack(count)  # with a margin for the rounding of these sums
+    # `sparse_slack` bounds the relative rounding error of a float32 sum of `count` products.
+    twice = 2 + 4 * sparse_slack(count)
     return nearer * twice, farther * twice
 
 
@@ -212,7 +223,8 @@ def is_settled(
     """Loosen row i's bounds for this pass, and tell whether its `label` stays for sure.
 
     Call it once for each row and pass. `scale` is the table's. `listed` is int64 scratch for the
-    entries of a row, which is used only if there are notes.
+    entries of a row, which is used only if there are notes. Empty bounds count no `passes`, and so
+    settle no row.
     """
     if vector.get(bounds.passes, 0) <= UNPRUNED_PASSES:
         return False
@@ -225,6 +237,7 @@ def is_settled(
     band_losses = _loss_by_steps(bounds.band_moves, 0, length, lower)
     own_loss = _loss_by_steps(bounds.center_moves, label, length, upper)
     small_losses = (lower - upper) * SMALL_LOSS
+    # The mask is non-zero if the loss is not small in at least one band.
     if bounds.changes.noted.size and vector.at_most(small_losses, band_losses + own_loss):
         nearer, farther = _dots_with_changes(rows, i, bounds.changes, scale, listed)
         bands_by_terms = _loss_by_terms(bounds.band_moves, 0, usual - lower, nearer)

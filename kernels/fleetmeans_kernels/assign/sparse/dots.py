@@ -1,4 +1,10 @@
-"""The sparse screen's dot products: packing a row, and adding up its terms' lines and lists."""
+"""The sparse screen's dot products: packing a row, and adding up its terms' lines and lists.
+
+A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
+and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
+list, its length. The line at offset zero is all zeros. The `screen` argument is one thread's
+scratch, and the constants named AHEAD and LINE_HEAD only tune prefetching.
+"""
 
 from typing import Any
 
@@ -24,8 +30,9 @@ def _pack_row(
 ) -> tuple[int, int, float]:
     """Write the start and the scaled value of each term of row i to the screen's scratch.
 
-    Terms with lines go to the front, and terms with posting lists to the back. Returns where the
-    front ends, where the back begins, and |x|^2. The front is padded with the line of zeros.
+    In `screen.start` and `screen.value`, terms with lines go to the front, and terms with posting
+    lists to the back. Returns where the front ends, where the back begins, and the scaled |x|^2.
+    The front is padded with the line of zeros, since the sums read several terms at a time.
     """
     first, last = entries(rows, i)
     square = 0.0
@@ -139,6 +146,7 @@ def _add_lists(screen: SparseScreen, table: TermTable, values: Array, first: int
             owners = vector.convert(
                 vector.load_half(table.owner, offset - table.postings), np.int32
             )
+            # A lane past the end takes its own number for an owner, which is a safe index.
             owners = vector.where_at_most(lanes, end - offset - 1, owners, lanes)
             products = vector.first_of(
                 vector.load_like(values, offset, zeros) * value, end - offset
@@ -157,6 +165,7 @@ def _sum_terms(
     """Fill `screen.dots` for a packed row, from the table's float32 or float16 `values`.
 
     The row's terms before position `common` have lines, and those from `rare` on have lists.
+    Float32 lines of up to four vectors are summed in registers, and all others in memory.
     """
     for at in range(rare, vector.minimum(rare + 2 * LISTS_AHEAD, screen.value.size)):
         _prefetch_head(table, values, vector.get(screen.start, at))
@@ -178,9 +187,12 @@ def _sum_terms(
 def sum_dots(
     screen: SparseScreen, rows: SparseRows, i: int, table: TermTable, slots: int
 ) -> tuple[np.float32, np.float32, np.float32]:
-    """Write to `screen.dots[:slots]` the dot products of row i with the table's screen.
+    """Write to `screen.dots[:slots]` the dot products of the scaled row i with each center.
 
-    Returns the row's sizes: |x|^2, slack(x) and |x|, as `screen.py` defines them.
+    They use the table's scaled copy of its values, which lacks the centers' factors:
+    `table.float16` if there is one, and else the float32 `table.screen`. Returns the row's *sizes*:
+    |x|^2, the *slack*, and |x|. Float32's error in a squared distance is at most the slack times
+    (|x|^2 + |c|^2).
     """
     common, rare, square = _pack_row(screen, rows, i, table)
     if HAS_FLOAT16 and table.float16.size:

@@ -5,9 +5,12 @@ rows are then transposed, so that each row has a lane, and are compared for all 
 Long rows may be pruned by bounds, which would cost a short row more than they save. A row is *open*
 if its bounds have not settled its label.
 
-A *score* is |c|^2 - 2 x.c, in the screens' units. Its error is as in `screen.py`, but where no
-value is negative, float16's rounding moves x.c by a share of x.c itself. In text that is far less
-than a share of |x| |c|.
+A *score* is |c|^2 - 2 x.c, in the screens' units: values times `table.scale`. Float16's rounding
+moves x.c by a share of |x| |c| or, where no value is negative, of x.c itself. In text that is far
+less. `_bound_scores` has the whole error.
+
+Row t of `table.float16` is term t's line: the centers' scaled values times FLOAT16_UNIT, without
+their `table.factor`. FAR stands for infinity, and the constants named AHEAD are prefetch distances.
 """
 
 from typing import Any, NamedTuple
@@ -86,8 +89,8 @@ class PassRules(NamedTuple):
 
     signed: bool  # whether a value of a row or a center may be negative
     noise: float  # how far a reference distance may be off, in the screens' units
-    tolerated: float  # rechecks for each row, as `has_too_many_rechecks` takes it
-    clock: Array  # `Centers.clock`, (k + 1,). It is zero until the centers first move
+    tolerated: float  # the average rechecks for each row beyond which a thread gives up
+    clock: Array  # the centers' clocks, (k + 1,), which are zero until the centers first move
 
 
 class Margins(NamedTuple):
@@ -234,7 +237,11 @@ def _find_dots(rows: SparseRows, part: Part, table: TermTable, k: int, scratch: 
 
 @inlined
 def _row_squares(scratch: FewScratch) -> Any:
-    """Return |x|^2 for the row in each lane. The two halves are joined in `scratch.values`."""
+    """Return |x|^2 for the row in each lane.
+
+    `summed_lanes` totals eight rows of `scratch.squares` at a time, and the two results are joined
+    in `scratch.values`.
+    """
     half = LANES // 2
     vector.store(scratch.values, 0, vector.summed_lanes(scratch.squares, 0))
     vector.store(scratch.values, half, vector.summed_lanes(scratch.squares, half * LANES))
@@ -246,7 +253,12 @@ def _row_squares(scratch: FewScratch) -> Any:
 
 @inlined
 def _load_margins(table: TermTable, k: int, rules: PassRules, centers: Array) -> Margins:
-    """Fill `centers`, which is `FewScratch.centers`, and return the other parts of the error."""
+    """Fill `centers`, which is `FewScratch.centers`, and return the other parts of the error.
+
+    `load_centers` writes each center's scaled |c|^2 and -2 times its factor, and returns the
+    `noise` margin. FLOAT16_ROUNDING is float16's relative error, and FLOAT16_STEP twice its
+    absolute one.
+    """
     noise = load_centers(table, k, rules.noise, centers[SQUARES], centers[FACTORS])
     greatest_factor = 0.0
     for j in range(k):
@@ -268,7 +280,8 @@ def _bound_scores(scratch: FewScratch, k: int, squares: Any, margins: Margins) -
     """
     counts = vector.load(scratch.counts, 0)
     rounding = (counts + OTHER_ROUNDINGS) * ROUNDING
-    # More than twice `sparse_slack`, since |x|^2 too has been summed in float32 here.
+    # That is float32's relative error for one rounding per entry and a few others. The slack is
+    # more than twice as much, since |x|^2 too has been summed in float32 here.
     slack = vector.multiply_add(rounding, rounding + rounding, rounding) * 2
     length = vector.root(squares) * (slack + 1)
     row_error = vector.multiply_add(slack, squares, margins.noise)
@@ -298,7 +311,10 @@ def _bound_scores(scratch: FewScratch, k: int, squares: Any, margins: Margins) -
 def _recheck_doubtful(
     rows: SparseRows, part: Part, table: TermTable, k: int, leaders: Leaders, scratch: FewScratch
 ) -> tuple[Any, int]:
-    """Return the labels of a part's rows, and the rechecks that the doubtful ones have taken."""
+    """Return the labels of a part's rows, and the rechecks that the doubtful ones have taken.
+
+    The labels are a vector. `nearest_of` picks among a row's close calls by the reference.
+    """
     labels = leaders.labels
     doubtful = leaders.doubtful & first_lanes(part.size)
     rechecks = 0
@@ -342,7 +358,10 @@ def _list_open(
     last: int,
     scratch: FewScratch,
 ) -> int:
-    """Write to `scratch.row` the open rows from `first` up to `last`, and return their number."""
+    """Write to `scratch.row` the open rows from `first` up to `last`, and return their number.
+
+    `is_settled` also loosens each row's bounds for this pass. Without bounds, all rows are open.
+    """
     if not bounds.upper.size:
         write_range(scratch.row, 0, first, last - first)
         return last - first
@@ -395,8 +414,9 @@ def assign_few_centers(
     """Give each row the label of its nearest center, and keep its bounds true if it has any.
 
     The queue counts vectors of LANES rows. `labels` is (n,) int32 and can be written a vector past
-    its end. `bounds.changes` must be empty. Returns the distances screened and rechecked, and
-    whether this thread gave up.
+    its end. `bounds.changes` must hold no notes. Returns the distances screened and rechecked, and
+    whether this thread gave up. `bounds.upper` is empty if there are no bounds. After giving up,
+    the labels are incomplete.
     """
     k = rules.clock.size - 1
     margins = _load_margins(table, k, rules, scratch.centers)

@@ -1,4 +1,10 @@
-"""The m nearest centers of sparse rows."""
+"""The m nearest centers of sparse rows.
+
+Row i of `out.center` and `out.square`, both (n, m), is a *heap* of centers and squared distances,
+with the farthest first. `empty_heap` fills it with centers 0 to m - 1 at one given distance, and
+`offer` replaces its farthest center with a nearer one. The screens' units are values times the
+table's scale.
+"""
 
 from typing import Any, NamedTuple
 
@@ -23,7 +29,7 @@ from fleetmeans_kernels.simd.masks import first_lanes
 class Search(NamedTuple):
     """Which centers are searched, and which of them may be left out."""
 
-    panels: Panels
+    panels: Panels  # the centers' scaled |c|^2 and error margins, for the screen
     k: int
     #: A center may be left out if its squared distance is more than this beyond the row's least, in
     #: the screens' units.
@@ -36,7 +42,8 @@ def _lowest_uppers(
 ) -> None:
     """Write row i's lower bounds to `lower`, and its m least upper bounds to its heap in `out`.
 
-    `sum_dots` must have filled `screen.dots` for the row, and returned its `sizes`.
+    The bounds are on squared distances, in the screens' units. `sum_dots` must have filled
+    `screen.dots` for the row, and returned its `sizes`, from which the screen's error follows.
     """
     m = out.center.shape[1]
     empty_heap(out, i, np.inf)
@@ -54,7 +61,10 @@ def _lowest_uppers(
 
 @inlined
 def _limit(out: Nearest, i: int, window: float) -> float:
-    """Return min(greatest, least + window) of the upper bounds in row i's heap."""
+    """Return min(greatest, least + window) of the upper bounds in row i's heap.
+
+    A center whose lower bound is beyond this is not among the m nearest, or may be left out.
+    """
     m = out.center.shape[1]
     limit = vector.get(out.square, i * m)
     for position in range(1, m):
@@ -66,7 +76,10 @@ def _limit(out: Nearest, i: int, window: float) -> float:
 def _measure_within(
     rows: SparseRows, i: int, table: TermTable, k: int, lower: Array, limit: float, out: Nearest
 ) -> None:
-    """Fill row i's heap by the reference, from the centers with `lower[j] <= limit`."""
+    """Fill row i's heap by the reference, from the centers with `lower[j] <= limit`.
+
+    A zero row under the cosine metric gets the first m centers, at the squared distance 2.
+    """
     if unit(rows, i) == 0:  # a zero row under the cosine metric
         empty_heap(out, i, RIGHT_ANGLE)
         return
@@ -91,7 +104,8 @@ def nearest_sparse(
 ) -> None:
     """Fill `out`, (n, m), with each row's nearest centers and squared distances, the nearest first.
 
-    The queue counts rows, and `lower` is float32 scratch for each slot.
+    The queue counts rows, and `lower` is float32 scratch for each slot. In place of a center that
+    `search.window` leaves out, there is a farther one or an infinite distance.
     """
     panels, k, window = search
     for first, last in claims(queue):

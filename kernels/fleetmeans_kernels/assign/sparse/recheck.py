@@ -3,6 +3,10 @@
 A *close call* is a center that the screen has not ruled out. A row ties with all the centers of one
 length that share no term with it. At the start the centers are single documents of length one, so
 many rows tie with most.
+
+A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
+and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
+list, its length.
 """
 
 import numpy as np
@@ -34,6 +38,7 @@ def mark_shared(shared: Array, rows: SparseRows, i: int, table: TermTable) -> fl
         term = vector.get(rows.terms, entry)
         value = vector.get_f64(rows.values, entry)
         square = vector.multiply_add(value, value, square)
+        # For few centers every term has a float16 line, which is zero only where the value is.
         if has_term_lines(table):  # the screen has just brought these lines into the cache
             for panel in range(shared.size):
                 offset = term * table.float16.shape[1] + panel * LANES
@@ -63,7 +68,8 @@ def is_shared(shared: Array, j: int) -> int:
 def distance_apart(rows: SparseRows, table: TermTable, j: int, square: float) -> float:
     """Return the reference's squared distance from a row to a center j that shares no term with it.
 
-    `square` is the row's |x|^2.
+    `square` is the row's |x|^2. The result is |x|^2 + |c|^2, of which `uncovered` gives the second
+    here; or RIGHT_ANGLE under the cosine metric, the only one with `rows.units`.
     """
     return RIGHT_ANGLE if rows.units.size else square + uncovered(table, j, 0.0, 0.0)
 
@@ -82,7 +88,7 @@ def nearest_of(
 
     Returns that center, its squared distance, and how many centers took a whole reference distance.
     Those are left at the front of `calls`, with their squared distances in `exacts`. `shared` is
-    scratch for `mark_shared`.
+    scratch for `mark_shared`. Of equally near centers, the first wins.
     """
     label = 0
     best = np.inf

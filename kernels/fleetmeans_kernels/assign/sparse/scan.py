@@ -1,4 +1,9 @@
-"""Assignment of sparse rows: prune by the bounds, screen what is left, and recheck close calls."""
+"""Assignment of sparse rows: prune by the bounds, screen what is left, and recheck close calls.
+
+The screen's bounds are on squared distances times `panels.scale`^2, and `panels.noise` is their
+margin for the reference's rounding. The factors UP and DOWN, just above and below one, keep a bound
+true through rounding. FAR stands for infinity.
+"""
 
 from typing import Any, NamedTuple
 
@@ -35,8 +40,8 @@ class SparsePass(NamedTuple):
 
     labels: Array  # (n,) int32: those of the last pass, and then of this one
     estimates: Array  # (n,) float64, or empty: each scanned row's squared distance to its center
-    bounds: Bounds
-    tolerated: float  # rechecks for each row, as `has_too_many_rechecks` takes it
+    bounds: Bounds  # kept from pass to pass. Its `upper` is empty if nothing is pruned
+    tolerated: float  # the average rechecks for each row beyond which a thread gives up
 
 
 class Batch(NamedTuple):
@@ -55,8 +60,10 @@ def _find_leader(
     """Write a row's lower bound for every center to `out`, given the `sizes` from `sum_dots`.
 
     Returns the center with the least bound, that bound, and the least bound of any other center.
+    `sum_dots` has left the row's dot products in `screen`, and the screen's error follows from
+    `sizes`.
     """
-    best = vector.splat(FAR)  # in each lane: the least bound, the next one, and the least's panel
+    best = vector.splat(FAR)  # per lane: the least bound, the next, and the least's first slot
     second = vector.splat(FAR)
     slots = vector.splat(np.int32(0))
     for slot in range(0, out.size, LANES):
@@ -93,6 +100,7 @@ def _recheck(
     label, best, measured = nearest_of(
         rows, i, table, batch.close_calls, count, screen.shared, batch.exacts
     )
+    # `nearest_of` has moved the centers that it measured to the front of `close_calls`.
     for at in range(measured):
         scaled = vector.get(batch.exacts, at) * vector.squared(panels.scale)
         lower = scaled * DOWN - vector.get(panels.noise, 0)
@@ -153,6 +161,7 @@ def assign_sparse(
     The queue counts rows. Estimates, if asked for, are right within the share ESTIMATE_ERROR.
     Returns the distances screened and rechecked, and whether this thread gave up.
     """
+    # This array has one value for each center, even if nothing is pruned.
     k = out.bounds.last_square.size
     labeled = 0
     scanned = 0
@@ -163,6 +172,7 @@ def assign_sparse(
             count = 0
             for i in range(first, end):
                 label = vector.get(out.labels, i)
+                # This loosens the row's bounds too. `screen.start` only serves as scratch.
                 settled = is_settled(out.bounds, rows, i, label, table.scale, screen.start)
                 vector.store(batch.row, count, i)
                 count += not settled  # saves a branch

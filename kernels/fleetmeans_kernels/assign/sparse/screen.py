@@ -10,6 +10,10 @@ The estimate |x|^2 + |c|^2 - 2 x.c is off by at most
 
 The first part is float32's rounding, the second is float16's, and the third is the noise of the
 reference. A row's *sizes* are the tuple (|x|^2, slack(x), |x|).
+
+A center is the table's stored values times its `table.factor`, and `table.square` has the sum of
+their squares. The table's float32 copy of the values is scaled, and its float16 one is also
+multiplied by FLOAT16_UNIT. `panels` holds |c|^2 as `square`, and error(c) as `error`.
 """
 
 from typing import Any, NamedTuple
@@ -25,7 +29,8 @@ from fleetmeans_kernels.simd import vector
 #: The share by which rounding to float16 can move a value, with a hundredth to spare.
 FLOAT16_ROUNDING = 1.01 * 2.0**-11
 #: Twice the amount by which a float16 value can be off besides that share, in the screens' units.
-#: Float16's least step is 2^-24. Rounding adds half a step, and `copy_to_screen` three quarters.
+#: Float16's least step is 2^-24. Rounding adds half a step, and the table moves each value three
+#: quarters of a step away from zero.
 FLOAT16_STEP = 3 * 2.0**-24 / FLOAT16_UNIT
 #: Float32 roundings in an estimate, at most, besides the one for each entry of the row.
 OTHER_ROUNDINGS = 32
@@ -37,10 +42,10 @@ class SparseScreen(NamedTuple):
     factor: Array  # (slots,) float32: turns a dot product with the table's screen into -2 x.c
     spread: Array  # (slots,) float32: float16's error in 2 x.c, over |x|; zero for float32
     longest: int  # the most entries in a row
-    start: Array  # int64: `TermTable.start` for each term of the row
+    start: Array  # int64: for each term of the row, where its cells begin in the table
     value: Array  # float32: the row's scaled values, in the same order
     dots: Array  # float32: the row's dot products, with room for a multiple of four panels
-    shared: Array  # (panels,) int64: scratch for `mark_shared`
+    shared: Array  # (panels,) int64: masks of the centers that may share a term with the row
 
 
 @inlined
@@ -48,7 +53,7 @@ def load_centers(table: TermTable, k: int, noise: float, squares: Array, factors
     """Write each center's scaled |c|^2 to `squares`, and -2 times its factor to `factors`.
 
     `noise` is how far a reference distance may be off. Returns what a bound on a squared distance
-    must allow for that, and for the error of the stored |c|^2.
+    must allow for that, and for the error of the stored |c|^2, which is the share SQUARE_ERROR.
     """
     greatest = 0.0
     for j in range(k):
@@ -84,7 +89,8 @@ def load_table(
 def sparse_slack(roundings: int) -> float:
     """Return slack(x) for a row whose sums take this many `roundings`, one for each entry.
 
-    Each moves the estimate by a share of |x|^2 or of 2 |x| |c|, and so of |x|^2 + |c|^2.
+    Each moves the estimate by the share ROUNDING of |x|^2 or of 2 |x| |c|, and so at most by that
+    share of |x|^2 + |c|^2.
     """
     share = ROUNDING * (roundings + OTHER_ROUNDINGS)
     return share * (1 + share)

@@ -45,7 +45,7 @@ LATER_PASS_SAVING = 4
 
 def _count_chunks(n: int, d: int, k: int) -> int:
     """Return how many chunks n rows are cut into. The number of threads must play no part."""
-    by_memory = CHUNK_BYTES // (8 * k * d)
+    by_memory = CHUNK_BYTES // (8 * k * d)  # a float64 has 8 bytes
     by_rows = n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * k)
     return max(1, min(MAX_CHUNKS, by_memory, by_rows))
 
@@ -56,7 +56,7 @@ def _count_parts(k: int, chunks: int, threads: int) -> int:
     If there are too few chunks for the threads, the parts make about two tasks for each thread.
     """
     for_threads = -(-(2 * threads - 1) // chunks) if chunks < threads else 1
-    fewest = -(-k // PART_CLUSTERS)
+    fewest = -(-k // PART_CLUSTERS)  # a listed move has bits for only so many clusters in a part
     wanted = max(min(for_threads, k), fewest)
     return 1 << (wanted - 1).bit_length()
 
@@ -64,10 +64,14 @@ def _count_parts(k: int, chunks: int, threads: int) -> int:
 class DenseUpdater(SumUpdater):
     """Sums of dense rows, each about an *anchor* near its cluster.
 
-    `dense_sums.py` in the kernels describes the chunks, segments and parts.
+    A first job lists the rows that move, by *segments*: ranges of rows within a chunk. A second
+    adds them to the sums, with a task for each chunk and *part*: the clusters with equal j % parts.
+    `counted` is the cluster that each row is summed in, or -1. `report` has what the last update
+    did to each cluster: its center's squared SHIFT, and as SCATTER its inertia about its mean.
     """
 
     _centers: DenseCenters
+    #: What it costs to select some rows, in values that could be read in that time.
     selecting_values = tuning.SELECTING_VALUES
 
     def __init__(self, data: Dataset, centers: DenseCenters, plan: Plan | None = None) -> None:
@@ -91,6 +95,7 @@ class DenseUpdater(SumUpdater):
         most_rows = min(SEGMENT_ROWS, n // threads + 1)
         segments = chunks * -(-n // (chunks * most_rows))
         segment_rows = n // segments + 1
+        # A row makes up to two moves: it leaves one cluster and joins another.
         self._moves = Moves(np.empty(2 * n, np.uint32), np.empty((segments, parts), np.int32))
         self._listing = Job(
             team,
@@ -114,6 +119,7 @@ class DenseUpdater(SumUpdater):
         return self._centers.export()
 
     def _bind_moves(self, labels: Array) -> BoundJob:
+        """Return a new job that moves each row from its `counted` cluster to its label's."""
         jobs = [
             self._listing.bind(labels, self.counted, self._moves),
             self._applying.bind(self.data.rows, self._sums, self._moves),
@@ -135,7 +141,12 @@ class DenseUpdater(SumUpdater):
         )
 
     def _averaging(self, after_rebuild: bool) -> BoundJob:
-        """Return the job that runs `dense_means`, and then `add_steps`."""
+        """Return the job that moves the centers to the means, and adds their steps to the travel.
+
+        It leaves out the clusters whose sums have gathered too much rounding, flags them in
+        `_inexact`, and then stops before the steps. With `after_rebuild` it moves only the flagged
+        ones.
+        """
         centers = self._centers
         outcome = DenseOutcome(self.report, self._inexact)
         job = self._each_center(dense_means)
@@ -144,21 +155,29 @@ class DenseUpdater(SumUpdater):
         return in_turn(means, steps)
 
     def _update_job(self) -> BoundJob:
+        """Return the job that moves the centers to the means. It is bound once."""
         if self._update is None:
             self._update = self._averaging(after_rebuild=False)
         return self._update
 
     def _attend(self, attention: int) -> None:
+        """Sum anew the clusters that the update has left out, if any, and move their centers."""
         if attention:  # the number of clusters that were left out
             self._rebuild(self._inexact)
             self._averaging(after_rebuild=True).run()
 
     def _clear(self, clusters: Array) -> None:
+        """Empty the sums of the flagged clusters, and anchor them on their heaviest rows."""
         self._sums.totals[:, clusters] = 0
         self._sums.ledger[:, clusters] = 0
         self._anchor_on_rows(clusters, self.counted)
 
     def known_spread(self) -> float | None:
+        """Return the rows' mean squared distance from their mean, if the last update tells it.
+
+        That is the spread within the clusters plus the spread between their centers. The result is
+        None for weighted rows, and unless the report's inertias are in use and up to date.
+        """
         if not self._knows_inertias or self.data.weights is not None:
             return None
         within = float(self.report[SCATTER].sum()) / self.data.n
@@ -167,9 +186,11 @@ class DenseUpdater(SumUpdater):
 
     @property
     def can_start_over(self) -> bool:
+        """Whether `start_over` makes this updater as good as a new one, as it always does."""
         return True
 
     def start_over(self, start: Array) -> None:
+        """Empty all clusters, and put the centers and the anchors at `start`, (k, d)."""
         self._centers.replace(start)
         self._sums.totals[:] = 0
         self._sums.ledger[:] = 0

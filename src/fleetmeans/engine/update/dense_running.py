@@ -21,14 +21,19 @@ LEAST_FILLING = 1 / 8
 class DenseRunningMeans(DenseUpdater):
     """Running means of dense rows. Each center is the anchor about which its batch rows are summed.
 
-    `RunningMeans` describes the methods. `take_over` copies a new batch into this object's own copy
-    of the first one, so that the jobs stay bound to the same arrays.
+    `take_over` copies a new batch into this object's own copy of the first one, so that the jobs
+    stay bound to the same arrays. `start` is a matrix of centers or a sparse stream's
+    `RunningSums`, and `masses`, (k,), is updated in place. The base class keeps the `_sums`, the
+    `ledger`, and in `counted` the cluster that each row is summed in, or -1.
     """
 
+    #: Whether `take_over` copies the new batch into the rows of the old one.
     copies_batches: ClassVar[bool] = True
+    #: Whether the scan must estimate the rows' distances, since no pull measures them.
     needs_estimates: ClassVar[bool] = False
 
     def __init__(self, batch: Dataset, start: Any, masses: Array, is_stream: bool) -> None:
+        #: Whether a stream should keep these buffers for its next batch.
         self.is_worth_keeping = is_stream and batch.n * batch.d <= tuning.KEPT_BATCH_VALUES
         if self.is_worth_keeping:  # a copy, lest the user's rows be kept alive or written to
             batch = batch.part(np.arange(batch.n)).gathered(always=True)
@@ -45,14 +50,17 @@ class DenseRunningMeans(DenseUpdater):
         self._pulling = job.bind(self._sums, self.ledger, centers.form, pull)
 
     def _anchors(self) -> Array:
+        """Return the centers' own array, so that the sums are always taken about the centers."""
         return self._centers.values
 
     @property
     def batch(self) -> Dataset:
+        """The rows that the next pull adds."""
         return self.data
 
     @property
     def measures(self) -> bool:
+        """Whether the next `pull` will give the batch's inertia: if every center has mass."""
         return bool(self.masses.all())
 
     def _suits(self, batch: Dataset, start: Any) -> bool:
@@ -74,9 +82,11 @@ class DenseRunningMeans(DenseUpdater):
         )
 
     def release_batch(self) -> None:
+        """Do nothing: an object that is kept holds a copy of the rows, and not the user's own."""
         pass
 
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
+        """Go on from `start` and `masses` with another batch, if the buffers suit. Tell if so."""
         if not self._suits(batch, start):
             return False
         first = self._first
@@ -97,20 +107,30 @@ class DenseRunningMeans(DenseUpdater):
         return True
 
     def pull(self, labels: Array) -> float:
+        """Add the batch's rows to the centers that `labels` names, and update the masses.
+
+        Returns the rows' inertia to the centers from before, which is right only if `measures` was
+        true. Under the cosine metric (`scales_rows`), a center whose sum has no direction gets mass
+        zero.
+        """
         kept = None
         if not self.masses.all():  # a center without mass starts from one of its rows
             kept = self.centers.export() if self.centers.metric.scales_rows else None
             self._anchor_on_rows(self.masses == 0, labels)
         self.counted[:] = -1
         self._labels[: len(labels)] = labels
-        self._labels[len(labels) :] = -1
-        self.follow(self._labels)
+        self._labels[len(labels) :] = -1  # equal to `counted`, so these rows join no sum
+        self.follow(self._labels)  # sums the rows by cluster
         self._pulling.run()
         if kept is not None:  # a center whose rows had no direction goes back
             self.centers.values[self.masses == 0] = kept[self.masses == 0]
         return float(self._inertias.sum())
 
     def pull_measuring(self, labels: Array, some: Array | None = None) -> tuple[Array, Array]:
+        """Pull, and return for each center its rows' inertia before, and its squared shift.
+
+        All centers are measured, whichever are flagged in `some`.
+        """
         old = self.centers.values.copy()
         inertias = self._inertias
         if not self.measures:
@@ -119,18 +139,20 @@ class DenseRunningMeans(DenseUpdater):
         return inertias, row_squares(np.subtract(old, self.centers.values, out=old))
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
+        """Return the distances, not squared, from the rows of `data` to the centers `some`."""
         centers = self.centers
         return data.space.all_distances(
             DenseCenters(centers.values[some], centers.scale, centers.metric, data.team)
         )
 
     def export(self) -> Matrix:
+        """Return a copy of the centers, in float64."""
         return self.centers.export()
 
     def rounded(self, dtype: Any) -> tuple[Matrix, Matrix | None]:
-        """Return the centers rounded to `dtype`, and in float64 unless that is the same.
+        """Return the centers rounded to `dtype`, and the float64 ones from before.
 
-        The centers in the buffers are rounded too.
+        The second is None if `dtype` is float64. The centers in the buffers are rounded too.
         """
         exact = self.centers.export()
         if exact.dtype == dtype:
@@ -140,4 +162,5 @@ class DenseRunningMeans(DenseUpdater):
         return rounded, exact
 
     def label_by_rounded(self, data: Dataset, rounded: Matrix) -> None:
+        """Return None: `centers` are the rounded ones already, so the caller labels by those."""
         return None

@@ -12,11 +12,14 @@ from fleetmeans_kernels.runtime.jit import Array
 class PlainMeans:
     """The float64 means of k clusters, for labels that the caller gives.
 
-    Under the cosine metric they are means of the rows' directions, not scaled to length one.
+    Under the cosine metric they are means of the rows' directions, not scaled to length one. A
+    `placer` lays out the centers and plans the run. `sums` is the updater, whose `follow` puts the
+    rows in their clusters.
     """
 
     def __init__(self, data: Dataset, k: int, placer: Placer | None = None) -> None:
         heaviest = 0 if data.weights is None else data.weights.argmax()
+        # Dense sums start about the heaviest row, so an offset costs no digits; sparse ones at 0.
         start = data.layout.origin_of_sums(data.take(np.array([heaviest])), k)
         self._centers, plan = (placer or Placer()).place(data, start, EUCLIDEAN)
         self.sums = data.space.updater(self._centers, plan)
@@ -42,6 +45,7 @@ def centers_from_means(data: Dataset, old: Matrix, metric: Metric) -> Matrix:
     centers, plan = Placer().place(data, old.astype(np.float64), metric)
     updater = data.space.updater(centers, plan)
     updater.follow(np.arange(data.n, dtype=np.int32))
+    # This is None unless the new centers could not all be written in place.
     replacement = updater.update_centers().replacement
     new = centers.export() if replacement is None else replacement
     return new.astype(old.dtype)

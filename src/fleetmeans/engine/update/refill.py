@@ -29,7 +29,7 @@ class Farthest(NamedTuple):
     """Rows of positive weight, the farthest from their centers first and copies of a row last."""
 
     rows: Array  # their numbers
-    values: Matrix
+    values: Matrix  # the rows themselves
     distances: Array  # squared, to their centers; zero where that is only rounding
     labels: Array
     hashes: Array  # equal for equal rows
@@ -94,6 +94,7 @@ def farthest_rows(data: Dataset, centers: Centers, labels: Array, wanted: int) -
         own = labels[first:last]
         distances = some.space.own_distances(centers, own)
         own_rounding = rounding[own] if rounding.any() else 0
+        # A squared distance within the rounding of a mean, and of the reference, counts as zero.
         distances[distances <= own_rounding + data.noise**2] = 0
         if some.weights is not None:
             distances[some.weights == 0] = -1
@@ -109,7 +110,7 @@ class Lender(Protocol):
 
     @property
     def sizes(self) -> Array:
-        """The rows of positive weight in each cluster."""
+        """The number of rows of positive weight in each cluster."""
 
     def farthest(self, count: int) -> Farthest:
         """Return up to `count` of the rows that are farthest from their centers."""
@@ -153,7 +154,7 @@ class Labeling(NamedTuple):
     centers: Matrix
     labels: Array | None  # None if they stay with the workers or the chunks
     inertias: Array  # of each cluster
-    sizes: Array  # the rows of positive weight in each cluster
+    sizes: Array  # the number of rows of positive weight in each cluster
 
 
 def fill_empty_centers(
@@ -163,7 +164,8 @@ def fill_empty_centers(
 ) -> Labeling:
     """Move centers without rows onto the farthest rows, for as long as distinct ones remain.
 
-    `label` labels the rows with some centers. `farthest` returns a number of the farthest rows.
+    `label` labels the rows with some centers. `farthest` returns up to a given number of the
+    farthest rows. The result is the last labeling, which is `result` itself if no center moves.
     """
     for _ in range(len(result.sizes)):
         empty = np.flatnonzero(result.sizes == 0)

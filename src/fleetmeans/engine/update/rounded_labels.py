@@ -23,6 +23,10 @@ def labels_unless_close(data: Dataset, table: SparseCenters, dtype: Any) -> Labe
     Rounding moves a center by at most a share of its length, and any distance to it by no more. The
     result is None if a row's two nearest centers are too close for that, or if the inertia is too
     small beside the centers' lengths.
+
+    `table.squares()` are the centers' squared lengths, `data.layout.longest` is the most entries in
+    a row, and `data.noise` is how far a reference distance may be off. `data.idle_inertia` is what
+    the idle rows add to the inertia.
     """
     kind = np.finfo(dtype)
     longest = math.sqrt(max(table.squares().max(), 0))
@@ -35,13 +39,15 @@ def labels_unless_close(data: Dataset, table: SparseCenters, dtype: Any) -> Labe
         return 4 * slack * (distance + slack) + 4 * data.noise**2
 
     window = float(closing(farthest))
+    # Each row's two nearest centers and squared distances. The second is exact only if it is within
+    # `window` of the first, and may else be any farther one.
     near, squares = sparse_nearest(data, table, min(table.k, 2), window=window)
     least = squares[:, 0]
     second = squares[:, -1]
     total = float(data.weighted(least.copy()).sum())
     is_close = second - least <= closing(np.sqrt(least))
     if data.idle_inertia:
-        is_close &= ~data.idle()
+        is_close &= ~data.idle()  # an idle row ties with all centers, however they are rounded
     if table.k > 1 and is_close.any():
         return None
     if longest**2 * data.total_weight > LONGEST_CENTER**2 * total:

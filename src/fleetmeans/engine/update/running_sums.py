@@ -54,6 +54,7 @@ class RunningSums:
         self._lock = lock or threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle or copy the values alone, without the table, the `undo` and the lock."""
         return RunningSums, (self.values(), self.factors, self.dtype, self.largest)
 
     def as_dict(self) -> dict[str, Any]:
@@ -66,7 +67,7 @@ class RunningSums:
         return cls(stored["values"], stored["factors"], dtype, stored["largest"])
 
     def values(self) -> Matrix:
-        """Return the stored values, in float64."""
+        """Return the stored values as float64 CSR, without factors and with any `undo` applied."""
         with self._lock:
             if not isinstance(self._source, GrowingCenters):
                 return self._source
@@ -87,11 +88,15 @@ class RunningSums:
         self.undo = None
 
     def means(self) -> Matrix:
-        """Return the centers, in float64."""
+        """Return the centers as float64 CSR: the values times the factors.
+
+        If `largest` is so huge that it stands for missing data, `with_exact_fills` sets to it the
+        values that equal it in size but for rounding.
+        """
         return with_exact_fills(scale_rows(self.values(), self.factors), self.largest)
 
     def export(self) -> Matrix:
-        """Return the centers as users see them."""
+        """Return the centers as users see them: CSR of the type `dtype`."""
         return self.means().astype(self.dtype, copy=False)
 
 

@@ -1,4 +1,9 @@
-"""The sums of sparse rows, and the updates of a term table that follow from them."""
+"""The sums of sparse rows, and the updates of a term table that follow from them.
+
+`centers.form` is the table as the kernels take it, `centers.terms` are the terms that have cells,
+and `centers.cuts` says where each chunk begins among those. A center is its stored values times its
+factor. The functions in `tuning` estimate work, and `data.width` is the entries of an average row.
+"""
 
 import numpy as np
 
@@ -67,6 +72,7 @@ def _balanced_cuts(data: Dataset, centers: SparseCenters, parts: int) -> Array:
     if parts == 1 or not len(centers.terms):
         return np.arange(parts + 1) * data.d // parts
     entries = data.term_counts[centers.terms]
+    # A term costs its entries, and CELL_ENTRIES times as much for each center that it can be in.
     work = np.cumsum(entries + tuning.CELL_ENTRIES * np.minimum(entries, centers.k))
     inner = centers.terms[work.searchsorted(np.arange(1, parts) * work[-1] // parts)]
     return np.concatenate([[0], inner, [data.d]])
@@ -81,7 +87,10 @@ def _are_about_even(cuts: Array, d: int) -> bool:
 
 
 def _new_listing(room: int) -> Listing:
-    """Return one thread's scratch for `room` entries."""
+    """Return one thread's scratch for `room` entries.
+
+    A *listing* holds the entries of moved rows that the thread is about to add to the sums.
+    """
     return Listing(
         term=np.zeros(room, np.int64),
         start=np.zeros(room, np.int64),
@@ -93,9 +102,14 @@ def _new_listing(room: int) -> Listing:
 
 
 def _new_round(data: Dataset, centers: SparseCenters) -> tuple[Round, Job]:
-    """Return an empty round, and the unbound job that applies it, with a part for each thread."""
+    """Return an empty round, and the unbound job that applies it, with a part for each thread.
+
+    A *round* is a batch of moved rows, and a *part* is a range of terms. The job moves the round's
+    entries between the clusters' sums.
+    """
     most_rows = min(data.n, ROUND_ROWS)
     work = tuning.SPARSE_MOVE(min(most_rows, ROUND_ENTRIES / (1 + data.width)), data.width)
+    # A listing may run over by the longest row, and is read SPAN entries at a time.
     room = LISTED_ENTRIES + data.layout.longest + SPAN
     affordable = max(data.budget, tuning.LEAST_BUDGET) // (BUDGET_BYTES_PER_ENTRY * room)
     threads = max(min(data.team.threads_for(work), MAX_PARTS, affordable), 1)
@@ -117,7 +131,11 @@ def _new_round(data: Dataset, centers: SparseCenters) -> tuple[Round, Job]:
 
 
 def _new_division(centers: SparseCenters, flagged_terms: int) -> Division:
-    """Return the state before the first update. `flagged_terms` is d, or zero for no flags."""
+    """Return the state that updates keep, as it is before the first one.
+
+    `flagged_terms` is d if the terms of moved rows are to be flagged for partial updates, and else
+    zero. A NaN in the old ledger makes a cluster count as changed.
+    """
     k = centers.k
     stride = centers.form.stride
     return Division(
@@ -136,7 +154,11 @@ def _new_division(centers: SparseCenters, flagged_terms: int) -> Division:
 
 
 class SparseUpdater(SumUpdater):
-    """Sums of sparse rows. Each term in the table must have a cell for each row that has it."""
+    """Sums of sparse rows. Each term in the table must have a cell for each row that has it.
+
+    The base class has `counted`, the cluster that each row is summed in or -1, and `report`, whose
+    row SHIFT gets each center's squared shift.
+    """
 
     _centers: SparseCenters
 
@@ -150,7 +172,7 @@ class SparseUpdater(SumUpdater):
             totals=aligned_zeros(table.values.size, np.float64),
             counts=aligned_zeros(table.values.size, np.int32),
         )
-        # A partial update stores multiples of the means, which must not overflow.
+        # A partial update stores up to 2 * DRIFT times the rows' values, which must not overflow.
         fits = data.reach < float(np.finfo(table.values.dtype).max) / (2 * DRIFT)
         allows_partial = fits and plan.shape.passes > 1 and plan.allows("partial_updates")
         self._division = _new_division(centers, data.d if allows_partial else 0)
@@ -162,6 +184,7 @@ class SparseUpdater(SumUpdater):
             cuts=centers.cuts,
         )
         self._outcome = Outcome(self.report, np.zeros(k, bool), np.zeros(k, bool))
+        # Each chunk's sums over its terms, such as the centers' squared values and steps.
         self._reports = centers.new_reports(CHUNK_REPORT)
         self._moved = np.empty(tuning.LISTED_MOVES, np.int64)
         self._round, applying = _new_round(data, centers)
@@ -176,6 +199,7 @@ class SparseUpdater(SumUpdater):
         self._bound_table: TermTable | None = None
 
     def _bind_moves(self, labels: Array) -> BoundJob:
+        """Return a new job that moves each row from its `counted` cluster to its label's."""
         data = self.data
         membership = Membership(labels, self.counted, self._moved)
         return move_sparse.job(
@@ -188,6 +212,7 @@ class SparseUpdater(SumUpdater):
         self._division.state[MAY_BE_PARTIAL] = 0
 
     def _clear(self, clusters: Array) -> None:
+        """Empty the sums of the flagged clusters, and have the next update write them in full."""
         clear_sparse(self._centers.form, self._sums, self._centers.terms, clusters)
         self.ledger[clusters] = 0
         self._force_full_update(clusters)
@@ -207,6 +232,11 @@ class SparseUpdater(SumUpdater):
         return job.bind(centers.form, sums, centers.terms, self._division, self._reports)
 
     def _update_job(self) -> BoundJob:
+        """Return the job that moves the centers to the means, and adds their steps to the travel.
+
+        It stops before the steps if it needs attention. `squaring` gives a job that sums the
+        squared values of each center.
+        """
         centers = self._centers
         table = centers.form
         if self._update is None or self._bound_table is not table:  # it may have a new screen
@@ -226,6 +256,12 @@ class SparseUpdater(SumUpdater):
         return self._update
 
     def _attend(self, attention: int) -> Matrix | None:
+        """Do what the update's job has left undone. Return centers that replace these, or None.
+
+        REBUILD means that some sums have gathered too much rounding, and NO_MEAN that one has no
+        direction for the cosine metric. No center has moved then. With DOUBTFUL they have, but some
+        inertias must be measured from the rows.
+        """
         if attention == REBUILD:
             self._rebuild(self._outcome.inexact.copy())
             return self.update_centers().replacement
@@ -246,7 +282,7 @@ class SparseUpdater(SumUpdater):
         directionless = np.flatnonzero(self._outcome.directionless)
         kept = centers.export()[directionless]
         self._force_full_update(slice(None))
-        state[IGNORES_NO_MEAN] = 1
+        state[IGNORES_NO_MEAN] = 1  # so the update goes ahead this time
         self.update_centers()
         state[IGNORES_NO_MEAN] = 0
         return replace_rows(centers.export(), directionless, kept)
@@ -272,6 +308,7 @@ class SparseUpdater(SumUpdater):
         centers.is_factored = False
         self._dividing(self._sums._replace(owner=table.owner, totals=table.values)).run()
         merge_squares(table, self._reports, centers.metric.scales_rows)
+        # Bounds must allow for the rounding, so record an upper limit on each squared shift.
         kind = np.finfo(table.values.dtype)
         rounding = centers.squares() * float(2 * kind.eps) ** 2
         underflow = len(centers.terms) * float(kind.smallest_subnormal) ** 2

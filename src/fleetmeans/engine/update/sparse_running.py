@@ -33,12 +33,19 @@ ENTRIES_PER_SPARE = 4
 class SparseRunningMeans:
     """Running means whose stored values are sums, and whose factors shrink them as a whole.
 
-    `RunningMeans` describes the methods.
+    Center j is its stored values times `centers.form.factor[j]`. The rows HIGH and LOW of
+    `centers.form.square` add up to the sum of its squared stored values. `start` is a matrix of
+    centers, or a `RunningSums`: a view of the centers at one time, which later pulls do not change.
+    An `Undo` holds the values that a pull has written over. `scales_rows` means the cosine metric.
     """
 
+    #: Whether `take_over` copies the new batch into the rows of the old one.
     copies_batches: ClassVar[bool] = False
+    #: Whether the scan must estimate the rows' distances, since no pull measures them.
     needs_estimates: ClassVar[bool] = True
+    #: Whether `pull` gives the batch's inertia.
     measures = False
+    #: Whether a stream should keep these buffers for its next batch.
     is_worth_keeping = True
 
     def __init__(self, batch: Dataset, start: Any, masses: Array) -> None:
@@ -51,12 +58,14 @@ class SparseRunningMeans:
         means = means_of(start)
         checked = check_centers(batch, means, batch.metric)
         self._scale = checked.scale
+        # Stored values and factors are kept as they are, unless the check has made a new matrix.
         if not (isinstance(start, RunningSums) and checked.matrix is means):
             start = RunningSums(checked.matrix, np.ones(len(masses)), np.float64)
         #: The centers at the start, or at the last call of `rounded`.
         self._sums: RunningSums = start
         #: The `_sums` before those, for as long as anyone else holds them.
         self._older: weakref.ref[RunningSums] | None = None
+        #: The size of the largest value in any batch so far.
         self._largest = max(batch.reach, start.largest)
         self._start_from(start.values(), start.factors)
 
@@ -65,6 +74,7 @@ class SparseRunningMeans:
         self.centers = GrowingCenters(values, self._scale, self.batch)
         self.centers.largest = self._largest
         self.centers.form.factor[: len(factors)] = factors
+        #: The most that each center's sum of squares has been, as the pulls record it.
         self._peaks = np.zeros(len(factors))
 
     def _start_from(self, values: Matrix, factors: Array) -> None:
@@ -83,9 +93,15 @@ class SparseRunningMeans:
         return lengths
 
     def release_batch(self) -> None:
+        """Let go of the batch, whose rows are the user's own, until `take_over`."""
         del self.batch
 
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
+        """Go on with another batch and `masses`, if this table suits. Tell whether it does.
+
+        `start` must be what `rounded` last returned, and the batch must fit the table's metric and
+        scale.
+        """
         centers = self.centers
         is_alike = batch.space_type is self._space_type and batch.metric is centers.metric
         if not (start is self._sums and is_alike and suits_scale(centers, batch)):
@@ -110,7 +126,7 @@ class SparseRunningMeans:
         """Return room for the entries of some rows, in the last pull's buffers if they have it."""
         starts = np.zeros(rows.n + 1, np.int64)
         np.cumsum(rows.lengths(), out=starts[1:])
-        room = starts[-1] + OFFSETS_AHEAD
+        room = starts[-1] + OFFSETS_AHEAD  # the kernel reads that far ahead, to prefetch
         if len(self._undo_values) < room:
             size = room + room // ENTRIES_PER_SPARE
             self._undo_offsets = np.empty(size, np.int64)
@@ -132,13 +148,15 @@ class SparseRunningMeans:
     def _add_batch(self, labels: Array, worth: Array, fresh: Array) -> None:
         """Add the rows to the stored values, after emptying those of the `fresh` centers.
 
-        `worth` is as for `pull_sparse`. The centers that `rounded` has returned stay as they are:
-        the latest by an `Undo` where one is enough, and all others by a copy.
+        Center j gains weight * row / `worth[j]` for each of its rows. The centers that `rounded`
+        has returned stay as they are: the latest by an `Undo` where one is enough, and all others
+        by a copy, which `detach` takes.
         """
         batch = self.batch
         older = None if self._older is None else self._older()
         if older is not None:
             older.detach()
+        # Give the centers cells for their rows' terms, in a larger table if there is no room.
         while not self.centers.reserve(batch, labels):
             self.centers = self.centers.grown(batch)
         is_one_slab = batch.n * batch.width <= tuning.SLAB_VALUES
@@ -155,6 +173,11 @@ class SparseRunningMeans:
             self._add_rows(batch.part(rows), labels[rows], worth)
 
     def pull(self, labels: Array) -> float:
+        """Add the batch's rows to the centers that `labels` names, and update the masses.
+
+        Returns NaN, since it does not measure the rows' inertia. A center is `fresh` if it gains
+        its first mass, and then becomes the mean of its new rows alone.
+        """
         k = self.centers.k
         gained = np.bincount(labels, self.batch.weights, k)
         has_gained = gained > 0
@@ -197,6 +220,11 @@ class SparseRunningMeans:
             self._start_from(self.export(), np.ones(self.centers.k))
 
     def pull_measuring(self, labels: Array, some: Array | None = None) -> tuple[Array, Array]:
+        """Pull, and return for each center its rows' inertia before, and its squared shift.
+
+        If `some` centers are flagged, both mean nothing for the others. LEAST_DIVISOR only avoids 0
+        / 0.
+        """
         rows = np.arange(len(labels)) if some is None else np.flatnonzero(some[labels])
         if not len(rows):  # their rows have all gone to centers that start anew
             rows = np.arange(1)
@@ -209,12 +237,18 @@ class SparseRunningMeans:
         return before, (before - after) / np.maximum(masses + self.masses, LEAST_DIVISOR)
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
+        """Return the distances, not squared, from the rows of `data` to the centers `some`."""
         return data.space.all_distances(self.centers)[:, some]
 
     def export(self) -> Matrix:
+        """Return a copy of the centers, as float64 CSR."""
         return self.centers.export()
 
     def rounded(self, dtype: Any) -> tuple[RunningSums, RunningSums]:
+        """Return the present centers twice: for users to see in `dtype`, and as the next start.
+
+        One `RunningSums` serves as both, since it rounds only when it is exported.
+        """
         centers = self.centers
         factors = centers.form.factor[: centers.k].copy()
         self._older = weakref.ref(self._sums)
@@ -222,6 +256,11 @@ class SparseRunningMeans:
         return self._sums, self._sums
 
     def label_by_rounded(self, data: Dataset, rounded: RunningSums) -> Labels:
+        """Return the labels and the inertia of `data` for the centers as `rounded` exports them.
+
+        Few rows are labeled by the present table, if rounding is sure to change nothing. Otherwise
+        the rounded centers get a table of their own.
+        """
         if data.n <= tuning.LAYOUT_ROWS + self.centers.k * data.d:  # too few to pay for a layout
             found = labels_unless_close(data, self.centers, rounded.dtype)
             if found:

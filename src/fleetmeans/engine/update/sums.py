@@ -35,7 +35,12 @@ class SumUpdater(Updater):
     """The sums of some rows by cluster.
 
     A subclass binds two jobs: one moves rows between the sums, and one turns the sums into centers.
-    `ledger.py` in the kernels describes the `ledger` and the `report`.
+
+    The `ledger` has a row for each cluster: its COUNT of rows, its WEIGHT, as SQUARE the weighted
+    squared distances of its rows from the point that it is summed about, and as SQUARE_LEFT those
+    of the rows that have left. An update fills the `report`, with a column for each cluster: the
+    center's squared SHIFT, and the inertia to the old center (INERTIA), to the mean (SCATTER) and
+    to the new center as it is stored (NEW_INERTIA, or NaN if that is not known).
     """
 
     #: (k, LEDGER): the clusters' counts and weights, and what measures their rounding.
@@ -47,6 +52,7 @@ class SumUpdater(Updater):
         self.data = data
         self._centers = centers
         is_allowed = plan is not None and plan.allows("inertia_from_sums")
+        #: Whether inertias may come from the sums. Under the cosine metric they may not.
         self._tells_inertia = is_allowed and not centers.metric.scales_rows
         #: Whether the report's NEW_INERTIA row has each cluster's inertia to its present center.
         self._knows_inertias = False
@@ -86,16 +92,20 @@ class SumUpdater(Updater):
 
     @property
     def sizes(self) -> Array:
+        """The number of rows of positive weight in each cluster."""
         return self.ledger[:, COUNT]
 
     @property
     def weights(self) -> Array:
+        """The weight of the rows in each cluster."""
         return self.ledger[:, WEIGHT]
 
     def follow(self, labels: Array) -> int:
+        """Move the rows to the sums of the clusters that `labels` names. Return how many moved."""
         return self._move_job(labels).run()
 
     def update_centers(self) -> Update:
+        """Move each center to its cluster's mean. Return the squared shifts and the inertias."""
         self._update_job().run()
         return self._finish_update()
 
@@ -107,6 +117,7 @@ class SumUpdater(Updater):
         return Update(report[SHIFT], report[INERTIA], report[SCATTER], replacement)
 
     def compiled(self, labels: Array) -> CompiledUpdate:
+        """Return `follow` for these labels and the update as jobs that compiled code can repeat."""
         move = self._move_job(labels)
         update = self._update_job()
         return CompiledUpdate(move, update, self.ledger, self.report, self._finish_update)
@@ -144,7 +155,10 @@ class SumUpdater(Updater):
         self.follow(labels)
 
     def _remeasure(self) -> None:
-        """Measure from the rows the inertias that `report_sparse` has left in doubt."""
+        """Measure from the rows the inertias that a sparse update has left in doubt.
+
+        It has found them by subtraction, which cannot be trusted below DOUBTFUL_SHARE of SQUARE.
+        """
         report = self.report
         doubtful = report[SCATTER] < DOUBTFUL_SHARE * self.ledger[:, SQUARE]
         rows = np.flatnonzero(doubtful[self.counted])

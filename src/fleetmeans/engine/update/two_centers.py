@@ -15,7 +15,12 @@ from fleetmeans_kernels.update.two_centers import move_pair, pair_means
 
 
 class PairUpdater(SumUpdater):
-    """Sums of sparse rows in two clusters, which are kept in the centers' `PairTable`."""
+    """Sums of sparse rows in two clusters, which are kept in the centers' `PairTable`.
+
+    The base class has `counted`, the cluster that each row is summed in or -1, and `report`, which
+    gets each center's squared shift and its cluster's inertias. The table's `pair.sums` is (d, 4),
+    and its `terms` are those in use.
+    """
 
     _centers: PairCenters
 
@@ -30,19 +35,27 @@ class PairUpdater(SumUpdater):
         self._update = in_turn(flag_rebuilds.job(self.ledger, self._inexact), self._means)
 
     def _bind_moves(self, labels: Array) -> BoundJob:
+        """Return a new job that moves each row from its `counted` cluster to its label's."""
         return self._moves.bind(
             self.data.rows, self._table.pair, self.ledger, labels, self.counted, self._moved
         )
 
     def _clear(self, clusters: Array) -> None:
+        """Empty the sums and the ledger of the flagged clusters."""
         columns = np.tile(clusters, 2)  # the clusters' totals, and then their counts
         self._table.pair.sums[np.ix_(self._table.terms, columns)] = 0
         self.ledger[clusters] = 0
 
     def _update_job(self) -> BoundJob:
+        """Return the job that moves the centers to the means, unless a sum is `_inexact`."""
         return self._update
 
     def _attend(self, attention: int) -> None:
+        """Do what the update's job has left undone.
+
+        With REBUILD no center has moved, since some sums have gathered too much rounding and must
+        be built anew. With DOUBTFUL some inertias must be measured from the rows.
+        """
         if attention == REBUILD:
             self._rebuild(self._inexact)
             self._means.run()
