@@ -16,7 +16,11 @@ NOT_BEGUN, ASSIGNED, MOVED, UPDATED = range(4)
 
 
 class IterationJobs(NamedTuple):
-    """The bound jobs of one iteration."""
+    """The bound jobs of one iteration.
+
+    Each is an int64 array. After a run it has its counts from the index COUNTS on, and the third of
+    them at ATTENTION. `run_job` runs one, and returns False if it was interrupted.
+    """
 
     assign: Array  # labels the rows, and counts the distances that it has screened and rechecked
     move: Array  # moves the rows between the sums, and counts them
@@ -34,7 +38,11 @@ def _has_empty_cluster(ledger: Array) -> bool:
 
 @inlined
 def _summed(report: Array, row: int) -> float:
-    """Return the sum over all clusters of one row of an update's report, added in order."""
+    """Return the sum over all clusters of one row of an update's report, added in order.
+
+    The report has a column for each cluster. Its row SHIFT has the centers' squared shifts, and its
+    row INERTIA the clusters' inertias to their old centers.
+    """
     result = 0.0
     k = report.shape[1]
     for j in range(k):

@@ -9,7 +9,11 @@ from fleetmeans_kernels.simd import vector
 
 @inlined
 def _divergence(seen: float, expected: float) -> float:
-    """Return seen * log(seen / expected), which is one cell's part of half the G statistic."""
+    """Return seen * log(seen / expected), or zero unless both are positive.
+
+    Summed over a table of counts, this is half the G statistic: the log of the likelihood ratio
+    against the table's rows and columns being independent.
+    """
     return seen * np.log(seen / expected) if seen > 0 and expected > 0 else 0.0
 
 

@@ -5,9 +5,13 @@ from typing import Any
 
 
 class Observer:
-    """The events of a fit. `centers` is a function that copies them, since that takes time."""
+    """The events of a fit. `centers` is a function that copies them, since that takes time.
 
-    #: Whether it wants to hear of every iteration and step, which may then not run in one call.
+    Inertias are the engine's, of squared distances: under the cosine metric, twice what users see.
+    """
+
+    #: Whether it wants to hear of every iteration and step. If not, some are never reported, since
+    #: many iterations may then run in one call of compiled code.
     watches = False
     #: Whether it has asked for the fit to end.
     stopped = False
@@ -31,13 +35,25 @@ class Observer:
         """An iteration or a mini-batch step begins."""
 
     def iterated(self, index: int, iteration: Any, centers: Callable[[], Any]) -> None:
-        """The iteration of a run with this index, from zero, is done. It is an `Iteration`."""
+        """The iteration of a run with this index, from zero, is done.
+
+        `iteration` has its `inertia`, the rows `moved`, the centers' summed squared `shift`, and
+        the share of distances `skipped`.
+        """
 
     def run_ended(self, history: list[Any], reason: str, limit: Callable[[], float]) -> None:
-        """A run has ended. `limit` gives the shift that its tolerance allows."""
+        """A run has ended, after the iterations in `history`.
+
+        `reason` is "labels" (none changed), "tolerance", "max_iter" or "observer" (it has stopped
+        the fit). `limit` gives the summed squared shift that the tolerance allows.
+        """
 
     def stepped(self, index: int, inertia: float, shift: float, centers: Callable[[], Any]) -> None:
-        """A mini-batch step is done, with this mean inertia and summed squared shift."""
+        """The mini-batch step with this index, from zero, is done.
+
+        `inertia` is the mean over its rows. `shift` is the centers' summed squared shift, or NaN if
+        that was not measured.
+        """
 
 
 SILENT = Observer()

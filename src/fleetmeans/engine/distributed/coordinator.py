@@ -1,4 +1,9 @@
-"""A fit over blocks that lie elsewhere: how the driver and k-means|| see them as one."""
+"""A fit over blocks that lie elsewhere: how the driver and k-means|| see them as one.
+
+For some blocks, a `Summary` has the count of their rows of positive weight (`members`), those rows'
+unweighted `mean`, and the sum of their squared distances from it (`scatter`). A `Report` has each
+cluster's mean, weight and count of rows after one pass.
+"""
 
 import functools
 from collections.abc import Callable
@@ -51,6 +56,7 @@ def add(*results: Array) -> Array:
 
 
 def _join_reports(a: Report, b: Report) -> Report:
+    """Return two reports as one, whose means are the weighted means of theirs."""
     return Report(
         means=joined_means(a.means, a.weights, b.means, b.weights),
         weights=a.weights + b.weights,
@@ -67,7 +73,7 @@ def merge_reports(*reports: Report) -> Report:
 
 
 def _least_keys(count: int, *draws: tuple[Matrix, Array]) -> tuple[Matrix, Array]:
-    """Merge results of `NearestCandidates.draw`, keeping the `count` rows with the least keys."""
+    """Merge draws, each some rows and their random keys. Keep the `count` with the least keys."""
     rows, keys = zip(*draws, strict=True)
     all_keys = np.concatenate(keys)
     least = all_keys.argsort(kind="stable")[:count]
@@ -75,10 +81,11 @@ def _least_keys(count: int, *draws: tuple[Matrix, Array]) -> tuple[Matrix, Array
 
 
 def _join_summaries(a: Summary, b: Summary) -> Summary:
+    """Return two summaries as one."""
     if sparse.issparse(a.mean) != sparse.issparse(b.mean):
         raise ValueError("The blocks of X must be all dense or all sparse.")
     members = a.members + b.members
-    # What the gap between the two means adds to the scatter about the joint mean.
+    # What the distance between the two means adds to the scatter about the joint mean.
     between = squared_gaps(a.mean, b.mean)[0] * a.members * (b.members / max(members, 1))
     return Summary(
         members=members,
@@ -103,11 +110,11 @@ class Whole(NamedTuple):
     team: Team  # the threads of the coordinating process
     mean: Matrix  # one row, in the type of the centers
     spread: float  # the mean squared distance from `mean`, over the rows of positive weight
-    idle_inertia: float
+    idle_inertia: float  # of the zero rows, under the cosine metric
 
 
 class MergedCandidates:
-    """The `NearestCandidates` of all blocks, as one.
+    """The rows of all blocks as k-means|| sees them, each with its nearest candidate so far.
 
     Each call sends all rounds of candidates so far, since a block need not remember any.
     """
@@ -117,16 +124,21 @@ class MergedCandidates:
         self._rounds: list[Matrix] = []
 
     def draw(self, count: int, seed: int) -> tuple[Matrix, Array]:
+        """Return up to `count` different rows, and the random keys that have chosen them.
+
+        They are drawn by weight times squared distance from the nearest candidate, if there is any.
+        """
         merge = functools.partial(_least_keys, count)
         return self._blocks.merged(merge, "draw", self._rounds, count, seed)
 
     def add(self, candidates: Matrix) -> Array:
+        """Add candidates. Return for each one so far the weight of the rows nearest to it."""
         self._rounds = [*self._rounds, candidates]
         return self._blocks.merged(add, "candidate_weights", self._rounds)
 
 
 class MergedShards(Shards):
-    """One run's centers, and the latest sums of all blocks. See `Shards` and `Lender`."""
+    """One run's centers, and the latest sums of all blocks. The driver uses it as a shard."""
 
     def __init__(self, blocks: Blocks, start: Matrix, whole: Whole) -> None:
         self._blocks = blocks
@@ -140,18 +152,23 @@ class MergedShards(Shards):
 
     @property
     def sizes(self) -> Array:
+        """The rows of positive weight in each cluster's sum."""
         return self._report.counts
 
     @property
     def weights(self) -> Array:
+        """The weight in each cluster's sum."""
         return self._report.weights
 
     def spread(self) -> float:
+        """Return the rows' mean squared distance from their mean."""
         return self._whole.spread
 
     def assign(self) -> tuple[int, float]:
+        """Label and sum the rows. Return how many moved, and the share of distances skipped."""
         self._report = self._blocks.merged(merge_reports, "assign", self._centers, self._before)
         self._before = self._centers
+        # The report's `screened` is the number of distances that were looked at, divided by k.
         skipped = max(1 - self._report.screened / self._whole.n, 0)
         return int(self._report.moved), skipped
 
@@ -161,18 +178,28 @@ class MergedShards(Shards):
         return self._blocks.merged(merge, "farthest", centers, count)
 
     def farthest(self, count: int) -> Farthest:
+        """Return up to `count` rows that are farthest from their present centers."""
         return self._farthest(self._centers, count)
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
-        loan = (rows.rows, clusters)
+        """Sum the rows anew, with each of `rows` in the matching one of the empty `clusters`."""
+        loan = (rows.rows, clusters)  # `rows.rows` has their numbers among all blocks
         report = self._blocks.merged(merge_reports, "assign", self._centers, None, loan)
         # The inertia is to stay that of the rows' own labels.
         self._report = report._replace(inertia=self._report.inertia)
 
     def refill(self) -> Refilled:
+        """Lend far rows to the empty clusters, and return "lent".
+
+        Returns "full" if none is empty, and "futile" if every row is on its center already.
+        """
         return refill(self)
 
     def update_centers(self) -> tuple[float, float]:
+        """Move the centers to the means. Return their summed squared shift, and the inertia before.
+
+        Under the cosine metric the means are scaled to length one, as in a local fit.
+        """
         old = self._centers
         report = self._report
         means = read_dataset(report.means, None, self._whole.team)
@@ -180,14 +207,17 @@ class MergedShards(Shards):
         return float(squared_gaps(self._centers, old).sum()), report.inertia
 
     def export(self) -> Matrix:
+        """Return a copy of the centers."""
         return self._centers.copy()
 
     def _label(self, centers: Matrix) -> Labeling:
-        """Have the blocks label their rows by `centers`. The labels stay with the blocks."""
+        """Return `centers` with each cluster's inertia and size. The blocks keep the labels."""
         inertias, sizes = self._blocks.merged(add, "finish", centers)
         return Labeling(centers, None, inertias, sizes)
 
     def finish(self, relabel: bool) -> Labeling:
+        """Label the rows, whatever `relabel` says, and move centers without rows onto far rows."""
+
         def farthest(result: Labeling, count: int) -> Farthest:
             return self._farthest(result.centers, count)
 
@@ -205,6 +235,7 @@ def _start(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer)
     k = settings.k
     random_state = settings.random_state
     rows = MergedCandidates(blocks)
+    # One row, which stands in for the layout and the metric of all.
     like = read_dataset(whole.mean, None, whole.team, whole.metric)
     if callable(settings.init):  # it returns given centers, and reads only the rows' layout
         return check_centers(like, settings.init(like, k, random_state), whole.metric).matrix

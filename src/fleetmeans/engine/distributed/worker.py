@@ -30,11 +30,13 @@ MANY_PASSES = 1 << 30
 class Report(NamedTuple):
     """One assignment's result for some blocks."""
 
-    means: Matrix  # (k, d) float64: the weighted mean of each cluster's rows
+    means: Matrix  # (k, d) float64: the weighted mean of each cluster's rows, if it has any
     weights: Array  # (k,): the weight of those rows
     counts: Array  # (k,): how many of them have a positive weight
-    inertia: float  # to the centers by which the rows were labeled
-    moved: int  # the rows whose label changed
+    #: Of the rows to the centers of the clusters that they are summed in. A lent row is so measured
+    #: to the empty cluster's center, and not to its nearest one. Idle rows are left out.
+    inertia: float
+    moved: int  # the rows whose label changed, or all rows if there were no centers before
     screened: float  # the distances that were looked at, divided by k
 
 
@@ -46,13 +48,13 @@ class Summary(NamedTuple):
     scatter: float  # the sum of their squared distances from `mean`
     largest: float  # the largest absolute value
     heaviest: float  # at least the largest weight
-    idle_inertia: float  # of the zero rows, under the cosine metric
+    idle_inertia: float  # of the zero rows under the cosine metric: twice their summed weight
 
 
 class _Seeding(NamedTuple):
     """A block's state in k-means||."""
 
-    nearest: NearestCandidates
+    nearest: NearestCandidates  # has each row's nearest candidate, and the candidates' `count`
     weights: Array  # of the block's rows that each candidate so far is nearest to
 
 
@@ -67,7 +69,9 @@ class _Labeled(NamedTuple):
 class Block:
     """A block's rows with their packed copy, bounds, labels and sums.
 
-    `index` is its number among the fit's blocks. The methods take centers as a plain `matrix`.
+    `index` is its number among the fit's blocks, and `algorithm` is the estimator's parameter. The
+    methods take centers as a plain `matrix`. k-means|| draws its candidates in `rounds`, which are
+    given as a list with a matrix of rows for each round so far.
     """
 
     def __init__(self, data: Dataset, index: int, algorithm: str) -> None:
@@ -84,7 +88,10 @@ class Block:
 
     @contextlib.contextmanager
     def holding(self, data: Dataset) -> Iterator[Self]:
-        """Give the block its rows for a `with`. Only labels and nearest candidates outlast it."""
+        """Give the block its rows for a `with`. Only labels and nearest candidates outlast it.
+
+        If the body raises, nothing is released: the block keeps the rows and its buffers.
+        """
         self.data = data
         if self._seeding:
             self._seeding.nearest.data = data
@@ -104,7 +111,8 @@ class Block:
         """Return the summary of this block's rows."""
         data = self.data
         mean, scatter = mean_and_scatter(data.unweighted())
-        # Under the cosine metric, the zero rows' weight has gone into `idle_inertia`.
+        # Under the cosine metric, zero rows have lost their weights. Each costs 2, so half their
+        # inertia is the sum of those weights, which is at least the largest.
         heaviest = 1.0 if data.weights is None else max(data.weights.max(), data.idle_inertia / 2)
         return Summary(
             data.members, mean, scatter, data.layout.largest, heaviest, data.idle_inertia
@@ -123,7 +131,12 @@ class Block:
         return self._seeding
 
     def draw(self, rounds: list[Matrix], count: int, seed: int) -> tuple[Matrix, Array]:
-        """Return the result of `NearestCandidates.draw` after these rounds of candidates."""
+        """Return copies of up to `count` different random rows, and their keys, in rising order.
+
+        A key is a random number over the row's weight times its squared distance from the nearest
+        candidate, or over its weight alone without `rounds`. So the least keys of all blocks are a
+        draw in proportion to those. A row that lies on a candidate is never drawn.
+        """
         own_seed = seed + (self._index << SEED_BITS)
         return self._seeding_after(rounds).nearest.draw(count, own_seed)
 
@@ -132,8 +145,13 @@ class Block:
         return self._seeding_after(rounds).weights
 
     def _label(self, matrix: Matrix) -> _Labeled:
-        """Label the rows, with the last pass's assigner and bounds if its screen still suits."""
+        """Label the rows, with the last pass's assigner and bounds if its screen still suits.
+
+        It also drops the state of k-means||, and does not set `labels`.
+        """
         space = self.data.space
+        # `place_for_labeling` may give sparse centers a float16 screen, and `place` never does. For
+        # few centers "elkan" would turn that into float32, and so get a new assigner in each pass.
         if self._algorithm == "elkan":
             centers = space.place(matrix)
         else:
@@ -144,6 +162,7 @@ class Block:
             # The new centers continue the old ones' record of moves, by which bounds are loosened.
             centers.travel = last.centers.travel
             centers.clock = last.centers.clock
+            # The packed copies serve as buffers. A center is packed again once it has traveled.
             centers.packed = last.centers.packed
             centers.record_move(squared_gaps(matrix, last.matrix))
             assigner = last.assigner
@@ -178,10 +197,13 @@ class Block:
             labels = labels.copy()
             labels[rows[is_own] - (self._index << ROW_BITS)] = clusters[is_own]
         assigner.note_moves(moved)
+        # A scatter is a cluster's inertia about its own mean. Its weight times the mean's squared
+        # distance from the center makes up the rest of its inertia.
         means, scatters = self._means.of(labels)
         counts = self._means.sums.sizes.copy()
         weights = np.where(counts > 0, self._means.sums.weights, 0)
         inertia = scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix)
+        # `share` is the part of all n * k distances that the pass has looked at.
         return Report(means, weights, counts, inertia, moved, assigner.share * self.data.n)
 
     def farthest(self, matrix: Matrix, count: int) -> Farthest:

@@ -36,7 +36,7 @@ class Growth(NamedTuple):
     leaves: Matrix  # (k, d): the leaves' centers
     labels: Array  # each row's leaf
     inertia: float
-    sizes: Array  # the rows of each leaf
+    sizes: Array  # how many rows each leaf has
     splits: list[list[Iteration]]  # the iterations of each split, in the order of the splits
 
 
@@ -127,6 +127,8 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
 
     If the observer stops the growth, or no leaf has two different rows, empty leaves make up the k.
     """
+    # All rows are put in the first of two clusters, which gives their mean and the inertia about
+    # it. Two, because sparse rows then get the table for splits, which is quick to lay out.
     means, scatters = PlainMeans(data, 2, Placer(splits=True)).of(np.zeros(data.n, np.int32))
     root_center = means[:1].astype(data.dtype)
     spread = scatters[0] / data.total_weight
@@ -139,6 +141,8 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
     while queue and len(leaves.rows) < settings.k and not observer.stopped:
         at_once = splitter.count_at_once(len(leaves.rows[queue[0].path]))
         paths = _largest_leaves(queue, min(at_once, settings.k - len(leaves.rows)))
+        # Each is K-Means with two centers, and assumes how many random numbers the earlier draw.
+        # `accept` tells whether that was right.
         splits = splitter.split_at_once(
             [None if path == ROOT else leaves.rows[path] for path in paths]
         )
@@ -148,18 +152,18 @@ def grow(data: Dataset, settings: Settings, by_size: bool, observer: Observer = 
                 break  # this split and the later ones were made on wrong assumptions
             heapq.heappop(queue)
             run = split.run
-            if run is None:
+            if run is None:  # the leaf has fewer than two rows of positive weight
                 continue
             histories.append(run.history)
             if observer.watches:
                 observer.say(f"New centroids from bisection: {run.centers}")
             observer.advance()
-            if run.sizes.all():
+            if run.sizes.all():  # both halves have rows of positive weight
                 leaves.split(path, run)
                 for side, size in enumerate(run.sizes if by_size else run.inertias):
                     heapq.heappush(queue, _Queued(-float(size), (*path, side)))
         del splits, split, run  # frees their labels before the next splits
-    splitter.close()
+    splitter.close()  # leaves the random state as if only the accepted splits had drawn from it
     if ROOT in leaves.rows:  # `scatters` is about the float64 mean, not about the rounded center
         centers = data.space.place(root_center)
         leaves.inertias[ROOT] = data.space.inertia(centers, np.zeros(data.n, np.int32))
@@ -175,7 +179,7 @@ def descend(data: Dataset, tree: Tree, leaves: Matrix) -> Array:
     """
     k = len(tree.children) + 1
     labels = np.zeros(data.n, np.int32)
-    placer = Placer(splits=True)
+    placer = Placer(splits=True)  # lays out two centers at a time, and reuses its table for them
     root = k if k > 1 else 0
     pending = [(root, np.arange(data.n))]  # nodes, each with the rows that have reached it
     node_centers = stack_rows([leaves, tree.centers])

@@ -35,22 +35,30 @@ SAMPLES = (_Sample(rows_per_center=24, iterations=2), _Sample(rows_per_center=64
 
 
 class _OvershootingShard(Shard):
-    """Pushes the centers past their means before each assignment. A run still ends at the means."""
+    """Pushes the centers past their means before each assignment. A run still ends at the means.
+
+    It does not push before the first, nor while rows are lent (`_loan`).
+    """
 
     centers: DenseCenters
     #: The centers of the last assignment.
     _before: Array | None = None
 
     def run_ahead(self, most: int, ceiling: float) -> Ahead:
+        """Do no iterations in compiled code, since that would not push the centers."""
         return NOTHING_AHEAD
 
     def assign(self) -> tuple[int, float]:
+        """Push the centers, no farther than the rows' largest value, and label and sum the rows.
+
+        Returns how many rows moved, and the share of distances skipped.
+        """
         values = self.centers.values
         reach = self.data.reach
         if self._before is not None and not self._loan:
             means = values.astype(np.float64)
             values[:] = (means + OVERSHOOT * (means - self._before)).clip(-reach, reach)
-            self.centers.record_move(row_squares(values - means))
+            self.centers.record_move(row_squares(values - means))  # so that bounds stay true
         self._before = values.copy()
         return super().assign()
 
@@ -58,6 +66,7 @@ class _OvershootingShard(Shard):
 def _overshooting_run(
     data: Dataset, start: Array, max_iter: int, tol: float, observer: Observer
 ) -> Run:
+    """Run the driver from `start`, with overshooting. One more pass gives the final labels."""
     shard = _OvershootingShard(data, start, Parts(Placer(passes=max_iter + 1)))
     return iterate(shard, max_iter, Tolerance.of(tol, data), observer)
 
@@ -66,12 +75,14 @@ def fit_codebook(data: Dataset, settings: Settings, observer: Observer) -> Run:
     """Return a run under the Euclidean metric that was started on samples.
 
     Uneven inertias show that the samples have missed far rows. Unless `init` is "random", a plain
-    fit of all rows is then made too, and the better run is returned.
+    fit of all rows is then made too, and the better run is returned. With fewer than k rows of
+    positive weight (`members`), or with `init="optimal"`, there is only the plain fit.
     """
     k = settings.k
     sampler = Sampler(data, settings.random_state)
     if data.members < k or settings.init == "optimal":
         return fit_kmeans(data, settings, observer)
+    # A sample has at least k rows. `gathered` copies them together, if they are then read faster.
     samples = [sampler.sample(size.rows_per_center * k, k).gathered() for size in SAMPLES]
     centers = Starts(samples[0], k, settings.init).choose(settings.random_state)
     for sample, size in zip(samples, SAMPLES, strict=True):

@@ -1,4 +1,9 @@
-"""K-Means for very many centers: a nested start, then rounds among neighboring centers."""
+"""K-Means for very many centers: a nested start, then rounds among neighboring centers.
+
+The *nested* start splits the rows into *groups*, and clusters each on its own. Its `centers` are in
+the order of the groups. Its `shares` say how many each group has, and its `group_centers` have one
+point for each group. A *round* is an iteration of the driver.
+"""
 
 import functools
 
@@ -25,7 +30,10 @@ CANDIDATES = 16_384
 
 
 def _neighbors(data: Dataset, start: Nested) -> Array:
-    """Return for each center the numbers of its `NEIGHBORS` nearest centers, itself among them."""
+    """Return for each center the numbers of up to `NEIGHBORS` nearest centers, itself among them.
+
+    With over twice `CANDIDATES` centers in several groups, only the nearest groups are searched.
+    """
     k = len(start.centers)
     points = read_dataset(start.centers, None, data.team, data.metric)
     m = min(NEIGHBORS, k)
@@ -46,6 +54,7 @@ def _neighbors(data: Dataset, start: Nested) -> Array:
         enough = 1 + start.shares[own_first].cumsum().searchsorted(CANDIDATES)
         candidates = np.concatenate([np.arange(begins[g], ends[g]) for g in own_first[:enough]])
         own_centers = candidates[: start.shares[group]]
+        # The group's centers as rows, with 1 / `threads` of the threads and of the budget.
         space = points.share(own_centers, threads).space
         found = space.nearest(space.place(start.centers[candidates]), m)
         out[own_centers] = candidates[found.center]
@@ -58,6 +67,10 @@ class _TrainingShard(Shard):
     """Ends a run without labeling again: it gives the last round's labels, and their means."""
 
     def finish(self, relabel: bool) -> Labeling:
+        """Return the centers, the last labels, and each cluster's inertia about its mean and size.
+
+        `relabel` is ignored.
+        """
         self.updater.settle()
         labels = self.assigner.labels
         sizes = self.sizes.copy()
@@ -67,7 +80,11 @@ class _TrainingShard(Shard):
 
 
 def fit_hierarchical(data: Dataset, settings: Settings, observer: Observer = SILENT) -> Run:
-    """Return the centers after up to `max_iter` rounds. The labels are those of the training."""
+    """Return the centers after up to `max_iter` rounds. The labels are those of the training.
+
+    So they need not name the nearest centers. A callable `init` gives the start, as one group. With
+    fewer than k rows of positive weight (`members`), it is a plain fit.
+    """
     if data.members < settings.k:
         return fit_kmeans(data, settings)
     if callable(settings.init):
@@ -76,8 +93,8 @@ def fit_hierarchical(data: Dataset, settings: Settings, observer: Observer = SIL
         start = nested_fit(data, settings.k, settings.random_state, observer)
     if not (settings.max_iter and start.inertias.any()):
         return Run(start.centers, start.labels, start.inertias, start.sizes, [], "max_iter")
-    parts = Parts(Placer("auto", settings.max_iter + 1))
-    if data.space.has_neighbor_scan:
+    parts = Parts(Placer("auto", settings.max_iter + 1))  # the algorithm, and the most passes
+    if data.space.has_neighbor_scan:  # dense rows. Sparse ones are compared with all centers
         assigner = functools.partial(NeighborAssigner, start.labels, _neighbors(data, start))
         parts = parts._replace(assigner=assigner)
     shard = _TrainingShard(data, start.centers, parts)

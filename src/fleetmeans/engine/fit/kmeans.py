@@ -22,11 +22,11 @@ class Settings(NamedTuple):
     """The parameters that every kind of fit has."""
 
     k: int
-    init: Init
+    init: Init  # the name of a method, or a function that returns the start
     restarts: int  # how many starts are tried, which users give as `n_init`
     max_iter: int
-    tol: float
-    algorithm: str
+    tol: float  # the tolerance on the centers' summed squared shift, as users give it
+    algorithm: str  # "lloyd" keeps no bounds, "elkan" asks for them, and "auto" decides
     random_state: np.random.RandomState
 
 
@@ -34,7 +34,7 @@ def _trivial_run(data: Dataset, k: int) -> Run:
     """Return the result for fewer than k rows of positive weight: each of them is a center."""
     centers, labels, _, sizes = label_rows(data, every_row(data, k))
     history = [Iteration(data.idle_inertia, moved=data.n, shift=0, skipped=0)]
-    return Run(centers, labels, np.zeros(k), sizes, history, "labels")
+    return Run(centers, labels, np.zeros(k), sizes, history, "labels")  # as if no label had changed
 
 
 class _ShardMaker:
@@ -45,6 +45,7 @@ class _ShardMaker:
     """
 
     def __init__(self, data: Dataset, settings: Settings, placer: Placer, observer: Observer):
+        # `width` is the values in an average row. `left_out` has the paths that a test forbids.
         is_small = data.n * data.width <= tuning.SLAB_VALUES
         reused = settings.restarts > 1 and is_small and "reused_shard" not in left_out()
         self._data = data
@@ -69,10 +70,14 @@ class _ShardMaker:
 def fit_kmeans(
     data: Dataset, settings: Settings, observer: Observer = SILENT, refines: bool = False
 ) -> Run:
-    """Return the best of the restarts. With `refines`, `refine` then tries to improve on it."""
-    if data.members < settings.k:
+    """Return the best of the restarts.
+
+    With `refines`, `refine` then tries to improve on it, by adding and removing centers.
+    """
+    if data.members < settings.k:  # the rows of positive weight
         return _trivial_run(data, settings.k)
     max_iter = settings.max_iter
+    # It lays out a run's centers and plans its passes, of which one more gives the final labels.
     placer = Placer(settings.algorithm, max_iter + 1, has_tolerance=settings.tol > 0)
     tolerance = Tolerance.of(settings.tol, data)
     maker = _ShardMaker(data, settings, placer, observer)

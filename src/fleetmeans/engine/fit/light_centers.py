@@ -38,16 +38,19 @@ def are_uneven(masses: Array, row_weight: float) -> bool:
 def give_to_light_centers(means: RunningMeans, labels: Array, errors: Array) -> bool:
     """Change some of the batch's `labels`, in place, from the nearest center to a light one.
 
-    `errors` has the rows' squared distances to their nearest centers, or estimates of those.
+    `means` has the batch, the centers and their masses. `errors` has the rows' squared distances to
+    their nearest centers, or estimates of those.
     Returns whether the centers are noisy, as `NOISY_SHARE` defines that.
     """
     batch = means.batch
-    row_weight = batch.usual_weight
+    row_weight = batch.usual_weight  # sum(w^2) / sum(w), which is one without weights
     average = max(means.masses.mean(), means.masses.min())  # the mean of equals may be rounded down
     light = np.flatnonzero(means.masses <= average)
     masses = np.maximum(means.masses, row_weight)
     factors = masses / (masses + row_weight)  # m / (m + 1), with m in rows
     costs = errors * factors[labels]
+    # For each row, the light `center` whose factor times squared distance is least, and that
+    # `cost`. The center is NONE_CHEAPER if none is below the row's entry in `costs`.
     cheaper = find_cheapest(batch, means.centers, light, factors, costs)
     # An estimate that is too high makes a row's own center seem cheaper than itself.
     rows = np.flatnonzero((cheaper.center != NONE_CHEAPER) & (cheaper.center != labels))

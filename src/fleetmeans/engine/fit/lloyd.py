@@ -33,7 +33,7 @@ class Iteration(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The result of iterating from one start. The first four fields are those of a `Labeling`."""
+    """The result of iterating from one start. `Shards.finish` gives the first four fields."""
 
     centers: Matrix
     labels: Array | None  # None if the rows are in blocks, which keep their own labels
@@ -91,11 +91,17 @@ class Shards(ABC):
 
     @abstractmethod
     def refill(self) -> Refilled:
-        """Give the empty clusters rows for the next update."""
+        """Lend far rows to the empty clusters for the next update, and return "lent".
+
+        Returns "full" if none is empty, and "futile" if every row is on its center already.
+        """
 
     @abstractmethod
     def update_centers(self) -> tuple[float, float]:
-        """Move the centers to the means. Return their squared shift, and the inertia before."""
+        """Move the centers to the means. Return their summed squared shift, and the inertia before.
+
+        That inertia leaves out `idle_inertia`.
+        """
 
     @abstractmethod
     def export(self) -> Matrix:
@@ -103,18 +109,25 @@ class Shards(ABC):
 
     @abstractmethod
     def finish(self, relabel: bool) -> Labeling:
-        """Return the result. `relabel` says that the centers have moved since the last `assign`."""
+        """Return the final centers and labels, and each cluster's inertia and size.
+
+        `relabel` says that the centers have moved since the last `assign`.
+        """
 
 
 def iterate(
     shards: Shards, max_iter: int, tolerance: Tolerance, observer: Observer = SILENT
 ) -> Run:
-    """Alternate assignment and update until the labels or the centers settle."""
+    """Alternate assignment and update until there is a `Reason` to end.
+
+    `tolerance.covers` tells whether a shift is small enough to stop at. It covers none above
+    `tolerance.ceiling`, which is a cheap upper bound on its `limit`.
+    """
     history: list[Iteration] = []
     reason: Reason | None = None
     while reason is None:
         ahead = NOTHING_AHEAD
-        if not observer.watches:
+        if not observer.watches:  # it need not hear of each iteration. The last is always done here
             ahead = shards.run_ahead(max_iter - 1 - len(history), tolerance.ceiling)
         history += ahead.iterations
         observer.step_begins()
@@ -145,7 +158,7 @@ def iterate(
 
 
 def same_partition(labels: Array, others: Array, k: int) -> bool:
-    """Tell whether renumbering the k clusters of `labels` can turn them into `others`."""
+    """Tell whether the rows of each of the k clusters of `labels` share one label in `others`."""
     renamed = np.zeros(k, others.dtype)
     renamed[labels] = others
     return bool((renamed[labels] == others).all())

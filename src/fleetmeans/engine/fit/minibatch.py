@@ -45,8 +45,8 @@ class BatchSettings(NamedTuple):
 
     size: int  # the rows in a batch
     init_size: int  # the rows in a sample that a start is seeded from
-    reassignment_ratio: float
-    max_no_improvement: int | None
+    reassignment_ratio: float  # a center with less than this share of the top count may start anew
+    max_no_improvement: int | None  # the steps without a new least inertia that end a fit, if any
     measures_shift: bool  # whether each step is to find out how far the centers move
 
 
@@ -58,7 +58,9 @@ class _ScoredStart(NamedTuple):
 def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observer) -> Matrix:
     """Return the first of the starts that give a validation sample the least inertia.
 
-    Each of `settings.restarts` starts is seeded from a sample of its own. Samples have `size` rows.
+    Each of `settings.restarts` starts is seeded from a sample of its own. A sample is `size` draws,
+    or all rows if that gives too few. With fewer than k rows of positive weight (`members`), the
+    start is those rows, repeated.
     """
     data = sampler.data
     k = settings.k
@@ -75,7 +77,7 @@ def best_start(sampler: Sampler, settings: Settings, size: int, observer: Observ
         if restarts == 1 and not observer.watches:
             return _ScoredStart(start, 0.0)
         total = label_rows(validation, start).inertias.sum() + validation.idle_inertia
-        inertia = data.metric.reported(total)
+        inertia = data.metric.reported(total)  # as users see it: halved under the cosine metric
         observer.say(f"Inertia for init {number}/{restarts}: {inertia}")
         return _ScoredStart(start, inertia)
 
@@ -92,6 +94,7 @@ def _batches(sampler: Sampler, size: int, count: int, k: int) -> Iterator[Array]
         if len(drawn) < size:
             batches = min(max(DRAWN_ROWS // size, 1), count - done)
             more = sampler.shuffled() if shuffles else sampler.draw(batches * size)
+            # `subset` has their numbers in the whole matrix, of which `data` may be a part.
             drawn = np.concatenate([drawn, data.select(more).rows.subset])
         yield drawn[:size]
         drawn = drawn[size:]
@@ -141,7 +144,7 @@ class _Progress:
         self._patience = math.inf if patience is None else patience
         #: The first step at which a lack of improvement may end the fit.
         self._earliest = min(SETTLING_ROWS * k, ENOUGH_PASSES * n) / size
-        #: The step at which the fit ends in any case.
+        #: The step at which the fit ends even if it improves. Infinite without a patience.
         self._latest = max(ENOUGH_PASSES * n / size, PASSES_PATIENCE * self._patience)
         self._steps = 0
         self._best = math.inf
@@ -178,8 +181,8 @@ class BatchFit(NamedTuple):
     """The result of a mini-batch fit."""
 
     centers: Matrix
-    tally: Tally
-    steps: list[Step]  # with the batches' mean inertia
+    tally: Tally  # each center's count and mass, from which `partial_fit` can go on
+    steps: list[Step]  # each batch's mean inertia, the centers' shift, and how many started anew
     inertia: float  # of all rows, as estimated from the batches
 
 
@@ -206,12 +209,15 @@ def fit_minibatch(
     start = best_start(sampler, settings, batches.init_size, observer)
     drawn = _batches(sampler, size, count, k)
     first = next(drawn)
+    # A batch has no weights, since its rows are drawn by weight.
     batch = data.select(np.zeros(size, int))  # each step writes its own row numbers into this
     batch.rows.subset[:] = first
     ratio = batches.reassignment_ratio
+    # `balances` turns on the rule for light centers.
     rules = Rules(ratio, balances=ratio > 0, draws=Draws(settings.random_state))
+    # The last argument is the number of steps that its assigner is planned for.
     stepper = Stepper(batch, start, Tally.empty(k), rules, min(count, tuning.USUAL_STEPS))
-    means = stepper.means
+    means = stepper.means  # the centers and their masses
     forgetting = _Forgetting(k, size)
     progress = _Progress(data.n, k, batches)
     tolerance = Tolerance.of(settings.tol, data)
@@ -220,6 +226,7 @@ def fit_minibatch(
     for index, rows in enumerate(itertools.chain([first], drawn)):
         observer.step_begins()
         batch.rows.subset[:] = rows
+        # The centers are noisy if many rows of the last batch were better off at light ones.
         means.masses *= forgetting.next_factor(stepper.is_noisy)
         total, shift, reassigned = stepper.step(measures_shift=batches.measures_shift)
         step = Step(total / size, shift, reassigned)
@@ -233,10 +240,12 @@ def fit_minibatch(
         if observer.stopped:
             break
         if index and settings.tol > 0:
-            counts = stepper.tally.counts
+            counts = stepper.tally.counts  # the weight that each center has been given
             # Forgetting lengthens the steps, which must not change what `tol` means.
             plain_shift = shift / forgetting.restoring_factor**2
             inertia = step.inertia * counts.sum()  # as if of all rows so far
+            # It tells whether the shift is small enough. The infinite inertia "before" keeps it
+            # from trusting the fall between two batches.
             if tolerance.covers(plain_shift, (math.inf, inertia), counts, means.export):
                 observer.say(f"Converged (small centers change) at {step_name}")
                 break

@@ -49,7 +49,7 @@ class Tally(NamedTuple):
     """What mini-batch K-Means remembers besides its centers."""
 
     counts: Array  # the weight that each center has been given
-    masses: Array  # what each center weighs against new rows, as in `RunningMeans`
+    masses: Array  # what each center weighs against new rows. A fit shrinks them, unlike the counts
     unreviewed: int  # the rows since the last review
 
     @classmethod
@@ -61,7 +61,8 @@ class Tally(NamedTuple):
 class Step(NamedTuple):
     """What one batch did."""
 
-    inertia: float  # of the batch, to the centers before. It may be NaN with `watches_order`
+    #: Of the batch, to the centers before. It may be an estimate, or NaN with `watches_order`.
+    inertia: float
     shift: float  # the sum of the squared distances that the centers moved; NaN unless asked for
     reassigned: int  # how many centers
 
@@ -84,7 +85,7 @@ class Draws:
 class Rules(NamedTuple):
     """What a step may do besides pulling each center towards its nearest rows."""
 
-    reassignment_ratio: float
+    reassignment_ratio: float  # the share of the greatest count below which a center is underused
     #: Whether light centers are given rows, and a stream's centers may move to a new topic.
     balances: bool
     draws: Draws
@@ -95,12 +96,16 @@ class Stepper:
 
     A fit says how many `steps` it expects, and writes each batch's row numbers into `batch`. A
     stream gives no `steps`, and brings each further batch with `take_over`. `start` is a matrix of
-    centers, or the start that `RunningMeans.rounded` gave.
+    centers, or the unrounded centers that an earlier step has left.
+
+    `means` has the batch, the centers and their masses. Its `pull` returns the batch's inertia if
+    `means.measures`. If `means.copies_batches`, it copies each batch into the same arrays, so that
+    one assigner serves them all. A batch's `usual_weight` is what counts as one row.
     """
 
     #: The change of topic that the last step has found, if it has watched for one.
     topic_change: TopicChange | None = None
-    #: Whether the last step has found the centers noisy, as `light_centers.py` defines that.
+    #: Whether the last step has found the centers *noisy*: many rows were better off at light ones.
     is_noisy = False
 
     def __init__(
@@ -151,7 +156,8 @@ class Stepper:
     def step(self, measures_shift: bool = False, watches_order: bool = False) -> Step:
         """Pull the centers towards the batch, in which every weight is positive.
 
-        With `watches_order`, it also sets `topic_change` if the batch is from a new topic.
+        With `watches_order`, it also sets `topic_change` if the batch is from a new topic, unless
+        it `measures_shift`.
         """
         means = self.means
         batch = means.batch
@@ -171,12 +177,13 @@ class Stepper:
         gained_as_nearest = gained  # rows that are given away add to no center's surplus
         self.is_noisy = False
         if gives_rows:
-            self.is_noisy = give_to_light_centers(means, labels, errors)
+            self.is_noisy = give_to_light_centers(means, labels, errors)  # it changes `labels`
             gained = np.bincount(labels, batch.weights, k)
             gained_as_nearest = np.minimum(gained, gained_as_nearest)
 
         surplus = None
         if watches_order:
+            # The first finds a heavy batch far outside all centers, and the second goes by counts.
             surplus = surplus_of_far_batch(means, labels, gained)
             surplus = surplus or find_surplus(batch, gained_as_nearest, self._counts)
         self._counts += gained
@@ -212,7 +219,9 @@ class Stepper:
     ) -> tuple[float, float]:
         """Pull the centers, and set `topic_change`.
 
-        Returns the batch's inertia and the summed squared shift. Either is NaN if not measured.
+        Returns the batch's inertia and the summed squared shift. The shift is NaN unless it
+        `measures_shift`. The inertia is then void too, if there is a `surplus` or `means` does not
+        measure it.
         """
         means = self.means
         self.topic_change = None
@@ -222,6 +231,7 @@ class Stepper:
         if surplus is None:
             return means.pull(labels), np.nan
         old_masses = means.masses.copy()
+        # Each center's rows' inertia and its squared shift. If some are flagged, only theirs hold.
         inertias, shifts = means.pull_measuring(labels, surplus.to_measure)
         pull = Pull(old_masses, means.masses, inertias, shifts)
         self.topic_change = find_topic_change(means.batch, surplus, pull)
@@ -265,11 +275,13 @@ class Stepper:
 
         `errors` has the rows' weighted squared distances to their centers. A small cluster that is
         far from all other rows would cost much to give up, so its center is kept.
+        No more are returned than half the batch's rows, or than its rows that have an error.
         """
         counts = self._counts
         batch = self.means.batch
         weight = batch.total_weight
         sample = np.arange(0, batch.n, 1 + batch.n // REVIEW_SAMPLE)
+        # (sample, underused): squared distances.
         squares = batch.metric.squared(self.means.distances_to(batch.select(sample), underused))
         is_own_row = labels[sample, None] == underused
         # Each center's squared distance from the nearest sampled row of another cluster.

@@ -3,6 +3,9 @@
 The rows are split into about sqrt(k) *groups*, and each group is clustered on its own. Both levels
 together cost about 2 sqrt(k) distances for a row, in place of k. A group's *share* is how many of
 the k centers it gets, and its *error* is its rows' mean squared distance from its own center.
+
+A dataset's `members` is the number of its rows of positive weight. Clusters' inertias are *even*
+(`are_even`) if none dominates, as one does whose start has missed some far rows.
 """
 
 import functools
@@ -73,7 +76,7 @@ class Nested(NamedTuple):
     inertias: Array  # of each center's rows
     sizes: Array  # each center's rows of positive weight
     group_centers: Matrix  # one for each group
-    shares: Array  # how many of `centers` each group has
+    shares: Array  # how many of `centers` each group has. Any centers beyond those are repeats
 
 
 def _quick_fit(data: Dataset, k: int, init: str, iterations: int, random_state: RandomState) -> Run:
@@ -87,7 +90,7 @@ def _quick_fit(data: Dataset, k: int, init: str, iterations: int, random_state: 
 def _small_fit(data: Dataset, k: int, iterations: int, seed: int, careful: bool) -> Run:
     """Fit from k-means++, or if not `careful` from random rows where those are good enough.
 
-    Random rows are quicker. They will do in some spaces, unless uneven inertias show that they have
+    Random rows are quicker. They will do for dense rows, unless uneven inertias show that they have
     missed far rows.
     """
     random_state = seeded(seed)
@@ -133,6 +136,7 @@ def _groups(data: Dataset, k: int, random_state: RandomState, level: int) -> _Gr
     """
     count = math.isqrt(k)
     sampler = Sampler(data, random_state)
+    # It has at least `count` rows. `gathered` copies them together, if they are then read faster.
     sample = sampler.sample(TOP_ROWS * count, count).gathered()
     seed = random_state.randint(SEED_LIMIT)
     if level == 1:
@@ -142,11 +146,12 @@ def _groups(data: Dataset, k: int, random_state: RandomState, level: int) -> _Gr
     centers = data.space.place_for_labeling(group_centers)
     labels = data.space.nearest_centers(centers)
     weights = np.bincount(labels, data.weights, count)
-    groups = members_of(labels, count)
+    groups = members_of(labels, count)  # the numbers of each group's rows
     # The sample may have just one row of a far group, so errors are measured on rows of each group.
     picks = np.concatenate([rows[:: 1 + len(rows) // TOP_ROWS] for rows in groups])
     picked = data.part(picks)
     inertias, _ = picked.space.cluster_inertias(centers, labels[picks])
+    # LEAST_MASS is tiny, and keeps an empty group's weight from being divided by.
     errors = inertias / np.maximum(np.bincount(labels[picks], picked.weights, count), LEAST_MASS)
     if errors.any():
         errors /= np.median(errors[errors > 0])
@@ -192,6 +197,7 @@ class _GroupFits:
 
     def _fit_one(self, shares: Array, careful: bool, group: int) -> Labeling:
         """Fit one group with its share of the centers. A very large share is nested again."""
+        # The group's rows, with a part of the threads and of the budget.
         rows = self._data.share(self._rows[group], self._threads)
         k = shares[group]
         seed = self._seeds[group]
@@ -227,6 +233,7 @@ class _GroupFits:
         """Count a group's centers whose merge into a neighbor adds less inertia than `price`."""
         has_rows = run.sizes > 0
         masses = run.sizes[has_rows] * self._data.total_weight / self._data.members
+        # For each center, the least inertia that a merge into a heavier one nearby would add.
         merges = cheapest_merges(run.centers[has_rows], masses, self._data)
         return int(np.count_nonzero(merges.costs < price))
 
@@ -266,7 +273,10 @@ class _GroupFits:
 
 
 def ungrouped(data: Dataset, centers: Matrix) -> Nested:
-    """Return some centers as a single group. Centers without rows move onto the farthest rows."""
+    """Return some centers as a single group. Centers without rows move onto the farthest rows.
+
+    The first center stands in for the group's own.
+    """
     centers = check_centers(data, centers, data.metric).matrix
     centers, labels, inertias, sizes = without_empty_centers(data, label_rows(data, centers))
     assert labels is not None
@@ -320,7 +330,10 @@ def _join_groups(n: int, k: int, groups: _Groups, fits: _GroupFits) -> Nested:
 def nested_fit(
     data: Dataset, k: int, random_state: RandomState, observer: Observer = SILENT, level: int = 1
 ) -> Nested:
-    """Return k centers for at least k rows of positive weight. `level` is 2 within a group."""
+    """Return k centers for at least k rows of positive weight.
+
+    `level` is 1 for all rows, and one more for each group that they lie within.
+    """
     if k <= FLAT_CENTERS:
         return _flat_fit(data, k, random_state)
     groups = _groups(data, k, random_state, level)

@@ -26,7 +26,10 @@ GAIN = 1e-4
 
 
 def _breathe_in(data: Dataset, run: Run, depth: int, random_state: np.random.RandomState) -> Matrix:
-    """Return the centers, and a random row of each of the `depth` clusters with most inertia."""
+    """Return the centers, and a random row of each of the `depth` clusters with most inertia.
+
+    A cluster without any inertia gives no row, and no row of weight zero is drawn.
+    """
     assert run.labels is not None
     labels = run.labels if data.weights is None else np.where(data.weights > 0, run.labels, -1)
     worst = np.argsort(-run.inertias, kind="stable")[:depth]
@@ -49,6 +52,7 @@ def _utilities(data: Dataset, run: Run) -> Array:
         nearest = distances[own_center].astype(np.float64)
         distances[own_center] = np.inf
         second = distances.min(axis=1).astype(np.float64)
+        # The distances are as users see them, and `squared` turns them into costs.
         losses[rows] = data.metric.squared(second) - data.metric.squared(nearest)
     return np.bincount(run.labels, data.weighted(losses), centers.k)
 
@@ -66,6 +70,7 @@ def _breathe_out(data: Dataset, run: Run, k: int) -> Matrix:
     distances = space.all_distances(space.place(run.centers[candidates]))
     protected = set()
     removed: list[int] = []
+    # `gaps` has the distance from center j to every center.
     for j, gaps in zip(candidates, distances.T, strict=True):
         if j not in protected and len(removed) < excess:
             removed.append(j)
@@ -79,6 +84,7 @@ def refine(
 ) -> Run:
     """Return a run that is no worse than `best`. `run_from` runs K-Means from given centers."""
     k = len(best.inertias)
+    # `members` counts the rows of positive weight, beyond which no centers can be added.
     failures_left = TRIES * min(DEPTH, k, data.members - k)
     latest = best
     while failures_left > 0 and k > 1 and best.inertias.any():

@@ -4,6 +4,8 @@ A center is the mean of all rows that it has been given. When a batch comes from
 the nearest centers away from their earlier rows. It is then better to merge old centers that lie
 close together, and to start the freed ones among the new rows. Both costs are Ward's: joining
 masses a and b at a squared distance s adds s a b / (a + b) to the inertia.
+
+A *point* is a center, old or of the batch's own clusters. A *group* is some points that are merged.
 """
 
 from typing import NamedTuple
@@ -30,7 +32,7 @@ CLUSTER_ITERATIONS = 5
 class Merges(NamedTuple):
     """For each of some points, its cheapest merge into a heavier one."""
 
-    partners: Array
+    partners: Array  # the number of that heavier point
     costs: Array  # Ward's. Infinite for a point that has no merge, whose partner means nothing
 
 
@@ -38,7 +40,7 @@ class Relocated(NamedTuple):
     """A stream's state after some centers have moved. Those have no count and no mass yet."""
 
     centers: Matrix
-    tally: Tally
+    tally: Tally  # each center's count of weight and its mass, and the rows since the last review
 
 
 def cheapest_merges(
@@ -54,6 +56,7 @@ def cheapest_merges(
     if staying is None:
         staying = np.zeros(n, bool)
     space = read_dataset(points, None, like.team, like.metric).space
+    # Each point's nearest points, and their squared distances.
     nearest, squares = space.nearest(space.place(points), min(PARTNERS, n))
     owners = np.arange(n).repeat(nearest.shape[1])
     neighbors = nearest.ravel()
@@ -75,7 +78,11 @@ def cheapest_merges(
 
 
 def _joined(points: Matrix, masses: Array, groups: Array, like: Dataset) -> tuple[Matrix, Array]:
-    """Return each group's center and mass. `groups` has each point's, numbered without gaps."""
+    """Return each group's center and mass. `groups` has each point's, and skips no number.
+
+    A center is the mean by mass, with no mass below the tiny LEAST_MASS. The cosine metric scales
+    it to length one and its mass by its length, or takes the first point if it is about zero.
+    """
     totals = np.bincount(groups, masses)
     weights = np.maximum(masses, LEAST_MASS)
     shares = weights / np.bincount(groups, weights)[groups]
@@ -115,7 +122,10 @@ def _merge_down(points: Matrix, masses: Array, staying: Array, k: int, like: Dat
 
 
 def _batch_clusters(batch: Dataset, most: int, draws: Draws) -> tuple[Matrix, Array]:
-    """Return the centers and the masses of up to `most` clusters of a batch, none of them empty."""
+    """Return the centers and the masses of up to `most` clusters of a batch, none of them empty.
+
+    A mass is the rows' weight or, under the cosine metric, the length of their sum.
+    """
     k = max(min(most, batch.n // CLUSTER_ROWS), 1)
     settings = Settings(
         k=k,
@@ -141,12 +151,15 @@ def relocate(
     `centers` and `tally` are from before that step. The centers and some clusters of the batch are
     merged down to k groups. Of the centers in one group, the one that is to stay or else the
     heaviest keeps its number. The other numbers go to the groups that have no old center.
+
+    `change.staying` flags the centers that are to stay. `change.cost` is the most inertia that the
+    step adds by joining one center's earlier and new rows, and some merge must cost less than that.
     """
     k = centers.shape[0]
     staying = change.staying
     if staying.all():
         return None
-    centers, _ = batch.layout.convert(centers)
+    centers, _ = batch.layout.convert(centers)  # dense or CSR, as the batch is
     if cheapest_merges(centers, tally.masses, batch, staying).costs.min() >= change.cost:
         return None
     batch_centers, batch_masses = _batch_clusters(batch, k, draws)

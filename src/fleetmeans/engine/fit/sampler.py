@@ -26,6 +26,7 @@ class Sampler:
             return self._random_state.randint(0, self.data.n, size)
         targets = (1 - self._random_state.random_sample(size)) * self._ends[-1]
         rows = np.empty(size, np.int64)
+        # This writes `self._ends.searchsorted(targets)` to `rows`, on several threads.
         self.data.team.run(
             search_ends, size, self._ends, targets, rows, work=tuning.DRAW_ROWS(size)
         )
@@ -38,8 +39,8 @@ class Sampler:
     def sample(self, size: int, least: int) -> Dataset:
         """Return a sample of `size` draws, in which a row's weight is how often it was drawn.
 
-        All rows of positive weight are returned instead if they are at most `size`, or if fewer
-        than `least` different rows were drawn.
+        All rows of positive weight (the `members`) are returned instead, with their own weights, if
+        they are at most `size`, or if fewer than `least` different rows were drawn.
         """
         if size < self.data.members:
             rows, counts = np.unique(self.draw(size), return_counts=True)

@@ -39,13 +39,14 @@ class Parts(NamedTuple):
 class _Loan(NamedTuple):
     """Rows that are *lent* to empty clusters: summed there for one update, though labels stay."""
 
-    lent: Farthest
+    lent: Farthest  # their numbers (`rows`), `labels`, and squared `distances` from their centers
     clusters: Array  # the empty cluster in which each of the rows is summed
 
 
 def label_rows(data: Dataset, matrix: Matrix) -> Labeling:
     """Return the rows' labels for the centers in `matrix`, and each cluster's inertia and size."""
     space = data.space
+    # Unlike `place`, this may give sparse centers a float16 screen, which only an assigner reads.
     centers = space.place_for_labeling(matrix)
     labels = space.nearest_centers(centers)
     return Labeling(matrix, labels, *space.cluster_inertias(centers, labels))
@@ -65,7 +66,7 @@ def without_empty_centers(data: Dataset, result: Labeling) -> Labeling:
 
 
 class Shard(Shards):
-    """One run's state for the rows in this process. `Shards` and `Lender` describe the methods."""
+    """One run's state for the rows in this process, with the steps that the driver calls."""
 
     #: `Update.scatters` of the last update: the inertia of each cluster about its own middle.
     scatters: Array
@@ -100,6 +101,13 @@ class Shard(Shards):
             self._open(start)
 
     def run_ahead(self, most: int, ceiling: float) -> Ahead:
+        """Do up to `most` iterations in compiled code, while the driver has nothing to decide.
+
+        It must once few rows move, a cluster is empty, or the summed squared shift is at most
+        `ceiling`. Returns the whole iterations, and the results of `assign` and `update_centers`
+        for the next one, each None if that has not run. Nothing runs while rows are lent, just
+        after new parts were made, or if a part has no compiled job.
+        """
         if self._loan or self._earlier_labels is not None or not most:
             return NOTHING_AHEAD
         assigning = self.assigner.compiled(self.centers)
@@ -115,8 +123,8 @@ class Shard(Shards):
             return Ahead(iterations, None, None)
         finish_pass = assigning.finish
         del assigning  # so that a scan that has given up is freed before the next is made
-        labels = finish_pass()
-        if progress.has_moved:
+        labels = finish_pass()  # repeats the pass if it has given up
+        if progress.has_moved:  # the rows have been moved between the clusters' sums already
             moved, _, _ = updating.move.counts
         else:
             moved = self.updater.follow(labels)
@@ -126,15 +134,18 @@ class Shard(Shards):
 
     @property
     def sizes(self) -> Array:
+        """The rows of positive weight in each cluster's sum."""
         return self.updater.sizes
 
     @property
     def weights(self) -> Array:
+        """The weight in each cluster's sum, or ones just after an update has made new parts."""
         if self._earlier_labels is not None:  # the updater is new, and has no rows yet
             return np.ones(self.centers.k)
         return self.updater.weights
 
     def assign(self) -> tuple[int, float]:
+        """Label and sum the rows. Return how many moved, and the share of distances skipped."""
         labels = self.assigner.assign(self.centers)
         return self._after_assignment(labels, self.updater.follow(labels))
 
@@ -153,24 +164,34 @@ class Shard(Shards):
         return moved, 1 - self.assigner.share
 
     def farthest(self, count: int) -> Farthest:
+        """Return up to `count` rows that are farthest from their centers."""
         return farthest_rows(self.data, self.centers, self.assigner.labels, count)
 
     def lend(self, rows: Farthest, clusters: Array) -> None:
+        """Sum each of `rows` in the matching one of the empty `clusters`, until the next pass."""
         self._loan = _Loan(rows, clusters)
         labels = self.assigner.labels.copy()
         labels[rows.rows] = clusters
         self.updater.follow(labels)
 
     def refill(self) -> Refilled:
+        """Lend far rows to the empty clusters, and return "lent".
+
+        Returns "full" if none is empty, and "futile" if every row is on its center already.
+        """
         return refill(self)
 
     def update_centers(self) -> tuple[float, float]:
+        """Move the centers to the means. Return their summed squared shift, and the inertia before.
+
+        That inertia leaves out the idle rows.
+        """
         return self._after_update(self.updater.update_centers())
 
     def _after_update(self, update: Update) -> tuple[float, float]:
         """Return the result of `update_centers`, given what the updater has done."""
         self.scatters = update.scatters
-        if update.replacement is not None:
+        if update.replacement is not None:  # new centers that could not be written in place
             labels = self.assigner.labels
             self._open(update.replacement)
             self.assigner.labels[:] = labels
@@ -185,15 +206,23 @@ class Shard(Shards):
         return float(shift), max(float(inertia), 0.0)
 
     def spread(self) -> float | None:
+        """Return the rows' mean squared distance from their mean, if the last update tells it."""
         return None if self._loan else self.updater.known_spread()
 
     def export(self) -> Matrix:
+        """Return a copy of the centers, as an array or as CSR."""
         return self.centers.export()
 
     def finish(self, relabel: bool) -> Labeling:
-        relabel |= self.updater.settle()
+        """Return the final centers and labels, and each cluster's inertia and size.
+
+        `relabel` says that the centers have moved since the last `assign`. Centers without rows are
+        moved onto far rows. Unless the shard is `reused`, it loses its assigner and its updater.
+        """
+        relabel |= self.updater.settle()  # true if settling may have moved the centers
         self.assigner.expect_last_pass()
         labels = self.assigner.assign(self.centers) if relabel else self.assigner.labels
+        # The clusters' inertias and sizes, or None if the sums cannot tell them.
         totals = None if self._loan else self.updater.known_inertias(labels)
         if self._parts.reused:
             labels = labels.copy()

@@ -47,7 +47,8 @@ class Splitter:
         self._settings = settings
         self._tolerance = tolerance
         self._observer = observer
-        #: The random stream for speculative splits, or None if leaves are split one at a time.
+        #: The random stream for speculative splits, or None if leaves are split one at a time. They
+        #: are if a function gives the starts, each iteration is watched, or a test asks for it.
         self._uniforms: RecordedUniforms | None = None
         if not (callable(settings.init) or observer.watches or "parallel_splits" in left_out()):
             self._uniforms = RecordedUniforms(settings.random_state)
@@ -59,6 +60,7 @@ class Splitter:
     def count_at_once(self, leaf_rows: int) -> int:
         """Return how many leaves to split at once, if each has about `leaf_rows` rows."""
         data = self._data
+        # `width` is the number of values in an average row.
         if self._uniforms is None or leaf_rows * data.width < tuning.SPLIT_LEAST_VALUES:
             return 1
         return data.space.splits_at_once(leaf_rows)
@@ -72,6 +74,7 @@ class Splitter:
 
         def split_leaf(index: int) -> Split:
             rows = leaves[index]
+            # `share` gives the rows 1 / `count` of the threads and of the budget.
             part = self._data if rows is None else self._data.share(rows, count)
             return self._split(part, self._draws + index * split_draws)
 
@@ -84,6 +87,7 @@ class Splitter:
         if self._uniforms is None:  # nothing is speculative, so the draws need no counting
             run = self._best_run(part, self._settings.random_state)
             return Split(run, draws_before, draws_before)
+        # It serves as a random state that reads the stream from that `position` on.
         reader = UniformsReader(self._uniforms, draws_before)
         run = self._best_run(part, reader)
         return Split(run, draws_before, reader.position)
@@ -95,6 +99,7 @@ class Splitter:
             # Threads share the list, so it may be emptied between a test and the `pop`.
             parts = self._spare_parts.pop()
         except IndexError:
+            # A placer lays out a run's centers and plans its passes, the final labeling included.
             parts = Parts(Placer(settings.algorithm, settings.max_iter + 1, splits=True))
         starts = Starts(part, 2, settings.init)
         run = run_restarts(

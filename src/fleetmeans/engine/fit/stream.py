@@ -11,11 +11,14 @@ from fleetmeans.engine.update.running_sums import means_of
 
 
 def _label(data: Dataset, stepper: Stepper, centers: Any) -> Labels:
-    """Return the exact labels of `data` for the `centers` that `stepper.means.rounded` gave."""
+    """Return the exact labels of `data`, and its inertia, for the centers as users will see them.
+
+    `centers` are those, from `stepper.means.rounded`.
+    """
     found = stepper.means.label_by_rounded(data, centers)
     if found:
         return found
-    own = stepper.means.centers
+    own = stepper.means.centers  # None above means that these are the rounded centers
     is_batch = data.members == data.n  # or else rows of weight zero were left out of the batch
     labels = stepper.nearest().copy() if is_batch else data.space.nearest_centers(own)
     return Labels(labels, data.space.inertia(own, labels))
@@ -24,8 +27,9 @@ def _label(data: Dataset, stepper: Stepper, centers: Any) -> Labels:
 class Stream(NamedTuple):
     """The state of a stream between two calls of `partial_fit`."""
 
-    #: The centers before rounding: a matrix or `RunningSums`. After a step it is None if the
-    #: returned centers are unrounded themselves.
+    #: The centers before rounding to the users' type: a matrix or, for sparse rows, `RunningSums`,
+    #: which `means_of` turns into one. After a step it is None if the returned centers are
+    #: unrounded themselves. The caller then puts those here for the next step.
     start: Any
     tally: Tally
     stepper: Stepper | None  # the last step's buffers, which the next step may write over
@@ -37,7 +41,8 @@ def partial_step(
     """Take one step with all rows of positive weight.
 
     With `rules.balances`, a batch from a new topic first makes some centers move to it. Returns the
-    stream after the step, its centers in `dtype`, and with `wants_labels` the labels of all rows.
+    stream after the step, its centers in `dtype` (an array or `RunningSums`), and the labels and
+    inertia of all rows, or None without `wants_labels`.
     """
     batch = data.positive()
     start = before.start
@@ -46,6 +51,7 @@ def partial_step(
         stepper = Stepper(batch, start, before.tally, rules)
     stepper.step(watches_order=rules.balances)
     if stepper.topic_change:
+        # The centers and the tally from before the step, with some centers moved; or None.
         moved = relocate(batch, means_of(start), before.tally, stepper.topic_change, rules.draws)
         if moved:
             # The step is taken again. Without mass, moved centers would take their neighbors' rows
@@ -54,6 +60,7 @@ def partial_step(
             stepper.step()
     centers, unrounded = stepper.means.rounded(dtype)
     found = _label(data, stepper, centers) if wants_labels else None
-    stepper.release()
+    stepper.release()  # so that the model does not keep the user's rows alive
+    # `left_out` has the special paths that a test forbids.
     keeps = stepper.means.is_worth_keeping and "kept_steps" not in left_out()
     return Stream(unrounded, stepper.tally, stepper if keeps else None), centers, found

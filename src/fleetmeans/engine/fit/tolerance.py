@@ -3,6 +3,8 @@
 scikit-learn's limit is `tol` times the mean variance of a feature. A few far rows can make up
 nearly all of that variance, and the limit then says nothing about the rest. So it is not trusted
 while the inertia still falls by more than `tol`, if the clusters show the variance to be inflated.
+
+The *spread* of some rows is their mean squared distance from their mean.
 """
 
 from collections.abc import Callable
@@ -32,6 +34,7 @@ def is_inflated(centers: Matrix, weights: Array, within: float) -> bool:
     """
     k = len(weights)
     centers = centers.astype(np.float64, copy=False)
+    # Each center's squared distance from their weighted mean, and the weighted average of those.
     squares, between = spread_of(centers, weights)
     farthest_first = np.argsort(-squares, kind="stable")
     usual = farthest_first[weights[farthest_first].cumsum() > OUTLIER_SHARE * weights.sum()]
@@ -82,7 +85,7 @@ class Tolerance:
         """
         plain = cls.of(tol, data)
         sample = data.take(np.arange(0, data.n, 1 + data.n // USUAL_SAMPLE)).astype(np.float64)
-        gaps = squared_gaps(sample[1:], sample[:-1])
+        gaps = squared_gaps(sample[1:], sample[:-1])  # squared distances between successive rows
         if not gaps.any():
             return plain
         usual_spread = np.median(gaps[gaps > 0])

@@ -10,6 +10,8 @@ random order. That takes two tests.
 
 A row's *error* is its squared distance from its center. A center's new rows *lie together* if
 nearly all of their error is the distance of their own mean from the center.
+A batch's `usual_weight` is the weight that counts as one row, and its `width` is the number of
+values in an average row.
 """
 
 import math
@@ -56,7 +58,7 @@ class Surplus(NamedTuple):
 
     is_clear: Array  # it has more rows than chance allows
     is_possible: Array  # it has a clear surplus, or one that counts if its new rows lie together
-    has_few_rows: Array
+    has_few_rows: Array  # as FEW_ROWS_SHARE defines that
 
     @property
     def to_measure(self) -> Array | None:
@@ -88,6 +90,7 @@ def find_surplus(batch: Dataset, gained: Array, counts: Array) -> Surplus | None
     k = len(counts)
     row_weight = batch.usual_weight
     surprises = np.empty(k)
+    # A center's *surprise* is about -log P(random order gives it so much), or zero for no surplus.
     fill_surprises(counts, gained.astype(np.float64), row_weight, surprises)
     least_surprise = -math.log(POSSIBLE_PROBABILITY)
     if surprises.max() <= least_surprise:
@@ -105,13 +108,15 @@ def surplus_of_far_batch(means: RunningMeans, labels: Array, gained: Array) -> S
     """Give every center with new rows a surplus, if a heavy batch lies far outside all centers.
 
     The earlier rows may then be too few for `find_surplus` to show that by their counts. `gained`
-    has each center's weight of the batch. Returns None for any other batch.
+    has each center's weight of the batch, `labels` each row's center, and `means` the batch, the
+    centers and their masses. Returns None for any other batch.
     """
     batch = means.batch
     masses = means.masses
     if not 0 < OUTWEIGHS * masses.sum() <= batch.total_weight:
         return None
     errors = batch.space.own_distances(means.centers, labels)
+    # The centers' mean squared distance from their own mean, both weighted by mass.
     _, spread = spread_of(means.export(), masses)
     if np.median(errors) <= FAR_OUTSIDE * spread:
         return None
@@ -132,7 +137,7 @@ def find_topic_change(batch: Dataset, surplus: Surplus, pull: Pull) -> TopicChan
     """
     row_weight = batch.usual_weight
     old_masses, new_masses, inertias, shifts = pull
-    gained = np.abs(new_masses - old_masses)
+    gained = np.abs(new_masses - old_masses)  # b. Under the cosine metric a mass can also shrink
     costs_times_gained = shifts * old_masses * new_masses
     # What that would be if all new rows were at their mean.
     if_identical = gained * old_masses / np.maximum(new_masses, LEAST_MASS) * inertias

@@ -23,9 +23,11 @@ class CompiledPass(NamedTuple):
 
     job: BoundJob  # it counts a `Pass`
     most_passes: float  # how often it may run before the assigner must be asked again
-    few_moves: int  # once a pass moves at most so many rows, the assigner must hear of that
-    record: Callable[[int, Pass], None]  # takes the number of whole iterations, and their counts
-    finish: Callable[[], Array]  # does what `assign` does, after the job has just been run
+    few_moves: int  # once a pass moves at most so many rows, `note_moves` must be called
+    #: Tells the assigner how many passes compiled code has completed, and their summed counts.
+    record: Callable[[int, Pass], None]
+    #: Returns the labels after a run of the job that is not recorded. It redoes one that gave up.
+    finish: Callable[[], Array]
 
 
 class Assigner(ABC):
@@ -41,7 +43,7 @@ class Assigner(ABC):
         """Return `labels`, brought up to date with the centers."""
 
     def assign_batch(self, centers: Centers, batch: Dataset) -> Array:
-        """Return the labels of other rows, no more than its own. Only mini-batch needs this."""
+        """Return the labels of a `batch` that has at most n rows. Only mini-batch needs this."""
         raise NotImplementedError
 
     @property
@@ -54,10 +56,10 @@ class Assigner(ABC):
         return None
 
     def note_moves(self, moved: int) -> None:
-        """Hear how many rows the last pass has moved."""
+        """Hear how many labels the last pass has changed, by which it may choose another scan."""
 
     def expect_last_pass(self) -> None:
-        """Hear that at most one more pass will follow."""
+        """Hear that at most one more pass will follow, so that no other scan would pay."""
 
     @property
     def can_start_over(self) -> bool:

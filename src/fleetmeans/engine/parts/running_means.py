@@ -16,7 +16,7 @@ class Labels(NamedTuple):
 
 
 class RunningMeans(Protocol):
-    """Float64 centers, each times its *mass* the weighted sum of its rows so far.
+    """Float64 centers. Each one, times its *mass*, is the weighted sum of its rows so far.
 
     The mass is the rows' weight or, under the cosine metric, the length of their sum.
     """
@@ -25,6 +25,7 @@ class RunningMeans(Protocol):
     copies_batches: ClassVar[bool]
     #: Whether the scan is to estimate the rows' distances, since no pull `measures` them.
     needs_estimates: ClassVar[bool]
+    #: (k,): each center's mass. Callers may change it between pulls.
     masses: Array
 
     @property
@@ -47,12 +48,16 @@ class RunningMeans(Protocol):
         """Let go of a batch whose rows are the user's own, until `take_over`."""
 
     def take_over(self, batch: Dataset, start: Any, masses: Array) -> bool:
-        """Go on from a start with another batch, if these buffers suit both. Tell if they do."""
+        """Go on with another batch, from the centers `start` and their `masses`, and return True.
+
+        `start` is a matrix, or the start that `rounded` gave. If these buffers do not suit it or
+        the batch, nothing changes and the result is False.
+        """
 
     def pull(self, labels: Array) -> float:
         """Add the batch's rows, whose weights are positive, to the centers that the labels name.
 
-        Returns their inertia to the centers from before, if it `measures`.
+        Returns their inertia to the centers from before if it `measures`, and else any number.
         """
 
     def pull_measuring(self, labels: Array, some: Array | None = None) -> tuple[Array, Array]:
@@ -62,7 +67,10 @@ class RunningMeans(Protocol):
         """
 
     def distances_to(self, data: Dataset, some: Array) -> Array:
-        """Return `all_distances` from a few rows to some of the centers."""
+        """Return the distances, as users see them, from a few rows to the centers in `some`.
+
+        `some` has their numbers.
+        """
 
     def export(self) -> Matrix:
         """Return the centers, in float64."""
@@ -70,8 +78,13 @@ class RunningMeans(Protocol):
     def rounded(self, dtype: Any) -> tuple[Any, Any]:
         """Return the centers in a type, and a start that has not been rounded to it.
 
-        The start is None if the centers serve as one. Neither changes with later pulls.
+        Dense centers are arrays, and `centers` is rounded with them. Sparse ones are `RunningSums`,
+        which make a matrix on request. The start is None if the rounded centers serve as one.
+        Neither changes with later pulls.
         """
 
     def label_by_rounded(self, data: Dataset, rounded: Any) -> Labels | None:
-        """Return some rows' labels for the `rounded` centers, or None if `centers` are those."""
+        """Return some rows' labels and inertia for the centers that the method `rounded` gave.
+
+        Returns None if `centers` are those already, so that the caller can label by them.
+        """

@@ -32,7 +32,7 @@ class Seeder(Protocol):
     """Picks k rows as a start, as often as it is asked."""
 
     def pick(self, random_state: Uniforms, observer: Observer = SILENT) -> Array:
-        """Return the numbers of the rows."""
+        """Return the numbers of k rows, which repeat if fewer than k differ."""
 
 
 class Space(ABC):
@@ -44,11 +44,11 @@ class Space(ABC):
 
     #: Whether random rows are mostly as good a start as k-means++, for a few iterations.
     has_good_random_starts: ClassVar[bool] = False
-    #: Whether `NeighborAssigner` can label the rows.
+    #: Whether `NeighborAssigner` can label the rows. It tries only the centers near a row's own.
     has_neighbor_scan: ClassVar[bool] = False
     #: Whether centers that are placed for labeling may have a float16 screen and no other.
     labels_by_float16: ClassVar[bool] = False
-    #: Whether a scan's `estimates` are the reference distances themselves.
+    #: Whether a scan's `estimates` of the rows' costs are the squared reference distances.
     has_exact_estimates: ClassVar[bool] = False
 
     def __init__(self, data: Dataset) -> None:
@@ -85,12 +85,16 @@ class Space(ABC):
     # What follows from those. A space may do it better.
 
     def plan(self, shape: Shape) -> Plan:
-        """Return the plan for labeling the rows."""
+        """Return the plan for labeling the rows. `shape` has the job's sizes, passes and algorithm.
+
+        This default names no screen, and forbids no special path.
+        """
         return Plan(shape, self.data.budget, frozenset())
 
     def plan_pass(self, centers: Centers, **facts: Any) -> Plan:
         """Return the plan for centers that are laid out already. `facts` are fields of `Shape`."""
         shape = self.data.shape(centers.k)
+        # So the planner takes float16 only if the centers have it, and counts no cost for layout.
         return self.plan(shape._replace(float16_fits=centers.float16, served=True, **facts))
 
     def place(self, matrix: Matrix) -> Centers:
@@ -99,13 +103,19 @@ class Space(ABC):
         return self.centers(checked.matrix, checked.scale)
 
     def place_for_labeling(self, matrix: Matrix, served: bool = False) -> Centers:
-        """Do what `place` does, for an assigner and no other screen. `served` is as in `Shape`."""
+        """Do what `place` does, but perhaps with a float16 screen, which only an assigner can read.
+
+        `served` says that the centers are laid out once for many calls.
+        """
         return self.place(matrix)
 
     def moving_centers(
         self, start: CheckedCenters, shape: Shape, placer: Placer
     ) -> tuple[Centers, Plan]:
-        """Return a start as centers that an updater can move, and the plan for their run."""
+        """Return a start as centers that an updater can move, and the plan for their run.
+
+        `placer` is the caller, on which a space may keep buffers for the next run.
+        """
         return self.centers(start.matrix.copy(), start.scale), self.plan(shape)
 
     def nearest_centers(self, centers: Centers) -> Array:
@@ -113,12 +123,13 @@ class Space(ABC):
         return self.assigner(self.plan_pass(centers)).assign(centers)
 
     def inertia(self, centers: Centers, labels: Array) -> float:
-        """Return the weighted sum of all rows' costs."""
+        """Return the weighted sum of all rows' costs, those of idle rows included."""
         inertias, _ = self.cluster_inertias(centers, labels)
         return float(inertias.sum()) + self.data.idle_inertia
 
     def spread(self) -> float:
         """Return the mean squared distance of the rows that have weight from their plain mean."""
+        # `members` counts the rows of positive weight, and `positive` selects them.
         rows = self.data.positive().take(np.arange(self.data.members))
         _, spread = spread_of(rows.astype(np.float64), np.ones(self.data.members))
         return spread
@@ -126,6 +137,7 @@ class Space(ABC):
     def most_spread(self) -> float:
         """Return at least `spread`, without a pass over the rows for their mean."""
         data = self.data
+        # This bounds the rows' mean squared length, given `width` values in an average row.
         return SPREAD_MARGIN * data.metric.most_square(data.reach, data.width)
 
     def splits_at_once(self, rows: int) -> int:
@@ -139,7 +151,7 @@ class Space(ABC):
         raise NotImplementedError
 
     def serving_plan(self, centers: Centers) -> Plan:
-        """Return the plan for one thread that labels up to so many rows, call after call."""
+        """Return the plan for one thread that labels up to `data.n` rows, call after call."""
         raise NotImplementedError
 
     def running_means(self, start: Any, masses: Array, is_stream: bool = False) -> RunningMeans:
@@ -159,5 +171,9 @@ class Space(ABC):
         raise NotImplementedError
 
     def fill_cheapest(self, centers: Centers, cheapest: Cheapest) -> None:
-        """Give each row the cheapest of the listed centers, where that is below its own cost."""
+        """Write each row's cheapest center and its price to `cheapest.center` and `cheapest.cost`.
+
+        Center j of `cheapest.listed` has the price `cheapest.share[j]` times the row's cost at it.
+        A row's entries stay unless that is below the `cheapest.cost` that it has already.
+        """
         raise NotImplementedError

@@ -24,8 +24,8 @@ class CompiledUpdate(NamedTuple):
 
     move: BoundJob  # does `follow`, and counts the rows that moved
     update: BoundJob  # does `update_centers`, unless it needs attention
-    ledger: Array  # which `move` keeps. `update/ledger.py` among the kernels has its columns
-    report: Array  # which `update` writes. The same file has its rows
+    ledger: Array  # a row for each cluster, with its count and weight among others. `move` keeps it
+    report: Array  # a column for each cluster, with its shift and inertias. `update` writes it
     finish: Callable[[], Update]  # does what `update_centers` does, after its job has just been run
 
 
@@ -38,7 +38,7 @@ class Updater(ABC):
     @property
     @abstractmethod
     def sizes(self) -> Array:
-        """The number of rows in each cluster."""
+        """The number of rows of positive weight in each cluster."""
 
     @property
     @abstractmethod
@@ -66,7 +66,7 @@ class Updater(ABC):
         return None
 
     def known_inertias(self, labels: Array) -> tuple[Array, Array] | None:
-        """Return `Space.cluster_inertias` for final labels, if that needs no pass over the rows."""
+        """Return each cluster's inertia and size for final labels, or None if that needs a pass."""
         return None
 
     @property

@@ -52,7 +52,7 @@ class PlainSeeding:
         return data.weighted(data.space.own_distances(center, np.zeros(data.n, np.int32)))
 
     def pick(self, random_state: Uniforms, observer: Observer = SILENT) -> Array:
-        """Return the numbers of k rows. If fewer differ, the last is repeated."""
+        """Return k row numbers, repeating the last if fewer rows differ. `observer` is unused."""
 
         def draw(costs: Array) -> int:
             return int(draw_rows(costs.cumsum(), random_state)[0])

@@ -1,7 +1,12 @@
 """The centers with the least inertia of all, for rows of one feature.
 
-The best clusters are *runs* of the sorted numbers. `seed/optimal.py` among the kernels finds them,
-and defines its layers and its long sums. Here `values` always rise, and each has a weight.
+The best clusters are *runs* of the sorted numbers, each from a *start* up to but without an *end*.
+*Layer* t holds, for each end, the least inertia of the numbers before it in t + 1 runs, and the
+start of the last of those runs. `Layers` keeps it in row t of `inertias` and `starts`, modulo their
+rows. Inertias come from running sums of w, w x and w x^2, for numbers x of weight w. *Long* sums
+also keep what rounding has dropped, in as many rows again.
+
+Here `values` always rise, and each has a weight. The search uses `data` for its threads and budget.
 """
 
 import math
@@ -53,7 +58,7 @@ def _run_starts(
     """Return where each of the best k runs starts, for the numbers from `first` up to `last`.
 
     If the starts of all layers do not fit, one sweep finds where the middle run starts, and the two
-    sides are solved apart (Hirschberg, 1975). `sums` and `inertias` are as in `Layers`.
+    sides are solved apart (Hirschberg, 1975). `sums` and `inertias` are from `_running_sums`.
     """
     size = sums.shape[1]
     if k > 2 and START_BYTES * k * size > tuning.PACKED_SHARE * data.budget:
@@ -139,7 +144,7 @@ def _best_means(data: Dataset, values: Array, weights: Array, k: int) -> Array:
     """Return the means of the best k runs of at least k numbers.
 
     Far numbers can leave the sums no digits for the inertia of the others. The parts between wide
-    gaps are then solved apart, or without such gaps the sums are made long.
+    gaps in the numbers are then solved apart, or without such gaps the sums are made long.
     """
     starts = _best_runs(data, values, weights, k, long_sums=False)
     means, inertia = _means_of_runs(values, weights, starts)
@@ -155,10 +160,10 @@ def _best_means(data: Dataset, values: Array, weights: Array, k: int) -> Array:
 
 
 def _group_starts(values: Array) -> Array:
-    """Return where each group of the sorted numbers starts. A group holds the copies of a number.
+    """Return where each *group* of the sorted numbers starts. A group holds the copies of a number.
 
-    If that gives more than `MOST_NUMBERS` groups, only half that many start at the widest gaps, and
-    half at regular steps.
+    If that gives more than `MOST_NUMBERS` groups, only half that many start at the widest gaps
+    between successive numbers, and half at regular steps.
     """
     is_start = np.append(True, values[1:] != values[:-1])
     different = np.count_nonzero(is_start)
@@ -194,8 +199,11 @@ def _weighted_numbers(data: Dataset) -> tuple[Array, Array]:
 
 
 def optimal_centers(data: Dataset, k: int) -> Array:
-    """Return the best (k, 1) centers, rising. With fewer different values, the last is repeated."""
-    if data.d != 1 or data.metric.scales_rows:
+    """Return the best (k, 1) centers, rising. With fewer different values, the last is repeated.
+
+    With more than `MOST_NUMBERS` different values, they are the best that split no group.
+    """
+    if data.d != 1 or data.metric.scales_rows:  # the latter is the cosine metric
         raise ValueError(
             "init='optimal' needs one feature and the Euclidean metric, but X has "
             f"{data.d} features and metric={data.metric.name!r}."

@@ -25,7 +25,7 @@ SEED_LIMIT = 2**31 - 1
 
 
 class CandidateRows(Protocol):
-    """What k-means|| needs of the rows, wherever they are. See `NearestCandidates`."""
+    """What k-means|| needs of the rows, wherever they are. `NearestCandidates` below has both."""
 
     def draw(self, count: int, seed: int) -> tuple[Matrix, Array]: ...
     def add(self, candidates: Matrix) -> Array: ...
@@ -43,7 +43,7 @@ class NearestCandidates:
         self._nearest = np.zeros(data.n, np.int32)
 
     def draw(self, count: int, seed: int) -> tuple[Matrix, Array]:
-        """Draw up to `count` different rows by weighted squared distance. Return them with keys.
+        """Draw up to `count` different rows by weighted squared distance. Return copies and keys.
 
         A row's key is an exponential random number over its weighted squared distance. The rows
         with the least keys are such a draw (Efraimidis and Spirakis, 2006), so draws from several
@@ -93,6 +93,7 @@ def kmeans_parallel(
         weights = rows.add(candidates)
         observer.advance()
     data = like.alike(stack_rows(rounds), weights)
+    # `data` is the candidates, weighted. If at most k have weight, all serve, repeated as needed.
     if data.members <= k:
         return every_row(data, k)
     return data.take(data.space.seeding(k).pick(random_state))

@@ -1,6 +1,10 @@
 """Greedy k-means++, drawing from the random stream as scikit-learn does.
 
-`seed/plusplus.py` among the kernels has the method, and defines its words.
+Each step draws a few candidates, and keeps the one with the most gain. A candidate *wins* the rows
+that are nearer to it than to every seed so far. A screen leaves it some *open* rows, which it may
+win, and gives it a cap. Only a candidate whose cap may be the best is *tried*: its gain is computed
+by the reference distance, on its open rows. The best is *accepted*: the rows that it wins get their
+new distances.
 """
 
 import math
@@ -48,7 +52,7 @@ class Screening(NamedTuple):
 
 
 def chunk_count(n: int) -> int:
-    """Return how many chunks n rows make."""
+    """Return how many chunks of `CHUNK_ROWS` rows, rounded up, n rows make."""
     return -(-n // CHUNK_ROWS)
 
 
@@ -65,6 +69,8 @@ class Seeding(ABC):
         self._data = data
         chunks = chunk_count(data.n)
         self._plan = self._first_plan(k, trials)
+        #: Each row's squared distance to its nearest seed, and each chunk's weighted sum of those;
+        #: the rows that are candidates; and the kernels' counters, and rates to end a try early by.
         self._seeds = plusplus.SeedDistances(
             closest=aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float64)[: data.n],
             weights=data.rows.weights,
@@ -74,16 +80,19 @@ class Seeding(ABC):
             rates=np.zeros(plusplus.RATES),
         )
         screened = 0 if self._plan.screen == "none" else chunks
+        #: For each chunk and candidate, a bit for each open row, and the cap. Empty if unscreened.
         self._open_rows = plusplus.OpenRows(
             mask=np.zeros((screened, LANES, plusplus.CHUNK_MASKS), np.uint16),
             cap=np.zeros((screened, LANES)),
         )
+        #: For each chunk, the rows that a candidate wins, their squared distances, count and gain.
         self._wins = plusplus.Wins(
             row=np.empty((chunks, CHUNK_ROWS), np.uint16),
             closest=np.empty((chunks, CHUNK_ROWS)),
             size=np.zeros(chunks, np.int64),
             gain=np.zeros(chunks),
         )
+        # Its scratch lists the open rows that are to be measured.
         self._trying = Job(
             data.team,
             plusplus.try_candidate,
@@ -120,24 +129,26 @@ class Seeding(ABC):
         return SeedingJobs(load, screen, trying, self._accepting.bind(self._wins, seeds))
 
     def pick(self, random_state: Uniforms, observer: Observer = SILENT) -> Array:
-        """Return the numbers of the k rows that are the seeds."""
+        """Return the numbers of the k rows that are the seeds. If fewer differ, one is repeated."""
         k = self._k
         steps = Steps(
             uniforms=draw_uniforms(k, self._trials, random_state),
             picks=np.zeros(k, np.int64),
-            drawn=np.empty(self._trials, np.int64),
+            drawn=np.empty(self._trials, np.int64),  # the rows that are a step's candidates
             caps=np.empty(LANES),
             chunk_caps=self._open_rows.cap,
             chunk_gains=self._wins.gain,
-            to_scaled=screen_scale(self._data.reach) ** 2,
+            to_scaled=screen_scale(self._data.reach) ** 2,  # squared distances to the screen's
         )
         observer.stage("Seeding", k)
-        self._seeds.state[plusplus.SEEDS] = 0
+        self._seeds.state[plusplus.SEEDS] = 0  # the number of seeds so far
         done = 0
         while done < k:
             until = min(done + 1 + k // REPORTS, k) if observer.watches else k
             has_finer_screen = self._plan.screen in ("int8", "int16")
             before = done
+            # It returns the number of seeds. With a finer screen to go to, it stops if this one
+            # leaves too many rows open.
             done = add_seeds(self._jobs, self._seeds, steps, until, has_finer_screen)
             observer.advance(done - before)
             if done < until:  # the screen has failed

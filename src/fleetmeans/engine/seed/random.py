@@ -19,6 +19,7 @@ class _NoSeed(ISeedSequence):
     """A seed sequence that costs nothing, for a generator that is seeded afterwards."""
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        """Return `n_words` words of state, whose values do not matter."""
         return [1] * n_words  # MT19937 reads them one by one, which is slow from an array
 
 
@@ -74,6 +75,7 @@ def random_rows(data: Dataset, k: int, random_state: Uniforms) -> Array:
     """Return the numbers of k different rows, drawn in proportion to their weights.
 
     They are those of `RandomState.choice` without replacement, unless rounding decides a draw.
+    At least k rows must have a positive weight.
     """
     picks = np.empty(0, np.int64)
     while len(picks) < k:
@@ -95,4 +97,5 @@ def random_rows(data: Dataset, k: int, random_state: Uniforms) -> Array:
 
 def every_row(data: Dataset, k: int) -> Matrix:
     """Return k centers for at most k rows of positive weight: those rows, repeated as needed."""
+    # `members` counts those rows, and `take` copies rows by their numbers.
     return data.positive().take(np.arange(k) % data.members)

@@ -1,4 +1,10 @@
-"""The candidates of k-means++ among sparse rows, and the jobs that load and screen them."""
+"""The candidates of k-means++ among sparse rows, and the jobs that load and screen them.
+
+A screen finds each candidate's cap, and flags the rows that may be nearer to it than to any seed.
+With an *inverted index* it reads only the rows that share a term with the candidate. For each slab
+of rows, the index has a whole *column* of values for a frequent term. For a rare term it has a list
+of *postings*: the rows that have the term, with their values.
+"""
 
 import numpy as np
 
@@ -21,7 +27,7 @@ STARTS_PER_POSTING = 4
 
 
 def _plain_screening(data: Dataset) -> Screening:
-    """Return the screening that reads every row at each step."""
+    """Return the screening job that reads every row at each step, and the rows' squared lengths."""
     job = Job(
         data.team,
         screen_sparse_candidates,
@@ -34,7 +40,7 @@ def _plain_screening(data: Dataset) -> Screening:
 
 def term_spread(data: Dataset, k: int) -> TermSpread:
     """Return what an inverted index of sparse rows would hold and cost, for a fit of k centers."""
-    counts = data.term_counts
+    counts = data.term_counts  # how many rows have each term
     has_column = counts > tuning.COLUMN_SHARE * data.n
     has_column &= has_column.cumsum() < COLUMN_LIMIT
     postings = np.where(has_column, 0, counts)
@@ -44,8 +50,8 @@ def term_spread(data: Dataset, k: int) -> TermSpread:
     return TermSpread(
         columns=np.flatnonzero(has_column),
         postings=int(postings.sum()),
-        work=tuning.SEED_INDEXED(1, postings_read + column_work),
-        center_values=int(np.minimum(counts, k).sum()),
+        work=tuning.SEED_INDEXED(1, postings_read + column_work),  # for one row and one candidate
+        center_values=int(np.minimum(counts, k).sum()),  # the most non-zeros of k centers
     )
 
 
@@ -55,14 +61,15 @@ def _new_index(data: Dataset, terms: TermSpread, slab_rows: int, scale: float) -
     columns = len(terms.columns)
     index = Index(
         slab_rows=slab_rows,
+        # Where each term's postings start. The counting sort that fills it needs two more places.
         starts=np.zeros((slabs, data.d + 2), np.int32),
-        taken=np.zeros(1, np.int64),
-        row=np.empty(terms.postings, np.uint16),
+        taken=np.zeros(1, np.int64),  # how many postings the slabs have reserved so far
+        row=np.empty(terms.postings, np.uint16),  # counted within its slab
         value=np.empty(terms.postings, np.float32),
-        column=np.full(data.d, -1, np.int16),
-        columns=aligned_zeros((slabs, columns, slab_rows), np.int16),
+        column=np.full(data.d, -1, np.int16),  # each term's column, or -1 if it has postings
+        columns=aligned_zeros((slabs, columns, slab_rows), np.int16),  # in each row's `step`
         step=np.zeros(slabs * slab_rows, np.float32),
-        square=aligned_zeros(data.n, np.float32),
+        square=aligned_zeros(data.n, np.float32),  # each row's squared length
     )
     index.column[terms.columns] = np.arange(columns)
     work = tuning.BUILD_INDEX(terms.postings + index.starts.size / STARTS_PER_POSTING)
@@ -71,12 +78,13 @@ def _new_index(data: Dataset, terms: TermSpread, slab_rows: int, scale: float) -
 
 
 def _indexed_screening(data: Dataset, plan: SeedingPlan, scale: float) -> Screening:
-    """Build an inverted index, and return the screening that reads it."""
+    """Build an inverted index. Return the screening job that reads it, and the index."""
     assert plan.terms is not None
     index = _new_index(data, plan.terms, plan.slab_rows, scale)
     slabs, columns, slab_rows = index.columns.shape
 
     def scratch(_: int) -> tuple[IndexScratch]:
+        """Return room for a candidate's dot products with a slab, and for its frequent terms."""
         own = IndexScratch(
             dots=aligned_zeros(slab_rows, np.float32),
             offsets=np.empty(columns, np.int64),
@@ -84,29 +92,39 @@ def _indexed_screening(data: Dataset, plan: SeedingPlan, scale: float) -> Screen
         )
         return (own,)
 
-    work = plan.terms.work * data.n * plan.shape.k
+    work = plan.terms.work * data.n * plan.shape.k  # this k is the number of candidates
     job = Job(data.team, screen_by_index, slabs, work=work, scratch=scratch, step=1)
     return Screening(job, index)
 
 
 class SparseSeeding(Seeding):
-    """k-means++ on sparse rows."""
+    """k-means++ on sparse rows.
+
+    The base class has the rows in `_data`, and the `_plan`. `_seeds` has each row's distance to the
+    seeds, and which rows are the candidates.
+    """
 
     def _first_plan(self, k: int, trials: int) -> SeedingPlan:
+        """Return how `trials` candidates are screened for each of k seeds."""
         data = self._data
         return plan_sparse_seeding(data.shape(trials), k, data.budget, lambda: term_spread(data, k))
 
     def _new_candidates(self, count: int, scale: float) -> Candidates:
+        """Return a term table for `count` candidates, and the job that copies them there.
+
+        It has room for a line for each entry, if all are as long as the `longest` row.
+        """
         data = self._data
         lines = 1 + min(count * data.layout.longest, data.d)  # the first is the line of zeros
-        start = np.zeros(data.d, index_type(LANES * lines))
+        start = np.zeros(data.d, index_type(LANES * lines))  # where each term's line starts
         values = aligned_zeros(LANES * lines, data.dtype)
         screen = aligned_zeros(LANES * lines, np.float32)
         form = line_table(start, values, screen, LANES, scale)
-        terms = np.zeros(lines, np.int64)
+        terms = np.zeros(lines, np.int64)  # how many lines are in use, and then each one's term
         return Candidates(form, load_sparse_candidates.job(data.rows, self._seeds, form, terms))
 
     def _new_screening(self, scale: float) -> Screening:
+        """Return the job that screens the candidates as the plan says, with its last argument."""
         if self._plan.screen == "index":
             return _indexed_screening(self._data, self._plan, scale)
         return _plain_screening(self._data)

@@ -30,7 +30,11 @@ class Starts:
         self._seeding: Seeder | None = None
 
     def choose(self, random_state: np.random.RandomState, observer: Observer = SILENT) -> Matrix:
-        """Return k centers, by the method that `init` names."""
+        """Return k centers from `init`: the function's, or the named method's.
+
+        "optimal" is the least inertia for one feature, and "random" is k different rows, drawn by
+        weight. Any name that is not tested for here means k-means++.
+        """
         data = self._data
         k = self._k
         init = self._init

@@ -22,7 +22,11 @@ def read_dataset(
     origin: Origin = INPUT,
     eager: bool = True,
 ) -> Dataset:
-    """Check an array or a CSR matrix, and return all its rows. `eager` is as for `Dataset.of`."""
+    """Check an array or a CSR matrix, and return all its rows.
+
+    `weights` is None for ones, and `budget` is None for the default. `origin` is how an error names
+    the matrix. If not `eager`, dense Euclidean values are checked only when their range is needed.
+    """
     if isinstance(matrix, np.ndarray):
         dense = DenseLayout(matrix, team, origin)
         return Dataset.of(dense, DenseSpace, weights, metric, budget, eager)

@@ -23,9 +23,11 @@ class ScreenedSpace(Space):
     """A space whose cost is the squared reference distance, and whose labels come from screens."""
 
     def assigner(self, plan: Plan) -> ScanAssigner:
+        """Return what labels the rows by the plan's scan."""
         return ScanAssigner(self.data, plan)
 
     def own_distances(self, centers: Centers, labels: Array) -> Array:
+        """Return each row's squared distance from the center that its label names."""
         data = self.data
         out = np.empty(data.n)
         args = data.rows, centers.form, labels, out
@@ -33,9 +35,10 @@ class ScreenedSpace(Space):
         return out
 
     def cluster_inertias(self, centers: Centers, labels: Array) -> tuple[Array, Array]:
+        """Return each cluster's inertia, and how many of its rows have a positive weight."""
         data = self.data
         chunks = min(1 + data.n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * centers.k), INERTIA_CHUNKS)
-        out = np.zeros((chunks, centers.k, 2))
+        out = np.zeros((chunks, centers.k, 2))  # those two sums, for each chunk and cluster
         args = data.rows, centers.form, labels, out
         data.team.run(reference.sum_inertias, chunks, *args, work=own_work(data), step=1)
         totals = out[0] if chunks == 1 else out.sum(axis=0)
@@ -43,5 +46,7 @@ class ScreenedSpace(Space):
         return inertias, sizes
 
     def spread(self) -> float:
+        """Return the mean squared distance of the rows that have weight from their plain mean."""
+        # The scatter is the sum of those squares, and `members` counts those rows.
         _, scatter = mean_and_scatter(self.data.unweighted())
         return scatter / self.data.members
