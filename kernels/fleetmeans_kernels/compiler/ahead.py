@@ -23,6 +23,7 @@ MAX_PROCESSES = 16
 
 
 def _kernel_name(signature: str) -> str:
+    """Return the dotted name that a signature has before its arguments."""
     return signature.partition("(")[0]
 
 
@@ -42,6 +43,7 @@ def kernel_of(signature: str) -> Compiled:
 
 
 def _compile(signatures: list[str]) -> list[bytes]:
+    """Compile some signatures in this process, and return their object files."""
     return [kernel_of(signature).compile(signature) for signature in signatures]
 
 
@@ -60,7 +62,7 @@ def compile_all(signatures: list[str]) -> Iterator[tuple[str, bytes]]:
 
 
 def main(folder: str | None = None) -> None:
-    """Build into a folder, or into the user's cache. What the cache has is not compiled again."""
+    """Build into a folder or the user's cache. What the install or the cache has is reused."""
     stored = {}
     missing = []
     for signature in registered():

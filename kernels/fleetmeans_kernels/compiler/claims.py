@@ -1,6 +1,10 @@
 """The iterator by which a kernel's `for` loop claims its work from the queue.
 
-`row_claims` in `runtime/queue.py` says what it yields, and `llvm.py` what an emitter is.
+The queue is an int64 array. Its word NEXT is the first unclaimed item, END is the end of the items,
+and STEP is how many a thread claims at once.
+
+An *emitter* takes the Numba types of a primitive's arguments. It returns the call's signature and a
+*lowering*, which writes the call's LLVM IR with `builder`, given the LLVM values `args`.
 """
 
 from typing import Any
@@ -34,6 +38,7 @@ class _ClaimsModel(models.StructModel):
 
 
 def row_claims(queue: Any, item_rows: Any, n: Any) -> Any:
+    """Emit an iterator over claimed ranges `(first, last)` of n rows, `item_rows` to an item."""
     claims = Claims(queue)
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -45,6 +50,7 @@ def row_claims(queue: Any, item_rows: Any, n: Any) -> Any:
 
 
 def _least(builder: Any, a: Any, b: Any) -> Any:
+    """Emit the lesser of two signed integers."""
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
@@ -54,6 +60,7 @@ def _claim(context: Any, builder: Any, signature: Any, args: Any, result: Any) -
     """Emit one turn of the loop: take STEP items, and yield their rows unless there are none."""
     (claims,) = signature.args
     fields = context.make_helper(builder, claims, args[0])
+    # The lowerings of an atomic addition, which gives the old value, and of an atomic read.
     _, fetch_add = memory.fetch_add(claims.queue, types.intp, types.int64)
     _, peek = memory.peek(claims.queue, types.intp)
     step = memory.read(context, builder, claims.queue, fields.queue, I64(STEP), types.int64)

@@ -2,7 +2,12 @@
 
 Numba lowers the function, and each helper that it calls, to LLVM IR. An *entry point* is added,
 which reads the arguments from a job's frame. LLVM then inlines all of it into the entry point,
-optimizes that and assembles it. Signatures are the text that `runtime/signatures.py` describes.
+optimizes that and assembles it. A signature is text, such as `module.name(int, float32[2])`.
+
+A *lowering* writes the IR of one call with `builder`, and `kind` stands for a type. A primitive's
+*emitter* maps its arguments' types to Numba's signature of the call and to a lowering. A `Lowered`
+function has such a `signature` and a `unit`, which holds its IR `modules` and its `callees`' units.
+In checked mode (`cpu.CHECKED`), all indexing tests its bounds.
 """
 
 import ast
@@ -111,7 +116,10 @@ typeof_impl.register(Helper)(lambda helper, _: _type_of(helper))
 
 
 def _parse(node: Any) -> Any:
-    """Return the Numba type of one argument of a signature, given as Python's syntax tree."""
+    """Return the Numba type of one argument of a signature, given as Python's syntax tree.
+
+    `Buffer` is our type for an array, and `Fields` that for a named tuple.
+    """
     if isinstance(node, ast.Constant):
         return types.none
     if isinstance(node, ast.Name):
@@ -130,7 +138,9 @@ def _parse(node: Any) -> Any:
 def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> Any:
     """Emit the reading of one argument of type `kind` from a frame that `arguments.bind` wrote.
 
-    Each call of `next_word` emits the load of the frame's next word.
+    Each call of `next_word` emits the load of the frame's next word. A scalar has one word, with a
+    float as float64 bits. An array has its address, its shape and, in checked mode, the bytes from
+    its start to the end of its padding, or zero.
     """
     if kind == types.none:
         return context.get_dummy_value()
@@ -241,7 +251,10 @@ def _pass_builder() -> Any:
 
 @functools.cache
 def _simplified(unit: Unit) -> list[Any]:
-    """Return a unit's modules with their variables in registers, which makes them far smaller."""
+    """Return a unit's modules with their variables in registers, which makes them far smaller.
+
+    The unit's own list is emptied, so only this function's cache has them afterwards.
+    """
     modules = [_parsed(module) for module in unit.modules]
     unit.modules.clear()
     for module in modules:

@@ -1,6 +1,11 @@
 """The emitters of the primitives that need an instruction of one CPU family.
 
-`simd/vector.py` says what each primitive does, and `llvm.py` what an emitter takes and returns.
+An *emitter* takes the Numba types of a primitive's arguments. It returns the call's signature, as
+`result_type(*argument_types)`, and a *lowering*, which writes the call's LLVM IR with `builder`,
+given the LLVM values `args`. `broadcast` repeats a scalar in all lanes, and `shuffle` picks lanes.
+
+`INT8_DOT` is the target's instruction for sums of byte products: its `intrinsic` is LLVM's name for
+it, `lanes` the 32-bit lanes of its registers, and `sum_bits` the width of its sums, 16 or 32.
 """
 
 from collections.abc import Callable
@@ -36,6 +41,11 @@ def _by_register(builder: Any, width: int, emit: Callable[..., Any], *vectors: A
 
 
 def quick_root(a: Any) -> Any:
+    """Emit the square root of positive float32 lanes, from x86's quick estimate of its inverse.
+
+    Where the target has no such estimate, `QUICK_ROOT_ERROR` is zero and the root is exact.
+    """
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def estimate(register: Any) -> Any:
             if not HAS_AVX512:
@@ -57,7 +67,10 @@ def _viewed(builder: Any, register: Any, lane: Any) -> Any:
 
 
 def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
-    """Add to each lane's sum the four products of its bytes in `row` and in `centers`."""
+    """Return `sums` plus, in each lane, the four products of its bytes in `row` and in `centers`.
+
+    With 16-bit sums a lane holds two of them, and each gets two of the products.
+    """
     assert INT8_DOT is not None
     name = INT8_DOT.intrinsic
     has_short_sums = INT8_DOT.sum_bits == 16
@@ -77,6 +90,11 @@ def _add_products(builder: Any, sums: Any, row: Any, centers: Any) -> Any:
 
 
 def add_run_products(sums: Any, blocks: Any, at: Any, words: Any, starts: Any) -> Any:
+    """Emit `sums` plus the dot products of a block's rows with some centers, over `RUN` features.
+
+    From `at` on, `blocks` has a vector for each word of four int8 codes, with a lane for each row.
+    Center c's words begin at `words[starts[c]]`, and its sums are the vector `sums[c]`.
+    """
     vector = sums.dtype
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -105,9 +123,12 @@ def _pair_products(builder: Any, a: Any, b: Any) -> Any:
 
 
 def add_pair_products(dots: Any, words: Any, word: Any) -> Any:
+    """Emit `dots` plus each lane's dot product of two int16 codes in `words` with `word`'s two."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def step(sums: Any, a: Any, b: Any) -> Any:
             assert INT8_DOT is not None
+            # Only a CPU with 32-bit sums (VNNI) has one instruction that also adds to `sums`.
             if INT8_DOT.sum_bits == 16:
                 return builder.add(sums, _pair_products(builder, a, b))
             name = INT8_DOT.intrinsic.replace("vpdpbusd", "vpdpwssd")
@@ -123,6 +144,8 @@ def add_pair_products(dots: Any, words: Any, word: Any) -> Any:
 
 
 def widen(dots: Any) -> Any:
+    """Emit int32 lanes, each the sum of the two int16 that a lane of `dots` holds."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         def add_halves(register: Any) -> Any:
             return _pair_products(builder, register, constant(register, I32, _TWO_ONES))

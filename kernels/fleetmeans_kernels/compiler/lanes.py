@@ -1,6 +1,11 @@
 """The emitters of the primitives that compute on vectors, lane by lane or across the lanes.
 
-`simd/vector.py` says what each primitive does, and `llvm.py` what an emitter takes and returns.
+An *emitter* takes the Numba types of a primitive's arguments. It returns the call's signature, as
+`result_type(*argument_types)`, and a *lowering*, which writes the call's LLVM IR with `builder`,
+given the LLVM values `args`. `kind` stands for a type, and `Vector(dtype, lanes)` is a vector's.
+
+`broadcast` converts a scalar, and repeats it in all lanes if a vector is wanted. `shuffle` picks
+the listed lanes, which count through one vector and then another. An LLVM `type(None)` is zeros.
 """
 
 import operator
@@ -55,6 +60,7 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_float(kind: Any) -> bool:
+    """Tell whether a Numba type is a float, or a vector of floats."""
     return isinstance(kind.dtype if isinstance(kind, Vector) else kind, types.Float)
 
 
@@ -103,34 +109,43 @@ def _choose(relation: str) -> Callable[..., Any]:
 
 
 def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """Emit a * b + c, with a single rounding where the CPU has an instruction for that."""
     return _common(a, b, c)(a, b, c), llvm_builtin("fmuladd")
 
 
 def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """Emit a * b + c, with a single rounding on every CPU."""
     return _common(a, b, c)(a, b, c), llvm_builtin("fma")
 
 
 def root(a: Any) -> Any:
+    """Emit the square root."""
     return a(a), llvm_builtin("sqrt")
 
 
 def magnitude(a: Any) -> Any:
+    """Emit the absolute value of floats."""
     return a(a), llvm_builtin("fabs")
 
 
 def nearest_integer(a: Any) -> Any:
+    """Emit floats rounded to the nearest whole number, and a half to the even one."""
     return a(a), llvm_builtin("rint")
 
 
 def minimum(a: Any, b: Any) -> Any:
+    """Emit the lesser of a and b; `b` if either is NaN."""
     return _common(a, b)(a, b), _choose("<")
 
 
 def maximum(a: Any, b: Any) -> Any:
+    """Emit the greater of a and b; `b` if either is NaN."""
     return _common(a, b)(a, b), _choose(">")
 
 
 def convert(vector: Any, dtype: Any) -> Any:
+    """Emit a vector's values converted to a NumPy scalar type, which is `dtype.dtype` to Numba."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return converted(context, builder, args[0], vector.dtype, dtype.dtype)
 
@@ -138,6 +153,7 @@ def convert(vector: Any, dtype: Any) -> Any:
 
 
 def reinterpret(value: Any, dtype: Any) -> Any:
+    """Emit the bits of a scalar, or of every lane, viewed as a NumPy type of the same size."""
     kind = Vector(dtype.dtype, value.lanes) if isinstance(value, Vector) else dtype.dtype
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -147,19 +163,24 @@ def reinterpret(value: Any, dtype: Any) -> Any:
 
 
 def zeros_like(vector: Any) -> Any:
+    """Emit a vector of zeros of the same type."""
     return vector(vector), lambda _context, _builder, _signature, args: args[0].type(None)
 
 
 def wider(vector: Any) -> Any:
+    """Emit a vector of zeros with the same dtype, and twice as many lanes."""
     kind = Vector(vector.dtype, 2 * vector.lanes)
     return kind(vector), lambda context, *_: context.get_value_type(kind)(None)
 
 
 def lanes_in(vector: Any) -> Any:
+    """Emit a vector's number of lanes, as a constant."""
     return types.int64(vector), lambda *_: I64(vector.lanes)
 
 
 def rounded_like(value: Any, array: Any) -> Any:
+    """Emit a float64 scalar or vector rounded to the dtype of `array`, and as float64 again."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         stored = converted(context, builder, args[0], types.float64, array.dtype)
         return converted(context, builder, stored, array.dtype, types.float64)
@@ -208,23 +229,29 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 
 
 def _sum(builder: Any, a: Any, b: Any) -> Any:
+    """Emit the sum of two vectors, lane by lane."""
     return (builder.add if isinstance(a.type.element, ir.IntType) else builder.fadd)(a, b)
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    """Emit the lesser of two float vectors, lane by lane."""
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
 def _greater(builder: Any, a: Any, b: Any) -> Any:
+    """Emit the greater of two float vectors, lane by lane."""
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+# The sum, the least and the greatest of a vector's lanes.
 total = _reduction(_sum)
 smallest = _reduction(_lesser)
 largest = _reduction(_greater)
 
 
 def total_by_quad(vector: Any) -> Any:
+    """Emit a vector of four sums. Sum q is that of the lanes q, q + 4, q + 8 and so on."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return _halved(builder, args[0], _sum, QUAD)
 
@@ -232,6 +259,8 @@ def total_by_quad(vector: Any) -> Any:
 
 
 def summed_lanes(array: Any, offset: Any) -> Any:
+    """Emit eight lanes. Lane v is the sum of `LANES` elements from `offset + v * LANES` on."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         values, start = args
 
@@ -272,6 +301,8 @@ differs = _comparison("!=")
 
 
 def stored_at_most(array: Any, offset: Any, limits: Any) -> Any:
+    """Emit a mask of 64 bits. Bit b is `array[offset + b] <= limits[b % limits.lanes]`."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         values, start, limit_lanes = args
         stored = read(context, builder, array, values, start, Vector(limits.dtype, _MASK_BITS))
@@ -283,6 +314,8 @@ def stored_at_most(array: Any, offset: Any, limits: Any) -> Any:
 
 
 def where_at_most(a: Any, b: Any, value: Any, others: Any) -> Any:
+    """Emit `others` with `value` in the lanes where a <= b. `b` and `value` may be scalars."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         left, right, if_true, if_false = args
         if_true = broadcast(context, builder, if_true, value, others)
@@ -302,6 +335,8 @@ def _lanes_where(context: Any, builder: Any, vector: Any, relation: str, number:
 
 
 def with_lane(vector: Any, lane: Any, value: Any) -> Any:
+    """Emit the vector with `value` in the lane `lane`. A lane out of range changes nothing."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         old, index, new = args
         chosen = _lanes_where(context, builder, vector, "==", index)
@@ -311,6 +346,8 @@ def with_lane(vector: Any, lane: Any, value: Any) -> Any:
 
 
 def first_of(vector: Any, count: Any) -> Any:
+    """Emit the vector with zeros in all but its first `count` lanes."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         values, end = args
         kept = _lanes_where(context, builder, vector, "<", end)
@@ -321,6 +358,8 @@ def first_of(vector: Any, count: Any) -> Any:
 
 
 def lane_of(vector: Any, lane: Any) -> Any:
+    """Emit the scalar in a vector's lane `lane`."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.extract_element(*args)
 
@@ -328,6 +367,8 @@ def lane_of(vector: Any, lane: Any) -> Any:
 
 
 def lowest_bit(mask: Any) -> Any:
+    """Emit the index of a mask's lowest set bit, or 64 if none is set."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.false_bit)  # false: a mask of zero is allowed
 
@@ -335,6 +376,8 @@ def lowest_bit(mask: Any) -> Any:
 
 
 def count_bits(mask: Any) -> Any:
+    """Emit how many bits of a mask are set."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.ctpop(args[0])
 

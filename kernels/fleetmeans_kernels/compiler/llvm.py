@@ -153,7 +153,7 @@ def _widen_half(builder: Any, bits: Any) -> Any:
 
 def converted(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     """Convert a scalar, or each lane of a vector, between the Numba scalar types given."""
-    if isinstance(source, types.Record):  # which is `memory.FLOAT16`
+    if isinstance(source, types.Record):  # stands for float16, which Numba lacks; the value is bits
         value = _widen_half(builder, value)
         source = types.float32
     if source == target:

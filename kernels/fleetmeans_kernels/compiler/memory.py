@@ -1,8 +1,12 @@
 """The emitters of the primitives that read and write memory. Checked mode tests their bounds.
 
-`simd/vector.py` and `runtime/raw.py` say what each primitive does, and `llvm.py` what an emitter
-takes and returns. In the helpers here, `array` is an array's Numba type and `values` is the array
-itself, as an LLVM value.
+An *emitter* takes the Numba types of a primitive's arguments. It returns the call's signature, as
+`result_type(*argument_types)`, and a *lowering*, which writes the call's LLVM IR with `builder`,
+given the LLVM values `args`. In the helpers here, `array` is an array's Numba type and `values` is
+the array itself, as an LLVM value. An offset counts elements, as if the array were flat.
+
+`Vector(dtype, lanes)` is the type of a vector, by default of `LANES` lanes, and `QUAD` is four.
+`shuffle` picks the listed lanes, which count through one vector and then another.
 """
 
 import functools
@@ -132,6 +136,7 @@ def _reader(kind_for: Callable[[Any], Any]) -> Any:
     return emitter
 
 
+# A `get` reads one element, and a `load` reads a vector of successive ones.
 get = _reader(lambda dtype: types.int64 if isinstance(dtype, types.Integer) else dtype)
 load = _reader(Vector)
 load_block = _reader(lambda dtype: Vector(dtype, cpu.BLOCK_ROWS))
@@ -145,6 +150,8 @@ load_f64 = _reader(lambda _: Vector(types.float64))
 
 
 def get_bits(array: Any, offset: Any) -> Any:
+    """Emit a load of the bits of a float32, as a signed integer that is widened to int64."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         values, at = args
         address = _address(context, builder, array, values, at, I32)
@@ -154,6 +161,8 @@ def get_bits(array: Any, offset: Any) -> Any:
 
 
 def load_like(array: Any, offset: Any, like: Any) -> Any:
+    """Emit a load of a scalar or a vector, converted to the type of `like`."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         values, at, _ = args
         return read(context, builder, array, values, at, like)
@@ -162,6 +171,8 @@ def load_like(array: Any, offset: Any, like: Any) -> Any:
 
 
 def store(array: Any, offset: Any, value: Any) -> Any:
+    """Emit a store of a scalar or a vector, converted to the array's dtype."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         values, at, new = args
         if isinstance(value, Vector):
@@ -176,6 +187,11 @@ def store(array: Any, offset: Any, value: Any) -> Any:
 
 
 def store_float16(array: Any, offset: Any, value: Any) -> Any:
+    """Emit a store of float64, rounded to float32 and then to float16.
+
+    On a target without an instruction for that, the code ends the process instead.
+    """
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         if not HAS_FLOAT16:
             call(builder, "llvm.trap", ir.VoidType())
@@ -189,6 +205,8 @@ def store_float16(array: Any, offset: Any, value: Any) -> Any:
 
 
 def store_narrow(array: Any, offset: Any, vector: Any) -> Any:
+    """Emit a store of int8 or int16 lanes unconverted, four or two to an element of int32."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         _write(context, builder, array, *args)
 
@@ -222,6 +240,12 @@ def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 def transpose(source: Any, starts: Any, shift: Any, out: Any, *more: Any) -> Any:
+    """Emit the copy of `LANES` rows into vectors that have a lane for each row.
+
+    `more` are the types of `at`, `stride` and `count`. For each row r, and each f below both
+    `count` and `LANES`, `out[at + f * stride + r]` becomes `source[starts[r] + shift + f]`.
+    """
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         values, row_starts, first_column, out_values, at, stride, count = args
 
@@ -239,6 +263,8 @@ def transpose(source: Any, starts: Any, shift: Any, out: Any, *more: Any) -> Any
 
 
 def prefetch(array: Any, offset: Any) -> Any:
+    """Emit a request to bring an element's cache line in from memory. Any offset is safe."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         address = builder.bitcast(_unchecked_address(builder, array, *args), I8.as_pointer())
         call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *_PREFETCH_OPTIONS)
@@ -247,6 +273,8 @@ def prefetch(array: Any, offset: Any) -> Any:
 
 
 def per_line(array: Any) -> Any:
+    """Emit how many of an array's elements fill a cache line, as a constant."""
+
     def lower(context: Any, _builder: Any, _signature: Any, _args: Any) -> Any:
         return I64(CACHE_LINE // context.get_abi_sizeof(context.get_data_type(array.dtype)))
 
@@ -254,10 +282,13 @@ def per_line(array: Any) -> Any:
 
 
 def holds_float32(array: Any) -> Any:
+    """Emit whether an array is of float32, as a constant."""
     return types.boolean(array), lambda *_: ir.IntType(1)(array.dtype == types.float32)
 
 
 def address_of(array: Any) -> Any:
+    """Emit the address of an array's first value, as int64."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.ptrtoint(_unchecked_address(builder, array, args[0], I64(0)), I64)
 
@@ -265,6 +296,8 @@ def address_of(array: Any) -> Any:
 
 
 def words_at(address: Any) -> Any:
+    """Emit an int64 array that starts at an address, and has no end to speak of."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return make_array(context, builder, _WORDS, args[0], [I64(_ENDLESS)], I64(0))
 
@@ -272,6 +305,8 @@ def words_at(address: Any) -> Any:
 
 
 def read_at(address: Any, dtype: Any) -> Any:
+    """Emit a load of the integer of a NumPy type that lies at an address, as int64."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         pointer = builder.inttoptr(args[0], context.get_value_type(dtype.dtype).as_pointer())
         return context.cast(builder, builder.load(pointer), dtype.dtype, types.int64)
@@ -280,6 +315,8 @@ def read_at(address: Any, dtype: Any) -> Any:
 
 
 def call_at(address: Any, argument: Any) -> Any:
+    """Emit a call of the function at an address, which takes and returns one int64."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         code, word = args
         function = builder.inttoptr(code, ir.FunctionType(I64, [I64]).as_pointer())
@@ -289,6 +326,8 @@ def call_at(address: Any, argument: Any) -> Any:
 
 
 def float_bits(value: Any) -> Any:
+    """Emit the bits of a float64 as an int64."""
+
     def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], I64)
 
@@ -296,7 +335,10 @@ def float_bits(value: Any) -> Any:
 
 
 def _atomic(operation: str) -> Any:
-    """Return the emitter of an atomic change to an int64 element, by LLVM's name for it."""
+    """Return the emitter of an atomic change to an int64 element, by LLVM's name for it.
+
+    The primitive returns what the element held before.
+    """
 
     def change(array: Any, offset: Any, value: Any) -> Any:
         def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -315,6 +357,8 @@ exchange = _atomic("xchg")
 
 
 def peek(array: Any, offset: Any) -> Any:
+    """Emit an atomic load of an int64 element, which sees what other threads write."""
+
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         values, at = args
         address = _address(context, builder, array, values, at, I64)

@@ -46,6 +46,7 @@ class _ConstantIndices(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
+        """Rewrite the constant indices in each block. True tells Numba that the IR may differ."""
         rewrite = RewriteConstGetitems(state)
         for label, block in state.func_ir.blocks.items():
             if rewrite.match(state.func_ir, block, None, None):
@@ -79,15 +80,18 @@ class Unit(codegen.CodeLibrary):
         self.callees: list[Unit] = []
 
     def add_ir_module(self, ir_module: ir.Module) -> None:
+        """Keep a module that Numba has lowered, and do not compile it."""
         self.modules.append(ir_module)
 
     def add_linking_library(self, library: Any) -> None:
+        """Record a unit that this one calls. Refuse code that Numba has compiled itself."""
         if isinstance(library, Unit):
             self.callees.append(library)
         elif library.name != "nrt":  # Numba offers its runtime to all code, but none here calls it
             raise TypeError(f"{self.name} uses {library.name}, which Numba builds for the host.")
 
     def finalize(self) -> None:
+        """Mark the unit as complete, where Numba's own libraries would make machine code."""
         self._finalized = True
 
     # A unit never becomes machine code on its own.
@@ -98,6 +102,7 @@ class _Pipeline(compiler.CompilerBase):
     """A compiler that runs only `_PASSES`."""
 
     def define_pipelines(self) -> list[Any]:
+        """Return the one sequence of passes for Numba to run."""
         self.state.type_annotation = None
         manager = compiler_machinery.PassManager("fleetmeans")
         for compiler_pass in _PASSES:

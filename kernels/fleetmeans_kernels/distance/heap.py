@@ -20,7 +20,7 @@ class Nearest(NamedTuple):
 
 @inlined
 def _is_farther(square: float, j: int, other_square: float, other: int) -> bool:
-    """Tell whether center j at `square` is farther than center `other` at `other_square`."""
+    """Tell whether center j at the squared distance `square` ranks after the center `other`."""
     return is_nearer(other_square, other, square, j)
 
 

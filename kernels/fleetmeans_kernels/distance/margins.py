@@ -36,6 +36,8 @@ class Panels(NamedTuple):
     """
 
     square: Array  # (slots,) float32: |c|^2
-    error: Array  # (slots,) float32: taken off each lower bound; -FAR beyond k, so none wins there
+    #: (slots,) float32: the center's own error, which is taken off each lower bound on a squared
+    #: distance to it. It is -FAR beyond k, so that no padding wins.
+    error: Array
     noise: Array  # (1,) float64: a margin for the rounding of the reference distance
     scale: float  # the power of two by which the screen multiplies all values

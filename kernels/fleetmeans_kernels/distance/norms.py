@@ -50,6 +50,7 @@ def gap_tile(norm: Norm, lanes: Strided, rows: Strided, row_step: int, d: int, z
 
     Item f of `lanes` is feature f of the points, as a vector of the type of `zeros`. Item f of
     `rows` is feature f of the first row, and each further row lies `row_step` values later.
+    `zeros` is a vector of zeros, from which the sums start.
     """
     sum0 = zeros
     sum1 = zeros

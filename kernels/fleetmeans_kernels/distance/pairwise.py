@@ -1,4 +1,10 @@
-"""The Euclidean distance from every row to every center, accurate whatever the offset."""
+"""The Euclidean distance from every row to every center, accurate whatever the offset.
+
+Under the cosine metric, which `rows.units.size` tells, it is the distance between their directions.
+`unit` is then one over a row's length, and else one. `distance` is the reference, and is squared.
+Row i is row `source(rows, i)` of the matrix. A sparse center is its stored values times its
+`table.factor`, and `table.square` starts with each center's sum of squared stored values.
+"""
 
 from typing import Any, NamedTuple
 
@@ -26,7 +32,7 @@ _RANGE_F64 = (2.0**-470, 2.0**512)
 class Columns(NamedTuple):
     """Dense centers, feature by feature, so that one vector holds a feature of several centers."""
 
-    values: Array  # (d, k and padding): the centers times `scale`, and then zeros
+    values: Array  # (d, k and padding): the centers times their units and `scale`, and then zeros
     scale: float  # a power of two, so multiplying by it rounds nothing
 
 
@@ -60,7 +66,7 @@ def _write_roots(task: _Task, i: int, j: int, squares: Any) -> None:
     mask = ~in_range & first_bits(vector.minimum(k - j, width))
     while mask and not task.rows.units.size:
         center = j + vector.lowest_bit(mask)
-        mask = mask & (mask - 1)
+        mask = mask & (mask - 1)  # clears the lowest set bit
         square = distance(task.rows, i, task.centers, center)
         vector.store(out, i * k + center, vector.root(square))
 
@@ -77,6 +83,7 @@ def _write_tiles(task: _Task, first: int, count: int, j: int, zeros: Any) -> Non
     centers = Strided(task.columns.values, j, column_step)
     for r in range(0, count, TILE_ROWS):
         rows = Strided(task.batch, r * row_step, 1)
+        # The squared distances of TILE_ROWS, or four, rows from r on, with a lane for each center.
         sum0, sum1, sum2, sum3 = gap_tile(Norm(squares=True), centers, rows, row_step, d, zeros)
         # The sums go through memory so that a loop can take them. Vector 0 is `_write_roots`'s.
         vector.store(task.spare, width, sum0)
@@ -96,6 +103,7 @@ def _fill_batch(task: _Task, first: int, count: int) -> None:
         row = source(task.rows, first + r) * d
         factor = unit(task.rows, first + r) * task.columns.scale
         for f in range(0, d, LANES):
+            # The next LANES values as float64, with zeros beyond the row's end.
             values = load_first(task.rows.values, row + f, d - f, vector.splat(0.0)) * factor
             vector.store(task.batch, r * task.batch.shape[1] + f, values)
 
@@ -117,6 +125,7 @@ def dense_distances(
     """
     task = _Task(rows, centers, columns, out, batch, spare)
     k = out.shape[1]
+    # A vector of zeros as wide as a cache line. `wider` doubles its lanes.
     line = vector.zeros_like(vector.load_line(columns.values, 0))
     for first, last in claims(queue):
         while first < last and not stopped(queue):
@@ -135,7 +144,10 @@ def dense_distances(
 
 @inlined
 def _sum_dots(rows: SparseRows, i: int, table: TermTable, dots: Array) -> float:
-    """Write row i's dot products with the table's stored values. Return its squared length."""
+    """Write to `dots[j]` row i's dot product with center j's stored values. Return |x|^2.
+
+    Both are of the row times its unit. `table.stride` is k, rounded up to the cells in a line.
+    """
     begin, end = entries(rows, i)
     square = 0.0
     for j in range(table.stride):

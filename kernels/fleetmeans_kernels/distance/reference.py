@@ -1,7 +1,14 @@
 """The reference distance, which alone decides a label. Everything else is a screen for it.
 
 A vector's *unit* is one over its length. Rows have units only under the cosine metric, so
-`rows.units.size` tells the metric.
+`rows.units.size` tells the metric. `unit` returns a row's, or else one. Row i is row
+`source(rows, i)` of the matrix, and `entries` gives a sparse row's range in `values` and `terms`.
+
+Sparse center j is its stored values, which `term_value` reads, times `table.factor[j]`. Under the
+cosine metric that factor is its unit. The sum of the stored values' squares is a high part,
+`table.square[0, j]`, plus a low part, which lies `table.stride` further on and holds what rounding
+has dropped. `add_product` adds to such a pair. A term's cells begin at `table.start[term]`: a line
+if that is below `table.postings`, and else a posting list.
 """
 
 from typing import Any
@@ -109,11 +116,13 @@ def _dense_distance(rows: DenseRows, i: int, centers: CenterArray, j: int, comin
 
 @implements(distance, DenseRows)
 def _dense_alone(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float:
+    """Return the squared distance of a dense row, without prefetching."""
     return _dense_distance(rows, i, centers, j, _NO_ROW)
 
 
 @implements(distance_in_turn, DenseRows)
 def _dense_in_turn(rows: DenseRows, i: int, centers: CenterArray, j: int, coming: int) -> float:
+    """Return the squared distance of a dense row, and prefetch the row `coming` meanwhile."""
     return _dense_distance(rows, i, centers, j, source(rows, coming))
 
 
@@ -171,6 +180,7 @@ def _squared_gaps(rows: SparseRows, i: int, table: TermTable, j: int, slack: flo
 
 @implements(distance, SparseRows)
 def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> float:
+    """Return the squared distance of a sparse row: from differences or, for the cosine, x.c."""
     if not rows.units.size:
         return _squared_gaps(rows, i, table, j, 0.0)
     first, last = entries(rows, i)
@@ -183,17 +193,22 @@ def _sparse_distance(rows: SparseRows, i: int, table: TermTable, j: int) -> floa
 
 @implements(distance_in_turn, SparseRows)
 def _sparse_in_turn(rows: SparseRows, i: int, table: TermTable, j: int, coming: int) -> float:
+    """Prefetch the start of the row `coming`, and return the squared distance of row i."""
     prefetch_row(rows, coming)
     return distance(rows, i, table, j)
 
 
 @generic
 def error(rows: Rows, i: int, centers: CenterForm, j: int) -> Any:
-    """Return what row `i` adds to the inertia of center `j`, before its weight."""
+    """Return what row `i` adds to the inertia of center `j`, before its weight.
+
+    It is the squared distance, but a sparse row on its center is spared the rounding of the mean.
+    """
 
 
 @implements(error, DenseRows)
 def _dense_error(rows: DenseRows, i: int, centers: CenterArray, j: int) -> float:
+    """Return the squared distance as it is."""
     return distance(rows, i, centers, j)
 
 
@@ -223,6 +238,7 @@ def _dense_prefetch(rows: DenseRows, i: int, centers: CenterArray, labels: Array
 
 @implements(prefetch_own, SparseRows)
 def _sparse_prefetch(rows: SparseRows, i: int, table: TermTable, labels: Array) -> None:
+    """Prefetch the center's values in the row's terms, if the table outgrows the cache."""
     if table.values.size > CACHED_VALUES:
         label = vector.get(labels, i)
         prefetch_values(rows, i, table, label, label)
@@ -276,11 +292,13 @@ def squared_length(rows: Rows, i: int) -> Any:
 
 @implements(squared_length, DenseRows)
 def _dense_length(rows: DenseRows, i: int) -> float:
+    """Return the sum of a dense row's squared values."""
     return _dense_square(rows.values, source(rows, i))
 
 
 @implements(squared_length, SparseRows)
 def _sparse_length(rows: SparseRows, i: int) -> float:
+    """Return the sum of a sparse row's squared values, taken QUAD at a time and then singly."""
     first, last = entries(rows, i)
     whole = last - (last - first) % QUAD
     lanes = vector.total_by_quad(vector.splat(0.0))  # QUAD zeros

@@ -5,7 +5,8 @@ kernels take to run. Here a scalar becomes one word, an array its address and it
 its items in turn. None takes no word. Arrays are read through the fields that NumPy's C API fixes.
 
 The functions here are compiled. They get each Python object as its address, and `known` is always
-`KNOWN_TYPES`.
+`KNOWN_TYPES`. In checked mode (`CHECKED`), in which kernels test their bounds, an array takes one
+more word, for the bytes that may be read from its start on.
 """
 
 from typing import Any
@@ -169,6 +170,10 @@ def data_of(array: Any) -> int:
 @c_function
 def bind(job: object, known: object, settings: object, shared: object, own: object) -> int:
     """Write a job's settings and frames, and return a hash of its arguments' types.
+
+    A job is an int64 array: HEADER words, and then a frame for each thread. A frame has MAX_COUNTS
+    words for the kernel's results, and then its arguments. The header's WIDTH gets a frame's
+    length, which is at most MAX_WIDTH. `words_at` views the memory at an address as int64.
 
     `settings` is a tuple of the header's integers from STEP on. `shared` is the tuple of arguments
     that all threads get, and `own` has for each thread a tuple of further ones. The result is zero

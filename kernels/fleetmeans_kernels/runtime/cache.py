@@ -42,7 +42,10 @@ BUILT_FOLDER = sources.BUILT / cpu.key_of(cpu.TARGET)
 
 @functools.cache
 def user_folder() -> Path | None:
-    """Return the user's cache folder for this target and compiler, or None if there is no home."""
+    """Return the user's cache folder for this target and compiler, or None if there is no home.
+
+    It lies under `NUMBA_CACHE_DIR` if that is set, and may not exist yet.
+    """
     name = sources.folder_name(cpu.TARGET.name, ingredients.compiler_digest())
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     if chosen:
@@ -110,7 +113,7 @@ def load_built(signature: str) -> bytes | None:
 
 
 def load(key: str) -> bytes | None:
-    """Return a key's code from the user's cache, or None."""
+    """Return a key's code from the user's cache, or None. Only a private file is trusted."""
     with contextlib.suppress(OSError):
         folder = user_folder()
         if folder is None:
@@ -136,6 +139,7 @@ def write(folder: Path, key: str, code: bytes) -> None:
 
 
 def _is_unused(path: Path) -> bool:
+    """Tell whether a file or folder was last written or loaded from over UNUSED_SECONDS ago."""
     return time.time() - path.lstat().st_mtime > UNUSED_SECONDS
 
 

@@ -24,7 +24,10 @@ _INT8_RANGE = Limits(code=127, pair=1024, half_run=1024)
 
 
 class Int8Dot(NamedTuple):
-    """One CPU family's instruction for sums of byte products."""
+    """One CPU family's instruction for sums of byte products.
+
+    `rows` and `centers` limit the codes of its two operands, so that no sum overflows.
+    """
 
     name: str
     intrinsic: str  # LLVM's name for the instruction
@@ -114,7 +117,10 @@ def usable_features() -> set[str]:
 
 
 def key_of(target: Target) -> str:
-    """Return the name of the folder in which an install has a target's code."""
+    """Return the name of the folder in which an install has a target's code.
+
+    It changes with the toolchain and with `FINGERPRINT`, a hash of all the kernels' sources.
+    """
     architecture, _, _ = TRIPLE.partition("-")
     return sources.folder_name(target.name, sources.FINGERPRINT, architecture, CHECKED)
 
@@ -146,7 +152,7 @@ def _choose_target() -> Target:
 
 #: What this process compiles for and loads.
 TARGET = _choose_target()
-#: The instruction for the int8 tile. Without one, only the float tiles are used.
+#: The instruction for the int8 tile. Without one it is None, and only the float tiles are used.
 INT8_DOT = TARGET.int8_dot
 HAS_AVX2 = "avx2" in TARGET.features.split()
 HAS_AVX512 = "avx512f" in TARGET.features.split()
@@ -159,7 +165,7 @@ CACHE_LINE = 64
 LANES = 16
 #: The binary logarithm of LANES.
 LANE_BITS = 4
-#: Lanes of `load_quad`: one AVX2 register of float64.
+#: Lanes in a *quad*, the short vector that is one AVX2 register of float64.
 QUAD = 4
 #: Rows in a tile of all distances. Their accumulators fill half of AVX2's or NEON's register file.
 TILE_ROWS = 4
@@ -201,7 +207,7 @@ COLUMN_AHEAD = 24
 #: Values that are prefetched at the start of a long line of a term table. The CPU fetches the rest.
 LINE_HEAD = 128
 
-#: The most terms for which `TermTable.start` stays in the L2 cache, and needs no prefetching.
+#: The most terms for which a term table's offsets stay in the L2 cache, and need no prefetching.
 CACHED_TERMS = 1 << 17
 #: The most values for which a term table stays in the last-level cache, and needs no prefetching.
 CACHED_VALUES = 1 << 21

@@ -4,6 +4,10 @@ A kernel's *ingredients* are its own function, the helpers that it calls at any 
 that those read, and the named tuples that they take. They are read from the imported objects, as
 the compiler reads them. Comments, docstrings and the rest of a file therefore do not count.
 
+A `Helper` wraps a `function` that only compiled code calls. An `inlined` one is its own body, a
+`generic` one has `bodies` by the class of its first argument, and an `external` one is a C
+function, of which only its `name` and the type that it `returns` are known.
+
 The compiler is the same for all kernels. It counts by its files, since importing it takes a second.
 """
 
@@ -34,7 +38,7 @@ _NAMED_TUPLE = re.compile(r"([\w.]+)\.(\w+)\(")
 
 @functools.cache
 def compiler_digest() -> str:
-    """Return a digest of the compiler's files, and of the constants that they name."""
+    """Return a digest of the compiler's files as at import, and of the constants that they name."""
     text = b"\0".join(sources.CONTENTS[module] for module in COMPILER)
     constants = {
         name: value

@@ -39,6 +39,7 @@ class generic(Helper):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
+        #: The body for each class of the first argument. The key None is for an argument of None.
         self.bodies: dict[type | None, Function] = {}
 
 

@@ -1,4 +1,8 @@
-"""Jobs as Python holds and runs them. `queue.py` describes the words of a job."""
+"""Jobs as Python holds and runs them.
+
+A job is an int64 array: HEADER words, and then a frame of arguments for each thread. COUNTS,
+ATTENTION and WORK are offsets in that header. A pool's word HALTED tells its job to end.
+"""
 
 import ctypes
 import os
@@ -19,7 +23,10 @@ _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
 
 
 class Pool:
-    """The memory of a pool of `pool.py`. It is never freed, since helpers may outlive Python."""
+    """The int64 words through which one calling thread and its helper threads share a job.
+
+    They start as zeros, and are never freed, since helpers may outlive Python.
+    """
 
     def __init__(self) -> None:
         self.address: int = _allocate(POOL_WORDS, WORD_BYTES)
@@ -90,12 +97,14 @@ class BoundJob(np.ndarray[Any, np.dtype[np.int64]]):
             pool = _idle.pop()
         except IndexError:
             pool = Pool()
+        # The address of the loop that a new helper runs. It is zero before `sharing_code`.
         pool.words[SERVE] = serve.loaded
         pool.words[HALTED] = 0
         switches = halts.get()
         for switch in switches:
             switch.watch(pool)
         try:
+            # `launch` is compiled code that runs the job on this pool, and waits for its end.
             is_halted = switches and pool.words[HALTED]
             count = 0 if is_halted else launch.call(self, pool.address)
         finally:
@@ -133,6 +142,10 @@ def empty_job(threads: int) -> BoundJob:
 
 
 def sharing_code() -> int:
-    """Load the code that runs jobs on helper threads. Return its address, for a job's SHARE."""
+    """Load the code that runs jobs on helper threads, and return the address of `share`.
+
+    `share` hands a job's frames out, and `serve` is the loop in which a helper takes them. A job
+    that needs helpers has that address in its header.
+    """
     serve.address()
     return share.address()

@@ -9,8 +9,7 @@ from fleetmeans_kernels.runtime.loader import Compiled
 from fleetmeans_kernels.runtime.queue import FUNCTION
 from fleetmeans_kernels.runtime.signatures import type_text
 
-#: The header of a job for the calling thread alone: STEP, ITEMS and THREADS are one, and WAITS,
-#: WORK, SPINS and SHARE are zero.
+#: The `header` of a job for the calling thread alone: one item, one thread and no helpers.
 _SERIAL = 1, 1, 1, 0, 0, 0, 0
 #: The value of `own` in `kernel.bind` for one thread without arguments of its own.
 NO_SCRATCH: tuple[tuple[Any, ...], ...] = ((),)
@@ -34,19 +33,23 @@ class kernel(Compiled):
     ) -> BoundJob:
         """Return the job that calls the kernel with the `shared` arguments and each thread's `own`.
 
-        `header` has the job's words from STEP to SHARE (see `queue.py`). `own` has one tuple for
-        each thread. The kernel is loaded or compiled if these argument types are new to it.
+        `header` has the items in a claim, all items, the threads, whether the caller only waits,
+        the work, the polls before a helper sleeps, and the address of the code that shares the job
+        out, or zero. `own` has one tuple for each thread. The kernel is loaded or compiled if these
+        argument types are new to it.
         """
         job = empty_job(len(own))
         job.arguments = shared, own
         if self._has_queue:
             shared = job, *shared
+        # This compiled `bind` writes the header and the arguments into the job. It returns a hash
+        # of the arguments' types, or zero if it fails.
         key = bind.call(job, KNOWN_TYPES, header, shared, own)
         if key not in self._addresses:
             if not key:
                 raise TypeError(f"The arguments of {self.name} are too many, or differ by thread.")
             self._addresses[key] = self.address_for(", ".join(map(type_text, shared + own[0])))
-        job[FUNCTION] = self._addresses[key]
+        job[FUNCTION] = self._addresses[key]  # the header's word for the code to call
         return job
 
     def __call__(self, *args: Any) -> int:

@@ -73,7 +73,10 @@ class Compiled:
         self._is_as_built = sources.unchanged(function.__module__)
 
     def cache_key(self, signature: str) -> str:
-        """Return the key of a signature's code in the user's cache."""
+        """Return the key of a signature's code in the user's cache.
+
+        It has a digest of the kernel, its helpers and their constants, so an edit gives a new key.
+        """
         return f"{signature} {ingredients.kernel_digest(self.function, signature)}"
 
     def stored(self, signature: str) -> bytes | None:
@@ -93,7 +96,10 @@ class Compiled:
         return codegen.compile_entry(self.function, signature, self.c_calling)
 
     def _compile_and_keep(self, signature: str) -> bytes:
-        """Compile a signature into the user's cache, and warn once if compiling has taken long."""
+        """Compile a signature and return its object file. Ours also go into the user's cache.
+
+        It warns once, when this process's compiles have taken LONG_COMPILE seconds in all.
+        """
         global _compile_seconds
         start = time.perf_counter()
         before = _compile_seconds
@@ -111,7 +117,7 @@ class Compiled:
         return code
 
     def address_for(self, types: str) -> int:
-        """Return the address of the code for the argument `types`, spelled as in a signature."""
+        """Return the address of the code for the argument `types`, such as "int, float32[2]"."""
         signature = f"{self.name}({types})"
         with _lock:
             if signature not in addresses:
@@ -119,6 +125,7 @@ class Compiled:
                 code = self.stored(signature) or self._compile_and_keep(signature)
                 engine.add_object_file(binding.ObjectFileRef.from_data(code))
                 engine.finalize_object()
+                # The entry point has the name that `file_name` gives the signature.
                 addresses[signature] = engine.get_function_address(cache.file_name(signature))
             return addresses[signature]
 

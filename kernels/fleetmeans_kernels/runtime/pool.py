@@ -7,6 +7,14 @@ still free when the work is done are withdrawn, so a helper that is slow to wake
 helper that has had no work for a while ends, and the next job that wants it starts it again.
 
 Threads and locks are those of Python's stable C API, which exist on every platform.
+
+A job is an int64 array too: HEADER words, and then THREADS frames of WIDTH words. The kernel at the
+address FUNCTION claims the items from NEXT up to END, of ITEMS in all, and leaves its counts at the
+start of its frame. The header also has their sums at COUNTS, the job's WORK, the polls before a
+thread sleeps (SPINS), the address of its POOL, and that of `share` (SHARE) if it needs helpers.
+
+`peek`, `exchange` and `fetch_add` read, replace and add to a word atomically, and return what it
+held. `words_at` views the memory at an address as an int64 array.
 """
 
 import sys
@@ -325,7 +333,10 @@ def run_job(queue: Array, job: Array) -> bool:
 
 @c_function
 def launch(job: object, pool_address: int) -> int:
-    """Run a job for Python, without the GIL unless the job is brief. Return its first count."""
+    """Run a job for Python, without the GIL unless the job is brief. Return its first count.
+
+    `job` arrives as the address of the array object, from which `data_of` finds its words.
+    """
     words = words_at(data_of(job))
     words[POOL] = pool_address
     is_brief = 0 < words[WORK] <= BRIEF_WORK

@@ -54,7 +54,8 @@ def row_claims(queue: Array, item_rows: int, n: int) -> Any:
     """Return an iterator over the ranges of rows that this thread claims, as `(first, last)`.
 
     Each item of the queue is `item_rows` rows, and there are `n` rows in all. Every turn of the
-    loop takes the next STEP items that no other thread has. It ends when none are left.
+    loop takes the next STEP items that no other thread has. It ends when none are left. `last` is
+    one past a range's last row.
     """
 
 
@@ -74,7 +75,7 @@ def stopped(queue: Array) -> bool:
 def give_up(queue: Array) -> tuple[int, int, bool]:
     """Stop all threads of a scan whose screen leaves too many rechecks.
 
-    The kernel returns the result as its counts. The third, ATTENTION, asks for another plan.
+    Return the counts for the kernel to return. The third, ATTENTION, asks for another plan.
     """
     queue[END] = 0
     return 0, 0, True

@@ -12,6 +12,8 @@ def run_in_turn(queue: Array, addresses: Array) -> tuple[int, int, int]:
     """Run the jobs at `addresses` in order, until one needs attention or the call is halted.
 
     Return the sums of their first two counts, and the third count of the last one that ran.
+    A job is an int64 array, with its counts from COUNTS on and the third at ATTENTION. `run_job`
+    runs one on the threads of `queue`'s pool, and returns False after Ctrl-C or a halt.
     """
     first_count = 0
     second_count = 0

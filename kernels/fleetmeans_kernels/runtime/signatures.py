@@ -17,7 +17,7 @@ from fleetmeans_kernels.runtime.sources import PACKAGE
 
 
 def type_text(value: Any) -> str:
-    """Return the type of one argument, as a signature spells it."""
+    """Return an argument's type as a signature spells it. Any unknown type counts as "int"."""
     if isinstance(value, np.ndarray):
         if not (value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
             raise TypeError("Kernels take only aligned, C-ordered arrays in native byte order.")
@@ -38,7 +38,7 @@ def type_text(value: Any) -> str:
 
 
 def registered() -> list[str]:
-    """Return the signatures of `signatures.txt`, less those of int8 if the target has no tile."""
+    """Return the signatures of `signatures.txt`, less int8's if the target has no int8 tile."""
     lines = (sources.ROOT / "signatures.txt").read_text("utf-8").splitlines()
     signatures = [line for line in lines if not line.startswith("#")]
     if cpu.INT8_DOT:

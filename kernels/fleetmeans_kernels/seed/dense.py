@@ -1,6 +1,11 @@
 """The candidates of k-means++ for dense rows, and the screen of which rows each may win.
 
-`plusplus.py` defines a candidate, its cap, its open rows and a chunk. A chunk has whole blocks.
+A candidate *wins* the rows that are nearer to it than `seeds.closest`, their squared distance to
+the nearest seed so far. The rows that it may win are *open*. `seeds.state[SEEDS]` counts the seeds,
+and `seeds.state[LOADED]` the candidates, whose row numbers are in `seeds.loaded`.
+
+A *chunk* is CHUNK_ROWS rows, in whole blocks. `open_rows.cap[chunk, j]` is candidate j's cap within
+it, in the screen's units. `open_rows.mask[chunk, j]` is CHUNK_MASKS masks of LANES open rows each.
 """
 
 from typing import Any, NamedTuple
@@ -42,14 +47,17 @@ class WeightBounds(NamedTuple):
 class DenseScratch(NamedTuple):
     """What one thread screens with."""
 
-    screen: BlockScreen
+    screen: BlockScreen  # the blocks of packed rows, and one block's `scores`
     packed: PackedCenters  # the candidates, which each thread packs for itself
     caps: Array  # (LANES, BLOCK_ROWS) float32: for each candidate, a chunk's cap lane by lane
 
 
 @kernel
 def load_dense_candidates(rows: DenseRows, seeds: SeedDistances, candidates: CenterArray) -> None:
-    """Copy the rows that `seeds.loaded` names into `candidates`, as centers."""
+    """Copy the rows that `seeds.loaded` names into `candidates`, as centers.
+
+    Under the cosine metric they are scaled to length one, and `measure_center` sets their units.
+    """
     d = candidates.values.shape[1]
     for j in range(seeds.state[LOADED]):
         i = vector.get(seeds.loaded, j)
@@ -63,7 +71,11 @@ def load_dense_candidates(rows: DenseRows, seeds: SeedDistances, candidates: Cen
 
 @inlined
 def _packed_block(rows: DenseRows, own: DenseScratch, first: int, size: int) -> int:
-    """Return the offset of the block of `size` rows from `first` on, packing it unless it stays."""
+    """Return the offset in `screen.blocks` of the packed block of `size` rows from `first` on.
+
+    The first blocks are kept once packed, as `screen.ready` flags. Any other is packed anew.
+    `screen.row` lists the rows to pack, and its first entry alone tells where their block lies.
+    """
     screen = own.screen
     block = first // BLOCK_ROWS
     vector.store(screen.row, 0, first)
@@ -101,14 +113,16 @@ def screen_dense_candidates(
     n = seeds.closest.size
     chunks = len(open_rows.cap)
     count = seeds.state[LOADED]
+    # Turns a squared distance into the screen's units. UP makes up for the rounding.
     to_scaled = packed.scale * packed.scale * UP
     cap_factor = weights.heaviest * _SUM_ROUNDING
     for j in range(count):
         blocks.pack_center(screen, packed, candidates, j, j)
+    # The span is all the candidates, and `limits` are error bounds that hold for each of them.
     blocks.span_in_order(screen, 0, count, count)
     limits = blocks.center_limits(screen, packed)
     # Every other step goes backwards, to begin with the rows that are still in the cache. With one
-    # claim for each thread, all of its rows are.
+    # claim for each thread, all of its rows are. A claim has STEP chunks.
     has_many_claims = queue[STEP] * queue[THREADS] < chunks
     goes_backwards = has_many_claims and seeds.state[SEEDS] % 2 == 1
     for begin, end in claims(queue):
@@ -123,6 +137,7 @@ def screen_dense_candidates(
                 at = _packed_block(rows, own, first, size)
                 blocks.score_span(screen, at, packed, count, 0)
                 closest = vector.load_block(seeds.closest, first)
+                # TINY^2 covers underflow. `within` minus a score is the row's saving.
                 scaled = vector.multiply_add(closest, to_scaled, TINY * TINY)
                 within = blocks.score_within(screen, at, limits, vector.convert(scaled, np.float32))
                 shares = _block_shares(weights, first, size)

@@ -2,7 +2,16 @@
 
 The rows are indexed in *slabs*. For each slab, a rare term has a list of *postings*: the rows that
 have it, with their values. A frequent term has a whole *column* instead, in which each value is a
-16-bit multiple of its row's *step*. `plusplus.py` defines a candidate, its cap and a chunk.
+16-bit multiple of its row's *step*. The screens' units are values times the scale, and under the
+cosine metric times the row's `unit` too.
+
+A row is *open* to a candidate that may be nearer than `seeds.closest`, the row's squared distance
+to the nearest seed so far. There are `seeds.state[LOADED]` candidates, and candidate j is the row
+`seeds.loaded[j]`. It is also center j of `table`: its stored values times `table.factor[j]`.
+`table.screen` has those values times the scale, and `table.square` the sum of their squares.
+
+A *chunk* is CHUNK_ROWS rows. `open_rows.cap[chunk, j]` is candidate j's cap within it, in the
+screens' units. `open_rows.mask[chunk, j]` is CHUNK_MASKS masks of LANES open rows each.
 """
 
 from typing import NamedTuple
@@ -76,6 +85,7 @@ def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, in
                 is_rare = vector.get(index.column, term) < 0  # added as 0 or 1, to save a branch
                 vector.store(starts, term + 2, vector.get(starts, term + 2) + is_rare)
                 postings += is_rare
+        # Reserve the slab's postings atomically, since other threads are reserving theirs.
         first_posting = fetch_add(index.taken, 0, postings)
         starts[0] = first_posting
         starts[1] = first_posting
@@ -88,6 +98,7 @@ def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, in
             factor = unit(rows, i) * scale
             vector.store(index.square, i, vector.get(squares, source(rows, i)) * factor * factor)
             length = vector.root(vector.get_f64(index.square, i))
+            # TINY keeps the step of a zero row above zero.
             vector.store(index.step, i, (length + TINY) / STEPS)
             per_step = 1 / vector.get_f64(index.step, i)
             for entry in range(begin, stop):
@@ -116,10 +127,10 @@ class IndexScratch(NamedTuple):
 def _add_postings(
     rows: SparseRows, i: int, table: TermTable, j: int, index: Index, slab: int, own: IndexScratch
 ) -> tuple[int, float]:
-    """Add to `own.dots` the rare terms' part of a slab's dot products with candidate j, or row i.
+    """Add to `own.dots` the rare terms' part of a slab's dot products with candidate j.
 
-    Its frequent terms are listed in `own.offsets` and `own.values`. Returns how many those are, and
-    the sum of their absolute values.
+    That candidate is row i. Its frequent terms are written to `own.offsets` and `own.values`.
+    Returns how many those are, and the sum of their absolute values.
     """
     begin, stop = entries(rows, i)
     starts = index.starts[slab]
@@ -187,7 +198,7 @@ def screen_by_index(
     relative errors. The row is open to a candidate unless that reaches `seeds.closest`, and the
     weighted difference adds to the cap.
     """
-    to_scaled = table.scale * table.scale * UP
+    to_scaled = table.scale * table.scale * UP  # for squared distances; UP makes up for rounding
     dots = own.dots
     for slab, _ in claims(queue):
         first = slab * index.slab_rows
@@ -204,6 +215,8 @@ def screen_by_index(
             # of |x|^2 + |c|^2, since 2 |x| |c| <= |x|^2 + |c|^2.
             length = vector.root(square + TINY * TINY)
             column_error = _STEP_ERROR / STEPS * factor * absolute_sum / length
+            # `sparse_slack` is the relative error of so many roundings in float32, here two for
+            # each entry of the candidate. TINY^2, below, covers underflow.
             kept = 1 - sparse_slack(2 * (stop - begin)) - column_error
             for chunk in range(first // CHUNK_ROWS, (last + CHUNK_ROWS - 1) // CHUNK_ROWS):
                 _add_columns(index, own, count, first, chunk)

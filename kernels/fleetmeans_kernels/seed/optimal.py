@@ -8,6 +8,7 @@ is searched for only between the starts of ends that are done (Groenlund and oth
 A run's inertia is s2 - s1^2 / w, where w, s1 and s2 are differences of the running sums of the
 weights, of w x and of w x^2. Where float64 has too few digits for that, the sums are *long*: each
 is a high part plus a low part, which holds what rounding has dropped.
+`add_product(high, low, a, b)` returns such a pair with a * b added.
 
 An argument `zeros` sets how many starts a function works on. It is 0.0 for `start` alone, or a
 vector of zeros for as many successive starts as that has lanes.
@@ -139,6 +140,7 @@ def _best_start(sums: Array, before: Array, low: int, high: int, end: int) -> tu
     zeros = vector.zeros_like(vector.load_half(before, 0))
     for start in range(low, high + 1, vector.lanes_in(zeros)):
         totals = _totals(sums, before, start, end, zeros)
+        # 0, 1, 2 and so on. `load_half` reads eight values, so eight starts are tried at once.
         lanes = vector.convert(vector.load_half(LANE_NUMBERS, 0), np.float64)
         totals = vector.where_at_most(lanes, high - start, totals, zeros + np.inf)  # up to `high`
         own = vector.smallest(totals)
@@ -152,7 +154,8 @@ def add_layers(queue: Array, layers: Layers, first: int, last: int, done: int, u
     """Fill the layers from `done` up to `until`, for the numbers from `first` up to `last`.
 
     The layer before `done` must be in the tables. Within a layer, the ends are visited with a gap
-    that halves each time, so the starts of the ends a gap away on both sides are known.
+    that halves each time, so the starts of the ends a gap away on both sides are known. One thread
+    does it all, and `queue` only tells whether the job has been stopped.
     """
     sums, inertias, starts = layers
     for layer in range(done, until):

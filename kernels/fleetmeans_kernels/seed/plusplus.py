@@ -60,7 +60,7 @@ class SeedDistances(NamedTuple):
     #: (n,) float64: the squared distance to the nearest seed. Zeros follow, to the end of a block.
     closest: Array
     weights: Array  # (n,) float64, or empty if all are one
-    mass: Array  # (chunks,) float64: the weighted sum of `closest`
+    mass: Array  # (chunks,) float64: each chunk's weighted sum of `closest`
     loaded: Array  # (LANES,) int64: the numbers of the rows that are candidates
     state: Array  # (STATE,) int64
     rates: Array  # (RATES,) float64
@@ -70,7 +70,7 @@ class OpenRows(NamedTuple):
     """What the screen left open for up to `LANES` candidates. Without a screen, both are empty."""
 
     mask: Array  # (chunks, LANES, CHUNK_MASKS) uint16: a bit for each row that a candidate may win
-    cap: Array  # (chunks, LANES) float64: at least each candidate's gain, in the screen's units
+    cap: Array  # (chunks, LANES) float64: at least its gain in the chunk, in the screen's units
 
 
 class Wins(NamedTuple):
@@ -112,7 +112,7 @@ def _list_open(seeds: SeedDistances, open_rows: OpenRows, chunk: int, out: Array
         index = vector.lowest_bit(nonzero)
         nonzero &= nonzero - 1  # clears that bit
         mask = vector.get(open_rows.mask, offset + index)
-        end = append_bits(mask, first + index * LANES, out, end)
+        end = append_bits(mask, first + index * LANES, out, end)  # a row number for each set bit
     return end
 
 
@@ -139,6 +139,7 @@ def _measure_open(
             coming = vector.get(listed, vector.minimum(at + ROWS_AHEAD, count - 1))
             vector.prefetch(seeds.closest, coming)
             i = vector.get(listed, at)
+            # The squared reference distance. The row `coming` is prefetched meanwhile.
             exact = distance_in_turn(rows, i, candidates, j, coming)
             closest = vector.get(seeds.closest, i)
             gain += weight(rows, i) * vector.maximum(closest - exact, 0)
@@ -168,7 +169,7 @@ def _has_lost(seeds: SeedDistances, open_rows: OpenRows, wins: Wins, first: int,
         cap = vector.get(open_rows.cap, chunk * LANES + seeds.state[TRIED])
         shortfall += cap * cap_rate - vector.get(wins.gain, chunk) * gain_rate
     added = np.int64(vector.minimum(vector.maximum(shortfall, 0), LOST))
-    return fetch_add(seeds.state, SHORTFALL, added) + added >= LOST
+    return fetch_add(seeds.state, SHORTFALL, added) + added >= LOST  # it returns the old value
 
 
 @kernel
@@ -185,7 +186,8 @@ def try_candidate(
 
     The queue counts chunks. The first seed wins every row. Once SHORTFALL reaches LOST the kernel
     stops, and `wins.gain` is incomplete. `listed` is a thread's (CHUNK_ROWS + LISTED_ROWS,) int64
-    scratch. Returns how many rows were measured, and how many of them were won.
+    scratch. `candidates` holds the loaded rows as centers. Returns how many rows were measured, and
+    how many of them were won.
     """
     measured = 0
     won = 0

@@ -1,8 +1,14 @@
 """The candidates of k-means++ for sparse rows, and the screen that reads every row.
 
 The candidates lie in a `TermTable`. Each of their terms has a *line* of LANES values, one for each
-candidate. All other terms share the line of zeros at offset 0. `plusplus.py` defines a candidate,
-its cap, its open rows and a chunk.
+candidate, from the offset `table.start[term]` on. All other terms share the line of zeros at offset
+0. Candidate j is its `values` times `factor[j]`, and `screen` is `values * scale` in float32. Under
+the cosine metric a row counts times its `unit`, which is otherwise one.
+
+A row is *open* to a candidate that may be nearer than `seeds.closest`, the row's squared distance
+to the nearest seed so far. `seeds.state[LOADED]` counts the candidates. A *chunk* is CHUNK_ROWS
+rows. `open_rows.cap[chunk, j]` is candidate j's cap within it, in the screen's units.
+`open_rows.mask[chunk, j]` is CHUNK_MASKS masks of LANES open rows each.
 """
 
 from typing import Any
@@ -81,7 +87,7 @@ def _add_entry(rows: SparseRows, entry: int, table: TermTable, scale: float, dot
 
 @inlined
 def _sparse_dots(rows: SparseRows, i: int, table: TermTable, coming: int) -> Any:
-    """Return the float32 dot products of row i with all candidates, and prefetch row `coming`."""
+    """Return scaled row i's dot products with `table.screen`'s lanes. Prefetch row `coming`."""
     first, last = entries(rows, i)
     scale = unit(rows, i) * table.scale
     coming_first, _ = entries(rows, coming)
@@ -124,7 +130,7 @@ def screen_sparse_candidates(
     candidate unless that reaches `seeds.closest`, and the weighted difference adds to the cap.
     `row_squares` holds |x|^2 for each row of the matrix. `scratch` is (2, LANES) float32.
     """
-    to_scaled = table.scale * table.scale * UP
+    to_scaled = table.scale * table.scale * UP  # for squared distances; UP makes up for rounding
     _describe_candidates(table, seeds.state[LOADED], scratch)
     for begin, end in claims(queue):
         for chunk in range(begin, end):
@@ -139,6 +145,8 @@ def screen_sparse_candidates(
                 first, last = entries(rows, i)
                 scale = unit(rows, i) * table.scale
                 square = vector.get(row_squares, source(rows, i)) * scale * scale
+                # The slack is the relative error of so many roundings in float32, here two for each
+                # entry. TINY^2, below, covers underflow.
                 kept = 1 - sparse_slack(2 * (last - first))
                 squares = (vector.load(scratch, _SQUARES) + square) * kept
                 dots = _sparse_dots(rows, i, table, coming)

@@ -1,6 +1,13 @@
 """The steps of greedy k-means++, as one loop over jobs that stays in compiled code.
 
-`plusplus.py` defines a candidate, its gain and its cap. `run_job` is False after Ctrl-C.
+`seeds.closest` has each row's squared distance to the nearest seed so far, and `seeds.mass` its
+weighted sum over each *chunk* of CHUNK_ROWS rows. A candidate *wins* the rows that are nearer to it
+than that. The screen leaves *open* those that it may win, and to *try* it is to measure them.
+
+The jobs are steered by `seeds.state`. SEEDS counts the seeds, and LOADED the candidates in
+`seeds.loaded`. TRIED is the one to try, and KEEPS_WINS says whether to store the rows that it wins.
+A try adds cap * CAP_RATE - gain * GAIN_RATE, by `seeds.rates`, to SHORTFALL for each chunk, and
+stops when that reaches LOST. `run_job` runs a job, and returns False after Ctrl-C or a halt.
 """
 
 from typing import NamedTuple
@@ -41,20 +48,20 @@ class SeedingJobs(NamedTuple):
     """The bound jobs of a step."""
 
     load: Array  # makes the rows in `SeedDistances.loaded` the candidates
-    screen: Array  # fills `OpenRows`; empty if there is no screen
-    attempt: Array  # `try_candidate`
-    accept: Array  # `accept`
+    screen: Array  # finds their open rows and `Steps.chunk_caps`; empty if there is no screen
+    attempt: Array  # tries one; its two counts are the rows measured and the rows won
+    accept: Array  # makes one a seed: its stored wins go into `closest` and `mass`
 
 
 class Steps(NamedTuple):
     """What the loop draws from, works in and writes."""
 
-    uniforms: Array  # (k, trials) float64; the first seed takes only the first of its row
+    uniforms: Array  # (k, trials) random float64 in [0, 1); the first seed takes only one
     picks: Array  # (k,) int64: the numbers of the rows that are the seeds
     drawn: Array  # (trials,) int64: the numbers of a step's different candidates
     caps: Array  # (LANES,) float64: the most that each loaded candidate can gain
-    chunk_caps: Array  # `OpenRows.cap`, which the screening job writes
-    chunk_gains: Array  # `Wins.gain`, which the trying job writes
+    chunk_caps: Array  # (chunks, LANES) float64: each candidate's cap, in the screen's units
+    chunk_gains: Array  # (chunks,) float64: the gain of the candidate that was tried last
     to_scaled: float  # turns a squared distance into the screen's units
 
 
@@ -88,6 +95,7 @@ def _row_at(seeds: SeedDistances, target: float) -> int:
 
 @inlined
 def _sum(values: Array) -> float:
+    """Return the sum of the values, taken in order."""
     result = 0.0
     for at in range(values.size):
         result += vector.get(values, at)
@@ -140,7 +148,7 @@ def _load(
 
 @inlined
 def _try(queue: Array, jobs: SeedingJobs, seeds: SeedDistances, j: int, keeps_wins: bool) -> bool:
-    """Run `try_candidate` for loaded candidate j. Return False after Ctrl-C."""
+    """Try loaded candidate j, which fills `Steps.chunk_gains`. Return False after Ctrl-C."""
     seeds.state[TRIED] = j
     seeds.state[KEEPS_WINS] = keeps_wins
     seeds.state[SHORTFALL] = 0

@@ -6,7 +6,7 @@ from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.simd import vector
 
-#: The values that one mask can stand for.
+#: The values that one mask can stand for: 64, since `LANES` is 16.
 SPAN = 4 * LANES
 #: Each lane's own index.
 LANE_NUMBERS = np.arange(LANES, dtype=np.int32)

@@ -3,7 +3,8 @@
 A *vector* is a fixed number of values, its *lanes*, that one instruction works on at once. LLVM
 spreads it over the registers that the CPU has, so one kernel source serves every instruction set.
 `+ - * / & |` work lane by lane, and so do most functions here; a scalar operand is converted to the
-lanes' type and repeated. This sums 16 squared differences:
+lanes' type and repeated. The arithmetic functions also take scalars alone, and then convert them
+all to the type of the first. `LANES` is 16 and `QUAD` is 4. This sums 16 squared differences:
 
     gaps = load(row, f) - load(center, f)
     square = total(gaps * gaps)
@@ -44,12 +45,15 @@ def root(a: Any) -> Any:
 
 @primitive
 def quick_root(a: Any) -> Any:
-    """Return the square root of positive float32 lanes, within `cpu.QUICK_ROOT_ERROR`."""
+    """Return the square root of positive float32 lanes, with a relative error under 2^-11.
+
+    `cpu.QUICK_ROOT_ERROR` is the target's own limit on that error.
+    """
 
 
 @primitive
 def magnitude(a: Any) -> Any:
-    """Return the absolute value."""
+    """Return the absolute value of floats."""
 
 
 @primitive
@@ -77,7 +81,7 @@ def splat(value: Any) -> Any:
 
 @primitive
 def block_of(value: Any) -> Any:
-    """Repeat a scalar in each of `cpu.BLOCK_ROWS` lanes."""
+    """Repeat a scalar in each of `cpu.BLOCK_ROWS` lanes, one for each row of a block."""
 
 
 @primitive
@@ -231,12 +235,12 @@ def total(vector: Any) -> Any:
 
 @primitive
 def smallest(vector: Any) -> Any:
-    """Return the least lane."""
+    """Return the least value in a vector of floats."""
 
 
 @primitive
 def largest(vector: Any) -> Any:
-    """Return the greatest lane."""
+    """Return the greatest value in a vector of floats."""
 
 
 @primitive
@@ -246,7 +250,7 @@ def total_by_quad(vector: Any) -> Any:
 
 @primitive
 def summed_lanes(array: Array, offset: int) -> Any:
-    """Return eight lanes, each the `total` of the next `LANES` elements of a float32 array."""
+    """Return eight lanes. Lane v is the `total` of `LANES` float32 from `offset + v * LANES` on."""
 
 
 @primitive

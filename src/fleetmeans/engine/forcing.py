@@ -39,15 +39,15 @@ def forced(
     ----------
     scan : str, optional
         The dense scan to take wherever it is valid, however small the problem.
-    without : names from `plan.PATHS`
-        Special paths to leave out.
+    without : names from `plan.paths.PATHS`
+        Special paths to leave out: optional ways to go faster, such as "bounds" or "int8".
     all_threads : bool
         Run small work on all threads, as large work does.
     screen : str, optional
-        The dense screen to take wherever it is valid.
+        The dense screen to take wherever it is valid, such as "int16" or "float32".
     head : int
-        The width of the heads in the scan "heads" or "groups". They are then kept at that width,
-        however few centers they rule out. Zero leaves the heads to the planner.
+        The number of values in a head, in the scan "heads" or "groups". The heads then keep that
+        width, however few centers they rule out. Zero leaves the heads to the planner.
     """
     override = Override(scan, frozenset(without), all_threads, screen, head)
     token = current.set(override)

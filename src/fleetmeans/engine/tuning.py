@@ -94,13 +94,14 @@ INT8_RISK = 1.1
 LATER_RECHECKS = 0.3
 #: int8 is given up at this multiple of its break-even rechecks, since giving up wastes some work.
 INT8_OVERRUN = 1.5
-#: The share of a single pass in which giving up wastes little.
+#: The share of the rows at the start of a single pass, within which giving up wastes little.
 EARLY_SHARE = 0.125
 #: The combinations of d, k and CPU whose cost estimates are cached.
 CACHED_COSTS = 256
 
 # A few centers of wide rows lie *far apart* if the rows spread in few directions. An integer screen
-# and row bounds then leave little to do.
+# and row bounds then leave little to do. The *directions of spread* are the squared sum of the
+# rows' principal variances, over the sum of their squares.
 
 #: The fewest features for which centers count as far apart.
 WIDE_FEATURES = 256
@@ -129,7 +130,8 @@ GROUP_MOST_ROWS = 4096
 GROUP_BOUND_BYTES = 4
 #: In each of the first 25 passes, a group of 16 rows scores about DUE_CENTERS * sqrt(k) centers.
 DUE_CENTERS = 2.6
-#: The pass after which the group scan's plan is first reviewed. Later reviews are at its doubles.
+#: The pass after which the group scan's plan is first *reviewed*, or checked against the scan's
+#: counts. Later reviews are at its doubles.
 FIRST_REVIEW = 4
 #: The passes after which the rows of a long run are sorted again. Each must be that of a review.
 LATER_SORTS = 16, 128
@@ -176,7 +178,7 @@ KEPT_SCAN_CENTERS = 100
 KEPT_SCAN_ROWS = 4096
 #: The most entries of a sparse row in a kept scan.
 KEPT_SCAN_ENTRIES = 1 << 14
-#: The most that the rows of a batch times the m of `nearest` may be.
+#: The most that the rows of a batch times m may be in `nearest`, which finds m centers for a row.
 NEAREST_SCORES = 1 << 13
 #: For each of its m results, `nearest` sorts about this many scores into a row's ranking.
 NEAREST_RANKED = 8
@@ -199,7 +201,7 @@ KDTREE_CENTERS = 24
 KDTREE_PASSES = 8
 #: The fewest and the most rows in one tree. Larger trees have tighter leaves.
 KDTREE_ROWS = 1 << 16, 1 << 19
-#: Bytes that a tree takes for a row: its record twice, its label, and its share of a leaf.
+#: Bytes that a tree takes for a row: two copies of it, its label, and its share of a leaf.
 KDTREE_ROW_BYTES = 38
 
 # Sparse rows
@@ -230,7 +232,7 @@ SPARSE_BATCH_ROWS = 128
 SPARSE_ROW_PANELS = 3
 #: Rows in a batch of the scan for few centers. It must be a whole number of vectors.
 FEW_CENTERS_BATCH_ROWS = 512
-#: Columns up to which splits share one table. At 57 bytes each, that is half the least budget.
+#: Columns up to which bisections share one table. At 57 bytes each, that is half the least budget.
 TWO_CENTERS_COLUMNS = 1 << 21
 #: The most threads that fill a table. Each reads all the centers' indices.
 FILL_THREADS = 8
@@ -263,7 +265,7 @@ SELECTING_VALUES = 200_000
 #: Rechecks for a row beyond which a pass over neighboring centers takes a more precise screen.
 NEIGHBOR_RECHECKS = 12
 
-# Bisecting
+# Bisecting. A *leaf* is a cluster that has not been split in two.
 #: Values in a leaf below which a split is mostly Python, which threads cannot share.
 SPLIT_LEAST_VALUES = 50_000
 #: Dense values that keep a thread busy within one split.
@@ -302,11 +304,13 @@ BOX_FEATURES = 16
 SPARSE_COPY_FACTOR = 4
 #: The copies' worth of memory that laying rows out for Manhattan distances takes.
 MANHATTAN_COPIES = 5
-#: The most medoids in a row's list of its nearest. A short list is soon used up by swaps.
+#: The most medoids in a row's list of its nearest. A short list is soon used up by *swaps*, in
+#: which K-Medoids replaces a medoid by another row.
 LISTED_MEDOIDS = 6
 #: Candidates for a swap whose distances are best measured together.
 SLAB_CANDIDATES = 32
-#: Nanoseconds for an edge of the bounded assigner, besides its distance.
+#: Nanoseconds for listing an *edge*, besides its distance. That is a row's possible move to another
+#: cluster, where the clusters' sizes are constrained.
 LIST_EDGE = 40
 #: Values that a serial linkage kernel reads before Python gets to see a signal.
 LINKAGE_CALL_VALUES = 20_000_000
@@ -334,7 +338,7 @@ class Cost(NamedTuple):
 
 
 # Estimates of work, which decide how many threads a kernel gets, and how seeds are screened. The
-# comment on each line says what an item is, and then what a value is.
+# comment on each line says what an item is, and then what a value is. "Row and center" is one pair.
 
 CHECK_VALUES = Cost(0.3)  # value
 CHECK_INDICES = Cost(5, 1)  # row, entry
@@ -375,7 +379,7 @@ SEED_ACCEPT = Cost(0.5)  # row
 ORDER_POINTS = Cost(100)  # point
 SEARCH_LEAF = Cost(1000)  # leaf of a tree of points
 PRICE_ROWS = Cost(5, 0.3)  # row, center
-RELIST_PAIR = Cost(80e3, 0.5)  # pair of clusters, row of all
+RELIST_PAIR = Cost(80e3, 0.5)  # pair of clusters whose edges are listed anew, row of the dataset
 MANHATTAN = Cost(1, 0.1)  # pair of rows, feature
 MATCH_MODES = Cost(10, 0.1)  # row, value of the centers
 MOVE_MODES = Cost(3, 1.5)  # row, column
@@ -393,8 +397,9 @@ FLAT_FLOAT32_RECHECKS = Cost(0.1, 0.01)  # row, center
 SPARSE_RECHECKS = Cost(1.5, 0.001)  # row, center
 #: The close calls that `nearest` has room to list.
 NEAREST_LISTED_CALLS = Cost(32, 8)  # row of a batch, each of its m results
-#: The squared radius below which DBSCAN takes float64.
-FLOAT32_BLUR = Cost(4e-5, 5e-6)  # unit of a row's squared length, feature
+#: The squared radius below which DBSCAN takes float64. A usual row's squared distance from the
+#: screen's origin is passed as the number of items.
+FLOAT32_BLUR = Cost(4e-5, 5e-6)  # one of that squared distance, feature
 
 # The planner's costs for dense rows. Each is in nanoseconds for one row, unless it says otherwise.
 
@@ -487,7 +492,7 @@ HEAD_ROW = 30
 HEAD_PYTHON = 500e3
 #: Scoring one row against one center in int16, outside a tile.
 SINGLE_PAIR = Cost(4, 0.022)  # row and center, feature
-#: The number of centers that good heads leave in the head scan.
+#: The number of centers that good heads leave open in the head scan.
 HEAD_LEAVES = Cost(6, 0.01)  # row, center
-#: The number of centers that good heads leave in the group scan.
+#: The number of centers that good heads leave open in the group scan.
 HEAD_LEAVES_GROUP = Cost(24, 0.05)  # group of 16 rows, center

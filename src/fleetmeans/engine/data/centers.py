@@ -15,7 +15,7 @@ from fleetmeans_kernels.runtime.jit import Array
 class Centers(ABC):
     """k centers, the scale at which they are screened, and how far each has moved in all."""
 
-    #: What the kernels take.
+    #: What the kernels take: a `CenterArray` of values and units, or a term table.
     form: CenterForm
     #: Whether they have float16 lines, which only sparse centers can.
     float16 = False
@@ -30,7 +30,7 @@ class Centers(ABC):
         #: Entry j bounds by how much, in all updates so far, a row's distance to center j can have
         #: gained on its distance to any other. The last entry bounds that for any two centers.
         self.clock = np.zeros(k + 1)
-        #: What the flat scan's screens and the distances have made of dense centers, by name.
+        #: Copies of dense centers, by name: packed for a screen, or transposed for all distances.
         self.packed: dict[str, Any] = {}
 
     def record_move(self, squared_shifts: Array) -> None:
@@ -74,11 +74,14 @@ class DenseCenters(Centers):
         return DenseCenters(self.values[numbers], self.scale, self.metric, self.team)
 
     def without_copies(self) -> "tuple[Array, Centers] | None":
+        """Return the numbers of the distinct centers and a copy of those, or None if all differ."""
         numbers = without_spare_copies(self.values, 1)
         return None if len(numbers) == self.k else (numbers, self.some(numbers))
 
     def export(self) -> Array:
+        """Return a copy of the (k, d) values."""
         return self.values.copy()
 
     def mean_rounding(self) -> Array:
+        """Return k zeros: a row that is on a dense center is exactly on it."""
         return np.zeros(self.k)  # a mean is taken about one of its rows, so that of copies is exact

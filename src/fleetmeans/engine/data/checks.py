@@ -63,7 +63,11 @@ def _not_finite(values: Array, origin: Origin) -> ValueError:
 
 
 def _found_by_threads(job: Job) -> list[list[float]]:
-    """Return each thread's `found`, after a job of `extremes` or `check_csr` has run."""
+    """Return each thread's `found`, after a job of `extremes` or `check_csr` has run.
+
+    It has the LEAST and the GREATEST of zero and the values that the thread saw, and for CSR the
+    entries in its LONGEST_ROW.
+    """
     return [scratch[0].tolist() for scratch in job.scratch]
 
 
@@ -81,7 +85,10 @@ def _range_of(by_thread: list[list[float]], origin: Origin) -> tuple[float, bool
 
 
 def value_range(values: Array, team: Team, origin: Origin) -> tuple[float, bool]:
-    """Return the largest magnitude in an array and whether a value is negative, or refuse it."""
+    """Return the largest magnitude in an array and whether a value is negative.
+
+    Raises ValueError for NaN, infinity or a value beyond LARGEST.
+    """
     flat = c_ordered(values).reshape(-1)
     work = tuning.CHECK_VALUES(values.size)
     job = Job(team, extremes, flat.size, work=work, scratch=lambda _: (np.zeros(FOUND_FIELDS),))
@@ -101,7 +108,10 @@ def checked_sparse(
     n, d = matrix.shape
     starts = matrix.indptr
     stored = len(matrix.indices)
+    # Zero if all is well, BAD_STARTS or more for a bad indptr, and between them for a bad column.
     faults = BAD_STARTS
+    # To find duplicates, a thread *marks* each column with the last row that had it. With so few
+    # entries that the marks would cost more, it compares each row's entries in pairs.
     marks = d if stored * stored > COMPARISONS_PER_MARK * d else 0
     if len(starts) == n + 1 and not starts[0]:
         job = Job(

@@ -48,7 +48,12 @@ class Dataset:
 
     `rows` is what the kernels take, and `width` is the number of values in an average row. Under
     the cosine metric a zero row is *idle* and gets no weight. `idle_inertia` is what those rows add
-    to the inertia.
+    to the inertia: a squared distance of 2 each, times the weight that they were given.
+
+    `layout` holds the whole matrix. `rows.subset` numbers these rows in it, and is empty for all.
+    `rows.weights` has one for each of these rows, and `rows.units` one for each row of the matrix.
+    Either is empty (`ALL_ONES`) if all are one. "As the kernels see them" means times the units.
+    `picks` are always numbers among these rows, and `dtype` is the float type of centers.
     """
 
     def __init__(
@@ -87,11 +92,12 @@ class Dataset:
         """Check a layout's matrix, and return all its rows.
 
         If not `eager`, dense values are checked when `reach` is first asked for. The flat scan
-        needs no such pass, since it gives up on values that are out of range.
+        needs no such pass, since it gives up on values that are out of range. Cosine rows are
+        always checked at once.
         """
         idle_inertia = 0.0
         if eager or metric.scales_rows:
-            _ = layout.value_range
+            _ = layout.value_range  # asking checks the values
         units = metric.units(layout.matrix, layout.team)
         if units.size and not units.all():
             idle = units == 0
@@ -114,7 +120,10 @@ class Dataset:
     def alike(
         self, matrix: Matrix, weights: Array | None = None, metric: Metric | None = None
     ) -> "Dataset":
-        """Return the rows of another matrix that is stored like this one, in the same space."""
+        """Return the rows of another matrix that is stored like this one, in the same space.
+
+        They get the default budget, and this metric unless another is given.
+        """
         layout = type(self.layout)(matrix, self.team)
         return Dataset.of(layout, self.space_type, weights, metric or self.metric)
 
@@ -151,12 +160,12 @@ class Dataset:
 
     @property
     def reach(self) -> float:
-        """The largest value as the kernels see it."""
+        """The largest magnitude in the whole matrix, or one under the cosine metric."""
         return self.metric.reach(self.layout.largest)
 
     @property
     def noise(self) -> float:
-        """How far the reference distance may be from a true one, in the rows' units."""
+        """How far the reference distance may be from a true one, unscaled. Zero if Euclidean."""
         return self.metric.noise(self.layout.longest)
 
     def screen_noise(self, scale: float) -> float:
@@ -207,14 +216,17 @@ class Dataset:
     def sample_for_buffers(self, n: int, longest: int) -> "Dataset":
         """Return n of these rows, for one thread, to make buffers with that other rows will use.
 
-        If they are sparse, they claim to have up to `longest` entries.
+        If they are sparse, they claim to have up to `longest` entries. They have no weights.
         """
         some = self.on(Team(1)).select(np.arange(n) * self.n // n)
         some.layout.expect_rows_of(longest)
         return some
 
     def share(self, picks: Array, ways: int) -> "Dataset":
-        """Return the rows `picks`, with a share of 1 / `ways` of the threads and of the budget."""
+        """Return the rows `picks`, with a share of 1 / `ways` of the threads and of the budget.
+
+        Short rows are `gathered`. Long ones are read as quickly where they lie.
+        """
         whole = self.on(Team(max(self.team.size // ways, 1))) if ways > 1 else self
         part = whole.part(picks)
         part.budget //= ways
@@ -228,7 +240,8 @@ class Dataset:
     def gathered(self, always: bool = False) -> "Dataset":
         """Return selected rows as a copy, if the layout would read that faster; else these rows.
 
-        The copy must fit in a share of the budget, unless it is `always` wanted.
+        The copy must fit in a share of the budget, unless it is `always` wanted. Even then, the
+        layout copies only dense rows, and only up to `tuning.GATHERED_BYTES`.
         """
         subset = self.rows.subset
         units = self.rows.units
@@ -243,7 +256,7 @@ class Dataset:
         return self._with(layout, rows)
 
     def directions(self) -> "Dataset":
-        """Return a copy of these cosine rows, scaled to length one, with the Euclidean metric."""
+        """Return a copy of these cosine rows at length one: Euclidean, and without weights."""
         return self.alike(self.take(np.arange(self.n)), metric=EUCLIDEAN)
 
     def unweighted(self) -> "Dataset":

@@ -46,7 +46,10 @@ def inverse_lengths(matrix: Matrix, team: Team) -> Array:
 
 
 def term_frequencies(rows: Rows, n: int, d: int, width: float, team: Team) -> Array:
-    """Return for each of d terms how many of n sparse rows, of mean length `width`, have it."""
+    """Return for each of d terms how many of n sparse rows, of mean length `width`, have it.
+
+    `rows.subset` numbers those rows in the matrix, perhaps with repeats, or is empty for all.
+    """
     if rows.subset.size:
         subset, repeats = np.unique(rows.subset, return_counts=True)
     else:
@@ -78,12 +81,12 @@ class Layout(ABC):
 
     @abstractmethod
     def __init__(self, matrix: Matrix, team: Team, origin: Origin = INPUT) -> None:
-        """Take a matrix. An error names its `origin`. An array's values are not checked yet."""
+        """Take a matrix. An error calls it `origin.name`. Dense values are not checked yet."""
 
     def _hold(self, matrix: Matrix, values: int, team: Team, origin: Origin) -> None:
         """Set the attributes of a layout, for a matrix that stores this many `values`."""
         self.matrix = matrix
-        self.rows = kernel_rows(matrix)
+        self.rows = kernel_rows(matrix)  # its arrays as a named tuple, for the kernels
         self.team = team
         self._origin = origin
         self.n, self.d = matrix.shape
@@ -108,6 +111,7 @@ class Layout(ABC):
         return self.value_range[1]
 
     def __copy__(self) -> Self:
+        """Return a shallow copy, which shares the matrix and what is known of it."""
         other = object.__new__(type(self))
         other.__dict__ = self.__dict__.copy()
         return other
@@ -173,16 +177,23 @@ class DenseLayout(Layout):
         self.longest = self.d
 
     def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
+        """Return centers as a C-ordered array, twice: it is its own array of values."""
         dense = c_ordered(as_dense(centers))
         return dense, dense
 
     def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
+        """Return k float64 copies of the (1, d) `row`."""
         return np.repeat(row.astype(np.float64), k, axis=0)  # so an offset costs no digits
 
     def pick(self, *, dense: Part, sparse: Part) -> Part:
+        """Return `dense`."""
         return dense
 
     def gathered(self, rows: Array) -> "Layout | None":
+        """Return a copy of the rows with these numbers, or None if it would be too large.
+
+        It inherits the whole matrix's `value_range`, so its values are not checked again.
+        """
         if len(rows) * self.d * self.matrix.itemsize > tuning.GATHERED_BYTES:
             return None
         part = DenseLayout(_copy_rows(self.matrix, rows, self.team), self.team)
@@ -198,18 +209,23 @@ class CsrLayout(Layout):
     copy_factor = tuning.SPARSE_COPY_FACTOR
 
     def __init__(self, matrix: Matrix, team: Team, origin: Origin = INPUT) -> None:
+        # This refuses bad values and indices, and sums any duplicates in a copy.
         matrix, self.value_range, self.longest = checked_sparse(matrix, team, origin)
         self._hold(matrix, int(matrix.indptr[-1]), team, origin)
 
     def convert(self, centers: Matrix) -> tuple[Matrix, Array]:
+        """Return centers as CSR, and its stored values. Sparse centers must be CSR already."""
         matrix = centers if sparse.issparse(centers) else compress(centers, self.team)
         return matrix, matrix.data
 
     def origin_of_sums(self, row: Matrix, k: int) -> Matrix:
+        """Return k empty rows, since sparse sums are taken about zero."""
         return sparse.csr_array((k, self.d))
 
     def pick(self, *, dense: Part, sparse: Part) -> Part:
+        """Return `sparse`."""
         return sparse
 
     def expect_rows_of(self, entries: int) -> None:
+        """Set `longest` to `entries`, or to d if that is less."""
         self.longest = min(entries, self.d)

@@ -27,7 +27,10 @@ LEAST_DIVISOR = 1e-300
 
 
 def kernel_rows(matrix: Matrix) -> Rows:
-    """Return a matrix as the kernels take it, without a copy if it is C-ordered or CSR."""
+    """Return a matrix as the kernels take it, without a copy if it is C-ordered or CSR.
+
+    The last three fields are its `subset`, `weights` and `units`, all empty.
+    """
     if isinstance(matrix, np.ndarray):
         return DenseRows(c_ordered(matrix), ALL_ROWS, ALL_ONES, ALL_ONES)
     values, terms, starts = map(c_ordered, (matrix.data, matrix.indices, matrix.indptr))
@@ -140,7 +143,7 @@ def compress(dense: Array, team: Team, counts: Array | None = None) -> Matrix:
 
 
 def expand(matrix: Matrix, team: Team) -> Array:
-    """Return centers as an array. Most of the time goes to fresh pages, so threads share it."""
+    """Return `as_dense(matrix)`, on threads for sparse floats: touching fresh pages is slow."""
     if not sparse.issparse(matrix) or matrix.dtype not in (np.float32, np.float64):
         return as_dense(matrix)
     check_dense_fits(matrix)
@@ -191,12 +194,17 @@ def members_of(labels: Array, k: int) -> list[Array]:
     """Return the rows of each cluster, in rising order."""
     order = np.empty(len(labels), np.int64)
     ends = np.empty(k, np.int64)
+    # `order` gets the rows cluster by cluster, and `ends` where each cluster ends in it. The empty
+    # array declines a third output.
     sort_by_cluster(labels, ends, order, np.empty(0, np.int32))
     return np.split(order, ends[:-1])
 
 
 def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
-    """Return each center's squared distance to their weighted mean, and the weighted average."""
+    """Return each center's squared distance to their weighted mean, and those distances' mean.
+
+    That mean is weighted too.
+    """
     shares = weights / weights.sum()
     if sparse.issparse(centers):
         mean = shares @ centers

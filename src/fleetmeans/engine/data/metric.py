@@ -41,7 +41,10 @@ class Metric:
         return reach**2 * width
 
     def masses(self, weights: Array, inertias: Array) -> Array:
-        """Return clusters' masses, as in `RunningMeans`, from their weights and inertias."""
+        """Return clusters' masses: what a center is multiplied by to give its rows' weighted sum.
+
+        `inertias` are the clusters' weighted sums of the engine's squared distances.
+        """
         return weights
 
     def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
@@ -60,7 +63,7 @@ class Metric:
         return 0.0
 
     def as_centers(self, matrix: Matrix, team: Team, stay: bool) -> Matrix:
-        """Return checked values as centers for this metric. With `stay` no update follows."""
+        """Return checked values as centers: here as they are. With `stay` no update follows."""
         return matrix
 
     def reported(self, squares: Any) -> Any:
@@ -89,25 +92,34 @@ class Cosine(Metric):
     scales_rows = True
 
     def units(self, matrix: Matrix, team: Team) -> Array:
+        """Return one over each row's length, or zero for a zero row."""
         return inverse_lengths(matrix, team)
 
     def reach(self, largest: float) -> float:
+        """Return one, which no value of a direction exceeds."""
         return 1.0
 
     def most_square(self, reach: float, width: float) -> float:
+        """Return one, the squared length of a direction."""
         return 1.0
 
     def masses(self, weights: Array, inertias: Array) -> Array:
-        # This is the sum of the cosines, which is the length of the rows' sum.
+        """Return the length of each cluster's weighted sum of directions."""
+        # A squared distance is 2 - 2 cosine, so this is the weighted sum of the cosines.
         return weights - inertias / 2
 
     def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
+        """Return the means scaled to length one, and the masses times the means' lengths.
+
+        A mean that is too short to have a direction is replaced by its row of `members`.
+        """
         lengths = np.sqrt(row_squares(means))
         canceled = np.flatnonzero(lengths < SHORTEST_MEAN)
         centers = scale_rows(means, 1 / np.maximum(lengths, SHORTEST_MEAN))
         return replace_rows(centers, canceled, members[canceled]), masses * lengths
 
     def noise(self, longest: int) -> float:
+        """Return a bound on the error of a reference distance of rows with `longest` values."""
         # 1 - cosine is off by a rounding for each term. Centers in float32 are also of length one
         # only within 2^-24.
         return 4 * math.sqrt((longest + _OTHER_ROUNDINGS) * _EPSILON_F64)
@@ -116,7 +128,7 @@ class Cosine(Metric):
         """Return the centers scaled to length one, unless they are within float32's rounding.
 
         Scaling rounds, and so turns a center slightly. Centers that `stay` are therefore scaled
-        only by the nearest power of two.
+        only by the nearest power of two. A zero center raises ValueError.
         """
         units = inverse_lengths(matrix, team)
         if not units.all():
@@ -128,17 +140,21 @@ class Cosine(Metric):
         return scale_rows(matrix, np.exp2(np.log2(units).round()) if stay else units)
 
     def reported(self, squares: Any) -> Any:
+        """Return 1 - cosine, or sums of it, from squared distances between directions."""
         return squares / 2
 
     def finish_distances(self, distances: Array, idle: Callable[[], Array]) -> None:
+        """Turn distances between directions into 1 - cosine, in place. Idle rows get one."""
         distances *= distances
         distances /= 2
         distances[idle()] = 1
 
     def from_squares(self, squares: Array) -> Array:
+        """Turn squared distances between directions into 1 - cosine, in place."""
         return np.divide(squares, 2, out=squares)
 
     def squared(self, distances: Array) -> Array:
+        """Return the squared distances between directions, given 1 - cosine."""
         return 2 * distances
 
 

@@ -22,8 +22,8 @@ class CheckedCenters(NamedTuple):
 
     matrix: Matrix
     metric: Metric
-    scale: float  # of the screens
-    largest: float  # the size of the largest value, as the kernels see it
+    scale: float  # the power of two by which the screens multiply values
+    largest: float  # the size of the largest value, or one under the cosine metric
     signed: bool  # whether a value is negative
 
 
@@ -38,11 +38,13 @@ def check_centers(
     if matrix.shape[1] != data.d:
         raise ValueError(f"The rows have {data.d} features, but the centers {matrix.shape[1]}.")
     matrix = matrix.astype(np.promote_types(matrix.dtype, data.dtype), copy=False)
+    # Dense or CSR, as the rows are. `values` is the array of its stored values.
     matrix, values = data.layout.convert(matrix)
     largest, signed = value_range(values, data.team, _CENTERS)
     largest = metric.reach(largest)
     reach = 0 if alone else data.reach
     scale = screen_scale(largest if largest > HEADROOM * reach else reach)
+    # Under the cosine metric this scales them to about length one.
     matrix = metric.as_centers(matrix, data.team, stay)
     return CheckedCenters(matrix, metric, scale, largest, signed)
 
@@ -50,8 +52,10 @@ def check_centers(
 class Placer:
     """Plans runs, and lays out their centers with room to become the means of any of the rows.
 
-    The arguments are the fields of `Shape` with the same names. A placer that is for `splits` keeps
-    a table for two sparse centers from run to run, so it serves one run at a time.
+    The arguments go to the planner. `algorithm` is the user's choice, which allows or forbids
+    bounds. `passes` is the most times that a run labels the rows, and `has_tolerance` says whether
+    it ends once the centers move little. A placer that is for `splits`, the many runs of a
+    bisecting fit, keeps a table for two sparse centers, so it serves one run at a time.
     """
 
     def __init__(
@@ -86,5 +90,5 @@ class Placer:
 
 
 def suits_scale(centers: Centers, data: Dataset) -> bool:
-    """Tell whether some rows can be screened at the scale of some centers."""
+    """Tell whether the centers' scale is within HEADROOM of the rows' own, and so serves them."""
     return 1 / HEADROOM < centers.scale / screen_scale(data.reach) < HEADROOM

@@ -1,4 +1,12 @@
-"""Centers for sparse rows, laid out term by term in space that follows their non-zeros."""
+"""Centers for sparse rows, laid out term by term in space that follows their non-zeros.
+
+In a `TermTable`, a term's cells begin at `values[start[term]]`. Lines of `stride` cells come first,
+the very first all zeros. Posting lists follow from the offset `postings` on, and `owner` has their
+centers. Center j is its values times `factor[j]`. `square[HIGH, j] + square[LOW, j]` is the sum of
+those values' squares, with LOW for what rounding drops. `screen` or `float16` is a scaled copy.
+
+Threads work on *chunks* of the terms. A chunk's *report* holds its own sums for each center.
+"""
 
 from typing import Any
 
@@ -50,7 +58,12 @@ _NO_LINES = np.empty((0, 0), np.float16)
 
 
 def new_changes(k: int, d: int, stride: int) -> TermChanges:
-    """Return empty notes for k centers and d terms. With no terms, they take no notes."""
+    """Return empty notes for k centers and d terms. With no terms, they take no notes.
+
+    `noted` flags the terms that an update has changed, `bits` packs those flags, and `lines` has
+    each term's rises and falls. The units turn stored values into the screens', `growth` is how
+    each center was scaled as a whole, and `updates` counts those since the rows were labeled.
+    """
     return TermChanges(
         noted=aligned_zeros(d, np.uint8),
         bits=np.zeros(-(-d // WORD_FLAGS), np.int64),
@@ -78,8 +91,8 @@ def _stride(k: int, d: int) -> int:
 class SparseCenters(Centers):
     """Centers for sparse rows, from a CSR matrix or from the stored values of other such centers.
 
-    `TermTable` describes the layout. Term t has room for `room[t]` centers or, without `room`, for
-    the centers that have it now. With `float16` the screen is of that type, and else of float32.
+    Term t has room for `room[t]` centers or, without `room`, for the centers that have it now. With
+    `float16` the screen is of that type, and else of float32.
     """
 
     form: TermTable
@@ -122,15 +135,18 @@ class SparseCenters(Centers):
             job.run(self.form, source.form, source.terms)
         else:
             work = tuning.FILL_TABLE(source.nnz)
+            # One range of columns for each thread, since every claim reads all the centers.
             step = d // min(team.threads_for(work), tuning.FILL_THREADS) + 1
             team.run(fill_table, d, self.form, kernel_rows(source), k, work=work, step=step)
         reports = self.new_reports(LOW + 1)
         self.squaring(self.form, reports).run()
+        # Adds the reports up into `form.square`. For the cosine, the factors then give length one.
         merge_squares(self.form, reports, metric.scales_rows)
         self.factored = np.zeros(1, np.uint8)
         self.changes = new_changes(0, 0, 0)
-        #: Row RISEN has by how much the rising parts of each center's steps have been shorter, in
-        #: all, than its `travel`. Row FALLEN has that for the falling parts.
+        #: The *rising part* of a center's step is that in the terms whose values rise. The first
+        #: row has by how much those parts have been shorter, in all, than the center's `travel`.
+        #: The second row has that for the falling parts.
         self.spared = np.zeros((2, k))
 
     @property
@@ -160,7 +176,10 @@ class SparseCenters(Centers):
             self.float16 = False
 
     def squaring(self, form: TermTable, reports: Array) -> BoundJob:
-        """Return the job that runs `sum_squares` on `form`, which is laid out like this table."""
+        """Return a job that writes each chunk's sums of squares to HIGH and LOW of its report.
+
+        They are those of each center's values in `form`, which is laid out like this table.
+        """
         job = Job(self.team, sum_squares, len(reports), work=self.work)
         return job.bind(form, self.terms, self.cuts, reports)
 
@@ -185,6 +204,7 @@ class SparseCenters(Centers):
         size = postings + list_cells
         size_bytes = size * (self.dtype.itemsize + _CELL_BYTES)
         check_fits(size_bytes, f"{k:,} centers over {len(needs):,} terms")
+        # For few centers every term gets a float16 line. Otherwise the copy mirrors `values`.
         float16_shape = (d, float16_width(k)) if k <= FEW_CENTERS else (size, 1)
         form = TermTable(
             start=np.zeros(d, index_type(size)),
@@ -198,6 +218,7 @@ class SparseCenters(Centers):
             postings=postings,
             scale=self.scale,
         )
+        # Fills `form.start`. The last argument is scratch.
         lay_out(form, self.terms, needs, longest_list, np.zeros(RANKS, np.int64))
         return form
 
@@ -207,6 +228,7 @@ class SparseCenters(Centers):
         return np.zeros((len(self.cuts) - 1, rows + spare_rows, self.form.stride))
 
     def export(self) -> Matrix:
+        """Return a copy of the centers as CSR, times their factors if `is_factored`."""
         if not self.is_factored:
             return with_exact_fills(self.without_factors(self.form.values), self.largest)
         return with_exact_fills(self._read(self.form), self.largest)
@@ -223,6 +245,7 @@ class SparseCenters(Centers):
         job = Job(self.team, read_table, chunks, work=2 * self.work)
 
         def read(size: int) -> CsrOutput:
+            """Return `size` non-zeros. A chunk writes center j's at `ends[chunk, j]`, moving it."""
             out = CsrOutput(ends, np.empty(size, index_type(d)), np.empty(size, self.dtype))
             job.run(form, self.k, self.terms, self.cuts, out)
             return out
@@ -235,6 +258,10 @@ class SparseCenters(Centers):
         return new_csr(out.values, out.columns, starts, d)
 
     def mean_rounding(self) -> Array:
+        """Return each center's squared distance up to which a row is on it but for rounding.
+
+        `MEAN_ROUNDING` is the relative error that rounding may leave in a mean.
+        """
         return MEAN_ROUNDING**2 * self.squares()
 
     def squares(self) -> Array:

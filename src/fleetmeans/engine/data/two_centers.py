@@ -29,7 +29,14 @@ from fleetmeans_kernels.runtime.jit import Array
 
 
 class PairTable:
-    """Room for two centers over all the columns. Each call of `hold` puts new ones in it."""
+    """Room for two centers over all the columns. Each call of `hold` puts new ones in it.
+
+    `form` is a term table in which every term has a line of STRIDE, or two, cells. In `pair`,
+    `gaps` is the second center less the first, times the scale, and `gap_square` is their squared
+    distance. `sums` has for each term both clusters' totals and, from COUNTS on, their counts of
+    rows. `seen` flags the terms that may be other than zero, and the first `listed[0]` of `terms`
+    list them. `squares` has each row's squared length.
+    """
 
     def __init__(self, layout: Layout, dtype: np.dtype[Any]) -> None:
         d = layout.d
@@ -53,7 +60,11 @@ class PairTable:
         return self.pair.terms[: self.pair.listed[0]]
 
     def hold(self, matrix: Matrix, scale: float) -> None:
-        """Replace the table's centers with the two rows of a checked CSR matrix."""
+        """Replace the table's centers with the two rows of a checked CSR matrix.
+
+        Each value goes into `sums` as the total of one row. `fill_pair` then makes the centers of
+        those, and empties the sums. `scale` is that of the screen.
+        """
         clear_pair(self.form, self.pair)
         is_second = np.arange(matrix.nnz) >= matrix.indptr[1]
         offsets = QUAD * matrix.indices.astype(np.int64) + is_second  # as the center's number
@@ -75,6 +86,7 @@ class PairCenters(Centers):
         self.form = table.form
 
     def export(self) -> Matrix:
+        """Return a copy of both centers as CSR."""
         terms = self.table.terms
         d = len(self.form.start)
         starts = np.zeros(3, np.int64)
@@ -85,4 +97,8 @@ class PairCenters(Centers):
         return new_csr(values[:size], columns[:size], starts, d)
 
     def mean_rounding(self) -> Array:
+        """Return each center's squared distance up to which a row is on it but for rounding.
+
+        That is its squared length, `square[HIGH]`, times the square of a mean's relative error.
+        """
         return MEAN_ROUNDING**2 * self.form.square[HIGH]

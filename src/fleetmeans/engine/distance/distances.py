@@ -1,4 +1,8 @@
-"""The distances from some rows to all centers, as results."""
+"""The distances from some rows to all centers, as results.
+
+The kernels give Euclidean distances, under the cosine metric those between directions. A metric's
+`finish_distances` turns the latter into 1 - cosine, in place. Only that metric `scales_rows`.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -25,7 +29,10 @@ _TILE_LINES = 4
 
 
 def _usual_scale(centers: DenseCenters) -> float:
-    """Return the screen scale for a usual center, which neither the rows nor an outlier change."""
+    """Return the power of two that brings a usual center's largest value to about 2^20.
+
+    Neither the rows nor an outlier among the centers change it.
+    """
     sample = centers.values[:: 1 + centers.k // _SCALE_SAMPLE]
     sizes = np.sort(np.abs(sample).max(axis=1))
     median = sizes[(len(sizes) - 1) // 2]
@@ -33,7 +40,10 @@ def _usual_scale(centers: DenseCenters) -> float:
 
 
 def _columns(centers: DenseCenters, dtype: np.dtype[Any]) -> pairwise.Columns:
-    """Return the centers feature by feature in `dtype`, times their units and a scale."""
+    """Return the centers as a (d, padded k) array of `dtype`, times their units and a scale.
+
+    The result also holds that scale.
+    """
     k, d = centers.values.shape
     units = centers.form.units
     scale = _usual_scale(centers)
@@ -59,6 +69,7 @@ def dense_distances(data: Dataset, centers: DenseCenters) -> Array:
     batch_shape = round_up(min(TILED_ROWS, data.n), TILE_ROWS), round_up(data.d, LANES)
 
     def scratch(_: int) -> tuple[Array, Array]:
+        """Return a thread's room for a batch of scaled rows, and for one tile's sums."""
         return aligned_zeros(batch_shape, dtype), aligned_empty(pairwise.SPARE_VALUES, dtype)
 
     job = Job(data.team, pairwise.dense_distances, data.n, work=work, scratch=scratch)
@@ -77,6 +88,7 @@ def sparse_distances(data: Dataset, centers: SparseCenters) -> Array:
     out, work = _output_and_work(data, centers)
 
     def scratch(_: int) -> tuple[Array]:
+        """Return a thread's room for one row's dot products, with k padded as in a line."""
         return (np.zeros(centers.form.stride),)
 
     job = Job(data.team, pairwise.sparse_distances, data.n, work=work, scratch=scratch)

@@ -17,7 +17,8 @@ _SPARE_BYTES = 4 * CACHE_LINE
 def aligned_empty(shape: int | tuple[int, ...], dtype: Any, new: Any = np.empty) -> Array:
     """Return an array that starts on a cache line, and that can be read a vector past its end.
 
-    `new` allocates the buffer beneath it, and is `np.empty` or `np.zeros`.
+    `new` allocates the buffer beneath it, and is `np.empty` or `np.zeros`. That buffer's dtype,
+    PADDED, has one byte, and tells kernels that test their bounds to allow such reads.
     """
     count = shape if isinstance(shape, int) else math.prod(shape)
     buffer = new(count * np.dtype(dtype).itemsize + _SPARE_BYTES, PADDED)

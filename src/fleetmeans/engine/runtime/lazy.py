@@ -18,6 +18,7 @@ class lazy(Generic[Value]):
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> Value:
+        """Compute the value and store it on the instance. Read from the class, return `self`."""
         if instance is None:
             return self  # type: ignore[return-value]
         value = self._compute(instance)

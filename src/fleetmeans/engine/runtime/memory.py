@@ -81,7 +81,10 @@ def available_bytes() -> int:
 
 
 def check_fits(nbytes: float, what: str) -> None:
-    """Raise MemoryError if `nbytes` are not available. `what` names their use in the message."""
+    """Raise MemoryError if `nbytes` are not available. `what` names their use in the message.
+
+    Small sizes pass without asking the system.
+    """
     if nbytes <= tuning.UNCHECKED_BYTES:
         return
     available = available_bytes()
@@ -92,7 +95,10 @@ def check_fits(nbytes: float, what: str) -> None:
 
 
 def default_budget(input_bytes: int) -> int:
-    """Return the bytes that packed rows and bounds may take, for an input of this size."""
+    """Return the bytes that packed rows and bounds may take, for an input of this size.
+
+    That is half the input or `LEAST_BUDGET`, but for a large input at most half of what is free.
+    """
     budget = max(tuning.LEAST_BUDGET, input_bytes // 2)
     if input_bytes <= tuning.UNCHECKED_BYTES:
         return budget

@@ -27,16 +27,17 @@ def each_on_a_thread(
 ) -> list[Result]:
     """Return `[work(item) for item in items]`, computed on up to `threads` threads.
 
-    The calling thread calls `advance` each time an item is done. If no thread can start, it also
-    does the work. An error or Ctrl-C cancels the running kernels and the items not yet begun, and
-    is raised once all threads have ended.
+    The calling thread calls `advance` each time an item is done. If one thread is enough, or none
+    can start, it also does the work. An error or Ctrl-C cancels the running kernels and the items
+    not yet begun, and is raised once all threads have ended.
     """
     results: list[Any] = [None] * len(items)
     pending = collections.deque(enumerate(items))
     outcomes = queue.SimpleQueue[BaseException | None]()  # None for each item done, or an error
-    halt = Halt()
+    halt = Halt()  # once set, it cancels the kernels of every thread that has it in `halts`
 
     def work_through_items() -> None:
+        """Do pending items until none are left or one fails, and report each to `outcomes`."""
         halts.set((*halts.get(), halt))
         try:
             while True:

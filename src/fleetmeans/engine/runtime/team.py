@@ -61,7 +61,7 @@ class Team:
 
     def __init__(self, n_threads: int | None = None) -> None:
         self.asked = n_threads
-        override = forcing.current.get()
+        override = forcing.current.get()  # by which tests put even small work on all threads
         #: The least work that is worth a thread.
         self._least_work = 1.0 if override and override.all_threads else tuning.THREAD_WORK
 
@@ -122,6 +122,7 @@ class Job:
         self.items = items
         threads = max(1, min(team.threads_for(work), items, most or items))
         self.threads = threads
+        #: Each thread's tuple of own arguments. Without `scratch` the tuples are empty.
         self.scratch = tuple(map(scratch, range(threads))) if scratch else NO_SCRATCH * threads
 
     def threads_for(self, expected: float | None) -> int:
@@ -140,15 +141,20 @@ class Job:
         step = self._step
         threads = self.threads_for(expected)
         if step is None or step == "share":
+            # Long work has CLAIMS claims for each thread, so that all end together. No claim is
+            # to be longer than CLAIM_WORK, which bounds the delay after Ctrl-C.
             is_brief = (expected or work) < tuning.SHARE_WORK * threads
             one_claim_each = threads == 1 or is_brief or step == "share"
             least_claims = threads if one_claim_each else tuning.CLAIMS * threads
             claims = max(work / tuning.CLAIM_WORK, least_claims)
             step = math.ceil(self.items / claims)
-        # The header's words from STEP to SHARE, which the kernels' `queue.py` describes.
+        # The caller sees no Ctrl-C in a kernel, so it only waits if its part would be long. It
+        # would do all the work alone, and about half of it or less with helpers.
         waits = work > tuning.CALLER_WORK * min(threads, 2)
         nanoseconds = int(work) + 1  # never zero, which would mean unknown
+        # How often an idle thread polls before it sleeps. It must not if cores are short.
         spins = tuning.IDLE_SPINS if threads <= _MACHINE_CORES else 0
+        # The address of the code that hands the job to helper threads, if it needs any.
         share = sharing_code() if threads > 1 or waits else 0
         header = step, self.items, threads, int(waits), nanoseconds, spins, share
         return self._kernel.bind(header, args, self.scratch[:threads])
@@ -161,7 +167,10 @@ class Job:
 
 
 def in_turn(*jobs: BoundJob) -> BoundJob:
-    """Return one job that runs some jobs one after another, until one needs attention."""
+    """Return one job that runs some jobs one after another, until one needs attention.
+
+    Its first two counts are the sums of theirs, and its third is that of the last one that ran.
+    """
     sequence = run_in_turn.job(np.array([address_of_array(job) for job in jobs]))
     sequence.keep_alive(jobs)
     sequence.work = sum([job.work for job in jobs])
