@@ -56,9 +56,11 @@ RARE = re.compile(
 
 
 @pytest.fixture(autouse=True)
-def _common_types_are_built_ahead():
+def _common_types_are_built_ahead(request):
     before = set(loader.addresses)
     yield
+    if request.node.get_closest_marker("unplanned"):
+        return
     missing = {one for one in loader.addresses.keys() - before if not RARE.search(one)}
     if missing and (missing := missing - set(registered())):
         pytest.fail(f"This would compile after an install. Extend tests/common_calls.py: {missing}")

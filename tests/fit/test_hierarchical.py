@@ -1,5 +1,8 @@
+import warnings
+
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
 from fleetmeans import HierarchicalKMeans, KMeans, MiniBatchKMeans, load, save
 from fleetmeans.engine.forcing import forced
@@ -164,3 +167,11 @@ def test_equal_centers_in_a_start_all_get_rows(max_iter):
     X = noise(500, 3)
     model = HierarchicalKMeans(10, init=X[[0] * 10], max_iter=max_iter).fit(X)
     assert len(np.unique(model.labels_)) == 10
+
+
+def test_a_fit_that_ends_before_any_update_has_no_inertia():
+    X = np.tile(noise(1, 7, dtype=np.float32), (2, 1))
+    model = HierarchicalKMeans(2, metric="cosine", random_state=0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(X)
+    assert model.inertia_ == pytest.approx(0, abs=1e-12)

@@ -15,7 +15,7 @@ class Limits(NamedTuple):
     """How large the *codes* of a row or a center may be: its values, scaled and rounded to int8."""
 
     code: float  # the magnitude of one code
-    pair: float  # the summed magnitudes of two neighboring codes
+    pair: float  # the magnitude of the sum of two neighboring codes
     half_run: float  # the norm of the 16 codes, among `RUN`, whose products share a 16-bit sum
 
 

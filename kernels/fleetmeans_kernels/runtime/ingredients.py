@@ -27,7 +27,7 @@ from fleetmeans_kernels.runtime.jit import Function, Helper, external, generic, 
 #: The modules that turn a function into machine code.
 COMPILER = [
     f"{sources.PACKAGE}.compiler.{name}"
-    for name in ("codegen", "isa", "lanes", "llvm", "memory", "numba_private")
+    for name in ("claims", "codegen", "isa", "lanes", "llvm", "memory", "numba_private")
 ]
 #: The modules from which the compiler takes constants.
 COMPILER_CONSTANTS = cpu, queue

@@ -22,8 +22,8 @@ from fleetmeans_kernels.update.dense_sums import VECTOR_FEATURES, DenseSums
 from fleetmeans_kernels.update.ledger import (
     INERTIA,
     LEDGER,
-    SCATTER,
     NEW_INERTIA,
+    SCATTER,
     SHIFT,
     SQUARE,
     WEIGHT,

@@ -68,14 +68,13 @@ def without_empty_centers(data: Dataset, result: Labeling) -> Labeling:
 class Shard(Shards):
     """One run's state for the rows in this process, with the steps that the driver calls."""
 
-    #: `Update.scatters` of the last update: the inertia of each cluster about its own middle.
-    scatters: Array
-
     def __init__(self, data: Dataset, start: Matrix, parts: Parts) -> None:
         self.data = data
         self._parts = parts
         self.idle_inertia = data.idle_inertia
         self._loan: _Loan | None = None
+        #: `Update.scatters` of the last update. A run has none only if every row is on its center.
+        self.scatters = np.zeros(start.shape[0])
         self._open(start)
 
     def _open(self, start: Matrix) -> None:

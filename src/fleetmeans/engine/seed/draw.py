@@ -27,9 +27,9 @@ def rows_apart(
     """
     rows: list[int] = []
     costs = first_costs
-    while costs.any():
+    while len(rows) < k and costs.any():
         rows.append(int(pick(costs)))
-        if len(rows) == k:
+        if len(rows) == k:  # the costs at the last row are not needed
             break
         new_costs = costs_at(rows[-1])
         if len(rows) > 1:  # `first_costs` are not costs at any chosen row
