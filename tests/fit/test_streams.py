@@ -228,3 +228,10 @@ def test_sums_that_do_not_give_the_centers_are_refused(change):
     state = {"centers": stored["_centers"], "running_sums": sums | change(sums)}
     with pytest.raises(ValueError, match="running_sums"):
         check_state(state, 4, 300, 4)
+
+
+def test_a_float32_fill_value_overflows_nothing_in_a_sparse_stream():
+    X = sparse.csr_array(np.array([[2], [-9.97e36]], np.float32))
+    model = MiniBatchKMeans(1, random_state=0).partial_fit(X[:1]).partial_fit(X[1:])
+    assert model.cluster_centers_[0, 0] == pytest.approx(-9.97e36 / 2)
+    assert model.inertia_ == pytest.approx((9.97e36 / 2) ** 2)

@@ -30,7 +30,8 @@ def labels_unless_close(data: Dataset, table: SparseCenters, dtype: Any) -> Labe
     """
     kind = np.finfo(dtype)
     longest = math.sqrt(max(table.squares().max(), 0))
-    moved = max(kind.eps, FLOAT64_ROUNDING) * longest + data.d * float(kind.smallest_subnormal)
+    rounding = max(float(kind.eps), FLOAT64_ROUNDING)  # a float32 would overflow in the squares
+    moved = rounding * longest + data.d * float(kind.smallest_subnormal)
     farthest = longest + data.reach * math.sqrt(data.layout.longest)  # no distance is more
     slack = moved + FLOAT64_ROUNDING * farthest  # how much any distance can change
 
