@@ -37,7 +37,10 @@ class Problem(NamedTuple):
 @st.composite
 def problems(draw, dense=False, features=(1, 2, 3, 7, 40)):
     """Rows from a pool, of which one may be most of them, and a few far ones or fill values."""
-    rng = np.random.default_rng(seed := draw(st.integers(0, 2**31 - 1)))
+    # Hypothesis mixes the constants of all imported modules into a wide range of integers, so
+    # the examples would depend on which tests have run before. It leaves those under 100 alone.
+    seed = 100 * draw(st.integers(0, 99)) + draw(st.integers(0, 99))
+    rng = np.random.default_rng(seed)
     n = draw(st.sampled_from([2, 9, 60, 400]))
     shape = draw(st.sampled_from([1, 2, 5, 30, n])), draw(st.sampled_from(features))
     pool = rng.normal(size=shape) if draw(st.booleans()) else rng.integers(3, size=shape) * 1.0

@@ -46,9 +46,7 @@ class Cheapest(NamedTuple):
     listed: Array  # int32: the indices of those centers. It can be read a vector past its end
     share: Array  # (k,) float64, padded to whole vectors. It is infinite for the other centers
     cost: Array  # (n,) float64: at first the cost of the row's own center, and then the least
-    center: (
-        Array  # (n,) int32: at first NONE_CHEAPER, and then the listed center with the least cost
-    )
+    center: Array  # (n,) int32: at first NONE_CHEAPER, and then the cheapest listed center
 
 
 class BlockScratch(NamedTuple):

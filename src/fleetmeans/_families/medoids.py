@@ -306,7 +306,8 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         self.inertia_ = float(distances.sum())
         used = np.count_nonzero(np.bincount(self.labels_))
         if used < k:
-            warn(f"X has only {used} different rows for n_clusters={k}.", ConvergenceWarning)
+            message = f"X has only {used} different rows among its {k} medoids."
+            warn(message, ConvergenceWarning)
         if self.max_iter and not settled:
             warn("The swaps have not settled within max_iter rounds.", ConvergenceWarning)
         return self

@@ -35,9 +35,8 @@ BUCKETS = 32
 class ByLength(NamedTuple):
     """A thread's order of the centers."""
 
-    order: (
-        Array  # (k,) int32: the centers, the short ones first. It can be read a vector past its end
-    )
+    #: (k,) int32: the centers, the short ones first. It can be read a vector past its end
+    order: Array
     starts: Array  # (BUCKETS + 1,) int64: scratch for sorting
     span_maxima: Array  # (FACTS,) float32: the greatest SQUARE and ERROR among the span's centers
 

@@ -28,9 +28,8 @@ _CLOCK_MARGIN = 2.0**-24
 class RowBounds(NamedTuple):
     """When each row must be scanned again. Readings of clocks are true lengths, not scaled ones."""
 
-    due: (
-        Array  # (n,) float64: the common clock's reading then. It can be read a vector past its end
-    )
+    #: (n,) float64: the common clock's reading then. It can be read a vector past its end
+    due: Array
     own_due: Array  # (n,) float64: the reading then of the clock of the row's center
     clock: Array  # (k + 1,) float64: each center's clock, and then the common one
     label: Array  # (n,) int32: the center that `own_due` is for

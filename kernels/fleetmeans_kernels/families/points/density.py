@@ -8,11 +8,13 @@ sought. Distances and `reach` are squared Euclidean or Manhattan, and NaN for an
 After the first pass, the caller puts the points that are no cores in NO_SET. From `tree.py`:
 
 - `leaf_members` is a mask of a leaf's points that are in a set: at first all, and then its cores.
-- `leaf_set` is the one set of those points. It is negative if they are in several, or are none.
+- `leaf_set` is the one set of those points. It is NO_SET if there are no such points, and
+  another negative value if they are in several sets.
 - `to_leaf` has the distances from one point to a leaf's points, and `to_box` those from the points
   of `own` to the box about a leaf.
 - `next_leaf` returns the next leaf whose box is in reach of that of `own`, or -1 at the end, and
-  the depth of its `stack`. It passes over leaves without members, or all in the set it is given.
+  the depth of its `stack`. It passes over leaves without members, or all in the set it is given. A
+  negative set adds nothing to those.
 """
 
 from typing import Any, NamedTuple
@@ -173,7 +175,8 @@ def link_cores(
 
     The stage WITHIN must come first, and counts no joins. The threads share the forest without a
     lock. One may undo another's join, but never makes a false one, so the sets are complete once a
-    pass of the stage EVERY joins nothing.
+    pass of the stage EVERY joins nothing. After each pass, the caller writes each core's root in
+    the forest to `tree.point_sets`.
     """
     joins = 0
     for first, last in claims(queue):
@@ -207,7 +210,8 @@ def attach_borders(
 ) -> None:
     """Lower the label of each point that is no core to the least label of a neighboring core.
 
-    `labels` is (n,) int64, by slot. The cores' labels are only read.
+    `labels` is (n,) int64, by slot. The cores' labels are only read. The others start above
+    every cluster's, and one that stays there is noise.
     """
     for first, last in claims(queue):
         for own in range(first, last):

@@ -207,7 +207,10 @@ def link_distances(matrix: Array, n: int, method: str) -> Array:
 
 
 def is_rounded(method: str, metric: str) -> bool:
-    """Tell whether the heights of merges are off by rounding, even for rows of whole numbers."""
+    """Tell whether a height that should be a round number may miss it, even for whole numbers.
+
+    If so, `snap_heights` is needed. The other methods take a height from a single distance.
+    """
     return metric == "cosine" or method in ("average", "ward")
 
 

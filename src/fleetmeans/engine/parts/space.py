@@ -165,15 +165,16 @@ class Space(ABC):
     def nearest(self, centers: Centers, m: int, like: Dataset | None = None) -> Nearest:
         """Return each row's m nearest centers, with their costs.
 
-        The rows must be within the centers' scale. Centers that are packed for a screen are packed
-        about the origin of the rows that they are `like`.
+        The rows must be within the centers' scale. A dense screen rounds the centers about
+        `like.origin`, a point amid the rows of that dataset. By default that is these rows.
         """
         raise NotImplementedError
 
     def fill_cheapest(self, centers: Centers, cheapest: Cheapest) -> None:
         """Write each row's cheapest center and its price to `cheapest.center` and `cheapest.cost`.
 
-        Center j of `cheapest.listed` has the price `cheapest.share[j]` times the row's cost at it.
-        A row's entries stay unless that is below the `cheapest.cost` that it has already.
+        `cheapest.listed` has the numbers of the centers to try. The one with the number j has the
+        price `cheapest.share[j]` times the row's cost at it. A row's entries stay unless that is
+        below the `cheapest.cost` that it has already.
         """
         raise NotImplementedError

@@ -70,7 +70,8 @@ class Seeding(ABC):
         chunks = chunk_count(data.n)
         self._plan = self._first_plan(k, trials)
         #: Each row's squared distance to its nearest seed, and each chunk's weighted sum of those;
-        #: the rows that are candidates; and the kernels' counters, and rates to end a try early by.
+        #: the rows that are candidates; the kernels' counters; and two factors by which the
+        #: kernel that measures a candidate tells early that it cannot beat the best one so far.
         self._seeds = plusplus.SeedDistances(
             closest=aligned_zeros(round_up(data.n, cpu.BLOCK_ROWS), np.float64)[: data.n],
             weights=data.rows.weights,
