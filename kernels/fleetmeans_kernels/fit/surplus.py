@@ -22,9 +22,9 @@ def fill_surprises(before: Array, now: Array, row_weight: float, out: Array) -> 
     """Write each center's *surprise* to `out`: about -log P(it gets so much of a random batch).
 
     All arrays are (k,) float64. `before` has the weight that each center got from earlier batches,
-    and `now` that from this one. Weights over `row_weight` count as rows. The surprise is half the
-    G statistic of the table (this center, the others) by (this batch, the earlier ones). It is zero
-    for a center that gets no more than its share.
+    and `now` that from this one. A weight divided by `row_weight` counts as a number of rows. The
+    surprise is half the G statistic of the table (this center, the others) by (this batch, the
+    earlier ones). It is zero for a center that gets no more than its share.
     """
     all_before = 0.0
     all_now = 0.0

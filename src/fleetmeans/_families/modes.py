@@ -317,7 +317,8 @@ class BaseModes(ClusterMixin, Estimator):
     def predict(self, X: Any, categorical: Any = None) -> Array:
         """Return each row's cheapest cluster. A category that the fit has not seen matches none.
 
-        `categorical` is not needed. If it is given, it must name the columns of the fit.
+        `categorical` is not needed. `KModes` ignores it. If `KPrototypes` is given it, it must name
+        the columns of the fit.
         """
         labels, _ = self._assign(X, categorical)
         return labels

@@ -188,7 +188,10 @@ class SparseCenters(Centers):
         return int(tuning.COMMON_SHARE * self.k) if self.k > LANES else 0
 
     def _with_spare(self, stride: int, line_cells: int, list_cells: int) -> tuple[int, int]:
-        """Return the cells to allocate for lines and for lists, given those that the terms need."""
+        """Return the cells to allocate for lines and for lists, given those that the terms need.
+
+        This table has no spare cells. `GrowingCenters` overrides the method to add some.
+        """
         return line_cells, list_cells
 
     def _lay_out(self, needs: Array, float16: bool) -> TermTable:
@@ -228,7 +231,11 @@ class SparseCenters(Centers):
         return np.zeros((len(self.cuts) - 1, rows + spare_rows, self.form.stride))
 
     def export(self) -> Matrix:
-        """Return a copy of the centers as CSR, times their factors if `is_factored`."""
+        """Return a copy of the centers as CSR, times their factors if `is_factored`.
+
+        Otherwise the factors are one or, under the cosine metric, bring the values to length one
+        for the kernels alone. The stored values are then the centers that users get.
+        """
         if not self.is_factored:
             return with_exact_fills(self.without_factors(self.form.values), self.largest)
         return with_exact_fills(self._read(self.form), self.largest)
@@ -292,7 +299,11 @@ def line_table(start: Array, values: Array, screen: Array, stride: int, scale: f
 
 
 def center_counts(source: "Matrix | SparseCenters", team: Team) -> Array:
-    """Return for each of the d terms how many of some centers have it, or a cell for it."""
+    """Return for each of the d terms how many cells some centers need for it.
+
+    For a matrix that is the centers that have the term. For a table it is the length of the term's
+    posting list, or k if it has a line.
+    """
     k, d = source.shape
     if not isinstance(source, SparseCenters):
         return term_frequencies(kernel_rows(source), k, d, source.nnz / k, team)
