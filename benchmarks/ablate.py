@@ -47,6 +47,10 @@ def predict(k, size, calls):
     return prepare
 
 
+def fit_few(X):
+    return fit(16, tol=0)(X[::50].copy())
+
+
 def link(X):
     return functools.partial(fm.linkage, X[:50_000])
 
@@ -54,7 +58,7 @@ def link(X):
 #: For each path: the data, a name for the call, and a function that prepares the call for the data.
 CALLS = {
     "bounds": ("fashion", "k=256", fit(256)),
-    "compiled_loop": ("digits", "k=10", fit(10)),
+    "compiled_loop": ("colors", "every 50th row, k=16, `tol=0`", fit_few),
     "few_rows": ("patches", "k=4,096, 200 `predict` calls of one row", predict(4096, 1, 200)),
     "float16": ("glosses", "cosine, k=20", fit(20, metric="cosine")),
     "groups": ("patches", "k=256", fit(256)),
@@ -67,7 +71,7 @@ CALLS = {
     "kept_scans": ("glosses", "k=64, 200 `predict` calls of one row", predict(64, 1, 200)),
     "kept_steps": ("patches", "k=64, 100 `partial_fit` calls of 256 rows", stream(64, 256)),
     "length_order": ("noise", "k=1,000, `predict`", predict(1000, 30_000, 1)),
-    "parallel_splits": ("hashed_bigrams", "bisecting, k=64", fit(64, fm.BisectingKMeans)),
+    "parallel_splits": ("pages", "bisecting, k=64", fit(64, fm.BisectingKMeans)),
     "partial_updates": ("hashed_bigrams", "cosine, k=20", fit(20, metric="cosine")),
     "point_tree": ("colors", "single linkage of 50,000", link),
     "reused_shard": ("digits", "k=10, 10 restarts", fit(10, n_init=10)),

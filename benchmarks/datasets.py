@@ -66,13 +66,24 @@ def fashion():
     return pixels.reshape(-1, 28 * 28).astype(np.float32) / 255
 
 
-def glosses():
-    """Return the TF-IDF of WordNet's glosses, which are its short definitions."""
+def _gloss_texts():
     texts = []
     for part_of_speech in "noun", "verb", "adj", "adv":
         lines = _read("wordnet-base", f"wordnet/data.{part_of_speech}").decode().splitlines()
         texts += [line.partition(" | ")[2] for line in lines if " | " in line]
-    return TfidfVectorizer(stop_words="english", min_df=2).fit_transform(texts)
+    return texts
+
+
+def glosses():
+    """Return the TF-IDF of WordNet's glosses, which are its short definitions."""
+    return TfidfVectorizer(stop_words="english", min_df=2).fit_transform(_gloss_texts())
+
+
+def pages():
+    """Return the TF-IDF of long texts, each of which is 20 glosses that follow one another."""
+    texts = _gloss_texts()
+    joined = [" ".join(texts[first : first + 20]) for first in range(0, len(texts), 20)]
+    return TfidfVectorizer(stop_words="english", min_df=2).fit_transform(joined)
 
 
 def topics(d, count):

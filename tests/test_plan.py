@@ -1,5 +1,6 @@
 """The planner: its choices follow the shape, and none of them changes a result."""
 
+import re
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from fleetmeans_kernels.assign.dense.head import Head
 from fleetmeans_kernels.assign.dense.row_bounds import RowBounds
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.kernel import kernel
-from tests.samples import DENSE_WAYS, SAMPLES, dataset, noise, text
+from tests.samples import DENSE_WAYS, ROOT, SAMPLES, dataset, noise, text
 
 
 def shape(n, d, k, layout="dense", **facts):
@@ -222,7 +223,7 @@ PATH_CASES = {
     ),
     "parallel_splits": PathCase(
         lambda: fit(
-            noise(8000, 32), 4, BisectingKMeans, n_threads=2, bisecting_strategy="largest_cluster"
+            text(8000), 4, BisectingKMeans, n_threads=2, bisecting_strategy="largest_cluster"
         ),
         kernel_on_another_thread(),
     ),
@@ -268,3 +269,9 @@ def test_leaving_out_a_special_path_changes_no_label(path):
     assert not is_taken
     for found, expected in zip(results, plain_results, strict=True):  # labels agree exactly too
         np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-15)
+
+
+def test_the_manual_has_a_measurement_of_every_special_path():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    table = page.partition("## Special paths")[2].partition("\n## ")[0]
+    assert set(re.findall(r"^\| `(\w+)` \|.*\dx \|", table, re.MULTILINE)) == PATHS

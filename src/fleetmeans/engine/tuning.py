@@ -268,8 +268,6 @@ NEIGHBOR_RECHECKS = 12
 # Bisecting. A *leaf* is a cluster that has not been split in two.
 #: Values in a leaf below which a split is mostly Python, which threads cannot share.
 SPLIT_LEAST_VALUES = 50_000
-#: Dense values that keep a thread busy within one split.
-SPLIT_THREAD_VALUES = 2_000_000
 #: Share of the largest leaf's size from which another leaf is split at the same time. The halves of
 #: the largest leaf are mostly smaller than that, so the other leaf would be next anyway.
 SPLIT_SIZE_SHARE = 0.7

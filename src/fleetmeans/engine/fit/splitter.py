@@ -63,7 +63,7 @@ class Splitter:
         # `width` is the number of values in an average row.
         if self._uniforms is None or leaf_rows * data.width < tuning.SPLIT_LEAST_VALUES:
             return 1
-        return data.space.splits_at_once(leaf_rows)
+        return data.space.splits_at_once()
 
     def split_at_once(self, leaves: list[Array | None]) -> list[Split]:
         """Split each leaf on a thread of its own. A leaf is its rows' numbers, or None for all."""

@@ -140,8 +140,8 @@ class Space(ABC):
         # This bounds the rows' mean squared length, given `width` values in an average row.
         return SPREAD_MARGIN * data.metric.most_square(data.reach, data.width)
 
-    def splits_at_once(self, rows: int) -> int:
-        """Return how many parts of about so many rows should be split in two at the same time."""
+    def splits_at_once(self) -> int:
+        """Return how many large leaves bisecting should split at the same time."""
         return 1
 
     # What only some callers need.

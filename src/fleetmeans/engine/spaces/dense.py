@@ -104,8 +104,3 @@ class DenseSpace(ScreenedSpace):
         rows = data.positive().take(np.arange(data.members))
         columns = rows.T.astype(np.float64, order="C")
         return float((columns - columns[:, :1]).var(axis=1).sum())
-
-    def splits_at_once(self, rows: int) -> int:
-        """Return how many leaves of about so many rows bisecting should split at the same time."""
-        threads_each = 1 + int(rows * self.data.width / tuning.SPLIT_THREAD_VALUES)
-        return max(self.data.team.size // threads_each, 1)

@@ -144,8 +144,8 @@ class SparseSpace(ScreenedSpace):
             return super().most_spread()
         return SPREAD_MARGIN * float(data.layout.squares.sum()) / data.members
 
-    def splits_at_once(self, rows: int) -> int:
-        """Return how many leaves bisecting should split at the same time, whatever their `rows`."""
+    def splits_at_once(self) -> int:
+        """Return how many large leaves bisecting should split at the same time."""
         # A split is mostly serial, and takes a table of its own.
         tables = self.data.budget // (PAIR_COLUMN_BYTES * self.data.d)
         return max(min(self.data.team.size, tables), 1)
