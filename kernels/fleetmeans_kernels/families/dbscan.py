@@ -275,6 +275,7 @@ def search_dense(
                 continue
             count = fill_batch(screen.row, first, _block_end(search, own))
             # Pack the block's rows, which `screen.row` now lists. `at` is where they then lie.
+            # The 0 is the position in `screen.row` at which the block starts.
             fetch_block(screen, rows, index.packed, 0, count)
             at = block_start(screen, screen.row, 0)
             # For each of them, the highest score that a center within reach can have.
@@ -291,6 +292,7 @@ def search_dense(
                     continue
                 for slot in range(size):
                     scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+                    # The 0 is the mask `sure`: this screen proves no row to be a neighbor.
                     others = _Candidates(first, vector.at_most(scores, thresholds), 0)
                     _visit(rows, centers, search, scratch, vector.get(screen.span, slot), others)
 

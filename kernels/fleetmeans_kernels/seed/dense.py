@@ -81,6 +81,7 @@ def _packed_block(rows: DenseRows, own: DenseScratch, first: int, size: int) -> 
     vector.store(screen.row, 0, first)
     if block >= screen.ready.size or not vector.get(screen.ready, block):
         blocks.fill_batch(screen.row, first, first + size)
+        # The batch is this one block, so it starts at position 0, here and in `block_start`.
         blocks.fetch_block(screen, rows, own.packed, 0, size)
     return blocks.block_start(screen, screen.row, 0)
 
@@ -119,6 +120,7 @@ def screen_dense_candidates(
     for j in range(count):
         blocks.pack_center(screen, packed, candidates, j, j)
     # The span is all the candidates, and `limits` are error bounds that hold for each of them.
+    # The candidates are the entries from 0 up to `count`, and entry `count` is the filler.
     blocks.span_in_order(screen, 0, count, count)
     limits = blocks.center_limits(screen, packed)
     # Every other step goes backwards, to begin with the rows that are still in the cache. With one
@@ -135,6 +137,7 @@ def screen_dense_candidates(
             for first in range(chunk_start, chunk_end, BLOCK_ROWS):
                 size = vector.minimum(n - first, BLOCK_ROWS)
                 at = _packed_block(rows, own, first, size)
+                # The 0 is `scored`, which only steers prefetching: no span came before this one.
                 blocks.score_span(screen, at, packed, count, 0)
                 closest = vector.load_block(seeds.closest, first)
                 # TINY^2 covers underflow. `within` minus a score is the row's saving.

@@ -166,6 +166,7 @@ def add_layers(queue: Array, layers: Layers, first: int, last: int, done: int, u
         if layer == 0:
             vector.store(before, first, 0.0)
             for end in range(first + 1, last + 1):
+                # The 0.0 is `zeros`. As a scalar, it asks for one total and not for a vector.
                 vector.store(now, end, _totals(sums, before, first, end, 0.0))
                 vector.store(own_starts, end, first)
             continue

@@ -226,6 +226,7 @@ def _add_seed(
         is_loaded = best >= first
         if is_loaded and best != stored:  # so it is tried again, in full, to store its wins
             _set_rates(seeds, steps, np.inf, best_gain)
+            # True is `keeps_wins`.
             if not _try(queue, jobs, seeds, best - first, True):
                 return False, failed
     steps.picks[step] = vector.get(steps.drawn, best)

@@ -108,6 +108,7 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {len(x_squared_norms)} should be equal to the length "
             f"of n_samples {data.n}."
         )
-    # `picks` are row numbers, and `take` copies those rows.
+    # `picks` are row numbers, and `take` copies those rows. Under the cosine metric it also scales
+    # the copies to length one.
     picks = data.space.seeding(k, trials).pick(random_state)
     return as_dense(data.take(picks)), picks

@@ -236,7 +236,9 @@ def fetch_block(
 ) -> bool:
     """Pack the block for the batch's rows from r on, unless it is kept from an earlier pass.
 
-    The batch has `count` rows. Returns False if packing finds a row that is out of range.
+    The batch is the `count` row indices in `screen.row`. The index at position r tells which block
+    this is, and a kept block is marked in `screen.ready`. Returns False if packing finds a row that
+    is out of range.
     """
     if not needs_packing(screen, screen.row, r):
         return True

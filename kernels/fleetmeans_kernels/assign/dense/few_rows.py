@@ -36,6 +36,7 @@ def _write_lower_bounds(
     terms = blocks.lower_terms(screen, blocks.block_offset(screen, block), packed)
     for slot in range(size):
         scores = vector.load_block(screen.scores, slot * BLOCK_ROWS)
+        # The 0 is `less`: no further length is taken off the bounds.
         bounds = blocks.least_distances(scores, terms, 0)
         vector.store(lower, slot * lower.shape[1] + block * BLOCK_ROWS, bounds)
 
@@ -117,7 +118,10 @@ def assign_few_rows(
         for block in range(screen.ready.size):
             if not vector.get(screen.ready, block):  # it has not been packed yet
                 count = blocks.fill_batch(screen.row, block * BLOCK_ROWS, k)
+                # The batch is this one block, so it starts at position 0. `fetch_block` tells
+                # which block it is from the first index in `screen.row`, and marks it as ready.
                 blocks.fetch_block(screen, centers_as_rows, packed, 0, count)
+            # The 0 is `scored`, which only steers prefetching. Scores are written from slot 0.
             blocks.score_span(screen, blocks.block_offset(screen, block), packed, size, 0)
             _write_lower_bounds(screen, block, packed, size, lower)
         for slot in range(size):

@@ -164,6 +164,7 @@ def can_skip(bounds: GroupBounds, group: int, listed: Array) -> bool:
         return False
     traveled = vector.get_f64(bounds.travel, sole) - vector.get_f64(bounds.sole_travel, group)
     # `make_due` has left the group's own center due, so one due center means that no other is.
+    # The 0 is the number of centers in `listed` so far.
     return list_due_centers(bounds, group, listed, 0, traveled * UP) == 1
 
 

@@ -151,6 +151,7 @@ def _score_listed(
                 size, least = blocks.keep_slots(screen, near)
             new_best = vector.minimum(least, vector.load_block(so_far.best_score, r))
             reach = blocks.reach_of(screen, at, limits, new_best)
+            # False is `keeps_second`: this scan has no use for a row's second-best score.
             best_so_far.enter_scores(screen, so_far, r, size, least, reach, False)
             if is_nearly_full(so_far.calls):
                 recheck(rows, centers, screen, limits, packed, so_far, stop)
@@ -251,6 +252,7 @@ def assign_groups(
                 group_bounds.add_growth(bounds, number, growth)
                 # If all its rows have one center, a later pass may skip the group unread.
                 group_bounds.note_sole_center(bounds, number, listed, own)
+                # The 0.0 is `more_growth`: `add_growth` has just recorded all of it.
                 end = group_bounds.list_due_centers(bounds, number, listed, own, 0.0)
                 # Listing the own centers has overwritten their bounds.
                 group_bounds.make_due(bounds, number, listed, own)

@@ -94,6 +94,7 @@ def fetch_heads(screen: BlockScreen, head: Head, r: int) -> None:
     if blocks.needs_packing(head.screen, screen.row, r):
         errors = project(screen, blocks.block_start(screen, screen.row, r), head)
         at = blocks.block_start(head.screen, screen.row, r)
+        # The heads' batch is one whole block, so it starts at position 0.
         blocks.make_block(head.screen, head.block, head.centers, 0, BLOCK_ROWS, at)
         errors = (errors + block_fact(head.screen, at, ERROR)) * UP
         error_bits = vector.reinterpret(errors, np.int32)
@@ -127,6 +128,7 @@ def pack_center_heads(
             if not has_moved:
                 continue
             at = blocks.block_offset(screen, screen.own_block)
+            # The batch is these `count` centers, so their block starts at position 0.
             blocks.make_block(screen, centers, packed, 0, count, at)
             errors = project(screen, at, head)
             for lane in range(count):

@@ -73,6 +73,7 @@ def _list_nearest_heads(buffers: HeadBuffers, size: int, least: Any, present: in
         nearest = vector.where_at_most(scores, least, slots, nearest)
         slots += 1
     vector.store(buffers.nearest_slot, 0, nearest)
+    # List the numbers of the present lanes, counted from 0, from entry 0 of `pairs.row` on.
     count = append_bits(present, 0, buffers.pairs.row, 0)
     for entry in range(count):
         lane = vector.get(buffers.pairs.row, entry)
@@ -109,12 +110,14 @@ def _screen_span(
     before = vector.load_block(buffers.best, 0)
     least = blocks.score_span(heads, head_at, buffers.head.centers, size, blocks.NO_PREFETCH)
     tried = _list_nearest_heads(buffers, size, least, present)
+    # Score the pairs just listed, which are the entries from 0 up to `tried`.
     _score_pairs(buffers, packed, 0, tried)
     # No nearest center is farther than `upper`, so its head scores at most `within`. `UP` is a
     # factor just above one, for rounding.
     upper = blocks.upper_bound(screen, at, limits.whole, vector.load_block(buffers.best, 0))
     within = blocks.score_within(heads, head_at, limits.heads, upper * upper * UP)
     within = vector.minimum(within, FAR / 2)  # so that a score of FAR is never within it
+    # The 0 is the position of the block's first row, so that `pairs.row` gets lanes.
     end = list_in_reach(heads, size, within, 0, present, buffers.pairs, tried)
     _score_pairs(buffers, packed, tried, end)
     reach = blocks.reach_of(screen, at, limits.whole, vector.load_block(buffers.best, 0))

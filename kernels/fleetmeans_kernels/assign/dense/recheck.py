@@ -190,6 +190,7 @@ def recheck(
     Each row's nearest close call goes into `so_far.measured_center`. The batch has `count` rows.
     """
     calls = so_far.calls
+    # Test all listed close calls, from entry 0 on.
     left = _drop_out_of_reach(so_far, 0, vector.get(calls.counts, LISTED))
     to_measure = left
     if left * BLOCK_ROWS > _MANY_CALLS * count:

@@ -142,6 +142,7 @@ def assign_flat(
                     return 0, 0, False
             finish_batch(collector, scan, count)
             scanned += count
+            # The 0 counts the pairs that heads have left, and this scan has no heads.
             if is_exceeded(tolerance, scanned, 0, vector.get(calls.counts, MEASURED)):
                 return give_up(queue)
     return scanned * to_score, vector.get(calls.counts, MEASURED), False

@@ -60,8 +60,10 @@ def _pack_int8_center(
     width = screen.packed.shape[1]
     centered = screen.centered
     start = j * words.shape[1]
+    # The center lies at the flat index 0 of `centered`.
     step = packing.int8_step(centered, 0, packing.CENTER_LIMITS)
     nothing = Upcoming(centered, 0)  # which is in the cache already
+    # The second 0 is the `offset`, which only a row's codes get.
     square, error = packing.write_int8(centered, 0, step, 0, words, start, nothing)
     packing.store_facts(packed.facts, j, step, square, error + packed.noise)
     total = 0
@@ -82,6 +84,7 @@ def _pack_int16_center(
     _load_center(screen, packed, centers, center)
     centered = screen.centered
     start = j * packed.words.shape[1]
+    # The center lies at the flat index 0 of `centered`.
     step = packing.int16_step(centered, 0)
     nothing = Upcoming(centered, 0)  # which is in the cache already
     square, error = packing.write_int16(centered, 0, step, packed.words, start, nothing)
@@ -315,6 +318,7 @@ def _dots_by_short_sums(
     One run fills the registers, so the sums of the earlier runs wait in `screen.scores`.
     """
     starts = blocks.tile_centers(screen, slot, words.shape[1])
+    # The first run is run 0, and starts at word 0.
     blocks.prefetch_part(screen, ahead, used, 0, RUN_WORDS)
     dots = _run_dots(screen, at, words, starts, 0)
     for run in range(1, screen.packed.shape[1] // RUN_WORDS):

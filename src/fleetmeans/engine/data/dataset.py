@@ -276,7 +276,7 @@ class Dataset:
         return values if self.weights is None else np.multiply(values, self.weights, out=values)
 
     def take(self, picks: Array) -> Matrix:
-        """Return a copy of some rows, in the type of centers and as the kernels see them."""
+        """Return a copy of some rows in the centers' type, scaled to length one under cosine."""
         sources = self._sources(picks)
         units = self.rows.units
         rows = self.layout.matrix[sources].astype(self.dtype, copy=False)

@@ -33,7 +33,10 @@ def check_centers(
     """Refuse values that the kernels cannot take, and return the centers for a metric.
 
     Their scale suits the rows of `data` too, unless they are `alone`: to be used with other rows.
-    With `stay` they will not be updated, and so must keep their exact directions.
+
+    `stay` says that they will not be updated, and matters only under the cosine metric. Each center
+    is then scaled by the power of two that brings it nearest to length one, which keeps its exact
+    direction. Without `stay` it is divided by its length, and the rounding turns it slightly.
     """
     if matrix.shape[1] != data.d:
         raise ValueError(f"The rows have {data.d} features, but the centers {matrix.shape[1]}.")
