@@ -16,6 +16,9 @@ from fleetmeans_kernels.simd import vector
 def summed_gaps(these: Rows, i: int, those: Rows, j: int, norm: Norm, zeros: Array) -> Any:
     """Return the norm's sum between row i of `these` and row j of `those`, as they are stored.
 
+    For sparse rows, i and j are a kernel's row numbers, which go through any `subset`. For dense
+    rows they number the rows of the matrix itself, and a `subset` is ignored.
+
     Each square is rounded before it is added. Dense rows are summed in the order of the features,
     and so round as in SciPy. `zeros` is (d,) float64 scratch, which is zero before and after.
     """

@@ -4,8 +4,8 @@
 
 int, float, float32, bool, None    scalars
 float32[2]                         a C-ordered array of two dimensions
-(int, int)                         a tuple
-data.rows.DenseRows(...)           a named tuple, by its module within this package
+(int, int,)                        a tuple, with a trailing comma unless it is empty
+data.rows.DenseRows(...)           a named tuple, by its module in this package; no trailing comma
 """
 
 from typing import Any

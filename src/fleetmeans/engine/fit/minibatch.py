@@ -23,7 +23,8 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Rows that are drawn at a time, unless one batch has more. This shapes the random stream.
 DRAWN_ROWS = 1 << 14
-#: A lack of improvement ends no fit before there have been this many rows for each center.
+#: A lack of improvement ends no fit before there have been this many rows for each center, or
+#: ENOUGH_PASSES passes over the rows if that is less.
 SETTLING_ROWS = 256
 #: With fewer rows than this for each center, they come in shuffled passes. A row that is drawn
 #: twice would add to its center's noise.
@@ -244,8 +245,12 @@ def fit_minibatch(
             # Forgetting lengthens the steps, which must not change what `tol` means.
             plain_shift = shift / forgetting.restoring_factor**2
             inertia = step.inertia * counts.sum()  # as if of all rows so far
-            # It tells whether the shift is small enough. The infinite inertia "before" keeps it
-            # from trusting the fall between two batches.
+            # `covers` compares the shift with `tol` times the mean variance of a feature, which it
+            # takes from `data`. The other arguments only tell whether far clusters inflate that
+            # variance: `inertia` over the sum of `counts` is the spread within the clusters, and
+            # the centers, weighted by `counts`, give that between them. A slowly falling inertia
+            # would skip this check, but batches differ by chance, so the earlier inertia is given
+            # as infinite.
             if tolerance.covers(plain_shift, (math.inf, inertia), counts, means.export):
                 observer.say(f"Converged (small centers change) at {step_name}")
                 break

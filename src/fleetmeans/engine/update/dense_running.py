@@ -162,5 +162,9 @@ class DenseRunningMeans(DenseUpdater):
         return rounded, exact
 
     def label_by_rounded(self, data: Dataset, rounded: Matrix) -> None:
-        """Return None: `centers` are the rounded ones already, so the caller labels by those."""
+        """Return None, which tells the caller to label `data` itself, by `self.centers`.
+
+        The method `rounded` has rounded those in place. Sparse running means keep theirs unrounded,
+        so their version of this method returns the labels and the inertia.
+        """
         return None
