@@ -40,9 +40,9 @@ _C_CONTIGUOUS = 0x0001
 _ALIGNED = 0x0100
 _LAYOUT = _C_CONTIGUOUS | _ALIGNED
 _BIG_ENDIAN = ord(">")
-#: An array argument must have fewer axes than this.
+#: An array argument must have fewer axes than this. Nothing refuses one that has more.
 _AXES_LIMIT = 8
-#: Words that are enough for any one argument: an array's address, shape and padding.
+#: Words that are enough for any one argument: an array's address, shape and `_padding`.
 _VALUE_WORDS = _AXES_LIMIT + 2
 #: An odd number whose products spread bits well: the multiplier of Knuth's MMIX generator.
 _HASH_FACTOR = 0x5851F42D4C957F2D
@@ -104,10 +104,14 @@ def _padding(array: int, known: Array) -> int:
 
 @inlined
 def _copy_array(array: int, known: Array, frame: Array, at: int) -> tuple[int, int]:
-    """Write an array's address and shape from `frame[at]` on, and in checked mode its padding.
+    """Write an array's address and shape from `frame[at]` on.
 
-    Return the offset after them, and a number that tells apart arrays of different dtypes,
-    dimensions, byte orders and layouts.
+    In checked mode `_padding` follows: the bytes from the array's start to the end of its `PADDED`
+    buffer, its own included, or zero without one. Return the offset after these words, and a number
+    that tells apart arrays of different dtypes, dimensions, byte orders and layouts.
+
+    No caller may pass `_AXES_LIMIT` or more axes. Such an array is not refused, here or later: the
+    words for its shape are skipped and left unwritten.
     """
     ndim = read_at(array + _NDIM, np.int32)
     dtype = _word(array + _DTYPE)

@@ -1,7 +1,7 @@
 """The mini-batch update of sparse centers (Sculley, 2010), which costs only the batch's entries.
 
-A center's stored values are the sum of its rows, and its factor makes that their mean. A *pull*
-adds the rows of one batch to their centers.
+A center is its stored values times its factor, and the weighted sum of its rows is those values
+times its *worth*: its factor times its mass. A *pull* adds the rows of one batch to their centers.
 
 A term's cells begin at the offset `table.start[term]`: a line if that is below `table.postings`,
 and else a posting list. `owner[offset - postings]` is a posting's center or, for the cell before a
@@ -31,10 +31,14 @@ _OLD = 1
 
 
 class Undo(NamedTuple):
-    """The values that a pull has written over, one for each entry of its rows."""
+    """The values that a pull has written over, one for each entry of its rows.
+
+    The caller zeroes `offset` before each pull, so it is zero for the rows not yet reached. No
+    center has a value of its own at offset zero, which is in the shared line of zeros.
+    """
 
     starts: Array  # (rows + 1,) int64: where each row's entries begin in the other two arrays
-    offset: Array  # int64: in `TermTable.values`, or zero for none. Has OFFSETS_AHEAD to spare
+    offset: Array  # int64: in `TermTable.values`, or zero. Has OFFSETS_AHEAD to spare
     value: Array  # float64: what was there
 
 
@@ -96,12 +100,15 @@ def pull_sparse(
     undo: Undo,
     peaks: Array,
 ) -> None:
-    """Add weight * row / `worth[j]` to the stored values of each row's center j, and fill `undo`.
+    """Add weight * unit * row / `worth[j]` to the values of each row's center j, and fill `undo`.
 
-    `worth`, (k,), is what a stored value is multiplied by to give the center's weighted sum. The
-    table must have cells for the rows' terms. `peaks`, (k,), keeps the most that each center's sum
-    of squares has been. The queue counts panels of LANES centers, so that threads share few cache
-    lines. A center takes its rows in order, so the number of threads changes no bit.
+    The unit is one over the row's length for the cosine, and else one. `worth`, (k,), is what a
+    stored value is multiplied by to give the center's weighted sum. The table must have cells for
+    the rows' terms. `peaks`, (k,), is raised to the center's sum of squares before each row is
+    added, so it leaves out the sum after the last row.
+
+    The queue counts panels of LANES centers, so that threads share few cache lines. A center takes
+    its rows in order, so the number of threads changes no bit.
     """
     for first, last in claims(queue):
         for i in range(labels.size):
@@ -118,7 +125,8 @@ def pull_sparse(
 def undo_pull(undo: Undo, values: Array) -> None:
     """Write back what a pull has replaced, into a copy of the table's `values`.
 
-    It goes backwards, so that a cell that was written twice gets its oldest value.
+    It goes backwards, so that a cell that was written twice gets its oldest value. The table
+    itself, with its screen and its sums of squares, stays as the pull has left it.
     """
     count = vector.get(undo.starts, undo.starts.size - 1)
     for at in range(count - 1, -1, -1):

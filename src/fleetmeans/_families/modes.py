@@ -85,7 +85,11 @@ def _as_numbers_if_possible(values: Array) -> Array:
 
 
 def _is_pair(init: Any, k: int, d: int) -> bool:
-    """Tell whether a start for k clusters of d columns is means and modes, and not two rows."""
+    """Tell whether a start for k clusters of d columns is means and modes, and not two rows.
+
+    With k = d = 2, two flat items could be either. They are the column of means and the column of
+    modes if both have a `shape` of (2,), as arrays do. If either is a plain list, they are rows.
+    """
     if not isinstance(init, list | tuple) or len(init) != 2:
         return False
     are_columns = d == 2 and all(getattr(part, "shape", None) == (k,) for part in init)

@@ -258,6 +258,7 @@ def from_shares(data: Dataset, k: int, shares: Shares, kind: str, regularization
     """Return the parameters, without `roots`, that follow from responsibilities."""
     if len(slabs_of(data.n, k)) == 1:  # a single slab need not be made anew for each pass
         shares = functools.partial(iter, list(shares()))
+    # The first pass is about each component's first row of greatest share, which may be an outlier.
     about = data.take(_likeliest_rows(data, k, shares)).astype(np.float64)
     for _ in range(2):  # the second pass is about the means that the first has found
         # With given shares the kernel computes no density, so only the factors' shape matters.
