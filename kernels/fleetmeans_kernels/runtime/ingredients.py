@@ -111,6 +111,8 @@ def ingredients_of(function: Function, signature: str) -> tuple[set[Any], list[s
     that one of those classes selects. A body may name further classes and helpers, so the search
     repeats until it finds no new function.
     """
+    # None selects the body that a generic helper has for a first argument of None. It is no
+    # fallback for other classes. It is always included, since any argument might be None.
     kinds: set[type | None] = {None, *_named_tuples(signature)}
     generics: set[generic] = set()
     bodies: dict[str, Function] = {}

@@ -6,9 +6,11 @@ have it, with their values. A frequent term has a whole *column* instead, in whi
 cosine metric times the row's `unit` too.
 
 A row is *open* to a candidate that may be nearer than `seeds.closest`, the row's squared distance
-to the nearest seed so far. There are `seeds.state[LOADED]` candidates, and candidate j is the row
-`seeds.loaded[j]`. It is also center j of `table`: its stored values times `table.factor[j]`.
-`table.screen` has those values times the scale, and `table.square` the sum of their squares.
+to the nearest seed so far. There are `seeds.state[LOADED]` candidates, at most LANES. Candidate j
+is the row `seeds.loaded[j]`, and also center j of `table`, which has only lines and no posting
+lists. That center is its stored values times `table.factor[j]`. `table.screen` has the stored
+values times the scale, without the factor. `table.square` has the sum of their squares, with
+neither the factor nor the scale.
 
 A *chunk* is CHUNK_ROWS rows. `open_rows.cap[chunk, j]` is candidate j's cap within it, in the
 screens' units. `open_rows.mask[chunk, j]` is CHUNK_MASKS masks of LANES open rows each.
@@ -144,6 +146,7 @@ def _add_postings(
         vector.prefetch(index.row, coming)
         vector.prefetch(index.value, coming)
         term = vector.get(rows.terms, entry)
+        # Each term of a candidate has a line in `table`, with a cell for every candidate.
         value = vector.get(table.screen, vector.get(table.start, term) + j)
         column = vector.get(index.column, term)
         if column >= 0:
@@ -221,6 +224,7 @@ def screen_by_index(
             for chunk in range(first // CHUNK_ROWS, (last + CHUNK_ROWS - 1) // CHUNK_ROWS):
                 _add_columns(index, own, count, first, chunk)
                 caps = vector.splat(0.0)
+                # Each chunk has room for LANES candidates, however many are loaded.
                 at = (chunk * LANES + j) * CHUNK_MASKS
                 chunk_end = vector.minimum((chunk + 1) * CHUNK_ROWS, last)
                 for i in range(chunk * CHUNK_ROWS, chunk_end, LANES):
@@ -230,6 +234,7 @@ def screen_by_index(
                     vector.store(dots, i - first, vector.splat(np.float32(0)))
                     closest = vector.load(seeds.closest, i) * to_scaled
                     savings = vector.convert(closest, np.float32) - lower
+                    # Lanes past row n have read zeros from the padding, and are never open.
                     is_open = first_lanes(last - i) & ~vector.at_most(savings, 0)
                     vector.store(open_rows.mask, at, is_open)
                     if is_open:

@@ -171,7 +171,8 @@ def describe_clusters(
 
     The first are "cluster", "size" (rows), "inertia" and "typical_rows". Those are the rows nearest
     to the center, the nearest first: by the index of a pandas frame, and otherwise by position.
-    Rows that lack numbers come last.
+    With `KPrototypes`, whose rows may have missing numbers, the rows with the fewest missing come
+    first, and nearness decides among those. Missing values in `features` do not affect the order.
 
     A feature "age" of numbers or times then has its mean in "age" and its median in "age_median". A
     feature "city" of text or categories has its commonest value in "city", and the share of the

@@ -97,6 +97,9 @@ def _recheck(
     for slot in range(0, batch.lower.size, LANES):
         close = vector.at_most(vector.load(batch.lower, slot), upper)
         count = append_bits(close, slot, batch.close_calls, count)
+    # Among many close calls, `nearest_of` marks in the scratch `screen.shared` those that may share
+    # a term with the row. The others compete too, but their distances follow from the lengths
+    # alone. They do not count as measured, so `measured` can be less than `count`.
     label, best, measured = nearest_of(
         rows, i, table, batch.close_calls, count, screen.shared, batch.exacts
     )

@@ -27,7 +27,8 @@ from fleetmeans_kernels.runtime.jit import Array
 # Chunks of rows have moments of their own. They fix the order of the additions, and so their bits.
 #: The most chunks.
 MAX_CHUNKS = 64
-#: The most bytes of all chunks' moments.
+#: The most bytes of the largest of the three arrays of moments, over all chunks. The other two come
+#: on top, and there is one chunk even if it is larger.
 CHUNK_BYTES = 1 << 26
 #: The fewest rows in a chunk.
 CHUNK_ROWS = 2048

@@ -79,11 +79,14 @@ def new_bounds(
         label=labels[order],
         upper=aligned_zeros(len(order), np.float32),
         due=aligned_zeros((groups, len(travel)), np.float32),
+        # For each group, a running sum of the most that any row's `upper` grew at each renewal.
         growth=np.zeros(groups),
         sole=np.full(groups, MIXED, np.int32),  # no group is known to have just one label
+        # The `travel` of that one center when the upper bounds of the group were last renewed.
         sole_travel=np.zeros(groups, np.float32),
         gap=gap,
         travel=travel,
+        # The part of `centers.travel` that is accounted for, so `travel` counts only from now on.
         seen=centers.travel.copy(),
         group_rows=group_rows,
     )
