@@ -9,8 +9,8 @@ A row is *open* to a candidate that may be nearer than `seeds.closest`, the row'
 to the nearest seed so far. There are `seeds.state[LOADED]` candidates, at most LANES. Candidate j
 is the row `seeds.loaded[j]`, and also center j of `table`, which has only lines and no posting
 lists. That center is its stored values times `table.factor[j]`. `table.screen` has the stored
-values times the scale, without the factor. `table.square` has the sum of their squares, with
-neither the factor nor the scale.
+values times the scale, without the factor. `table.square[HIGH, j]` is the sum of the stored values'
+squares, with neither the factor nor the scale. The other row, LOW, has what rounding left over.
 
 A *chunk* is CHUNK_ROWS rows. `open_rows.cap[chunk, j]` is candidate j's cap within it, in the
 screens' units. `open_rows.mask[chunk, j]` is CHUNK_MASKS masks of LANES open rows each.
@@ -60,7 +60,9 @@ class Index(NamedTuple):
     value: Array  # (postings,) float32: each posting's value
     column: Array  # (d,) int16: each term's column, or -1 if it has postings
     columns: Array  # (slabs, columns, slab_rows) int16: values, in steps
-    square: Array  # (n,) float32: |x|^2
+    #: (n,) float32: |x|^2. The screen reads whole vectors, so up to LANES - 1 values past its end.
+    #: The engine makes it with `aligned_zeros`, whose buffer has spare zeros there.
+    square: Array
     step: Array  # (slabs * slab_rows,) float32: each row's step
 
 
@@ -68,9 +70,12 @@ class Index(NamedTuple):
 def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, index: Index) -> None:
     """Fill `index` with the rows times `scale`. The queue counts slabs, and a claim is one slab.
 
-    `squares` holds |x|^2 for each row of the matrix. The postings are ordered by a counting sort:
-    term t is counted in `starts[t + 2]`, so that running sums put its start in `starts[t + 1]`.
-    Writing its postings then advances that to its end, which is the start of term t + 1.
+    `rows` may be a subset of a matrix, and `source(rows, i)` is the number in that matrix of row i.
+    `squares` holds |x|^2 for each row of the whole matrix, while `index` numbers rows by i.
+
+    The postings are ordered by a counting sort: term t is counted in `starts[t + 2]`, so that
+    running sums put its start in `starts[t + 1]`. Writing its postings then advances that to its
+    end, which is the start of term t + 1.
     """
     for slab, _ in claims(queue):
         first = slab * index.slab_rows
@@ -212,6 +217,7 @@ def screen_by_index(
             candidate = vector.get(seeds.loaded, j)
             factor = vector.get(table.factor, j)
             count, absolute_sum = _add_postings(rows, candidate, table, j, index, slab, own)
+            # The flat index j is `table.square[HIGH, j]`, since HIGH is the first row.
             square = vector.get(table.square, j) * vector.squared(factor * table.scale)
             begin, stop = entries(rows, candidate)
             # Half a step in each column changes 2 x.c by |x| absolute_sum / STEPS. That is a share
@@ -234,7 +240,8 @@ def screen_by_index(
                     vector.store(dots, i - first, vector.splat(np.float32(0)))
                     closest = vector.load(seeds.closest, i) * to_scaled
                     savings = vector.convert(closest, np.float32) - lower
-                    # Lanes past row n have read zeros from the padding, and are never open.
+                    # Lanes past row n have read the spare zeros that follow `index.square` and
+                    # `seeds.closest`, and are never open.
                     is_open = first_lanes(last - i) & ~vector.at_most(savings, 0)
                     vector.store(open_rows.mask, at, is_open)
                     if is_open:

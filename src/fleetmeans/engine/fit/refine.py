@@ -82,7 +82,11 @@ def _breathe_out(data: Dataset, run: Run, k: int) -> Matrix:
 def refine(
     data: Dataset, best: Run, run_from: Callable[[Matrix], Run], random_state: np.random.RandomState
 ) -> Run:
-    """Return a run that is no worse than `best`. `run_from` runs K-Means from given centers."""
+    """Return the run of least inertia among `best` and those that end a breath, with k centers.
+
+    A run with the added centers is never returned. `run_from` runs K-Means from given centers.
+    Breaths go on until too many have failed, no inertia is left, or the observer stops a run.
+    """
     k = len(best.inertias)
     # `members` counts the rows of positive weight, beyond which no centers can be added.
     failures_left = TRIES * min(DEPTH, k, data.members - k)
