@@ -71,7 +71,7 @@ def build_index(queue: Array, rows: SparseRows, squares: Array, scale: float, in
     """Fill `index` with the rows times `scale`. The queue counts slabs, and a claim is one slab.
 
     `rows` may be a subset of a matrix, and `source(rows, i)` is the number in that matrix of row i.
-    `squares` holds |x|^2 for each row of the whole matrix, while `index` numbers rows by i.
+    `squares` has the row's |x|^2 at that number, while `index` numbers the rows by i.
 
     The postings are ordered by a counting sort: term t is counted in `starts[t + 2]`, so that
     running sums put its start in `starts[t + 1]`. Writing its postings then advances that to its
