@@ -189,7 +189,7 @@ else:
 #: Rows ahead, on a list of rows that lie scattered.
 ROWS_AHEAD = 8
 #: Words ahead, at least, in blocks of packed rows.
-BLOCKS_AHEAD = 1024
+BLOCK_WORDS_AHEAD = 1024
 #: Entries of a sparse row ahead, for the centers' values in the entry's term.
 LINES_AHEAD = 64
 #: Entries of a sparse row ahead, for the posting list of the entry's term.

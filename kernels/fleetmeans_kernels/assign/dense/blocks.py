@@ -22,7 +22,7 @@ import numpy as np
 from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.rows import DenseRows, unit
 from fleetmeans_kernels.distance.margins import DOWN, FAR, TINY, UP
-from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BLOCKS_AHEAD, LANES, QUICK_ROOT_ERROR
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, BLOCK_WORDS_AHEAD, LANES, QUICK_ROOT_ERROR
 from fleetmeans_kernels.runtime.jit import Array, generic, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims
@@ -313,12 +313,12 @@ def _prefetch_start(screen: BlockScreen, at: int, tile: int) -> int:
     """Return the flat index in `blocks` from which a tile should prefetch, or `_NOTHING`.
 
     `tile` counts the tiles of the block at `at`, from zero. The first two tiles of a kept block
-    each prefetch half a block, from one block or `BLOCKS_AHEAD` words on, whichever is farther.
+    each prefetch half a block, from one block or `BLOCK_WORDS_AHEAD` words on, whichever is farther.
     """
     words = screen.blocks.shape[1] * BLOCK_ROWS
     if tile >= 2 or at >= screen.ready.size * words:
         return _NOTHING
-    return at + vector.maximum(words, BLOCKS_AHEAD) + tile * (words >> 1)
+    return at + vector.maximum(words, BLOCK_WORDS_AHEAD) + tile * (words >> 1)
 
 
 @inlined
