@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from fleetmeans import (
@@ -317,7 +318,7 @@ def test_idle_threads_end_and_come_back():
 @pytest.mark.parametrize(
     "fit",
     [
-        lambda X: BisectingKMeans(20, random_state=0, n_threads=4).fit(X).labels_,
+        lambda X: BisectingKMeans(20, random_state=0, n_threads=4).fit(sparse.csr_array(X)).labels_,
         lambda X: HierarchicalKMeans(200, random_state=0, n_threads=4).fit(X).labels_,
         lambda X: KMeans(200, init="hierarchical", random_state=0, n_threads=4).fit(X).labels_,
         lambda X: ProductQuantizer(4, random_state=0, n_threads=4).fit_transform(X),

@@ -56,7 +56,7 @@ class Predictor:
         return self._model_for(X).predict(X)
 
     def nearest(self, X: Any, m: int) -> tuple[Array, Array]:
-        """Return the (n, m) indices of each row's nearest centers and its distances to them.
+        """Return the (n, `m`) indices of each row's nearest centers and its distances to them.
 
         The nearest comes first. Distances are not squared, and are 1 - cosine under that metric.
         """

@@ -313,7 +313,8 @@ def _prefetch_start(screen: BlockScreen, at: int, tile: int) -> int:
     """Return the flat index in `blocks` from which a tile should prefetch, or `_NOTHING`.
 
     `tile` counts the tiles of the block at `at`, from zero. The first two tiles of a kept block
-    each prefetch half a block, from one block or `BLOCK_WORDS_AHEAD` words on, whichever is farther.
+    each prefetch half a block, from one block or `BLOCK_WORDS_AHEAD` words on, whichever is
+    farther.
     """
     words = screen.blocks.shape[1] * BLOCK_ROWS
     if tile >= 2 or at >= screen.ready.size * words:
