@@ -45,7 +45,7 @@ class CsrOutput(NamedTuple):
 
 @inlined
 def _rank(table: TermTable, need: int) -> int:
-    """Return floor(log2(need)), by which lines are ordered; or zero if stride < LANES."""
+    """Return floor(log2(need)) for a need >= 1, which orders lines; or zero if stride < LANES."""
     if table.stride < LANES:
         return 0
     return (vector.reinterpret(np.float64(need), np.int64) >> _MANTISSA_BITS) - _EXPONENT_BIAS

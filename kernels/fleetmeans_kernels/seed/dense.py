@@ -120,7 +120,9 @@ def screen_dense_candidates(
     for j in range(count):
         blocks.pack_center(screen, packed, candidates, j, j)
     # The span is all the candidates, and `limits` are error bounds that hold for each of them.
-    # The candidates are the entries from 0 up to `count`, and entry `count` is the filler.
+    # The candidates are entries 0 to `count` - 1 of `packed`, and entry `count` pads the last tile
+    # of four. That is the *filler*, a dummy center that scores FAR, or a spare entry if `packed`
+    # has room for more candidates. Either will do, since the scores of the padding are never read.
     blocks.span_in_order(screen, 0, count, count)
     limits = blocks.center_limits(screen, packed)
     # Every other step goes backwards, to begin with the rows that are still in the cache. With one

@@ -65,7 +65,9 @@ def _collect_span(
     """
     screen = scan.screen
     so_far = collector.so_far
-    # If the centers are sorted by length, this rules out more scores. Otherwise it is `span.least`.
+    # If the centers are sorted by length, the span has its own error bound, from its longest
+    # center. `thin_scores` adds FAR to the scores that have surely lost under it. A row that loses
+    # them all gets FAR as its `least`. Any other row, or any other selection, keeps `span.least`.
     least = thin_scores(scan.selection, screen, so_far, r, span.size, span.least)
     best = vector.minimum(least, vector.load_block(so_far.best_score, r))
     reach = blocks.reach_of(screen, span.at, scan.limits, best)

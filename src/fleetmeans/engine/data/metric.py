@@ -120,8 +120,9 @@ class Cosine(Metric):
 
     def noise(self, longest: int) -> float:
         """Return a bound on the error of a reference distance of rows with `longest` values."""
-        # 1 - cosine is off by a rounding for each term. Centers in float32 are also of length one
-        # only within 2^-24.
+        # 1 - cosine is off by a float64 rounding for each term. A center in float32 is also of
+        # length one only within 2^-24, which shifts a distance from it by as much. That has no term
+        # of its own: _OTHER_ROUNDINGS alone makes the result 2^-21, which covers it.
         return 4 * math.sqrt((longest + _OTHER_ROUNDINGS) * _EPSILON_F64)
 
     def as_centers(self, matrix: Matrix, team: Team, stay: bool) -> Matrix:

@@ -100,6 +100,7 @@ class Job:
         The items that a thread claims at once. By default a claim is kept short. With a given
         number it may take long, so the kernel must poll `stopped`. With "share" each thread claims
         an even share, as it does of brief work, and then tends to find that in its own cache.
+        But a share of more than `tuning.CLAIM_WORK` nanoseconds is still cut into shorter claims.
     most : int, optional
         The most threads.
     """
