@@ -60,7 +60,8 @@ def _write_records(
 @inlined
 def _add_leaf(leaves: Leaves, records: Array, first: int, last: int, offset: int) -> None:
     """Append `records[first:last]` as a leaf. Its tree starts at `offset` in `leaves.columns`."""
-    low, high, _ = box_of(records, first, last, 1)  # each feature's least and greatest value
+    # Each feature's least and greatest value. The ball must hold every row, so none is skipped.
+    low, high, _ = box_of(records, first, last, 1)  # 1 is the step between the records read
     middle = (low + high) * 0.5
     half_widths = (high - low) * 0.5
     square = 0.0

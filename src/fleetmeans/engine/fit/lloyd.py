@@ -165,7 +165,11 @@ def same_partition(labels: Array, others: Array, k: int) -> bool:
 
 
 def _improves(run: Run, best: Run) -> bool:
-    """Tell whether `run` has less inertia than `best`, and is not merely a renumbering of it."""
+    """Tell whether `run` has less inertia than `best`, and joins rows that `best` keeps apart.
+
+    So a renumbering of `best` is no improvement. Nor is a run that only splits clusters of `best`,
+    which is possible if `best` has an empty one: `same_partition` tests one direction.
+    """
     inertia = run.inertias.sum()
     least = best.inertias.sum()
     if run.labels is None or best.labels is None:  # only the inertias can be compared
@@ -174,7 +178,7 @@ def _improves(run: Run, best: Run) -> bool:
 
 
 def best_run(runs: Iterable[Run]) -> Run:
-    """Return the run with the least inertia, or the earliest of those with that partition.
+    """Return the best run: the first, replaced in turn by each later one that `_improves` on it.
 
     No further run is taken from `runs` after one that the observer has stopped.
     """

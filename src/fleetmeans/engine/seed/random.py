@@ -11,7 +11,8 @@ from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.parts.space import Uniforms
 from fleetmeans_kernels.runtime.jit import Array
 
-#: Numbers that `RecordedUniforms` draws beyond those asked for, so that it seldom draws.
+#: To reach position `end`, `RecordedUniforms` appends `end` numbers and this many more. So the
+#: record at least doubles whenever it grows, and even a short one seldom has to.
 SPARE_NUMBERS = 64
 
 

@@ -81,9 +81,12 @@ class SumUpdater(Updater):
 
     @abstractmethod
     def _attend(self, attention: int) -> Matrix | None:
-        """Do what the update's job has left undone, given its `attention` count.
+        """Do what the update's job has left undone. `attention` is its code or count for that.
 
-        Returns the `replacement` of an `Update`: new centers that could not be written, or None.
+        Returns None if the new centers are in place, and else all of them, as the `replacement` of
+        an `Update`. That happens if a sum has no direction under the cosine metric: its center is
+        to stay, but a term table's lists have no room for its terms beside those of the sums. The
+        shard then makes new parts for the returned centers, and keeps its labels.
         """
 
     @abstractmethod
