@@ -35,6 +35,7 @@ ORDER = {
     ],
     "fleetmeans": [
         "_common",
+        "_sources",
         "_kmeans",
         "_families",
         "_analysis _storage",

@@ -33,6 +33,7 @@ _PUBLIC = {
     "KSweep": "_analysis.sweeps",
     "MiniBatchKMeans": "_kmeans.minibatch",
     "MixtureSweep": "_analysis.sweeps",
+    "Parquet": "_sources.parquet",
     "Predictor": "_kmeans.predictor",
     "ProductQuantizer": "_kmeans.quantizer",
     "ScoreSweep": "_analysis.sweeps",
@@ -44,6 +45,7 @@ _PUBLIC = {
     "k_means": "_kmeans.functions",
     "k_means_batched": "_kmeans.batched",
     "kmeans_plusplus": "_kmeans.functions",
+    "label": "_storage.labeling",
     "linkage": "_families.agglomerative",
     "load": "_storage.storage",
     "patch_sklearn": "_ecosystem.patch",
@@ -88,6 +90,8 @@ if TYPE_CHECKING:  # type checkers and editors read only import statements
     from fleetmeans._kmeans.batched import k_means_batched as k_means_batched
     from fleetmeans._kmeans.hierarchical import HierarchicalKMeans as HierarchicalKMeans
     from fleetmeans._kmeans.quantizer import ProductQuantizer as ProductQuantizer
+    from fleetmeans._sources.parquet import Parquet as Parquet
+    from fleetmeans._storage.labeling import label as label
     from fleetmeans._storage.storage import load as load
     from fleetmeans._storage.storage import save as save
 else:  # given `__getattr__`, a type checker would accept any name

@@ -1,4 +1,4 @@
-"""`python -m fleetmeans`: a demonstration, compiling ahead, this machine, and patched scripts."""
+"""`python -m fleetmeans`: work on files, a demonstration, this machine, and patched scripts."""
 
 import argparse
 import functools
@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 
 import fleetmeans
 from fleetmeans._ecosystem import runner
+from fleetmeans._storage.commands import add_fit_arguments, add_label_arguments, fit, label
 from fleetmeans.engine.plan.dense import plan_dense
 from fleetmeans.engine.plan.plans import Shape
 from fleetmeans.engine.runtime.memory import default_budget
@@ -94,10 +95,12 @@ def main() -> None:
     parser.set_defaults(command=demo)
     commands = parser.add_subparsers(title="commands (default: demo)")
     parsers = {}
-    for command in demo, warmup, info, run:
+    for command in demo, fit, label, warmup, info, run:
         name = command.__name__
         parsers[name] = commands.add_parser(name, help=command.__doc__)
         parsers[name].set_defaults(command=command)
+    add_fit_arguments(parsers["fit"])
+    add_label_arguments(parsers["label"])
     parsers["info"].add_argument("--shape", nargs=3, type=int, metavar=("ROWS", "FEATURES", "K"))
     parsers["run"].add_argument("-m", "--module", action="store_true", help="script names a module")
     parsers["run"].add_argument("script")
@@ -105,7 +108,11 @@ def main() -> None:
     arguments = vars(parser.parse_args())
     if "script" in arguments:  # argparse drops a "--" that follows it
         arguments["arguments"] = sys.argv[sys.argv.index(arguments["script"], 2) + 1 :]
-    arguments.pop("command")(**arguments)
+    chosen = arguments.pop("command")
+    try:
+        chosen(**arguments)
+    except (ValueError, OSError) as error:  # whose messages name the file and the cause
+        sys.exit(f"{parser.prog}: error: {error}")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ from fleetmeans._common.inputs import as_matrix, as_weights, read_rows
 from fleetmeans._common.options import Criterion, Seed
 from fleetmeans._common.parameters import checked
 from fleetmeans._common.progress import Bar
+from fleetmeans._common.sources import refuse_source
+from fleetmeans._common.vectors import unpack_vectors
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.metric import COSINE
 from fleetmeans_kernels.runtime.jit import Array
@@ -51,15 +53,14 @@ def _kmeans_fits(X: Any, most: int, sample_weight: Any, parameters: dict[str, An
     """Return how to fit `KMeans` for each k up to `most`. All fits share the checked rows.
 
     A draft is a copy with checked parameters. `_with` copies it again, and `_fit_rows` fits that
-    copy and returns the clusters' sizes.
+    copy.
     """
     template = KMeans(most, **parameters)._draft()
     data = template._training_data(X, sample_weight)
 
     def fit(k: int) -> KMeans:
         model = template._with(n_clusters=k)
-        sizes = model._fit_rows(data)
-        model._warn_of_missing_clusters(sizes)
+        model._fit_rows(data, model._settings())
         return model
 
     def silhouettes(_model: Any, rows: Array, labels: Array) -> Array:
@@ -275,10 +276,14 @@ def choose_k(
     each_k = _with_bar(ks, check("progress", progress))
     if seed is not None:
         parameters["random_state"] = seed
+    refuse_source(X)
+    X = unpack_vectors(X)
     if check("criterion", criterion) in ("bic", "aic"):
         if sample_weight is not None or estimator is not None:
             raise ValueError("BIC and AIC fit GaussianMixture, with no sample_weight or estimator.")
         return _sweep_mixtures(X, each_k, criterion, **parameters)
+    if estimator is None and parameters.get("max_samples") is not None:
+        estimator = KMeans()  # each fit then draws its sample
     if estimator is None:
         fits = _kmeans_fits(X, ks[-1], sample_weight, parameters)
     else:

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from fleetmeans._common.inputs import as_weights, read_rows, refuse_dask
+from fleetmeans._common.vectors import unpack_vectors
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans.engine.data.matrices import members_of
 from fleetmeans.engine.data.metric import COSINE
@@ -32,7 +33,7 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     steps, model = split_pipeline(model)
     for step in steps:
         X = step.transform(X)
-    return model, X
+    return model, unpack_vectors(X)
 
 
 def points_of(model: Any, X: Any) -> tuple[Any, str]:

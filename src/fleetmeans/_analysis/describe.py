@@ -6,6 +6,7 @@ their `weights`, which are zero for noise, or None if all are one. A `Column` is
 microseconds and NaN for a missing value.
 """
 
+import copy
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -18,10 +19,15 @@ from fleetmeans._analysis.clustering import Clustering, read_clustering, split_p
 from fleetmeans._analysis.statistics import commonest, means_and_medians
 from fleetmeans._common.inputs import read_rows, refuse_dask
 from fleetmeans._common.parameters import checked
+from fleetmeans._common.sources import is_source
 from fleetmeans._common.tables import Column, as_table, columns_of, is_frame, names_of
+from fleetmeans._common.vectors import unpack_vectors
 from fleetmeans._common.warning import warn
+from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans._kmeans.kmeans import KMeans
+from fleetmeans._sources.keeping import keep_source
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.matrices import as_dense
+from fleetmeans.engine.data.matrices import Matrix, as_dense
 from fleetmeans.engine.update.means import PlainMeans
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -49,11 +55,11 @@ def feature_table(
 
     The table is `features`, or else X. A column whose name is None is to be left out.
     """
-    source = X if features is None else features
+    source = unpack_vectors(X) if features is None else features
     if (
         features is None
-        and len(getattr(X, "shape", ())) < 2
-        and isinstance(next(iter(X)), str | bytes | dict | os.PathLike)
+        and len(getattr(source, "shape", ())) < 2
+        and isinstance(next(iter(source)), str | bytes | dict | os.PathLike)
     ):
         return np.empty((n, 0)), []  # documents have no columns
     refuse_dask("A description", source)
@@ -158,6 +164,17 @@ def _add_figures(result: dict[str, Any], names: list[str], figures: Iterator[Fig
             result[claim(f"{key}{suffix}_overall", "_")] = overall
 
 
+def _read_source(model: BaseKMeans, source: Any, reset: bool) -> tuple[Any, Matrix, Any]:
+    """Return a copy of a model for the rows of a source, those rows, and their names or None.
+
+    The rows are one matrix without names, so the copy has none either. They must have the model's
+    columns, unless it is `reset` to theirs.
+    """
+    model = copy.copy(model)
+    matrix = keep_source(model, source, reset)
+    return model, matrix, vars(model).pop("feature_names_in_", None)
+
+
 def describe_clusters(
     model: Any,
     X: Any,
@@ -188,8 +205,9 @@ def describe_clusters(
         centers, and X must be the rows of the fit, in their order.
         DBSCAN's noise is left out.
     X : data frame, dense or sparse matrix, or documents
-        Rows as the model or the Pipeline takes them.
-    features : data frame or matrix, optional
+        Rows as the model or the Pipeline takes them. For a K-Means estimator it may be a source,
+        which is read once and kept as for a fit.
+    features : data frame, matrix or source of numbers, optional
         The same rows' columns to describe, which the model need not have seen. By default X.
     feature_names : sequence, optional
         A name for each of those columns, or None to leave one out. By default a frame's own names,
@@ -200,13 +218,21 @@ def describe_clusters(
         How many typical rows to give for each cluster.
     """
     n_typical = checked("describe_clusters", "n_typical", n_typical)
+    index = next((one.index for one in (X, features) if hasattr(one, "iloc")), None)
+    if is_source(X) and isinstance(model, BaseKMeans):
+        model, X, names = _read_source(model, X, reset=False)
+        if features is None and feature_names is None:
+            feature_names = names
+    if is_source(features):
+        _, features, names = _read_source(KMeans(), features, reset=True)
+        if feature_names is None:
+            feature_names = names
     found = read_clustering("describe_clusters", model, X, sample_weight)
     k, labels, errors, weights, _ = found
     table, names = feature_table(X, features, feature_names, len(labels))
     groups = found.members()  # each cluster's rows of positive weight
-    index = next(
-        (one.index for one in (X, features) if hasattr(one, "iloc")), np.arange(len(labels))
-    )
+    if index is None:
+        index = np.arange(len(labels))
     result: dict[str, Any] = {
         "cluster": np.arange(k),
         "size": np.array(list(map(len, groups))),

@@ -12,7 +12,13 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from fleetmeans._common.sources import refuse_source
-from fleetmeans._common.tables import as_numbers, batch_as_table, is_frame, names_of
+from fleetmeans._common.tables import (
+    as_numbers,
+    batch_as_table,
+    check_column_order,
+    is_frame,
+    names_of,
+)
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import SMALLEST, Origin, check_no_huge_offset
 from fleetmeans.engine.data.dataset import Dataset
@@ -219,6 +225,17 @@ def as_dataset(
         # Sparse rows cannot be centered, so one huge constant column would drown all the others.
         check_no_huge_offset(data.layout.matrix, data.layout.largest, origin)
     return data
+
+
+def check_values(matrix: Matrix, n_threads: int | None, origin: Origin) -> None:
+    """Refuse a matrix with values that are not finite or too large, or with bad indices."""
+    read_dataset(_in_common_types(matrix), None, Team(n_threads), budget=0, origin=origin)
+
+
+def check_start_columns(start_names: Any, origin: Origin) -> None:
+    """Refuse rows whose named columns are those of the start, `start_names`, in another order."""
+    if start_names is not None and origin.columns is not None:
+        check_column_order(start_names, origin.columns())
 
 
 def read_rows(

@@ -85,6 +85,7 @@ RULES: dict[str, Rule] = {
     "init_size": integer(1) | NONE,
     "max_memory": integer(0) | NONE,
     "max_points": integer(1),
+    "max_samples": integer(1) | NONE,
     "max_no_improvement": integer(0) | NONE,
     "metric": word_of(KMeansMetric),
     "progress": BOOLEAN,

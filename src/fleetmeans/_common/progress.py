@@ -31,8 +31,8 @@ class Bar:
             bar.refresh()
         bar.close()
 
-    def stage(self, name: str, total: int) -> None:
-        """Start the bar again, under a new `name`, for up to `total` steps."""
+    def stage(self, name: str, total: int | None) -> None:
+        """Start the bar again, under a new `name`, for up to `total` steps if that is known."""
         if self._bar is not None:
             self._bar.set_description(name, refresh=False)
             self._bar.reset(total)

@@ -48,7 +48,7 @@ def find(name: str) -> Any:
     """Return what a name in one of the old modules stands for now."""
     package = importlib.import_module("fleetmeans")
     if name == "_apply":  # in the lazy labels of a fit on Dask
-        return importlib.import_module("fleetmeans._kmeans.blocks.dask")._apply
+        return importlib.import_module("fleetmeans._kmeans.blocks.dask_arrays")._apply
     if name not in _ENGINE_CLASSES and name not in package.__all__:
         raise AttributeError(name)
     return _ENGINE_CLASSES.get(name) or getattr(package, name)

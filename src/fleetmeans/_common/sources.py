@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 from fleetmeans._common.public import public
+from fleetmeans._common.vectors import holds_vectors
 
 #: The message for an X that cannot be read twice.
 ONE_SHOT = (
@@ -11,11 +12,13 @@ ONE_SHOT = (
     "MiniBatchKMeans.partial_fit, or give KMeans a source that can be read again, such as "
     "fleetmeans.Chunks(files, load)."
 )
+#: The libraries whose frames lie on a cluster, by their packages.
+_CLUSTER_PACKAGES = {"pyspark": "Spark", "ray": "Ray"}
 
 
 @public
 class Chunks:
-    """Rows in pieces that are loaded one at a time, as often as a fit reads them.
+    """A source of rows in pieces, which are loaded one at a time.
 
     Parameters
     ----------
@@ -44,31 +47,53 @@ class Chunks:
             yield self.load(item)
 
 
+def _cluster_library(X: Any) -> str | None:
+    """Return "Spark" or "Ray" if X is a frame that lies on such a cluster, and else None."""
+    return _CLUSTER_PACKAGES.get(type(X).__module__.partition(".")[0])
+
+
 def is_source(X: Any) -> bool:
     """Tell whether X is a source of chunks: an iterable that is no matrix itself.
 
-    A sequence is one only if its first item has a shape of two axes. Others are not looked into.
+    A sequence is one only if its first item has a shape of two axes, or is a column of vectors.
+    Other iterables are not looked into.
     """
     if hasattr(X, "shape") or hasattr(X, "__array__") or isinstance(X, str | bytes | Mapping):
         return False
-    if isinstance(X, Sized) and hasattr(X, "__getitem__"):  # a list may hold rows or chunks
-        return len(X) > 0 and len(getattr(next(iter(X)), "shape", ())) == 2  # type: ignore[call-overload]
-    return isinstance(X, Iterable)
+    if _cluster_library(X):
+        return False
+    if not (isinstance(X, Sized) and hasattr(X, "__getitem__")):
+        return isinstance(X, Iterable)
+    first = next(iter(X), None)  # type: ignore[call-overload]
+    if isinstance(first, list) or first is None:  # a list may hold rows or chunks
+        return False
+    axes = len(getattr(first, "shape", ()))
+    is_tensor = hasattr(first, "detach")  # which is a row if it has one axis
+    return axes == 2 or (not is_tensor and holds_vectors(first))
 
 
 def has_rows(chunk: Any) -> bool:
-    """Tell whether a chunk is not empty. One without a shape is left to the checks of input."""
-    return getattr(chunk, "shape", ())[:1] != (0,)
+    """Tell whether a chunk is not empty. One without a length is left to the checks of input."""
+    if hasattr(chunk, "shape"):
+        return chunk.shape[:1] != (0,)
+    return not isinstance(chunk, Sized) or len(chunk) > 0
 
 
 def refuse_source(X: Any) -> None:
-    """Refuse a source of chunks, or a lazy Polars query, where a matrix is needed."""
+    """Refuse a source of chunks, or a frame that is not in memory, where a matrix is needed."""
     if type(X).__name__ == "LazyFrame":
         raise ValueError("X is a LazyFrame. Call its `collect()` first.")
+    library = _cluster_library(X)
+    if library:
+        method = "mapInArrow" if library == "Spark" else "map_batches"
+        raise ValueError(
+            f"X lies on {library}. Fit a sample of its rows, and label all of them in `{method}`. "
+            f'The recipe is under "{library}" in docs/files.md.'
+        )
     if isinstance(X, Iterator):
         raise ValueError(ONE_SHOT)
     if is_source(X):
         raise ValueError(
-            "X is a source of chunks, which only KMeans.fit and predict take. "
-            "Pass one chunk at a time."
+            "X is a source, which only the K-Means estimators and describe_clusters take, and not "
+            "partial_fit. Pass one chunk at a time."
         )

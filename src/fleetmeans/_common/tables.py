@@ -17,6 +17,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
+from fleetmeans._common.vectors import holds_vectors, unpack_vectors
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Values that NumPy or a library of frames would turn into a count of seconds or the like.
@@ -178,8 +179,13 @@ def batch_as_table(X: Any) -> Any:
 
 
 def is_frame(X: Any) -> bool:
-    """Tell whether something is a data frame in memory, as of pandas, Polars or Arrow."""
-    return hasattr(X, "columns") and nw.dependencies.is_into_dataframe(batch_as_table(X))
+    """Tell whether something is a data frame in memory, as of pandas, Polars or Arrow.
+
+    One whose only column holds vectors is not, since its features have no names.
+    """
+    if not hasattr(X, "columns") or not nw.dependencies.is_into_dataframe(batch_as_table(X)):
+        return False
+    return X.shape[1] != 1 or not holds_vectors(X)
 
 
 def _narwhals(frame: Any) -> nw.DataFrame[Any]:
@@ -203,6 +209,7 @@ def as_table(X: Any, name: str = "X") -> Any:
     """Return a data frame as it is, and other rows as an array that keeps their values' types."""
     if is_frame(X):
         return X
+    X = unpack_vectors(X, name)
     table = _as_array(X, object if isinstance(X, list | tuple) else None)
     if table.ndim != 2:
         raise ValueError(
@@ -250,9 +257,11 @@ def _frame_numbers(frame: Any, name: str, keeps_sparse: bool) -> Any:
         try:
             matrix[:, at] = column.plain_numbers()
         except ValueError as error:
+            advice = "Encode it or leave it out"
+            if holds_vectors(column.values):
+                advice = "Pass a column of vectors alone, without the others"
             raise type(error)(
-                f"Column {column.name!r} of {name} must be numbers, but {error}. Encode it or "
-                "leave it out."
+                f"Column {column.name!r} of {name} must be numbers, but {error}. {advice}."
             ) from None
     return matrix
 
@@ -275,7 +284,11 @@ def as_numbers(X: Any, name: str, keeps_sparse: bool = True) -> Any:
     as it is, for the caller to check. An array of numbers is not copied. A sparse matrix stays
     sparse, and so does a frame of sparse columns if it `keeps_sparse`. Messages call X `name`.
     """
-    numbers = _frame_numbers(X, name, keeps_sparse) if is_frame(X) else X
+    if is_frame(X):
+        numbers = _frame_numbers(X, name, keeps_sparse)
+    else:
+        X = unpack_vectors(X, name)
+        numbers = X
     if sparse.issparse(numbers):
         return numbers if numbers is X else numbers.astype(np.float64, copy=False)
     array = unmasked_array(numbers, name)
@@ -288,12 +301,19 @@ def as_numbers(X: Any, name: str, keeps_sparse: bool = True) -> Any:
     return _as_float64(array) if array.dtype == object else array
 
 
-def check_column_order(start_names: Any, X: Any) -> None:
-    """Refuse a frame X that has the columns of `init`, the `start_names`, in another order."""
-    if start_names is None or not is_frame(X):
+def frame_names(X: Any) -> list[Any] | None:
+    """Return the column names of X if it is a data frame, and else None."""
+    return names_of(X) if is_frame(X) else None
+
+
+def check_column_order(start_names: Any, names: list[Any] | None) -> None:
+    """Refuse `names` of the columns of X that are those of `init` in another order.
+
+    Either may be None, for columns without names.
+    """
+    if start_names is None or names is None:
         return
     start = list(start_names)
-    names = names_of(X)
     if start != names and set(start) == set(names):
         raise ValueError(
             f"X has the columns of init in another order: {names} for {start}. Reorder them."

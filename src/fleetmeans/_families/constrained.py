@@ -6,18 +6,25 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fleetmeans._common.estimator import all_or_nothing
+from fleetmeans._common.inputs import check_clusterable
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import NONE, Rule, checked, integer, rules_of
 from fleetmeans._common.public import public
+from fleetmeans._common.sources import is_source
 from fleetmeans._kmeans.base import BaseKMeans
+from fleetmeans._kmeans.training import all_rows, fit_model, new_sample
+from fleetmeans._sources.keeping import keep_source
+from fleetmeans._sources.pieces import Piece
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.families.sizes import (
     BoundedAssigner,
     SizeBounds,
     check_moves_fit,
     fit_bounded,
 )
-from fleetmeans.engine.fit.kmeans import fit_kmeans
+from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans_kernels.runtime.jit import Array
 
 #: Inertias within this share of each other differ by rounding alone.
@@ -50,6 +57,12 @@ def _bounds(n: int, k: int, size_min: float | None, size_max: float | None) -> S
     return SizeBounds(least, min(most, n))
 
 
+def _scaled(bounds: SizeBounds, drawn: int, n: int) -> SizeBounds:
+    """Return the bounds for a sample of `drawn` of n rows, rounded outward."""
+    least, most = bounds
+    return SizeBounds(least * drawn // n, -(-most * drawn // n))
+
+
 @public
 class KMeansConstrained(BaseKMeans):
     """K-Means with a least and a greatest size for the clusters (Bradley and others, 2000).
@@ -68,6 +81,9 @@ class KMeansConstrained(BaseKMeans):
         Starts to try.
     n_jobs : int, default=1
         Accepted for compatibility. `n_threads` limits the threads.
+    max_samples : int, optional
+        Train on at most this many rows, drawn uniformly, with the bounds scaled to their number.
+        All rows are then assigned under the bounds. That needs them together, so a source is kept.
     init, max_iter, tol, verbose, random_state, copy_x, metric, n_threads, progress, callback
         As in `KMeans`.
 
@@ -85,6 +101,8 @@ class KMeansConstrained(BaseKMeans):
     array([0, 0, 1, 1], dtype=int32)
     """
 
+    _seeds_from_all_rows = True
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -100,6 +118,7 @@ class KMeansConstrained(BaseKMeans):
         n_jobs: int | None = 1,
         *,
         metric: KMeansMetric = "euclidean",
+        max_samples: int | None = None,
         n_threads: int | None = None,
         progress: bool = False,
         callback: Callable[[FitState], object] | None = None,
@@ -116,6 +135,7 @@ class KMeansConstrained(BaseKMeans):
         self.copy_x = copy_x
         self.n_jobs = n_jobs
         self.metric = metric
+        self.max_samples = max_samples
         self.n_threads = n_threads
         self.progress = progress
         self.callback = callback
@@ -124,17 +144,45 @@ class KMeansConstrained(BaseKMeans):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster the rows of a dense or sparse matrix."""
-        data = self._training_data(X, None)
+        """Cluster the rows of a dense or sparse matrix, or of a source."""
+        if not self._has_bounds:  # `predict` will take the nearest centers
+            fit_model(self, X, None)
+            return self
+        sample = None if self.max_samples is None else new_sample(self)
+        data, settings = all_rows(self, X, None)
         bounds = _bounds(data.n, self.n_clusters, self.size_min, self.size_max)
+        trained = data
+        if sample is not None and sample.size < data.n:
+            sample.offer(np.empty((data.n, 0)), None)  # only the rows' numbers are wanted
+            trained = data.alike(data.layout.matrix[sample.drawn().numbers])
+            check_clusterable(trained, self.n_clusters)
         with Monitor(self) as monitor:
-            if self.size_min or self.size_max is not None:
-                best = fit_bounded(data, self._settings(), bounds, monitor)
-            else:  # `predict` will take the nearest centers
-                best = fit_kmeans(data, self._settings(), monitor)
-                self._warn_of_missing_clusters(best.sizes)
-        self._keep_run(best, data.idle_inertia)  # sets the fitted attributes; idle rows add inertia
+            best = fit_bounded(trained, settings, _scaled(bounds, trained.n, data.n), monitor)
+        self._keep_run(best, trained.idle_inertia)  # sets the fitted attributes
+        if trained is not data:
+            centers = data.space.place(self._centers)
+            self.labels_ = BoundedAssigner(bounds.without_empty_clusters(), data).assign(centers)
+            self.inertia_ = self._reported(data.space.inertia(centers, self.labels_))
         return self
+
+    @property
+    def _has_bounds(self) -> bool:
+        """Whether a row's label may depend on the other rows."""
+        return bool(self.size_min) or self.size_max is not None
+
+    def _fit_rows(self, data: Dataset, settings: Settings) -> None:
+        """Fit a draft that has no bounds to checked rows, as `KMeans` does."""
+        with Monitor(self) as monitor:
+            best = fit_kmeans(data, settings, monitor)
+        self._keep_run(best, data.idle_inertia)
+        self._warn_of_missing_clusters(best.sizes)
+
+    def _all_new_rows(self, X: Any) -> Dataset:
+        """Return the dataset for a prediction under bounds, for which a source must be kept."""
+        if not is_source(X):
+            return self._new_rows(X)
+        self._check_fitted()
+        return self._as_dataset(Piece(keep_source(self, X, reset=False), INPUT))
 
     def _size_to_predict(self, name: str, size: Any) -> Any:
         """Return the checked argument `name` of `predict`, or for "init" the model's parameter."""
@@ -150,7 +198,7 @@ class KMeansConstrained(BaseKMeans):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features), or a source
             The rows. With bounds, each one's label depends on the others. For the rows of the fit,
             the result is `labels_`.
         size_min, size_max : int, None or "init", default="init"
@@ -161,7 +209,7 @@ class KMeansConstrained(BaseKMeans):
         most = self._size_to_predict("size_max", size_max)
         if not least and most is None:
             return super().predict(X)
-        data = self._new_rows(X)
+        data = self._all_new_rows(X)
         self._fitted.check(data)  # refuses centers that a user has set, if they do not suit X
         try:
             # `_n_features_out` is the number of centers.

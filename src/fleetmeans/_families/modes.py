@@ -254,7 +254,7 @@ class BaseModes(ClusterMixin, Estimator):
     def _fit(self, X: Any, categorical: Any, sample_weight: Any, gamma: float | None) -> Self:
         """Fit a draft. `gamma` is the cost of a differing category, or None for the default."""
         if tables.is_frame(self.init):
-            tables.check_column_order(tables.names_of(self.init), X)
+            tables.check_column_order(tables.names_of(self.init), tables.frame_names(X))
         records, _, values = self._read(X, categorical, reset=True)
         n = len(records.codes)
         if n < self.n_clusters:

@@ -1,8 +1,8 @@
 """What the estimators share: their input, their start, and all that follows from the centers."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -22,11 +22,13 @@ from fleetmeans._common.fitted import Fitted, fitted_fields
 from fleetmeans._common.options import Algorithm, KMeansMetric
 from fleetmeans._common.parameters import as_random_state, checked
 from fleetmeans._common.rounding import choose_origin
-from fleetmeans._common.sources import has_rows, is_source, refuse_source
-from fleetmeans._common.tables import check_column_order, is_frame, names_of, unmasked_array
+from fleetmeans._common.sources import is_source, refuse_source
+from fleetmeans._common.tables import is_frame, names_of, unmasked_array
+from fleetmeans._common.vectors import unpack_vectors
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.rounding import blur_of_centers
+from fleetmeans._sources.pieces import Piece, known_rows, read_pieces
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, as_dense, compress, expand
@@ -39,8 +41,8 @@ from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.running_sums import RunningSums
 from fleetmeans_kernels.runtime.jit import Array
 
-#: The starts that `n_init="auto"` tries in a full fit, for "random" and for a callable.
-AUTO_RESTARTS = 10
+Result = TypeVar("Result")
+
 #: The properties that build the centers when they are read.
 _CENTERS = "cluster_centers_", "sparse_centers_"
 #: The parts that `FittedCenters` are stored as: their names in a pickle, and in a model file. The
@@ -67,6 +69,13 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     metric: KMeansMetric = "euclidean"
     algorithm: Algorithm = "auto"
     max_memory: int | None = None
+    max_samples: int | None
+    progress: bool
+
+    #: The starts that `n_init="auto"` tries, for "random" and for a callable.
+    _auto_restarts: ClassVar[int] = 10
+    #: Whether k-means++ would read all rows once for each center.
+    _seeds_from_all_rows: ClassVar[bool] = False
 
     #: The centers, with the layouts that predictions have made of them. Absent until there are any.
     _fitted: Annotated[FittedCenters, Fitted(parts=_STORED_CENTERS)]
@@ -158,7 +167,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Take over a pickled state, and put the parts in `_STORED_CENTERS` together again."""
-        super().__setstate__(state)
+        super().__setstate__({"max_samples": None} | state)  # older pickles have none
         if "_centers" in vars(self):
             self._centers = self.__dict__.pop("_centers")
             self._fitted.unrounded = self.__dict__.pop("_exact_centers", None)
@@ -182,7 +191,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if "algorithm" in parameters:
             parameters["algorithm"] = "elkan" if self.algorithm == "elkan" else "lloyd"
         is_named_start = isinstance(self.init, str) and self.init != "random"
-        parameters["init"] = "k-means++" if is_named_start else as_dense(self.init)
+        parameters["init"] = "k-means++" if is_named_start else as_dense(unpack_vectors(self.init))
         parameters["max_iter"] = max(self.max_iter, 1)
 
     def _adapt_state_for_sklearn(self, state: dict[str, Any], kind: Any) -> None:
@@ -211,8 +220,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _subtract_origin(self, origin: Array) -> None:
         """Turn this model into the one for rows from which `origin` is subtracted."""
-        if np.ndim(self.init) == 2:
-            self.init = np.asarray(as_dense(self.init)) - origin
+        start = unpack_vectors(self.init)
+        if np.ndim(start) == 2:
+            self.init = np.asarray(as_dense(start)) - origin
         self._centers = self._centers - origin
 
     @property
@@ -236,37 +246,66 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """
         inputs.refuse_dask(type(self).__name__, X, sample_weight)
         matrix = inputs.model_matrix(self, X, reset)
+        data = self._as_dataset(Piece(matrix, inputs.origin_of(X)), sample_weight, eager)
+        if reset:
+            self._sparse_input = sparse.issparse(matrix)
+        return data
+
+    def _as_dataset(self, piece: Piece, sample_weight: Any = None, eager: bool = False) -> Dataset:
+        """Return some rows as a dataset, with the model's metric, threads and budget."""
+        matrix, origin = piece
         rules = self._rules
         # `_rules` has this class's parameters, and `_plain` returns one after checking it.
         metric = self._plain("metric") if "metric" in rules else self.metric
         budget = self._plain("max_memory") if "max_memory" in rules else None
         weights = inputs.as_weights(sample_weight, matrix.shape[0])
         n_threads = self._plain("n_threads")
-        data = inputs.as_dataset(
-            matrix, weights, n_threads, metric, budget, inputs.origin_of(X), eager
-        )
-        if reset:
-            self._sparse_input = sparse.issparse(matrix)
+        return inputs.as_dataset(matrix, weights, n_threads, metric, budget, origin, eager)
+
+    def _start_names(self) -> Any:
+        """Return the names of the columns of `init`, or None if it has none."""
+        if is_frame(self.init):
+            return names_of(self.init)
+        if isinstance(self.init, str) or callable(self.init):
+            return None
+        return getattr(self, "feature_names_in_", None)  # as from `from_centers`
+
+    def _whole_piece(self, X: Any) -> Piece:
+        """Return the rows of a matrix or a frame for a fit, and note their columns."""
+        inputs.refuse_dask(type(self).__name__, X)
+        origin = inputs.origin_of(X)
+        inputs.check_start_columns(self._start_names(), origin)
+        return Piece(inputs.model_matrix(self, X, reset=True), origin)
+
+    def _checked_for_fit(self, piece: Piece, sample_weight: Any) -> Dataset:
+        """Return the dataset for a fit, and note if it is sparse. Refuse rows that do not suit."""
+        inputs.refuse_dask(type(self).__name__, sample_weight)
+        data = self._as_dataset(piece, sample_weight, eager=True)
+        inputs.check_clusterable(data, self.n_clusters)
+        self._sparse_input = sparse.issparse(piece.matrix)
         return data
 
     def _training_data(self, X: Any, sample_weight: Any) -> Dataset:
-        """Return the dataset for a fit, and note its columns. Refuse rows that do not suit."""
-        if is_frame(self.init):
-            check_column_order(names_of(self.init), X)
-        elif not isinstance(self.init, str) and not callable(self.init):  # as from `from_centers`
-            check_column_order(getattr(self, "feature_names_in_", None), X)
-        data = self._dataset(X, sample_weight, reset=True)
-        inputs.check_clusterable(data, self.n_clusters)
-        return data
+        """Return the dataset for a fit to a matrix or a frame, and note its columns."""
+        return self._checked_for_fit(self._whole_piece(X), sample_weight)
 
-    def _new_rows(self, X: Any, sample_weight: Any = None) -> Dataset:
+    def _fit_rows(self, data: Dataset, settings: Settings) -> None:
+        """Fit a draft to checked rows that lie in one matrix, and set its fitted attributes."""
+        raise NotImplementedError
+
+    def _new_rows(self, X: Any) -> Dataset:
         """Return the dataset for a prediction. Its values are checked later, if need be."""
         self._check_fitted()
-        return self._dataset(X, sample_weight, reset=False, eager=False)
+        return self._dataset(X, None, reset=False, eager=False)
 
-    def _with_centers(self, X: Any, sample_weight: Any = None) -> tuple[Dataset, Centers]:
+    def _each_piece(self, source: Any, work: Callable[[Dataset], Result]) -> list[Result]:
+        """Return `work` of each piece of a source, for a prediction."""
+        self._check_fitted()
+        return list(map(work, map(self._as_dataset, read_pieces(self, source, reset=False))))
+
+    def _with_centers(self, X: Any) -> tuple[Dataset, Centers]:
         """Return new rows, and the fitted centers for distances to them."""
-        data = self._new_rows(X, sample_weight)
+        data = self._new_rows(X)
         return data, self._fitted.placed(data)
 
     def _history(self, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> dict[str, Array]:
@@ -274,16 +313,16 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         columns = {name: np.array([row[at] for row in rows]) for at, name in enumerate(names)}
         return {**columns, "inertia": self._reported(columns["inertia"])}
 
-    def _settings(self, auto_restarts: int = AUTO_RESTARTS) -> Settings:
+    def _settings(self) -> Settings:
         """Return the parameters of a draft as the engine takes them.
 
-        `n_init="auto"` means `auto_restarts` starts for "random" and for a callable, else one.
+        `n_init="auto"` means `_auto_restarts` starts for "random" and for a callable, else one.
         """
         is_named = isinstance(self.init, str)
         restarts = self.n_init
         if restarts == "auto":
             is_random = self.init == "random" if is_named else callable(self.init)
-            restarts = auto_restarts if is_random else 1
+            restarts = self._auto_restarts if is_random else 1
         elif restarts != 1 and not is_named and not callable(self.init):
             warn(
                 "Explicit initial center position passed: performing only one init in "
@@ -337,7 +376,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _lazily(self, method: str, X: Any, sample_weight: Any = None) -> Any:
         """Return the lazy result of "predict", "transform" or "score" for a Dask array."""
-        from fleetmeans._kmeans.blocks.dask import lazily  # the "dask" extra
+        from fleetmeans._kmeans.blocks.dask_arrays import lazily  # the "dask" extra
 
         return lazily(self._for_predicting(), method, X, sample_weight)
 
@@ -356,31 +395,52 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X and return the distances from its rows to the centers."""
-        refuse_source(X)
-        shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
+        X = unpack_vectors(X)
+        if is_source(X):
+            shape: tuple[int, ...] = (known_rows(X) or 0,)
+        else:
+            refuse_source(X)
+            shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
         # A result that cannot fit in memory is refused before the fit.
         if shape and not inputs.is_dask(X):
             dtypes = np.ravel(getattr(X, "dtypes", [getattr(X, "dtype", None)]))
             is_float32 = all(str(dtype).lower() == "float32" for dtype in dtypes)
-            itemsize = 4 if is_float32 else 8
+            itemsize = 4 if is_float32 or is_source(X) else 8
             check_distances_fit(shape[0], min(self._plain("n_clusters"), shape[0]), itemsize)
         return self._fit_weighted(X, sample_weight)._transform(X)
+
+    def _all_distances(self, data: Dataset) -> Array:
+        """Return the (n, k) distances from some rows to the centers."""
+        return data.space.all_distances(self._fitted.placed(data))
 
     def _transform(self, X: Any) -> Array:
         """Return `transform(X)` as an array, whatever `set_output` has asked for."""
         if inputs.is_dask(X):
             return self._lazily("transform", X)
-        data, centers = self._with_centers(X)
-        return data.space.all_distances(centers)
+        if not is_source(X):
+            return self._all_distances(self._new_rows(X))
+        self._check_fitted()
+        k = self._n_features_out
+        dtype = np.promote_types(self._fitted.dtype, np.float32)
+        # The pieces' distances are all held while they are joined.
+        check_distances_fit(known_rows(X) or 0, k, 2 * dtype.itemsize)
+        return np.concatenate([np.empty((0, k), dtype), *self._each_piece(X, self._all_distances)])
+
+    def _label(self, data: Dataset, with_distances: bool = False) -> tuple[Array, Array]:
+        """Return the labels of `predict`, and the rows' squared distances to those centers.
+
+        Without `with_distances` the second array may be empty.
+        """
+        return self._fitted.label(data, with_distances)
 
     def predict(self, X: Any) -> Array:
         """Return the index of each row's nearest center; of equally near ones, the lowest."""
         if inputs.is_dask(X):
             return self._lazily("predict", X)
         if is_source(X):
-            return np.concatenate([np.empty(0, np.int32), *map(self.predict, filter(has_rows, X))])
-        data = self._new_rows(X)
-        labels, _ = self._fitted.label(data)
+            parts = self._each_piece(X, self._label)
+            return np.concatenate([np.empty(0, np.int32), *(labels for labels, _ in parts)])
+        labels, _ = self._label(self._new_rows(X))
         return labels
 
     def transform(self, X: Any) -> Array:
@@ -397,7 +457,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features), or a source
             The rows.
         m : int, default=1
             How many centers to find for each row.
@@ -410,17 +470,40 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             In float64, and in the units of `transform`.
         """
         m = checked("nearest", "m", m)
-        data = self._new_rows(X)
-        self._fitted.check(data)
-        if m > self._n_features_out:
-            raise ValueError(f"m={m} should be <= n_clusters={self._n_features_out}.")
-        indices, squares = self._fitted.nearest(data, m)
-        return indices, data.metric.from_squares(squares)
+
+        def find(data: Dataset) -> tuple[Array, Array]:
+            self._fitted.check(data)
+            if m > self._n_features_out:
+                raise ValueError(f"m={m} should be <= n_clusters={self._n_features_out}.")
+            indices, squares = self._fitted.nearest(data, m)
+            return indices, data.metric.from_squares(squares)
+
+        if not is_source(X):
+            return find(self._new_rows(X))
+        no_rows = np.empty((0, m), np.int32), np.empty((0, m))
+        indices, distances = zip(no_rows, *self._each_piece(X, find), strict=True)
+        return np.concatenate(indices), np.concatenate(distances)
+
+    def _nearest_squares(self, data: Dataset) -> Array:
+        """Return each row's squared distance to its nearest center."""
+        _, squares = self._fitted.label(data, with_distances=True)
+        return squares
+
+    def _inertia_of(self, squares: Array, sample_weight: Any) -> float:
+        """Return the inertia of all rows, given their squared distances, which it overwrites."""
+        inputs.refuse_dask(type(self).__name__, sample_weight)
+        weights = inputs.as_weights(sample_weight, len(squares))
+        if weights is not None:
+            squares *= weights
+        return self._reported(float(squares.sum()))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the inertia of X to the nearest centers."""
         if inputs.is_dask(X):
             return float(self._lazily("score", X, sample_weight).compute())
-        data = self._new_rows(X, sample_weight)
-        _, squares = self._fitted.label(data, with_distances=True)
-        return -self._reported(float(data.weighted(squares).sum()) + data.idle_inertia)
+        if not is_source(X):
+            return -self._inertia_of(self._nearest_squares(self._new_rows(X)), sample_weight)
+        parts = self._each_piece(X, self._nearest_squares)
+        if not parts:
+            raise ValueError("X has no rows.")
+        return -self._inertia_of(np.concatenate(parts), sample_weight)

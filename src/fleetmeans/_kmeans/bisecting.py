@@ -9,15 +9,16 @@ from scipy import sparse
 
 from fleetmeans._common.estimator import all_or_nothing, stands_for
 from fleetmeans._common.fitted import Fitted
-from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import Algorithm, Seed, Strategy
 from fleetmeans._common.parameters import CALLABLE, integer, one_of, rules_of
-from fleetmeans._common.sources import is_source
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.centers import FittedCenters
+from fleetmeans._kmeans.training import fit_model
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import as_dense, row_hashes
 from fleetmeans.engine.fit.bisecting import Tree, descend, grow
+from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Iteration
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -49,7 +50,9 @@ class BisectingKMeans(BaseKMeans):
 
     Parameters
     ----------
-    n_clusters, random_state, verbose, copy_x, algorithm, n_threads, max_memory, progress
+    n_clusters, random_state, verbose, copy_x, algorithm, progress
+        As in `KMeans`.
+    max_samples, n_threads, max_memory
         As in `KMeans`.
     init : "random", "k-means++" or callable, default="random"
         The start of each split.
@@ -96,6 +99,7 @@ class BisectingKMeans(BaseKMeans):
         copy_x: bool = True,
         algorithm: Algorithm = "auto",
         bisecting_strategy: Strategy = "biggest_inertia",
+        max_samples: int | None = None,
         n_threads: int | None = None,
         max_memory: int | None = None,
         progress: bool = False,
@@ -111,6 +115,7 @@ class BisectingKMeans(BaseKMeans):
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.bisecting_strategy = bisecting_strategy
+        self.max_samples = max_samples
         self.n_threads = n_threads
         self.max_memory = max_memory
         self.progress = progress
@@ -120,11 +125,15 @@ class BisectingKMeans(BaseKMeans):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X, a dense or sparse matrix."""
-        data = self._training_data(X, sample_weight)
+        """Cluster the rows of a dense or sparse matrix, or of a source."""
+        fit_model(self, X, sample_weight)
+        return self
+
+    def _fit_rows(self, data: Dataset, settings: Settings) -> None:
+        """Fit a draft to checked rows that lie in one matrix."""
         by_size = self.bisecting_strategy == "largest_cluster"
         with Monitor(self) as monitor:
-            growth = grow(data, self._settings(1), by_size, monitor)
+            growth = grow(data, settings, by_size, monitor)
         # `growth.splits` has each split's iterations, and `growth.leaves` the k final centers.
         rows = [
             (*iteration, split)
@@ -141,7 +150,6 @@ class BisectingKMeans(BaseKMeans):
         )
         if not monitor.stopped:
             self._warn_of_missing_clusters(growth.sizes)
-        return self
 
     def _current_tree(self) -> Tree | None:
         """Return the tree, with its leaves in the centers' present order. None after an edit."""
@@ -191,14 +199,19 @@ class BisectingKMeans(BaseKMeans):
             self._tree = tree._replace(centers=tree.centers - origin)._asdict()
             self._leaf_hashes = row_hashes(self._centers)
 
-    def predict(self, X: Any) -> Array:
-        """Return the leaf that each row reaches in the tree; after an edit, its nearest center."""
-        if is_dask(X) or is_source(X):  # each block comes back here
-            return super().predict(X)
+    def _label(self, data: Dataset, with_distances: bool = False) -> tuple[Array, Array]:
+        """Return the leaves that the rows reach, and if asked their squared distances to those."""
         tree = self._current_tree()
         if tree is None:
-            return super().predict(X)
-        data = self._dataset(X, None, reset=False)
+            return super()._label(data, with_distances)
         self._fitted.check(data)
+        _ = data.reach  # asking for it checks the values
         leaves = self.sparse_centers_ if sparse.issparse(tree.centers) else as_dense(self._centers)
-        return descend(data, tree, leaves)
+        labels = descend(data, tree, leaves)
+        if not with_distances:
+            return labels, np.empty(0)
+        return labels, data.space.own_distances(data.space.place(self._centers), labels)
+
+    def predict(self, X: Any) -> Array:
+        """Return the leaf that each row reaches in the tree; after an edit, its nearest center."""
+        return super().predict(X)

@@ -12,7 +12,10 @@ from fleetmeans._common.parameters import ARRAY, CALLABLE, integer, one_of, rule
 from fleetmeans._common.public import public
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
+from fleetmeans._kmeans.training import fit_model
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.fit.hierarchical import fit_hierarchical
+from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Iteration
 
 
@@ -38,7 +41,7 @@ class HierarchicalKMeans(FlatKMeans):
     compute_labels : bool, default=True
         Label all rows at the end, which for very many clusters takes longer than the training.
         Without that, the model has no `labels_` and no `inertia_`.
-    verbose, random_state, metric, n_threads, max_memory, progress, callback
+    verbose, random_state, metric, max_samples, n_threads, max_memory, progress, callback
         As in `KMeans`. The callback sees the rounds.
 
     Attributes
@@ -74,6 +77,7 @@ class HierarchicalKMeans(FlatKMeans):
         verbose: int = 0,
         random_state: Seed = None,
         metric: KMeansMetric = "euclidean",
+        max_samples: int | None = None,
         n_threads: int | None = None,
         max_memory: int | None = None,
         progress: bool = False,
@@ -87,6 +91,7 @@ class HierarchicalKMeans(FlatKMeans):
         self.verbose = verbose
         self.random_state = random_state
         self.metric = metric
+        self.max_samples = max_samples
         self.n_threads = n_threads
         self.max_memory = max_memory
         self.progress = progress
@@ -99,9 +104,12 @@ class HierarchicalKMeans(FlatKMeans):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of a dense or sparse matrix. A weight of zero leaves a row out."""
-        data = self._training_data(X, sample_weight)
-        settings = self._settings(1)
+        """Cluster the rows of a matrix or a source. A weight of zero leaves a row out."""
+        fit_model(self, X, sample_weight)
+        return self
+
+    def _fit_rows(self, data: Dataset, settings: Settings) -> None:
+        """Fit a draft to checked rows that lie in one matrix."""
         # `_settings` has made "hierarchical" a function that gives only centers. The rounds need
         # the nested fits' groups and labels too, so the engine gets the name and runs those itself.
         if isinstance(self.init, str):
@@ -116,4 +124,3 @@ class HierarchicalKMeans(FlatKMeans):
         # `_label_all` sets the exact `labels_` and `inertia_`. `run.sizes` are of the training.
         sizes = self._label_all(data) if self.compute_labels else run.sizes
         self._warn_of_missing_clusters(sizes)
-        return self

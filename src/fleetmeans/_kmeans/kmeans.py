@@ -1,8 +1,10 @@
 """The KMeans estimator."""
 
+import logging
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 
+import numpy as np
 import sklearn.cluster
 from scipy import sparse
 
@@ -12,13 +14,16 @@ from fleetmeans._common.inputs import is_dask
 from fleetmeans._common.monitor import FitState, Monitor
 from fleetmeans._common.options import Algorithm, GivenInit, InitName, KMeansMetric, Restarts, Seed
 from fleetmeans._common.parameters import rules_of
-from fleetmeans._common.sources import is_source
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.blocks import chunks
 from fleetmeans._kmeans.flat import FlatKMeans
+from fleetmeans._kmeans.training import fit_model, new_sample
+from fleetmeans._sources.keeping import NoRoomError
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.fit.kmeans import fit_kmeans
+from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
 from fleetmeans_kernels.runtime.jit import Array
+
+_log = logging.getLogger("fleetmeans")
 
 
 @stands_for(sklearn.cluster.KMeans)
@@ -56,14 +61,19 @@ class KMeans(FlatKMeans):
         `transform` use 1 - cosine.
     refine : bool, default=False
         After convergence, move centers from where they are least needed to where the error is
-        largest, for as long as that lowers the inertia. Not for Dask or chunks. `callback` sees
+        largest, for as long as that lowers the inertia. Not for Dask. `callback` sees
         these runs too, some with extra centers; `n_iter_` and `history_` are of the best.
+    max_samples : int, optional
+        Train on at most this many rows, drawn uniformly, and then label all rows exactly. A source
+        is then read twice and not kept. `n_iter_` and `history_` are those of the sample.
     n_threads : int, optional
         By default the cores that the process may use, within threadpoolctl's OpenMP limit and
         `OMP_NUM_THREADS`. The result does not depend on it.
     max_memory : int, optional
         Bytes for the packed copy of X and the bounds. By default 256 MB or half of X, whichever is
-        more, and at most half of the free memory. Less costs time and changes no result.
+        more, and at most half of the free memory. Less costs time and changes no result. The rows
+        of a source are kept in memory if they fit in it, or by default in 256 MB, and otherwise in
+        a temporary file.
     progress : bool, default=False
         Show a tqdm bar.
     callback : callable, optional
@@ -96,8 +106,10 @@ class KMeans(FlatKMeans):
     1.0
     """
 
-    #: After a fit on Dask, the clusters' sizes, which its lazy `labels_` would take a pass to give.
+    #: After a fit on Dask, the clusters' sizes in training, since `labels_` is lazy.
     _sizes: Annotated[Array, Fitted()]
+
+    _seeds_from_all_rows = True
 
     def __init__(
         self,
@@ -113,6 +125,7 @@ class KMeans(FlatKMeans):
         algorithm: Algorithm = "auto",
         metric: KMeansMetric = "euclidean",
         refine: bool = False,
+        max_samples: int | None = None,
         n_threads: int | None = None,
         max_memory: int | None = None,
         progress: bool = False,
@@ -129,6 +142,7 @@ class KMeans(FlatKMeans):
         self.algorithm = algorithm
         self.metric = metric
         self.refine = refine
+        self.max_samples = max_samples
         self.n_threads = n_threads
         self.max_memory = max_memory
         self.progress = progress
@@ -138,10 +152,10 @@ class KMeans(FlatKMeans):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of a dense or sparse matrix, a Dask array, or a source of chunks.
+        """Cluster the rows of a dense or sparse matrix, a source or a Dask array.
 
-        A source is anything that yields the same matrices each time it is read, such as `Chunks`.
-        A weight of zero leaves a row out.
+        A source is anything that yields the same matrices each time it is read, such as `Parquet`
+        or `Chunks`. A weight of zero leaves a row out.
         """
         if self.algorithm == "elkan" and self.n_clusters == 1:
             message = (
@@ -149,43 +163,50 @@ class KMeans(FlatKMeans):
             )
             warn(message, RuntimeWarning)
         if is_dask(X):
-            sizes = self._fit_dask(X, sample_weight)
-        elif is_source(X):
-            sizes = self._fit_chunks(X, sample_weight)
-        else:
-            sizes = self._fit_rows(self._training_data(X, sample_weight))
-        self._warn_of_missing_clusters(sizes)
+            self._fit_dask(X, sample_weight)
+            return self
+        try:
+            fit_model(self, X, sample_weight)
+            return self
+        except NoRoomError as error:
+            _log.warning("%s X is now read again for each pass.", str(error))
+        self._fit_chunks(X, sample_weight)
         return self
 
-    def _fit_rows(self, data: Dataset) -> Array:
-        """Fit a draft to checked rows, and return the clusters' sizes."""
-        settings = self._settings()
+    def _fit_rows(self, data: Dataset, settings: Settings) -> None:
+        """Fit a draft to checked rows that lie in one matrix."""
         with Monitor(self) as monitor:
             best = fit_kmeans(data, settings, monitor, self.refine)
         # This sets the fitted attributes. `idle_inertia` is that of zero rows, under the cosine.
         self._keep_run(best, data.idle_inertia)
-        return best.sizes
+        self._warn_of_missing_clusters(best.sizes)
 
-    def _fit_chunks(self, source: Any, sample_weight: Any) -> Array:
-        """Fit a draft to a source of chunks, and return the clusters' sizes."""
+    def _fit_chunks(self, source: Any, sample_weight: Any) -> None:
+        """Fit a draft to a source that is read again for each pass."""
         with Monitor(self) as monitor:
             best, idle_inertia = chunks.fit(self, source, sample_weight, self._settings(), monitor)
         self._keep_run(best, idle_inertia)
         self._sparse_input = sparse.issparse(best.centers)
-        return best.sizes
+        self._warn_of_missing_clusters(best.sizes)
 
-    def _fit_dask(self, X: Any, sample_weight: Any) -> Array:
-        """Fit a draft to a Dask array, and return the clusters' sizes. `labels_` stays lazy."""
-        from fleetmeans._kmeans.blocks import dask  # the "dask" extra
+    def _fit_dask(self, X: Any, sample_weight: Any) -> None:
+        """Fit a draft to a Dask array, or with `max_samples` to a sample. `labels_` stays lazy."""
+        from fleetmeans._kmeans.blocks import dask, dask_arrays  # the "dask" extra
 
-        settings = self._settings()
-        X = dask.row_blocks(X)  # each block has whole rows, and a known size
-        with Monitor(self) as monitor:
-            best, idle_inertia = dask.fit(self, X, sample_weight, settings, monitor)
-        self._keep_run(best, idle_inertia)
+        X = dask_arrays.row_blocks(X)  # each block has whole rows, and a known size
+        if self.max_samples is None:
+            settings = self._settings()
+            with Monitor(self) as monitor:
+                best, idle_inertia = dask.fit(self, X, sample_weight, settings, monitor)
+            self._keep_run(best, idle_inertia)
+            self._sparse_input = sparse.issparse(best.centers)
+            self._sizes = best.sizes
+            self._warn_of_missing_clusters(best.sizes)
+        else:
+            rows, weights = dask_arrays.draw(new_sample(self), X, sample_weight)
+            self._fit_rows(self._training_data(rows, weights), self._settings())
+            self._sizes = np.bincount(self.labels_, minlength=self.n_clusters)
+            self.inertia_ = -self.score(X, sample_weight=sample_weight)
         self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = X.shape[1]
-        self._sparse_input = sparse.issparse(best.centers)
         self.labels_ = self._lazily("predict", X)
-        self._sizes = best.sizes
-        return best.sizes

@@ -16,14 +16,14 @@ from fleetmeans._common.parameters import ARRAY, CALLABLE, as_random_state, one_
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.centers import FittedCenters
 from fleetmeans._kmeans.flat import FlatKMeans
+from fleetmeans._kmeans.training import fit_model
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.minibatch import BatchSettings, best_start, fit_minibatch
 from fleetmeans.engine.fit.minibatch_step import Draws, Rules, Step, Tally
 from fleetmeans.engine.fit.sampler import Sampler
 from fleetmeans.engine.fit.stream import Stream, partial_step
 
-#: The starts that `n_init="auto"` tries, for "random" and for a callable.
-AUTO_SEEDINGS = 3
 #: By default, seeding takes this many batches, or this many rows for each cluster.
 INIT_FACTOR = 3
 
@@ -34,7 +34,7 @@ class MiniBatchKMeans(FlatKMeans):
 
     Parameters
     ----------
-    n_clusters, init, verbose, random_state, metric, n_threads, progress, callback
+    n_clusters, init, verbose, random_state, metric, max_samples, n_threads, progress, callback
         As in `KMeans`.
     max_iter : int, default=100
         The most passes' worth of batches.
@@ -85,6 +85,7 @@ class MiniBatchKMeans(FlatKMeans):
     #: Whether `partial_fit` may merge centers, and give rows to light centers that are not their
     #: nearest. In a copy of scikit-learn's model, as under `patch_sklearn`, it may not.
     _balances_streams = True
+    _auto_restarts = 3
 
     def __init__(
         self,
@@ -102,6 +103,7 @@ class MiniBatchKMeans(FlatKMeans):
         n_init: Restarts = "auto",
         reassignment_ratio: float = 0.01,
         metric: KMeansMetric = "euclidean",
+        max_samples: int | None = None,
         n_threads: int | None = None,
         progress: bool = False,
         callback: Callable[[FitState], object] | None = None,
@@ -119,6 +121,7 @@ class MiniBatchKMeans(FlatKMeans):
         self.n_init = n_init
         self.reassignment_ratio = reassignment_ratio
         self.metric = metric
+        self.max_samples = max_samples
         self.n_threads = n_threads
         self.progress = progress
         self.callback = callback
@@ -159,9 +162,12 @@ class MiniBatchKMeans(FlatKMeans):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X, which are drawn into batches in proportion to their weights."""
-        data = self._training_data(X, sample_weight)
-        settings = self._settings(AUTO_SEEDINGS)
+        """Cluster a matrix or a source. Rows are drawn into batches by their weights."""
+        fit_model(self, X, sample_weight)
+        return self
+
+    def _fit_rows(self, data: Dataset, settings: Settings) -> None:
+        """Fit a draft to checked rows that lie in one matrix."""
         batches = BatchSettings(
             size=min(self.batch_size, data.n),
             init_size=self._init_size(data.n),
@@ -184,12 +190,11 @@ class MiniBatchKMeans(FlatKMeans):
         if self.compute_labels:
             # `_label_all` sets `labels_` and the exact `inertia_`, and returns the clusters' sizes.
             self._warn_of_missing_clusters(self._label_all(data))
-        return self
 
     def _seed_stream(self, data: Dataset) -> None:
         """Set the centers from the first batch of `partial_fit`."""
         check_clusterable(data, self.n_clusters)
-        settings = self._settings(1)._replace(restarts=1, random_state=self._random_state)
+        settings = self._settings()._replace(restarts=1, random_state=self._random_state)
         sampler = Sampler(data, self._random_state)
         with Monitor(self) as monitor:
             self._centers = best_start(sampler, settings, self._init_size(data.n), monitor)

@@ -22,6 +22,7 @@ from scipy import sparse
 from fleetmeans._common.inputs import checked_csr
 from fleetmeans._common.parameters import plain
 from fleetmeans._common.tables import is_frame
+from fleetmeans._common.vectors import unpack_vectors
 from fleetmeans._families.records import objects_of
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans_kernels.runtime.jit import Array
@@ -104,7 +105,7 @@ def encode(value: Any, key: str, arrays: dict[str, Array]) -> Any:
     def fields(parts: dict[Any, Any]) -> dict[str, Any]:
         return {str(name): encode(part, f"{key}.{name}", arrays) for name, part in parts.items()}
 
-    value = plain(value)
+    value = plain(unpack_vectors(value, key))
     if value is None or isinstance(value, str | bool | int | float):
         return value
     if isinstance(value, dict):

@@ -53,6 +53,14 @@ SLAB_VALUES = 1 << 21
 CONVERTED_VALUES = 1 << 21
 #: Bytes up to which the dense array of sparse centers stays cached after its last use.
 KEPT_DENSE_BYTES = 32_000_000
+#: Bytes of the rows that are decoded from a file at a time.
+PIECE_BYTES = 1 << 24
+#: Pieces that one thread may decode before they are asked for.
+PIECES_AHEAD = 4
+#: The most threads that decode files.
+READING_THREADS = 8
+#: Share of the free memory for the pieces that are decoded ahead, if more than one thread does so.
+READ_AHEAD_SHARE = 0.125
 #: Share of a Dask worker's memory for the blocks that it keeps ready, which Dask cannot spill.
 WORKER_SHARE = 0.3
 #: Rows or entries from which an int32 cannot number them, as k-d trees and inverted indexes do.

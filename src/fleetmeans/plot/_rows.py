@@ -20,7 +20,7 @@ from fleetmeans._analysis.silhouette import rows_of, silhouette_samples
 from fleetmeans._common.inputs import as_init, as_matrix, refuse_dask
 from fleetmeans._common.monitor import FitState
 from fleetmeans._common.parameters import checked
-from fleetmeans._common.tables import is_frame, names_of, unmasked_array
+from fleetmeans._common.tables import frame_names, unmasked_array
 from fleetmeans._kmeans.base import BaseKMeans
 from fleetmeans._kmeans.kmeans import KMeans
 from fleetmeans.engine.data.matrices import Matrix, as_dense
@@ -54,7 +54,7 @@ class _Plane:
 
     def __init__(self, X: Any, max_points: int, metric: str) -> None:
         refuse_dask("fleetmeans.plot", X)
-        names = names_of(X) if is_frame(X) else None
+        names = frame_names(X)
         X = as_matrix(X, ensure_all_finite=True)
         self.n, d = X.shape
         self.picks = _sample(self.n, max_points)

@@ -8,14 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
-import dask
 import dask.array as da
 import distributed
 import numpy as np
 
 from fleetmeans._common.inputs import as_dataset, as_matrix, as_weights
-from fleetmeans._common.tables import as_numbers
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
+from fleetmeans._kmeans.blocks.dask_arrays import row_weights
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distributed.coordinator import fit_blocks, merge_summaries, summarize
@@ -24,7 +23,6 @@ from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Run
 from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans_kernels.runtime.jit import Array
 
 #: The most results that one task merges, or that the client gathers.
 FAN_IN = 16
@@ -101,44 +99,6 @@ def _carry(value: Any) -> Any:
     return value
 
 
-def _with_known_sizes(array: da.Array) -> da.Array:
-    """Return an array whose chunks have known sizes, which are computed if they have none."""
-    if np.isnan(array.shape).any():
-        array = array.copy().compute_chunk_sizes()
-        # A round trip lets the scheduler drop those tasks, or it warns when it sees them again.
-        with contextlib.suppress(ValueError):  # no client
-            distributed.get_client().nthreads()
-    return array
-
-
-def row_blocks(X: Any) -> da.Array:
-    """Return a Dask array in blocks of whole rows, of known sizes."""
-    if not isinstance(X, da.Array):
-        raise ValueError(
-            "Pass a Dask array, such as the result of `frame.to_dask_array(lengths=True)`."
-        )
-    if X.ndim != 2:
-        raise ValueError(f"Expected 2D array, got {X.ndim}D array instead.")
-    X = _with_known_sizes(X)
-    if 0 in X.shape:
-        raise ValueError(f"Found array of shape {X.shape}, while a row and a feature are required.")
-    return X.rechunk({0: tuple(filter(None, X.chunks[0])), 1: -1})
-
-
-def _row_weights(X: da.Array, sample_weight: Any) -> da.Array:
-    """Return the weights as a Dask array, in the blocks of the rows of X."""
-    weights = sample_weight
-    if hasattr(weights, "to_dask_array"):
-        weights = weights.to_dask_array()
-    if not isinstance(weights, da.Array):
-        weights = as_numbers(weights, "sample_weight")
-        weights = da.asarray(np.broadcast_to(weights, weights.shape or len(X)))
-    weights = _with_known_sizes(weights)
-    if weights.shape != X.shape[:1]:
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}.")
-    return weights.rechunk(X.chunks[:1])
-
-
 @contextlib.contextmanager
 def _client() -> Iterator[distributed.Client]:
     """Yield the running client. A task that fits gives up its thread, which the blocks may need."""
@@ -167,7 +127,7 @@ class _Blocks:
     ) -> None:
         self._client = client
         self._job = job
-        arrays = [X] if sample_weight is None else [X, _row_weights(X, sample_weight)]
+        arrays = [X] if sample_weight is None else [X, row_weights(X, sample_weight)]
         # Together, since they may share steps such as a mask.
         blocks = [array.to_delayed(optimize_graph=False).ravel().tolist() for array in arrays]
         futures = client.compute([*itertools.chain(*blocks)], optimize_graph=False)
@@ -227,52 +187,3 @@ def fit(
         dtype = np.float32 if X.dtype == np.float32 else np.float64
         whole = summarize(summary, len(X), dtype, METRICS[model.metric], Team(model.n_threads))
         return fit_blocks(blocks, whole, settings, observer), whole.idle_inertia
-
-
-def lazily(model: Any, method: str, X: Any, sample_weight: Any = None) -> Any:
-    """Return the lazy result of the `method` "predict", "transform" or "score" for X.
-
-    `model` must be a light copy, as from its `_for_predicting`, since it is changed here and goes
-    into the graph. The result is a Dask array, or for "score" a delayed number.
-    """
-    X = row_blocks(X)
-    if X.shape[1] != model._centers.shape[1]:
-        raise ValueError(
-            f"X has {X.shape[1]} features, but the centers have {model._centers.shape[1]}."
-        )
-    for local in "feature_names_in_", "_sklearn_output_config":
-        model.__dict__.pop(local, None)
-    model.n_threads = model.n_threads or 1
-    carried = dask.delayed(model, name=f"model-{uuid.uuid4().hex}", traverse=False)
-    if method == "score":
-        if sample_weight is None:
-            weights = [None] * X.numblocks[0]
-        else:
-            weights = _row_weights(X, sample_weight).to_delayed()
-        blocks = zip(X.to_delayed().ravel(), weights, strict=True)
-        scores = [dask.delayed(_score)(carried, rows, own) for rows, own in blocks]
-        return dask.delayed(sum)(scores)
-    if method == "predict":
-        return X.map_blocks(_apply, carried, method, drop_axis=1, meta=np.empty(0, np.int32))
-    dtype = np.promote_types(model._centers.dtype, np.float32 if X.dtype == np.float32 else float)
-    return X.map_blocks(
-        _apply,
-        carried,
-        method,
-        chunks=(X.chunks[0], model._centers.shape[:1]),
-        meta=np.empty((0, 0), dtype),
-    )
-
-
-def _apply(rows: Any, model: Any, method: str) -> Array:
-    """Return a model's "predict" or "transform" of one block."""
-    return getattr(model, method)(rows)
-
-
-def _score(model: Any, rows: Any, weights: Array | None) -> float:
-    """Return a model's score of one block."""
-    if weights is None:
-        return model.score(rows)
-    weights = as_numbers(weights, "sample_weight").astype(np.float64)
-    unit = min(np.abs(weights).max(), 1)  # a block's weights may all be too light for `score`
-    return unit * model.score(rows, sample_weight=weights / unit) if unit else 0.0

@@ -64,19 +64,25 @@ def cgroup_room(root: Path = Path("/")) -> Iterator[int]:
                     yield _room_in(folder, files)
 
 
-def available_bytes() -> int:
-    """Return the bytes that this process can still take, within its own limits and its cgroups'."""
+def resident_room() -> int:
+    """Return the bytes of a mapped file that can stay in memory, within the cgroups' limits."""
     import psutil  # slow to import, and small jobs never ask
 
+    return min([psutil.virtual_memory().available, *cgroup_room()])
+
+
+def available_bytes() -> int:
+    """Return the bytes that this process can still take, within its own limits and its cgroups'."""
+    import psutil
+
     process = psutil.Process()
-    room = [psutil.virtual_memory().available]
+    room = [resident_room()]
     if sys.platform == "linux":
         used = process.memory_info()
         for resource, taken in (psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms):
             soft_limit, _ = process.rlimit(resource)
             if soft_limit != psutil.RLIM_INFINITY:
                 room.append(soft_limit - taken)
-        room += cgroup_room()
     return max(min(room), 0)
 
 

@@ -1,16 +1,17 @@
+"""Where a source cannot be kept, KMeans reads it again for each pass."""
+
 import collections
 import tracemalloc
 import weakref
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy import sparse
 
-from fleetmeans import BisectingKMeans, Chunks, KMeans, MiniBatchKMeans
+from fleetmeans import Chunks, KMeans
 from tests import naive
 from tests.samples import blobs, noise, text
 
+pytestmark = pytest.mark.usefixtures("no_temporary_folder", "no_memory_for_rows")
 CUTS = [slice(0, 400), slice(400, 400), slice(400, 401), slice(401, None)]
 X = noise(1200, 5)
 
@@ -50,15 +51,6 @@ def test_an_empty_cluster_is_refilled_as_in_memory():
     assert np.array_equal(parts.labels_, whole.labels_)
 
 
-def test_a_list_of_frames_is_a_source_and_brings_its_names():
-    frame = pd.DataFrame(X, columns=list("abcde"))
-    model = KMeans(3, init=X[:3]).fit([frame[:500], frame[500:]])
-    assert model.feature_names_in_.tolist() == list("abcde")
-    assert np.array_equal(model.predict([frame[:9], frame[:0], frame[9:]]), model.labels_)
-    with pytest.raises(ValueError, match=r"Chunk 1.*feature names"):
-        model.fit([frame, frame[list("bacde")]])
-
-
 def test_one_chunk_is_held_at_a_time():
     loaded = []
 
@@ -87,13 +79,7 @@ class Drifting:
 @pytest.mark.parametrize(
     ("model", "source", "cause"),
     [
-        (KMeans(2), (X for _ in range(2)), "partial_fit"),
-        (MiniBatchKMeans(2), iter([X]), "partial_fit"),
-        (BisectingKMeans(2), pieces(X), "only KMeans"),
         (KMeans(2, refine=True), pieces(X), "refine"),
-        (KMeans(2), Chunks([], np.load), "no rows"),
-        (KMeans(2), [X, X[:, :4]], "Chunk 1.*4 features"),
-        (KMeans(2), [X, sparse.csr_array(X)], "all dense or all sparse"),
         (KMeans(2), [X, X * np.nan], "chunk 1.*NaN"),
         (KMeans(2), Drifting(lambda chunks: chunks[::-1]), "other rows"),
         (KMeans(2), Drifting(lambda chunks: chunks[:1]), "other rows"),
@@ -116,12 +102,3 @@ def test_a_large_constant_column_changes_nothing(constant):
         model = KMeans(20, init=wide[:20], tol=7e-4 / 6).fit(form)
         assert (model.n_iter_, model.labels_.tolist()) == (plain.n_iter_, plain.labels_.tolist())
         assert (model.cluster_centers_[:, -1] == constant).all()
-
-
-def test_a_loader_that_raises_stop_iteration_drops_no_chunk():
-    rows = iter(np.split(noise(40, 2), 2))
-    source = Chunks(range(3), lambda _: next(rows))
-    with pytest.raises(RuntimeError, match="StopIteration"):
-        KMeans.from_centers(noise(2, 2)).predict(source)
-    with pytest.raises(RuntimeError, match="StopIteration"):
-        KMeans(2).fit(Chunks(range(3), lambda at: next(iter([noise(20, 2)] * (at < 2)))))

@@ -1,0 +1,1 @@
+"""Sources: rows that come in pieces, from files or from a loader, and what keeps them."""
