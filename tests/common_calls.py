@@ -12,6 +12,7 @@ from scipy import sparse
 import fleetmeans as fm
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime import loader
+from tests.blocks import LocalBlocks
 from tests.samples import DENSE_WAYS, ROOT, noise, text
 
 REGISTRY = ROOT / "kernels/fleetmeans_kernels/signatures.txt"
@@ -96,6 +97,7 @@ def main():
         ):
             kmeans_calls(X, k)
             family_calls(X[:300])
+            LocalBlocks(X).fit(k, random_state=0)
             giant = sparse.vstack([X, X[:1] * 1e6], "csr")  # sums that it leaves are built anew
             fm.KMeans(2, init=giant[[0, 0]]).fit(giant)
             with forced(without=["inverted_index", "two_centers", "float16"]):

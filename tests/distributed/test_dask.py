@@ -16,7 +16,11 @@ import fleetmeans
 from examples import on_dask
 from fleetmeans import KMeans
 from fleetmeans._kmeans.blocks import dask as _dask
-from fleetmeans.engine.distributed.worker import Block
+from fleetmeans._kmeans.blocks import dask_tasks
+from fleetmeans._kmeans.blocks.dask_bundles import Bundle, Placed, bundle_blocks
+from fleetmeans._kmeans.blocks.dask_tasks import Call, Fit, call_bundle, forget
+from fleetmeans.engine import tuning
+from fleetmeans.engine.distributed.worker import Block, Pieces
 from tests import naive
 from tests.samples import FORMS, blobs, dataset, noise, text
 
@@ -75,12 +79,13 @@ def test_the_same_start_gives_the_local_result(client, X, metric, weighted):
     assert isinstance(distances, da.Array)
     np.testing.assert_allclose(distances.compute(), local.transform(X), atol=1e-7)
     assert ours.score(spread(X), sample_weight=weights) == pytest.approx(-local.inertia_)
-    assert not any(client.run(lambda: len(_dask._MEMORY)).values())
+    assert not any(client.run(lambda: len(dask_tasks.KEPT)).values())
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_empty_clusters_are_refilled_as_locally(client, form, monkeypatch):
     monkeypatch.setattr(_dask, "FAN_IN", 2)
+    monkeypatch.setattr(tuning, "BUNDLE_BYTES", 5000)
     X, start = form(noise(900, 3)), np.vstack([noise(3, 3), np.full((2, 3), 90)])
     assert_same_fit(
         KMeans(5, init=start, max_iter=4).fit(spread(X, 200)),
@@ -104,8 +109,9 @@ def test_column_chunks_unknown_sizes_and_empty_blocks(client):
     assert_same_fit(KMeans(3, **options).fit(chunked), KMeans(3, **options).fit(X[350:]))
 
 
-def test_a_killed_worker_costs_only_time(client):
-    X = noise(1600, 70)
+@pytest.mark.parametrize("form", FORMS)
+def test_a_killed_worker_costs_only_time(client, form):
+    X = form(noise(1600, 70))
 
     def kill_a_worker(state):
         if state.iteration == 3:
@@ -123,7 +129,7 @@ def test_a_killed_worker_costs_only_time(client):
 
 def test_workers_that_forget_change_no_result(client):
     def forget(_):
-        client.run(lambda: _dask._MEMORY.clear())
+        client.run(lambda: dask_tasks.KEPT.clear())
 
     X = spread(blobs(1200, k=3)[0])
     for seed in range(4):
@@ -152,19 +158,62 @@ def test_the_score_takes_weights_of_any_type(client, dtype):
 
 
 def test_a_task_that_outlives_its_fit_leaves_nothing():
-    job, X = _dask._Job("failed", "euclidean", "auto", 1, None), noise(50, 2)
-    _dask._call(job, 0, X, None, "summary", ())
-    assert list(_dask._MEMORY) == [("failed", 0)]
-    _dask._forget(job.token)
-    _dask._call(job, 1, X, None, "summary", ())
-    assert not _dask._MEMORY
+    fit = Fit("failed", "euclidean", "auto", 1)
+    call_bundle(fit, Bundle([0], None, 0, 0), Call("summary", ()), noise(50, 2))
+    assert list(dask_tasks.KEPT) == [("failed", 0)]
+    forget(fit.token)
+    call_bundle(fit, Bundle([1], None, 0, 0), Call("summary", ()), noise(50, 2))
+    assert not dask_tasks.KEPT
 
 
-def test_a_block_keeps_its_bounds_between_tasks():
-    job, X = _dask._Job("steady", "euclidean", "elkan", 1, None), noise(900, 70)
-    reports = [_dask._call(job, 0, X, None, "assign", (X[:37], None)) for _ in range(3)]
-    _dask._forget(job.token)
+def test_a_bundle_keeps_its_bounds_between_tasks():
+    fit = Fit("steady", "euclidean", "elkan", 1)
+    X = noise(900, 70)
+    bundle = Bundle([0, 2], None, X.nbytes, 0)
+    call = Call("assign", (X[:37], None))
+    reports = [call_bundle(fit, bundle, call, X[:400], X[400:]) for _ in range(3)]
+    forget(fit.token)
     assert reports[-1].screened < reports[0].screened / 2
+
+
+def bundled(megabytes, limit, threads=1):
+    """Return the bundles of eight blocks of this size, which lie on two workers in turn."""
+    blocks = [Placed(1000, megabytes << 20, "ab"[index % 2]) for index in range(8)]
+    workers = dict.fromkeys("ab", {"nthreads": threads, "memory_limit": limit})  # noqa: RUF024
+    return bundle_blocks(blocks, workers, None)
+
+
+def test_small_blocks_are_joined_on_their_worker_as_far_as_its_threads_allow():
+    assert [bundle[:2] for bundle in bundled(1, 0)] == [([0, 2, 4, 6], "a"), ([1, 3, 5, 7], "b")]
+    assert [bundle.indices for bundle in bundled(1, 2**30, 2)] == [[0, 2], [1, 3], [4, 6], [5, 7]]
+
+
+def test_large_blocks_and_those_that_cannot_all_be_kept_are_not_copied():
+    large = bundled(128, 2**34)
+    crowded = bundled(20, 2**28)
+    assert len(large) == len(crowded) == 8
+    assert large[0].replica_bytes > crowded[0].replica_bytes == 0
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_seed_gives_one_result_however_the_blocks_are_joined(client, form, monkeypatch):
+    X = spread(form(noise(1200, 6)), 100)
+    weights = np.arange(1200) % 3
+    joined = KMeans(9, random_state=0).fit(X, sample_weight=weights)
+    joined.labels_ = joined.labels_.compute()
+    monkeypatch.setattr(tuning, "BUNDLE_BYTES", 1)
+    assert_same_fit(KMeans(9, random_state=0).fit(X, sample_weight=weights), joined)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_sample_is_that_of_the_rows_in_memory(client, form):
+    X = form(noise(1200, 6))
+    weights = np.arange(1200) % 3
+    ours, local = (
+        KMeans(5, max_samples=300, random_state=0).fit(rows, sample_weight=weights)
+        for rows in (spread(X, 250), X)
+    )
+    assert_same_fit(ours, local)
 
 
 def test_a_restart_begins_by_moving_all_rows(client):
@@ -194,6 +243,13 @@ def test_the_example(client):
 def test_bad_blocks_name_the_cause(client):
     with pytest.raises(ValueError, match="NaN"):
         KMeans(2).fit(spread(np.vstack([noise(500, 2), [np.nan, 0]])))
+    mixed = da.map_blocks(
+        lambda rows, block_id: sparse.csr_matrix(rows) if block_id[0] % 3 else rows,
+        spread(noise(600, 2), 100),
+        meta=np.empty((0, 0)),
+    )
+    with pytest.raises(ValueError, match="all dense or all sparse"):
+        KMeans(2).fit(mixed)
     with pytest.raises(ValueError, match="n_samples=3"):
         KMeans(5).fit(spread(noise(3, 2)))
 
@@ -221,12 +277,15 @@ def test_a_block_answers_the_same_whatever_it_remembers(form):
     X, starts = form(noise(900, 70)), [noise(37, 70, seed) / 4 for seed in range(3)]
     starts += [starts[0] * 1.05, starts[0] * 1.001]
     labels = [naive.costs(X, start).argmin(axis=1) for start in starts]
-    veteran = Block(dataset(X), 0, "elkan")
+    veteran = Block(dataset(X), Pieces({0: 900}), "elkan")
     # A run, a repeated task, a return after steps elsewhere, a restart, and tiny steps.
     steps = (None, 0), (0, 1), (1, 2), (1, 2), (0, 3), (None, 0), (0, 0), (0, 4), (4, 0)
     for before, now in steps:
         centers = form(starts[now]), None if before is None else form(starts[before])
-        seasoned, fresh = veteran.assign(*centers), Block(dataset(X), 0, "elkan").assign(*centers)
+        seasoned, fresh = (
+            veteran.assign(*centers),
+            Block(dataset(X), Pieces({0: 900}), "elkan").assign(*centers),
+        )
         assert np.array_equal(veteran._labeled.assigner.labels, labels[now])
         moved = 900 if before is None else np.count_nonzero(labels[now] != labels[before])
         assert seasoned.moved == fresh.moved == moved

@@ -54,6 +54,15 @@ class Membership(NamedTuple):
     moved: Array  # int64 scratch, for some of the rows in which the two differ
 
 
+class CellChanges(NamedTuple):
+    """What to add to some cells of the sums, listed cluster by cluster as in a CSR matrix."""
+
+    starts: Array  # (k + 1,) int64: where each cluster's cells begin in the other arrays
+    terms: Array  # int64: each cell's term
+    totals: Array  # float64: what its total gains
+    counts: Array  # int32: the rows that it gains, which may be negative
+
+
 @inlined
 def _join(sums: SparseSums, offset: int, value: float) -> None:
     """Add a row's value to a total."""
@@ -198,6 +207,42 @@ def move_sparse(
                 entry_count = 0
     finish_round(queue, round_, apply_round)
     return moves
+
+
+@inlined
+def _change_cell(table: TermTable, sums: SparseSums, changes: CellChanges, j: int, at: int) -> None:
+    """Apply the change at position `at`, which is for cluster j. Add or drop its posting."""
+    start = vector.get(table.start, vector.get(changes.terms, at))
+    has_list = start >= table.postings
+    offset = start + j
+    if has_list:
+        offset, is_new = find_or_add(table, sums.owner, start, j)
+        if is_new:
+            vector.store(sums.counts, start - 1, 1)  # flags the list's owners as changed
+    count = vector.get(sums.counts, offset) + vector.get(changes.counts, at)
+    total = vector.get(sums.totals, offset) + vector.get(changes.totals, at)
+    vector.store(sums.counts, offset, count)
+    vector.store(sums.totals, offset, total if count else 0.0)
+    if has_list and not count:
+        _drop_posting(sums, table, start, offset)
+
+
+@kernel
+def change_cells(table: TermTable, sums: SparseSums, changes: CellChanges, touched: Array) -> None:
+    """Add to the sums what some moves of rows have changed. The table must have room for the rows.
+
+    The cells that lose rows go first, so that no list is ever longer than before or after. The
+    terms are flagged in `touched`, (d,) uint8, unless that is empty.
+    """
+    for wants_losses in (True, False):
+        for j in range(changes.starts.size - 1):
+            for at in range(vector.get(changes.starts, j), vector.get(changes.starts, j + 1)):
+                is_loss = vector.get(changes.counts, at) < 0
+                if is_loss == wants_losses:
+                    _change_cell(table, sums, changes, j, at)
+    if touched.size:
+        for term in changes.terms:
+            vector.store(touched, term, 1)
 
 
 @kernel

@@ -94,6 +94,6 @@ def refuse_source(X: Any) -> None:
         raise ValueError(ONE_SHOT)
     if is_source(X):
         raise ValueError(
-            "X is a source, which only the K-Means estimators and describe_clusters take, and not "
-            "partial_fit. Pass one chunk at a time."
+            "X is a source of chunks, which only the K-Means estimators and describe_clusters "
+            "take, and not partial_fit. Pass one chunk at a time."
         )

@@ -63,6 +63,10 @@ READING_THREADS = 8
 READ_AHEAD_SHARE = 0.125
 #: Share of a Dask worker's memory for the blocks that it keeps ready, which Dask cannot spill.
 WORKER_SHARE = 0.3
+#: Share of a Dask worker's memory for its replicas of sparse centers.
+REPLICA_SHARE = 0.15
+#: Bytes up to which a Dask worker's blocks are joined, so that they share a task and the centers.
+BUNDLE_BYTES = 1 << 27
 #: Rows or entries from which an int32 cannot number them, as k-d trees and inverted indexes do.
 INT32_LIMIT = 2**31
 

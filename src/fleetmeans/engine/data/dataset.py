@@ -213,6 +213,16 @@ class Dataset:
         layout.team = team
         return self._with(layout, self.rows, self.idle_inertia)
 
+    def among(self, term_counts: Array, largest: float, signed: bool) -> "Dataset":
+        """Return these sparse rows, with the term counts and the range of a larger set of rows.
+
+        Centers that are placed for the result have room for the means of any rows of that set.
+        """
+        data = self.on(self.team)
+        data.layout.value_range = max(largest, self.layout.largest), signed or self.layout.signed
+        data.term_counts = term_counts
+        return data
+
     def sample_for_buffers(self, n: int, longest: int) -> "Dataset":
         """Return n of these rows, for one thread, to make buffers with that other rows will use.
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
+from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import (
     Matrix,
     joined_means,
@@ -19,14 +20,10 @@ from fleetmeans.engine.data.matrices import (
     stack_rows,
 )
 from fleetmeans.engine.data.metric import Metric
-from fleetmeans.engine.data.placing import check_centers
+from fleetmeans.engine.distributed.replica import Vocabulary
 from fleetmeans.engine.distributed.worker import Report, Summary
-from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.fit.lloyd import Run, Shards, run_restarts
-from fleetmeans.engine.fit.tolerance import Tolerance
-from fleetmeans.engine.observer import Observer
+from fleetmeans.engine.fit.lloyd import Shards
 from fleetmeans.engine.runtime.team import Team
-from fleetmeans.engine.seed.parallel import SEED_LIMIT, kmeans_parallel
 from fleetmeans.engine.spaces.reading import read_dataset
 from fleetmeans.engine.update.means import centers_from_means
 from fleetmeans.engine.update.refill import (
@@ -38,6 +35,8 @@ from fleetmeans.engine.update.refill import (
     refill,
 )
 from fleetmeans_kernels.runtime.jit import Array
+
+MIXED_BLOCKS = "The blocks of X must be all dense or all sparse."
 
 
 class Blocks(Protocol):
@@ -83,10 +82,11 @@ def _least_keys(count: int, *draws: tuple[Matrix, Array]) -> tuple[Matrix, Array
 def _join_summaries(a: Summary, b: Summary) -> Summary:
     """Return two summaries as one."""
     if sparse.issparse(a.mean) != sparse.issparse(b.mean):
-        raise ValueError("The blocks of X must be all dense or all sparse.")
+        raise ValueError(MIXED_BLOCKS)
     members = a.members + b.members
     # What the distance between the two means adds to the scatter about the joint mean.
     between = squared_gaps(a.mean, b.mean)[0] * a.members * (b.members / max(members, 1))
+    vocabulary = a.vocabulary.joined(b.vocabulary) if a.vocabulary and b.vocabulary else None
     return Summary(
         members=members,
         mean=joined_means(a.mean, np.array([a.members]), b.mean, np.array([b.members])),
@@ -94,6 +94,7 @@ def _join_summaries(a: Summary, b: Summary) -> Summary:
         largest=max(a.largest, b.largest),
         heaviest=max(a.heaviest, b.heaviest),
         idle_inertia=a.idle_inertia + b.idle_inertia,
+        vocabulary=vocabulary,
     )
 
 
@@ -111,6 +112,11 @@ class Whole(NamedTuple):
     mean: Matrix  # one row, in the type of the centers
     spread: float  # the mean squared distance from `mean`, over the rows of positive weight
     idle_inertia: float  # of the zero rows, under the cosine metric
+    vocabulary: Vocabulary | None  # None unless every block can keep a replica
+
+    def stand_in(self) -> Dataset:
+        """Return one row, which has the layout and the metric of all."""
+        return read_dataset(self.mean, None, self.team, self.metric)
 
 
 class MergedCandidates:
@@ -168,9 +174,11 @@ class MergedShards(Shards):
         """Label and sum the rows. Return how many moved, and the share of distances skipped."""
         self._report = self._blocks.merged(merge_reports, "assign", self._centers, self._before)
         self._before = self._centers
-        # The report's `screened` is the number of distances that were looked at, divided by k.
-        skipped = max(1 - self._report.screened / self._whole.n, 0)
-        return int(self._report.moved), skipped
+        return int(self._report.moved), self._skipped(self._report.screened)
+
+    def _skipped(self, screened: float) -> float:
+        """Return the share of distances skipped, given those that were looked at divided by k."""
+        return max(1 - screened / self._whole.n, 0)
 
     def _farthest(self, centers: Matrix, count: int) -> Farthest:
         """Return up to `count` rows that are farthest from their nearest ones of `centers`."""
@@ -227,29 +235,5 @@ class MergedShards(Shards):
 def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) -> Whole:
     """Return the `Whole` of n rows from their merged summary. `dtype` is that of the centers."""
     spread = summary.scatter / summary.members
-    return Whole(n, metric, team, summary.mean.astype(dtype), spread, summary.idle_inertia)
-
-
-def _start(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Matrix:
-    """Return the given centers, or k random rows, or for any other `init` those of k-means||."""
-    k = settings.k
-    random_state = settings.random_state
-    rows = MergedCandidates(blocks)
-    # One row, which stands in for the layout and the metric of all.
-    like = read_dataset(whole.mean, None, whole.team, whole.metric)
-    if callable(settings.init):  # it returns given centers, and reads only the rows' layout
-        return check_centers(like, settings.init(like, k, random_state), whole.metric).matrix
-    if settings.init == "random":
-        start, _ = rows.draw(k, random_state.randint(SEED_LIMIT))
-        return start
-    return kmeans_parallel(rows, k, random_state, like, observer)
-
-
-def fit_blocks(blocks: Blocks, whole: Whole, settings: Settings, observer: Observer) -> Run:
-    """Fit K-Means to the rows of all blocks, and return the best of the restarts."""
-    tolerance = Tolerance(settings.tol, lambda: whole.spread, whole.mean.shape[1])
-
-    def new_shards() -> MergedShards:
-        return MergedShards(blocks, _start(blocks, whole, settings, observer), whole)
-
-    return run_restarts(new_shards, settings.restarts, settings.max_iter, tolerance, observer)
+    mean = summary.mean.astype(dtype)
+    return Whole(n, metric, team, mean, spread, summary.idle_inertia, summary.vocabulary)

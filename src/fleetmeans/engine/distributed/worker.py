@@ -1,10 +1,12 @@
 """One block of rows that are on a worker or in a file. Every call is safe to repeat, anywhere.
 
 What a block remembers between calls only saves time: any answer follows from its rows and the
-arguments alone, up to the rounding of sums.
+arguments alone, up to the rounding of sums. The calls that go on with a replica are the exception.
+They give no answer unless the block has made the pass that they name.
 """
 
 import contextlib
+import uuid
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -13,18 +15,48 @@ import numpy as np
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, squared_gaps
+from fleetmeans.engine.distributed.replica import MANY_PASSES, BlockReplica, Step, Vocabulary
 from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.seed.parallel import NearestCandidates
 from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
 from fleetmeans.engine.update.refill import Farthest, farthest_rows
+from fleetmeans.engine.update.shared_sums import SumChanges
 from fleetmeans_kernels.runtime.jit import Array
 
-#: A row's number among all blocks is (its block's index << ROW_BITS) + its number in the block.
+#: A row's number among all rows is (its piece's index << ROW_BITS) + its number in the piece.
 ROW_BITS = 40
-#: A block draws by the seed (its index << SEED_BITS) + the seed that all blocks are given.
+#: A piece is drawn from by the seed (its index << SEED_BITS) + the seed that all are given.
 SEED_BITS = 31
-#: The passes that a block plans for. It is not told how long the run will be.
-MANY_PASSES = 1 << 30
+
+
+class Pieces:
+    """The pieces of X that make up a block. `sizes` has the rows of each, by rising index.
+
+    Row numbers and random draws go by the pieces, so they do not depend on how those are joined.
+    """
+
+    def __init__(self, sizes: dict[int, int]) -> None:
+        self._sizes = sizes
+        self._firsts = np.cumsum([0, *sizes.values()])[:-1]  # in the block
+        self._offsets = (np.array(list(sizes), np.int64) << ROW_BITS) - self._firsts
+
+    def numbers(self, rows: Array) -> Array:
+        """Return the numbers among all rows, given those in the block."""
+        return rows + self._offsets[self._firsts.searchsorted(rows, "right") - 1]
+
+    def find(self, numbers: Array) -> tuple[Array, Array]:
+        """Return flags for those `numbers` among all rows that are here, and their rows here."""
+        indices = np.array(list(self._sizes))
+        is_here = np.isin(numbers >> ROW_BITS, indices)
+        own = numbers[is_here]
+        return is_here, own - self._offsets[indices.searchsorted(own >> ROW_BITS)]
+
+    def exponentials(self, seed: int) -> Array:
+        """Return an exponential random number for each row."""
+        numbers = np.empty(sum(self._sizes.values()))
+        for index, own in zip(self._sizes, np.split(numbers, self._firsts[1:]), strict=True):
+            np.random.default_rng(seed + (index << SEED_BITS)).standard_exponential(out=own)
+        return numbers
 
 
 class Report(NamedTuple):
@@ -49,6 +81,7 @@ class Summary(NamedTuple):
     largest: float  # the largest absolute value
     heaviest: float  # at least the largest weight
     idle_inertia: float  # of the zero rows under the cosine metric: twice their summed weight
+    vocabulary: Vocabulary | None  # None unless the block can keep a replica
 
 
 class _Seeding(NamedTuple):
@@ -69,14 +102,18 @@ class _Labeled(NamedTuple):
 class Block:
     """A block's rows with their packed copy, bounds, labels and sums.
 
-    `index` is its number among the fit's blocks, and `algorithm` is the estimator's parameter. The
+    `algorithm` is the estimator's parameter, and `replica_bytes` is what a replica may take. The
     methods take centers as a plain `matrix`. k-means|| draws its candidates in `rounds`, which are
     given as a list with a matrix of rows for each round so far.
     """
 
-    def __init__(self, data: Dataset, index: int, algorithm: str) -> None:
+    def __init__(
+        self, data: Dataset, pieces: Pieces, algorithm: str, replica_bytes: float = 0
+    ) -> None:
         self.data = data
-        self._index = index
+        self._pieces = pieces
+        self._replica_bytes = replica_bytes
+        self._replica: BlockReplica | None = None
         self._algorithm = algorithm
         self._seeding: _Seeding | None = None
         self._labeled: _Labeled | None = None
@@ -114,8 +151,13 @@ class Block:
         # Under the cosine metric, zero rows have lost their weights. Each costs 2, so half their
         # inertia is the sum of those weights, which is at least the largest.
         heaviest = 1.0 if data.weights is None else max(data.weights.max(), data.idle_inertia / 2)
+        layout = data.layout
+        vocabulary = None
+        if self._replica_bytes and data.space.has_shared_sums:
+            room = self._replica_bytes
+            vocabulary = Vocabulary(data.term_counts, layout.largest, layout.signed, room)
         return Summary(
-            data.members, mean, scatter, data.layout.largest, heaviest, data.idle_inertia
+            data.members, mean, scatter, layout.largest, heaviest, data.idle_inertia, vocabulary
         )
 
     def _seeding_after(self, rounds: list[Matrix]) -> _Seeding:
@@ -137,8 +179,8 @@ class Block:
         candidate, or over its weight alone without `rounds`. So the least keys of all blocks are a
         draw in proportion to those. A row that lies on a candidate is never drawn.
         """
-        own_seed = seed + (self._index << SEED_BITS)
-        return self._seeding_after(rounds).nearest.draw(count, own_seed)
+        nearest = self._seeding_after(rounds).nearest
+        return nearest.draw_by(self._pieces.exponentials(seed), count)
 
     def candidate_weights(self, rounds: list[Matrix]) -> Array:
         """Return for each candidate of the rounds the weight of the rows nearest to it."""
@@ -147,8 +189,9 @@ class Block:
     def _label(self, matrix: Matrix) -> _Labeled:
         """Label the rows, with the last pass's assigner and bounds if its screen still suits.
 
-        It also drops the state of k-means||, and does not set `labels`.
+        It also drops any replica and the state of k-means||, and does not set `labels`.
         """
+        self._replica = None
         space = self.data.space
         # `place_for_labeling` may give sparse centers a float16 screen, and `place` never does. For
         # few centers "elkan" would turn that into float32, and so get a new assigner in each pass.
@@ -174,6 +217,12 @@ class Block:
         assigner.assign(centers)
         return self._labeled
 
+    def _recall(self, matrix: Matrix) -> None:
+        """Make `labels` those for the centers in `matrix`, unless they are already."""
+        if not self.has_labels(matrix):
+            self.labels = self._label(matrix).assigner.labels.copy()
+            self._labels_for = matrix
+
     def assign(
         self, matrix: Matrix, before: Matrix | None, loan: tuple[Array, Array] | None = None
     ) -> Report:
@@ -183,8 +232,8 @@ class Block:
         have had those, since tasks are repeated and move between workers. A `loan` has some rows'
         numbers among all blocks, and the empty clusters in which they are to be summed instead.
         """
-        if before is not None and not self.has_labels(before):
-            self.labels = self._label(before).assigner.labels.copy()
+        if before is not None:
+            self._recall(before)
         _, centers, assigner = self._label(matrix)
         labels = assigner.labels.copy()
         moved = self.data.n if before is None else int(np.count_nonzero(labels != self.labels))
@@ -192,10 +241,10 @@ class Block:
         self._labels_for = matrix
         self._means = self._means or PlainMeans(self.data, centers.k)
         if loan:
-            rows, clusters = loan
-            is_own = rows >> ROW_BITS == self._index
+            numbers, clusters = loan
+            is_here, rows = self._pieces.find(numbers)
             labels = labels.copy()
-            labels[rows[is_own] - (self._index << ROW_BITS)] = clusters[is_own]
+            labels[rows] = clusters[is_here]
         assigner.note_moves(moved)
         # A scatter is a cluster's inertia about its own mean. Its weight times the mean's squared
         # distance from the center makes up the rest of its inertia.
@@ -206,11 +255,52 @@ class Block:
         # `share` is the part of all n * k distances that the pass has looked at.
         return Report(means, weights, counts, inertia, moved, assigner.share * self.data.n)
 
+    def open_replica(
+        self, pass_id: uuid.UUID, matrix: Matrix, before: Matrix | None, vocabulary: Vocabulary
+    ) -> Step:
+        """Make a replica of the centers in `matrix`, and label the rows.
+
+        `before` is as in `assign`. The step's changes are the sums of all the block's rows.
+        """
+        if before is not None:
+            self._recall(before)
+        self._seeding = None
+        self._labeled = None
+        self._means = None
+        self._replica = None  # frees an earlier one first
+        self._replica = BlockReplica(self.data, matrix, vocabulary, self._algorithm)
+        step = self._replica.assign(pass_id)
+        if before is None:
+            return step
+        return step._replace(moved=int(np.count_nonzero(self._replica.labels != self.labels)))
+
+    def _replica_after(self, pass_id: uuid.UUID) -> BlockReplica | None:
+        """Return the replica if that pass was its last one, and else None."""
+        replica = self._replica
+        return replica if replica and replica.pass_id == pass_id else None
+
+    def step(self, last_id: uuid.UUID, changes: SumChanges, pass_id: uuid.UUID) -> Step | None:
+        """Move the replica's centers by all blocks' `changes` in the last pass, and label the rows.
+
+        Returns None if the block has not made that pass, or has gone on from it already.
+        """
+        replica = self._replica_after(last_id)
+        if replica is None:
+            return None
+        replica.pass_id = None
+        replica.sums.add(changes)
+        return replica.assign(pass_id) if replica.sums.move_centers() else None
+
+    def replica_inertia(self, pass_id: uuid.UUID) -> float:
+        """Return the rows' inertia in that pass, or NaN if it was not the replica's last."""
+        replica = self._replica_after(pass_id)
+        return replica.inertia() if replica else np.nan
+
     def farthest(self, matrix: Matrix, count: int) -> Farthest:
         """Return up to `count` rows farthest from their centers, numbered among all blocks."""
         _, centers, assigner = self._label(matrix)
         far = farthest_rows(self.data, centers, assigner.labels, count)
-        return far._replace(rows=far.rows + (self._index << ROW_BITS))
+        return far._replace(rows=self._pieces.numbers(far.rows))
 
     def finish(self, matrix: Matrix) -> Array:
         """Set `labels`. Return (2, k): each cluster's inertia, and its rows of positive weight."""

@@ -50,6 +50,8 @@ class Space(ABC):
     labels_by_float16: ClassVar[bool] = False
     #: Whether a scan's `estimates` of the rows' costs are the squared reference distances.
     has_exact_estimates: ClassVar[bool] = False
+    #: Whether `SharedSums` can move its centers, so that each block of a fit can keep its own.
+    has_shared_sums: ClassVar[bool] = False
 
     def __init__(self, data: Dataset) -> None:
         self.data = data

@@ -49,7 +49,10 @@ class NearestCandidates:
         with the least keys are such a draw (Efraimidis and Spirakis, 2006), so draws from several
         blocks merge by their keys. A row that lies on a candidate is never drawn.
         """
-        keys = np.random.default_rng(seed).standard_exponential(self.data.n)
+        return self.draw_by(np.random.default_rng(seed).standard_exponential(self.data.n), count)
+
+    def draw_by(self, keys: Array, count: int) -> tuple[Matrix, Array]:
+        """Do what `draw` does, given each row's exponential random number. It overwrites those."""
         with np.errstate(divide="ignore", over="ignore"):
             keys /= self.data.weighted(self._closest.copy())
         last = min(count, len(keys)) - 1

@@ -34,6 +34,7 @@ class SparseSpace(ScreenedSpace):
     """Rows in a CSR matrix. Their centers are `SparseCenters`, or `PairCenters` in a split."""
 
     labels_by_float16 = True  # centers that are placed for labeling may have only a float16 screen
+    has_shared_sums = True
 
     def centers(self, matrix: Matrix, scale: float) -> SparseCenters:
         """Return a CSR matrix as a term table, with a float32 screen at a `scale`."""

@@ -269,7 +269,9 @@ class SparseUpdater(SumUpdater):
             return self._update_around_directionless()
         if attention == DOUBTFUL:  # the job has stopped before adding the steps
             self._centers.record_move(self.report[SHIFT])
-            self._remeasure()
+            # A cosine is no more precise than the subtraction, and measures no plain mean.
+            if not self.data.metric.scales_rows:
+                self._remeasure()
         return None
 
     def _update_around_directionless(self) -> Matrix:

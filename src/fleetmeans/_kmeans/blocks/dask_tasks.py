@@ -1,0 +1,99 @@
+"""What runs on a Dask worker during a fit: one call on a bundle of blocks, which is then kept."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import distributed
+import numpy as np
+from scipy import sparse
+
+from fleetmeans._common.inputs import as_dataset, as_matrix, as_weights
+from fleetmeans._kmeans.blocks.dask_bundles import Bundle, kept_bytes
+from fleetmeans.engine import tuning
+from fleetmeans.engine.data.matrices import stack_rows
+from fleetmeans.engine.distributed.coordinator import MIXED_BLOCKS
+from fleetmeans.engine.distributed.worker import Block, Pieces
+
+#: The bundles of each running fit that this worker keeps ready, by the fit's token and the index of
+#: the bundle's first block, each with the bytes that it holds.
+KEPT: dict[tuple[str, int], tuple[Block, int]] = {}
+#: The last fits that have ended. After an error, some of their tasks may still run.
+_ENDED: deque[str] = deque(maxlen=256)
+
+
+class Fit(NamedTuple):
+    """What every task of one fit must know."""
+
+    token: str  # tells the fit from all others
+    metric: str
+    algorithm: str
+    n_threads: int
+
+
+class Call(NamedTuple):
+    """A method of the engine's `Block`, and its arguments."""
+
+    method: str
+    args: tuple[Any, ...]
+
+
+def _has_room(size: int) -> bool:
+    """Tell whether this worker may keep `size` more bytes, which Dask can then no longer spill."""
+    try:
+        limit = distributed.get_worker().memory_manager.memory_limit
+    except ValueError:  # not on a worker
+        return True
+    kept = sum(held for _, held in list(KEPT.values()))
+    return not limit or kept + size <= tuning.WORKER_SHARE * limit
+
+
+def _new_block(
+    fit: Fit, bundle: Bundle, rows: Sequence[Any], weights: Sequence[Any]
+) -> tuple[Block, int]:
+    """Return a bundle's rows as one `Block`, and the bytes that it would take to keep that."""
+    matrices = [as_matrix(piece) for piece in rows]
+    if len(set(map(sparse.issparse, matrices))) > 1:
+        raise ValueError(MIXED_BLOCKS)
+    sizes = [matrix.shape[0] for matrix in matrices]
+    pieces = Pieces(dict(zip(bundle.indices, sizes, strict=True)))
+    matrix = stack_rows(matrices) if len(matrices) > 1 else matrices[0]
+    all_weights = as_weights(np.concatenate(weights), sum(sizes), whole=False) if weights else None
+    data = as_dataset(matrix, all_weights, fit.n_threads, fit.metric, budget=0)
+    size = kept_bytes(data.layout.nbytes, data.n, bundle.budget)
+    if not _has_room(size):  # it then gains nothing from packed rows or from bounds
+        return Block(data, pieces, "lloyd"), size
+    data.budget = bundle.budget
+    return Block(data, pieces, fit.algorithm, bundle.replica_bytes), size
+
+
+def call_bundle(fit: Fit, bundle: Bundle, call: Call, *blocks: Any) -> Any:
+    """Return the result of a call on a bundle. `blocks` are its rows, and then any weights.
+
+    Its `Block`, which labels and sums the rows, is made unless it was kept. It is kept if there is
+    room.
+    """
+    count = len(bundle.indices)
+    key = fit.token, bundle.indices[0]
+    # Taken out while in use, so that a repeat of this task never shares it.
+    kept = KEPT.pop(key, None)
+    block, size = kept or _new_block(fit, bundle, blocks[:count], blocks[count:])
+    result = getattr(block, call.method)(*call.args)
+    if _has_room(size):
+        KEPT[key] = block, size
+    if fit.token in _ENDED:
+        KEPT.pop(key, None)
+    return result
+
+
+def forget(token: str) -> None:
+    """Free the bundles of a fit that has ended."""
+    _ENDED.append(token)
+    for key in list(KEPT):
+        if key[0] == token:
+            KEPT.pop(key, None)
+
+
+def carry(value: Any) -> Any:
+    """Return `value`. As a task, this brings it to the workers."""
+    return value

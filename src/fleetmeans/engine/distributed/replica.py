@@ -1,0 +1,124 @@
+"""Sparse centers that each block moves for itself, so that they need not be sent.
+
+Laying out sparse centers costs more than a late pass over the rows. So the coordinator and each
+block keep a *replica*: the centers with the sums of all rows. In an iteration, each block reports
+what its moved rows change in the sums, and all replicas add the total of those reports.
+"""
+
+import uuid
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetmeans.engine import tuning
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix
+from fleetmeans.engine.data.placing import Placer
+from fleetmeans.engine.update.shared_sums import SharedSums, SumChanges, changes_of_moves
+from fleetmeans_kernels.runtime.jit import Array
+
+#: Bytes that a replica takes for each cell of its table,
+CELL_BYTES = 32
+#: and for each term.
+TERM_BYTES = 64
+#: The passes that a block plans for. It is not told how long the run will be.
+MANY_PASSES = 1 << 30
+
+
+class Vocabulary(NamedTuple):
+    """What a replica must know of the rows of all blocks."""
+
+    term_counts: Array  # (d,): how many rows have each term
+    largest: float  # the largest absolute value
+    signed: bool  # whether a value is negative
+    most_bytes: float  # what the replica of each of the blocks may take
+
+    def joined(self, other: "Vocabulary") -> "Vocabulary":
+        """Return the vocabulary of these blocks and some others."""
+        return Vocabulary(
+            term_counts=self.term_counts + other.term_counts,
+            largest=max(self.largest, other.largest),
+            signed=self.signed or other.signed,
+            most_bytes=min(self.most_bytes, other.most_bytes),
+        )
+
+    def has_room(self, k: int) -> bool:
+        """Tell whether a replica of k centers fits in `most_bytes`, and its counts in int32."""
+        counts = self.term_counts
+        cells = np.where(counts > tuning.COMMON_SHARE * k, k, counts).sum()
+        size = CELL_BYTES * cells + TERM_BYTES * len(counts)
+        return bool(size <= self.most_bytes and counts.max() < tuning.INT32_LIMIT)
+
+    def covers(self, first: SumChanges) -> bool:
+        """Tell whether the first sums of all blocks have no more rows for a term than were counted.
+
+        They may have, if a lost block was computed again with other rows.
+        """
+        cells = first.cells
+        counts = np.bincount(cells.indices, cells.data.imag, len(self.term_counts))
+        return bool((counts <= self.term_counts).all())
+
+
+class Step(NamedTuple):
+    """One assignment's result for some blocks that have replicas."""
+
+    changes: SumChanges
+    moved: int  # the rows whose label changed
+    screened: float  # the distances that were looked at, divided by k
+
+
+def merge_steps(*steps: Step | None) -> Step | None:
+    """Return the step of some blocks together, or None if one of them has given none."""
+    made = [step for step in steps if step is not None]
+    if len(made) < len(steps):
+        return None
+    cells, ledgers = zip(*(step.changes for step in made), strict=True)
+    return Step(
+        changes=SumChanges(sum(cells[1:], cells[0]), sum(ledgers[1:], ledgers[0])),
+        moved=sum(step.moved for step in made),
+        screened=sum(step.screened for step in made),
+    )
+
+
+class Replica:
+    """Centers at `start`, with empty sums. `data` is the rows that are here, at least one."""
+
+    def __init__(
+        self, data: Dataset, start: Matrix, vocabulary: Vocabulary, algorithm: str
+    ) -> None:
+        self.data = data.among(vocabulary.term_counts, vocabulary.largest, vocabulary.signed)
+        self.centers: Any
+        self.centers, self.plan = Placer(algorithm, MANY_PASSES).place(self.data, start)
+        self.sums = SharedSums(self.data, self.centers, self.plan)
+
+
+class BlockReplica(Replica):
+    """A block's replica, which labels the block's rows."""
+
+    def __init__(
+        self, data: Dataset, start: Matrix, vocabulary: Vocabulary, algorithm: str
+    ) -> None:
+        super().__init__(data, start, vocabulary, algorithm)
+        self._assigner = self.data.space.assigner(self.plan)
+        #: The labels by which the rows have been reported.
+        self.labels: Array | None = None
+        #: What the coordinator calls the last pass.
+        self.pass_id: uuid.UUID | None = None
+
+    def assign(self, pass_id: uuid.UUID) -> Step:
+        """Label the rows, and return what that changes. In the first pass, all rows have moved."""
+        data = self.data
+        old = self.labels
+        new = self._assigner.assign(self.centers).copy()
+        moved = data.n if old is None else int(np.count_nonzero(new != old))
+        self._assigner.note_moves(moved)
+        self.labels = new
+        self.pass_id = pass_id
+        changes = changes_of_moves(data, old, new, self.centers.k)
+        return Step(changes, moved, self._assigner.share * data.n)
+
+    def inertia(self) -> float:
+        """Return the inertia of the last pass, measured from the rows."""
+        assert self.labels is not None
+        inertias, _ = self.data.space.cluster_inertias(self.centers, self.labels)
+        return float(inertias.sum())

@@ -1,0 +1,138 @@
+"""Blocks that keep replicas of sparse centers give the result of a fit in memory."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fleetmeans import KMeans
+from fleetmeans.engine.distributed.replica_shards import MOST_OPENINGS
+from tests import naive
+from tests.blocks import LocalBlocks
+from tests.samples import noise, text
+
+METRICS = "euclidean", "cosine"
+
+
+def start_for(X, k):
+    return naive.means(X, np.arange(X.shape[0]) % k, k).astype(X.dtype)
+
+
+def assert_fits_as_in_memory(blocks, start, rtol=1e-9, **options):
+    options = {"init": start, "tol": 0, **options}
+    k = start.shape[0]
+    run = blocks.fit(k, **options)
+    local = KMeans(k, metric=blocks.metric, **options).fit(blocks.X, sample_weight=blocks.weights)
+    assert [one.moved for one in run.history] == local.history_["moved"].tolist()
+    assert np.array_equal(run.labels, local.labels_)
+    np.testing.assert_allclose(run.centers.toarray(), local.cluster_centers_, rtol, rtol / 1000)
+    inertias = np.array([one.inertia for one in run.history])
+    unit = 2 if blocks.metric == "cosine" else 1
+    np.testing.assert_allclose(inertias / unit, local.history_["inertia"], rtol)
+    return local
+
+
+@pytest.mark.parametrize("k", [5, 37, 90])
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_only_changes_are_sent_after_the_first_pass(k, metric, dtype, weighted):
+    X = text(d=3000, dtype=dtype)
+    n = X.shape[0]
+    weights = np.random.default_rng(0).random(n) * (np.arange(n) % 7 > 0) if weighted else None
+    blocks = LocalBlocks(X, metric, weights)
+    local = assert_fits_as_in_memory(blocks, start_for(X, k), 1000 * np.finfo(dtype).eps ** 0.9)
+    assert blocks.calls == ["summary", "open_replica", *["step"] * (local.n_iter_ - 1), "finish"]
+    assert local.n_iter_ > 2
+
+
+@pytest.mark.parametrize("k", [5, 90])
+def test_blocks_of_other_signs_and_sizes(k):
+    X = text(d=3000)
+    factors = np.repeat([1, -1, 3000], X.shape[0] // 3)
+    X = sparse.csr_array(X.multiply(factors[:, None]))
+    blocks = LocalBlocks(X)
+    assert_fits_as_in_memory(blocks, abs(start_for(X, k)) / 3000, max_iter=20)
+    assert "step" in blocks.calls
+
+
+class Forgetful(LocalBlocks):
+    """Its second block is made anew before some steps, which are given by their numbers."""
+
+    def __init__(self, X, metric, steps):
+        super().__init__(X, metric)
+        self.steps = steps
+
+    def merged(self, merge, method, *args):
+        if method == "step" and self.calls.count("step") in self.steps:
+            self.blocks[1] = self.new_block(1)
+        return super().merged(merge, method, *args)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("steps", [[0], [2], [1, 2], range(99)])
+def test_a_lost_replica_changes_no_result(metric, steps):
+    X = text(d=3000)
+    blocks = Forgetful(X, metric, steps)
+    assert_fits_as_in_memory(blocks, start_for(X, 37))
+    assert blocks.calls.count("open_replica") == min(1 + len(steps), MOST_OPENINGS)
+
+
+def test_a_repeated_step_is_not_added_twice():
+    class Repeating(LocalBlocks):
+        def merged(self, merge, method, *args):
+            if method == "step" and self.calls.count("step") == 1:
+                self.blocks[0].step(*args)
+            return super().merged(merge, method, *args)
+
+    X = text(d=3000)
+    assert_fits_as_in_memory(Repeating(X), start_for(X, 37))
+
+
+def test_a_block_that_comes_back_with_other_terms_gets_no_replica():
+    class Changing(LocalBlocks):
+        def merged(self, merge, method, *args):
+            if method == "open_replica":
+                self.X = self.X[:, ::-1].tocsr()
+                self.blocks[1] = self.new_block(1)
+            return super().merged(merge, method, *args)
+
+    X = text(d=3000)
+    blocks = Changing(X)
+    blocks.fit(37, init=start_for(X, 37), max_iter=5)
+    assert "step" not in blocks.calls
+
+
+def test_an_empty_cluster_is_refilled_and_the_replicas_go_on():
+    X = text(d=3000)
+    start = start_for(X, 9)
+    start[4] = 90
+    blocks = LocalBlocks(X)
+    assert_fits_as_in_memory(blocks, start)
+    assert blocks.calls.index("farthest") < blocks.calls.index("step")
+
+
+def test_opposite_rows_leave_their_center_where_it_is():
+    rows = np.vstack([np.tile([[1.0, 0, 0], [-1, 0, 0]], (3, 1)), abs(noise(30, 3)) * [0, 1, 1]])
+    blocks = LocalBlocks(sparse.csr_array(rows), "cosine")
+    assert_fits_as_in_memory(blocks, np.array([[0.0, -1, -1], [0, 1, 0], [0, 0, 1]]))
+    assert "assign" in blocks.calls
+
+
+def test_a_sum_that_a_giant_has_left_is_built_anew():
+    rows = np.vstack([noise(60, 3), [[1e9, 0, 0], [2.5e9, 0, 0]]])
+    blocks = LocalBlocks(sparse.csr_array(rows))
+    assert_fits_as_in_memory(blocks, np.array([[1.0, 0, 0], [2.5e9, 0, 0], [-1, 0, 0]]), 1e-6)
+
+
+def test_an_inertia_that_is_lost_in_the_squares_is_measured():
+    X = sparse.csr_array(noise(300, 3) + 1e6)
+    blocks = LocalBlocks(X)
+    assert_fits_as_in_memory(blocks, X[:4].toarray(), 1e-7)
+    assert "replica_inertia" in blocks.calls
+
+
+def test_centers_are_sent_if_a_replica_has_no_room():
+    X = text(d=3000)
+    blocks = LocalBlocks(X, replica_bytes=100_000)
+    assert_fits_as_in_memory(blocks, start_for(X, 37))
+    assert set(blocks.calls) == {"summary", "assign", "finish"}
