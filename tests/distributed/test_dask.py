@@ -17,7 +17,7 @@ from examples import on_dask
 from fleetmeans import KMeans
 from fleetmeans._kmeans.blocks import dask as _dask
 from fleetmeans._kmeans.blocks import dask_tasks
-from fleetmeans._kmeans.blocks.dask_bundles import Bundle, Placed, bundle_blocks
+from fleetmeans._kmeans.blocks.dask_bundles import Bundle
 from fleetmeans._kmeans.blocks.dask_tasks import Call, Fit, call_bundle, forget
 from fleetmeans.engine import tuning
 from fleetmeans.engine.distributed.worker import Block, Pieces
@@ -159,40 +159,21 @@ def test_the_score_takes_weights_of_any_type(client, dtype):
 
 def test_a_task_that_outlives_its_fit_leaves_nothing():
     fit = Fit("failed", "euclidean", "auto", 1)
-    call_bundle(fit, Bundle([0], None, 0, 0), Call("summary", ()), noise(50, 2))
+    call_bundle(fit, Bundle({0: 50}, None, 0, 0), Call("summary", ()), noise(50, 2), None)
     assert list(dask_tasks.KEPT) == [("failed", 0)]
     forget(fit.token)
-    call_bundle(fit, Bundle([1], None, 0, 0), Call("summary", ()), noise(50, 2))
+    call_bundle(fit, Bundle({1: 50}, None, 0, 0), Call("summary", ()), noise(50, 2), None)
     assert not dask_tasks.KEPT
 
 
 def test_a_bundle_keeps_its_bounds_between_tasks():
     fit = Fit("steady", "euclidean", "elkan", 1)
     X = noise(900, 70)
-    bundle = Bundle([0, 2], None, X.nbytes, 0)
+    bundle = Bundle({0: 400, 2: 500}, None, X.nbytes, 0)
     call = Call("assign", (X[:37], None))
-    reports = [call_bundle(fit, bundle, call, X[:400], X[400:]) for _ in range(3)]
+    reports = [call_bundle(fit, bundle, call, X, None) for _ in range(3)]
     forget(fit.token)
     assert reports[-1].screened < reports[0].screened / 2
-
-
-def bundled(megabytes, limit, threads=1):
-    """Return the bundles of eight blocks of this size, which lie on two workers in turn."""
-    blocks = [Placed(1000, megabytes << 20, "ab"[index % 2]) for index in range(8)]
-    workers = dict.fromkeys("ab", {"nthreads": threads, "memory_limit": limit})  # noqa: RUF024
-    return bundle_blocks(blocks, workers, None)
-
-
-def test_small_blocks_are_joined_on_their_worker_as_far_as_its_threads_allow():
-    assert [bundle[:2] for bundle in bundled(1, 0)] == [([0, 2, 4, 6], "a"), ([1, 3, 5, 7], "b")]
-    assert [bundle.indices for bundle in bundled(1, 2**30, 2)] == [[0, 2], [1, 3], [4, 6], [5, 7]]
-
-
-def test_large_blocks_and_those_that_cannot_all_be_kept_are_not_copied():
-    large = bundled(128, 2**34)
-    crowded = bundled(20, 2**28)
-    assert len(large) == len(crowded) == 8
-    assert large[0].replica_bytes > crowded[0].replica_bytes == 0
 
 
 @pytest.mark.parametrize("form", FORMS)

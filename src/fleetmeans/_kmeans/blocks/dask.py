@@ -5,7 +5,7 @@ import functools
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import distributed
@@ -14,7 +14,7 @@ import numpy as np
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans._kmeans.blocks.dask_arrays import row_weights
 from fleetmeans._kmeans.blocks.dask_bundles import Bundle, Placed, bundle_blocks
-from fleetmeans._kmeans.blocks.dask_tasks import Call, Fit, call_bundle, carry, forget
+from fleetmeans._kmeans.blocks.dask_tasks import Call, Fit, call_bundle, carry, forget, join
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distributed.coordinator import merge_summaries, summarize
 from fleetmeans.engine.distributed.fit import fit_blocks
@@ -49,6 +49,19 @@ def _client() -> Iterator[distributed.Client]:
     yield client
 
 
+class _Held(NamedTuple):
+    """A bundle, and the futures of its rows and of its weights, if it has any."""
+
+    bundle: Bundle
+    rows: distributed.Future
+    weights: distributed.Future | None
+
+
+def _at_home(bundle: Bundle) -> dict[str, Any]:
+    """Return the options that run a task on a bundle's worker, for as long as that lives."""
+    return {"pure": False, "workers": bundle.worker, "allow_other_workers": bool(bundle.worker)}
+
+
 class _Blocks:
     """The blocks of one fit, held by the workers. As a context manager, it frees them."""
 
@@ -57,64 +70,79 @@ class _Blocks:
     ) -> None:
         self._client = client
         self._fit = Fit(uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1)
+        #: The futures of the last call. Freeing them first would make Dask hold back the next call.
+        self._last = list[distributed.Future]()
         arrays = [X] if sample_weight is None else [X, row_weights(X, sample_weight)]
         # Together, since they may share steps such as a mask.
         blocks = [array.to_delayed(optimize_graph=False).ravel().tolist() for array in arrays]
         futures = client.compute([*itertools.chain(*blocks)], optimize_graph=False)
-        count = X.numblocks[0]
-        self._rows = futures[:count]
-        self._weights = futures[count:]
         distributed.wait(futures)
+        rows = futures[: X.numblocks[0]]
+        weights = futures[X.numblocks[0] :]
+        placed = self._placed(rows, X.chunks[0])
         workers = client.scheduler_info(n_workers=-1)["workers"]
-        self._bundles = bundle_blocks(self._placed(X.chunks[0]), workers, model.max_memory)
+        bundles = bundle_blocks(placed, workers, model.max_memory)
+        self._held = [self._hold(bundle, placed, rows, weights) for bundle in bundles]
 
-    def _placed(self, sizes: Sequence[int]) -> list[Placed]:
-        """Return where each block is, given the number of its rows."""
-        keys = [future.key for future in self._rows]
-        holders = self._client.who_has(self._rows)
+    def _placed(self, rows: Sequence[distributed.Future], sizes: Sequence[int]) -> list[Placed]:
+        """Return where each block is, given its future and the number of its rows."""
+        keys = [future.key for future in rows]
+        holders = self._client.who_has(rows)
         nbytes = self._client.nbytes(keys, summary=False)
         return [
-            Placed(rows, nbytes[key], min(holders[key], default=None))
-            for key, rows in zip(keys, sizes, strict=True)
+            Placed(size, nbytes[key], min(holders[key], default=None))
+            for key, size in zip(keys, sizes, strict=True)
         ]
+
+    def _hold(
+        self, bundle: Bundle, placed: Sequence[Placed], rows: Sequence[Any], weights: Sequence[Any]
+    ) -> _Held:
+        """Have a bundle's worker join its blocks, unless that is one block which it has already."""
+        first, *others = bundle.sizes
+        if not others and placed[first].worker == bundle.worker:
+            return _Held(bundle, rows[first], weights[first] if weights else None)
+        submit = functools.partial(self._client.submit, **_at_home(bundle))
+        own_rows = submit(join, *(rows[index] for index in bundle.sizes))
+        if not weights:
+            return _Held(bundle, own_rows, None)
+        own_weights = submit(np.concatenate, [weights[index] for index in bundle.sizes])
+        return _Held(bundle, own_rows, own_weights)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         # The scheduler hears that these are free before it gets the user's next graph.
-        self._rows = []
-        self._weights = []
+        self._held = []
+        self._last = []
         self._client.run(forget, self._fit.token, on_error="ignore")
 
-    def _submit(self, bundle: Bundle, call: Call, carried: distributed.Future | None) -> Any:
-        """Start a call on a bundle, and return its future. The call is sent, unless `carried`."""
-        inputs = [self._rows[index] for index in bundle.indices]
-        if self._weights:
-            inputs += [self._weights[index] for index in bundle.indices]
-        # Within a partial, Dask does not search the arguments for futures.
-        if carried is None:
-            task = functools.partial(call_bundle, self._fit, bundle, call)
-        else:
+    def _submit(self, call: Call) -> list[distributed.Future]:
+        """Start a call on each bundle, and return the futures."""
+        carried = None
+        if len(self._held) > DIRECT_TASKS:
+            # As a task's result, and unlike scattered data, the call outlives a worker.
+            carried = self._client.submit(functools.partial(carry, call), pure=False)
+        futures = []
+        for bundle, *inputs in self._held:
+            # Within a partial, Dask does not search the arguments for futures.
             task = functools.partial(call_bundle, self._fit, bundle)
-            inputs.insert(0, carried)
-        # Always the same worker while it lives, since it keeps the bundle ready.
-        placement = {"workers": bundle.worker, "allow_other_workers": bool(bundle.worker)}
-        return self._client.submit(task, *inputs, pure=False, **placement)
+            if carried is None:
+                task = functools.partial(task, call)
+            else:
+                inputs.insert(0, carried)
+            futures.append(self._client.submit(task, *inputs, **_at_home(bundle)))
+        return futures
 
     def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
         """Call `method(*args)` on each bundle, and return the results combined by `merge`."""
-        call = Call(method, args)
-        carried = None
-        if len(self._bundles) > DIRECT_TASKS:
-            # As a task's result, and unlike scattered data, the call outlives a worker.
-            carried = self._client.submit(functools.partial(carry, call), pure=False)
-        futures = [self._submit(bundle, call, carried) for bundle in self._bundles]
+        futures = self._submit(Call(method, args))
         while len(futures) > FAN_IN:
             futures = [
                 self._client.submit(merge, *futures[at : at + FAN_IN], pure=False)
                 for at in range(0, len(futures), FAN_IN)
             ]
+        self._last = futures
         return merge(*self._client.gather(futures))
 
 

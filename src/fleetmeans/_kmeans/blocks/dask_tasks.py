@@ -1,17 +1,15 @@
 """What runs on a Dask worker during a fit: one call on a bundle of blocks, which is then kept."""
 
 from collections import deque
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import distributed
-import numpy as np
 from scipy import sparse
 
 from fleetmeans._common.inputs import as_dataset, as_matrix, as_weights
 from fleetmeans._kmeans.blocks.dask_bundles import Bundle, kept_bytes
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.matrices import stack_rows
+from fleetmeans.engine.data.matrices import Matrix, stack_rows
 from fleetmeans.engine.distributed.coordinator import MIXED_BLOCKS
 from fleetmeans.engine.distributed.worker import Block, Pieces
 
@@ -48,18 +46,20 @@ def _has_room(size: int) -> bool:
     return not limit or kept + size <= tuning.WORKER_SHARE * limit
 
 
-def _new_block(
-    fit: Fit, bundle: Bundle, rows: Sequence[Any], weights: Sequence[Any]
-) -> tuple[Block, int]:
-    """Return a bundle's rows as one `Block`, and the bytes that it would take to keep that."""
-    matrices = [as_matrix(piece) for piece in rows]
+def join(*blocks: Any) -> Matrix:
+    """Return some blocks of rows as one matrix."""
+    matrices = [as_matrix(block) for block in blocks]
     if len(set(map(sparse.issparse, matrices))) > 1:
         raise ValueError(MIXED_BLOCKS)
-    sizes = [matrix.shape[0] for matrix in matrices]
-    pieces = Pieces(dict(zip(bundle.indices, sizes, strict=True)))
-    matrix = stack_rows(matrices) if len(matrices) > 1 else matrices[0]
-    all_weights = as_weights(np.concatenate(weights), sum(sizes), whole=False) if weights else None
-    data = as_dataset(matrix, all_weights, fit.n_threads, fit.metric, budget=0)
+    return stack_rows(matrices)
+
+
+def _new_block(fit: Fit, bundle: Bundle, rows: Any, weights: Any) -> tuple[Block, int]:
+    """Return a bundle's rows as a `Block`, and the bytes that it would take to keep that."""
+    matrix = as_matrix(rows)
+    weights = as_weights(weights, matrix.shape[0], whole=False)
+    data = as_dataset(matrix, weights, fit.n_threads, fit.metric, budget=0)
+    pieces = Pieces(bundle.sizes)
     size = kept_bytes(data.layout.nbytes, data.n, bundle.budget)
     if not _has_room(size):  # it then gains nothing from packed rows or from bounds
         return Block(data, pieces, "lloyd"), size
@@ -67,17 +67,16 @@ def _new_block(
     return Block(data, pieces, fit.algorithm, bundle.replica_bytes), size
 
 
-def call_bundle(fit: Fit, bundle: Bundle, call: Call, *blocks: Any) -> Any:
-    """Return the result of a call on a bundle. `blocks` are its rows, and then any weights.
+def call_bundle(fit: Fit, bundle: Bundle, call: Call, rows: Any, weights: Any) -> Any:
+    """Return the result of a call on a bundle, which has these rows and weights.
 
     Its `Block`, which labels and sums the rows, is made unless it was kept. It is kept if there is
     room.
     """
-    count = len(bundle.indices)
-    key = fit.token, bundle.indices[0]
+    key = fit.token, min(bundle.sizes)
     # Taken out while in use, so that a repeat of this task never shares it.
     kept = KEPT.pop(key, None)
-    block, size = kept or _new_block(fit, bundle, blocks[:count], blocks[count:])
+    block, size = kept or _new_block(fit, bundle, rows, weights)
     result = getattr(block, call.method)(*call.args)
     if _has_room(size):
         KEPT[key] = block, size
