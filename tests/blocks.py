@@ -1,5 +1,8 @@
 """A fit over blocks in this process, for tests of what runs on Dask's workers."""
 
+import pickle
+from types import SimpleNamespace
+
 import numpy as np
 
 from fleetmeans import KMeans
@@ -12,26 +15,41 @@ from fleetmeans.engine.observer import SILENT
 from fleetmeans.engine.runtime.team import Team
 
 
-class LocalBlocks:
-    """Three blocks of X. `calls` has the names of the methods that they have been asked for."""
+def as_sent(value):
+    """Return a copy whose arrays are unaligned and read-only, as those from a network may be."""
+    buffers = []
+    pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    return pickle.loads(pickled, buffers=[memoryview(b"0" + one.raw())[1:] for one in buffers])
 
-    def __init__(self, X, metric="euclidean", weights=None, replica_bytes=np.inf):
+
+class LocalBlocks:
+    """Some blocks of X. `calls` has the names of the methods that they have been asked for."""
+
+    def __init__(self, X, metric="euclidean", weights=None, replica_bytes=np.inf, count=3):
         self.X = X
         self.metric = metric
         self.weights = weights
         self.replica_bytes = replica_bytes
-        self.blocks = [self.new_block(index) for index in range(3)]
+        self.count = count
+        self.blocks = [self.new_block(index) for index in range(count)]
         self.calls = []
 
     def new_block(self, index):
-        rows = np.array_split(np.arange(self.X.shape[0]), 3)[index]
+        rows = np.array_split(np.arange(self.X.shape[0]), self.count)[index]
         weights = None if self.weights is None else self.weights[rows]
         data = as_dataset(as_matrix(self.X[rows]), weights, 1, self.metric)
         return Block(data, Pieces({index: data.n}), "auto", self.replica_bytes)
 
     def merged(self, merge, method, *args):
         self.calls.append(method)
-        return merge(*(getattr(block, method)(*args) for block in self.blocks))
+        return merge(*(as_sent(getattr(block, method)(*as_sent(args))) for block in self.blocks))
+
+    def start(self, merge, method, *args):
+        result = self.merged(merge, method, *args)
+        return SimpleNamespace(merge=merge, result=lambda: result)
+
+    def start_after(self, last, method):
+        return self.start(last.merge, method, last.result())
 
     def fit(self, k, **options):
         """Return the best run, with the labels of all blocks."""

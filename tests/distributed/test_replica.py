@@ -8,7 +8,7 @@ from fleetmeans import KMeans
 from fleetmeans.engine.distributed.replica_shards import MOST_OPENINGS
 from tests import naive
 from tests.blocks import LocalBlocks
-from tests.samples import noise, text
+from tests.samples import FORMS, noise, text
 
 METRICS = "euclidean", "cosine"
 
@@ -41,7 +41,7 @@ def test_only_changes_are_sent_after_the_first_pass(k, metric, dtype, weighted):
     weights = np.random.default_rng(0).random(n) * (np.arange(n) % 7 > 0) if weighted else None
     blocks = LocalBlocks(X, metric, weights)
     local = assert_fits_as_in_memory(blocks, start_for(X, k), 1000 * np.finfo(dtype).eps ** 0.9)
-    assert blocks.calls == ["summary", "open_replica", *["step"] * (local.n_iter_ - 1), "finish"]
+    assert blocks.calls == ["summary", "open_replica", *["step"] * local.n_iter_, "finish"]
     assert local.n_iter_ > 2
 
 
@@ -69,12 +69,14 @@ class Forgetful(LocalBlocks):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("steps", [[0], [2], [1, 2], range(99)])
-def test_a_lost_replica_changes_no_result(metric, steps):
+@pytest.mark.parametrize(
+    ("steps", "openings"), [([0], 2), ([2], 2), ([1, 3], 3), (range(99), MOST_OPENINGS)]
+)
+def test_a_lost_replica_changes_no_result(metric, steps, openings):
     X = text(d=3000)
     blocks = Forgetful(X, metric, steps)
     assert_fits_as_in_memory(blocks, start_for(X, 37))
-    assert blocks.calls.count("open_replica") == min(1 + len(steps), MOST_OPENINGS)
+    assert blocks.calls.count("open_replica") == openings
 
 
 def test_a_repeated_step_is_not_added_twice():
@@ -88,7 +90,7 @@ def test_a_repeated_step_is_not_added_twice():
     assert_fits_as_in_memory(Repeating(X), start_for(X, 37))
 
 
-def test_a_block_that_comes_back_with_other_terms_gets_no_replica():
+def test_a_block_that_comes_back_with_other_terms_ends_the_replicas():
     class Changing(LocalBlocks):
         def merged(self, merge, method, *args):
             if method == "open_replica":
@@ -99,7 +101,7 @@ def test_a_block_that_comes_back_with_other_terms_gets_no_replica():
     X = text(d=3000)
     blocks = Changing(X)
     blocks.fit(37, init=start_for(X, 37), max_iter=5)
-    assert "step" not in blocks.calls
+    assert blocks.calls == ["summary", "open_replica", "step", *["assign"] * 5, "finish"]
 
 
 def test_an_empty_cluster_is_refilled_and_the_replicas_go_on():
@@ -108,7 +110,7 @@ def test_an_empty_cluster_is_refilled_and_the_replicas_go_on():
     start[4] = 90
     blocks = LocalBlocks(X)
     assert_fits_as_in_memory(blocks, start)
-    assert blocks.calls.index("farthest") < blocks.calls.index("step")
+    assert "step" in blocks.calls[blocks.calls.index("farthest") :]
 
 
 def test_opposite_rows_leave_their_center_where_it_is():
@@ -128,7 +130,7 @@ def test_an_inertia_that_is_lost_in_the_squares_is_measured():
     X = sparse.csr_array(noise(300, 3) + 1e6)
     blocks = LocalBlocks(X)
     assert_fits_as_in_memory(blocks, X[:4].toarray(), 1e-7)
-    assert "replica_inertia" in blocks.calls
+    assert "assign" not in blocks.calls
 
 
 def test_centers_are_sent_if_a_replica_has_no_room():
@@ -136,3 +138,15 @@ def test_centers_are_sent_if_a_replica_has_no_room():
     blocks = LocalBlocks(X, replica_bytes=100_000)
     assert_fits_as_in_memory(blocks, start_for(X, 37))
     assert set(blocks.calls) == {"summary", "assign", "finish"}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("replica_bytes", [0, np.inf])
+@pytest.mark.parametrize("init", ["k-means++", "random", np.full((4, 5), 9.0)])
+def test_the_results_of_one_block_are_used_as_they_come(form, metric, replica_bytes, init):
+    X = form(noise(300, 5))
+    blocks = LocalBlocks(X, metric, np.arange(300.0) % 3, replica_bytes, count=1)
+    run = blocks.fit(4, init=init, n_init=1, random_state=0)
+    model = KMeans.from_centers(run.centers, metric=metric)
+    assert np.array_equal(run.labels, model.predict(X))

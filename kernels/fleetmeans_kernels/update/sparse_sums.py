@@ -210,14 +210,25 @@ def move_sparse(
 
 
 @inlined
-def _change_cell(table: TermTable, sums: SparseSums, changes: CellChanges, j: int, at: int) -> None:
-    """Apply the change at position `at`, which is for cluster j. Add or drop its posting."""
-    start = vector.get(table.start, vector.get(changes.terms, at))
+def _change_cell(
+    table: TermTable, sums: SparseSums, changes: CellChanges, j: int, at: int, room: Array
+) -> bool:
+    """Apply the change at position `at`, which is for cluster j, and add or drop its posting.
+
+    Returns False if the term has no room for that, or if the cell has not the rows that it loses.
+    """
+    term = vector.get(changes.terms, at)
+    if not vector.get(room, term):
+        return False
+    start = vector.get(table.start, term)
     has_list = start >= table.postings
     offset = start + j
     if has_list:
-        offset, is_new = find_or_add(table, sums.owner, start, j)
-        if is_new:
+        offset, end = find_posting(table, sums.owner, start, j)
+        if offset == end:
+            if end - start >= vector.get(room, term):
+                return False
+            find_or_add(table, sums.owner, start, j)
             vector.store(sums.counts, start - 1, 1)  # flags the list's owners as changed
     count = vector.get(sums.counts, offset) + vector.get(changes.counts, at)
     total = vector.get(sums.totals, offset) + vector.get(changes.totals, at)
@@ -225,24 +236,30 @@ def _change_cell(table: TermTable, sums: SparseSums, changes: CellChanges, j: in
     vector.store(sums.totals, offset, total if count else 0.0)
     if has_list and not count:
         _drop_posting(sums, table, start, offset)
+    return count >= 0
 
 
 @kernel
-def change_cells(table: TermTable, sums: SparseSums, changes: CellChanges, touched: Array) -> None:
-    """Add to the sums what some moves of rows have changed. The table must have room for the rows.
+def change_cells(
+    table: TermTable, sums: SparseSums, changes: CellChanges, room: Array, touched: Array
+) -> int:
+    """Add to the sums what some moves of rows have changed. Return one, or zero if that has failed.
 
-    The cells that lose rows go first, so that no list is ever longer than before or after. The
-    terms are flagged in `touched`, (d,) uint8, unless that is empty.
+    The table has room for `room[t]` rows with the term t. It fails, and leaves the sums unusable,
+    only for changes that no moves of those rows can make. The cells that lose rows go first, so
+    that no list is ever longer than before or after. The terms are flagged in `touched`, (d,)
+    uint8, unless that is empty.
     """
     for wants_losses in (True, False):
         for j in range(changes.starts.size - 1):
             for at in range(vector.get(changes.starts, j), vector.get(changes.starts, j + 1)):
                 is_loss = vector.get(changes.counts, at) < 0
-                if is_loss == wants_losses:
-                    _change_cell(table, sums, changes, j, at)
+                if is_loss == wants_losses and not _change_cell(table, sums, changes, j, at, room):
+                    return 0
     if touched.size:
         for term in changes.terms:
             vector.store(touched, term, 1)
+    return 1
 
 
 @kernel

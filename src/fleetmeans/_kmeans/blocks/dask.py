@@ -14,7 +14,15 @@ import numpy as np
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans._kmeans.blocks.dask_arrays import row_weights
 from fleetmeans._kmeans.blocks.dask_bundles import Bundle, Placed, bundle_blocks
-from fleetmeans._kmeans.blocks.dask_tasks import Call, Fit, call_bundle, carry, forget, join
+from fleetmeans._kmeans.blocks.dask_tasks import (
+    Call,
+    Fit,
+    call_after,
+    call_bundle,
+    carry,
+    forget,
+    join,
+)
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distributed.coordinator import merge_summaries, summarize
 from fleetmeans.engine.distributed.fit import fit_blocks
@@ -23,9 +31,10 @@ from fleetmeans.engine.fit.lloyd import Run
 from fleetmeans.engine.observer import Observer
 from fleetmeans.engine.runtime.team import Team
 
-#: The most results that one task merges, or that the client gathers.
+#: The most results that one task merges.
 FAN_IN = 16
-#: The most tasks that each bring the centers with them. For more, the workers pass them on.
+#: The most tasks that exchange their arguments and results with the client one by one. For more,
+#: the workers pass on the arguments and merge the results.
 DIRECT_TASKS = 4
 
 
@@ -60,6 +69,18 @@ class _Held(NamedTuple):
 def _at_home(bundle: Bundle) -> dict[str, Any]:
     """Return the options that run a task on a bundle's worker, for as long as that lives."""
     return {"pure": False, "workers": bundle.worker, "allow_other_workers": bool(bundle.worker)}
+
+
+class _Started(NamedTuple):
+    """A call on all bundles. Merging the results of its futures gives the call's result."""
+
+    client: distributed.Client
+    merge: Callable[..., Any]
+    futures: list[distributed.Future]
+
+    def result(self) -> Any:
+        """Wait for the results, and return them merged."""
+        return self.merge(*self.client.gather(self.futures))
 
 
 class _Blocks:
@@ -117,8 +138,19 @@ class _Blocks:
         self._last = []
         self._client.run(forget, self._fit.token, on_error="ignore")
 
-    def _submit(self, call: Call) -> list[distributed.Future]:
-        """Start a call on each bundle, and return the futures."""
+    def _merging(self, merge: Callable[..., Any], futures: list[Any]) -> _Started:
+        """Have the workers merge some results until few are left."""
+        while len(futures) > DIRECT_TASKS:
+            futures = [
+                self._client.submit(merge, *futures[at : at + FAN_IN], pure=False)
+                for at in range(0, len(futures), FAN_IN)
+            ]
+        self._last = futures
+        return _Started(self._client, merge, futures)
+
+    def start(self, merge: Callable[..., Any], method: str, *args: Any) -> _Started:
+        """Start `method(*args)` on each bundle. The results are to be combined by `merge`."""
+        call = Call(method, args)
         carried = None
         if len(self._held) > DIRECT_TASKS:
             # As a task's result, and unlike scattered data, the call outlives a worker.
@@ -132,18 +164,20 @@ class _Blocks:
             else:
                 inputs.insert(0, carried)
             futures.append(self._client.submit(task, *inputs, **_at_home(bundle)))
-        return futures
+        return self._merging(merge, futures)
+
+    def start_after(self, last: _Started, method: str) -> _Started:
+        """Have each bundle call a method with the result of the `last` call, once there is that."""
+        futures = []
+        for bundle, rows, weights in self._held:
+            task = functools.partial(call_after, self._fit, bundle, method, last.merge)
+            inputs = rows, weights, *last.futures
+            futures.append(self._client.submit(task, *inputs, **_at_home(bundle)))
+        return self._merging(last.merge, futures)
 
     def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
         """Call `method(*args)` on each bundle, and return the results combined by `merge`."""
-        futures = self._submit(Call(method, args))
-        while len(futures) > FAN_IN:
-            futures = [
-                self._client.submit(merge, *futures[at : at + FAN_IN], pure=False)
-                for at in range(0, len(futures), FAN_IN)
-            ]
-        self._last = futures
-        return merge(*self._client.gather(futures))
+        return self.start(merge, method, *args).result()
 
 
 def fit(

@@ -1,6 +1,7 @@
 """What runs on a Dask worker during a fit: one call on a bundle of blocks, which is then kept."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import distributed
@@ -83,6 +84,17 @@ def call_bundle(fit: Fit, bundle: Bundle, call: Call, rows: Any, weights: Any) -
     if fit.token in _ENDED:
         KEPT.pop(key, None)
     return result
+
+
+def call_after(
+    fit: Fit, bundle: Bundle, method: str, merge: Callable[..., Any], *inputs: Any
+) -> Any:
+    """Call a method with the merged results of another call.
+
+    `inputs` are the bundle's rows and weights, and then those results.
+    """
+    rows, weights, *results = inputs
+    return call_bundle(fit, bundle, Call(method, (merge(*results),)), rows, weights)
 
 
 def forget(token: str) -> None:

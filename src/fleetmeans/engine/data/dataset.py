@@ -13,7 +13,7 @@ from fleetmeans.engine.data.layout import Layout, row_lengths_of, term_frequenci
 from fleetmeans.engine.data.matrices import ALL_ONES, Matrix, scale_rows, slab_rows
 from fleetmeans.engine.data.metric import EUCLIDEAN, Metric
 from fleetmeans.engine.plan.plans import Shape
-from fleetmeans.engine.runtime.buffers import aligned_zeros
+from fleetmeans.engine.runtime.buffers import aligned_zeros, c_ordered
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import Team
@@ -220,7 +220,7 @@ class Dataset:
         """
         data = self.on(self.team)
         data.layout.value_range = max(largest, self.layout.largest), signed or self.layout.signed
-        data.term_counts = term_counts
+        data.term_counts = c_ordered(term_counts)
         return data
 
     def sample_for_buffers(self, n: int, longest: int) -> "Dataset":

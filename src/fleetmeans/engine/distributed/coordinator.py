@@ -51,7 +51,7 @@ class Blocks(Protocol):
 
 def add(*results: Array) -> Array:
     """Return the sum of some arrays."""
-    return sum(results[1:], results[0])
+    return np.sum(results, axis=0)  # a new array, since one from the network may be unaligned
 
 
 def _join_reports(a: Report, b: Report) -> Report:

@@ -49,22 +49,24 @@ class Vocabulary(NamedTuple):
         size = CELL_BYTES * cells + TERM_BYTES * len(counts)
         return bool(size <= self.most_bytes and counts.max() < tuning.INT32_LIMIT)
 
-    def covers(self, first: SumChanges) -> bool:
-        """Tell whether the first sums of all blocks have no more rows for a term than were counted.
 
-        They may have, if a lost block was computed again with other rows.
-        """
-        cells = first.cells
-        counts = np.bincount(cells.indices, cells.data.imag, len(self.term_counts))
-        return bool((counts <= self.term_counts).all())
+class PassName(NamedTuple):
+    """Tells one pass over all blocks from any other."""
+
+    opening: uuid.UUID  # of the replicas
+    number: int  # the passes that they have made before
 
 
 class Step(NamedTuple):
     """One assignment's result for some blocks that have replicas."""
 
+    name: PassName
     changes: SumChanges
     moved: int  # the rows whose label changed
     screened: float  # the distances that were looked at, divided by k
+    #: The inertia with the last pass's labels and this pass's centers. It is measured only if the
+    #: sums could not tell it, and is NaN otherwise.
+    scatter: float
 
 
 def merge_steps(*steps: Step | None) -> Step | None:
@@ -74,9 +76,11 @@ def merge_steps(*steps: Step | None) -> Step | None:
         return None
     cells, ledgers = zip(*(step.changes for step in made), strict=True)
     return Step(
+        name=made[0].name,
         changes=SumChanges(sum(cells[1:], cells[0]), sum(ledgers[1:], ledgers[0])),
         moved=sum(step.moved for step in made),
         screened=sum(step.screened for step in made),
+        scatter=sum(step.scatter for step in made),
     )
 
 
@@ -102,10 +106,9 @@ class BlockReplica(Replica):
         self._assigner = self.data.space.assigner(self.plan)
         #: The labels by which the rows have been reported.
         self.labels: Array | None = None
-        #: What the coordinator calls the last pass.
-        self.pass_id: uuid.UUID | None = None
+        self._last: PassName | None = None
 
-    def assign(self, pass_id: uuid.UUID) -> Step:
+    def assign(self, name: PassName, scatter: float = np.nan) -> Step:
         """Label the rows, and return what that changes. In the first pass, all rows have moved."""
         data = self.data
         old = self.labels
@@ -113,12 +116,22 @@ class BlockReplica(Replica):
         moved = data.n if old is None else int(np.count_nonzero(new != old))
         self._assigner.note_moves(moved)
         self.labels = new
-        self.pass_id = pass_id
+        self._last = name
         changes = changes_of_moves(data, old, new, self.centers.k)
-        return Step(changes, moved, self._assigner.share * data.n)
+        return Step(name, changes, moved, self._assigner.share * data.n, scatter)
 
-    def inertia(self) -> float:
-        """Return the inertia of the last pass, measured from the rows."""
-        assert self.labels is not None
-        inertias, _ = self.data.space.cluster_inertias(self.centers, self.labels)
-        return float(inertias.sum())
+    def step(self, last: Step) -> Step | None:
+        """Move the centers by the `last` step of all blocks, and label the rows.
+
+        Returns None unless that pass was this replica's last one too, and the centers can move.
+        """
+        if self._last != last.name or self.labels is None:
+            return None
+        self._last = None
+        if not self.sums.add(last.changes) or not self.sums.move_centers():
+            return None
+        name = last.name._replace(number=last.name.number + 1)
+        if self.sums.has_sure_inertia:
+            return self.assign(name)
+        scatters, _ = self.data.space.cluster_inertias(self.centers, self.labels)
+        return self.assign(name, float(scatters.sum()))

@@ -1,21 +1,40 @@
 """The coordinator's side of a run whose blocks keep replicas of the sparse centers."""
 
 import uuid
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.distributed.coordinator import Blocks, MergedShards, Whole, add
-from fleetmeans.engine.distributed.replica import Replica, Step, merge_steps
+from fleetmeans.engine.distributed.coordinator import Blocks, MergedShards, Whole
+from fleetmeans.engine.distributed.replica import PassName, Replica, Step, merge_steps
 from fleetmeans.engine.runtime.memory import available_bytes
 from fleetmeans.engine.update.refill import Labeling, Refilled
-from fleetmeans.engine.update.shared_sums import SumChanges
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The most times that a run makes replicas. A run that keeps losing them is quicker without.
 MOST_OPENINGS = 3
 #: The share of the free memory that the coordinator's replica may take.
 FREE_SHARE = 0.5
+
+
+class Started(Protocol):
+    """A call on all blocks, which may not have ended yet."""
+
+    def result(self) -> Any:
+        """Wait for the blocks' results, and return them merged."""
+
+
+class ChainedBlocks(Blocks, Protocol):
+    """Blocks that can keep replicas. They also pass on results without the coordinator."""
+
+    def start(self, merge: Callable[..., Any], method: str, *args: Any) -> Started:
+        """Begin what `merged` does."""
+
+    def start_after(self, last: Any, method: str) -> Started:
+        """Call a method with the merged results of the `last` call, as soon as there are those.
+
+        Its own results are merged in the same way.
+        """
 
 
 def suits_replicas(whole: Whole, k: int) -> bool:
@@ -28,22 +47,23 @@ def suits_replicas(whole: Whole, k: int) -> bool:
 
 
 class ReplicaShards(MergedShards):
-    """Sends the blocks what has changed in the sums, in place of the centers.
+    """Follows blocks that move their own centers, by adding the same changes to its own replica.
 
-    While there is a replica, it has the centers. An iteration that needs the rows, for an empty
-    cluster or a doubtful sum, closes it and goes the way of `MergedShards`. The next opens another.
+    The blocks are one step ahead, so that they never wait for this process. While there is a
+    replica, it has the centers. An iteration that needs the rows, for an empty cluster or a sum
+    that gives no center, closes it and goes the way of `MergedShards`. The next opens another.
     """
+
+    _blocks: ChainedBlocks
 
     def __init__(self, blocks: Blocks, start: Matrix, whole: Whole) -> None:
         super().__init__(blocks, start, whole)
         self._replica: Replica | None = None
         self._openings = 0
-        #: Names the blocks' last pass.
-        self._pass_id = uuid.uuid4()
-        #: What that pass has changed. The blocks have yet to add it.
-        self._changes: SumChanges
-        #: Whether that was the pass that made the replicas, from `_centers`.
-        self._is_first_pass = True
+        #: The blocks' next step, while there is a replica.
+        self._next: Started
+        #: The last step that the replica has added.
+        self._last: Step | None = None
 
     @property
     def sizes(self) -> Array:
@@ -59,51 +79,59 @@ class ReplicaShards(MergedShards):
         """Return a copy of the centers."""
         return self._replica.centers.export() if self._replica else super().export()
 
-    def _open(self) -> Step | None:
-        """Make all replicas from `_centers`, and return the first step. None if that has failed."""
+    def _open(self) -> None:
+        """Make replicas of `_centers`, here and in the blocks, which take their first step."""
         vocabulary = self._whole.vocabulary
         assert vocabulary is not None
         self._openings += 1
-        self._pass_id = uuid.uuid4()
-        self._is_first_pass = True
-        arguments = self._pass_id, self._centers, self._before, vocabulary
-        step = self._blocks.merged(merge_steps, "open_replica", *arguments)
-        if not vocabulary.covers(step.changes):
-            return None
+        arguments = PassName(uuid.uuid4(), 0), self._centers, self._before, vocabulary
+        self._next = self._blocks.start(merge_steps, "open_replica", *arguments)
+        self._last = None
         # "lloyd" spares it the notes for bounds.
         self._replica = Replica(self._whole.stand_in(), self._centers, vocabulary, "lloyd")
-        return step
 
     def _close(self) -> None:
         """Take the centers out of the replica, and drop it."""
         self._centers = self.export()
         self._replica = None
 
-    def _next_step(self, replica: Replica) -> Step | None:
-        """Return the blocks' next step. If one has lost its replica, close this one instead."""
-        last_id = self._pass_id
-        self._pass_id = uuid.uuid4()
-        step = self._blocks.merged(merge_steps, "step", last_id, self._changes, self._pass_id)
-        if step is None:  # the moves are still to be counted against the last pass's centers
-            self._before = self._centers
+    def _close_after_loss(self, replica: Replica) -> None:
+        """Close the replica, and recover the centers against which moves are to be counted."""
+        opening_centers = self._centers
+        self._close()
+        if self._last and self._last.name.number:
+            replica.sums.take_back(self._last.changes)
+            replica.sums.move_centers()
+            self._before = replica.centers.export()
+        elif self._last:
+            self._before = opening_centers
+
+    def _take_step(self) -> Step | None:
+        """Add the blocks' next step to the sums, and return it. Return None without replicas."""
+        replica = self._replica
+        if replica is None:
+            return None
+        started = self._next
+        self._next = self._blocks.start_after(started, "step")
+        step = started.result()
+        if step is None:
+            self._close_after_loss(replica)
+            return None
+        if not replica.sums.add(step.changes):  # the rows are no longer those that were counted
             self._close()
-            if not self._is_first_pass:
-                replica.sums.take_back(self._changes)
-                replica.sums.move_centers()
-                self._before = replica.centers.export()
-        self._is_first_pass = False
+            self._openings = MOST_OPENINGS
+            return None
+        self._last = step
         return step
 
     def assign(self) -> tuple[int, float]:
         """Label and sum the rows. Return how many moved, and the share of distances skipped."""
-        step = self._next_step(self._replica) if self._replica else None
+        step = self._take_step()
         if step is None and self._openings < MOST_OPENINGS:
-            step = self._open()
+            self._open()
+            step = self._take_step()
         if step is None:
             return super().assign()
-        assert self._replica is not None
-        self._changes = step.changes
-        self._replica.sums.add(step.changes)
         return step.moved, self._skipped(step.screened)
 
     def _assign_without_replica(self) -> None:
@@ -124,17 +152,15 @@ class ReplicaShards(MergedShards):
     def update_centers(self) -> tuple[float, float]:
         """Move the centers to the means. Return their summed squared shift, and the inertia before.
 
-        If the sums cannot tell that inertia, the blocks measure it.
+        If the sums cannot tell that inertia, the blocks measure it in their next step.
         """
         if self._replica and not self._replica.sums.move_centers():
             self._assign_without_replica()
         if self._replica is None:
             return super().update_centers()
         sums = self._replica.sums
-        if sums.has_sure_inertia:
-            return sums.shift, sums.inertia
-        measured = self._blocks.merged(add, "replica_inertia", self._pass_id)
-        return sums.shift, sums.inertia if np.isnan(measured) else measured
+        following = None if sums.has_sure_inertia else self._next.result()
+        return sums.shift, sums.inertia(following.scatter) if following else sums.inertia()
 
     def finish(self, relabel: bool) -> Labeling:
         """Label the rows, whatever `relabel` says, and move centers without rows onto far rows."""

@@ -1,12 +1,11 @@
 """One block of rows that are on a worker or in a file. Every call is safe to repeat, anywhere.
 
 What a block remembers between calls only saves time: any answer follows from its rows and the
-arguments alone, up to the rounding of sums. The calls that go on with a replica are the exception.
-They give no answer unless the block has made the pass that they name.
+arguments alone, up to the rounding of sums. The exception is `step`, which gives no answer unless
+the block has the replica that made the last step.
 """
 
 import contextlib
-import uuid
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -15,12 +14,17 @@ import numpy as np
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, squared_gaps
-from fleetmeans.engine.distributed.replica import MANY_PASSES, BlockReplica, Step, Vocabulary
+from fleetmeans.engine.distributed.replica import (
+    MANY_PASSES,
+    BlockReplica,
+    PassName,
+    Step,
+    Vocabulary,
+)
 from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.seed.parallel import NearestCandidates
 from fleetmeans.engine.update.means import PlainMeans, mean_and_scatter
 from fleetmeans.engine.update.refill import Farthest, farthest_rows
-from fleetmeans.engine.update.shared_sums import SumChanges
 from fleetmeans_kernels.runtime.jit import Array
 
 #: A row's number among all rows is (its piece's index << ROW_BITS) + its number in the piece.
@@ -256,7 +260,7 @@ class Block:
         return Report(means, weights, counts, inertia, moved, assigner.share * self.data.n)
 
     def open_replica(
-        self, pass_id: uuid.UUID, matrix: Matrix, before: Matrix | None, vocabulary: Vocabulary
+        self, name: PassName, matrix: Matrix, before: Matrix | None, vocabulary: Vocabulary
     ) -> Step:
         """Make a replica of the centers in `matrix`, and label the rows.
 
@@ -269,32 +273,14 @@ class Block:
         self._means = None
         self._replica = None  # frees an earlier one first
         self._replica = BlockReplica(self.data, matrix, vocabulary, self._algorithm)
-        step = self._replica.assign(pass_id)
+        step = self._replica.assign(name)
         if before is None:
             return step
         return step._replace(moved=int(np.count_nonzero(self._replica.labels != self.labels)))
 
-    def _replica_after(self, pass_id: uuid.UUID) -> BlockReplica | None:
-        """Return the replica if that pass was its last one, and else None."""
-        replica = self._replica
-        return replica if replica and replica.pass_id == pass_id else None
-
-    def step(self, last_id: uuid.UUID, changes: SumChanges, pass_id: uuid.UUID) -> Step | None:
-        """Move the replica's centers by all blocks' `changes` in the last pass, and label the rows.
-
-        Returns None if the block has not made that pass, or has gone on from it already.
-        """
-        replica = self._replica_after(last_id)
-        if replica is None:
-            return None
-        replica.pass_id = None
-        replica.sums.add(changes)
-        return replica.assign(pass_id) if replica.sums.move_centers() else None
-
-    def replica_inertia(self, pass_id: uuid.UUID) -> float:
-        """Return the rows' inertia in that pass, or NaN if it was not the replica's last."""
-        replica = self._replica_after(pass_id)
-        return replica.inertia() if replica else np.nan
+    def step(self, last: Step | None) -> Step | None:
+        """Return the replica's step after the `last` one of all blocks, or None if it has none."""
+        return self._replica.step(last) if self._replica and last else None
 
     def farthest(self, matrix: Matrix, count: int) -> Farthest:
         """Return up to `count` rows farthest from their centers, numbered among all blocks."""

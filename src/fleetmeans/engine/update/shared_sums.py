@@ -83,8 +83,12 @@ class SharedSums(SparseUpdater):
         super().__init__(data, centers, plan)
         self._rules = self._rules._replace(weighted=True)  # as rows elsewhere may be
 
-    def add(self, changes: SumChanges) -> None:
-        """Add some changes to the sums."""
+    def add(self, changes: SumChanges) -> bool:
+        """Add some changes to the sums, and return True.
+
+        It returns False, and the sums are then of no use, if the changes are not of the rows that
+        were counted. That happens if a lost block is computed again with other rows.
+        """
         cells = changes.cells
         listed = CellChanges(
             starts=cells.indptr.astype(np.int64),
@@ -92,8 +96,10 @@ class SharedSums(SparseUpdater):
             totals=cells.data.real.copy(),
             counts=cells.data.imag.astype(np.int32),
         )
-        change_cells(self._centers.without_screens(), self._sums, listed, self._division.touched)
         self.ledger += changes.ledger
+        table = self._centers.without_screens()
+        room = self.data.term_counts
+        return bool(change_cells(table, self._sums, listed, room, self._division.touched))
 
     def take_back(self, changes: SumChanges) -> None:
         """Undo the last `add`, up to rounding. The next update is a full one."""
@@ -101,10 +107,12 @@ class SharedSums(SparseUpdater):
         self._force_full_update(slice(None))
 
     def move_centers(self) -> bool:
-        """Move the centers to the means, and return True. No cluster may be empty.
+        """Move the centers to the means, and return True.
 
-        If a sum is too inexact or has no direction, it moves none and returns False.
+        If a sum is empty, too inexact or without a direction, it moves none and returns False.
         """
+        if not self.sizes.all():
+            return False
         job = self._update_job()
         job.run()
         if job.attention == DOUBTFUL:  # the job has stopped before adding the steps
@@ -117,11 +125,19 @@ class SharedSums(SparseUpdater):
         return float(self.report[SHIFT].sum())
 
     @property
-    def inertia(self) -> float:
-        """The inertia before the last update, which has been found by a subtraction."""
-        return max(float(self.report[INERTIA].sum()), 0.0)
-
-    @property
     def has_sure_inertia(self) -> bool:
-        """Whether that subtraction has left enough digits."""
-        return bool(self.inertia >= DOUBTFUL_SHARE * self.ledger[:, SQUARE].sum())
+        """Whether the subtraction that has given the last update's inertia has left enough digits.
+
+        Under the cosine metric it has, since a cosine is no more precise.
+        """
+        is_large = self.report[INERTIA].sum() >= DOUBTFUL_SHARE * self.ledger[:, SQUARE].sum()
+        return bool(is_large) or self._rules.cosine
+
+    def inertia(self, scatter: float = np.nan) -> float:
+        """Return the inertia to the centers before the last update.
+
+        `scatter` is the inertia to the new centers, if that has been measured from the rows.
+        """
+        if np.isnan(scatter):
+            return max(float(self.report[INERTIA].sum()), 0.0)
+        return scatter + float(self.weights @ self.report[SHIFT])
