@@ -46,14 +46,14 @@ class LocalBlocks:
 
     def start(self, merge, method, *args):
         result = self.merged(merge, method, *args)
-        return SimpleNamespace(merge=merge, result=lambda: result)
+        return SimpleNamespace(result=lambda: result)
 
-    def start_after(self, last, method):
-        return self.start(last.merge, method, last.result())
+    def start_after(self, last, merge, method):
+        return self.start(merge, method, last.result())
 
     def fit(self, k, **options):
-        """Return the best run, with the labels of all blocks."""
+        """Return the best run."""
         summary = self.merged(merge_summaries, "summary")
         whole = summarize(summary, self.X.shape[0], self.X.dtype, METRICS[self.metric], Team(1))
         run = fit_blocks(self, whole, KMeans(k, **options)._settings(), SILENT)
-        return run._replace(labels=np.concatenate([block.labels for block in self.blocks]))
+        return run

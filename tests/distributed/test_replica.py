@@ -23,11 +23,13 @@ def assert_fits_as_in_memory(blocks, start, rtol=1e-9, **options):
     run = blocks.fit(k, **options)
     local = KMeans(k, metric=blocks.metric, **options).fit(blocks.X, sample_weight=blocks.weights)
     assert [one.moved for one in run.history] == local.history_["moved"].tolist()
-    assert np.array_equal(run.labels, local.labels_)
+    has_weight = np.ones(len(local.labels_)) if blocks.weights is None else blocks.weights > 0
+    assert np.array_equal(run.sizes, np.bincount(local.labels_, has_weight, k))
     np.testing.assert_allclose(run.centers.toarray(), local.cluster_centers_, rtol, rtol / 1000)
     inertias = np.array([one.inertia for one in run.history])
     unit = 2 if blocks.metric == "cosine" else 1
     np.testing.assert_allclose(inertias / unit, local.history_["inertia"], rtol)
+    np.testing.assert_allclose(run.inertias.sum() / unit, local.inertia_, rtol)
     return local
 
 
@@ -41,7 +43,7 @@ def test_only_changes_are_sent_after_the_first_pass(k, metric, dtype, weighted):
     weights = np.random.default_rng(0).random(n) * (np.arange(n) % 7 > 0) if weighted else None
     blocks = LocalBlocks(X, metric, weights)
     local = assert_fits_as_in_memory(blocks, start_for(X, k), 1000 * np.finfo(dtype).eps ** 0.9)
-    assert blocks.calls == ["summary", "open_replica", *["step"] * local.n_iter_, "finish"]
+    assert blocks.calls == ["summary", "open_replica", *["step"] * local.n_iter_, "finish_replica"]
     assert local.n_iter_ > 2
 
 
@@ -149,4 +151,4 @@ def test_the_results_of_one_block_are_used_as_they_come(form, metric, replica_by
     blocks = LocalBlocks(X, metric, np.arange(300.0) % 3, replica_bytes, count=1)
     run = blocks.fit(4, init=init, n_init=1, random_state=0)
     model = KMeans.from_centers(run.centers, metric=metric)
-    assert np.array_equal(run.labels, model.predict(X))
+    assert np.array_equal(run.sizes, np.bincount(model.predict(X), blocks.weights > 0))

@@ -54,15 +54,6 @@ class Membership(NamedTuple):
     moved: Array  # int64 scratch, for some of the rows in which the two differ
 
 
-class CellChanges(NamedTuple):
-    """What to add to some cells of the sums, listed cluster by cluster as in a CSR matrix."""
-
-    starts: Array  # (k + 1,) int64: where each cluster's cells begin in the other arrays
-    terms: Array  # int64: each cell's term
-    totals: Array  # float64: what its total gains
-    counts: Array  # int32: the rows that it gains, which may be negative
-
-
 @inlined
 def _join(sums: SparseSums, offset: int, value: float) -> None:
     """Add a row's value to a total."""
@@ -82,7 +73,7 @@ def _leave(sums: SparseSums, offset: int, value: float) -> int:
 
 
 @inlined
-def _drop_posting(sums: SparseSums, table: TermTable, start: int, offset: int) -> None:
+def drop_posting(sums: SparseSums, table: TermTable, start: int, offset: int) -> None:
     """Remove the posting at `offset` from the list at `start`, and flag its owners as changed.
 
     The list's last posting fills the gap, and leaves zeros behind.
@@ -127,7 +118,7 @@ def _move_in_lists(table: TermTable, sums: SparseSums, listing: Listing, count: 
         if leaves >= 0:
             offset, _ = find_posting(table, sums.owner, start, leaves)
             if _leave(sums, offset, value) == 0:
-                _drop_posting(sums, table, start, offset)
+                drop_posting(sums, table, start, offset)
         offset, is_new = find_or_add(table, sums.owner, start, joins)
         # A new posting flags the list's owners as changed. The `|` saves a branch.
         vector.store(sums.counts, start - 1, vector.get(sums.counts, start - 1) | is_new)
@@ -209,59 +200,6 @@ def move_sparse(
     return moves
 
 
-@inlined
-def _change_cell(
-    table: TermTable, sums: SparseSums, changes: CellChanges, j: int, at: int, room: Array
-) -> bool:
-    """Apply the change at position `at`, which is for cluster j, and add or drop its posting.
-
-    Returns False if the term has no room for that, or if the cell has not the rows that it loses.
-    """
-    term = vector.get(changes.terms, at)
-    if not vector.get(room, term):
-        return False
-    start = vector.get(table.start, term)
-    has_list = start >= table.postings
-    offset = start + j
-    if has_list:
-        offset, end = find_posting(table, sums.owner, start, j)
-        if offset == end:
-            if end - start >= vector.get(room, term):
-                return False
-            find_or_add(table, sums.owner, start, j)
-            vector.store(sums.counts, start - 1, 1)  # flags the list's owners as changed
-    count = vector.get(sums.counts, offset) + vector.get(changes.counts, at)
-    total = vector.get(sums.totals, offset) + vector.get(changes.totals, at)
-    vector.store(sums.counts, offset, count)
-    vector.store(sums.totals, offset, total if count else 0.0)
-    if has_list and not count:
-        _drop_posting(sums, table, start, offset)
-    return count >= 0
-
-
-@kernel
-def change_cells(
-    table: TermTable, sums: SparseSums, changes: CellChanges, room: Array, touched: Array
-) -> int:
-    """Add to the sums what some moves of rows have changed. Return one, or zero if that has failed.
-
-    The table has room for `room[t]` rows with the term t. It fails, and leaves the sums unusable,
-    only for changes that no moves of those rows can make. The cells that lose rows go first, so
-    that no list is ever longer than before or after. The terms are flagged in `touched`, (d,)
-    uint8, unless that is empty.
-    """
-    for wants_losses in (True, False):
-        for j in range(changes.starts.size - 1):
-            for at in range(vector.get(changes.starts, j), vector.get(changes.starts, j + 1)):
-                is_loss = vector.get(changes.counts, at) < 0
-                if is_loss == wants_losses and not _change_cell(table, sums, changes, j, at, room):
-                    return 0
-    if touched.size:
-        for term in changes.terms:
-            vector.store(touched, term, 1)
-    return 1
-
-
 @kernel
 def clear_sparse(table: TermTable, sums: SparseSums, terms: Array, cleared: Array) -> None:
     """Empty the sums of the clusters that are flagged in `cleared`, (k,), for all the `terms`."""
@@ -275,4 +213,4 @@ def clear_sparse(table: TermTable, sums: SparseSums, terms: Array, cleared: Arra
         else:  # backwards, since the last posting fills each gap
             for offset in range(list_end(table, sums.owner, start) - 1, start - 1, -1):
                 if vector.get(cleared, vector.get(sums.owner, offset - table.postings)):
-                    _drop_posting(sums, table, start, offset)
+                    drop_posting(sums, table, start, offset)

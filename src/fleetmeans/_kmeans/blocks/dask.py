@@ -166,14 +166,14 @@ class _Blocks:
             futures.append(self._client.submit(task, *inputs, **_at_home(bundle)))
         return self._merging(merge, futures)
 
-    def start_after(self, last: _Started, method: str) -> _Started:
+    def start_after(self, last: _Started, merge: Callable[..., Any], method: str) -> _Started:
         """Have each bundle call a method with the result of the `last` call, once there is that."""
         futures = []
         for bundle, rows, weights in self._held:
             task = functools.partial(call_after, self._fit, bundle, method, last.merge)
             inputs = rows, weights, *last.futures
             futures.append(self._client.submit(task, *inputs, **_at_home(bundle)))
-        return self._merging(last.merge, futures)
+        return self._merging(merge, futures)
 
     def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
         """Call `method(*args)` on each bundle, and return the results combined by `merge`."""

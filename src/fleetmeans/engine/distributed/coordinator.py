@@ -223,13 +223,17 @@ class MergedShards(Shards):
         inertias, sizes = self._blocks.merged(add, "finish", centers)
         return Labeling(centers, None, inertias, sizes)
 
+    def _labeling(self) -> Labeling:
+        """Return the final centers, with each cluster's inertia and size."""
+        return self._label(self._centers)
+
     def finish(self, relabel: bool) -> Labeling:
         """Label the rows, whatever `relabel` says, and move centers without rows onto far rows."""
 
         def farthest(result: Labeling, count: int) -> Farthest:
             return self._farthest(result.centers, count)
 
-        return fill_empty_centers(self._label(self._centers), self._label, farthest)
+        return fill_empty_centers(self._labeling(), self._label, farthest)
 
 
 def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) -> Whole:

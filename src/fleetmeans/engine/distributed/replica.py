@@ -5,6 +5,7 @@ block keep a *replica*: the centers with the sums of all rows. In an iteration, 
 what its moved rows change in the sums, and all replicas add the total of those reports.
 """
 
+import functools
 import uuid
 from typing import Any, NamedTuple
 
@@ -14,8 +15,9 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.update.shared_sums import SharedSums, SumChanges, changes_of_moves
+from fleetmeans.engine.update.shared_sums import SharedSums, changes_of_moves, joined_changes
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.update.sum_changes import SumChanges
 
 #: Bytes that a replica takes for each cell of its table,
 CELL_BYTES = 32
@@ -69,19 +71,25 @@ class Step(NamedTuple):
     scatter: float
 
 
-def merge_steps(*steps: Step | None) -> Step | None:
-    """Return the step of some blocks together, or None if one of them has given none."""
+def merge_steps(d: int, *steps: Step | None) -> Step | None:
+    """Return the step of some blocks with d terms, or None if one of them has given none."""
     made = [step for step in steps if step is not None]
     if len(made) < len(steps):
         return None
-    cells, ledgers = zip(*(step.changes for step in made), strict=True)
+    join = functools.partial(joined_changes, d=d)
     return Step(
         name=made[0].name,
-        changes=SumChanges(sum(cells[1:], cells[0]), sum(ledgers[1:], ledgers[0])),
+        changes=functools.reduce(join, (step.changes for step in made)),
         moved=sum(step.moved for step in made),
         screened=sum(step.screened for step in made),
         scatter=sum(step.scatter for step in made),
     )
+
+
+def merge_totals(*totals: Array | None) -> Array | None:
+    """Return the sum of some blocks' arrays, or None if one of them has given none."""
+    made = [one for one in totals if one is not None]
+    return np.sum(made, axis=0) if len(made) == len(totals) else None
 
 
 class Replica:
@@ -135,3 +143,15 @@ class BlockReplica(Replica):
             return self.assign(name)
         scatters, _ = self.data.space.cluster_inertias(self.centers, self.labels)
         return self.assign(name, float(scatters.sum()))
+
+    def finish(self, last: Step) -> Array | None:
+        """Settle the centers, and return (2, k): each cluster's inertia and size with those.
+
+        Returns None unless the `last` step of all blocks was this replica's last one too.
+        """
+        if self._last != last.name or self.labels is None:
+            return None
+        self._last = None
+        self._assigner.expect_last_pass()
+        labels = self._assigner.assign(self.centers) if self.sums.settle() else self.labels
+        return np.array(self.data.space.cluster_inertias(self.centers, labels))

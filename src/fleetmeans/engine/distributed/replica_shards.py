@@ -1,13 +1,15 @@
 """The coordinator's side of a run whose blocks keep replicas of the sparse centers."""
 
+import functools
 import uuid
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.distributed.coordinator import Blocks, MergedShards, Whole
-from fleetmeans.engine.distributed.replica import PassName, Replica, Step, merge_steps
+from fleetmeans.engine.distributed.replica import PassName, Replica, Step, merge_steps, merge_totals
 from fleetmeans.engine.runtime.memory import available_bytes
+from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.refill import Labeling, Refilled
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -30,11 +32,8 @@ class ChainedBlocks(Blocks, Protocol):
     def start(self, merge: Callable[..., Any], method: str, *args: Any) -> Started:
         """Begin what `merged` does."""
 
-    def start_after(self, last: Any, method: str) -> Started:
-        """Call a method with the merged results of the `last` call, as soon as there are those.
-
-        Its own results are merged in the same way.
-        """
+    def start_after(self, last: Any, merge: Callable[..., Any], method: str) -> Started:
+        """Begin a call whose one argument is the result of the `last` call, once there is that."""
 
 
 def suits_replicas(whole: Whole, k: int) -> bool:
@@ -60,6 +59,7 @@ class ReplicaShards(MergedShards):
         super().__init__(blocks, start, whole)
         self._replica: Replica | None = None
         self._openings = 0
+        self._merge_steps = functools.partial(merge_steps, start.shape[1])
         #: The blocks' next step, while there is a replica.
         self._next: Started
         #: The last step that the replica has added.
@@ -85,10 +85,11 @@ class ReplicaShards(MergedShards):
         assert vocabulary is not None
         self._openings += 1
         arguments = PassName(uuid.uuid4(), 0), self._centers, self._before, vocabulary
-        self._next = self._blocks.start(merge_steps, "open_replica", *arguments)
+        self._next = self._blocks.start(self._merge_steps, "open_replica", *arguments)
         self._last = None
-        # "lloyd" spares it the notes for bounds.
-        self._replica = Replica(self._whole.stand_in(), self._centers, vocabulary, "lloyd")
+        # One thread, since nobody waits for it. "lloyd" spares it the notes for bounds.
+        row = self._whole.stand_in().on(Team(1))
+        self._replica = Replica(row, self._centers, vocabulary, "lloyd")
 
     def _close(self) -> None:
         """Take the centers out of the replica, and drop it."""
@@ -112,7 +113,7 @@ class ReplicaShards(MergedShards):
         if replica is None:
             return None
         started = self._next
-        self._next = self._blocks.start_after(started, "step")
+        self._next = self._blocks.start_after(started, self._merge_steps, "step")
         step = started.result()
         if step is None:
             self._close_after_loss(replica)
@@ -162,7 +163,13 @@ class ReplicaShards(MergedShards):
         following = None if sums.has_sure_inertia else self._next.result()
         return sums.shift, sums.inertia(following.scatter) if following else sums.inertia()
 
-    def finish(self, relabel: bool) -> Labeling:
-        """Label the rows, whatever `relabel` says, and move centers without rows onto far rows."""
-        self._close()
-        return super().finish(relabel)
+    def _labeling(self) -> Labeling:
+        """Return the final centers, with each cluster's inertia and size. Close any replica."""
+        totals = None
+        if self._replica:
+            # The step ahead has labeled the rows by these centers.
+            finishing = self._blocks.start_after(self._next, merge_totals, "finish_replica")
+            self._replica.sums.settle()
+            self._close()
+            totals = finishing.result()
+        return super()._labeling() if totals is None else Labeling(self._centers, None, *totals)

@@ -1,8 +1,8 @@
 """One block of rows that are on a worker or in a file. Every call is safe to repeat, anywhere.
 
 What a block remembers between calls only saves time: any answer follows from its rows and the
-arguments alone, up to the rounding of sums. The exception is `step`, which gives no answer unless
-the block has the replica that made the last step.
+arguments alone, up to the rounding of sums. The exceptions go on with a replica, and give no answer
+unless the block has the one that made the last step.
 """
 
 import contextlib
@@ -281,6 +281,10 @@ class Block:
     def step(self, last: Step | None) -> Step | None:
         """Return the replica's step after the `last` one of all blocks, or None if it has none."""
         return self._replica.step(last) if self._replica and last else None
+
+    def finish_replica(self, last: Step | None) -> Array | None:
+        """Return what `finish` does for the replica's centers, or None if it has none."""
+        return self._replica.finish(last) if self._replica and last else None
 
     def farthest(self, matrix: Matrix, count: int) -> Farthest:
         """Return up to `count` rows farthest from their centers, numbered among all blocks."""

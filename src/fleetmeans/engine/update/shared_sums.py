@@ -3,19 +3,17 @@
 Copies of the sums that get the same changes in the same order give the same centers, bit for bit.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy import sparse
 
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, new_csr
+from fleetmeans.engine.data.matrices import index_type
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plan.plans import Plan
+from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.update.sparse import SparseUpdater
+from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.ledger import (
-    COUNT,
     DOUBTFUL,
     DOUBTFUL_SHARE,
     INERTIA,
@@ -24,26 +22,49 @@ from fleetmeans_kernels.update.ledger import (
     REBUILD,
     SHIFT,
     SQUARE,
-    SQUARE_LEFT,
-    WEIGHT,
-    WEIGHT_LEFT,
 )
-from fleetmeans_kernels.update.sparse_sums import CellChanges, change_cells
+from fleetmeans_kernels.update.sum_changes import (
+    KINDS,
+    CellOrder,
+    ClusterMoves,
+    SumChanges,
+    change_cells,
+    list_changes,
+    merge_cells,
+)
 
 
-class SumChanges(NamedTuple):
-    """What some moves of rows add to the sums. Those of several places add up, field by field."""
+def _no_changes(k: int, d: int, room: int) -> SumChanges:
+    """Return an empty list of changes with room for so many cells."""
+    return SumChanges(
+        starts=np.zeros(k + 1, np.int64),
+        terms=np.empty(room, index_type(d)),
+        totals=np.zeros(room),
+        counts=np.zeros(room, np.int32),
+        ledger=np.zeros((k, LEDGER)),
+    )
 
-    #: (k, d) complex CSR: what each total gains, and as the imaginary part the rows that it gains.
-    #: So one product or sum of SciPy's does both, and keeps every cell in which either changes.
-    cells: Matrix
-    ledger: Array  # (k, LEDGER)
+
+def _trimmed(changes: SumChanges) -> SumChanges:
+    """Return a list of changes without its spare room."""
+    size = changes.starts[-1]
+    return changes._replace(
+        terms=changes.terms[:size], totals=changes.totals[:size], counts=changes.counts[:size]
+    )
 
 
-def _one_hot(labels: Array, k: int) -> Matrix:
-    """Return the (k, m) CSR matrix that has a one at (labels[i], i) for each of m rows."""
-    m = len(labels)
-    return new_csr(np.ones(m), labels, np.arange(m + 1), k).T.tocsr()
+def _aligned(changes: SumChanges) -> SumChanges:
+    """Return changes as kernels take them. Those that have come over a network may need a copy."""
+    return SumChanges(*map(c_ordered, changes))
+
+
+def _moves_by_cluster(rows: Array, old: Array | None, new: Array, k: int) -> ClusterMoves:
+    """Return the moves of some `rows`, given the old and the new labels of all."""
+    clusters = new[rows] if old is None else np.concatenate([new[rows], old[rows]])
+    order = np.empty(len(clusters), np.int64)
+    ends = np.empty(k, np.int64)
+    sort_by_cluster(clusters, ends, order, np.empty(0, np.int32))  # which declines a third output
+    return ClusterMoves(ends, rows=rows.take(order, mode="wrap"), joins=order < len(rows))
 
 
 def changes_of_moves(data: Dataset, old: Array | None, new: Array, k: int) -> SumChanges:
@@ -54,23 +75,18 @@ def changes_of_moves(data: Dataset, old: Array | None, new: Array, k: int) -> Su
     has_moved = np.ones(data.n, bool) if old is None else old != new
     if data.weights is not None:
         has_moved &= data.weights > 0
-    rows = np.flatnonzero(has_moved)
-    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-    units = data.rows.units[rows] if data.rows.units.size else 1.0
-    moved = data.layout.matrix[rows]
-    values = moved.data * np.repeat(weights * units, np.diff(moved.indptr))
-    entries = sparse.csr_array((values + 1j, moved.indices, moved.indptr), moved.shape)
-    squares = data.squares[rows] * units**2
-    lines = np.column_stack([np.ones(len(rows)), weights, weights * squares])
+    moves = _moves_by_cluster(np.flatnonzero(has_moved), old, new, k)
+    entries = int(data.select(moves.rows).lengths().sum()) if len(moves.rows) else 0
+    out = _no_changes(k, data.d, entries)
+    list_changes(data.rows, data.squares, moves, np.full(data.d, -1), out)
+    return _trimmed(out)
 
-    ledger = np.zeros((k, LEDGER))
-    signs = _one_hot(new[rows], k)
-    if old is not None:
-        leaving = _one_hot(old[rows], k)
-        ledger[:, [WEIGHT_LEFT, SQUARE_LEFT]] = leaving @ lines[:, 1:]
-        signs -= leaving
-    ledger[:, [COUNT, WEIGHT, SQUARE]] = signs @ lines
-    return SumChanges(signs @ entries, ledger)
+
+def joined_changes(a: SumChanges, b: SumChanges, d: int) -> SumChanges:
+    """Return the sum of two lists of changes, for rows of d terms."""
+    out = _no_changes(len(a.ledger), d, len(a.terms) + len(b.terms))
+    merge_cells(_aligned(a), _aligned(b), np.full(d, -1), out)
+    return _trimmed(out)._replace(ledger=a.ledger + b.ledger)
 
 
 class SharedSums(SparseUpdater):
@@ -89,21 +105,21 @@ class SharedSums(SparseUpdater):
         It returns False, and the sums are then of no use, if the changes are not of the rows that
         were counted. That happens if a lost block is computed again with other rows.
         """
-        cells = changes.cells
-        listed = CellChanges(
-            starts=cells.indptr.astype(np.int64),
-            terms=cells.indices.astype(np.int64),
-            totals=cells.data.real.copy(),
-            counts=cells.data.imag.astype(np.int32),
-        )
         self.ledger += changes.ledger
+        m = len(changes.terms)
+        order = CellOrder(
+            np.empty((KINDS, m), np.int64), np.zeros(KINDS, np.int64), np.empty(m, np.int32)
+        )
         table = self._centers.without_screens()
         room = self.data.term_counts
-        return bool(change_cells(table, self._sums, listed, room, self._division.touched))
+        touched = self._division.touched
+        return bool(change_cells(table, self._sums, _aligned(changes), room, touched, order))
 
     def take_back(self, changes: SumChanges) -> None:
         """Undo the last `add`, up to rounding. The next update is a full one."""
-        self.add(SumChanges(-changes.cells, -changes.ledger))
+        self.add(
+            changes._replace(totals=-changes.totals, counts=-changes.counts, ledger=-changes.ledger)
+        )
         self._force_full_update(slice(None))
 
     def move_centers(self) -> bool:
