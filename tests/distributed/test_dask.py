@@ -20,7 +20,7 @@ from fleetmeans._kmeans.blocks import dask_tasks
 from fleetmeans._kmeans.blocks.dask_bundles import Bundle
 from fleetmeans._kmeans.blocks.dask_tasks import Call, Fit, call_bundle, forget
 from fleetmeans.engine import tuning
-from fleetmeans.engine.distributed.worker import Block, Pieces
+from fleetmeans.engine.distributed.worker import Block, Pass, Pieces
 from tests import naive
 from tests.samples import FORMS, blobs, dataset, noise, text
 
@@ -170,7 +170,7 @@ def test_a_bundle_keeps_its_bounds_between_tasks():
     fit = Fit("steady", "euclidean", "elkan", 1)
     X = noise(900, 70)
     bundle = Bundle({0: 400, 2: 500}, None, X.nbytes, 0)
-    call = Call("assign", (X[:37], None))
+    call = Call("assign", (Pass("only", X[:37]), None))
     reports = [call_bundle(fit, bundle, call, X, None) for _ in range(3)]
     forget(fit.token)
     assert reports[-1].screened < reports[0].screened / 2
@@ -262,7 +262,8 @@ def test_a_block_answers_the_same_whatever_it_remembers(form):
     # A run, a repeated task, a return after steps elsewhere, a restart, and tiny steps.
     steps = (None, 0), (0, 1), (1, 2), (1, 2), (0, 3), (None, 0), (0, 0), (0, 4), (4, 0)
     for before, now in steps:
-        centers = form(starts[now]), None if before is None else form(starts[before])
+        earlier = None if before is None else Pass(before, form(starts[before]))
+        centers = Pass(now, form(starts[now])), earlier
         seasoned, fresh = (
             veteran.assign(*centers),
             Block(dataset(X), Pieces({0: 900}), "elkan").assign(*centers),

@@ -71,8 +71,13 @@ def joined_means(a: Matrix, a_weights: Array, b: Matrix, b_weights: Array) -> Ma
     totals = np.maximum(a_weights + b_weights, LEAST_DIVISOR)
     if sparse.issparse(a):
         return scale_rows(a, a_weights / totals) + scale_rows(b, b_weights / totals)
-    heavy, light = np.where((a_weights >= b_weights)[:, None], (a, b), (b, a))
-    return heavy + scale_rows(light - heavy, np.minimum(a_weights, b_weights) / totals)
+    # Each row goes from its heavier mean towards the other, so that a light one costs no digits.
+    is_a_heavier = a_weights >= b_weights
+    joined = b - a
+    joined *= (np.where(is_a_heavier, b_weights, -a_weights) / totals)[:, None]
+    np.add(joined, a, out=joined, where=is_a_heavier[:, None])
+    np.add(joined, b, out=joined, where=~is_a_heavier[:, None])
+    return joined
 
 
 def stack_rows(blocks: list[Matrix]) -> Matrix:

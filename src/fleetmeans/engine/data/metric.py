@@ -47,10 +47,13 @@ class Metric:
         """
         return weights
 
-    def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
+    def from_means(
+        self, means: Matrix, masses: Array, members: Matrix, shortest: float = SHORTEST_MEAN
+    ) -> tuple[Matrix, Array]:
         """Return the centers and their masses, given the plain means of points and their masses.
 
-        `members` has one of the points of each mean. It becomes the center if the mean cannot.
+        `members` has one of the points of each mean. It becomes the center if the mean cannot,
+        as a mean of directions that is below the length `shortest`.
         """
         return means, masses
 
@@ -108,14 +111,16 @@ class Cosine(Metric):
         # A squared distance is 2 - 2 cosine, so this is the weighted sum of the cosines.
         return weights - inertias / 2
 
-    def from_means(self, means: Matrix, masses: Array, members: Matrix) -> tuple[Matrix, Array]:
+    def from_means(
+        self, means: Matrix, masses: Array, members: Matrix, shortest: float = SHORTEST_MEAN
+    ) -> tuple[Matrix, Array]:
         """Return the means scaled to length one, and the masses times the means' lengths.
 
-        A mean that is too short to have a direction is replaced by its row of `members`.
+        A mean below the length `shortest` has no direction, and its row of `members` replaces it.
         """
         lengths = np.sqrt(row_squares(means))
-        canceled = np.flatnonzero(lengths < SHORTEST_MEAN)
-        centers = scale_rows(means, 1 / np.maximum(lengths, SHORTEST_MEAN))
+        canceled = np.flatnonzero(lengths < shortest)
+        centers = scale_rows(means, 1 / np.maximum(lengths, shortest))
         return replace_rows(centers, canceled, members[canceled]), masses * lengths
 
     def noise(self, longest: int) -> float:

@@ -6,6 +6,7 @@ cluster's mean, weight and count of rows after one pass.
 """
 
 import functools
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -20,12 +21,12 @@ from fleetmeans.engine.data.matrices import (
     stack_rows,
 )
 from fleetmeans.engine.data.metric import Metric
+from fleetmeans.engine.data.term_table import with_exact_fills
 from fleetmeans.engine.distributed.replica import Vocabulary
-from fleetmeans.engine.distributed.worker import Report, Summary
+from fleetmeans.engine.distributed.worker import Pass, Report, Summary
 from fleetmeans.engine.fit.lloyd import Shards
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.spaces.reading import read_dataset
-from fleetmeans.engine.update.means import centers_from_means
 from fleetmeans.engine.update.refill import (
     Farthest,
     Labeling,
@@ -35,6 +36,7 @@ from fleetmeans.engine.update.refill import (
     refill,
 )
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.update.dense import NO_DIRECTION
 
 MIXED_BLOCKS = "The blocks of X must be all dense or all sparse."
 
@@ -111,6 +113,7 @@ class Whole(NamedTuple):
     team: Team  # the threads of the coordinating process
     mean: Matrix  # one row, in the type of the centers
     spread: float  # the mean squared distance from `mean`, over the rows of positive weight
+    largest: float  # the largest absolute value
     idle_inertia: float  # of the zero rows, under the cosine metric
     vocabulary: Vocabulary | None  # None unless every block can keep a replica
 
@@ -152,8 +155,10 @@ class MergedShards(Shards):
         self._whole = whole
         self.idle_inertia = whole.idle_inertia
         k = start.shape[0]
-        #: The centers of the last `assign`, against whose labels the next one counts its moves.
-        self._before: Matrix | None = None
+        #: The last pass, against whose labels the next one counts its moves.
+        self._before: Pass | None = None
+        #: Whether a block has once forgotten the last pass, whose centers are then always sent.
+        self._sends_before = False
         self._report = Report(start, np.zeros(k), np.zeros(k), inertia=0, moved=0, screened=0)
 
     @property
@@ -172,8 +177,15 @@ class MergedShards(Shards):
 
     def assign(self) -> tuple[int, float]:
         """Label and sum the rows. Return how many moved, and the share of distances skipped."""
-        self._report = self._blocks.merged(merge_reports, "assign", self._centers, self._before)
-        self._before = self._centers
+        now = Pass(uuid.uuid4(), self._centers)
+        before = self._before
+        if before and not self._sends_before:
+            before = before._replace(matrix=None)
+        self._report = self._blocks.merged(merge_reports, "assign", now, before)
+        if np.isnan(self._report.moved):
+            self._sends_before = True
+            return MergedShards.assign(self)
+        self._before = now
         return int(self._report.moved), self._skipped(self._report.screened)
 
     def _skipped(self, screened: float) -> float:
@@ -192,7 +204,7 @@ class MergedShards(Shards):
     def lend(self, rows: Farthest, clusters: Array) -> None:
         """Sum the rows anew, with each of `rows` in the matching one of the empty `clusters`."""
         loan = (rows.rows, clusters)  # `rows.rows` has their numbers among all blocks
-        report = self._blocks.merged(merge_reports, "assign", self._centers, None, loan)
+        report = self._blocks.merged(merge_reports, "assign", self._before, None, loan)
         # The inertia is to stay that of the rows' own labels.
         self._report = report._replace(inertia=self._report.inertia)
 
@@ -210,8 +222,10 @@ class MergedShards(Shards):
         """
         old = self._centers
         report = self._report
-        means = read_dataset(report.means, None, self._whole.team)
-        self._centers = centers_from_means(means, old, self._whole.metric)
+        new, _ = self._whole.metric.from_means(report.means, report.weights, old, NO_DIRECTION)
+        if sparse.issparse(new):
+            new = with_exact_fills(new, self._whole.metric.reach(self._whole.largest))
+        self._centers = new.astype(old.dtype, copy=False)
         return float(squared_gaps(self._centers, old).sum()), report.inertia
 
     def export(self) -> Matrix:
@@ -240,4 +254,6 @@ def summarize(summary: Summary, n: int, dtype: Any, metric: Metric, team: Team) 
     """Return the `Whole` of n rows from their merged summary. `dtype` is that of the centers."""
     spread = summary.scatter / summary.members
     mean = summary.mean.astype(dtype)
-    return Whole(n, metric, team, mean, spread, summary.idle_inertia, summary.vocabulary)
+    return Whole(
+        n, metric, team, mean, spread, summary.largest, summary.idle_inertia, summary.vocabulary
+    )

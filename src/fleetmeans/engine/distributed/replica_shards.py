@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.distributed.coordinator import Blocks, MergedShards, Whole
 from fleetmeans.engine.distributed.replica import PassName, Replica, Step, merge_steps, merge_totals
+from fleetmeans.engine.distributed.worker import Pass
 from fleetmeans.engine.runtime.memory import available_bytes
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.refill import Labeling, Refilled
@@ -103,9 +104,9 @@ class ReplicaShards(MergedShards):
         if self._last and self._last.name.number:
             replica.sums.take_back(self._last.changes)
             replica.sums.move_centers()
-            self._before = replica.centers.export()
+            self._before = Pass(uuid.uuid4(), replica.centers.export())
         elif self._last:
-            self._before = opening_centers
+            self._before = Pass(uuid.uuid4(), opening_centers)
 
     def _take_step(self) -> Step | None:
         """Add the blocks' next step to the sums, and return it. Return None without replicas."""

@@ -6,6 +6,7 @@ unless the block has the one that made the last step.
 """
 
 import contextlib
+import uuid
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -72,7 +73,8 @@ class Report(NamedTuple):
     #: Of the rows to the centers of the clusters that they are summed in. A lent row is so measured
     #: to the empty cluster's center, and not to its nearest one. Idle rows are left out.
     inertia: float
-    moved: int  # the rows whose label changed, or all rows if there were no centers before
+    #: The rows whose label changed: all if there was no pass before, and NaN if it is not known.
+    moved: float
     screened: float  # the distances that were looked at, divided by k
 
 
@@ -86,6 +88,13 @@ class Summary(NamedTuple):
     heaviest: float  # at least the largest weight
     idle_inertia: float  # of the zero rows under the cosine metric: twice their summed weight
     vocabulary: Vocabulary | None  # None unless the block can keep a replica
+
+
+class Pass(NamedTuple):
+    """The centers of one pass over all blocks, and what tells that pass from any other."""
+
+    name: uuid.UUID
+    matrix: Matrix  # may be None for an earlier pass, which saves sending it again
 
 
 class _Seeding(NamedTuple):
@@ -126,6 +135,8 @@ class Block:
         self.labels = np.empty(0, np.int32)
         #: The centers that those labels are for.
         self._labels_for = None
+        #: The name of their pass, if `assign` has made them.
+        self._pass_name: uuid.UUID | None = None
 
     @contextlib.contextmanager
     def holding(self, data: Dataset) -> Iterator[Self]:
@@ -221,28 +232,35 @@ class Block:
         assigner.assign(centers)
         return self._labeled
 
-    def _recall(self, matrix: Matrix) -> None:
-        """Make `labels` those for the centers in `matrix`, unless they are already."""
-        if not self.has_labels(matrix):
-            self.labels = self._label(matrix).assigner.labels.copy()
-            self._labels_for = matrix
+    def _keep_labels(self, labels: Array, matrix: Matrix, name: uuid.UUID | None = None) -> None:
+        """Set `labels` to a copy of those for the centers in `matrix`, from the named pass."""
+        self.labels = labels.copy()
+        self._labels_for = matrix
+        self._pass_name = name
+
+    def _labels_in(self, earlier: Pass) -> Array | None:
+        """Return the labels of an earlier pass, or None if that needs its centers and has none."""
+        if earlier.name == self._pass_name:
+            return self.labels
+        if earlier.matrix is None:
+            return None
+        return self._label(earlier.matrix).assigner.labels.copy()
 
     def assign(
-        self, matrix: Matrix, before: Matrix | None, loan: tuple[Array, Array] | None = None
+        self, now: Pass, before: Pass | None, loan: tuple[Array, Array] | None = None
     ) -> Report:
-        """Label the rows by the centers in `matrix`, and sum them.
+        """Label the rows by the centers of the pass `now`, and sum them.
 
-        Moves are counted against the labels for the centers `before`. The last call here need not
-        have had those, since tasks are repeated and move between workers. A `loan` has some rows'
-        numbers among all blocks, and the empty clusters in which they are to be summed instead.
+        Moves are counted against the pass `before`. That need not have been the last one here,
+        since tasks are repeated and move between workers. A `loan` has some rows' numbers among
+        all blocks, and the empty clusters in which they are to be summed instead.
         """
-        if before is not None:
-            self._recall(before)
+        matrix = now.matrix
+        old = self._labels_in(before) if before else None
         _, centers, assigner = self._label(matrix)
-        labels = assigner.labels.copy()
-        moved = self.data.n if before is None else int(np.count_nonzero(labels != self.labels))
-        self.labels = labels
-        self._labels_for = matrix
+        self._keep_labels(assigner.labels, matrix, now.name)
+        labels = self.labels
+        moved = self.data.n if old is None else int(np.count_nonzero(labels != old))
         self._means = self._means or PlainMeans(self.data, centers.k)
         if loan:
             numbers, clusters = loan
@@ -257,26 +275,27 @@ class Block:
         weights = np.where(counts > 0, self._means.sums.weights, 0)
         inertia = scatters[counts > 0].sum() + weights @ squared_gaps(means, matrix)
         # `share` is the part of all n * k distances that the pass has looked at.
-        return Report(means, weights, counts, inertia, moved, assigner.share * self.data.n)
+        screened = assigner.share * self.data.n
+        is_unknown = before is not None and old is None
+        return Report(means, weights, counts, inertia, np.nan if is_unknown else moved, screened)
 
     def open_replica(
-        self, name: PassName, matrix: Matrix, before: Matrix | None, vocabulary: Vocabulary
+        self, name: PassName, matrix: Matrix, before: Pass | None, vocabulary: Vocabulary
     ) -> Step:
         """Make a replica of the centers in `matrix`, and label the rows.
 
-        `before` is as in `assign`. The step's changes are the sums of all the block's rows.
+        `before` is as in `assign`, and has its centers. The step's changes are the block's sums.
         """
-        if before is not None:
-            self._recall(before)
+        old = self._labels_in(before) if before else None
         self._seeding = None
         self._labeled = None
         self._means = None
         self._replica = None  # frees an earlier one first
         self._replica = BlockReplica(self.data, matrix, vocabulary, self._algorithm)
         step = self._replica.assign(name)
-        if before is None:
+        if old is None:
             return step
-        return step._replace(moved=int(np.count_nonzero(self._replica.labels != self.labels)))
+        return step._replace(moved=int(np.count_nonzero(self._replica.labels != old)))
 
     def step(self, last: Step | None) -> Step | None:
         """Return the replica's step after the `last` one of all blocks, or None if it has none."""
@@ -295,6 +314,5 @@ class Block:
     def finish(self, matrix: Matrix) -> Array:
         """Set `labels`. Return (2, k): each cluster's inertia, and its rows of positive weight."""
         _, centers, assigner = self._label(matrix)
-        self.labels = assigner.labels.copy()
-        self._labels_for = matrix
+        self._keep_labels(assigner.labels, matrix)
         return np.array(self.data.space.cluster_inertias(centers, assigner.labels))

@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
-from fleetmeans.engine.data.metric import EUCLIDEAN, Metric
+from fleetmeans.engine.data.metric import EUCLIDEAN
 from fleetmeans.engine.data.placing import Placer
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -35,17 +35,3 @@ def mean_and_scatter(data: Dataset) -> tuple[Matrix, float]:
     """Return the rows' mean, as one row, and their inertia about it."""
     mean, scatter = PlainMeans(data, 1).of(np.zeros(data.n, np.int32))
     return mean, float(scatter[0])
-
-
-def centers_from_means(data: Dataset, old: Matrix, metric: Metric) -> Matrix:
-    """Return the centers that an update under `metric` makes of the `old` ones.
-
-    Row j of `data` is the plain mean of cluster j. A distributed fit so gets a local fit's centers.
-    """
-    centers, plan = Placer().place(data, old.astype(np.float64), metric)
-    updater = data.space.updater(centers, plan)
-    updater.follow(np.arange(data.n, dtype=np.int32))
-    # This is None unless the new centers could not all be written in place.
-    replacement = updater.update_centers().replacement
-    new = centers.export() if replacement is None else replacement
-    return new.astype(old.dtype)
