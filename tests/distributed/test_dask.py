@@ -312,3 +312,18 @@ def test_more_blocks_than_a_worker_can_hold(tmp_path):
     with Client(n_workers=1, threads_per_worker=1, memory_limit="1GB", **options):
         X = da.random.default_rng(0).random((2_200_000, 64), chunks=(50_000, -1))
         assert KMeans(8, init=noise(8, 64) / 9 + 0.5, max_iter=3).fit(X).n_iter_ == 3
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_many_bundles_pass_their_results_through_merging_tasks(client, form, monkeypatch):
+    monkeypatch.setattr(tuning, "BUNDLE_BYTES", 1)
+    X = form(noise(2000, 6))
+    options = {"init": X[:7], "max_iter": 6}
+    assert_same_fit(KMeans(7, **options).fit(spread(X, 100)), KMeans(7, **options).fit(X))
+
+
+def test_blocks_whose_worker_is_not_known_run_anywhere(client, monkeypatch):
+    monkeypatch.setattr(client, "scheduler_info", lambda n_workers: {"workers": {}})
+    X = noise(900, 6)
+    options = {"init": X[:7], "max_iter": 3}
+    assert_same_fit(KMeans(7, **options).fit(spread(X)), KMeans(7, **options).fit(X))

@@ -4,16 +4,17 @@ import contextlib
 import functools
 import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import distributed
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from fleetmeans._kmeans.blocks.checks import check_blocks, check_options
 from fleetmeans._kmeans.blocks.dask_arrays import row_weights
-from fleetmeans._kmeans.blocks.dask_bundles import Bundle, Placed, bundle_blocks
+from fleetmeans._kmeans.blocks.dask_bundles import Placed, bundle_blocks
 from fleetmeans._kmeans.blocks.dask_tasks import (
     Call,
     Fit,
@@ -21,7 +22,7 @@ from fleetmeans._kmeans.blocks.dask_tasks import (
     call_bundle,
     carry,
     forget,
-    join,
+    join_rows,
 )
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distributed.coordinator import merge_summaries, summarize
@@ -58,19 +59,6 @@ def _client() -> Iterator[distributed.Client]:
     yield client
 
 
-class _Held(NamedTuple):
-    """A bundle, and the futures of its rows and of its weights, if it has any."""
-
-    bundle: Bundle
-    rows: distributed.Future
-    weights: distributed.Future | None
-
-
-def _at_home(bundle: Bundle) -> dict[str, Any]:
-    """Return the options that run a task on a bundle's worker, for as long as that lives."""
-    return {"pure": False, "workers": bundle.worker, "allow_other_workers": bool(bundle.worker)}
-
-
 class _Started(NamedTuple):
     """A call on all bundles. Merging the results of its futures gives the call's result."""
 
@@ -102,8 +90,12 @@ class _Blocks:
         weights = futures[X.numblocks[0] :]
         placed = self._placed(rows, X.chunks[0])
         workers = client.scheduler_info(n_workers=-1)["workers"]
-        bundles = bundle_blocks(placed, workers, model.max_memory)
-        self._held = [self._hold(bundle, placed, rows, weights) for bundle in bundles]
+        self._bundles = bundle_blocks(placed, workers, model.max_memory)
+        #: For each bundle, the futures of its rows and of its weights, if there are any.
+        self._rows = self._joined(join_rows, rows, placed)
+        self._weights = [None] * len(self._bundles)
+        if weights:
+            self._weights = self._joined(np.concatenate, weights, placed)
 
     def _placed(self, rows: Sequence[distributed.Future], sizes: Sequence[int]) -> list[Placed]:
         """Return where each block is, given its future and the number of its rows."""
@@ -115,31 +107,51 @@ class _Blocks:
             for key, size in zip(keys, sizes, strict=True)
         ]
 
-    def _hold(
-        self, bundle: Bundle, placed: Sequence[Placed], rows: Sequence[Any], weights: Sequence[Any]
-    ) -> _Held:
-        """Have a bundle's worker join its blocks, unless that is one block which it has already."""
-        first, *others = bundle.sizes
-        if not others and placed[first].worker == bundle.worker:
-            return _Held(bundle, rows[first], weights[first] if weights else None)
-        submit = functools.partial(self._client.submit, **_at_home(bundle))
-        own_rows = submit(join, *(rows[index] for index in bundle.sizes))
-        if not weights:
-            return _Held(bundle, own_rows, None)
-        own_weights = submit(np.concatenate, [weights[index] for index in bundle.sizes])
-        return _Held(bundle, own_rows, own_weights)
+    def _submit(self, tasks: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        """Start tasks for some bundles, by their positions, and return the futures.
+
+        A task is a function and its arguments. It runs on its bundle's worker for as long as that
+        lives. All go in one message, since Dask would hold a second one back for 10 ms.
+        """
+        if not tasks:
+            return []
+        name = f"fleetmeans-{uuid.uuid4().hex}"
+        graph = {(name, at): task for at, task in tasks.items()}
+        homes = {(name, at): self._bundles[at].worker for at in tasks}
+        placement = {"workers": homes.get, "allow_other_workers": True}
+        layer = MaterializedLayer(graph, annotations=placement)
+        return self._client.get(HighLevelGraph({name: layer}, {name: set()}), [*graph], sync=False)
+
+    def _joined(
+        self, join: Callable[..., Any], blocks: Sequence[Any], placed: Sequence[Placed]
+    ) -> list[Any]:
+        """Return each bundle's own ones of the futures `blocks`, made one by `join` on its worker.
+
+        A single block that is there already is used as it is, or Dask would count its memory twice.
+        """
+        futures = [blocks[min(bundle.sizes)] for bundle in self._bundles]
+        tasks = {}
+        for at, bundle in enumerate(self._bundles):
+            first, *others = bundle.sizes
+            if others or bundle.worker not in (None, placed[first].worker):
+                tasks[at] = join, [blocks[index] for index in bundle.sizes]
+        for at, future in zip(tasks, self._submit(tasks), strict=True):
+            futures[at] = future
+        return futures
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         # The scheduler hears that these are free before it gets the user's next graph.
-        self._held = []
+        self._rows = []
+        self._weights = []
         self._last = []
         self._client.run(forget, self._fit.token, on_error="ignore")
 
-    def _merging(self, merge: Callable[..., Any], futures: list[Any]) -> _Started:
-        """Have the workers merge some results until few are left."""
+    def _merging(self, merge: Callable[..., Any], tasks: list[tuple[Any, ...]]) -> _Started:
+        """Start a task for each bundle, and have the workers merge the results down to a few."""
+        futures = self._submit(dict(enumerate(tasks)))
         while len(futures) > DIRECT_TASKS:
             futures = [
                 self._client.submit(merge, *futures[at : at + FAN_IN], pure=False)
@@ -152,28 +164,26 @@ class _Blocks:
         """Start `method(*args)` on each bundle. The results are to be combined by `merge`."""
         call = Call(method, args)
         carried = None
-        if len(self._held) > DIRECT_TASKS:
+        if len(self._bundles) > DIRECT_TASKS:
             # As a task's result, and unlike scattered data, the call outlives a worker.
             carried = self._client.submit(functools.partial(carry, call), pure=False)
-        futures = []
-        for bundle, *inputs in self._held:
+        tasks = []
+        for bundle, *inputs in zip(self._bundles, self._rows, self._weights, strict=True):
             # Within a partial, Dask does not search the arguments for futures.
             task = functools.partial(call_bundle, self._fit, bundle)
             if carried is None:
-                task = functools.partial(task, call)
+                tasks.append((functools.partial(task, call), *inputs))
             else:
-                inputs.insert(0, carried)
-            futures.append(self._client.submit(task, *inputs, **_at_home(bundle)))
-        return self._merging(merge, futures)
+                tasks.append((task, carried, *inputs))
+        return self._merging(merge, tasks)
 
     def start_after(self, last: _Started, merge: Callable[..., Any], method: str) -> _Started:
         """Have each bundle call a method with the result of the `last` call, once there is that."""
-        futures = []
-        for bundle, rows, weights in self._held:
+        tasks = []
+        for bundle, *inputs in zip(self._bundles, self._rows, self._weights, strict=True):
             task = functools.partial(call_after, self._fit, bundle, method, last.merge)
-            inputs = rows, weights, *last.futures
-            futures.append(self._client.submit(task, *inputs, **_at_home(bundle)))
-        return self._merging(merge, futures)
+            tasks.append((task, *inputs, *last.futures))
+        return self._merging(merge, tasks)
 
     def merged(self, merge: Callable[..., Any], method: str, *args: Any) -> Any:
         """Call `method(*args)` on each bundle, and return the results combined by `merge`."""

@@ -1,7 +1,7 @@
 """What runs on a Dask worker during a fit: one call on a bundle of blocks, which is then kept."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import distributed
@@ -47,7 +47,7 @@ def _has_room(size: int) -> bool:
     return not limit or kept + size <= tuning.WORKER_SHARE * limit
 
 
-def join(*blocks: Any) -> Matrix:
+def join_rows(blocks: Sequence[Any]) -> Matrix:
     """Return some blocks of rows as one matrix."""
     matrices = [as_matrix(block) for block in blocks]
     if len(set(map(sparse.issparse, matrices))) > 1:
