@@ -8,6 +8,7 @@ nav:
   - choosing.md
   - text.md
   - codebooks.md
+  - files.md
   - pipelines.md
   - models.md
   - reference.md

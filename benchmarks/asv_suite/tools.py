@@ -131,13 +131,14 @@ def round_trip(model):
 class Elsewhere(Call):
     """Fifteen iterations over rows that are in a file, or on two Dask workers."""
 
-    params = (["float16 map", "dask"], [DENSE])
-    param_names = ["place", "case"]
+    params = ["float16 map", "dask", "sparse dask"]
+    param_names = ["place"]
 
-    def setup(self, place, case):
+    def setup(self, place):
+        case = SPARSE if place == "sparse dask" else DENSE
         X, start = load(case)
         self.cleanup = contextlib.ExitStack()
-        if place == "dask":
+        if place.endswith("dask"):
             import dask.array
             import distributed
 
@@ -146,18 +147,18 @@ class Elsewhere(Call):
                     n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None
                 )
             )
-            rows = dask.array.from_array(X, (len(X) // 2, -1)).persist()
+            rows = dask.array.from_array(X, (X.shape[0] // 16, -1), asarray=False).persist()
         else:
             path = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), "rows.npy")
             np.save(path, X.astype(np.float16))
             rows = np.load(path, mmap_mode="r")
         self.call = partial(
-            fleetmeans.KMeans(len(start), init=start, max_iter=STEPS, tol=0).fit, rows
+            fleetmeans.KMeans(start.shape[0], init=start, max_iter=STEPS, tol=0).fit, rows
         )
         self.call()
 
-    def teardown(self, place, case):
+    def teardown(self, place):
         self.cleanup.close()
 
-    def time_steps(self, place, case):
+    def time_steps(self, place):
         self.call()

@@ -140,9 +140,12 @@ class LabelFolder:
         self, draft: str, schema: Any, tables: Iterable[Any], metadata: Mapping[bytes, str]
     ) -> None:
         """Write some tables and a file's metadata to the path `draft`, and on to the disk."""
+        # Other numbers, such as ids and distances, seldom repeat. Trying a dictionary is slow.
+        repeating = [one.name for one in schema if not pa.types.is_primitive(one.type)]
+        repeating.append("cluster")
         with (
             self._filesystem.open_output_stream(draft) as stream,
-            pyarrow.parquet.ParquetWriter(stream, schema) as writer,
+            pyarrow.parquet.ParquetWriter(stream, schema, use_dictionary=repeating) as writer,
         ):
             for table in tables:
                 writer.write_table(table)
