@@ -184,3 +184,10 @@ def test_a_pandas_index_names_the_typical_rows():
 def test_a_tensor_on_another_device_is_refused():
     with pytest.raises(ValueError, match=r"on meta.*cpu\(\)"):
         fm.KMeans(2).fit(tensor(ROWS).to("meta"))
+
+
+def test_a_dataset_of_several_columns_is_refused_by_name():
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_dict({"id": [1, 2], "embedding": [[0.0], [1.0]]})
+    with pytest.raises(ValueError, match="column of vectors alone"):
+        fm.KMeans(1).fit(rows)

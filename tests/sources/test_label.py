@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
@@ -217,3 +218,34 @@ def test_the_commands_do_the_same(rows, out, tmp_path, monkeypatch):
         command(monkeypatch, "fit", *common, *options)
     with pytest.raises(SystemExit, match=r"error: .*no column 'name'"):
         command(monkeypatch, "label", *common, "--output", out, "--keep", "name", "--quiet")
+
+
+def test_a_kept_column_cannot_change_its_type_within_a_folder(tmp_path, out):
+    def write(name, notes):
+        pq.write_table(pa.table({"note": notes, "embedding": fixed_lists(X[:2])}), folder / name)
+
+    folder = tmp_path / "notes"
+    folder.mkdir()
+    write("0.parquet", pa.nulls(2))
+    label(folder, out, keep=["note"])
+    write("1.parquet", ["a", "b"])
+    with pytest.raises(ValueError, match=r"'note' now needs the type string, but .*part-000000"):
+        label(folder, out, keep=["note"])
+    assert len(pq.read_table(out)) == 2
+    assert label(folder, tmp_path / "anew", keep=["note"])["note"].to_pylist()[1:3] == [None, "a"]
+
+
+def test_a_kept_value_is_never_rounded(tmp_path, out):
+    for name, ids in ("a", [2**60 + 1, 0]), ("b", [0.5, 1.0]):
+        table = pa.table({"id": ids, "embedding": fixed_lists(X[:2])})
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    with pytest.raises(ValueError, match=r"value in .*a\.parquet that its type"):
+        label([tmp_path / "a.parquet", tmp_path / "b.parquet"], out)
+
+
+def test_paths_that_are_no_source_name_the_cause(rows):
+    with pytest.raises(FileNotFoundError, match=r"no file or folder .*not expanded"):
+        Parquet(rows / "*.parquet", "embedding")
+    for path in rows, str(rows), pyarrow.dataset.dataset(rows):
+        with pytest.raises(ValueError, match=r"pass fleetmeans\.Parquet"):
+            KMeans(2).fit(path)

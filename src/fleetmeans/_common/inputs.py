@@ -81,8 +81,9 @@ def refuse_dask(owner: str, *values: Any) -> None:
     """Refuse Dask collections, which NumPy would quietly gather. The message names `owner`."""
     if any(map(is_dask, values)):
         raise ValueError(
-            f"{owner} does not run on Dask collections; only KMeans does, with a Dask array as X. "
-            "Call `.compute()` first if the data fits in memory."
+            f"{owner} does not run on Dask collections in this call. Only KMeans takes a Dask "
+            "array, as X of fit, predict, transform and score. Call `.compute()` first if the data "
+            "fits in memory."
         )
 
 

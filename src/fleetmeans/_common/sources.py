@@ -1,5 +1,6 @@
 """Rows that arrive in chunks, and how to tell them from a matrix."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
@@ -80,9 +81,13 @@ def has_rows(chunk: Any) -> bool:
 
 
 def refuse_source(X: Any) -> None:
-    """Refuse a source of chunks, or a frame that is not in memory, where a matrix is needed."""
+    """Refuse a source of chunks, a path, or a frame that is no matrix, where one is needed."""
     if type(X).__name__ == "LazyFrame":
         raise ValueError("X is a LazyFrame. Call its `collect()` first.")
+    if isinstance(X, os.PathLike | str) or type(X).__name__ == "FileSystemDataset":
+        raise ValueError("X must be rows. To read files, pass fleetmeans.Parquet(paths, columns).")
+    if type(X).__module__.startswith("datasets.") and getattr(X, "num_columns", 1) > 1:
+        raise ValueError("X is a dataset of several columns. Pass its column of vectors alone.")
     library = _cluster_library(X)
     if library:
         method = "mapInArrow" if library == "Spark" else "map_batches"

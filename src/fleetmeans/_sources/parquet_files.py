@@ -182,8 +182,13 @@ def find_files(places: Iterable[Location], columns: Sequence[str]) -> list[Parqu
     """
     locations = []
     for filesystem, path in places:
-        # With a schema of its own, a dataset opens no file.
-        dataset = pyarrow.dataset.dataset(path, pa.schema([]), "parquet", filesystem)
+        try:
+            # With a schema of its own, a dataset opens no file.
+            dataset = pyarrow.dataset.dataset(path, pa.schema([]), "parquet", filesystem)
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"There is no file or folder {path}. Patterns such as * are not expanded."
+            ) from None
         locations += [Location(dataset.filesystem, file) for file in sorted(dataset.files)]
     if not locations:
         raise ValueError("The paths given to Parquet hold no file.")

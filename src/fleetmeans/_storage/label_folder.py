@@ -32,6 +32,7 @@ class Receipt(NamedTuple):
     job: str  # a digest of the model and of the columns
     name: str  # of the source's file or chunk
     version: str  # differs if that file or chunk has changed
+    types: dict[str, str]  # of the columns, which readers need to be the same in all files
 
 
 def _partition_value(path: str, name: str) -> str | None:
@@ -70,13 +71,21 @@ def output_table(schema: Any, labels: Array, distances: Array, kept: Any, path: 
             columns.append(
                 pa.repeat(pa.scalar(_partition_value(path, name), "string"), len(labels))
             )
-    return pa.table([*columns, labels, distances], schema.names).cast(schema)
+    try:
+        return pa.table([*columns, labels, distances], schema.names).cast(schema)
+    except pa.ArrowInvalid as error:
+        raise ValueError(
+            f"A column to keep has a value in {path} that its type in other files cannot hold. "
+            f"{error}"
+        ) from None
 
 
 class LabelFolder:
-    """The folder of one job. Opening it refuses one with Parquet files that are not the job's."""
+    """The folder for the files of one job and `schema`. Any other Parquet file is refused."""
 
-    def __init__(self, location: Location, job: str) -> None:
+    def __init__(self, location: Location, job: str, schema: Any) -> None:
+        self._schema = schema
+        self._types = {field.name: str(field.type) for field in schema}
         self._filesystem, self._path = location
         self._job = job
         self._tag = job[:NAMED_DIGITS]
@@ -108,6 +117,12 @@ class LabelFolder:
                 f"{path} has the labels of another model, or other columns. Choose another folder, "
                 "or delete that one."
             )
+        for name, wanted in self._types.items():
+            if receipt.types[name] != wanted:
+                raise ValueError(
+                    f"Column {name!r} now needs the type {wanted}, but {path} has it as "
+                    f"{receipt.types[name]}. Choose another folder, or delete that one."
+                )
         return receipt
 
     def check_all_from(self, names: Iterable[str]) -> None:
@@ -137,10 +152,11 @@ class LabelFolder:
         return name
 
     def _write_draft(
-        self, draft: str, schema: Any, tables: Iterable[Any], metadata: Mapping[bytes, str]
+        self, draft: str, tables: Iterable[Any], metadata: Mapping[bytes, str]
     ) -> None:
         """Write some tables and a file's metadata to the path `draft`, and on to the disk."""
-        # Other numbers, such as ids and distances, seldom repeat. Trying a dictionary is slow.
+        schema = self._schema
+        # Numbers other than the clusters, such as ids, seldom repeat. Trying a dictionary is slow.
         repeating = [one.name for one in schema if not pa.types.is_primitive(one.type)]
         repeating.append("cluster")
         with (
@@ -154,16 +170,14 @@ class LabelFolder:
             with open(draft, "r+b") as file:
                 os.fsync(file.fileno())
 
-    def write(
-        self, number: int, name: str, version: str, schema: Any, tables: Iterable[Any]
-    ) -> None:
+    def write(self, number: int, name: str, version: str, tables: Iterable[Any]) -> None:
         """Write the output for the source's file or chunk of this `number`, whole or not at all."""
-        receipt = Receipt(self._job, name, version)
+        receipt = Receipt(self._job, name, version, self._types)
         own_name = self._free_name(number)
         path = f"{self._path}/{own_name}"
         draft = f"{self._path}/.{self._tag}-{uuid.uuid4().hex}.tmp"  # which readers pass over
         try:
-            self._write_draft(draft, schema, tables, {RECEIPT_KEY: json.dumps(receipt._asdict())})
+            self._write_draft(draft, tables, {RECEIPT_KEY: json.dumps(receipt._asdict())})
             self._filesystem.move(draft, path)
         except BaseException as error:
             with contextlib.suppress(OSError):

@@ -71,7 +71,7 @@ def _label_files(
     _refuse_folder_within(source, place)
     files = source._files
     schema = output_schema(files, keep)
-    folder = LabelFolder(place, _job_digest(model, source._columns.names, keep))
+    folder = LabelFolder(place, _job_digest(model, source._columns.names, keep), schema)
     names = _distinct_names(files)
     folder.check_all_from(names)
     pending = [at for at, file in enumerate(files) if not folder.has(names[at], file.version)]
@@ -90,7 +90,7 @@ def _label_files(
     reading = source._batches([files[at] for at in pending], keep, model.n_threads)
     with contextlib.closing(reading) as batches:
         for at in pending:
-            folder.write(at, names[at], files[at].version, schema, tables(batches, files[at].rows))
+            folder.write(at, names[at], files[at].version, tables(batches, files[at].rows))
 
 
 def _label_chunks(model: BaseKMeans, source: Any, place: "Location", bar: Bar) -> None:
@@ -98,7 +98,7 @@ def _label_chunks(model: BaseKMeans, source: Any, place: "Location", bar: Bar) -
     from fleetmeans._storage.label_folder import LabelFolder, output_schema, output_table
 
     schema = output_schema([], [])
-    folder = LabelFolder(place, _job_digest(model, [], []))
+    folder = LabelFolder(place, _job_digest(model, [], []), schema)
     bar.stage("Labeling", None)
     names = list[str]()
     for piece in CheckedPieces(model, source, reset=False):
@@ -106,7 +106,7 @@ def _label_chunks(model: BaseKMeans, source: Any, place: "Location", bar: Bar) -
         version = hashlib.sha256(row_hashes(piece.matrix).tobytes()).hexdigest()
         if not folder.has(name, version):
             table = output_table(schema, *_labels_and_distances(model, piece), None, name)
-            folder.write(len(names), name, version, schema, [table])
+            folder.write(len(names), name, version, [table])
         names.append(name)
         bar.advance(piece.matrix.shape[0])
         del piece

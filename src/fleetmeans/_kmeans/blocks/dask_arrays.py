@@ -35,7 +35,10 @@ def row_blocks(X: Any) -> da.Array:
             "Pass a Dask array, such as the result of `frame.to_dask_array(lengths=True)`."
         )
     if X.ndim != 2:
-        raise ValueError(f"Expected 2D array, got {X.ndim}D array instead.")
+        raise ValueError(
+            f"Expected 2D array, got {X.ndim}D array instead. To turn a column of "
+            "vectors into one, map `np.stack` over its blocks."
+        )
     X = _with_known_sizes(X)
     if 0 in X.shape:
         raise ValueError(f"Found array of shape {X.shape}, while a row and a feature are required.")
