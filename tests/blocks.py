@@ -10,7 +10,7 @@ from fleetmeans._common.inputs import as_dataset, as_matrix
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distributed.coordinator import merge_summaries, summarize
 from fleetmeans.engine.distributed.fit import fit_blocks
-from fleetmeans.engine.distributed.worker import Block, Pieces
+from fleetmeans.engine.distributed.worker import Block, RowNumbers
 from fleetmeans.engine.observer import SILENT
 from fleetmeans.engine.runtime.team import Team
 
@@ -38,7 +38,7 @@ class LocalBlocks:
         rows = np.array_split(np.arange(self.X.shape[0]), self.count)[index]
         weights = None if self.weights is None else self.weights[rows]
         data = as_dataset(as_matrix(self.X[rows]), weights, 1, self.metric)
-        return Block(data, Pieces({index: data.n}), "auto", self.replica_bytes)
+        return Block(data, RowNumbers({index: data.n}), "auto", self.replica_bytes)
 
     def merged(self, merge, method, *args):
         self.calls.append(method)
@@ -55,5 +55,4 @@ class LocalBlocks:
         """Return the best run."""
         summary = self.merged(merge_summaries, "summary")
         whole = summarize(summary, self.X.shape[0], self.X.dtype, METRICS[self.metric], Team(1))
-        run = fit_blocks(self, whole, KMeans(k, **options)._settings(), SILENT)
-        return run
+        return fit_blocks(self, whole, KMeans(k, **options)._settings(), SILENT)

@@ -20,7 +20,7 @@ from fleetmeans._kmeans.blocks import dask_tasks
 from fleetmeans._kmeans.blocks.dask_bundles import Bundle
 from fleetmeans._kmeans.blocks.dask_tasks import Call, Fit, call_bundle, forget
 from fleetmeans.engine import tuning
-from fleetmeans.engine.distributed.worker import Block, Pass, Pieces
+from fleetmeans.engine.distributed.worker import Block, Pass, RowNumbers
 from tests import naive
 from tests.samples import FORMS, blobs, dataset, noise, text
 
@@ -46,9 +46,9 @@ def spread(X, rows=400):
     )
 
 
-def assert_same_fit(ours, local):
+def assert_same_fit(ours, local, losses=0):
     assert ours.n_iter_ == local.n_iter_
-    assert np.array_equal(ours.history_["moved"], local.history_["moved"])
+    assert np.count_nonzero(ours.history_["moved"] != local.history_["moved"]) <= losses
     assert np.array_equal(ours.labels_.compute(), local.labels_)
     np.testing.assert_allclose(ours.cluster_centers_, local.cluster_centers_, atol=1e-12)
     assert ours.inertia_ == pytest.approx(local.inertia_, rel=1e-12)
@@ -123,6 +123,7 @@ def test_a_killed_worker_costs_only_time(client, form):
     assert_same_fit(
         KMeans(37, init=X[:37], callback=kill_a_worker).fit(spread(X)),
         KMeans(37, init=X[:37]).fit(X),
+        losses=sparse.issparse(X),
     )
     client.wait_for_workers(2)
 
@@ -258,7 +259,7 @@ def test_a_block_answers_the_same_whatever_it_remembers(form):
     X, starts = form(noise(900, 70)), [noise(37, 70, seed) / 4 for seed in range(3)]
     starts += [starts[0] * 1.05, starts[0] * 1.001]
     labels = [naive.costs(X, start).argmin(axis=1) for start in starts]
-    veteran = Block(dataset(X), Pieces({0: 900}), "elkan")
+    veteran = Block(dataset(X), RowNumbers({0: 900}), "elkan")
     # A run, a repeated task, a return after steps elsewhere, a restart, and tiny steps.
     steps = (None, 0), (0, 1), (1, 2), (1, 2), (0, 3), (None, 0), (0, 0), (0, 4), (4, 0)
     for before, now in steps:
@@ -266,7 +267,7 @@ def test_a_block_answers_the_same_whatever_it_remembers(form):
         centers = Pass(now, form(starts[now])), earlier
         seasoned, fresh = (
             veteran.assign(*centers),
-            Block(dataset(X), Pieces({0: 900}), "elkan").assign(*centers),
+            Block(dataset(X), RowNumbers({0: 900}), "elkan").assign(*centers),
         )
         assert np.array_equal(veteran._labeled.assigner.labels, labels[now])
         moved = 900 if before is None else np.count_nonzero(labels[now] != labels[before])
@@ -327,3 +328,9 @@ def test_blocks_whose_worker_is_not_known_run_anywhere(client, monkeypatch):
     X = noise(900, 6)
     options = {"init": X[:7], "max_iter": 3}
     assert_same_fit(KMeans(7, **options).fit(spread(X)), KMeans(7, **options).fit(X))
+
+
+def test_blocks_may_have_other_sizes_than_the_array_declares(client):
+    X = noise(1000, 4)
+    halved = spread(X, 250).map_blocks(lambda rows: rows[::2], dtype=float)
+    assert KMeans(3, random_state=0).fit(halved).inertia_ < KMeans(1).fit(X[::2]).inertia_

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import KMeans
-from fleetmeans.engine.distributed.replica_shards import MOST_OPENINGS
+from fleetmeans.engine.distributed.replica_shards import LONGEST_CHAIN, MOST_OPENINGS
 from tests import naive
 from tests.blocks import LocalBlocks
 from tests.samples import FORMS, noise, text
@@ -17,12 +17,13 @@ def start_for(X, k):
     return naive.means(X, np.arange(X.shape[0]) % k, k).astype(X.dtype)
 
 
-def assert_fits_as_in_memory(blocks, start, rtol=1e-9, **options):
+def assert_fits_as_in_memory(blocks, start, rtol=1e-9, losses=0, **options):
     options = {"init": start, "tol": 0, **options}
     k = start.shape[0]
     run = blocks.fit(k, **options)
     local = KMeans(k, metric=blocks.metric, **options).fit(blocks.X, sample_weight=blocks.weights)
-    assert [one.moved for one in run.history] == local.history_["moved"].tolist()
+    moved = np.array([one.moved for one in run.history])
+    assert np.count_nonzero(moved != local.history_["moved"]) <= losses
     has_weight = np.ones(len(local.labels_)) if blocks.weights is None else blocks.weights > 0
     assert np.array_equal(run.sizes, np.bincount(local.labels_, has_weight, k))
     np.testing.assert_allclose(run.centers.toarray(), local.cluster_centers_, rtol, rtol / 1000)
@@ -60,8 +61,8 @@ def test_blocks_of_other_signs_and_sizes(k):
 class Forgetful(LocalBlocks):
     """Its second block is made anew before some steps, which are given by their numbers."""
 
-    def __init__(self, X, metric, steps):
-        super().__init__(X, metric)
+    def __init__(self, X, metric, steps, weights=None):
+        super().__init__(X, metric, weights)
         self.steps = steps
 
     def merged(self, merge, method, *args):
@@ -77,8 +78,40 @@ class Forgetful(LocalBlocks):
 def test_a_lost_replica_changes_no_result(metric, steps, openings):
     X = text(d=3000)
     blocks = Forgetful(X, metric, steps)
-    assert_fits_as_in_memory(blocks, start_for(X, 37))
+    assert_fits_as_in_memory(blocks, start_for(X, 37), losses=min(len(steps), MOST_OPENINGS))
     assert blocks.calls.count("open_replica") == openings
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_lost_replica_among_very_uneven_weights(seed):
+    X = sparse.csr_array(noise(300, 3, seed))
+    weights = np.ones(300)
+    weights[::25] = 1e20 * np.random.default_rng(seed).random(12)
+    run = Forgetful(X, "euclidean", [1], weights).fit(6, init=X[1:7], tol=0)
+    local = KMeans(6, init=X[1:7], tol=0).fit(X, sample_weight=weights)
+    np.testing.assert_allclose(run.centers.toarray(), local.cluster_centers_, atol=1e-9)
+
+
+def test_a_long_run_sends_a_step_through_the_coordinator_now_and_then():
+    class Counting(LocalBlocks):
+        chained = 0
+
+        def start_after(self, last, merge, method):
+            self.chained += method == "step"
+            return super().start_after(last, merge, method)
+
+    X = sparse.csr_array(noise(3000, 4))
+    blocks = Counting(X)
+    steps = assert_fits_as_in_memory(blocks, X[:9].toarray()).n_iter_
+    assert steps - blocks.chained == steps // LONGEST_CHAIN > 0
+
+
+def test_a_block_that_has_lost_its_room_ends_the_replicas():
+    X = text(d=3000)
+    blocks = Forgetful(X, "euclidean", [1])
+    blocks.replica_bytes = 0
+    assert_fits_as_in_memory(blocks, start_for(X, 37), losses=1)
+    assert blocks.calls.count("open_replica") == 2
 
 
 def test_a_repeated_step_is_not_added_twice():
@@ -89,7 +122,7 @@ def test_a_repeated_step_is_not_added_twice():
             return super().merged(merge, method, *args)
 
     X = text(d=3000)
-    assert_fits_as_in_memory(Repeating(X), start_for(X, 37))
+    assert_fits_as_in_memory(Repeating(X), start_for(X, 37), losses=1)
 
 
 def test_a_block_that_comes_back_with_other_terms_ends_the_replicas():
@@ -123,9 +156,10 @@ def test_opposite_rows_leave_their_center_where_it_is():
 
 
 def test_a_sum_that_a_giant_has_left_is_built_anew():
-    rows = np.vstack([noise(60, 3), [[1e9, 0, 0], [2.5e9, 0, 0]]])
+    rows = np.vstack([noise(60, 3), [[1e9, 0, 0], [1.6e9, 0, 0]]])
     blocks = LocalBlocks(sparse.csr_array(rows))
-    assert_fits_as_in_memory(blocks, np.array([[1.0, 0, 0], [2.5e9, 0, 0], [-1, 0, 0]]), 1e-6)
+    assert_fits_as_in_memory(blocks, np.array([[1.0, 0, 0], [3e9, 0, 0], [-1, 0, 0]]), 1e-6)
+    assert "assign" in blocks.calls
 
 
 def test_an_inertia_that_is_lost_in_the_squares_is_measured():

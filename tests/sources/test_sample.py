@@ -140,3 +140,19 @@ def test_it_is_stored_and_models_from_before_it_have_none(tmp_path):
     old = pickle.loads((ROOT / "tests/stored/version-1/KMeans.pkl").read_bytes())
     fm.save(old, tmp_path / "model")
     assert fm.load(tmp_path / "model").get_params()["max_samples"] is None
+
+
+def test_many_centers_start_on_a_sample_as_with_parallel_seeding():
+    rows = noise(3000, 3)
+    default, parallel = (
+        KMeans(500, init=init, max_samples=2000, max_iter=1, random_state=0).fit(rows)
+        for init in ("k-means++", "k-means||")
+    )
+    assert np.array_equal(default.cluster_centers_, parallel.cluster_centers_)
+
+
+def test_a_sample_that_cannot_be_clustered_is_named():
+    rows = np.zeros((5000, 3))
+    rows[:3] = np.eye(3)
+    with pytest.raises(ValueError, match="In the sample of 5 of the 5,000 rows"):
+        KMeans(3, metric="cosine", max_samples=5, random_state=0).fit(rows)

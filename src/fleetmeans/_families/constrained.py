@@ -153,7 +153,7 @@ class KMeansConstrained(BaseKMeans):
         bounds = _bounds(data.n, self.n_clusters, self.size_min, self.size_max)
         trained = data
         if sample is not None and sample.size < data.n:
-            sample.offer(np.empty((data.n, 0)), None)  # only the rows' numbers are wanted
+            sample.offer_numbers(data.n, None)
             trained = data.alike(data.layout.matrix[sample.drawn().numbers])
             check_clusterable(trained, self.n_clusters)
         with Monitor(self) as monitor:

@@ -17,7 +17,7 @@ from fleetmeans._common.parameters import rules_of
 from fleetmeans._common.warning import warn
 from fleetmeans._kmeans.blocks import chunks
 from fleetmeans._kmeans.flat import FlatKMeans
-from fleetmeans._kmeans.training import fit_model, new_sample
+from fleetmeans._kmeans.training import fit_drawn, fit_model, new_sample
 from fleetmeans._sources.keeping import NoRoomError
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.fit.kmeans import Settings, fit_kmeans
@@ -65,7 +65,8 @@ class KMeans(FlatKMeans):
         these runs too, some with extra centers; `n_iter_` and `history_` are of the best.
     max_samples : int, optional
         Train on at most this many rows, drawn uniformly, and then label all rows exactly. A source
-        is then read twice and not kept. `n_iter_` and `history_` are those of the sample.
+        is then read twice and not kept. `n_iter_` and `history_` are those of the sample. With 500
+        clusters or more, "k-means||" takes the place of "k-means++".
     n_threads : int, optional
         By default the cores that the process may use, within threadpoolctl's OpenMP limit and
         `OMP_NUM_THREADS`. The result does not depend on it.
@@ -204,7 +205,7 @@ class KMeans(FlatKMeans):
             self._warn_of_missing_clusters(best.sizes)
         else:
             rows, weights = dask_arrays.draw(new_sample(self), X, sample_weight)
-            self._fit_rows(self._training_data(rows, weights), self._settings())
+            fit_drawn(self, rows, weights, len(X))
             self._sizes = np.bincount(self.labels_, minlength=self.n_clusters)
             self.inertia_ = -self.score(X, sample_weight=sample_weight)
         self.__dict__.pop("feature_names_in_", None)

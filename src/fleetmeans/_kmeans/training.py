@@ -24,12 +24,23 @@ from fleetmeans._sources.pieces import (
 from fleetmeans._sources.sample import Sample
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
+from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.runtime.memory import resident_room
 from fleetmeans.engine.seed.parallel import SEED_LIMIT
+from fleetmeans_kernels.runtime.jit import Array
 
 #: The bytes of a source's rows beyond which k-means|| takes the place of k-means++.
 LARGE_SOURCE_BYTES = 2**31
+#: The clusters from which it does so for a sample. It is then quicker, at the same inertia.
+MANY_CLUSTERS = 500
+
+
+def _with_quick_start(model: BaseKMeans, settings: Settings) -> Settings:
+    """Return settings with k-means|| in place of a k-means++ that reads all rows k times."""
+    if model._seeds_from_all_rows and settings.init == "k-means++":
+        return settings._replace(init="k-means||")
+    return settings
 
 
 def pieces_for_fit(model: BaseKMeans, source: Any) -> CheckedPieces:
@@ -51,9 +62,8 @@ def all_rows(model: BaseKMeans, X: Any, sample_weight: Any) -> tuple[Dataset, Se
     if model.max_memory is not None and not kept.in_file:
         data.budget -= kept.nbytes
     settings = model._settings()
-    is_large = kept.nbytes > LARGE_SOURCE_BYTES
-    if is_large and model._seeds_from_all_rows and settings.init == "k-means++":
-        settings = settings._replace(init="k-means||")
+    if kept.nbytes > LARGE_SOURCE_BYTES:
+        settings = _with_quick_start(model, settings)
     if kept.in_file and kept.nbytes + data.budget > resident_room():
         # The other algorithms give the same bits, but they would read the disk out of order.
         settings = settings._replace(algorithm="lloyd")
@@ -67,6 +77,21 @@ def new_sample(model: BaseKMeans) -> Sample:
     if size < model.n_clusters:
         raise ValueError(f"max_samples={size} should be >= n_clusters={model.n_clusters}.")
     return Sample(size, as_random_state(model.random_state).randint(SEED_LIMIT))
+
+
+def fit_drawn(model: BaseKMeans, matrix: Matrix, weights: Array | None, n: int) -> None:
+    """Fit to the rows that have been drawn from n rows, which may be all of them."""
+    drawn = matrix.shape[0]
+    try:
+        data = model._checked_for_fit(Piece(matrix, INPUT), weights)
+    except ValueError as error:
+        if drawn == n:
+            raise
+        raise ValueError(f"In the sample of {drawn:,} of the {n:,} rows: {error}") from None
+    settings = model._settings()
+    if drawn < n and settings.k >= MANY_CLUSTERS:
+        settings = _with_quick_start(model, settings)
+    model._fit_rows(data, settings)
 
 
 def _label_pieces(model: BaseKMeans, pieces: Iterable[Piece], sample_weight: Any) -> None:
@@ -103,7 +128,7 @@ def _fit_sample(model: BaseKMeans, X: Any, sample_weight: Any) -> None:
     rows = sample.seen
     weights = inputs.as_weights(given_weights, rows)
     drawn_weights = None if weights is None else weights[numbers]
-    model._fit_rows(model._checked_for_fit(Piece(matrix, INPUT), drawn_weights), model._settings())
+    fit_drawn(model, matrix, drawn_weights, rows)
     del sample, matrix
     if len(numbers) == rows:
         return

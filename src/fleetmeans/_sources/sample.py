@@ -84,3 +84,7 @@ class Sample:
         """Return the sample of all rows so far."""
         self._thin()
         return self._candidates[0]
+
+    def offer_numbers(self, n: int, weights: Array | None) -> None:
+        """Do what `offer` does for n rows of which only the drawn numbers are wanted."""
+        self.offer(np.empty((n, 0)), weights)

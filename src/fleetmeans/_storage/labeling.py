@@ -141,7 +141,7 @@ def label(
 
     A file appears whole or not at all. If the folder has some of the files already, only the others
     are written, so the same call resumes a killed run or adds a source's new files. Nothing is
-    overwritten: a folder with any other Parquet file is refused.
+    overwritten: a folder with any other ".parquet" file directly in it is refused.
 
     Parameters
     ----------

@@ -13,7 +13,7 @@ from fleetmeans._sources.pieces import as_row_weights, weights_of_rows
 from fleetmeans.engine.data.metric import METRICS
 from fleetmeans.engine.distributed.coordinator import add, merge_summaries, summarize
 from fleetmeans.engine.distributed.fit import fit_blocks
-from fleetmeans.engine.distributed.worker import Block, Pieces
+from fleetmeans.engine.distributed.worker import Block, RowNumbers
 from fleetmeans.engine.fit.kmeans import Settings
 from fleetmeans.engine.fit.lloyd import Run
 from fleetmeans.engine.observer import Observer
@@ -47,7 +47,7 @@ class _Blocks:
             data = as_dataset(matrix, weights, model.n_threads, model.metric, 0, origin)
             if index == len(self.blocks):
                 # "lloyd" scans without bounds, which would not outlast this read.
-                self.blocks.append(Block(data, Pieces({index: data.n}), "lloyd"))
+                self.blocks.append(Block(data, RowNumbers({index: data.n}), "lloyd"))
                 self.dtypes.add(data.dtype)
             with self.blocks[index].holding(data) as block:
                 result = getattr(block, method)(*args)

@@ -79,7 +79,8 @@ class _Blocks:
     ) -> None:
         self._client = client
         self._fit = Fit(uuid.uuid4().hex, model.metric, model.algorithm, model.n_threads or 1)
-        #: The futures of the last call. Freeing them first would make Dask hold back the next call.
+        #: The futures of the last call, kept until the next has been sent. Freeing them sends a
+        #: message, and Dask holds back for 10 ms any message that closely follows another.
         self._last = list[distributed.Future]()
         arrays = [X] if sample_weight is None else [X, row_weights(X, sample_weight)]
         # Together, since they may share steps such as a mask.
@@ -111,7 +112,7 @@ class _Blocks:
         """Start tasks for some bundles, by their positions, and return the futures.
 
         A task is a function and its arguments. It runs on its bundle's worker for as long as that
-        lives. All go in one message, since Dask would hold a second one back for 10 ms.
+        lives. All go in one message, since Dask would hold a second one back.
         """
         if not tasks:
             return []

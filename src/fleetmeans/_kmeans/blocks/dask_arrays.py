@@ -74,8 +74,8 @@ def draw(sample: Sample, X: da.Array, sample_weight: Any) -> tuple[Matrix, Array
     weights = None
     if sample_weight is not None:
         weights = as_weights(row_weights(X, sample_weight).compute(), len(X))
-    for size in X.chunks[0]:  # only the rows' numbers are wanted
-        sample.offer(np.empty((size, 0)), weights_of_rows(weights, sample.seen, size))
+    for size in X.chunks[0]:
+        sample.offer_numbers(size, weights_of_rows(weights, sample.seen, size))
     numbers = sample.drawn().numbers
     firsts = np.cumsum([0, *X.chunks[0][:-1]])
     by_block = np.split(numbers, numbers.searchsorted(firsts[1:]))

@@ -12,7 +12,7 @@ from fleetmeans._kmeans.blocks.dask_bundles import Bundle, kept_bytes
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import Matrix, stack_rows
 from fleetmeans.engine.distributed.coordinator import MIXED_BLOCKS
-from fleetmeans.engine.distributed.worker import Block, Pieces
+from fleetmeans.engine.distributed.worker import Block, RowNumbers
 
 #: The bundles of each running fit that this worker keeps ready, by the fit's token and the index of
 #: the bundle's first block, each with the bytes that it holds.
@@ -37,12 +37,18 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
 
 
+def _this_worker() -> distributed.Worker | None:
+    """Return the worker that runs this task, or None outside of Dask."""
+    try:
+        return distributed.get_worker()
+    except ValueError:
+        return None
+
+
 def _has_room(size: int) -> bool:
     """Tell whether this worker may keep `size` more bytes, which Dask can then no longer spill."""
-    try:
-        limit = distributed.get_worker().memory_manager.memory_limit
-    except ValueError:  # not on a worker
-        return True
+    worker = _this_worker()
+    limit = worker and worker.memory_manager.memory_limit
     kept = sum(held for _, held in list(KEPT.values()))
     return not limit or kept + size <= tuning.WORKER_SHARE * limit
 
@@ -60,12 +66,17 @@ def _new_block(fit: Fit, bundle: Bundle, rows: Any, weights: Any) -> tuple[Block
     matrix = as_matrix(rows)
     weights = as_weights(weights, matrix.shape[0], whole=False)
     data = as_dataset(matrix, weights, fit.n_threads, fit.metric, budget=0)
-    pieces = Pieces(bundle.sizes)
+    sizes = bundle.sizes
+    if data.n != sum(sizes.values()):  # Dask does not check the sizes that an array declares
+        sizes = {min(sizes): data.n}
     size = kept_bytes(data.layout.nbytes, data.n, bundle.budget)
     if not _has_room(size):  # it then gains nothing from packed rows or from bounds
-        return Block(data, pieces, "lloyd"), size
+        return Block(data, RowNumbers(sizes), "lloyd"), size
     data.budget = bundle.budget
-    return Block(data, pieces, fit.algorithm, bundle.replica_bytes), size
+    # Another worker than the bundle's own has set no room aside for its replica.
+    worker = _this_worker()
+    replica_bytes = bundle.replica_bytes if worker and worker.address == bundle.worker else 0
+    return Block(data, RowNumbers(sizes), fit.algorithm, replica_bytes), size
 
 
 def call_bundle(fit: Fit, bundle: Bundle, call: Call, rows: Any, weights: Any) -> Any:

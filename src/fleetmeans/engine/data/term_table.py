@@ -88,6 +88,17 @@ def _stride(k: int, d: int) -> int:
     return round_up(k, LANES // 2)
 
 
+def _longest_list_for(k: int) -> int:
+    """Return the most of k centers in a posting list. A term that needs more gets a line."""
+    return int(tuning.COMMON_SHARE * k) if k > LANES else 0
+
+
+def count_cells(room: Array, k: int) -> int:
+    """Return about the cells in a table of k centers that has room for `room[t]` with term t."""
+    has_line = room > _longest_list_for(k)
+    return int(np.where(has_line, _stride(k, len(room)), room).sum() + np.count_nonzero(room))
+
+
 class SparseCenters(Centers):
     """Centers for sparse rows, from a CSR matrix or from the stored values of other such centers.
 
@@ -185,7 +196,7 @@ class SparseCenters(Centers):
 
     def _longest_list(self) -> int:
         """Return the most centers in a posting list. A term that needs more gets a line."""
-        return int(tuning.COMMON_SHARE * self.k) if self.k > LANES else 0
+        return _longest_list_for(self.k)
 
     def _with_spare(self, stride: int, line_cells: int, list_cells: int) -> tuple[int, int]:
         """Return the cells to allocate for lines and for lists, given those that the terms need.

@@ -15,6 +15,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import Placer
+from fleetmeans.engine.data.term_table import count_cells
 from fleetmeans.engine.update.shared_sums import SharedSums, changes_of_moves, joined_changes
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.sum_changes import SumChanges
@@ -22,7 +23,7 @@ from fleetmeans_kernels.update.sum_changes import SumChanges
 #: Bytes that a replica takes for each cell of its table,
 CELL_BYTES = 32
 #: and for each term.
-TERM_BYTES = 64
+TERM_BYTES = 128
 #: The passes that a block plans for. It is not told how long the run will be.
 MANY_PASSES = 1 << 30
 
@@ -47,8 +48,7 @@ class Vocabulary(NamedTuple):
     def has_room(self, k: int) -> bool:
         """Tell whether a replica of k centers fits in `most_bytes`, and its counts in int32."""
         counts = self.term_counts
-        cells = np.where(counts > tuning.COMMON_SHARE * k, k, counts).sum()
-        size = CELL_BYTES * cells + TERM_BYTES * len(counts)
+        size = CELL_BYTES * count_cells(counts, k) + TERM_BYTES * len(counts)
         return bool(size <= self.most_bytes and counts.max() < tuning.INT32_LIMIT)
 
 
@@ -93,7 +93,10 @@ def merge_totals(*totals: Array | None) -> Array | None:
 
 
 class Replica:
-    """Centers at `start`, with empty sums. `data` is the rows that are here, at least one."""
+    """One process's copy of a run's sparse centers and of the sums of all blocks' rows.
+
+    The centers begin at `start`, and the sums are empty. `data` is the rows that are here.
+    """
 
     def __init__(
         self, data: Dataset, start: Matrix, vocabulary: Vocabulary, algorithm: str

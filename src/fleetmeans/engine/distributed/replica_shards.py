@@ -8,7 +8,6 @@ from typing import Any, Protocol
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.distributed.coordinator import Blocks, MergedShards, Whole
 from fleetmeans.engine.distributed.replica import PassName, Replica, Step, merge_steps, merge_totals
-from fleetmeans.engine.distributed.worker import Pass
 from fleetmeans.engine.runtime.memory import available_bytes
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.refill import Labeling, Refilled
@@ -16,6 +15,9 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: The most times that a run makes replicas. A run that keeps losing them is quicker without.
 MOST_OPENINGS = 3
+#: The most steps that the blocks pass on among themselves before one goes through this process.
+#: After a loss, Dask computes such a chain again from its beginning.
+LONGEST_CHAIN = 16
 #: The share of the free memory that the coordinator's replica may take.
 FREE_SHARE = 0.5
 
@@ -63,8 +65,8 @@ class ReplicaShards(MergedShards):
         self._merge_steps = functools.partial(merge_steps, start.shape[1])
         #: The blocks' next step, while there is a replica.
         self._next: Started
-        #: The last step that the replica has added.
-        self._last: Step | None = None
+        #: The steps that have been waited for since the replicas were made.
+        self._steps = 0
 
     @property
     def sizes(self) -> Array:
@@ -87,7 +89,7 @@ class ReplicaShards(MergedShards):
         self._openings += 1
         arguments = PassName(uuid.uuid4(), 0), self._centers, self._before, vocabulary
         self._next = self._blocks.start(self._merge_steps, "open_replica", *arguments)
-        self._last = None
+        self._steps = 0
         # One thread, since nobody waits for it. "lloyd" spares it the notes for bounds.
         row = self._whole.stand_in().on(Team(1))
         self._replica = Replica(row, self._centers, vocabulary, "lloyd")
@@ -97,34 +99,29 @@ class ReplicaShards(MergedShards):
         self._centers = self.export()
         self._replica = None
 
-    def _close_after_loss(self, replica: Replica) -> None:
-        """Close the replica, and recover the centers against which moves are to be counted."""
-        opening_centers = self._centers
-        self._close()
-        if self._last and self._last.name.number:
-            replica.sums.take_back(self._last.changes)
-            replica.sums.move_centers()
-            self._before = Pass(uuid.uuid4(), replica.centers.export())
-        elif self._last:
-            self._before = Pass(uuid.uuid4(), opening_centers)
-
     def _take_step(self) -> Step | None:
-        """Add the blocks' next step to the sums, and return it. Return None without replicas."""
-        replica = self._replica
-        if replica is None:
+        """Add the blocks' next step to the sums, and return it.
+
+        Returns None if there is no replica here, or if a block has none. This one is then closed.
+        """
+        if self._replica is None:
             return None
         started = self._next
-        self._next = self._blocks.start_after(started, self._merge_steps, "step")
-        step = started.result()
-        if step is None:
-            self._close_after_loss(replica)
-            return None
-        if not replica.sums.add(step.changes):  # the rows are no longer those that were counted
-            self._close()
+        self._steps += 1
+        if self._steps % LONGEST_CHAIN:
+            self._next = self._blocks.start_after(started, self._merge_steps, "step")
+            step = started.result()
+        else:
+            step = started.result()
+            self._next = self._blocks.start(self._merge_steps, "step", step)
+        if step is not None and self._replica.sums.add(step.changes):
+            return step
+        self._close()
+        if self._steps > 1:  # the last pass's centers are gone, so all rows will count as moved
+            self._before = None
+        if step is not None or self._steps == 1:  # the rows are others, or there is no room
             self._openings = MOST_OPENINGS
-            return None
-        self._last = step
-        return step
+        return None
 
     def assign(self) -> tuple[int, float]:
         """Label and sum the rows. Return how many moved, and the share of distances skipped."""

@@ -1,8 +1,8 @@
 """One block of rows that are on a worker or in a file. Every call is safe to repeat, anywhere.
 
 What a block remembers between calls only saves time: any answer follows from its rows and the
-arguments alone, up to the rounding of sums. The exceptions go on with a replica, and give no answer
-unless the block has the one that made the last step.
+arguments alone, up to the rounding of sums. The exceptions are `step` and `finish_replica`, which
+return None unless the block has the replica that made the last step.
 """
 
 import contextlib
@@ -34,10 +34,11 @@ ROW_BITS = 40
 SEED_BITS = 31
 
 
-class Pieces:
-    """The pieces of X that make up a block. `sizes` has the rows of each, by rising index.
+class RowNumbers:
+    """Numbers a block's rows by the pieces of X that it was joined from.
 
-    Row numbers and random draws go by the pieces, so they do not depend on how those are joined.
+    `sizes` has the rows of each piece, by rising index. Random draws go by the pieces too, so
+    neither depends on how those are joined.
     """
 
     def __init__(self, sizes: dict[int, int]) -> None:
@@ -45,7 +46,7 @@ class Pieces:
         self._firsts = np.cumsum([0, *sizes.values()])[:-1]  # in the block
         self._offsets = (np.array(list(sizes), np.int64) << ROW_BITS) - self._firsts
 
-    def numbers(self, rows: Array) -> Array:
+    def among_all(self, rows: Array) -> Array:
         """Return the numbers among all rows, given those in the block."""
         return rows + self._offsets[self._firsts.searchsorted(rows, "right") - 1]
 
@@ -94,7 +95,7 @@ class Pass(NamedTuple):
     """The centers of one pass over all blocks, and what tells that pass from any other."""
 
     name: uuid.UUID
-    matrix: Matrix  # may be None for an earlier pass, which saves sending it again
+    matrix: Matrix | None  # may be None for an earlier pass, which saves sending it again
 
 
 class _Seeding(NamedTuple):
@@ -121,10 +122,10 @@ class Block:
     """
 
     def __init__(
-        self, data: Dataset, pieces: Pieces, algorithm: str, replica_bytes: float = 0
+        self, data: Dataset, numbers: RowNumbers, algorithm: str, replica_bytes: float = 0
     ) -> None:
         self.data = data
-        self._pieces = pieces
+        self._numbers = numbers
         self._replica_bytes = replica_bytes
         self._replica: BlockReplica | None = None
         self._algorithm = algorithm
@@ -195,7 +196,7 @@ class Block:
         draw in proportion to those. A row that lies on a candidate is never drawn.
         """
         nearest = self._seeding_after(rounds).nearest
-        return nearest.draw_by(self._pieces.exponentials(seed), count)
+        return nearest.draw_by(self._numbers.exponentials(seed), count)
 
     def candidate_weights(self, rounds: list[Matrix]) -> Array:
         """Return for each candidate of the rounds the weight of the rows nearest to it."""
@@ -264,7 +265,7 @@ class Block:
         self._means = self._means or PlainMeans(self.data, centers.k)
         if loan:
             numbers, clusters = loan
-            is_here, rows = self._pieces.find(numbers)
+            is_here, rows = self._numbers.find(numbers)
             labels = labels.copy()
             labels[rows] = clusters[is_here]
         assigner.note_moves(moved)
@@ -281,11 +282,14 @@ class Block:
 
     def open_replica(
         self, name: PassName, matrix: Matrix, before: Pass | None, vocabulary: Vocabulary
-    ) -> Step:
+    ) -> Step | None:
         """Make a replica of the centers in `matrix`, and label the rows.
 
         `before` is as in `assign`, and has its centers. The step's changes are the block's sums.
+        Returns None if the block may keep no replica.
         """
+        if not self._replica_bytes:
+            return None
         old = self._labels_in(before) if before else None
         self._seeding = None
         self._labeled = None
@@ -309,7 +313,7 @@ class Block:
         """Return up to `count` rows farthest from their centers, numbered among all blocks."""
         _, centers, assigner = self._label(matrix)
         far = farthest_rows(self.data, centers, assigner.labels, count)
-        return far._replace(rows=self._pieces.numbers(far.rows))
+        return far._replace(rows=self._numbers.among_all(far.rows))
 
     def finish(self, matrix: Matrix) -> Array:
         """Set `labels`. Return (2, k): each cluster's inertia, and its rows of positive weight."""

@@ -63,14 +63,14 @@ def _moves_by_cluster(rows: Array, old: Array | None, new: Array, k: int) -> Clu
     clusters = new[rows] if old is None else np.concatenate([new[rows], old[rows]])
     order = np.empty(len(clusters), np.int64)
     ends = np.empty(k, np.int64)
-    sort_by_cluster(clusters, ends, order, np.empty(0, np.int32))  # which declines a third output
+    sort_by_cluster(clusters, ends, order, np.empty(0, np.int32))  # empty: no sorted labels wanted
     return ClusterMoves(ends, rows=rows.take(order, mode="wrap"), joins=order < len(rows))
 
 
 def changes_of_moves(data: Dataset, old: Array | None, new: Array, k: int) -> SumChanges:
-    """Return what it changes that all rows of a matrix go from the `old` labels to the `new` ones.
+    """Return the changes to the sums when the labels of a whole matrix go from `old` to `new`.
 
-    Without `old`, they were in no cluster. Rows of weight zero change nothing.
+    Without `old`, the rows were in no cluster. Rows of weight zero change nothing.
     """
     has_moved = np.ones(data.n, bool) if old is None else old != new
     if data.weights is not None:
@@ -92,7 +92,7 @@ def joined_changes(a: SumChanges, b: SumChanges, d: int) -> SumChanges:
 class SharedSums(SparseUpdater):
     """One copy of the sums of all rows. `data` must have the term counts and the range of all.
 
-    It has not the rows, so it can neither build a sum anew nor measure an inertia.
+    It does not have the rows, so it can neither build a sum anew nor measure an inertia.
     """
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
@@ -114,13 +114,6 @@ class SharedSums(SparseUpdater):
         room = self.data.term_counts
         touched = self._division.touched
         return bool(change_cells(table, self._sums, _aligned(changes), room, touched, order))
-
-    def take_back(self, changes: SumChanges) -> None:
-        """Undo the last `add`, up to rounding. The next update is a full one."""
-        self.add(
-            changes._replace(totals=-changes.totals, counts=-changes.counts, ledger=-changes.ledger)
-        )
-        self._force_full_update(slice(None))
 
     def move_centers(self) -> bool:
         """Move the centers to the means, and return True.

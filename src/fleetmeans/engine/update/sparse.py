@@ -269,7 +269,8 @@ class SparseUpdater(SumUpdater):
             return self._update_around_directionless()
         if attention == DOUBTFUL:  # the job has stopped before adding the steps
             self._centers.record_move(self.report[SHIFT])
-            # A cosine is no more precise than the subtraction, and measures no plain mean.
+            # `PlainMeans` gets here with cosine rows too. Their reference distance is wrong for
+            # means that are not of length one, and no more precise than the subtraction.
             if not self.data.metric.scales_rows:
                 self._remeasure()
         return None
