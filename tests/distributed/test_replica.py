@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 
 from fleetmeans import KMeans
-from fleetmeans.engine.distributed.replica_shards import LONGEST_CHAIN, MOST_OPENINGS
+from fleetmeans.engine.distributed import replica_shards
+from fleetmeans.engine.distributed.replica_shards import MOST_OPENINGS
 from tests import naive
 from tests.blocks import LocalBlocks
 from tests.samples import FORMS, noise, text
@@ -92,7 +93,9 @@ def test_a_lost_replica_among_very_uneven_weights(seed):
     np.testing.assert_allclose(run.centers.toarray(), local.cluster_centers_, atol=1e-9)
 
 
-def test_a_long_run_sends_a_step_through_the_coordinator_now_and_then():
+def test_a_long_run_sends_a_step_through_the_coordinator_now_and_then(monkeypatch):
+    monkeypatch.setattr(replica_shards, "LONGEST_CHAIN", 5)
+
     class Counting(LocalBlocks):
         chained = 0
 
@@ -103,7 +106,7 @@ def test_a_long_run_sends_a_step_through_the_coordinator_now_and_then():
     X = sparse.csr_array(noise(3000, 4))
     blocks = Counting(X)
     steps = assert_fits_as_in_memory(blocks, X[:9].toarray()).n_iter_
-    assert steps - blocks.chained == steps // LONGEST_CHAIN > 0
+    assert steps - blocks.chained == steps // 5 > 0
 
 
 def test_a_block_that_has_lost_its_room_ends_the_replicas():
@@ -158,8 +161,8 @@ def test_opposite_rows_leave_their_center_where_it_is():
 def test_a_sum_that_a_giant_has_left_is_built_anew():
     rows = np.vstack([noise(60, 3), [[1e9, 0, 0], [1.6e9, 0, 0]]])
     blocks = LocalBlocks(sparse.csr_array(rows))
-    assert_fits_as_in_memory(blocks, np.array([[1.0, 0, 0], [3e9, 0, 0], [-1, 0, 0]]), 1e-6)
-    assert "assign" in blocks.calls
+    assert_fits_as_in_memory(blocks, np.array([[1.0, 0, 0], [3e9, 0, 0]]), 1e-6)
+    assert "assign" in blocks.calls and "farthest" not in blocks.calls
 
 
 def test_an_inertia_that_is_lost_in_the_squares_is_measured():

@@ -16,8 +16,8 @@ from fleetmeans_kernels.runtime.jit import Array
 #: The most times that a run makes replicas. A run that keeps losing them is quicker without.
 MOST_OPENINGS = 3
 #: The most steps that the blocks pass on among themselves before one goes through this process.
-#: After a loss, Dask computes such a chain again from its beginning.
-LONGEST_CHAIN = 16
+#: Dask's scheduler keeps the tasks of such a chain, and goes through them again after a loss.
+LONGEST_CHAIN = 64
 #: The share of the free memory that the coordinator's replica may take.
 FREE_SHARE = 0.5
 
