@@ -25,9 +25,9 @@ K = 1000
 SAMPLE = 256_000
 
 
-def with_fleetmeans(folder, output, **options):
+def with_fleetmeans(folder, output):
     source = fleetmeans.Parquet(folder, "embedding")
-    model = fleetmeans.KMeans(K, metric="cosine", max_samples=SAMPLE, random_state=0, **options)
+    model = fleetmeans.KMeans(K, metric="cosine", max_samples=SAMPLE, random_state=0)
     fleetmeans.label(model.fit(source), source, output, keep=["id"], progress=False)
 
 
@@ -61,8 +61,6 @@ def with_faiss(folder, output, iterations):
 
 JOBS = {
     "fleetmeans": with_fleetmeans,
-    "fleetmeans, `max_iter=25`": partial(with_fleetmeans, max_iter=25),
-    "fleetmeans, `max_iter=10`": partial(with_fleetmeans, max_iter=10),
     "faiss, its default of 25 iterations": partial(with_faiss, iterations=25),
 }
 
