@@ -68,7 +68,10 @@ class _Started(NamedTuple):
 
     def result(self) -> Any:
         """Wait for the results, and return them merged."""
-        return self.merge(*self.client.gather(self.futures))
+        # Large sums come sooner straight from the workers. Those of a cluster elsewhere may be out
+        # of reach, so there the client's own setting decides.
+        is_local = isinstance(self.client.cluster, distributed.LocalCluster)
+        return self.merge(*self.client.gather(self.futures, direct=is_local or None))
 
 
 class _Blocks:

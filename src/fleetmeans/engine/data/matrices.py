@@ -9,10 +9,12 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Team
+from fleetmeans_kernels.data.centers import CenterArray
 from fleetmeans_kernels.data.csr import list_nonzeros, spread_nonzeros
 from fleetmeans_kernels.data.groups import sort_by_cluster
 from fleetmeans_kernels.data.hashes import checksum, hash_rows
 from fleetmeans_kernels.data.rows import DenseRows, Rows, SparseRows
+from fleetmeans_kernels.distance.reference import fill_own_distances
 from fleetmeans_kernels.runtime.jit import Array
 
 #: A dense array or a CSR matrix.
@@ -100,8 +102,20 @@ def row_squares(matrix: Matrix) -> Array:
 
 
 def squared_gaps(a: Matrix, b: Matrix) -> Array:
-    """Return the squared distance between each row of one matrix and the same row of the other."""
-    return row_squares(a.astype(np.float64, copy=False) - b)
+    """Return the squared distance between each row of one matrix and the same row of the other.
+
+    Both have one shape and one layout, and each is of float32 or float64.
+    """
+    if sparse.issparse(a):
+        return row_squares(a.astype(np.float64, copy=False) - b)
+    narrow, wide = sorted((a, b), key=lambda matrix: matrix.itemsize)  # as rows and centers are
+    n = len(a)
+    centers = CenterArray(c_ordered(wide), ALL_ONES)
+    own = np.arange(n, dtype=np.int32)
+    out = np.empty(n)
+    work = tuning.DENSE_DISTANCE(*a.shape)
+    Team(1).run(fill_own_distances, n, kernel_rows(narrow), centers, own, out, work=work)
+    return out
 
 
 def index_type(count: int) -> type[np.integer[Any]]:
