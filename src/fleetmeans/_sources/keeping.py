@@ -77,7 +77,7 @@ def keep_rows(pieces: Iterable[Piece], rows: int | None, max_memory: int | None)
         for matrix, origin in pieces:
             n, d = matrix.shape
             arrays = _arrays_of(matrix)
-            spools = spools or [Spool() for _ in arrays]
+            spools = spools or [Spool(expected=(rows or 0) * d) for _ in arrays]
             nbytes = sum(map(Spool.bytes_with, spools, arrays))
             foreseen = nbytes if rows is None else rows * (matrix.nbytes // n)
             with _as_no_room():

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import io
 import mmap
 import shutil
 import tempfile
@@ -17,6 +16,8 @@ from fleetmeans_kernels.runtime.jit import Array
 SPARE_SHARE = 0.05
 #: but at most this many bytes.
 SPARE_BYTES = 1_000_000_000
+#: The factor by which a spool in memory grows, at least.
+GROWTH = 1.125
 
 
 def check_disk_room(nbytes: int) -> None:
@@ -31,12 +32,16 @@ class Spool:
 
     Its file has no name, so no other user can open it, and the system frees it when the process
     ends, however that happens. Any method may raise `OSError` if the file has no room.
+
+    In memory, room for the `expected` number of values is taken at once. It then lies in large
+    pages, which are quicker to fill.
     """
 
-    def __init__(self, dtype: Any = bool, in_file: bool = False) -> None:
+    def __init__(self, dtype: Any = bool, in_file: bool = False, expected: int = 0) -> None:
         self._dtype = np.dtype(dtype)
-        self._in_file = in_file
-        self._stream: IO[bytes] = tempfile.TemporaryFile() if in_file else io.BytesIO()  # noqa: SIM115
+        self._expected = expected
+        self._file: IO[bytes] | None = tempfile.TemporaryFile() if in_file else None  # noqa: SIM115
+        self._memory = np.empty(0, dtype)
         self.size = 0
 
     def bytes_with(self, values: Array) -> int:
@@ -46,43 +51,52 @@ class Spool:
     def append(self, values: Array) -> None:
         """Add a copy of some values. If their type is wider, all earlier ones are widened."""
         self.widen(values.dtype)
-        ordered = np.ascontiguousarray(values, self._dtype)
-        if self._in_file:
-            check_disk_room(ordered.nbytes)
-        self._stream.write(ordered.reshape(-1).data)
-        self.size += ordered.size
+        flat = np.ascontiguousarray(values, self._dtype).reshape(-1)
+        end = self.size + flat.size
+        if self._file:
+            check_disk_room(flat.nbytes)
+            self._file.write(flat.data)
+        else:
+            self._make_room(end)
+            self._memory[self.size : end] = flat
+        self.size = end
+
+    def _make_room(self, size: int) -> None:
+        """Let the memory hold `size` values."""
+        if not self.size:
+            self._memory = np.empty(max(size, self._expected), self._dtype)
+        elif size > len(self._memory):  # in place, since a copy would take twice the memory
+            self._memory.resize(max(size, int(GROWTH * len(self._memory))), refcheck=False)
 
     def widen(self, dtype: Any) -> None:
         """Give the values a type that also holds those of `dtype`."""
         wider = np.promote_types(self._dtype, dtype)
         if wider != self._dtype:
-            self._rewrite(wider, self._in_file)
+            self._rewrite(wider, in_file=self._file is not None)
 
     def move_to_file(self) -> None:
         """Keep the values in a temporary file from now on."""
-        if not self._in_file:
+        if not self._file:
             self._rewrite(self._dtype, in_file=True)
 
     def _rewrite(self, dtype: np.dtype[Any], in_file: bool) -> None:
         """Copy the values into a new stream, as `dtype`, and free the old one."""
         values = self.array()
         self.close()
-        Spool.__init__(self, dtype, in_file)
+        Spool.__init__(self, dtype, in_file, max(self._expected, len(values)))
         for first in range(0, len(values), tuning.SLAB_VALUES):
             self.append(values[first : first + tuning.SLAB_VALUES])
 
     def array(self) -> Array:
-        """Return the values without copying them. The array stays valid after `close`."""
-        if not self.size:
-            return np.empty(0, self._dtype)
-        if isinstance(self._stream, io.BytesIO):
-            return np.frombuffer(self._stream.getbuffer(), self._dtype)
-        self._stream.flush()
-        mapped = mmap.mmap(self._stream.fileno(), 0, access=mmap.ACCESS_READ)
+        """Return the values without copying them. They outlast `close`, but not an `append`."""
+        if not self._file or not self.size:
+            return self._memory[: self.size]
+        self._file.flush()
+        mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.frombuffer(mapped, self._dtype)
 
     def close(self) -> None:
         """Close the file, if there is one. It is freed with the last array that maps it."""
-        if self._in_file:
+        if self._file:
             with contextlib.suppress(OSError):  # values that had no room are not wanted now
-                self._stream.close()
+                self._file.close()
