@@ -27,7 +27,6 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_name
 from scipy import sparse
 from threadpoolctl import threadpool_info
 
@@ -228,6 +227,8 @@ def speedup(times, other, call=FIT):
 
 def describe_machine():
     """Return a sentence that names the CPU, the instruction set and scikit-learn's version."""
+    from llvmlite.binding import get_host_cpu_name
+
     from fleetmeans.engine.runtime.team import allowed_threads
     from fleetmeans_kernels.runtime.cpu import TARGET
 

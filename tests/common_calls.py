@@ -1,6 +1,7 @@
-"""Every public call on the common types. What they compile is the registry of signatures.
+"""Every public call. The kernels that they need on the usual dtypes are the registry of signatures.
 
-After a change to a kernel's arguments, `python -m tests.common_calls` writes the registry anew.
+An install has those kernels, their general versions for the rare dtypes, and no others. After a
+change to a kernel's arguments, `python -m tests.common_calls` writes the registry anew.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from scipy import sparse
 import fleetmeans as fm
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime import loader
+from fleetmeans_kernels.runtime.flexible import FLEXIBLE
 from tests.blocks import LocalBlocks
 from tests.samples import DENSE_WAYS, ROOT, noise, text
 
@@ -45,6 +47,10 @@ def kmeans_calls(X, k):
     stream = fm.MiniBatchKMeans(k, random_state=0)
     for first in range(0, X.shape[0], 100):
         stream.partial_fit(X[first : first + 100])
+    labels = stream.predict(X)
+    by_topic = fm.MiniBatchKMeans(k, random_state=0)
+    for rows in np.array_split(labels.argsort(), 6):  # each batch brings new topics
+        by_topic.partial_fit(X[rows])
     earlier = copy.copy(stream)
     stream.partial_fit(X[:100])
     earlier.predict(X)  # takes the step back
@@ -102,7 +108,9 @@ def main():
             fm.KMeans(2, init=giant[[0, 0]]).fit(giant)
             with forced(without=["inverted_index", "two_centers", "float16"]):
                 kmeans_calls(X, k)
-    return sorted(loader.addresses)
+    for dtype in np.uint8, np.uint16:  # rows are copied by the size of their values
+        fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(50, 3) ** 2 * 9, dtype))
+    return sorted(one for one in loader.addresses if not any(name in one for name in FLEXIBLE))
 
 
 if __name__ == "__main__":

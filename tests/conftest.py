@@ -1,4 +1,4 @@
-import re
+import functools
 
 import matplotlib.pyplot as plt
 import pytest
@@ -7,9 +7,13 @@ from threadpoolctl import threadpool_limits
 
 from fleetmeans.__main__ import warmup
 from fleetmeans.engine.forcing import forced
-from fleetmeans_kernels.runtime import loader
+from fleetmeans_kernels.runtime import cpu, loader
+from fleetmeans_kernels.runtime.library import LIBRARY
 from fleetmeans_kernels.runtime.signatures import registered
 from tests.samples import DENSE_WAYS, SAMPLES
+
+NO_COMPILER = "only an editable install has the compiler"
+collect_ignore = [] if LIBRARY is None else ["compiler"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
@@ -47,23 +51,34 @@ def all_threads(request):
             yield
 
 
-#: Signatures for rows that are not float32 or float64, for long indices and for 32,768 centers.
-RARE = re.compile(
-    r"(Rows\(|extremes\(int64\[1\], )(?!float(32|64))"
-    r"|SparseRows\(\w+\[1\], (int64|int32\[1\], int64)"
-    r"|TermTable\((int64|int32\[1\], int32)|copy_rows.*uint(8|16)|^tests\."
-)
+@functools.cache
+def built_ahead():
+    return set(registered(cpu.TARGET))
 
 
 @pytest.fixture(autouse=True)
-def _common_types_are_built_ahead(request):
+def _an_install_has_every_kernel(request):
     before = set(loader.addresses)
     yield
-    if request.node.get_closest_marker("unplanned"):
-        return
-    missing = {one for one in loader.addresses.keys() - before if not RARE.search(one)}
-    if missing and (missing := missing - set(registered())):
-        pytest.fail(f"This would compile after an install. Extend tests/common_calls.py: {missing}")
+    loaded = {one for one in loader.addresses.keys() - before if not one.startswith("tests.")}
+    if loaded and not request.node.get_closest_marker("compiles"):
+        missing = loaded - built_ahead()
+        assert not missing, "An install would lack these. Extend tests/common_calls.py."
+
+
+@pytest.fixture(autouse=LIBRARY is not None)
+def _skip_what_must_compile(request, monkeypatch):
+    """In an install that is not editable, skip a test once it calls a kernel of its own."""
+    if request.node.get_closest_marker("compiles"):
+        pytest.skip(NO_COMPILER)
+    load = loader.Compiled._load
+
+    def load_or_skip(kernel, signature):
+        if signature.startswith("tests."):
+            pytest.skip(NO_COMPILER)
+        return load(kernel, signature)
+
+    monkeypatch.setattr(loader.Compiled, "_load", load_or_skip)
 
 
 @pytest.fixture(autouse=True)

@@ -45,14 +45,14 @@ ORDER = {
 }
 #: What a layer may import besides the standard library and the layers below.
 LIBRARIES = {
-    "fleetmeans_kernels": {"numpy", "llvmlite", "platformdirs"},
+    "fleetmeans_kernels": {"numpy", "psutil"},
     "fleetmeans.engine": {"numpy", "scipy", "joblib", "psutil", "threadpoolctl"},
 }
 #: Imports upwards, each made only when it is called for, or only for a type annotation.
 LATE = {
     ("fleetmeans.engine.data.dataset", "fleetmeans.engine.parts.space"),
-    ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.codegen"),
-    ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.numba_private"),
+    ("fleetmeans_kernels.runtime.features", "fleetmeans_kernels.compiler.host"),
+    ("fleetmeans_kernels.runtime.loader", "fleetmeans_kernels.compiler.on_demand"),
 }
 FILES = {
     ".".join(path.relative_to(ROOT / top).with_suffix("").parts): path

@@ -257,7 +257,7 @@ def run_watched(case, without):
     return results, any(signs)
 
 
-@pytest.mark.unplanned
+@pytest.mark.compiles
 @pytest.mark.parametrize("path", sorted(PATHS))
 def test_leaving_out_a_special_path_changes_no_label(path):
     case = PATH_CASES[path]

@@ -20,8 +20,10 @@ from fleetmeans.engine.plan.dense import plan_dense
 from fleetmeans.engine.plan.plans import Shape
 from fleetmeans.engine.runtime.memory import default_budget
 from fleetmeans.engine.runtime.team import allowed_threads
-from fleetmeans_kernels.runtime import cache, cpu
+from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.jit import Array
+from fleetmeans_kernels.runtime.library import LIBRARY
+from fleetmeans_kernels.runtime.loader import TargetError, check_target
 
 #: The rows, features and centers that `info` plans for by default.
 DEFAULT_SHAPE = 100_000, 128, 256
@@ -52,10 +54,29 @@ def demo() -> None:
 
 
 def warmup() -> None:
-    """Compile into the user's cache what the install has not brought of the common kernels."""
+    """Compile all kernels into the cache of an editable install. Any other install has them."""
+    if LIBRARY is not None:
+        print("The kernels came with the install, so there is nothing to compile.")
+        return
+    from fleetmeans_kernels.compiler.ahead import fill_cache
+
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "fleetmeans_kernels.compiler.ahead"], check=True)
+    fill_cache(cpu.TARGET)
     print(f"Ready after {time.perf_counter() - start:.0f} s.")
+
+
+def _describe_kernels() -> str:
+    """Return a sentence on where the kernels are."""
+    if LIBRARY is not None:
+        check_target()
+        return f"installed for {', '.join(target.name for target in cpu.installed_targets())}"
+    from fleetmeans_kernels.compiler.cache import usable_folder
+
+    try:
+        folder = usable_folder()
+    except OSError as error:
+        return f"compiled on demand. {error}"
+    return f"compiled on demand; {len(list(folder.iterdir()))} are in {folder}"
 
 
 def info(shape: Sequence[int] = ()) -> None:
@@ -64,13 +85,11 @@ def info(shape: Sequence[int] = ()) -> None:
     # The second d is the number of values in an average row.
     job = Shape("dense", n, d, k, d, passes=DEFAULT_PASSES, algorithm="auto")
     best = cpu.usable_targets()[0]
-    folder = cache.user_folder()
     better = "" if best == cpu.TARGET else f" (this CPU also runs {best.name})"
     print(f"fleetmeans   {fleetmeans.__version__}")
     print(f"target       {cpu.TARGET.name}{better}")
     print(f"int8 screen  {cpu.INT8_DOT.name if cpu.INT8_DOT else 'none: float32 tiles only'}")
-    print(f"kernels      {cache.describe_install()}")
-    print(f"cache        {folder} ({len(list(folder.glob('*'))) if folder else 0} kernels)")
+    print(f"kernels      {_describe_kernels()}")
     print(f"threads      {allowed_threads()}")
     input_bytes = n * d * np.dtype(np.float32).itemsize
     print(f"plan         {plan_dense(job, default_budget(input_bytes))}")
@@ -111,7 +130,11 @@ def main() -> None:
     chosen = arguments.pop("command")
     try:
         chosen(**arguments)
-    except (ValueError, OSError) as error:  # whose messages name the file and the cause
+    except (
+        ValueError,
+        OSError,
+        TargetError,
+    ) as error:  # whose messages name the file and the cause
         sys.exit(f"{parser.prog}: error: {error}")
 
 

@@ -8,6 +8,7 @@ import pytest
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime import cpu, queue
 from fleetmeans_kernels.runtime.arguments import KNOWN_TYPES, bind
+from fleetmeans_kernels.runtime.flexible import dtype_word
 from fleetmeans_kernels.runtime.job import empty_job
 from fleetmeans_kernels.runtime.kernel import kernel
 
@@ -38,7 +39,7 @@ def bits(value):
 
 def words_of(array):
     no_padding = [0] if cpu.CHECKED else []
-    return [array.ctypes.data, *array.shape, *no_padding]
+    return [array.ctypes.data, dtype_word(array.dtype.name), *array.shape, *no_padding]
 
 
 def unaligned(n):
@@ -66,7 +67,7 @@ def test_a_scalar_is_one_word(value, word):
 
 
 @pytest.mark.parametrize("shape", [(0,), (5,), (2, 3), (1, 2, 3, 4, 5, 6, 7)])
-def test_an_array_is_its_address_and_its_shape(shape):
+def test_an_array_is_its_address_its_dtype_and_its_shape(shape):
     view = np.zeros((3, *shape), np.int16)[1]
     assert frames((view, 9)) == [[*words_of(view), 9]]
 
@@ -109,7 +110,7 @@ def test_values_lengths_and_subclasses_leave_the_hash_alone():
 def test_arguments_that_overfill_a_frame_or_differ_by_thread_are_refused():
     assert key_of(*range(queue.MAX_WIDTH // 2))
     assert not key_of(*range(queue.MAX_WIDTH))
-    assert not key_of(*[np.zeros((1, 1))] * (queue.MAX_WIDTH // 3 + 1))
+    assert not key_of(*[np.zeros((1, 1))] * (queue.MAX_WIDTH // 4 + 1))
     _, key = bound((), own=((1,), (1.0,)))
     assert not key
 

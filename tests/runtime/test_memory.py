@@ -11,6 +11,7 @@ from fleetmeans._common.inputs import read_rows
 from fleetmeans.engine.plan.dense_costs import row_bytes
 from fleetmeans.engine.runtime import memory
 from fleetmeans_kernels.runtime import cpu
+from fleetmeans_kernels.runtime.free_memory import cgroup_room
 from tests.samples import ESTIMATORS, dataset, noise, run_python, shard_of, text
 
 
@@ -99,7 +100,7 @@ def test_the_limit_of_an_outer_cgroup_counts_with_what_all_in_it_use(tmp_path, l
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert list(memory.cgroup_room(tmp_path)) == [400]
+    assert list(cgroup_room(tmp_path)) == [400]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs ulimit -v")

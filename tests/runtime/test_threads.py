@@ -87,21 +87,15 @@ def test_several_callers_at_once(all_threads):
 
 
 @posix
-def test_fork_after_a_fit_and_during_a_compile():
+def test_fork_after_a_fit():
     program = """
-        import os, threading, time, numpy as np
+        import os, numpy as np
         from fleetmeans import KMeans
-        from fleetmeans_kernels.runtime.kernel import kernel
         X = np.random.default_rng(0).normal(size=(30_000, 30))
         fit = lambda: KMeans(20, random_state=0, max_iter=5, n_threads=2).fit(X)
-        model, compiling = fit(), threading.Event()
-        slow = kernel(lambda: 1)
-        slow.name = "slow"
-        slow.compile = lambda s: (compiling.set(), time.sleep(0.3), kernel.compile(slow, s))[2]
-        threading.Thread(target=slow).start()
-        compiling.wait()
+        model = fit()
         if os.fork() == 0:
-            model.transform(X)  # not loaded yet, so it needs the loader's lock
+            model.transform(X)  # whose kernel is not loaded yet
             os._exit(0 if fit().inertia_ == model.inertia_ else 1)
         print(os.wait()[1])
     """

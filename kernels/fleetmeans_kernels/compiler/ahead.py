@@ -1,86 +1,90 @@
-"""Compiling the signatures of `signatures.txt` ahead of their use, on all cores.
-
-`python -m fleetmeans_kernels.compiler.ahead FOLDER` builds for this process's target into a
-subfolder of FOLDER. Without a folder, it fills the user's cache with what is missing.
-"""
+"""Compiling all signatures of a target ahead of their use, in several processes."""
 
 import functools
 import importlib
 import itertools
 import multiprocessing
 import os
-import sys
-from collections.abc import Iterator
+import pkgutil
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
-from fleetmeans_kernels.runtime import cache, sources
-from fleetmeans_kernels.runtime.loader import Compiled
-from fleetmeans_kernels.runtime.signatures import registered
+import joblib
 
-#: More processes than this would only wait for the largest kernels, and each takes 300 MB.
+from fleetmeans_kernels.compiler import cache, on_demand
+from fleetmeans_kernels.runtime.cpu import Target
+from fleetmeans_kernels.runtime.free_memory import resident_room
+from fleetmeans_kernels.runtime.library import PACKAGE
+from fleetmeans_kernels.runtime.signatures import kernel_of, registered
+
+#: More processes than this would only wait for the largest kernels.
 MAX_PROCESSES = 16
+#: The most bytes that one process takes.
+PROCESS_BYTES = 700_000_000
 
 
-def _kernel_name(signature: str) -> str:
-    """Return the dotted name that a signature has before its arguments."""
-    return signature.partition("(")[0]
+class ObjectFile(NamedTuple):
+    """The machine code of one signature."""
+
+    signature: str
+    code: bytes
+    cache_error: OSError | None  # why the cache could not keep it
 
 
 @functools.cache
-def _import_kernels() -> None:
+def import_kernels() -> None:
     """Import every module of kernels, since the bodies of a generic helper may lie in any."""
-    for module in sources.MODULES:
-        if ".compiler." not in module:
-            importlib.import_module(module.removesuffix(".__init__"))
+    for module in pkgutil.walk_packages(importlib.import_module(PACKAGE).__path__, f"{PACKAGE}."):
+        if ".compiler." not in module.name:
+            importlib.import_module(module.name)
 
 
-def kernel_of(signature: str) -> Compiled:
-    """Return the kernel that a signature names."""
-    _import_kernels()
-    module, _, name = _kernel_name(signature).rpartition(".")
-    return getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
+def _object_file(signature: str) -> ObjectFile:
+    """Return a signature's code from the cache, or else compile it and try to put it there."""
+    kernel = kernel_of(signature)
+    key = on_demand.cache_key(kernel, signature)
+    code = cache.load(key)
+    if code is None:
+        code = on_demand.compile_kernel(kernel, signature)
+        try:
+            cache.save(key, code)
+        except OSError as error:
+            return ObjectFile(signature, code, error)
+    return ObjectFile(signature, code, None)
 
 
-def _compile(signatures: list[str]) -> list[bytes]:
-    """Compile some signatures in this process, and return their object files."""
-    return [kernel_of(signature).compile(signature) for signature in signatures]
+def _object_files(signatures: list[str]) -> list[ObjectFile]:
+    """Return the code of some signatures, for this process's target."""
+    import_kernels()
+    return [_object_file(signature) for signature in signatures]
 
 
-def compile_all(signatures: list[str]) -> Iterator[tuple[str, bytes]]:
-    """Yield each signature with its object file.
+def count_processes() -> int:
+    """Return how many processes the cores and the memory allow, within a container's limits."""
+    return max(min(joblib.cpu_count(), resident_room() // PROCESS_BYTES, MAX_PROCESSES), 1)
+
+
+def compile_all(target: Target) -> list[ObjectFile]:
+    """Return the code of all registered signatures for a target.
 
     All signatures of one kernel go to the same process, since they share lowered helpers.
     """
-    groups = [list(group) for _, group in itertools.groupby(sorted(signatures), _kernel_name)]
+    groups = [list(group) for _, group in itertools.groupby(registered(target), kernel_of)]
     groups.sort(key=lambda group: -sum(map(len, group)))  # the longest text first, as the slowest
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    processes = min(cores, MAX_PROCESSES)
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        for group, codes in zip(groups, pool.map(_compile, groups), strict=True):
-            yield from zip(group, codes, strict=True)
+    # A process reads its target as it starts. NumPy's BLAS would start a thread for each core.
+    variables = {"FLEETMEANS_TARGET": target.name, "OPENBLAS_NUM_THREADS": "1"}
+    context = multiprocessing.get_context("spawn")
+    with (
+        mock.patch.dict(os.environ, variables),
+        ProcessPoolExecutor(count_processes(), context) as pool,
+    ):
+        return list(itertools.chain.from_iterable(pool.map(_object_files, groups)))
 
 
-def main(folder: str | None = None) -> None:
-    """Build into a folder or the user's cache. What the install or the cache has is reused."""
-    stored = {}
-    missing = []
-    for signature in registered():
-        code = kernel_of(signature).stored(signature)
-        if code:
-            stored[signature] = code
-        else:
-            missing.append(signature)
-    compiled = compile_all(missing)
-    if folder is None:
-        for signature, code in compiled:
-            cache.save(kernel_of(signature).cache_key(signature), code)
-        return
-    target_folder = Path(folder, cache.BUILT_FOLDER.name)
-    target_folder.mkdir(parents=True)
-    for signature, code in itertools.chain(stored.items(), compiled):
-        cache.write(target_folder, signature, code)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def fill_cache(target: Target) -> None:
+    """Compile what the cache lacks for a target. Raise OSError if the cache cannot keep it."""
+    cache.usable_folder()
+    for object_file in compile_all(target):
+        if object_file.cache_error:
+            raise object_file.cache_error

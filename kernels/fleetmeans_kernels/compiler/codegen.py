@@ -13,7 +13,6 @@ In checked mode (`cpu.CHECKED`), all indexing tests its bounds.
 import ast
 import functools
 import gc
-import importlib
 import itertools
 from typing import Any
 
@@ -22,16 +21,27 @@ from llvmlite import binding, ir
 from numba import from_dtype, types
 from numba.extending import lower_builtin, typeof_impl
 
-from fleetmeans_kernels.compiler import claims, isa, lanes, memory, numba_private
-from fleetmeans_kernels.compiler.llvm import I64, Buffer, Fields, call
+from fleetmeans_kernels.compiler import claims, dtypes, isa, lanes, memory, numba_private
+from fleetmeans_kernels.compiler.dtypes import element_type
+from fleetmeans_kernels.compiler.llvm import I32, I64, Buffer, Fields
+from fleetmeans_kernels.compiler.machine import TRIPLE, target_machine
 from fleetmeans_kernels.compiler.numba_private import Lowered, Unit
-from fleetmeans_kernels.runtime import cpu, sources
-from fleetmeans_kernels.runtime.cache import file_name
-from fleetmeans_kernels.runtime.jit import Function, Helper, external, generic, primitive
+from fleetmeans_kernels.runtime import cpu
+from fleetmeans_kernels.runtime.jit import (
+    Function,
+    Helper,
+    external,
+    generic,
+    primitive,
+)
+from fleetmeans_kernels.runtime.library import kernel_symbol
 from fleetmeans_kernels.runtime.queue import MAX_COUNTS
+from fleetmeans_kernels.runtime.signatures import named
 
 #: The modules with the emitters of the primitives.
 _EMITTERS = lanes, memory, isa, claims
+#: LLVM's rule for a flag that several linked modules have.
+_GREATEST_FLAG_WINS = 7
 _SCALARS = {
     "int": types.int64,
     "float": types.float64,
@@ -63,7 +73,7 @@ def _call_external(helper: external, kinds: tuple[Any, ...]) -> tuple[Any, Funct
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         kind = context.get_value_type(returns) if helper.returns else ir.VoidType()
-        result = call(builder, helper.name, kind, *args)
+        result = memory.call_external(builder, helper.name, kind, *args)
         return result if helper.returns else None
 
     return returns(*kinds), lower
@@ -126,21 +136,18 @@ def _parse(node: Any) -> Any:
         return _SCALARS[node.id]
     if isinstance(node, ast.Subscript):
         name = ast.unparse(node.value)
-        dtype = memory.FLOAT16 if name == "float16" else from_dtype(np.dtype(name))
-        return Buffer(dtype, int(ast.unparse(node.slice)))
+        return Buffer(element_type(name), int(ast.unparse(node.slice)))
     if isinstance(node, ast.Tuple):
         return types.BaseTuple.from_types([_parse(item) for item in node.elts])
-    module, _, name = ast.unparse(node.func).rpartition(".")
-    kind = getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
-    return Fields([_parse(item) for item in node.args], kind)
+    return Fields([_parse(item) for item in node.args], named(ast.unparse(node.func)))
 
 
 def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> Any:
     """Emit the reading of one argument of type `kind` from a frame that `arguments.bind` wrote.
 
     Each call of `next_word` emits the load of the frame's next word. A scalar has one word, with a
-    float as float64 bits. An array has its address, its shape and, in checked mode, the bytes from
-    its start to the end of its padding, or zero.
+    float as float64 bits. An array has its address, its dtype, its shape and, in checked mode, the
+    bytes from its start to the end of its padding, or zero.
     """
     if kind == types.none:
         return context.get_dummy_value()
@@ -149,9 +156,11 @@ def _from_frame(context: Any, builder: Any, kind: Any, next_word: Function) -> A
         return context.make_tuple(builder, kind, items)
     if isinstance(kind, types.Array):
         address = next_word()
+        dtype = next_word()
         shape = [next_word() for _ in range(kind.ndim)]
         end = builder.add(address, next_word()) if cpu.CHECKED else I64(0)
-        return memory.make_array(context, builder, kind, address, shape, end)
+        array = memory.make_array(context, builder, kind, address, shape, end)
+        return dtypes.with_dtype(context, builder, kind, array, dtype)
     if isinstance(kind, types.Float):
         value = builder.bitcast(next_word(), ir.DoubleType())
         return context.cast(builder, value, types.float64, kind)
@@ -180,6 +189,10 @@ def _entry(name: str, callee: Lowered, c_calling: bool) -> ir.Module:
     address of a frame, reads the arguments there, and writes the counts to the frame's start.
     """
     module = ir.Module(name)
+    # Calls to C's library then need no stubs, for which LLVM's loader would reserve no memory.
+    module.add_named_metadata(
+        "llvm.module.flags", [I32(_GREATEST_FLAG_WINS), "RtLibUseGOT", I32(1)]
+    )
     context = numba_private.target_context()
     kinds = callee.signature.args
     shape = ir.FunctionType(I64, [I64] * (len(kinds) if c_calling else 1))
@@ -205,20 +218,6 @@ def _entry(name: str, callee: Lowered, c_calling: bool) -> ir.Module:
 # Machine code
 
 
-@functools.cache
-def target_machine() -> Any:
-    """Return LLVM's description of the target, for code that may be loaded at any address."""
-    features = ",".join(f"+{feature}" for feature in cpu.TARGET.features.split())
-    return binding.Target.from_triple(cpu.TRIPLE).create_target_machine(
-        cpu.TARGET.model,
-        features,
-        opt=3,
-        reloc="static" if cpu.TRIPLE.startswith("x86") else "default",
-        codemodel="jitdefault",
-        jit=True,
-    )
-
-
 def _keep_loops_rolled(module: ir.Module) -> None:
     """Stop LLVM from unrolling a module's loops of unknown length.
 
@@ -236,8 +235,8 @@ def _keep_loops_rolled(module: ir.Module) -> None:
 def _parsed(module: ir.Module) -> Any:
     """Turn a module that was built in Python into one of LLVM's own, for the target."""
     _keep_loops_rolled(module)
-    module.triple = cpu.TRIPLE
-    module.data_layout = str(target_machine().target_data)
+    module.triple = TRIPLE
+    module.data_layout = str(target_machine(cpu.TARGET).target_data)
     return binding.parse_assembly(str(module))
 
 
@@ -246,7 +245,14 @@ def _pass_builder() -> Any:
     options = binding.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = True
     options.slp_vectorization = False
-    return binding.create_pass_builder(target_machine(), options)
+    return binding.create_pass_builder(target_machine(cpu.TARGET), options)
+
+
+def _run(passes: Any, module: Any, builder: Any) -> None:
+    """Run some passes on a module, and free them. llvmlite would leak a megabyte for a kernel."""
+    passes.run(module, builder)
+    binding.NewPassManager._dispose(passes)
+    passes.detach()
 
 
 @functools.cache
@@ -262,7 +268,7 @@ def _simplified(unit: Unit) -> list[Any]:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
-        passes.run(module, _pass_builder())
+        _run(passes, module, _pass_builder())
     return modules
 
 
@@ -270,7 +276,7 @@ def optimized_module(function: Function, signature: str, c_calling: bool) -> Any
     """Return the optimized LLVM module for a signature, with all that it calls folded in."""
     call_node: Any = ast.parse(signature, mode="eval").body
     callee = _lowered(function, tuple(map(_parse, call_node.args)))
-    name = file_name(signature)
+    name = kernel_symbol(cpu.TARGET.name, signature)
     module = _parsed(_entry(name, callee, c_calling))
     units = [callee.unit]
     for unit in units:  # the list grows until it has the callees at every depth
@@ -281,7 +287,7 @@ def optimized_module(function: Function, signature: str, c_calling: bool) -> Any
         if not value.is_declaration and value.name != name:
             value.linkage = "internal"
     builder = _pass_builder()
-    builder.getModulePassManager().run(module, builder)
+    _run(builder.getModulePassManager(), module, builder)
     return module
 
 
@@ -290,7 +296,9 @@ def compile_entry(function: Function, signature: str, c_calling: bool) -> bytes:
     collecting = gc.isenabled()
     gc.disable()  # Numba makes millions of objects, and collecting them takes a third of its time
     try:
-        return target_machine().emit_object(optimized_module(function, signature, c_calling))
+        return target_machine(cpu.TARGET).emit_object(
+            optimized_module(function, signature, c_calling)
+        )
     finally:
         if collecting:
             gc.enable()

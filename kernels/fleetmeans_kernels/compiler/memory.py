@@ -13,11 +13,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numba import from_dtype, types
+from numba import types
 from numba.core import cgutils
 
+from fleetmeans_kernels.compiler.dtypes import FLOAT16, by_dtype, is_flexible, item_bytes, read_as
 from fleetmeans_kernels.compiler.llvm import (
     F16,
     F32,
@@ -35,9 +35,8 @@ from fleetmeans_kernels.compiler.llvm import (
 from fleetmeans_kernels.compiler.numba_private import data_position
 from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.cpu import CACHE_LINE, HAS_FLOAT16, LANES, QUAD
+from fleetmeans_kernels.runtime.process import FUNCTIONS, WORDS_SYMBOL
 
-#: Numba has no float16 arrays, so their elements have this type, which only the primitives read.
-FLOAT16 = from_dtype(np.dtype([("float16", np.uint16)]))
 _WORDS = Buffer(types.int64, 1)
 #: The length of the array from `words_at`: more words than any memory has.
 _ENDLESS = 1 << 40
@@ -69,12 +68,14 @@ def abort_if(context: Any, builder: Any, condition: Any, message: str) -> None:
     """End the process with a message and Python's traceback, where a condition holds."""
     with builder.if_then(condition, likely=False):
         text = context.insert_const_string(builder.module, f"fleetmeans: {message}")
-        call(builder, "Py_FatalError", ir.VoidType(), text)
+        call_external(builder, "Py_FatalError", ir.VoidType(), text)
 
 
-def _unchecked_address(builder: Any, array: Any, values: Any, offset: Any) -> Any:
+def _unchecked_address(context: Any, builder: Any, array: Any, values: Any, offset: Any) -> Any:
     """Emit a pointer to the element at `offset`, which may lie outside the array."""
     data = builder.extract_value(values, data_position(array))
+    if is_flexible(array):  # whose pointer is to single bytes
+        offset = builder.mul(offset, item_bytes(context, builder, array, values))
     return builder.gep(data, [offset])
 
 
@@ -83,7 +84,7 @@ def _address(context: Any, builder: Any, array: Any, values: Any, offset: Any, k
 
     In checked mode, the process ends unless all of the value is in the array or in its padding.
     """
-    address = _unchecked_address(builder, array, values, offset)
+    address = _unchecked_address(context, builder, array, values, offset)
     if cpu.CHECKED:
         fields = context.make_array(array)(context, builder, values)
         start = builder.ptrtoint(fields.data, I64)
@@ -102,6 +103,9 @@ def _address(context: Any, builder: Any, array: Any, values: Any, offset: Any, k
 
 def read(context: Any, builder: Any, array: Any, values: Any, offset: Any, kind: Any) -> Any:
     """Emit a load from the element `offset` on, converted to the scalar or vector type `kind`."""
+    if is_flexible(array):
+        emit = functools.partial(read, context, builder, offset=offset, kind=kind)
+        return by_dtype(context, builder, array, values, emit)
     source = types.uint8 if array.dtype == types.boolean else array.dtype
     stored = I16 if source == FLOAT16 else context.get_value_type(source)
     dtype = kind
@@ -125,7 +129,7 @@ def _reader(kind_for: Callable[[Any], Any]) -> Any:
     """Return the emitter of a load. `kind_for` maps the array's dtype to the result's type."""
 
     def emitter(array: Any, offset: Any) -> Any:
-        kind = kind_for(array.dtype)
+        kind = kind_for(read_as(array))
 
         def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
             values, at = args
@@ -147,6 +151,12 @@ get_f64 = _reader(lambda _: types.float64)
 load_pair = _reader(lambda _: Vector(types.float64, 2))
 load_quad = _reader(lambda _: Vector(types.float64, QUAD))
 load_f64 = _reader(lambda _: Vector(types.float64))
+
+
+def zeros_for(array: Any) -> Any:
+    """Emit zeros of the type that `load` gives for an array."""
+    kind = Vector(read_as(array))
+    return kind(array), lambda context, *_: context.get_value_type(kind)(None)
 
 
 def get_bits(array: Any, offset: Any) -> Any:
@@ -174,14 +184,18 @@ def store(array: Any, offset: Any, value: Any) -> Any:
     """Emit a store of a scalar or a vector, converted to the array's dtype."""
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        values, at, new = args
-        if isinstance(value, Vector):
-            stored = converted(context, builder, new, value.dtype, array.dtype)
-        else:
-            stored = context.cast(builder, new, value, array.dtype)
-            if array.dtype == types.boolean:
-                stored = builder.zext(stored, I8)
-        _write(context, builder, array, values, at, stored)
+        any_values, at, new = args
+
+        def write(known: Any, values: Any) -> None:
+            if isinstance(value, Vector):
+                stored = converted(context, builder, new, value.dtype, known.dtype)
+            else:
+                stored = context.cast(builder, new, value, known.dtype)
+                if known.dtype == types.boolean:
+                    stored = builder.zext(stored, I8)
+            _write(context, builder, known, values, at, stored)
+
+        by_dtype(context, builder, array, any_values, write)
 
     return types.void(array, types.intp, value), lower
 
@@ -266,17 +280,20 @@ def prefetch(array: Any, offset: Any) -> Any:
     """Emit a request to bring an element's cache line in from memory. Any offset is safe."""
 
     def lower(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        address = builder.bitcast(_unchecked_address(builder, array, *args), I8.as_pointer())
+        address = builder.bitcast(
+            _unchecked_address(context, builder, array, *args), I8.as_pointer()
+        )
         call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *_PREFETCH_OPTIONS)
 
     return types.void(array, types.intp), lower
 
 
 def per_line(array: Any) -> Any:
-    """Emit how many of an array's elements fill a cache line, as a constant."""
+    """Emit how many of an array's elements fill a cache line."""
 
-    def lower(context: Any, _builder: Any, _signature: Any, _args: Any) -> Any:
-        return I64(CACHE_LINE // context.get_abi_sizeof(context.get_data_type(array.dtype)))
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        size = item_bytes(context, builder, array, *args)
+        return builder.lshr(I64(CACHE_LINE), builder.cttz(size, cgutils.true_bit))  # no division
 
     return types.int64(array), lower
 
@@ -289,8 +306,8 @@ def holds_float32(array: Any) -> Any:
 def address_of(array: Any) -> Any:
     """Emit the address of an array's first value, as int64."""
 
-    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(_unchecked_address(builder, array, args[0], I64(0)), I64)
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(_unchecked_address(context, builder, array, args[0], I64(0)), I64)
 
     return types.int64(array), lower
 
@@ -312,6 +329,29 @@ def read_at(address: Any, dtype: Any) -> Any:
         return context.cast(builder, builder.load(pointer), dtype.dtype, types.int64)
 
     return types.int64(types.int64, dtype), lower
+
+
+def _read_process_word(builder: Any, offset: Any) -> Any:
+    """Emit a load of one of the process words, which never change once a kernel can run."""
+    words = builder.module.globals.get(WORDS_SYMBOL)
+    words = words or ir.GlobalVariable(builder.module, I64, WORDS_SYMBOL)
+    return builder.load(builder.gep(words, [offset]))
+
+
+def call_external(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+    """Emit a call to one of `process.FUNCTIONS`, whose result has the LLVM type `returns`."""
+    shape = ir.FunctionType(returns, [arg.type for arg in args])
+    address = _read_process_word(builder, I64(FUNCTIONS.index(name)))
+    return builder.call(builder.inttoptr(address, shape.as_pointer()), args)
+
+
+def process_word(offset: Any) -> Any:
+    """Emit a load of one of the process words."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _read_process_word(builder, *args)
+
+    return types.int64(types.intp), lower
 
 
 def call_at(address: Any, argument: Any) -> Any:

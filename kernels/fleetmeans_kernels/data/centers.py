@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.flexible import Indices, Owners
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
@@ -51,10 +52,10 @@ class TermTable(NamedTuple):
     their end.
     """
 
-    start: Array  # (d,) integers: the offset at which a term's line or list begins
+    start: Indices  # (d,) integers: the offset at which a term's line or list begins
     #: Integers, for the lists only and so indexed by `offset - postings`: each posting's center,
     #: and in the cell before a list its length.
-    owner: Array
+    owner: Owners
     values: Array  # float32 or float64
     screen: Array  # float32: `values * scale`. Empty if there is a `float16` copy
     #: `values * scale * FLOAT16_UNIT` in float16, or empty. It is (cells, 1) and laid out like

@@ -2,6 +2,7 @@
 
 from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.flexible import Indices
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims
@@ -35,7 +36,7 @@ def spread_nonzeros(queue: Array, rows: SparseRows, dense: Array) -> None:
 
 
 @kernel
-def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Array, values: Array) -> None:
+def list_nonzeros(queue: Array, dense: Array, starts: Array, terms: Indices, values: Array) -> None:
     """Write the non-zeros of row j of `dense` to `terms` and `values`, from `starts[j]` on.
 
     With `terms` empty, it adds their number to `starts[j]` instead. The queue counts rows.

@@ -9,6 +9,7 @@ zero row, and the kernels work on the rows times that. Otherwise it is empty.
 
 from typing import Any, NamedTuple
 
+from fleetmeans_kernels.runtime.flexible import Indices, Numbers
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd import vector
 
@@ -21,7 +22,7 @@ _PREFETCHED_ENTRIES = 128
 class DenseRows(NamedTuple):
     """A C-ordered matrix of any numeric type."""
 
-    values: Array
+    values: Numbers
     subset: Array
     weights: Array
     units: Array
@@ -30,9 +31,9 @@ class DenseRows(NamedTuple):
 class SparseRows(NamedTuple):
     """A CSR matrix without duplicate entries. Its indices need not be sorted."""
 
-    values: Array  # SciPy's `data`. An *entry* is an index into this and into `terms`
-    terms: Array  # SciPy's `indices`
-    starts: Array  # SciPy's `indptr`
+    values: Numbers  # SciPy's `data`. An *entry* is an index into this and into `terms`
+    terms: Indices  # SciPy's `indices`
+    starts: Indices  # SciPy's `indptr`
     subset: Array
     weights: Array
     units: Array
@@ -90,6 +91,27 @@ def prefetch_entry(rows: SparseRows, entry: int) -> None:
     vector.prefetch(rows.terms, entry)
 
 
+# The next two loop by `while`, since a `range` divides by its step, which may not be a constant.
+
+
+@inlined
+def prefetch_range(values: Array, first: int, count: int) -> None:
+    """Prefetch `count` values from the flat index `first` on, with one request for a cache line."""
+    done = 0
+    while done < count:
+        vector.prefetch(values, first + done)
+        done += vector.per_line(values)
+
+
+@inlined
+def prefetch_entries(rows: SparseRows, first: int, count: int) -> None:
+    """Prefetch the values and the terms of `count` entries from `first` on."""
+    done = 0
+    while done < count:
+        prefetch_entry(rows, first + done)
+        done += vector.per_line(rows.values)
+
+
 @generic
 def prefetch_row(rows: Rows, i: int) -> None:
     """Prefetch the start of row `i`. The CPU fetches the rest by itself."""
@@ -99,15 +121,12 @@ def prefetch_row(rows: Rows, i: int) -> None:
 def _prefetch_dense(rows: DenseRows, i: int) -> None:
     """Prefetch row `i`, up to _PREFETCHED_LINES cache lines of it."""
     d = rows.values.shape[1]
-    line = vector.per_line(rows.values)
-    for f in range(0, vector.minimum(d, _PREFETCHED_LINES * line), line):
-        vector.prefetch(rows.values, source(rows, i) * d + f)
+    count = vector.minimum(d, _PREFETCHED_LINES * vector.per_line(rows.values))
+    prefetch_range(rows.values, source(rows, i) * d, count)
 
 
 @implements(prefetch_row, SparseRows)
 def _prefetch_sparse(rows: SparseRows, i: int) -> None:
     """Prefetch the values and terms of row `i`, up to _PREFETCHED_ENTRIES of them."""
     first, last = entries(rows, i)
-    end = vector.minimum(last, first + _PREFETCHED_ENTRIES)
-    for entry in range(first, end, vector.per_line(rows.values)):
-        prefetch_entry(rows, entry)
+    prefetch_entries(rows, first, vector.minimum(last - first, _PREFETCHED_ENTRIES))

@@ -19,6 +19,7 @@ import numpy as np
 from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, copy_to_screen, list_end
 from fleetmeans_kernels.data.rows import SparseRows, entries
 from fleetmeans_kernels.runtime.cpu import LANES, QUAD
+from fleetmeans_kernels.runtime.flexible import Indices
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims, stopped
@@ -39,7 +40,7 @@ class CsrOutput(NamedTuple):
 
     #: (chunks, k or more) int64: where each chunk writes its next non-zero of each center.
     ends: Array
-    columns: Array  # CSR's indices; empty if the non-zeros are only to be counted
+    columns: Indices  # CSR's indices; empty if the non-zeros are only to be counted
     values: Array  # CSR's data
 
 
@@ -215,7 +216,7 @@ def merge_squares(table: TermTable, reports: Array, cosine: bool) -> None:
 
     Under the `cosine` metric, it also sets the factors that bring the centers to length one.
     """
-    no_flags = table.owner[:0]
+    no_flags = table.factor[:0]
     take_squares(table, reports, no_flags, cosine)
 
 

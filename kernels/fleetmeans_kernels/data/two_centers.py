@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable
 from fleetmeans_kernels.runtime.cpu import QUAD, TERMS_AHEAD
+from fleetmeans_kernels.runtime.flexible import Indices
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
@@ -103,7 +104,9 @@ def clear_pair(table: TermTable, pair: Pair) -> None:
 
 
 @kernel
-def read_pair(table: TermTable, terms: Array, starts: Array, columns: Array, values: Array) -> None:
+def read_pair(
+    table: TermTable, terms: Array, starts: Array, columns: Indices, values: Array
+) -> None:
     """Write the non-zeros of both centers among the `terms` as CSR.
 
     `starts` is three zeros, and becomes the `indptr`. `columns` and `values` have room for twice

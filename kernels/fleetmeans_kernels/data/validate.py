@@ -4,6 +4,7 @@ from typing import Any
 
 from fleetmeans_kernels.data.rows import SparseRows, load_first
 from fleetmeans_kernels.runtime.cpu import LANES
+from fleetmeans_kernels.runtime.flexible import Numbers
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims
@@ -58,7 +59,7 @@ def _add_extremes(values: Array, first: int, last: int, found: Array) -> bool:
 
 
 @kernel
-def extremes(queue: Array, values: Array, found: Array) -> bool:
+def extremes(queue: Array, values: Numbers, found: Array) -> bool:
     """Update LEAST and GREATEST in a thread's `found`. Tell whether a value is not finite.
 
     The queue counts the `values`.
@@ -84,8 +85,9 @@ def _has_repeats(terms: Array, first: int, last: int, mark: int, seen: Array) ->
             repeats |= ~vector.differs(some, vector.get(terms, first + lane)) & earlier
     elif seen.size:
         for entry in range(first, last):
-            repeats |= vector.get(seen, vector.get(terms, entry)) == mark
-            vector.store(seen, vector.get(terms, entry), mark)
+            term = vector.get(terms, entry)
+            repeats |= vector.get(seen, term) == mark
+            vector.store(seen, term, mark)
     else:
         for entry in range(first, last):
             for other in range(first, entry):

@@ -19,6 +19,7 @@ from fleetmeans_kernels.data.rows import (
     Rows,
     SparseRows,
     entries,
+    prefetch_range,
     prefetch_row,
     source,
     unit,
@@ -90,8 +91,7 @@ def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool, coming: 
     lanes = vector.splat(0.0)
     for f in range(0, whole, LANES):
         if coming != _NO_ROW:
-            for line in range(0, LANES, vector.per_line(x)):
-                vector.prefetch(x, coming * d + f + line)
+            prefetch_range(x, coming * d + f, LANES)
         lanes = _term(
             vector.load_f64(x, row * d + f), vector.load_f64(c, center * d + f), cosine, lanes
         )

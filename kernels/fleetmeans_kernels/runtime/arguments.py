@@ -1,8 +1,9 @@
 """Copying a kernel's arguments from Python objects into the frames of a job.
 
 Numba's own dispatcher would need Numba at run time, and takes longer over nested tuples than many
-kernels take to run. Here a scalar becomes one word, an array its address and its shape, and a tuple
-its items in turn. None takes no word. Arrays are read through the fields that NumPy's C API fixes.
+kernels take to run. Here a scalar becomes one word, an array its address, its `dtype_word` and its
+shape, and a tuple its items in turn. None takes no word. Arrays are read through the fields that
+NumPy's C API fixes.
 
 The functions here are compiled. They get each Python object as its address, and `known` is always
 `KNOWN_TYPES`. In checked mode (`CHECKED`), in which kernels test their bounds, an array takes one
@@ -16,25 +17,28 @@ import numpy as np
 from fleetmeans_kernels.runtime.cpu import CHECKED
 from fleetmeans_kernels.runtime.jit import Array, external, inlined
 from fleetmeans_kernels.runtime.loader import c_function
+from fleetmeans_kernels.runtime.process import HEADER_BYTES
 from fleetmeans_kernels.runtime.queue import HEADER, MAX_COUNTS, MAX_WIDTH, STEP, WIDTH
-from fleetmeans_kernels.runtime.raw import float_bits, read_at, words_at
+from fleetmeans_kernels.runtime.raw import float_bits, process_word, read_at, words_at
 
 #: Bytes in a word, which is an int64 or a pointer.
 WORD_BYTES = 8
-#: Bytes in the header that every Python object starts with.
-_HEAD = object.__basicsize__
-#: Bytes from the start of any object to the pointer to its type.
-_TYPE = _HEAD - WORD_BYTES
-# Bytes from the start of an array to the fields of NumPy's `PyArrayObject`.
-_DATA = _HEAD
-_NDIM = _HEAD + WORD_BYTES
-_SHAPE = _HEAD + 2 * WORD_BYTES
-_BASE = _HEAD + 4 * WORD_BYTES
-_DTYPE = _HEAD + 5 * WORD_BYTES
-_FLAGS = _HEAD + 6 * WORD_BYTES
-# Bytes from the start of a dtype to the fields of NumPy's `PyArray_Descr`.
-_BYTE_ORDER = _HEAD + 10
-_TYPE_NUMBER = _HEAD + 12
+# Where the fields of objects lie, in bytes from the end of the header that every object starts
+# with. That header is longer in a Python without the GIL.
+#: The pointer to any object's type.
+_TYPE = -WORD_BYTES
+# The fields of NumPy's `PyArrayObject`, which is an array.
+_DATA = 0
+_NDIM = WORD_BYTES
+_SHAPE = 2 * WORD_BYTES
+_BASE = 4 * WORD_BYTES
+_DTYPE = 5 * WORD_BYTES
+_FLAGS = 6 * WORD_BYTES
+# The fields of NumPy's `PyArray_Descr`, which is a dtype.
+_KIND = 8
+_BYTE_ORDER = 10
+_TYPE_NUMBER = 12
+_ITEM_BYTES = 24
 # Two bits of an array's flags.
 _C_CONTIGUOUS = 0x0001
 _ALIGNED = 0x0100
@@ -42,8 +46,8 @@ _LAYOUT = _C_CONTIGUOUS | _ALIGNED
 _BIG_ENDIAN = ord(">")
 #: An array argument must have fewer axes than this. Nothing refuses one that has more.
 _AXES_LIMIT = 8
-#: Words that are enough for any one argument: an array's address, shape and `_padding`.
-_VALUE_WORDS = _AXES_LIMIT + 2
+#: Words that are enough for any one argument: an array's address, dtype, shape and `_padding`.
+_VALUE_WORDS = _AXES_LIMIT + 3
 #: An odd number whose products spread bits well: the multiplier of Knuth's MMIX generator.
 _HASH_FACTOR = 0x5851F42D4C957F2D
 #: Bits by which a hash's high part is shifted onto its low part.
@@ -73,6 +77,18 @@ def _word(address: int) -> int:
 
 
 @inlined
+def _field(value: int, offset: int, dtype: type) -> int:
+    """Return the integer of a NumPy type that lies `offset` bytes after an object's header."""
+    return read_at(value + process_word(HEADER_BYTES) + offset, dtype)
+
+
+@inlined
+def _word_field(value: int, offset: int) -> int:
+    """Return the int64 or the pointer that lies `offset` bytes after an object's header."""
+    return _field(value, offset, np.int64)
+
+
+@inlined
 def mixed(key: int, value: int) -> Any:
     """Return the hash `key` with `value` mixed into it."""
     bits = np.uint64(key ^ value) * np.uint64(_HASH_FACTOR)  # a signed product must not overflow
@@ -84,7 +100,7 @@ def _kind_of(value: int, known: Array) -> int:
     """Return the kind of an object. One of no known type, such as `np.int32`, counts as an int."""
     for with_subtypes in range(2):  # exact matches first, since they need no call
         for kind in range(_INT + 1):
-            own = _word(value + _TYPE)
+            own = _word_field(value, _TYPE)
             if own == known[kind] or (with_subtypes and _is_subtype(own, known[kind])):
                 return kind
     return _INT
@@ -93,18 +109,18 @@ def _kind_of(value: int, known: Array) -> int:
 @inlined
 def _padding(array: int, known: Array) -> int:
     """Return the bytes from an array's start to the end of its `PADDED` buffer. Without one, 0."""
-    base = _word(array + _BASE)
-    if base == 0 or _word(base + _TYPE) != known[_ARRAY]:
+    base = _word_field(array, _BASE)
+    if base == 0 or _word_field(base, _TYPE) != known[_ARRAY]:
         return 0
-    if read_at(_word(base + _DTYPE) + _TYPE_NUMBER, np.int32) != _PADDED_NUMBER:
+    if _field(_word_field(base, _DTYPE), _TYPE_NUMBER, np.int32) != _PADDED_NUMBER:
         return 0
-    buffer_end = _word(base + _DATA) + _word(_word(base + _SHAPE))
-    return buffer_end - _word(array + _DATA)
+    buffer_end = _word_field(base, _DATA) + _word(_word_field(base, _SHAPE))
+    return buffer_end - _word_field(array, _DATA)
 
 
 @inlined
 def _copy_array(array: int, known: Array, frame: Array, at: int) -> tuple[int, int]:
-    """Write an array's address and shape from `frame[at]` on.
+    """Write an array's address, `dtype_word` and shape from `frame[at]` on.
 
     In checked mode `_padding` follows: the bytes from the array's start to the end of its `PADDED`
     buffer, its own included, or zero without one. Return the offset after these words, and a number
@@ -113,19 +129,20 @@ def _copy_array(array: int, known: Array, frame: Array, at: int) -> tuple[int, i
     No caller may pass `_AXES_LIMIT` or more axes. Such an array is not refused, here or later: the
     words for its shape are skipped and left unwritten.
     """
-    ndim = read_at(array + _NDIM, np.int32)
-    dtype = _word(array + _DTYPE)
-    frame[at] = _word(array + _DATA)
+    ndim = _field(array, _NDIM, np.int32)
+    dtype = _word_field(array, _DTYPE)
+    frame[at] = _word_field(array, _DATA)
+    frame[at + 1] = _field(dtype, _KIND, np.int8) << 8 | _word_field(dtype, _ITEM_BYTES)
     for axis in range(ndim if ndim < _AXES_LIMIT else 0):
-        frame[at + 1 + axis] = _word(_word(array + _SHAPE) + WORD_BYTES * axis)
-    end = at + 1 + ndim
+        frame[at + 2 + axis] = _word(_word_field(array, _SHAPE) + WORD_BYTES * axis)
+    end = at + 2 + ndim
     if CHECKED:
         frame[end] = _padding(array, known)
         end += 1
     # From the highest bits down: the dtype, 8 bits of ndim, 1 of byte order, and 16 of flags.
-    number = (read_at(dtype + _TYPE_NUMBER, np.int32) << 8) | ndim
-    number = (number << 1) | (read_at(dtype + _BYTE_ORDER, np.int8) == _BIG_ENDIAN)
-    number = (number << 16) | (read_at(array + _FLAGS, np.int32) & _LAYOUT)
+    number = (_field(dtype, _TYPE_NUMBER, np.int32) << 8) | ndim
+    number = (number << 1) | (_field(dtype, _BYTE_ORDER, np.int8) == _BIG_ENDIAN)
+    number = (number << 16) | (_field(array, _FLAGS, np.int32) & _LAYOUT)
     return end, number
 
 
@@ -147,7 +164,7 @@ def _copy_values(values: int, known: Array, frame: Array, at: int, key: int) -> 
             return at, 0
         key = mixed(key, kind + 1)
         if kind == _TUPLE:
-            key = mixed(mixed(key, _word(value + _TYPE)), size)
+            key = mixed(mixed(key, _word_field(value, _TYPE)), size)
             top -= size
             for item in range(size):
                 frame[top + item] = _tuple_item(value, item)
@@ -168,7 +185,7 @@ def _copy_values(values: int, known: Array, frame: Array, at: int, key: int) -> 
 @inlined
 def data_of(array: Any) -> int:
     """Return where an array's values start, given its object's address."""
-    return _word(array + _DATA)
+    return _word_field(array, _DATA)
 
 
 @c_function

@@ -3,12 +3,13 @@
 import os
 from typing import NamedTuple
 
-from llvmlite import binding
+from fleetmeans_kernels.runtime import library
+from fleetmeans_kernels.runtime.features import usable_features
+from fleetmeans_kernels.runtime.platforms import PLATFORM
 
-from fleetmeans_kernels.runtime import sources
-
-#: Whether every load and store tests its bounds. It is slow, and meant for the tests.
-CHECKED = os.environ.get("FLEETMEANS_CHECKED") == "1"
+#: Whether every load and store tests its bounds. It is slow, and meant for the tests. Only an
+#: editable install can compile such kernels.
+CHECKED = os.environ.get("FLEETMEANS_CHECKED") == "1" and library.LIBRARY is None
 
 
 class Limits(NamedTuple):
@@ -73,56 +74,19 @@ _X86 = (
     Target("avx2", "x86-64-v3", _V3, AVX2),
     Target("generic", "x86-64", ""),
 )
-_PORTABLE = Target("generic", "generic", "")
-_ARM = Target("dotprod", "generic", "dotprod", ARM_DOT), _PORTABLE
+_ARM = Target("dotprod", "generic", "dotprod", ARM_DOT), Target("generic", "generic", "")
 
-#: LLVM's name for this platform, such as "x86_64-unknown-linux-gnu".
-TRIPLE: str = binding.get_process_triple()
-IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+IS_ARM = not PLATFORM.triple.startswith("x86_64")
 #: The targets of this platform, the best first.
-TARGETS: tuple[Target, ...]
-if TRIPLE.startswith("x86_64"):
-    TARGETS = _X86
-elif IS_ARM:
-    TARGETS = _ARM
-else:
-    TARGETS = (_PORTABLE,)
-
-binding.initialize_native_target()
-binding.initialize_native_asmprinter()
+TARGETS = tuple(one for one in (_ARM if IS_ARM else _X86) if one.name in PLATFORM.targets)
 
 
-def has_arm_dot_product(model: str) -> bool:
-    """Tell whether an Arm CPU model has the dot product instruction.
-
-    LLVM does not list it among a host's features. But LLVM counts bits with it wherever it can,
-    unless it may use SVE, so this compiles a count of bits and looks for the instruction.
-    """
-    count = """
-        declare <4 x i32> @llvm.ctpop.v4i32(<4 x i32>)
-        define <4 x i32> @count(<4 x i32> %x) {
-            %bits = call <4 x i32> @llvm.ctpop.v4i32(<4 x i32> %x)
-            ret <4 x i32> %bits
-        }
-    """
-    machine = binding.Target.from_triple(TRIPLE).create_target_machine(model, "-sve,-sme")
-    return "udot" in machine.emit_assembly(binding.parse_assembly(count))
-
-
-def usable_features() -> set[str]:
-    """Return LLVM's names for the features of this CPU. On Arm, only the dot product counts."""
-    if IS_ARM:
-        return {"dotprod"} if has_arm_dot_product(binding.get_host_cpu_name()) else set()
-    return {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
-
-
-def key_of(target: Target) -> str:
-    """Return the name of the folder in which an install has a target's code.
-
-    It changes with the toolchain and with `FINGERPRINT`, a hash of all the kernels' sources.
-    """
-    architecture, _, _ = TRIPLE.partition("-")
-    return sources.folder_name(target.name, sources.FINGERPRINT, architecture, CHECKED)
+def target_named(name: str, variable: str) -> Target:
+    """Return a target by the name that an environment variable gives, or refuse that name."""
+    for target in TARGETS:
+        if target.name == name:
+            return target
+    raise ValueError(f"{variable} has {name!r}, but the targets are {', '.join(PLATFORM.targets)}.")
 
 
 def usable_targets() -> list[Target]:
@@ -131,23 +95,23 @@ def usable_targets() -> list[Target]:
     return [target for target in TARGETS if features >= set(target.features.split())]
 
 
-def _choose_target() -> Target:
-    """Return the target that `FLEETMEANS_TARGET` names, or else the best that this CPU can run.
+def installed_targets() -> list[Target]:
+    """Return the targets whose code came with the install, or all if it compiles on demand."""
+    if library.LIBRARY is None:
+        return list(TARGETS)
+    return [one for one in TARGETS if library.address_of_symbol(library.target_symbol(one.name))]
 
-    A target whose code came with the install is preferred to a better one that must be compiled.
+
+def _choose_target() -> Target:
+    """Return the target that `FLEETMEANS_TARGET` names, or else the best that can be used.
+
+    If none can, it returns the plainest, which the first call of a kernel then refuses.
     """
     name = os.environ.get("FLEETMEANS_TARGET")
     if name:
-        for target in TARGETS:
-            if target.name == name:
-                return target
-        names = ", ".join(target.name for target in TARGETS)
-        raise ValueError(f"FLEETMEANS_TARGET is {name!r}, but must be one of {names}.")
-    usable = usable_targets()
-    for target in usable:
-        if (sources.BUILT / key_of(target)).is_dir():
-            return target
-    return usable[0]
+        return target_named(name, "FLEETMEANS_TARGET")
+    installed = installed_targets()
+    return next((target for target in usable_targets() if target in installed), TARGETS[-1])
 
 
 #: What this process compiles for and loads.

@@ -61,7 +61,7 @@ class primitive(Helper):
 
 
 class external(Helper):
-    """A function of C or of Python's stable API, by its name. `returns` is a NumPy type or None.
+    """One of `process.FUNCTIONS`, by its name. `returns` is a NumPy type or None.
 
     Its arguments are passed as they are typed, and a pointer is an int64.
     """

@@ -17,8 +17,6 @@ thread sleeps (SPINS), the address of its POOL, and that of `share` (SHARE) if i
 held. `words_at` views the memory at an address as an int64 array.
 """
 
-import sys
-
 import numpy as np
 
 from fleetmeans_kernels.runtime.arguments import WORD_BYTES, data_of
@@ -103,7 +101,7 @@ _FOREVER = -1
 #: What `_start_thread` returns if the system allows no more threads.
 _NO_THREAD = -1
 
-_yield_core = external("SwitchToThread" if sys.platform == "win32" else "sched_yield", np.int32)
+_yield_core = external("sched_yield", np.int32)
 # It returns an unsigned long, which has 32 bits on Windows. No thread's number ends in 32 ones.
 _start_thread = external("PyThread_start_new_thread", np.int32)
 _new_lock = external("PyThread_allocate_lock", np.int64)

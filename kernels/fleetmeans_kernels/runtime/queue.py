@@ -44,7 +44,7 @@ ATTENTION = COUNTS + 2
 #: Words in the header.
 HEADER = 16
 #: The most words in a frame.
-MAX_WIDTH = 256
+MAX_WIDTH = 352
 #: More items than any job has.
 _NO_LIMIT = 2**63 - 1
 

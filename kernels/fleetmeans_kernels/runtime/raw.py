@@ -51,3 +51,8 @@ def exchange(array: Array, offset: int, value: int) -> Any:
 @primitive
 def peek(array: Array, offset: int) -> Any:
     """Read an int64 element atomically. Unlike a plain read, it sees what other threads write."""
+
+
+@primitive
+def process_word(offset: int) -> Any:
+    """Return one of the words that `process.py` describes."""

@@ -4,16 +4,26 @@
 
 int, float, float32, bool, None    scalars
 float32[2]                         a C-ordered array of two dimensions
+Numbers[2]                         such an array, whose dtype is flexible (see `flexible.py`)
 (int, int,)                        a tuple, with a trailing comma unless it is empty
 data.rows.DenseRows(...)           a named tuple, by its module in this package; no trailing comma
 """
 
+import importlib
+import re
+from collections.abc import Iterator
+from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.runtime import cpu, sources
-from fleetmeans_kernels.runtime.sources import PACKAGE
+from fleetmeans_kernels.runtime.cpu import Target
+from fleetmeans_kernels.runtime.flexible import Dtypes
+from fleetmeans_kernels.runtime.jit import Function
+from fleetmeans_kernels.runtime.library import PACKAGE
+
+#: One type in a signature, the start of a tuple, or the end of one.
+_ITEM = re.compile(r"(?=[\w(])(?P<name>[\w.]*)(\[\d\])?(?P<opening>\()?|\)")
 
 
 def type_text(value: Any) -> str:
@@ -37,10 +47,56 @@ def type_text(value: Any) -> str:
     return "None" if value is None else "int"
 
 
-def registered() -> list[str]:
-    """Return the signatures of `signatures.txt`, less int8's if the target has no int8 tile."""
-    lines = (sources.ROOT / "signatures.txt").read_text("utf-8").splitlines()
-    signatures = [line for line in lines if not line.startswith("#")]
-    if cpu.INT8_DOT:
-        return signatures
-    return [signature for signature in signatures if "Int8" not in signature]
+def named(dotted_name: str) -> Any:
+    """Return the kernel or the class of a named tuple that a signature calls by this name."""
+    module, _, name = dotted_name.rpartition(".")
+    return getattr(importlib.import_module(f"{PACKAGE}.{module}"), name)
+
+
+def _flexible_arrays(signature: str, function: Function) -> Iterator[tuple[re.Match[str], Dtypes]]:
+    """Yield each flexible array in a function's signature, and the dtypes that it may have."""
+    # For the function, and for each tuple that is open: the annotations of its remaining items.
+    remaining: list[Iterator[Any]] = [iter(function.__annotations__.values())]
+    for item in _ITEM.finditer(signature, signature.index("(") + 1):
+        if item[0] == ")":
+            remaining.pop()
+            continue
+        annotation = next(remaining[-1], None)
+        if item["opening"]:
+            fields = named(item["name"]).__annotations__ if item["name"] else {}
+            remaining.append(iter(fields.values()))
+        for dtypes in getattr(annotation, "__metadata__", ()):
+            yield item, dtypes
+
+
+def general(signature: str, function: Function) -> str:
+    """Return the signature of the function's general version, which takes the rare dtypes."""
+    for item, dtypes in reversed(list(_flexible_arrays(signature, function))):
+        if item["name"] in (dtypes.usual, *dtypes.rare):
+            signature = signature[: item.start()] + dtypes.name + signature[item.end("name") :]
+    return signature
+
+
+def serving(signature: str, function: Function) -> str:
+    """Return the signature whose code serves a call: its own or, for a rare dtype, the general."""
+    arrays = _flexible_arrays(signature, function)
+    is_rare = any(item["name"] in dtypes.rare for item, dtypes in arrays)
+    return general(signature, function) if is_rare else signature
+
+
+def kernel_of(signature: str) -> Any:
+    """Return the kernel that a signature is for."""
+    dotted_name, _, _ = signature.partition("(")
+    return named(dotted_name)
+
+
+def registered(target: Target) -> list[str]:
+    """Return the signatures that an install has for a target.
+
+    Those are the ones in `signatures.txt` and their general versions, less int8's if the target has
+    no int8 tile.
+    """
+    lines = resources.files(PACKAGE).joinpath("signatures.txt").read_text("utf-8").splitlines()
+    usual = [line for line in lines if not line.startswith("#")]
+    generals = [general(line, kernel_of(line).function) for line in usual]
+    return sorted({one for one in usual + generals if target.int8_dot or "Int8" not in one})

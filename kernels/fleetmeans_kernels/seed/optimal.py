@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fleetmeans_kernels.runtime.flexible import Indices
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import stopped
@@ -42,7 +43,7 @@ class Layers(NamedTuple):
 
     sums: Array  # (SUMS or 2 * SUMS, n + 1) float64, from `sum_outwards`
     inertias: Array  # (2, n + 1 + LANES) float64
-    starts: Array  # (2 or more, n + 1) integers; or one row if there is only layer 0
+    starts: Indices  # (2 or more, n + 1) integers; or one row if there is only layer 0
 
 
 @inlined
@@ -161,14 +162,15 @@ def add_layers(queue: Array, layers: Layers, first: int, last: int, done: int, u
     for layer in range(done, until):
         now = inertias[layer & 1]
         before = inertias[1 - (layer & 1)]
-        own_starts = starts[layer % len(starts)]
-        earlier_starts = starts[(layer + len(starts) - 1) % len(starts)]
+        # The offsets in `starts` of this layer's row, and of the row of the layer before.
+        own = layer % len(starts) * starts.shape[1]
+        earlier = (layer + len(starts) - 1) % len(starts) * starts.shape[1]
         if layer == 0:
             vector.store(before, first, 0.0)
             for end in range(first + 1, last + 1):
                 # The 0.0 is `zeros`. As a scalar, it asks for one total and not for a vector.
                 vector.store(now, end, _totals(sums, before, first, end, 0.0))
-                vector.store(own_starts, end, first)
+                vector.store(starts, own + end, first)
             continue
         least_start = first + layer  # each earlier run needs a number
         gap = 1
@@ -176,11 +178,13 @@ def add_layers(queue: Array, layers: Layers, first: int, last: int, done: int, u
             gap *= 2
         while gap and not stopped(queue):
             for end in range(least_start + gap, last + 1, 2 * gap):
-                left = vector.get(own_starts, end - gap) if end - gap > least_start else least_start
-                right = vector.get(own_starts, end + gap) if end + gap <= last else last
-                low = vector.maximum(left, vector.get(earlier_starts, end))
+                left = (
+                    vector.get(starts, own + end - gap) if end - gap > least_start else least_start
+                )
+                right = vector.get(starts, own + end + gap) if end + gap <= last else last
+                low = vector.maximum(left, vector.get(starts, earlier + end))
                 high = vector.minimum(right, end - 1)
                 start, least = _best_start(sums, before, vector.minimum(low, high), high, end)
-                vector.store(own_starts, end, start)
+                vector.store(starts, own + end, start)
                 vector.store(now, end, least)
             gap >>= 1

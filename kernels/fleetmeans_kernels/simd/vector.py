@@ -138,6 +138,11 @@ def load(array: Array, offset: int) -> Any:
 
 
 @primitive
+def zeros_for(array: Array) -> Any:
+    """Return zeros of the type that `load` gives for an array."""
+
+
+@primitive
 def load_block(array: Array, offset: int) -> Any:
     """Read `cpu.BLOCK_ROWS` elements, in the array's dtype."""
 
@@ -217,7 +222,7 @@ def prefetch(array: Array, offset: int) -> Any:
 
 @primitive
 def per_line(array: Array) -> Any:
-    """Return how many of an array's elements fill a cache line, as a constant."""
+    """Return how many of an array's elements fill a cache line."""
 
 
 @primitive

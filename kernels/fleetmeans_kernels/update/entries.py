@@ -83,7 +83,7 @@ def _pick(
     first_part, end_part = parts
     least = vector.get(round_.cuts, first_part)
     most = vector.get(round_.cuts, end_part) - 1
-    no_terms = vector.splat(rows.terms.dtype.type(0))
+    no_terms = vector.zeros_for(rows.terms)
     size = vector.get(round_.size, 0)
     count = 0
     while position < size and count < LISTED_ENTRIES:

@@ -22,6 +22,7 @@ import numpy as np
 from fleetmeans_kernels.data.centers import TermTable, find_or_add, find_posting, list_end
 from fleetmeans_kernels.data.rows import SparseRows, source, unit, weight
 from fleetmeans_kernels.runtime.cpu import ENTRIES_AHEAD, ROWS_AHEAD
+from fleetmeans_kernels.runtime.flexible import Owners
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims
@@ -41,7 +42,7 @@ from fleetmeans_kernels.update.ledger import enter_move, list_moves
 class SparseSums(NamedTuple):
     """Each cluster's sum. A term's line or list begins at the offset in `TermTable.start`."""
 
-    owner: Array  # the lists' centers and lengths, up to date with the rows that have moved
+    owner: Owners  # the lists' centers and lengths, up to date with the rows that have moved
     totals: Array  # float64: the weighted sum of a cluster's values for a term
     counts: Array  # int32: the rows in each total; before a list, whether its owners have changed
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleetmeans_kernels.data.centers import TermTable, find_or_add, find_posting
 from fleetmeans_kernels.data.rows import SparseRows, entries, unit, weight
 from fleetmeans_kernels.runtime.cpu import ENTRIES_AHEAD, ROWS_AHEAD
+from fleetmeans_kernels.runtime.flexible import Indices
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
@@ -31,7 +32,7 @@ class SumChanges(NamedTuple):
     """What to add to the sums. The cells are listed cluster by cluster, as in a CSR matrix."""
 
     starts: Array  # (k + 1,) int64: where each cluster's cells begin in the next three arrays
-    terms: Array  # each cell's term
+    terms: Indices  # each cell's term
     totals: Array  # float64: what its total gains
     counts: Array  # int32: the rows that it gains, which may be negative
     ledger: Array  # (k, LEDGER): what the ledger gains
@@ -213,8 +214,8 @@ def change_cells(
     is empty. `order` is scratch.
     """
     if touched.size:
-        for term in changes.terms:
-            vector.store(touched, term, 1)
+        for at in range(changes.terms.size):
+            vector.store(touched, vector.get(changes.terms, at), 1)
     _sort_cells(table, changes, order)
     are_possible = _change_lines(table, sums, changes, order)
     for kind in (LOSS_IN_LIST, GAIN_IN_LIST):

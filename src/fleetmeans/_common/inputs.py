@@ -1,6 +1,5 @@
 """From what users pass to what the engine takes."""
 
-import copy
 import functools
 import sys
 from numbers import Real
@@ -19,7 +18,6 @@ from fleetmeans._common.tables import (
     is_frame,
     names_of,
 )
-from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import SMALLEST, Origin, check_no_huge_offset
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
@@ -177,28 +175,6 @@ def as_weights(sample_weight: Any, n: int, whole: bool = True) -> Array | None:
     return None if least == most == 1 else c_ordered(weights)
 
 
-def _in_common_types(matrix: Matrix) -> Matrix:
-    """Return a small matrix in types whose kernels are built ahead, and a large one as it is.
-
-    Those are float32 or float64 values ("fd") and int32 indices. Copying a small matrix costs less
-    than compiling for its own types.
-    """
-    if matrix.size > tuning.CONVERTED_VALUES:
-        return matrix
-    if isinstance(matrix, np.ndarray):
-        return matrix if matrix.dtype.char in "fd" else matrix.astype(float)
-    if matrix.dtype.char in "fd" and matrix.indices.dtype == matrix.indptr.dtype == np.int32:
-        return matrix
-    matrix = copy.copy(matrix)  # SciPy's astype would sort the caller's indices
-    matrix.data = _in_common_types(matrix.data)
-    indices = matrix.indices.astype(np.int32)
-    indptr = matrix.indptr.astype(np.int32)
-    if np.array_equal(indices, matrix.indices) and np.array_equal(indptr, matrix.indptr):
-        matrix.indices = indices
-        matrix.indptr = indptr
-    return matrix
-
-
 def as_dataset(
     matrix: Matrix,
     weights: Array | None,
@@ -219,9 +195,7 @@ def as_dataset(
     if budget is not None:
         budget = min(budget, sys.maxsize // 2)
     team = Team(n_threads)
-    data = read_dataset(
-        _in_common_types(matrix), weights, team, _ENGINE_METRICS[metric], budget, origin, eager
-    )
+    data = read_dataset(matrix, weights, team, _ENGINE_METRICS[metric], budget, origin, eager)
     if eager and sparse.issparse(matrix) and metric in _SQUARING:
         # Sparse rows cannot be centered, so one huge constant column would drown all the others.
         check_no_huge_offset(data.layout.matrix, data.layout.largest, origin)
@@ -230,7 +204,7 @@ def as_dataset(
 
 def check_values(matrix: Matrix, n_threads: int | None, origin: Origin) -> None:
     """Refuse a matrix with values that are not finite or too large, or with bad indices."""
-    read_dataset(_in_common_types(matrix), None, Team(n_threads), budget=0, origin=origin)
+    read_dataset(matrix, None, Team(n_threads), budget=0, origin=origin)
 
 
 def check_start_columns(start_names: Any, origin: Origin) -> None:

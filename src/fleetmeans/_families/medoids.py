@@ -36,6 +36,7 @@ from fleetmeans.engine.data.matrices import slab_rows
 from fleetmeans.engine.distance.distances import check_distances_fit
 from fleetmeans.engine.families import pairs
 from fleetmeans.engine.families.medoids import central_rows, plusplus_rows, swap_medoids
+from fleetmeans.engine.seed.draw import as_row_numbers
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The rows that the swaps work on by default.
@@ -262,7 +263,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
                 f"KMedoids finds its medoids in a sample of {size:,} of the {n:,} rows. "
                 "Set max_samples to choose that size, or to None for all rows."
             )
-        return np.sort(random_state.choice(n, size, replace=False))
+        return as_row_numbers(np.sort(random_state.choice(n, size, replace=False)))
 
     def _search(self, data: Dataset) -> tuple[Array, int, bool]:
         """Return the medoids' indices in X, the rounds of swaps, and whether those have settled."""
@@ -283,7 +284,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         elif self.init == "heuristic":
             start = central_rows(space, np.arange(space.n), k, random_state)  # least distance sums
         elif self.init == "random":
-            start = random_state.choice(space.n, k, replace=False)
+            start = as_row_numbers(random_state.choice(space.n, k, replace=False))
         else:
             # Each is drawn in proportion to its distance from those before it.
             start = plusplus_rows(space, k, random_state)

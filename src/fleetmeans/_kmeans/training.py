@@ -26,8 +26,8 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.layout import INPUT
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.fit.kmeans import Settings
-from fleetmeans.engine.runtime.memory import resident_room
 from fleetmeans.engine.seed.parallel import SEED_LIMIT
+from fleetmeans_kernels.runtime.free_memory import resident_room
 from fleetmeans_kernels.runtime.jit import Array
 
 #: The bytes of a source's rows beyond which k-means|| takes the place of k-means++.

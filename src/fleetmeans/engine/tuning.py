@@ -49,8 +49,6 @@ GATHERED_BYTES = 1 << 24
 GATHERED_ROW_BYTES = 1024
 #: Values that are taken out of X, or distances that are held, at a time.
 SLAB_VALUES = 1 << 21
-#: Values up to which a copy in a common type costs less than compiling for a rare one.
-CONVERTED_VALUES = 1 << 21
 #: Bytes up to which the dense array of sparse centers stays cached after its last use.
 KEPT_DENSE_BYTES = 32_000_000
 #: Bytes of the rows that are decoded from a file at a time.

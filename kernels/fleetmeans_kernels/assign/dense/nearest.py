@@ -18,6 +18,7 @@ from fleetmeans_kernels.assign.dense.blocks import SPAN_CENTERS, BlockScreen
 from fleetmeans_kernels.assign.dense.close_calls import LISTED, MOST_CLOSE_CALLS, CloseCalls
 from fleetmeans_kernels.assign.dense.scan import FlatPass, ScoredSpan
 from fleetmeans_kernels.assign.direct import begin_heap
+from fleetmeans_kernels.data.rows import prefetch_range
 from fleetmeans_kernels.distance.heap import Nearest, offer, sort_heap
 from fleetmeans_kernels.distance.margins import FAR
 from fleetmeans_kernels.distance.reference import distance
@@ -116,8 +117,7 @@ def _measure(scan: FlatPass, calls: CloseCalls, end: int) -> None:
     d = centers.values.shape[1]
     for entry in range(end):
         later_center = vector.get(calls.center, vector.minimum(entry + ROWS_AHEAD, end - 1))
-        for f in range(0, vector.minimum(d, _PREFETCHED_FEATURES), vector.per_line(centers.values)):
-            vector.prefetch(centers.values, later_center * d + f)
+        prefetch_range(centers.values, later_center * d, vector.minimum(d, _PREFETCHED_FEATURES))
         i = vector.get(scan.screen.row, vector.get(calls.row, entry))
         j = vector.get(calls.center, entry)
         offer(scan.out, i, distance(scan.rows, i, centers, j), j)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans_kernels.data.rows import load_first
+from fleetmeans_kernels.data.rows import load_first, prefetch_range
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY
 from fleetmeans_kernels.runtime.cpu import AVX512_VNNI, INT8_DOT, LANES, RUN, Limits
 from fleetmeans_kernels.runtime.jit import Array, inlined
@@ -120,8 +120,7 @@ def int8_step(centered: Array, at: int, limits: Limits) -> np.float32:
 @inlined
 def _prefetch(upcoming: Upcoming, f: int) -> None:
     """Prefetch `LANES` of the upcoming values, from the f-th on."""
-    for ahead in range(0, LANES, vector.per_line(upcoming.values)):
-        vector.prefetch(upcoming.values, upcoming.first + f + ahead)
+    prefetch_range(upcoming.values, upcoming.first + f, LANES)
 
 
 @inlined

@@ -28,7 +28,7 @@ from fleetmeans_kernels.assign.dense.blocks import (
 )
 from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, RUN_WORDS, SQUARE, STEP, Upcoming
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
-from fleetmeans_kernels.data.rows import DenseRows, source, unit
+from fleetmeans_kernels.data.rows import DenseRows, prefetch_range, source, unit
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd import vector
@@ -172,8 +172,7 @@ def _pack_rows(
         )
         # This loop prefetches 8 rows ahead, and the next one the 8 rows from `last` on.
         later = _row_start(screen, rows, r + LANES // 2, count, d)
-        for f in range(0, d, vector.per_line(rows.values)):
-            vector.prefetch(rows.values, later + f)
+        prefetch_range(rows.values, later, d)
         vector.store(screen.facts, _entry_of(screen, r) * FACTS + STEP, _row_step(screen, start))
     for r in range(first, last):
         entry = _entry_of(screen, r)

@@ -30,7 +30,13 @@ import numpy as np
 
 from fleetmeans_kernels.assign.sparse.screen import sparse_slack
 from fleetmeans_kernels.data.centers import FALLEN, RISEN, TermTable
-from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_entry, source, unit
+from fleetmeans_kernels.data.rows import (
+    SparseRows,
+    entries,
+    prefetch_entries,
+    source,
+    unit,
+)
 from fleetmeans_kernels.data.term_changes import (
     FALLS,
     LINE_VALUES,
@@ -194,8 +200,7 @@ def _dots_with_changes(
     for entry in range(first, last):
         vector.store(listed, count, entry)
         count += is_noted(changes, vector.get(rows.terms, entry))  # saves a branch
-    for entry in range(first, last, vector.per_line(rows.values)):
-        prefetch_entry(rows, entry + 2 * STREAM_AHEAD)
+    prefetch_entries(rows, first + 2 * STREAM_AHEAD, last - first)
     if count > FEW_NOTES:
         for at in range(count):
             term = vector.get(rows.terms, vector.get(listed, at))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fleetmeans.engine import tuning
-from fleetmeans.engine.data.matrices import Matrix, index_type, kernel_rows
+from fleetmeans.engine.data.matrices import Matrix, kernel_rows
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.data.validate import (
@@ -111,15 +111,17 @@ def checked_sparse(
     # Zero if all is well, BAD_STARTS or more for a bad indptr, and between them for a bad column.
     faults = BAD_STARTS
     # To find duplicates, a thread *marks* each column with the last row that had it. With so few
-    # entries that the marks would cost more, it compares each row's entries in pairs.
-    marks = d if stored * stored > COMPARISONS_PER_MARK * d else 0
+    # entries that the marks would cost more, or with more rows than a mark can tell apart, it
+    # compares each row's entries in pairs.
+    has_marks = stored * stored > COMPARISONS_PER_MARK * d and n < tuning.INT32_LIMIT
+    marks = d if has_marks else 0
     if len(starts) == n + 1 and not starts[0]:
         job = Job(
             team,
             check_csr,
             n,
             work=tuning.CHECK_INDICES(n, stored / n),
-            scratch=lambda _: (np.zeros(FOUND_FIELDS), np.zeros(marks, index_type(n + 1))),
+            scratch=lambda _: (np.zeros(FOUND_FIELDS), np.zeros(marks, np.int32)),
             most=1 + stored // (ENTRIES_PER_MARK * d),
         )
         has_non_finite, has_repeats, faults = job.run(kernel_rows(matrix), d)

@@ -120,7 +120,7 @@ def squared_gaps(a: Matrix, b: Matrix) -> Array:
 
 def index_type(count: int) -> type[np.integer[Any]]:
     """Return the smaller of SciPy's two index types that can hold `count`."""
-    return np.int32 if count < 2**31 else np.int64
+    return np.int32 if count < tuning.INT32_LIMIT else np.int64
 
 
 def new_csr(values: Array, columns: Array, starts: Array, d: int) -> Matrix:

@@ -17,7 +17,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import members_of, slab_rows
 from fleetmeans.engine.families.pairs import Measure, RowDistances, slabs
 from fleetmeans.engine.runtime.buffers import aligned_zeros
-from fleetmeans.engine.seed.draw import draw_rows, rows_apart
+from fleetmeans.engine.seed.draw import as_row_numbers, draw_rows, rows_apart
 from fleetmeans_kernels.families.medoids import UNKNOWN, Medoids, list_nearest, swap_eagerly
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.jit import Array
@@ -109,7 +109,7 @@ def _candidates(
 ) -> Array:
     """Return the rows to try in a round. `costs` has each row's distance to its own medoid."""
     if pairs.n <= ALL_TRIED:
-        return random_state.permutation(pairs.n)
+        return as_row_numbers(random_state.permutation(pairs.n))
     per_cluster = max(CENTRAL // k, LEAST_CENTRAL)
     clusters = [rows for rows in members_of(labels, k) if len(rows)]
     central = [central_rows(pairs, rows, per_cluster, random_state) for rows in clusters]

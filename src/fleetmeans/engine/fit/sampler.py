@@ -4,6 +4,7 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.seed.draw import as_row_numbers
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.seed.draw import search_ends
 
@@ -23,7 +24,7 @@ class Sampler:
     def draw(self, size: int) -> Array:
         """Return the numbers of `size` random rows, with repeats."""
         if self._ends is None:
-            return self._random_state.randint(0, self.data.n, size)
+            return self._random_state.randint(0, self.data.n, size, np.int64)
         targets = (1 - self._random_state.random_sample(size)) * self._ends[-1]
         rows = np.empty(size, np.int64)
         # This writes `self._ends.searchsorted(targets)` to `rows`, on several threads.
@@ -34,7 +35,7 @@ class Sampler:
 
     def shuffled(self) -> Array:
         """Return the numbers of all rows, in a random order."""
-        return self._random_state.permutation(self.data.n)
+        return as_row_numbers(self._random_state.permutation(self.data.n))
 
     def sample(self, size: int, least: int) -> Dataset:
         """Return a sample of `size` draws, in which a row's weight is how often it was drawn.

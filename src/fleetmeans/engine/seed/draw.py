@@ -60,3 +60,8 @@ class PlainSeeding:
         weights = self._data.weighted(np.ones(self._data.n))
         rows = rows_apart(self._k, weights, draw, self._weighted_costs_at)
         return np.pad(rows, (0, self._k - len(rows)), mode="edge")
+
+
+def as_row_numbers(drawn: Array) -> Array:
+    """Return integers from a `RandomState` as the int64 that kernels take. Windows gives int32."""
+    return drawn.astype(np.int64, copy=False)

@@ -2,32 +2,34 @@
 
 import os
 import shutil
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fleetmeans_kernels.compiler import ahead
 from tests.samples import ROOT, run_python
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs permissions")
 IMPORT = """
 import numpy as np
 from fleetmeans_kernels.data.centers import add_steps
-from fleetmeans_kernels.runtime import loader
+from fleetmeans_kernels.compiler import on_demand
 """
 #: Prints the sum of the two longest of three steps, and whether that had to be compiled.
 CALL = """
 add_steps(np.zeros(3), np.array([1.0, 49, 4]), clock := np.zeros(4))
-print(round(clock[-1]), "compiled" if "add_steps" in str(loader.compiled) else "loaded")
+print(round(clock[-1]), "compiled" if "add_steps" in str(on_demand.compiled) else "loaded")
 """
 COMPILED, LOADED = "9 compiled\n", "9 loaded\n"
 
 
 @pytest.fixture
 def kernels(tmp_path):
-    """A copy of the kernels, without code that was built ahead."""
-    ignore = shutil.ignore_patterns("built", "__pycache__")
+    """A copy of the kernels."""
+    ignore = shutil.ignore_patterns("__pycache__")
     return shutil.copytree(
         ROOT / "kernels/fleetmeans_kernels", tmp_path / "site/fleetmeans_kernels", ignore=ignore
     )
@@ -46,7 +48,7 @@ def run(kernels, tmp_path):
 
 
 def stored(tmp_path):
-    (file,) = tmp_path.glob("cache/*/*/add_steps*")
+    (file,) = tmp_path.glob("cache/*/*/*add_steps*")
     return file
 
 
@@ -102,10 +104,9 @@ def test_an_upgrade_between_import_and_first_call_stores_nothing(run, kernels, t
 
 
 @posix
-def test_a_zip_install_and_an_editors_stray_file(run, kernels, tmp_path):
-    archive = shutil.make_archive(tmp_path / "site", "zip", kernels.parent)
-    assert run(PYTHONPATH=archive) == COMPILED
-    (kernels / "simd/.#vector.py").symlink_to("nowhere")
+def test_an_editors_stray_file_changes_nothing(run, kernels):
+    assert run() == COMPILED
+    (kernels / "compiler/.#lanes.py").symlink_to("nowhere")
     assert run() == LOADED
 
 
@@ -150,3 +151,35 @@ def test_files_that_have_long_been_unused_are_removed(run, tmp_path):
     run()
     assert not old.exists()
     assert run(between="import sys; sys.modules['numba'] = None") == LOADED
+
+
+@posix
+@pytest.mark.parametrize("command", ["warmup", "info", "a call"])
+def test_a_cache_below_a_group_writable_folder_names_that_folder(tmp_path, command):
+    shared = tmp_path.resolve() / "shared"
+    shared.mkdir()
+    shared.chmod(0o775)
+    arguments = ["-c", IMPORT + CALL] if command == "a call" else ["-m", "fleetmeans", command]
+    env = os.environ | {"NUMBA_CACHE_DIR": str(shared / "mine")}
+    done = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True)
+    printed = done.stdout + done.stderr
+    assert printed.count(f"Other users can write to {shared}.") == 1
+    assert "Ready" not in printed
+    assert done.returncode == (1 if command == "warmup" else 0)
+
+
+def test_a_long_compile_is_logged_once(run):
+    clock = (
+        "import itertools, time; time.perf_counter = itertools.count().__next__"  # a second each
+    )
+    logs = "import logging, sys; logging.basicConfig(stream=sys.stdout)"
+    assert run(before=f"{clock}\n{logs}").count("WARNING:fleetmeans:fleetmeans is compiling") == 1
+
+
+@pytest.mark.parametrize(
+    ("cores", "gigabytes", "expected"), [(2, 64, 2), (64, 2.2, 3), (64, 0.1, 1), (64, 999, 16)]
+)
+def test_a_build_keeps_within_the_cores_and_the_memory(monkeypatch, cores, gigabytes, expected):
+    monkeypatch.setattr(ahead.joblib, "cpu_count", lambda: cores)
+    monkeypatch.setattr(ahead, "resident_room", lambda: int(gigabytes * 1e9))
+    assert ahead.count_processes() == expected

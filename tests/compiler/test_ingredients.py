@@ -6,18 +6,21 @@ import shutil
 
 import pytest
 
-from fleetmeans_kernels.compiler import ahead, codegen, numba_private
-from fleetmeans_kernels.runtime import ingredients, sources
-from fleetmeans_kernels.runtime.signatures import registered
+from fleetmeans_kernels.compiler import ahead, codegen, ingredients, numba_private
+from fleetmeans_kernels.runtime import cpu
+from fleetmeans_kernels.runtime.library import PACKAGE
+from fleetmeans_kernels.runtime.signatures import kernel_of, registered
 from tests.samples import ROOT, run_python
 from tests.test_layers import FILES, imports
 
 KEYS = """
     import json
-    from fleetmeans_kernels.compiler import ahead
-    from fleetmeans_kernels.runtime import cache
-    keys = {one: ahead.kernel_of(one).cache_key(one) for one in ahead.registered()}
-    print(json.dumps({one: f"{cache.user_folder().name} {key}" for one, key in keys.items()}))
+    from fleetmeans_kernels.compiler import ahead, cache, on_demand
+    from fleetmeans_kernels.runtime import cpu
+    from fleetmeans_kernels.runtime.signatures import kernel_of, registered
+    ahead.import_kernels()
+    keys = {one: on_demand.cache_key(kernel_of(one), one) for one in registered(cpu.TARGET)}
+    print(json.dumps({one: f"{cache._folder().name} {key}" for one, key in keys.items()}))
 """
 
 
@@ -39,7 +42,7 @@ def uses(*words):
     [
         ("simd/vector.py", '"""Explicit', '# A comment\n"""Explicit', uses("no kernel")),
         ("distance/heap.py", "It is no heap afterwards", "That ends the heap", uses("no kernel")),
-        ("runtime/cache.py", "60 * 24", "61 * 24", uses("no kernel")),
+        ("compiler/cache.py", "60 * 24", "61 * 24", uses("no kernel")),
         ("runtime/cpu.py", "COLUMN_AHEAD = ", "COLUMN_AHEAD = 1 + ", uses(".chain_matrix(")),
         ("distance/reference.py", "if inverse else", "if not inverse else", uses(".row_lengths(")),
         (
@@ -72,7 +75,7 @@ def uses(*words):
 def test_an_edit_changes_the_keys_of_the_kernels_that_use_it(
     keys, tmp_path, file, old, new, is_changed
 ):
-    copy = shutil.copytree(ROOT / "kernels" / sources.PACKAGE, tmp_path / sources.PACKAGE)
+    copy = shutil.copytree(ROOT / "kernels" / PACKAGE, tmp_path / PACKAGE)
     text = (copy / file).read_text()
     assert old in text
     (copy / file).write_text(text.replace(old, new))
@@ -82,8 +85,9 @@ def test_an_edit_changes_the_keys_of_the_kernels_that_use_it(
 
 @pytest.mark.parametrize("name", ["assign_flat(", "nearest_sparse(", "pool.share("])
 def test_all_that_the_compiler_lowers_is_an_ingredient(name, monkeypatch):
-    signature = next(one for one in registered() if name in one)
-    kernel, lowered, lower = ahead.kernel_of(signature), set(), numba_private.lower_function
+    ahead.import_kernels()
+    signature = next(one for one in registered(cpu.TARGET) if name in one)
+    kernel, lowered, lower = kernel_of(signature), set(), numba_private.lower_function
 
     def noting(function, *args):
         lowered.add(function)
@@ -98,9 +102,9 @@ def test_all_that_the_compiler_lowers_is_an_ingredient(name, monkeypatch):
 
 
 def test_the_compiler_takes_nothing_from_files_that_its_digest_leaves_out():
-    used = {name for module in ingredients.COMPILER for name in imports(module) if name in FILES}
-    counted = {*ingredients.COMPILER, *(one.__name__ for one in ingredients.COMPILER_CONSTANTS)}
-    # These give it only names: of a file, of the package, and of the kinds of helpers.
-    assert used - counted == {
-        f"{sources.PACKAGE}.runtime.{one}" for one in ("cache", "sources", "jit")
-    }
+    compiler = [f"{PACKAGE}.compiler.{name}" for name in ingredients.COMPILER]
+    used = {name for module in compiler for name in imports(module) if name in FILES}
+    counted = {*compiler, *(one.__name__ for one in ingredients.COMPILER_CONSTANTS)}
+    # These give it only names: of a function, a class, the platform, and the kinds of helpers.
+    names = "library", "signatures", "platforms", "jit"
+    assert used - counted == {f"{PACKAGE}.runtime.{one}" for one in names}

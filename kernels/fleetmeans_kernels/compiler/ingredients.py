@@ -13,45 +13,54 @@ The compiler is the same for all kernels. It counts by its files, since importin
 
 import functools
 import hashlib
-import importlib
 import inspect
 import re
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from fleetmeans_kernels.runtime import cpu, queue, sources
+from fleetmeans_kernels.runtime import cpu, flexible, process, queue
 from fleetmeans_kernels.runtime.jit import Function, Helper, external, generic, inlined
+from fleetmeans_kernels.runtime.library import PACKAGE
+from fleetmeans_kernels.runtime.signatures import named as named_in_signature
 
-#: The modules that turn a function into machine code.
-COMPILER = [
-    f"{sources.PACKAGE}.compiler.{name}"
-    for name in ("claims", "codegen", "isa", "lanes", "llvm", "memory", "numba_private")
-]
+#: The modules of this folder that turn a function into machine code.
+COMPILER = (
+    "claims",
+    "codegen",
+    "dtypes",
+    "isa",
+    "lanes",
+    "llvm",
+    "machine",
+    "memory",
+    "numba_private",
+)
 #: The modules from which the compiler takes constants.
-COMPILER_CONSTANTS = cpu, queue
+COMPILER_CONSTANTS = cpu, flexible, process, queue
 
-#: The module and the class of a named tuple in a signature.
-_NAMED_TUPLE = re.compile(r"([\w.]+)\.(\w+)\(")
+#: The dotted name of a named tuple in a signature.
+_NAMED_TUPLE = re.compile(r"([\w.]+)\(")
 
 
-@functools.cache
 def compiler_digest() -> str:
-    """Return a digest of the compiler's files as at import, and of the constants that they name."""
-    text = b"\0".join(sources.CONTENTS[module] for module in COMPILER)
+    """Return a digest of the compiler's files as they are now, and of the constants they name."""
+    text = "\0".join(Path(__file__).with_stem(name).read_text("utf-8") for name in COMPILER)
+    names = set(re.findall(r"\w+", text))
     constants = {
         name: value
         for module in COMPILER_CONSTANTS
         for name, value in vars(module).items()
-        if name.isupper() and name.encode() in text
+        if name.isupper() and name in names
     }
-    return hashlib.sha256(text + repr(constants).encode()).hexdigest()
+    return hashlib.sha256(f"{text} {constants}".encode()).hexdigest()
 
 
 def _is_ours(value: Any) -> bool:
     """Tell whether a value is a module of the kernels' package."""
-    return isinstance(value, ModuleType) and value.__name__.startswith(sources.PACKAGE)
+    return isinstance(value, ModuleType) and value.__name__.startswith(PACKAGE)
 
 
 @functools.cache
@@ -98,10 +107,7 @@ def _function_text(function: FunctionType) -> str:
 def _named_tuples(signature: str) -> set[type]:
     """Return the classes of the named tuples among a signature's arguments."""
     _, _, arguments = signature.partition("(")
-    return {
-        getattr(importlib.import_module(f"{sources.PACKAGE}.{module}"), name)
-        for module, name in _NAMED_TUPLE.findall(arguments)
-    }
+    return set(map(named_in_signature, _NAMED_TUPLE.findall(arguments)))
 
 
 def ingredients_of(function: Function, signature: str) -> tuple[set[Any], list[str]]:

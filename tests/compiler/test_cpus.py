@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from fleetmeans_kernels.runtime import cpu
-from tests.runtime import thinning
+from tests.compiler import thinning
 from tests.samples import ROOT, run_python
 
-x86 = pytest.mark.skipif(not cpu.TRIPLE.startswith("x86_64"), reason="x86 only")
+x86 = pytest.mark.skipif(cpu.IS_ARM, reason="x86 only")
 FIT = """
     import numpy as np
     from fleetmeans import KMeans
@@ -33,7 +33,7 @@ def run_tests(*args, **variables):
 def test_the_screens_and_the_pruned_scans_hold(target):
     if target == cpu.TARGET:
         pytest.skip("the rest of the suite runs on this one")
-    if not set(target.features.split()) <= cpu.usable_features():
+    if target not in cpu.usable_targets():
         pytest.skip("this CPU cannot run it")
     # The others differ from these two and from this CPU's only in the integer tiles.
     chosen = [] if target.name in ("avx2", "generic") else ["-k", "int8 or int16 or head"]
@@ -53,7 +53,7 @@ def test_the_dot_product_compiles_to_its_instruction(name, instruction):
             sums = (load_block(rows, 0),)
             store(rows, 0, add_run_products(sums, rows, 0, words, (0,))[0])
         module = codegen.optimized_module(dot, "dot(int32[1], int32[1])", False)
-        print(codegen.target_machine().emit_assembly(module))
+        print(codegen.target_machine(codegen.cpu.TARGET).emit_assembly(module))
     """
     assert instruction in run_python(program, env=os.environ | {"FLEETMEANS_TARGET": name})
 
@@ -61,10 +61,11 @@ def test_the_dot_product_compiles_to_its_instruction(name, instruction):
 def test_numbas_choice_of_a_cpu_changes_neither_the_target_nor_the_code():
     program = """
         import hashlib
-        from fleetmeans_kernels.compiler import ahead
+        from fleetmeans_kernels.compiler.on_demand import compile_kernel
         from fleetmeans_kernels.runtime import cpu
-        signature = next(one for one in ahead.registered() if ".row_lengths(" in one)
-        code = ahead.kernel_of(signature).compile(signature)
+        from fleetmeans_kernels.runtime.signatures import kernel_of, registered
+        signature = next(one for one in registered(cpu.TARGET) if ".row_lengths(" in one)
+        code = compile_kernel(kernel_of(signature), signature)
         print(cpu.TARGET.name, hashlib.sha256(code).hexdigest())
     """
     narrowed = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_ENABLE_AVX": "0"}
@@ -81,18 +82,13 @@ def test_it_fits_with_numbas_jit_disabled(tmp_path):
     assert run_python(FIT, env=os.environ | variables).split()[1] == "1.0"
 
 
-@pytest.mark.skipif(not cpu.IS_ARM, reason="needs LLVM for Arm")
-def test_the_dot_product_is_found_on_arm_models_with_sve():
-    assert all(cpu.has_arm_dot_product(f"neoverse-{name}") for name in ("n1", "n2", "v1", "v2"))
-    assert not cpu.has_arm_dot_product("cortex-a53")
-
-
 @pytest.mark.slow
 def test_no_kernel_goes_out_of_bounds():
     rooms = [
         f"tests/{room}"
         for room in (
             "assign",
+            "data/test_rare_types.py::test_dense_rows",
             "data/test_term_table.py",
             "distance",
             "update",

@@ -6,12 +6,16 @@ import sys
 import tomllib
 
 import numba
+import numpy as np
 import pytest
 from llvmlite import ir
 from numba import types
 
 from fleetmeans_kernels.compiler import numba_private as private
+from fleetmeans_kernels.runtime.flexible import Numbers
 from fleetmeans_kernels.runtime.jit import inlined
+from fleetmeans_kernels.runtime.kernel import kernel
+from fleetmeans_kernels.simd import vector
 from tests.samples import ROOT, run_python
 
 
@@ -24,7 +28,8 @@ def lowered(function=second_of, checked=False):
 
 
 def test_the_installed_numba_is_the_minor_version_that_the_package_allows():
-    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    requirements = project["optional-dependencies"]["compiler"]
     major, minor = numba.version_info.short
     assert f"numba>={major}.{minor},<{major}.{minor + 1}" in requirements
 
@@ -99,11 +104,12 @@ def test_a_helper_is_typed_by_its_template_and_linked_as_a_callee():
 def test_a_fork_during_another_threads_compile_leaves_both_processes_able_to_compile(other_thread):
     program = f"""
         import os, signal, threading, time
+        from fleetmeans_kernels.compiler import on_demand
         from fleetmeans_kernels.compiler.numba_private import NUMBA_LOCK
         from fleetmeans_kernels.runtime.kernel import kernel
 
-        def new_kernel(name, kind=kernel):
-            made = kind(lambda: 1)
+        def new_kernel(name):
+            made = kernel(lambda: 1)
             made.name = name
             return made
 
@@ -115,13 +121,16 @@ def test_a_fork_during_another_threads_compile_leaves_both_processes_able_to_com
             with NUMBA_LOCK:
                 pause()
 
-        class slow_kernel(kernel):
-            def compile(self, signature):
+        def compile_slowly(kernel, signature):
+            if kernel.name == "slow":
                 pause()  # with the loader's lock, and before Numba's
-                return super().compile(signature)
+            return compile_kernel(kernel, signature)
+
+        compile_kernel = on_demand.compile_kernel
+        on_demand.compile_kernel = compile_slowly
 
         def compile_a_kernel():
-            new_kernel("slow", slow_kernel)()
+            new_kernel("slow")()
 
         new_kernel("before")()
         is_busy = threading.Event()
@@ -142,3 +151,13 @@ def test_a_fork_during_another_threads_compile_leaves_both_processes_able_to_com
 def test_the_field_of_an_arrays_values_is_a_pointer():
     structure = private.target_context().get_value_type(array := types.float64[::1])
     assert structure.elements[private.data_position(array)] == ir.DoubleType().as_pointer()
+
+
+def test_a_flexible_array_cannot_be_sliced():
+    @kernel
+    def second(values: Numbers):
+        return vector.get(values[1:], 0) == 2
+
+    assert second(np.array([1.0, 2.0]))
+    with pytest.raises(TypeError, match="flexible array cannot be sliced"):
+        second(np.array([1, 2]))
