@@ -14,6 +14,7 @@ import fleetmeans as fm
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime import loader
 from fleetmeans_kernels.runtime.flexible import FLEXIBLE
+from fleetmeans_kernels.runtime.signatures import kernel_of
 from tests.blocks import LocalBlocks
 from tests.samples import DENSE_WAYS, ROOT, noise, text
 
@@ -25,6 +26,18 @@ HEADING = (
 
 #: The features with which each dense way is taken.
 FEATURES = dict.fromkeys(DENSE_WAYS, 70) | {"direct": 5, "kdtree": 2, "flat-float32": 5}
+#: The kernels whose general version would make a fit measurably slower.
+HOT_KERNELS = "assign_sparse", "assign_few_centers", "apply_sparse_moves", "try_candidate"
+#: The rare rows that users have most, each after the usual rows whose kernels it resembles. SciPy
+#: often keeps 64-bit indices, and `CountVectorizer` gives int64.
+FREQUENT_ROWS = (
+    ("SparseRows(float32[1], int32[1], int32[1]", "SparseRows(float32[1], int64[1], int64[1]"),
+    ("SparseRows(float64[1], int32[1], int32[1]", "SparseRows(float64[1], int64[1], int64[1]"),
+    ("SparseRows(float64[1], int32[1], int32[1]", "SparseRows(int64[1], int32[1], int32[1]"),
+    ("SparseRows(float64[1], int32[1], int32[1]", "SparseRows(int64[1], int64[1], int64[1]"),
+    ("DenseRows(float64[2]", "DenseRows(uint8[2]"),
+    ("DenseRows(float64[2]", "DenseRows(int64[2]"),
+)
 
 
 def use(model, X):
@@ -79,6 +92,14 @@ def family_calls(X):
             fm.AgglomerativeClustering(linkage=linkage).fit(X)
 
 
+def own_versions(signatures):
+    """Yield the signatures for rare dtypes that get code of their own, for the sake of speed."""
+    for one in signatures:
+        if kernel_of(one).__name__ in HOT_KERNELS:
+            for usual, rare in FREQUENT_ROWS:
+                yield one.replace(usual, rare)
+
+
 def main():
     """Make the calls, and return the signatures that they have needed."""
     for dtype in np.float32, np.float64:
@@ -110,7 +131,8 @@ def main():
                 kmeans_calls(X, k)
     for dtype in np.uint8, np.uint16:  # rows are copied by the size of their values
         fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(50, 3) ** 2 * 9, dtype))
-    return sorted(one for one in loader.addresses if not any(name in one for name in FLEXIBLE))
+    exact = {one for one in loader.addresses if not any(name in one for name in FLEXIBLE)}
+    return sorted(exact | set(own_versions(exact)))
 
 
 if __name__ == "__main__":

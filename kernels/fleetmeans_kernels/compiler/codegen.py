@@ -32,6 +32,7 @@ from fleetmeans_kernels.runtime.jit import (
     Helper,
     external,
     generic,
+    inlined_per_dtype,
     primitive,
 )
 from fleetmeans_kernels.runtime.library import kernel_symbol
@@ -79,6 +80,25 @@ def _call_external(helper: external, kinds: tuple[Any, ...]) -> tuple[Any, Funct
     return returns(*kinds), lower
 
 
+def _call_per_dtype(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
+    """Return the signature and the lowering of a call that branches on an array's dtype."""
+    (at,) = [at for at, kind in enumerate(kinds) if dtypes.is_flexible(kind)]
+    array = kinds[at]
+
+    def resolve(known: Any) -> tuple[Any, Function]:
+        return _resolve(helper, (*kinds[:at], known, *kinds[at + 1 :]))
+
+    def lower(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def emit(known: Any, values: Any) -> Any:
+            signature, lowering = resolve(known)
+            return lowering(context, builder, signature, [*args[:at], values, *args[at + 1 :]])
+
+        return dtypes.by_dtype(context, builder, array, args[at], emit)
+
+    signature, _ = resolve(Buffer(dtypes.read_as(array), array.ndim))
+    return signature.return_type(*kinds), lower
+
+
 @functools.cache
 def _resolve(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
     """Return the signature and the lowering of a call to a helper with arguments of these types."""
@@ -89,6 +109,8 @@ def _resolve(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
         module = next(module for module in _EMITTERS if hasattr(module, name))
         emitter = getattr(module, name)
         return emitter(*kinds)
+    if isinstance(helper, inlined_per_dtype) and any(map(dtypes.is_flexible, kinds)):
+        return _call_per_dtype(helper, kinds)
     function = helper.function
     if isinstance(helper, generic):
         first = kinds[0]

@@ -27,7 +27,7 @@ from fleetmeans_kernels.data.rows import (
 )
 from fleetmeans_kernels.distance.ties import is_nearer
 from fleetmeans_kernels.runtime.cpu import CACHED_VALUES, LANES, QUAD
-from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined, inlined_per_dtype
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
@@ -79,7 +79,7 @@ def _term(x: Any, c: Any, cosine: bool, total: Any) -> Any:
     return vector.multiply_add(x, c, total) if cosine else vector.multiply_add(x - c, x - c, total)
 
 
-@inlined
+@inlined_per_dtype
 def _dense_sum(x: Array, row: int, c: Array, center: int, cosine: bool, coming: int) -> float:
     """Return the dot product of `x[row]` and `c[center]` if `cosine`, else their squared distance.
 
@@ -279,7 +279,7 @@ def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, o
             vector.store(out, at + 1, vector.get(out, at + 1) + (w > 0))  # saves a branch
 
 
-@inlined
+@inlined_per_dtype
 def _dense_square(x: Array, row: int) -> float:
     """Return the dot product of `x[row]` with itself."""
     return _dense_sum(x, row, x, row, True, _NO_ROW)

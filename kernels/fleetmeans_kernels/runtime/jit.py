@@ -29,6 +29,13 @@ class inlined(Helper):
     """A helper written in Python, which LLVM folds into its callers. It cannot raise."""
 
 
+class inlined_per_dtype(inlined):
+    """An inlined helper of whose arguments one is an array that may be flexible (`flexible.py`).
+
+    Its body is then repeated for each dtype, so that it branches once and not within its loops.
+    """
+
+
 class generic(Helper):
     """A helper with a body for each type of its first argument, chosen at compile time.
 

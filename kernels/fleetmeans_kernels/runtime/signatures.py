@@ -9,6 +9,7 @@ Numbers[2]                         such an array, whose dtype is flexible (see `
 data.rows.DenseRows(...)           a named tuple, by its module in this package; no trailing comma
 """
 
+import functools
 import importlib
 import re
 from collections.abc import Iterator
@@ -77,11 +78,21 @@ def general(signature: str, function: Function) -> str:
     return signature
 
 
+@functools.cache
+def _listed() -> frozenset[str]:
+    """Return the signatures in `signatures.txt`."""
+    lines = resources.files(PACKAGE).joinpath("signatures.txt").read_text("utf-8").splitlines()
+    return frozenset(line for line in lines if not line.startswith("#"))
+
+
 def serving(signature: str, function: Function) -> str:
-    """Return the signature whose code serves a call: its own or, for a rare dtype, the general."""
+    """Return the signature whose code serves a call.
+
+    That is the general one if the call has a rare dtype, unless `signatures.txt` has its own.
+    """
     arrays = _flexible_arrays(signature, function)
     is_rare = any(item["name"] in dtypes.rare for item, dtypes in arrays)
-    return general(signature, function) if is_rare else signature
+    return general(signature, function) if is_rare and signature not in _listed() else signature
 
 
 def kernel_of(signature: str) -> Any:
@@ -96,7 +107,5 @@ def registered(target: Target) -> list[str]:
     Those are the ones in `signatures.txt` and their general versions, less int8's if the target has
     no int8 tile.
     """
-    lines = resources.files(PACKAGE).joinpath("signatures.txt").read_text("utf-8").splitlines()
-    usual = [line for line in lines if not line.startswith("#")]
-    generals = [general(line, kernel_of(line).function) for line in usual]
-    return sorted({one for one in usual + generals if target.int8_dot or "Int8" not in one})
+    generals = {general(one, kernel_of(one).function) for one in _listed()}
+    return sorted(one for one in _listed() | generals if target.int8_dot or "Int8" not in one)

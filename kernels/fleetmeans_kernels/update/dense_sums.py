@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from fleetmeans_kernels.data.rows import DenseRows, load_first, source, unit, weight
 from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
-from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.jit import Array, inlined, inlined_per_dtype
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
@@ -133,20 +133,18 @@ def _add_gaps(totals: Array, at: int, gaps: Any, w: float, squares: Any) -> Any:
     return vector.multiply_add(gaps, gaps, squares)
 
 
-@inlined
+@inlined_per_dtype
 def _add_row(
-    sums: DenseSums, at: int, j: int, rows: DenseRows, i: int, w: float, coming: int
+    sums: DenseSums, at: int, j: int, x: Array, rows: tuple[int, int], factor: float, w: float
 ) -> float:
-    """Add w * (row i - anchor j) to the totals from offset `at` on. Return |row i - anchor j|^2.
+    """Add w * gaps to the totals from offset `at` on, and return |gaps|^2.
 
-    Meanwhile it prefetches the row `coming`.
+    `rows` numbers two rows of the matrix `x`. The gaps are the first times `factor`, less anchor j.
+    The second is prefetched meanwhile.
     """
-    x = rows.values
     d = x.shape[1]
-    factor = unit(rows, i)
-    # `source` is a row's number in the whole matrix, of which `rows` may be a subset.
-    row = source(rows, i) * d
-    later = source(rows, coming) * d
+    row = rows[0] * d
+    later = rows[1] * d
     zeros = vector.zeros_like(vector.load_half(sums.totals, 0))
     squares = zeros
     whole = d & -VECTOR_FEATURES  # d, rounded down to whole vectors
@@ -209,7 +207,10 @@ def _apply_moves(sums: DenseSums, chunk: int, rows: DenseRows, unpacked: Array, 
         coming = vector.get(unpacked, ahead * MOVE_FIELDS + _ROW)
         if w != 0:
             sign = 2 * direction - 1  # 1 for JOINS and -1 for LEAVES, without a branch
-            square = _add_row(sums, (chunk * k + j) * width, j, rows, i, sign * w, coming)
+            # `source` is a row's number in the whole matrix, of which `rows` may be a subset.
+            sources = source(rows, i), source(rows, coming)
+            total = (chunk * k + j) * width
+            square = _add_row(sums, total, j, rows.values, sources, unit(rows, i), sign * w)
             enter_row(sums.ledger, chunk * k + j, direction, w, square)
 
 

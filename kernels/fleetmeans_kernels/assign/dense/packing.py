@@ -19,7 +19,7 @@ import numpy as np
 from fleetmeans_kernels.data.rows import load_first, prefetch_range
 from fleetmeans_kernels.distance.margins import ROUNDING, TINY
 from fleetmeans_kernels.runtime.cpu import AVX512_VNNI, INT8_DOT, LANES, RUN, Limits
-from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.jit import Array, inlined, inlined_per_dtype
 from fleetmeans_kernels.simd import vector
 
 #: The columns of a vector's facts. An ERROR of zero marks a row that is not packed yet.
@@ -61,6 +61,17 @@ class Upcoming(NamedTuple):
     first: int  # the flat index of the first of them
 
 
+@inlined_per_dtype
+def _center_whole(
+    origin: Array, values: Array, row: int, factor: float, scale: float, out: Array, at: int
+) -> None:
+    """Do what `center_vector` does, for the features that fill whole vectors."""
+    d = origin.size
+    for f in range(0, d & -LANES, LANES):
+        features = vector.load_f64(values, row * d + f)
+        vector.store(out, at + f, (features * factor - vector.load(origin, f)) * scale)
+
+
 @inlined
 def center_vector(
     origin: Array, values: Array, row: int, factor: float, scale: float, out: Array, at: int
@@ -74,9 +85,8 @@ def center_vector(
     """
     d = origin.size
     whole = origin.size & -LANES
-    for f in range(0, whole, LANES):
-        features = vector.load_f64(values, row * d + f)
-        vector.store(out, at + f, (features * factor - vector.load(origin, f)) * scale)
+    if whole:
+        _center_whole(origin, values, row, factor, scale, out, at)
     if whole < d:
         # The last d - whole features, and then zeros.
         rest = load_first(values, row * d + whole, d - whole, vector.splat(0.0))
