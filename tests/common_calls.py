@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 import fleetmeans as fm
+from fleetmeans.engine.data.layout import DenseLayout
 from fleetmeans.engine.forcing import forced
-from fleetmeans_kernels.runtime import loader
-from fleetmeans_kernels.runtime.flexible import FLEXIBLE
+from fleetmeans.engine.runtime.team import Team
+from fleetmeans_kernels.runtime import loader, signatures
 from fleetmeans_kernels.runtime.signatures import kernel_of
 from tests.blocks import LocalBlocks
 from tests.samples import DENSE_WAYS, ROOT, noise, text
@@ -43,7 +44,7 @@ FREQUENT_ROWS = (
 def use(model, X):
     """Call what a fitted K-Means model offers."""
     other = X.astype(np.float32 if X.dtype == np.float64 else np.float64)
-    for rows in X, other, X[:1]:
+    for rows in X, other, X[:1], other[:1]:
         model.predict(rows), model.transform(rows), model.score(rows)
         fm.describe_clusters(model, rows)
         model.nearest(rows, 2), model.nearest(rows[:1], model.n_clusters)
@@ -92,9 +93,9 @@ def family_calls(X):
             fm.AgglomerativeClustering(linkage=linkage).fit(X)
 
 
-def own_versions(signatures):
+def own_versions(usual_ones):
     """Yield the signatures for rare dtypes that get code of their own, for the sake of speed."""
-    for one in signatures:
+    for one in usual_ones:
         if kernel_of(one).__name__ in HOT_KERNELS:
             for usual, rare in FREQUENT_ROWS:
                 yield one.replace(usual, rare)
@@ -130,11 +131,11 @@ def main():
             with forced(without=["inverted_index", "two_centers", "float16"]):
                 kmeans_calls(X, k)
     for dtype in np.uint8, np.uint16:  # rows are copied by the size of their values
-        fm.KMeans(2, random_state=0).fit(np.asfortranarray(noise(50, 3) ** 2 * 9, dtype))
-    exact = {one for one in loader.addresses if not any(name in one for name in FLEXIBLE)}
-    return sorted(exact | set(own_versions(exact)))
+        DenseLayout(np.zeros((50, 3), dtype, "F"), Team())
+    return sorted({*loader.addresses, *own_versions(loader.addresses)})
 
 
 if __name__ == "__main__":
+    signatures.listed = frozenset  # which is empty, so that no general kernel stands in for another
     with contextlib.redirect_stdout(None):
         REGISTRY.write_text(HEADING + "".join(f"{line}\n" for line in main()))

@@ -66,7 +66,7 @@ def warmup() -> None:
 
 
 def _describe_kernels() -> str:
-    """Return a sentence on where the kernels are."""
+    """Return where the kernels are. Raise `TargetError` if an install has none for this CPU."""
     if LIBRARY is not None:
         check_target()
         return f"installed for {', '.join(target.name for target in cpu.installed_targets())}"
@@ -130,11 +130,7 @@ def main() -> None:
     chosen = arguments.pop("command")
     try:
         chosen(**arguments)
-    except (
-        ValueError,
-        OSError,
-        TargetError,
-    ) as error:  # whose messages name the file and the cause
+    except (ValueError, OSError, TargetError) as error:  # whose messages name the cause
         sys.exit(f"{parser.prog}: error: {error}")
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from fleetmeans_kernels.runtime import cpu, features
 from fleetmeans_kernels.runtime.platforms import PLATFORM
-from tests.common_calls import REGISTRY
+from fleetmeans_kernels.runtime.signatures import listed, suits
 from tests.samples import ROOT, run_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheel")]
@@ -52,10 +52,7 @@ def test_all_calls_run_and_the_registry_has_no_more_than_they_need(site):
         print("|", *main(), sep="\\n")
     """
     _, needed = run(site, program).split("|")
-    _, *listed = REGISTRY.read_text().splitlines()
-    assert needed.strip().splitlines() == [
-        one for one in listed if cpu.INT8_DOT or "Int8" not in one
-    ]
+    assert set(needed.strip().splitlines()) == {one for one in listed() if suits(cpu.TARGET, one)}
 
 
 def test_the_wheel_is_for_any_python_and_has_no_compiler(wheel, site):
@@ -132,7 +129,9 @@ def test_a_better_cpu_takes_the_code_that_is_there(site):
     ],
 )
 def test_a_missing_target_names_the_command_that_builds_it(site, before, target, cause):
-    message = f"built for {cpu.TARGET.name}, but {cause}.*`FLEETMEANS_BUILD=all pip install"
+    message = (
+        f"built for {cpu.TARGET.name}, but {cause}.*FLEETMEANS_BUILD=all, and run `pip install"
+    )
     with pytest.raises(AssertionError, match=message):
         run(site, before=before, FLEETMEANS_TARGET=target)
 

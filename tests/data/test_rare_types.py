@@ -1,5 +1,7 @@
 """Rare dtypes are read in place by the general kernels, and give the bits of the usual ones."""
 
+import uuid
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,12 +10,13 @@ import fleetmeans as fm
 from fleetmeans._common.inputs import read_rows
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data import term_table
+from fleetmeans.engine.distributed.worker import Block, Pass, RowNumbers
 from fleetmeans.engine.forcing import forced
 from fleetmeans_kernels.runtime import loader
 from fleetmeans_kernels.runtime.flexible import NUMBERS
 from tests import common_calls
 from tests.blocks import LocalBlocks
-from tests.samples import DENSE_WAYS, noise, text
+from tests.samples import DENSE_WAYS, dataset, noise, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -123,6 +126,25 @@ def test_every_call_finds_its_kernels(X):
     common_calls.family_calls(X[:300])
     LocalBlocks(X).fit(20, random_state=0)
     assert any("Numbers" in one for one in loader.addresses)
+
+
+@pytest.mark.parametrize("way", DENSE_WAYS)
+def test_float32_blocks_of_rows_that_are_declared_as_float64(way):
+    X = noise(1500, common_calls.FEATURES[way], dtype=np.float32)
+    start = X[:40].astype(np.float64)
+    block = Block(dataset(X), RowNumbers({0: len(X)}), "elkan")
+    with forced(**DENSE_WAYS[way]):
+        for _ in range(3):
+            centers = start
+            start = block.assign(Pass(uuid.uuid4(), centers), None).means
+    assert np.array_equal(block.labels, fm.KMeans.from_centers(centers).predict(X.astype(float)))
+
+
+@pytest.mark.parametrize("index", ["int16", "uint32", "uint64", ">i4"])
+def test_indices_of_a_type_that_scipy_itself_would_not_choose(index):
+    X = documents("float64", index)
+    assert_same_bits(results(X, 5), results(usual(X), 5))
+    assert X.indices.dtype == X.indptr.dtype == index
 
 
 class WindowsRandomState(np.random.RandomState):

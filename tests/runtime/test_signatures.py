@@ -11,25 +11,36 @@ from fleetmeans_kernels.runtime.loader import Compiled
 from fleetmeans_kernels.runtime.signatures import kernel_of, registered, serving
 
 
-def counting(values, terms, starts, counts="int64"):
-    rows = f"{values}[1], {terms}[1], {starts}[1], int64[1], float64[1], float64[1]"
-    return f"data.csr.count_terms(int64[1], data.rows.SparseRows({rows}), int64[1], {counts}[1])"
+def measuring(values, indices, centers, owners="int16", starts="int32"):
+    rows = f"{values}[1], {indices}[1], {indices}[1], int64[1], float64[1], float64[1]"
+    table = (
+        f"{starts}[1], {owners}[1], {centers}[1], float32[1], float16[2], float64[1], float64[2]"
+    )
+    return (
+        f"distance.reference.fill_own_distances(int64[1], data.rows.SparseRows({rows}), "
+        f"data.centers.TermTable({table}, int, int, float), int32[1], float64[1])"
+    )
+
+
+def general(values, centers):
+    return measuring(values, "Indices", centers, "Owners", "Indices")
 
 
 @pytest.mark.parametrize(
     ("given", "served"),
     [
-        (("float64", "int32", "int32"), ("float64", "int32", "int32")),
-        (("float32", "int32", "int32"), ("float32", "int32", "int32")),
-        (("uint8", "int32", "int32"), ("Numbers", "Indices", "Indices")),
-        (("float64", "int32", "int64"), ("Numbers", "Indices", "Indices")),
-        (("float32", "int64", "int64"), ("float32", "Indices", "Indices")),
-        (("complex64", "int8", "int32", "uint8"), ("complex64", "int8", "int32", "uint8")),
+        (measuring("float64", "int32", "float64"), None),
+        (measuring("float32", "int32", "float64"), None),
+        (measuring("uint8", "int32", "float64"), general("Numbers", "float64")),
+        (measuring("float64", "int32", "float64", "int32"), general("Numbers", "float64")),
+        (measuring("float32", "int64", "float64"), general("Numbers", "float64")),
+        (measuring("float32", "int64", "float32"), general("float32", "float32")),
+        (measuring("complex64", "int64", "float64"), None),
     ],
+    ids=["usual", "mixed", "values", "table", "mixed-indices", "float32-indices", "unknown"],
 )
-def test_one_rare_dtype_makes_all_flexible_arrays_general(given, served):
-    signature = counting(*given)
-    assert serving(signature, kernel_of(signature).function) == counting(*served)
+def test_a_signature_that_is_not_listed_is_served_by_a_general_one(given, served):
+    assert serving(given, kernel_of(given).function) == (served or given)
 
 
 def test_every_kernel_is_registered():

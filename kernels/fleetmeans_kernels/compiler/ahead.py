@@ -7,12 +7,12 @@ import multiprocessing
 import os
 import pkgutil
 from concurrent.futures import ProcessPoolExecutor
-from typing import NamedTuple
 from unittest import mock
 
 import joblib
 
-from fleetmeans_kernels.compiler import cache, on_demand
+from fleetmeans_kernels.compiler import cache
+from fleetmeans_kernels.compiler.on_demand import ObjectFile, object_file
 from fleetmeans_kernels.runtime.cpu import Target
 from fleetmeans_kernels.runtime.free_memory import resident_room
 from fleetmeans_kernels.runtime.library import PACKAGE
@@ -24,14 +24,6 @@ MAX_PROCESSES = 16
 PROCESS_BYTES = 700_000_000
 
 
-class ObjectFile(NamedTuple):
-    """The machine code of one signature."""
-
-    signature: str
-    code: bytes
-    cache_error: OSError | None  # why the cache could not keep it
-
-
 @functools.cache
 def import_kernels() -> None:
     """Import every module of kernels, since the bodies of a generic helper may lie in any."""
@@ -40,24 +32,10 @@ def import_kernels() -> None:
             importlib.import_module(module.name)
 
 
-def _object_file(signature: str) -> ObjectFile:
-    """Return a signature's code from the cache, or else compile it and try to put it there."""
-    kernel = kernel_of(signature)
-    key = on_demand.cache_key(kernel, signature)
-    code = cache.load(key)
-    if code is None:
-        code = on_demand.compile_kernel(kernel, signature)
-        try:
-            cache.save(key, code)
-        except OSError as error:
-            return ObjectFile(signature, code, error)
-    return ObjectFile(signature, code, None)
-
-
 def _object_files(signatures: list[str]) -> list[ObjectFile]:
     """Return the code of some signatures, for this process's target."""
     import_kernels()
-    return [_object_file(signature) for signature in signatures]
+    return [object_file(kernel_of(signature), signature) for signature in signatures]
 
 
 def count_processes() -> int:
@@ -85,6 +63,6 @@ def compile_all(target: Target) -> list[ObjectFile]:
 def fill_cache(target: Target) -> None:
     """Compile what the cache lacks for a target. Raise OSError if the cache cannot keep it."""
     cache.usable_folder()
-    for object_file in compile_all(target):
-        if object_file.cache_error:
-            raise object_file.cache_error
+    for _, _, cache_error in compile_all(target):
+        if cache_error:
+            raise cache_error

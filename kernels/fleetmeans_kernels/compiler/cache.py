@@ -142,12 +142,10 @@ def _remove_unused(folder: Path) -> None:
 
 
 def save(key: str, code: bytes) -> None:
-    """Keep a key's code. Raise OSError, with the cause, if the cache cannot take it.
-
-    Nothing is kept if the compiler's files have changed under this process.
-    """
+    """Keep a key's code. Raise OSError, with the cause, if the cache cannot take it."""
     folder = usable_folder()
-    if ingredients.compiler_digest() == _COMPILER:
-        _write(folder, key, code)
-        with contextlib.suppress(OSError):  # another process may be doing the same
-            _remove_unused(folder)
+    if ingredients.compiler_digest() != _COMPILER:
+        raise OSError("Compiled kernels cannot be kept, since the compiler has just been edited.")
+    _write(folder, key, code)
+    with contextlib.suppress(OSError):  # another process may be doing the same
+        _remove_unused(folder)

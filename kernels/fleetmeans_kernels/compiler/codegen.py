@@ -82,8 +82,8 @@ def _call_external(helper: external, kinds: tuple[Any, ...]) -> tuple[Any, Funct
 
 def _call_per_dtype(helper: Helper, kinds: tuple[Any, ...]) -> tuple[Any, Function]:
     """Return the signature and the lowering of a call that branches on an array's dtype."""
-    (at,) = [at for at, kind in enumerate(kinds) if dtypes.is_flexible(kind)]
-    array = kinds[at]
+    array = next(filter(dtypes.is_flexible, kinds))
+    at = kinds.index(array)
 
     def resolve(known: Any) -> tuple[Any, Function]:
         return _resolve(helper, (*kinds[:at], known, *kinds[at + 1 :]))
@@ -211,7 +211,8 @@ def _entry(name: str, callee: Lowered, c_calling: bool) -> ir.Module:
     address of a frame, reads the arguments there, and writes the counts to the frame's start.
     """
     module = ir.Module(name)
-    # Calls to C's library then need no stubs, for which LLVM's loader would reserve no memory.
+    # Calls to C's library then need no stubs: a shared library saves a jump, and LLVM's loader
+    # would reserve no memory for them.
     module.add_named_metadata(
         "llvm.module.flags", [I32(_GREATEST_FLAG_WINS), "RtLibUseGOT", I32(1)]
     )

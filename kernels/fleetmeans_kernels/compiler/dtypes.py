@@ -3,6 +3,7 @@
 `runtime/flexible.py` says which arrays those are. Here `array` is an array's Numba type, and
 `values` is the array itself, as an LLVM value. A flexible array holds the size of its elements in
 Numba's field `itemsize`, and in the spare field `meminfo` the index of its dtype among `_choices`.
+Its `strides` are meaningless.
 """
 
 from collections.abc import Callable
@@ -25,8 +26,6 @@ def _opaque(name: str, dtype: type) -> Any:
 
 #: The elements of a float16 array, which Numba lacks.
 FLOAT16 = _opaque("float16", np.uint16)
-#: The dtypes that a flexible array may have, by the type of its elements.
-_FLEXIBLE = {_opaque(name, np.uint8): dtypes for name, dtypes in FLEXIBLE.items()}
 
 
 def element_type(name: str) -> Any:
@@ -36,8 +35,15 @@ def element_type(name: str) -> Any:
     return FLOAT16 if name == "float16" else from_dtype(np.dtype(name))
 
 
+#: The dtypes that a flexible array may have, by the type of its elements.
+_FLEXIBLE = {element_type(name): dtypes for name, dtypes in FLEXIBLE.items()}
+
+
 def is_flexible(kind: Any) -> bool:
-    """Tell whether a Numba type is that of an array whose dtype is known only at run time."""
+    """Tell whether a Numba type is that of an array whose dtype is known only at run time.
+
+    Raises TypeError for a slice of such an array, which no kernel may take.
+    """
     if not isinstance(kind, types.Array) or kind.dtype not in _FLEXIBLE:
         return False
     if not isinstance(kind, Buffer):
@@ -53,11 +59,14 @@ def read_as(array: Any) -> Any:
 def _choices(array: Any) -> list[str]:
     """Return the names of the dtypes that a flexible array may have."""
     dtypes = _FLEXIBLE[array.dtype]
-    return [dtypes.usual, *dtypes.rare]
+    return [*dtypes.usual, *dtypes.rare]
 
 
 def with_dtype(context: Any, builder: Any, array: Any, values: Any, word: Any) -> Any:
-    """Emit an array that knows its dtype, from a `dtype_word`. One that is not flexible does."""
+    """Emit a flexible array with the dtype that a `dtype_word` names, or any other array as it is.
+
+    The dtype must be one of the array's choices, which `signatures.serving` makes sure of.
+    """
     if not is_flexible(array):
         return values
     index = I64(0)

@@ -33,15 +33,20 @@ define i32 @{library.REGISTERS_SYMBOL}() {{
 """
 
 
+def _target_for(name: str) -> Target:
+    """Return the target that one name in `FLEETMEANS_BUILD` stands for."""
+    if name == "native":
+        return cpu.usable_targets()[0]
+    return cpu.target_named(name, "FLEETMEANS_BUILD")
+
+
 def wanted_targets() -> list[Target]:
     """Return the targets that `FLEETMEANS_BUILD` names. For another platform the default is all."""
     default = "native" if platforms.NAME == platforms.HOST else "all"
     names = os.environ.get("FLEETMEANS_BUILD", "").split() or [default]
     if names == ["all"]:
         return list(cpu.TARGETS)
-    best = cpu.usable_targets()[0].name if "native" in names else None
-    names = [best if name == "native" else name for name in names]
-    return [cpu.target_named(name, "FLEETMEANS_BUILD") for name in dict.fromkeys(names)]
+    return list(dict.fromkeys(map(_target_for, names)))
 
 
 def _shared_part(targets: list[Target]) -> bytes:

@@ -95,7 +95,7 @@ class _FieldsModel(_PassedWhole, models.TupleModel):
 
 
 def call(builder: Any, name: str, returns: Any, *args: Any, **options: Any) -> Any:
-    """Emit a call to the C function or LLVM intrinsic `name`, whose result type is `returns`."""
+    """Emit a call to the LLVM intrinsic `name`, whose result type is `returns`."""
     signature = ir.FunctionType(returns, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, args, **options)

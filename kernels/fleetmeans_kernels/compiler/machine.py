@@ -10,12 +10,12 @@ from fleetmeans_kernels.runtime.cpu import Target
 
 #: LLVM's name for the platform, and for the format of its object files.
 TRIPLE = platforms.PLATFORM.triple
-if platforms.NAME == "win-amd64" and not platforms.WANTED:
+if platforms.NAME == "win-amd64" and not platforms.IS_BUILDING:
     TRIPLE = "x86_64-pc-windows-msvc-elf"  # on demand, LLVM cannot load Windows' own format
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
-binding.initialize_native_asmparser()
+binding.initialize_native_asmparser()  # x86 code has inline assembly, so only x86 can build it
 
 
 @functools.cache

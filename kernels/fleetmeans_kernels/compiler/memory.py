@@ -84,6 +84,7 @@ def _address(context: Any, builder: Any, array: Any, values: Any, offset: Any, k
 
     In checked mode, the process ends unless all of the value is in the array or in its padding.
     """
+    assert not is_flexible(array), "a primitive must first branch on the dtype"
     address = _unchecked_address(context, builder, array, values, offset)
     if cpu.CHECKED:
         fields = context.make_array(array)(context, builder, values)
@@ -333,8 +334,9 @@ def read_at(address: Any, dtype: Any) -> Any:
 
 def _read_process_word(builder: Any, offset: Any) -> Any:
     """Emit a load of one of the process words, which never change once a kernel can run."""
-    words = builder.module.globals.get(WORDS_SYMBOL)
-    words = words or ir.GlobalVariable(builder.module, I64, WORDS_SYMBOL)
+    if WORDS_SYMBOL not in builder.module.globals:
+        ir.GlobalVariable(builder.module, I64, WORDS_SYMBOL)  # which declares it in the module
+    words = builder.module.get_global(WORDS_SYMBOL)
     return builder.load(builder.gep(words, [offset]))
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import binding
 
@@ -18,14 +18,21 @@ from fleetmeans_kernels.runtime.loader import Compiled
 #: Seconds of compiling after which the user is told, once.
 LONG_COMPILE = 2.0
 
-#: The signatures that this process had to compile.
-compiled: list[str] = []
+#: The signatures that this process had to compile, each with the seconds that it took.
+compiled: dict[str, float] = {}
 
 _logger = logging.getLogger("fleetmeans")
 _lock = threading.RLock()
-_compile_seconds = 0.0
 #: The locks that a compile takes, in the order in which it does. Numba's joins once it is imported.
 _compile_locks: list[Any] = [_lock]
+
+
+class ObjectFile(NamedTuple):
+    """The machine code of one signature."""
+
+    signature: str
+    code: bytes
+    cache_error: OSError | None = None  # why the cache could not keep it
 
 
 def _acquire_compile_locks() -> None:
@@ -72,25 +79,31 @@ def _warn_once(message: str) -> None:
     _logger.warning(message)
 
 
-def _object_file(kernel: Compiled, signature: str) -> bytes:
-    """Return a signature's object file from the cache, or else compile it and put it there."""
-    global _compile_seconds
-    if not kernel.function.__module__.startswith(f"{PACKAGE}."):  # as in a test
-        return compile_kernel(kernel, signature)
+def object_file(kernel: Compiled, signature: str) -> ObjectFile:
+    """Return a signature's code from the cache, or else compile it and try to put it there."""
     key = cache_key(kernel, signature)
     code = cache.load(key)
     if code:
-        return code
+        return ObjectFile(signature, code)
     start = time.perf_counter()
     code = compile_kernel(kernel, signature)
-    compiled.append(signature)
-    _compile_seconds += time.perf_counter() - start
-    if _compile_seconds >= LONG_COMPILE:
-        _warn_once("fleetmeans is compiling, as an editable install does the first time.")
+    compiled[signature] = time.perf_counter() - start
     try:
         cache.save(key, code)
     except OSError as error:
-        _warn_once(str(error))
+        return ObjectFile(signature, code, error)
+    return ObjectFile(signature, code)
+
+
+def _code_for_a_call(kernel: Compiled, signature: str) -> bytes:
+    """Return a signature's object file. Warn of a long wait, and of a cache that is no use."""
+    if not kernel.function.__module__.startswith(f"{PACKAGE}."):  # as in a test
+        return compile_kernel(kernel, signature)
+    _, code, cache_error = object_file(kernel, signature)
+    if sum(compiled.values()) >= LONG_COMPILE:
+        _warn_once("fleetmeans is compiling, as an editable install does the first time.")
+    if cache_error:
+        _warn_once(str(cache_error))
     return code
 
 
@@ -109,6 +122,7 @@ def load(kernel: Compiled, signature: str) -> int:
     with _lock:
         engine = _engine()
         if not engine.get_function_address(symbol):
-            engine.add_object_file(binding.ObjectFileRef.from_data(_object_file(kernel, signature)))
+            code = _code_for_a_call(kernel, signature)
+            engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
         return engine.get_function_address(symbol)

@@ -216,7 +216,7 @@ def merge_squares(table: TermTable, reports: Array, cosine: bool) -> None:
 
     Under the `cosine` metric, it also sets the factors that bring the centers to length one.
     """
-    no_flags = table.factor[:0]
+    no_flags = table.factor[:0]  # any empty array would do
     take_squares(table, reports, no_flags, cosine)
 
 

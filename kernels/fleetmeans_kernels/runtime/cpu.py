@@ -76,7 +76,7 @@ _X86 = (
 )
 _ARM = Target("dotprod", "generic", "dotprod", ARM_DOT), Target("generic", "generic", "")
 
-IS_ARM = not PLATFORM.triple.startswith("x86_64")
+IS_ARM = PLATFORM.is_arm
 #: The targets of this platform, the best first.
 TARGETS = tuple(one for one in (_ARM if IS_ARM else _X86) if one.name in PLATFORM.targets)
 

@@ -82,7 +82,7 @@ def _arm_features() -> set[str]:
 
 def usable_features() -> set[str]:
     """Return at least those features that can be used and that some target needs."""
-    if not PLATFORMS[HOST].triple.startswith("x86_64"):
+    if PLATFORMS[HOST].is_arm:
         return _arm_features()
     if LIBRARY is not None:
         return _x86_features(LIBRARY)

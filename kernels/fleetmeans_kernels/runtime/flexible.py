@@ -17,16 +17,15 @@ class Dtypes(NamedTuple):
     """The dtypes that a flexible array may have in a general kernel."""
 
     name: str  # stands for all of them in a signature
-    usual: str  # needs no general kernel
+    usual: tuple[str, ...]  # those for which a kernel has code of its own
     rare: tuple[str, ...]
     widest: str  # what is read from the array, unless another type is asked for
 
 
 _INTEGERS = "int64", "uint8", "int32", "int8", "int16", "uint16", "uint32", "uint64"
-# float32 is missing here: its centers are float32 too, so it has its own kernels in any case.
-NUMBERS = Dtypes("Numbers", "float64", (*_INTEGERS, "float16", "bool"), widest="float64")
-INDICES = Dtypes("Indices", "int32", ("int64",), widest="int64")
-OWNERS = Dtypes("Owners", "int16", ("int32",), widest="int32")
+NUMBERS = Dtypes("Numbers", ("float64", "float32"), (*_INTEGERS, "float16", "bool"), "float64")
+INDICES = Dtypes("Indices", usual=("int32",), rare=("int64",), widest="int64")
+OWNERS = Dtypes("Owners", usual=("int16",), rare=("int32",), widest="int32")
 #: Each of those, by its name.
 FLEXIBLE = {dtypes.name: dtypes for dtypes in (NUMBERS, INDICES, OWNERS)}
 

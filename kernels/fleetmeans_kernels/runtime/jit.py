@@ -33,6 +33,7 @@ class inlined_per_dtype(inlined):
     """An inlined helper of whose arguments one is an array that may be flexible (`flexible.py`).
 
     Its body is then repeated for each dtype, so that it branches once and not within its loops.
+    It must return the same type for all of them.
     """
 
 

@@ -6,6 +6,7 @@ An editable install has none, and compiles each kernel when it is first needed.
 import ctypes
 import hashlib
 from importlib import resources
+from importlib.util import find_spec
 
 from fleetmeans_kernels.runtime import process
 from fleetmeans_kernels.runtime.platforms import PLATFORM
@@ -20,9 +21,11 @@ _NAME_DIGITS = 16
 
 
 def _load() -> ctypes.CDLL | None:
-    """Load the library and give it the process words. Return None if there is no library."""
+    """Load the library and give it the process words. Return None in an editable install."""
     resource = resources.files(PACKAGE) / PLATFORM.library
     if not resource.is_file():
+        if find_spec(f"{PACKAGE}.compiler") is None:
+            raise ImportError(f"The kernels of fleetmeans are missing: there is no {resource}.")
         return None
     with resources.as_file(resource) as path:  # a temporary copy, if the package is in a zip file
         loaded = ctypes.CDLL(str(path))
@@ -52,4 +55,5 @@ def kernel_symbol(target: str, signature: str) -> str:
 
 def address_of_symbol(symbol: str) -> int | None:
     """Return the address of a function or a variable, or None if no library has it."""
-    return ctypes.cast(getattr(LIBRARY, symbol, None), ctypes.c_void_p).value
+    found = getattr(LIBRARY, symbol, None)
+    return None if found is None else ctypes.cast(found, ctypes.c_void_p).value

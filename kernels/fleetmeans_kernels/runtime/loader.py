@@ -8,8 +8,11 @@ from typing import Any
 from fleetmeans_kernels.runtime import cpu, library, signatures
 from fleetmeans_kernels.runtime.jit import Function
 
-#: Installs fleetmeans anew, with the kernels for every CPU of the platform.
-REBUILD_COMMAND = "FLEETMEANS_BUILD=all pip install --force-reinstall --no-deps --no-cache-dir"
+#: How to install fleetmeans anew, with the kernels for every CPU of the platform.
+_HOW_TO_REBUILD = (
+    "To build it for all CPUs, set the environment variable FLEETMEANS_BUILD=all, and run `pip "
+    "install --force-reinstall --no-deps --no-cache-dir SOURCE` with its path or its git URL."
+)
 
 #: The address of the code of each signature that this process has loaded.
 addresses: dict[str, int] = {}
@@ -29,10 +32,7 @@ def check_target() -> None:
         names = ", ".join(target.name for target in installed)
         is_named = os.environ.get("FLEETMEANS_TARGET")
         lack = "FLEETMEANS_TARGET names another" if is_named else "this CPU cannot run that"
-        raise TargetError(
-            f"This install of fleetmeans was built for {names}, but {lack}. To build it for all "
-            f"CPUs, run `{REBUILD_COMMAND} SOURCE`, with its path or its git URL for SOURCE."
-        )
+        raise TargetError(f"fleetmeans was built for {names}, but {lack}. {_HOW_TO_REBUILD}")
 
 
 class Compiled:

@@ -13,7 +13,12 @@ class Platform(NamedTuple):
     zig_target: str  # the linker's name for it, with the oldest system that the library runs on
     wheel_tag: str
     library: str  # the name of the file that has the kernels
-    targets: tuple[str, ...]  # the names of its instruction sets in `cpu.py`, the best first
+    targets: tuple[str, ...]  # the names of those instruction sets in `cpu.py` that it has
+
+    @property
+    def is_arm(self) -> bool:
+        """Whether its CPUs are Arm's. All others are x86."""
+        return not self.triple.startswith("x86_64")
 
 
 _X86_TARGETS = "avx512-vnni", "avx512", "avx-vnni", "avx2", "generic"
@@ -61,10 +66,12 @@ if sys.platform == "win32":
     HOST = sysconfig.get_platform()
 else:
     HOST = f"{sys.platform}-{os.uname().machine}"
-#: The name of the platform that a wheel is being built for, or None outside of such a build.
-WANTED = os.environ.get("FLEETMEANS_PLATFORM") or None
+#: Whether this process builds a wheel, which may be for another platform.
+IS_BUILDING = bool(os.environ.get("FLEETMEANS_PLATFORM"))
 #: The name of the platform that the kernels are for.
-NAME = WANTED or HOST
-if NAME not in PLATFORMS:
-    raise ImportError(f"fleetmeans runs on {', '.join(PLATFORMS)}, but not on {NAME}.")
+NAME = os.environ["FLEETMEANS_PLATFORM"] if IS_BUILDING else HOST
+if NAME not in PLATFORMS or sys.maxsize < 2**32:
+    raise ImportError(
+        f"fleetmeans needs a 64-bit Python on {', '.join(PLATFORMS)}. This is {NAME}."
+    )
 PLATFORM = PLATFORMS[NAME]

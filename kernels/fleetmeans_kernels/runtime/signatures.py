@@ -67,32 +67,47 @@ def _flexible_arrays(signature: str, function: Function) -> Iterator[tuple[re.Ma
             fields = named(item["name"]).__annotations__ if item["name"] else {}
             remaining.append(iter(fields.values()))
         for dtypes in getattr(annotation, "__metadata__", ()):
-            yield item, dtypes
-
-
-def general(signature: str, function: Function) -> str:
-    """Return the signature of the function's general version, which takes the rare dtypes."""
-    for item, dtypes in reversed(list(_flexible_arrays(signature, function))):
-        if item["name"] in (dtypes.usual, *dtypes.rare):
-            signature = signature[: item.start()] + dtypes.name + signature[item.end("name") :]
-    return signature
+            if item["name"] in dtypes.usual + dtypes.rare:
+                yield item, dtypes
 
 
 @functools.cache
-def _listed() -> frozenset[str]:
+def listed() -> frozenset[str]:
     """Return the signatures in `signatures.txt`."""
     lines = resources.files(PACKAGE).joinpath("signatures.txt").read_text("utf-8").splitlines()
     return frozenset(line for line in lines if not line.startswith("#"))
 
 
-def serving(signature: str, function: Function) -> str:
-    """Return the signature whose code serves a call.
+def _renamed(signature: str, names: dict[re.Match[str], str]) -> str:
+    """Return a signature in which some arrays, given from left to right, have other dtypes."""
+    for array, name in reversed(names.items()):
+        signature = signature[: array.start()] + name + signature[array.end("name") :]
+    return signature
 
-    That is the general one if the call has a rare dtype, unless `signatures.txt` has its own.
+
+def general(signature: str, function: Function) -> str | None:
+    """Return the general version of a listed signature that can serve this one, or None.
+
+    Rows of float32 stay so where the rest of the signature goes only with them, as their float32
+    centers do.
     """
-    arrays = _flexible_arrays(signature, function)
-    is_rare = any(item["name"] in dtypes.rare for item, dtypes in arrays)
-    return general(signature, function) if is_rare and signature not in _listed() else signature
+    arrays = dict(_flexible_arrays(signature, function))
+    without_float32 = {one: dtypes for one, dtypes in arrays.items() if one["name"] != "float32"}
+    for chosen in arrays, without_float32:
+        usual = _renamed(signature, {one: dtypes.usual[0] for one, dtypes in chosen.items()})
+        if usual in listed():
+            return _renamed(signature, {one: dtypes.name for one, dtypes in chosen.items()})
+    return None
+
+
+def serving(signature: str, function: Function) -> str:
+    """Return the signature whose code serves a call: its own if that is listed, or else a general.
+
+    If there is neither, it returns the call's own, which only an editable install can then run.
+    """
+    if signature in listed():
+        return signature
+    return general(signature, function) or signature
 
 
 def kernel_of(signature: str) -> Any:
@@ -101,11 +116,12 @@ def kernel_of(signature: str) -> Any:
     return named(dotted_name)
 
 
-def registered(target: Target) -> list[str]:
-    """Return the signatures that an install has for a target.
+def suits(target: Target, signature: str) -> bool:
+    """Tell whether a target can run a signature. Those of the int8 screen need its instruction."""
+    return target.int8_dot is not None or "Int8" not in signature
 
-    Those are the ones in `signatures.txt` and their general versions, less int8's if the target has
-    no int8 tile.
-    """
-    generals = {general(one, kernel_of(one).function) for one in _listed()}
-    return sorted(one for one in _listed() | generals if target.int8_dot or "Int8" not in one)
+
+def registered(target: Target) -> list[str]:
+    """Return the signatures that an install has for a target: the listed, and their generals."""
+    generals = {general(one, kernel_of(one).function) or one for one in listed()}
+    return sorted(one for one in listed() | generals if suits(target, one))

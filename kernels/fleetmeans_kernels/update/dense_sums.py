@@ -135,16 +135,15 @@ def _add_gaps(totals: Array, at: int, gaps: Any, w: float, squares: Any) -> Any:
 
 @inlined_per_dtype
 def _add_row(
-    sums: DenseSums, at: int, j: int, x: Array, rows: tuple[int, int], factor: float, w: float
+    sums: DenseSums, at: int, j: int, x: Array, starts: tuple[int, int], factor: float, w: float
 ) -> float:
     """Add w * gaps to the totals from offset `at` on, and return |gaps|^2.
 
-    `rows` numbers two rows of the matrix `x`. The gaps are the first times `factor`, less anchor j.
-    The second is prefetched meanwhile.
+    `starts` has the offsets in the matrix `x` of a row, and of a later one that is prefetched. The
+    gaps are that row times `factor`, less anchor j.
     """
     d = x.shape[1]
-    row = rows[0] * d
-    later = rows[1] * d
+    row, later = starts
     zeros = vector.zeros_like(vector.load_half(sums.totals, 0))
     squares = zeros
     whole = d & -VECTOR_FEATURES  # d, rounded down to whole vectors
@@ -208,9 +207,10 @@ def _apply_moves(sums: DenseSums, chunk: int, rows: DenseRows, unpacked: Array, 
         if w != 0:
             sign = 2 * direction - 1  # 1 for JOINS and -1 for LEAVES, without a branch
             # `source` is a row's number in the whole matrix, of which `rows` may be a subset.
-            sources = source(rows, i), source(rows, coming)
+            d = rows.values.shape[1]
+            starts = source(rows, i) * d, source(rows, coming) * d
             total = (chunk * k + j) * width
-            square = _add_row(sums, total, j, rows.values, sources, unit(rows, i), sign * w)
+            square = _add_row(sums, total, j, rows.values, starts, unit(rows, i), sign * w)
             enter_row(sums.ledger, chunk * k + j, direction, w, square)
 
 

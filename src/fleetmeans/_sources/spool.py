@@ -80,7 +80,7 @@ class Spool:
             self._rewrite(self._dtype, in_file=True)
 
     def _rewrite(self, dtype: np.dtype[Any], in_file: bool) -> None:
-        """Copy the values into a new stream, as `dtype`, and free the old one."""
+        """Copy the values to new memory or a new file, as `dtype`, and free their old place."""
         values = self.array()
         self.close()
         Spool.__init__(self, dtype, in_file, max(self._expected, len(values)))

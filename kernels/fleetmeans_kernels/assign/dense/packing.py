@@ -65,7 +65,7 @@ class Upcoming(NamedTuple):
 def _center_whole(
     origin: Array, values: Array, row: int, factor: float, scale: float, out: Array, at: int
 ) -> None:
-    """Do what `center_vector` does, for the features that fill whole vectors."""
+    """Write (values[row] * factor - origin) * scale from `out[at]` on, in whole vectors only."""
     d = origin.size
     for f in range(0, d & -LANES, LANES):
         features = vector.load_f64(values, row * d + f)
@@ -85,7 +85,7 @@ def center_vector(
     """
     d = origin.size
     whole = origin.size & -LANES
-    if whole:
+    if whole:  # which spares short rows of a rare dtype a branch on it
         _center_whole(origin, values, row, factor, scale, out, at)
     if whole < d:
         # The last d - whole features, and then zeros.

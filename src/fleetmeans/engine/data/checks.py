@@ -1,5 +1,6 @@
 """Proving values and indices safe for the kernels, which test nothing themselves."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,6 +44,8 @@ OFFSET_ROWS = 10
 COMPARISONS_PER_MARK = 8
 #: Entries for each column that a further thread needs, to pay for marks of its own.
 ENTRIES_PER_MARK = 4
+#: The dtypes that SciPy gives indices.
+_INDEX_DTYPES = frozenset([np.dtype(np.int32), np.dtype(np.int64)])
 
 
 class Origin(NamedTuple):
@@ -103,8 +106,13 @@ def checked_sparse(
 ) -> tuple[Matrix, tuple[float, bool], int]:
     """Return a CSR matrix, its `value_range` and the most entries in a row; or refuse it.
 
-    If it has duplicates, the result is a copy in which they are summed.
+    If it has duplicates, the result is a copy in which they are summed. Indices of a dtype that the
+    kernels cannot read are copied too.
     """
+    if not _INDEX_DTYPES.issuperset((matrix.indices.dtype, matrix.indptr.dtype)):
+        matrix = copy.copy(matrix)
+        matrix.indices = matrix.indices.astype(np.int64)
+        matrix.indptr = matrix.indptr.astype(np.int64)
     n, d = matrix.shape
     starts = matrix.indptr
     stored = len(matrix.indices)
