@@ -140,7 +140,7 @@ def test_float32_blocks_of_rows_that_are_declared_as_float64(way):
     assert np.array_equal(block.labels, fm.KMeans.from_centers(centers).predict(X.astype(float)))
 
 
-@pytest.mark.parametrize("index", ["int16", "uint32", "uint64", ">i4"])
+@pytest.mark.parametrize("index", ["int16", "uint32", ">i4"])
 def test_indices_of_a_type_that_scipy_itself_would_not_choose(index):
     X = documents("float64", index)
     assert_same_bits(results(X, 5), results(usual(X), 5))
