@@ -1,15 +1,17 @@
-"""Blocks that keep replicas of sparse centers give the result of a fit in memory."""
+"""Blocks that keep replicas of the centers give the result of a fit in memory."""
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 from fleetmeans import KMeans
+from fleetmeans.engine.data.matrices import as_dense
 from fleetmeans.engine.distributed import replica_shards
+from fleetmeans.engine.distributed.replica import BlockReplica, Vocabulary
 from fleetmeans.engine.distributed.replica_shards import MOST_OPENINGS
 from tests import naive
 from tests.blocks import LocalBlocks
-from tests.samples import FORMS, noise, text
+from tests.samples import FORMS, clustered, dataset, noise, text
 
 METRICS = "euclidean", "cosine"
 
@@ -27,7 +29,7 @@ def assert_fits_as_in_memory(blocks, start, rtol=1e-9, losses=0, **options):
     assert np.count_nonzero(moved != local.history_["moved"]) <= losses
     has_weight = np.ones(len(local.labels_)) if blocks.weights is None else blocks.weights > 0
     assert np.array_equal(run.sizes, np.bincount(local.labels_, has_weight, k))
-    np.testing.assert_allclose(run.centers.toarray(), local.cluster_centers_, rtol, rtol / 1000)
+    np.testing.assert_allclose(as_dense(run.centers), local.cluster_centers_, rtol, rtol / 1000)
     inertias = np.array([one.inertia for one in run.history])
     unit = 2 if blocks.metric == "cosine" else 1
     np.testing.assert_allclose(inertias / unit, local.history_["inertia"], rtol)
@@ -47,6 +49,36 @@ def test_only_changes_are_sent_after_the_first_pass(k, metric, dtype, weighted):
     local = assert_fits_as_in_memory(blocks, start_for(X, k), 1000 * np.finfo(dtype).eps ** 0.9)
     assert blocks.calls == ["summary", "open_replica", *["step"] * local.n_iter_, "finish_replica"]
     assert local.n_iter_ > 2
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(30_000, 2, 5), (6000, 12, 40), (6000, 150, 12)])
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_dense_rows_send_only_changes_too(n, d, k, metric, dtype, weighted):
+    X = clustered(n, d).astype(dtype)
+    weights = np.random.default_rng(0).random(n) * (np.arange(n) % 7 > 0) if weighted else None
+    blocks = LocalBlocks(X, metric, weights)
+    rtol = 1000 * np.finfo(dtype).eps ** 0.9
+    local = assert_fits_as_in_memory(blocks, X[1::7][:k], rtol, max_iter=12)
+    assert blocks.calls == ["summary", "open_replica", *["step"] * local.n_iter_, "finish_replica"]
+    assert local.n_iter_ > 2
+
+
+def test_dense_changes_leave_out_the_clusters_that_no_row_has_joined_or_left():
+    X = noise(300, 5)
+    replica = BlockReplica(dataset(X), X[:9], Vocabulary(np.empty(0), 0, True, np.inf), "auto")
+    old = np.arange(300, dtype=np.int32) % 9
+    replica.sums.changes(None, old)
+    changes = replica.sums.changes(old, np.where(np.arange(300) == 20, np.int32(7), old))
+    assert changes.clusters.tolist() == [2, 7]
+    np.testing.assert_allclose(changes.totals[:, :5], [X[2] - X[20], X[20] - X[7]])
+
+
+def test_copies_of_a_dense_row_have_that_row_as_their_mean():
+    X = np.repeat(noise(4, 3) * 100, 70, axis=0)
+    start = X[::70] + noise(4, 3, 1)
+    assert np.array_equal(LocalBlocks(X).fit(4, init=start).centers, X[::70])
 
 
 @pytest.mark.parametrize("k", [5, 90])
@@ -76,10 +108,11 @@ class Forgetful(LocalBlocks):
 @pytest.mark.parametrize(
     ("steps", "openings"), [([0], 2), ([2], 2), ([1, 3], 3), (range(99), MOST_OPENINGS)]
 )
-def test_a_lost_replica_changes_no_result(metric, steps, openings):
-    X = text(d=3000)
+@pytest.mark.parametrize("X", [text(d=3000), noise(3000, 40)], ids=["sparse", "dense"])
+def test_a_lost_replica_changes_no_result(X, metric, steps, openings):
     blocks = Forgetful(X, metric, steps)
-    assert_fits_as_in_memory(blocks, start_for(X, 37), losses=min(len(steps), MOST_OPENINGS))
+    losses = min(len(steps), MOST_OPENINGS) if sparse.issparse(X) else 0
+    assert_fits_as_in_memory(blocks, start_for(X, 37), losses=losses)
     assert blocks.calls.count("open_replica") == openings
 
 
@@ -142,8 +175,8 @@ def test_a_block_that_comes_back_with_other_terms_ends_the_replicas():
     assert blocks.calls == ["summary", "open_replica", "step", *["assign"] * 5, "finish"]
 
 
-def test_an_empty_cluster_is_refilled_and_the_replicas_go_on():
-    X = text(d=3000)
+@pytest.mark.parametrize("X", [text(d=3000), noise(3000, 9)], ids=["sparse", "dense"])
+def test_an_empty_cluster_is_refilled_and_the_replicas_go_on(X):
     start = start_for(X, 9)
     start[4] = 90
     blocks = LocalBlocks(X)
@@ -158,9 +191,10 @@ def test_opposite_rows_leave_their_center_where_it_is():
     assert "assign" in blocks.calls
 
 
-def test_a_sum_that_a_giant_has_left_is_built_anew():
+@pytest.mark.parametrize("form", FORMS)
+def test_a_sum_that_a_giant_has_left_is_built_anew(form):
     rows = np.vstack([noise(60, 3), [[1e9, 0, 0], [1.6e9, 0, 0]]])
-    blocks = LocalBlocks(sparse.csr_array(rows))
+    blocks = LocalBlocks(form(rows))
     assert_fits_as_in_memory(blocks, np.array([[1.0, 0, 0], [3e9, 0, 0]]), 1e-6)
     assert "assign" in blocks.calls and "farthest" not in blocks.calls
 

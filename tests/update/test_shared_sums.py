@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fleetmeans._common.inputs import as_dataset
 from fleetmeans.engine.distributed.replica import Replica, Vocabulary
-from fleetmeans.engine.update.shared_sums import changes_of_moves, joined_changes
+from fleetmeans.engine.update.sparse_shared import SharedSparseSums
 from fleetmeans_kernels.update.ledger import COUNT, WEIGHT
 from tests.samples import text
 
@@ -31,11 +31,11 @@ def test_changes_are_the_difference_of_the_sums():
     weights = rng.random(n) * (np.arange(n) % 5 > 0)
     old, new = rng.integers(K, size=(2, n), dtype=np.int32)
     data = as_dataset(X, weights, 1)
-    first = changes_of_moves(data, None, old, K)
-    second = changes_of_moves(data, old, new, K)
+    first = empty_sums(data).sums.changes(None, old)
+    second = empty_sums(data).sums.changes(old, new)
     members = (new == np.arange(K)[:, None]) * (weights > 0)
 
-    both = joined_changes(first, second, d)
+    both = SharedSparseSums.joined(first, second, d)
     np.testing.assert_allclose(as_dense(both, "totals", d), (members * weights) @ X, atol=1e-12)
     assert np.array_equal(as_dense(both, "counts", d), members @ (X.toarray() != 0).astype(int))
     assert np.array_equal(both.ledger[:, COUNT], members.sum(axis=1))
@@ -49,7 +49,7 @@ def test_changes_are_the_difference_of_the_sums():
 
 def moves_of(X, old, new):
     labels = [None if one is None else np.full(X.shape[0], one, np.int32) for one in (old, new)]
-    return changes_of_moves(as_dataset(sparse.csr_array(X), None, 1), *labels, K)
+    return empty_sums(as_dataset(sparse.csr_array(X), None, 1)).sums.changes(*labels)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ READING_THREADS = 8
 READ_AHEAD_SHARE = 0.125
 #: Share of a Dask worker's memory for the blocks that it keeps ready, which Dask cannot spill.
 WORKER_SHARE = 0.3
-#: Share of a Dask worker's memory for its replicas of sparse centers.
+#: Share of a Dask worker's memory for its replicas of the centers.
 REPLICA_SHARE = 0.15
 #: Bytes up to which a Dask worker's blocks are joined, so that they share a task and the centers.
 BUNDLE_BYTES = 1 << 27

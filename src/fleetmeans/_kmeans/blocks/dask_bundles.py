@@ -34,7 +34,7 @@ class Bundle(NamedTuple):
     sizes: dict[int, int]  # the rows of each block, by rising index
     worker: str | None
     budget: int  # bytes for packed rows and bounds
-    replica_bytes: float  # what a replica of sparse centers may take
+    replica_bytes: float  # what a replica of the centers may take
 
 
 def kept_bytes(nbytes: int, rows: int, budget: int) -> int:

@@ -214,7 +214,7 @@ class Dataset:
         return self._with(layout, self.rows, self.idle_inertia)
 
     def among(self, term_counts: Array, largest: float, signed: bool) -> "Dataset":
-        """Return these sparse rows, with the term counts and the range of a larger set of rows.
+        """Return these rows, with any term counts and the range of a larger set of rows.
 
         Centers that are placed for the result have room for the means of any rows of that set.
         """

@@ -1,29 +1,23 @@
-"""Sparse centers that each block moves for itself, so that they need not be sent.
+"""Centers that each block moves for itself, so that they need not be sent.
 
-Laying out sparse centers costs more than a late pass over the rows. So the coordinator and each
+Sending centers and laying them out costs more than a late pass. So the coordinator and each
 block keep a *replica*: the centers with the sums of all rows. In an iteration, each block reports
 what its moved rows change in the sums, and all replicas add the total of those reports.
 """
 
 import functools
 import uuid
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import Placer
-from fleetmeans.engine.data.term_table import count_cells
-from fleetmeans.engine.update.shared_sums import SharedSums, changes_of_moves, joined_changes
+from fleetmeans.engine.parts.shared_sums import Changes
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.sum_changes import SumChanges
 
-#: Bytes that a replica takes for each cell of its table,
-CELL_BYTES = 32
-#: and for each term.
-TERM_BYTES = 128
 #: The passes that a block plans for. It is not told how long the run will be.
 MANY_PASSES = 1 << 30
 
@@ -31,7 +25,7 @@ MANY_PASSES = 1 << 30
 class Vocabulary(NamedTuple):
     """What a replica must know of the rows of all blocks."""
 
-    term_counts: Array  # (d,): how many rows have each term
+    term_counts: Array  # (d,): how many sparse rows have each term; empty for dense rows
     largest: float  # the largest absolute value
     signed: bool  # whether a value is negative
     most_bytes: float  # what the replica of each of the blocks may take
@@ -45,12 +39,6 @@ class Vocabulary(NamedTuple):
             most_bytes=min(self.most_bytes, other.most_bytes),
         )
 
-    def has_room(self, k: int) -> bool:
-        """Tell whether a replica of k centers fits in `most_bytes`, and its counts in int32."""
-        counts = self.term_counts
-        size = CELL_BYTES * count_cells(counts, k) + TERM_BYTES * len(counts)
-        return bool(size <= self.most_bytes and counts.max() < tuning.INT32_LIMIT)
-
 
 class PassName(NamedTuple):
     """Tells one pass over all blocks from any other."""
@@ -63,7 +51,7 @@ class Step(NamedTuple):
     """One assignment's result for some blocks that have replicas."""
 
     name: PassName
-    changes: SumChanges
+    changes: Changes
     moved: int  # the rows whose label changed
     screened: float  # the distances that were looked at, divided by k
     #: The inertia with the last pass's labels and this pass's centers. It is measured only if the
@@ -71,12 +59,11 @@ class Step(NamedTuple):
     scatter: float
 
 
-def merge_steps(d: int, *steps: Step | None) -> Step | None:
-    """Return the step of some blocks with d terms, or None if one of them has given none."""
+def merge_steps(join: Callable[[Changes, Changes], Changes], *steps: Step | None) -> Step | None:
+    """Return the step of some blocks, or None if one has given none. `join` adds two changes."""
     made = [step for step in steps if step is not None]
     if len(made) < len(steps):
         return None
-    join = functools.partial(joined_changes, d=d)
     return Step(
         name=made[0].name,
         changes=functools.reduce(join, (step.changes for step in made)),
@@ -93,7 +80,7 @@ def merge_totals(*totals: Array | None) -> Array | None:
 
 
 class Replica:
-    """One process's copy of a run's sparse centers and of the sums of all blocks' rows.
+    """One process's copy of a run's centers and of the sums of all blocks' rows.
 
     The centers begin at `start`, and the sums are empty. `data` is the rows that are here.
     """
@@ -104,7 +91,9 @@ class Replica:
         self.data = data.among(vocabulary.term_counts, vocabulary.largest, vocabulary.signed)
         self.centers: Any
         self.centers, self.plan = Placer(algorithm, MANY_PASSES).place(self.data, start)
-        self.sums = SharedSums(self.data, self.centers, self.plan)
+        kind = self.data.space.shared_sums
+        assert kind is not None
+        self.sums = kind(self.data, self.centers, self.plan)
 
 
 class BlockReplica(Replica):
@@ -128,7 +117,7 @@ class BlockReplica(Replica):
         self._assigner.note_moves(moved)
         self.labels = new
         self._last = name
-        changes = changes_of_moves(data, old, new, self.centers.k)
+        changes = self.sums.changes(old, new)
         return Step(name, changes, moved, self._assigner.share * data.n, scatter)
 
     def step(self, last: Step) -> Step | None:

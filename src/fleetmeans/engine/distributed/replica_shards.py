@@ -1,4 +1,4 @@
-"""The coordinator's side of a run whose blocks keep replicas of the sparse centers."""
+"""The coordinator's side of a run whose blocks keep replicas of the centers."""
 
 import functools
 import uuid
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.distributed.coordinator import Blocks, MergedShards, Whole
 from fleetmeans.engine.distributed.replica import PassName, Replica, Step, merge_steps, merge_totals
+from fleetmeans.engine.distributed.worker import Pass
 from fleetmeans.engine.runtime.memory import available_bytes
 from fleetmeans.engine.runtime.team import Team
 from fleetmeans.engine.update.refill import Labeling, Refilled
@@ -42,10 +43,11 @@ class ChainedBlocks(Blocks, Protocol):
 def suits_replicas(whole: Whole, k: int) -> bool:
     """Tell whether every block, and this process too, can keep a replica of k centers."""
     vocabulary = whole.vocabulary
-    if vocabulary is None:
+    kind = whole.stand_in().space.shared_sums
+    if vocabulary is None or kind is None:
         return False
-    most_bytes = min(vocabulary.most_bytes, FREE_SHARE * available_bytes())
-    return vocabulary._replace(most_bytes=most_bytes).has_room(k)
+    size = kind.bytes_for(k, whole.mean.shape[1], vocabulary.term_counts)
+    return size <= min(vocabulary.most_bytes, FREE_SHARE * available_bytes())
 
 
 class ReplicaShards(MergedShards):
@@ -62,7 +64,10 @@ class ReplicaShards(MergedShards):
         super().__init__(blocks, start, whole)
         self._replica: Replica | None = None
         self._openings = 0
-        self._merge_steps = functools.partial(merge_steps, start.shape[1])
+        kind = whole.stand_in().space.shared_sums
+        assert kind is not None
+        join = functools.partial(kind.joined, d=start.shape[1])
+        self._merge_steps = functools.partial(merge_steps, join)
         #: The blocks' next step, while there is a replica.
         self._next: Started
         #: The steps that have been waited for since the replicas were made.
@@ -116,9 +121,10 @@ class ReplicaShards(MergedShards):
             self._next = self._blocks.start(self._merge_steps, "step", step)
         if step is not None and self._replica.sums.add(step.changes):
             return step
+        earlier = self._replica.sums.earlier_centers
         self._close()
-        if self._steps > 1:  # the last pass's centers are gone, so all rows will count as moved
-            self._before = None
+        if self._steps > 1:  # without the last pass's centers, all rows will count as moved
+            self._before = None if earlier is None else Pass(uuid.uuid4(), earlier)
         if step is not None or self._steps == 1:  # the rows are others, or there is no room
             self._openings = MOST_OPENINGS
         return None

@@ -12,6 +12,7 @@ from fleetmeans.engine.data.placing import CheckedCenters, Placer, check_centers
 from fleetmeans.engine.observer import SILENT, Observer
 from fleetmeans.engine.parts.assigner import Assigner
 from fleetmeans.engine.parts.running_means import RunningMeans
+from fleetmeans.engine.parts.shared_sums import SharedSums
 from fleetmeans.engine.parts.updater import Updater
 from fleetmeans.engine.plan.plans import Plan, Shape
 from fleetmeans_kernels.assign.cheapest import Cheapest
@@ -50,8 +51,8 @@ class Space(ABC):
     labels_by_float16: ClassVar[bool] = False
     #: Whether a scan's `estimates` of the rows' costs are the squared reference distances.
     has_exact_estimates: ClassVar[bool] = False
-    #: Whether `SharedSums` can move its centers, so that each block of a fit can keep its own.
-    has_shared_sums: ClassVar[bool] = False
+    #: What lets each block of a fit keep and move centers of its own, if anything does.
+    shared_sums: ClassVar["type[SharedSums] | None"] = None
 
     def __init__(self, data: Dataset) -> None:
         self.data = data

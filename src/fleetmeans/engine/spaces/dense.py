@@ -19,6 +19,7 @@ from fleetmeans.engine.seed.dense import DenseSeeding
 from fleetmeans.engine.spaces.screened import ScreenedSpace
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.dense_running import DenseRunningMeans
+from fleetmeans.engine.update.dense_shared import SharedDenseSums
 from fleetmeans_kernels.assign.cheapest import Cheapest
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -28,6 +29,7 @@ from fleetmeans_kernels.runtime.jit import Array
 class DenseSpace(ScreenedSpace):
     """Rows in an array. Their centers are `DenseCenters`."""
 
+    shared_sums = SharedDenseSums
     has_good_random_starts = True  # random rows mostly start a short run as well as k-means++
     has_neighbor_scan = True  # a row can be compared with only the centers near its own
     has_exact_estimates = True  # a scan's `estimates` are the squared reference distances

@@ -20,6 +20,7 @@ from fleetmeans.engine.seed.sparse import SparseSeeding
 from fleetmeans.engine.spaces.screened import ScreenedSpace
 from fleetmeans.engine.update.sparse import SparseUpdater
 from fleetmeans.engine.update.sparse_running import SparseRunningMeans
+from fleetmeans.engine.update.sparse_shared import SharedSparseSums
 from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans.engine.update.two_centers import PairUpdater
 from fleetmeans_kernels.assign.cheapest import Cheapest
@@ -34,7 +35,7 @@ class SparseSpace(ScreenedSpace):
     """Rows in a CSR matrix. Their centers are `SparseCenters`, or `PairCenters` in a split."""
 
     labels_by_float16 = True  # centers that are placed for labeling may have only a float16 screen
-    has_shared_sums = True
+    shared_sums = SharedSparseSums
 
     def centers(self, matrix: Matrix, scale: float) -> SparseCenters:
         """Return a CSR matrix as a term table, with a float32 screen at a `scale`."""

@@ -1,13 +1,12 @@
-"""Sums of sparse rows that lie in many places, each of which reports what its moves have changed.
-
-Copies of the sums that get the same changes in the same order give the same centers, bit for bit.
-"""
+"""The sums of sparse rows that lie in many places."""
 
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import index_type
-from fleetmeans.engine.data.term_table import SparseCenters
+from fleetmeans.engine.data.term_table import SparseCenters, count_cells
+from fleetmeans.engine.parts.shared_sums import SharedSums
 from fleetmeans.engine.plan.plans import Plan
 from fleetmeans.engine.runtime.buffers import c_ordered
 from fleetmeans.engine.update.sparse import SparseUpdater
@@ -32,6 +31,11 @@ from fleetmeans_kernels.update.sum_changes import (
     list_changes,
     merge_cells,
 )
+
+#: Bytes that one copy of the centers and their sums takes for each cell of its table,
+CELL_BYTES = 32
+#: and for each term.
+TERM_BYTES = 128
 
 
 def _no_changes(k: int, d: int, room: int) -> SumChanges:
@@ -67,37 +71,47 @@ def _moves_by_cluster(rows: Array, old: Array | None, new: Array, k: int) -> Clu
     return ClusterMoves(ends, rows=rows.take(order, mode="wrap"), joins=order < len(rows))
 
 
-def changes_of_moves(data: Dataset, old: Array | None, new: Array, k: int) -> SumChanges:
-    """Return the changes to the sums when the labels of a whole matrix go from `old` to `new`.
-
-    Without `old`, the rows were in no cluster. Rows of weight zero change nothing.
-    """
-    has_moved = np.ones(data.n, bool) if old is None else old != new
-    if data.weights is not None:
-        has_moved &= data.weights > 0
-    moves = _moves_by_cluster(np.flatnonzero(has_moved), old, new, k)
-    entries = int(data.select(moves.rows).lengths().sum()) if len(moves.rows) else 0
-    out = _no_changes(k, data.d, entries)
-    list_changes(data.rows, data.squares, moves, np.full(data.d, -1), out)
-    return _trimmed(out)
-
-
-def joined_changes(a: SumChanges, b: SumChanges, d: int) -> SumChanges:
-    """Return the sum of two lists of changes, for rows of d terms."""
-    out = _no_changes(len(a.ledger), d, len(a.terms) + len(b.terms))
-    merge_cells(_aligned(a), _aligned(b), np.full(d, -1), out)
-    return _trimmed(out)._replace(ledger=a.ledger + b.ledger)
-
-
-class SharedSums(SparseUpdater):
-    """One copy of the sums of all rows. `data` must have the term counts and the range of all.
-
-    It does not have the rows, so it can neither build a sum anew nor measure an inertia.
-    """
+class SharedSparseSums(SparseUpdater, SharedSums):
+    """One copy of the sums of all sparse rows, as a `SparseUpdater` lays them out."""
 
     def __init__(self, data: Dataset, centers: SparseCenters, plan: Plan) -> None:
         super().__init__(data, centers, plan)
         self._rules = self._rules._replace(weighted=True)  # as rows elsewhere may be
+
+    @staticmethod
+    def term_counts_of(data: Dataset) -> Array:
+        """Return how many of some rows have each term, which decides the room for it."""
+        return data.term_counts
+
+    @staticmethod
+    def bytes_for(k: int, d: int, term_counts: Array) -> float:
+        """Return the memory for a table and its sums, or infinity if a count overflows int32."""
+        if term_counts.max() >= tuning.INT32_LIMIT:
+            return np.inf
+        return CELL_BYTES * count_cells(term_counts, k) + TERM_BYTES * d
+
+    @staticmethod
+    def joined(a: SumChanges, b: SumChanges, d: int) -> SumChanges:
+        """Return the sum of two lists of changes, for rows of d terms."""
+        out = _no_changes(len(a.ledger), d, len(a.terms) + len(b.terms))
+        merge_cells(_aligned(a), _aligned(b), np.full(d, -1), out)
+        return _trimmed(out)._replace(ledger=a.ledger + b.ledger)
+
+    def changes(self, old: Array | None, new: Array) -> SumChanges:
+        """Return the changes to the sums when the labels of the rows here go from `old` to `new`.
+
+        Without `old`, the rows were in no cluster. Rows of weight zero change nothing.
+        """
+        data = self.data
+        k = self._centers.k
+        has_moved = np.ones(data.n, bool) if old is None else old != new
+        if data.weights is not None:
+            has_moved &= data.weights > 0
+        moves = _moves_by_cluster(np.flatnonzero(has_moved), old, new, k)
+        entries = int(data.select(moves.rows).lengths().sum()) if len(moves.rows) else 0
+        out = _no_changes(k, data.d, entries)
+        list_changes(data.rows, data.squares, moves, np.full(data.d, -1), out)
+        return _trimmed(out)
 
     def add(self, changes: SumChanges) -> bool:
         """Add some changes to the sums, and return True.
@@ -129,11 +143,6 @@ class SharedSums(SparseUpdater):
         return job.attention not in (REBUILD, NO_MEAN)
 
     @property
-    def shift(self) -> float:
-        """The centers' summed squared shift in the last update."""
-        return float(self.report[SHIFT].sum())
-
-    @property
     def has_sure_inertia(self) -> bool:
         """Whether the subtraction that has given the last update's inertia has left enough digits.
 
@@ -141,12 +150,3 @@ class SharedSums(SparseUpdater):
         """
         is_large = self.report[INERTIA].sum() >= DOUBTFUL_SHARE * self.ledger[:, SQUARE].sum()
         return bool(is_large) or self._rules.cosine
-
-    def inertia(self, scatter: float = np.nan) -> float:
-        """Return the inertia to the centers before the last update.
-
-        `scatter` is the inertia to the new centers, if that has been measured from the rows.
-        """
-        if np.isnan(scatter):
-            return max(float(self.report[INERTIA].sum()), 0.0)
-        return scatter + float(self.weights @ self.report[SHIFT])
