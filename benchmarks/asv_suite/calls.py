@@ -153,3 +153,39 @@ class Calls(Call):
     def track_allocated(self, title):
         """The most that the call holds beyond its input."""
         return allocated_by(self.call)
+
+
+def _with_long_indices(X):
+    X = X.copy()
+    X.indices = X.indices.astype(np.int64)
+    X.indptr = X.indptr.astype(np.int64)
+    return X
+
+
+#: For each rare type: a case, and what gives its rows that type.
+RARE = {
+    "uint8": (PATCHES, lambda X: (X / X.max() * 255).astype(np.uint8)),
+    "float16": (DENSE, lambda X: X.astype(np.float16)),
+    "int64 indices": (SPARSE, _with_long_indices),
+    "int32 counts": (FEW_TOPICS, lambda X: (X * 20).ceil().astype(np.int32)),
+}
+
+
+class RareTypes(Call):
+    """Rows of the types that the general kernels read."""
+
+    params = [some(RARE)]
+    param_names = ["type"]
+
+    def setup(self, kind):
+        name, convert = RARE[kind]
+        X, start = load(name)
+        self.X = convert(X)
+        self.model = _from_first_rows(self.X, start.shape[0]).fit(self.X)
+        self.model.predict(self.X)
+
+    def time_fit(self, kind):
+        self.model.fit(self.X)
+
+    def time_predict(self, kind):
+        self.model.predict(self.X)
