@@ -28,7 +28,7 @@ def test_a_busy_worker_gives_blocks_to_an_idle_one():
 
 
 def test_large_blocks_and_those_that_cannot_all_be_kept_are_neither_copied_nor_moved():
-    large = bundled("abababab", 128, 2**34)
+    large = bundled("abababab", 512, 2**36)
     crowded = bundled("aaaaabbb", 20, 2**28)
     assert "".join(bundle.worker for bundle in large) == "abababab"
     assert "".join(bundle.worker for bundle in crowded) == "aaaaabbb"

@@ -64,7 +64,7 @@ WORKER_SHARE = 0.3
 #: Share of a Dask worker's memory for its replicas of the centers.
 REPLICA_SHARE = 0.15
 #: Bytes up to which a Dask worker's blocks are joined, so that they share a task and the centers.
-BUNDLE_BYTES = 1 << 27
+BUNDLE_BYTES = 1 << 29
 #: Rows or entries from which an int32 cannot number them, as k-d trees and inverted indexes do.
 INT32_LIMIT = 2**31
 
