@@ -126,3 +126,26 @@ stray(np.zeros(20))
 """
     with pytest.raises(AssertionError, match="out of bounds"):
         run_python(program, env=os.environ | {"FLEETMEANS_CHECKED": "1"})
+
+
+@pytest.mark.parametrize(
+    ("platform", "target", "tiles"),
+    [
+        ("linux-aarch64", "dotprod", "Float64 Float Int8"),
+        pytest.param("win-amd64", "generic", "Float64 Float", marks=x86),
+    ],
+)
+def test_each_tile_that_another_platform_is_to_have_compiles_for_it(platform, target, tiles):
+    program = """
+        import re
+        from fleetmeans_kernels.compiler import ahead, on_demand
+        from fleetmeans_kernels.runtime import cpu
+        from fleetmeans_kernels.runtime.signatures import kernel_of, registered
+        ahead.import_kernels()
+        serving = [one for one in registered(cpu.TARGET) if ".assign_few_rows(" in one]
+        for tile, one in {re.search(r"(\\w+)Blocks", one)[1]: one for one in serving}.items():
+            assert on_demand.compile_kernel(kernel_of(one), one)
+            print(tile)
+    """
+    env = os.environ | {"FLEETMEANS_PLATFORM": platform, "FLEETMEANS_TARGET": target}
+    assert set(run_python(program, env=env).split()) == set(tiles.split())

@@ -63,6 +63,11 @@ class Target(NamedTuple):
     features: str  # LLVM's names, separated by spaces
     int8_dot: Int8Dot | None = None
 
+    @property
+    def has_avx2(self) -> bool:
+        """Whether it has AVX2, which the int16 tile needs."""
+        return "avx2" in self.features.split()
+
 
 # The features of the levels x86-64-v3 and x86-64-v4.
 _V3 = "avx avx2 bmi bmi2 f16c fma lzcnt movbe popcnt sse4.2"
@@ -118,7 +123,7 @@ def _choose_target() -> Target:
 TARGET = _choose_target()
 #: The instruction for the int8 tile. Without one it is None, and only the float tiles are used.
 INT8_DOT = TARGET.int8_dot
-HAS_AVX2 = "avx2" in TARGET.features.split()
+HAS_AVX2 = TARGET.has_avx2
 HAS_AVX512 = "avx512f" in TARGET.features.split()
 #: Whether an instruction converts between float16 and float32.
 HAS_FLOAT16 = IS_ARM or HAS_AVX2

@@ -118,8 +118,10 @@ def kernel_of(signature: str) -> Any:
 
 
 def suits(target: Target, signature: str) -> bool:
-    """Tell whether a target can run a signature. Those of the int8 screen need its instruction."""
-    return target.int8_dot is not None or "Int8" not in signature
+    """Tell whether a target has the instructions for the integer tiles that a signature takes."""
+    if "Int16Blocks" in signature and not target.has_avx2:
+        return False
+    return target.int8_dot is not None or "Int8Blocks" not in signature
 
 
 def registered(target: Target) -> list[str]:
