@@ -9,6 +9,7 @@ from fleetmeans.engine.data.matrices import as_dense
 from fleetmeans.engine.distributed import replica_shards
 from fleetmeans.engine.distributed.replica import BlockReplica, Vocabulary
 from fleetmeans.engine.distributed.replica_shards import MOST_OPENINGS
+from fleetmeans_kernels.update.ledger import LEDGER
 from tests import naive
 from tests.blocks import LocalBlocks
 from tests.samples import FORMS, clustered, dataset, noise, text
@@ -72,13 +73,24 @@ def test_dense_changes_leave_out_the_clusters_that_no_row_has_joined_or_left():
     replica.sums.changes(None, old)
     changes = replica.sums.changes(old, np.where(np.arange(300) == 20, np.int32(7), old))
     assert changes.clusters.tolist() == [2, 7]
-    np.testing.assert_allclose(changes.totals[:, :5], [X[2] - X[20], X[20] - X[7]])
+    np.testing.assert_allclose(changes.gains[:, LEDGER:][:, :5], [X[2] - X[20], X[20] - X[7]])
 
 
-def test_copies_of_a_dense_row_have_that_row_as_their_mean():
+def test_dense_sums_of_copies_are_built_anew_so_that_their_mean_is_exact():
     X = np.repeat(noise(4, 3) * 100, 70, axis=0)
-    start = X[::70] + noise(4, 3, 1)
-    assert np.array_equal(LocalBlocks(X).fit(4, init=start).centers, X[::70])
+    blocks = LocalBlocks(X)
+    assert np.array_equal(blocks.fit(4, init=X[::70] + noise(4, 3, 1)).centers, X[::70])
+    assert "assign" in blocks.calls
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_row_that_is_alone_in_its_direction_leaves_the_replicas_open(dtype):
+    X = abs(noise(900, 8, dtype=dtype))
+    X[0] *= -1
+    blocks = LocalBlocks(X, "cosine")
+    local = assert_fits_as_in_memory(blocks, X[:8], 1000 * np.finfo(dtype).eps ** 0.9)
+    assert np.count_nonzero(local.labels_ == 0) == 1
+    assert "assign" not in blocks.calls
 
 
 @pytest.mark.parametrize("k", [5, 90])
@@ -117,13 +129,14 @@ def test_a_lost_replica_changes_no_result(X, metric, steps, openings):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_lost_replica_among_very_uneven_weights(seed):
-    X = sparse.csr_array(noise(300, 3, seed))
+@pytest.mark.parametrize("form", FORMS)
+def test_a_lost_replica_among_very_uneven_weights(form, seed):
+    X = form(noise(300, 3, seed))
     weights = np.ones(300)
     weights[::25] = 1e20 * np.random.default_rng(seed).random(12)
     run = Forgetful(X, "euclidean", [1], weights).fit(6, init=X[1:7], tol=0)
     local = KMeans(6, init=X[1:7], tol=0).fit(X, sample_weight=weights)
-    np.testing.assert_allclose(run.centers.toarray(), local.cluster_centers_, atol=1e-9)
+    np.testing.assert_allclose(as_dense(run.centers), local.cluster_centers_, atol=1e-9)
 
 
 def test_a_long_run_sends_a_step_through_the_coordinator_now_and_then(monkeypatch):
@@ -184,11 +197,12 @@ def test_an_empty_cluster_is_refilled_and_the_replicas_go_on(X):
     assert "step" in blocks.calls[blocks.calls.index("farthest") :]
 
 
-def test_opposite_rows_leave_their_center_where_it_is():
+@pytest.mark.parametrize(("form", "ends_replicas"), [(np.asarray, False), (sparse.csr_array, True)])
+def test_opposite_rows_leave_their_center_where_it_is(form, ends_replicas):
     rows = np.vstack([np.tile([[1.0, 0, 0], [-1, 0, 0]], (3, 1)), abs(noise(30, 3)) * [0, 1, 1]])
-    blocks = LocalBlocks(sparse.csr_array(rows), "cosine")
+    blocks = LocalBlocks(form(rows), "cosine")
     assert_fits_as_in_memory(blocks, np.array([[0.0, -1, -1], [0, 1, 0], [0, 0, 1]]))
-    assert "assign" in blocks.calls
+    assert ("assign" in blocks.calls) == ends_replicas
 
 
 @pytest.mark.parametrize("form", FORMS)

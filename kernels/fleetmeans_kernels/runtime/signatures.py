@@ -88,12 +88,13 @@ def _renamed(signature: str, names: dict[re.Match[str], str]) -> str:
 def general(signature: str, function: Function) -> str | None:
     """Return the general version of a listed signature that can serve this one, or None.
 
-    The first flexible array of float32 is the caller's rows. It stays float32 if the rest of the
-    signature needs that, as float32 centers do. Any later one always stays so.
+    It tries two. In one, the first array of float32 becomes flexible like those of other dtypes,
+    which suits float32 rows with float64 centers. In the other, all arrays of float32 stay so.
     """
     arrays = dict(_flexible_arrays(signature, function))
     of_float32 = [one for one in arrays if one["name"] == "float32"]
-    for staying in of_float32[1:], of_float32:
+    all_but_first = of_float32[1:]
+    for staying in all_but_first, of_float32:
         chosen = {one: dtypes for one, dtypes in arrays.items() if one not in staying}
         usual = _renamed(signature, {one: dtypes.usual[0] for one, dtypes in chosen.items()})
         if usual in listed():

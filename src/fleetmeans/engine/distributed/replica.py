@@ -91,9 +91,7 @@ class Replica:
         self.data = data.among(vocabulary.term_counts, vocabulary.largest, vocabulary.signed)
         self.centers: Any
         self.centers, self.plan = Placer(algorithm, MANY_PASSES).place(self.data, start)
-        kind = self.data.space.shared_sums
-        assert kind is not None
-        self.sums = kind(self.data, self.centers, self.plan)
+        self.sums = self.data.space.shared_sums(self.data, self.centers, self.plan)
 
 
 class BlockReplica(Replica):

@@ -43,10 +43,10 @@ class ChainedBlocks(Blocks, Protocol):
 def suits_replicas(whole: Whole, k: int) -> bool:
     """Tell whether every block, and this process too, can keep a replica of k centers."""
     vocabulary = whole.vocabulary
-    kind = whole.stand_in().space.shared_sums
-    if vocabulary is None or kind is None:
+    if vocabulary is None:
         return False
-    size = kind.bytes_for(k, whole.mean.shape[1], vocabulary.term_counts)
+    sums_class = whole.stand_in().space.shared_sums
+    size = sums_class.bytes_for(k, whole.mean.shape[1], vocabulary.term_counts)
     return size <= min(vocabulary.most_bytes, FREE_SHARE * available_bytes())
 
 
@@ -64,9 +64,7 @@ class ReplicaShards(MergedShards):
         super().__init__(blocks, start, whole)
         self._replica: Replica | None = None
         self._openings = 0
-        kind = whole.stand_in().space.shared_sums
-        assert kind is not None
-        join = functools.partial(kind.joined, d=start.shape[1])
+        join = functools.partial(whole.stand_in().space.shared_sums.joined, d=start.shape[1])
         self._merge_steps = functools.partial(merge_steps, join)
         #: The blocks' next step, while there is a replica.
         self._next: Started
@@ -123,7 +121,8 @@ class ReplicaShards(MergedShards):
             return step
         earlier = self._replica.sums.earlier_centers
         self._close()
-        if self._steps > 1:  # without the last pass's centers, all rows will count as moved
+        if self._steps > 1:
+            # With None, all rows will count as moved.
             self._before = None if earlier is None else Pass(uuid.uuid4(), earlier)
         if step is not None or self._steps == 1:  # the rows are others, or there is no room
             self._openings = MOST_OPENINGS

@@ -169,7 +169,7 @@ class Block:
         heaviest = 1.0 if data.weights is None else max(data.weights.max(), data.idle_inertia / 2)
         layout = data.layout
         vocabulary = None
-        if self._replica_bytes and data.space.shared_sums:
+        if self._replica_bytes:
             term_counts = data.space.shared_sums.term_counts_of(data)
             vocabulary = Vocabulary(term_counts, layout.largest, layout.signed, self._replica_bytes)
         return Summary(

@@ -11,7 +11,7 @@ import numpy as np
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan.plans import Plan
 from fleetmeans_kernels.runtime.jit import Array
-from fleetmeans_kernels.update.ledger import COUNT, INERTIA, SHIFT, WEIGHT
+from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
 
 #: What to add to the sums. Each layout has its own form of that, which can be pickled.
 Changes = Any
@@ -24,8 +24,6 @@ class SharedSums(ABC):
     rows, it can neither build a sum anew nor measure an inertia.
     """
 
-    #: (k, LEDGER): the clusters' counts and weights, and what measures their rounding.
-    ledger: Array
     #: (REPORT, k): what the last `move_centers` has done to each cluster.
     report: Array
     #: The centers before the last `move_centers`, or None if a copy would cost too much.
@@ -68,19 +66,19 @@ class SharedSums(ABC):
         If a sum is empty, too inexact or without a direction, it moves none and returns False.
         """
 
+    @abstractmethod
     def settle(self) -> bool:
         """Bring the centers into their final form. Tell whether that may have moved them."""
-        return False
 
     @property
+    @abstractmethod
     def sizes(self) -> Array:
         """The number of rows of positive weight in each cluster."""
-        return self.ledger[:, COUNT]
 
     @property
+    @abstractmethod
     def weights(self) -> Array:
         """The weight of the rows in each cluster."""
-        return self.ledger[:, WEIGHT]
 
     @property
     def shift(self) -> float:

@@ -51,8 +51,8 @@ class Space(ABC):
     labels_by_float16: ClassVar[bool] = False
     #: Whether a scan's `estimates` of the rows' costs are the squared reference distances.
     has_exact_estimates: ClassVar[bool] = False
-    #: What lets each block of a fit keep and move centers of its own, if anything does.
-    shared_sums: ClassVar["type[SharedSums] | None"] = None
+    #: What lets each block of a fit move centers of its own. Only a fit on blocks needs it.
+    shared_sums: ClassVar[type[SharedSums]]
 
     def __init__(self, data: Dataset) -> None:
         self.data = data
