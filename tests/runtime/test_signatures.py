@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 
 import pytest
 
@@ -45,7 +46,8 @@ def test_a_signature_that_is_not_listed_is_served_by_a_general_one(given, served
 
 def test_every_kernel_is_registered():
     found = pkgutil.walk_packages(fleetmeans_kernels.__path__, "fleetmeans_kernels.")
-    modules = [importlib.import_module(one.name) for one in found if ".compiler." not in one.name]
+    names = [one.name for one in found if not re.search(r"\.compiler\.|\.libkernels", one.name)]
+    modules = map(importlib.import_module, names)
     values = [value for module in modules for value in vars(module).values()]
     kernels = {value.name for value in values if isinstance(value, Compiled)}
     assert kernels == {kernel_of(signature).name for signature in registered(cpu.TARGETS[0])}

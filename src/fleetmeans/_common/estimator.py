@@ -168,6 +168,15 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         raise NotImplementedError
 
 
+def _take_state(model: Any, state: dict[str, Any]) -> None:
+    """Replace all attributes of a model in one step."""
+    if vars(model).keys() <= state.keys():
+        # A free-threaded Python frees a replaced dictionary late, and the old centers with it.
+        vars(model).update(state)
+    else:
+        model.__dict__ = state
+
+
 def all_or_nothing(fit: Fit) -> Fit:
     """Run a method that fits on a draft of the estimator, whose parameters are checked and plain.
 
@@ -184,7 +193,7 @@ def all_or_nothing(fit: Fit) -> Fit:
             del draft._tasks
             # The parameters stay the objects that the user gave.
             given = {name: value for name, value in vars(self).items() if name in self._rules}
-            self.__dict__ = vars(draft) | given
+            _take_state(self, vars(draft) | given)
 
         # scikit-learn's callbacks, not the parameter `callback`. `with_tasks` calls `run(tasks)`.
         if has_callbacks(self):
