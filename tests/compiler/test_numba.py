@@ -1,20 +1,17 @@
 """What is used of Numba beyond its public API. After an upgrade, these name what has changed."""
 
-import importlib
 import re
 import sys
 import tomllib
 
 import numba
-import numpy as np
 import pytest
 from llvmlite import ir
 from numba import types
 
+from fleetmeans_kernels.compiler import codegen
 from fleetmeans_kernels.compiler import numba_private as private
-from fleetmeans_kernels.runtime.flexible import Numbers
 from fleetmeans_kernels.runtime.jit import inlined
-from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.simd import vector
 from tests.samples import ROOT, run_python
 
@@ -93,7 +90,6 @@ def test_a_helper_is_typed_by_its_template_and_linked_as_a_callee():
     def caller(pair):
         return helper(pair)
 
-    importlib.import_module("fleetmeans_kernels.compiler.codegen")  # which registers the type
     result = lowered(caller)
     assert result.signature.return_type == types.float64
     assert [unit.name for unit in result.unit.callees] == ["second_of"]
@@ -154,10 +150,9 @@ def test_the_field_of_an_arrays_values_is_a_pointer():
 
 
 def test_a_flexible_array_cannot_be_sliced():
-    @kernel
-    def second(values: Numbers):
+    def second(values):
         return vector.get(values[1:], 0) == 2
 
-    assert second(np.array([1.0, 2.0]))
+    assert codegen.compile_entry(second, "second(int64[1])", c_calling=False)
     with pytest.raises(TypeError, match="flexible array cannot be sliced"):
-        second(np.array([1, 2]))
+        codegen.compile_entry(second, "second(Numbers[1])", c_calling=False)
