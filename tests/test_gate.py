@@ -81,6 +81,7 @@ def test_a_benchmark_is_chosen_by_a_pasted_name_or_a_regular_expression(monkeypa
 
 
 @pytest.mark.slow
+@pytest.mark.compiles
 def test_a_side_runs_a_benchmark_of_the_suite(monkeypatch):
     monkeypatch.setenv("FLEETMEANS_BENCH_SMALL", "1")
     with sides.Side(sides.WORKING_TREE, compare.targets()[0]) as side:

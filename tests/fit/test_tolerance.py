@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.fit.tolerance import Tolerance, is_inflated
 from tests.samples import FORMS, dataset, noise
 
@@ -122,3 +123,13 @@ def test_usual_rows_set_the_limit_only_if_far_rows_inflate_it(form):
 
 def test_equal_rows_have_no_usual_spread():
     assert Tolerance.of_usual_rows(TOL, dataset(np.ones((10, 3)))).limit == 0
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_spread_of_many_rows_is_taken_slab_by_slab(metric, monkeypatch):
+    monkeypatch.setattr(tuning, "SPREAD_ROWS", 300)
+    X = noise(1000, 3) + np.arange(1000)[:, None] / 100
+    weights = np.arange(1000) % 3 * (np.arange(1000) >= 300) * 1.0
+    rows = X / np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else X
+    spread = dataset(X, weights, metric=metric).space.spread()
+    assert spread == pytest.approx(rows[weights > 0].var(axis=0).sum(), rel=1e-12)

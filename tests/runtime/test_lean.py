@@ -109,6 +109,8 @@ def test_every_estimator_is_measured_and_on_sparse_rows_too_if_it_takes_them():
 def test_a_fit_keeps_the_promise_on_memory(name):
     model, make, arguments = FITS[name]
     model, X = clone(model), make()
+    if "random_state" in model.get_params():
+        model.set_params(random_state=9)  # with which the cosine fit has to measure its spread
     n, d = X.shape
     arguments = {key: make_argument(n) for key, make_argument in arguments.items()}
     size = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes

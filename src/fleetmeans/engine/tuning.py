@@ -268,6 +268,8 @@ SPARE_BATCHES = 16
 SPARE_CELLS = 1 << 21
 #: Dense values up to which NumPy finds their variance before an updater is set up.
 NUMPY_VALUES = 20_000
+#: The most dense rows whose spread is measured at once, in the middle of a fit.
+SPREAD_ROWS = 1 << 21
 #: Dense values that are measured in the time that selecting the moved rows takes.
 SELECTING_VALUES = 200_000
 
