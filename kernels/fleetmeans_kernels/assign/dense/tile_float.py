@@ -25,7 +25,7 @@ from fleetmeans_kernels.assign.dense.blocks import (
 )
 from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, SQUARE, center_vector
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
-from fleetmeans_kernels.data.rows import DenseRows, prefetch_row, source, unit
+from fleetmeans_kernels.data.rows import DenseRows, prefetch_range, prefetch_row, source, unit
 from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, ROUNDING_F64, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
 from fleetmeans_kernels.runtime.jit import generic, implements, inlined
@@ -77,7 +77,11 @@ def _make_block(
     width = screen.centered.shape[1]
     extent = vector.get(screen.row, count - 1) - vector.get(screen.row, 0)
     is_scattered = rows.subset.size > 0 or extent != count - 1
+    are_lines_shared = not is_scattered and d < vector.per_line(rows.values)
     for first_lane in range(0, BLOCK_ROWS, LANES):
+        if are_lines_shared:  # each cache line is asked for once, and not for each of its rows
+            first_row = vector.get(screen.row, 0) + r + first_lane
+            prefetch_range(rows.values, (first_row + _CONSECUTIVE_AHEAD) * d, LANES * d)
         for lane in range(LANES):
             position = r + first_lane + lane
             i = vector.get(screen.row, vector.minimum(position, count - 1))
@@ -86,7 +90,7 @@ def _make_block(
             if is_scattered:
                 later = vector.minimum(position + _SCATTERED_AHEAD, count - 1)
                 prefetch_row(rows, vector.get(screen.row, later))
-            else:  # the prefetched row may be in the next batch
+            elif not are_lines_shared:  # the prefetched row may be in the next batch
                 prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
             center_vector(
                 packed.origin, rows.values, row, factor, packed.scale, screen.centered, lane * width
