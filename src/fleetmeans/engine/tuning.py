@@ -268,8 +268,11 @@ SPARE_BATCHES = 16
 SPARE_CELLS = 1 << 21
 #: Dense values up to which NumPy finds their variance before an updater is set up.
 NUMPY_VALUES = 20_000
-#: The most dense rows whose spread is measured at once, in the middle of a fit.
+#: The most rows whose spread is measured at once, in the middle of a fit.
 SPREAD_ROWS = 1 << 21
+#: The features for which a mixture keeps BLAS to one thread. With fewer, BLAS does so by itself,
+#: and with more, its threads gain as much as their spinning costs.
+ONE_BLAS_THREAD_FEATURES = range(64, 768)
 #: Dense values that are measured in the time that selecting the moved rows takes.
 SELECTING_VALUES = 200_000
 

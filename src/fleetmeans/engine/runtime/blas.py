@@ -1,0 +1,38 @@
+"""Keeping the threads of NumPy's and SciPy's BLAS out of the way of ours.
+
+After a call, OpenBLAS's threads spin for about a tenth of a second, on cores that kernels need.
+"""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+
+from threadpoolctl import ThreadpoolController
+
+from fleetmeans.engine import tuning
+
+#: The limit is the whole process's. Two threads that set it together could leave it set for good.
+_lock = threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    """Return threadpoolctl's view of the loaded BLAS libraries."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextlib.contextmanager
+def sparing_blas_threads(d: int) -> Iterator[None]:
+    """Keep BLAS to one thread within the block, if that is better for matrices of d by d."""
+    if d not in tuning.ONE_BLAS_THREAD_FEATURES:
+        yield
+        return
+    with _lock, _blas().limit(limits=1):
+        yield
