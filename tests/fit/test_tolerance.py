@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.fit.tolerance import Tolerance, is_inflated
@@ -126,10 +127,12 @@ def test_equal_rows_have_no_usual_spread():
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_the_spread_of_many_rows_is_taken_slab_by_slab(metric, monkeypatch):
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_spread_of_many_rows_is_taken_slab_by_slab(metric, form, monkeypatch):
+    monkeypatch.setattr(tuning, "NUMPY_VALUES", 0)
     monkeypatch.setattr(tuning, "SPREAD_ROWS", 300)
     X = noise(1000, 3) + np.arange(1000)[:, None] / 100
     weights = np.arange(1000) % 3 * (np.arange(1000) >= 300) * 1.0
     rows = X / np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else X
-    spread = dataset(X, weights, metric=metric).space.spread()
+    spread = dataset(form(X), weights, metric=metric).space.spread()
     assert spread == pytest.approx(rows[weights > 0].var(axis=0).sum(), rel=1e-12)

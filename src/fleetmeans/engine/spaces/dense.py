@@ -9,7 +9,7 @@ from fleetmeans.engine.assign.cheapest import fill_cheapest_dense
 from fleetmeans.engine.assign.nearest import dense_nearest
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import Matrix, spread_of
+from fleetmeans.engine.data.matrices import Matrix
 from fleetmeans.engine.data.placing import CheckedCenters, Placer
 from fleetmeans.engine.distance.distances import dense_distances
 from fleetmeans.engine.plan.dense import after_failure, flat_plan, plan_dense
@@ -20,7 +20,6 @@ from fleetmeans.engine.spaces.screened import ScreenedSpace
 from fleetmeans.engine.update.dense import DenseUpdater
 from fleetmeans.engine.update.dense_running import DenseRunningMeans
 from fleetmeans.engine.update.dense_shared import SharedDenseSums
-from fleetmeans.engine.update.means import mean_and_scatter
 from fleetmeans_kernels.assign.cheapest import Cheapest
 from fleetmeans_kernels.distance.heap import Nearest
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -98,26 +97,9 @@ class DenseSpace(ScreenedSpace):
             return plan._replace(scan="few_rows")
         return plan
 
-    def _spread_by_slabs(self) -> float:
-        """Return `spread` from some rows at a time, since their sums take memory for each row."""
-        data = self.data
-        means = []
-        members = []
-        scatter = 0.0
-        for first in range(0, data.n, tuning.SPREAD_ROWS):
-            slab = data.part(np.arange(first, min(first + tuning.SPREAD_ROWS, data.n)))
-            mean, within = mean_and_scatter(slab.unweighted())
-            means.append(mean)
-            members.append(slab.members)
-            scatter += within
-        _, between = spread_of(np.concatenate(means), np.array(members))
-        return scatter / data.members + between
-
     def spread(self) -> float:
         """Return the mean squared distance of the rows that have weight from their plain mean."""
         data = self.data
-        if data.n > tuning.SPREAD_ROWS:
-            return self._spread_by_slabs()
         if data.n * data.d > tuning.NUMPY_VALUES:
             return super().spread()
         # For so few values NumPy is quicker. Subtracting the first row keeps equal values exact.

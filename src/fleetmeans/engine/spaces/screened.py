@@ -1,9 +1,14 @@
 """What the dense and the sparse space share: the scans, and the reference distance."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scanning import ScanAssigner
 from fleetmeans.engine.data.centers import Centers
+from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import spread_of, stack_rows
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.parts.space import Space
 from fleetmeans.engine.plan.plans import Plan
@@ -47,6 +52,25 @@ class ScreenedSpace(Space):
 
     def spread(self) -> float:
         """Return the mean squared distance of the rows that have weight from their plain mean."""
-        # The scatter is the sum of those squares, and `members` counts those rows.
-        _, scatter = mean_and_scatter(self.data.unweighted())
-        return scatter / self.data.members
+        data = self.data
+        means = []
+        members = []  # how many rows of each slab have weight
+        scatter = 0.0  # the sum of the rows' squared distances from their own slab's mean
+        for slab in self._slabs():
+            mean, within = mean_and_scatter(slab.unweighted())
+            means.append(mean)
+            members.append(slab.members)
+            scatter += within
+        if len(means) == 1:
+            return scatter / data.members
+        _, between = spread_of(stack_rows(means), np.array(members))
+        return scatter / data.members + between
+
+    def _slabs(self) -> Iterator[Dataset]:
+        """Yield the rows some at a time, since their sums take memory for each row."""
+        data = self.data
+        if data.n <= tuning.SPREAD_ROWS:
+            yield data
+            return
+        for first in range(0, data.n, tuning.SPREAD_ROWS):
+            yield data.part(np.arange(first, min(first + tuning.SPREAD_ROWS, data.n)))
