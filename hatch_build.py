@@ -1,5 +1,6 @@
 """The steps of a wheel's build that are our own. `compiler/link.py` among the kernels has more."""
 
+import importlib.metadata
 import os
 import runpy
 import subprocess
@@ -9,6 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+#: The licenses, in Zig's package, of the runtime code that its linker may add to the library.
+LINKED_LICENSES = {
+    "zig.txt": "ziglang/LICENSE",
+    "musl.txt": "ziglang/lib/libc/musl/COPYRIGHT",
+    "mingw-w64.txt": "ziglang/lib/libc/mingw/COPYING",
+}
 
 
 class CompileKernels(BuildHookInterface):
@@ -36,5 +44,8 @@ class CompileKernels(BuildHookInterface):
         subprocess.run(command, cwd=kernels, env=os.environ | variables, check=True)
         built = os.path.join(self._folder.name, platform.library)
         build_data["force_include"][built] = f"fleetmeans_kernels/{platform.library}"
+        zig = importlib.metadata.distribution("ziglang")
+        for name, path in LINKED_LICENSES.items():
+            build_data["extra_metadata"][str(zig.locate_file(path))] = f"licenses/{name}"
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-{platform.wheel_tag}"
