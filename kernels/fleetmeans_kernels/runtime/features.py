@@ -1,6 +1,7 @@
 """Which instructions this CPU has and this operating system allows, by LLVM's names for them."""
 
 import ctypes
+import functools
 import sys
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ X86_FLAGS = {
 def _x86_features(library: ctypes.CDLL) -> set[str]:
     """Return the features among `X86_FLAGS` that can be used, by asking through the library."""
 
+    @functools.cache  # the instruction is slow in a virtual machine
     def cpuid(leaf: int, subleaf: int) -> list[int]:
         registers = (ctypes.c_uint32 * 4)()
         library[CPUID_SYMBOL](ctypes.c_uint32(leaf), subleaf, registers)

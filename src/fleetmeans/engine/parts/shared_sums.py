@@ -3,12 +3,13 @@
 Copies of the sums that get the same changes in the same order give the same centers, bit for bit.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.parts.updater import Updater
 from fleetmeans.engine.plan.plans import Plan
 from fleetmeans_kernels.runtime.jit import Array
 from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
@@ -17,7 +18,7 @@ from fleetmeans_kernels.update.ledger import INERTIA, SHIFT
 Changes = Any
 
 
-class SharedSums(ABC):
+class SharedSums(Updater):
     """One copy of the sums of all rows, which moves one copy of the `centers`.
 
     `data` is the rows that are here, with the range and any term counts of all. Without the other
@@ -65,20 +66,6 @@ class SharedSums(ABC):
 
         If a sum is empty, too inexact or without a direction, it moves none and returns False.
         """
-
-    @abstractmethod
-    def settle(self) -> bool:
-        """Bring the centers into their final form. Tell whether that may have moved them."""
-
-    @property
-    @abstractmethod
-    def sizes(self) -> Array:
-        """The number of rows of positive weight in each cluster."""
-
-    @property
-    @abstractmethod
-    def weights(self) -> Array:
-        """The weight of the rows in each cluster."""
 
     @property
     def shift(self) -> float:
