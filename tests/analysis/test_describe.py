@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fleetmeans import DBSCAN, KMeans, describe_clusters
+from fleetmeans import DBSCAN, KMeans, ProductQuantizer, describe_clusters
 from tests.samples import FORMS, noise
 
 DAY = datetime.datetime(2020, 1, 1)
@@ -119,3 +119,10 @@ def test_the_centers_of_another_library_are_used_and_its_samplers_skipped():
     table = describe_clusters(pipeline.fit(X := noise(90, 2), np.arange(90) % 2), X[:2])
     assert len(table["cluster"]) == 3
     assert table["inertia"].sum() == pytest.approx(-pipeline[-1].score(X[:2]))
+
+
+@pytest.mark.parametrize("model", [ProductQuantizer(2, 4), StandardScaler()])
+def test_a_model_without_clusters_is_refused(model):
+    X = noise(50, 4)
+    with pytest.raises(TypeError, match="has no clusters"):
+        describe_clusters(model.fit(X), X)
