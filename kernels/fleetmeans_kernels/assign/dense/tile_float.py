@@ -25,10 +25,17 @@ from fleetmeans_kernels.assign.dense.blocks import (
 )
 from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, SQUARE, center_vector
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
-from fleetmeans_kernels.data.rows import DenseRows, prefetch_range, prefetch_row, source, unit
+from fleetmeans_kernels.data.rows import (
+    DenseRows,
+    load_first,
+    prefetch_range,
+    prefetch_row,
+    source,
+    unit,
+)
 from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, ROUNDING_F64, TINY, UP
-from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
-from fleetmeans_kernels.runtime.jit import generic, implements, inlined
+from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, QUAD
+from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined, inlined_per_dtype
 from fleetmeans_kernels.simd import vector
 from fleetmeans_kernels.simd.masks import first_bits
 
@@ -64,6 +71,56 @@ def _pack_float_center(
     vector.store(packed.facts, j * FACTS + ERROR, packed.noise)
 
 
+@inlined
+def _center_short_rows(
+    screen: BlockScreen, rows: DenseRows, values: Array, packed: PackedCenters, r: int, count: int
+) -> None:
+    """Do the work of `_center_rows` for rows of at most `QUAD` features that are no subset.
+
+    A quad takes a quarter of a whole vector's arithmetic.
+    """
+    d = packed.origin.size
+    origin = vector.load_quad(packed.origin, 0)
+    for lane in range(LANES):
+        i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
+        features = load_first(values, i * d, d, vector.zeros_like(origin)) * unit(rows, i)
+        start = lane * screen.centered.shape[1]
+        vector.store(screen.centered, start, (features - origin) * packed.scale)
+        vector.store(screen.starts, lane, start)
+
+
+@inlined_per_dtype
+def _center_rows(
+    screen: BlockScreen, rows: DenseRows, values: Array, packed: PackedCenters, r: int, count: int
+) -> None:
+    """Center `LANES` rows into `screen.centered`, and note in `screen.starts` where each begins.
+
+    `r` and `count` are as in `_make_block`. `values` is `rows.values`, for the branch on its dtype.
+    """
+    d = packed.origin.size
+    first_row = vector.get(screen.row, 0)
+    extent = vector.get(screen.row, count - 1) - first_row
+    is_scattered = rows.subset.size > 0 or extent != count - 1
+    are_lines_shared = not is_scattered and d < vector.per_line(values)
+    if are_lines_shared:  # each cache line is asked for once, and not for each of its rows
+        prefetch_range(values, (first_row + r + _CONSECUTIVE_AHEAD) * d, LANES * d)
+        if d <= QUAD:
+            _center_short_rows(screen, rows, values, packed, r, count)
+            return
+    for lane in range(LANES):
+        i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
+        row = source(rows, i)  # its index in `values`, of which `rows` may be a subset
+        factor = unit(rows, i)
+        if is_scattered:
+            later = vector.minimum(r + lane + _SCATTERED_AHEAD, count - 1)
+            prefetch_row(rows, vector.get(screen.row, later))
+        elif not are_lines_shared:  # the prefetched row may be in the next batch
+            prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
+        start = lane * screen.centered.shape[1]
+        center_vector(packed.origin, values, row, factor, packed.scale, screen.centered, start)
+        vector.store(screen.starts, lane, start)
+
+
 @implements(blocks.make_block, FloatBlocks, Float64Blocks)
 def _make_block(
     screen: BlockScreen, rows: DenseRows, packed: PackedCenters, r: int, count: int, at: int
@@ -74,28 +131,8 @@ def _make_block(
     its end repeat its last row. Returns whether all are finite and no longer than `LONGEST`.
     """
     d = packed.origin.size
-    width = screen.centered.shape[1]
-    extent = vector.get(screen.row, count - 1) - vector.get(screen.row, 0)
-    is_scattered = rows.subset.size > 0 or extent != count - 1
-    are_lines_shared = not is_scattered and d < vector.per_line(rows.values)
     for first_lane in range(0, BLOCK_ROWS, LANES):
-        if are_lines_shared:  # each cache line is asked for once, and not for each of its rows
-            first_row = vector.get(screen.row, 0) + r + first_lane
-            prefetch_range(rows.values, (first_row + _CONSECUTIVE_AHEAD) * d, LANES * d)
-        for lane in range(LANES):
-            position = r + first_lane + lane
-            i = vector.get(screen.row, vector.minimum(position, count - 1))
-            row = source(rows, i)  # its index in `rows.values`, of which `rows` may be a subset
-            factor = unit(rows, i)
-            if is_scattered:
-                later = vector.minimum(position + _SCATTERED_AHEAD, count - 1)
-                prefetch_row(rows, vector.get(screen.row, later))
-            elif not are_lines_shared:  # the prefetched row may be in the next batch
-                prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
-            center_vector(
-                packed.origin, rows.values, row, factor, packed.scale, screen.centered, lane * width
-            )
-            vector.store(screen.starts, lane, lane * width)
+        _center_rows(screen, rows, rows.values, packed, r + first_lane, count)
         for f in range(0, d, LANES):
             target = at + f * BLOCK_ROWS + first_lane
             # Up to 16 features from f on become one vector each, with a lane for each row.
