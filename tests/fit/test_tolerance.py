@@ -136,3 +136,12 @@ def test_the_spread_of_many_rows_is_taken_slab_by_slab(metric, form, monkeypatch
     rows = X / np.linalg.norm(X, axis=1, keepdims=True) if metric == "cosine" else X
     spread = dataset(form(X), weights, metric=metric).space.spread()
     assert spread == pytest.approx(rows[weights > 0].var(axis=0).sum(), rel=1e-12)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("offset", [1e8, 1.7e9])
+def test_an_offset_does_not_spoil_the_spread_of_many_rows(form, offset, monkeypatch):
+    monkeypatch.setattr(tuning, "NUMPY_VALUES", 0)
+    monkeypatch.setattr(tuning, "SPREAD_ROWS", 300)
+    X = noise(1000, 3) + np.array([offset, 0, 0])
+    assert dataset(form(X)).space.spread() == pytest.approx(X.var(axis=0).sum(), rel=1e-6)

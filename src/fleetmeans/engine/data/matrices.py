@@ -82,6 +82,15 @@ def joined_means(a: Matrix, a_weights: Array, b: Matrix, b_weights: Array) -> Ma
     return joined
 
 
+def joined_groups(a: Matrix, a_size: int, b: Matrix, b_size: int) -> tuple[Matrix, float]:
+    """Join two groups of rows, given their means as one row each, and their sizes.
+
+    Returns the joint mean, and what the gap between the two means adds to the scatter about it.
+    """
+    between = squared_gaps(a, b)[0] * a_size * (b_size / max(a_size + b_size, 1))
+    return joined_means(a, np.array([a_size]), b, np.array([b_size])), float(between)
+
+
 def stack_rows(blocks: list[Matrix]) -> Matrix:
     """Return matrices one below the other."""
     return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)

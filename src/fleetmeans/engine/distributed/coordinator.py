@@ -16,6 +16,7 @@ from scipy import sparse
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import (
     Matrix,
+    joined_groups,
     joined_means,
     squared_gaps,
     stack_rows,
@@ -85,13 +86,11 @@ def _join_summaries(a: Summary, b: Summary) -> Summary:
     """Return two summaries as one."""
     if sparse.issparse(a.mean) != sparse.issparse(b.mean):
         raise ValueError(MIXED_BLOCKS)
-    members = a.members + b.members
-    # What the distance between the two means adds to the scatter about the joint mean.
-    between = squared_gaps(a.mean, b.mean)[0] * a.members * (b.members / max(members, 1))
+    mean, between = joined_groups(a.mean, a.members, b.mean, b.members)
     vocabulary = a.vocabulary.joined(b.vocabulary) if a.vocabulary and b.vocabulary else None
     return Summary(
-        members=members,
-        mean=joined_means(a.mean, np.array([a.members]), b.mean, np.array([b.members])),
+        members=a.members + b.members,
+        mean=mean,
         scatter=a.scatter + b.scatter + between,
         largest=max(a.largest, b.largest),
         heaviest=max(a.heaviest, b.heaviest),

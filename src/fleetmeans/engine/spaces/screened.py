@@ -8,7 +8,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.assign.scanning import ScanAssigner
 from fleetmeans.engine.data.centers import Centers
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.data.matrices import spread_of, stack_rows
+from fleetmeans.engine.data.matrices import joined_groups
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.parts.space import Space
 from fleetmeans.engine.plan.plans import Plan
@@ -52,21 +52,19 @@ class ScreenedSpace(Space):
 
     def spread(self) -> float:
         """Return the mean squared distance of the rows that have weight from their plain mean."""
-        data = self.data
-        means = []
-        members = []  # how many rows of each slab have weight
-        scatter = 0.0  # the sum of the rows' squared distances from their own slab's mean
-        for slab in self._slabs():
-            mean, within = mean_and_scatter(slab.unweighted())
-            means.append(mean)
-            members.append(slab.members)
-            scatter += within
-        if len(means) == 1:
-            return scatter / data.members
-        _, between = spread_of(stack_rows(means), np.array(members))
-        return scatter / data.members + between
+        parts = self._parts_for_spread()
+        first = next(parts)
+        # The scatter is the sum of those squares, and `members` counts those rows.
+        mean, scatter = mean_and_scatter(first.unweighted())
+        members = first.members
+        for part in parts:
+            part_mean, part_scatter = mean_and_scatter(part.unweighted())
+            mean, between = joined_groups(mean, members, part_mean, part.members)
+            scatter += part_scatter + between
+            members += part.members
+        return scatter / members
 
-    def _slabs(self) -> Iterator[Dataset]:
+    def _parts_for_spread(self) -> Iterator[Dataset]:
         """Yield the rows some at a time, since their sums take memory for each row."""
         data = self.data
         if data.n <= tuning.SPREAD_ROWS:
