@@ -275,14 +275,23 @@ def test_a_few_rows_get_the_labels_that_they_have_among_many(n, d, k, kind, metr
     assert np.array_equal(model.predict(X[:n]), model.predict(X)[:n])
 
 
-@pytest.mark.parametrize("scan", ["flat-float32", "flat-int16", "flat-int8", "heads"])
+@pytest.mark.parametrize(
+    ("scan", "d"),
+    [
+        ("flat-float32", 3),
+        ("flat-float32", 64),
+        ("flat-int16", 64),
+        ("flat-int8", 64),
+        ("heads", 64),
+    ],
+)
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("n", [3, 100, 9000])
-def test_no_screen_lets_a_value_through_that_is_not_finite(scan, value, n):
-    X = noise(9000, 64)
+def test_no_screen_lets_a_value_through_that_is_not_finite(scan, d, value, n):
+    X = noise(9000, d)
     with taking(scan):
         model = KMeans(20, max_iter=1, random_state=0).fit(X)
-        X[n - 1, 5] = value
+        X[n - 1, d - 1] = value
         with pytest.raises(ValueError, match=r"NaN|infinity"):
             model.predict(X[:n])
 
@@ -331,7 +340,9 @@ def test_documents_that_share_no_term_are_not_rechecked_against_all():
     [
         ("direct", 20, 9),
         ("kdtree", 3, 40),
+        ("flat-float32", 3, 50),
         ("flat-float32", 7, 50),
+        ("flat-float64", 4, 50),
         ("flat-float64", 7, 50),
         ("flat-int16", 40, 90),
         ("flat-int8", 100, 70),

@@ -1,12 +1,13 @@
 """The limit on BLAS's threads holds only for a moment."""
 
-from concurrent.futures import ThreadPoolExecutor
+import threading
 
 import pytest
+from scipy.linalg import lapack
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fleetmeans import GaussianMixture
-from fleetmeans.engine.runtime.blas import sparing_blas_threads
+from fleetmeans.engine.runtime.blas import limit_blas_threads_for
 from tests.samples import noise
 
 
@@ -24,14 +25,38 @@ def two_blas_threads():
 
 @pytest.mark.parametrize(("d", "threads"), [(8, 2), (128, 1), (2000, 2)])
 def test_only_matrices_of_middle_size_get_one_thread(d, threads):
-    with sparing_blas_threads(d):
+    with limit_blas_threads_for(d):
         assert blas_threads() == {threads}
     assert blas_threads() == {2}
 
 
-def test_fits_in_several_threads_leave_the_limit_as_it_was():
-    X = noise(400, 64)
-    models = [GaussianMixture(2, tol=1, random_state=seed) for seed in range(12)]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda model: model.fit(X), models))
+def test_a_mixture_factors_its_covariances_on_one_thread(monkeypatch):
+    seen = set()
+    cholesky = lapack.dpotrf
+
+    def watched(*args, **options):
+        seen.update(blas_threads())
+        return cholesky(*args, **options)
+
+    monkeypatch.setattr(lapack, "dpotrf", watched)
+    GaussianMixture(2, tol=1, random_state=0).fit(noise(400, 64))
+    assert seen == {1}
+    assert blas_threads() == {2}
+
+
+def test_a_thread_that_comes_and_goes_later_leaves_the_limit_as_it_was():
+    has_come = threading.Event()
+    may_go = threading.Event()
+
+    def come_and_go():
+        with limit_blas_threads_for(128):
+            has_come.set()
+            may_go.wait()
+
+    later = threading.Thread(target=come_and_go)
+    with limit_blas_threads_for(128):
+        later.start()
+        has_come.wait(0.3)  # in vain, since it must wait for its turn
+    may_go.set()
+    later.join()
     assert blas_threads() == {2}

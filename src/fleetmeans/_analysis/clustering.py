@@ -56,7 +56,9 @@ def class_name(model: Any) -> str:
 def labels_of(model: Any, X: Any) -> Array:
     """Return the rows' labels. If the model cannot predict, X must be the rows of its fit."""
     if not hasattr(model, "predict") and not hasattr(model, "labels_"):
-        raise TypeError(f"This {type(model).__name__} has no clusters: it is no fitted clusterer.")
+        raise TypeError(
+            f"{class_name(model)} has no clusters: it is not fitted, or not a clusterer."
+        )
     labels = model.predict(X) if hasattr(model, "predict") else model.labels_
     n = np.shape(X)[0]
     if len(labels) != n:

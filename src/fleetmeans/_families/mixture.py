@@ -39,7 +39,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import as_dense, row_squares
 from fleetmeans.engine.families import mixture
 from fleetmeans.engine.families.mixture import Mixture
-from fleetmeans.engine.runtime.blas import sparing_blas_threads
+from fleetmeans.engine.runtime.blas import limit_blas_threads_for
 from fleetmeans_kernels.runtime.jit import Array
 
 _RULES = {
@@ -348,7 +348,7 @@ class GaussianMixture(DensityMixin, Estimator):
                 runs.append(self._climb(data, self._start(data, random_state), -math.inf))
         model, bounds, converged = max(runs, key=lambda run: run.bounds[-1:])  # it may be empty
         roots = model.roots
-        with sparing_blas_threads(data.d):
+        with limit_blas_threads_for(data.d):
             precisions = roots**2 if model.diagonal else roots @ roots.swapaxes(-1, -2)
         self._keep(
             weights_=model.weights.astype(data.dtype),

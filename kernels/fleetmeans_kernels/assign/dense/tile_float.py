@@ -75,9 +75,10 @@ def _pack_float_center(
 def _center_short_rows(
     screen: BlockScreen, rows: DenseRows, values: Array, packed: PackedCenters, r: int, count: int
 ) -> None:
-    """Do the work of `_center_rows` for rows of at most `QUAD` features that are no subset.
+    """Center `LANES` rows of at most `QUAD` (four) features into `screen.centered`.
 
-    A quad takes a quarter of a whole vector's arithmetic.
+    It writes only four values for each, and notes in `screen.starts` where they begin. `r` and
+    `count` are as in `_make_block`. `values` is `rows.values`, and `rows` must be no subset.
     """
     d = packed.origin.size
     origin = vector.load_quad(packed.origin, 0)
@@ -101,12 +102,12 @@ def _center_rows(
     first_row = vector.get(screen.row, 0)
     extent = vector.get(screen.row, count - 1) - first_row
     is_scattered = rows.subset.size > 0 or extent != count - 1
-    are_lines_shared = not is_scattered and d < vector.per_line(values)
-    if are_lines_shared:  # each cache line is asked for once, and not for each of its rows
+    rows_share_lines = not is_scattered and d < vector.per_line(values)
+    if rows_share_lines:  # each cache line is asked for once, and not for each of its rows
         prefetch_range(values, (first_row + r + _CONSECUTIVE_AHEAD) * d, LANES * d)
-        if d <= QUAD:
-            _center_short_rows(screen, rows, values, packed, r, count)
-            return
+    if d <= QUAD and not is_scattered:
+        _center_short_rows(screen, rows, values, packed, r, count)
+        return
     for lane in range(LANES):
         i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
         row = source(rows, i)  # its index in `values`, of which `rows` may be a subset
@@ -114,7 +115,7 @@ def _center_rows(
         if is_scattered:
             later = vector.minimum(r + lane + _SCATTERED_AHEAD, count - 1)
             prefetch_row(rows, vector.get(screen.row, later))
-        elif not are_lines_shared:  # the prefetched row may be in the next batch
+        elif not rows_share_lines:  # the prefetched row may be in the next batch
             prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
         start = lane * screen.centered.shape[1]
         center_vector(packed.origin, values, row, factor, packed.scale, screen.centered, start)

@@ -17,7 +17,7 @@ from scipy.linalg import lapack, rq
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
-from fleetmeans.engine.runtime.blas import sparing_blas_threads
+from fleetmeans.engine.runtime.blas import limit_blas_threads_for
 from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job
@@ -122,7 +122,7 @@ def precision_roots(covariances: Array, kind: str) -> Array:
         return 1 / np.sqrt(covariances)
     roots = []
     for j, matrix in enumerate(covariances.reshape(-1, *covariances.shape[-2:])):
-        with sparing_blas_threads(len(matrix)):
+        with limit_blas_threads_for(len(matrix)):
             lower, failed = lapack.dpotrf(matrix, lower=True)  # Cholesky's factor
             if failed:
                 raise _collapse_error(j)
@@ -224,7 +224,7 @@ def _maximize(moments: Moments, about: Array, kind: str, regularization: float) 
             covariances = second / mass[:, None, None] - steps[:, :, None] * steps[:, None]
         else:
             scaled = steps * np.sqrt(mass)[:, None]
-            with sparing_blas_threads(d):
+            with limit_blas_threads_for(d):
                 covariances = (second[0] - scaled.T @ scaled) / mass.sum()
         covariances += regularization * np.eye(d)
     return Mixture(kind, mass / mass.sum(), about + steps, covariances, NO_ROOTS)

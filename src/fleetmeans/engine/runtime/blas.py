@@ -29,7 +29,7 @@ def _blas() -> ThreadpoolController:
 
 
 @contextlib.contextmanager
-def sparing_blas_threads(d: int) -> Iterator[None]:
+def limit_blas_threads_for(d: int) -> Iterator[None]:
     """Keep BLAS to one thread within the block, if that is better for matrices of d by d."""
     if d not in tuning.ONE_BLAS_THREAD_FEATURES:
         yield
