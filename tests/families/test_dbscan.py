@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import sklearn.cluster
 from scipy import sparse
-from scipy.spatial.distance import pdist
 from sklearn.datasets import make_moons
 from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import radius_neighbors_graph
@@ -113,7 +112,9 @@ def test_a_precomputed_diagonal_counts():
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
 def test_a_distance_that_equals_the_radius_is_within_it(form, d, metric):
     for X in np.arange(9.0)[:, None] * np.ones(d), *(noise(2, d, seed) for seed in range(20)):
-        eps = pdist(X, metric)[0]
+        # Summed in order, as scikit-learn's trees do. On Arm, SciPy would fuse the products.
+        gaps = np.abs(X[0] - X[1])
+        eps = np.sqrt((gaps**2).cumsum()[-1]) if metric == "euclidean" else gaps.cumsum()[-1]
         assert not DBSCAN(eps, min_samples=2, metric=metric).fit_predict(form(X)).any()
         assert (
             DBSCAN(np.nextafter(eps, 0), min_samples=2, metric=metric).fit_predict(form(X)) == -1

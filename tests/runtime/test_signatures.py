@@ -7,9 +7,8 @@ import re
 import pytest
 
 import fleetmeans_kernels
-from fleetmeans_kernels.runtime import cpu
 from fleetmeans_kernels.runtime.loader import Compiled
-from fleetmeans_kernels.runtime.signatures import kernel_of, registered, serving
+from fleetmeans_kernels.runtime.signatures import kernel_of, listed, serving
 
 
 def measuring(values, indices, centers, owners="int16", starts="int32"):
@@ -50,4 +49,4 @@ def test_every_kernel_is_registered():
     modules = map(importlib.import_module, names)
     values = [value for module in modules for value in vars(module).values()]
     kernels = {value.name for value in values if isinstance(value, Compiled)}
-    assert kernels == {kernel_of(signature).name for signature in registered(cpu.TARGETS[0])}
+    assert kernels == {kernel_of(signature).name for signature in listed()}
