@@ -98,8 +98,8 @@ def _are_neighbors(
     """Tell whether the sum of rows i and j is within the limit. `centers` holds the same rows.
 
     The reference `distance` is fast, but only squared. `summed_gaps` adds one feature at a time, as
-    SciPy does, so it takes the Manhattan sums and those that are ON_THE_RADIUS. It knows nothing of
-    the cosine metric, under which `rows.units` is not empty.
+    scikit-learn's trees do, so it takes the Manhattan sums and those that are ON_THE_RADIUS. It
+    knows nothing of the cosine metric, under which `rows.units` is not empty.
     """
     if search.norm.squares:
         square = distance(rows, i, centers, j)
