@@ -262,18 +262,18 @@ def fill_own_distances(
 def sum_inertias(queue: Array, rows: Rows, centers: CenterForm, labels: Array, out: Array) -> None:
     """Add up each cluster's weighted squared distances, and count its rows of positive weight.
 
-    `out` is (chunks, k, 2) zeros, and gets those two sums for each chunk of the rows and each
-    cluster. The queue's items are the chunks, and its step must be one. The chunks are fixed, so
-    that no thread count changes a bit.
+    `out` is (chunks, k or more, 2) zeros, and gets those two sums for each chunk of the rows and
+    each cluster. The queue's items are the chunks, and its step must be one. The chunks are fixed,
+    so that no thread count changes a bit.
     """
-    chunks, k, _ = out.shape
+    chunks, slots, _ = out.shape
     for chunk, _ in claims(queue):
         for i in range(labels.size * chunk // chunks, labels.size * (chunk + 1) // chunks):
             if stopped(queue):
                 return
             j = vector.get(labels, i)
             w = weight(rows, i)
-            at = 2 * (chunk * k + j)
+            at = 2 * (chunk * slots + j)
             prefetch_own(rows, i, centers, labels)
             vector.store(out, at, vector.get(out, at) + w * error(rows, i, centers, j))
             vector.store(out, at + 1, vector.get(out, at + 1) + (w > 0))  # saves a branch

@@ -230,13 +230,14 @@ def _add_moments(
     width = moments.first.shape[2]
     pitch = scratch.rows.shape[2]
     own = batch.chunk * parts.constant.size + j
+    mass = vector.get(moments.mass, own)  # stored once, as other chunks' are on the same cache line
     listed = 0
     line = vector.zeros_like(vector.load_line(scratch.rows, 0))
     for r in range(batch.size):
         share = vector.get(scratch.shares, j * PITCH + r)
         if share < NEGLIGIBLE:
             continue
-        vector.store(moments.mass, own, vector.get(moments.mass, own) + share)
+        mass += share
         for f in range(0, d, LINE):
             # `load_first` reads a line as float64, with zeros beyond the last feature.
             values = load_first(batch.values, (batch.first + r) * d + f, d - f, line)
@@ -252,6 +253,7 @@ def _add_moments(
                 vector.store(scratch.rows, (BATCH + listed) * pitch + f, weighted)
         if not parts.diagonal:
             listed += 1
+    vector.store(moments.mass, own, mass)
     matrix = own if parts.factors.shape[0] > 1 else batch.chunk  # tied components add to one
     g = 0
     while listed and g < d:

@@ -87,7 +87,7 @@ def _find_part_starts(labels: Array, counted: Array, moved: Array, starts: Array
 def _append_move(listed: Moves, ends: Array, first: int, i: int, j: int, direction: int) -> None:
     """List that row i JOINS or LEAVES cluster j, and advance the end of the cluster's part.
 
-    `ends` and `first` are the segment's row of `listed.ends` and its first row.
+    `ends` is to become the segment's row of `listed.ends`, and `first` is its first row.
     """
     part = j & (ends.size - 1)
     within_part = j >> vector.lowest_bit(ends.size)
@@ -98,12 +98,13 @@ def _append_move(listed: Moves, ends: Array, first: int, i: int, j: int, directi
 
 @kernel
 def list_dense_moves(
-    queue: Array, labels: Array, counted: Array, listed: Moves, moved: Array
+    queue: Array, labels: Array, counted: Array, listed: Moves, moved: Array, ends: Array
 ) -> int:
     """List the moves of each row from the cluster it is counted in (-1: none) to its label's.
 
-    Brings `counted` up to date, and returns how many rows move. The queue counts segments, and
-    `moved` is a thread's int64 scratch for the rows of one.
+    Brings `counted` up to date, and returns how many rows move. The queue counts segments. A
+    thread's scratch is `moved`, int64 for the rows of one, and `ends`, (parts,) int32. Counting in
+    `listed.ends` itself would make the threads write to the same cache lines at every move.
     """
     moves = 0
     for begin, end in claims(queue):
@@ -111,7 +112,6 @@ def list_dense_moves(
             first = _first_row(listed, segment)
             # This writes to `moved` the segment's rows whose label is not their `counted`.
             _, count = list_moves(labels, counted, first, _first_row(listed, segment + 1), moved)
-            ends = listed.ends[segment]
             _find_part_starts(labels, counted, moved[:count], ends)
             for at in range(count):
                 i = vector.get(moved, at)
@@ -119,6 +119,8 @@ def list_dense_moves(
                     _append_move(listed, ends, first, i, vector.get(counted, i), LEAVES)
                 _append_move(listed, ends, first, i, vector.get(labels, i), JOINS)
                 vector.store(counted, i, vector.get(labels, i))
+            for part in range(ends.size):
+                vector.store(listed.ends, segment * ends.size + part, vector.get(ends, part))
             moves += count
     return moves
 

@@ -5,7 +5,7 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
+from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up, thread_zeros
 from fleetmeans_kernels.assign.sparse.dots import LINES
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, load_table
 from fleetmeans_kernels.distance.margins import FAR, Panels
@@ -54,10 +54,10 @@ class TableScreen:
             self._facts[0],
             self._facts[1],
             longest=self._longest,
-            start=np.empty(size, np.int64),
-            value=np.empty(size, np.float32),
+            start=thread_zeros(size, np.int64),
+            value=thread_zeros(size, np.float32),
             dots=aligned_zeros(round_up(self.slots, 4 * LANES), np.float32),
-            shared=np.empty(self.slots // LANES, np.int64),
+            shared=thread_zeros(self.slots // LANES, np.int64),
         )
 
     def loading(self, centers: SparseCenters) -> BoundJob:

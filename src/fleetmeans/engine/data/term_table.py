@@ -19,7 +19,7 @@ from fleetmeans.engine.data.layout import term_frequencies
 from fleetmeans.engine.data.matrices import Matrix, index_type, kernel_rows, new_csr
 from fleetmeans.engine.data.metric import Metric
 from fleetmeans.engine.plan.sparse import float16_width
-from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up
+from fleetmeans.engine.runtime.buffers import GAP_VALUES, aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.assign.sparse.few_centers import FEW_CENTERS
@@ -48,8 +48,6 @@ CHUNK_TERMS = 2048
 #: A value beyond this has no digits below one, and is taken for a *fill value*: a huge number
 #: that stands for missing data.
 LEAST_FILL = 2.0**53
-#: Unused values after what a chunk reports, so that threads write to no common cache line.
-_PADDING_VALUES = 16
 #: Bytes that a cell takes besides its value, at most: for the screen and for its owner.
 _CELL_BYTES = 8
 #: The number of centers from which an owner does not fit in an int16.
@@ -238,7 +236,7 @@ class SparseCenters(Centers):
 
     def new_reports(self, rows: int) -> Array:
         """Return zeros for the chunks' reports: (chunks, `rows` and some padding, stride)."""
-        spare_rows = -(-_PADDING_VALUES // self.form.stride)
+        spare_rows = -(-GAP_VALUES // self.form.stride)
         return np.zeros((len(self.cuts) - 1, rows + spare_rows, self.form.stride))
 
     def export(self) -> Matrix:
@@ -259,7 +257,7 @@ class SparseCenters(Centers):
         """Return `form`, which is laid out like this table, as CSR: values times factors."""
         chunks = len(self.cuts) - 1
         d = len(form.start)
-        ends = np.zeros((chunks, self.k + _PADDING_VALUES), np.int64)
+        ends = np.zeros((chunks, self.k + GAP_VALUES), np.int64)
         job = Job(self.team, read_table, chunks, work=2 * self.work)
 
         def read(size: int) -> CsrOutput:

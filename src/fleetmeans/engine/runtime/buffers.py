@@ -12,6 +12,8 @@ from fleetmeans_kernels.runtime.jit import Array
 
 #: Spare bytes in a buffer: a cache line for aligning its start, and three for reads past its end.
 _SPARE_BYTES = 4 * CACHE_LINE
+#: Unused values between what two threads write. They fill a cache line if each has four bytes.
+GAP_VALUES = CACHE_LINE // 4
 
 
 def aligned_empty(shape: int | tuple[int, ...], dtype: Any, new: Any = np.empty) -> Array:
@@ -29,6 +31,15 @@ def aligned_empty(shape: int | tuple[int, ...], dtype: Any, new: Any = np.empty)
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Return zeros that start on a cache line, and that can be read a vector past their end."""
     return aligned_empty(shape, dtype, np.zeros)
+
+
+def thread_zeros(count: int, dtype: Any = np.float64) -> Array:
+    """Return `count` zeros on cache lines of their own, for one thread to write to.
+
+    NumPy may put two threads' small arrays on one line, which then moves between the cores at every
+    write. `aligned_zeros` prevents that too, but takes several times as long.
+    """
+    return np.zeros(count + 2 * GAP_VALUES, dtype)[GAP_VALUES:-GAP_VALUES]
 
 
 def c_ordered(array: Array) -> Array:

@@ -12,6 +12,7 @@ from fleetmeans.engine.data.matrices import joined_groups
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.parts.space import Space
 from fleetmeans.engine.plan.plans import Plan
+from fleetmeans.engine.runtime.buffers import GAP_VALUES
 from fleetmeans.engine.update.means import mean_and_scatter
 from fleetmeans_kernels.distance import reference
 from fleetmeans_kernels.runtime.jit import Array
@@ -43,11 +44,11 @@ class ScreenedSpace(Space):
         """Return each cluster's inertia, and how many of its rows have a positive weight."""
         data = self.data
         chunks = min(1 + data.n // max(CHUNK_ROWS, CHUNK_CENTER_ROWS * centers.k), INERTIA_CHUNKS)
-        out = np.zeros((chunks, centers.k, 2))  # those two sums, for each chunk and cluster
+        out = np.zeros((chunks, centers.k + GAP_VALUES, 2))  # both sums, by chunk and cluster
         args = data.rows, centers.form, labels, out
         data.team.run(reference.sum_inertias, chunks, *args, work=own_work(data), step=1)
         totals = out[0] if chunks == 1 else out.sum(axis=0)
-        inertias, sizes = totals.T
+        inertias, sizes = totals[: centers.k].T
         return inertias, sizes
 
     def spread(self) -> float:

@@ -13,7 +13,7 @@ from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, thread_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.by_length import BUCKETS, ByLength
 from fleetmeans_kernels.assign.dense.labeling import LabelCollector
@@ -59,11 +59,13 @@ class FlatScan(Scan):
             `ByLength` takes all too, but the short centers first, so int8 leaves fewer close calls.
             """
             if plan.prunes:
-                leads = np.empty((2, BLOCK_ROWS), np.float32)
+                leads = aligned_empty((2, BLOCK_ROWS), np.float32)
                 return RowBounds(self.due, self.own_due, centers.clock, labels, leads)
             if near is None and plan.screen == "int8" and plan.allows("length_order"):
                 order = aligned_empty(centers.k, np.int32)
-                return ByLength(order, np.empty(BUCKETS + 1, np.int64), np.empty(FACTS, np.float32))
+                return ByLength(
+                    order, thread_zeros(BUCKETS + 1, np.int64), thread_zeros(FACTS, np.float32)
+                )
             return near
 
         def scratch(thread: int) -> tuple[FlatBuffers]:

@@ -17,7 +17,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import ALL_ONES, ALL_ROWS
 from fleetmeans.engine.plan.dense_costs import FLOATS, WORD_BYTES, packed_words, row_bytes
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up, thread_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense import blocks, integer_bounds, tile_float  # noqa: F401 (the last two have the tiles' bodies)
 from fleetmeans_kernels.assign.dense.best_so_far import BestSoFar
@@ -52,13 +52,13 @@ def empty_packed(origin: Array, k: int, scale: float, noise: float, name: str) -
     of `RUN` codes. The NaNs are the travels at which the centers were packed, and equal no travel.
     """
     if name in FLOATS:
-        words = np.zeros((k + 1, origin.size + 1), name)
+        words = aligned_zeros((k + 1, origin.size + 1), name)
         words[k, -1] = FAR
     else:
         width = packed_words(_padded(origin.size, name), name)
         corrections = width // RUN_WORDS if name == "int8" else 0
         words = aligned_zeros((k + 1, width + corrections), np.int32)
-    facts = np.zeros((k + 1, FACTS), np.float32)
+    facts = aligned_zeros((k + 1, FACTS), np.float32)
     facts[k, SQUARE] = FAR
     return PackedCenters(origin, scale, noise, words, facts, np.full(k, np.nan))
 
@@ -120,6 +120,8 @@ class BlockBuffers:
         `own_block`. Those from `centered` on are its own scratch.
         """
         floats = np.float64 if self.name == "float64" else np.float32
+        row = thread_zeros(self.rows, np.int64)
+        row[:] = np.arange(self.rows)
         return _KINDS[self.name](
             packed=self._packed,
             facts=self._facts,
@@ -129,9 +131,9 @@ class BlockBuffers:
             ready=self._ready,
             own_block=len(self._ready) + thread * self.rows // BLOCK_ROWS,
             centered=aligned_zeros((LANES, self._features), floats),
-            starts=np.zeros(LANES, np.int64),
-            row=np.arange(self.rows),
-            span=np.empty(span, np.int32),
+            starts=thread_zeros(LANES, np.int64),
+            row=row,
+            span=thread_zeros(span, np.int32),
             scores=aligned_empty((span + blocks.TILE_CENTERS - 1, BLOCK_ROWS), np.float32),
         )
 
@@ -195,7 +197,9 @@ def new_close_calls(room: int, span: int = SPAN_CENTERS) -> CloseCalls:
         center=np.empty(size, np.int32),
         score=np.empty(size, np.float32),
         floor=np.empty(size, np.float32),
-        waiting=np.empty(4 << (span - 1).bit_length(), np.int64),  # a power of two, 4 spans or more
+        waiting=thread_zeros(
+            4 << (span - 1).bit_length(), np.int64
+        ),  # a power of two, 4 spans or more
         counts=aligned_zeros(2, np.int64),
     )
 
@@ -213,7 +217,7 @@ def new_best_so_far(rows: int) -> BestSoFar:
         measured_square=np.zeros(rows),
         second_square=np.zeros(rows),
         ceiling=ceiling,
-        present=np.empty(rows // BLOCK_ROWS, np.int64),
+        present=thread_zeros(rows // BLOCK_ROWS, np.int64),
         calls=new_close_calls(tuning.LISTED_CALLS * rows),
     )
 
