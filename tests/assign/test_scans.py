@@ -30,7 +30,7 @@ from tests.samples import (
     text,
 )
 
-EDGES = [1, 2, 3, 4, 5, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
+EDGES = [1, 2, 3, 4, 5, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 63, 64, 65, 129, 255, 256, 257]
 sizes = st.sampled_from(EDGES)
 scans = st.sampled_from([*DENSE_WAYS, "sparse", "few_centers"])
 
@@ -279,6 +279,7 @@ def test_a_few_rows_get_the_labels_that_they_have_among_many(n, d, k, kind, metr
     ("scan", "d"),
     [
         ("flat-float32", 3),
+        ("flat-float32", 7),
         ("flat-float32", 64),
         ("flat-int16", 64),
         ("flat-int8", 64),
@@ -287,11 +288,12 @@ def test_a_few_rows_get_the_labels_that_they_have_among_many(n, d, k, kind, metr
 )
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("n", [3, 100, 9000])
-def test_no_screen_lets_a_value_through_that_is_not_finite(scan, d, value, n):
+@pytest.mark.parametrize("column", [1, -1])
+def test_no_screen_lets_a_value_through_that_is_not_finite(scan, d, value, n, column):
     X = noise(9000, d)
     with taking(scan):
         model = KMeans(20, max_iter=1, random_state=0).fit(X)
-        X[n - 1, d - 1] = value
+        X[n - 1, column] = value
         with pytest.raises(ValueError, match=r"NaN|infinity"):
             model.predict(X[:n])
 

@@ -73,6 +73,18 @@ def _center_whole(
 
 
 @inlined
+def centered_features(
+    origin: Any, values: Array, at: int, count: int, factor: float, scale: float
+) -> Any:
+    """Return (x * factor - origin) * scale, where x is `count` values from the flat index `at` on.
+
+    `origin` is a float64 vector with zeros after its first `count` lanes, and so is the result.
+    """
+    features = load_first(values, at, count, vector.zeros_like(origin))
+    return (features * factor - origin) * scale
+
+
+@inlined
 def center_vector(
     origin: Array, values: Array, row: int, factor: float, scale: float, out: Array, at: int
 ) -> None:
@@ -88,9 +100,9 @@ def center_vector(
     if whole:  # which spares short rows of a rare dtype a branch on it
         _center_whole(origin, values, row, factor, scale, out, at)
     if whole < d:
-        # The last d - whole features, and then zeros.
-        rest = load_first(values, row * d + whole, d - whole, vector.splat(0.0))
-        vector.store(out, at + whole, (rest * factor - vector.load(origin, whole)) * scale)
+        last_origin = vector.load(origin, whole)
+        tail = centered_features(last_origin, values, row * d + whole, d - whole, factor, scale)
+        vector.store(out, at + whole, tail)
 
 
 @inlined

@@ -23,11 +23,16 @@ from fleetmeans_kernels.assign.dense.blocks import (
     FloatBlocks,
     PackedCenters,
 )
-from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, SQUARE, center_vector
+from fleetmeans_kernels.assign.dense.packing import (
+    ERROR,
+    FACTS,
+    SQUARE,
+    center_vector,
+    centered_features,
+)
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import (
     DenseRows,
-    load_first,
     prefetch_range,
     prefetch_row,
     source,
@@ -50,6 +55,8 @@ _RELATIVE_ERRORS = 3
 #: A reach compares two scores, so it takes twice the 3 and the 2, and again one more of each.
 _REACH_ROW_ERRORS = 7
 _REACH_RELATIVE_ERRORS = 5
+#: The most features of a row that is centered as half a vector or less.
+_SHORT_ROW = LANES // 2
 
 
 @implements(blocks.pack_center, FloatBlocks, Float64Blocks)
@@ -73,20 +80,26 @@ def _pack_float_center(
 
 @inlined
 def _center_short_rows(
-    screen: BlockScreen, rows: DenseRows, values: Array, packed: PackedCenters, r: int, count: int
+    screen: BlockScreen,
+    rows: DenseRows,
+    values: Array,
+    origin: Any,
+    scale: float,
+    r: int,
+    count: int,
 ) -> None:
-    """Center `LANES` rows of at most `QUAD` (four) features into `screen.centered`.
+    """Center `LANES` rows into `screen.centered`, and note in `screen.starts` where each begins.
 
-    It writes only four values for each, and notes in `screen.starts` where they begin. `r` and
-    `count` are as in `_make_block`. `values` is `rows.values`, and `rows` must be no subset.
+    Each row must fit in `origin`, a vector of four or eight lanes, and only so many values are
+    written for it. That saves most of a whole vector's arithmetic. `r` and `count` are as in
+    `_make_block`. `values` is `rows.values`, and `rows` must be no subset.
     """
-    d = packed.origin.size
-    origin = vector.load_quad(packed.origin, 0)
+    d = values.shape[1]
     for lane in range(LANES):
         i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
-        features = load_first(values, i * d, d, vector.zeros_like(origin)) * unit(rows, i)
+        centered = centered_features(origin, values, i * d, d, unit(rows, i), scale)
         start = lane * screen.centered.shape[1]
-        vector.store(screen.centered, start, (features - origin) * packed.scale)
+        vector.store(screen.centered, start, centered)
         vector.store(screen.starts, lane, start)
 
 
@@ -102,11 +115,16 @@ def _center_rows(
     first_row = vector.get(screen.row, 0)
     extent = vector.get(screen.row, count - 1) - first_row
     is_scattered = rows.subset.size > 0 or extent != count - 1
-    rows_share_lines = not is_scattered and d < vector.per_line(values)
-    if rows_share_lines:  # each cache line is asked for once, and not for each of its rows
+    rows_fit_lines = not is_scattered and d <= vector.per_line(values)
+    if rows_fit_lines:  # each cache line is asked for once, and not for each of its rows
         prefetch_range(values, (first_row + r + _CONSECUTIVE_AHEAD) * d, LANES * d)
-    if d <= QUAD and not is_scattered:
-        _center_short_rows(screen, rows, values, packed, r, count)
+    if d <= _SHORT_ROW and not is_scattered:
+        if d <= QUAD:
+            quad = vector.load_quad(packed.origin, 0)
+            _center_short_rows(screen, rows, values, quad, packed.scale, r, count)
+        else:
+            half = vector.load_half(packed.origin, 0)
+            _center_short_rows(screen, rows, values, half, packed.scale, r, count)
         return
     for lane in range(LANES):
         i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
@@ -115,7 +133,7 @@ def _center_rows(
         if is_scattered:
             later = vector.minimum(r + lane + _SCATTERED_AHEAD, count - 1)
             prefetch_row(rows, vector.get(screen.row, later))
-        elif not rows_share_lines:  # the prefetched row may be in the next batch
+        elif not rows_fit_lines:  # the prefetched row may be in the next batch
             prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
         start = lane * screen.centered.shape[1]
         center_vector(packed.origin, values, row, factor, packed.scale, screen.centered, start)
