@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from fleetmeans.engine import tuning
+from fleetmeans.engine.data.matrices import spread_of
 from fleetmeans.engine.fit.tolerance import Tolerance, is_inflated
 from tests.samples import FORMS, dataset, noise
 
@@ -145,3 +146,17 @@ def test_an_offset_does_not_spoil_the_spread_of_many_rows(form, offset, monkeypa
     monkeypatch.setattr(tuning, "SPREAD_ROWS", 300)
     X = noise(1000, 3) + np.array([offset, 0, 0])
     assert dataset(form(X)).space.spread() == pytest.approx(X.var(axis=0).sum(), rel=1e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9, -1e12])
+def test_an_offset_does_not_spoil_the_spread_of_sparse_centers(offset):
+    centers = noise(20, 6) * (noise(20, 6) > 0)
+    centers[:, 2] += offset
+    weights = np.arange(20.0)
+    centers[:, 4] += 1
+    centers[0, 4] = 1e12  # a far center without weight
+    plain = centers - centers[1]
+    squares = ((plain - np.average(plain, axis=0, weights=weights)) ** 2).sum(axis=1)
+    found, spread = spread_of(sparse.csr_matrix(centers), weights)
+    np.testing.assert_allclose(found, squares, rtol=1e-12)
+    assert spread == pytest.approx(np.average(squares, weights=weights), rel=1e-12)

@@ -228,16 +228,31 @@ def members_of(labels: Array, k: int) -> list[Array]:
     return np.split(order, ends[:-1])
 
 
+def _without_offsets(rows: Matrix, j: int) -> Matrix:
+    """Subtract row j's value from each column that all of these CSR rows store.
+
+    The gaps between the rows stay the same, but a large value in such a column, such as a time
+    stamp, no longer costs digits.
+    """
+    n, d = rows.shape
+    is_full = np.bincount(rows.indices, minlength=d) == n
+    offsets = rows[j : j + 1].toarray()[0] * is_full
+    values = rows.data - offsets[rows.indices]
+    return sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
+
+
 def spread_of(centers: Matrix, weights: Array) -> tuple[Array, float]:
     """Return each center's squared distance to their weighted mean, and those distances' mean.
 
     That mean is weighted too.
     """
     shares = weights / weights.sum()
+    heaviest = int(shares.argmax())
     if sparse.issparse(centers):
-        mean = shares @ centers
-        squares = np.maximum(row_squares(centers) - 2 * (centers @ mean) + mean @ mean, 0)
+        gaps = _without_offsets(centers, heaviest)
+        mean = shares @ gaps
+        squares = np.maximum(row_squares(gaps) - 2 * (gaps @ mean) + mean @ mean, 0)
     else:
-        gaps = centers - centers[shares.argmax()]  # so that an offset costs no digits
+        gaps = centers - centers[heaviest]  # so that an offset costs no digits
         squares = row_squares(gaps - np.einsum("j,jf->f", shares, gaps))
     return squares, float(shares @ squares)
