@@ -1,4 +1,4 @@
-"""No thread writes to a cache line that another thread may use. That would only cost time."""
+"""A thread's small scratch arrays have cache lines of their own. Sharing one would cost time."""
 
 import numpy as np
 import pytest

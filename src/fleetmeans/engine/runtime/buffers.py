@@ -37,7 +37,8 @@ def thread_zeros(count: int, dtype: Any = np.float64) -> Array:
     """Return `count` zeros on cache lines of their own, for one thread to write to.
 
     NumPy may put two threads' small arrays on one line, which then moves between the cores at every
-    write. `aligned_zeros` prevents that too, but takes several times as long.
+    write. `aligned_zeros` prevents that too, but takes several times as long. The dtype must have
+    at least four bytes.
     """
     return np.zeros(count + 2 * GAP_VALUES, dtype)[GAP_VALUES:-GAP_VALUES]
 

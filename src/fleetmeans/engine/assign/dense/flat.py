@@ -63,9 +63,9 @@ class FlatScan(Scan):
                 return RowBounds(self.due, self.own_due, centers.clock, labels, leads)
             if near is None and plan.screen == "int8" and plan.allows("length_order"):
                 order = aligned_empty(centers.k, np.int32)
-                return ByLength(
-                    order, thread_zeros(BUCKETS + 1, np.int64), thread_zeros(FACTS, np.float32)
-                )
+                starts = thread_zeros(BUCKETS + 1, np.int64)
+                span_maxima = thread_zeros(FACTS, np.float32)
+                return ByLength(order, starts, span_maxima)
             return near
 
         def scratch(thread: int) -> tuple[FlatBuffers]:

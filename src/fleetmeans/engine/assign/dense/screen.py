@@ -192,14 +192,13 @@ class DenseScreen(BlockBuffers):
 def new_close_calls(room: int, span: int = SPAN_CENTERS) -> CloseCalls:
     """Return a list for `room` close calls, besides those of one block and `span` centers."""
     size = room + (span + 1) * BLOCK_ROWS
+    waiting_size = 4 << (span - 1).bit_length()  # a power of two, 4 spans or more
     return CloseCalls(
         row=np.empty(size, np.int32),
         center=np.empty(size, np.int32),
         score=np.empty(size, np.float32),
         floor=np.empty(size, np.float32),
-        waiting=thread_zeros(
-            4 << (span - 1).bit_length(), np.int64
-        ),  # a power of two, 4 spans or more
+        waiting=thread_zeros(waiting_size, np.int64),
         counts=aligned_zeros(2, np.int64),
     )
 
@@ -214,8 +213,8 @@ def new_best_so_far(rows: int) -> BestSoFar:
         label=label,
         second_score=second_score,
         measured_center=measured_center,
-        measured_square=np.zeros(rows),
-        second_square=np.zeros(rows),
+        measured_square=thread_zeros(rows),
+        second_square=thread_zeros(rows),
         ceiling=ceiling,
         present=thread_zeros(rows // BLOCK_ROWS, np.int64),
         calls=new_close_calls(tuning.LISTED_CALLS * rows),
