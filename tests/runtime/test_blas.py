@@ -12,7 +12,9 @@ from tests.samples import noise
 
 
 def blas_threads():
-    return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+    """Return the limits of NumPy's and SciPy's BLAS. Other tests may have loaded that of faiss."""
+    pools = [one for one in threadpool_info() if one["user_api"] == "blas"]
+    return {one["num_threads"] for one in pools if "faiss" not in one["filepath"]}
 
 
 @pytest.fixture(autouse=True)

@@ -82,12 +82,13 @@ def _arm_features() -> set[str]:
     return {"dotprod"} if read_value(_AT_HWCAP) & _HWCAP_ASIMDDP else set()
 
 
-def usable_features() -> set[str]:
+@functools.cache
+def usable_features() -> frozenset[str]:
     """Return at least those features that can be used and that some target needs."""
     if PLATFORMS[HOST].is_arm:
-        return _arm_features()
+        return frozenset(_arm_features())
     if LIBRARY is not None:
-        return _x86_features(LIBRARY)
+        return frozenset(_x86_features(LIBRARY))
     from fleetmeans_kernels.compiler.host import features_by_llvm
 
-    return features_by_llvm()
+    return frozenset(features_by_llvm())

@@ -55,11 +55,14 @@ def class_name(model: Any) -> str:
 
 def labels_of(model: Any, X: Any) -> Array:
     """Return the rows' labels. If the model cannot predict, X must be the rows of its fit."""
-    if not hasattr(model, "predict") and not hasattr(model, "labels_"):
+    if hasattr(model, "predict"):
+        labels = model.predict(X)
+    elif hasattr(model, "labels_"):
+        labels = model.labels_
+    else:
         raise TypeError(
             f"{class_name(model)} has no clusters: it is not fitted, or not a clusterer."
         )
-    labels = model.predict(X) if hasattr(model, "predict") else model.labels_
     n = np.shape(X)[0]
     if len(labels) != n:
         raise ValueError(f"X has {n} rows, but the model was fitted to {len(labels)}.")

@@ -39,7 +39,6 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import as_dense, row_squares
 from fleetmeans.engine.families import mixture
 from fleetmeans.engine.families.mixture import Mixture
-from fleetmeans.engine.runtime.blas import limit_blas_threads_for
 from fleetmeans_kernels.runtime.jit import Array
 
 _RULES = {
@@ -347,15 +346,12 @@ class GaussianMixture(DensityMixin, Estimator):
             else:
                 runs.append(self._climb(data, self._start(data, random_state), -math.inf))
         model, bounds, converged = max(runs, key=lambda run: run.bounds[-1:])  # it may be empty
-        roots = model.roots
-        with limit_blas_threads_for(data.d):
-            precisions = roots**2 if model.diagonal else roots @ roots.swapaxes(-1, -2)
         self._keep(
             weights_=model.weights.astype(data.dtype),
             means_=model.means.astype(data.dtype),
             covariances_=model.covariances.astype(data.dtype),
-            precisions_cholesky_=roots.astype(data.dtype),
-            precisions_=precisions.astype(data.dtype),
+            precisions_cholesky_=model.roots.astype(data.dtype),
+            precisions_=mixture.precisions_of(model).astype(data.dtype),
             converged_=converged,
             n_iter_=len(bounds),
             lower_bounds_=bounds,

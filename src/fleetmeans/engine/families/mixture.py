@@ -120,15 +120,25 @@ def precision_roots(covariances: Array, kind: str) -> Array:
         if has_collapsed.any():
             raise _collapse_error(int(has_collapsed.argmax()))
         return 1 / np.sqrt(covariances)
+    d = covariances.shape[-1]
     roots = []
-    for j, matrix in enumerate(covariances.reshape(-1, *covariances.shape[-2:])):
-        with limit_blas_threads_for(len(matrix)):
+    with limit_blas_threads_for(d):
+        for j, matrix in enumerate(covariances.reshape(-1, d, d)):
             lower, failed = lapack.dpotrf(matrix, lower=True)  # Cholesky's factor
             if failed:
                 raise _collapse_error(j)
             inverse, _ = lapack.dtrtri(lower, lower=True)
-        roots.append(inverse.T)
+            roots.append(inverse.T)
     return np.array(roots).reshape(covariances.shape)
+
+
+def precisions_of(model: Mixture) -> Array:
+    """Return the inverses of a mixture's covariances, in the shape of those."""
+    roots = model.roots
+    if model.diagonal:
+        return roots**2
+    with limit_blas_threads_for(roots.shape[-1]):
+        return roots @ roots.swapaxes(-1, -2)
 
 
 def slabs_of(n: int, k: int) -> list[slice]:

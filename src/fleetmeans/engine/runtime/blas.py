@@ -4,14 +4,12 @@ After a call, OpenBLAS's threads spin for about a tenth of a second, on cores th
 """
 
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Iterator
 
-from threadpoolctl import ThreadpoolController
-
 from fleetmeans.engine import tuning
+from fleetmeans.engine.runtime.pools import pools_of
 
 #: The limit is the whole process's. Two threads that set it together could leave it set for good.
 _lock = threading.RLock()
@@ -22,17 +20,11 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@functools.cache
-def _blas() -> ThreadpoolController:
-    """Return threadpoolctl's view of the loaded BLAS libraries."""
-    return ThreadpoolController().select(user_api="blas")
-
-
 @contextlib.contextmanager
 def limit_blas_threads_for(d: int) -> Iterator[None]:
     """Keep BLAS to one thread within the block, if that is better for matrices of d by d."""
     if d not in tuning.ONE_BLAS_THREAD_FEATURES:
         yield
         return
-    with _lock, _blas().limit(limits=1):
+    with _lock, pools_of("blas").limit(limits=1):
         yield

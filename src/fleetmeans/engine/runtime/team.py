@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 import joblib
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from fleetmeans.engine import forcing, tuning
 from fleetmeans.engine.runtime.buffers import address_of_array
 from fleetmeans.engine.runtime.lazy import lazy
+from fleetmeans.engine.runtime.pools import pools_of
 from fleetmeans_kernels.runtime.job import BoundJob, sharing_code
 from fleetmeans_kernels.runtime.kernel import NO_SCRATCH, kernel
 from fleetmeans_kernels.runtime.pool import MAX_THREADS
@@ -27,12 +27,6 @@ _MACHINE_CORES = os.cpu_count() or 1
 
 #: Makes a thread's own arguments, given its number.
 Scratch = Callable[[int], tuple[Any, ...]]
-
-
-@functools.cache
-def _openmp() -> ThreadpoolController:
-    """Return threadpoolctl's view of the loaded OpenMP libraries, whose limits we obey."""
-    return ThreadpoolController().select(user_api="openmp")
 
 
 @functools.lru_cache(1)
@@ -47,7 +41,7 @@ def _cores(second: int, affinity: frozenset[int]) -> int:
 
 def allowed_threads() -> int:
     """Return the cores this thread may use, under affinity, CPU quotas and the OpenMP limit."""
-    limits = [library.num_threads for library in _openmp().lib_controllers]
+    limits = [library.num_threads for library in pools_of("openmp").lib_controllers]
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if outermost.isdecimal():
         limits.append(int(outermost))
