@@ -26,6 +26,7 @@ from fleetmeans_kernels.assign.dense.blocks import (
 from fleetmeans_kernels.assign.dense.packing import (
     ERROR,
     FACTS,
+    NO_PREFETCH,
     SQUARE,
     center_vector,
     centered_features,
@@ -136,7 +137,9 @@ def _center_rows(
         elif not rows_fit_lines:  # the prefetched row may be in the next batch
             prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
         start = lane * screen.centered.shape[1]
-        center_vector(packed.origin, values, row, factor, packed.scale, screen.centered, start)
+        center_vector(
+            packed.origin, values, row, factor, packed.scale, screen.centered, start, NO_PREFETCH
+        )
         vector.store(screen.starts, lane, start)
 
 

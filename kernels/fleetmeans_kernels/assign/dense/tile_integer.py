@@ -28,7 +28,7 @@ from fleetmeans_kernels.assign.dense.blocks import (
 )
 from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, RUN_WORDS, SQUARE, STEP, Upcoming
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
-from fleetmeans_kernels.data.rows import DenseRows, prefetch_range, source, unit
+from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, STREAM_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined
 from fleetmeans_kernels.simd import vector
@@ -42,7 +42,14 @@ def _load_center(screen: BlockScreen, packed: PackedCenters, centers: CenterArra
     """Write center j, less the origin and scaled, into the first row of `screen.centered`."""
     factor = center_unit(centers, j)
     packing.center_vector(
-        packed.origin, centers.values, j, factor, packed.scale, screen.centered, 0
+        packed.origin,
+        centers.values,
+        j,
+        factor,
+        packed.scale,
+        screen.centered,
+        0,
+        packing.NO_PREFETCH,
     )
 
 
@@ -167,12 +174,12 @@ def _pack_rows(
         i = vector.get(screen.row, r)
         row = source(rows, i)
         start = (r - first) * size
-        packing.center_vector(
-            packed.origin, rows.values, row, unit(rows, i), packed.scale, screen.centered, start
-        )
         # This loop prefetches 8 rows ahead, and the next one the 8 rows from `last` on.
         later = _row_start(screen, rows, r + LANES // 2, count, d)
-        prefetch_range(rows.values, later, d)
+        factor = unit(rows, i)
+        packing.center_vector(
+            packed.origin, rows.values, row, factor, packed.scale, screen.centered, start, later
+        )
         vector.store(screen.facts, _entry_of(screen, r) * FACTS + STEP, _row_step(screen, start))
     for r in range(first, last):
         entry = _entry_of(screen, r)
