@@ -6,7 +6,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from fleetmeans.engine.forcing import forced
 from fleetmeans.engine.runtime import team
-from fleetmeans.engine.runtime.buffers import thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_zeros
 from fleetmeans_kernels.runtime.cpu import CACHE_LINE
 from tests import common_calls
 from tests.samples import DENSE_WAYS, noise, text
@@ -54,14 +54,15 @@ def assert_own_lines(call, monkeypatch):
     written = written_scratch(call, monkeypatch)
     assert written
     exposed = {name for name, array in written if not has_own_lines(array)}
-    assert not exposed, f"Make these with `thread_zeros`: {' '.join(sorted(exposed))}"
+    assert not exposed, f"Make these with `aligned_zeros`: {' '.join(sorted(exposed))}"
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float64])
 @pytest.mark.parametrize("count", [1, 16, 17])
-def test_a_threads_zeros_have_their_own_lines(count, dtype):
-    zeros = thread_zeros(count, dtype)
+def test_aligned_zeros_start_on_a_line_and_share_none(count, dtype):
+    zeros = aligned_zeros(count, dtype)
     np.testing.assert_array_equal(zeros, np.zeros(count, dtype), strict=True)
+    assert zeros.ctypes.data % CACHE_LINE == 0
     assert has_own_lines(zeros)
 
 

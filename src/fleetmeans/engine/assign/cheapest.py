@@ -16,7 +16,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.plan.dense import flat_plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.cheapest import (
     NONE_CHEAPER,
@@ -39,8 +39,8 @@ def fill_cheapest_dense(data: Dataset, centers: DenseCenters, cheapest: Cheapest
     screen = DenseScreen(data, count, name, most_rows=1, more_work=own_work(data))
 
     def scratch(thread: int) -> tuple[Any, ...]:
-        limit = thread_zeros(BLOCK_ROWS, np.float32)
-        slot = thread_zeros(BLOCK_ROWS, np.int32)
+        limit = aligned_zeros(BLOCK_ROWS, np.float32)
+        slot = aligned_empty(BLOCK_ROWS, np.int32)
         return screen.own(thread), BlockScratch(limit, slot)
 
     job = Job(data.team, find_cheapest_dense, screen.blocks, work=screen.work, scratch=scratch)
@@ -57,7 +57,7 @@ def fill_cheapest_sparse(data: Dataset, centers: SparseCenters, cheapest: Cheape
     screen.loading(centers).run()  # writes the centers' squares and margins into `screen.panels`
 
     def scratch(_: int) -> tuple[Any, ...]:
-        lower = thread_zeros(screen.slots, np.float32)
+        lower = aligned_empty(screen.slots, np.float32)
         to_measure = aligned_empty(screen.slots, np.int32)
         return screen.own(), RowScratch(lower, to_measure)
 

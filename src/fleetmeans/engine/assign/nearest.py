@@ -24,7 +24,7 @@ from fleetmeans.engine.distance.distances import own_work
 from fleetmeans.engine.plan.dense import flat_plan
 from fleetmeans.engine.plan.dense_costs import FLOATS
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.nearest import NearestCollector
@@ -57,8 +57,8 @@ def _fill_by_screen(
         collector = NearestCollector(
             calls=new_close_calls(int(tuning.NEAREST_LISTED_CALLS(screen.rows, m))),
             ranked=aligned_empty((blocks, m, BLOCK_ROWS), np.float32),
-            reach=thread_zeros(screen.rows, np.float32),
-            present=thread_zeros(blocks, np.int64),
+            reach=aligned_empty(screen.rows, np.float32),
+            present=aligned_empty(blocks, np.int64),
         )
         return (FlatBuffers(screen.own(thread), None, collector),)
 
@@ -95,7 +95,7 @@ def sparse_nearest(
     search = Search(screen.panels, centers.k, window * centers.scale**2)
 
     def scratch(_: int) -> tuple[Any, ...]:
-        return screen.own(), thread_zeros(screen.slots, np.float32)
+        return screen.own(), aligned_empty(screen.slots, np.float32)
 
     job = Job(data.team, nearest_sparse, data.n, work=screen.work, scratch=scratch)
     job.run(data.rows, centers.form, out, search)

@@ -5,7 +5,7 @@ import numpy as np
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans_kernels.assign.sparse.dots import LINES
 from fleetmeans_kernels.assign.sparse.screen import SparseScreen, load_table
 from fleetmeans_kernels.distance.margins import FAR, Panels
@@ -54,10 +54,10 @@ class TableScreen:
             self._facts[0],
             self._facts[1],
             longest=self._longest,
-            start=thread_zeros(size, np.int64),
-            value=thread_zeros(size, np.float32),
+            start=aligned_empty(size, np.int64),
+            value=aligned_empty(size, np.float32),
             dots=aligned_zeros(round_up(self.slots, 4 * LANES), np.float32),
-            shared=thread_zeros(self.slots // LANES, np.int64),
+            shared=aligned_empty(self.slots // LANES, np.int64),
         )
 
     def loading(self, centers: SparseCenters) -> BoundJob:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import Matrix, kernel_rows
-from fleetmeans.engine.runtime.buffers import c_ordered, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_zeros, c_ordered
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.data.validate import (
     BAD_STARTS,
@@ -94,7 +94,12 @@ def value_range(values: Array, team: Team, origin: Origin) -> tuple[float, bool]
     """
     flat = c_ordered(values).reshape(-1)
     work = tuning.CHECK_VALUES(values.size)
-    job = Job(team, extremes, flat.size, work=work, scratch=lambda _: (thread_zeros(FOUND_FIELDS),))
+
+    def scratch(_: int) -> tuple[Array]:
+        """Return a thread's room for what it finds."""
+        return (aligned_zeros(FOUND_FIELDS, np.float64),)
+
+    job = Job(team, extremes, flat.size, work=work, scratch=scratch)
     has_non_finite, _, _ = job.run(flat)
     if has_non_finite:
         raise _not_finite(values, origin)
@@ -129,7 +134,10 @@ def checked_sparse(
             check_csr,
             n,
             work=tuning.CHECK_INDICES(n, stored / n),
-            scratch=lambda _: (thread_zeros(FOUND_FIELDS), thread_zeros(marks, np.int32)),
+            scratch=lambda _: (
+                aligned_zeros(FOUND_FIELDS, np.float64),
+                aligned_zeros(marks, np.int32),
+            ),
             most=1 + stored // (ENTRIES_PER_MARK * d),
         )
         has_non_finite, has_repeats, faults = job.run(kernel_rows(matrix), d)

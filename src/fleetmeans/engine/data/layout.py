@@ -14,7 +14,7 @@ from scipy import sparse
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.checks import Origin, checked_sparse, value_range
 from fleetmeans.engine.data.matrices import ALL_ROWS, Matrix, as_dense, compress, kernel_rows
-from fleetmeans.engine.runtime.buffers import c_ordered, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_zeros, c_ordered
 from fleetmeans.engine.runtime.lazy import lazy
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.data import csr
@@ -60,7 +60,7 @@ def term_frequencies(rows: Rows, n: int, d: int, width: float, team: Team) -> Ar
         csr.count_terms,
         len(subset) or n,
         work=tuning.COUNT_TERMS(n, width),
-        scratch=lambda _: (thread_zeros(d, np.int64),),
+        scratch=lambda _: (aligned_zeros(d, np.int64),),
         most=1 + int(n * width) // (_ENTRIES_PER_COUNT * d),
     )
     job.run(rows._replace(subset=subset), repeats)

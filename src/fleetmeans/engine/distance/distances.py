@@ -13,7 +13,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.centers import Centers, DenseCenters
 from fleetmeans.engine.data.dataset import Dataset, screen_scale
 from fleetmeans.engine.data.term_table import SparseCenters
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.memory import check_fits
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.distance import pairwise
@@ -89,7 +89,7 @@ def sparse_distances(data: Dataset, centers: SparseCenters) -> Array:
 
     def scratch(_: int) -> tuple[Array]:
         """Return a thread's room for one row's dot products, with k padded as in a line."""
-        return (thread_zeros(centers.form.stride),)
+        return (aligned_zeros(centers.form.stride, np.float64),)
 
     job = Job(data.team, pairwise.sparse_distances, data.n, work=work, scratch=scratch)
     job.run(data.rows, centers.form, out)

@@ -23,7 +23,7 @@ from fleetmeans.engine.families.metrics import PairMetric
 from fleetmeans.engine.families.points import neighbors_together, suits_tree, widest_features
 from fleetmeans.engine.plan.paths import left_out
 from fleetmeans.engine.plan.seeding import tile_screen
-from fleetmeans.engine.runtime.buffers import round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.families import dbscan as kernels
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES
@@ -94,8 +94,9 @@ class ScreenedNeighbors(Neighbors):
 
     def _new_scratch(self, listed_blocks: int) -> kernels.Scratch:
         """Return a thread's union-find forest of the rows, d zeros, and room to list blocks."""
-        near = thread_zeros(listed_blocks, np.int64)
-        return kernels.Scratch(np.arange(self._data.n), thread_zeros(self._data.d), near)
+        near = aligned_empty(listed_blocks, np.int64)
+        zeros = aligned_zeros(self._data.d, np.float64)
+        return kernels.Scratch(np.arange(self._data.n), zeros, near)
 
     def _run(self, stage: int) -> None:
         """Run the pass WEIGH, LINK or ATTACH. `form` is the centers as kernels take them."""

@@ -9,7 +9,7 @@ from scipy import sparse
 from fleetmeans.engine import tuning
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, as_dense, kernel_rows
-from fleetmeans.engine.runtime.buffers import as_panels, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_zeros, as_panels
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.data.rows import SparseRows
 from fleetmeans_kernels.families.manhattan import SparseTargets, manhattan_dense, manhattan_sparse
@@ -63,7 +63,7 @@ def sparse_measure(data: Dataset, targets: Matrix) -> Callable[[Array], Array]:
             manhattan_sparse,
             len(rows),
             work=tuning.MANHATTAN(out.size, data.width),  # `width`: the entries of an average row
-            scratch=lambda _: (thread_zeros(data.d),),
+            scratch=lambda _: (aligned_zeros(data.d, np.float64),),
         )
         job.run(data.select(rows).rows, laid_out, out)
         return out

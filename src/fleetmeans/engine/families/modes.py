@@ -16,7 +16,7 @@ from fleetmeans.engine import tuning
 from fleetmeans.engine.data.matrices import ALL_ONES
 from fleetmeans.engine.fit.lloyd import Run, Shards, best_run, iterate
 from fleetmeans.engine.fit.tolerance import Tolerance
-from fleetmeans.engine.runtime.buffers import aligned_empty, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans.engine.seed.draw import draw_rows, rows_apart
 from fleetmeans.engine.update.refill import Labeling, Refilled
@@ -269,7 +269,11 @@ class PrototypeShard(Shards):
         coded = len(table.counts)
 
         def scratch(_: int) -> tuple[Tally, Array]:
-            tally = Tally(thread_zeros(slots), thread_zeros(coded), thread_zeros(coded, np.int64))
+            tally = Tally(
+                aligned_zeros(slots, np.float64),
+                aligned_empty(coded, np.float64),
+                aligned_empty(coded, np.int64),
+            )
             return tally, aligned_empty((2, len(table.means)), np.float64)
 
         job = Job(

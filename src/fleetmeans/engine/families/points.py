@@ -13,7 +13,7 @@ from scipy.spatial import cKDTree
 
 from fleetmeans.engine import tuning
 from fleetmeans.engine.plan.paths import left_out
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job, Team
 from fleetmeans_kernels.assign.kdtree_order import FEATURES, MAX_DEPTH, AtMedian
 from fleetmeans_kernels.distance.norms import Norm
@@ -148,7 +148,8 @@ class PointSets:
         """
 
         def scratch(_: int) -> tuple[Stack]:
-            return (Stack(thread_zeros(STACK, np.int64), thread_zeros(STACK + LANES)),)
+            nodes = aligned_zeros(STACK, np.int64)
+            return (Stack(nodes, aligned_zeros(STACK + LANES, np.float64)),)
 
         leaves = len(self.tree.points)
         job = Job(self._team, kernel, leaves, work=tuning.SEARCH_LEAF(leaves), scratch=scratch)

@@ -19,6 +19,9 @@ GAP_VALUES = CACHE_LINE // 4
 def aligned_empty(shape: int | tuple[int, ...], dtype: Any, new: Any = np.empty) -> Array:
     """Return an array that starts on a cache line, and that can be read a vector past its end.
 
+    It shares no cache line with another array, so it also suits a thread's scratch. NumPy may put
+    two small arrays on one line, which moves between the cores whenever two threads write to them.
+
     `new` allocates the buffer beneath it, and is `np.empty` or `np.zeros`. That buffer's dtype,
     PADDED, has one byte, and tells kernels that test their bounds to allow such reads.
     """
@@ -31,16 +34,6 @@ def aligned_empty(shape: int | tuple[int, ...], dtype: Any, new: Any = np.empty)
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Return zeros that start on a cache line, and that can be read a vector past their end."""
     return aligned_empty(shape, dtype, np.zeros)
-
-
-def thread_zeros(count: int, dtype: Any = np.float64) -> Array:
-    """Return `count` zeros on cache lines of their own, for one thread to write to.
-
-    NumPy may put two threads' small arrays on one line, which then moves between the cores at every
-    write. `aligned_zeros` prevents that too, but takes several times as long. The dtype must have
-    at least four bytes.
-    """
-    return np.zeros(count + 2 * GAP_VALUES, dtype)[GAP_VALUES:-GAP_VALUES]
 
 
 def c_ordered(array: Array) -> Array:

@@ -13,7 +13,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import index_type
 from fleetmeans.engine.data.term_table import line_table
 from fleetmeans.engine.plan.seeding import SeedingPlan, TermSpread, plan_sparse_seeding
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans.engine.seed.plusplus import Candidates, Screening, Seeding, chunk_count
 from fleetmeans_kernels.runtime.cpu import LANES
@@ -87,8 +87,8 @@ def _indexed_screening(data: Dataset, plan: SeedingPlan, scale: float) -> Screen
         """Return room for a candidate's dot products with a slab, and for its frequent terms."""
         own = IndexScratch(
             dots=aligned_zeros(slab_rows, np.float32),
-            offsets=thread_zeros(columns, np.int64),
-            values=thread_zeros(columns, np.float32),
+            offsets=aligned_empty(columns, np.int64),
+            values=aligned_empty(columns, np.float32),
         )
         return (own,)
 

@@ -7,7 +7,7 @@ from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import spread_of
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job, in_turn
 from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans_kernels.data.centers import add_steps
@@ -102,7 +102,10 @@ class DenseUpdater(SumUpdater):
             list_dense_moves,
             segments,
             work=tuning.FIND_MOVES(n),
-            scratch=lambda _: (thread_zeros(segment_rows, np.int64), thread_zeros(parts, np.int32)),
+            scratch=lambda _: (
+                aligned_empty(segment_rows, np.int64),
+                aligned_zeros(parts, np.int32),
+            ),
         )
         self._applying = Job(
             team,
@@ -137,7 +140,7 @@ class DenseUpdater(SumUpdater):
             kernel,
             k,
             work=tuning.DENSE_MEAN(k * d, chunks),
-            scratch=lambda _: (thread_zeros(d),),
+            scratch=lambda _: (aligned_empty(d, np.float64),),
         )
 
     def _averaging(self, after_rebuild: bool) -> BoundJob:

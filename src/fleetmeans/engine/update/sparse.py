@@ -12,7 +12,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import Matrix, replace_rows
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_zeros, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job, in_turn
 from fleetmeans.engine.update.sums import SumUpdater
 from fleetmeans_kernels.data.centers import TermTable, add_steps
@@ -226,7 +226,9 @@ class SparseUpdater(SumUpdater):
             sparse_means,
             len(self._reports),
             work=tuning.SPARSE_MEAN(len(centers.terms), centers.cells_per_term),
-            scratch=lambda _: (MeansScratch(thread_zeros(stride), thread_zeros(stride, np.int64)),),
+            scratch=lambda _: (
+                MeansScratch(aligned_zeros(stride, np.float64), aligned_empty(stride, np.int64)),
+            ),
             step="share" if self._has_even_parts else None,
         )
         return job.bind(centers.form, sums, centers.terms, self._division, self._reports)

@@ -13,7 +13,7 @@ from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense.by_length import BUCKETS, ByLength
 from fleetmeans_kernels.assign.dense.labeling import LabelCollector
@@ -63,8 +63,8 @@ class FlatScan(Scan):
                 return RowBounds(self.due, self.own_due, centers.clock, labels, leads)
             if near is None and plan.screen == "int8" and plan.allows("length_order"):
                 order = aligned_empty(centers.k, np.int32)
-                starts = thread_zeros(BUCKETS + 1, np.int64)
-                span_maxima = thread_zeros(FACTS, np.float32)
+                starts = aligned_empty(BUCKETS + 1, np.int64)
+                span_maxima = aligned_empty(FACTS, np.float32)
                 return ByLength(order, starts, span_maxima)
             return near
 

@@ -7,7 +7,7 @@ from fleetmeans.engine.assign.scan import Scan
 from fleetmeans.engine.data.centers import DenseCenters
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_zeros, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.kdtree import Search, assign_kdtree
 from fleetmeans_kernels.assign.kdtree_build import Leaves, build_kdtree
@@ -74,7 +74,7 @@ class KdTreeScan(Scan):
             points = aligned_zeros((FEATURES, slots), np.float32)
             points[0, centers.k :] = _NOWHERE
             squares = aligned_zeros(slots, np.float32)
-            near = thread_zeros(slots, np.int32)
+            near = aligned_empty(slots, np.int32)
             return (Search(data.origin, centers.scale, noise, known, points, squares, near),)
 
         count = int(self._leaves.used[0])

@@ -17,7 +17,7 @@ from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.matrices import ALL_ONES, ALL_ROWS
 from fleetmeans.engine.plan.dense_costs import FLOATS, WORD_BYTES, packed_words, row_bytes
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, round_up
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.dense import blocks, integer_bounds, tile_float  # noqa: F401 (the last two have the tiles' bodies)
 from fleetmeans_kernels.assign.dense.best_so_far import BestSoFar
@@ -120,7 +120,7 @@ class BlockBuffers:
         `own_block`. Those from `centered` on are its own scratch.
         """
         floats = np.float64 if self.name == "float64" else np.float32
-        row = thread_zeros(self.rows, np.int64)
+        row = aligned_zeros(self.rows, np.int64)
         row[:] = np.arange(self.rows)
         return _KINDS[self.name](
             packed=self._packed,
@@ -131,9 +131,9 @@ class BlockBuffers:
             ready=self._ready,
             own_block=len(self._ready) + thread * self.rows // BLOCK_ROWS,
             centered=aligned_zeros((LANES, self._features), floats),
-            starts=thread_zeros(LANES, np.int64),
+            starts=aligned_zeros(LANES, np.int64),
             row=row,
-            span=thread_zeros(span, np.int32),
+            span=aligned_empty(span, np.int32),
             scores=aligned_empty((span + blocks.TILE_CENTERS - 1, BLOCK_ROWS), np.float32),
         )
 
@@ -198,7 +198,7 @@ def new_close_calls(room: int, span: int = SPAN_CENTERS) -> CloseCalls:
         center=np.empty(size, np.int32),
         score=np.empty(size, np.float32),
         floor=np.empty(size, np.float32),
-        waiting=thread_zeros(waiting_size, np.int64),
+        waiting=aligned_empty(waiting_size, np.int64),
         counts=aligned_zeros(2, np.int64),
     )
 
@@ -213,10 +213,10 @@ def new_best_so_far(rows: int) -> BestSoFar:
         label=label,
         second_score=second_score,
         measured_center=measured_center,
-        measured_square=thread_zeros(rows),
-        second_square=thread_zeros(rows),
+        measured_square=aligned_zeros(rows, np.float64),
+        second_square=aligned_zeros(rows, np.float64),
         ceiling=ceiling,
-        present=thread_zeros(rows // BLOCK_ROWS, np.int64),
+        present=aligned_empty(rows // BLOCK_ROWS, np.int64),
         calls=new_close_calls(tuning.LISTED_CALLS * rows),
     )
 

@@ -10,7 +10,7 @@ from fleetmeans.engine.assign.screens import TableScreen
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.bounds import MOVE_FIELDS, Bounds, begin_sparse_pass
 from fleetmeans_kernels.assign.sparse.scan import Batch, SparsePass, assign_sparse
@@ -24,8 +24,8 @@ def _new_batch(slots: int) -> Batch:
     return Batch(
         row=np.empty(tuning.SPARSE_BATCH_ROWS, np.int64),
         lower=aligned_zeros(slots, np.float32),
-        close_calls=thread_zeros(slots, np.int32),
-        exacts=thread_zeros(slots),
+        close_calls=aligned_empty(slots, np.int32),
+        exacts=aligned_empty(slots, np.float64),
     )
 
 

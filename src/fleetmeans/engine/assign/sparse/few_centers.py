@@ -8,7 +8,7 @@ from fleetmeans.engine.assign.sparse.bounded import new_bounds
 from fleetmeans.engine.data.dataset import Dataset
 from fleetmeans.engine.data.term_table import SparseCenters, new_changes
 from fleetmeans.engine.plan.plans import Plan
-from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros, thread_zeros
+from fleetmeans.engine.runtime.buffers import aligned_empty, aligned_zeros
 from fleetmeans.engine.runtime.team import Job
 from fleetmeans_kernels.assign.sparse.bounds import begin_sparse_pass
 from fleetmeans_kernels.assign.sparse.few_centers import (
@@ -36,12 +36,12 @@ def _new_scratch(k: int) -> FewScratch:
         lower=lower,
         lower_starts=np.arange(LANES) * LANES,
         squares=aligned_zeros((LANES, LANES), np.float32),
-        counts=thread_zeros(LANES, np.float32),
-        terms=thread_zeros(LANES, np.int64),
-        values=thread_zeros(LANES, np.float32),
-        calls=thread_zeros(FEW_CENTERS, np.int32),
-        shared=thread_zeros(-(-k // LANES), np.int64),
-        exacts=thread_zeros(FEW_CENTERS),
+        counts=aligned_zeros(LANES, np.float32),
+        terms=aligned_zeros(LANES, np.int64),
+        values=aligned_zeros(LANES, np.float32),
+        calls=aligned_empty(FEW_CENTERS, np.int32),
+        shared=aligned_empty(-(-k // LANES), np.int64),
+        exacts=aligned_empty(FEW_CENTERS, np.float64),
     )
 
 
