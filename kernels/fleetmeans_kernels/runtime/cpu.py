@@ -160,13 +160,13 @@ ROWS_AHEAD = 8
 #: Words ahead, at least, in blocks of packed rows.
 BLOCK_WORDS_AHEAD = 1024
 #: Entries of a sparse row ahead, for the centers' values in the entry's term.
-LINES_AHEAD = 64
+LINES_AHEAD = 96
 #: Entries of a sparse row ahead, for the posting list of the entry's term.
 LISTS_AHEAD = 8
 #: Entries of sparse rows ahead, for the entries themselves.
 STREAM_AHEAD = 192
 #: Entries ahead, for the sums of the clusters that an entry leaves and joins.
-ENTRIES_AHEAD = 32
+ENTRIES_AHEAD = 64
 #: Terms ahead, for their sums and means.
 TERMS_AHEAD = 16
 #: Rows ahead, for their bounds in the flat scan.

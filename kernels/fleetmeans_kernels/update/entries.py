@@ -21,7 +21,7 @@ from fleetmeans_kernels.runtime.cpu import LANES, ROWS_AHEAD
 from fleetmeans_kernels.runtime.jit import Array, inlined
 from fleetmeans_kernels.runtime.pool import run_job
 from fleetmeans_kernels.simd import vector
-from fleetmeans_kernels.simd.masks import SPAN, append_bits, first_bits, first_lanes
+from fleetmeans_kernels.simd.masks import SPAN, append_bits, first_bits
 
 #: The most rows in a round.
 ROUND_ROWS = 1 << 14
@@ -31,9 +31,6 @@ ROUND_ENTRIES = 1 << 18
 LISTED_ENTRIES = 1024
 #: The most parts.
 MAX_PARTS = 32
-#: A picked entry is one int64: its index in the matrix in this many low bits, and above them the
-#: position of its row in the round.
-ENTRY_BITS = 44
 #: A move is one int64: the cluster that the row joins in this many low bits, and above them the
 #: cluster that it leaves, or -1.
 CLUSTER_BITS = 32
@@ -62,7 +59,7 @@ class Round(NamedTuple):
 class Listing(NamedTuple):
     """The entries that one thread has listed. All arrays have the same length."""
 
-    term: Array  # int64: each entry's term. While the list is made, it holds the picked entries
+    term: Array  # int64: each entry's term
     start: Array  # int64: the offset at which that term's cells begin in the table
     value: Array  # float64: the entry's value times its row's factor
     move: Array  # int64: its row's move
@@ -71,35 +68,59 @@ class Listing(NamedTuple):
 
 
 @inlined
-def _pick(
-    rows: SparseRows, round_: Round, position: int, parts: tuple[int, int], picked: Array
-) -> tuple[int, int]:
-    """Write to `picked` the entries whose terms are in a range of parts, coded as by ENTRY_BITS.
+def _in_range(rows: SparseRows, first: int, last: int, least: int, most: int, ahead: int) -> int:
+    """Return a mask of the entries from `first` on whose terms are from `least` to `most`.
 
-    `parts` is the first part and the one after the last. It reads whole rows of the round from
-    `position` on, until it has at least LISTED_ENTRIES or the round ends. Returns the position of
-    the next row, and the number of entries.
+    It covers SPAN entries at most, and none from `last` on. As many are prefetched, `ahead` entries
+    further on.
+    """
+    no_terms = vector.zeros_for(rows.terms)
+    mask = 0
+    for entry in range(first, vector.minimum(first + SPAN, last), LANES):
+        prefetch_entry(rows, entry + ahead)
+        prefetch_entry(rows, entry + ahead + LANES // 2)
+        terms = load_first(rows.terms, entry, last - entry, no_terms)
+        lanes = vector.at_most(least, terms) & vector.at_most(terms, most)
+        mask |= lanes << (entry - first)
+    return mask & first_bits(last - first)
+
+
+@inlined
+def _list_row(
+    rows: SparseRows,
+    table: TermTable,
+    round_: Round,
+    position: int,
+    parts: tuple[int, int],
+    listing: Listing,
+    count: int,
+) -> int:
+    """Append a row's entries in a range of parts to a listing of `count`. Return the new count.
+
+    The row is the round's at `position`. `parts` is the first part and the one after the last.
     """
     first_part, end_part = parts
     least = vector.get(round_.cuts, first_part)
     most = vector.get(round_.cuts, end_part) - 1
-    no_terms = vector.zeros_for(rows.terms)
-    size = vector.get(round_.size, 0)
-    count = 0
-    while position < size and count < LISTED_ENTRIES:
-        first = vector.get(round_.rows, position * ROW_FIELDS + FIRST)
-        last = vector.get(round_.rows, position * ROW_FIELDS + LAST)
-        coming = vector.minimum(position + ROWS_AHEAD, size - 1)
-        ahead = vector.get(round_.rows, coming * ROW_FIELDS + FIRST) - first
-        for entry in range(first, last, LANES):
-            prefetch_entry(rows, entry + ahead)
-            prefetch_entry(rows, entry + ahead + LANES // 2)
-            terms = load_first(rows.terms, entry, last - entry, no_terms)
-            in_parts = vector.at_most(least, terms) & vector.at_most(terms, most)
-            mask = in_parts & first_lanes(last - entry)
-            count = append_bits(mask, position << ENTRY_BITS | entry, picked, count)
-        position += 1
-    return position, count
+    at = position * ROW_FIELDS
+    first = vector.get(round_.rows, at + FIRST)
+    last = vector.get(round_.rows, at + LAST)
+    factor = vector.reinterpret(vector.get(round_.rows, at + FACTOR), np.float64)
+    move = vector.get(round_.rows, at + MOVE)
+    coming = vector.minimum(position + ROWS_AHEAD, vector.get(round_.size, 0) - 1)
+    ahead = vector.get(round_.rows, coming * ROW_FIELDS + FIRST) - first
+    for span in range(first, last, SPAN):
+        mask = _in_range(rows, span, last, least, most, ahead)
+        while mask:
+            entry = span + vector.lowest_bit(mask)
+            mask &= mask - 1  # clears the lowest set bit
+            term = vector.get(rows.terms, entry)
+            vector.store(listing.term, count, term)
+            vector.store(listing.start, count, vector.get(table.start, term))
+            vector.store(listing.value, count, vector.get_f64(rows.values, entry) * factor)
+            vector.store(listing.move, count, move)
+            count += 1
+    return count
 
 
 @inlined
@@ -113,19 +134,13 @@ def list_entries(
 ) -> tuple[int, int, int]:
     """Fill `listing` with the entries of a range of parts, from the round's row at `position` on.
 
-    Returns the position of the next row, and the lengths of `in_lines` and of `in_lists`.
+    It takes whole rows, until it has at least LISTED_ENTRIES or the round ends. Returns the
+    position of the next row, and the lengths of `in_lines` and of `in_lists`.
     """
-    position, count = _pick(rows, round_, position, parts, listing.term)
-    for at in range(count):
-        picked = vector.get(listing.term, at)
-        row = (picked >> ENTRY_BITS) * ROW_FIELDS
-        entry = picked & ((1 << ENTRY_BITS) - 1)
-        term = vector.get(rows.terms, entry)
-        factor = vector.reinterpret(vector.get(round_.rows, row + FACTOR), np.float64)
-        vector.store(listing.term, at, term)
-        vector.store(listing.start, at, vector.get(table.start, term))
-        vector.store(listing.value, at, vector.get_f64(rows.values, entry) * factor)
-        vector.store(listing.move, at, vector.get(round_.rows, row + MOVE))
+    count = 0
+    while position < vector.get(round_.size, 0) and count < LISTED_ENTRIES:
+        count = _list_row(rows, table, round_, position, parts, listing, count)
+        position += 1
     in_lines = 0
     in_lists = 0
     for first in range(0, count, SPAN):  # 64 entries at a time, which fill one mask
