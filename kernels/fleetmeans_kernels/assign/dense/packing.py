@@ -52,8 +52,14 @@ _ROUNDED_PAIR = 1.01
 _NORM_MARGIN = 1.001
 #: An estimate is off by five roundings of |x|^2 + |c|^2, so its root by this share of |x| + |c|.
 _ESTIMATE_ROUNDING = (5.1 * ROUNDING) ** 0.5
-#: The value of `later` when no row is to be prefetched.
-NO_PREFETCH = -1
+
+
+class Centering(NamedTuple):
+    """What centers a vector x, as (x * factor - origin) * scale."""
+
+    origin: Array  # (d,) float64. In memory, `LANES` zeros must follow it
+    factor: float  # the vector's unit under the cosine metric, and otherwise one
+    scale: float
 
 
 class Upcoming(NamedTuple):
@@ -65,23 +71,13 @@ class Upcoming(NamedTuple):
 
 @inlined_per_dtype
 def _center_whole(
-    origin: Array,
-    values: Array,
-    row: int,
-    factor: float,
-    scale: float,
-    out: Array,
-    at: int,
-    later: int,
+    values: Array, row: int, centering: Centering, out: Array, at: int, later: int
 ) -> None:
-    """Write (values[row] * factor - origin) * scale from `out[at]` on, in whole vectors only.
-
-    As many values are prefetched from the flat index `later` on.
-    """
+    """Do the work of `center_vector` for the features that fill whole vectors."""
+    origin, factor, scale = centering
     d = origin.size
     for f in range(0, d & -LANES, LANES):
-        if later != NO_PREFETCH:
-            prefetch_range(values, later + f, LANES)
+        prefetch_range(values, later * d + f, LANES)
         features = vector.load_f64(values, row * d + f)
         vector.store(out, at + f, (features * factor - vector.load(origin, f)) * scale)
 
@@ -100,30 +96,21 @@ def centered_features(
 
 @inlined
 def center_vector(
-    origin: Array,
-    values: Array,
-    row: int,
-    factor: float,
-    scale: float,
-    out: Array,
-    at: int,
-    later: int,
+    values: Array, row: int, centering: Centering, out: Array, at: int, later: int
 ) -> None:
-    """Write (values[row] * factor - origin) * scale into `out`, from the flat index `at` on.
+    """Write the centered `values[row]` into `out`, from the flat index `at` on.
 
     Zeros follow, up to a multiple of `LANES`. The arithmetic is float64, and only the store rounds
-    to the type of `out`. In memory, `origin` must be followed by `LANES` zeros.
-
-    `factor` is the vector's unit under the cosine metric, and otherwise one. The row at the flat
-    index `later` is prefetched a vector at a time, since the CPU would drop a burst of requests.
+    to the type of `out`. Meanwhile `values[later]` is prefetched a vector at a time, since the CPU
+    would drop a burst of requests. That row need not exist.
     """
+    origin, factor, scale = centering
     d = origin.size
-    whole = origin.size & -LANES
+    whole = d & -LANES
     if whole:  # which spares short rows of a rare dtype a branch on it
-        _center_whole(origin, values, row, factor, scale, out, at, later)
+        _center_whole(values, row, centering, out, at, later)
     if whole < d:
-        if later != NO_PREFETCH:
-            prefetch_range(values, later + whole, d - whole)
+        prefetch_range(values, later * d + whole, d - whole)
         last_origin = vector.load(origin, whole)
         tail = centered_features(last_origin, values, row * d + whole, d - whole, factor, scale)
         vector.store(out, at + whole, tail)

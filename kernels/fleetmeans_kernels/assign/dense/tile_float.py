@@ -26,19 +26,13 @@ from fleetmeans_kernels.assign.dense.blocks import (
 from fleetmeans_kernels.assign.dense.packing import (
     ERROR,
     FACTS,
-    NO_PREFETCH,
     SQUARE,
+    Centering,
     center_vector,
     centered_features,
 )
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
-from fleetmeans_kernels.data.rows import (
-    DenseRows,
-    prefetch_range,
-    prefetch_row,
-    source,
-    unit,
-)
+from fleetmeans_kernels.data.rows import DenseRows, prefetch_range, source, unit
 from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, ROUNDING_F64, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined, inlined_per_dtype
@@ -116,10 +110,9 @@ def _center_rows(
     first_row = vector.get(screen.row, 0)
     extent = vector.get(screen.row, count - 1) - first_row
     is_scattered = rows.subset.size > 0 or extent != count - 1
-    rows_fit_lines = not is_scattered and d <= vector.per_line(values)
-    if rows_fit_lines:  # each cache line is asked for once, and not for each of its rows
-        prefetch_range(values, (first_row + r + _CONSECUTIVE_AHEAD) * d, LANES * d)
     if d <= _SHORT_ROW and not is_scattered:
+        # Each cache line is asked for once, and not for each of its rows.
+        prefetch_range(values, (first_row + r + _CONSECUTIVE_AHEAD) * d, LANES * d)
         if d <= QUAD:
             quad = vector.load_quad(packed.origin, 0)
             _center_short_rows(screen, rows, values, quad, packed.scale, r, count)
@@ -130,16 +123,13 @@ def _center_rows(
     for lane in range(LANES):
         i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
         row = source(rows, i)  # its index in `values`, of which `rows` may be a subset
-        factor = unit(rows, i)
+        later = i + _CONSECUTIVE_AHEAD  # which may be in the next batch
         if is_scattered:
-            later = vector.minimum(r + lane + _SCATTERED_AHEAD, count - 1)
-            prefetch_row(rows, vector.get(screen.row, later))
-        elif not rows_fit_lines:  # the prefetched row may be in the next batch
-            prefetch_row(rows, i + _CONSECUTIVE_AHEAD)
+            position = vector.minimum(r + lane + _SCATTERED_AHEAD, count - 1)
+            later = source(rows, vector.get(screen.row, position))
+        centering = Centering(packed.origin, unit(rows, i), packed.scale)
         start = lane * screen.centered.shape[1]
-        center_vector(
-            packed.origin, values, row, factor, packed.scale, screen.centered, start, NO_PREFETCH
-        )
+        center_vector(values, row, centering, screen.centered, start, later)
         vector.store(screen.starts, lane, start)
 
 

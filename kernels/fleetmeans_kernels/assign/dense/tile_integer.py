@@ -26,7 +26,15 @@ from fleetmeans_kernels.assign.dense.blocks import (
     Int16Blocks,
     PackedCenters,
 )
-from fleetmeans_kernels.assign.dense.packing import ERROR, FACTS, RUN_WORDS, SQUARE, STEP, Upcoming
+from fleetmeans_kernels.assign.dense.packing import (
+    ERROR,
+    FACTS,
+    RUN_WORDS,
+    SQUARE,
+    STEP,
+    Centering,
+    Upcoming,
+)
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
 from fleetmeans_kernels.data.rows import DenseRows, source, unit
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, STREAM_AHEAD
@@ -40,17 +48,8 @@ _LARGEST_ERROR = float(blocks.LONGEST) * 2.0**-16
 @inlined
 def _load_center(screen: BlockScreen, packed: PackedCenters, centers: CenterArray, j: int) -> None:
     """Write center j, less the origin and scaled, into the first row of `screen.centered`."""
-    factor = center_unit(centers, j)
-    packing.center_vector(
-        packed.origin,
-        centers.values,
-        j,
-        factor,
-        packed.scale,
-        screen.centered,
-        0,
-        packing.NO_PREFETCH,
-    )
+    centering = Centering(packed.origin, center_unit(centers, j), packed.scale)
+    packing.center_vector(centers.values, j, centering, screen.centered, 0, j + 1)
 
 
 @implements(blocks.pack_center, Int8Blocks)
@@ -151,9 +150,9 @@ def _entry_of(screen: BlockScreen, r: int) -> int:
 
 
 @inlined
-def _row_start(screen: BlockScreen, rows: DenseRows, r: int, count: int, d: int) -> int:
-    """Return the flat index in `rows.values` of the batch's row r, or else of its last row."""
-    return source(rows, vector.get(screen.row, vector.minimum(r, count - 1))) * d
+def _source_row(screen: BlockScreen, rows: DenseRows, r: int, count: int) -> int:
+    """Return the index in `rows.values` of the batch's row r, or else of its last row."""
+    return source(rows, vector.get(screen.row, vector.minimum(r, count - 1)))
 
 
 @inlined
@@ -175,19 +174,17 @@ def _pack_rows(
         row = source(rows, i)
         start = (r - first) * size
         # This loop prefetches 8 rows ahead, and the next one the 8 rows from `last` on.
-        later = _row_start(screen, rows, r + LANES // 2, count, d)
-        factor = unit(rows, i)
-        packing.center_vector(
-            packed.origin, rows.values, row, factor, packed.scale, screen.centered, start, later
-        )
+        later = _source_row(screen, rows, r + LANES // 2, count)
+        centering = Centering(packed.origin, unit(rows, i), packed.scale)
+        packing.center_vector(rows.values, row, centering, screen.centered, start, later)
         vector.store(screen.facts, _entry_of(screen, r) * FACTS + STEP, _row_step(screen, start))
     for r in range(first, last):
         entry = _entry_of(screen, r)
-        later = _row_start(screen, rows, last + (r - first) // 2, count, d)
+        later = _source_row(screen, rows, last + (r - first) // 2, count)
         step = vector.get(screen.facts, entry * FACTS + STEP)
         start = (r - first) * size
         word = entry * screen.packed.shape[1]
-        square, error = _write_row(screen, start, step, word, Upcoming(rows.values, later))
+        square, error = _write_row(screen, start, step, word, Upcoming(rows.values, later * d))
         packing.store_facts(screen.facts, entry, -2 * step, square, error)  # the -2 of -2 x.c
         in_range &= error <= _LARGEST_ERROR
     return in_range
