@@ -88,3 +88,18 @@ def test_precomputed_distances_are_checked_and_their_rounding_is_forgiven():
     for wrong, cause in (np.triu(distances), "one triangle"), (distances - 1, "Negative"):
         with pytest.raises(ValueError, match=cause):
             silhouette_samples(wrong, labels, metric="precomputed")
+
+
+@pytest.mark.parametrize("index_dtype", [np.int32, np.int64])
+def test_manhattan_silhouettes_take_any_indices_and_leave_the_rows_as_they_are(index_dtype):
+    X = text(200, 500)
+    X.indices = X.indices.astype(index_dtype)
+    X.indptr = X.indptr.astype(index_dtype)
+    unsorted = X.indices.copy()
+    dense = X.toarray()
+    labels = np.arange(200) % 3
+    theirs = metrics.silhouette_samples(dense, labels, metric="manhattan")
+    ours = silhouette_samples(X, labels, metric="manhattan")
+    np.testing.assert_allclose(ours, theirs, atol=1e-10)
+    np.testing.assert_array_equal(X.indices, unsorted, strict=True)
+    np.testing.assert_array_equal(X.toarray(), dense)

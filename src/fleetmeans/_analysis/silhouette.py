@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import sklearn.metrics
+from scipy import sparse
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 
 from fleetmeans._common.inputs import as_matrix, read_rows, refuse_dask
@@ -15,6 +16,7 @@ from fleetmeans._common.parameters import checked, threads_for_jobs
 from fleetmeans._common.tables import as_numbers, is_missing, unmasked_array
 from fleetmeans.engine.data.checks import check_diagonal, check_not_negative, check_whole
 from fleetmeans.engine.data.dataset import Dataset
+from fleetmeans.engine.data.matrices import Matrix, index_type
 from fleetmeans.engine.families import silhouette
 from fleetmeans_kernels.runtime.jit import Array
 
@@ -90,6 +92,18 @@ def _checked_distances(distances: Array) -> Array:
     return distances
 
 
+def _copy_for_sklearn(X: Matrix) -> Matrix:
+    """Return a CSR copy of sparse rows, with 32-bit indices if those can hold them.
+
+    scikit-learn's Manhattan distances take no wider ones, and sort each row's entries in place.
+    """
+    copy = X.tocsr(copy=True)
+    dtype = index_type(max(*copy.shape, copy.nnz))
+    copy.indices = copy.indices.astype(dtype, copy=False)
+    copy.indptr = copy.indptr.astype(dtype, copy=False)
+    return copy
+
+
 def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds: Any) -> Array:
     """Return each row's silhouette, as `sklearn.metrics.silhouette_samples` does.
 
@@ -112,6 +126,8 @@ def silhouette_samples(X: Any, labels: Any, *, metric: Any = "euclidean", **kwds
     X = as_numbers(X, "X")
     if metric == "precomputed" and isinstance(X, np.ndarray) and X.ndim == 2 and X.size:
         X = _checked_distances(X)
+    if sparse.issparse(X):
+        X = _copy_for_sklearn(X)
     return sklearn.metrics.silhouette_samples(X, labels, metric=metric, **kwds)
 
 
