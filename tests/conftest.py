@@ -1,12 +1,14 @@
 import functools
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from fleetmeans.__main__ import warmup
 from fleetmeans.engine.forcing import forced
+from fleetmeans.engine.runtime.buffers import aligned_empty
 from fleetmeans_kernels.runtime import cpu, loader
 from fleetmeans_kernels.runtime.library import LIBRARY
 from fleetmeans_kernels.runtime.signatures import registered
@@ -79,6 +81,18 @@ def _skip_what_must_compile(request, monkeypatch):
         return load(kernel, signature)
 
     monkeypatch.setattr(loader.Compiled, "_load", load_or_skip)
+
+
+@pytest.fixture(autouse=True)
+def _empty_buffers_hold_huge_values(monkeypatch):
+    """Fresh memory is often zero, which would hide a kernel that reads before it has written."""
+
+    def filled(size, dtype):
+        buffer = np.empty(size, dtype)
+        buffer.view(np.uint8)[:] = 0x7F
+        return buffer
+
+    monkeypatch.setattr(aligned_empty, "__defaults__", (filled,))
 
 
 @pytest.fixture(autouse=True)
