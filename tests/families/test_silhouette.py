@@ -103,3 +103,12 @@ def test_manhattan_silhouettes_take_any_indices_and_leave_the_rows_as_they_are(i
     np.testing.assert_allclose(ours, theirs, atol=1e-10)
     np.testing.assert_array_equal(X.indices, unsorted, strict=True)
     np.testing.assert_array_equal(X.toarray(), dense)
+
+
+def test_manhattan_silhouettes_refuse_an_index_that_would_wrap_into_range():
+    X = text(200, 500)
+    X.indices = X.indices.astype(np.int64)
+    X.indptr = X.indptr.astype(np.int64)
+    X.indices[0] += 2**32
+    with pytest.raises(ValueError, match="must be < 500"):
+        silhouette_samples(X, np.arange(200) % 3, metric="manhattan")

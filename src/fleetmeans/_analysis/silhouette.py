@@ -98,6 +98,7 @@ def _copy_for_sklearn(X: Matrix) -> Matrix:
     scikit-learn's Manhattan distances take no wider ones, and sort each row's entries in place.
     """
     copy = X.tocsr(copy=True)
+    copy.check_format()  # or else an index out of range could wrap into it
     dtype = index_type(max(*copy.shape, copy.nnz))
     copy.indices = copy.indices.astype(dtype, copy=False)
     copy.indptr = copy.indptr.astype(dtype, copy=False)
