@@ -68,19 +68,20 @@ class Listing(NamedTuple):
 
 
 @inlined
-def _in_range(rows: SparseRows, first: int, last: int, least: int, most: int, ahead: int) -> int:
-    """Return a mask of the entries from `first` on whose terms are from `least` to `most`.
+def _in_range(rows: SparseRows, first: int, last: int, terms: tuple[int, int], ahead: int) -> int:
+    """Return a mask of the entries whose terms are in a range. Bit b stands for entry `first + b`.
 
-    It covers SPAN entries at most, and none from `last` on. As many are prefetched, `ahead` entries
-    further on.
+    `terms` is the least and the greatest term of the range. The mask covers SPAN entries at most,
+    and none from `last` on. Entry `e + ahead` is prefetched while entry e is read.
     """
+    least, most = terms
     no_terms = vector.zeros_for(rows.terms)
     mask = 0
     for entry in range(first, vector.minimum(first + SPAN, last), LANES):
         prefetch_entry(rows, entry + ahead)
         prefetch_entry(rows, entry + ahead + LANES // 2)
-        terms = load_first(rows.terms, entry, last - entry, no_terms)
-        lanes = vector.at_most(least, terms) & vector.at_most(terms, most)
+        found = load_first(rows.terms, entry, last - entry, no_terms)
+        lanes = vector.at_most(least, found) & vector.at_most(found, most)
         mask |= lanes << (entry - first)
     return mask & first_bits(last - first)
 
@@ -91,17 +92,15 @@ def _list_row(
     table: TermTable,
     round_: Round,
     position: int,
-    parts: tuple[int, int],
+    terms: tuple[int, int],
     listing: Listing,
     count: int,
 ) -> int:
-    """Append a row's entries in a range of parts to a listing of `count`. Return the new count.
+    """Write some of a row's entries to `listing`, from position `count` on. Return the new count.
 
-    The row is the round's at `position`. `parts` is the first part and the one after the last.
+    The row is the round's at `position`. The entries are those whose terms are from the first to
+    the second of `terms`, both included.
     """
-    first_part, end_part = parts
-    least = vector.get(round_.cuts, first_part)
-    most = vector.get(round_.cuts, end_part) - 1
     at = position * ROW_FIELDS
     first = vector.get(round_.rows, at + FIRST)
     last = vector.get(round_.rows, at + LAST)
@@ -109,10 +108,10 @@ def _list_row(
     move = vector.get(round_.rows, at + MOVE)
     coming = vector.minimum(position + ROWS_AHEAD, vector.get(round_.size, 0) - 1)
     ahead = vector.get(round_.rows, coming * ROW_FIELDS + FIRST) - first
-    for span in range(first, last, SPAN):
-        mask = _in_range(rows, span, last, least, most, ahead)
+    for span_start in range(first, last, SPAN):
+        mask = _in_range(rows, span_start, last, terms, ahead)
         while mask:
-            entry = span + vector.lowest_bit(mask)
+            entry = span_start + vector.lowest_bit(mask)
             mask &= mask - 1  # clears the lowest set bit
             term = vector.get(rows.terms, entry)
             vector.store(listing.term, count, term)
@@ -134,12 +133,15 @@ def list_entries(
 ) -> tuple[int, int, int]:
     """Fill `listing` with the entries of a range of parts, from the round's row at `position` on.
 
-    It takes whole rows, until it has at least LISTED_ENTRIES or the round ends. Returns the
-    position of the next row, and the lengths of `in_lines` and of `in_lists`.
+    `parts` is the first part and the one after the last. It takes whole rows, until it has at least
+    LISTED_ENTRIES or the round ends. Returns the position of the next row, and the lengths of
+    `in_lines` and of `in_lists`.
     """
+    first_part, end_part = parts
+    terms = vector.get(round_.cuts, first_part), vector.get(round_.cuts, end_part) - 1
     count = 0
     while position < vector.get(round_.size, 0) and count < LISTED_ENTRIES:
-        count = _list_row(rows, table, round_, position, parts, listing, count)
+        count = _list_row(rows, table, round_, position, terms, listing, count)
         position += 1
     in_lines = 0
     in_lists = 0

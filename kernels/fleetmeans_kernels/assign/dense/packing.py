@@ -71,13 +71,16 @@ class Upcoming(NamedTuple):
 
 @inlined_per_dtype
 def _center_whole(
-    values: Array, row: int, centering: Centering, out: Array, at: int, later: int
+    values: Array, row: int, centering: Centering, out: Array, at: int, later_row: int
 ) -> None:
-    """Do the work of `center_vector` for the features that fill whole vectors."""
+    """Write the centered `values[row]` from `out[at]` on, as far as it fills whole vectors.
+
+    The same features of `values[later_row]` are prefetched.
+    """
     origin, factor, scale = centering
     d = origin.size
     for f in range(0, d & -LANES, LANES):
-        prefetch_range(values, later * d + f, LANES)
+        prefetch_range(values, later_row * d + f, LANES)
         features = vector.load_f64(values, row * d + f)
         vector.store(out, at + f, (features * factor - vector.load(origin, f)) * scale)
 
@@ -96,21 +99,21 @@ def centered_features(
 
 @inlined
 def center_vector(
-    values: Array, row: int, centering: Centering, out: Array, at: int, later: int
+    values: Array, row: int, centering: Centering, out: Array, at: int, later_row: int
 ) -> None:
     """Write the centered `values[row]` into `out`, from the flat index `at` on.
 
     Zeros follow, up to a multiple of `LANES`. The arithmetic is float64, and only the store rounds
-    to the type of `out`. Meanwhile `values[later]` is prefetched a vector at a time, since the CPU
-    would drop a burst of requests. That row need not exist.
+    to the type of `out`. Meanwhile `values[later_row]` is prefetched a vector at a time, since the
+    CPU drops part of a burst of requests. That row need not exist.
     """
     origin, factor, scale = centering
     d = origin.size
     whole = d & -LANES
     if whole:  # which spares short rows of a rare dtype a branch on it
-        _center_whole(values, row, centering, out, at, later)
+        _center_whole(values, row, centering, out, at, later_row)
     if whole < d:
-        prefetch_range(values, later * d + whole, d - whole)
+        prefetch_range(values, later_row * d + whole, d - whole)
         last_origin = vector.load(origin, whole)
         tail = centered_features(last_origin, values, row * d + whole, d - whole, factor, scale)
         vector.store(out, at + whole, tail)

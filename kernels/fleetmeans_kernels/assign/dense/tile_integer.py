@@ -49,7 +49,8 @@ _LARGEST_ERROR = float(blocks.LONGEST) * 2.0**-16
 def _load_center(screen: BlockScreen, packed: PackedCenters, centers: CenterArray, j: int) -> None:
     """Write center j, less the origin and scaled, into the first row of `screen.centered`."""
     centering = Centering(packed.origin, center_unit(centers, j), packed.scale)
-    packing.center_vector(centers.values, j, centering, screen.centered, 0, j + 1)
+    next_center = j + 1  # which is prefetched
+    packing.center_vector(centers.values, j, centering, screen.centered, 0, next_center)
 
 
 @implements(blocks.pack_center, Int8Blocks)
