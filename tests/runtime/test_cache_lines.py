@@ -13,6 +13,8 @@ from tests.samples import DENSE_WAYS, noise, text
 
 #: In a larger array, the first and the last line get too few of the writes to matter.
 SMALL_BYTES = 512
+#: Scratch that is written only once for each claim.
+RARELY_WRITTEN = {"extremes.0"}
 
 
 def has_own_lines(array):
@@ -53,7 +55,7 @@ def written_scratch(call, monkeypatch):
 def assert_own_lines(call, monkeypatch):
     written = written_scratch(call, monkeypatch)
     assert written
-    exposed = {name for name, array in written if not has_own_lines(array)}
+    exposed = {name for name, array in written if not has_own_lines(array)} - RARELY_WRITTEN
     assert not exposed, f"Make these with `aligned_zeros`: {' '.join(sorted(exposed))}"
 
 

@@ -76,15 +76,17 @@ def _found_by_threads(job: Job) -> list[list[float]]:
 
 def _range_of(by_thread: list[list[float]], origin: Origin) -> tuple[float, bool]:
     """Return `value_range` from each thread's `found`, or refuse values that are too large."""
-    least = min(found[LEAST] for found in by_thread)
-    greatest = max(found[GREATEST] for found in by_thread)
-    largest = max(greatest, -least)
+    largest = 0.0
+    signed = False
+    for found in by_thread:
+        largest = max(largest, found[GREATEST], -found[LEAST])
+        signed |= found[LEAST] < 0
     if largest > LARGEST:
         raise ValueError(
             f"{origin.name} contains a value of size {largest:.3g}. Squared distances overflow "
             f"beyond {LARGEST:g}: rescale the data."
         )
-    return largest, least < 0
+    return largest, signed
 
 
 def value_range(values: Array, team: Team, origin: Origin) -> tuple[float, bool]:
@@ -94,12 +96,8 @@ def value_range(values: Array, team: Team, origin: Origin) -> tuple[float, bool]
     """
     flat = c_ordered(values).reshape(-1)
     work = tuning.CHECK_VALUES(values.size)
-
-    def scratch(_: int) -> tuple[Array]:
-        """Return a thread's room for what it finds."""
-        return (aligned_zeros(FOUND_FIELDS, np.float64),)
-
-    job = Job(team, extremes, flat.size, work=work, scratch=scratch)
+    # A thread writes to its scratch once for each claim, so that needs no cache line of its own.
+    job = Job(team, extremes, flat.size, work=work, scratch=lambda _: (np.zeros(FOUND_FIELDS),))
     has_non_finite, _, _ = job.run(flat)
     if has_non_finite:
         raise _not_finite(values, origin)
