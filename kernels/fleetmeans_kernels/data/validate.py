@@ -5,7 +5,7 @@ from typing import Any
 from fleetmeans_kernels.data.rows import SparseRows, load_first
 from fleetmeans_kernels.runtime.cpu import LANES
 from fleetmeans_kernels.runtime.flexible import Numbers
-from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.jit import Array, inlined, inlined_per_dtype
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
@@ -41,7 +41,7 @@ def _include(some: Any, lows: Any, highs: Any, probes: Any) -> tuple[Any, Any, A
     )
 
 
-@inlined
+@inlined_per_dtype
 def _add_extremes(values: Array, first: int, last: int, found: Array) -> bool:
     """Update LEAST and GREATEST with `values[first:last]`. Tell whether one is not finite."""
     zeros = vector.splat(0.0)

@@ -13,7 +13,7 @@ from fleetmeans_kernels.data.rows import DenseRows, SparseRows, entries, load_fi
 from fleetmeans_kernels.distance.norms import Norm, Strided, gap_tile
 from fleetmeans_kernels.distance.reference import distance
 from fleetmeans_kernels.runtime.cpu import HAS_AVX512, LANES, QUAD, TILE_ROWS
-from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.jit import Array, inlined, inlined_per_dtype
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims, stopped
 from fleetmeans_kernels.simd import vector
@@ -95,17 +95,30 @@ def _write_tiles(task: _Task, first: int, count: int, j: int, zeros: Any) -> Non
             _write_roots(task, first + r + row, j, squares)
 
 
+@inlined_per_dtype
+def _scale_whole(values: Array, first: int, count: int, factor: float, out: Array, at: int) -> None:
+    """Write `count` values from the flat index `first` on, times `factor`, from `out[at]` on.
+
+    `count` is a multiple of LANES.
+    """
+    for f in range(0, count, LANES):
+        vector.store(out, at + f, vector.load_f64(values, first + f) * factor)
+
+
 @inlined
 def _fill_batch(task: _Task, first: int, count: int) -> None:
     """Copy `count` rows from `first` on into the batch, times their units and the scale."""
     d = len(task.columns.values)
+    whole = d & -LANES
     for r in range(count):
         row = source(task.rows, first + r) * d
+        at = r * task.batch.shape[1]
         factor = unit(task.rows, first + r) * task.columns.scale
-        for f in range(0, d, LANES):
-            # The next LANES values as float64, with zeros beyond the row's end.
-            values = load_first(task.rows.values, row + f, d - f, vector.splat(0.0)) * factor
-            vector.store(task.batch, r * task.batch.shape[1] + f, values)
+        if whole:
+            _scale_whole(task.rows.values, row, whole, factor, task.batch, at)
+        if whole < d:  # the last values, with zeros beyond the row's end
+            rest = load_first(task.rows.values, row + whole, d - whole, vector.splat(0.0))
+            vector.store(task.batch, at + whole, rest * factor)
 
 
 @kernel
