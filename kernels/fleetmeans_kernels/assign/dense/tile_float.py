@@ -50,8 +50,6 @@ _RELATIVE_ERRORS = 3
 #: A reach compares two scores, so it takes twice the 3 and the 2, and again one more of each.
 _REACH_ROW_ERRORS = 7
 _REACH_RELATIVE_ERRORS = 5
-#: The most features of a row that is centered as half a vector or less.
-_SHORT_ROW = LANES // 2
 
 
 @implements(blocks.pack_center, FloatBlocks, Float64Blocks)
@@ -85,9 +83,9 @@ def _center_short_rows(
 ) -> None:
     """Center `LANES` rows into `screen.centered`, and note in `screen.starts` where each begins.
 
-    Each row must fit in `origin`, a vector of four or eight lanes, and only so many values are
-    written for it. That saves most of a whole vector's arithmetic. `r` and `count` are as in
-    `_make_block`. `values` is `rows.values`, and `rows` must be no subset.
+    Each row must fit in `origin`, a vector of 4, 8 or 16 lanes, and only so many values are written
+    for it. That saves a loop over its features and, for the shortest rows, most of the arithmetic.
+    `r` and `count` are as in `_make_block`. `values` is `rows.values`, and `rows` is no subset.
     """
     d = values.shape[1]
     for lane in range(LANES):
@@ -110,15 +108,18 @@ def _center_rows(
     first_row = vector.get(screen.row, 0)
     extent = vector.get(screen.row, count - 1) - first_row
     is_scattered = rows.subset.size > 0 or extent != count - 1
-    if d <= _SHORT_ROW and not is_scattered:
+    if d <= LANES and not is_scattered:
         # Each cache line is asked for once, and not for each of its rows.
         prefetch_range(values, (first_row + r + _CONSECUTIVE_AHEAD) * d, LANES * d)
         if d <= QUAD:
             quad = vector.load_quad(packed.origin, 0)
             _center_short_rows(screen, rows, values, quad, packed.scale, r, count)
-        else:
+        elif d <= LANES // 2:
             half = vector.load_half(packed.origin, 0)
             _center_short_rows(screen, rows, values, half, packed.scale, r, count)
+        else:
+            whole = vector.load(packed.origin, 0)
+            _center_short_rows(screen, rows, values, whole, packed.scale, r, count)
         return
     for lane in range(LANES):
         i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
