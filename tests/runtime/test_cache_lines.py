@@ -13,7 +13,7 @@ from tests.samples import DENSE_WAYS, noise, text
 
 #: In a larger array, the first and the last line get too few of the writes to matter.
 SMALL_BYTES = 512
-#: Scratch that is written only once for each claim.
+#: Scratch that is written only once for each claim, as a kernel and a position in its scratch.
 RARELY_WRITTEN = {"extremes.0"}
 
 

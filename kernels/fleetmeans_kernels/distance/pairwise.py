@@ -96,7 +96,9 @@ def _write_tiles(task: _Task, first: int, count: int, j: int, zeros: Any) -> Non
 
 
 @inlined_per_dtype
-def _scale_whole(values: Array, first: int, count: int, factor: float, out: Array, at: int) -> None:
+def _scale_whole_vectors(
+    values: Array, first: int, count: int, factor: float, out: Array, at: int
+) -> None:
     """Write `count` values from the flat index `first` on, times `factor`, from `out[at]` on.
 
     `count` is a multiple of LANES.
@@ -109,13 +111,13 @@ def _scale_whole(values: Array, first: int, count: int, factor: float, out: Arra
 def _fill_batch(task: _Task, first: int, count: int) -> None:
     """Copy `count` rows from `first` on into the batch, times their units and the scale."""
     d = len(task.columns.values)
-    whole = d & -LANES
+    whole = d - d % LANES
     for r in range(count):
         row = source(task.rows, first + r) * d
         at = r * task.batch.shape[1]
         factor = unit(task.rows, first + r) * task.columns.scale
-        if whole:
-            _scale_whole(task.rows.values, row, whole, factor, task.batch, at)
+        if whole:  # which spares short rows of a rare dtype a branch on it
+            _scale_whole_vectors(task.rows.values, row, whole, factor, task.batch, at)
         if whole < d:  # the last values, with zeros beyond the row's end
             rest = load_first(task.rows.values, row + whole, d - whole, vector.splat(0.0))
             vector.store(task.batch, at + whole, rest * factor)

@@ -83,9 +83,10 @@ def _center_short_rows(
 ) -> None:
     """Center `LANES` rows into `screen.centered`, and note in `screen.starts` where each begins.
 
-    Each row must fit in `origin`, a vector of 4, 8 or 16 lanes, and only so many values are written
-    for it. That saves a loop over its features and, for the shortest rows, most of the arithmetic.
-    `r` and `count` are as in `_make_block`. `values` is `rows.values`, and `rows` is no subset.
+    Each row must fit in `origin`, a vector of 4, 8 or 16 lanes with zeros after the features, and
+    only so many values are written for it. That saves a loop over its features and, for the
+    shortest rows, most of the arithmetic. `r` and `count` are as in `_make_block`. `values` is
+    `rows.values`, and `rows` must not be a subset.
     """
     d = values.shape[1]
     for lane in range(LANES):
