@@ -61,20 +61,29 @@ def unit(rows: Rows, i: int) -> float:
 
 
 @inlined
-def load_first(values: Array, at: int, count: int, zeros: Any) -> Any:
-    """Return a vector like `zeros` with `count` values from `values[at]` on, and zeros after them.
+def load_at_least(values: Array, at: int, count: int, like: Any) -> Any:
+    """Return `count` values from `values[at]` on, in a vector of the type of `like`.
 
-    It never reads past the array's end, even if a whole vector would. `zeros` must be all zeros.
+    The other lanes may hold anything. It never reads past the array's end.
     """
-    some = zeros
-    if at + vector.lanes_in(zeros) <= values.size:
-        some = vector.load_like(values, at, zeros)
+    some = like
+    if at + vector.lanes_in(like) <= values.size:
+        some = vector.load_like(values, at, like)
     else:
-        for lane in range(vector.minimum(count, vector.lanes_in(zeros))):
+        for lane in range(vector.minimum(count, vector.lanes_in(like))):
             some = vector.with_lane(
-                some, lane, vector.load_like(values, at + lane, vector.lane_of(zeros, 0))
+                some, lane, vector.load_like(values, at + lane, vector.lane_of(like, 0))
             )
-    return vector.first_of(some, count)
+    return some
+
+
+@inlined
+def load_first(values: Array, at: int, count: int, like: Any) -> Any:
+    """Return `count` values from `values[at]` on, and then zeros, in a vector of `like`'s type.
+
+    It never reads past the array's end, even if a whole vector would.
+    """
+    return vector.first_of(load_at_least(values, at, count, like), count)
 
 
 @inlined

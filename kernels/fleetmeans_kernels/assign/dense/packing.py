@@ -69,6 +69,12 @@ class Upcoming(NamedTuple):
     first: int  # the flat index of the first of them
 
 
+@inlined
+def centered_features(features: Any, origin: Any, factor: float, scale: float) -> Any:
+    """Return a float64 vector of features, centered as `Centering` describes."""
+    return (features * factor - origin) * scale
+
+
 @inlined_per_dtype
 def _center_whole(
     values: Array, row: int, centering: Centering, out: Array, at: int, later_row: int
@@ -82,19 +88,9 @@ def _center_whole(
     for f in range(0, d & -LANES, LANES):
         prefetch_range(values, later_row * d + f, LANES)
         features = vector.load_f64(values, row * d + f)
-        vector.store(out, at + f, (features * factor - vector.load(origin, f)) * scale)
-
-
-@inlined
-def centered_features(
-    origin: Any, values: Array, at: int, count: int, factor: float, scale: float
-) -> Any:
-    """Return (x * factor - origin) * scale, where x is `count` values from the flat index `at` on.
-
-    `origin` is a float64 vector with zeros after its first `count` lanes, and so is the result.
-    """
-    features = load_first(values, at, count, vector.zeros_like(origin))
-    return (features * factor - origin) * scale
+        vector.store(
+            out, at + f, centered_features(features, vector.load(origin, f), factor, scale)
+        )
 
 
 @inlined
@@ -114,8 +110,8 @@ def center_vector(
         _center_whole(values, row, centering, out, at, later_row)
     if whole < d:
         prefetch_range(values, later_row * d + whole, d - whole)
-        last_origin = vector.load(origin, whole)
-        tail = centered_features(last_origin, values, row * d + whole, d - whole, factor, scale)
+        features = load_first(values, row * d + whole, d - whole, vector.splat(0.0))
+        tail = centered_features(features, vector.load(origin, whole), factor, scale)
         vector.store(out, at + whole, tail)
 
 

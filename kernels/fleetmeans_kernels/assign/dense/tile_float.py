@@ -32,7 +32,7 @@ from fleetmeans_kernels.assign.dense.packing import (
     centered_features,
 )
 from fleetmeans_kernels.data.centers import CenterArray, center_unit
-from fleetmeans_kernels.data.rows import DenseRows, prefetch_range, source, unit
+from fleetmeans_kernels.data.rows import DenseRows, load_at_least, prefetch_range, source, unit
 from fleetmeans_kernels.distance.margins import DOWN, ROUNDING, ROUNDING_F64, TINY, UP
 from fleetmeans_kernels.runtime.cpu import BLOCK_ROWS, LANES, QUAD
 from fleetmeans_kernels.runtime.jit import Array, generic, implements, inlined, inlined_per_dtype
@@ -83,15 +83,17 @@ def _center_short_rows(
 ) -> None:
     """Center `LANES` rows into `screen.centered`, and note in `screen.starts` where each begins.
 
-    Each row must fit in `origin`, a vector of 4, 8 or 16 lanes with zeros after the features, and
-    only so many values are written for it. That saves a loop over its features and, for the
-    shortest rows, most of the arithmetic. `r` and `count` are as in `_make_block`. `values` is
-    `rows.values`, and `rows` must not be a subset.
+    Each row must fit in `origin`, a vector of 4, 8 or 16 lanes, and only so many values are written
+    for it. That saves a loop over its features and, for the shortest rows, most of the arithmetic.
+    The lanes after the features may hold anything, since `_make_block` does not copy them.
+
+    `r` and `count` are as in `_make_block`. `values` is `rows.values`. `rows` must not be a subset.
     """
     d = values.shape[1]
     for lane in range(LANES):
         i = vector.get(screen.row, vector.minimum(r + lane, count - 1))
-        centered = centered_features(origin, values, i * d, d, unit(rows, i), scale)
+        features = load_at_least(values, i * d, d, vector.zeros_like(origin))
+        centered = centered_features(features, origin, unit(rows, i), scale)
         start = lane * screen.centered.shape[1]
         vector.store(screen.centered, start, centered)
         vector.store(screen.starts, lane, start)
