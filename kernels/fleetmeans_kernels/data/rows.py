@@ -115,10 +115,11 @@ def prefetch_range(values: Array, first: int, count: int) -> None:
 @inlined
 def prefetch_entries(rows: SparseRows, first: int, count: int) -> None:
     """Prefetch the values and the terms of `count` entries from `first` on."""
+    step = vector.minimum(vector.per_line(rows.values), vector.per_line(rows.terms))
     done = 0
     while done < count:
         prefetch_entry(rows, first + done)
-        done += vector.per_line(rows.values)
+        done += step
 
 
 @generic
