@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fleetmeans_kernels.data.centers import HIGH, LOW, TermTable, find_posting, list_end
 from fleetmeans_kernels.data.rows import SparseRows, entries, prefetch_row, unit, weight
 from fleetmeans_kernels.runtime.cpu import LANES
-from fleetmeans_kernels.runtime.jit import Array, inlined
+from fleetmeans_kernels.runtime.jit import Array, inlined_per_dtype
 from fleetmeans_kernels.runtime.kernel import kernel
 from fleetmeans_kernels.runtime.queue import claims
 from fleetmeans_kernels.simd import vector
@@ -42,9 +42,14 @@ class Undo(NamedTuple):
     value: Array  # float64: what was there
 
 
-@inlined
-def _find_offsets(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo) -> None:
-    """Write to `undo.offset` where center j has each term of row i, and prefetch the first few."""
+@inlined_per_dtype
+def _find_offsets(
+    rows: SparseRows, i: int, table: TermTable, owner: Array, j: int, undo: Undo
+) -> None:
+    """Write to `undo.offset` where center j has each term of row i, and prefetch the first few.
+
+    `owner` is `table.owner`, for the branch on its dtype.
+    """
     first, last = entries(rows, i)
     at = vector.get(undo.starts, i)
     for entry in range(first, last):
@@ -52,18 +57,21 @@ def _find_offsets(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo
         if start < table.postings:
             offset = start + j
         else:
-            offset, _ = find_posting(table, table.owner, start, j)
+            offset, _ = find_posting(table, owner, start, j)
         vector.store(undo.offset, at + entry - first, offset)
         if entry - first < OFFSETS_AHEAD:
             vector.prefetch(table.values, offset)
             vector.prefetch(table.screen, offset)
 
 
-@inlined
-def _add_row(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo, factor: float) -> None:
+@inlined_per_dtype
+def _add_row(
+    rows: SparseRows, values: Array, i: int, table: TermTable, j: int, undo: Undo, factor: float
+) -> None:
     """Add `factor` times row i to center j's values, at the offsets that `undo` has for the row.
 
     It saves the old values in `undo`, and updates the screen and the center's sum of squares.
+    `values` is `rows.values`, for the branch on its dtype.
     """
     first, last = entries(rows, i)
     start = vector.get(undo.starts, i)
@@ -76,7 +84,7 @@ def _add_row(rows: SparseRows, i: int, table: TermTable, j: int, undo: Undo, fac
         vector.prefetch(table.screen, coming)
         offset = vector.get(undo.offset, start + at)
         old = vector.get(table.values, offset)
-        new = old + vector.get_f64(rows.values, first + at) * factor
+        new = old + vector.get_f64(values, first + at) * factor
         vector.store(undo.value, start + at, old)
         vector.store(table.values, offset, new)
         vector.store(table.screen, offset, new * table.scale)
@@ -116,9 +124,9 @@ def pull_sparse(
             if first <= j // LANES < last:
                 prefetch_row(rows, vector.minimum(i + _BATCH_ROWS_AHEAD, labels.size - 1))
                 vector.store(peaks, j, vector.maximum(table.square[HIGH, j], vector.get(peaks, j)))
-                _find_offsets(rows, i, table, j, undo)
+                _find_offsets(rows, i, table, table.owner, j, undo)
                 factor = weight(rows, i) / vector.get(worth, j) * unit(rows, i)
-                _add_row(rows, i, table, j, undo, factor)
+                _add_row(rows, rows.values, i, table, j, undo, factor)
 
 
 @kernel
